@@ -1,0 +1,38 @@
+//! Turns a command's result into a message and an exit status.
+//!
+//! Scripts depend on these: 0 for success, 1 for failure, 2 for a wrong call.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// What every command returns.
+pub(crate) type Outcome = anyhow::Result<ExitCode>;
+
+/// Prints a failure, and picks the exit status. A closed pipe ends quietly.
+pub(crate) fn report(outcome: Outcome) -> ExitCode {
+    match outcome {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With standard error gone too, there is nobody left to tell.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            if error.is::<WrongCall>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Arguments that parse one by one but make no sense together.
+#[derive(Debug)]
+pub(crate) struct WrongCall(pub(crate) String);
+
+impl std::fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
