@@ -14,12 +14,19 @@
 //! ```
 
 mod error;
+mod frame;
+mod key_hash;
 mod portable;
+mod rotating;
 mod sizing;
+mod split_block;
 mod stats;
 
 pub use error::Error;
+pub use key_hash::KeyHash;
 pub use portable::{
     KeyType, PortableBuilder, PortableFilter, PortableHash, PortableHeader, PortableView,
 };
+pub use rotating::RotatingFilter;
+pub use split_block::SplitBlockFilter;
 pub use stats::Stats;
