@@ -1,0 +1,112 @@
+//! Walks a table's entries in either direction, one block at a time.
+
+use std::sync::Arc;
+
+use super::block::{Block, BlockCursor};
+use super::{Extent, Table};
+use crate::Result;
+use crate::cache::BlockCache;
+use crate::codec::successor;
+use crate::cursor::{Cursor, Direction, Entry, Start};
+use crate::stats::Counter;
+
+#[derive(Debug)]
+pub(crate) struct TableCursor {
+    table: Arc<Table>,
+    /// Merges bring none: what they read is about to be deleted.
+    cache: Option<Arc<BlockCache>>,
+    direction: Direction,
+    root_slot: usize,
+    index: Block,
+    index_at: Extent,
+    index_slot: usize,
+    data: BlockCursor,
+    data_at: Extent,
+    is_done: bool,
+}
+
+impl TableCursor {
+    pub(crate) fn new(
+        table: Arc<Table>,
+        start: Start<'_>,
+        cache: Option<Arc<BlockCache>>,
+    ) -> Result<Self> {
+        let key = match start {
+            Start::From(key) | Start::Below(Some(key)) => key,
+            Start::Below(None) => &successor(&table.summary.last_key),
+        };
+        let root_slot = table.slot_for(&table.root, table.summary.root, key)?;
+        let (index_at, index) = table.index(root_slot, cache.as_deref())?;
+        let index = index.into_owned();
+        let index_slot = table.slot_for(&index, index_at, key)?;
+        let data_at = table.child(&index, index_at, index_slot)?;
+        let block = table.block(data_at, Counter::BlocksRead, cache.as_deref())?;
+        let mut data = BlockCursor::new(block);
+        data.seek(key).map_err(table.malformed(data_at))?;
+
+        let direction = start.direction();
+        let mut cursor = Self {
+            table,
+            cache,
+            direction,
+            root_slot,
+            index,
+            index_at,
+            index_slot,
+            data,
+            data_at,
+            is_done: false,
+        };
+        if direction == Direction::Backward || cursor.data.entry().is_none() {
+            cursor.advance()?;
+        }
+        Ok(cursor)
+    }
+
+    /// Where the current entry's block starts.
+    pub(super) fn offset(&self) -> u64 {
+        self.data_at.offset
+    }
+
+    /// Loads the next data block and stands just outside it, or says that there is none.
+    fn enter_next_block(&mut self) -> Result<bool> {
+        let (table, cache) = (&self.table, self.cache.as_deref());
+        if let Some(slot) = self.direction.step(self.index_slot, self.index.restarts()) {
+            self.index_slot = slot;
+        } else if let Some(slot) = self.direction.step(self.root_slot, table.root.restarts()) {
+            let (at, index) = table.index(slot, cache)?;
+            (self.root_slot, self.index_at, self.index) = (slot, at, index.into_owned());
+            self.index_slot = match self.direction {
+                Direction::Forward => 0,
+                Direction::Backward => self.index.restarts() - 1,
+            };
+        } else {
+            return Ok(false);
+        }
+        self.data_at = table.child(&self.index, self.index_at, self.index_slot)?;
+        self.data.enter(table.block(self.data_at, Counter::BlocksRead, cache)?, self.direction);
+        Ok(true)
+    }
+}
+
+impl Cursor for TableCursor {
+    #[inline]
+    fn entry(&self) -> Option<Entry<'_>> {
+        self.data.entry().filter(|_| !self.is_done)
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<()> {
+        while !self.is_done {
+            let moved = match self.direction {
+                Direction::Forward => self.data.next(),
+                Direction::Backward => self.data.previous(),
+            };
+            if moved.map_err(self.table.malformed(self.data_at))? {
+                break;
+            }
+            self.is_done = !self.enter_next_block()?;
+        }
+        Ok(())
+    }
+}

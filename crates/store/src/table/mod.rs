@@ -1,0 +1,199 @@
+//! A sorted, immutable file with at most one entry for each key.
+//!
+//! Its filter and the root of its index stay in memory. The root lists index blocks, and those list
+//! data blocks; both kinds are paged through the cache. A filter that cannot be read is left out,
+//! which costs reads and changes no answer.
+
+mod block;
+mod builder;
+mod cursor;
+mod summary;
+mod verify;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use forestall_filter::{KeyHash, SplitBlockFilter};
+
+use self::summary::{Extent, Summary};
+use crate::cache::BlockCache;
+use crate::codec::{Decoder, Malformed, compare};
+use crate::folder::File;
+use crate::lookup::{Patience, TryGet};
+use crate::stats::Counter;
+use crate::{Error, Options, Result};
+
+pub(crate) use block::Block;
+pub(crate) use builder::TableBuilder;
+pub(crate) use cursor::TableCursor;
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    filter: Option<SplitBlockFilter>,
+    pub(crate) summary: Summary,
+    pub(crate) filter_is_damaged: bool,
+    root: Block,
+    /// Every index block, if indexes are pinned. Otherwise none.
+    pinned: Vec<Block>,
+    file: Arc<File>,
+}
+
+impl Table {
+    pub(crate) fn open(file: Arc<File>, id: u64, options: &Options) -> Result<Self> {
+        let summary = Summary::read(&file, id)?;
+        let root = parse(&file, summary.root, summary.root.read(&file)?.into())?;
+        let mut table =
+            Self { filter: None, summary, filter_is_damaged: false, root, pinned: vec![], file };
+        if options.filters {
+            match table.read_filter() {
+                Ok(filter) => table.filter = filter,
+                Err(error @ Error::Damaged { .. }) => {
+                    tracing::warn!(%error, "a table's filter will say \"maybe\" to every key");
+                    table.filter_is_damaged = true;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if options.pin_indexes {
+            let slots = 0..table.root.restarts();
+            let blocks = slots.map(|slot| Ok(table.index(slot, None)?.1.into_owned()));
+            table.pinned = blocks.collect::<Result<_>>()?;
+        }
+        Ok(table)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.summary.id
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.file.size()
+    }
+
+    pub(crate) fn filter_bytes(&self) -> u64 {
+        self.filter.as_ref().map_or(0, |filter| filter.size_bytes() as u64)
+    }
+
+    pub(crate) fn resident_index_bytes(&self) -> u64 {
+        self.root.size() + self.pinned.iter().map(Block::size).sum::<u64>()
+    }
+
+    pub(crate) fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
+    /// `false` only if the table has no entry for the key with this hash.
+    #[inline]
+    pub(crate) fn may_contain(&self, hash: KeyHash) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.may_contain_hash(hash))
+    }
+
+    #[inline]
+    pub(crate) fn covers(&self, key: &[u8]) -> bool {
+        compare(&self.summary.first_key, key).1.is_le()
+            && compare(key, &self.summary.last_key).1.is_le()
+    }
+
+    /// Searches the table. `None` means that it has no entry for the key, and older tables decide.
+    pub(crate) fn get(
+        &self,
+        key: &[u8],
+        cache: &BlockCache,
+        patience: Patience,
+    ) -> Result<Option<TryGet>> {
+        let slot = self.slot_for(&self.root, self.summary.root, key)?;
+        let at = self.child(&self.root, self.summary.root, slot)?;
+        let index = match self.pinned.get(slot) {
+            Some(index) => Some(Cow::Borrowed(index)),
+            None => self.fetch(at, Counter::IndexBlocksRead, cache, patience)?.map(Cow::Owned),
+        };
+        let Some(index) = index else { return Ok(Some(TryGet::WouldWait)) };
+
+        let at = self.child(&index, at, self.slot_for(&index, at, key)?)?;
+        let Some(data) = self.fetch(at, Counter::BlocksRead, cache, patience)? else {
+            return Ok(Some(TryGet::WouldWait));
+        };
+        let found = data.find(key).map_err(self.malformed(at))?;
+        Ok(found.map(|value| TryGet::Ready(value.map(<[u8]>::to_vec))))
+    }
+
+    /// A block from the cache or the file, or `None` if that would take a wait that is not allowed.
+    #[inline]
+    fn fetch(
+        &self,
+        at: Extent,
+        counter: Counter,
+        cache: &BlockCache,
+        patience: Patience,
+    ) -> Result<Option<Block>> {
+        let key = (self.id(), at.offset);
+        if let Some(block) = cache.get(key) {
+            return Ok(Some(block));
+        }
+        let block = self.read(at, patience)?;
+        if let Some(block) = &block {
+            cache.counters.add(counter, 1);
+            cache.insert(key, block);
+        }
+        Ok(block)
+    }
+
+    fn read(&self, at: Extent, patience: Patience) -> Result<Option<Block>> {
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, at.size as usize).collect();
+        let buffer = Arc::get_mut(&mut bytes).expect("the buffer is new");
+        match patience {
+            Patience::Wait => self.file.read_at(buffer, at.offset)?,
+            Patience::GiveUp if self.file.try_read_at(buffer, at.offset) => {}
+            Patience::GiveUp => return Ok(None),
+        }
+        parse(&self.file, at, bytes).map(Some)
+    }
+
+    /// A block, however long it takes. With no cache, nothing is kept or counted.
+    fn block(&self, at: Extent, counter: Counter, cache: Option<&BlockCache>) -> Result<Block> {
+        let block = match cache {
+            Some(cache) => self.fetch(at, counter, cache, Patience::Wait)?,
+            None => self.read(at, Patience::Wait)?,
+        };
+        Ok(block.expect("a patient read does not give up"))
+    }
+
+    /// The index block in a slot of the root.
+    fn index(&self, slot: usize, cache: Option<&BlockCache>) -> Result<(Extent, Cow<'_, Block>)> {
+        let at = self.child(&self.root, self.summary.root, slot)?;
+        Ok(match self.pinned.get(slot) {
+            Some(index) => (at, Cow::Borrowed(index)),
+            None => (at, Cow::Owned(self.block(at, Counter::IndexBlocksRead, cache)?)),
+        })
+    }
+
+    /// The slot of the only child of `index` that could hold `key`.
+    #[inline]
+    fn slot_for(&self, index: &Block, at: Extent, key: &[u8]) -> Result<usize> {
+        index.restart_for(key).map_err(self.malformed(at))
+    }
+
+    #[inline]
+    fn child(&self, index: &Block, at: Extent, slot: usize) -> Result<Extent> {
+        let value = index.restart_entry(slot).and_then(|entry| entry.value.ok_or(Malformed));
+        let extent = value.and_then(|value| Extent::decode(&mut Decoder(value), self.size()));
+        extent.map_err(self.malformed(at))
+    }
+
+    fn read_filter(&self) -> Result<Option<SplitBlockFilter>> {
+        let at = self.summary.filter;
+        if at.size == 0 {
+            return Ok(None);
+        }
+        let filter = SplitBlockFilter::from_bytes(&at.read(&self.file)?);
+        filter.map(Some).map_err(|_| self.file.damaged(at.offset, "the filter cannot be read"))
+    }
+
+    fn malformed(&self, at: Extent) -> impl Fn(Malformed) -> Error {
+        move |_| self.file.damaged(at.offset, "a block does not parse")
+    }
+}
+
+fn parse(file: &File, at: Extent, bytes: Arc<[u8]>) -> Result<Block> {
+    Block::parse(bytes).map_err(|_| file.damaged(at.offset, "a block's checksum is wrong"))
+}

@@ -1,0 +1,48 @@
+//! Reads every byte of a table from its file, and checks that the parts agree.
+
+use std::sync::Arc;
+
+use forestall_filter::KeyHash;
+
+use super::{Table, TableCursor};
+use crate::cursor::{Cursor, Start};
+use crate::{Options, Result};
+
+impl Table {
+    pub(crate) fn verify(&self) -> Result<()> {
+        // Opened again, so that nothing is taken from memory.
+        let options = Options::new().filters(false).pin_indexes(true);
+        let table = Arc::new(Self::open(Arc::clone(&self.file), self.id(), &options)?);
+        let filter = table.read_filter()?;
+
+        let mut cursor = TableCursor::new(Arc::clone(&table), Start::From(b""), None)?;
+        let (mut entries, mut tombstones, mut last_key) = (0, 0, Vec::new());
+        while let Some(entry) = cursor.entry() {
+            let is_in_order = entries == 0 || last_key.as_slice() < entry.key;
+            if !is_in_order || !table.covers(entry.key) {
+                return Err(table.file.damaged(cursor.offset(), "keys are out of order"));
+            }
+            if table.block_for(entry.key)? != cursor.offset() {
+                return Err(table.file.damaged(cursor.offset(), "the index misses this block"));
+            }
+            if filter.as_ref().is_some_and(|f| !f.may_contain_hash(KeyHash::new(entry.key))) {
+                let offset = table.summary.filter.offset;
+                return Err(table.file.damaged(offset, "the filter denies a key of its table"));
+            }
+            entries += 1;
+            tombstones += u64::from(entry.value.is_none());
+            entry.key.clone_into(&mut last_key);
+            cursor.advance()?;
+        }
+        if (entries, tombstones) != (table.summary.entries, table.summary.tombstones) {
+            return Err(table.file.damaged(cursor.offset(), "the count of entries is wrong"));
+        }
+        Ok(())
+    }
+
+    /// The offset of the data block that a lookup of `key` would read.
+    fn block_for(&self, key: &[u8]) -> Result<u64> {
+        let (at, index) = self.index(self.slot_for(&self.root, self.summary.root, key)?, None)?;
+        Ok(self.child(&index, at, self.slot_for(&index, at, key)?)?.offset)
+    }
+}
