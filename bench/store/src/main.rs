@@ -1,0 +1,27 @@
+//! Measures forestall-store. `docs/performance/store.md` gives the method and the results.
+
+mod filters;
+mod index;
+mod peers;
+mod rocksdb;
+mod work;
+
+use clap::Parser;
+
+#[derive(Debug, Parser)]
+enum Command {
+    /// Gets with filters on and off, over eight tables and over one.
+    Filters(work::Settings),
+    /// Puts and gets beside fjall and RocksDB's db_bench.
+    Peers(work::Settings),
+    /// Bytes written, space and memory for each key of a large index, with compaction on.
+    Index(index::Settings),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Filters(settings) => filters::run(&work::Work::new(settings)),
+        Command::Peers(settings) => peers::run(&work::Work::new(settings)),
+        Command::Index(settings) => index::run(&settings),
+    }
+}
