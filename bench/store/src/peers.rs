@@ -6,13 +6,13 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fjall::compaction::Leveled;
 use fjall::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy};
 use fjall::{Database, KeyspaceCreateOptions};
 
 use crate::rocksdb;
-use crate::work::{Keys, Work, median};
+use crate::work::{Keys, TABLES, Work, median};
 
 /// Puts, present gets and absent gets a second.
 pub type Rates = [f64; 3];
@@ -72,7 +72,7 @@ fn fjall(work: &Work, run: usize) -> Result<Rates> {
         Ok(keyspace.insert(key, value)?)
     })?;
     keyspace.rotate_memtable_and_wait()?;
-    eprintln!("fjall: {} tables", keyspace.table_count());
+    ensure!(keyspace.table_count() as u64 == TABLES, "fjall made another number of tables");
 
     let get = |key: &[u8]| Ok(black_box(keyspace.get(key)?).map(|value| value.len()));
     Ok([puts, work.time_gets(Keys::Present, run, get)?, work.time_gets(Keys::Absent, run, get)?])

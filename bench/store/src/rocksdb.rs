@@ -8,7 +8,7 @@ use crate::peers::Rates;
 use crate::work::{KEY_BYTES, TABLES, VALUE_BYTES, Work};
 
 /// What a record takes in RocksDB's memtable, rounded up so that there is no ninth table.
-const MEMTABLE_RECORD_BYTES: u64 = 146;
+const MEMTABLE_RECORD_BYTES: u64 = 147;
 
 pub fn measure(work: &Work, run: usize) -> Result<Rates> {
     let dir = tempfile::tempdir()?;
