@@ -31,3 +31,14 @@ impl KeyHash {
         self.0
     }
 }
+
+/// An endless run of well-mixed numbers that `seed` determines: SplitMix64.
+#[inline]
+pub(crate) fn mixed_sequence(seed: u64) -> impl Iterator<Item = u64> {
+    (1_u64..).map(move |step| {
+        let mixed = seed.wrapping_add(step.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    })
+}

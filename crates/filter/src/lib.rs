@@ -1,5 +1,8 @@
 //! Bloom filters that may save work, but never change an answer.
 //!
+//! A filter answers "absent" or "maybe" about a key, from a few bits for each member. "Absent" is
+//! always right. Bytes that are damaged, or of an unknown version, are an [`Error`], never "absent".
+//!
 //! ```
 //! use forestall_filter::{PortableFilter, PortableView};
 //!
@@ -12,9 +15,26 @@
 //! assert!(!view.may_contain(b"/wp-login.php"));
 //! # Ok::<(), forestall_filter::Error>(())
 //! ```
+//!
+//! # Which filter
+//!
+//! | You want to | Use |
+//! |---|---|
+//! | Look keys up as fast as possible, within one program | [`SplitBlockFilter`] |
+//! | Send a filter to other programs or languages, or reach a very low rate | [`PortableFilter`] |
+//! | Probe such a file where it lies, in a buffer or a memory map | [`PortableView`] |
+//! | Exchange files with Java's Guava | [`GuavaFilter`] |
+//! | Remove keys | [`CountingFilter`] |
+//! | Remember only recent keys, in fixed memory | [`RotatingFilter`] |
+//!
+//! Each is sized from a number of keys and a false-positive rate. More keys than planned are never
+//! lost, but they raise the rate; each filter's `stats` reports the rate that it really has.
 
+mod counting;
+mod double_hashing;
 mod error;
 mod frame;
+mod guava;
 mod key_hash;
 mod portable;
 mod rotating;
@@ -22,7 +42,9 @@ mod sizing;
 mod split_block;
 mod stats;
 
+pub use counting::CountingFilter;
 pub use error::Error;
+pub use guava::{GuavaFilter, GuavaHash, GuavaKey, GuavaStrategy};
 pub use key_hash::KeyHash;
 pub use portable::{
     KeyType, PortableBuilder, PortableFilter, PortableHash, PortableHeader, PortableView,

@@ -16,9 +16,14 @@ pub use hash::PortableHash;
 pub use header::{KeyType, PortableHeader};
 pub use view::PortableView;
 
-use crate::Stats;
+use crate::{Stats, double_hashing};
 
 fn stats(header: &PortableHeader, character_at: impl Fn(usize) -> u8) -> Stats {
-    let bits_set = base64::count_ones(header.bits(), character_at);
-    Stats::independent(header.bits(), bits_set, header.probes())
+    let (bits, probes) = (header.bits(), header.probes());
+    let stats = Stats::independent(bits, base64::count_ones(bits, &character_at), probes);
+    double_hashing::correct(stats, probes, |h1, h2| {
+        let mut places =
+            PortableHash::from_parts(h1, h2).positions(bits, probes).map(base64::locate);
+        places.all(|(index, mask)| base64::value(character_at(index)) & mask != 0)
+    })
 }
