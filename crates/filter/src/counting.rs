@@ -7,7 +7,7 @@ use std::fmt;
 
 use crate::frame::{self, Kind};
 use crate::key_hash::mixed_sequence;
-use crate::{Error, KeyHash, Stats, sizing};
+use crate::{Error, KeyHash, Stats, memory, sizing};
 
 const KIND: Kind = Kind { magic: *b"FSCT", name: "counting" };
 
@@ -47,7 +47,7 @@ impl CountingFilter {
     pub fn with_capacity(keys: u64, rate: f64) -> Result<Self, Error> {
         let counters = sizing::ideal_bits(keys.max(1), rate)?.ceil();
         let bits = sizing::check_bits(counters * COUNTER_BITS as f64)? as u64;
-        let words = sizing::allocate(bits.div_ceil(64).max(1), || 0)?;
+        let words = memory::allocate(bits.div_ceil(64).max(1), || 0)?;
         Ok(Self { probes: sizing::ideal_probes(rate), words })
     }
 

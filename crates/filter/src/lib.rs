@@ -36,6 +36,7 @@ mod error;
 mod frame;
 mod guava;
 mod key_hash;
+mod memory;
 mod portable;
 mod rotating;
 mod sizing;

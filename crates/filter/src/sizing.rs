@@ -1,6 +1,6 @@
-//! Turns a number of keys and a wanted rate into a size, and gets the memory for it.
+//! Turns a number of keys and a wanted rate into a size.
 //!
-//! Sizes come from users, so one that is absurd is an error, never an abort.
+//! Sizes come from users, so one that is absurd is an error, never an overflow.
 
 use std::f64::consts::LN_2;
 
@@ -40,16 +40,6 @@ pub(crate) fn next_prime(floor: u64) -> u64 {
     candidate
 }
 
-/// Makes `len` cells, or says that the system has no room for them.
-pub(crate) fn allocate<T>(len: u64, cell: impl FnMut() -> T) -> Result<Vec<T>, Error> {
-    let refused = || Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>() as u64) };
-    let len = usize::try_from(len).map_err(|_| refused())?;
-    let mut cells = Vec::new();
-    cells.try_reserve_exact(len).map_err(|_| refused())?;
-    cells.resize_with(len, cell);
-    Ok(cells)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,10 +56,5 @@ mod tests {
         assert_eq!(next_prime(32_771), 32_771);
         assert_eq!(next_prime(181 * 181), 32_771);
         assert_eq!(next_prime(1 << 32), 4_294_967_311);
-    }
-
-    #[test]
-    fn memory_that_cannot_be_had_is_an_error() {
-        assert!(matches!(allocate(1 << 62, || 0_u64), Err(Error::OutOfMemory { .. })));
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::hash::{GuavaHash, GuavaKey, GuavaStrategy};
-use crate::{Error, Stats, double_hashing, sizing};
+use crate::{Error, Stats, double_hashing, memory, sizing};
 
 const HEADER_BYTES: usize = 6;
 
@@ -56,7 +56,7 @@ impl GuavaFilter {
     pub fn with_strategy(keys: u64, rate: f64, strategy: GuavaStrategy) -> Result<Self, Error> {
         // Guava throws where the size rounds down to nothing. One word is a file that it can read.
         let count = (sizing::ideal_bits(keys.max(1), rate)? as u64).div_ceil(64).max(1);
-        let words = sizing::allocate(count, AtomicU64::default)?;
+        let words = memory::allocate(count, AtomicU64::default)?;
         Ok(Self { strategy, probes: sizing::ideal_probes(rate), words })
     }
 
@@ -85,7 +85,7 @@ impl GuavaFilter {
                 HEADER_BYTES as u64 + count * 8,
             )));
         }
-        let mut words = sizing::allocate(count, AtomicU64::default)?;
+        let mut words = memory::allocate(count, AtomicU64::default)?;
         for (word, stored) in words.iter_mut().zip(body.as_chunks().0) {
             *word.get_mut() = u64::from_be_bytes(*stored);
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{KeyType, PortableHash, PortableHeader, PortableView, base64};
-use crate::{Error, Stats, sizing};
+use crate::{Error, Stats, memory};
 
 /// A Bloom filter that any language can read, held as the Base64 of its file.
 ///
@@ -47,7 +47,7 @@ impl PortableFilter {
     pub fn with_capacity(keys: u64, rate: f64, seed: u64) -> Result<Self, Error> {
         let header = PortableHeader::plan(keys, rate, seed)?;
         let (unpadded, padded) = base64::encoded_len(header.bits());
-        let mut cells = sizing::allocate(padded, || AtomicU8::new(base64::EMPTY))?;
+        let mut cells = memory::allocate(padded, || AtomicU8::new(base64::EMPTY))?;
         cells[unpadded as usize..].fill_with(|| AtomicU8::new(b'='));
         Ok(Self { header, cells, text_offset: 0 })
     }

@@ -7,6 +7,7 @@ use std::num::NonZero;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::KeyType;
 use crate::{Error, sizing};
 
 const VERSION: &str = "forestall-1";
@@ -23,34 +24,6 @@ pub struct PortableHeader {
     version: String,
     bloom: Bloom,
     key_type: KeyType,
-}
-
-/// What a portable filter's keys spell.
-///
-/// The filter itself compares bytes. The type travels with it, so that whoever asks can tell which
-/// spellings of an id were inserted, and say "maybe" to the rest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum KeyType {
-    /// Any text, compared byte for byte.
-    #[default]
-    Text,
-    /// Integers in decimal, without a plus sign or leading zeros.
-    Int,
-    /// UUIDs in lower case, with dashes.
-    Uuid,
-}
-
-impl KeyType {
-    /// The name that files use: `text`, `int` or `uuid`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Text => "text",
-            Self::Int => "int",
-            Self::Uuid => "uuid",
-        }
-    }
 }
 
 impl PortableHeader {

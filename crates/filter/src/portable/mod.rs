@@ -8,12 +8,14 @@ mod builder;
 mod filter;
 mod hash;
 mod header;
+mod key_type;
 mod view;
 
 pub use builder::PortableBuilder;
 pub use filter::PortableFilter;
 pub use hash::PortableHash;
-pub use header::{KeyType, PortableHeader};
+pub use header::PortableHeader;
+pub use key_type::KeyType;
 pub use view::PortableView;
 
 use crate::{Stats, double_hashing};

@@ -90,6 +90,11 @@ impl<'a> PortableView<'a> {
         }
     }
 
+    /// Whether the file has a checksum. Without one, most damage cannot be noticed.
+    pub fn has_checksum(&self) -> bool {
+        self.checksum.is_some()
+    }
+
     /// The filter's parameters.
     pub fn header(&self) -> &PortableHeader {
         &self.header

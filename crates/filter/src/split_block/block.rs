@@ -50,7 +50,8 @@ impl Block {
         self.0.each_ref().map(|word| word.load(Relaxed))
     }
 
-    #[inline]
+    /// Out of line, so that the vector path beside it stays small enough to inline everywhere.
+    #[inline(never)]
     pub(super) fn contains(&self, hash: KeyHash) -> bool {
         // No early exit: half of all bits are set, so the branch could not be predicted.
         self.words().into_iter().zip(mask(hash)).fold(0, |lack, (word, mask)| lack | mask & !word)
@@ -69,7 +70,7 @@ impl Block {
     }
 
     /// Inserts without atomic writes, and returns whether the block had the hash already.
-    #[inline]
+    #[inline(never)]
     pub(super) fn insert(&mut self, hash: KeyHash) -> bool {
         let mut lack = 0;
         for (word, mask) in self.0.iter_mut().map(AtomicU64::get_mut).zip(mask(hash)) {

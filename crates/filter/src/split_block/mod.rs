@@ -28,7 +28,7 @@ use std::fmt;
 use self::block::{BLOCK_BITS, BLOCK_WORDS, Block};
 use self::kernel::Kernel;
 use crate::frame::{self, Kind, Word};
-use crate::{Error, KeyHash, Stats, sizing};
+use crate::{Error, KeyHash, Stats, memory, sizing};
 
 const KIND: Kind = Kind { magic: *b"FSSB", name: "split-block" };
 
@@ -87,7 +87,7 @@ impl SplitBlockFilter {
 
     fn with_bits(bits: f64) -> Result<Self, Error> {
         let count = (sizing::check_bits(bits)?.ceil() as u64).div_ceil(BLOCK_BITS).max(1);
-        Ok(Self { blocks: sizing::allocate(count, Block::default)?, kernel: Kernel::detect() })
+        Ok(Self { blocks: memory::allocate(count, Block::default)?, kernel: Kernel::detect() })
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, on any processor.
