@@ -1,0 +1,132 @@
+//! Reads keys from files as people save them: one to a line, or in a column of a table.
+
+mod lines;
+mod rows;
+mod table;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::Args;
+use encoding_rs::Encoding;
+
+use self::lines::Lines;
+use self::table::Column;
+use super::input::Input;
+use super::warn;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading keys")]
+pub(super) struct Options {
+    /// Take keys from this column of a CSV or TSV file: its name, or its number from 1
+    #[arg(long, value_name = "NAME|N")]
+    pub(super) column: Option<Column>,
+
+    /// The first row holds names, not keys; implied when --column is a name
+    #[arg(long, requires = "column")]
+    header: bool,
+
+    /// What separates columns: one character, or "tab" [default: found from the first rows]
+    #[arg(long, requires = "column", value_name = "CHAR", value_parser = parse_delimiter)]
+    delimiter: Option<u8>,
+
+    /// The text's encoding, such as windows-1252 [default: UTF-8, or as a byte-order mark says]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+
+    /// Drop white space around each key
+    #[arg(long)]
+    pub(super) trim: bool,
+}
+
+/// Where a key stands, for messages.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place<'a> {
+    name: &'a str,
+    line: u64,
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, line {}", self.name, self.line)
+    }
+}
+
+/// Calls `take` with each key. Blank lines and empty cells are not keys.
+///
+/// `trim` is for keys that cannot hold white space, such as numbers.
+pub(super) fn for_each(
+    input: Input<'_>,
+    options: &Options,
+    trim: bool,
+    mut take: impl FnMut(&str, Place<'_>) -> Result<()>,
+) -> Result<()> {
+    let name = input.name.clone();
+    let lines = Lines::new(input, &name, options.encoding)?;
+    let mut padded = Tally::default();
+    let mut take_key = |text: &str, place: Place<'_>| match text.trim() {
+        "" => Ok(()),
+        trimmed if trim || options.trim => take(trimmed, place),
+        trimmed => {
+            padded.count_if(trimmed.len() < text.len(), place);
+            take(text, place)
+        }
+    };
+    match &options.column {
+        Some(column) => table::for_each(lines, column, options, &mut take_key)?,
+        None => each_line(lines, &mut take_key)?,
+    }
+    padded.warn("white space around the key was kept as part of it; --trim drops it");
+    Ok(())
+}
+
+fn each_line(
+    mut lines: Lines<'_>,
+    mut take: impl FnMut(&str, Place<'_>) -> Result<()>,
+) -> Result<()> {
+    let name = lines.name().to_ascii_lowercase();
+    if [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending)) {
+        warn(format_args!("{}: each whole line is a key; --column picks a column", lines.name()));
+    }
+    while let Some((line, place)) = lines.next()? {
+        take(line, place)?;
+    }
+    Ok(())
+}
+
+/// Counts lines of one doubtful kind, to warn of them once.
+#[derive(Default)]
+struct Tally {
+    first: Option<String>,
+    count: u64,
+}
+
+impl Tally {
+    fn count_if(&mut self, is_doubtful: bool, place: Place<'_>) {
+        if is_doubtful {
+            self.first.get_or_insert_with(|| place.to_string());
+            self.count += 1;
+        }
+    }
+
+    fn warn(self, message: &str) {
+        match (self.first, self.count) {
+            (None, _) => {}
+            (Some(first), 1) => warn(format_args!("{first}: {message}")),
+            (Some(first), count) => warn(format_args!("{first} and {} more: {message}", count - 1)),
+        }
+    }
+}
+
+fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("give one ASCII character other than a quote, or \"tab\""),
+    }
+}
+
+fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("give a name that browsers know, such as utf-16le, windows-1252 or shift_jis")
+}

@@ -1,0 +1,50 @@
+//! `forestall filter`: builds, queries and inspects filter files.
+//!
+//! A key that is lost or changed on its way into a filter becomes a wrong "absent" later. So input
+//! that could be read in two ways stops the command, or draws a warning that names its line.
+
+mod build;
+mod distinct;
+mod file;
+mod input;
+mod inspect;
+mod keys;
+mod output;
+mod query;
+mod spelling;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use crate::exit::Outcome;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Make a filter from a file of keys
+    Build(build::Arguments),
+    /// Print "maybe" or "absent" for each key
+    Query(query::Arguments),
+    /// Check a filter, and show its size, fill and true false-positive rate
+    Inspect(inspect::Arguments),
+}
+
+pub(crate) fn run(command: Command) -> Outcome {
+    match command {
+        Command::Build(arguments) => build::run(&arguments)?,
+        Command::Query(arguments) => query::run(&arguments)?,
+        Command::Inspect(arguments) => inspect::run(&arguments)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a line to standard error. If that is closed, the work is still worth finishing.
+fn tell(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+fn warn(message: impl Display) {
+    tell(format_args!("warning: {message}"));
+}
