@@ -62,7 +62,7 @@ impl Work {
     /// Eight tables and no compaction. Everything else is at its default.
     pub fn options(&self) -> Options {
         Options::new()
-            .memtable_bytes(self.memtable_records() * (KEY_BYTES + VALUE_BYTES + 32) as u64)
+            .memtable_bytes(self.memtable_records() * (KEY_BYTES + VALUE_BYTES + 40) as u64)
             .table_bytes(64 << 30)
             .cache_bytes(self.settings.cache.as_u64())
             .filter_bits_per_key(self.settings.bits)

@@ -1,11 +1,14 @@
 //! The bounded cache that data and index blocks are paged through.
 //!
-//! It is sharded, and a block has to be asked for again to displace those that have been, so a
-//! scan does not empty it. Table ids are never reused, so nothing has to be invalidated.
+//! Once it is full, a data block gets in only on its second miss within a short time. A block that
+//! is read once then evicts nothing, and is read into memory that the processor has just used,
+//! which is much of the cost of a miss. Table ids are never reused, so nothing is invalidated.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 
-use quick_cache::Weighter;
+use quick_cache::{DefaultHashBuilder, Weighter};
 
 use crate::stats::{Counter, Counters};
 use crate::table::Block;
@@ -17,16 +20,33 @@ const OVERHEAD_BYTES: u64 = 128;
 /// A table's id and a block's offset.
 type Key = (u64, u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BlockKind {
+    Index,
+    Data,
+}
+
 #[derive(Debug)]
 pub(crate) struct BlockCache {
     blocks: quick_cache::sync::Cache<Key, Block, BySize>,
+    /// Bytes that may yet be admitted without a second miss. It is used up once.
+    room: AtomicU64,
+    /// A few bits of the hashes of recent misses. A clash admits a block early or late, no worse.
+    missed: Box<[AtomicU16]>,
+    hasher: DefaultHashBuilder,
     pub(crate) counters: Arc<Counters>,
 }
 
 impl BlockCache {
     pub(crate) fn new(bytes: u64, block_bytes: u64, counters: Arc<Counters>) -> Self {
         let blocks = (bytes / (block_bytes + OVERHEAD_BYTES)) as usize;
-        Self { blocks: quick_cache::sync::Cache::with_weighter(blocks, bytes, BySize), counters }
+        Self {
+            blocks: quick_cache::sync::Cache::with_weighter(blocks, bytes, BySize),
+            room: bytes.into(),
+            missed: (0..=(blocks / 2).min(1 << 20)).map(|_| AtomicU16::new(0)).collect(),
+            hasher: DefaultHashBuilder::default(),
+            counters,
+        }
     }
 
     #[inline]
@@ -34,8 +54,24 @@ impl BlockCache {
         self.blocks.get(&key).inspect(|_| self.counters.add(Counter::CacheHits, 1))
     }
 
-    pub(crate) fn insert(&self, key: Key, block: &Block) {
-        self.blocks.insert(key, block.clone());
+    /// Counts a block that was read from its file, and keeps it if it has earned that.
+    pub(crate) fn offer(&self, key: Key, kind: BlockKind, block: &Block) {
+        let counter = match kind {
+            BlockKind::Index => Counter::IndexBlocksRead,
+            BlockKind::Data => Counter::BlocksRead,
+        };
+        self.counters.add(counter, 1);
+        let take = |room: u64| room.checked_sub(BySize.weight(&key, block));
+        let has_room = self.room.fetch_update(Relaxed, Relaxed, take).is_ok();
+        if has_room || kind == BlockKind::Index || self.missed_lately(key) {
+            self.blocks.insert(key, block.clone());
+        }
+    }
+
+    fn missed_lately(&self, key: Key) -> bool {
+        let hash = self.hasher.hash_one(key);
+        let slot = &self.missed[(hash >> 16) as usize % self.missed.len()];
+        slot.swap(hash as u16, Relaxed) == hash as u16
     }
 
     pub(crate) fn used_bytes(&self) -> u64 {

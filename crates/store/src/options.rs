@@ -101,7 +101,7 @@ impl Options {
     }
 
     /// How much is gathered in memory before it is written as a table: from 1 KiB to 1 GiB, and
-    /// 16 MiB by default. A change counts as its key, its value and 32 bytes. Up to three
+    /// 16 MiB by default. A change counts as its key, its value and 40 bytes. Up to three
     /// memtables exist at once.
     pub fn memtable_bytes(self, memtable_bytes: u64) -> Self {
         Self { memtable_bytes, ..self }

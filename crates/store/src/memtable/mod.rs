@@ -18,7 +18,7 @@ use crate::lookup::Probe;
 use crate::{Options, Result, batch};
 
 /// A node's header, links and padding, on average.
-const ENTRY_OVERHEAD_BYTES: u64 = 32;
+const ENTRY_OVERHEAD_BYTES: u64 = 40;
 
 /// The filter is sized for entries of this size. Smaller ones only raise its error rate.
 const SMALL_ENTRY_BYTES: u64 = 64;
@@ -35,12 +35,10 @@ pub(crate) struct Memtable {
 
 impl Memtable {
     pub(crate) fn new(options: &Options) -> Self {
-        // The last batch overshoots a little. Pages that are never touched cost nothing.
-        let capacity = options.memtable_bytes + options.memtable_bytes / 16;
         let keys = options.memtable_bytes / SMALL_ENTRY_BYTES;
         let filter = || SplitBlockFilter::with_bits_per_key(keys, 10.0).ok();
         Self {
-            list: Arc::new(SkipList::with_capacity(capacity as usize)),
+            list: Arc::new(SkipList::new()),
             filter: options.filters.then(filter).flatten(),
             published: AtomicU64::new(0),
             entries: AtomicU64::new(0),

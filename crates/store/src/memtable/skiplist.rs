@@ -2,13 +2,13 @@
 //!
 //! All of the crate's `unsafe` is here. It rests on three invariants:
 //!
-//! 1. A node lives in the list's arena, which frees nothing until the list is dropped.
+//! 1. A node and its value live in the list's arena, which frees nothing until the list is dropped.
 //! 2. A node is filled before a `Release` store links it, and links are loaded with `Acquire`.
 //!    After that only its links change, and they are atomic.
 //! 3. A node is linked at a level only if its tower reaches that level.
 //!
-//! One allocation holds a node's links, key and value, so a step costs one cache miss, and dropping
-//! the list costs nothing for each entry.
+//! A search is a chain of cache misses, so what it visits is packed tightly: a node's links and key
+//! lie together, values lie elsewhere, and the tall nodes that every search meets lie side by side.
 
 use std::alloc::Layout;
 use std::cmp::Ordering;
@@ -27,7 +27,6 @@ use crate::cursor::Entry;
 
 /// Each level has a quarter of the nodes of the one below, so this suits 16 million.
 const LEVELS: usize = 12;
-const TOMBSTONE: u32 = u32::MAX;
 
 /// Entries ordered by key, and then from the highest sequence number down.
 pub(super) struct SkipList {
@@ -36,23 +35,28 @@ pub(super) struct SkipList {
 }
 
 struct Arena {
-    bump: Bump,
+    /// For nodes of one level, of two, and of more.
+    nodes: [Bump; 3],
+    values: Bump,
     random: u64,
 }
 
 type Link = AtomicPtr<Header>;
 
-/// In memory: the links from the top level down, this header, the key, the value.
+/// In memory: the links from the top level down, this header, the key.
 #[repr(C)]
 struct Header {
     sequence: u64,
-    key_bytes: u32,
+    /// `None` in a tombstone.
+    value: Option<NonNull<u8>>,
     value_bytes: u32,
+    key_bytes: u32,
 }
 
 impl SkipList {
-    pub(super) fn with_capacity(bytes: usize) -> Self {
-        let arena = Arena { bump: Bump::with_capacity(bytes), random: 0x9e37_79b9_7f4a_7c15 };
+    pub(super) fn new() -> Self {
+        let arena =
+            Arena { nodes: Default::default(), values: Bump::new(), random: 0x9e37_79b9_7f4a_7c15 };
         Self { head: Default::default(), arena: Mutex::new(arena) }
     }
 
@@ -60,7 +64,7 @@ impl SkipList {
     pub(super) fn insert(&self, entry: Entry<'_>, sequence: u64) {
         let mut arena = self.arena.lock();
         let height = arena.next_height();
-        let node = self.allocate(&arena.bump, height, entry, sequence);
+        let node = self.allocate(&arena, height, entry, sequence);
         let mut before = [None; LEVELS];
         self.descend(|node| node.precedes(entry.key, sequence), |level, at| before[level] = at);
         for (level, &previous) in before.iter().enumerate().take(height) {
@@ -114,25 +118,29 @@ impl SkipList {
         node.map_or(&self.head[level], |node| unsafe { node.link(level) })
     }
 
-    fn allocate(&self, bump: &Bump, height: usize, entry: Entry<'_>, sequence: u64) -> Node<'_> {
-        let length =
-            |bytes: &[u8]| i32::try_from(bytes.len()).expect("a batch is under 2 GiB") as u32;
-        let (key, value) = (entry.key, entry.value.unwrap_or_default());
-        let value_bytes = entry.value.map_or(TOMBSTONE, length);
-        let fields = Header { sequence, key_bytes: length(key), value_bytes };
+    fn allocate(&self, arena: &Arena, height: usize, entry: Entry<'_>, sequence: u64) -> Node<'_> {
+        let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("a batch is under 4 GiB");
+        let fields = Header {
+            sequence,
+            value: entry
+                .value
+                .map(|value| NonNull::from(arena.values.alloc_slice_copy(value)).cast()),
+            value_bytes: entry.value.map_or(0, length),
+            key_bytes: length(entry.key),
+        };
         let tower_bytes = (height * size_of::<Link>()).next_multiple_of(align_of::<Header>());
-        let size = tower_bytes + size_of::<Header>() + key.len() + value.len();
+        let size = tower_bytes + size_of::<Header>() + entry.key.len();
         let layout = Layout::from_size_align(size, align_of::<Header>());
-        let start = bump.alloc_layout(layout.expect("an entry fits in memory"));
+        let bump = &arena.nodes[height.min(arena.nodes.len()) - 1];
+        let start = bump.alloc_layout(layout.expect("a key fits in memory"));
         // SAFETY: the allocation is fresh, is aligned for links and the header, and has room for
-        // exactly these four parts. Zero bytes are null links.
+        // exactly these three parts. Zero bytes are null links.
         unsafe {
             start.write_bytes(0, tower_bytes);
             let header = start.add(tower_bytes).cast::<Header>();
             header.write(fields);
-            let bytes = header.add(1).cast::<u8>().as_ptr();
-            ptr::copy_nonoverlapping(key.as_ptr(), bytes, key.len());
-            ptr::copy_nonoverlapping(value.as_ptr(), bytes.add(key.len()), value.len());
+            let key = header.add(1).cast::<u8>().as_ptr();
+            ptr::copy_nonoverlapping(entry.key.as_ptr(), key, entry.key.len());
             Node { header, list: PhantomData }
         }
     }
@@ -180,15 +188,15 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub(super) fn entry(self) -> Entry<'a> {
-        let &Header { key_bytes, value_bytes, .. } = self.header();
-        // SAFETY: `allocate` put a key and value of these lengths after the header, in the same
-        // allocation, and by invariants 1 and 2 they are live and never written again.
+        let &Header { value, value_bytes, key_bytes, .. } = self.header();
+        // SAFETY: `allocate` put a key of this length after the header, in the same allocation, and
+        // a value of this length in the arena. By invariants 1 and 2 both are live and unchanging.
         unsafe {
             let key = self.header.add(1).cast::<u8>().as_ptr();
-            let value = || slice::from_raw_parts(key.add(key_bytes as usize), value_bytes as usize);
             Entry {
                 key: slice::from_raw_parts(key, key_bytes as usize),
-                value: (value_bytes != TOMBSTONE).then(value),
+                value: value
+                    .map(|value| slice::from_raw_parts(value.as_ptr(), value_bytes as usize)),
             }
         }
     }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::block::{Block, BlockCursor};
 use super::{Extent, Table};
 use crate::Result;
-use crate::cache::BlockCache;
+use crate::cache::{BlockCache, BlockKind};
 use crate::codec::successor;
 use crate::cursor::{Cursor, Direction, Entry, Start};
-use crate::stats::Counter;
 
 #[derive(Debug)]
 pub(crate) struct TableCursor {
@@ -40,7 +39,7 @@ impl TableCursor {
         let index = index.into_owned();
         let index_slot = table.slot_for(&index, index_at, key)?;
         let data_at = table.child(&index, index_at, index_slot)?;
-        let block = table.block(data_at, Counter::BlocksRead, cache.as_deref())?;
+        let block = table.block(data_at, BlockKind::Data, cache.as_deref())?;
         let mut data = BlockCursor::new(block);
         data.seek(key).map_err(table.malformed(data_at))?;
 
@@ -84,7 +83,7 @@ impl TableCursor {
             return Ok(false);
         }
         self.data_at = table.child(&self.index, self.index_at, self.index_slot)?;
-        self.data.enter(table.block(self.data_at, Counter::BlocksRead, cache)?, self.direction);
+        self.data.enter(table.block(self.data_at, BlockKind::Data, cache)?, self.direction);
         Ok(true)
     }
 }

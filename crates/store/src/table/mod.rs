@@ -16,11 +16,10 @@ use std::sync::Arc;
 use forestall_filter::{KeyHash, SplitBlockFilter};
 
 use self::summary::{Extent, Summary};
-use crate::cache::BlockCache;
+use crate::cache::{BlockCache, BlockKind};
 use crate::codec::{Decoder, Malformed, compare};
 use crate::folder::File;
 use crate::lookup::{Patience, TryGet};
-use crate::stats::Counter;
 use crate::{Error, Options, Result};
 
 pub(crate) use block::Block;
@@ -105,12 +104,12 @@ impl Table {
         let at = self.child(&self.root, self.summary.root, slot)?;
         let index = match self.pinned.get(slot) {
             Some(index) => Some(Cow::Borrowed(index)),
-            None => self.fetch(at, Counter::IndexBlocksRead, cache, patience)?.map(Cow::Owned),
+            None => self.fetch(at, BlockKind::Index, cache, patience)?.map(Cow::Owned),
         };
         let Some(index) = index else { return Ok(Some(TryGet::WouldWait)) };
 
         let at = self.child(&index, at, self.slot_for(&index, at, key)?)?;
-        let Some(data) = self.fetch(at, Counter::BlocksRead, cache, patience)? else {
+        let Some(data) = self.fetch(at, BlockKind::Data, cache, patience)? else {
             return Ok(Some(TryGet::WouldWait));
         };
         let found = data.find(key).map_err(self.malformed(at))?;
@@ -122,7 +121,7 @@ impl Table {
     fn fetch(
         &self,
         at: Extent,
-        counter: Counter,
+        kind: BlockKind,
         cache: &BlockCache,
         patience: Patience,
     ) -> Result<Option<Block>> {
@@ -132,8 +131,7 @@ impl Table {
         }
         let block = self.read(at, patience)?;
         if let Some(block) = &block {
-            cache.counters.add(counter, 1);
-            cache.insert(key, block);
+            cache.offer(key, kind, block);
         }
         Ok(block)
     }
@@ -150,9 +148,9 @@ impl Table {
     }
 
     /// A block, however long it takes. With no cache, nothing is kept or counted.
-    fn block(&self, at: Extent, counter: Counter, cache: Option<&BlockCache>) -> Result<Block> {
+    fn block(&self, at: Extent, kind: BlockKind, cache: Option<&BlockCache>) -> Result<Block> {
         let block = match cache {
-            Some(cache) => self.fetch(at, counter, cache, Patience::Wait)?,
+            Some(cache) => self.fetch(at, kind, cache, Patience::Wait)?,
             None => self.read(at, Patience::Wait)?,
         };
         Ok(block.expect("a patient read does not give up"))
@@ -163,7 +161,7 @@ impl Table {
         let at = self.child(&self.root, self.summary.root, slot)?;
         Ok(match self.pinned.get(slot) {
             Some(index) => (at, Cow::Borrowed(index)),
-            None => (at, Cow::Owned(self.block(at, Counter::IndexBlocksRead, cache)?)),
+            None => (at, Cow::Owned(self.block(at, BlockKind::Index, cache)?)),
         })
     }
 
