@@ -71,7 +71,9 @@ impl BlockCache {
     fn missed_lately(&self, key: Key) -> bool {
         let hash = self.hasher.hash_one(key);
         let slot = &self.missed[(hash >> 16) as usize % self.missed.len()];
-        slot.swap(hash as u16, Relaxed) == hash as u16
+        let was_there = slot.load(Relaxed) == hash as u16;
+        slot.store(hash as u16, Relaxed);
+        was_there
     }
 
     pub(crate) fn used_bytes(&self) -> u64 {

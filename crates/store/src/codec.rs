@@ -33,6 +33,7 @@ impl<'a> Decoder<'a> {
         Ok(u32::from_le_bytes(*bytes))
     }
 
+    #[inline]
     pub(crate) fn u64(&mut self) -> Result<u64, Malformed> {
         Ok(u64::from(self.u32()?) | u64::from(self.u32()?) << 32)
     }
@@ -56,18 +57,19 @@ impl<'a> Decoder<'a> {
         Err(Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn length(&mut self) -> Result<usize, Malformed> {
         self.varint()?.try_into().map_err(|_| Malformed)
     }
 
+    #[inline(always)]
     pub(crate) fn string(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.length()?;
         self.take(length)
     }
 
     /// Reads what [`put_optional`] wrote.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn optional(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         self.length()?.checked_sub(1).map(|length| self.take(length)).transpose()
     }

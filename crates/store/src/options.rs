@@ -62,7 +62,7 @@ impl Default for Options {
             read_only: false,
             memtable_bytes: 16 * MIB,
             cache_bytes: 32 * MIB,
-            block_bytes: 4 * KIB,
+            block_bytes: 2 * KIB,
             table_bytes: 16 * MIB,
             filters: true,
             filter_bits_per_key: 10,
@@ -113,7 +113,7 @@ impl Options {
     }
 
     /// The size at which a block ends, and so about what a lookup reads: from 64 bytes to 1 MiB,
-    /// and 4 KiB by default.
+    /// and 2 KiB by default.
     pub fn block_bytes(self, block_bytes: u64) -> Self {
         Self { block_bytes, ..self }
     }

@@ -28,7 +28,7 @@ impl Engine {
         let limit = self.options.table_limit(self.view.load().runs.iter().map(Run::size).sum());
         let mut builder: Option<TableBuilder<'_>> = None;
         while let Some(mut entry) = source.entry() {
-            if builder.as_ref().is_some_and(|builder| builder.size() >= limit) || should_stop() {
+            if builder.as_ref().is_some_and(|builder| builder.is_full(limit)) || should_stop() {
                 break;
             }
             if is_dead(hook, entry)? {

@@ -1,22 +1,24 @@
-//! Writes a table from entries in key order. Only the keys' hashes and the root pile up in memory.
+//! Writes a table from entries in key order. Only the keys' hashes and the index pile up in memory.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use forestall_filter::{KeyHash, SplitBlockFilter};
 
 use super::Table;
-use super::block::BlockBuilder;
+use super::data::DataBuilder;
+use super::index::IndexBuilder;
 use super::summary::{Extent, Summary};
 use crate::codec::compare;
 use crate::cursor::Entry;
 use crate::folder::{File, Folder, Name};
 use crate::{Options, Result};
 
-/// A lookup walks half this many entries; a restart costs four bytes and the shared prefix.
-const RESTART_EVERY: usize = 8;
-
 /// Keeps the root, which stays in memory, small even when keys are as long as blocks.
-const INDEX_ENTRIES_MIN: usize = 16;
+const INDEX_CHILDREN_MIN: usize = 16;
+
+/// An index locates its children with 32 bits. This leaves room for the largest block.
+const INDEX_SPAN_MAX: u64 = 1 << 30;
 
 const WRITE_BYTES: usize = 256 << 10;
 
@@ -26,17 +28,13 @@ pub(crate) struct TableBuilder<'a> {
     output: Output,
     summary: Summary,
     hashes: Vec<KeyHash>,
-    data: Level,
-    index: Level,
-    root: BlockBuilder,
-}
-
-/// A block that is being filled, and the key that its parent will list it under: one that is
-/// greater than every key before the block, and not greater than any in it.
-#[derive(Debug)]
-struct Level {
-    block: BlockBuilder,
+    data: DataBuilder,
+    /// The shortest key that tells the open data block from the one before it.
     separator: Vec<u8>,
+    index: IndexBuilder,
+    /// The finished index blocks, which follow all the data in the file.
+    index_blocks: Vec<u8>,
+    root: IndexBuilder,
 }
 
 #[derive(Debug)]
@@ -47,30 +45,37 @@ struct Output {
 
 impl<'a> TableBuilder<'a> {
     pub(crate) fn create(folder: &Folder, id: u64, options: &'a Options) -> Result<Self> {
-        let level = |every| Level { block: BlockBuilder::new(every), separator: Vec::new() };
         Ok(Self {
             options,
             output: Output { file: folder.create(Name::Table(id))?, pending: Vec::new() },
             summary: Summary { id, ..Summary::default() },
             hashes: Vec::new(),
-            data: level(RESTART_EVERY),
-            index: level(1),
-            root: BlockBuilder::new(1),
+            data: DataBuilder::default(),
+            separator: Vec::new(),
+            index: IndexBuilder::default(),
+            index_blocks: Vec::new(),
+            root: IndexBuilder::default(),
         })
     }
 
-    /// About the size that the file would have if it were finished now.
-    pub(crate) fn size(&self) -> u64 {
+    /// Whether the file would be about `limit` bytes if it were finished now.
+    pub(crate) fn is_full(&self, limit: u64) -> bool {
         let filter_bits = self.hashes.len() as u64 * u64::from(self.options.filter_bits_per_key);
-        self.output.size() + self.data.block.size() + filter_bits / 8
+        self.output.size() + self.data.size() + self.root.span() + filter_bits / 8 >= limit
+            || self.root.span() >= INDEX_SPAN_MAX
     }
 
     /// Adds an entry whose key is greater than the last one's.
     pub(crate) fn add(&mut self, entry: Entry<'_>) -> Result<()> {
         // A large value gets a block to itself, so that its neighbours stay cheap to read.
         let is_large = entry.value.is_some_and(|v| v.len() as u64 > self.options.block_bytes);
-        if is_large || self.data.block.size() >= self.options.block_bytes {
+        if !self.data.is_empty() && (is_large || self.data.size() >= self.options.block_bytes) {
             self.end_data_block();
+            let is_long = self.index.children() >= INDEX_CHILDREN_MIN
+                && self.index.size() >= self.options.block_bytes;
+            if is_long || self.index.span() >= INDEX_SPAN_MAX {
+                self.end_index_block();
+            }
             if self.output.pending.len() >= WRITE_BYTES {
                 self.output.write()?;
             }
@@ -81,10 +86,10 @@ impl<'a> TableBuilder<'a> {
             self.summary.first_key = entry.key.to_vec();
         } else if order.is_ge() {
             return Err(self.output.file.damaged(self.output.size(), "a source is out of order"));
-        } else if self.data.block.entries() == 0 {
-            self.data.separator.extend_from_slice(&entry.key[..=shared]);
+        } else if self.data.is_empty() {
+            self.separator = entry.key[..=shared].to_vec();
         }
-        self.data.block.add(entry, shared);
+        self.data.add(entry, shared);
 
         self.summary.last_key.truncate(shared);
         self.summary.last_key.extend_from_slice(&entry.key[shared..]);
@@ -100,8 +105,9 @@ impl<'a> TableBuilder<'a> {
     pub(crate) fn finish(mut self) -> Result<Table> {
         self.end_data_block();
         self.end_index_block();
-        self.summary.root = self.output.push(|out| self.root.finish(out));
-        self.summary.index_bytes += self.summary.root.size;
+        let index = self.output.push(|out| out.append(&mut self.index_blocks));
+        self.summary.root = self.output.push(|out| drop(self.root.finish(index.offset, out)));
+        self.summary.index_bytes = index.size + self.summary.root.size;
 
         // A filter too large to allocate is left out: the table is right without one.
         let (keys, bits) = (self.hashes.len() as u64, self.options.filter_bits_per_key.into());
@@ -117,33 +123,14 @@ impl<'a> TableBuilder<'a> {
     }
 
     fn end_data_block(&mut self) {
-        let index = &self.index.block;
-        if index.size() >= self.options.block_bytes && index.entries() >= INDEX_ENTRIES_MIN {
-            self.end_index_block();
-        }
-        if self.index.block.entries() == 0 {
-            self.index.separator.clone_from(&self.data.separator);
-        }
-        self.data.end(&mut self.output, &mut self.index.block);
+        let block = self.output.push(|out| self.data.finish(out));
+        self.index.add(take(&mut self.separator), block.size);
     }
 
     fn end_index_block(&mut self) {
-        self.summary.index_bytes += self.index.end(&mut self.output, &mut self.root);
-    }
-}
-
-impl Level {
-    /// Writes the block if it has entries, lists it in `parent`, and returns its size.
-    fn end(&mut self, output: &mut Output, parent: &mut BlockBuilder) -> u64 {
-        if self.block.entries() == 0 {
-            return 0;
-        }
-        let extent = output.push(|out| self.block.finish(out));
-        let mut value = Vec::new();
-        extent.encode(&mut value);
-        parent.add(Entry { key: &self.separator, value: Some(&value) }, 0);
-        self.separator.clear();
-        extent.size
+        let (start, before) = (self.output.size() - self.index.span(), self.index_blocks.len());
+        let separator = take(&mut self.index).finish(start, &mut self.index_blocks);
+        self.root.add(separator, (self.index_blocks.len() - before) as u64);
     }
 }
 

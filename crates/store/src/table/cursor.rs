@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::block::{Block, BlockCursor};
-use super::{Extent, Table};
+use super::data::DataCursor;
+use super::{Block, Extent, Table};
 use crate::Result;
-use crate::cache::{BlockCache, BlockKind};
+use crate::cache::BlockCache;
 use crate::codec::successor;
 use crate::cursor::{Cursor, Direction, Entry, Start};
 
@@ -19,7 +19,7 @@ pub(crate) struct TableCursor {
     index: Block,
     index_at: Extent,
     index_slot: usize,
-    data: BlockCursor,
+    data: DataCursor,
     data_at: Extent,
     is_done: bool,
 }
@@ -34,13 +34,11 @@ impl TableCursor {
             Start::From(key) | Start::Below(Some(key)) => key,
             Start::Below(None) => &successor(&table.summary.last_key),
         };
-        let root_slot = table.slot_for(&table.root, table.summary.root, key)?;
+        let (root_slot, _) = table.route(&table.root, table.summary.root, key)?;
         let (index_at, index) = table.index(root_slot, cache.as_deref())?;
         let index = index.into_owned();
-        let index_slot = table.slot_for(&index, index_at, key)?;
-        let data_at = table.child(&index, index_at, index_slot)?;
-        let block = table.block(data_at, BlockKind::Data, cache.as_deref())?;
-        let mut data = BlockCursor::new(block);
+        let (index_slot, data_at) = table.route(&index, index_at, key)?;
+        let mut data = DataCursor::new(table.data(data_at, cache.as_deref())?);
         data.seek(key).map_err(table.malformed(data_at))?;
 
         let direction = start.direction();
@@ -70,20 +68,22 @@ impl TableCursor {
     /// Loads the next data block and stands just outside it, or says that there is none.
     fn enter_next_block(&mut self) -> Result<bool> {
         let (table, cache) = (&self.table, self.cache.as_deref());
-        if let Some(slot) = self.direction.step(self.index_slot, self.index.restarts()) {
+        let data_blocks = table.children(&self.index, self.index_at)?;
+        let index_blocks = table.children(&table.root, table.summary.root)?;
+        if let Some(slot) = self.direction.step(self.index_slot, data_blocks) {
             self.index_slot = slot;
-        } else if let Some(slot) = self.direction.step(self.root_slot, table.root.restarts()) {
+        } else if let Some(slot) = self.direction.step(self.root_slot, index_blocks) {
             let (at, index) = table.index(slot, cache)?;
             (self.root_slot, self.index_at, self.index) = (slot, at, index.into_owned());
             self.index_slot = match self.direction {
                 Direction::Forward => 0,
-                Direction::Backward => self.index.restarts() - 1,
+                Direction::Backward => table.children(&self.index, at)? - 1,
             };
         } else {
             return Ok(false);
         }
         self.data_at = table.child(&self.index, self.index_at, self.index_slot)?;
-        self.data.enter(table.block(self.data_at, BlockKind::Data, cache)?, self.direction);
+        self.data.enter(table.data(self.data_at, cache)?, self.direction);
         Ok(true)
     }
 }

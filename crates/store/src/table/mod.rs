@@ -7,6 +7,8 @@
 mod block;
 mod builder;
 mod cursor;
+mod data;
+mod index;
 mod summary;
 mod verify;
 
@@ -15,9 +17,11 @@ use std::sync::Arc;
 
 use forestall_filter::{KeyHash, SplitBlockFilter};
 
+use self::data::Data;
+use self::index::Index;
 use self::summary::{Extent, Summary};
 use crate::cache::{BlockCache, BlockKind};
-use crate::codec::{Decoder, Malformed, compare};
+use crate::codec::{Malformed, compare};
 use crate::folder::File;
 use crate::lookup::{Patience, TryGet};
 use crate::{Error, Options, Result};
@@ -40,7 +44,7 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn open(file: Arc<File>, id: u64, options: &Options) -> Result<Self> {
         let summary = Summary::read(&file, id)?;
-        let root = parse(&file, summary.root, summary.root.read(&file)?.into())?;
+        let root = check(&file, summary.root, summary.root.read(&file)?.into())?;
         let mut table =
             Self { filter: None, summary, filter_is_damaged: false, root, pinned: vec![], file };
         if options.filters {
@@ -54,7 +58,7 @@ impl Table {
             }
         }
         if options.pin_indexes {
-            let slots = 0..table.root.restarts();
+            let slots = 0..table.children(&table.root, table.summary.root)?;
             let blocks = slots.map(|slot| Ok(table.index(slot, None)?.1.into_owned()));
             table.pinned = blocks.collect::<Result<_>>()?;
         }
@@ -100,18 +104,18 @@ impl Table {
         cache: &BlockCache,
         patience: Patience,
     ) -> Result<Option<TryGet>> {
-        let slot = self.slot_for(&self.root, self.summary.root, key)?;
-        let at = self.child(&self.root, self.summary.root, slot)?;
+        let (slot, at) = self.route(&self.root, self.summary.root, key)?;
         let index = match self.pinned.get(slot) {
             Some(index) => Some(Cow::Borrowed(index)),
             None => self.fetch(at, BlockKind::Index, cache, patience)?.map(Cow::Owned),
         };
         let Some(index) = index else { return Ok(Some(TryGet::WouldWait)) };
 
-        let at = self.child(&index, at, self.slot_for(&index, at, key)?)?;
+        let (_, at) = self.route(&index, at, key)?;
         let Some(data) = self.fetch(at, BlockKind::Data, cache, patience)? else {
             return Ok(Some(TryGet::WouldWait));
         };
+        let data = Data::parse(data).map_err(self.malformed(at))?;
         let found = data.find(key).map_err(self.malformed(at))?;
         Ok(found.map(|value| TryGet::Ready(value.map(<[u8]>::to_vec))))
     }
@@ -144,7 +148,7 @@ impl Table {
             Patience::GiveUp if self.file.try_read_at(buffer, at.offset) => {}
             Patience::GiveUp => return Ok(None),
         }
-        parse(&self.file, at, bytes).map(Some)
+        check(&self.file, at, bytes).map(Some)
     }
 
     /// A block, however long it takes. With no cache, nothing is kept or counted.
@@ -165,17 +169,27 @@ impl Table {
         })
     }
 
-    /// The slot of the only child of `index` that could hold `key`.
-    #[inline]
-    fn slot_for(&self, index: &Block, at: Extent, key: &[u8]) -> Result<usize> {
-        index.restart_for(key).map_err(self.malformed(at))
+    fn data(&self, at: Extent, cache: Option<&BlockCache>) -> Result<Data> {
+        Data::parse(self.block(at, BlockKind::Data, cache)?).map_err(self.malformed(at))
     }
 
+    /// The slot and place of the only child of `index` that could hold `key`.
     #[inline]
+    fn route(&self, index: &Block, at: Extent, key: &[u8]) -> Result<(usize, Extent)> {
+        let route = |index: Index<'_>| {
+            let slot = index.slot_for(key)?;
+            Ok((slot, index.child(slot, self.size())?))
+        };
+        Index::parse(index.body()).and_then(route).map_err(self.malformed(at))
+    }
+
     fn child(&self, index: &Block, at: Extent, slot: usize) -> Result<Extent> {
-        let value = index.restart_entry(slot).and_then(|entry| entry.value.ok_or(Malformed));
-        let extent = value.and_then(|value| Extent::decode(&mut Decoder(value), self.size()));
-        extent.map_err(self.malformed(at))
+        let child = Index::parse(index.body()).and_then(|index| index.child(slot, self.size()));
+        child.map_err(self.malformed(at))
+    }
+
+    fn children(&self, index: &Block, at: Extent) -> Result<usize> {
+        Index::parse(index.body()).map(Index::children).map_err(self.malformed(at))
     }
 
     fn read_filter(&self) -> Result<Option<SplitBlockFilter>> {
@@ -192,6 +206,6 @@ impl Table {
     }
 }
 
-fn parse(file: &File, at: Extent, bytes: Arc<[u8]>) -> Result<Block> {
-    Block::parse(bytes).map_err(|_| file.damaged(at.offset, "a block's checksum is wrong"))
+fn check(file: &File, at: Extent, bytes: Arc<[u8]>) -> Result<Block> {
+    Block::check(bytes).map_err(|_| file.damaged(at.offset, "a block's checksum is wrong"))
 }

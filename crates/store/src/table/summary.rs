@@ -15,15 +15,18 @@ pub(super) struct Extent {
 }
 
 impl Extent {
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
+    fn encode(self, out: &mut Vec<u8>) {
         put_varint(out, self.offset);
         put_varint(out, self.size);
     }
 
-    /// Refuses an extent that does not lie within `file_bytes`, so it is safe to allocate for.
+    fn decode(decoder: &mut Decoder<'_>, file_bytes: u64) -> Result<Self, Malformed> {
+        Self::within(decoder.varint()?, decoder.varint()?, file_bytes)
+    }
+
+    /// Refuses an extent that does not lie within the file, so that it is safe to allocate for.
     #[inline]
-    pub(super) fn decode(decoder: &mut Decoder<'_>, file_bytes: u64) -> Result<Self, Malformed> {
-        let (offset, size) = (decoder.varint()?, decoder.varint()?);
+    pub(super) fn within(offset: u64, size: u64, file_bytes: u64) -> Result<Self, Malformed> {
         let fits = offset.checked_add(size).is_some_and(|end| end <= file_bytes);
         if fits { Ok(Self { offset, size }) } else { Err(Malformed) }
     }

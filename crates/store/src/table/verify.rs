@@ -42,7 +42,8 @@ impl Table {
 
     /// The offset of the data block that a lookup of `key` would read.
     fn block_for(&self, key: &[u8]) -> Result<u64> {
-        let (at, index) = self.index(self.slot_for(&self.root, self.summary.root, key)?, None)?;
-        Ok(self.child(&index, at, self.slot_for(&index, at, key)?)?.offset)
+        let (slot, _) = self.route(&self.root, self.summary.root, key)?;
+        let (at, index) = self.index(slot, None)?;
+        Ok(self.route(&index, at, key)?.1.offset)
     }
 }
