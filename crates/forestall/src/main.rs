@@ -2,6 +2,7 @@
 
 mod exit;
 mod filter;
+mod store;
 
 use std::process::ExitCode;
 
@@ -20,10 +21,13 @@ enum Command {
     /// Build, query and inspect Bloom filter files
     #[command(subcommand)]
     Filter(filter::Command),
+    /// Read and write a folder of sorted keys and values
+    Store(store::Arguments),
 }
 
 fn main() -> ExitCode {
     exit::report(match Cli::parse().command {
         Command::Filter(command) => filter::run(command),
+        Command::Store(arguments) => store::run(arguments),
     })
 }

@@ -18,14 +18,14 @@ const OTHER_CONTAINERS: [(&[u8], &str); 4] = [
 const HEAD_BYTES: usize = 8;
 
 /// A stream of bytes, with the name that messages call it by.
-pub(super) struct Input<'a> {
-    pub(super) name: String,
+pub(crate) struct Input<'a> {
+    pub(crate) name: String,
     pub(super) bytes: Box<dyn Read + 'a>,
 }
 
 impl<'a> Input<'a> {
     /// Opens a path, where `-` is standard input.
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         if is_standard_stream(path) {
             return Ok(Self::standard());
         }
@@ -39,7 +39,7 @@ impl<'a> Input<'a> {
     }
 
     /// Passes the bytes through another reader.
-    pub(super) fn through<R: Read + 'a>(self, wrap: impl FnOnce(Box<dyn Read + 'a>) -> R) -> Self {
+    pub(crate) fn through<R: Read + 'a>(self, wrap: impl FnOnce(Box<dyn Read + 'a>) -> R) -> Self {
         Self { name: self.name, bytes: Box::new(wrap(self.bytes)) }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Input<'a> {
     }
 }
 
-pub(super) fn is_standard_stream(path: &Path) -> bool {
+pub(crate) fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 

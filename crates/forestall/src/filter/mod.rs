@@ -6,9 +6,9 @@
 mod build;
 mod distinct;
 mod file;
-mod input;
+pub(crate) mod input;
 mod inspect;
-mod keys;
+pub(crate) mod keys;
 mod output;
 mod query;
 mod spelling;
@@ -41,10 +41,10 @@ pub(crate) fn run(command: Command) -> Outcome {
 }
 
 /// Writes a line to standard error. If that is closed, the work is still worth finishing.
-fn tell(message: impl Display) {
+pub(crate) fn tell(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
-fn warn(message: impl Display) {
+pub(crate) fn warn(message: impl Display) {
     tell(format_args!("warning: {message}"));
 }

@@ -14,17 +14,18 @@ use crate::filter::input::Input;
 /// Bounds the memory that one line, or one row of a table, can take.
 pub(super) const LINE_BYTES_MAX: usize = 1 << 20;
 
-pub(super) struct Lines<'a> {
+pub(crate) struct Lines<'a> {
     text: BufReader<Box<dyn Read + 'a>>,
     encoding: &'static Encoding,
     place: Place<'a>,
     line: Vec<u8>,
+    line_bytes_max: usize,
     /// The last line ended in a carriage return, so a line feed now belongs to it.
     after_return: bool,
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         input: Input<'a>,
         name: &'a str,
         encoding: Option<&'static Encoding>,
@@ -41,8 +42,13 @@ impl<'a> Lines<'a> {
             encoding,
             place: Place { name, line: 0 },
             line: Vec::new(),
+            line_bytes_max: LINE_BYTES_MAX,
             after_return: false,
         })
+    }
+
+    pub(crate) fn with_limit(self, line_bytes_max: usize) -> Self {
+        Self { line_bytes_max, ..self }
     }
 
     pub(super) fn name(&self) -> &'a str {
@@ -50,7 +56,7 @@ impl<'a> Lines<'a> {
     }
 
     /// The next line, without its end.
-    pub(super) fn next(&mut self) -> Result<Option<(&str, Place<'a>)>> {
+    pub(crate) fn next(&mut self) -> Result<Option<(&str, Place<'a>)>> {
         self.place.line += 1;
         let (place, encoding) = (self.place, self.encoding);
         if !self.fill_line().with_context(|| format!("cannot read {place}"))? {
@@ -63,8 +69,11 @@ impl<'a> Lines<'a> {
                 encoding.name(),
             );
         }
-        if self.line.len() > LINE_BYTES_MAX {
-            bail!("{place}: the line is longer than 1 MiB; put each key on a line of its own");
+        if self.line.len() > self.line_bytes_max {
+            let limit = self.line_bytes_max >> 20;
+            bail!(
+                "{place}: the line is longer than {limit} MiB; put each key on a line of its own"
+            );
         }
         // The decoder marks what it cannot read with a replacement character.
         let is_sound = |line: &&str| encoding == UTF_8 || !line.contains('\u{fffd}');
@@ -82,7 +91,7 @@ impl<'a> Lines<'a> {
     /// Reads up to a line's end, or to just past the limit. Returns `false` at the end of the text.
     fn fill_line(&mut self) -> io::Result<bool> {
         self.line.clear();
-        while self.line.len() <= LINE_BYTES_MAX {
+        while self.line.len() <= self.line_bytes_max {
             let buffer = self.text.fill_buf()?;
             if buffer.is_empty() {
                 return Ok(!self.line.is_empty());

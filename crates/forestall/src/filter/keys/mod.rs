@@ -1,6 +1,6 @@
 //! Reads keys from files as people save them: one to a line, or in a column of a table.
 
-mod lines;
+pub(crate) mod lines;
 mod rows;
 mod table;
 
@@ -41,7 +41,7 @@ pub(super) struct Options {
 
 /// Where a key stands, for messages.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     name: &'a str,
     line: u64,
 }
@@ -96,20 +96,20 @@ fn each_line(
 
 /// Counts lines of one doubtful kind, to warn of them once.
 #[derive(Default)]
-struct Tally {
+pub(crate) struct Tally {
     first: Option<String>,
     count: u64,
 }
 
 impl Tally {
-    fn count_if(&mut self, is_doubtful: bool, place: Place<'_>) {
+    pub(crate) fn count_if(&mut self, is_doubtful: bool, place: Place<'_>) {
         if is_doubtful {
             self.first.get_or_insert_with(|| place.to_string());
             self.count += 1;
         }
     }
 
-    fn warn(self, message: &str) {
+    pub(crate) fn warn(self, message: &str) {
         match (self.first, self.count) {
             (None, _) => {}
             (Some(first), 1) => warn(format_args!("{first}: {message}")),
@@ -126,7 +126,7 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
-fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+pub(crate) fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(label.as_bytes())
         .ok_or("give a name that browsers know, such as utf-16le, windows-1252 or shift_jis")
 }

@@ -1,0 +1,114 @@
+//! `store load` on files as people save them.
+
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use forestall_store::Store;
+
+use crate::support::{Shell, numbered};
+
+const RECORDS: &str = "café\tC:\\new\\table\nempty\t\njson\t{\"a\": \"b\\n\"}\n";
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn the_same_records_load_however_they_were_saved() {
+    let windows = format!("\u{feff}{}", RECORDS.replace('\n', "\r\n"));
+    let forms: [(Vec<u8>, &[&str]); 10] = [
+        (RECORDS.into(), &[]),
+        (RECORDS.trim_end().into(), &[]),
+        (RECORDS.replace('\n', "\r").into(), &[]),
+        (RECORDS.replace('\n', "\n\n\t\n").into(), &[]),
+        (windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), &[]),
+        (windows.into(), &[]),
+        (gzip(RECORDS), &[]),
+        (RECORDS.chars().map(|c| c as u8).collect(), &["--encoding", "windows-1252"]),
+        (format!("\nname\tvalue\n{RECORDS}").into(), &["--header"]),
+        (RECORDS.replace('\t', " \t ").into(), &["--trim"]),
+    ];
+    for (bytes, flags) in forms {
+        let shell = Shell::new();
+        shell.load(bytes, flags).exits(0).says("loaded 3 records");
+        assert_eq!(shell.scan(), RECORDS);
+        assert_eq!(shell.run(&["get", "café"]).succeeds(), "C:\\new\\table\n");
+    }
+}
+
+#[test]
+fn the_last_line_for_a_key_wins_and_other_keys_stay() {
+    let shell = Shell::new();
+    shell.load("a\t1\nb\t1\n", &[]).succeeds();
+    shell.load("b\t2\nb\t3\n", &[]).succeeds();
+    assert_eq!(shell.scan(), "a\t1\nb\t3\n");
+}
+
+#[test]
+fn an_empty_file_makes_an_empty_store() {
+    let shell = Shell::new();
+    shell.load("", &[]).exits(0).says("loaded 0 records");
+    assert_eq!(shell.scan(), "");
+}
+
+#[test]
+fn a_scan_loads_into_an_exact_copy_whatever_the_bytes() {
+    let (source, copy) = (Shell::new(), Shell::new());
+    let store = Store::open(source.path("db")).unwrap();
+    for byte in 0..=255 {
+        store.put([byte], [byte]).unwrap();
+    }
+    store.put("", "$'not quoted'").and_then(|()| store.put("long", vec![b'x'; 3 << 19])).unwrap();
+    let records = |store: &Store| store.scan().map(Result::unwrap).collect::<Vec<_>>();
+    let expected = records(&store);
+    store.close().unwrap();
+
+    copy.pipe(&["load", "-"], source.scan()).succeeds();
+    assert!(records(&Store::open(copy.path("db")).unwrap()) == expected);
+}
+
+#[test]
+fn a_bad_line_in_a_file_is_named_and_nothing_is_loaded() {
+    let shell = Shell::new();
+    shell.load("a\told\n", &[]).succeeds();
+    let long_key = format!("{}\tvalue", "k".repeat(70_000));
+    for (line, message) in [
+        (&b"key,value"[..], "there is no tab"),
+        (b"\tvalue", "there is no key"),
+        (b"caf\xe9\t1", "the text is not valid UTF-8"),
+        (b"key\t$'\\q'", "a backslash inside"),
+        (long_key.as_bytes(), "the key has 70000 bytes"),
+    ] {
+        let run = shell.load([b"a\tnew\n\n", line].concat(), &[]);
+        run.exits(1).says(&format!("in.tsv, line 3: {message}")).says("nothing was loaded");
+    }
+    let whole = gzip(&numbered(5000));
+    shell.load(&whole[..whole.len() / 2], &[]).exits(1).says("gzip data is cut short");
+    assert_eq!(shell.scan(), "a\told\n");
+}
+
+#[test]
+fn a_pipe_is_loaded_up_to_its_first_bad_line() {
+    let shell = Shell::new();
+    let run = shell.pipe(&["load", "-"], "a\t1\nb\t2\noops\nc\t3\n");
+    run.exits(1).says("standard input, line 3").says("stopped after loading 2 records");
+    assert_eq!(shell.scan(), "a\t1\nb\t2\n");
+}
+
+#[test]
+fn input_that_cannot_be_read_leaves_no_folder() {
+    let shell = Shell::new();
+    shell.run(&["load", "typo.tsv"]).exits(1).says("cannot open typo.tsv");
+    shell.pipe(&["load", "-"], "no tab\n").exits(1).says("nothing was loaded");
+    assert!(!shell.path("db").exists());
+}
+
+#[test]
+fn doubtful_lines_are_kept_as_they_are_with_a_warning() {
+    let (shell, text) = (Shell::new(), "\"a\"\t\"1\"\nb \t2\nc\t3\tmore\n");
+    let run = shell.load(text, &[]);
+    run.says("line 1: double quotes").says("line 2: white space").says("line 3: there are more");
+    assert_eq!(shell.scan(), text);
+}
