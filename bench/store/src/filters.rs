@@ -7,7 +7,7 @@ use forestall_store::{Options, Stats};
 
 use crate::work::{Keys, Work, median};
 
-pub fn run(work: &Work) -> Result<()> {
+pub(crate) fn run(work: &Work) -> Result<()> {
     let dir = tempfile::tempdir()?;
     let store = work.options().open(&dir)?;
     work.load(&store)?;

@@ -9,7 +9,7 @@ const RECORD_BYTES: usize = 36;
 const BATCH_RECORDS: u64 = 100;
 
 #[derive(Debug, clap::Args)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// Distinct keys.
     #[arg(long, default_value_t = 10_000_000)]
     keys: u64,
@@ -18,7 +18,7 @@ pub struct Settings {
     passes: u64,
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub(crate) fn run(settings: &Settings) -> Result<()> {
     let dir = tempfile::tempdir()?;
     let written_before = kernel_figure("io", "write_bytes:")?;
     let store = Store::open(&dir)?;

@@ -8,18 +8,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use fjall::compaction::Leveled;
-use fjall::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy};
+use fjall::config::{
+    BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
+};
 use fjall::{Database, KeyspaceCreateOptions};
 
 use crate::rocksdb;
 use crate::work::{Keys, TABLES, Work, median};
 
 /// Puts, present gets and absent gets a second.
-pub type Rates = [f64; 3];
+pub(crate) type Rates = [f64; 3];
 
 type Contender = fn(&Work, usize) -> Result<Rates>;
 
-pub fn run(work: &Work) -> Result<()> {
+pub(crate) fn run(work: &Work) -> Result<()> {
     let contenders: [(&str, Contender); 3] =
         [("forestall-store", forestall), ("fjall", fjall), ("RocksDB", rocksdb::measure)];
     let mut results = contenders.map(|_| Vec::new());
@@ -54,7 +56,11 @@ fn fjall(work: &Work, run: usize) -> Result<Rates> {
     let database = Database::builder(&dir).cache_size(work.settings.cache.as_u64()).open()?;
     let bloom = BloomConstructionPolicy::BitsPerKey(work.settings.bits as f32);
     let keyspace = database.keyspace("bench", || {
-        KeyspaceCreateOptions::default()
+        let mut options = KeyspaceCreateOptions::default();
+        if let Some(block) = work.settings.block {
+            options = options.data_block_size_policy(BlockSizePolicy::all(block.as_u64() as u32));
+        }
+        options
             .max_memtable_size(1 << 30)
             .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(bloom)))
             .filter_block_pinning_policy(PinningPolicy::all(true))

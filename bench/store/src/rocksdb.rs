@@ -10,13 +10,14 @@ use crate::work::{KEY_BYTES, TABLES, VALUE_BYTES, Work};
 /// What a record takes in RocksDB's memtable, rounded up so that there is no ninth table.
 const MEMTABLE_RECORD_BYTES: u64 = 147;
 
-pub fn measure(work: &Work, run: usize) -> Result<Rates> {
+pub(crate) fn measure(work: &Work, run: usize) -> Result<Rates> {
     let dir = tempfile::tempdir()?;
     let settings = &work.settings;
     let output = Command::new("db_bench")
         .arg("--benchmarks=filluniquerandom,flush,readrandom,readmissing")
         .args(["--compression_type=none", "--disable_auto_compactions", "--sync=false"])
-        .args(["--max_write_buffer_number=3", "--arena_block_size=65536", "--block_size=4096"])
+        .args(["--max_write_buffer_number=3", "--arena_block_size=65536"])
+        .args(settings.block.map(|block| format!("--block_size={}", block.as_u64())))
         .args([
             format!("--db={}", dir.path().display()),
             format!("--seed={}", run + 1),

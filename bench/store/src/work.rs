@@ -7,45 +7,48 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use forestall_store::{Options, Store};
 
-pub const KEY_BYTES: usize = 16;
-pub const VALUE_BYTES: usize = 100;
-pub const TABLES: u64 = 8;
+pub(crate) const KEY_BYTES: usize = 16;
+pub(crate) const VALUE_BYTES: usize = 100;
+pub(crate) const TABLES: u64 = 8;
 
 #[derive(Debug, clap::Args)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// Records to load. A memtable holds an eighth of them.
     #[arg(long, default_value_t = 400_000)]
-    pub records: u64,
+    pub(crate) records: u64,
     /// Lookups of each kind in a run.
     #[arg(long, default_value_t = 100_000)]
-    pub lookups: u64,
+    pub(crate) lookups: u64,
     /// Runs. The median is reported.
     #[arg(long, default_value_t = 5)]
-    pub runs: usize,
+    pub(crate) runs: usize,
     /// Each contender's block cache.
     #[arg(long, default_value = "8MiB")]
-    pub cache: ByteSize,
+    pub(crate) cache: ByteSize,
     /// Each contender's filter bits for a key.
     #[arg(long, default_value_t = 10)]
-    pub bits: u32,
+    pub(crate) bits: u32,
+    /// Each contender's block size [default: its own default]
+    #[arg(long)]
+    pub(crate) block: Option<ByteSize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keys {
+pub(crate) enum Keys {
     Present,
     Absent,
 }
 
 #[derive(Debug)]
-pub struct Work {
-    pub settings: Settings,
+pub(crate) struct Work {
+    pub(crate) settings: Settings,
     order: Vec<u64>,
     /// Values are slices of this, so they do not compress.
     noise: Vec<u8>,
 }
 
 impl Work {
-    pub fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut order: Vec<u64> = (0..settings.records).collect();
         rng.shuffle(&mut order);
@@ -55,13 +58,16 @@ impl Work {
         Self { settings, order, noise }
     }
 
-    pub fn memtable_records(&self) -> u64 {
+    pub(crate) fn memtable_records(&self) -> u64 {
         self.settings.records.div_ceil(TABLES)
     }
 
     /// Eight tables and no compaction. Everything else is at its default.
-    pub fn options(&self) -> Options {
-        Options::new()
+    pub(crate) fn options(&self) -> Options {
+        let options = Options::new();
+        let block = self.settings.block.map(|block| options.clone().block_bytes(block.as_u64()));
+        block
+            .unwrap_or(options)
             .memtable_bytes(self.memtable_records() * (KEY_BYTES + VALUE_BYTES + 40) as u64)
             .table_bytes(64 << 30)
             .cache_bytes(self.settings.cache.as_u64())
@@ -70,7 +76,7 @@ impl Work {
     }
 
     /// Loads a store opened with [`Self::options`], and returns the puts a second.
-    pub fn load(&self, store: &Store) -> Result<f64> {
+    pub(crate) fn load(&self, store: &Store) -> Result<f64> {
         let rate = self.time_puts(|key, value| Ok(store.put(key, value)?))?;
         store.flush()?;
         ensure!(store.stats().tables == TABLES, "the store has {} tables", store.stats().tables);
@@ -78,7 +84,7 @@ impl Work {
     }
 
     /// Puts every record once, in random order, and returns the puts a second.
-    pub fn time_puts(&self, mut put: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<f64> {
+    pub(crate) fn time_puts(&self, mut put: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<f64> {
         let start = Instant::now();
         for (&number, value) in self.order.iter().zip(self.noise.chunks_exact(VALUE_BYTES).cycle())
         {
@@ -88,7 +94,7 @@ impl Work {
     }
 
     /// Looks up random keys, checks each answer's length, and returns the gets a second.
-    pub fn time_gets(
+    pub(crate) fn time_gets(
         &self,
         keys: Keys,
         run: usize,
@@ -107,7 +113,7 @@ impl Work {
         Ok(self.settings.lookups as f64 / start.elapsed().as_secs_f64())
     }
 
-    pub fn time_store_gets(&self, keys: Keys, run: usize, store: &Store) -> Result<f64> {
+    pub(crate) fn time_store_gets(&self, keys: Keys, run: usize, store: &Store) -> Result<f64> {
         self.time_gets(keys, run, |key| Ok(black_box(store.get(key)?).map(|value| value.len())))
     }
 }
@@ -119,7 +125,7 @@ fn key(number: u64) -> [u8; KEY_BYTES + 1] {
     key
 }
 
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
