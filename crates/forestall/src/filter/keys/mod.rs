@@ -9,6 +9,7 @@ use std::fmt;
 use anyhow::Result;
 use clap::Args;
 use encoding_rs::Encoding;
+use unicode_normalization::is_nfc;
 
 use self::lines::Lines;
 use self::table::Column;
@@ -63,20 +64,25 @@ pub(super) fn for_each(
 ) -> Result<()> {
     let name = input.name.clone();
     let lines = Lines::new(input, &name, options.encoding)?;
-    let mut padded = Tally::default();
-    let mut take_key = |text: &str, place: Place<'_>| match text.trim() {
-        "" => Ok(()),
-        trimmed if trim || options.trim => take(trimmed, place),
-        trimmed => {
-            padded.count_if(trimmed.len() < text.len(), place);
-            take(text, place)
+    let (mut padded, mut decomposed) = (Tally::default(), Tally::default());
+    let mut take_key = |text: &str, place: Place<'_>| {
+        let trimmed = text.trim();
+        if trimmed.is_empty() {
+            return Ok(());
         }
+        let key = if trim || options.trim { trimmed } else { text };
+        padded.count_if(trimmed.len() < key.len(), place);
+        decomposed.count_if(!key.is_ascii() && !is_nfc(key), place);
+        take(key, place)
     };
     match &options.column {
         Some(column) => table::for_each(lines, column, options, &mut take_key)?,
         None => each_line(lines, &mut take_key)?,
     }
     padded.warn("white space around the key was kept as part of it; --trim drops it");
+    decomposed.warn(
+        "the key is not in Unicode's composed form (NFC), and matches only this same spelling",
+    );
     Ok(())
 }
 

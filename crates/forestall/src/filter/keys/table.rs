@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use super::lines::Lines;
 use super::rows::{Row, Rows};
 use super::{Options, Place, Tally};
-use crate::filter::warn;
+use crate::filter::spelling::quote;
+use crate::filter::{tell, warn};
 
 /// The delimiters that are found without being named.
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -180,9 +181,15 @@ fn layout_by_number(
             .max_by_key(|(_, rows)| rows.iter().filter(|cells| cells.len() > 1).count())
             .expect("there is a delimiter to try"),
     };
+    let column = number.get() - 1;
+    if let Some(name) = rows.first().and_then(|cells| cells.get(column)).filter(|_| options.header)
+    {
+        // A title above the header, or columns that have moved, show here and nowhere else.
+        tell(format_args!("{file}: column {number} is headed {}", quote(name)));
+    }
     Ok(Layout {
         delimiter: *delimiter,
-        column: number.get() - 1,
+        column,
         width: rows.first().map_or(usize::MAX, Vec::len),
         rows_skipped: options.header.into(),
     })
