@@ -2,7 +2,7 @@
 //!
 //! Textbooks give `fill^k`, which takes the probes to be independent. But about one key in `m` has a
 //! stride that returns to the same few bits, or that follows a member's. In a small filter, or at
-//! a very low rate, those keys cause most errors: a 336-bit filter planned for 1e-7 errs at 1e-3.
+//! a very low rate, those keys cause most errors: 336 bits planned for 1e-7 err near 1e-3.
 
 use crate::Stats;
 use crate::key_hash::mixed_sequence;

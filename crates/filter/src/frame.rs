@@ -4,7 +4,7 @@
 //! | magic: 4 bytes | version: u32 | words: u64 … | XXH64 of all before it: u64 |
 //! ```
 //!
-//! Numbers are little-endian. `spec/filter-formats.md` gives each filter's words.
+//! Numbers are little-endian. `spec/filters.md` gives each filter's words.
 
 use twox_hash::XxHash64;
 

@@ -1,7 +1,7 @@
 //! The Bloom filter of Google's Guava, byte for byte.
 //!
 //! Java programs read these files with an unchanged `BloomFilter.readFrom`, so even the rounding
-//! of sizes is Guava's. `spec/filter-formats.md` describes the format.
+//! of sizes is Guava's. `spec/filters.md` describes the format.
 
 mod hash;
 

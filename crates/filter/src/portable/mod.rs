@@ -1,6 +1,6 @@
 //! The portable filter: two lines of JSON, probed in place in their Base64.
 //!
-//! `spec/filter-formats.md` defines the format. Clients in other languages read it, so every bit
+//! `spec/filters.md` defines the format. Clients in other languages read it, so every bit
 //! position here is a promise.
 
 mod base64;
