@@ -47,6 +47,8 @@ struct Layout {
     width: usize,
     /// The rows up to and including the header.
     rows_skipped: usize,
+    /// Ends the message about a row that does not fit.
+    advice: &'static str,
 }
 
 pub(super) fn for_each<'a>(
@@ -98,15 +100,17 @@ impl Layout {
         if row.cells().skip(self.width).any(|cell| !cell.trim().is_empty()) {
             bail!(
                 "{place}: the row has {cells} cells where the table has {}, so its key may have \
-                 shifted; quote cells that hold {delimiter:?}, or pass --delimiter",
+                 shifted; quote cells that hold {delimiter:?}, or pass --delimiter{}",
                 self.width,
+                self.advice,
             );
         }
         let Some(key) = row.cells().nth(self.column) else {
             bail!(
                 "{place}: the row has no column {}, only {cells} when split at {delimiter:?}; \
-                 mend or remove the row, or pass --delimiter",
+                 mend or remove the row, or pass --delimiter{}",
                 self.column + 1,
+                self.advice,
             );
         };
         if key.trim().contains('\n') {
@@ -145,7 +149,7 @@ fn layout_by_name(
     if row > 0 {
         warn(format_args!("{file}: the header is row {}; the rows above it were skipped", row + 1));
     }
-    Ok(Layout { delimiter, column, width: cells.len(), rows_skipped: row + 1 })
+    Ok(Layout { delimiter, column, width: cells.len(), rows_skipped: row + 1, advice: "" })
 }
 
 /// The columns with exactly this name or, failing that, with it in any case or padding.
@@ -192,6 +196,7 @@ fn layout_by_number(
         column,
         width: rows.first().map_or(usize::MAX, Vec::len),
         rows_skipped: options.header.into(),
+        advice: "; if other lines stand above the header, give --column a name",
     })
 }
 
