@@ -6,6 +6,7 @@
 mod field;
 mod load;
 mod read;
+mod records;
 
 use std::ffi::OsString;
 use std::io;

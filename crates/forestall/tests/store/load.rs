@@ -39,6 +39,22 @@ fn the_same_records_load_however_they_were_saved() {
 }
 
 #[test]
+fn a_spreadsheets_export_loads_with_its_delimiter_named() {
+    let export = "key;value;\r\n\"a;b\";\"say \"\"hi\"\"\";\r\n;;\r\nc;\"two\nlines\";\r\n";
+    for delimiter in [";", ",", "\t"] {
+        let shell = Shell::new();
+        let run =
+            shell.load(export.replace(';', delimiter), &["--header", "--delimiter", delimiter]);
+        run.exits(0).says("skipped the header \"key\", \"value\"").says("loaded 2 records");
+        assert_eq!(shell.run(&["get", &format!("a{delimiter}b")]).succeeds(), "say \"hi\"\n");
+        assert_eq!(shell.run(&["get", "c"]).succeeds(), "two\nlines\n");
+    }
+    for (text, message) in [("a,1,2", "has 3"), ("a;1", "has 1"), ("a,\"1\nb,2", "never closes")] {
+        Shell::new().load(text, &["--delimiter", ","]).exits(1).says("line 1").says(message);
+    }
+}
+
+#[test]
 fn the_last_line_for_a_key_wins_and_other_keys_stay() {
     let shell = Shell::new();
     shell.load("a\t1\nb\t1\n", &[]).succeeds();
@@ -111,4 +127,5 @@ fn doubtful_lines_are_kept_as_they_are_with_a_warning() {
     let run = shell.load(text, &[]);
     run.says("line 1: double quotes").says("line 2: white space").says("line 3: there are more");
     assert_eq!(shell.scan(), text);
+    shell.load("Key\tValue\n", &[]).exits(0).says("line 1: this looks like a header");
 }

@@ -1,7 +1,7 @@
 //! Reads keys from files as people save them: one to a line, or in a column of a table.
 
 pub(crate) mod lines;
-mod rows;
+pub(crate) mod rows;
 mod table;
 
 use std::fmt;
@@ -124,7 +124,7 @@ impl Tally {
     }
 }
 
-fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+pub(crate) fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"tab" | b"\\t" => Ok(b'\t'),
         &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),

@@ -9,7 +9,7 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use super::Place;
 use super::lines::LINE_BYTES_MAX;
 
-pub(super) struct Rows<'a> {
+pub(crate) struct Rows<'a> {
     parser: Reader,
     /// The cells' text, end to end, and where each cell ends. Only the start of each is in use.
     text: Vec<u8>,
@@ -20,20 +20,20 @@ pub(super) struct Rows<'a> {
     start: Option<Place<'a>>,
 }
 
-pub(super) struct Row<'r, 'a> {
+pub(crate) struct Row<'r, 'a> {
     text: &'r str,
     ends: &'r [usize],
-    pub(super) start: Place<'a>,
+    pub(crate) start: Place<'a>,
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(delimiter: u8) -> Self {
+    pub(crate) fn new(delimiter: u8) -> Self {
         let parser = ReaderBuilder::new().delimiter(delimiter).build();
         Self { parser, text: vec![0; 256], ends: vec![0; 16], text_len: 0, cells: 0, start: None }
     }
 
     /// Takes a line, and returns the row that it completes, unless that is blank.
-    pub(super) fn push(&mut self, line: &str, place: Place<'a>) -> Result<Option<Row<'_, 'a>>> {
+    pub(crate) fn push(&mut self, line: &str, place: Place<'a>) -> Result<Option<Row<'_, 'a>>> {
         if self.start.is_none() {
             if line.is_empty() {
                 return Ok(None);
@@ -55,7 +55,7 @@ impl<'a> Rows<'a> {
     }
 
     /// Checks that the last row was finished.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(crate) fn finish(self) -> Result<()> {
         match self.start {
             Some(start) => bail!("{start}: a quote opens here and never closes; close or drop it"),
             None => Ok(()),
@@ -82,7 +82,7 @@ impl<'a> Rows<'a> {
 }
 
 impl<'r> Row<'r, '_> {
-    pub(super) fn cells(&self) -> impl ExactSizeIterator<Item = &'r str> + use<'r> {
+    pub(crate) fn cells(&self) -> impl ExactSizeIterator<Item = &'r str> + use<'r> {
         let (text, ends) = (self.text, self.ends);
         (0..ends.len())
             .map(move |cell| &text[cell.checked_sub(1).map_or(0, |i| ends[i])..ends[cell]])

@@ -1,0 +1,157 @@
+//! Reads keys and values from lines, or from a spreadsheet's export.
+//!
+//! Nothing is guessed. A line with no clear key and value is an error, and one that may have been
+//! changed on its way here is taken as it stands, with a warning.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use encoding_rs::Encoding;
+use forestall_store::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::field;
+use crate::filter::input::Input;
+use crate::filter::keys::lines::Lines;
+use crate::filter::keys::rows::Rows;
+use crate::filter::keys::{Place, Tally, parse_delimiter, parse_encoding};
+use crate::filter::tell;
+
+/// Room for any line that `scan` prints.
+const LINE_BYTES_MAX: usize = (KEY_BYTES_MAX + VALUE_BYTES_MAX + 2) * field::GROWTH_MAX;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading records")]
+pub(super) struct Options {
+    /// The first line holds names, not a record
+    #[arg(long)]
+    header: bool,
+
+    /// Read a spreadsheet's export: two columns with this character, or "tab", between them, and
+    /// double quotes as in CSV
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
+    delimiter: Option<u8>,
+
+    /// The text's encoding, such as windows-1252 [default: UTF-8, or as a byte-order mark says]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+
+    /// Drop white space around each key and value
+    #[arg(long)]
+    trim: bool,
+}
+
+/// Calls `take` with each key and value. Blank lines are not records.
+pub(super) fn for_each(
+    path: &Path,
+    options: &Options,
+    activity: &str,
+    mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<Doubts> {
+    let style = ProgressStyle::with_template("{msg}: {bytes} ({bytes_per_sec})")?;
+    let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    progress.set_message(activity.to_owned());
+    let input = Input::open(path)?.through(move |bytes| progress.wrap_read(bytes));
+    let name = input.name.clone();
+    let lines = Lines::new(input, &name, options.encoding)?.with_limit(LINE_BYTES_MAX);
+
+    let (mut doubts, mut is_first) = (Doubts::default(), true);
+    let take_text = |key: &str, value: &str, place: Place<'_>| {
+        let (key, value) = if options.trim { (key.trim(), value.trim()) } else { (key, value) };
+        if std::mem::take(&mut is_first) {
+            if options.header {
+                doubts.header = Some(format!("{place}: skipped the header {key:?}, {value:?}"));
+                return Ok(());
+            }
+            doubts.note_first(key, value, place);
+        }
+        doubts.note(key, value, options, place);
+        ensure!(!key.trim_start().is_empty(), "{place}: there is no key; an empty key is $''");
+        let read = |text, what, most| {
+            let bytes = field::read(text).with_context(|| place.to_string())?;
+            let found = bytes.len();
+            ensure!(found <= most, "{place}: the {what} has {found} bytes; the most is {most}");
+            Ok(bytes)
+        };
+        take(&read(key, "key", KEY_BYTES_MAX)?, &read(value, "value", VALUE_BYTES_MAX)?)
+    };
+    match options.delimiter {
+        Some(delimiter) => each_row(lines, delimiter, take_text)?,
+        None => each_line(lines, take_text)?,
+    }
+    Ok(doubts)
+}
+
+fn each_line(
+    mut lines: Lines<'_>,
+    mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
+) -> Result<()> {
+    while let Some((line, place)) = lines.next()? {
+        match line.split_once('\t') {
+            _ if line.trim_start().is_empty() => {}
+            Some((key, value)) => take(key, value, place)?,
+            None => bail!(
+                "{place}: there is no tab; write a key, a tab and a value on each line, \
+                 or for a spreadsheet's export pass --delimiter, as in --delimiter ,"
+            ),
+        }
+    }
+    Ok(())
+}
+
+fn each_row(
+    mut lines: Lines<'_>,
+    delimiter: u8,
+    mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut rows = Rows::new(delimiter);
+    while let Some((line, place)) = lines.next()? {
+        let Some(row) = rows.push(line, place)? else { continue };
+        let mut cells = row.cells();
+        match (cells.next(), cells.next(), cells.all(str::is_empty)) {
+            (Some(key), Some(value), true) => take(key, value, row.start)?,
+            _ => bail!(
+                "{}: a row needs two columns, a key and a value, and this has {}; check --delimiter",
+                row.start,
+                row.cells().len(),
+            ),
+        }
+    }
+    rows.finish()
+}
+
+/// What the user should hear about a file that loaded.
+#[derive(Default)]
+pub(super) struct Doubts {
+    /// A title above the header shows here and nowhere else.
+    header: Option<String>,
+    named: Tally,
+    padded: Tally,
+    quoted: Tally,
+    wide: Tally,
+}
+
+impl Doubts {
+    fn note_first(&mut self, key: &str, value: &str, place: Place<'_>) {
+        let is_names = key.eq_ignore_ascii_case("key") && value.eq_ignore_ascii_case("value");
+        self.named.count_if(is_names, place);
+    }
+
+    fn note(&mut self, key: &str, value: &str, options: &Options, place: Place<'_>) {
+        let is_padded = |text: &str| text.trim().len() < text.len();
+        self.padded.count_if(is_padded(key) || is_padded(value), place);
+        if options.delimiter.is_none() {
+            self.quoted.count_if(key.starts_with('"') || value.starts_with('"'), place);
+            self.wide.count_if(value.trim().contains('\t'), place);
+        }
+    }
+
+    pub(super) fn warn(self) {
+        self.header.into_iter().for_each(tell);
+        self.named.warn("this looks like a header, but was loaded; --header skips it");
+        self.padded.warn("white space around the key or value was kept; --trim drops it");
+        self.quoted.warn("double quotes were kept; --delimiter tab reads them as spreadsheets do");
+        self.wide.warn("there are more than two columns, and all but the first are the value");
+    }
+}
