@@ -7,35 +7,28 @@ use forestall_store::{Options, Stats};
 
 use crate::work::{Keys, Work, median};
 
-pub(crate) fn run(work: &Work) -> Result<()> {
+pub(crate) fn run(work: &Work, one_table: bool) -> Result<()> {
     let dir = tempfile::tempdir()?;
     let store = work.options().open(&dir)?;
     work.load(&store)?;
-    let eight = store.stats();
+    if one_table {
+        store.compact()?;
+    }
+    let stats = store.stats();
     store.close()?;
 
     println!("| Tables | In memory | Keys | Off, k/s | On, k/s | Ratio | Blocks a get, off | On |");
     println!("|---|---|---|--:|--:|--:|--:|--:|");
-    compare_layouts(work, dir.path(), &eight)?;
+    compare_layouts(work, dir.path(), &stats)?;
 
-    let store = work.options().open(&dir)?;
-    store.compact()?;
-    let one = store.stats();
-    store.close()?;
-    compare_layouts(work, dir.path(), &one)?;
-
-    println!();
-    for stats in [eight, one] {
-        let share = |bytes| 100.0 * bytes as f64 / stats.table_bytes as f64;
-        println!(
-            "{} tables, {} bytes: filters {:.2}%, indexes {:.2}%, resident roots {:.4}%",
-            stats.tables,
-            stats.table_bytes,
-            share(stats.filter_bytes),
-            share(stats.index_bytes),
-            share(stats.resident_index_bytes),
-        );
-    }
+    let share = |bytes| 100.0 * bytes as f64 / stats.table_bytes as f64;
+    println!(
+        "\nOf {} bytes in tables: filters {:.2}%, indexes {:.2}%, resident roots {:.4}%\n",
+        stats.table_bytes,
+        share(stats.filter_bytes),
+        share(stats.index_bytes),
+        share(stats.resident_index_bytes),
+    );
     Ok(())
 }
 

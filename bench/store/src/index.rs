@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use forestall_store::{Batch, Store};
+
+use crate::work::kernel_figure;
 
 const RECORD_BYTES: usize = 36;
 const BATCH_RECORDS: u64 = 100;
@@ -64,10 +66,4 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     println!("runs: {}, peak {peak_runs}; tables: {}", stats.runs, stats.tables);
     println!("reopening: {reopen:.0?}");
     Ok(())
-}
-
-fn kernel_figure(file: &str, label: &str) -> Result<u64> {
-    let text = std::fs::read_to_string(format!("/proc/self/{file}")).context("this needs Linux")?;
-    let number = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
-    Ok(number.with_context(|| format!("no {label} in /proc/self/{file}"))?.parse()?)
 }

@@ -10,8 +10,14 @@ use clap::Parser;
 
 #[derive(Debug, Parser)]
 enum Command {
-    /// Gets with filters on and off, over eight tables and over one.
-    Filters(work::Settings),
+    /// Gets with filters on and off, over eight tables.
+    Filters {
+        /// Compact the eight tables into one first.
+        #[arg(long)]
+        one_table: bool,
+        #[command(flatten)]
+        settings: work::Settings,
+    },
     /// Puts and gets beside fjall and RocksDB's db_bench.
     Peers(work::Settings),
     /// Bytes written, space and memory for each key of a large index, with compaction on.
@@ -20,7 +26,9 @@ enum Command {
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
-        Command::Filters(settings) => filters::run(&work::Work::new(settings)),
+        Command::Filters { one_table, settings } => {
+            filters::run(&work::Work::new(settings), one_table)
+        }
         Command::Peers(settings) => peers::run(&work::Work::new(settings)),
         Command::Index(settings) => index::run(&settings),
     }

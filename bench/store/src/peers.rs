@@ -28,7 +28,10 @@ pub(crate) fn run(work: &Work) -> Result<()> {
     for run in 0..work.settings.runs {
         for turn in 0..contenders.len() {
             let contender = (run + turn) % contenders.len();
-            results[contender].push(contenders[contender].1(work, run)?);
+            let (name, measure) = contenders[contender];
+            let rates = measure(work, run)?;
+            eprintln!("run {}: {name} {rates:.0?}", run + 1);
+            results[contender].push(rates);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use forestall_store::{Options, Store};
 
@@ -85,12 +85,16 @@ impl Work {
 
     /// Puts every record once, in random order, and returns the puts a second.
     pub(crate) fn time_puts(&self, mut put: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<f64> {
+        let writes_before = kernel_figure("io", "syscw:")?;
         let start = Instant::now();
         for (&number, value) in self.order.iter().zip(self.noise.chunks_exact(VALUE_BYTES).cycle())
         {
             put(&key(number)[..KEY_BYTES], value)?;
         }
-        Ok(self.settings.records as f64 / start.elapsed().as_secs_f64())
+        let rate = self.settings.records as f64 / start.elapsed().as_secs_f64();
+        let writes = kernel_figure("io", "syscw:")? - writes_before;
+        ensure!(writes >= self.settings.records, "only {writes} writes reached the kernel");
+        Ok(rate)
     }
 
     /// Looks up random keys, checks each answer's length, and returns the gets a second.
@@ -129,4 +133,11 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// A number from a file in `/proc/self`.
+pub(crate) fn kernel_figure(file: &str, label: &str) -> Result<u64> {
+    let text = std::fs::read_to_string(format!("/proc/self/{file}")).context("this needs Linux")?;
+    let number = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    Ok(number.with_context(|| format!("no {label} in /proc/self/{file}"))?.parse()?)
 }
