@@ -21,6 +21,9 @@ use forestall_store::{Batch, Options, Store};
 use crate::exit::{Outcome, WrongCall};
 use crate::filter::warn;
 
+/// Every later command reads the whole log, so a longer one is turned into a table.
+const LEFT_IN_LOG_BYTES_MAX: u64 = 64 << 10;
+
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     /// The store's folder, which put and load make if it is missing [required]
@@ -104,7 +107,9 @@ fn write(store: Store, batch: &Batch) -> Result<()> {
 /// Syncs, and lets compaction catch up, since no process stays behind to do that.
 fn finish_writing(store: Store) -> Result<()> {
     store.sync()?;
-    if let Err(error) = store.wait_for_compaction() {
+    let is_long = store.stats().memtable_bytes > LEFT_IN_LOG_BYTES_MAX;
+    let flushed = if is_long { store.flush() } else { Ok(()) };
+    if let Err(error) = flushed.and_then(|()| store.wait_for_compaction()) {
         warn(format_args!("the change is stored, but compaction has stopped: {error}"));
     }
     Ok(store.close()?)

@@ -7,13 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use forestall_store::{Options, Store};
 
 use super::field;
 use crate::exit::Outcome;
 use crate::filter::tell;
+
+const CANNOT_PRINT: &str = "cannot write to standard output";
 
 #[derive(Debug, Args)]
 #[command(allow_negative_numbers = true)]
@@ -71,8 +73,7 @@ pub(super) fn get(dir: &Path, arguments: &Get) -> Outcome {
     if !arguments.no_newline {
         value.push(b'\n');
     }
-    io::stdout().write_all(&value)?;
-    io::stdout().flush()?;
+    print(value)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -91,9 +92,9 @@ pub(super) fn scan(dir: &Path, arguments: &Scan) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     while let Some(record) = if arguments.reverse { records.next_back() } else { records.next() } {
         let (key, value) = record?;
-        field::write_record(&mut out, &key, &value)?;
+        field::write_record(&mut out, &key, &value).context(CANNOT_PRINT)?;
     }
-    Ok(out.flush()?)
+    out.flush().context(CANNOT_PRINT)
 }
 
 pub(super) fn verify(dir: &Path) -> Result<()> {
@@ -101,22 +102,24 @@ pub(super) fn verify(dir: &Path) -> Result<()> {
     store.verify()?;
     let stats = store.stats();
     let (entries, bytes) = (stats.table_entries + stats.memtable_entries, stats.disk_bytes);
-    Ok(writeln!(io::stdout(), "ok: tables {}, entries {entries}, bytes {bytes}", stats.tables)?)
+    print(format!("ok: tables {}, entries {entries}, bytes {bytes}\n", stats.tables))
 }
 
 pub(super) fn stats(dir: &Path, as_json: bool) -> Result<()> {
     // The counters start again with each open, so here they would all be zero.
     let figures = Options::new().read_only(true).open(dir)?.stats().gauges();
-    let mut out = io::stdout().lock();
     if as_json {
         let object = figures.map(|(name, value, _)| (name.to_owned(), value.into())).collect();
-        writeln!(out, "{:#}", serde_json::Value::Object(object))?;
+        print(format!("{:#}\n", serde_json::Value::Object(object)))
     } else {
-        for (name, value, description) in figures {
-            writeln!(out, "{name:<20} {value:>13}  {description}")?;
-        }
+        let line = |(name, value, description)| format!("{name:<20} {value:>13}  {description}\n");
+        print(figures.map(line).collect::<String>())
     }
-    Ok(())
+}
+
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes.as_ref()).and_then(|()| out.flush()).context(CANNOT_PRINT)
 }
 
 /// A walk asks no filter, and reads no block twice.

@@ -63,6 +63,14 @@ fn the_last_line_for_a_key_wins_and_other_keys_stay() {
 }
 
 #[test]
+fn a_large_load_leaves_no_log_for_later_commands_to_read() {
+    let shell = Shell::new();
+    shell.load(numbered(5000), &[]).succeeds();
+    assert_eq!(shell.file("wal").metadata().unwrap().len(), 0);
+    assert_eq!(shell.scan(), numbered(5000));
+}
+
+#[test]
 fn an_empty_file_makes_an_empty_store() {
     let shell = Shell::new();
     shell.load("", &[]).exits(0).says("loaded 0 records");
