@@ -5,10 +5,14 @@ STORE_BENCH := cargo run --quiet --profile bench --manifest-path bench/store/Car
 STORE_LARGE := --records 4000000 --cache 4640KB
 STORE_ROUNDS ?= 50
 
-.PHONY: test-store-long bench-store bench-store-large
+.PHONY: test-store-long test-store-miri bench-store bench-store-large
 
 test-store-long: ## The store's random and power-cut tests, over many more seeds
 	STORE_ROUNDS=$(STORE_ROUNDS) cargo test -p forestall-store --release
+
+test-store-miri: ## Check the memtable's unsafe code under Miri
+	rustup toolchain install nightly --profile minimal --component miri,rust-src --no-update
+	cargo +nightly miri test -p forestall-store --lib memtable
 
 bench-store: ## Time the store with filters on and off, and beside fjall and RocksDB
 	scripts/need db_bench rocksdb-tools

@@ -26,7 +26,7 @@ const LEFT_IN_LOG_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
-    /// The store's folder, which put and load make if it is missing [required]
+    /// The store's folder, which put and load make if it is missing (required)
     #[arg(long, global = true, display_order = 0)]
     dir: Option<PathBuf>,
 

@@ -13,8 +13,8 @@ use crate::support::{Contents, DIR, contents, key, seeded, text, tiny};
 #[test]
 fn the_disk_dying_at_every_call_in_turn_loses_nothing_durable() {
     for mut rng in seeded(1) {
-        let seed = rng.u64(..);
-        for call in 0..calls_without_faults(seed) {
+        let (seed, calls) = busy_session(&mut rng);
+        for call in 0..calls {
             let mut session = Session::new(seed);
             session.disk.fail_calls(call..u64::MAX);
             while session.steps < STEPS && session.step() {}
@@ -26,8 +26,8 @@ fn the_disk_dying_at_every_call_in_turn_loses_nothing_durable() {
 #[test]
 fn every_call_failing_once_in_turn_loses_nothing_and_the_store_carries_on() {
     for mut rng in seeded(1) {
-        let seed = rng.u64(..);
-        for call in 0..calls_without_faults(seed) {
+        let (seed, calls) = busy_session(&mut rng);
+        for call in 0..calls {
             let mut session = Session::new(seed);
             session.disk.fail_calls(call..call + 1);
             while session.disk.calls() <= call && session.steps < STEPS {
@@ -82,11 +82,15 @@ fn a_sync_that_failed_is_never_taken_for_one_that_worked() {
 
 const STEPS: usize = 40;
 
-fn calls_without_faults(seed: u64) -> u64 {
-    let mut session = Session::new(seed);
-    (0..STEPS).for_each(|_| assert!(session.step()));
-    assert!(session.disk.calls() > 300);
-    session.disk.calls()
+/// The seed of a session that gives the disk plenty to do, and its calls when none fails.
+fn busy_session(rng: &mut Rng) -> (u64, u64) {
+    let mut sessions = (0..20).map(|_| {
+        let seed = rng.u64(..);
+        let mut session = Session::new(seed);
+        (0..STEPS).for_each(|_| assert!(session.step()));
+        (seed, session.disk.calls())
+    });
+    sessions.find(|&(_, calls)| calls > 300).unwrap()
 }
 
 /// A program that uses a store, and knows what a crash may leave of it.
