@@ -1,0 +1,206 @@
+//! Content codings: which a client accepts, and which responses we may recode.
+
+use http::header::{
+    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+    ETAG, VARY,
+};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use crate::conditional::tag_for_coding;
+use crate::fields::{cut, members, number, weighted};
+
+/// Shorter text gains too little from compression.
+pub const COMPRESS_BYTES_MIN: u64 = 1024;
+
+/// A content coding that we can write and read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are the codings'")]
+pub enum Coding {
+    Identity,
+    Gzip,
+    Zstd,
+    Brotli,
+}
+
+impl Coding {
+    /// Every coding, from the least preferred to the most.
+    pub const ALL: [Coding; 4] = [Coding::Identity, Coding::Gzip, Coding::Zstd, Coding::Brotli];
+
+    /// Its name in HTTP.
+    pub fn name(self) -> &'static str {
+        ["identity", "gzip", "zstd", "br"][self as usize]
+    }
+
+    fn named(name: &[u8]) -> Option<Coding> {
+        let known =
+            Coding::ALL.into_iter().find(|c| name.eq_ignore_ascii_case(c.name().as_bytes()));
+        known.or(name.eq_ignore_ascii_case(b"x-gzip").then_some(Coding::Gzip))
+    }
+
+    /// A response's coding, unless it is unknown or there are several.
+    pub fn of(response: &HeaderMap) -> Option<Coding> {
+        let mut codings = members(response, CONTENT_ENCODING);
+        let first = codings.next().map_or(Some(Coding::Identity), Coding::named);
+        first.filter(|_| codings.next().is_none())
+    }
+}
+
+/// A request's `Accept-Encoding`, as a weight for each coding (RFC 9110 §12.5.3).
+///
+/// The default accepts no compression. Plain is the last resort of every client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Accepted([u16; 4]);
+
+impl Accepted {
+    /// Reads a request.
+    pub fn read(request: &HeaderMap) -> Accepted {
+        let (mut named, mut others) = ([None; 4], 0);
+        for (name, weight) in members(request, ACCEPT_ENCODING).map(weighted) {
+            match Coding::named(name) {
+                Some(coding) => named[coding as usize] = Some(weight),
+                None if name == b"*" => others = weight,
+                None => {}
+            }
+        }
+        Accepted(named.map(|weight| weight.unwrap_or(others)))
+    }
+
+    /// Whether the client can read `coding`.
+    pub fn allows(self, coding: Coding) -> bool {
+        coding == Coding::Identity || self.0[coding as usize] > 0
+    }
+
+    /// The client's favourite among `offered`; ours where it has none.
+    pub fn best(self, offered: impl IntoIterator<Item = Coding>) -> Coding {
+        let candidates = offered.into_iter().filter(|&c| self.allows(c)).chain([Coding::Identity]);
+        candidates.max_by_key(|&c| (self.0[c as usize], c as u8)).unwrap_or(Coding::Identity)
+    }
+
+    /// One of eight spellings, so that an origin which varies by it makes few variants.
+    pub fn to_header(self) -> HeaderValue {
+        const SPELLINGS: [&str; 8] = [
+            "identity",
+            "gzip",
+            "zstd",
+            "gzip, zstd",
+            "br",
+            "gzip, br",
+            "br, zstd",
+            "gzip, br, zstd",
+        ];
+        let bit = |coding: Coding| usize::from(self.allows(coding)) << (coding as usize - 1);
+        HeaderValue::from_static(SPELLINGS[Coding::ALL[1..].iter().map(|&c| bit(c)).sum::<usize>()])
+    }
+}
+
+/// Whether a response's type is one that compression helps.
+pub fn is_text(response: &HeaderMap) -> bool {
+    let Some(value) = response.get(CONTENT_TYPE) else { return false };
+    let (kind, subtype) = cut(cut(value.as_bytes(), b';').0, b'/');
+    let subtype = subtype.unwrap_or_default();
+    if kind.eq_ignore_ascii_case(b"text") {
+        // Every event would be a compressed block of its own, and hold an encoder for hours.
+        return !subtype.eq_ignore_ascii_case(b"event-stream");
+    }
+    let syntax = subtype.rsplit(|&byte| byte == b'+').next().unwrap_or_default();
+    const TEXT: [&str; 12] = [
+        "json",
+        "xml",
+        "javascript",
+        "x-javascript",
+        "ecmascript",
+        "x-ndjson",
+        "yaml",
+        "toml",
+        "wasm",
+        "ttf",
+        "otf",
+        "x-icon",
+    ];
+    TEXT.iter().any(|text| syntax.eq_ignore_ascii_case(text.as_bytes()))
+}
+
+/// The coding of a response that we may serve in other codings; `None` if we must leave it alone.
+pub fn recodable(status: StatusCode, response: &HeaderMap) -> Option<Coding> {
+    if !is_text(response)
+        || matches!(status.as_u16(), ..200 | 204..=206 | 304)
+        || response.contains_key(CONTENT_RANGE)
+        // §5.2.2.6
+        || members(response, CACHE_CONTROL).any(|m| m.eq_ignore_ascii_case(b"no-transform"))
+    {
+        return None;
+    }
+    let short = content_length(response).is_some_and(|length| length < COMPRESS_BYTES_MIN);
+    Coding::of(response).filter(|&coding| !(short && coding == Coding::Identity))
+}
+
+/// The length that a message declares.
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
+    number(headers.get(CONTENT_LENGTH)?.as_bytes())
+}
+
+/// Tells caches downstream that the response depends on `Accept-Encoding`.
+pub fn vary_by_coding(response: &mut HeaderMap) {
+    if !members(response, VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
+        let names: Vec<_> = members(response, VARY).chain([&b"Accept-Encoding"[..]]).collect();
+        // One line, since some clients read only the first.
+        if let Ok(line) = HeaderValue::try_from(names.join(&b", "[..])) {
+            response.insert(VARY, line);
+        }
+    }
+}
+
+/// Rewrites a response's fields for a body that we recoded to `coding`.
+pub fn describe_recoded(response: &mut HeaderMap, coding: Coding) {
+    let doomed = |name: &&http::HeaderName| {
+        matches!(
+            name.as_str(),
+            "content-length"
+                | "accept-ranges"
+                | "content-md5"
+                | "digest"
+                | "content-digest"
+                | "repr-digest"
+        )
+    };
+    while let Some(name) = response.keys().find(doomed).cloned() {
+        response.remove(name);
+    }
+    match coding {
+        Coding::Identity => response.remove(CONTENT_ENCODING),
+        _ => response.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name())),
+    };
+    if let Some(tag) = response.get_mut(ETAG) {
+        *tag = tag_for_coding(tag, coding);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::headers;
+
+    #[test]
+    fn weights_decide_and_ties_go_to_the_smallest_output() {
+        for (sent, best) in [
+            ("gzip, deflate, br, zstd", Coding::Brotli),
+            ("gzip, br;q=0.5", Coding::Gzip),
+            ("*, br;q=0", Coding::Zstd),
+            ("gzip;q=0.1, identity", Coding::Identity),
+            ("gzip;q=nonsense, deflate", Coding::Identity),
+        ] {
+            let accepted = Accepted::read(&headers(&[&format!("accept-encoding: {sent}")]));
+            assert_eq!(accepted.best(Coding::ALL), best, "{sent}");
+        }
+    }
+
+    #[test]
+    fn only_text_of_some_length_is_recoded() {
+        let coding = |lines| recodable(StatusCode::OK, &headers(lines));
+        assert_eq!(coding(&["content-type: image/svg+xml"]), Some(Coding::Identity));
+        assert_eq!(coding(&["content-type: image/png"]), None);
+        assert_eq!(coding(&["content-type: text/css", "content-length: 1023"]), None);
+        assert_eq!(coding(&["content-type: text/css", "cache-control: No-Transform"]), None);
+        assert_eq!(coding(&["content-type: text/css", "content-encoding: gzip, br"]), None);
+    }
+}

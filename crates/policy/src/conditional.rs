@@ -1,0 +1,212 @@
+//! Validators, and the conditional requests that use them (RFC 9110 §13, RFC 9111 §4.3).
+
+use std::time::Duration;
+
+use http::header::{
+    DATE, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
+    LAST_MODIFIED,
+};
+use http::{HeaderMap, HeaderValue};
+
+use crate::Time;
+use crate::coding::Coding;
+use crate::fields::{date, members};
+
+/// Marks the entity tag of a body that we recoded: `"abc"` becomes `"abc-forestall-br"`.
+const MARK: &str = "-forestall-";
+
+/// What identifies one version of a response.
+#[derive(Clone, Debug, Default)]
+pub struct Validators {
+    etag: Option<HeaderValue>,
+    modified: Option<Time>,
+    date: Option<Time>,
+}
+
+/// Who is answering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A cache, on an origin's behalf.
+    Cache,
+    /// The owner of a site's files. Dates must match exactly, since a rollback turns them back.
+    Site,
+}
+
+/// What a request's preconditions come to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Send the response.
+    Proceed,
+    /// Send a 304, with the client's own entity tag if that is of a body we recoded.
+    NotModified(Option<HeaderValue>),
+    /// Send a 412.
+    Failed,
+}
+
+impl Validators {
+    /// Reads a response.
+    pub fn of(response: &HeaderMap) -> Validators {
+        Validators {
+            etag: response.get(ETAG).cloned(),
+            modified: date(response, LAST_MODIFIED),
+            date: date(response, DATE),
+        }
+    }
+
+    /// Evaluates a `GET` or `HEAD` in the order of RFC 9110 §13.2.2.
+    pub fn evaluate(&self, request: &HeaderMap, role: Role) -> Verdict {
+        if role == Role::Site && !self.holds_for_writes(request) {
+            return Verdict::Failed;
+        }
+        if request.contains_key(IF_NONE_MATCH) {
+            let ours = self.etag.as_ref().map(|tag| opaque(tag.as_bytes()));
+            let matching = |tag: &&[u8]| *tag == b"*" || Some(opaque(&without_mark(tag))) == ours;
+            return match members(request, IF_NONE_MATCH).find(matching) {
+                Some(b"*") => Verdict::NotModified(None),
+                Some(tag) if without_mark(tag) == tag => Verdict::NotModified(self.etag.clone()),
+                Some(tag) => Verdict::NotModified(HeaderValue::from_bytes(tag).ok()),
+                None => Verdict::Proceed,
+            };
+        }
+        let unchanged = date(request, IF_MODIFIED_SINCE).is_some_and(|since| match role {
+            // §4.3.2: `Date` stands in for a missing `Last-Modified`.
+            Role::Cache => self.modified.or(self.date).is_some_and(|modified| modified <= since),
+            Role::Site => self.modified == Some(since),
+        });
+        if unchanged { Verdict::NotModified(None) } else { Verdict::Proceed }
+    }
+
+    fn holds_for_writes(&self, request: &HeaderMap) -> bool {
+        if request.contains_key(IF_MATCH) {
+            let ours = self.strong_etag().map(HeaderValue::as_bytes);
+            return members(request, IF_MATCH)
+                .any(|t| t == b"*" || Some(&*without_mark(t)) == ours);
+        }
+        date(request, IF_UNMODIFIED_SINCE).is_none_or(|since| self.modified <= Some(since))
+    }
+
+    /// Whether the request's `If-Range`, if any, names these very bytes (RFC 9110 §13.1.5).
+    pub fn allows_range(&self, request: &HeaderMap) -> bool {
+        request.get(IF_RANGE).is_none_or(|value| match Time::parse(value.as_bytes()) {
+            Some(time) => self.strong_date() == Some(time),
+            None => self.strong_etag() == Some(value),
+        })
+    }
+
+    /// A value for `If-Range`, if these validators are strong enough to join ranges on (§3.4).
+    pub fn for_if_range(&self) -> Option<HeaderValue> {
+        match &self.etag {
+            Some(_) => self.strong_etag().cloned(),
+            None => self.strong_date().map(Time::to_header),
+        }
+    }
+
+    /// Whether no validator in `newer` names another version (§4.3.4, §4.3.5).
+    ///
+    /// Tags are compared weakly, since servers that compress weaken a 200's tag but not a 304's.
+    pub fn agree_with(&self, newer: &Validators) -> bool {
+        match (&self.etag, &newer.etag) {
+            (Some(ours), Some(theirs)) => opaque(ours.as_bytes()) == opaque(theirs.as_bytes()),
+            _ => self.modified.zip(newer.modified).is_none_or(|(ours, theirs)| ours == theirs),
+        }
+    }
+
+    /// Whether `other` has the same validators, and there is at least one.
+    pub fn are_same(&self, other: &Validators) -> bool {
+        (self.etag.is_some() || self.modified.is_some())
+            && (&self.etag, self.modified) == (&other.etag, other.modified)
+    }
+
+    fn strong_etag(&self) -> Option<&HeaderValue> {
+        self.etag.as_ref().filter(|tag| !tag.as_bytes().starts_with(b"W/"))
+    }
+
+    /// A date is strong once its second has passed (RFC 9110 §8.8.2.2). Our own files have no
+    /// `Date` yet, and theirs is taken as it is.
+    fn strong_date(&self) -> Option<Time> {
+        self.modified.filter(|&at| self.date.is_none_or(|date| at + Duration::from_secs(1) <= date))
+    }
+}
+
+/// The entity tag for a body that we recoded, since each coding needs its own (RFC 9110 §8.8.3.3).
+pub(crate) fn tag_for_coding(tag: &HeaderValue, coding: Coding) -> HeaderValue {
+    let (stem, quote) = split_quote(tag.as_bytes());
+    let marked = [stem, MARK.as_bytes(), coding.name().as_bytes(), quote].concat();
+    HeaderValue::try_from(marked).expect("a valid value with letters added")
+}
+
+/// Gives the origin its own entity tags back, in a request that is forwarded.
+pub fn restore_origin_tags(request: &mut HeaderMap) {
+    for name in [IF_MATCH, IF_NONE_MATCH] {
+        if members(request, &name).any(|tag| without_mark(tag) != tag) {
+            let tags: Vec<_> = members(request, &name).map(without_mark).collect();
+            if let Ok(line) = HeaderValue::try_from(tags.join(&b", "[..])) {
+                request.insert(name, line);
+            }
+        }
+    }
+}
+
+fn without_mark(tag: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    let (stem, quote) = split_quote(tag);
+    let unmarked =
+        |coding: Coding| stem.strip_suffix(coding.name().as_bytes())?.strip_suffix(MARK.as_bytes());
+    match Coding::ALL.into_iter().find_map(unmarked) {
+        Some(stem) => [stem, quote].concat().into(),
+        None => tag.into(),
+    }
+}
+
+fn split_quote(tag: &[u8]) -> (&[u8], &[u8]) {
+    tag.split_at(tag.len() - usize::from(tag.ends_with(b"\"")))
+}
+
+fn opaque(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::headers;
+
+    const MONDAY: &str = "Mon, 07 Dec 2026 10:00:00 GMT";
+    const TUESDAY: &str = "Tue, 08 Dec 2026 10:00:00 GMT";
+
+    fn stored() -> Validators {
+        let lines =
+            ["etag: \"v1\"", &format!("last-modified: {MONDAY}"), &format!("date: {TUESDAY}")];
+        Validators::of(&headers(&lines))
+    }
+
+    #[test]
+    fn a_later_date_satisfies_a_cache_but_not_a_site() {
+        let request = headers(&[&format!("if-modified-since: {TUESDAY}")]);
+        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::NotModified(None));
+        assert_eq!(stored().evaluate(&request, Role::Site), Verdict::Proceed);
+    }
+
+    #[test]
+    fn entity_tags_outrank_dates() {
+        let request = headers(&["if-none-match: \"v0\"", &format!("if-modified-since: {TUESDAY}")]);
+        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::Proceed);
+    }
+
+    #[test]
+    fn a_recoded_tag_validates_but_never_allows_a_range() {
+        let tag = tag_for_coding(&HeaderValue::from_static("\"v1\""), Coding::Gzip);
+        let mut request: HeaderMap =
+            [(IF_NONE_MATCH, tag.clone()), (IF_RANGE, tag.clone())].into_iter().collect();
+        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::NotModified(Some(tag)));
+        assert!(!stored().allows_range(&request));
+        restore_origin_tags(&mut request);
+        assert_eq!(request[IF_NONE_MATCH], "\"v1\"");
+    }
+
+    #[test]
+    fn weak_validators_cannot_join_ranges() {
+        assert_eq!(Validators::of(&headers(&["etag: W/\"v1\""])).for_if_range(), None);
+        let just_changed = [&*format!("last-modified: {MONDAY}"), &format!("date: {MONDAY}")];
+        assert_eq!(Validators::of(&headers(&just_changed)).for_if_range(), None);
+    }
+}

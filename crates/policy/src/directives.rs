@@ -1,0 +1,148 @@
+//! Reads a response's cache directives from whichever field speaks to us.
+
+use std::time::Duration;
+
+use http::header::CACHE_CONTROL;
+use http::{HeaderMap, HeaderName};
+use sfv::{BareItem, Dictionary, ListEntry, Parser};
+
+use crate::fields::{cut, members, seconds, split};
+
+/// The name by which `Surrogate-Control` addresses us.
+const DEVICE: &[u8] = b"forestall";
+
+pub(crate) const CACHE_CONTROL_NAME: &str = "Cache-Control";
+pub(crate) const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
+const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+
+/// The directives of §5.2.2 and RFC 5861.
+#[derive(Debug, Default)]
+pub(crate) struct Directives {
+    /// The field that they came from.
+    pub(crate) field: &'static str,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) s_maxage: Option<Duration>,
+    pub(crate) stale_while_revalidate: Option<Duration>,
+    pub(crate) stale_if_error: Option<Duration>,
+    pub(crate) no_store: bool,
+    pub(crate) no_cache: bool,
+    /// Fields named by a qualified `no-cache` (§5.2.2.4).
+    pub(crate) unshared_fields: Vec<HeaderName>,
+    pub(crate) private: bool,
+    pub(crate) public: bool,
+    pub(crate) must_revalidate: bool,
+    pub(crate) proxy_revalidate: bool,
+    pub(crate) must_understand: bool,
+}
+
+impl Directives {
+    /// The first valid, non-empty targeted field replaces `Cache-Control` (RFC 9213 §2.2).
+    pub(crate) fn of(headers: &HeaderMap) -> Directives {
+        Self::cdn(headers).unwrap_or_else(|| {
+            let mut general = Directives { field: CACHE_CONTROL_NAME, ..Default::default() };
+            for member in members(headers, CACHE_CONTROL) {
+                let (name, argument) = cut(member, b'=');
+                general.apply(name, argument.map(unquote));
+            }
+            Self::surrogate(headers, &general).unwrap_or(general)
+        })
+    }
+
+    /// A Structured Fields dictionary, ignored whole if it does not parse (RFC 9213 §2.1).
+    fn cdn(headers: &HeaderMap) -> Option<Directives> {
+        headers.get(&CDN_CACHE_CONTROL)?;
+        let text = members(headers, &CDN_CACHE_CONTROL).collect::<Vec<_>>().join(&b',');
+        // Keys must be lower case, but an origin that says `Private` surely means it.
+        let dictionary: Dictionary = Parser::new(&text.to_ascii_lowercase()).parse().ok()?;
+        let mut directives = Directives { field: "CDN-Cache-Control", ..Default::default() };
+        for (name, entry) in &dictionary {
+            let name = name.as_str().as_bytes();
+            let ListEntry::Item(item) = entry else { return None };
+            match &item.bare_item {
+                BareItem::Boolean(false) => {}
+                BareItem::Integer(n) => directives.apply(name, Some(n.to_string().as_bytes())),
+                _ if directives.duration(name).is_some() => return None,
+                BareItem::String(text) => directives.apply(name, Some(text.as_str().as_bytes())),
+                _ => directives.apply(name, None),
+            }
+        }
+        (!dictionary.is_empty()).then_some(directives)
+    }
+
+    /// `Surrogate-Control`, of the W3C's Edge Architecture note. What is addressed to us beats
+    /// what is addressed to nobody, and only the former can lift `private` or `no-store`.
+    fn surrogate(headers: &HeaderMap, general: &Directives) -> Option<Directives> {
+        headers.get(&SURROGATE_CONTROL)?;
+        let addressed_to = |device: Option<&[u8]>| {
+            let mut found = Directives { field: "Surrogate-Control", ..Default::default() };
+            for member in members(headers, &SURROGATE_CONTROL) {
+                let (directive, target) = cut(member, b';');
+                if target == device {
+                    let (name, argument) = cut(directive, b'=');
+                    // `max-age=30+600` allows 600 more seconds of stale use.
+                    let halves = argument.map(|argument| cut(argument, b'+'));
+                    found.apply(name, halves.map(|(value, _)| unquote(value)));
+                    if let Some((_, Some(extension))) = halves {
+                        found.apply(b"stale-if-error", Some(extension));
+                    }
+                }
+            }
+            (found.max_age.is_some() || found.no_store).then_some(found)
+        };
+        addressed_to(Some(DEVICE)).or_else(|| {
+            addressed_to(None).filter(|_| !general.private && !general.no_store).map(|found| {
+                Directives { unshared_fields: general.unshared_fields.clone(), ..found }
+            })
+        })
+    }
+
+    fn apply(&mut self, name: &[u8], argument: Option<&[u8]>) {
+        let mut buffer = [0; 24];
+        let Some(lower) = buffer.get_mut(..name.len()) else { return };
+        lower.copy_from_slice(name);
+        lower.make_ascii_lowercase();
+        if let Some(slot) = self.duration(lower) {
+            // The first occurrence counts, and an invalid one means stale (§4.2.1).
+            slot.get_or_insert(argument.and_then(seconds).unwrap_or_default());
+            return;
+        }
+        match (&*lower, argument) {
+            (b"no-store", _) => self.no_store = true,
+            (b"no-cache", Some(names)) if !names.is_empty() => {
+                for name in split(names) {
+                    match HeaderName::from_bytes(name) {
+                        Ok(name) => self.unshared_fields.push(name),
+                        Err(_) => self.no_cache = true,
+                    }
+                }
+            }
+            (b"no-cache", _) => self.no_cache = true,
+            // A qualified `private` is read as a plain one, as §5.2.2.7 allows.
+            (b"private", _) => self.private = true,
+            (b"public", _) => self.public = true,
+            (b"must-revalidate", _) => self.must_revalidate = true,
+            (b"proxy-revalidate", _) => self.proxy_revalidate = true,
+            (b"must-understand", _) => self.must_understand = true,
+            // Unknown directives are ignored (§5.2.3).
+            _ => {}
+        }
+    }
+
+    fn duration(&mut self, name: &[u8]) -> Option<&mut Option<Duration>> {
+        match name {
+            b"max-age" => Some(&mut self.max_age),
+            b"s-maxage" => Some(&mut self.s_maxage),
+            b"stale-while-revalidate" => Some(&mut self.stale_while_revalidate),
+            b"stale-if-error" => Some(&mut self.stale_if_error),
+            _ => None,
+        }
+    }
+}
+
+/// An argument may be a token or a quoted string (§5.2).
+pub(crate) fn unquote(argument: &[u8]) -> &[u8] {
+    match argument {
+        [b'"', inside @ .., b'"'] => inside,
+        _ => argument,
+    }
+}

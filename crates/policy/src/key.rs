@@ -1,0 +1,89 @@
+//! Builds the cache key, and the request target that goes with it.
+//!
+//! Whatever is left out of the key is left out of the request to the origin too. Otherwise a
+//! response that echoes it would hand one client's value to the next.
+
+use std::borrow::Cow;
+
+use http::HeaderMap;
+use percent_encoding::percent_decode_str;
+
+use crate::Rules;
+use crate::request::cookies;
+
+/// Ends the URL in a key, and each field after it. No URL or header value can hold one.
+pub const SEPARATOR: u8 = b'\n';
+
+impl Rules {
+    /// The path and query without the ignored parameters. All else stays as it was sent.
+    pub fn target<'a>(&self, sent: &'a str) -> Cow<'a, str> {
+        if self.ignore_query.is_empty() && self.keep_query.is_none() {
+            return Cow::Borrowed(sent);
+        }
+        let Some((path, query)) = sent.split_once('?') else { return Cow::Borrowed(sent) };
+        let wanted = |parameter: &&str| {
+            let name = parameter.split_once('=').map_or(*parameter, |(name, _)| name);
+            let name = Cow::from(percent_decode_str(name));
+            !self.ignore_query.matches(&name)
+                && self.keep_query.as_ref().is_none_or(|keep| keep.matches(&name))
+        };
+        match query.split('&').filter(wanted).collect::<Vec<_>>()[..] {
+            [] => Cow::Borrowed(path),
+            ref kept => Cow::Owned(format!("{path}?{}", kept.join("&"))),
+        }
+    }
+
+    /// The key: the URL, then a line for each keyed header and cookie that the request has.
+    pub fn key(&self, scheme: &str, authority: &str, target: &str, headers: &HeaderMap) -> Vec<u8> {
+        let mut key = Vec::with_capacity(scheme.len() + 3 + authority.len() + target.len());
+        key.extend_from_slice(scheme.as_bytes());
+        key.extend_from_slice(b"://");
+        key.extend_from_slice(authority.as_bytes());
+        key.make_ascii_lowercase();
+        key.extend_from_slice(target.as_bytes());
+        if self.key_headers.is_empty() && self.key_cookies.is_empty() {
+            return key;
+        }
+        let keyed_headers = headers
+            .iter()
+            .filter(|(name, _)| self.key_headers.matches(name.as_ref()))
+            .map(|(name, value)| ("header ", name.as_str().as_bytes(), value.as_bytes()));
+        let keyed_cookies = cookies(headers)
+            .filter(|(name, _)| self.key_cookies.matches(name))
+            .map(|(name, pair)| ("cookie ", name, &pair[name.len()..]));
+        let mut lines: Vec<_> = keyed_headers.chain(keyed_cookies).collect();
+        // A stable sort, since the order of one name's values may matter to the origin.
+        lines.sort_by_key(|&(kind, name, _)| (kind, name));
+        for (kind, name, value) in lines {
+            let colon: &[u8] = if kind == "header " { b": " } else { b"" };
+            key.extend([&[SEPARATOR], kind.as_bytes(), name, colon, value].concat());
+        }
+        key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::headers;
+
+    #[test]
+    fn ignored_parameters_go_and_the_rest_keep_their_spelling() {
+        let rules = Rules { ignore_query: ["utm_*"].into_iter().collect(), ..Rules::default() };
+        assert_eq!(rules.target("/a?b=%2F&utm_x=1&a&%75tm_y"), "/a?b=%2F&a");
+        assert_eq!(rules.target("/a?utm_x=1"), "/a");
+    }
+
+    #[test]
+    fn keyed_fields_count_in_any_order() {
+        let rules = Rules {
+            key_headers: ["x-*"].into_iter().collect(),
+            key_cookies: ["lang"].into_iter().collect(),
+            ..Rules::default()
+        };
+        let key = |lines| rules.key("http", "A.test", "/", &headers(lines));
+        let expected = b"http://a.test/\ncookie lang=de\nheader x-a: 1\nheader x-b: 2";
+        assert_eq!(key(&["x-b: 2", "x-a: 1", "cookie: id=7; lang=de"]), expected);
+        assert_eq!(key(&["cookie: lang=de", "x-a: 1", "x-b: 2", "other: 3"]), expected);
+    }
+}

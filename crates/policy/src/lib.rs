@@ -1,0 +1,39 @@
+//! What Forestall stores, reuses and evicts. **Internal:** this API may change in any release.
+//!
+//! Nothing here does I/O, holds a body or reads a clock. Time is an argument, so that a server
+//! and a simulation run the very same rules. Being wrong here leaks a page or serves a stale one.
+//! A bare section number, such as §4.2, refers to RFC 9111.
+
+pub mod coding;
+pub mod conditional;
+mod directives;
+pub mod fields;
+mod freshness;
+pub mod key;
+mod patterns;
+pub mod queues;
+pub mod range;
+mod request;
+mod rules;
+mod storing;
+mod time;
+pub mod update;
+mod vary;
+
+pub use freshness::{Basis, Freshness, Outage, Reuse, Unfit};
+pub use patterns::Patterns;
+pub use request::{Asked, Bypass, bypass};
+pub use rules::{Rules, Statuses, TRACKING_PARAMETERS};
+pub use storing::{Refusal, Timing, judge};
+pub use time::Time;
+pub use vary::Variant;
+
+#[cfg(test)]
+pub(crate) fn headers(lines: &[&str]) -> http::HeaderMap {
+    let field = |line: &&str| {
+        let (name, value) = line.split_once(':').unwrap();
+        let value = http::HeaderValue::from_str(value.trim()).unwrap();
+        (name.parse::<http::HeaderName>().unwrap(), value)
+    };
+    lines.iter().map(field).collect()
+}

@@ -1,0 +1,26 @@
+//! Lists of cookie, parameter and header names, as an operator writes them.
+
+/// Names, each exact or ending in `*`. Case counts.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns(Vec<String>);
+
+impl Patterns {
+    /// Whether any pattern covers `name`.
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix.as_bytes()),
+            None => name == pattern.as_bytes(),
+        })
+    }
+
+    /// Whether there are no patterns.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<S: Into<String>> FromIterator<S> for Patterns {
+    fn from_iter<I: IntoIterator<Item = S>>(patterns: I) -> Self {
+        Patterns(patterns.into_iter().map(Into::into).collect())
+    }
+}

@@ -1,0 +1,159 @@
+//! Counts bytes and chooses what to evict, as a state machine over keys and sizes.
+//!
+//! New items wait in a probation queue. One that is hit there moves to the main queue when its
+//! turn comes; the rest leave, so a scan of one-hit objects cannot flush what people do want. The
+//! main queue gives an item one more round for each hit. A hit only touches the item's own
+//! counter, never the queues, so it needs no lock.
+
+use std::hash::Hash;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use hashlink::LinkedHashMap;
+
+/// A few rounds are all that popularity earns, so that yesterday's favourites do leave.
+const HITS_MAX: u8 = 3;
+
+/// Items in the order of their eviction.
+#[derive(Debug)]
+pub struct Queues<K, V> {
+    probation: Queue<K, V>,
+    main: Queue<K, V>,
+    bytes_max: u64,
+}
+
+#[derive(Debug)]
+struct Queue<K, V> {
+    items: LinkedHashMap<K, (V, u64)>,
+    bytes: u64,
+}
+
+/// An item's recent hits. A count lost to a race costs nothing that matters.
+#[derive(Debug, Default)]
+pub struct Hits(AtomicU8);
+
+impl Hits {
+    /// Counts one. A popular item's counter is only read, so workers do not fight over it.
+    pub fn record(&self) {
+        let hits = self.0.load(Relaxed);
+        if hits < HITS_MAX {
+            self.0.store(hits + 1, Relaxed);
+        }
+    }
+
+    /// Whether there are any.
+    pub fn any(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+
+    fn spend(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |hits| hits.checked_sub(1)).is_ok()
+    }
+}
+
+impl AsRef<Hits> for Hits {
+    fn as_ref(&self) -> &Hits {
+        self
+    }
+}
+
+impl<K: Hash + Eq, V: AsRef<Hits>> Queues<K, V> {
+    /// Empty queues that hold up to `bytes_max` together.
+    pub fn new(bytes_max: u64) -> Self {
+        let queue = || Queue { items: LinkedHashMap::new(), bytes: 0 };
+        Queues { probation: queue(), main: queue(), bytes_max }
+    }
+
+    /// The size of all items.
+    pub fn bytes(&self) -> u64 {
+        self.probation.bytes + self.main.bytes
+    }
+
+    /// Whether `key` is held.
+    pub fn contains(&self, key: &K) -> bool {
+        self.probation.items.contains_key(key) || self.main.items.contains_key(key)
+    }
+
+    /// Adds an item under a new key. Call [`Self::evict`] afterwards.
+    pub fn insert(&mut self, key: K, value: V, bytes: u64) {
+        debug_assert!(!self.contains(&key));
+        self.probation.push(key, value, bytes);
+    }
+
+    /// Changes an item's size, and says whether it is held. Call [`Self::evict`] afterwards.
+    pub fn resize(&mut self, key: &K, bytes: u64) -> bool {
+        [&mut self.probation, &mut self.main].into_iter().any(|queue| {
+            let Some((_, size)) = queue.items.get_mut(key) else { return false };
+            queue.bytes = queue.bytes - *size + bytes;
+            *size = bytes;
+            true
+        })
+    }
+
+    /// Takes an item out.
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        [&mut self.probation, &mut self.main].into_iter().find_map(|queue| {
+            let (value, bytes) = queue.items.remove(key)?;
+            queue.bytes -= bytes;
+            Some(value)
+        })
+    }
+
+    /// Takes out the next item that must go, or `None` once all fit.
+    pub fn evict(&mut self) -> Option<V> {
+        // Workers keep hitting while we look, so second chances must run out.
+        let mut chances = 4 * (self.probation.items.len() + self.main.items.len());
+        while self.bytes() > self.bytes_max {
+            let crowded = self.probation.bytes > self.bytes_max / 2;
+            let queue = if crowded { &mut self.probation } else { &mut self.main };
+            let (key, (value, bytes)) = queue.items.pop_front()?;
+            queue.bytes -= bytes;
+            if chances == 0 || !value.as_ref().spend() {
+                return Some(value);
+            }
+            chances -= 1;
+            self.main.push(key, value, bytes);
+        }
+        None
+    }
+}
+
+impl<K: Hash + Eq, V> Queue<K, V> {
+    fn push(&mut self, key: K, value: V, bytes: u64) {
+        self.items.insert(key, (value, bytes));
+        self.bytes += bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_scan_of_one_hit_items_leaves_the_hot_ones() {
+        let mut queues = Queues::new(100);
+        for key in 0..10_000 {
+            let hits = Arc::new(Hits::default());
+            if key < 40 {
+                hits.record();
+            }
+            queues.insert(key, hits, 1);
+            while queues.evict().is_some() {}
+            assert!(queues.bytes() <= 100);
+        }
+        assert!((0..40).all(|key| queues.contains(&key)));
+    }
+
+    #[test]
+    fn an_item_that_grows_pushes_out_the_oldest() {
+        let mut queues = Queues::new(10);
+        queues.insert("old", Hits::default(), 4);
+        queues.insert("new", Hits::default(), 4);
+        assert!(queues.resize(&"new", 8));
+        assert!(queues.evict().is_some() && queues.evict().is_none());
+        assert_eq!((queues.contains(&"old"), queues.bytes()), (false, 8));
+        assert!(queues.remove(&"new").is_some() && !queues.resize(&"new", 1));
+        assert_eq!(queues.bytes(), 0);
+    }
+}

@@ -1,0 +1,107 @@
+//! Byte ranges (RFC 9110 §14).
+
+use std::ops::Range;
+
+use http::header::{CONTENT_RANGE, RANGE};
+use http::{HeaderMap, HeaderValue};
+
+use crate::fields::{cut, number, split};
+
+/// A request for more ranges than this gets the whole body, as RFC 9110 §14.2 allows.
+const RANGES_MAX: usize = 32;
+
+/// One range as a client asks for it, before the length is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spec {
+    /// From the first byte through the second.
+    Span(u64, u64),
+    /// So many bytes at the end.
+    Suffix(u64),
+}
+
+/// The ranges that a request asks for. `None` if it has no `Range`, or one to be ignored.
+pub fn requested(request: &HeaderMap) -> Option<Vec<Spec>> {
+    let (unit, list) = cut(request.get(RANGE)?.as_bytes(), b'=');
+    let spec = |text| match cut(text, b'-') {
+        (b"", Some(length)) => number(length).map(Spec::Suffix),
+        (first, Some(b"")) => Some(Spec::Span(number(first)?, u64::MAX)),
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last?)?);
+            (first <= last).then_some(Spec::Span(first, last))
+        }
+    };
+    let specs: Vec<Spec> = split(list?).take(RANGES_MAX + 1).map(spec).collect::<Option<_>>()?;
+    (unit.eq_ignore_ascii_case(b"bytes") && (1..=RANGES_MAX).contains(&specs.len()))
+        .then_some(specs)
+}
+
+/// The bytes that `specs` select of `length`; none of them means a 416.
+///
+/// `None` means "send the whole body": it is empty, or the ranges add up to more than it.
+pub fn resolve(specs: &[Spec], length: u64) -> Option<Vec<Range<u64>>> {
+    let bytes = |spec: &Spec| match *spec {
+        Spec::Span(first, last) => first..last.saturating_add(1).min(length),
+        Spec::Suffix(count) => length.saturating_sub(count)..length,
+    };
+    let ranges: Vec<_> = specs.iter().map(bytes).filter(|range| !range.is_empty()).collect();
+    let total = ranges.iter().fold(0u64, |sum, range| sum.saturating_add(range.end - range.start));
+    (length > 0 && total <= length).then_some(ranges)
+}
+
+/// A `Range` value that asks for `range`, which is not empty.
+pub fn to_header(range: &Range<u64>) -> HeaderValue {
+    HeaderValue::try_from(format!("bytes={}-{}", range.start, range.end - 1)).expect("digits")
+}
+
+/// What a 206 holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// Its bytes.
+    pub range: Range<u64>,
+    /// The length of the whole.
+    pub length: u64,
+}
+
+impl Part {
+    /// Reads a response's `Content-Range`, if that is valid and states the whole's length.
+    pub fn of(response: &HeaderMap) -> Option<Part> {
+        let (range, length) =
+            cut(response.get(CONTENT_RANGE)?.as_bytes().strip_prefix(b"bytes ")?, b'/');
+        let (first, last) = cut(range, b'-');
+        let (first, last, length) = (number(first)?, number(last?)?, number(length?)?);
+        (first <= last && last < length && length < 1 << 62)
+            .then(|| Part { range: first..last + 1, length })
+    }
+}
+
+impl std::fmt::Display for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "bytes {}-{}/{}", self.range.start, self.range.end - 1, self.length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::headers;
+
+    fn of_ten(value: &str) -> Option<Vec<(u64, u64)>> {
+        let ranges = resolve(&requested(&headers(&[&format!("range: {value}")]))?, 10)?;
+        Some(ranges.into_iter().map(|range| (range.start, range.end)).collect())
+    }
+
+    #[test]
+    fn ranges_are_cut_to_the_length() {
+        assert_eq!(of_ten("bytes=0-1, -2"), Some(vec![(0, 2), (8, 10)]));
+        assert_eq!(of_ten("bytes=7-99999999999999999999999"), Some(vec![(7, 10)]));
+        assert_eq!(of_ten("bytes=-99"), Some(vec![(0, 10)]));
+        assert_eq!(of_ten("bytes=10-, -0"), Some(vec![]));
+    }
+
+    #[test]
+    fn broken_or_amplifying_ranges_are_ignored() {
+        for value in ["bytes=3-2", "bytes=", "bytes=-", "lines=1-2", "bytes=a-b", "bytes=0-,0-"] {
+            assert_eq!(of_ten(value), None, "{value}");
+        }
+    }
+}

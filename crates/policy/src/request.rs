@@ -1,0 +1,144 @@
+//! What a request asks of the cache, and whether it may use the cache at all.
+
+use std::time::Duration;
+
+use http::header::{AUTHORIZATION, CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA};
+use http::{HeaderMap, HeaderValue, Method};
+
+use crate::Rules;
+use crate::directives::unquote;
+use crate::fields::{cut, members, seconds};
+
+/// A request's credentials and its directives (§5.2.1).
+#[derive(Clone, Debug, Default)]
+pub struct Asked {
+    /// It has a cookie that the key does not account for.
+    pub(crate) cookie: bool,
+    pub(crate) authorization: bool,
+    pub(crate) no_cache: bool,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) max_stale: Option<Duration>,
+    pub(crate) min_fresh: Option<Duration>,
+    pub(crate) stale_if_error: Option<Duration>,
+    /// Its response may not be stored (§5.2.1.5).
+    pub no_store: bool,
+    /// It wants the bytes as the origin sent them (§5.2.1.6).
+    pub no_transform: bool,
+    /// It wants a 504 rather than a trip to the origin (§5.2.1.7).
+    pub only_if_cached: bool,
+}
+
+impl Asked {
+    /// Reads a request whose cookies have been through [`Rules::filter_cookies`].
+    pub fn read(headers: &HeaderMap, rules: &Rules) -> Asked {
+        let mut asked = Asked {
+            cookie: cookies(headers).any(|(name, _)| !rules.key_cookies.matches(name)),
+            authorization: headers.contains_key(AUTHORIZATION),
+            ..Asked::default()
+        };
+        if !headers.contains_key(CACHE_CONTROL) {
+            // §5.4: the way of HTTP/1.0.
+            asked.no_cache = members(headers, PRAGMA).any(|m| m.eq_ignore_ascii_case(b"no-cache"));
+        }
+        for member in members(headers, CACHE_CONTROL) {
+            let (name, argument) = cut(member, b'=');
+            let duration = argument.map(unquote).and_then(seconds);
+            match &name.to_ascii_lowercase()[..] {
+                b"no-cache" => asked.no_cache = true,
+                b"no-store" => asked.no_store = true,
+                b"no-transform" => asked.no_transform = true,
+                b"only-if-cached" => asked.only_if_cached = true,
+                b"max-age" => asked.max_age = asked.max_age.or(duration),
+                b"min-fresh" => asked.min_fresh = asked.min_fresh.or(duration),
+                b"max-stale" if argument.is_none() => asked.max_stale = Some(Duration::MAX),
+                b"max-stale" => asked.max_stale = asked.max_stale.or(duration),
+                b"stale-if-error" => asked.stale_if_error = duration,
+                _ => {}
+            }
+        }
+        if rules.ignore_client_no_cache {
+            (asked.no_cache, asked.max_age, asked.min_fresh) = (false, None, None);
+        }
+        asked
+    }
+
+    /// Whether the origin might answer this client differently from a stranger.
+    pub fn has_credentials(&self) -> bool {
+        self.cookie || self.authorization
+    }
+}
+
+/// Why a request goes past the cache.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum Bypass {
+    #[error("only GET and HEAD are answered from the cache")]
+    Method,
+    #[error("the route says `cache = false`")]
+    Disabled,
+    #[error("the request has a body, which could shape what others get")]
+    Body,
+    #[error("only the origin can judge If-Match and If-Unmodified-Since")]
+    Precondition,
+    #[error("the cookie `{0}` is in the route's `bypass_cookies`")]
+    Cookie(String),
+    #[error("the header `{0}` is in the route's `bypass_headers`")]
+    Header(String),
+}
+
+/// Decides whether a request must neither read from the cache nor write to it.
+pub fn bypass(
+    method: &Method,
+    headers: &HeaderMap,
+    has_body: bool,
+    rules: &Rules,
+) -> Option<Bypass> {
+    if method != Method::GET && method != Method::HEAD {
+        return Some(Bypass::Method);
+    }
+    if rules.disabled {
+        return Some(Bypass::Disabled);
+    }
+    if has_body {
+        return Some(Bypass::Body);
+    }
+    // §4.3.2
+    if headers.contains_key(IF_MATCH) || headers.contains_key(IF_UNMODIFIED_SINCE) {
+        return Some(Bypass::Precondition);
+    }
+    if !rules.bypass_cookies.is_empty()
+        && let Some((name, _)) = cookies(headers).find(|(n, _)| rules.bypass_cookies.matches(n))
+    {
+        return Some(Bypass::Cookie(String::from_utf8_lossy(name).into_owned()));
+    }
+    if rules.bypass_headers.is_empty() {
+        return None;
+    }
+    let name = headers.keys().find(|name| rules.bypass_headers.matches(name.as_ref()))?;
+    Some(Bypass::Header(name.to_string()))
+}
+
+impl Rules {
+    /// Removes the cookies that the route does not want, from a request that uses the cache.
+    pub fn filter_cookies(&self, headers: &mut HeaderMap) {
+        if self.remove_cookies.is_empty() && self.keep_cookies.is_none() {
+            return;
+        }
+        let wanted = |name: &[u8]| {
+            let kept = self.keep_cookies.as_ref().is_none_or(|keep| keep.matches(name));
+            self.key_cookies.matches(name) || (kept && !self.remove_cookies.matches(name))
+        };
+        let kept: Vec<_> = cookies(headers).filter(|(n, _)| wanted(n)).map(|(_, c)| c).collect();
+        match HeaderValue::try_from(kept.join(&b"; "[..])) {
+            Ok(line) if !line.is_empty() => headers.insert(COOKIE, line),
+            _ => headers.remove(COOKIE),
+        };
+    }
+}
+
+/// Each cookie's name, and its whole `name=value`.
+pub(crate) fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let lines = headers.get_all(COOKIE).into_iter();
+    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    pairs.map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty()).map(|p| (cut(p, b'=').0, p))
+}

@@ -1,0 +1,51 @@
+//! Which of a response's fields are stored (§3.1), and how a newer response updates them (§3.2).
+
+use http::header::{
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH,
+    LAST_MODIFIED, SET_COOKIE, TRAILER,
+};
+use http::{HeaderMap, HeaderName};
+
+use crate::directives::{Directives, SURROGATE_CONTROL};
+
+/// Takes out the fields that are only for the client whose request fetched the response.
+pub fn take_unshared(response: &mut HeaderMap) -> HeaderMap {
+    let mut unshared = HeaderMap::new();
+    for name in Directives::of(response).unshared_fields.into_iter().chain([SET_COOKIE, AGE]) {
+        for value in response.get_all(&name) {
+            unshared.append(&name, value.clone());
+        }
+        response.remove(name);
+    }
+    // Trailers are discarded.
+    response.remove(TRAILER);
+    unshared
+}
+
+/// Whether a field is addressed to this cache, and so is not passed on.
+pub fn is_for_us(name: &HeaderName) -> bool {
+    name == SURROGATE_CONTROL
+}
+
+/// Makes `request` ask whether `stored` is still current (§4.3.1).
+pub fn add_validators(request: &mut HeaderMap, stored: &HeaderMap) {
+    for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
+        if let Some(value) = stored.get(validator) {
+            request.insert(condition, value.clone());
+        }
+    }
+}
+
+/// Updates `stored` from a 304 or a response to `HEAD`, except for what describes the stored bytes.
+pub fn freshen(stored: &mut HeaderMap, newer: &HeaderMap) {
+    for name in newer.keys() {
+        let describes_bytes = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE].contains(name)
+            || (name == ETAG && stored.contains_key(ETAG));
+        if !describes_bytes {
+            stored.remove(name);
+            for value in newer.get_all(name) {
+                stored.append(name, value.clone());
+            }
+        }
+    }
+}
