@@ -1,0 +1,275 @@
+//! Bytes that many clients read while one fetch writes them.
+//!
+//! While the cache retains a body, its fetch runs at the origin's pace and every byte is kept.
+//! Once it is released (it outgrew the limit, or was evicted), it becomes a window: the fastest
+//! reader sets the pace, and one that lags too far is detached rather than slow the others.
+
+use std::collections::VecDeque;
+use std::hash::Hasher;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use forestall_policy::queues::Hits;
+use parking_lot::Mutex;
+use slab::Slab;
+use twox_hash::XxHash64;
+
+/// Every chunk but the last has this size, so an offset finds its chunk by division.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// How far a released body's fetch runs ahead of its fastest reader.
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+/// How far a released body's reader may fall behind the fastest.
+const LAG_BYTES_MAX: u64 = 16 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Body {
+    pub(crate) id: u64,
+    pub(crate) hits: Hits,
+    /// We recoded it, so it is not what the origin sent.
+    pub(crate) recoded: bool,
+    pub(crate) declared_length: Option<u64>,
+    /// Set once all is here and kept. From then on readers take no lock.
+    pub(crate) complete: OnceLock<Box<[Bytes]>>,
+    /// `None` exactly when `complete` is set.
+    pub(crate) fill: Mutex<Option<Box<Fill>>>,
+    held: Held,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Fill {
+    /// The offset of the first chunk that is still here.
+    first: u64,
+    chunks: VecDeque<Bytes>,
+    tail: Vec<u8>,
+    end: Option<Result<(), Arc<io::Error>>>,
+    released: bool,
+    pub(crate) seats: Slab<Seat>,
+    writer: Option<Waker>,
+    /// Over every byte before `first`.
+    dropped: XxHash64,
+}
+
+/// One reader's place.
+#[derive(Debug, Default)]
+pub(crate) struct Seat {
+    pub(crate) position: u64,
+    waker: Option<Waker>,
+    detached: Option<Detached>,
+}
+
+/// The error of a reader that lagged too far. It can go on from a fetch of its own, if that
+/// begins with the same bytes.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the client fell too far behind a shared fetch")]
+pub struct Detached {
+    /// How many bytes it has read.
+    pub position: u64,
+    /// Their XXH64, with a seed of 0.
+    pub digest: u64,
+}
+
+/// This body's share of the count of all bytes that bodies hold, evicted or not.
+#[derive(Debug)]
+struct Held {
+    ours: AtomicU64,
+    all: Arc<AtomicU64>,
+}
+
+impl Held {
+    fn set(&self, bytes: u64) {
+        self.all.fetch_add(bytes.wrapping_sub(self.ours.swap(bytes, Relaxed)), Relaxed);
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl Body {
+    pub(crate) fn new(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
+        Arc::new(Body {
+            id: crate::next_id(),
+            hits: Hits::default(),
+            recoded,
+            declared_length: length,
+            complete: OnceLock::new(),
+            fill: Mutex::new(Some(Box::default())),
+            held: Held { ours: AtomicU64::new(0), all: Arc::clone(held) },
+        })
+    }
+
+    /// Its length, if that was declared or all has arrived.
+    pub(crate) fn length(&self) -> Option<u64> {
+        self.declared_length.or_else(|| self.complete.get().map(|_| self.held.ours.load(Relaxed)))
+    }
+
+    /// How many bytes have arrived.
+    pub(crate) fn written(&self) -> u64 {
+        self.fill.lock().as_ref().map_or_else(|| self.held.ours.load(Relaxed), |f| f.written())
+    }
+
+    pub(crate) fn append(&self, mut data: &[u8]) {
+        let mut guard = self.fill.lock();
+        let Some(fill) = guard.as_mut() else { return };
+        while !data.is_empty() {
+            if fill.tail.is_empty()
+                && let Some(length) = self.declared_length
+            {
+                let left = length.saturating_sub(fill.written());
+                fill.tail.reserve_exact(left.min(CHUNK_BYTES as u64) as usize);
+            }
+            let (now, later) = data.split_at(data.len().min(CHUNK_BYTES - fill.tail.len()));
+            fill.tail.extend_from_slice(now);
+            if fill.tail.len() == CHUNK_BYTES {
+                fill.seal();
+            }
+            data = later;
+        }
+        fill.trim();
+        self.held.set(fill.written() - fill.first);
+        fill.wake_readers();
+    }
+
+    /// Ends it, well or badly. A second call changes nothing.
+    pub(crate) fn end(&self, result: io::Result<()>) {
+        let mut guard = self.fill.lock();
+        let Some(fill) = guard.as_mut().filter(|fill| fill.end.is_none()) else { return };
+        fill.wake_readers();
+        if result.is_ok() && fill.first == 0 {
+            fill.seal();
+            let _ = self.complete.set(fill.chunks.drain(..).collect());
+            *guard = None;
+        } else {
+            fill.end = Some(result.map_err(Arc::new));
+        }
+    }
+
+    /// The cache no longer keeps it.
+    pub(crate) fn release(&self) {
+        if let Some(fill) = self.fill.lock().as_mut() {
+            fill.released = true;
+        }
+    }
+
+    /// Waits until more bytes are wanted. `false` means that they never will be.
+    pub(crate) fn poll_wanted(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        let mut guard = self.fill.lock();
+        let Some(fill) = guard.as_mut() else { return Poll::Ready(false) };
+        match fill.fastest() {
+            _ if !fill.released => Poll::Ready(true),
+            None => Poll::Ready(false),
+            Some(fastest) if fill.written() < fastest + READ_AHEAD_BYTES => Poll::Ready(true),
+            Some(_) => {
+                fill.writer = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Fill {
+    pub(crate) fn written(&self) -> u64 {
+        self.sealed() + self.tail.len() as u64
+    }
+
+    fn sealed(&self) -> u64 {
+        self.first + (self.chunks.len() * CHUNK_BYTES) as u64
+    }
+
+    /// A seat at `position`, unless those bytes are gone.
+    pub(crate) fn sit(&mut self, position: u64) -> Option<usize> {
+        (position >= self.first).then(|| self.seats.insert(Seat { position, ..Seat::default() }))
+    }
+
+    pub(crate) fn leave(&mut self, seat: usize) {
+        self.seats.remove(seat);
+        self.wake_writer();
+    }
+
+    /// The next bytes for `seat`, at most `limit` of them.
+    pub(crate) fn poll_read(
+        &mut self,
+        seat: usize,
+        limit: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Bytes>>> {
+        let Seat { position, detached, .. } = self.seats[seat];
+        if let Some(detached) = detached {
+            return Poll::Ready(Some(Err(io::Error::other(detached))));
+        }
+        if position >= self.written() {
+            return match &self.end {
+                Some(Ok(())) => Poll::Ready(None),
+                Some(Err(e)) => Poll::Ready(Some(Err(io::Error::new(e.kind(), Arc::clone(e))))),
+                None => {
+                    self.seats[seat].waker = Some(cx.waker().clone());
+                    Poll::Pending
+                }
+            };
+        }
+        let offset = (position % CHUNK_BYTES as u64) as usize;
+        let data = match self.chunks.get(((position - self.first) / CHUNK_BYTES as u64) as usize) {
+            Some(chunk) => chunk.slice(offset..chunk.len().min(offset + limit)),
+            None => Bytes::copy_from_slice(&self.tail[offset..self.tail.len().min(offset + limit)]),
+        };
+        self.seats[seat].position += data.len() as u64;
+        self.wake_writer();
+        Poll::Ready(Some(Ok(data)))
+    }
+
+    fn seal(&mut self) {
+        let tail = std::mem::take(&mut self.tail);
+        if !tail.is_empty() {
+            // Spare capacity would be memory that nobody counts.
+            let exact = tail.capacity() == tail.len();
+            self.chunks.push_back(if exact { tail.into() } else { Bytes::copy_from_slice(&tail) });
+        }
+    }
+
+    fn fastest(&self) -> Option<u64> {
+        self.positions().max()
+    }
+
+    fn positions(&self) -> impl Iterator<Item = u64> {
+        let seated = self.seats.iter().filter(|(_, seat)| seat.detached.is_none());
+        seated.map(|(_, seat)| seat.position)
+    }
+
+    /// Drops the chunks of a released body that only laggards, or nobody, still need.
+    fn trim(&mut self) {
+        if !self.released {
+            return;
+        }
+        let (Some(slowest), Some(fastest)) = (self.positions().min(), self.fastest()) else { return };
+        let keep_from = slowest.max(fastest.saturating_sub(LAG_BYTES_MAX));
+        while self.first + CHUNK_BYTES as u64 <= keep_from
+            && let Some(chunk) = self.chunks.pop_front()
+        {
+            let next = self.first + CHUNK_BYTES as u64;
+            for (_, seat) in &mut self.seats {
+                if seat.detached.is_none() && seat.position < next {
+                    let mut digest = self.dropped.clone();
+                    digest.write(&chunk[..(seat.position - self.first) as usize]);
+                    seat.detached = Some(Detached { position: seat.position, digest: digest.finish() });
+                }
+            }
+            self.dropped.write(&chunk);
+            self.first = next;
+        }
+    }
+
+    fn wake_readers(&mut self) {
+        self.seats.iter_mut().filter_map(|(_, seat)| seat.waker.take()).for_each(Waker::wake);
+    }
+
+    fn wake_writer(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+}

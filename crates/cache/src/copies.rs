@@ -1,0 +1,110 @@
+//! Chooses the coding that a client gets, and makes each coding's copy once.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use forestall_policy::coding::{Accepted, COMPRESS_BYTES_MIN, Coding};
+
+use crate::body::Body;
+use crate::entry::{Entry, Place};
+use crate::{Cache, Effort, Filler, Found, Reader};
+
+/// A body, ready to be sent.
+#[derive(Debug)]
+pub struct Opened {
+    /// Its bytes.
+    pub reader: Reader,
+    /// Its coding, if that is our work and not the origin's.
+    pub recoded: Option<Coding>,
+}
+
+/// Whether a read earns a response a longer stay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visit {
+    /// It is by the request that fetched it.
+    First,
+    /// It is a hit, or it joined the fetch.
+    Again,
+}
+
+impl Cache {
+    /// Opens a whole body in the best coding for a client. `None` if it has just gone.
+    pub fn open(self: &Arc<Self>, found: &Found, accepted: Accepted, visit: Visit) -> Option<Opened> {
+        let entry = &found.entry;
+        let mut coding = match found.head.recodable {
+            None => Coding::Identity,
+            Some(Coding::Identity) if !is_worth_compressing(entry) => Coding::Identity,
+            Some(origins) if origins != Coding::Identity && accepted.allows(origins) => origins,
+            Some(_) => accepted.best(Coding::ALL),
+        };
+        let mut present = entry.body(Place::Copy(coding));
+        if present.is_none() && self.recoder.is_busy() {
+            let stored = Coding::ALL.into_iter().filter(|&c| entry.body(Place::Copy(c)).is_some());
+            coding = accepted.best(stored);
+            present = entry.body(Place::Copy(coding));
+        }
+        if visit == Visit::Again {
+            entry.hits.record();
+            present.iter().for_each(|body| body.hits.record());
+        }
+        let (recoded, reader) = match present {
+            Some(body) => (body.recoded, Reader::new(body)?),
+            None => self.make_copy(entry, found.head.recodable?, coding)?,
+        };
+        Some(Opened { reader, recoded: recoded.then_some(coding) })
+    }
+
+    /// Starts a copy in `coding` from any other, and returns whether it counts as recoded.
+    fn make_copy(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        origins: Coding,
+        coding: Coding,
+    ) -> Option<(bool, Reader)> {
+        let copies = Coding::ALL.into_iter().filter_map(|c| Some((c, entry.body(Place::Copy(c))?)));
+        let (from, source) = copies.min_by_key(|(c, b)| (b.complete.get().is_none(), *c != origins))?;
+        let source = Reader::new(source)?;
+        // Decoding gives the origin's plain bytes back exactly. Nothing else does.
+        let restored = coding == Coding::Identity && origins == Coding::Identity;
+        let length = entry.length.get().copied().filter(|_| restored);
+        let body = Body::new(length, !restored, &self.memory.held);
+        let reader = Reader::new(Arc::clone(&body))?;
+        if let Some(first) = self.memory.add_body(entry, Place::Copy(coding), &body) {
+            return Some((first.recoded, Reader::new(first)?));
+        }
+        let filler =
+            Filler { cache: Arc::clone(self), entry: Arc::clone(entry), body, is_first: false };
+        self.recoder.spawn(source, from, coding, Effort::Stored, |output| filler.fill_from(output));
+        Some((!restored, reader))
+    }
+
+    /// Compresses fetched text that no client has asked to have compressed, to hold more of it.
+    pub(crate) fn compress_at_rest(self: &Arc<Self>, entry: &Arc<Entry>) {
+        let only_plain = || entry.bodies().iter().all(|body| !body.recoded);
+        if entry.head.load().recodable == Some(Coding::Identity)
+            && is_worth_compressing(entry)
+            && only_plain()
+            && !self.recoder.is_busy()
+        {
+            self.make_copy(entry, Coding::Identity, Coding::Brotli);
+        }
+    }
+
+    /// With a plain and a compressed copy complete, drops the one that has not earned its memory.
+    pub(crate) fn drop_needless_copy(&self, entry: &Entry) {
+        let complete = |c| entry.body(Place::Copy(c)).filter(|body| body.complete.get().is_some());
+        let Some(plain) = complete(Coding::Identity).filter(|plain| !plain.recoded) else { return };
+        let Some(compressed) = Coding::ALL[1..].iter().find_map(|&c| complete(c)) else { return };
+        if !is_worth_compressing(entry) || compressed.written() > plain.written() / 10 * 9 {
+            entry.incompressible.store(true, Relaxed);
+            self.memory.remove(compressed.id);
+        } else if !plain.hits.any() {
+            self.memory.remove(plain.id);
+        }
+    }
+}
+
+fn is_worth_compressing(entry: &Entry) -> bool {
+    !entry.incompressible.load(Relaxed)
+        && entry.length.get().is_none_or(|&length| length >= COMPRESS_BYTES_MIN)
+}

@@ -1,0 +1,37 @@
+//! Forestall's cache: stored responses, shared fetches and purges.
+//! **Internal:** this API may change in any release.
+//!
+//! `forestall-policy` decides what may be stored and what is evicted; this crate holds the bytes.
+//! An entry is a replaceable head and immutable bodies: one for each coding, or for each piece of
+//! a file that is fetched in ranges. A body can be read while it arrives. A hit takes no lock.
+
+mod body;
+mod cache;
+mod copies;
+mod entry;
+mod filler;
+mod flights;
+mod key;
+mod memory;
+mod pieces;
+mod purges;
+mod reader;
+mod recode;
+
+pub use body::Detached;
+pub use cache::{Cache, Limits, Miss, Usage};
+pub use copies::{Opened, Visit};
+pub use entry::{Draft, Found, Head};
+pub use filler::Filler;
+pub use flights::{Flights, Join, Lead, Wait};
+pub use key::Key;
+pub use pieces::{PIECE_BYTES, piece_range};
+pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};
+pub use reader::Reader;
+pub use recode::{Effort, Recoder};
+
+/// A number that no other entry, body or note in this process has.
+fn next_id() -> u64 {
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+}

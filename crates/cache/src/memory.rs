@@ -1,0 +1,251 @@
+//! The memory tier: an index that is read without a lock, and the books that bound it.
+//!
+//! Everything that takes memory is a resident of the policy's queues: an entry with its key and
+//! head, each of its bodies, and each note that a URL is uncacheable. Writers take one lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use forestall_policy::Refusal;
+use forestall_policy::queues::{Hits, Queues};
+use parking_lot::Mutex;
+
+use crate::body::Body;
+use crate::entry::{Content, Entry, Head, Place};
+
+/// The oldest of a URL's variants makes way past this many.
+const VARIANTS_MAX: usize = 32;
+
+/// What a resident costs beyond its own bytes: its place in the index and in the queues, and the
+/// allocator's rounding.
+const OVERHEAD_BYTES: u64 = 384;
+
+#[derive(Debug)]
+pub(crate) struct Memory {
+    /// By the key's hash. The map frees its values late, so a removed slot is emptied first.
+    index: papaya::HashMap<u64, ArcSwap<Slot>, foldhash::fast::RandomState>,
+    queues: Mutex<Queues<u64, Resident>>,
+    bytes_max: u64,
+    /// The bytes in all bodies, with those that were evicted but are still being read.
+    pub(crate) held: Arc<AtomicU64>,
+    pub(crate) entries: AtomicU64,
+    pub(crate) evictions: AtomicU64,
+}
+
+/// All that is known under one hash.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Slot {
+    /// The newest first.
+    pub(crate) entries: Vec<Arc<Entry>>,
+    /// For clients without credentials, and with them.
+    pub(crate) notes: [Option<Arc<Note>>; 2],
+}
+
+/// Says that the last response for a URL was not stored, and why.
+#[derive(Debug)]
+pub(crate) struct Note {
+    id: u64,
+    pub(crate) refusal: Refusal,
+    pub(crate) hits: Hits,
+}
+
+#[derive(Debug)]
+enum Resident {
+    Entry(Arc<Entry>),
+    Body(Arc<Entry>, Place, Arc<Body>),
+    Note(u64, bool, Arc<Note>),
+}
+
+impl AsRef<Hits> for Resident {
+    fn as_ref(&self) -> &Hits {
+        match self {
+            Resident::Entry(entry) => &entry.hits,
+            Resident::Body(_, _, body) => &body.hits,
+            Resident::Note(_, _, note) => &note.hits,
+        }
+    }
+}
+
+type Books = Queues<u64, Resident>;
+
+impl Memory {
+    pub(crate) fn new(bytes_max: u64) -> Memory {
+        Memory {
+            index: papaya::HashMap::default(),
+            queues: Mutex::new(Queues::new(bytes_max)),
+            bytes_max,
+            held: Arc::default(),
+            entries: AtomicU64::new(0),
+            evictions: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn read<T>(&self, hash: u64, read: impl FnOnce(&Slot) -> T) -> Option<T> {
+        self.index.pin().get(&hash).map(|slot| read(&slot.load()))
+    }
+
+    pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&Entry)) {
+        for slot in self.index.pin().values() {
+            slot.load().entries.iter().for_each(|entry| visit(entry));
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.queues.lock().bytes()
+    }
+
+    /// Whether slow readers of evicted bodies hold so much that no more may be stored.
+    pub(crate) fn is_overcommitted(&self) -> bool {
+        self.held.load(Relaxed) > self.bytes_max.saturating_add(self.bytes_max / 4)
+    }
+
+    pub(crate) fn insert(&self, entry: &Arc<Entry>, first: Option<(Place, &Arc<Body>)>) {
+        let books = &mut *self.queues.lock();
+        books.insert(entry.id, Resident::Entry(Arc::clone(entry)), entry.bytes() + OVERHEAD_BYTES);
+        self.entries.fetch_add(1, Relaxed);
+        if let Some((place, body)) = first {
+            seat(books, entry, place, body);
+        }
+        let mut surplus = None;
+        self.change(entry.key.hash, |slot| {
+            slot.entries.insert(0, Arc::clone(entry));
+            surplus = slot.entries.get(VARIANTS_MAX).map(|oldest| oldest.id);
+        });
+        if let Some(id) = surplus {
+            self.remove_locked(books, id);
+        }
+        self.make_room(books);
+    }
+
+    /// Puts `body` in its place, or returns the one that got there first. If the entry is no
+    /// longer stored, the body is released to its readers.
+    pub(crate) fn add_body(
+        &self,
+        entry: &Arc<Entry>,
+        place: Place,
+        body: &Arc<Body>,
+    ) -> Option<Arc<Body>> {
+        let books = &mut *self.queues.lock();
+        let existing = entry.body(place);
+        if existing.is_none() && books.contains(&entry.id) {
+            seat(books, entry, place, body);
+            self.make_room(books);
+        } else {
+            body.release();
+        }
+        existing
+    }
+
+    pub(crate) fn resize_body(&self, body: &Body, length: u64) {
+        let books = &mut *self.queues.lock();
+        books.resize(&body.id, length + OVERHEAD_BYTES);
+        self.make_room(books);
+    }
+
+    pub(crate) fn replace_head(&self, entry: &Entry, head: Arc<Head>) {
+        let books = &mut *self.queues.lock();
+        entry.head.store(head);
+        books.resize(&entry.id, entry.bytes() + OVERHEAD_BYTES);
+        self.make_room(books);
+    }
+
+    /// Removes the older responses that a complete `entry` replaces. Until then they could still
+    /// stand in for it, had its fetch failed.
+    pub(crate) fn supersede(&self, entry: &Entry) {
+        let head = entry.head.load();
+        let replaced = |other: &&Arc<Entry>| {
+            other.id < entry.id
+                && other.key == entry.key
+                && other.head.load().variant.is_same(&head.variant)
+        };
+        let ids = self.read(entry.key.hash, |slot| {
+            slot.entries.iter().filter(replaced).map(|other| other.id).collect::<Vec<_>>()
+        });
+        ids.into_iter().flatten().for_each(|id| self.remove(id));
+    }
+
+    pub(crate) fn set_note(&self, hash: u64, credentials: bool, refusal: Option<Refusal>) {
+        let current = || self.read(hash, |slot| slot.notes[usize::from(credentials)].clone())?;
+        if current().map(|note| note.refusal) == refusal {
+            return;
+        }
+        let books = &mut *self.queues.lock();
+        if let Some(old) = current() {
+            books.remove(&old.id);
+        }
+        let note = refusal
+            .map(|refusal| Arc::new(Note { id: crate::next_id(), refusal, hits: Hits::default() }));
+        if let Some(note) = &note {
+            let resident = Resident::Note(hash, credentials, Arc::clone(note));
+            books.insert(note.id, resident, size_of::<Note>() as u64 + OVERHEAD_BYTES);
+        }
+        self.change(hash, |slot| slot.notes[usize::from(credentials)] = note);
+        self.make_room(books);
+    }
+
+    /// Removes an entry, a body or a note.
+    pub(crate) fn remove(&self, id: u64) {
+        self.remove_locked(&mut self.queues.lock(), id);
+    }
+
+    fn remove_locked(&self, books: &mut Books, id: u64) {
+        if let Some(resident) = books.remove(&id) {
+            self.see_off(books, resident);
+        }
+    }
+
+    fn make_room(&self, books: &mut Books) {
+        while let Some(resident) = books.evict() {
+            self.evictions.fetch_add(1, Relaxed);
+            self.see_off(books, resident);
+        }
+    }
+
+    /// Unlinks a resident that has left the queues, and what cannot stay without it.
+    fn see_off(&self, books: &mut Books, resident: Resident) {
+        match resident {
+            Resident::Entry(entry) => {
+                // The bodies stay in the entry, for clients who have just found it.
+                for body in entry.bodies() {
+                    books.remove(&body.id);
+                    body.release();
+                }
+                self.change(entry.key.hash, |slot| slot.entries.retain(|e| e.id != entry.id));
+                self.entries.fetch_sub(1, Relaxed);
+            }
+            Resident::Body(entry, place, body) => {
+                body.release();
+                let is_other_copy = |b: &Arc<Body>| b.id != body.id && b.complete.get().is_some();
+                match entry.content {
+                    Content::Whole(_) if !entry.bodies().iter().any(is_other_copy) => {
+                        self.remove_locked(books, entry.id);
+                    }
+                    _ => entry.set_body(place, None),
+                }
+            }
+            Resident::Note(hash, credentials, _) => {
+                self.change(hash, |slot| slot.notes[usize::from(credentials)] = None);
+            }
+        }
+    }
+
+    /// Replaces a slot with a changed copy. The caller holds the lock.
+    fn change(&self, hash: u64, change: impl FnOnce(&mut Slot)) {
+        let index = self.index.pin();
+        let cell = index.get_or_insert_with(hash, ArcSwap::default);
+        let mut slot = Slot::clone(&cell.load());
+        change(&mut slot);
+        let is_empty = slot.entries.is_empty() && slot.notes.iter().all(Option::is_none);
+        cell.store(Arc::new(slot));
+        if is_empty {
+            index.remove(&hash);
+        }
+    }
+}
+
+fn seat(books: &mut Books, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
+    entry.set_body(place, Some(Arc::clone(body)));
+    let resident = Resident::Body(Arc::clone(entry), place, Arc::clone(body));
+    books.insert(body.id, resident, body.declared_length.unwrap_or(0) + OVERHEAD_BYTES);
+}

@@ -1,0 +1,101 @@
+//! One client's way through a body, complete or still arriving.
+
+use std::io;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::Stream;
+
+use crate::body::{Body, CHUNK_BYTES};
+
+/// A stream of some or all of a body's bytes.
+#[derive(Debug)]
+pub struct Reader {
+    body: Arc<Body>,
+    position: u64,
+    /// `u64::MAX` while the length is unknown.
+    end: u64,
+    seat: Option<usize>,
+}
+
+impl Reader {
+    /// `None` if the body is no longer kept, and its first bytes are gone.
+    pub(crate) fn new(body: Arc<Body>) -> Option<Reader> {
+        Reader::over(body, 0..u64::MAX)
+    }
+
+    fn over(body: Arc<Body>, range: Range<u64>) -> Option<Reader> {
+        let mut seat = None;
+        if body.complete.get().is_none()
+            && let Some(fill) = body.fill.lock().as_mut()
+        {
+            seat = Some(fill.sit(range.start)?);
+        }
+        let end = body.length().map_or(range.end, |length| length.min(range.end));
+        Some(Reader { body, position: range.start, end, seat })
+    }
+
+    /// Another reader, of `range` of the same body.
+    pub fn slice(&self, range: Range<u64>) -> Option<Reader> {
+        Reader::over(Arc::clone(&self.body), range)
+    }
+
+    /// How many bytes are left to read, if that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        (self.end != u64::MAX).then(|| self.end.saturating_sub(self.position))
+    }
+
+    /// How many of the body's bytes have arrived.
+    pub fn arrived(&self) -> u64 {
+        self.body.written()
+    }
+
+    /// Whether all of them have.
+    pub fn is_complete(&self) -> bool {
+        self.body.complete.get().is_some()
+    }
+}
+
+impl Stream for Reader {
+    type Item = io::Result<Bytes>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        if this.position >= this.end {
+            return Poll::Ready(None);
+        }
+        let limit = (this.end - this.position).min(CHUNK_BYTES as u64) as usize;
+        if let Some(seat) = this.seat
+            && let Some(fill) = this.body.fill.lock().as_mut()
+        {
+            let next = ready!(fill.poll_read(seat, limit, cx));
+            if let Some(Ok(data)) = &next {
+                this.position += data.len() as u64;
+            }
+            return Poll::Ready(next);
+        }
+        this.seat = None;
+        let chunks = this.body.complete.get().expect("a body without a fill is complete");
+        let offset = (this.position % CHUNK_BYTES as u64) as usize;
+        let chunk = chunks.get((this.position / CHUNK_BYTES as u64) as usize);
+        let Some(chunk) = chunk.filter(|chunk| offset < chunk.len()) else {
+            return Poll::Ready(None);
+        };
+        let data = chunk.slice(offset..chunk.len().min(offset + limit));
+        this.position += data.len() as u64;
+        Poll::Ready(Some(Ok(data)))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some(seat) = self.seat
+            && let Some(fill) = self.body.fill.lock().as_mut()
+        {
+            fill.leave(seat);
+        }
+    }
+}

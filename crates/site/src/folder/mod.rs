@@ -1,0 +1,199 @@
+//! A folder on disk, behind a Bloom filter of its paths.
+//!
+//! The filter is used only while it is known to be complete. From the moment a name may have
+//! appeared until a new scan has finished, and wherever a watch could miss that, it says "maybe".
+
+mod scan;
+mod tree;
+mod watch;
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use forestall_filter::PortableFilter;
+
+use crate::path::nfc;
+use crate::{Action, RequestPath};
+use tree::Tree;
+
+/// How long a file that was read is trusted, where no watch would tell of a change.
+const UNWATCHED_MILLIS: u64 = 250;
+
+/// A served folder. Dropping it ends its watch.
+#[derive(Debug)]
+pub struct Folder {
+    state: Arc<State>,
+}
+
+/// What the watching thread shares with the workers.
+#[derive(Debug)]
+struct State {
+    root: PathBuf,
+    allowed: Vec<PathBuf>,
+    opened: Instant,
+    /// Counts the events after which a new name may exist.
+    names: AtomicU64,
+    /// Counts all events.
+    changes: AtomicU64,
+    scanned: ArcSwap<Scanned>,
+}
+
+#[derive(Debug)]
+struct Scanned {
+    /// `State::names` when the scan began.
+    names: u64,
+    /// The filter, or the reason that there is none.
+    filter: Result<PortableFilter, String>,
+}
+
+/// Whether a folder's filter is in use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FilterState {
+    /// It is.
+    Ready,
+    /// It says "maybe" to everything, for this reason.
+    Maybe(String),
+}
+
+/// What a path stands for.
+#[derive(Debug)]
+pub enum Located {
+    /// A file.
+    File(SiteFile),
+    /// The same path, with or without a trailing slash.
+    Redirect,
+    /// Nothing.
+    Nothing,
+}
+
+/// An open file.
+#[derive(Debug)]
+pub struct SiteFile {
+    /// Its path in the site.
+    pub name: Vec<u8>,
+    /// The file.
+    pub file: File,
+    /// Its size and times when it was opened.
+    pub metadata: Metadata,
+}
+
+/// A folder that cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the folder {}: {source}; {advice}", path.display())]
+pub struct FolderError {
+    path: PathBuf,
+    source: io::Error,
+    advice: &'static str,
+}
+
+impl Folder {
+    /// Checks that `path` is a folder which can be entered, and gives its real path.
+    pub fn check(path: &Path) -> Result<PathBuf, FolderError> {
+        path.join(".").metadata().and_then(|_| path.canonicalize()).map_err(|source| {
+            let advice = match source.kind() {
+                io::ErrorKind::NotFound => "check the path, or build the site first",
+                io::ErrorKind::NotADirectory => "name the folder that holds the file",
+                _ => "check the path and its permissions",
+            };
+            FolderError { path: path.to_owned(), source, advice }
+        })
+    }
+
+    /// Starts to scan and watch `root`. Links may also lead into the folders `allowed`.
+    pub fn open(root: &Path, allowed: &[PathBuf]) -> Result<Folder, FolderError> {
+        for path in allowed.iter().map(PathBuf::as_path).chain([root]) {
+            Folder::check(path)?;
+        }
+        let state = Arc::new(State {
+            // Not the real path: if this is a link, a release may point it elsewhere.
+            root: root.to_owned(),
+            allowed: allowed.to_vec(),
+            opened: Instant::now(),
+            names: AtomicU64::new(1),
+            changes: AtomicU64::new(0),
+            scanned: ArcSwap::from_pointee(Scanned { names: 0, filter: Err(String::new()) }),
+        });
+        watch::start(&state).map_err(|source| FolderError {
+            path: root.to_owned(),
+            source,
+            advice: "no thread could be started to watch it; raise the limit on processes",
+        })?;
+        Ok(Folder { state })
+    }
+
+    /// `false` means that [`Self::locate`] would find nothing. Touches no storage.
+    pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
+        let scanned = self.state.scanned.load();
+        let Some(filter) = self.state.current(&scanned) else { return true };
+        let mut name = Vec::with_capacity(path.as_bytes().len() + "/index.html".len());
+        path.candidates().iter().any(|&candidate| {
+            path.write_name(candidate, &mut name);
+            filter.may_contain(&nfc(&name))
+        })
+    }
+
+    /// Whether the filter is in use.
+    pub fn filter_state(&self) -> FilterState {
+        let scanned = self.state.scanned.load();
+        match &scanned.filter {
+            _ if scanned.names != self.state.names.load(SeqCst) => {
+                FilterState::Maybe("it is being built".to_owned())
+            }
+            Ok(_) => FilterState::Ready,
+            Err(reason) => FilterState::Maybe(reason.clone()),
+        }
+    }
+
+    /// A number that changes whenever any file may have. Take it before reading a file; what was
+    /// read is good for as long as the number stays.
+    pub fn generation(&self) -> u64 {
+        let changes = self.state.changes.load(SeqCst) << 24;
+        if self.state.current(&self.state.scanned.load()).is_some() {
+            return changes;
+        }
+        let period = self.state.opened.elapsed().as_millis() as u64 / UNWATCHED_MILLIS;
+        changes.wrapping_add(1 << 63).wrapping_add(period)
+    }
+
+    /// Searches storage, and may wait for it.
+    pub fn locate(&self, path: &RequestPath<'_>) -> io::Result<Located> {
+        let tree = self.state.tree()?;
+        let mut name = Vec::new();
+        for &candidate in path.candidates() {
+            path.write_name(candidate, &mut name);
+            match (tree.open(&name)?, candidate.action) {
+                (Some(file), Action::Serve) => return Ok(Located::File(file)),
+                (Some(_), Action::Redirect) => return Ok(Located::Redirect),
+                (None, _) => {}
+            }
+        }
+        Ok(Located::Nothing)
+    }
+
+    /// Opens the file whose name is that of `file` with `suffix` added.
+    pub fn sibling(&self, file: &SiteFile, suffix: &str) -> io::Result<Option<SiteFile>> {
+        self.state.tree()?.open(&[&file.name, suffix.as_bytes()].concat())
+    }
+}
+
+impl State {
+    fn current<'a>(&self, scanned: &'a Scanned) -> Option<&'a PortableFilter> {
+        scanned.filter.as_ref().ok().filter(|_| scanned.names == self.names.load(SeqCst))
+    }
+
+    fn tree(&self) -> io::Result<Tree> {
+        let allowed = self.allowed.iter().filter_map(|folder| folder.canonicalize().ok());
+        Ok(Tree { root: self.root.canonicalize()?, allowed: allowed.collect() })
+    }
+
+    /// Notes that a file changed or, with `new_names`, that one may have appeared.
+    fn changed(&self, new_names: bool) {
+        self.names.fetch_add(u64::from(new_names), SeqCst);
+        self.changes.fetch_add(1, SeqCst);
+    }
+}

@@ -1,0 +1,218 @@
+//! Walks a folder, puts its paths into a filter, and sets the watches that keep it honest.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use forestall_filter::{PortableBuilder, PortableFilter};
+use notify::{RecursiveMode, Watcher};
+
+use super::tree::{Step, Tree, present};
+use crate::path::{is_servable, nfc};
+
+/// A million guessed paths then cost less than one read, at 6 bytes a file.
+const FALSE_POSITIVE_RATE: f64 = 1e-7;
+/// Links can make a small folder look endless. Past this, the site is served without a filter.
+const NAMES_MAX: u64 = 20_000_000;
+/// Each is looked at four times a second.
+const POLLED_MAX: usize = 4096;
+
+/// What a scan found.
+#[derive(Debug)]
+pub(super) struct Scan {
+    /// The filter, or the reason that one could not be trusted.
+    pub(super) filter: Result<PortableFilter, String>,
+    pub(super) files: u64,
+    /// Links that are not followed, and why.
+    pub(super) skipped: Vec<(PathBuf, String)>,
+    /// Links whose targets can change without an event, with what they led to.
+    pub(super) polled: Vec<(PathBuf, Option<Identity>)>,
+}
+
+/// Enough of a file's metadata to tell that it was replaced or written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    inode: (u64, u64),
+    changed: Option<(i64, i64)>,
+}
+
+impl Identity {
+    /// Follows links. A folder's own changes are left to its watch.
+    pub(super) fn of(path: &Path) -> Option<Identity> {
+        let metadata = path.metadata().ok()?;
+        let changed = metadata.is_file().then(|| (metadata.ctime(), metadata.ctime_nsec()));
+        Some(Identity { inode: (metadata.dev(), metadata.ino()), changed })
+    }
+}
+
+struct Walk<'a> {
+    tree: &'a Tree,
+    watcher: &'a mut dyn Watcher,
+    watched: HashSet<PathBuf>,
+    keys: PortableBuilder,
+    names: u64,
+    scan: Scan,
+}
+
+pub(super) fn scan(tree: &Tree, watcher: &mut dyn Watcher) -> Scan {
+    // A seed that nobody knows, so that nobody can work out the false positives.
+    let keys = PortableBuilder::new(FALSE_POSITIVE_RATE, fastrand::u64(..1 << 52))
+        .expect("the rate and the seed are in range");
+    let scan = Scan::failed(String::new());
+    let mut walk = Walk { tree, watcher, watched: HashSet::new(), keys, names: 0, scan };
+    let walked = walk.folder(&mut vec![tree.root.clone()], &mut Vec::new());
+    let filter = walked.and_then(|()| walk.keys.build().map_err(|error| error.to_string()));
+    Scan { filter, ..walk.scan }
+}
+
+impl Scan {
+    pub(super) fn failed(reason: String) -> Scan {
+        Scan { filter: Err(reason), files: 0, skipped: Vec::new(), polled: Vec::new() }
+    }
+}
+
+impl Walk<'_> {
+    /// Walks the last folder of `trail`, whose site path is `name`.
+    fn folder(&mut self, trail: &mut Vec<PathBuf>, name: &mut Vec<u8>) -> Result<(), String> {
+        let folder = trail.last().cloned().unwrap_or_default();
+        let unreadable = |error: io::Error| format!("{} cannot be read: {error}", folder.display());
+        // What cannot be entered serves nothing. What can be entered but not listed is an error.
+        if present(folder.join(".").metadata()).map_err(unreadable)?.is_none() {
+            return Ok(());
+        }
+        // The watch comes first, so that no name can slip in between the listing and it.
+        self.watch(&folder)?;
+        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = entries.map_err(unreadable)?;
+        // Only names and kinds are kept, so that a deep tree does not hold a descriptor per level.
+        let entries: Vec<_> = entries.into_iter().map(|e| (e.file_name(), e.file_type())).collect();
+        for (file_name, kind) in entries {
+            let Some(kind) = present(kind).map_err(unreadable)? else { continue };
+            if !is_servable(file_name.as_bytes()) {
+                continue;
+            }
+            self.names += 1;
+            if self.names > NAMES_MAX {
+                return Err(format!("the folder has more than {NAMES_MAX} paths"));
+            }
+            let path = folder.join(&file_name);
+            let before = kind.is_symlink().then(|| Identity::of(&path));
+            let step = self.tree.step(trail, path.clone(), kind).map_err(unreadable)?;
+            if let Some(identity) = before {
+                self.link(path, identity, &step)?;
+            }
+            let parent_length = name.len();
+            name.push(b'/');
+            name.extend_from_slice(file_name.as_bytes());
+            match step {
+                Step::File(_) => {
+                    self.keys.insert(&nfc(name));
+                    self.scan.files += 1;
+                }
+                Step::Folder(real) => {
+                    trail.push(real);
+                    self.folder(trail, name)?;
+                    trail.pop();
+                }
+                Step::Skipped(_) | Step::Special => {}
+            }
+            name.truncate(parent_length);
+        }
+        Ok(())
+    }
+
+    fn watch(&mut self, folder: &Path) -> Result<(), String> {
+        if !self.watched.insert(folder.to_owned()) {
+            return Ok(());
+        }
+        if !reports_changes(folder) {
+            return Err(format!(
+                "{} is on a file system, such as a network one, where a watch can miss changes",
+                folder.display()
+            ));
+        }
+        self.watcher.watch(folder, RecursiveMode::NonRecursive).map_err(|error| match error.kind {
+            notify::ErrorKind::MaxFilesWatch => {
+                "there are no watches left; raise the sysctl fs.inotify.max_user_watches".to_owned()
+            }
+            _ => format!("{} cannot be watched: {error}", folder.display()),
+        })
+    }
+
+    /// Watches see all that can happen to a link which leads straight to a name inside the root.
+    /// Any other is polled.
+    fn link(&mut self, path: PathBuf, identity: Option<Identity>, step: &Step) -> Result<(), String> {
+        match step {
+            Step::File(real) | Step::Folder(real)
+                if real.starts_with(&self.tree.root) && leads_straight_to(&path, real) =>
+            {
+                return Ok(());
+            }
+            Step::Skipped(why) => self.scan.skipped.push((path.clone(), why.clone())),
+            _ => {}
+        }
+        self.scan.polled.push((path, identity));
+        if self.scan.polled.len() > POLLED_MAX {
+            return Err(format!("more than {POLLED_MAX} links lead to where no watch can follow"));
+        }
+        Ok(())
+    }
+}
+
+fn leads_straight_to(link: &Path, real: &Path) -> bool {
+    let (Ok(target), Some(folder)) = (link.read_link(), link.parent()) else { return false };
+    let mut spelt = PathBuf::new();
+    for component in folder.join(target).components() {
+        if component == Component::ParentDir {
+            spelt.pop();
+        } else {
+            spelt.push(component);
+        }
+    }
+    spelt == real
+}
+
+/// Whether every change under `folder` passes through this kernel. An unknown kind is a "no".
+#[cfg(target_os = "linux")]
+fn reports_changes(folder: &Path) -> bool {
+    rustix::fs::statfs(folder).is_ok_and(|file_system| is_local(file_system.f_type as u32))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reports_changes(_folder: &Path) -> bool {
+    false
+}
+
+/// By the magic numbers of `statfs(2)`.
+#[cfg(target_os = "linux")]
+fn is_local(magic: u32) -> bool {
+    const LOCAL: [u32; 12] = [
+        0xEF53,      // ext2, ext3, ext4
+        0x5846_5342, // XFS
+        0x9123_683E, // Btrfs
+        0x2FC1_2FC1, // ZFS
+        0xF2F5_2010, // F2FS
+        0xCA45_1A4E, // bcachefs
+        0x0102_1994, // tmpfs
+        0x8584_58F6, // ramfs
+        0x794C_7630, // overlayfs
+        0x7371_7368, // SquashFS
+        0xE0F5_E1E2, // EROFS
+        0x9660,      // ISO 9660
+    ];
+    LOCAL.contains(&magic)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn network_file_systems_are_not_trusted() {
+        let (nfs, smb2, fuse, ceph, plan9) = (0x6969, 0xFE53_4D42, 0x6573_5546, 0xC3_6400, 0x102_1997);
+        assert!([nfs, smb2, fuse, ceph, plan9].into_iter().all(|magic| !is_local(magic)));
+    }
+}

@@ -1,0 +1,143 @@
+//! Which names in a folder are served, and where its links may lead.
+//!
+//! The scan and a request's search both go through [`Tree::step`], so they see the same site.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, FileType};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::SiteFile;
+use crate::path::{has_other_spellings, is_servable, nfc};
+
+/// The real paths of a site's root and of the other folders that its links may lead into.
+#[derive(Debug)]
+pub(super) struct Tree {
+    pub(super) root: PathBuf,
+    pub(super) allowed: Vec<PathBuf>,
+}
+
+/// What one name in a folder is, by its real path.
+#[derive(Debug)]
+pub(super) enum Step {
+    File(PathBuf),
+    Folder(PathBuf),
+    /// A link that is not followed, and why.
+    Skipped(String),
+    /// A device, a socket or a pipe.
+    Special,
+}
+
+impl Tree {
+    /// Judges `path`, which lies in the last of `trail`: the real folders that led here.
+    pub(super) fn step(&self, trail: &[PathBuf], path: PathBuf, kind: FileType) -> io::Result<Step> {
+        if !kind.is_symlink() {
+            return Ok(plain(path, kind));
+        }
+        let Some(target) = present(path.canonicalize())? else {
+            return Ok(Step::Skipped("it leads nowhere".to_owned()));
+        };
+        if trail.iter().any(|folder| folder.starts_with(&target)) {
+            return Ok(Step::Skipped("it leads to its own folder or an ancestor".to_owned()));
+        }
+        let bases = [&self.root].into_iter().chain(&self.allowed);
+        let mut inside = bases.filter_map(|base| target.strip_prefix(base).ok()).peekable();
+        if inside.peek().is_none() {
+            let folder = if target.is_dir() { &target } else { target.parent().unwrap_or(&target) };
+            let advice = format!("to follow it, pass --allow-link {}", folder.display());
+            return Ok(Step::Skipped(format!("it leads out of the folder; {advice}")));
+        }
+        if !inside.any(|rest| rest.iter().all(|name| is_servable(name.as_bytes()))) {
+            return Ok(Step::Skipped("it leads to a name that is not served".to_owned()));
+        }
+        Ok(present(target.metadata())?.map_or(Step::Special, |m| plain(target, m.file_type())))
+    }
+
+    /// Opens the file with the site path `name`.
+    pub(super) fn open(&self, name: &[u8]) -> io::Result<Option<SiteFile>> {
+        let segments: Vec<_> = name.split(|&byte| byte == b'/').skip(1).collect();
+        if !segments.iter().all(|segment| is_servable(segment)) {
+            return Ok(None);
+        }
+        let Some(path) = self.find(&mut vec![self.root.clone()], &segments)? else { return Ok(None) };
+        // What has become a link or a pipe since we looked is neither followed nor waited for.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let opened = rustix::fs::open(&path, flags, Mode::empty()).map_err(io::Error::from);
+        let Some(file) = present(opened)?.map(File::from) else { return Ok(None) };
+        let metadata = file.metadata()?;
+        Ok(metadata.is_file().then(|| SiteFile { name: name.to_vec(), file, metadata }))
+    }
+
+    /// The exact spelling of each segment wins; failing that, one that is equal in NFC.
+    fn find(&self, trail: &mut Vec<PathBuf>, segments: &[&[u8]]) -> io::Result<Option<PathBuf>> {
+        let (Some(folder), [wanted, rest @ ..]) = (trail.last().cloned(), segments) else {
+            return Ok(None);
+        };
+        if let Some(found) = self.descend(trail, folder.join(OsStr::from_bytes(wanted)), rest)? {
+            return Ok(Some(found));
+        }
+        for path in other_spellings(&folder, wanted)? {
+            if let Some(found) = self.descend(trail, path, rest)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn descend(
+        &self,
+        trail: &mut Vec<PathBuf>,
+        path: PathBuf,
+        rest: &[&[u8]],
+    ) -> io::Result<Option<PathBuf>> {
+        let Some(metadata) = present(path.symlink_metadata())? else { return Ok(None) };
+        match self.step(trail, path, metadata.file_type())? {
+            Step::File(path) if rest.is_empty() => Ok(Some(path)),
+            Step::Folder(path) => {
+                trail.push(path);
+                let found = self.find(trail, rest);
+                trail.pop();
+                found
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+fn plain(path: PathBuf, kind: FileType) -> Step {
+    match (kind.is_file(), kind.is_dir()) {
+        (true, _) => Step::File(path),
+        (_, true) => Step::Folder(path),
+        _ => Step::Special,
+    }
+}
+
+fn other_spellings(folder: &Path, name: &[u8]) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    if has_other_spellings(name) {
+        let normal = nfc(name);
+        for entry in present(fs::read_dir(folder))?.into_iter().flatten() {
+            let other = entry?.file_name();
+            if other.as_bytes() != name && nfc(other.as_bytes()) == normal {
+                paths.push(folder.join(other));
+            }
+        }
+        paths.sort();
+    }
+    Ok(paths)
+}
+
+/// Tells "there is no such file for us" from a failure of storage, which must never be a 404.
+pub(super) fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(e) if matches!(e.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied) => Ok(None),
+        Err(e) if Errno::from_io_error(&e) == Some(Errno::LOOP) => Ok(None),
+        Err(e) => Err(e),
+    }
+}
