@@ -6,14 +6,13 @@ import com.google.common.hash.Funnels;
 import java.io.BufferedInputStream;
 import java.io.BufferedOutputStream;
 import java.io.BufferedReader;
-import java.io.ByteArrayInputStream;
-import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.function.Function;
 
 /**
@@ -24,6 +23,8 @@ import java.util.function.Function;
  * ours.bin}, and prints a 1 or a 0 for each line of {@code probes.txt}.
  */
 final class Peer {
+  private static final Path THEIRS = Path.of("theirs.bin");
+
   private Peer() {}
 
   public static void main(String[] arguments) throws IOException {
@@ -51,14 +52,9 @@ final class Peer {
     for (String key : Files.readAllLines(Path.of("members.txt"))) {
       theirs.put(parse.apply(key));
     }
-    try (OutputStream out = new BufferedOutputStream(Files.newOutputStream(Path.of("theirs.bin")))) {
-      theirs.writeTo(out);
-    }
+    write(theirs);
 
-    BloomFilter<T> ours;
-    try (InputStream in = new BufferedInputStream(Files.newInputStream(Path.of("ours.bin")))) {
-      ours = BloomFilter.readFrom(in, funnel);
-    }
+    BloomFilter<T> ours = read(Path.of("ours.bin"), funnel);
     StringBuilder answers = new StringBuilder();
     for (String key : Files.readAllLines(Path.of("probes.txt"))) {
       answers.append(ours.mightContain(parse.apply(key)) ? '1' : '0');
@@ -69,10 +65,22 @@ final class Peer {
   /** Guava no longer creates such filters, but it reads an empty one and then adds to it. */
   private static <T> BloomFilter<T> withOldStrategy(BloomFilter<T> empty, Funnel<T> funnel)
       throws IOException {
-    ByteArrayOutputStream out = new ByteArrayOutputStream();
-    empty.writeTo(out);
-    byte[] file = out.toByteArray();
-    file[0] = 0;
-    return BloomFilter.readFrom(new ByteArrayInputStream(file), funnel);
+    write(empty);
+    try (OutputStream firstByte = Files.newOutputStream(THEIRS, StandardOpenOption.WRITE)) {
+      firstByte.write(0);
+    }
+    return read(THEIRS, funnel);
+  }
+
+  private static void write(BloomFilter<?> filter) throws IOException {
+    try (OutputStream out = new BufferedOutputStream(Files.newOutputStream(THEIRS))) {
+      filter.writeTo(out);
+    }
+  }
+
+  private static <T> BloomFilter<T> read(Path file, Funnel<T> funnel) throws IOException {
+    try (InputStream in = new BufferedInputStream(Files.newInputStream(file))) {
+      return BloomFilter.readFrom(in, funnel);
+    }
   }
 }
