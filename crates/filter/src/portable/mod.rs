@@ -1,6 +1,6 @@
 //! The portable filter: two lines of JSON, probed in place in their Base64.
 //!
-//! `spec/filter-formats.md` defines the format. Clients in other languages read it, so every bit
+//! `spec/filters.md` defines the format. Clients in other languages read it, so every bit
 //! position here is a promise.
 
 mod base64;
@@ -8,12 +8,14 @@ mod builder;
 mod filter;
 mod hash;
 mod header;
+mod key_type;
 mod view;
 
 pub use builder::PortableBuilder;
 pub use filter::PortableFilter;
 pub use hash::PortableHash;
-pub use header::{KeyType, PortableHeader};
+pub use header::PortableHeader;
+pub use key_type::KeyType;
 pub use view::PortableView;
 
 use crate::{Stats, double_hashing};
