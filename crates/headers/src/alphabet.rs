@@ -29,12 +29,13 @@ static RANKS: [u8; 256] = {
 
 /// A number below 64 that a token's byte shares only with its other spelling.
 #[inline]
-pub(crate) fn rank(byte: u8) -> u8 {
-    RANKS[usize::from(byte)]
+pub(crate) fn rank(byte: u8) -> usize {
+    // The remainder changes nothing, but spares the callers their bounds checks.
+    usize::from(RANKS[usize::from(byte)] % 64)
 }
 
 pub(crate) fn is_token(byte: u8) -> bool {
-    rank(byte) != OUTSIDE
+    rank(byte) != usize::from(OUTSIDE)
 }
 
 /// The usual spelling of a byte: lower case, and `-` for `_`.
@@ -42,32 +43,9 @@ pub(crate) const fn fold(byte: u8) -> u8 {
     if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() }
 }
 
-/// [`fold`] on eight bytes at once.
-#[inline]
-pub(crate) fn fold_word(word: u64) -> u64 {
-    const EACH: u64 = u64::from_ne_bytes([1; 8]);
-    // With each byte's top bit cleared, the sums below cannot carry into a neighbour.
-    let low = word & (EACH * 0x7f);
-    let at_least = |byte: u8| low + EACH * u64::from(0x80 - byte);
-    // 1 in each byte that lies in the range, 0 in the others.
-    let within = |first, last: u8| ((at_least(first) & !at_least(last + 1) & !word) >> 7) & EACH;
-
-    word + within(b'A', b'Z') * u64::from(b'a' - b'A') - within(b'_', b'_') * u64::from(b'_' - b'-')
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_word_folds_as_its_bytes_do_whatever_their_neighbours() {
-        for a in 0..=u8::MAX {
-            for b in 0..=u8::MAX {
-                let bytes = [a, b, a, a, b, b, a, b];
-                assert_eq!(fold_word(u64::from_le_bytes(bytes)).to_le_bytes(), bytes.map(fold));
-            }
-        }
-    }
 
     #[test]
     fn token_bytes_share_a_rank_only_when_they_fold_alike() {

@@ -29,8 +29,8 @@
 //! - `_` and `-` are the same. CGI, WSGI and Rack turn both `X-User` and `X_User` into
 //!   `HTTP_X_USER`, so a proxy that strips only one spelling lets the other through.
 //!
-//! A lookup never allocates, and its time is bounded by the name's length, however many
-//! names the set holds.
+//! A set holds any number of names. A lookup never allocates, and visits at most one node
+//! for each byte of the name on its way down.
 
 #![forbid(unsafe_code)]
 

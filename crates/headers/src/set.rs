@@ -7,7 +7,7 @@ use http::HeaderMap;
 
 use crate::error::Error;
 use crate::pattern::Pattern;
-use crate::screen::Screen;
+use crate::screen::{self, Screen, Signature};
 use crate::trie::Trie;
 
 /// A fixed set of header names and prefixes, each with a value of type `V`.
@@ -16,9 +16,9 @@ use crate::trie::Trie;
 /// rules of matching.
 #[derive(Clone)]
 pub struct NameSet<V = ()> {
-    screen: Screen,
+    screen: Box<Screen>,
     trie: Trie,
-    /// In the order of the trie's patterns.
+    /// In the order of the trie's stems.
     values: Box<[V]>,
 }
 
@@ -51,8 +51,17 @@ impl<V> NameSet<V> {
     }
 
     fn compile(sorted: BTreeMap<Pattern, V>) -> Self {
-        let (patterns, values): (Vec<_>, Vec<_>) = sorted.into_iter().unzip();
-        Self { screen: Screen::new(&patterns), trie: Trie::new(&patterns), values: values.into() }
+        // The sort is stable, so the stems of each root stay in order.
+        let mut entries = Vec::from_iter(sorted);
+        entries.sort_by_key(|(pattern, _)| Signature::of_pattern(pattern));
+        let (patterns, values): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+
+        let stems: Vec<_> = patterns.iter().map(|pattern| pattern.stem.as_slice()).collect();
+        Self {
+            screen: Box::new(Screen::new(&patterns)),
+            trie: Trie::new(&stems, screen::roots(&patterns)),
+            values: values.into(),
+        }
     }
 
     /// Whether `name` is in the set or starts with one of its prefixes. Any bytes may be asked.
@@ -98,13 +107,18 @@ impl<V> NameSet<V> {
             return 0;
         }
         let before = headers.len();
-        headers.retain(|name, _| !self.contains(name));
+        // A call for each header would cost as much as the screen does.
+        headers.retain(
+            #[inline(always)]
+            |name, _| self.find(name.as_str().as_bytes()).is_none(),
+        );
         before - headers.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, name: &[u8]) -> Option<usize> {
-        if self.screen.may_match(name) { self.trie.find(name) } else { None }
+        let exact = self.screen.exact_root(name).and_then(|root| self.trie.exact(root, name));
+        exact.or_else(|| self.trie.longest_prefix(self.screen.prefix_root(name)?, name))
     }
 }
 

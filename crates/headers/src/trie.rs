@@ -1,164 +1,182 @@
 //! The trie that decides every match.
 //!
-//! Its nodes lie in one slice, breadth first, so a node's children are neighbours. A node
-//! keeps one bit for each byte that leads to a child, and counting the bits below that
-//! one gives the child's place. The idea is that of Cloudflare's `trie-hard`.
+//! A node keeps one bit for each byte that leads to a child. Its children are neighbours,
+//! so counting the bits below a byte's bit gives that child's place. The idea is that of
+//! Cloudflare's `trie-hard`.
 //!
-//! Header names share long stretches, so a node also holds up to eight bytes that must
-//! come next, which are compared as one integer. `x-debug`, `x-internal-*` and
-//! `x-internal-id` make:
+//! Header names share long stretches, so there are nodes only where names part or end, as
+//! in a Patricia tree. A lookup reads just those bytes on its way down, and then compares
+//! the name with the one stem that it can still be. `x-debug`, `x-user` and `x-user-id` make:
 //!
 //! ```text
-//! "x-" ─d─ "ebug" (exact)
-//!      └i─ "nternal-" (prefix) ─i─ "d" (exact)
+//! byte 2 ─d─ "x-debug"
+//!        └u─ "x-user", byte 6 ─-─ "x-user-id"
 //! ```
+//!
+//! There may be several roots. All of it is one block: the nodes, breadth first, and then
+//! the stems.
 
 use std::ops::Range;
 
-use crate::alphabet::{fold_word, rank};
-use crate::pattern::Pattern;
+use crate::alphabet::{fold, rank};
 
-const RUN_BYTES_MAX: usize = size_of::<u64>();
-
-/// Stands for no pattern in a node.
+/// Stands for no node, or for no stem.
 const NONE: u32 = u32::MAX;
 
-/// Maps a name to the index of the most specific pattern that matches it.
+/// Finds a name among stems that are numbered in the order in which they were given.
 #[derive(Clone)]
 pub(crate) struct Trie {
-    /// The root comes first, and is there even when there are no patterns.
-    nodes: Box<[Node]>,
-}
-
-/// Aligned so that no node straddles two cache lines.
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-struct Node {
-    /// The folded bytes that must come next, the first in the lowest bits.
-    run: u64,
-    run_bytes: u8,
-    /// One bit for the rank of each byte that may follow the run.
-    children: u64,
-    first_child: u32,
-    /// The pattern that matches if the name ends after the run.
-    exact: u32,
-    /// The longest prefix pattern that ends here or above.
-    prefix: u32,
+    block: Box<[u8]>,
 }
 
 impl Trie {
-    /// `patterns` must be sorted and distinct.
-    pub(crate) fn new(patterns: &[Pattern]) -> Self {
-        // `subtrees[i]` becomes `nodes[i]`. A queue, since recursion would let one long
-        // name overflow the stack.
-        let mut subtrees = vec![Subtree { patterns: 0..patterns.len(), depth: 0, prefix: NONE }];
+    /// Gives each range of `stems` a root. Within a range they must be sorted and distinct.
+    pub(crate) fn new(stems: &[&[u8]], roots: impl IntoIterator<Item = Range<usize>>) -> Self {
+        // `queue[i]` becomes `nodes[i]`. Recursion would let nested names overflow the stack.
+        let mut queue: Vec<_> =
+            roots.into_iter().map(|stems| Subtree { stems, shorter: NONE }).collect();
         let mut nodes = Vec::new();
-        while let Some(subtree) = subtrees.get(nodes.len()).cloned() {
-            nodes.push(subtree.split(patterns, &mut subtrees));
+        while let Some(subtree) = queue.get(nodes.len()).cloned() {
+            nodes.push(subtree.split(narrow(nodes.len()), stems, &mut queue));
         }
-        Self { nodes: nodes.into() }
+
+        let mut block = vec![0; nodes.len() * Node::BYTES];
+        for (index, mut node) in nodes.into_iter().enumerate() {
+            if node.stem != NONE {
+                node.stem_offset = narrow(block.len());
+                block.extend(stems[node.stem as usize]);
+            }
+            node.write(&mut block.as_chunks_mut().0[index]);
+        }
+        Self { block: block.into() }
     }
 
+    /// The stem under `root` that `name` is a spelling of.
+    ///
+    /// Few names get this far. Out of line, it leaves the screen small enough to be inlined.
+    #[inline(never)]
+    pub(crate) fn exact(&self, root: u32, name: &[u8]) -> Option<usize> {
+        self.confirm(&self.descend(root, name), name)
+    }
+
+    /// The longest stem under `root` that `name` starts with.
+    pub(crate) fn longest_prefix(&self, root: u32, name: &[u8]) -> Option<usize> {
+        let shorter = |node: &Node| (node.shorter != NONE).then(|| self.node(node.shorter));
+        std::iter::successors(Some(self.descend(root, name)), shorter)
+            .find_map(|node| self.confirm(&node, name.get(..node.depth as usize)?))
+    }
+
+    /// The deepest node that `name` leads to. Whatever matches it ends there or on the way.
     #[inline]
-    pub(crate) fn find(&self, name: &[u8]) -> Option<usize> {
-        let mut node = &self.nodes[0];
-        let mut at = 0;
-        let mut prefix = NONE;
-        let found = loop {
-            let run_bytes = usize::from(node.run_bytes);
-            let mask = u64::MAX.unbounded_shr(64 - 8 * u32::from(node.run_bytes));
-            // A run holds no NUL, so the zeros past the name's end never equal it.
-            if fold_word(word_at(name, at)) & mask != node.run {
-                break prefix;
-            }
-            at += run_bytes;
-            prefix = node.prefix;
-            let Some(&byte) = name.get(at) else {
-                break if node.exact == NONE { prefix } else { node.exact };
-            };
+    fn descend(&self, root: u32, name: &[u8]) -> Node {
+        let mut node = self.node(root);
+        while let Some(&byte) = name.get(node.depth as usize) {
             let bit = 1 << rank(byte);
             if node.children & bit == 0 {
-                break prefix;
+                break;
             }
-            let child = node.first_child + (node.children & (bit - 1)).count_ones();
-            node = &self.nodes[child as usize];
-            at += 1;
-        };
-        (found != NONE).then_some(found as usize)
-    }
-}
-
-/// The eight bytes of `name` from `at`, with zeros past its end. `at` is at most its length.
-#[inline]
-fn word_at(name: &[u8], at: usize) -> u64 {
-    let Some(last_start) = name.len().checked_sub(8) else { return pack(&name[at..]) };
-    // Near the end, read the last eight bytes and shift out those already seen.
-    let start = at.min(last_start);
-    let word = name[start..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
-    word.unbounded_shr(8 * (at - start) as u32)
-}
-
-/// Up to eight bytes as an integer, the first in the lowest bits.
-#[inline]
-fn pack(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-}
-
-/// Patterns that agree in their first `depth` bytes, and still need a node.
-#[derive(Clone)]
-struct Subtree {
-    patterns: Range<usize>,
-    depth: usize,
-    prefix: u32,
-}
-
-impl Subtree {
-    /// Makes this subtree's top node, and queues a subtree for each of its children.
-    fn split(self, all: &[Pattern], queue: &mut Vec<Self>) -> Node {
-        let run = self.run(all);
-        let depth = self.depth + run.len();
-        let mut node = Node {
-            run: pack(run),
-            run_bytes: run.len() as u8,
-            children: 0,
-            first_child: index(queue.len()),
-            exact: NONE,
-            prefix: self.prefix,
-        };
-
-        // Sorting put the patterns that end here before those that go on.
-        let mut start = self.patterns.start;
-        let mut children = Vec::new();
-        for group in all[self.patterns].chunk_by(|a, b| a.stem.get(depth) == b.stem.get(depth)) {
-            let patterns = start..start + group.len();
-            start = patterns.end;
-            if let Some(&byte) = group[0].stem.get(depth) {
-                children.push((rank(byte), patterns));
-                continue;
-            }
-            for (i, pattern) in patterns.zip(group) {
-                *(if pattern.is_prefix { &mut node.prefix } else { &mut node.exact }) = index(i);
-            }
-        }
-
-        children.sort_by_key(|&(rank, _)| rank);
-        for (rank, patterns) in children {
-            node.children |= 1 << rank;
-            queue.push(Self { patterns, depth: depth + 1, prefix: node.prefix });
+            node = self.node(node.first_child + (node.children & (bit - 1)).count_ones());
         }
         node
     }
 
-    /// The next bytes that all the patterns share. In sorted order, the outer two tell.
-    fn run<'a>(&self, all: &'a [Pattern]) -> &'a [u8] {
-        let patterns = &all[self.patterns.clone()];
-        let (Some(first), Some(last)) = (patterns.first(), patterns.last()) else { return &[] };
-        let (first, last) = (&first.stem[self.depth..], &last.stem[self.depth..]);
-        let shared = first.iter().zip(last).take(RUN_BYTES_MAX).take_while(|(a, b)| a == b);
-        &first[..shared.count()]
+    /// The stem that ends at `node`, if `name` is a spelling of it.
+    #[inline]
+    fn confirm(&self, node: &Node, name: &[u8]) -> Option<usize> {
+        if node.stem == NONE || node.depth as usize != name.len() {
+            return None;
+        }
+        let stem = &self.block[node.stem_offset as usize..][..name.len()];
+        // `http` has lowered the case already, so a match is nearly always byte for byte.
+        let same = name == stem || name.iter().zip(stem).all(|(&a, &b)| fold(a) == b);
+        same.then_some(node.stem as usize)
+    }
+
+    #[inline]
+    fn node(&self, index: u32) -> Node {
+        Node::read(&self.block.as_chunks().0[index as usize])
     }
 }
 
-fn index(i: usize) -> u32 {
-    u32::try_from(i).ok().filter(|&i| i != NONE).expect("a trie has fewer than 2^32 nodes")
+struct Node {
+    /// One bit for the rank of each byte that may stand at `depth`.
+    children: u64,
+    first_child: u32,
+    /// How many bytes all the stems here and below have in common.
+    depth: u32,
+    /// The stem that ends here, and where its `depth` bytes start in the block.
+    stem: u32,
+    stem_offset: u32,
+    /// The nearest node above at which a stem ends.
+    shorter: u32,
+}
+
+impl Node {
+    /// Padded to a power of two, which makes an index cheap.
+    const BYTES: usize = 32;
+
+    fn write(self, bytes: &mut [u8; Self::BYTES]) {
+        let fields = [self.first_child, self.depth, self.stem, self.stem_offset, self.shorter];
+        bytes[..8].copy_from_slice(&self.children.to_ne_bytes());
+        bytes[8..28].copy_from_slice(fields.map(u32::to_ne_bytes).as_flattened());
+    }
+
+    #[inline]
+    fn read(bytes: &[u8; Self::BYTES]) -> Self {
+        let children = u64::from_ne_bytes(bytes.as_chunks().0[0]);
+        let [first_child, depth, stem, stem_offset, shorter] =
+            std::array::from_fn(|i| u32::from_ne_bytes(bytes[8..].as_chunks().0[i]));
+        Self { children, first_child, depth, stem, stem_offset, shorter }
+    }
+}
+
+/// Stems that start alike, and still need a node.
+#[derive(Clone)]
+struct Subtree {
+    stems: Range<usize>,
+    shorter: u32,
+}
+
+impl Subtree {
+    /// Makes this subtree's top node, and queues a subtree for each of its children.
+    fn split(self, index: u32, all: &[&[u8]], queue: &mut Vec<Self>) -> Node {
+        let stems = &all[self.stems.clone()];
+        let depth = shared_bytes(stems);
+        let mut node = Node {
+            children: 0,
+            first_child: narrow(queue.len()),
+            depth: narrow(depth),
+            stem: NONE,
+            stem_offset: 0,
+            shorter: self.shorter,
+        };
+
+        let mut children = Vec::new();
+        let mut start = self.stems.start;
+        for group in stems.chunk_by(|a, b| a.get(depth) == b.get(depth)) {
+            match group[0].get(depth) {
+                Some(&byte) => children.push((rank(byte), start..start + group.len())),
+                None => node.stem = narrow(start),
+            }
+            start += group.len();
+        }
+
+        let shorter = if node.stem == NONE { self.shorter } else { index };
+        children.sort_by_key(|&(rank, _)| rank);
+        for (rank, stems) in children {
+            node.children |= 1 << rank;
+            queue.push(Self { stems, shorter });
+        }
+        node
+    }
+}
+
+/// How many bytes all the stems start with. In sorted order, the outer two tell.
+fn shared_bytes(stems: &[&[u8]]) -> usize {
+    let (Some(first), Some(last)) = (stems.first(), stems.last()) else { return 0 };
+    first.iter().zip(*last).take_while(|(a, b)| a == b).count()
+}
+
+fn narrow(number: usize) -> u32 {
+    u32::try_from(number).ok().filter(|&n| n != NONE).expect("a compiled set is under 4 GiB")
 }
