@@ -1,0 +1,178 @@
+//! Load from wrk or h2load, with 64 requests in flight.
+//!
+//! They look at no bodies, which would slow them and so change what is measured. Their
+//! totals of statuses and bytes still show a run in which the server sent something else.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use http::Request;
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::client::{Protocol, SITE};
+use crate::process::output_of;
+use crate::testbed::{Testbed, need};
+
+pub(crate) const IN_FLIGHT: u64 = 64;
+
+/// No response here has a longer head.
+const HEAD_BYTES_MAX: u64 = 600;
+
+const BROWSER: [(&str, &str); 6] = [
+    ("User-Agent", "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"),
+    ("Accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
+    ("Accept-Language", "en-US,en;q=0.5"),
+    ("Accept-Encoding", "gzip, deflate, br, zstd"),
+    ("Referer", "https://shop.example/"),
+    ("Sec-Fetch-Mode", "navigate"),
+];
+
+/// Requests to repeat, and what each must get.
+pub(crate) struct Load {
+    protocol: Protocol,
+    folder: PathBuf,
+    expected: Expected,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Expected {
+    pub(crate) status: u16,
+    pub(crate) body_bytes: usize,
+}
+
+impl Load {
+    /// Requests for `paths` with a browser's headers.
+    pub(crate) fn browser(
+        testbed: &Testbed,
+        protocol: Protocol,
+        paths: &[String],
+        expected: Expected,
+    ) -> anyhow::Result<Self> {
+        if protocol == Protocol::Http2 {
+            need("h2load", "nghttp2-client")?;
+            let folder = testbed.folder_of(&[("requests", paths.join("\n").as_bytes())])?;
+            return Ok(Self { protocol, folder, expected });
+        }
+        let lines = || [("Host", SITE)].into_iter().chain(BROWSER);
+        Self::raw(testbed, paths.iter().map(|path| wire_form(path, lines())), expected)
+    }
+
+    /// HTTP/1.1 requests from [`wire_form`].
+    pub(crate) fn raw(
+        testbed: &Testbed,
+        requests: impl Iterator<Item = String>,
+        expected: Expected,
+    ) -> anyhow::Result<Self> {
+        need("wrk", "wrk")?;
+        let requests: String = requests.collect();
+        let files = [("requests", requests.as_bytes()), ("wrk.lua", include_bytes!("../wrk.lua"))];
+        Ok(Self { protocol: Protocol::Http1, folder: testbed.folder_of(&files)?, expected })
+    }
+
+    /// Returns how many requests were answered.
+    pub(crate) fn run(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<u64> {
+        let totals = match self.protocol {
+            Protocol::Http1 => self.wrk(address, seconds)?,
+            Protocol::Http2 => self.h2load(address, seconds)?,
+        };
+        totals.check(self.expected).with_context(|| format!("the load ended with {totals:?}"))?;
+        Ok(totals.answered)
+    }
+
+    fn wrk(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<Totals> {
+        let output = output_of(
+            Command::new("wrk")
+                .current_dir(&self.folder)
+                .args(["-t1", &format!("-c{IN_FLIGHT}"), &format!("-d{seconds}s"), "-s", "wrk.lua"])
+                .args([&format!("http://{address}/"), "--", "requests"]),
+        )?;
+        let totals = serde_json::from_str(output.lines().last().unwrap_or_default());
+        totals.with_context(|| format!("wrk printed no totals:\n{output}"))
+    }
+
+    fn h2load(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<Totals> {
+        let streams = 8;
+        let headers = [(":authority", SITE)].into_iter().chain(BROWSER);
+        let output = output_of(
+            Command::new("h2load")
+                .current_dir(&self.folder)
+                .args([format!("-c{}", IN_FLIGHT / streams), format!("-m{streams}")])
+                .args([format!("-D{seconds}"), format!("--base-uri=http://{address}")])
+                .args(headers.map(|(name, value)| format!("--header={name}: {value}")))
+                .arg("--input-file=requests"),
+        )?;
+        let number = |pattern| {
+            let found = Regex::new(pattern)?.captures(&output);
+            anyhow::Ok(
+                found.with_context(|| format!("h2load printed:\n{output}"))?[1].parse::<u64>()?,
+            )
+        };
+        Ok(Totals {
+            answered: number(r"(\d+) done")?,
+            bytes: number(r"\((\d+)\) total")?,
+            error_statuses: number(r"(\d+) 4xx")? + number(r"(\d+) 5xx")?,
+            broken: number(r"(\d+) errored")? + number(r"(\d+) timeout")?,
+        })
+    }
+}
+
+/// What [`Load::browser`] sends, for a client that checks the answer.
+pub(crate) fn browser_request(path: &str) -> http::Result<Request<Bytes>> {
+    let add = |request: http::request::Builder, (name, value)| request.header(name, value);
+    BROWSER.into_iter().fold(Request::get(path), add).body(Bytes::new())
+}
+
+pub(crate) fn wire_form<'a>(path: &str, lines: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let lines: String = lines.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    format!("GET {path} HTTP/1.1\r\n{lines}\r\n")
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct Totals {
+    answered: u64,
+    /// Heads and bodies, those cut off by the end of the run included.
+    bytes: u64,
+    /// Answers with a status of 400 or more.
+    error_statuses: u64,
+    broken: u64,
+}
+
+impl Totals {
+    fn check(self, Expected { status, body_bytes }: Expected) -> anyhow::Result<()> {
+        let body_bytes = body_bytes as u64;
+        let least = self.answered * body_bytes;
+        let most = (self.answered + IN_FLIGHT) * (body_bytes + HEAD_BYTES_MAX);
+        let error_statuses = if status >= 400 { self.answered } else { 0 };
+        ensure!(self.answered > 0 && self.broken == 0, "requests went unanswered");
+        ensure!(self.error_statuses == error_statuses, "not every status was {status}");
+        ensure!((least..=most).contains(&self.bytes), "not every body had {body_bytes} bytes");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_with_other_answers_than_its_row_claims_is_refused() {
+        let expected = Expected { status: 200, body_bytes: 1024 };
+        let good = Totals { answered: 10_000, bytes: 13_000_000, error_statuses: 0, broken: 0 };
+
+        assert!(good.check(expected).is_ok());
+        assert!(good.check(Expected { status: 404, ..expected }).is_err());
+        for bad in [
+            Totals { answered: 0, bytes: 0, ..good },
+            Totals { broken: 1, ..good },
+            Totals { error_statuses: 1, ..good },
+            Totals { bytes: 3_000_000, ..good },
+            Totals { bytes: 30_000_000, ..good },
+        ] {
+            assert!(bad.check(expected).is_err(), "{bad:?}");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Measures the running edge: beside nginx, and against its own limits.
+//!
+//! Every server is started here, on loopback, and ends with the run. Tables go to standard
+//! output and progress to standard error. A wrong response or a missed target exits with 1.
+
+mod client;
+mod crawl;
+mod edge;
+mod load;
+mod nginx;
+mod pairs;
+mod perf;
+mod process;
+mod purge;
+mod ratios;
+mod stream;
+mod strip_share;
+mod testbed;
+mod verdicts;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::testbed::Testbed;
+use crate::verdicts::Verdicts;
+
+/// Measures the running edge. Without a command: CPU per request, as a ratio to nginx's.
+#[derive(Parser)]
+struct Arguments {
+    /// The binary to measure
+    #[arg(long, global = true, value_name = "PATH", default_value = "target/release/forestall")]
+    forestall: PathBuf,
+    #[command(flatten)]
+    ratios: ratios::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve Python's documentation, compare every file, and count reads for unknown paths
+    Crawl(crawl::Options),
+    /// Pass gigabytes to slow readers in both directions, and watch the edge's memory
+    Stream(stream::Options),
+    /// Time the purge of a huge tag, and what many purges add to a hit
+    Purge(purge::Options),
+    /// Sample the edge under three ways of stripping headers
+    StripShare(strip_share::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let testbed = Testbed::new(arguments.forestall)?;
+    let mut verdicts = Verdicts::default();
+    match arguments.command {
+        None => ratios::run(&testbed, &arguments.ratios, &mut verdicts).await?,
+        Some(Command::Crawl(options)) => crawl::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Stream(options)) => stream::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Purge(options)) => purge::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::StripShare(options)) => strip_share::run(&testbed, &options).await?,
+    }
+    verdicts.finish()
+}

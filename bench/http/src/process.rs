@@ -1,0 +1,137 @@
+//! Child processes: pinned to a core, read through `/proc`, and never left running.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+use crate::testbed::THIS_THREAD;
+
+const START_WAIT: Duration = Duration::from_secs(20);
+const STOP_WAIT: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
+
+/// A running child, which is stopped when this is dropped.
+pub(crate) struct Process {
+    child: Child,
+    name: String,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Starts `command` on `core`, with its output in a file in `folder`.
+    pub(crate) fn start(mut command: Command, core: CpuSet, folder: &Path) -> anyhow::Result<Self> {
+        let name = command.get_program().display().to_string();
+        let log = folder.join("output.log");
+        let file = File::create(&log)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let prepare = move || {
+            sched_setaffinity(THIS_THREAD, &core)?;
+            Ok(set_pdeathsig(Signal::SIGTERM)?)
+        };
+        // SAFETY: `prepare` runs between fork and exec. It makes two plain system calls, and
+        // neither allocates nor takes a lock.
+        unsafe { command.pre_exec(prepare) };
+        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        Ok(Self { child, name, log })
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
+    /// Waits until `ready`, which is given the output so far, finds what it looks for.
+    pub(crate) fn wait_until<T>(&mut self, ready: impl Fn(&str) -> Option<T>) -> anyhow::Result<T> {
+        let started = Instant::now();
+        loop {
+            let exit = self.child.try_wait()?;
+            let output = fs::read_to_string(&self.log)?;
+            if let Some(status) = exit {
+                bail!("{} ended with {status}:\n{output}", self.name);
+            }
+            if let Some(found) = ready(&output) {
+                return Ok(found);
+            }
+            ensure!(started.elapsed() < START_WAIT, "{} did not get ready:\n{output}", self.name);
+            sleep(POLL);
+        }
+    }
+
+    /// Waits for a child that ends by itself.
+    pub(crate) fn finish(mut self) -> anyhow::Result<()> {
+        let status = self.child.wait()?;
+        let output = fs::read_to_string(&self.log)?;
+        ensure!(status.success(), "{} ended with {status}:\n{output}", self.name);
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Once a child has been waited for, its id may be somebody else's.
+        if !matches!(self.child.try_wait(), Ok(None)) {
+            return;
+        }
+        // SIGKILL at once would orphan nginx's worker.
+        let _ = kill(self.pid(), Signal::SIGTERM);
+        let asked = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < STOP_WAIT {
+            sleep(POLL);
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs `command` to its end, and returns its standard output.
+pub(crate) fn output_of(command: &mut Command) -> anyhow::Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {name}"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
+    ensure!(output.status.success(), "{name} ended with {}:\n{stdout}{stderr}", output.status);
+    Ok(stdout.into_owned())
+}
+
+/// User and kernel time of all threads: the sum in `/proc/PID/stat`, without its 10 ms steps.
+pub(crate) fn cpu_time(pid: Pid) -> anyhow::Result<Duration> {
+    let time = clock_getcpuclockid(pid).and_then(|clock| clock.now());
+    Ok(time.with_context(|| format!("process {pid} is gone"))?.into())
+}
+
+/// The most memory that was ever resident, in millions of bytes.
+pub(crate) fn peak_megabytes(pid: Pid) -> anyhow::Result<f64> {
+    let kibibytes = status_number(pid, "VmHWM:").with_context(|| format!("process {pid} is gone"));
+    Ok(kibibytes? as f64 * 1024.0 / 1e6)
+}
+
+/// The child of `parent` whose command line contains `title`.
+pub(crate) fn child_titled(parent: Pid, title: &str) -> Option<Pid> {
+    let entries = fs::read_dir("/proc").ok()?.flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut children = pids
+        .map(Pid::from_raw)
+        .filter(|&pid| status_number(pid, "PPid:") == Some(parent.as_raw().into()));
+    children.find(|pid| {
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(title))
+    })
+}
+
+fn status_number(pid: Pid, label: &str) -> Option<i64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(label))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}

@@ -1,0 +1,45 @@
+# Benchmarks of the edge and of header stripping. They install their own peers.
+# Options go in ARGS: make bench ARGS='--rows hit-1k,pass --pairs 4 --perf perf.data'
+
+BENCH_WORKSPACE := --manifest-path bench/Cargo.toml
+BENCH_HTTP := cargo run --release $(BENCH_WORKSPACE) -p bench-http --
+STRIP_BENCHMARK := cargo bench $(BENCH_WORKSPACE) -p bench-headers --bench strip
+STRIP_STAND_IN := bench/headers/stand-in
+# A folder of its own, so that the slow build is never mistaken for the product.
+STRIP_STAND_IN_TARGET := bench/target/stand-in
+
+.PHONY: bench bench-crawl bench-stream bench-purge bench-headers bench-strip-share
+.PHONY: bench-binary test-bench
+
+bench: bench-binary ## CPU per request, as a ratio to a tuned nginx
+	$(BENCH_HTTP) $(ARGS)
+
+bench-crawl: bench-binary ## Crawl Python's documentation, then ask for unknown paths
+	$(BENCH_HTTP) crawl $(ARGS)
+
+bench-stream: bench-binary ## Peak memory while 5 GB pass to a slow reader, both ways
+	$(BENCH_HTTP) stream $(ARGS)
+
+bench-purge: bench-binary ## Purge a tag of a million objects; time hits after 100,000 purges
+	$(BENCH_HTTP) purge $(ARGS)
+
+bench-headers: ## Time header stripping beside its peers
+	$(STRIP_BENCHMARK) -- $(ARGS)
+
+bench-strip-share: bench-binary ## Stripping's share of the edge's CPU, by three methods
+	cargo build --release -p forestall --target-dir $(STRIP_STAND_IN_TARGET) \
+	    --config 'paths = ["$(STRIP_STAND_IN)"]'
+	$(STRIP_BENCHMARK)
+	$(BENCH_HTTP) strip-share --stand-in $(STRIP_STAND_IN_TARGET)/release/forestall $(ARGS)
+
+bench-binary:
+	cargo build --release -p forestall
+
+test-bench: ## Lint and test these benchmarks' own code
+	scripts/need shellcheck shellcheck
+	shellcheck scripts/need
+	cargo fmt $(BENCH_WORKSPACE) -p bench-headers -p bench-http --check
+	cargo fmt --manifest-path $(STRIP_STAND_IN)/Cargo.toml --check
+	cargo clippy $(BENCH_WORKSPACE) -p bench-headers -p bench-http --all-targets -- -D warnings
+	cargo clippy --manifest-path $(STRIP_STAND_IN)/Cargo.toml --target-dir bench/target -- -D warnings
+	cargo test $(BENCH_WORKSPACE) -p bench-headers -p bench-http
