@@ -145,7 +145,7 @@ pub(crate) async fn get_all(
         }
         anyhow::Ok(())
     };
-    try_join_all((0..CONNECTIONS).map(|number| connection(number))).await?;
+    try_join_all((0..CONNECTIONS).map(connection)).await?;
     Ok(())
 }
 
