@@ -245,7 +245,9 @@ impl Fill {
         if !self.released {
             return;
         }
-        let (Some(slowest), Some(fastest)) = (self.positions().min(), self.fastest()) else { return };
+        let (Some(slowest), Some(fastest)) = (self.positions().min(), self.fastest()) else {
+            return;
+        };
         let keep_from = slowest.max(fastest.saturating_sub(LAG_BYTES_MAX));
         while self.first + CHUNK_BYTES as u64 <= keep_from
             && let Some(chunk) = self.chunks.pop_front()
@@ -255,7 +257,8 @@ impl Fill {
                 if seat.detached.is_none() && seat.position < next {
                     let mut digest = self.dropped.clone();
                     digest.write(&chunk[..(seat.position - self.first) as usize]);
-                    seat.detached = Some(Detached { position: seat.position, digest: digest.finish() });
+                    seat.detached =
+                        Some(Detached { position: seat.position, digest: digest.finish() });
                 }
             }
             self.dropped.write(&chunk);

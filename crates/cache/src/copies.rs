@@ -29,7 +29,12 @@ pub enum Visit {
 
 impl Cache {
     /// Opens a whole body in the best coding for a client. `None` if it has just gone.
-    pub fn open(self: &Arc<Self>, found: &Found, accepted: Accepted, visit: Visit) -> Option<Opened> {
+    pub fn open(
+        self: &Arc<Self>,
+        found: &Found,
+        accepted: Accepted,
+        visit: Visit,
+    ) -> Option<Opened> {
         let entry = &found.entry;
         let mut coding = match found.head.recodable {
             None => Coding::Identity,
@@ -62,7 +67,8 @@ impl Cache {
         coding: Coding,
     ) -> Option<(bool, Reader)> {
         let copies = Coding::ALL.into_iter().filter_map(|c| Some((c, entry.body(Place::Copy(c))?)));
-        let (from, source) = copies.min_by_key(|(c, b)| (b.complete.get().is_none(), *c != origins))?;
+        let (from, source) =
+            copies.min_by_key(|(c, b)| (b.complete.get().is_none(), *c != origins))?;
         let source = Reader::new(source)?;
         // Decoding gives the origin's plain bytes back exactly. Nothing else does.
         let restored = coding == Coding::Identity && origins == Coding::Identity;

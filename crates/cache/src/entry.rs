@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use crate::body::Body;
 use crate::purges::Stamp;
-use crate::{Key, Sequence, Tags};
+use crate::{Key, Sequence, Tags, Visit};
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -196,6 +196,14 @@ impl Found {
     /// When a soft purge made it stale, if one did.
     pub fn soft_purged(&self) -> Option<Time> {
         self.head.stamp.soft_purged()
+    }
+
+    /// Counts a use that reads no body, such as a 304.
+    pub fn visit(&self, visit: Visit) {
+        if let (Visit::Again, Content::Whole(copies)) = (visit, &self.entry.content) {
+            copies.iter().filter_map(|copy| copy.load_full()).for_each(|body| body.hits.record());
+            self.entry.hits.record();
+        }
     }
 
     /// The length of the origin's body, once it is known.

@@ -49,7 +49,10 @@ pub struct Wait<T>(watch::Receiver<Option<T>>);
 
 impl<T> Default for Flights<T> {
     fn default() -> Self {
-        Flights { shards: (0..SHARDS).map(|_| Arc::default()).collect(), hasher: Default::default() }
+        Flights {
+            shards: (0..SHARDS).map(|_| Arc::default()).collect(),
+            hasher: Default::default(),
+        }
     }
 }
 

@@ -75,7 +75,8 @@ impl Tags {
         if lines.peek().is_none() {
             return Ok(None);
         }
-        let words = lines.flat_map(|line| line.as_bytes().split(|b| matches!(b, b' ' | b'\t' | b',')));
+        let words =
+            lines.flat_map(|line| line.as_bytes().split(|b| matches!(b, b' ' | b'\t' | b',')));
         let mut tags: Vec<_> = words.filter(|w| !w.is_empty()).map(|w| hash(TAG, w)).collect();
         tags.sort_unstable();
         tags.dedup();
@@ -192,7 +193,9 @@ impl Ledger {
             authority.as_ref().map_or(kind, |a| seed(kind, a.to_ascii_lowercase().as_bytes()))
         };
         match scope {
-            Scope::Url { authority, target } => hash(seed(URL, authority), &decode(target.as_bytes())),
+            Scope::Url { authority, target } => {
+                hash(seed(URL, authority), &decode(target.as_bytes()))
+            }
             Scope::Prefix { authority, target } => {
                 let prefix = decode(target.as_bytes());
                 if let Err(at) = self.prefix_lengths.load().binary_search(&prefix.len()) {

@@ -86,7 +86,9 @@ fn decoder(
             decoder.multiple_members(true);
             Box::pin(BufReader::with_capacity(BUFFER_BYTES, decoder))
         }
-        Coding::Brotli => Box::pin(BufReader::with_capacity(BUFFER_BYTES, BrotliDecoder::new(input))),
+        Coding::Brotli => {
+            Box::pin(BufReader::with_capacity(BUFFER_BYTES, BrotliDecoder::new(input)))
+        }
     }
 }
 

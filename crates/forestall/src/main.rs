@@ -1,11 +1,18 @@
 //! The `forestall` command: parse, call, print.
 
+mod admin;
 mod exit;
 mod filter;
+mod serve;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use exit::Outcome;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A caching edge server that refuses useless work.
 #[derive(Debug, Parser)]
@@ -17,6 +24,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Serve a folder, cache an origin, or do as a configuration file says
+    Serve(Box<serve::Serve>),
+    /// Check a configuration file
+    Check(serve::Check),
+    /// Say what the running edge would do with a URL, and why
+    Explain(admin::Explain),
+    /// Remove responses from the running edge's cache
+    Purge(admin::Purge),
     /// Build, query and inspect Bloom filter files
     #[command(subcommand)]
     Filter(filter::Command),
@@ -24,6 +39,14 @@ enum Command {
 
 fn main() -> ExitCode {
     exit::report(match Cli::parse().command {
+        Command::Serve(command) => block_on(command.run()),
+        Command::Check(command) => command.run(),
+        Command::Explain(command) => block_on(command.run()),
+        Command::Purge(command) => block_on(command.run()),
         Command::Filter(command) => filter::run(command),
     })
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

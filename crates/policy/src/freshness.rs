@@ -89,6 +89,11 @@ impl Freshness {
         self.basis
     }
 
+    /// Whether every use must be validated, however young it is (§5.2.2.4).
+    pub fn says_no_cache(&self) -> bool {
+        self.no_cache
+    }
+
     /// The first moment at which it is stale. A soft purge brings that forward.
     pub fn expiry(&self, soft_purged: Option<Time>) -> Time {
         let natural = self.received + self.lifetime - self.initial_age;

@@ -62,6 +62,16 @@ impl Asked {
         asked
     }
 
+    /// Whether it accepts nothing that the origin has not just confirmed.
+    pub fn demands_origin(&self) -> bool {
+        self.no_cache || self.max_age == Some(Duration::ZERO)
+    }
+
+    /// Whether it asks for more than that a response be fresh.
+    pub fn limits_age(&self) -> bool {
+        self.no_cache || self.max_age.is_some() || self.min_fresh.is_some()
+    }
+
     /// Whether the origin might answer this client differently from a stranger.
     pub fn has_credentials(&self) -> bool {
         self.cookie || self.authorization

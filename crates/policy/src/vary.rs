@@ -9,10 +9,12 @@ use http::{HeaderMap, HeaderName};
 use crate::coding::Accepted;
 use crate::fields::{members, weighted};
 
+type Field = (HeaderName, Option<Box<[u8]>>);
+
 /// The request fields that selected a response, with their normalised values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Variant {
-    fields: Box<[(HeaderName, Option<Box<[u8]>>)]>,
+    fields: Box<[Field]>,
     /// The response's one language, if it varies by language.
     language: Option<Box<[u8]>>,
 }

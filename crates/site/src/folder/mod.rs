@@ -10,8 +10,8 @@ mod watch;
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -64,7 +64,7 @@ pub enum FilterState {
 #[derive(Debug)]
 pub enum Located {
     /// A file.
-    File(SiteFile),
+    File(Box<SiteFile>),
     /// The same path, with or without a trailing slash.
     Redirect,
     /// Nothing.
@@ -167,7 +167,7 @@ impl Folder {
         for &candidate in path.candidates() {
             path.write_name(candidate, &mut name);
             match (tree.open(&name)?, candidate.action) {
-                (Some(file), Action::Serve) => return Ok(Located::File(file)),
+                (Some(file), Action::Serve) => return Ok(Located::File(Box::new(file))),
                 (Some(_), Action::Redirect) => return Ok(Located::Redirect),
                 (None, _) => {}
             }

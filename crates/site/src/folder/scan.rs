@@ -144,7 +144,12 @@ impl Walk<'_> {
 
     /// Watches see all that can happen to a link which leads straight to a name inside the root.
     /// Any other is polled.
-    fn link(&mut self, path: PathBuf, identity: Option<Identity>, step: &Step) -> Result<(), String> {
+    fn link(
+        &mut self,
+        path: PathBuf,
+        identity: Option<Identity>,
+        step: &Step,
+    ) -> Result<(), String> {
         match step {
             Step::File(real) | Step::Folder(real)
                 if real.starts_with(&self.tree.root) && leads_straight_to(&path, real) =>
@@ -212,7 +217,8 @@ mod tests {
 
     #[test]
     fn network_file_systems_are_not_trusted() {
-        let (nfs, smb2, fuse, ceph, plan9) = (0x6969, 0xFE53_4D42, 0x6573_5546, 0xC3_6400, 0x102_1997);
+        let (nfs, smb2, fuse, ceph, plan9) =
+            (0x6969, 0xFE53_4D42, 0x6573_5546, 0xC3_6400, 0x102_1997);
         assert!([nfs, smb2, fuse, ceph, plan9].into_iter().all(|magic| !is_local(magic)));
     }
 }

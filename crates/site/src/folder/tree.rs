@@ -34,7 +34,12 @@ pub(super) enum Step {
 
 impl Tree {
     /// Judges `path`, which lies in the last of `trail`: the real folders that led here.
-    pub(super) fn step(&self, trail: &[PathBuf], path: PathBuf, kind: FileType) -> io::Result<Step> {
+    pub(super) fn step(
+        &self,
+        trail: &[PathBuf],
+        path: PathBuf,
+        kind: FileType,
+    ) -> io::Result<Step> {
         if !kind.is_symlink() {
             return Ok(plain(path, kind));
         }
@@ -63,7 +68,9 @@ impl Tree {
         if !segments.iter().all(|segment| is_servable(segment)) {
             return Ok(None);
         }
-        let Some(path) = self.find(&mut vec![self.root.clone()], &segments)? else { return Ok(None) };
+        let Some(path) = self.find(&mut vec![self.root.clone()], &segments)? else {
+            return Ok(None);
+        };
         // What has become a link or a pipe since we looked is neither followed nor waited for.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let opened = rustix::fs::open(&path, flags, Mode::empty()).map_err(io::Error::from);
@@ -136,7 +143,14 @@ pub(super) fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(e) if matches!(e.kind(), NotFound | NotADirectory | InvalidFilename | PermissionDenied) => Ok(None),
+        Err(e)
+            if matches!(
+                e.kind(),
+                NotFound | NotADirectory | InvalidFilename | PermissionDenied
+            ) =>
+        {
+            Ok(None)
+        }
         Err(e) if Errno::from_io_error(&e) == Some(Errno::LOOP) => Ok(None),
         Err(e) => Err(e),
     }

@@ -86,7 +86,9 @@ impl Keeper {
 
     fn report(&mut self, root: &Path, scan: &Scan) {
         for (link, why) in &scan.skipped {
-            if self.named_links.len() < SKIPPED_LINKS_NAMED_MAX && self.named_links.insert(link.clone()) {
+            if self.named_links.len() < SKIPPED_LINKS_NAMED_MAX
+                && self.named_links.insert(link.clone())
+            {
                 tracing::warn!("the link {link:?} is not served: {why}");
             }
         }

@@ -1,0 +1,88 @@
+//! Talks to a running edge's admin port.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::Request;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::handshake;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{BODY_BYTES_MAX, Explanation, PATIENCE, PurgeOrder, Question, Token};
+
+/// Why a command to the admin port did nothing.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum AdminError {
+    #[error("no edge answers at {0}: {1}; start one, or name its admin port with --admin")]
+    Unreachable(SocketAddr, String),
+    #[error("what answers at {0} is not an edge's admin port; name that with --admin")]
+    Stranger(SocketAddr),
+    #[error("{0}")]
+    Token(String),
+    #[error("the edge at {0} answered {1}")]
+    Refused(SocketAddr, String),
+}
+
+/// Purges. Once this returns, no worker serves what the order covered.
+pub async fn purge(admin: SocketAddr, token: &Token, order: &PurgeOrder) -> Result<(), AdminError> {
+    #[derive(serde::Deserialize)]
+    struct Receipt {
+        #[serde(rename = "accepted")]
+        _accepted: usize,
+    }
+    // A missing edge explains a missing token, so it is reported first.
+    let stream = connect(admin).await?;
+    let token = token.for_client().map_err(AdminError::Token)?;
+    post::<Receipt>(stream, admin, "/purge", Some(&token), order).await.map(drop)
+}
+
+/// Asks what the edge would do with a request.
+pub async fn explain(admin: SocketAddr, question: &Question) -> Result<Explanation, AdminError> {
+    post(connect(admin).await?, admin, "/explain", None, question).await
+}
+
+async fn connect(admin: SocketAddr) -> Result<TcpStream, AdminError> {
+    let stream = timeout(PATIENCE, TcpStream::connect(admin)).await;
+    let stream = stream.unwrap_or_else(|late| Err(late.into()));
+    stream.map_err(|error| AdminError::Unreachable(admin, error.to_string()))
+}
+
+async fn post<T: DeserializeOwned>(
+    stream: TcpStream,
+    admin: SocketAddr,
+    path: &str,
+    token: Option<&str>,
+    body: &impl Serialize,
+) -> Result<T, AdminError> {
+    let exchange = async {
+        let mut request = Request::post(path)
+            .header(HOST, admin.to_string())
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(token) = token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.body(Full::new(Bytes::from(serde_json::to_vec(body)?)))?;
+        let (mut sender, connection) = handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, BODY_BYTES_MAX).collect().await?.to_bytes();
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head, body))
+    };
+    let result = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+    let (head, body) = result.map_err(|error| AdminError::Unreachable(admin, error.to_string()))?;
+    let text = String::from_utf8_lossy(&body);
+    match head.status.as_u16() {
+        _ if head.headers.contains_key("cache-status") => Err(AdminError::Stranger(admin)),
+        200 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
+        _ if text.starts_with(head.status.as_str()) => {
+            Err(AdminError::Refused(admin, text.trim().to_owned()))
+        }
+        _ => Err(AdminError::Stranger(admin)),
+    }
+}

@@ -1,0 +1,260 @@
+//! Says what the edge would do with a request, and why. It takes the request's own steps, but
+//! asks no origin and changes nothing.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forestall_cache::Found;
+use forestall_policy::{Reuse, Time, bypass};
+use forestall_site::{FilterState, Located, RequestPath};
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Request};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use super::purge::split_url;
+use crate::body::Body;
+use crate::edge::Edge;
+use crate::inbound::Inbound;
+use crate::proxy::{Look, Query};
+use crate::route::{Backend, Route};
+use crate::strip::strip_headers;
+
+/// What a browser would encode in a URL that was pasted into it.
+const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// The body of `POST /explain`: a request.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Question {
+    /// `http://host/path`, or `/path` on the edge's own address.
+    pub url: String,
+    /// `GET` if it is left out.
+    pub method: Option<String>,
+    /// Each as `Name: value`.
+    pub headers: Vec<String>,
+}
+
+/// The answer.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Explanation {
+    /// What each step found, in the request's order.
+    pub steps: Vec<Step>,
+    /// What the client would get, and the one thing that decided it.
+    pub verdict: String,
+}
+
+/// One step's finding.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Step {
+    /// Such as `route` or `key`.
+    pub name: String,
+    /// In plain words.
+    pub text: String,
+}
+
+impl Question {
+    pub(super) async fn answer(&self, edge: &Arc<Edge>) -> Result<Explanation, String> {
+        let mut explanation = Explanation::default();
+        explanation.verdict = explanation.follow(edge, self.head(edge)?).await;
+        Ok(explanation)
+    }
+
+    fn head(&self, edge: &Edge) -> Result<Parts, String> {
+        let (authority, target) = split_url(&self.url)?;
+        let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
+        let target = utf8_percent_encode(&target, TYPED).to_string();
+        let request = Request::builder().method(method.as_str()).uri(target).body(());
+        let mut head = request.map_err(|error| format!("{:?}: {error}", self.url))?.into_parts().0;
+        if self.headers.len() > 256 {
+            return Err("no request may have more than 256 headers".to_owned());
+        }
+        for line in &self.headers {
+            let field = line.split_once(':').and_then(|(name, value)| {
+                let value = HeaderValue::from_bytes(value.trim().as_bytes()).ok()?;
+                Some((name.trim().parse::<HeaderName>().ok()?, value))
+            });
+            let (name, value) =
+                field.ok_or_else(|| format!("{line:?} is not a header; write \"Name: value\""))?;
+            head.headers.append(name, value);
+        }
+        let host = authority.map_or_else(|| edge.address.to_string(), str::to_owned);
+        let host = HeaderValue::try_from(host).map_err(|error| error.to_string())?;
+        head.headers.entry(HOST).or_insert(host);
+        Ok(head)
+    }
+}
+
+impl Explanation {
+    fn step(&mut self, name: &str, text: impl Display) {
+        self.steps.push(Step { name: name.to_owned(), text: text.to_string() });
+    }
+
+    /// Notes each step, and returns the verdict.
+    async fn follow(&mut self, edge: &Arc<Edge>, head: Parts) -> String {
+        let sent: Vec<_> = head.headers.keys().cloned().collect();
+        let mut request = match Inbound::clean(head, &edge.entry_strip, &HeaderValue::from(0)) {
+            Ok(request) => request,
+            Err(reply) => {
+                let text =
+                    if let Body::Full(text) = reply.body { text } else { Default::default() };
+                return format!("Refused with {}.", String::from_utf8_lossy(&text).trim());
+            }
+        };
+        let target = request.target.clone();
+        let path = match RequestPath::parse(target.path()) {
+            Ok(path) => path,
+            Err(bad) => return format!("Refused with a 400: {bad}."),
+        };
+        let Some(index) = edge.router.find(request.host(), &path) else {
+            return format!("A 404: no route matches {} on {}.", target.path(), request.host());
+        };
+        let route = &edge.routes[index];
+        strip_headers(&route.request_strip, &mut request.headers);
+        let behind = match route.backend {
+            Backend::Origin(at) => format!("the origin {}", edge.origins[at].url()),
+            Backend::Folder(at) => format!("the folder {}", edge.sites[at].name),
+        };
+        self.step("route", format_args!("{}, to {behind}", route.name));
+        let stripped =
+            sent.iter().filter(|&name| name != HOST && !request.headers.contains_key(name));
+        let stripped: Vec<_> = stripped.map(HeaderName::as_str).collect();
+        if !stripped.is_empty() {
+            self.step("stripped", stripped.join(", "));
+        }
+        match route.backend {
+            Backend::Origin(_) => self.proxied(edge, route, request),
+            Backend::Folder(at) => self.file(edge, at, &request, &path).await,
+        }
+    }
+
+    fn proxied(&mut self, edge: &Edge, route: &Route, request: Inbound) -> String {
+        if let Some(why) = bypass(&request.method, &request.headers, false, &route.rules) {
+            return format!("Not cached: {why}.");
+        }
+        let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
+        self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
+        self.step("filters", "none on this route");
+        let look = query.look(&edge.cache, now);
+        match &look {
+            Look::Stored(found, _) => self.stored(found, now),
+            Look::Unfit(_) => self.step("stored", "a response, but not for this client"),
+            Look::OtherVariant(_) => self.step("stored", "other variants only"),
+            _ => self.step("stored", "nothing"),
+        }
+        let refusal = query.last_refusal(&edge.cache, false);
+        match (look, refusal) {
+            (Look::Stored(found, Reuse::Fresh), _) => {
+                format!("A hit: it is fresh {}.", found.head.freshness.basis())
+            }
+            (Look::Stored(_, Reuse::StaleAccepted), _) => {
+                "A hit: it is stale, but the request's `max-stale` accepts that.".to_owned()
+            }
+            (Look::Stored(_, Reuse::StaleWhileRevalidate), _) => {
+                "A hit, refreshed in the background: it is within `stale-while-revalidate`.".to_owned()
+            }
+            (Look::Stored(_, Reuse::ValidateForClient), _) => {
+                "The origin is asked: the request's Cache-Control or Pragma demands it; \
+                 `ignore_client_no_cache` on the route would make this a hit."
+                    .to_owned()
+            }
+            (Look::Unfit(unfit), _) => format!("Not served from the cache: {unfit}."),
+            (_, Some(refusal)) => format!("Not cached: when the origin was last asked, {refusal}."),
+            (Look::Stored(found, Reuse::Validate), _) => {
+                format!("The origin is asked: {}.", why_stale(&found, now))
+            }
+            _ if query.asked.no_store => {
+                "Not cached: the request says `Cache-Control: no-store`.".to_owned()
+            }
+            (Look::OtherVariant(head), _) => {
+                let name = head.variant.mismatch(&query.request.headers);
+                let name = name.map_or("", HeaderName::as_str);
+                format!("A miss: the response says `Vary: {name}`, and none is stored for this value.")
+            }
+            (Look::Purged, _) => "A miss: it was purged.".to_owned(),
+            (Look::Nothing | Look::Unusable, _) => {
+                "A miss: this key has not been asked for, or has been evicted or purged. Request it \
+                 once and explain it again to see what the origin's response allows."
+                    .to_owned()
+            }
+        }
+    }
+
+    fn stored(&mut self, found: &Found, now: Time) {
+        let (head, expiry) = (&found.head, found.head.freshness.expiry(found.soft_purged()));
+        let length = found.length().map_or("still arriving".to_owned(), |n| format!("{n} bytes"));
+        let pieces = if found.is_in_pieces() { ", in pieces" } else { "" };
+        let tags = match head.tags.count() {
+            0 => String::new(),
+            count => format!(", tags: {count}"),
+        };
+        self.step("stored", format_args!("{}, {length}{pieces}{tags}", head.status));
+        let names: Vec<_> = head.variant.names().map(HeaderName::as_str).collect();
+        if !names.is_empty() {
+            self.step("varies by", names.join(", "));
+        }
+        let left = match now < expiry {
+            true => format!("fresh for {} more", span(expiry.since(now))),
+            false => format!("stale for {}", span(now.since(expiry))),
+        };
+        self.step("lifetime", format_args!("{} old, {left}", span(head.freshness.age(now))));
+    }
+
+    async fn file(
+        &mut self,
+        edge: &Arc<Edge>,
+        at: usize,
+        request: &Inbound,
+        path: &RequestPath<'_>,
+    ) -> String {
+        if request.method != Method::GET && request.method != Method::HEAD {
+            return "A 405: a folder answers only GET and HEAD.".to_owned();
+        }
+        let site = &edge.sites[at];
+        match site.folder.filter_state() {
+            _ if !edge.filters => self.step("path filter", "maybe, since filters are off"),
+            FilterState::Maybe(why) => self.step("path filter", format_args!("maybe, since {why}")),
+            FilterState::Ready if site.folder.may_contain(path) => {
+                self.step("path filter", "maybe")
+            }
+            FilterState::Ready => {
+                self.step("path filter", "absent");
+                return "A 404 from the path filter, without touching storage.".to_owned();
+            }
+        }
+        let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
+        let is_held = stored.is_some_and(|found| found.head.generation == site.folder.generation());
+        self.step(
+            "stored",
+            if is_held { "in memory, until the folder changes" } else { "nothing" },
+        );
+        let (shared, owned) = (Arc::clone(edge), path.to_owned());
+        let located = tokio::task::spawn_blocking(move || shared.sites[at].folder.locate(&owned));
+        match located.await.unwrap_or_else(|error| Err(error.into())) {
+            Ok(Located::File(file)) => {
+                let from = if is_held { "memory" } else { "storage" };
+                format!("The file {}, from {from}.", String::from_utf8_lossy(&file.name))
+            }
+            Ok(Located::Redirect) => format!("A 301 to {}.", path.redirect(request.target.query())),
+            Ok(Located::Nothing) => "A 404, after one look in storage.".to_owned(),
+            Err(error) => format!("A 503: storage cannot be read: {error}."),
+        }
+    }
+}
+
+fn why_stale(found: &Found, now: Time) -> String {
+    let freshness = &found.head.freshness;
+    if freshness.says_no_cache() {
+        "the response says `no-cache`, so every use is validated".to_owned()
+    } else if found.soft_purged().is_some() && now < freshness.expiry(None) {
+        "a soft purge made it stale".to_owned()
+    } else {
+        format!("it is stale {}", freshness.basis())
+    }
+}
+
+fn span(duration: Duration) -> impl Display {
+    humantime::format_duration(Duration::from_secs(duration.as_secs()))
+}

@@ -1,0 +1,334 @@
+//! Single values, each read the same way from a flag and from the file.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use forestall_headers::NameSet;
+use forestall_policy::Statuses;
+use http::uri::Authority;
+use http::{HeaderName, HeaderValue};
+use ipnet::IpNet;
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
+
+/// An address to listen on or connect to. A bare port is on loopback.
+#[derive(Clone, Copy, Debug)]
+pub struct Address(pub SocketAddr);
+
+/// Where the admin port is.
+#[derive(Clone, Copy, Debug)]
+pub enum AdminPort {
+    /// At the usual address, if that is free.
+    Default,
+    /// Here.
+    At(SocketAddr),
+    /// Nowhere.
+    Off,
+}
+
+/// A number of bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub(super) u64);
+
+/// The disk tier's size, which must be 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Disk;
+
+/// The name of an admission policy for the disk tier.
+#[derive(Clone, Copy, Debug)]
+pub struct Admit;
+
+/// `on` or `off`.
+#[derive(Clone, Copy, Debug)]
+pub struct Switch(pub(super) bool);
+
+/// Where the access log goes.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum LogTarget {
+    Off,
+    Stdout,
+    File(PathBuf),
+}
+
+/// How the access log's lines look.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum LogFormat {
+    Combined,
+    Json,
+}
+
+/// A header to strip: a name, or a prefix and `*`.
+#[derive(Clone, Debug)]
+pub struct StripName(pub(super) String);
+
+/// A value for `Host`.
+#[derive(Clone, Debug)]
+pub struct HostName(pub(super) HeaderValue);
+
+/// An origin's scheme, host and port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OriginUrl {
+    pub(crate) is_secure: bool,
+    /// Without the brackets of an IPv6 address.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lifetime(pub(super) Duration);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timeout(pub(super) Duration);
+
+#[derive(Debug)]
+pub(super) struct Network(pub(super) IpNet);
+
+#[derive(Debug)]
+pub(super) struct FieldName(pub(super) HeaderName);
+
+/// A cookie, parameter or header: a name, or a prefix and `*`.
+#[derive(Debug)]
+pub(super) struct NamePattern(pub(super) String);
+
+/// A site's host in lower case: a name, or `*.` and a suffix.
+#[derive(Debug)]
+pub(super) struct SiteHost(pub(super) String);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct StatusKey(pub(super) Statuses);
+
+/// Gives each type its `FromStr`, and a `Deserialize` that goes through it.
+macro_rules! read {
+    ($($kind:ident($text:ident) $body:block)*) => {$(
+        impl FromStr for $kind {
+            type Err = String;
+
+            fn from_str($text: &str) -> Result<$kind, String> {
+                let $text = $text.trim();
+                $body
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $kind {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<$kind, D::Error> {
+                input.deserialize_any(Scalar(PhantomData))
+            }
+        }
+    )*};
+}
+
+read! {
+    Address(text) {
+        if let Ok(port) = text.parse() {
+            return Ok(Address((Ipv4Addr::LOCALHOST, port).into()));
+        }
+        let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+        found.map(Address).ok_or_else(|| {
+            format!("{text:?} is not an address; write 127.0.0.1:8080, or 0.0.0.0:8080 for every interface")
+        })
+    }
+    AdminPort(text) {
+        match text {
+            "off" | "false" => Ok(AdminPort::Off),
+            _ => text.parse().map(|Address(address)| AdminPort::At(address)),
+        }
+    }
+    Size(text) {
+        let size = text.parse::<bytesize::ByteSize>().map(|size| size.as_u64());
+        let size = size.ok().filter(|&bytes| bytes < 1 << 60).map(Size);
+        size.ok_or_else(|| format!("{text:?} is not a size; write one such as 512MiB or 10GB"))
+    }
+    Disk(text) {
+        match text.parse()? {
+            Size(0) => Ok(Disk),
+            _ => Err("this version caches in memory only; set the disk's size to 0".to_owned()),
+        }
+    }
+    Admit(text) {
+        choose(text, &[("probation", Admit), ("second-hit", Admit), ("always", Admit)])
+    }
+    Switch(text) {
+        choose(text, &[("on", true), ("off", false), ("true", true), ("false", false)]).map(Switch)
+    }
+    LogFormat(text) {
+        choose(text, &[("combined", LogFormat::Combined), ("json", LogFormat::Json)])
+    }
+    LogTarget(text) {
+        match text {
+            "" | "true" | "on" => Err("name a file, - for standard output, or off".to_owned()),
+            "off" | "false" => Ok(LogTarget::Off),
+            "-" => Ok(LogTarget::Stdout),
+            path => Ok(LogTarget::File(path.into())),
+        }
+    }
+    StripName(text) {
+        let set = NameSet::new([text]).map_err(|error| error.to_string())?;
+        match ["host", "content-length", "transfer-encoding"].iter().find(|name| set.contains(name)) {
+            Some(name) => Err(format!("{text:?} would strip {name}, which HTTP needs; remove or narrow it")),
+            None => Ok(StripName(text.to_owned())),
+        }
+    }
+    HostName(text) {
+        let value = authority(text).and_then(|_| text.parse().ok()).map(HostName);
+        value.ok_or_else(|| format!("{text:?} is not a host; write one such as app.example.com"))
+    }
+    OriginUrl(text) {
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return Err(format!("{text:?} has no scheme; write a URL such as http://127.0.0.1:3000"));
+        };
+        let is_secure = choose(scheme, &[("http", false), ("https", true)])?;
+        let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        if !matches!(path, "" | "/") {
+            return Err(format!("paths reach the origin as they were sent; remove {path:?}"));
+        }
+        let host = authority(host).filter(|host| host.port_u16() != Some(0)).ok_or_else(|| {
+            "the host or port is not valid; write a URL such as http://127.0.0.1:3000".to_owned()
+        })?;
+        let port = host.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        Ok(OriginUrl { is_secure, host: host.host().trim_matches(['[', ']']).to_ascii_lowercase(), port })
+    }
+    Lifetime(text) {
+        let time = if text == "0" { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
+        let time = time.ok().filter(|time| time.as_secs() <= 1 << 31).map(Lifetime);
+        time.ok_or_else(|| format!("{text:?} is not a duration; write one such as \"500ms\", \"60s\" or \"7d\""))
+    }
+    Timeout(text) {
+        match text.parse()? {
+            Lifetime(Duration::ZERO) => Err("a time-out cannot be 0; for a long one write \"1d\"".to_owned()),
+            Lifetime(time) => Ok(Timeout(time)),
+        }
+    }
+    Network(text) {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map(Network);
+        network.map_err(|_| format!("{text:?} is not an address; write 127.0.0.1 or 10.0.0.0/8"))
+    }
+    FieldName(text) {
+        let name = text.parse().ok().filter(|_| !text.contains('*')).map(FieldName);
+        name.ok_or_else(|| format!("{text:?} is not a header's name; write one such as Cache-Tags"))
+    }
+    NamePattern(text) {
+        let is_odd = |c: char| c.is_whitespace() || c.is_control() || "*=;,&".contains(c);
+        if text.is_empty() || text.strip_suffix('*').unwrap_or(text).contains(is_odd) {
+            return Err(format!("{text:?} is not a name; list each on its own, with * only at its end"));
+        }
+        Ok(NamePattern(text.to_owned()))
+    }
+    SiteHost(text) {
+        let name = text.strip_prefix("*.").unwrap_or(text);
+        match authority(name).filter(|_| !name.contains('*') && !name.starts_with('.')) {
+            Some(host) if host.port().is_none() => {
+                Ok(SiteHost(text.trim_end_matches('.').to_ascii_lowercase()))
+            }
+            _ => Err(format!(
+                "{text:?} is not a host; write shop.example or *.shop.example, in ASCII, \
+                 without a scheme or port"
+            )),
+        }
+    }
+    StatusKey(text) {
+        let statuses = match (text.to_ascii_lowercase().as_bytes(), text.parse()) {
+            (b"any", _) => Statuses::Any,
+            (&[hundreds @ b'2'..=b'5', b'x', b'x'], _) => Statuses::Class((hundreds - b'0').into()),
+            (_, Ok(code @ 200..=599)) => Statuses::Exactly(code),
+            _ => return Err(format!("{text:?} is not a status; write 404, 5xx or any")),
+        };
+        Ok(StatusKey(statuses))
+    }
+}
+
+impl HostName {
+    /// Without its port.
+    pub(super) fn name(&self) -> &str {
+        let text = self.0.to_str().unwrap_or_default();
+        text.split_once(':').map_or(text, |(name, _)| name)
+    }
+}
+
+impl fmt::Display for OriginUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.is_secure { "https" } else { "http" };
+        let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
+        write!(f, "{scheme}://{open}{}{close}:{}", self.host, self.port)
+    }
+}
+
+/// A host, with a valid port if any, and no user.
+fn authority(text: &str) -> Option<Authority> {
+    let is_whole = |a: &Authority| a.host() == text || a.port_u16().is_some();
+    text.parse().ok().filter(|a| is_whole(a) && !a.host().is_empty() && !text.contains('@'))
+}
+
+fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("{text:?} is none of {}; write one of them", names.join(", "))
+    })
+}
+
+/// Reads a string, a number or a boolean by its text.
+struct Scalar<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = String>> Visitor<'_> for Scalar<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("one value, in quotes")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_bool<E: de::Error>(self, switch: bool) -> Result<T, E> {
+        self.visit_str(&switch.to_string())
+    }
+}
+
+/// A list, or a single value that stands for a list of one.
+#[derive(Debug)]
+pub(super) struct List<T>(pub(super) Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        List(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<List<T>, D::Error> {
+        input.deserialize_any(List::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+    type Value = List<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list, such as [\"a\", \"b\"]")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
+        T::deserialize(text.into_deserializer()).map(|only| List(vec![only]))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<List<T>, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<List<T>, A::Error> {
+        while let Some(item) = items.next_element()? {
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,78 @@
+//! What all workers share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forestall_cache::{Cache, Flights, Recoder, Scope};
+use forestall_headers::NameSet;
+use forestall_site::RequestPath;
+
+use crate::config::{PurgeSettings, Settings};
+use crate::folder::Site;
+use crate::origin::Origin;
+use crate::proxy::Landing;
+use crate::route::{Route, Router};
+use crate::{Clock, StartError, strip};
+
+#[derive(Debug)]
+pub(crate) struct Edge {
+    /// The first address that it listens on.
+    pub(crate) address: SocketAddr,
+    pub(crate) router: Router,
+    pub(crate) routes: Vec<Route>,
+    pub(crate) origins: Vec<Origin>,
+    pub(crate) sites: Vec<Site>,
+    pub(crate) entry_strip: NameSet,
+    pub(crate) purge: PurgeSettings,
+    pub(crate) filters: bool,
+    pub(crate) client_timeout: Duration,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) flights: Flights<Landing>,
+    pub(crate) clock: Clock,
+}
+
+impl Edge {
+    pub(crate) fn new(
+        settings: Settings,
+        address: SocketAddr,
+        clock: Clock,
+        recoder: Recoder,
+    ) -> Result<Edge, StartError> {
+        let sites = settings.folders.iter().enumerate().map(|(at, folder)| Site::open(at, folder));
+        Ok(Edge {
+            sites: sites.collect::<Result<_, _>>()?,
+            origins: settings.origins.into_iter().map(Origin::new).collect::<Result<_, _>>()?,
+            entry_strip: strip::on_entry(&settings.strip)?,
+            address,
+            router: settings.router,
+            routes: settings.routes,
+            purge: settings.purge,
+            filters: settings.filters,
+            client_timeout: settings.client_timeout,
+            cache: Cache::new(settings.limits, recoder),
+            flights: Flights::default(),
+            clock,
+        })
+    }
+
+    /// What to purge for one URL: its target as each route that could serve it would key it.
+    pub(crate) fn scopes_of_url(&self, authority: Option<&str>, target: &str) -> Vec<Scope> {
+        let mut targets = Vec::new();
+        if let Ok(path) = RequestPath::parse(target.split('?').next().unwrap_or(target)) {
+            let routes = match authority {
+                Some(host) => Vec::from_iter(self.router.find(&host.to_ascii_lowercase(), &path)),
+                None => self.router.find_on_every_site(&path),
+            };
+            targets.extend(routes.into_iter().map(|at| self.routes[at].rules.target(target)));
+        }
+        if targets.is_empty() {
+            targets.push(target.into());
+        }
+        targets.sort();
+        targets.dedup();
+        let authority = authority.map(str::to_owned);
+        let scope = |target| Scope::Url { authority: authority.clone(), target };
+        targets.into_iter().map(String::from).map(scope).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! Reads a site's file and describes it. This waits for storage, so no worker runs it.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forestall_policy::Time;
+use forestall_policy::coding::{self, Accepted, COMPRESS_BYTES_MIN, Coding};
+use forestall_site::{Folder, Located, RequestPath, SiteFile, media_type};
+use http::header::{
+    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, LAST_MODIFIED,
+};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use super::stream;
+use crate::body::Body;
+use crate::reply::Reply;
+
+pub(super) const NO_SUCH_FILE: &str = "there is no such file";
+
+/// Larger files are streamed from storage.
+const SMALL_BYTES_MAX: u64 = 1 << 20;
+/// Text is held up to this size, since only what is held is compressed.
+const SMALL_TEXT_BYTES_MAX: u64 = 16 << 20;
+/// A sibling that is older than its file by more than this was made from an earlier version.
+const SIBLING_LAG_SECONDS_MAX: i64 = 2;
+
+const SIBLINGS: [(Coding, &str); 3] =
+    [(Coding::Brotli, ".br"), (Coding::Zstd, ".zst"), (Coding::Gzip, ".gz")];
+
+const REVALIDATE: HeaderValue = HeaderValue::from_static("public, max-age=0, must-revalidate");
+
+/// What to read.
+#[derive(Debug)]
+pub(super) struct Order {
+    /// `None` for the 404 page.
+    pub(super) path: Option<RequestPath<'static>>,
+    pub(super) accepted: Accepted,
+    pub(super) compress: bool,
+    pub(super) bytes_max: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Loaded {
+    pub(super) status: StatusCode,
+    pub(super) headers: HeaderMap,
+    pub(super) content: Content,
+    pub(super) recodable: Option<Coding>,
+    /// Which bytes a client gets depends on its `Accept-Encoding`.
+    pub(super) has_siblings: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Bytes(Bytes),
+    File(Arc<SiteFile>),
+}
+
+impl Order {
+    /// `None` if the path stands for nothing.
+    pub(super) fn load(&self, folder: &Folder) -> io::Result<Option<Loaded>> {
+        let Some(path) = &self.path else { return self.not_found(folder).map(Some) };
+        Ok(match folder.locate(path)? {
+            Located::File(file) => Some(self.file(folder, *file)?),
+            Located::Redirect => {
+                let headers = HeaderMap::from_iter([(CACHE_CONTROL, REVALIDATE)]);
+                Some(Loaded::ours(StatusCode::MOVED_PERMANENTLY, headers, Bytes::new()))
+            }
+            Located::Nothing => None,
+        })
+    }
+
+    fn not_found(&self, folder: &Folder) -> io::Result<Loaded> {
+        let status = StatusCode::NOT_FOUND;
+        let path = RequestPath::parse("/404.html").expect("a plain path");
+        let Located::File(file) = folder.locate(&path)? else {
+            let Reply { headers, body, .. } = Reply::refuse(status, NO_SUCH_FILE);
+            let text = if let Body::Full(text) = body { text } else { Bytes::new() };
+            return Ok(Loaded::ours(status, headers, text));
+        };
+        let mut page = Loaded { status, ..self.file(folder, *file)? };
+        for name in [ETAG, LAST_MODIFIED, ACCEPT_RANGES] {
+            page.headers.remove(name);
+        }
+        page.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(page)
+    }
+
+    fn file(&self, folder: &Folder, mut file: SiteFile) -> io::Result<Loaded> {
+        let modified = file.metadata.mtime();
+        let media_type =
+            HeaderValue::from_str(&media_type(&file.name)).map_err(io::Error::other)?;
+        let mut headers = HeaderMap::from_iter([
+            (CONTENT_TYPE, media_type),
+            (CACHE_CONTROL, REVALIDATE),
+            (ACCEPT_RANGES, HeaderValue::from_static("bytes")),
+            (LAST_MODIFIED, Time((modified.max(0) as u64).saturating_mul(1000)).to_header()),
+        ]);
+        let mut siblings = Vec::new();
+        for (coding, suffix) in SIBLINGS {
+            let is_current = |s: &SiteFile| {
+                s.metadata.mtime().saturating_add(SIBLING_LAG_SECONDS_MAX) >= modified
+            };
+            // A sibling that cannot be read is one that we do without.
+            let sibling = folder.sibling(&file, suffix).ok().flatten().filter(is_current);
+            siblings.extend(sibling.map(|sibling| (coding, sibling)));
+        }
+        let has_siblings = !siblings.is_empty();
+        let best = self.accepted.best(siblings.iter().map(|&(coding, _)| coding));
+        if let Some((coding, sibling)) = siblings.into_iter().find(|&(coding, _)| coding == best) {
+            headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
+            file = sibling;
+        }
+        let is_text = self.compress && !has_siblings && coding::is_text(&headers);
+        let small = if is_text { SMALL_TEXT_BYTES_MAX } else { SMALL_BYTES_MAX };
+        let content = Content::of(file, small.min(self.bytes_max))?;
+        let is_compressible = is_text
+            && matches!(content, Content::Bytes(_))
+            && content.length() >= COMPRESS_BYTES_MIN;
+        if has_siblings || is_compressible {
+            coding::vary_by_coding(&mut headers);
+        }
+        headers.insert(ETAG, content.entity_tag());
+        let recodable = is_compressible.then_some(Coding::Identity);
+        Ok(Loaded { status: StatusCode::OK, headers, content, recodable, has_siblings })
+    }
+}
+
+impl Loaded {
+    fn ours(status: StatusCode, headers: HeaderMap, text: Bytes) -> Loaded {
+        Loaded {
+            status,
+            headers,
+            content: Content::Bytes(text),
+            recodable: None,
+            has_siblings: false,
+        }
+    }
+}
+
+impl Content {
+    fn of(file: SiteFile, bytes_max: u64) -> io::Result<Content> {
+        let length = file.metadata.len();
+        if length > bytes_max {
+            return Ok(Content::File(Arc::new(file)));
+        }
+        let mut bytes = Vec::with_capacity(length as usize);
+        // Some files, such as the kernel's, are longer than they say.
+        (&file.file).take(bytes_max).read_to_end(&mut bytes)?;
+        Ok(Content::Bytes(bytes.into()))
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        match self {
+            Content::Bytes(bytes) => bytes.len() as u64,
+            Content::File(file) => file.metadata.len(),
+        }
+    }
+
+    pub(super) fn read(&self, range: Range<u64>) -> Body {
+        match self {
+            Content::Bytes(bytes) => {
+                Body::Full(bytes.slice(range.start as usize..range.end as usize))
+            }
+            Content::File(file) => stream::read(Arc::clone(file), range),
+        }
+    }
+
+    /// A small file's tag is a hash of its bytes, so every edge gives the same. A large file's
+    /// includes its change time, which no program can set back.
+    fn entity_tag(&self) -> HeaderValue {
+        let hash = match self {
+            Content::Bytes(bytes) => blake3::hash(bytes),
+            Content::File(file) => {
+                let m = &file.metadata;
+                let (inode, length) = (m.ino() as i64, m.len() as i64);
+                let facts = [inode, length, m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()];
+                blake3::hash(facts.map(i64::to_le_bytes).as_flattened())
+            }
+        };
+        HeaderValue::try_from(format!("\"{}\"", &hash.to_hex()[..24])).expect("hexadecimal digits")
+    }
+}

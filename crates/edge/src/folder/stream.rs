@@ -1,0 +1,65 @@
+//! Streams a large file, at the client's pace.
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use forestall_site::SiteFile;
+
+use crate::body::Body;
+
+const CHUNK_BYTES: u64 = 128 << 10;
+
+pub(super) fn read(file: Arc<SiteFile>, mut range: Range<u64>) -> Body {
+    let length = range.end - range.start;
+    let bytes = try_stream! {
+        while !range.is_empty() {
+            let data = chunk(&file, range.start, (range.end - range.start).min(CHUNK_BYTES)).await?;
+            range.start += data.len() as u64;
+            // The last bytes are held back from a file that was rewritten meanwhile, so that no
+            // client takes a mixture for a whole.
+            if data.is_empty() || (range.is_empty() && has_changed(&file)?) {
+                Err(io::Error::other("the file changed while it was sent"))?;
+            }
+            yield data;
+        }
+    };
+    Body::stream(bytes, Some(length))
+}
+
+/// A hop to another thread costs more than a warm read, so only reads that would wait take it.
+async fn chunk(file: &Arc<SiteFile>, offset: u64, length: u64) -> io::Result<Bytes> {
+    let mut buffer = vec![0; length as usize];
+    let count = match read_warm(file, &mut buffer, offset) {
+        Some(count) => count,
+        None => {
+            let file = Arc::clone(file);
+            let read = move || file.file.read_at(&mut buffer, offset).map(|count| (buffer, count));
+            let (filled, count) = tokio::task::spawn_blocking(read).await??;
+            buffer = filled;
+            count
+        }
+    };
+    buffer.truncate(count);
+    Ok(buffer.into())
+}
+
+#[cfg(target_os = "linux")]
+fn read_warm(file: &SiteFile, buffer: &mut [u8], offset: u64) -> Option<usize> {
+    use rustix::io::{ReadWriteFlags, preadv2};
+    let buffers = &mut [io::IoSliceMut::new(buffer)];
+    preadv2(&file.file, buffers, offset, ReadWriteFlags::NOWAIT).ok().filter(|&count| count > 0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_warm(_: &SiteFile, _: &mut [u8], _: u64) -> Option<usize> {
+    None
+}
+
+fn has_changed(file: &SiteFile) -> io::Result<bool> {
+    let now = file.file.metadata()?;
+    Ok(now.len() != file.metadata.len() || now.modified()? != file.metadata.modified()?)
+}

@@ -1,0 +1,113 @@
+//! A client's request, checked and cleaned. Nothing later sees what is removed here.
+
+use forestall_headers::NameSet;
+use forestall_policy::fields::members;
+use http::header::{CONNECTION, COOKIE, HOST};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+
+use crate::reply::Reply;
+use crate::strip::strip_headers;
+
+const URL_BYTES_MAX: usize = 16 << 10;
+/// A name's 253 bytes, a final dot and a port.
+const HOST_BYTES_MAX: usize = 260;
+
+/// A request's head.
+#[derive(Clone, Debug)]
+pub(crate) struct Inbound {
+    pub(crate) method: Method,
+    pub(crate) target: PathAndQuery,
+    pub(crate) version: Version,
+    /// In lower case, port included.
+    pub(crate) authority: HeaderValue,
+    pub(crate) headers: HeaderMap,
+}
+
+impl Inbound {
+    /// `local` stands in for the `Host` that HTTP/1.0 may leave out.
+    pub(crate) fn clean(
+        head: Parts,
+        strip: &NameSet,
+        local: &HeaderValue,
+    ) -> Result<Inbound, Box<Reply>> {
+        let refuse = |status, why: &str| Box::new(Reply::refuse(status, why));
+        if head.method == Method::CONNECT {
+            return Err(refuse(StatusCode::NOT_IMPLEMENTED, "this server opens no tunnels"));
+        }
+        let authority =
+            authority(&head, local).map_err(|why| refuse(StatusCode::BAD_REQUEST, why))?;
+        let Parts { method, uri, version, mut headers, .. } = head;
+        let target = match uri.into_parts().path_and_query {
+            Some(target) if target.as_str().len() > URL_BYTES_MAX => {
+                return Err(refuse(StatusCode::URI_TOO_LONG, "the URL is longer than 16 KiB"));
+            }
+            // `http://host?query` has an empty path.
+            Some(target) if target.as_str().starts_with('?') => format!("/{}", &target.as_str())
+                .parse()
+                .map_err(|_| refuse(StatusCode::BAD_REQUEST, "the query is not valid"))?,
+            Some(target) => target,
+            None => return Err(refuse(StatusCode::BAD_REQUEST, "the target has no path")),
+        };
+        let named =
+            members(&headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
+        for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
+            headers.remove(name);
+        }
+        strip_headers(strip, &mut headers);
+        if version == Version::HTTP_2 {
+            join_cookies(&mut headers);
+        }
+        Ok(Inbound { method, target, version, authority, headers })
+    }
+
+    /// The host and port.
+    pub(crate) fn host(&self) -> &str {
+        self.authority.to_str().unwrap_or_default()
+    }
+
+    /// The path by which it is routed. `OPTIONS *` asks about the whole site.
+    pub(crate) fn routed_path<'a>(&self, target: &'a PathAndQuery) -> &'a str {
+        match target.path() {
+            "*" if self.method == Method::OPTIONS => "/",
+            path => path,
+        }
+    }
+}
+
+/// RFC 9112 §3.2: an absolute target beats `Host`, of which there must be exactly one.
+fn authority(head: &Parts, local: &HeaderValue) -> Result<HeaderValue, &'static str> {
+    const INVALID: &str = "the Host is not a valid name and port";
+    let mut hosts = head.headers.get_all(HOST).into_iter();
+    let value = match (head.uri.authority(), hosts.next(), hosts.next()) {
+        (_, _, Some(_)) => return Err("the request has two Host headers"),
+        (Some(named), ..) => HeaderValue::from_str(named.as_str()).map_err(|_| INVALID)?,
+        (None, Some(host), _) => host.clone(),
+        (None, None, _) if head.version == Version::HTTP_10 => local.clone(),
+        (None, None, _) => return Err("the request has no Host header"),
+    };
+    let bytes = value.as_bytes();
+    // The authority is part of the key, so a slash in it could pass for another URL's path.
+    let is_plain =
+        |b: &u8| matches!(b, b'a'..=b'z' | b'0'..=b':' | b'.' | b'-' | b'_' | b'[' | b']');
+    if bytes.is_empty() || bytes.len() > HOST_BYTES_MAX {
+        return Err(INVALID);
+    }
+    if bytes.iter().all(is_plain) {
+        return Ok(value);
+    }
+    // The key ignores case, so the origin must not see it either.
+    let lower = bytes.to_ascii_lowercase();
+    if lower.iter().all(is_plain) { lower.try_into().map_err(|_| INVALID) } else { Err(INVALID) }
+}
+
+/// RFC 9113 §8.2.3
+fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let lines: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if let Ok(line) = HeaderValue::try_from(lines.join(&b"; "[..])) {
+            headers.insert(COOKIE, line);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Forestall's server: configuration, listeners, routes, the request's steps, origins, admin and
+//! metrics. **Internal:** this API may change in any release.
+//!
+//! Start reading at `pipeline.rs`, which shows a request's steps in order.
+
+mod access_log;
+pub mod admin;
+mod body;
+mod clock;
+pub mod config;
+mod connection;
+mod edge;
+mod folder;
+mod inbound;
+mod metrics;
+mod origin;
+mod pipeline;
+mod present;
+mod proxy;
+mod purge_method;
+mod reply;
+mod route;
+mod server;
+mod strip;
+mod worker;
+
+pub use clock::Clock;
+pub use server::{Server, StartError};

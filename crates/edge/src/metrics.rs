@@ -1,0 +1,110 @@
+//! Counters and gauges, each defined once with its description.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use forestall_site::FilterState;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::edge::Edge;
+use crate::worker::Worker;
+
+macro_rules! counters {
+    ($($variant:ident $name:literal $help:literal,)*) => {
+        /// Something that workers count.
+        #[derive(Clone, Copy, Debug)]
+        pub(crate) enum Counter { $($variant),* }
+
+        const COUNTERS: &[(&str, &str)] = &[$(($name, $help)),*];
+    };
+}
+
+counters! {
+    Requests "requests" "Requests from clients",
+    Hits "cache_hits" "Requests answered from the cache alone",
+    Collapsed "collapsed_requests" "Requests that joined another's fetch",
+    StaleOnError "stale_on_error" "Stale responses that stood in for a failing origin",
+    OriginRequests "origin_requests" "Requests sent to origins",
+    OriginConnections "origin_connections" "Connections opened to origins",
+    OriginErrors "origin_errors" "Requests to origins that got no response",
+    StorageReads "storage_reads" "Times that a site's storage was asked for a path",
+    StorageErrors "storage_errors" "Times that a site's storage failed",
+    FilterRejections "filter_rejections" "Requests that a filter answered with a 404",
+    FilterFalsePositives "filter_false_positives" "Missing paths that a working filter let pass",
+    LogLinesDropped "access_log_dropped_lines" "Lines lost because the log could not keep up",
+}
+
+/// One worker's counters, on cache lines of their own.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(crate) struct Counters([AtomicU64; COUNTERS.len()]);
+
+impl Counters {
+    pub(crate) fn add(&self, counter: Counter, amount: u64) {
+        self.0[counter as usize].fetch_add(amount, Relaxed);
+    }
+}
+
+/// One figure, as it stood when it was read.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    name: &'static str,
+    pub(crate) help: &'static str,
+    kind: MetricType,
+    pub(crate) value: u64,
+}
+
+/// Reads every figure.
+pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
+    let counter = |name, help, value| Reading { name, help, kind: MetricType::Counter, value };
+    let gauge = |name, help, value| Reading { name, help, kind: MetricType::Gauge, value };
+    let sum = |at: usize| workers.iter().map(|worker| worker.counters.0[at].load(Relaxed)).sum();
+    let counted =
+        COUNTERS.iter().enumerate().map(|(at, &(name, help))| counter(name, help, sum(at)));
+    let usage = edge.cache.usage();
+    let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
+    let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
+    let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
+    let others = [
+        counter("cache_evictions", "Things that left memory to make room", usage.evictions),
+        counter("disk_written_bytes", "Bytes written to the disk tier, which is off", 0),
+        gauge("cache_bytes", "Bytes that the cache holds, with keys and bookkeeping", usage.bytes),
+        gauge("cache_limit_bytes", "Bytes that it may hold", edge.cache.limits().memory_bytes),
+        gauge("cache_entries", "Stored responses", usage.entries),
+        gauge("purge_records", "Purges that are remembered", usage.purge_records),
+        gauge("connections", "Open connections from clients", connections),
+        gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
+    ];
+    counted.chain(others).collect()
+}
+
+/// The figures in the OpenMetrics text format.
+pub(crate) fn encode(readings: Vec<Reading>) -> String {
+    let mut registry = Registry::with_prefix("forestall");
+    registry.register_collector(Box::new(Readings(readings)));
+    let mut output = String::new();
+    text::encode(&mut output, &registry).expect("a string takes any text");
+    output
+}
+
+#[derive(Debug)]
+struct Readings(Vec<Reading>);
+
+impl Collector for Readings {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for &Reading { name, help, kind, value } in &self.0 {
+            let metric = encoder.encode_descriptor(name, help, None, kind)?;
+            match kind {
+                MetricType::Counter => ConstCounter::new(value).encode(metric)?,
+                _ => ConstGauge::new(value as i64).encode(metric)?,
+            }
+        }
+        Ok(())
+    }
+}

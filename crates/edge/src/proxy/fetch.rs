@@ -1,0 +1,311 @@
+//! One trip to the origin on the cache's behalf, and what becomes of the response.
+//!
+//! Being wrong here hands one client's page to another. So a response reaches the cache, and the
+//! waiters, only after the policy has judged it.
+
+use forestall_cache::{Draft, Found, Lead, Sequence, Tags, Visit};
+use forestall_policy::coding::{self, Accepted, Coding};
+use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
+use forestall_policy::{Freshness, Outage, Refusal, Timing, Variant, judge, update};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
+use http::{HeaderMap, Method, StatusCode};
+
+use super::{Landing, Trip, pieces, relay};
+use crate::origin::{Answer, Upload};
+use crate::present::Presentation;
+use crate::reply::{Forward, Reason, Reply};
+
+#[derive(Debug)]
+pub(super) struct Fetch {
+    pub(super) trip: Trip,
+    pub(super) reason: Reason,
+    /// The stored response that the origin is asked to validate.
+    pub(super) stale: Option<Found>,
+    /// The response is unlikely to be stored, so the client's own conditions and ranges stay.
+    pub(super) as_sent: bool,
+    pub(super) lead: Option<Lead<Landing>>,
+}
+
+/// When a fetch ran, by the clock and in the order of purges.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Moment {
+    pub(super) timing: Timing,
+    born: Sequence,
+}
+
+/// A response that the policy lets us store.
+#[derive(Debug)]
+pub(super) struct Judged {
+    freshness: Freshness,
+    tags: Option<Tags>,
+    born: Sequence,
+}
+
+impl Fetch {
+    pub(super) async fn run(mut self) -> Reply {
+        let request = &self.trip.query.request;
+        let stays_head = self.as_sent || self.stale.is_some();
+        let method = if stays_head { request.method.clone() } else { Method::GET };
+        let piece = pieces::first_wanted(request).filter(|_| !self.as_sent);
+        let (born, requested) = (self.trip.cache().sequence(), self.trip.now());
+        let adjust = |headers: &mut HeaderMap| self.adjust(headers, piece);
+        let answer = match self.trip.way().send(request, &method, adjust, Upload::NONE).await {
+            Ok(answer) => answer,
+            Err(failure) => {
+                self.land(Landing::Failed(failure));
+                let reason = self.reason.into();
+                let stale = self.trip.stand_in(self.stale.as_ref(), Outage::Unreachable, reason);
+                return stale.unwrap_or_else(|| failure.reply(reason));
+            }
+        };
+        let moment = Moment { timing: Timing { requested, received: self.trip.now() }, born };
+        if matches!(answer.status.as_u16(), 500 | 502..=504) {
+            let forward = Forward { status: Some(answer.status), ..self.reason.into() };
+            if let Some(reply) =
+                self.trip.stand_in(self.stale.as_ref(), Outage::ServerError, forward)
+            {
+                self.land(Landing::ServerError(answer.status));
+                return reply;
+            }
+        }
+        match (answer.status.as_u16(), self.stale.clone(), piece) {
+            (304, Some(stale), _) => self.validated(&stale, answer, moment).await,
+            (200, Some(stale), _) if method == Method::HEAD => {
+                self.headed(&stale, answer, moment).await
+            }
+            (206 | 416, _, Some(index)) => Box::pin(self.first_piece(index, answer, moment)).await,
+            (304 | 206, ..) => self.about_one_request(answer, moment),
+            _ if method == Method::HEAD => self.about_one_request(answer, moment),
+            _ => self.whole(answer, moment).await,
+        }
+    }
+
+    /// Runs it for the cache's sake alone.
+    pub(super) fn run_unattended(self) {
+        tokio::spawn(self.run_boxed().map(drop));
+    }
+
+    fn run_boxed(self) -> BoxFuture<'static, Reply> {
+        Box::pin(self.run())
+    }
+
+    /// Asks for what can be stored, in place of what this one client wants.
+    fn adjust(&self, headers: &mut HeaderMap, piece: Option<u64>) {
+        if self.as_sent {
+            restore_origin_tags(headers);
+        } else {
+            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
+                headers.remove(name);
+            }
+        }
+        if let Some(stale) = &self.stale {
+            update::add_validators(headers, &stale.head.stored_headers());
+        }
+        match piece {
+            Some(index) => pieces::ask_for(index, headers),
+            None if headers.contains_key(ACCEPT_ENCODING) => {
+                headers.insert(ACCEPT_ENCODING, Accepted::read(headers).to_header());
+            }
+            None => {}
+        }
+    }
+
+    /// Stores a complete response, or else passes it on.
+    pub(super) async fn whole(mut self, answer: Answer, moment: Moment) -> Reply {
+        let Answer { status, headers, body } = answer;
+        let stored = self.judge(status, &headers, moment).and_then(|judged| {
+            let recodable =
+                coding::recodable(status, &headers).filter(|_| self.trip.route().compress);
+            let (draft, unshared) = self.draft(status, headers.clone(), judged, recodable);
+            let (found, filler) =
+                self.trip.cache().store(&self.trip.query.key, draft, body.remaining())?;
+            Ok((found, filler, unshared))
+        });
+        match stored {
+            Ok((found, filler, unshared)) => {
+                // The client takes its seat first, so no byte can be gone before it reads.
+                let reply = self.admitted(&found, unshared, None);
+                tokio::spawn(filler.fill_from(body.into_bytes()));
+                self.or_pass(reply).await
+            }
+            Err(refusal) => {
+                self.refused(refusal, status);
+                self.relay(Answer { status, headers, body })
+            }
+        }
+    }
+
+    /// Handles a 304 (RFC 9111 §4.3.4).
+    async fn validated(mut self, stale: &Found, answer: Answer, moment: Moment) -> Reply {
+        let status = stale.head.status;
+        let mut headers = stale.head.stored_headers();
+        update::freshen(&mut headers, &answer.headers);
+        let recodable = stale.head.recodable;
+        if !stale.head.validators.agree_with(&Validators::of(&answer.headers))
+            || (recodable.is_some() && coding::recodable(status, &headers) != recodable)
+        {
+            // It speaks of another version, or forbids the codings that we hold.
+            self.trip.cache().remove(stale);
+            return Fetch { stale: None, ..self }.run_boxed().await;
+        }
+        let verdict = self.judge(status, &headers, moment);
+        let (judged, refusal) = match verdict {
+            Ok(judged) => (judged, None),
+            Err(refusal) => (
+                Judged { freshness: Freshness::default(), tags: None, born: moment.born },
+                Some(refusal),
+            ),
+        };
+        let tags = judged.tags.clone().or_else(|| Some(stale.head.tags.clone()));
+        let (draft, unshared) = self.draft(status, headers, Judged { tags, ..judged }, recodable);
+        let (cache, query) = (self.trip.cache(), &self.trip.query);
+        let reply = if refusal.is_none() && cache.suits(stale, &query.key, &query.request.headers) {
+            let fresh = cache.freshen(stale, draft);
+            self.admitted(&fresh, unshared, Some(answer.status))
+        } else {
+            // The origin has vouched for these bytes to this client, but to nobody else.
+            let reply = self.trip.respond(&stale.with_private_head(draft), Visit::First);
+            refusal.into_iter().for_each(|refusal| self.refused(refusal, status));
+            let forward = Forward { status: Some(answer.status), ..self.reason.into() };
+            reply.map(|reply| own(reply, unshared).because(forward))
+        };
+        self.or_pass(reply).await
+    }
+
+    /// Handles a 200 to `HEAD`, which validates or outdates what is stored (RFC 9111 §4.3.5).
+    async fn headed(self, stale: &Found, answer: Answer, moment: Moment) -> Reply {
+        let length = coding::content_length(&answer.headers);
+        if stale.head.status == StatusCode::OK
+            && stale.head.validators.are_same(&Validators::of(&answer.headers))
+            && length.is_none_or(|length| stale.length() == Some(length))
+        {
+            return self.validated(stale, answer, moment).await;
+        }
+        if !self.trip.query.asked.has_credentials() {
+            self.trip.cache().remove(stale);
+        }
+        self.relay(answer)
+    }
+
+    /// Passes on a 206, a 304 or an answer to `HEAD`. It cannot be stored, but it may show that
+    /// the next full response could be.
+    fn about_one_request(self, answer: Answer, moment: Moment) -> Reply {
+        let is_joinable = || Validators::of(&answer.headers).for_if_range().is_some();
+        if answer.status == StatusCode::PARTIAL_CONTENT
+            && self.judge(StatusCode::OK, &answer.headers, moment).is_ok()
+            && is_joinable()
+            && self.trip.query.last_refusal(self.trip.cache(), false) != Some(Refusal::Unjoinable)
+        {
+            self.note(None);
+        }
+        self.relay(answer)
+    }
+
+    pub(super) fn judge(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        Moment { timing, born }: Moment,
+    ) -> Result<Judged, Refusal> {
+        let trip = &self.trip;
+        let freshness = judge(status, headers, &trip.query.asked, &trip.route().rules, timing)?;
+        Ok(Judged { freshness, tags: Tags::read(headers, &trip.edge().purge.tag_headers)?, born })
+    }
+
+    /// The head to store, and the fields that are for this client alone.
+    pub(super) fn draft(
+        &self,
+        status: StatusCode,
+        mut headers: HeaderMap,
+        Judged { freshness, tags, born }: Judged,
+        recodable: Option<Coding>,
+    ) -> (Draft, HeaderMap) {
+        let is_plain = Coding::of(&headers) == Some(Coding::Identity);
+        // An encoded body is only for clients that can read it, even if the origin forgets to say.
+        if recodable.is_some() || !is_plain {
+            coding::vary_by_coding(&mut headers);
+        }
+        let any_coding = recodable.is_some() || (is_plain && !coding::is_text(&headers));
+        let variant = Variant::new(&headers, &self.trip.query.request.headers, any_coding);
+        let unshared = update::take_unshared(&mut headers);
+        for name in &self.trip.edge().purge.tag_headers {
+            headers.remove(name);
+        }
+        let tags = tags.unwrap_or_default();
+        let draft =
+            Draft { status, headers, freshness, variant, tags, recodable, generation: 0, born };
+        (draft, unshared)
+    }
+
+    /// Answers the client from what has just been stored, and lets the waiters at it.
+    pub(super) fn admitted(
+        &mut self,
+        found: &Found,
+        unshared: HeaderMap,
+        status: Option<StatusCode>,
+    ) -> Option<Reply> {
+        let reply = self.trip.respond(found, Visit::First);
+        self.note(None);
+        self.land(Landing::Stored(found.clone()));
+        let forward = Forward { status, stored: true, ..self.reason.into() };
+        reply.map(|reply| own(reply, unshared).because(forward))
+    }
+
+    /// Remembers that this URL is not worth waiting for, and lets the waiters go.
+    pub(super) fn refused(&mut self, refusal: Refusal, status: StatusCode) {
+        self.note(Some(refusal));
+        // What a stranger is told outdates the stored response. An error, or what one user is
+        // told, does not.
+        if let Some(stale) = &self.stale
+            && !self.trip.query.asked.has_credentials()
+            && !status.is_server_error()
+            && !matches!(refusal, Refusal::Status(_))
+        {
+            self.trip.cache().remove(stale);
+        }
+        self.lead = None;
+    }
+
+    fn note(&self, refusal: Option<Refusal>) {
+        let query = &self.trip.query;
+        self.trip.cache().note(&query.key, query.asked.has_credentials(), refusal);
+    }
+
+    fn land(&mut self, landing: Landing) {
+        if let Some(lead) = self.lead.take() {
+            lead.land(landing);
+        }
+    }
+
+    /// Passes on a response that is not stored. The client's conditions are ours to answer, if the
+    /// origin never saw them.
+    fn relay(self, answer: Answer) -> Reply {
+        let request = &self.trip.query.request;
+        if !self.as_sent {
+            let validators = &Validators::of(&answer.headers);
+            let view =
+                Presentation { request, status: answer.status, validators, role: Role::Cache };
+            if let Some(reply) = view.unmet(|| answer.headers.clone()) {
+                return reply
+                    .because(Forward { status: Some(answer.status), ..self.reason.into() });
+            }
+        }
+        relay::unstored(self.trip.way(), request, answer).because(self.reason)
+    }
+
+    pub(super) async fn or_pass(mut self, reply: Option<Reply>) -> Reply {
+        self.lead = None;
+        match reply {
+            Some(reply) => reply,
+            None => Box::pin(self.trip.pass(self.reason)).await,
+        }
+    }
+}
+
+/// Gives the client whose request fetched a response the fields that nobody else may see.
+fn own(mut reply: Reply, unshared: HeaderMap) -> Reply {
+    reply.headers.extend(unshared);
+    reply
+}

@@ -1,0 +1,160 @@
+//! Joins a fetch, starts one, or goes alone.
+//!
+//! Waiting pays only if the response can be shared. So a request never waits where the last
+//! response was refused, and each waiter judges the result for itself.
+
+use std::sync::Arc;
+
+use forestall_cache::{Found, Join, Visit};
+use forestall_policy::{Outage, Reuse, Variant};
+use http::header::RANGE;
+use http::{Method, StatusCode};
+
+use super::fetch::Fetch;
+use super::{Look, Trip, respond};
+use crate::metrics::Counter;
+use crate::origin::Failure;
+use crate::reply::{Forward, Reason, Reply};
+
+/// One wait to learn that a URL varies, and one for the right variant.
+const WAITS_MAX: usize = 2;
+
+/// How a shared fetch ended, if that is of any use to its waiters.
+#[derive(Clone, Debug)]
+pub(crate) enum Landing {
+    Stored(Found),
+    ServerError(StatusCode),
+    Failed(Failure),
+}
+
+impl Trip {
+    pub(super) async fn miss(self, mut look: Look) -> Reply {
+        if self.query.asked.only_if_cached {
+            return respond::not_cached();
+        }
+        for waits in 0..=WAITS_MAX {
+            let (reason, stale, variant) = self.plan(look);
+            if reason == Reason::Partial || self.query.asked.no_store {
+                return self.pass(reason).await;
+            }
+            let is_refused = self.query.last_refusal(self.cache(), true).is_some();
+            let is_futile = stale.as_ref().is_some_and(|stale| {
+                !stale.head.freshness.is_shareable() || self.query.request.method == Method::HEAD
+            });
+            if is_refused || is_futile || waits == WAITS_MAX || self.query.asked.demands_origin() {
+                let as_sent = is_refused && stale.is_none();
+                return Fetch { trip: self, reason, stale, as_sent, lead: None }.run().await;
+            }
+            match self.edge().flights.join(&self.query.key, &variant) {
+                Join::Lead(lead) => {
+                    // Another fetch may have landed between the lookup and the join.
+                    if let Ok(reply) = self.try_memory() {
+                        return reply;
+                    }
+                    let fetch =
+                        Fetch { trip: self, reason, stale, as_sent: false, lead: Some(lead) };
+                    // A task of its own, so that the fetch outlives this client.
+                    let reply = tokio::spawn(fetch.run()).await;
+                    return reply.unwrap_or_else(|_| Failure::Broken.reply(reason));
+                }
+                Join::Wait(wait) => {
+                    let forward = Forward { collapsed: true, ..reason.into() };
+                    if let Some(landing) = wait.landed().await
+                        && let Some(reply) = self.share(landing, stale.as_ref(), forward)
+                    {
+                        return reply;
+                    }
+                }
+            }
+            look = match self.try_memory() {
+                Ok(reply) => return reply,
+                Err(look) => look,
+            };
+        }
+        unreachable!("the last round never waits")
+    }
+
+    /// Why the origin is asked, what it is asked to validate, and the flight that would do.
+    fn plan(&self, look: Look) -> (Reason, Option<Found>, Variant) {
+        let sibling = |variant: &Variant| variant.sibling(&self.query.request.headers);
+        match look {
+            Look::Stored(found, reuse) => {
+                let is_fresh = reuse == Reuse::ValidateForClient;
+                let variant = sibling(&found.head.variant);
+                (if is_fresh { Reason::Request } else { Reason::Stale }, Some(found), variant)
+            }
+            Look::OtherVariant(head) => (Reason::VaryMiss, None, sibling(&head.variant)),
+            Look::Unfit(_) => (Reason::Request, None, Variant::default()),
+            Look::Purged | Look::Nothing => (Reason::UriMiss, None, Variant::default()),
+            Look::Unusable => (Reason::Partial, None, Variant::default()),
+        }
+    }
+
+    /// A waiter's answer from another's fetch, if the result is for this client too.
+    fn share(&self, landing: Landing, stale: Option<&Found>, forward: Forward) -> Option<Reply> {
+        match landing {
+            Landing::Stored(found) => {
+                let (query, freshness) = (&self.query, &found.head.freshness);
+                let is_ours = self.cache().suits(&found, &query.key, &query.request.headers)
+                    && freshness.is_shareable()
+                    && freshness.fits(&query.asked).is_ok()
+                    && found.soft_purged().is_none()
+                    && (!query.asked.limits_age()
+                        || freshness.reuse(&query.asked, None, self.now()) == Reuse::Fresh);
+                let reply = is_ours.then(|| self.respond(&found, Visit::Again))??;
+                Some(respond::with_age(reply, &found, self.now()).because(forward))
+            }
+            Landing::ServerError(status) => self.stand_in(
+                stale,
+                Outage::ServerError,
+                Forward { status: Some(status), ..forward },
+            ),
+            Landing::Failed(failure) => {
+                // A broken answer may be the leader's doing, so a waiter tries for itself.
+                let is_everyones = matches!(failure, Failure::Unreachable | Failure::Slow);
+                self.stand_in(stale, Outage::Unreachable, forward)
+                    .or_else(|| is_everyones.then(|| failure.reply(forward)))
+            }
+        }
+    }
+
+    /// The stale response, if it may stand in for a failing origin (RFC 5861 §4).
+    pub(super) fn stand_in(
+        &self,
+        stale: Option<&Found>,
+        outage: Outage,
+        forward: Forward,
+    ) -> Option<Reply> {
+        let (stale, query, now) = (stale?, &self.query, self.now());
+        // A purge may have come while the origin was tried.
+        let may = self.cache().suits(stale, &query.key, &query.request.headers)
+            && stale.head.freshness.covers(outage, &query.asked, stale.soft_purged(), now);
+        let reply = respond::with_age(may.then(|| self.respond(stale, Visit::Again))??, stale, now);
+        self.client.count(Counter::StaleOnError);
+        Some(reply.because(Forward { detail: Some("stale-if-error"), ..forward }))
+    }
+
+    /// Validates `stale`, or else fetches the whole, with nobody waiting for the answer.
+    pub(super) fn refresh(&self, stale: Option<Found>) {
+        let headers = &self.query.request.headers;
+        let variant = stale.as_ref().map(|stale| stale.head.variant.sibling(headers));
+        if self.query.asked.no_store || self.query.asked.only_if_cached {
+            return;
+        }
+        let join = self.edge().flights.join(&self.query.key, &variant.unwrap_or_default());
+        let Join::Lead(lead) = join else { return };
+        // Another fetch may have landed between the lookup and the join.
+        if let (Some(stale), Ok(stored)) = (&stale, self.cache().lookup(&self.query.key, headers))
+            && !Arc::ptr_eq(&stale.head, &stored.head)
+        {
+            return;
+        }
+        let mut trip = self.clone();
+        trip.query.request.method = Method::GET;
+        if !stale.as_ref().is_some_and(Found::is_in_pieces) {
+            trip.query.request.headers.remove(RANGE);
+        }
+        let fetch = Fetch { trip, reason: Reason::Stale, stale, as_sent: false, lead: Some(lead) };
+        fetch.run_unattended();
+    }
+}

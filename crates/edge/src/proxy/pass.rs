@@ -1,0 +1,123 @@
+//! Requests that neither read from the cache nor write to it, and what they make stale.
+
+use std::sync::Arc;
+
+use forestall_cache::Purge;
+use forestall_policy::conditional::restore_origin_tags;
+use http::header::{CONTENT_LOCATION, LOCATION};
+use http::{HeaderValue, Uri};
+use hyper::body::Incoming;
+
+use super::{Trip, relay};
+use crate::connection::Client;
+use crate::edge::Edge;
+use crate::inbound::Inbound;
+use crate::origin::{Answer, Failure, Upload, Way};
+use crate::reply::{Reason, Reply};
+
+/// Sends a request to the origin as it came.
+pub(super) async fn past_the_cache(
+    client: &Arc<Client>,
+    route: usize,
+    origin: usize,
+    request: Inbound,
+    body: Incoming,
+    reason: Reason,
+) -> Reply {
+    let (edge, method) = (client.edge(), &request.method);
+    let way = Way { client, route: &edge.routes[route], origin };
+    let upload = match Upload::new(body, method.is_idempotent(), client, route).await {
+        Ok(upload) => upload,
+        Err(failure) => return failure.reply(reason),
+    };
+    let mut write = Write { edge, request: &request, targets: Vec::new() };
+    if !method.is_safe() {
+        write.targets.push(request.target.as_str().to_owned());
+    }
+    match way.send(&request, method, restore_origin_tags, upload).await {
+        Ok(answer) => {
+            write.answered(&answer);
+            relay::unstored(way, &request, answer).because(reason)
+        }
+        Err(failure) => {
+            // Nothing was written, and the stored response is now needed most.
+            if failure == Failure::Unreachable {
+                write.targets.clear();
+            }
+            failure.reply(reason)
+        }
+    }
+}
+
+impl Trip {
+    /// Asks the origin for just what the client asked, and stores nothing.
+    pub(super) async fn pass(&self, reason: Reason) -> Reply {
+        let (way, request) = (self.way(), &self.query.request);
+        match way.send(request, &request.method, restore_origin_tags, Upload::NONE).await {
+            Ok(answer) => relay::unstored(way, request, answer).because(reason),
+            Err(failure) => failure.reply(reason),
+        }
+    }
+}
+
+/// The URLs that an unsafe request makes stale (RFC 9111 §4.4). They are purged when this is
+/// dropped, so also if the client leaves and nobody learns what the origin did.
+struct Write<'a> {
+    edge: &'a Edge,
+    request: &'a Inbound,
+    targets: Vec<String>,
+}
+
+impl Write<'_> {
+    fn answered(mut self, answer: &Answer) {
+        if answer.status.as_u16() >= 400 {
+            self.targets.clear();
+        } else if !self.targets.is_empty() {
+            let named = [LOCATION, CONTENT_LOCATION].map(|name| answer.headers.get(name));
+            let request = self.request;
+            self.targets
+                .extend(named.into_iter().filter_map(|value| same_host_target(request, value?)));
+        }
+    }
+}
+
+impl Drop for Write<'_> {
+    fn drop(&mut self) {
+        for target in &self.targets {
+            let scopes = self.edge.scopes_of_url(Some(self.request.host()), target);
+            self.edge.cache.purge(&scopes, Purge::Hard);
+        }
+    }
+}
+
+/// Resolves a reference (RFC 3986 §5.2), unless it leads to another host.
+fn same_host_target(request: &Inbound, reference: &HeaderValue) -> Option<String> {
+    let reference = str::from_utf8(reference.as_bytes()).ok()?.split('#').next()?;
+    let base = request.target.path();
+    let first_segment = reference.split(['/', '?']).next()?;
+    let target = if reference.starts_with("//") || first_segment.contains(':') {
+        let (_, rest) = reference.split_once("//")?;
+        let uri: Uri = format!("http://{rest}").parse().ok()?;
+        uri.authority().filter(|host| host.as_str().eq_ignore_ascii_case(request.host()))?;
+        uri.path_and_query()?.to_string()
+    } else if reference.starts_with('/') {
+        reference.to_owned()
+    } else if first_segment.is_empty() {
+        format!("{base}{reference}")
+    } else {
+        format!("{}{reference}", &base[..=base.rfind('/')?])
+    };
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+    let mut segments = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    if path.ends_with("/.") || path.ends_with("/..") {
+        segments.push("");
+    }
+    Some(format!("/{}{query}", segments.join("/")))
+}

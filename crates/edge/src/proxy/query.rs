@@ -1,0 +1,74 @@
+//! What a request asks of the cache, and what the cache has for it. Nothing here changes anything,
+//! so `explain` runs the very same code.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use forestall_cache::{Cache, Found, Head, Key, Miss};
+use forestall_policy::{Asked, Refusal, Reuse, Rules, Time, Unfit};
+use http::header::RANGE;
+
+use crate::inbound::Inbound;
+
+/// A request without what its route ignores, and its key.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub(crate) request: Inbound,
+    pub(crate) key: Key,
+    pub(crate) asked: Asked,
+}
+
+/// What a lookup came to.
+#[derive(Debug)]
+pub(crate) enum Look {
+    Stored(Found, Reuse),
+    /// What is stored is not for a client with these credentials.
+    Unfit(Unfit),
+    /// Only other variants are stored, and this is the newest.
+    OtherVariant(Arc<Head>),
+    Purged,
+    Nothing,
+    /// The body has just gone, or is still far from the range that was asked for.
+    Unusable,
+}
+
+impl Query {
+    pub(crate) fn new(mut request: Inbound, rules: &Rules) -> Query {
+        rules.filter_cookies(&mut request.headers);
+        let shorter = match rules.target(request.target.as_str()) {
+            Cow::Borrowed(target) if target.len() == request.target.as_str().len() => None,
+            target => target.parse().ok(),
+        };
+        if let Some(target) = shorter {
+            request.target = target;
+        }
+        let key = rules.key("http", request.host(), request.target.as_str(), &request.headers);
+        Query { key: Key::new(key), asked: Asked::read(&request.headers, rules), request }
+    }
+
+    pub(crate) fn look(&self, cache: &Cache, now: Time) -> Look {
+        match cache.lookup(&self.key, &self.request.headers) {
+            Ok(found) => match found.head.freshness.fits(&self.asked) {
+                Ok(()) => {
+                    let reuse = found.head.freshness.reuse(&self.asked, found.soft_purged(), now);
+                    Look::Stored(found, reuse)
+                }
+                Err(unfit) => Look::Unfit(unfit),
+            },
+            Err(Miss::Variant(head)) => Look::OtherVariant(head),
+            Err(Miss::Purged) => Look::Purged,
+            Err(Miss::Unknown) => Look::Nothing,
+        }
+    }
+
+    /// Why the last response to a request like this was not stored.
+    pub(crate) fn last_refusal(&self, cache: &Cache, counts: bool) -> Option<Refusal> {
+        // What is too large to keep whole can be kept in pieces, and the other way round.
+        let other_kind = match self.request.headers.contains_key(RANGE) {
+            true => Refusal::TooLarge,
+            false => Refusal::Unjoinable,
+        };
+        let refusal = cache.refusal(&self.key, self.asked.has_credentials(), counts);
+        refusal.filter(|&refusal| refusal != other_kind)
+    }
+}

@@ -1,0 +1,107 @@
+//! Carries a response that is not stored from the origin to its one client.
+//!
+//! The origin is read a little ahead of the client, so a slow client does not hold an origin's
+//! connection for an ordinary page. Beyond that the client sets the pace.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forestall_cache::Effort;
+use forestall_policy::Asked;
+use forestall_policy::coding::{self, Accepted, Coding};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use http::Method;
+use http::header::{RANGE, TRAILER};
+use hyper::body::Frame;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::body::Body;
+use crate::inbound::Inbound;
+use crate::origin::{Answer, Download, Way};
+use crate::reply::Reply;
+
+const READ_AHEAD_BYTES: usize = (1 << 20) + (256 << 10);
+/// What a frame counts for at least, so that a flood of tiny ones is bounded too.
+const FRAME_BYTES_MIN: usize = 32;
+
+type Item = io::Result<Frame<Bytes>>;
+
+pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply {
+    let Answer { status, mut headers, body } = answer;
+    if request.method == Method::HEAD {
+        return Reply::new(status, headers, Body::EMPTY);
+    }
+    let mut body = read_ahead(body);
+    let recoder = way.client.edge().cache.recoder();
+    if way.route.compress && coding::recodable(status, &headers) == Some(Coding::Identity) {
+        coding::vary_by_coding(&mut headers);
+        let to = Accepted::read(&request.headers).best(Coding::ALL);
+        if to != Coding::Identity
+            && !headers.contains_key(TRAILER)
+            && !request.headers.contains_key(RANGE)
+            && !Asked::read(&request.headers, &way.route.rules).no_transform
+            && !recoder.is_busy()
+        {
+            coding::describe_recoded(&mut headers, to);
+            let (pump, recoded) = pipe(None);
+            let consume = |output| pump.run(TryStreamExt::map_ok(output, Frame::data));
+            recoder.spawn(body.into_bytes(), Coding::Identity, to, Effort::Passing, consume);
+            body = recoded;
+        }
+    }
+    Reply::new(status, headers, body)
+}
+
+fn read_ahead(mut download: Download) -> Body {
+    let length = download.remaining();
+    // Most small bodies came with their head, and need no task.
+    let first = match download.next().now_or_never() {
+        Some(None) => return Body::EMPTY,
+        Some(Some(Ok(frame))) if download.remaining() == Some(0) => {
+            return Body::Full(frame.into_data().unwrap_or_default());
+        }
+        first => first.flatten(),
+    };
+    let (pump, body) = pipe(length);
+    tokio::spawn(pump.run(stream::iter(first).chain(download)));
+    body
+}
+
+/// The writing end of a body.
+struct Pump(mpsc::UnboundedSender<(Option<Item>, Option<OwnedSemaphorePermit>)>);
+
+fn pipe(length: Option<u64>) -> (Pump, Body) {
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    let frames = stream::poll_fn(move |cx| {
+        receiver.poll_recv(cx).map(|next| match next {
+            Some((item, _room)) => item,
+            // Only an end that is announced is an end.
+            None => Some(Err(io::Error::other("the response was given up"))),
+        })
+    });
+    (Pump(sender), Body::Frames(frames.fuse().boxed(), length))
+}
+
+impl Pump {
+    /// Copies `source` until it ends or the client leaves.
+    async fn run(self, source: impl Stream<Item = Item>) {
+        let room = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
+        let copy = async {
+            let mut source = pin!(source);
+            loop {
+                let item = source.next().await;
+                let Some(Ok(frame)) = &item else { return self.0.send((item, None)) };
+                let bytes = frame.data_ref().map_or(0, Bytes::len);
+                let bytes = bytes.clamp(FRAME_BYTES_MIN, READ_AHEAD_BYTES) as u32;
+                let permit = Arc::clone(&room).acquire_many_owned(bytes).await.ok();
+                self.0.send((item, permit))?;
+            }
+        };
+        tokio::select! {
+            _ = copy => {}
+            () = self.0.closed() => {}
+        }
+    }
+}

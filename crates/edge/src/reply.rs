@@ -1,0 +1,135 @@
+//! A response, and the account of it that `Cache-Status` gives (RFC 9211).
+
+use std::fmt::{Display, Write};
+
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use crate::body::Body;
+
+/// What a step answers with.
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Body,
+    pub(crate) outcome: Outcome,
+}
+
+/// How a response came about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Hit,
+    /// A hit, so many seconds past its lifetime.
+    StaleHit(u64),
+    /// The path filter made this 404.
+    Filtered,
+    /// The edge answered by itself, with neither cache nor origin.
+    Local,
+    Forwarded(Forward),
+}
+
+/// A request that went to the origin, or to storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Forward {
+    pub(crate) reason: Reason,
+    /// The origin's status, where it is not the response's.
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) stored: bool,
+    pub(crate) collapsed: bool,
+    pub(crate) detail: Option<&'static str>,
+}
+
+/// Why a request was forwarded (RFC 9211 §2.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Bypass,
+    Method,
+    UriMiss,
+    VaryMiss,
+    Request,
+    Stale,
+    Partial,
+}
+
+impl Reply {
+    pub(crate) fn new(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
+        Reply { status, headers, body, outcome: Outcome::Local }
+    }
+
+    /// A short answer in our own words, which no cache may keep.
+    pub(crate) fn refuse(status: StatusCode, why: impl Display) -> Reply {
+        let headers = HeaderMap::from_iter([
+            (CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")),
+            (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+            (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+        ]);
+        Reply::new(status, headers, Body::Full(format!("{status}: {why}\n").into()))
+    }
+
+    pub(crate) fn because(self, outcome: impl Into<Outcome>) -> Reply {
+        Reply { outcome: outcome.into(), ..self }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn to_header(self) -> HeaderValue {
+        let text = match self {
+            Outcome::Hit => {
+                return const { HeaderValue::from_static("forestall; hit; detail=memory") };
+            }
+            Outcome::Filtered => {
+                return const { HeaderValue::from_static("forestall; detail=path-filter") };
+            }
+            Outcome::Local => return const { HeaderValue::from_static("forestall; detail=edge") },
+            Outcome::StaleHit(seconds) => {
+                format!("forestall; hit; ttl=-{}; detail=memory", seconds.max(1))
+            }
+            Outcome::Forwarded(forward) => forward.to_text(),
+        };
+        HeaderValue::try_from(text).expect("our own words")
+    }
+}
+
+impl Forward {
+    fn to_text(self) -> String {
+        let mut text = String::with_capacity(64);
+        text.push_str("forestall; fwd=");
+        text.push_str(match self.reason {
+            Reason::Bypass => "bypass",
+            Reason::Method => "method",
+            Reason::UriMiss => "uri-miss",
+            Reason::VaryMiss => "vary-miss",
+            Reason::Request => "request",
+            Reason::Stale => "stale",
+            Reason::Partial => "partial",
+        });
+        if let Some(status) = self.status {
+            let _ = write!(text, "; fwd-status={}", status.as_str());
+        }
+        text.push_str(if self.stored { "; stored" } else { "" });
+        text.push_str(if self.collapsed { "; collapsed" } else { "" });
+        if let Some(detail) = self.detail {
+            text.extend(["; detail=", detail]);
+        }
+        text
+    }
+}
+
+impl From<Reason> for Forward {
+    fn from(reason: Reason) -> Forward {
+        Forward { reason, status: None, stored: false, collapsed: false, detail: None }
+    }
+}
+
+impl From<Forward> for Outcome {
+    fn from(forward: Forward) -> Outcome {
+        Outcome::Forwarded(forward)
+    }
+}
+
+impl From<Reason> for Outcome {
+    fn from(reason: Reason) -> Outcome {
+        Outcome::Forwarded(reason.into())
+    }
+}

@@ -1,0 +1,117 @@
+//! A route's path: literals, `{parameters}` and globs, matched segment by segment.
+
+use std::str::FromStr;
+
+use forestall_site::RequestPath;
+
+/// Two patterns are equal if they differ only in the names of their parameters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pattern(Vec<Segment>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Segment {
+    Literal(Vec<u8>),
+    /// The texts between its stars, of which there are at least two.
+    Glob(Vec<Vec<u8>>),
+    /// `{name}`, or a `*` that is not the last segment.
+    One,
+    /// `**`: any number of segments. A pattern has at most one, so matching never backtracks.
+    Many,
+    /// A final `*` or `**`: whatever is left, or nothing.
+    Rest,
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Pattern, String> {
+        if !text.starts_with('/') {
+            return Err(format!("a path starts with a slash, as in \"/{text}\""));
+        }
+        if text.contains(['?', '#']) {
+            return Err("a route matches the path alone; remove the query or fragment".to_owned());
+        }
+        let path = RequestPath::parse(text).map_err(|bad| bad.to_string())?;
+        let texts: Vec<_> = segments(path.as_bytes()).collect();
+        let read = |(at, text): (usize, &&[u8])| match **text {
+            [b'*'] | [b'*', b'*'] if at + 1 == texts.len() => Ok(Segment::Rest),
+            [b'*', b'*'] => Ok(Segment::Many),
+            [b'*'] => Ok(Segment::One),
+            [b'{', ref name @ .., b'}'] if is_name(name) => Ok(Segment::One),
+            _ if text.contains(&b'{') || text.contains(&b'}') => {
+                Err("a parameter is a whole segment, as in \"/products/{id}\"; \
+                     for alternatives, write a route for each")
+            }
+            _ if text.windows(2).any(|pair| pair == b"**") => {
+                Err("`**` is a whole segment, as in \"/**/*.php\"")
+            }
+            _ if text.contains(&b'*') => {
+                Ok(Segment::Glob(text.split(|&byte| byte == b'*').map(Vec::from).collect()))
+            }
+            _ => Ok(Segment::Literal(text.to_vec())),
+        };
+        let parts = texts.iter().enumerate().map(read).collect::<Result<Vec<_>, _>>()?;
+        if parts.iter().filter(|part| matches!(part, Segment::Many | Segment::Rest)).count() > 1 {
+            return Err("a path may have one `**` or a final `*`, but not two of them".to_owned());
+        }
+        Ok(Pattern(parts))
+    }
+}
+
+impl Pattern {
+    /// `path` is normalised: a slash before each segment.
+    pub(crate) fn matches(&self, path: &[u8]) -> bool {
+        let mut texts = segments(path);
+        for (at, part) in self.0.iter().enumerate() {
+            match part {
+                Segment::Rest => return true,
+                Segment::Many => {
+                    let mut tail = self.0[at + 1..].iter().rev();
+                    return tail.all(|part| texts.next_back().is_some_and(|t| part.matches(t)));
+                }
+                _ if texts.next().is_some_and(|text| part.matches(text)) => {}
+                _ => return false,
+            }
+        }
+        texts.next().is_none()
+    }
+
+    /// Compared from the left, the greater rank is the more specific.
+    pub(crate) fn rank(&self) -> impl Iterator<Item = (u8, usize)> {
+        let ranks = self.0.iter().enumerate().map(|(at, part)| match part {
+            Segment::Literal(_) => (4, 0),
+            Segment::Glob(texts) => (3, texts.iter().map(Vec::len).sum()),
+            Segment::One => (2, 0),
+            Segment::Many => (1, self.0.len() - at),
+            Segment::Rest => (0, 0),
+        });
+        ranks.chain([(5, 0)])
+    }
+}
+
+impl Segment {
+    fn matches(&self, text: &[u8]) -> bool {
+        match self {
+            Segment::Literal(literal) => literal == text,
+            Segment::Glob(texts) => glob_matches(texts, text).is_some(),
+            _ => true,
+        }
+    }
+}
+
+fn glob_matches(texts: &[Vec<u8>], text: &[u8]) -> Option<()> {
+    let [first, middle @ .., last] = texts else { return None };
+    let mut rest = text.strip_prefix(&first[..])?.strip_suffix(&last[..])?;
+    for wanted in middle {
+        rest = &rest[rest.windows(wanted.len()).position(|seen| seen == wanted)? + wanted.len()..];
+    }
+    Some(())
+}
+
+fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|segment| !segment.is_empty())
+}
+
+fn is_name(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}

@@ -1,0 +1,46 @@
+//! The header names that stop at the edge.
+
+use forestall_headers::{Error, NameSet};
+use http::{HeaderMap, HeaderName};
+
+/// What belongs to one connection (RFC 9110 §7.6.1), and `Expect`, which we answer ourselves.
+const HOP_BY_HOP: &[&str] = &[
+    "connection",
+    "expect",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// What origins take for a proxy's word. From a client, these would shape what others get.
+const FORGEABLE: &[&str] = &[
+    "forwarded",
+    "proxy",
+    "surrogate-capability",
+    "x-forwarded-*",
+    "x-original-url",
+    "x-real-ip",
+    "x-rewrite-url",
+];
+
+/// The one place where the edge strips. It is never inlined, so that a profile shows its cost.
+#[inline(never)]
+pub(crate) fn strip_headers(names: &NameSet, headers: &mut HeaderMap) {
+    names.strip(headers);
+}
+
+/// What no request brings in: the operator's `names`, and ours.
+pub(crate) fn on_entry(names: &[String]) -> Result<NameSet, Error> {
+    let ours = HOP_BY_HOP.iter().chain(FORGEABLE).copied();
+    NameSet::new(ours.chain(names.iter().map(String::as_str)))
+}
+
+/// What no response takes out: the operator's `names`, and what an origin says to us alone.
+pub(crate) fn on_exit(names: &[String], tag_headers: &[HeaderName]) -> Result<NameSet, Error> {
+    let ours = tag_headers.iter().map(HeaderName::as_str).chain(["surrogate-control"]);
+    NameSet::new(ours.chain(names.iter().map(String::as_str)))
+}

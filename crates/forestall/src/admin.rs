@@ -1,0 +1,97 @@
+//! `forestall explain` and `forestall purge`, which talk to a running edge.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use forestall_edge::admin::{self, PurgeOrder, Question, Token};
+use forestall_edge::config::Address;
+
+use crate::exit::Outcome;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Explain {
+    /// A whole URL, or a path on the edge's own address
+    url: String,
+    /// A request header, as "Name: value"; repeatable
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// The request's method [default: GET]
+    #[arg(short = 'X', long)]
+    method: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    edge: Edge,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub(crate) struct Purge {
+    /// Every variant of this URL; a bare path is purged on every host; repeatable
+    #[arg(long, group = "what")]
+    url: Vec<String>,
+    /// Every URL that begins so; a bare path is purged on every host; repeatable
+    #[arg(long, group = "what")]
+    prefix: Vec<String>,
+    /// Every response with this tag in Surrogate-Key or Cache-Tag; repeatable
+    #[arg(long, group = "what")]
+    tag: Vec<String>,
+    /// Everything
+    #[arg(long, group = "what", conflicts_with_all = ["url", "prefix", "tag"])]
+    all: bool,
+    /// Mark responses as stale, and do not remove them
+    #[arg(long)]
+    soft: bool,
+    /// Read the admin port's token from this file, not from FORESTALL_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    edge: Edge,
+}
+
+#[derive(Debug, clap::Args)]
+struct Edge {
+    /// The edge's admin port [default: 127.0.0.1:8790]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+}
+
+impl Edge {
+    fn address(&self) -> SocketAddr {
+        self.admin.map_or(admin::DEFAULT_ADDRESS, |address| address.0)
+    }
+}
+
+impl Explain {
+    pub(crate) async fn run(self) -> Outcome {
+        let question = Question { url: self.url, method: self.method, headers: self.headers };
+        let explanation = admin::explain(self.edge.address(), &question).await?;
+        let mut output = io::stdout().lock();
+        if self.json {
+            writeln!(output, "{}", serde_json::to_string_pretty(&explanation)?)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        // A file's name may hold anything, and must not drive the terminal.
+        let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
+        for step in &explanation.steps {
+            writeln!(output, "{:<12} {}", step.name, plain(&step.text))?;
+        }
+        let gap = if explanation.steps.is_empty() { "" } else { "\n" };
+        writeln!(output, "{gap}{}", plain(&explanation.verdict))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Purge {
+    pub(crate) async fn run(self) -> Outcome {
+        let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
+        let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, .. } = self;
+        let order = PurgeOrder { urls, prefixes, tags, all, soft };
+        admin::purge(self.edge.address(), &token, &order).await?;
+        writeln!(io::stdout(), "{}", if soft { "marked as stale" } else { "purged" })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

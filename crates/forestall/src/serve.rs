@@ -1,0 +1,165 @@
+//! `forestall serve` and `forestall check`.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use forestall_edge::config::{
+    Address, AdminPort, Admit, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl, Settings,
+    Size, Source, StripName, Switch,
+};
+use forestall_edge::{Clock, Server};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::{Outcome, WrongCall};
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+pub(crate) struct Serve {
+    /// Serve this folder, behind its path filter
+    #[arg(group = "source")]
+    dir: Option<PathBuf>,
+    /// Be a caching proxy for this origin, such as http://127.0.0.1:3000
+    #[arg(long, group = "source", value_name = "URL")]
+    #[allow(rustdoc::bare_urls, reason = "this is the command's help")]
+    origin: Option<OriginUrl>,
+    /// Serve what this file describes; flags override it
+    #[arg(long, group = "source", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where to listen; repeatable [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Vec<Address>,
+    /// Where to serve metrics, purges and explanations, or off [default: 127.0.0.1:8790]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<AdminPort>,
+    /// Read the admin port's token from this file, not from FORESTALL_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Threads that serve clients [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    /// Remove this header from requests and responses; repeatable, and may end in *
+    #[arg(long, value_name = "NAME")]
+    strip: Vec<StripName>,
+    /// The cache's memory, such as 512MiB [default: a quarter of what there is]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// The disk tier's size; this version accepts only 0
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Disk>,
+    /// The disk tier's folder
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// What the disk tier admits: probation, second-hit or always
+    #[arg(long, value_name = "POLICY")]
+    admit: Option<Admit>,
+    /// Log requests to this file, or to standard output with - [default: off]
+    #[arg(long, value_name = "FILE|-|off")]
+    access_log: Option<LogTarget>,
+    /// The access log's format [default: combined]
+    #[arg(long, value_name = "combined|json")]
+    log_format: Option<LogFormat>,
+    /// Send this Host to the origin, not the client's
+    #[arg(long, value_name = "NAME")]
+    origin_host: Option<HostName>,
+    /// Follow links that lead into this folder; repeatable
+    #[arg(long, value_name = "DIR")]
+    allow_link: Vec<PathBuf>,
+    /// With off, every filter says "maybe" [default: on]
+    #[arg(long, value_name = "on|off")]
+    filters: Option<Switch>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Check {
+    /// The file to check
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+impl Serve {
+    pub(crate) async fn run(self) -> Outcome {
+        let (source, name) = self.source()?;
+        let flags = Flags {
+            listen: self.listen,
+            admin: self.admin,
+            workers: self.workers,
+            strip: self.strip,
+            memory: self.memory,
+            access_log: self.access_log,
+            log_format: self.log_format,
+            origin_host: self.origin_host,
+            allow_link: self.allow_link,
+            filters: self.filters,
+            token_file: self.token_file,
+        };
+        tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+        // Before the start-up line, since whoever reads that may signal at once.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut stop_signal = async || {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
+        let server = Server::start(Settings::new(&source, &flags)?, Clock::default())?;
+        for address in server.addresses() {
+            say(&format!("serving {name} on http://{address}"));
+        }
+        if let Some(address) = server.admin() {
+            say(&format!("admin on http://{address}"));
+        }
+        stop_signal().await;
+        say("stopping once the requests under way are answered; signal again to stop at once");
+        let (stopped, done) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            drop(server);
+            stopped.send(())
+        });
+        tokio::select! {
+            _ = done => Ok(ExitCode::SUCCESS),
+            () = stop_signal() => Ok(ExitCode::FAILURE),
+        }
+    }
+
+    fn source(&self) -> Result<(Source, String), WrongCall> {
+        let wrong = |why: &str| Err(WrongCall(why.to_owned()));
+        match (&self.dir, &self.origin, &self.config) {
+            (Some(dir), ..) if dir.to_string_lossy().contains("://") => {
+                wrong("that is a URL, not a folder; put --origin before it")
+            }
+            (Some(dir), ..) if dir.extension().is_some_and(|e| e == "toml") && dir.is_file() => {
+                wrong("that is a file, not a folder; put --config before it")
+            }
+            (Some(_), ..) if self.origin_host.is_some() => {
+                wrong("a folder has no origin; remove --origin-host")
+            }
+            (_, Some(_), _) if !self.allow_link.is_empty() => {
+                wrong("an origin has no links; remove --allow-link")
+            }
+            (Some(dir), ..) => Ok((Source::Folder(dir.clone()), dir.display().to_string())),
+            (_, Some(url), _) => Ok((Source::Origin(url.clone()), url.to_string())),
+            (.., Some(file)) => Ok((Source::File(file.clone()), file.display().to_string())),
+            _ => wrong("name a folder, an --origin or a --config"),
+        }
+    }
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Outcome {
+        let count =
+            Settings::new(&Source::File(self.config.clone()), &Flags::default())?.route_count();
+        let routes = if count == 1 { "route" } else { "routes" };
+        writeln!(io::stdout(), "{} is valid: {count} {routes}", self.config.display())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A server goes on serving when nobody reads its messages.
+fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("forestall: {message}\n").as_bytes());
+}
