@@ -2,7 +2,7 @@
 
 use forestall_headers::NameSet;
 use forestall_policy::fields::members;
-use http::header::{CONNECTION, COOKIE, HOST};
+use http::header::{CONNECTION, COOKIE, HOST, TE};
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
@@ -23,6 +23,8 @@ pub(crate) struct Inbound {
     /// In lower case, port included.
     pub(crate) authority: HeaderValue,
     pub(crate) headers: HeaderMap,
+    /// It said `TE: trailers`.
+    pub(crate) takes_trailers: bool,
 }
 
 impl Inbound {
@@ -55,11 +57,12 @@ impl Inbound {
         for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
             headers.remove(name);
         }
+        let takes_trailers = members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
         strip_headers(strip, &mut headers);
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
         }
-        Ok(Inbound { method, target, version, authority, headers })
+        Ok(Inbound { method, target, version, authority, headers, takes_trailers })
     }
 
     /// The host and port.

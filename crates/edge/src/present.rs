@@ -53,7 +53,9 @@ impl<'a> Presentation<'a> {
                 for name in [CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE] {
                     headers.remove(name);
                 }
-                headers.extend(tag.map(|tag| (ETAG, tag)));
+                if let Some(tag) = tag {
+                    headers.insert(ETAG, tag);
+                }
                 Some(Reply::new(StatusCode::NOT_MODIFIED, headers, Body::EMPTY))
             }
         }

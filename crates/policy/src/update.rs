@@ -40,6 +40,7 @@ pub fn add_validators(request: &mut HeaderMap, stored: &HeaderMap) {
 pub fn freshen(stored: &mut HeaderMap, newer: &HeaderMap) {
     for name in newer.keys() {
         let describes_bytes = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE].contains(name)
+            || name == "content-md5"
             || (name == ETAG && stored.contains_key(ETAG));
         if !describes_bytes {
             stored.remove(name);

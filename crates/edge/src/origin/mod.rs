@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forestall_policy::fields::{members, remove_hop_by_hop};
-use http::header::{CONTENT_LENGTH, DATE, HOST, TRANSFER_ENCODING, VIA};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HOST, TE, TRANSFER_ENCODING, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
@@ -166,6 +166,11 @@ impl Way<'_> {
         headers.insert(X_FORWARDED_PROTO, const { HeaderValue::from_static("http") });
         let capability = const { HeaderValue::from_static("forestall=\"Surrogate/1.0\"") };
         headers.insert(SURROGATE_CAPABILITY, capability);
+        if request.takes_trailers {
+            // RFC 9110 §10.1.4
+            headers.insert(TE, HeaderValue::from_static("trailers"));
+            headers.insert(CONNECTION, HeaderValue::from_static("te"));
+        }
         strip_headers(&self.route.request_strip, &mut headers);
         // The framing is ours alone, so the origin cannot see another end than we did.
         match body.remaining() {

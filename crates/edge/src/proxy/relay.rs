@@ -11,9 +11,10 @@ use bytes::Bytes;
 use forestall_cache::Effort;
 use forestall_policy::Asked;
 use forestall_policy::coding::{self, Accepted, Coding};
+use forestall_policy::conditional::{Role, Validators, Verdict};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use http::Method;
-use http::header::{RANGE, TRAILER};
+use http::header::{ETAG, RANGE, TRAILER};
+use http::{Method, StatusCode};
 use hyper::body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
@@ -30,6 +31,13 @@ type Item = io::Result<Frame<Bytes>>;
 
 pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply {
     let Answer { status, mut headers, body } = answer;
+    // The origin knows its own tag, and the client the one that we gave it.
+    if status == StatusCode::NOT_MODIFIED
+        && let Verdict::NotModified(Some(tag)) =
+            Validators::of(&headers).evaluate(&request.headers, Role::Cache)
+    {
+        headers.insert(ETAG, tag);
+    }
     if request.method == Method::HEAD {
         return Reply::new(status, headers, Body::EMPTY);
     }

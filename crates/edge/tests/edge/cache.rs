@@ -1,0 +1,241 @@
+//! What is stored, and for whom.
+
+use std::io;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_response_is_reused_until_its_lifetime_ends() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::before(&origin);
+
+    assert_eq!(edge.get("/").await.outcome(), "fwd=uri-miss; stored");
+    edge.advance(59);
+    let hit = edge.get("/").await;
+    edge.advance(1);
+    let later = edge.get("/").await;
+
+    assert_eq!((hit.text(), hit.header("age")), ("1".into(), "59".into()));
+    assert_eq!(hit.outcome(), "hit; detail=memory");
+    assert_eq!((later.text(), later.outcome()), ("2".into(), "fwd=stale; stored".into()));
+}
+
+#[tokio::test]
+async fn responses_that_are_not_for_everyone_or_not_fresh_are_never_reused() {
+    const CASES: &[&[&str]] = &[
+        &[FRESH, "set-cookie: session=1"],
+        &["cache-control: max-age=60, private"],
+        &["cache-control: max-age=60, no-store"],
+        &[FRESH, "cdn-cache-control: no-store"],
+        &[FRESH, "vary: *"],
+        &[FRESH, "vary: accept", "vary: *"],
+        &[FRESH, "age: 60"],
+        &["cache-control: max-age=sixty"],
+        &["expires: 0"],
+        &[],
+    ];
+    for headers in CASES {
+        let origin = Origin::counting(headers);
+        let edge = Edge::before(&origin);
+
+        edge.get("/").await;
+
+        assert_eq!(edge.get("/").await.text(), "2", "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_opts_in_stores_a_response_without_its_cookie() {
+    let origin = Origin::counting(&[FRESH, "set-cookie: a=1", "set-cookie: b=2"]);
+    let edge = Edge::with_route(&origin, "store_without_set_cookie = true");
+
+    let (first, second) = (edge.get("/").await, edge.get("/").await);
+
+    assert_eq!(first.header("set-cookie"), "a=1 | b=2");
+    assert_eq!((second.text(), second.header("set-cookie")), ("1".into(), String::new()));
+}
+
+#[tokio::test]
+async fn an_authorized_response_is_shared_only_if_it_says_so() {
+    const CASES: &[(&[&str], &str)] = &[
+        (&[FRESH], "2"),
+        (&["cache-control: max-age=60, public"], "1"),
+        (&["cache-control: s-maxage=60"], "1"),
+        (&["cache-control: max-age=60, must-revalidate"], "1"),
+    ];
+    for (headers, expected) in CASES {
+        let origin = Origin::counting(headers);
+        let edge = Edge::before(&origin);
+
+        edge.get_with("/", &["authorization: Bearer secret"]).await;
+
+        assert_eq!(edge.get("/").await.text(), *expected, "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_guessed_lifetime_is_never_used_for_a_client_with_a_cookie() {
+    let origin = Origin::counting(&["last-modified: Wed, 01 Jan 2020 00:00:00 GMT"]);
+    let edge = Edge::before(&origin);
+
+    assert_eq!(edge.get_with("/", &["cookie: user=a"]).await.text(), "1");
+    assert_eq!(edge.get("/").await.text(), "2");
+    assert_eq!(edge.get_with("/", &["cookie: user=b"]).await.text(), "3");
+    assert_eq!(edge.get("/").await.text(), "2");
+}
+
+#[tokio::test]
+async fn the_same_path_under_two_hosts_is_two_entries() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::before(&origin);
+
+    for (host, expected) in [("a.test", "1"), ("b.test", "2"), ("a.test:81", "3"), ("A.TEST", "1")]
+    {
+        assert_eq!(edge.get_with("/", &[&format!("host: {host}")]).await.text(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_client_cannot_shape_what_others_get() {
+    let origin = Origin::new(|asked| ok(&[FRESH], format!("{:?} {:?}", asked.headers, asked.body)));
+    let edge = Edge::before(&origin);
+
+    let forged =
+        ["x-forwarded-host", "x_forwarded_host", "x-forwarded-proto", "forwarded", "x-real-ip"];
+    let forged = forged.map(|name| format!("{name}: evil"));
+    edge.get_with("/headers", &forged.each_ref().map(String::as_str)).await;
+    edge.send("GET", "/body", &[], "evil").await;
+    // A scheme that the client names is no more trusted than its headers.
+    edge.get_h2("https://shop.test/scheme", &[]).await;
+
+    assert!(!edge.get("/headers").await.text().contains("evil"));
+    assert!(!edge.get("/body").await.text().contains("evil"));
+    assert!(!edge.get("/scheme").await.text().contains("https"));
+}
+
+#[tokio::test]
+async fn two_vary_lines_both_count() {
+    let origin = Origin::counting(&[FRESH, "vary: x-a", "vary: x-b"]);
+    let edge = Edge::before(&origin);
+
+    assert_eq!(edge.get_with("/", &["x-a: 1", "x-b: 1"]).await.text(), "1");
+    assert_eq!(edge.get_with("/", &["x-a: 2", "x-b: 1"]).await.text(), "2");
+    assert_eq!(edge.get_with("/", &["x-a: 1", "x-b: 2"]).await.outcome(), "fwd=vary-miss; stored");
+    assert_eq!(edge.get_with("/", &["x-a: 1", "x-b: 1"]).await.text(), "1");
+}
+
+#[tokio::test]
+async fn variants_are_capped() {
+    let origin = Origin::counting(&[FRESH, "vary: user-agent"]);
+    let edge = Edge::before(&origin);
+
+    for agent in 0..50 {
+        edge.get_with("/", &[&format!("user-agent: {agent}")]).await;
+    }
+
+    assert_eq!(edge.metric("cache_entries").await, 32);
+    assert!(edge.get_with("/", &["user-agent: 49"]).await.is_hit());
+}
+
+#[tokio::test]
+async fn a_body_that_the_origin_cuts_short_fails_and_is_not_stored() {
+    for headers in
+        [&[FRESH, "content-length: 100"][..], &[FRESH], &[FRESH, "content-type: text/html"], &[]]
+    {
+        let (origin, body) = channel(headers);
+        let edge = Edge::before(&origin);
+        body.send(Ok("the start".into())).unwrap();
+        let response = edge.open("/", &["accept-encoding: br"]).await;
+
+        body.send(Err(io::Error::other("gone"))).unwrap();
+
+        assert!(Seen::read(response).await.is_err(), "{headers:?}");
+        assert_eq!(edge.get("/").await.text(), "later");
+    }
+}
+
+#[tokio::test]
+async fn keys_and_notes_count_against_the_memory_cap() {
+    let origin = Origin::new(|asked| ok(if asked.number % 2 == 0 { &[FRESH] } else { &[] }, ""));
+    let edge = Edge::with_route(&origin, "[cache]\nmemory = '256KiB'");
+
+    let request = |n| format!("GET /{n}{} HTTP/1.1\r\nHost: a\r\n\r\n", "x".repeat(2000));
+    for batch in 0..20 {
+        edge.raw((0..50).map(|n| request(batch * 50 + n)).collect::<String>()).await;
+    }
+
+    assert_eq!(origin.count(), 1000);
+    assert!(edge.metric("cache_bytes").await <= 256 << 10);
+    assert!(edge.metric("cache_entries").await * 2000 <= 256 << 10);
+}
+
+#[tokio::test]
+async fn a_response_over_the_object_limit_is_served_whole_and_not_stored() {
+    let origin = Origin::new(|_| ok(&[FRESH], noise(1, 300_000)));
+    let edge = Edge::with_route(&origin, "[cache]\nmax_object = '100KiB'");
+
+    for _ in 0..2 {
+        let seen = edge.get("/").await;
+        assert_eq!((seen.outcome(), seen.body), ("fwd=uri-miss".into(), noise(1, 300_000)));
+    }
+}
+
+#[tokio::test]
+async fn a_head_request_fills_the_cache_and_is_answered_from_it() {
+    let origin = Origin::new(|_| ok(&[FRESH], "twelve bytes"));
+    let edge = Edge::before(&origin);
+
+    for _ in 0..2 {
+        let head = edge.send("HEAD", "/", &[], "").await;
+        assert_eq!((head.header("content-length"), head.text()), ("12".into(), String::new()));
+    }
+
+    assert_eq!(edge.get("/").await.text(), "twelve bytes");
+    assert_eq!(origin.count(), 1);
+}
+
+#[tokio::test]
+async fn a_clients_condition_is_answered_here_and_never_keeps_the_cache_empty() {
+    let origin = Origin::new(|asked| match asked.header("if-none-match").as_str() {
+        "" => ok(&[FRESH, "etag: \"a\""], "page"),
+        _ => status(304, &[], ""),
+    });
+    let edge = Edge::before(&origin);
+
+    let unchanged = edge.get_with("/", &["if-none-match: \"a\""]).await;
+
+    assert_eq!((unchanged.status, unchanged.header("etag")), (304, "\"a\"".into()));
+    assert_eq!(edge.get_with("/", &["if-none-match: \"b\""]).await.text(), "page");
+    assert_eq!(origin.count(), 1);
+}
+
+#[tokio::test]
+async fn a_write_makes_its_url_and_those_it_names_stale_unless_it_fails() {
+    let origin = Origin::new(|asked| match (asked.method.as_str(), asked.target.as_str()) {
+        ("GET", _) => ok(&[FRESH], ""),
+        (_, "/refused") => status(403, &[], ""),
+        _ => status(201, &["location: ../b?q", "content-location: http://other.test/c"], ""),
+    });
+    let edge = Edge::before(&origin);
+    let targets = ["/items/a", "/b?q", "/c", "/refused"];
+    for target in targets {
+        edge.get(target).await;
+    }
+
+    edge.send("POST", "/items/a", &[], "x").await;
+    edge.send("DELETE", "/refused", &[], "").await;
+
+    for (target, is_hit) in targets.into_iter().zip([false, false, true, true]) {
+        assert_eq!(edge.get(target).await.is_hit(), is_hit, "{target}");
+    }
+}
+
+#[tokio::test]
+async fn only_if_cached_never_reaches_the_origin() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::before(&origin);
+
+    assert_eq!(edge.get_with("/", &["cache-control: only-if-cached"]).await.status, 504);
+    edge.get("/").await;
+    assert_eq!(edge.get_with("/", &["cache-control: only-if-cached"]).await.text(), "1");
+}

@@ -1,0 +1,86 @@
+//! What a wrong configuration is told.
+
+use forestall_edge::config::{Flags, Settings, Source};
+
+const ROUTE: &str = "[[site]]\n[[site.route]]\npath = \"/*\"\norigin = \"http://127.0.0.1:3000\"\n";
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<usize, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("edge.toml");
+    std::fs::write(&path, bytes).unwrap();
+    let settings = Settings::new(&Source::File(path), &Flags::default());
+    let place = format!("{}/", folder.path().display());
+    settings.map(|s| s.route_count()).map_err(|error| error.to_string().replace(&place, ""))
+}
+
+#[test]
+fn a_misspelt_key_is_shown_on_its_line_with_the_likely_one() {
+    assert_eq!(
+        read(format!("[cache]\nmemroy = \"1GiB\"\n{ROUTE}")).unwrap_err(),
+        "edge.toml:2:1: unknown key `memroy`; did you mean `memory`?\n    \
+         2 | memroy = \"1GiB\"\n      | ^^^^^^"
+    );
+}
+
+#[test]
+fn each_mistake_is_placed_and_says_what_to_do() {
+    let route = |keys: &str| format!("{ROUTE}{keys}");
+    for (text, place, advice) in [
+        (String::new(), "edge.toml: ", "add a [[site]]"),
+        (route("ttl = 60"), ":5:7:", "\"60s\""),
+        (route("ttl = \"1m\"\noverride_ttl = \"1m\""), ":6:", "remove one"),
+        (route("status_ttl = { 99 = \"1m\" }"), ":5:", "404, 5xx or any"),
+        (route("response_timeout = \"0s\""), ":5:", "cannot be 0"),
+        (route("dir = \".\""), ":5:", "remove one"),
+        (route("origin_ca = \"ca.pem\""), ":5:", "https origin"),
+        (route("strip = [\"a\", \"x-*-y\"]"), ":5:", "before its end"),
+        (route("strip = [\"content-*\"]"), ":5:", "which HTTP needs"),
+        (route("bypass_cookies = \"a, b\""), ":5:", "each on its own"),
+        (route("listen = \"80\""), ":5:", "unknown key `listen`"),
+        (route("[cache]\ndisk = \"1GiB\""), ":6:", "to 0"),
+        (route("[cache]\nmemory = \"lots\""), ":6:", "512MiB"),
+        (route("[purge]\nallow = [\"localhost\"]"), ":6:", "10.0.0.0/8"),
+        (route(&ROUTE[9..]), ":6:", "same paths"),
+        (route(ROUTE), ":5:", "only one site"),
+        (route("[[site]]\nhosts = [\"a\"]"), ":5:", "no route"),
+        (route("[[site]]\nhosts = [\"https://a\"]"), ":6:", "without a scheme"),
+        (ROUTE.replace("/*", "api"), ":3:", "\"/api\""),
+        (ROUTE.replace("/*", "/a{id}"), ":3:", "whole segment"),
+        (ROUTE.replace("http://", ""), ":4:", "no scheme"),
+        (ROUTE.replace("3000", "3000/app"), ":4:", "remove \"/app\""),
+        (ROUTE.replace("3000", "99999"), ":4:", "port is not valid"),
+        (ROUTE.replace("3000", "8080"), ":4:", "own address"),
+        (
+            ROUTE.replace("origin = \"http://127.0.0.1:3000\"", "dir = \"dist\""),
+            ":4:",
+            "build the site",
+        ),
+        (
+            ROUTE.replace("origin = \"http://127.0.0.1:3000\"", "dir = \".\"\nttl = \"1m\""),
+            ":5:",
+            "`origin`",
+        ),
+        (ROUTE.replace("[[site]]", "[site]"), ":1:", "double brackets"),
+        (ROUTE.replace("\"/*\"", "“/*”"), ":3:", "curly quotes"),
+        (format!("listen = \":80\"\n{ROUTE}"), ":1:", "0.0.0.0:8080"),
+        (format!("workers = 0\n{ROUTE}"), ":1:", "nonzero"),
+        (format!("a = {}", "[".repeat(100_000)), ":1:", "recurs"),
+    ] {
+        let message = read(&text).unwrap_err();
+        assert!(message.contains(place) && message.contains(advice), "{text:.200}\n{message}");
+    }
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = format!("# café\n{ROUTE}");
+    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect::<Vec<_>>()
+    };
+
+    assert_eq!(read(format!("\u{feff}{text}")), Ok(1));
+    assert_eq!(read(text.replace('\n', "\r\n")), Ok(1));
+    assert_eq!(read(utf16(u16::to_le_bytes)), Ok(1));
+    assert_eq!(read(utf16(u16::to_be_bytes)), Ok(1));
+    assert!(read(b"\n# caf\xE9\n").unwrap_err().contains("line 2 is not UTF-8"));
+}

@@ -1,0 +1,69 @@
+//! "Why is this not cached?"
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_hit_is_explained_step_by_step_and_nothing_changes() {
+    let origin = Origin::counting(&[FRESH, "vary: x-theme"]);
+    let edge = Edge::with_route(&origin, "ignore_tracking = true");
+    assert!(edge.explain("/p", &[]).await.contains("A miss: this key has not been asked for"));
+    edge.get("/p?id=1").await;
+    edge.advance(20);
+
+    let text = edge.explain("/p?id=1&utm_source=x", &["X-Forwarded-Host: evil"]).await;
+
+    assert_eq!(
+        text.replace(&origin.url(), "ORIGIN"),
+        "route: /* on any host, to the origin ORIGIN\n\
+         stripped: x-forwarded-host\n\
+         key: http://shop.test/p?id=1\n\
+         filters: none on this route\n\
+         stored: 200 OK, 1 bytes\n\
+         varies by: x-theme\n\
+         lifetime: 20s old, fresh for 40s more\n\
+         A hit: it is fresh by `Cache-Control: max-age`."
+    );
+    assert_eq!((origin.count(), edge.metric("requests_total").await), (1, 1));
+}
+
+#[tokio::test]
+async fn the_one_header_or_setting_that_decided_is_named() {
+    const CASES: &[(&str, &[&str], &[&str], &str)] = &[
+        ("", &[FRESH, "set-cookie: a=1"], &[], "the response has Set-Cookie"),
+        ("", &["cache-control: private"], &[], "`Cache-Control: private`"),
+        ("", &[FRESH, "cdn-cache-control: no-store"], &[], "`CDN-Cache-Control: no-store`"),
+        ("", &[], &[], "names no lifetime"),
+        ("", &[FRESH], &["authorization: x"], "the request has Authorization"),
+        ("ttl = '1m'", &[], &["cookie: a=1"], "the request has Cookie"),
+        ("", &["cache-control: no-cache", "etag: \"a\""], &[], "says `no-cache`"),
+        ("", &[FRESH], &["cache-control: no-cache"], "`ignore_client_no_cache`"),
+        ("cache = false", &[FRESH], &[], "`cache = false`"),
+        ("bypass_cookies = ['s*']", &[FRESH], &["cookie: sid=1"], "the cookie `sid`"),
+        ("ttl = '1m'", &[], &[], "fresh by the route's `ttl`"),
+    ];
+    for (keys, response, request, reason) in CASES {
+        let origin = Origin::counting(response);
+        let edge = Edge::with_route(&origin, keys);
+        edge.get_with("/", request).await;
+
+        let text = edge.explain("/", request).await;
+
+        assert!(text.contains(reason), "no {reason:?} in:\n{text}");
+    }
+}
+
+#[tokio::test]
+async fn other_variants_age_and_purges_are_told_apart() {
+    let origin = Origin::counting(&[FRESH, "vary: x-theme"]);
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+
+    assert!(edge.explain("/", &["X-Theme: dark"]).await.contains("`Vary: x-theme`"));
+    edge.purge(r#"{"urls": ["/"], "soft": true}"#).await;
+    assert!(edge.explain("/", &[]).await.contains("a soft purge made it stale"));
+    edge.advance(70);
+    assert!(edge.explain("/", &[]).await.contains("it is stale by `Cache-Control: max-age`"));
+    edge.purge(r#"{"urls": ["/"]}"#).await;
+    assert!(edge.explain("/", &[]).await.contains("it was purged"));
+    assert!(edge.explain("/%zz", &[]).await.contains("Refused with a 400"));
+}

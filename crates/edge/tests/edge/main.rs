@@ -1,0 +1,21 @@
+//! A real edge on loopback, between real clients and mock origins.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod support;
+
+mod admin;
+mod cache;
+mod compression;
+mod config;
+mod examples;
+mod explain;
+mod folder;
+mod headers;
+mod model;
+mod proxy;
+mod purge;
+mod ranges;
+mod routes;
+mod rules;
+mod shared_fetches;
+mod stale;

@@ -1,0 +1,167 @@
+//! A client that opens a new connection for each request.
+
+use std::net::SocketAddr;
+
+use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZstdDecoder};
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::patiently;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Client(pub(crate) SocketAddr);
+
+/// A whole message.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Client {
+    pub(crate) async fn get(self, target: &str) -> Seen {
+        self.get_with(target, &[]).await
+    }
+
+    pub(crate) async fn get_with(self, target: &str, headers: &[&str]) -> Seen {
+        self.send("GET", target, headers, "").await
+    }
+
+    pub(crate) async fn send(
+        self,
+        method: &str,
+        target: &str,
+        headers: &[&str],
+        body: &str,
+    ) -> Seen {
+        Seen::read(self.begin(method, target, headers, body).await.unwrap()).await.unwrap()
+    }
+
+    /// A `GET` whose body is yet to be read.
+    pub(crate) async fn open(self, target: &str, headers: &[&str]) -> Response<Incoming> {
+        self.begin("GET", target, headers, "").await.unwrap()
+    }
+
+    /// A `GET` that may be aborted.
+    pub(crate) async fn try_get(self, target: &str, headers: &[&str]) -> hyper::Result<Seen> {
+        Seen::read(self.begin("GET", target, headers, "").await?).await
+    }
+
+    /// A `GET` that goes on while the test does.
+    pub(crate) fn spawn(self, target: &str, headers: &[&str]) -> tokio::task::JoinHandle<Seen> {
+        let request = request("GET", target, headers, "");
+        tokio::spawn(
+            async move { Seen::read(self.exchange(request).await.unwrap()).await.unwrap() },
+        )
+    }
+
+    async fn begin(
+        self,
+        method: &str,
+        target: &str,
+        headers: &[&str],
+        body: &str,
+    ) -> hyper::Result<Response<Incoming>> {
+        self.exchange(request(method, target, headers, body)).await
+    }
+
+    async fn exchange(
+        self,
+        mut request: Request<Full<Bytes>>,
+    ) -> hyper::Result<Response<Incoming>> {
+        request.headers_mut().entry("host").or_insert("shop.test".parse().unwrap());
+        let stream = TokioIo::new(TcpStream::connect(self.0).await.unwrap());
+        let (mut sender, connection) = http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        patiently(sender.send_request(request)).await
+    }
+
+    /// A `GET` over HTTP/2.
+    pub(crate) async fn get_h2(self, url: &str, headers: &[&str]) -> Seen {
+        let stream = TokioIo::new(TcpStream::connect(self.0).await.unwrap());
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+        tokio::spawn(connection);
+        let response = patiently(sender.send_request(request("GET", url, headers, ""))).await;
+        Seen::read(response.unwrap()).await.unwrap()
+    }
+
+    /// Sends these very bytes, and reads until the edge closes.
+    pub(crate) async fn raw(self, bytes: impl AsRef<[u8]>) -> String {
+        let mut stream = TcpStream::connect(self.0).await.unwrap();
+        // The edge may refuse, and close, before it has read everything.
+        let _ = stream.write_all(bytes.as_ref()).await;
+        let _ = stream.shutdown().await;
+        let mut answer = Vec::new();
+        let _ = patiently(stream.read_to_end(&mut answer)).await;
+        String::from_utf8_lossy(&answer).into_owned()
+    }
+}
+
+fn request(method: &str, target: &str, headers: &[&str], body: &str) -> Request<Full<Bytes>> {
+    let request = Request::builder().method(method).uri(target);
+    let mut request = request.body(Full::from(body.to_owned())).unwrap();
+    *request.headers_mut() = header_map(headers);
+    request
+}
+
+pub(super) fn header_map(lines: &[&str]) -> HeaderMap {
+    let fields = lines.iter().map(|line| line.split_once(':').unwrap());
+    fields.map(|(name, value)| (name.parse().unwrap(), value.trim().parse().unwrap())).collect()
+}
+
+/// All lines of a header, joined by ` | `. Empty if there are none.
+pub(super) fn joined(headers: &HeaderMap, name: &str) -> String {
+    let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    lines.collect::<Vec<_>>().join(" | ")
+}
+
+pub(crate) async fn next_bytes(response: &mut Response<Incoming>) -> Bytes {
+    patiently(response.frame()).await.unwrap().unwrap().into_data().unwrap()
+}
+
+impl Seen {
+    pub(crate) async fn read(response: Response<Incoming>) -> hyper::Result<Seen> {
+        let (head, body) = response.into_parts();
+        let body = patiently(body.collect()).await?.to_bytes();
+        Ok(Seen { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    pub(crate) fn header(&self, name: &str) -> String {
+        joined(&self.headers, name)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// Our member of `Cache-Status`, without its name.
+    pub(crate) fn outcome(&self) -> String {
+        self.header("cache-status").rsplit_once("forestall; ").unwrap().1.to_owned()
+    }
+
+    pub(crate) fn is_hit(&self) -> bool {
+        self.outcome().starts_with("hit")
+    }
+
+    /// The body, decoded as its `Content-Encoding` says.
+    pub(crate) async fn decoded(&self) -> String {
+        let (bytes, mut text) = (&self.body[..], String::new());
+        match self.header("content-encoding").as_str() {
+            "" => return self.text(),
+            "br" => BrotliDecoder::new(bytes).read_to_string(&mut text).await,
+            "gzip" => GzipDecoder::new(bytes).read_to_string(&mut text).await,
+            "zstd" => ZstdDecoder::new(bytes).read_to_string(&mut text).await,
+            other => panic!("an unknown coding, {other}"),
+        }
+        .unwrap();
+        text
+    }
+}

@@ -1,0 +1,158 @@
+//! What the stories are told with.
+
+mod client;
+mod origin;
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forestall_edge::admin::{self, PurgeOrder, Question, Token};
+use forestall_edge::config::{Flags, Settings, Source};
+use forestall_edge::{Clock, Server};
+use forestall_policy::Time;
+use tempfile::TempDir;
+
+pub(crate) use client::{Client, Seen, next_bytes};
+pub(crate) use origin::{Answer, Asked, Gate, Origin, channel, ok, status};
+
+pub(crate) const FRESH: &str = "cache-control: max-age=60";
+pub(crate) const TOKEN: &str = "a-token-for-tests";
+/// Where every test's clock starts.
+pub(crate) const START: Time = Time(1_900_000_000_000);
+
+/// An edge with two workers and a clock of its own. It is also a client of that edge.
+pub(crate) struct Edge {
+    server: Option<Server>,
+    client: Client,
+    pub(crate) admin: Client,
+    pub(crate) clock: Clock,
+    home: TempDir,
+}
+
+impl Edge {
+    /// In front of `origin`, with default settings.
+    pub(crate) fn before(origin: &Origin) -> Edge {
+        Edge::with_route(origin, "")
+    }
+
+    /// In front of `origin`, with `keys` on its one route. Other tables may follow them.
+    pub(crate) fn with_route(origin: &Origin, keys: &str) -> Edge {
+        let url = origin.url();
+        Edge::configured(&format!(
+            "[[site]]\n[[site.route]]\npath = '/*'\norigin = '{url}'\n{keys}"
+        ))
+    }
+
+    pub(crate) fn configured(text: &str) -> Edge {
+        let home = TempDir::new().unwrap();
+        std::fs::write(home.path().join("forestall.toml"), text).unwrap();
+        Edge::start(&Source::File(home.path().join("forestall.toml")), Flags::default(), home)
+    }
+
+    pub(crate) fn serving(root: &Path, flags: Flags) -> Edge {
+        Edge::start(&Source::Folder(root.to_owned()), flags, TempDir::new().unwrap())
+    }
+
+    fn start(source: &Source, flags: Flags, home: TempDir) -> Edge {
+        std::fs::write(home.path().join("token"), TOKEN).unwrap();
+        let flags = Flags {
+            listen: vec!["127.0.0.1:0".parse().unwrap()],
+            admin: Some("127.0.0.1:0".parse().unwrap()),
+            workers: 2.try_into().ok(),
+            token_file: Some(home.path().join("token")),
+            ..flags
+        };
+        let settings = Settings::new(source, &flags).unwrap_or_else(|error| panic!("{error}"));
+        let clock = Clock::manual(START);
+        let server = Server::start(settings, clock.clone()).unwrap();
+        let (client, admin) = (Client(server.addresses()[0]), Client(server.admin().unwrap()));
+        Edge { server: Some(server), client, admin, clock, home }
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub(crate) fn advance(&self, seconds: u64) {
+        self.clock.advance(Duration::from_secs(seconds));
+    }
+
+    pub(crate) async fn metric(&self, name: &str) -> u64 {
+        let text = self.admin.get("/metrics").await.text();
+        let prefix = format!("forestall_{name} ");
+        let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
+        value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+    }
+
+    /// Waits until so many requests have reached it, in all.
+    pub(crate) async fn has_received(&self, count: u64) {
+        until(async || self.metric("requests_total").await >= count).await;
+    }
+
+    /// Purges by the order in `json`.
+    pub(crate) async fn purge(&self, json: &str) {
+        let order: PurgeOrder = serde_json::from_str(json).unwrap();
+        let token = Token::find(Some(&self.file("token"))).unwrap();
+        admin::purge(self.admin.0, &token, &order).await.unwrap();
+    }
+
+    /// The steps, a line each, and then the verdict.
+    pub(crate) async fn explain(&self, target: &str, headers: &[&str]) -> String {
+        let headers = headers.iter().map(|&line| line.to_owned()).collect();
+        let question = Question { url: format!("http://shop.test{target}"), method: None, headers };
+        let explanation = admin::explain(self.admin.0, &question).await.unwrap();
+        let steps = explanation.steps.iter().map(|step| format!("{}: {}\n", step.name, step.text));
+        steps.chain([explanation.verdict.clone()]).collect()
+    }
+
+    /// Stops it, and waits for that.
+    pub(crate) async fn stop(&mut self) {
+        let server = self.server.take();
+        tokio::task::spawn_blocking(|| drop(server)).await.unwrap();
+    }
+}
+
+impl Deref for Edge {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Drop for Edge {
+    fn drop(&mut self) {
+        // A stop waits for requests, which may be waiting for an origin on this very thread.
+        let server = self.server.take();
+        std::thread::spawn(|| drop(server));
+    }
+}
+
+/// Fails a test that would otherwise hang. It is no measure of speed.
+pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it never happened")
+}
+
+/// Waits for something that another thread is about to do.
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    patiently(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+}
+
+/// Bytes that do not compress, and differ with `seed`.
+pub(crate) fn noise(seed: u64, length: usize) -> bytes::Bytes {
+    let mut bytes = vec![0; length];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
+    bytes.into()
+}
+
+/// Text that is long enough to be compressed.
+pub(crate) fn prose() -> String {
+    (0..400).map(|line| format!("<p>This is line {line} of the page.</p>\n")).collect()
+}
