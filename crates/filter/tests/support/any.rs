@@ -84,7 +84,7 @@ macro_rules! on_any {
 
 impl Any {
     pub(crate) fn insert(&mut self, key: &[u8]) {
-        on_any!(self, f => _ = f.insert(key), guava => f.insert(GuavaKey::Bytes(key)));
+        on_any!(self, f => { f.insert(key); }, guava => f.insert(GuavaKey::Bytes(key)));
     }
 
     pub(crate) fn may_contain(&self, key: &[u8]) -> bool {

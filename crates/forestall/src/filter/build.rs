@@ -28,6 +28,7 @@ pub(crate) struct Arguments {
 
     /// The wanted false-positive rate: 0.01 is 1%
     #[arg(long, value_name = "P", default_value_t = 0.001, allow_negative_numbers = true)]
+    #[arg(value_parser = parse_rate)]
     rate: f64,
 
     /// Size the filter for this many keys [default: the number of distinct keys]
@@ -111,10 +112,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         warn("there were no keys, so the filter says \"absent\" to everything");
     } else if exceeds_plan(&stats, keys, arguments.rate) {
         warn(format_args!("there were more keys than --expect {keys}, so the rate is {rate}"));
+    } else if matches!(recipe, Recipe::Guava { .. })
+        && stats.false_positive_rate > 2.0 * arguments.rate
+    {
+        // Guava's sizes have no floor, and double hashing fails small filters.
+        warn(format_args!(
+            "a Guava filter this small errs at {rate}, well above --rate; \
+             a larger --expect lowers that"
+        ));
     }
     if !is_standard_stream(&arguments.output) {
+        let noun = if keys == 1 { "key" } else { "keys" };
         let (keys, bytes) = (HumanCount(keys), HumanCount(bytes.len() as u64));
-        tell(format_args!("{name}: {bytes} bytes, sized for {keys} keys, false positives {rate}"));
+        tell(format_args!(
+            "{name}: {bytes} bytes, sized for {keys} {noun}, false positives {rate}"
+        ));
     }
     Ok(())
 }
@@ -130,6 +142,10 @@ fn read_hashes(
     keys::for_each(input, &arguments.reading, recipe.ignores_padding(), |key, place| {
         take(recipe.hash(key).with_context(|| place.to_string())?)
     })
+}
+
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().map_err(|_| "give a number such as 0.001 or 1e-7; 0.01 is 1%")
 }
 
 fn blame_settings(error: Error) -> anyhow::Error {

@@ -51,6 +51,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         } else {
             writeln!(answers, "{answer}")
         }
+        .map_err(blame_output)
     };
 
     if arguments.keys.is_empty() {
@@ -63,7 +64,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         let key = if arguments.reading.trim || lookup.ignores_padding() { key.trim() } else { key };
         print(key, lookup.may_contain(key)?)?;
     }
-    Ok(answers.borrow_mut().flush()?)
+    Ok(answers.borrow_mut().flush().map_err(blame_output)?)
+}
+
+/// Keeps the error's kind, by which a closed pipe is known.
+fn blame_output(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write the answers: {error}"))
 }
 
 struct Lookup<'a> {
@@ -120,7 +126,7 @@ struct FlushFirst<'a, R, W> {
 
 impl<R: Read, W: Write> Read for FlushFirst<'_, R, W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.answers.borrow_mut().flush()?;
+        self.answers.borrow_mut().flush().map_err(blame_output)?;
         self.keys.read(buffer)
     }
 }

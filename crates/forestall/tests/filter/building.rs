@@ -91,10 +91,17 @@ fn ten_times_the_planned_keys_lose_none_and_the_true_rate_is_told() {
 }
 
 #[test]
+fn a_guava_filter_too_small_to_keep_its_rate_draws_a_warning() {
+    build("a\nb\nc\n", "--format guava --rate 1e-6").succeeds().says("a larger --expect");
+    build("a\nb\nc\n", "--format guava --rate 1e-6 --expect 1000").succeeds().says_nothing();
+}
+
+#[test]
 fn settings_that_make_no_sense_are_a_wrong_call() {
     for (options, hint) in [
         ("--rate 0", "0.01 is 1%"),
         ("--rate 1", "0.01 is 1%"),
+        ("--rate 1%", "0.01 is 1%"),
         ("--rate nan", "0.01 is 1%"),
         ("--rate -0.1 --format guava", "0.01 is 1%"),
         ("--seed 9007199254740992", "JavaScript"),

@@ -78,3 +78,12 @@ fn a_closed_pipe_ends_quietly() {
         Ran::from(output).succeeds().says_nothing();
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn answers_that_cannot_be_written_are_a_failure() {
+    let shell = Shell::with_filter("a\n", "");
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = shell.command("query filter a").stdout(full).output().unwrap();
+    Ran::from(output).fails(1).says("cannot write the answers");
+}
