@@ -53,3 +53,8 @@ pub use portable::{
 pub use rotating::RotatingFilter;
 pub use split_block::SplitBlockFilter;
 pub use stats::Stats;
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
