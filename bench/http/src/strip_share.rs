@@ -56,10 +56,12 @@ pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<
         let edge = start(testbed, &origin, method, options)?;
         let (run, samples) = sample(testbed, &origin, &edge, &load, options.seconds).await?;
         let percent = |part| 100.0 * part as f64 / samples.all as f64;
+        // A hit strips twice. The benchmark times the request, and the response has fewer headers.
+        let one_call = 100.0 * benchmark_nanos / (run.micros * 1e3);
         table.push(format!(
-            "| {method} | {:.2} | {benchmark_nanos:.0} | {:.1}% | {:.1}% | {} of {} | {:.0}% |",
+            "| {method} | {:.2} | {benchmark_nanos:.0} | {one_call:.1} to {:.1}% | {:.1}% | {} of {} | {:.0}% |",
             run.micros,
-            100.0 * benchmark_nanos / (run.micros * 1e3),
+            2.0 * one_call,
             percent(samples.matching),
             samples.matching,
             samples.all,

@@ -18,6 +18,7 @@ mod trie;
 
 use std::collections::HashSet;
 use std::ops::Deref;
+use std::sync::Once;
 
 use http::{HeaderMap, HeaderName};
 
@@ -27,8 +28,9 @@ pub use error::Error;
 #[derive(Clone, Debug)]
 pub struct NameSet<V = ()> {
     real: set::NameSet<V>,
-    /// `None` for a set that only the real method can express.
-    slow: Option<Method>,
+    exact: Method,
+    /// Neither method can express these, so each header is compared with each of them.
+    prefixes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,33 +40,43 @@ enum Method {
 }
 
 impl NameSet {
-    /// Compiles a set, and says on standard error if it will strip slowly.
+    /// Compiles a set.
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        let names: Vec<_> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        Ok(Self { real: set::NameSet::new(&names)?, slow: Method::chosen(&names) })
+        Self::with_values(names.into_iter().map(|name| (name, ())))
     }
 }
 
 impl<V> NameSet<V> {
-    /// Sets with values are for lookups, and stay as they are.
+    /// Compiles a set with a value for each name.
     pub fn with_values(
         entries: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Result<Self, Error> {
-        Ok(Self { real: set::NameSet::with_values(entries)?, slow: None })
+        let (names, values): (Vec<_>, Vec<_>) =
+            entries.into_iter().map(|(name, value)| (name.as_ref().to_lowercase(), value)).unzip();
+        let prefixes = names.iter().filter_map(|name| name.strip_suffix('*'));
+        Ok(Self {
+            real: set::NameSet::with_values(names.iter().zip(values))?,
+            exact: Method::chosen(names.iter().filter(|name| !name.ends_with('*'))),
+            prefixes: prefixes.map(str::to_owned).collect(),
+        })
     }
 
-    /// Removes every header whose name is in the set, and returns how many values went.
+    /// Removes every header whose name matches, and returns how many values went.
     pub fn strip(&self, headers: &mut HeaderMap) -> usize {
         let before = headers.len();
-        match &self.slow {
-            None => return self.real.strip(headers),
-            Some(Method::RemoveEach(names)) => {
+        let has_prefix =
+            |name: &HeaderName| self.prefixes.iter().any(|start| name.as_str().starts_with(start));
+        match &self.exact {
+            Method::RemoveEach(names) => {
                 for name in names {
                     headers.remove(name);
                 }
+                if !self.prefixes.is_empty() {
+                    headers.retain(|name, _| !has_prefix(name));
+                }
             }
-            Some(Method::HashSet(names)) => {
-                headers.retain(|name, _| !names.contains(name.as_str()))
+            Method::HashSet(names) => {
+                headers.retain(|name, _| !names.contains(name.as_str()) && !has_prefix(name));
             }
         }
         before - headers.len()
@@ -72,21 +84,18 @@ impl<V> NameSet<V> {
 }
 
 impl Method {
-    fn chosen(names: &[String]) -> Option<Self> {
-        if names.is_empty() || names.iter().any(|name| name.ends_with('*')) {
-            return None;
+    fn chosen<'a>(names: impl Iterator<Item = &'a String>) -> Self {
+        static NOTICE: Once = Once::new();
+        let choice = std::env::var("STRIP_METHOD").unwrap_or_default();
+        // The harness looks for this line, so it cannot profile the wrong build unawares.
+        NOTICE.call_once(|| eprintln!("stand-in: stripping by {choice}"));
+        match choice.as_str() {
+            "remove-each" => Self::RemoveEach(
+                names.map(|name| name.parse().expect("the real set accepted it")).collect(),
+            ),
+            "hash-set" => Self::HashSet(names.cloned().collect()),
+            _ => panic!("this build is for profiling; set STRIP_METHOD to remove-each or hash-set"),
         }
-        let choice = std::env::var("STRIP_METHOD").ok()?;
-        let method = match choice.as_str() {
-            "remove-each" => {
-                Self::RemoveEach(names.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?)
-            }
-            "hash-set" => Self::HashSet(names.iter().map(|name| name.to_lowercase()).collect()),
-            _ => return None,
-        };
-        // The harness waits for this line, so it cannot profile the wrong method unawares.
-        eprintln!("stand-in: stripping by {choice}");
-        Some(method)
     }
 }
 
@@ -100,6 +109,7 @@ impl<V> Deref for NameSet<V> {
 
 impl<V> Default for NameSet<V> {
     fn default() -> Self {
-        Self { real: set::NameSet::default(), slow: None }
+        let exact = Method::chosen(std::iter::empty());
+        Self { real: set::NameSet::default(), exact, prefixes: Vec::new() }
     }
 }
