@@ -85,7 +85,8 @@ pub(crate) async fn answer(
         let key = site.key(path);
         if let Some(mut reply) = (Need { key: &key, path: Some(path), ..page }).get().await {
             if reply.status == StatusCode::MOVED_PERMANENTLY {
-                let location = HeaderValue::try_from(path.redirect(request.target.query()));
+                let location =
+                    HeaderValue::try_from(path.redirect(request.target.query()).into_bytes());
                 reply.headers.extend(location.ok().map(|location| (LOCATION, location)));
             }
             return reply;

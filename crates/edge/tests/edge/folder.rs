@@ -266,6 +266,7 @@ async fn a_folder_is_served_with_no_memory_at_all_and_only_read() {
 
     assert_eq!(edge.get("/guide/").await.text(), "guide");
     assert_eq!(edge.get("/guide").await.header("location"), "/guide/");
+    assert!(edge.raw("GET /guide?q=é HTTP/1.0\r\n\r\n").await.contains("location: /guide/?q=é"));
     assert_eq!(edge.get("/nope").await.status, 404);
     let write = edge.send("PUT", "/guide/", &[], "x").await;
     assert_eq!((write.status, write.header("allow")), (405, "GET, HEAD".into()));

@@ -115,7 +115,11 @@ async fn each_piece_of_a_slow_response_can_be_read_when_it_is_sent() {
 async fn a_slow_client_does_not_hold_the_origins_connection_for_a_page() {
     let page = noise(1, (1 << 20) - 1);
     let served = page.clone();
-    let origin = Origin::new(move |_| ok(&["cache-control: no-store"], served.clone()));
+    // Only the first connection is ever kept, so a later request on it shows that it was free.
+    let origin = Origin::new(move |asked| {
+        let keeping = if asked.connection == 1 { "x: y" } else { "connection: close" };
+        ok(&["cache-control: no-store", keeping], served.clone())
+    });
     let edge = Edge::before(&origin);
 
     // Over HTTP/2 with a window of one byte, no buffer of the kernel's can help.

@@ -1,0 +1,67 @@
+//! Purge records are bounded, and forgetting one never brings a response back.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+use std::sync::Arc;
+
+use forestall_cache::{Cache, Draft, Key, Limits, Purge, Recoder, Scope};
+use http::{HeaderMap, StatusCode};
+
+const RECORDS_MAX: u64 = 131_072;
+
+fn cache_with(targets: &[&str]) -> Arc<Cache> {
+    let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 10 };
+    let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
+    for target in targets {
+        let draft = Draft {
+            status: StatusCode::OK,
+            headers: HeaderMap::new(),
+            freshness: Default::default(),
+            variant: Default::default(),
+            tags: Default::default(),
+            recodable: None,
+            generation: 0,
+            born: cache.sequence(),
+        };
+        cache.store(&key(target), draft, Some(1)).unwrap().1.fill_with(b"x");
+    }
+    cache
+}
+
+fn key(target: &str) -> Key {
+    Key::new(format!("http://a{target}").into_bytes())
+}
+
+fn has(cache: &Cache, target: &str) -> bool {
+    cache.lookup(&key(target), &HeaderMap::new()).is_ok()
+}
+
+fn purge(cache: &Cache, target: &str) {
+    cache.purge(&[Scope::Url { authority: None, target: target.to_owned() }], Purge::Hard);
+}
+
+#[tokio::test]
+async fn a_response_stays_gone_after_its_purge_is_forgotten() {
+    let cache = cache_with(&["/purged"]);
+
+    purge(&cache, "/purged");
+    (0..RECORDS_MAX + 10).for_each(|n| purge(&cache, &format!("/{n}")));
+
+    assert_eq!(cache.usage().purge_records, RECORDS_MAX);
+    assert!(!has(&cache, "/purged"));
+}
+
+#[tokio::test]
+async fn sweeps_let_other_responses_outlive_the_records() {
+    let cache = cache_with(&["/purged", "/kept"]);
+
+    purge(&cache, "/purged");
+    for n in 0..RECORDS_MAX + 10 {
+        purge(&cache, &format!("/{n}"));
+        if cache.sweep_due() == Some(true) {
+            cache.sweep();
+        }
+    }
+
+    assert_eq!(cache.usage().entries, 1);
+    assert_eq!([has(&cache, "/purged"), has(&cache, "/kept")], [false, true]);
+}

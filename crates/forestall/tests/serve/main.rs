@@ -1,0 +1,6 @@
+//! `serve`, `check`, `explain` and `purge`, through the binary.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod commands;
+mod memory;
+mod running;

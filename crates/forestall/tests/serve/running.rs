@@ -1,0 +1,70 @@
+//! The binary, run with a home folder of its own.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub(crate) const SITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/site");
+
+pub(crate) fn forestall(home: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
+    command.args(arguments).current_dir(home).env("HOME", home);
+    command.env_remove("XDG_STATE_HOME").env_remove("FORESTALL_TOKEN");
+    command
+}
+
+/// The exit status, standard output and standard error.
+pub(crate) fn run(command: &mut Command) -> (i32, String, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+/// An edge on free ports. Dropping it kills it.
+pub(crate) struct Running {
+    pub(crate) child: Child,
+    pub(crate) address: String,
+    pub(crate) admin: String,
+    _messages: BufReader<ChildStderr>,
+}
+
+impl Running {
+    pub(crate) fn start(command: &mut Command) -> Running {
+        command.args(["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut messages = BufReader::new(child.stderr.take().unwrap());
+        let mut address = || {
+            let mut lines = messages.by_ref().lines().map(Result::unwrap);
+            let line =
+                lines.find(|line| line.starts_with("forestall: ")).expect("it did not start");
+            line.rsplit_once(" on http://").unwrap().1.to_owned()
+        };
+        Running { child, address: address(), admin: address(), _messages: messages }
+    }
+
+    pub(crate) fn get(&self, target: &str) -> String {
+        get(&self.address, target)
+    }
+
+    /// Its exit status and standard output, after `signal`.
+    pub(crate) fn stop(mut self, signal: Signal) -> (Option<i32>, String) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let output = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
+        (self.child.wait().unwrap().code(), output)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn get(address: &str, target: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    write!(stream, "GET {target} HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap()
+}
