@@ -1,6 +1,6 @@
 # Tests and benchmarks of forestall-store that need more than `cargo test`.
 
-STORE_BENCH := cargo run --quiet --profile bench --manifest-path bench/store/Cargo.toml --
+STORE_BENCH := cargo run --quiet --release --manifest-path bench/Cargo.toml -p bench-store --
 # Ten times the records, and a cache of a hundredth of their 464 MB.
 STORE_LARGE := --records 4000000 --cache 4640KB
 STORE_ROUNDS ?= 50
