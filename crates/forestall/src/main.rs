@@ -4,6 +4,7 @@ mod admin;
 mod exit;
 mod filter;
 mod serve;
+mod store;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Command {
     /// Build, query and inspect Bloom filter files
     #[command(subcommand)]
     Filter(filter::Command),
+    /// Read and write a folder of sorted keys and values
+    Store(store::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Explain(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),
         Command::Filter(command) => filter::run(command),
+        Command::Store(arguments) => store::run(arguments),
     })
 }
 

@@ -1,0 +1,83 @@
+//! `forestall store load`: stores a key, a tab and a value from each line.
+//!
+//! A put destroys the value before it, so a file is checked to its end before anything is written.
+//! A pipe cannot be read twice: its records are stored as they come, up to the first bad line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use forestall_store::{Batch, Store};
+use indicatif::HumanCount;
+
+use super::{finish_writing, records};
+use crate::filter::input::is_standard_stream;
+use crate::filter::tell;
+
+/// Records go to the log in batches of about this size, each with one system call.
+const BATCH_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Args)]
+pub(super) struct Arguments {
+    /// The file, or - for standard input; gzip is read as it is
+    file: PathBuf,
+
+    #[command(flatten)]
+    reading: records::Options,
+}
+
+pub(super) fn run(dir: &Path, arguments: &Arguments) -> Result<()> {
+    let Arguments { file: path, reading } = arguments;
+    // On some systems, each open of `/dev/stdin` goes on where the last one stopped.
+    let is_stream = is_standard_stream(path) || path.starts_with("/dev");
+    if !is_stream && path.is_file() {
+        let checked = records::for_each(path, reading, "checking", |_, _| Ok(()));
+        checked.map_err(|error| anyhow!("{error:#}; nothing was loaded"))?;
+    }
+
+    let mut loader = Loader { dir, store: None, batch: Batch::new(), stored: 0 };
+    let read = records::for_each(path, reading, "loading", |key, value| loader.add(key, value));
+    if let (Err(error), None) = (&read, &loader.store) {
+        bail!("{error:#}; nothing was loaded");
+    }
+    let written = loader.write_batch();
+    let stored = count(loader.stored);
+    let doubts = read.and_then(|doubts| written.map(|()| doubts));
+    let doubts = doubts.map_err(|error| anyhow!("{error:#}; stopped after loading {stored}"))?;
+    finish_writing(loader.store.expect("a write has opened the store"))?;
+    doubts.warn();
+    tell(format_args!("loaded {stored}"));
+    Ok(())
+}
+
+struct Loader<'a> {
+    dir: &'a Path,
+    /// Opened for the first record, so that unreadable input leaves no new folder behind.
+    store: Option<Store>,
+    batch: Batch,
+    stored: u64,
+}
+
+impl Loader<'_> {
+    fn add(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.batch.put(key, value);
+        let is_due = self.store.is_none() || self.batch.size_bytes() >= BATCH_BYTES;
+        if is_due { self.write_batch() } else { Ok(()) }
+    }
+
+    fn write_batch(&mut self) -> Result<()> {
+        let store = match &self.store {
+            Some(store) => store,
+            None => self.store.insert(Store::open(self.dir)?),
+        };
+        let (outcome, records) = (store.write(&self.batch), self.batch.len() as u64);
+        self.batch.clear();
+        outcome?;
+        self.stored += records;
+        Ok(())
+    }
+}
+
+fn count(records: u64) -> String {
+    format!("{} record{}", HumanCount(records), if records == 1 { "" } else { "s" })
+}
