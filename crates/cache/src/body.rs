@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -16,6 +16,8 @@ use forestall_policy::queues::Hits;
 use parking_lot::Mutex;
 use slab::Slab;
 use twox_hash::XxHash64;
+
+use crate::Sealed;
 
 /// Every chunk but the last has this size, so an offset finds its chunk by division.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -35,6 +37,10 @@ pub(crate) struct Body {
     pub(crate) complete: OnceLock<Box<[Bytes]>>,
     /// `None` exactly when `complete` is set.
     pub(crate) fill: Mutex<Option<Box<Fill>>>,
+    /// The file that `complete` points into, if it has been moved to one.
+    pub(crate) sealed: Option<Arc<Sealed>>,
+    /// Hits so far, up to the one that has it sealed.
+    pub(crate) sends: AtomicU8,
     held: Held,
 }
 
@@ -99,7 +105,26 @@ impl Body {
             declared_length: length,
             complete: OnceLock::new(),
             fill: Mutex::new(Some(Box::default())),
+            sealed: None,
+            sends: AtomicU8::new(0),
             held: Held { ours: AtomicU64::new(0), all: Arc::clone(held) },
+        })
+    }
+
+    /// The same complete body, under the same id, with its bytes in `chunks` of a sealed file.
+    pub(crate) fn moved_to(&self, sealed: Arc<Sealed>, chunks: Box<[Bytes]>) -> Arc<Body> {
+        let (hits, held) =
+            (Hits::default(), Held { ours: AtomicU64::new(0), all: Arc::clone(&self.held.all) });
+        hits.record();
+        held.set(self.written());
+        Arc::new(Body {
+            complete: chunks.into(),
+            fill: Mutex::new(None),
+            sealed: Some(sealed),
+            sends: AtomicU8::new(0),
+            hits,
+            held,
+            ..*self
         })
     }
 

@@ -50,7 +50,10 @@ impl Cache {
         }
         if visit == Visit::Again {
             entry.hits.record();
-            present.iter().for_each(|body| body.hits.record());
+            if let Some(body) = &present {
+                body.hits.record();
+                self.consider_sealing(entry, Place::Copy(coding), body);
+            }
         }
         let (recoded, reader) = match present {
             Some(body) => (body.recoded, Reader::new(body)?),

@@ -17,6 +17,7 @@ mod pieces;
 mod purges;
 mod reader;
 mod recode;
+mod sealed;
 
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
@@ -29,6 +30,7 @@ pub use pieces::{PIECE_BYTES, piece_range};
 pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};
 pub use reader::Reader;
 pub use recode::{Effort, Recoder};
+pub use sealed::Sealed;
 
 /// A number that no other entry, body or note in this process has.
 fn next_id() -> u64 {

@@ -137,6 +137,15 @@ impl Memory {
         existing
     }
 
+    /// Swaps a body for another with the same id and bytes, unless it has gone meanwhile.
+    pub(crate) fn replace_body(&self, entry: &Arc<Entry>, place: Place, body: Arc<Body>) {
+        let books = &mut *self.queues.lock();
+        if let Some(resident) = books.get_mut(&body.id) {
+            entry.set_body(place, Some(Arc::clone(&body)));
+            *resident = Resident::Body(Arc::clone(entry), place, body);
+        }
+    }
+
     pub(crate) fn resize_body(&self, body: &Body, length: u64) {
         let books = &mut *self.queues.lock();
         books.resize(&body.id, length + OVERHEAD_BYTES);

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::Stream;
 
+use crate::Sealed;
 use crate::body::{Body, CHUNK_BYTES};
 
 /// A stream of some or all of a body's bytes.
@@ -53,7 +54,12 @@ impl Reader {
         self.body.written()
     }
 
-    /// Whether all of them have.
+    /// The file that its bytes lie in, if there is one.
+    pub fn sealed(&self) -> Option<&Arc<Sealed>> {
+        self.body.sealed.as_ref()
+    }
+
+    /// Whether all of the body's bytes have arrived.
     pub fn is_complete(&self) -> bool {
         self.body.complete.get().is_some()
     }

@@ -51,6 +51,15 @@ impl Recoder {
         Arc::strong_count(&self.jobs) > JOBS_MAX
     }
 
+    /// Runs other work that would hold up a worker.
+    pub(crate) fn run(&self, work: impl FnOnce() + Send + 'static) {
+        let job = Arc::clone(&self.jobs);
+        self.runtime.spawn(async move {
+            work();
+            drop(job);
+        });
+    }
+
     /// Recodes `source`, and runs `consume` on the output. Whenever the source pauses the output
     /// is flushed, so each piece of a slow response can be read when it is sent.
     pub fn spawn<F: Future<Output = ()> + Send>(

@@ -52,12 +52,11 @@ impl Inbound {
             Some(target) => target,
             None => return Err(refuse(StatusCode::BAD_REQUEST, "the target has no path")),
         };
-        let named =
-            members(&headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
-        for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
-            headers.remove(name);
+        let takes_trailers = headers.contains_key(TE)
+            && members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
+        if headers.contains_key(CONNECTION) {
+            remove_named_by_connection(&mut headers);
         }
-        let takes_trailers = members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
         strip_headers(strip, &mut headers);
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
@@ -103,6 +102,14 @@ fn authority(head: &Parts, local: &HeaderValue) -> Result<HeaderValue, &'static 
     // The key ignores case, so the origin must not see it either.
     let lower = bytes.to_ascii_lowercase();
     if lower.iter().all(is_plain) { lower.try_into().map_err(|_| INVALID) } else { Err(INVALID) }
+}
+
+/// RFC 9110 §7.6.1
+fn remove_named_by_connection(headers: &mut HeaderMap) {
+    let named = members(headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
+    for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
 }
 
 /// RFC 9113 §8.2.3

@@ -73,6 +73,12 @@ impl<K: Hash + Eq, V: AsRef<Hits>> Queues<K, V> {
         self.probation.items.contains_key(key) || self.main.items.contains_key(key)
     }
 
+    /// The item under `key`, to be changed in its place.
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        let (value, _) = self.probation.items.get_mut(key).or(self.main.items.get_mut(key))?;
+        Some(value)
+    }
+
     /// Adds an item under a new key. Call [`Self::evict`] afterwards.
     pub fn insert(&mut self, key: K, value: V, bytes: u64) {
         debug_assert!(!self.contains(&key));

@@ -111,7 +111,11 @@ impl Settings {
             rules: rules(table)?,
             compress: table.compress.is_none_or(|switch| switch.0),
             request_strip: NameSet::new(&names).map_err(invalid)?,
-            response_strip: strip::on_exit(&names, &self.purge.tag_headers).map_err(invalid)?,
+            response_strip: match backend {
+                Backend::Origin(_) => strip::on_exit(&names, &self.purge.tag_headers),
+                Backend::Folder(_) => NameSet::new(&names),
+            }
+            .map_err(invalid)?,
             has_own_strip: !table.strip.0.is_empty(),
         });
         Ok(())

@@ -14,11 +14,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
+use forestall_cache::Sealed;
 use futures_util::FutureExt;
 use http::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use crate::edge::Edge;
@@ -50,6 +52,9 @@ pub(crate) struct Client {
     finish: AtomicBool,
     close: AtomicBool,
     task: OnceLock<Waker>,
+    /// The file behind the bytes that are about to be written, if they have one.
+    sealed: Mutex<Option<Arc<Sealed>>>,
+    has_sealed: AtomicBool,
 }
 
 impl Client {
@@ -67,6 +72,8 @@ impl Client {
             finish: false.into(),
             close: false.into(),
             task: OnceLock::new(),
+            sealed: Mutex::new(None),
+            has_sealed: false.into(),
         }
     }
 
@@ -90,6 +97,11 @@ impl Client {
     /// Closes the connection once its requests have been answered.
     pub(crate) fn finish(&self) {
         self.order(&self.finish);
+    }
+
+    fn set_sealed(&self, sealed: Option<&Arc<Sealed>>) {
+        self.has_sealed.store(sealed.is_some(), Relaxed);
+        *self.sealed.lock() = sealed.cloned();
     }
 
     fn order(&self, flag: &AtomicBool) {

@@ -1,5 +1,6 @@
-//! A client's socket.
+//! A client's socket, which writes by whichever system call costs least.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,6 +12,13 @@ use tokio::net::TcpStream;
 
 use super::Client;
 
+/// Up to this size, joining the slices for one `send` costs less than `writev` does.
+const JOINED_BYTES_MAX: usize = 4 << 10;
+
+thread_local! {
+    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
 /// A stream that notes its writes. Reads do not count, or a trickled head would never time out.
 pub(super) struct Socket {
     pub(super) stream: TcpStream,
@@ -18,11 +26,58 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    fn note(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if written.is_ready() {
-            self.client.moved.store(true, Relaxed);
+    fn write(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        #[cfg(target_os = "linux")]
+        if self.client.has_sealed.load(Relaxed)
+            && let Some(sent) = self.send_sealed(cx, data)
+        {
+            return sent;
         }
-        written
+        let stream = Pin::new(&mut self.stream);
+        if data.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_BYTES_MAX {
+            return stream.poll_write_vectored(cx, data);
+        }
+        JOINED.with_borrow_mut(|joined| {
+            joined.clear();
+            data.iter().for_each(|slice| joined.extend_from_slice(slice));
+            stream.poll_write(cx, joined)
+        })
+    }
+
+    /// Sends the first slice that lies in a sealed file from there, once those before it are out.
+    /// `None` if no slice does.
+    #[cfg(target_os = "linux")]
+    fn send_sealed(
+        &self,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Option<Poll<io::Result<usize>>> {
+        use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+
+        let sealed = self.client.sealed.lock();
+        let (sealed, mut slices) = (sealed.as_ref()?, data.iter().enumerate());
+        let (at, (file, offset)) =
+            slices.find_map(|(at, slice)| Some((at, sealed.find(slice)?)))?;
+        let send = || match at {
+            0 => rustix::fs::sendfile(&self.stream, file, Some(&mut { offset }), data[0].len()),
+            // The head waits for the body, so that both leave in one packet.
+            _ => sendmsg(
+                &self.stream,
+                &data[..at],
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::MORE,
+            ),
+        };
+        loop {
+            match self.stream.poll_write_ready(cx) {
+                Poll::Ready(Ok(())) => {}
+                waiting => return Some(waiting.map_ok(|()| 0)),
+            }
+            match self.stream.try_io(tokio::io::Interest::WRITABLE, || Ok(send()?)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Some(Poll::Ready(sent)),
+            }
+        }
     }
 }
 
@@ -38,12 +93,11 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(cx, data);
-        self.note(written)
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
     }
 
     fn poll_write_vectored(
@@ -51,15 +105,22 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
-        self.note(written)
+        let written = self.write(cx, data);
+        if written.is_ready() {
+            self.client.moved.store(true, Relaxed);
+        }
+        written
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
+    /// Everything has been written, so an idle connection need not keep a body alive.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.client.has_sealed.load(Relaxed) {
+            self.client.set_sealed(None);
+        }
         Poll::Ready(Ok(()))
     }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, VIA};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, Response};
+use http::{HeaderName, HeaderValue, Method, Response, Version};
 use hyper::body::{Frame, SizeHint};
 
 use super::Client;
@@ -27,6 +27,8 @@ const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub(crate) struct Ticket {
     client: Arc<Client>,
     is_head: bool,
+    /// HTTP/2 cuts a body into frames too small to be worth sending from a file.
+    is_http2: bool,
     is_waiting: bool,
     record: Option<Box<Record>>,
 }
@@ -38,7 +40,13 @@ impl Ticket {
         let record =
             client.worker.log.as_ref().map(|_| Record::new(head, client.edge().clock.now()));
         let is_head = head.method == Method::HEAD;
-        let mut ticket = Ticket { client, is_head, is_waiting: false, record };
+        let mut ticket = Ticket {
+            client,
+            is_head,
+            is_http2: head.version == Version::HTTP_2,
+            is_waiting: false,
+            record,
+        };
         ticket.set_waiting(true);
         ticket
     }
@@ -119,6 +127,11 @@ impl hyper::body::Body for Outgoing {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Outgoing { body, route, ticket } = self.get_mut();
+        if let (Body::Stored(reader), false) = (&*body, ticket.is_http2)
+            && let Some(sealed) = reader.sealed()
+        {
+            ticket.client.set_sealed(Some(sealed));
+        }
         let mut next = Pin::new(body).poll_frame(cx);
         ticket.set_waiting(next.is_pending());
         if let Poll::Ready(Some(Ok(frame))) = &mut next {

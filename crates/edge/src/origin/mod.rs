@@ -6,7 +6,7 @@ mod pool;
 mod upload;
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -14,7 +14,6 @@ use forestall_policy::fields::{members, remove_hop_by_hop};
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HOST, TE, TRANSFER_ENCODING, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::Body;
@@ -109,11 +108,13 @@ impl Way<'_> {
                 Some(sender) => sender,
                 None => self.connect().await?,
             };
-            let outbound = unsent.take().unwrap_or_else(|| {
-                Box::new(self.outbound(request, method, &adjust, upload.body()))
-            });
+            let outbound = unsent.take().map_or_else(
+                || self.outbound(request, method, &adjust, upload.body()),
+                |boxed: Box<_>| *boxed,
+            );
             self.client.count(Counter::OriginRequests);
-            match self.wait(sender.try_send_request(*outbound), &upload).await? {
+            let response = pin!(sender.try_send_request(outbound));
+            match self.wait(response, &upload).await? {
                 Ok(response) => return self.accept(response, pool.lend(sender)),
                 Err(_) if upload.is_broken() => return Err(Failure::ClientBroke),
                 Err(mut error) => {
@@ -189,12 +190,12 @@ impl Way<'_> {
     }
 
     /// Waits for the response's head. An upload that makes progress never times out.
-    async fn wait<T>(
+    async fn wait<F: Future>(
         self,
-        response: impl Future<Output = Result<T, TrySendError<Request<Body>>>>,
+        mut response: Pin<&mut F>,
         upload: &Upload,
-    ) -> Result<Result<T, TrySendError<Request<Body>>>, Failure> {
-        let (mut response, mut since) = (pin!(response), Instant::now());
+    ) -> Result<F::Output, Failure> {
+        let mut since = Instant::now();
         loop {
             let deadline = since + self.route.timeouts.response;
             if let Ok(result) = timeout_at(deadline, response.as_mut()).await {

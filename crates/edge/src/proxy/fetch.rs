@@ -71,14 +71,17 @@ impl Fetch {
             }
         }
         match (answer.status.as_u16(), self.stale.clone(), piece) {
-            (304, Some(stale), _) => self.validated(&stale, answer, moment).await,
+            (304, Some(stale), _) => Box::pin(self.validated(&stale, answer, moment)).await,
             (200, Some(stale), _) if method == Method::HEAD => {
-                self.headed(&stale, answer, moment).await
+                Box::pin(self.headed(&stale, answer, moment)).await
             }
             (206 | 416, _, Some(index)) => Box::pin(self.first_piece(index, answer, moment)).await,
             (304 | 206, ..) => self.about_one_request(answer, moment),
             _ if method == Method::HEAD => self.about_one_request(answer, moment),
-            _ => self.whole(answer, moment).await,
+            _ => match self.whole(answer, moment) {
+                Some(reply) => reply,
+                None => self.or_pass(None).await,
+            },
         }
     }
 
@@ -112,8 +115,8 @@ impl Fetch {
         }
     }
 
-    /// Stores a complete response, or else passes it on.
-    pub(super) async fn whole(mut self, answer: Answer, moment: Moment) -> Reply {
+    /// Stores a complete response, or else passes it on. `None` if it has gone again already.
+    pub(super) fn whole(&mut self, answer: Answer, moment: Moment) -> Option<Reply> {
         let Answer { status, headers, body } = answer;
         let stored = self.judge(status, &headers, moment).and_then(|judged| {
             let recodable =
@@ -128,11 +131,11 @@ impl Fetch {
                 // The client takes its seat first, so no byte can be gone before it reads.
                 let reply = self.admitted(&found, unshared, None);
                 tokio::spawn(filler.fill_from(body.into_bytes()));
-                self.or_pass(reply).await
+                reply
             }
             Err(refusal) => {
                 self.refused(refusal, status);
-                self.relay(Answer { status, headers, body })
+                Some(self.relay(Answer { status, headers, body }))
             }
         }
     }
@@ -281,7 +284,7 @@ impl Fetch {
 
     /// Passes on a response that is not stored. The client's conditions are ours to answer, if the
     /// origin never saw them.
-    fn relay(self, answer: Answer) -> Reply {
+    fn relay(&self, answer: Answer) -> Reply {
         let request = &self.trip.query.request;
         if !self.as_sent {
             let validators = &Validators::of(&answer.headers);
@@ -295,7 +298,7 @@ impl Fetch {
         relay::unstored(self.trip.way(), request, answer).because(self.reason)
     }
 
-    pub(super) async fn or_pass(mut self, reply: Option<Reply>) -> Reply {
+    pub(super) async fn or_pass(&mut self, reply: Option<Reply>) -> Reply {
         self.lead = None;
         match reply {
             Some(reply) => reply,

@@ -35,7 +35,7 @@ impl Trip {
         for waits in 0..=WAITS_MAX {
             let (reason, stale, variant) = self.plan(look);
             if reason == Reason::Partial || self.query.asked.no_store {
-                return self.pass(reason).await;
+                return Box::pin(self.pass(reason)).await;
             }
             let is_refused = self.query.last_refusal(self.cache(), true).is_some();
             let is_futile = stale.as_ref().is_some_and(|stale| {

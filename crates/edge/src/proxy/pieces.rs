@@ -74,7 +74,8 @@ impl Fetch {
         if length <= PIECE_BYTES.min(cache.limits().object_bytes)
             && answer.body.remaining().is_some()
         {
-            return self.whole(answer, at).await;
+            let reply = self.whole(answer, at);
+            return self.or_pass(reply).await;
         }
         if Validators::of(&answer.headers).for_if_range().is_none() {
             // Nothing would tell two versions' pieces apart, so only the whole can be kept.

@@ -239,3 +239,28 @@ async fn only_if_cached_never_reaches_the_origin() {
     edge.get("/").await;
     assert_eq!(edge.get_with("/", &["cache-control: only-if-cached"]).await.text(), "1");
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_popular_large_body_is_the_same_from_its_sealed_file_also_after_it_has_gone() {
+    // No other test has a body of this length.
+    const LENGTH: usize = (9 << 20) + 7;
+    let has_file = || {
+        let files = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        files.filter_map(|file| file.path().metadata().ok()).any(|file| file.len() == LENGTH as u64)
+    };
+    let origin = Origin::new(|_| ok(&[FRESH], noise(1, LENGTH)));
+    let edge = Edge::with_route(&origin, "[cache]\nmemory = '256MiB'");
+    let expected = noise(1, LENGTH);
+    until(async || edge.get("/").await.body == expected && has_file()).await;
+
+    assert!(edge.get("/").await.body == expected);
+    assert!(edge.get_h2("http://shop.test/", &[]).await.body == expected);
+    assert!(edge.get_with("/", &["range: bytes=300000-"]).await.body == expected.slice(300_000..));
+    let unread = edge.open("/", &[]).await;
+    edge.purge(r#"{"all": true}"#).await;
+    until(async || edge.metric("cache_bytes").await == 0).await;
+
+    assert!(Seen::read(unread).await.unwrap().body == expected);
+    until(async || !has_file()).await;
+}
