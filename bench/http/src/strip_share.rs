@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -35,6 +35,9 @@ pub(crate) struct Options {
     /// How long each method is timed, and then sampled
     #[arg(long, value_name = "S", default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
+    /// Keep the recordings, as FILE.METHOD
+    #[arg(long, value_name = "FILE")]
+    perf: Option<PathBuf>,
 }
 
 pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<()> {
@@ -48,13 +51,15 @@ pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<
     });
     let load = Load::raw(testbed, requests, Expected { status: 200, body_bytes: SMALL_BYTES })?;
 
+    let recordings = options.perf.clone().unwrap_or(testbed.folder()?.join("perf.data"));
     let mut table = Vec::new();
     for method in METHODS {
         eprintln!("sampling {method}");
         let benchmark_nanos =
             timings.get(method).with_context(|| format!("no timing of {method}"))?;
         let edge = start(testbed, &origin, method, options)?;
-        let (run, samples) = sample(testbed, &origin, &edge, &load, options.seconds).await?;
+        let file = recordings.with_added_extension(method);
+        let (run, samples) = sample(testbed, &origin, &edge, &load, options.seconds, &file).await?;
         let percent = |part| 100.0 * part as f64 / samples.all as f64;
         // A hit strips twice. The benchmark times the request, and the response has fewer headers.
         let one_call = 100.0 * benchmark_nanos / (run.micros * 1e3);
@@ -101,6 +106,7 @@ async fn sample(
     edge: &Edge,
     load: &Load,
     seconds: u32,
+    file: &Path,
 ) -> anyhow::Result<(Run, Samples)> {
     load.run(edge.address, 1)?;
     let answer = Client::connect(edge.address, Protocol::Http1).await?.get(PATH).await?;
@@ -108,12 +114,11 @@ async fn sample(
 
     let asked_before = origin.requests().await?;
     let run = Run::measure(load, edge.address, edge.process.pid(), seconds)?;
-    let file = testbed.folder()?.join("perf.data");
-    perf::record(testbed, edge, load, seconds, Unwind::Dwarf, &file)?;
+    perf::record(testbed, edge, load, seconds, Unwind::Dwarf, file)?;
     let misses = origin.requests().await? - asked_before - 1;
     ensure!(misses == 0, "{misses} requests were not hits");
 
-    let samples = Samples::count(&file, is_stripping)?;
+    let samples = Samples::count(file, is_stripping)?;
     ensure!(samples.matching > 0, "no sample is in `strip_headers`; does the binary have symbols?");
     ensure!(samples.kernel > 0, "perf may not sample the kernel, so every share would be too high");
     Ok((run, samples))
