@@ -174,6 +174,10 @@ impl Body {
         }
     }
 
+    pub(crate) fn has_readers(&self) -> bool {
+        self.fill.lock().as_ref().is_some_and(|fill| !fill.seats.is_empty())
+    }
+
     /// The cache no longer keeps it.
     pub(crate) fn release(&self) {
         if let Some(fill) = self.fill.lock().as_mut() {

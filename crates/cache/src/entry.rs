@@ -165,7 +165,8 @@ impl Head {
 
     /// The fields for a client, with room for the few that a response adds.
     pub fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(self.fields_passed_on + 4);
+        // hyper keeps the map for the connection's next request, which would outgrow a small one.
+        let mut headers = HeaderMap::with_capacity((self.fields_passed_on + 4).max(12));
         for (name, value) in &self.fields[..self.fields_passed_on] {
             headers.append(name.clone(), value.clone());
         }

@@ -4,9 +4,12 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use forestall_policy::Refusal;
 use futures_util::{Stream, StreamExt};
+use tokio::time::Instant;
 
 use crate::Cache;
 use crate::body::{Body, CHUNK_BYTES};
@@ -15,6 +18,8 @@ use crate::entry::Entry;
 /// A body of unknown length is kept up to this size. It may never end, and until it is given up
 /// a slow client cannot slow its fetch.
 const UNKNOWN_LENGTH_BYTES_MAX: u64 = 32 << 20;
+/// It is given up once nobody has read it for this long.
+const UNREAD_MAX: Duration = Duration::from_secs(60);
 
 /// The one writer of a body. If it is dropped early, readers get an error and nothing is stored.
 #[derive(Debug)]
@@ -30,7 +35,7 @@ impl Filler {
     /// Copies from `source` until it ends, or until nobody wants the rest.
     pub async fn fill_from(self, source: impl Stream<Item = io::Result<Bytes>>) {
         let mut source = pin!(source);
-        let mut written = 0;
+        let (mut written, mut last_read) = (0, Instant::now());
         while poll_fn(|cx| self.body.poll_wanted(cx)).await {
             match source.next().await {
                 Some(Ok(data)) => {
@@ -40,8 +45,19 @@ impl Filler {
                     if written / CHUNK_BYTES as u64 > chunks_before {
                         self.account_for(written);
                     }
+                    if self.body.declared_length.is_some() || self.body.has_readers() {
+                        last_read = Instant::now();
+                    } else if last_read.elapsed() > UNREAD_MAX {
+                        return;
+                    }
                 }
-                Some(Err(error)) => return self.fail(error),
+                Some(Err(error)) => {
+                    if self.body.recoded {
+                        // What cannot be decoded would fail every client that needs it to be.
+                        self.cache.memory.remove(self.entry.id);
+                    }
+                    return self.fail(error);
+                }
                 None => {
                     if self.finish(written) {
                         self.cache.compress_at_rest(&self.entry);
@@ -71,6 +87,9 @@ impl Filler {
         let unknown = self.body.declared_length.is_none();
         if unknown && written <= limit {
             memory.resize_body(&self.body, written);
+        }
+        if unknown && written > limit && self.is_first {
+            self.cache.note(&self.entry.key, false, Some(Refusal::TooLarge));
         }
         if (unknown && written > limit) || memory.is_overcommitted() {
             self.forget();

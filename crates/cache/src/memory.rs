@@ -166,7 +166,7 @@ impl Memory {
         let replaced = |other: &&Arc<Entry>| {
             other.id < entry.id
                 && other.key == entry.key
-                && other.head.load().variant.is_same(&head.variant)
+                && head.variant.replaces(&other.head.load().variant)
         };
         let ids = self.read(entry.key.hash, |slot| {
             slot.entries.iter().filter(replaced).map(|other| other.id).collect::<Vec<_>>()

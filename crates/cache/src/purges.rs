@@ -253,8 +253,8 @@ impl Ledger {
     /// `Some(true)` once a quarter of the records' life has passed since the last sweep.
     pub(crate) fn sweep_due(&self) -> Option<bool> {
         let swept = self.swept.load(SeqCst);
-        let urgent = self.sequence.load(SeqCst) - swept > RECORDS_MAX as u64 / 4;
-        (urgent || self.newest_broad.load(SeqCst) > swept).then_some(urgent)
+        let unswept = self.sequence.load(SeqCst) - swept;
+        (unswept > 0).then_some(unswept > RECORDS_MAX as u64 / 4)
     }
 
     pub(crate) fn begin_sweep(&self) {

@@ -61,7 +61,9 @@ impl Edge {
         let mut targets = Vec::new();
         if let Ok(path) = RequestPath::parse(target.split('?').next().unwrap_or(target)) {
             let routes = match authority {
-                Some(host) => Vec::from_iter(self.router.find(&host.to_ascii_lowercase(), &path)),
+                Some(host) => {
+                    Vec::from_iter(self.router.find(host.to_ascii_lowercase().as_bytes(), &path))
+                }
                 None => self.router.find_on_every_site(&path),
             };
             targets.extend(routes.into_iter().map(|at| self.routes[at].rules.target(target)));

@@ -31,7 +31,7 @@ impl Inbound {
     /// `local` stands in for the `Host` that HTTP/1.0 may leave out.
     pub(crate) fn clean(
         head: Parts,
-        strip: &NameSet,
+        strip: Option<&NameSet>,
         local: &HeaderValue,
     ) -> Result<Inbound, Box<Reply>> {
         let refuse = |status, why: &str| Box::new(Reply::refuse(status, why));
@@ -52,12 +52,14 @@ impl Inbound {
             Some(target) => target,
             None => return Err(refuse(StatusCode::BAD_REQUEST, "the target has no path")),
         };
-        let takes_trailers = headers.contains_key(TE)
-            && members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
-        if headers.contains_key(CONNECTION) {
+        let mut takes_trailers = false;
+        if headers.keys().any(|name| name == TE || name == CONNECTION) {
+            takes_trailers = members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
             remove_named_by_connection(&mut headers);
         }
-        strip_headers(strip, &mut headers);
+        if let Some(names) = strip {
+            strip_headers(names, &mut headers);
+        }
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
         }
@@ -89,19 +91,33 @@ fn authority(head: &Parts, local: &HeaderValue) -> Result<HeaderValue, &'static 
         (None, None, _) if head.version == Version::HTTP_10 => local.clone(),
         (None, None, _) => return Err("the request has no Host header"),
     };
-    let bytes = value.as_bytes();
-    // The authority is part of the key, so a slash in it could pass for another URL's path.
-    let is_plain =
-        |b: &u8| matches!(b, b'a'..=b'z' | b'0'..=b':' | b'.' | b'-' | b'_' | b'[' | b']');
-    if bytes.is_empty() || bytes.len() > HOST_BYTES_MAX {
-        return Err(INVALID);
-    }
-    if bytes.iter().all(is_plain) {
+    if is_plain_authority(value.as_bytes()) {
         return Ok(value);
     }
     // The key ignores case, so the origin must not see it either.
-    let lower = bytes.to_ascii_lowercase();
-    if lower.iter().all(is_plain) { lower.try_into().map_err(|_| INVALID) } else { Err(INVALID) }
+    let lower = value.as_bytes().to_ascii_lowercase();
+    if is_plain_authority(&lower) { lower.try_into().map_err(|_| INVALID) } else { Err(INVALID) }
+}
+
+/// A name or address in lower case, and perhaps a port. The authority is part of the key, so a
+/// slash in it could pass for another URL's path.
+fn is_plain_authority(text: &[u8]) -> bool {
+    let run = |from: usize, is_inside: fn(&u8) -> bool| {
+        from + text[from..].iter().take_while(|b| is_inside(b)).count()
+    };
+    let host_end = match text {
+        [b'[', ..] => match run(1, |b| matches!(b, b'a'..=b'f' | b'0'..=b':' | b'.')) {
+            end if text.get(end) == Some(&b']') => end + 1,
+            _ => return false,
+        },
+        _ => run(0, |b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_')),
+    };
+    let end = if text.get(host_end) == Some(&b':') {
+        run(host_end + 1, u8::is_ascii_digit)
+    } else {
+        host_end
+    };
+    host_end > 0 && end == text.len() && end <= HOST_BYTES_MAX
 }
 
 /// RFC 9110 §7.6.1

@@ -20,8 +20,13 @@ pub(crate) async fn answer(client: Arc<Client>, request: Request<Incoming>) -> R
     let client = ticket.client();
     let edge = client.edge();
 
+    if purge_method::is_purge(&head.method) {
+        let reply = purge_method::answer(client, head);
+        return ticket.send(reply, None);
+    }
+
     // Clean the headers, and normalise the path.
-    let mut request = match Inbound::clean(head, &edge.entry_strip, &client.local) {
+    let mut request = match Inbound::clean(head, Some(&edge.entry_strip), &client.local) {
         Ok(request) => request,
         Err(reply) => return ticket.send(*reply, None),
     };
@@ -30,13 +35,9 @@ pub(crate) async fn answer(client: Arc<Client>, request: Request<Incoming>) -> R
         Ok(path) => path,
         Err(bad) => return ticket.send(Reply::refuse(StatusCode::BAD_REQUEST, bad), None),
     };
-    if purge_method::is_purge(&request.method) {
-        let reply = purge_method::answer(client, &request);
-        return ticket.send(reply, None);
-    }
 
     // Route.
-    let Some(index) = edge.router.find(request.host(), &path) else {
+    let Some(index) = edge.router.find(request.authority.as_bytes(), &path) else {
         let reply = Reply::refuse(StatusCode::NOT_FOUND, "no route matches this host and path");
         return ticket.send(reply, None);
     };

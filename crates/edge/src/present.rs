@@ -64,11 +64,10 @@ impl<'a> Presentation<'a> {
     /// The ranges that the request asks for and may have (RFC 9110 §14.2).
     pub(crate) fn specs(&self) -> Option<Vec<Spec>> {
         let Inbound { method, headers, .. } = self.request;
-        range::requested(headers).filter(|_| {
-            method == Method::GET
-                && self.status == StatusCode::OK
-                && self.validators.allows_range(headers)
-        })
+        if method != Method::GET || self.status != StatusCode::OK {
+            return None;
+        }
+        range::requested(headers).filter(|_| self.validators.allows_range(headers))
     }
 
     /// Answers from a body that is stored whole. `None` if it has gone, or if `slice` gives up.

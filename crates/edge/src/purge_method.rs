@@ -4,12 +4,15 @@
 //! One that is more than a list of tags or a prefix is refused, so nothing stays stale in silence.
 
 use forestall_cache::{Purge, Scope};
+use http::request::Parts;
 use http::{Method, StatusCode};
 
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::reply::Reply;
+
+const RELAYED: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
 
 /// What applications put around a tag so that it matches only as a whole.
 const OPENINGS: [&str; 5] = ["(^|,)", "(^|\\s)", "(^| )", "(\\s|^)", "\\b"];
@@ -20,10 +23,20 @@ pub(crate) fn is_purge(method: &Method) -> bool {
 }
 
 /// These never reach an origin, which might trust whatever comes from our address.
-pub(crate) fn answer(client: &Client, request: &Inbound) -> Reply {
+pub(crate) fn answer(client: &Client, head: Parts) -> Reply {
     let edge = client.edge();
+    // Nothing is stripped, since the tags may lie in an internal header.
+    let request = &match Inbound::clean(head, None, &client.local) {
+        Ok(request) => request,
+        Err(reply) => return *reply,
+    };
     if !edge.purge.allow.iter().any(|network| network.contains(&client.address)) {
         let why = format!("{} is not in `allow` under [purge]", client.address);
+        return Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why);
+    }
+    // A proxy on a listed address would lend that address to every visitor.
+    if let Some(name) = RELAYED.iter().find(|&&name| request.headers.contains_key(name)) {
+        let why = format!("{name} shows that a proxy relayed this; send it straight to the edge");
         return Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why);
     }
     match scopes(edge, request) {
@@ -49,7 +62,16 @@ fn scopes(edge: &Edge, request: &Inbound) -> Result<Vec<Scope>, String> {
         return Ok(scopes);
     }
     let (host, target) = (request.host(), request.target.as_str());
-    if let Some(prefix) = target.strip_suffix(".*").or(target.strip_suffix('*')) {
+    let prefix = target.strip_suffix(".*").or(target.strip_suffix('*'));
+    let is_pattern = prefix.is_some() || request.method.as_str() == "BAN" || target.contains(".*");
+    if is_pattern
+        && prefix.unwrap_or(target).contains(['*', '+', '[', '(', '|', '^', '$', '\\', '{'])
+    {
+        return Err(
+            "the path is an expression; only a URL, or a prefix and `.*`, can be purged".into()
+        );
+    }
+    if let Some(prefix) = prefix {
         return Ok(vec![Scope::Prefix { authority: Some(host.into()), target: prefix.into() }]);
     }
     if request.method.as_str() == "BAN" && target == "/" {

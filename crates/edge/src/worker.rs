@@ -8,6 +8,7 @@ use std::time::Duration;
 use hyper_util::rt::TokioExecutor;
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
@@ -19,6 +20,7 @@ use crate::origin::Pool;
 
 /// How long a stop waits for the requests under way.
 const GRACE: Duration = Duration::from_secs(10);
+const READ_AHEAD_BYTES: usize = 64 << 20;
 
 /// A connection on its way to a worker.
 pub(crate) type Accepted = (std::net::TcpStream, SocketAddr);
@@ -30,6 +32,8 @@ pub(crate) struct Worker {
     pub(crate) counters: Counters,
     /// One for each of the edge's origins.
     pub(crate) pools: Vec<Arc<Pool>>,
+    /// The bytes that its responses may together be ahead of their clients.
+    pub(crate) read_ahead: Arc<Semaphore>,
     pub(crate) log: Option<Arc<LogBuffer>>,
     pub(crate) protocols: Builder<TokioExecutor>,
     /// Connections that it was handed and has not finished with.
@@ -51,6 +55,7 @@ impl Worker {
             pools: edge.origins.iter().map(|_| Arc::default()).collect(),
             edge,
             counters: Counters::default(),
+            read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             log,
             protocols: connection::protocols(),
             connections: AtomicUsize::new(0),

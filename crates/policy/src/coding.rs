@@ -124,7 +124,7 @@ pub fn is_text(response: &HeaderMap) -> bool {
 pub fn recodable(status: StatusCode, response: &HeaderMap) -> Option<Coding> {
     if !is_text(response)
         || matches!(status.as_u16(), ..200 | 204..=206 | 304)
-        || response.contains_key(CONTENT_RANGE)
+        || response.contains_key(CONTENT_RANGE) || content_length(response) == Some(0)
         // §5.2.2.6
         || members(response, CACHE_CONTROL).any(|m| m.eq_ignore_ascii_case(b"no-transform"))
     {

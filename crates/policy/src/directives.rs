@@ -11,6 +11,8 @@ use crate::fields::{cut, members, seconds, split};
 /// The name by which `Surrogate-Control` addresses us.
 const DEVICE: &[u8] = b"forestall";
 
+const PROHIBITIONS: [&[u8]; 3] = [b"private", b"no-store", b"no-cache"];
+
 pub(crate) const CACHE_CONTROL_NAME: &str = "Cache-Control";
 pub(crate) const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
 const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
@@ -38,14 +40,28 @@ pub(crate) struct Directives {
 impl Directives {
     /// The first valid, non-empty targeted field replaces `Cache-Control` (RFC 9213 §2.2).
     pub(crate) fn of(headers: &HeaderMap) -> Directives {
-        Self::cdn(headers).unwrap_or_else(|| {
-            let mut general = Directives { field: CACHE_CONTROL_NAME, ..Default::default() };
-            for member in members(headers, CACHE_CONTROL) {
-                let (name, argument) = cut(member, b'=');
-                general.apply(name, argument.map(unquote));
+        let mut general = Directives { field: CACHE_CONTROL_NAME, ..Default::default() };
+        for member in members(headers, CACHE_CONTROL) {
+            let (name, argument) = cut(member, b'=');
+            general.apply(name, argument.map(unquote));
+            // `private; max-age=0` is malformed, but its author's meaning is plain.
+            let unquoted = member.split(|&byte| byte == b'"').next().unwrap_or_default();
+            let forbids = |word: &&[u8]| PROHIBITIONS.iter().any(|p| word.eq_ignore_ascii_case(p));
+            for word in unquoted.split(|byte| b"; \t".contains(byte)).filter(forbids) {
+                general.apply(word, None);
             }
-            Self::surrogate(headers, &general).unwrap_or(general)
-        })
+        }
+        match Self::cdn(headers) {
+            // Without a lifetime of its own it lifts nothing, or a route's lifetime would beat these.
+            Some(cdn)
+                if cdn.max_age.or(cdn.s_maxage).is_none()
+                    && (general.private || general.no_store) =>
+            {
+                general
+            }
+            Some(cdn) => cdn,
+            None => Self::surrogate(headers, &general).unwrap_or(general),
+        }
     }
 
     /// A Structured Fields dictionary, ignored whole if it does not parse (RFC 9213 §2.1).

@@ -1,5 +1,6 @@
 //! The grammar that header values share: lists, numbers and dates.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::header::{AsHeaderName, CONNECTION};
@@ -75,6 +76,12 @@ pub(crate) fn number(text: &[u8]) -> Option<u64> {
 /// `delta-seconds`, which stop at 2^31 (§1.2.2).
 pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(|count| Duration::from_secs(count.min(1 << 31)))
+}
+
+/// A name as CGI and its heirs read it, to whom `X_Tenant` is `X-Tenant`.
+pub(crate) fn dashed(name: &HeaderName) -> Cow<'_, str> {
+    let name = name.as_str();
+    if name.contains('_') { name.replace('_', "-").into() } else { name.into() }
 }
 
 /// The date in the first line of a field.

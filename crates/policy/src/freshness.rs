@@ -20,6 +20,7 @@ pub struct Freshness {
     pub(crate) while_revalidating: Duration,
     pub(crate) if_error: Duration,
     pub(crate) if_unreachable: Duration,
+    pub(crate) for_cookies: bool,
     pub(crate) for_authorized: bool,
 }
 
@@ -60,7 +61,7 @@ pub enum Reuse {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum Unfit {
-    #[error("the request has Cookie, and the stored response named no lifetime")]
+    #[error("the request has Cookie, and the stored response named no lifetime above 0")]
     Cookie,
     #[error(
         "the request has Authorization, and the stored response does not say `public`, \
@@ -109,7 +110,7 @@ impl Freshness {
     pub fn fits(&self, asked: &Asked) -> Result<(), Unfit> {
         if asked.authorization && !self.for_authorized {
             Err(Unfit::Authorization)
-        } else if asked.cookie && !self.basis.is_explicit() {
+        } else if asked.cookie && !self.for_cookies {
             Err(Unfit::Cookie)
         } else {
             Ok(())
@@ -137,7 +138,7 @@ impl Freshness {
         {
             Reuse::StaleWhileRevalidate
         } else if self.may_be_stale
-            && self.basis != Basis::Nothing
+            && self.shareable
             && soft_purged.is_none()
             && asked.max_stale.is_some_and(|max| staleness <= max)
         {

@@ -9,6 +9,7 @@ use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
 use crate::Rules;
+use crate::fields::dashed;
 use crate::request::cookies;
 
 /// Ends the URL in a key, and each field after it. No URL or header value can hold one.
@@ -46,7 +47,7 @@ impl Rules {
         }
         let keyed_headers = headers
             .iter()
-            .filter(|(name, _)| self.key_headers.matches(name.as_ref()))
+            .filter(|(name, _)| self.key_headers.matches(dashed(name).as_bytes()))
             .map(|(name, value)| ("header ", name.as_str().as_bytes(), value.as_bytes()));
         let keyed_cookies = cookies(headers)
             .filter(|(name, _)| self.key_cookies.matches(name))

@@ -48,9 +48,10 @@ pub fn resolve(specs: &[Spec], length: u64) -> Option<Vec<Range<u64>>> {
     (length > 0 && total <= length).then_some(ranges)
 }
 
-/// A `Range` value that asks for `range`, which is not empty.
+/// A `Range` value that asks for `range`, which is not empty. `u64::MAX` leaves the end open.
 pub fn to_header(range: &Range<u64>) -> HeaderValue {
-    HeaderValue::try_from(format!("bytes={}-{}", range.start, range.end - 1)).expect("digits")
+    let last = if range.end == u64::MAX { String::new() } else { (range.end - 1).to_string() };
+    HeaderValue::try_from(format!("bytes={}-{last}", range.start)).expect("digits")
 }
 
 /// What a 206 holds.

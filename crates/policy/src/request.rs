@@ -1,13 +1,18 @@
 //! What a request asks of the cache, and whether it may use the cache at all.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA};
 use http::{HeaderMap, HeaderValue, Method};
+use percent_encoding::percent_decode;
 
 use crate::Rules;
 use crate::directives::unquote;
-use crate::fields::{cut, members, seconds};
+use crate::fields::{cut, dashed, members, seconds};
+
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// A request's credentials and its directives (§5.2.1).
 #[derive(Clone, Debug, Default)]
@@ -31,6 +36,13 @@ pub struct Asked {
 impl Asked {
     /// Reads a request whose cookies have been through [`Rules::filter_cookies`].
     pub fn read(headers: &HeaderMap, rules: &Rules) -> Asked {
+        // One pass over the names costs less than four lookups, and most requests end here.
+        let matters = |name| {
+            name == COOKIE || name == AUTHORIZATION || name == CACHE_CONTROL || name == PRAGMA
+        };
+        if !headers.keys().any(matters) {
+            return Asked::default();
+        }
         let mut asked = Asked {
             cookie: cookies(headers).any(|(name, _)| !rules.key_cookies.matches(name)),
             authorization: headers.contains_key(AUTHORIZATION),
@@ -90,6 +102,10 @@ pub enum Bypass {
     Body,
     #[error("only the origin can judge If-Match and If-Unmodified-Since")]
     Precondition,
+    #[error("the request has {0}, with which an origin may answer as for another method")]
+    MethodOverride(String),
+    #[error("the path has `..`, which the origin may resolve to a page of another route")]
+    DotSegment,
     #[error("the cookie `{0}` is in the route's `bypass_cookies`")]
     Cookie(String),
     #[error("the header `{0}` is in the route's `bypass_headers`")]
@@ -99,6 +115,7 @@ pub enum Bypass {
 /// Decides whether a request must neither read from the cache nor write to it.
 pub fn bypass(
     method: &Method,
+    path: &str,
     headers: &HeaderMap,
     has_body: bool,
     rules: &Rules,
@@ -112,9 +129,17 @@ pub fn bypass(
     if has_body {
         return Some(Bypass::Body);
     }
-    // §4.3.2
-    if headers.contains_key(IF_MATCH) || headers.contains_key(IF_UNMODIFIED_SINCE) {
-        return Some(Bypass::Precondition);
+    if climbs(path) {
+        return Some(Bypass::DotSegment);
+    }
+    for name in headers.keys() {
+        // §4.3.2
+        if name == IF_MATCH || name == IF_UNMODIFIED_SINCE {
+            return Some(Bypass::Precondition);
+        }
+        if name.as_str().starts_with('x') && METHOD_OVERRIDES.contains(&&*dashed(name)) {
+            return Some(Bypass::MethodOverride(name.to_string()));
+        }
     }
     if !rules.bypass_cookies.is_empty()
         && let Some((name, _)) = cookies(headers).find(|(n, _)| rules.bypass_cookies.matches(n))
@@ -124,8 +149,17 @@ pub fn bypass(
     if rules.bypass_headers.is_empty() {
         return None;
     }
-    let name = headers.keys().find(|name| rules.bypass_headers.matches(name.as_ref()))?;
+    let name = headers.keys().find(|name| rules.bypass_headers.matches(dashed(name).as_bytes()))?;
     Some(Bypass::Header(name.to_string()))
+}
+
+/// Whether any server could find a `..` segment in `path`. Browsers send none.
+fn climbs(path: &str) -> bool {
+    let path = path.as_bytes();
+    path.windows(2).any(|pair| matches!(pair, b".." | b"%2"))
+        && Cow::from(percent_decode(path))
+            .split(|byte| b"/\\;".contains(byte))
+            .any(|part| part == b"..")
 }
 
 impl Rules {

@@ -51,7 +51,7 @@ pub struct Rules {
     pub ignore_query: Patterns,
     /// If set, every other query parameter is ignored.
     pub keep_query: Option<Patterns>,
-    /// Request headers, in lower case, that are part of the key.
+    /// Request headers, in lower case and with `-` for `_`, that are part of the key.
     pub key_headers: Patterns,
     /// Cookies that are part of the key.
     pub key_cookies: Patterns,
@@ -61,7 +61,7 @@ pub struct Rules {
     pub keep_cookies: Option<Patterns>,
     /// Cookies that send a request past the cache.
     pub bypass_cookies: Patterns,
-    /// Request headers, in lower case, that send a request past the cache.
+    /// Request headers, spelt likewise, that send a request past the cache.
     pub bypass_headers: Patterns,
     /// A client cannot force a trip to the origin with `no-cache`, `max-age` or `min-fresh`.
     pub ignore_client_no_cache: bool,

@@ -40,7 +40,7 @@ pub enum Refusal {
     )]
     Authorization,
     #[error(
-        "the request has Cookie, and the response names no lifetime; send `Cache-Control: \
+        "the request has Cookie, and the response names no lifetime above 0; send `Cache-Control: \
          max-age` from the origin, or set `remove_cookies` on the route"
     )]
     Cookie,
@@ -52,6 +52,10 @@ pub enum Refusal {
     Status(u16),
     #[error("the response says `must-understand`, and its status {0} is unknown")]
     NotUnderstood(u16),
+    #[error("it answered with the error {0}; `status_ttl` on the route would store that")]
+    Trouble(u16),
+    #[error("the file changed between two of its pieces")]
+    Changed,
     #[error("the response is a stream of events")]
     EventStream,
     #[error(
@@ -61,11 +65,13 @@ pub enum Refusal {
     NoLifetime(u16),
     #[error("the response is stale on arrival ({0}), and has no ETag or Last-Modified")]
     Expired(Basis),
-    #[error("the response is larger than `cache.max_object`")]
+    #[error("the response is larger than `cache.max_object`, or than 32 MiB with no length given")]
     TooLarge,
     #[error("the response has more tags than the limit")]
     TooManyTags,
-    #[error("the origin's ranges cannot be joined: they lack a strong ETag or Last-Modified")]
+    #[error(
+        "its ranges could not be kept: they are of text, or lack a strong ETag or Last-Modified"
+    )]
     Unjoinable,
     #[error("the memory was held by responses that clients were still reading")]
     NoRoom,
@@ -84,9 +90,6 @@ pub fn judge(
 
     let generated = date(headers, DATE).unwrap_or(timing.received.floor());
     let (mut lifetime, basis) = lifetime(status, headers, &directives, rules, generated)?;
-    if asked.cookie && !basis.is_explicit() {
-        return Err(Refusal::Cookie);
-    }
 
     // §4.2.3. The first member of Age counts, and an invalid one is ignored (§5.1).
     let age_value = members(headers, AGE).next().and_then(seconds).unwrap_or_default();
@@ -100,6 +103,12 @@ pub fn judge(
             Basis::Route | Basis::Override => !lifetime.is_zero(),
             _ => lifetime > apparent_age.max(age_value),
         };
+    // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
+    let for_cookies =
+        basis.is_explicit() && (shareable || directives.public || directives.s_maxage.is_some());
+    if asked.cookie && !for_cookies {
+        return Err(Refusal::Cookie);
+    }
     if matches!(basis, Basis::Route | Basis::Override) {
         // An operator's lifetime runs from now, whatever age the response came with.
         lifetime = lifetime.saturating_add(initial_age);
@@ -125,6 +134,7 @@ pub fn judge(
             .unwrap_or_default(),
         if_error: if_error.unwrap_or_default(),
         if_unreachable: if_error.or(window(None, Some(UNREACHABLE_GRACE))).unwrap_or_default(),
+        for_cookies,
         for_authorized: allows_authorization(&directives),
     };
 

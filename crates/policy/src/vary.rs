@@ -7,7 +7,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName};
 
 use crate::coding::Accepted;
-use crate::fields::{members, weighted};
+use crate::fields::{dashed, members, weighted};
 
 type Field = (HeaderName, Option<Box<[u8]>>);
 
@@ -65,9 +65,10 @@ impl Variant {
         self.fields.iter().map(|(name, _)| name)
     }
 
-    /// Whether both were fetched for the same requests, so that one replaces the other.
-    pub fn is_same(&self, other: &Variant) -> bool {
-        self.fields == other.fields
+    /// Whether it takes the place of an `older` one: that was fetched for the same requests, or
+    /// varied in another way, and so could answer some of them.
+    pub fn replaces(&self, older: &Variant) -> bool {
+        self.fields == older.fields || self.names().ne(older.names())
     }
 
     /// The memory that it holds.
@@ -101,6 +102,20 @@ pub(crate) fn can_match(member: &[u8]) -> bool {
 fn normalise(name: &HeaderName, request: &HeaderMap) -> Option<Box<[u8]>> {
     if name == ACCEPT_ENCODING {
         return Some(Accepted::read(request).to_header().as_bytes().into());
+    }
+    let is_alias = |other: &HeaderName| {
+        other.as_str().len() == name.as_str().len()
+            && other != name
+            && dashed(other) == dashed(name)
+    };
+    if request.keys().any(is_alias) {
+        // The origin may read either spelling, so this is a variant of its own. No value holds a NUL.
+        let lines = request.iter().filter(|(other, _)| *other == name || is_alias(other));
+        return Some(
+            lines
+                .flat_map(|(n, value)| [&b"\0"[..], n.as_ref(), b":", value.as_bytes()].concat())
+                .collect(),
+        );
     }
     request.get(name)?;
     let parts: Vec<&[u8]> = if [COOKIE, AUTHORIZATION, USER_AGENT, REFERER].contains(name) {

@@ -76,8 +76,11 @@ impl<'a> RequestPath<'a> {
         if raw.first() != Some(&b'/') {
             return Err(BadPath::Relative);
         }
-        let is_plain = |pair: &[u8]| !matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | 0]);
-        if raw.windows(2).all(is_plain) {
+        // Without branches, so that it runs on vector instructions.
+        let is_odd = |(&a, &b): (&u8, &u8)| {
+            (a == b'/') & ((b == b'/') | (b == b'.')) | (b == b'%') | (b == 0)
+        };
+        if !raw.iter().zip(&raw[1..]).fold(false, |any, pair| any | is_odd(pair)) {
             let trimmed = raw.strip_suffix(b"/");
             let segments = Cow::Borrowed(trimmed.unwrap_or(raw));
             return Ok(RequestPath { segments, trailing_slash: trimmed.is_some() });

@@ -80,7 +80,13 @@ impl Question {
                 field.ok_or_else(|| format!("{line:?} is not a header; write \"Name: value\""))?;
             head.headers.append(name, value);
         }
-        let host = authority.map_or_else(|| edge.address.to_string(), str::to_owned);
+        let mut own = edge.address;
+        if own.ip().is_unspecified() {
+            own.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        // Clients leave a default port out.
+        let host = authority.map_or_else(|| own.to_string(), str::to_owned);
+        let host = host.strip_suffix(":80").or(host.strip_suffix(":443")).unwrap_or(&host);
         let host = HeaderValue::try_from(host).map_err(|error| error.to_string())?;
         head.headers.entry(HOST).or_insert(host);
         Ok(head)
@@ -95,7 +101,8 @@ impl Explanation {
     /// Notes each step, and returns the verdict.
     async fn follow(&mut self, edge: &Arc<Edge>, head: Parts) -> String {
         let sent: Vec<_> = head.headers.keys().cloned().collect();
-        let mut request = match Inbound::clean(head, &edge.entry_strip, &HeaderValue::from(0)) {
+        let mut request = match Inbound::clean(head, Some(&edge.entry_strip), &HeaderValue::from(0))
+        {
             Ok(request) => request,
             Err(reply) => {
                 let text =
@@ -108,7 +115,7 @@ impl Explanation {
             Ok(path) => path,
             Err(bad) => return format!("Refused with a 400: {bad}."),
         };
-        let Some(index) = edge.router.find(request.host(), &path) else {
+        let Some(index) = edge.router.find(request.authority.as_bytes(), &path) else {
             return format!("A 404: no route matches {} on {}.", target.path(), request.host());
         };
         let route = &edge.routes[index];
@@ -131,7 +138,9 @@ impl Explanation {
     }
 
     fn proxied(&mut self, edge: &Edge, route: &Route, request: Inbound) -> String {
-        if let Some(why) = bypass(&request.method, &request.headers, false, &route.rules) {
+        if let Some(why) =
+            bypass(&request.method, request.target.path(), &request.headers, false, &route.rules)
+        {
             return format!("Not cached: {why}.");
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
@@ -225,7 +234,7 @@ impl Explanation {
             }
         }
         let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
-        let is_held = stored.is_some_and(|found| found.head.generation == site.folder.generation());
+        let is_held = stored.is_some_and(|found| site.folder.is_current(found.head.generation));
         self.step(
             "stored",
             if is_held { "in memory, until the folder changes" } else { "nothing" },

@@ -63,6 +63,8 @@ fn advice(line: &str, message: &str) -> Option<&'static str> {
         Some("this line has curly quotes, so retype them as \"")
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}', '\u{feff}']) {
         Some("this line has an invisible character or a no-break space, so retype it")
+    } else if line.trim_start().starts_with("```") {
+        Some("this is a Markdown fence, so remove it and the one at the end")
     } else if message.contains("expected a sequence") {
         Some("write [[site]] and [[site.route]] with double brackets, and a [[site]] first")
     } else {

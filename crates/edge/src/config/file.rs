@@ -72,7 +72,6 @@ pub(super) struct SiteTable {
 pub(super) struct RouteTable {
     pub(super) path: Option<Spanned<String>>,
     pub(super) strip: List<StripName>,
-    pub(super) cache: Option<Switch>,
     pub(super) compress: Option<Switch>,
 
     pub(super) dir: Option<Spanned<PathBuf>>,
@@ -85,6 +84,7 @@ pub(super) struct RouteTable {
     pub(super) response_timeout: Option<Spanned<Timeout>>,
     pub(super) idle_timeout: Option<Spanned<Timeout>>,
 
+    pub(super) cache: Option<Spanned<Switch>>,
     pub(super) ttl: Option<Spanned<Lifetime>>,
     pub(super) status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
     pub(super) override_ttl: Option<Spanned<Lifetime>>,
@@ -130,7 +130,7 @@ impl RouteTable {
             };
         }
         first_of!(
-            origin_host origin_ca connect_timeout response_timeout idle_timeout ttl status_ttl
+            origin_host origin_ca connect_timeout response_timeout idle_timeout cache ttl status_ttl
             override_ttl stale_while_revalidate stale_if_error ignore_query ignore_tracking
             keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
             bypass_headers ignore_client_no_cache store_without_set_cookie

@@ -96,6 +96,17 @@ impl Settings {
         let own = table.strip.0.iter().map(|name| name.0.clone());
         let names: Vec<_> = self.strip.iter().cloned().chain(own).collect();
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
+        let unseen = strip::on_entry(&names).map_err(invalid)?;
+        for list in [&table.key_headers, &table.bypass_headers].into_iter().flatten() {
+            if let Some(name) =
+                list.get_ref().0.iter().find(|name| unseen.contains(name.0.trim_end_matches('*')))
+            {
+                return Err(Problem::at(
+                    list,
+                    format!("{} is stripped before this rule could see it; remove it here", name.0),
+                ));
+            }
+        }
         let timeout = |set: &Option<Spanned<Timeout>>, seconds| {
             set.as_ref().map_or(Duration::from_secs(seconds), |time| time.get_ref().0)
         };
@@ -199,7 +210,9 @@ fn rules(table: &RouteTable) -> Result<Rules, Problem> {
         list.iter().flat_map(|list| &list.get_ref().0).map(|name| name.0.as_str())
     }
     let patterns = |list: &Names| names(list).collect::<Patterns>();
-    let headers = |list: &Names| names(list).map(str::to_ascii_lowercase).collect();
+    let headers = |list: &Names| {
+        names(list).map(|name| name.to_ascii_lowercase().replace('_', "-")).collect()
+    };
     let time = |set: &Option<Spanned<Lifetime>>| set.as_ref().map(|time| time.get_ref().0);
     let is_on =
         |set: &Option<Spanned<Switch>>| set.as_ref().is_some_and(|switch| switch.get_ref().0);
@@ -210,7 +223,7 @@ fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     let lasting = time(&table.override_ttl).or(time(&table.ttl)).map(|t| (Statuses::Lasting, t));
     let tracking = if is_on(&table.ignore_tracking) { TRACKING_PARAMETERS } else { &[] };
     Ok(Rules {
-        disabled: table.cache.is_some_and(|switch| !switch.0),
+        disabled: table.cache.is_some() && !is_on(&table.cache),
         lifetimes: by_status.map(|(statuses, time)| (statuses.0, time.0)).chain(lasting).collect(),
         override_origin: table.override_ttl.is_some(),
         stale_while_revalidate: time(&table.stale_while_revalidate),

@@ -33,7 +33,8 @@ pub(crate) use ticket::{Outgoing, Ticket};
 /// Past either of these a request gets a 431.
 const HEAD_BYTES_MAX: usize = 128 << 10;
 const HEADERS_MAX: usize = 256;
-const STREAMS_MAX: u32 = 256;
+const STREAMS_MAX: u32 = 128;
+const STREAM_BUFFER_BYTES: usize = 64 << 10;
 
 /// What a connection's requests share.
 #[derive(Debug)]
@@ -55,6 +56,9 @@ pub(crate) struct Client {
     /// The file behind the bytes that are about to be written, if they have one.
     sealed: Mutex<Option<Arc<Sealed>>>,
     has_sealed: AtomicBool,
+
+    /// The end of the connection is all that marks the end of the response.
+    ends_by_closing: AtomicBool,
 }
 
 impl Client {
@@ -74,6 +78,8 @@ impl Client {
             task: OnceLock::new(),
             sealed: Mutex::new(None),
             has_sealed: false.into(),
+
+            ends_by_closing: false.into(),
         }
     }
 
@@ -117,7 +123,11 @@ pub(crate) fn protocols() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     // A client may shut its side down and still want the answer.
     builder.http1().half_close(true).max_buf_size(HEAD_BYTES_MAX).max_headers(HEADERS_MAX);
-    builder.http2().max_header_list_size(HEAD_BYTES_MAX as u32).max_concurrent_streams(STREAMS_MAX);
+    builder
+        .http2()
+        .max_header_list_size(HEAD_BYTES_MAX as u32)
+        .max_concurrent_streams(STREAMS_MAX)
+        .max_send_buf_size(STREAM_BUFFER_BYTES);
     builder
 }
 

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -81,6 +82,15 @@ impl Socket {
     }
 }
 
+impl Drop for Socket {
+    /// Only a reset tells an HTTP/1.0 client that a body of unknown length was cut short.
+    fn drop(&mut self) {
+        if self.client.ends_by_closing.load(Relaxed) {
+            let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
 impl AsyncRead for Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -125,6 +135,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.client.ends_by_closing.store(false, Relaxed);
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -27,8 +27,7 @@ const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub(crate) struct Ticket {
     client: Arc<Client>,
     is_head: bool,
-    /// HTTP/2 cuts a body into frames too small to be worth sending from a file.
-    is_http2: bool,
+    version: Version,
     is_waiting: bool,
     record: Option<Box<Record>>,
 }
@@ -40,13 +39,8 @@ impl Ticket {
         let record =
             client.worker.log.as_ref().map(|_| Record::new(head, client.edge().clock.now()));
         let is_head = head.method == Method::HEAD;
-        let mut ticket = Ticket {
-            client,
-            is_head,
-            is_http2: head.version == Version::HTTP_2,
-            is_waiting: false,
-            record,
-        };
+        let mut ticket =
+            Ticket { client, is_head, version: head.version, is_waiting: false, record };
         ticket.set_waiting(true);
         ticket
     }
@@ -83,6 +77,10 @@ impl Ticket {
             }
             body = Body::EMPTY;
         }
+        if self.version == Version::HTTP_10 && body.remaining().is_none() {
+            self.client.ends_by_closing.store(true, Relaxed);
+        }
+
         self.set_waiting(false);
         let mut response = Response::new(Outgoing { body, route, ticket: self });
         *response.status_mut() = status;
@@ -127,7 +125,9 @@ impl hyper::body::Body for Outgoing {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Outgoing { body, route, ticket } = self.get_mut();
-        if let (Body::Stored(reader), false) = (&*body, ticket.is_http2)
+        // HTTP/2 cuts a body into frames too small to be worth sending from a file.
+        if let Body::Stored(reader) = &*body
+            && ticket.version != Version::HTTP_2
             && let Some(sealed) = reader.sealed()
         {
             ticket.client.set_sealed(Some(sealed));

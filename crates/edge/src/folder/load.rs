@@ -24,6 +24,8 @@ pub(super) const NO_SUCH_FILE: &str = "there is no such file";
 const SMALL_BYTES_MAX: u64 = 1 << 20;
 /// Text is held up to this size, since only what is held is compressed.
 const SMALL_TEXT_BYTES_MAX: u64 = 16 << 20;
+/// A slow client may hold this much memory outside the cache.
+const UNCOUNTED_BYTES_MAX: usize = 128 << 10;
 /// A sibling that is older than its file by more than this was made from an earlier version.
 const SIBLING_LAG_SECONDS_MAX: i64 = 2;
 
@@ -53,9 +55,10 @@ pub(super) struct Loaded {
 }
 
 #[derive(Debug)]
-pub(super) enum Content {
-    Bytes(Bytes),
-    File(Arc<SiteFile>),
+pub(super) struct Content {
+    /// All of it, if it is small.
+    pub(super) bytes: Option<Bytes>,
+    file: Option<Arc<SiteFile>>,
 }
 
 impl Order {
@@ -116,9 +119,8 @@ impl Order {
         let is_text = self.compress && !has_siblings && coding::is_text(&headers);
         let small = if is_text { SMALL_TEXT_BYTES_MAX } else { SMALL_BYTES_MAX };
         let content = Content::of(file, small.min(self.bytes_max))?;
-        let is_compressible = is_text
-            && matches!(content, Content::Bytes(_))
-            && content.length() >= COMPRESS_BYTES_MIN;
+        let is_compressible =
+            is_text && content.bytes.is_some() && content.length() >= COMPRESS_BYTES_MIN;
         if has_siblings || is_compressible {
             coding::vary_by_coding(&mut headers);
         }
@@ -133,7 +135,7 @@ impl Loaded {
         Loaded {
             status,
             headers,
-            content: Content::Bytes(text),
+            content: Content { bytes: Some(text), file: None },
             recodable: None,
             has_siblings: false,
         }
@@ -142,43 +144,47 @@ impl Loaded {
 
 impl Content {
     fn of(file: SiteFile, bytes_max: u64) -> io::Result<Content> {
-        let length = file.metadata.len();
-        if length > bytes_max {
-            return Ok(Content::File(Arc::new(file)));
+        let (length, mut bytes) = (file.metadata.len(), None);
+        if length <= bytes_max {
+            let mut all = Vec::with_capacity(length as usize);
+            // Some files, such as the kernel's, are longer than they say.
+            (&file.file).take(bytes_max).read_to_end(&mut all)?;
+            bytes = Some(all.into());
         }
-        let mut bytes = Vec::with_capacity(length as usize);
-        // Some files, such as the kernel's, are longer than they say.
-        (&file.file).take(bytes_max).read_to_end(&mut bytes)?;
-        Ok(Content::Bytes(bytes.into()))
+        Ok(Content { bytes, file: Some(Arc::new(file)) })
     }
 
     pub(super) fn length(&self) -> u64 {
-        match self {
-            Content::Bytes(bytes) => bytes.len() as u64,
-            Content::File(file) => file.metadata.len(),
-        }
+        let in_storage = || self.file.as_ref().map_or(0, |file| file.metadata.len());
+        self.bytes.as_ref().map_or_else(in_storage, |bytes| bytes.len() as u64)
     }
 
+    /// A write through another hard link reaches no watch of ours.
+    pub(super) fn has_other_names(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.metadata.nlink() > 1)
+    }
+
+    /// For a response that is not stored, whose bytes no limit would count.
     pub(super) fn read(&self, range: Range<u64>) -> Body {
-        match self {
-            Content::Bytes(bytes) => {
+        match (&self.bytes, &self.file) {
+            (Some(bytes), file) if file.is_none() || bytes.len() <= UNCOUNTED_BYTES_MAX => {
                 Body::Full(bytes.slice(range.start as usize..range.end as usize))
             }
-            Content::File(file) => stream::read(Arc::clone(file), range),
+            (_, file) => file.clone().map_or(Body::EMPTY, |file| stream::read(file, range)),
         }
     }
 
     /// A small file's tag is a hash of its bytes, so every edge gives the same. A large file's
     /// includes its change time, which no program can set back.
     fn entity_tag(&self) -> HeaderValue {
-        let hash = match self {
-            Content::Bytes(bytes) => blake3::hash(bytes),
-            Content::File(file) => {
+        let hash = match (&self.bytes, &self.file) {
+            (None, Some(file)) => {
                 let m = &file.metadata;
                 let (inode, length) = (m.ino() as i64, m.len() as i64);
                 let facts = [inode, length, m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()];
                 blake3::hash(facts.map(i64::to_le_bytes).as_flattened())
             }
+            (bytes, _) => blake3::hash(bytes.as_deref().unwrap_or_default()),
         };
         HeaderValue::try_from(format!("\"{}\"", &hash.to_hex()[..24])).expect("hexadecimal digits")
     }

@@ -21,7 +21,7 @@ use crate::metrics::Counter;
 use crate::present::{Presentation, in_ranges};
 use crate::reply::{Forward, Outcome, Reason, Reply};
 use crate::route::Route;
-use load::{Content, Loaded, Order};
+use load::{Loaded, Order};
 
 /// A folder that is being served.
 #[derive(Debug)]
@@ -106,25 +106,26 @@ pub(crate) async fn answer(
 impl Need<'_> {
     /// `None` if the path stands for nothing.
     async fn get(self) -> Option<Reply> {
-        let generation = self.site().folder.generation();
         let stored = self.client.edge().cache.lookup(self.key, &self.request.headers).ok();
-        if let Some(found) = stored.as_ref().filter(|found| found.head.generation == generation)
+        if let Some(found) =
+            stored.as_ref().filter(|found| self.site().folder.is_current(found.head.generation))
             && let Some(reply) = self.respond(found, Visit::Again)
         {
             return Some(reply.because(Outcome::Hit));
         }
-        Box::pin(self.read(stored, generation)).await
+        Box::pin(self.read(stored)).await
     }
 
     /// Reads from storage, unless another request is reading the same.
-    async fn read(self, outdated: Option<Found>, generation: u64) -> Option<Reply> {
+    async fn read(self, outdated: Option<Found>) -> Option<Reply> {
+        let folder = &self.site().folder;
         let (edge, headers) = (self.client.edge(), &self.request.headers);
         let reason = if outdated.is_some() { Reason::Stale } else { Reason::UriMiss };
         let lead = match self.site().reads.join(self.key, &Variant::default()) {
             Join::Lead(lead) => Some(lead),
             Join::Wait(wait) => {
                 if let Some(found) = wait.landed().await
-                    && found.head.generation == generation
+                    && folder.is_current(found.head.generation)
                     && edge.cache.suits(&found, self.key, headers)
                     && let Some(reply) = self.respond(&found, Visit::Again)
                 {
@@ -134,6 +135,7 @@ impl Need<'_> {
             }
         };
         let born = edge.cache.sequence();
+        let (watched, unwatched) = (folder.generation(), folder.unwatched_generation());
         let loaded = match self.load().await {
             Ok(loaded) => loaded?,
             Err(error) => {
@@ -148,7 +150,7 @@ impl Need<'_> {
                 return Some(reply.because(reason));
             }
         };
-        if let (Content::Bytes(bytes), false) = (&loaded.content, self.route.rules.disabled) {
+        if let Some(bytes) = &loaded.content.bytes {
             let draft = Draft {
                 status: loaded.status,
                 headers: loaded.headers.clone(),
@@ -156,7 +158,7 @@ impl Need<'_> {
                 variant: Variant::new(&loaded.headers, headers, !loaded.has_siblings),
                 tags: Tags::default(),
                 recodable: loaded.recodable,
-                generation,
+                generation: if loaded.content.has_other_names() { unwatched } else { watched },
                 born,
             };
             if let Some(found) = self.keep(draft, bytes, outdated)

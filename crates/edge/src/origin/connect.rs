@@ -16,8 +16,8 @@ use super::pool::Sender;
 use crate::StartError;
 use crate::config::{OriginSettings, OriginUrl};
 
-/// Room for the most tags that a response may have, and more.
-const HEAD_BYTES_MAX: usize = 1 << 20;
+/// Room for a great many tags. It also bounds what one read of a body takes.
+const HEAD_BYTES_MAX: usize = 256 << 10;
 const HEADERS_MAX: usize = 256;
 
 #[derive(Debug)]

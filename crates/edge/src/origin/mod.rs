@@ -33,6 +33,9 @@ const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host")
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
+/// RFC 9112 §7.2
+const TRANSFER_CODINGS: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
+
 /// A request that has been through this many of us is going round in circles.
 const HOPS_MAX: usize = 8;
 
@@ -223,6 +226,13 @@ impl Way<'_> {
             return Err(self.fail(Failure::Broken, &io::Error::other("it switched protocols")));
         }
         if head.headers.contains_key(TRANSFER_ENCODING) {
+            let compresses = |coding: &[u8]| {
+                TRANSFER_CODINGS.iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))
+            };
+            if members(&head.headers, TRANSFER_ENCODING).any(compresses) {
+                let cause = io::Error::other("it compressed in Transfer-Encoding, unasked");
+                return Err(self.fail(Failure::Broken, &cause));
+            }
             // RFC 9112 §6.3
             head.headers.remove(CONTENT_LENGTH);
         }

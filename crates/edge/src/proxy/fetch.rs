@@ -3,6 +3,8 @@
 //! Being wrong here hands one client's page to another. So a response reaches the cache, and the
 //! waiters, only after the policy has judged it.
 
+use std::ops::Range;
+
 use forestall_cache::{Draft, Found, Lead, Sequence, Tags, Visit};
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
@@ -13,7 +15,7 @@ use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, 
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Landing, Trip, pieces, relay};
-use crate::origin::{Answer, Upload};
+use crate::origin::{Answer, Failure, Upload};
 use crate::present::Presentation;
 use crate::reply::{Forward, Reason, Reply};
 
@@ -48,13 +50,15 @@ impl Fetch {
         let request = &self.trip.query.request;
         let stays_head = self.as_sent || self.stale.is_some();
         let method = if stays_head { request.method.clone() } else { Method::GET };
-        let piece = pieces::first_wanted(request).filter(|_| !self.as_sent);
+        let span = pieces::first_wanted(request).filter(|_| !self.as_sent);
         let (born, requested) = (self.trip.cache().sequence(), self.trip.now());
-        let adjust = |headers: &mut HeaderMap| self.adjust(headers, piece);
+        let adjust = |headers: &mut HeaderMap| self.adjust(headers, span.as_ref());
         let answer = match self.trip.way().send(request, &method, adjust, Upload::NONE).await {
             Ok(answer) => answer,
             Err(failure) => {
-                self.land(Landing::Failed(failure));
+                // An origin may be slow for one user alone.
+                let is_own = failure == Failure::Slow && self.trip.query.asked.has_credentials();
+                self.land(Landing::Failed(if is_own { Failure::Broken } else { failure }));
                 let reason = self.reason.into();
                 let stale = self.trip.stand_in(self.stale.as_ref(), Outage::Unreachable, reason);
                 return stale.unwrap_or_else(|| failure.reply(reason));
@@ -70,12 +74,12 @@ impl Fetch {
                 return reply;
             }
         }
-        match (answer.status.as_u16(), self.stale.clone(), piece) {
+        match (answer.status.as_u16(), self.stale.clone(), span) {
             (304, Some(stale), _) => Box::pin(self.validated(&stale, answer, moment)).await,
             (200, Some(stale), _) if method == Method::HEAD => {
                 Box::pin(self.headed(&stale, answer, moment)).await
             }
-            (206 | 416, _, Some(index)) => Box::pin(self.first_piece(index, answer, moment)).await,
+            (206 | 416, _, Some(span)) => Box::pin(self.first_piece(span, answer, moment)).await,
             (304 | 206, ..) => self.about_one_request(answer, moment),
             _ if method == Method::HEAD => self.about_one_request(answer, moment),
             _ => match self.whole(answer, moment) {
@@ -95,7 +99,7 @@ impl Fetch {
     }
 
     /// Asks for what can be stored, in place of what this one client wants.
-    fn adjust(&self, headers: &mut HeaderMap, piece: Option<u64>) {
+    fn adjust(&self, headers: &mut HeaderMap, span: Option<&Range<u64>>) {
         if self.as_sent {
             restore_origin_tags(headers);
         } else {
@@ -106,8 +110,8 @@ impl Fetch {
         if let Some(stale) = &self.stale {
             update::add_validators(headers, &stale.head.stored_headers());
         }
-        match piece {
-            Some(index) => pieces::ask_for(index, headers),
+        match span {
+            Some(span) => pieces::ask_for(span, headers),
             None if headers.contains_key(ACCEPT_ENCODING) => {
                 headers.insert(ACCEPT_ENCODING, Accepted::read(headers).to_header());
             }
@@ -258,12 +262,13 @@ impl Fetch {
 
     /// Remembers that this URL is not worth waiting for, and lets the waiters go.
     pub(super) fn refused(&mut self, refusal: Refusal, status: StatusCode) {
-        self.note(Some(refusal));
+        let is_trouble = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        self.note(Some(if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal }));
         // What a stranger is told outdates the stored response. An error, or what one user is
         // told, does not.
         if let Some(stale) = &self.stale
             && !self.trip.query.asked.has_credentials()
-            && !status.is_server_error()
+            && !is_trouble
             && !matches!(refusal, Refusal::Status(_))
         {
             self.trip.cache().remove(stale);

@@ -4,11 +4,13 @@
 //! response was refused, and each waiter judges the result for itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forestall_cache::{Found, Join, Visit};
-use forestall_policy::{Outage, Reuse, Variant};
+use forestall_policy::{Outage, Refusal, Reuse, Variant};
 use http::header::RANGE;
 use http::{Method, StatusCode};
+use tokio::time::timeout;
 
 use super::fetch::Fetch;
 use super::{Look, Trip, respond};
@@ -18,6 +20,8 @@ use crate::reply::{Forward, Reason, Reply};
 
 /// One wait to learn that a URL varies, and one for the right variant.
 const WAITS_MAX: usize = 2;
+/// A client with credentials is the likeliest to be waiting for a page that is not for it.
+const USER_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// How a shared fetch ended, if that is of any use to its waiters.
 #[derive(Clone, Debug)]
@@ -32,16 +36,26 @@ impl Trip {
         if self.query.asked.only_if_cached {
             return respond::not_cached();
         }
+        let mut is_impatient = false;
         for waits in 0..=WAITS_MAX {
             let (reason, stale, variant) = self.plan(look);
             if reason == Reason::Partial || self.query.asked.no_store {
                 return Box::pin(self.pass(reason)).await;
             }
-            let is_refused = self.query.last_refusal(self.cache(), true).is_some();
+            // An origin in trouble is the last that should lose the queue in front of it.
+            let is_refused = self
+                .query
+                .last_refusal(self.cache(), true)
+                .is_some_and(|refusal| !matches!(refusal, Refusal::Trouble(_)));
             let is_futile = stale.as_ref().is_some_and(|stale| {
                 !stale.head.freshness.is_shareable() || self.query.request.method == Method::HEAD
             });
-            if is_refused || is_futile || waits == WAITS_MAX || self.query.asked.demands_origin() {
+            if is_refused
+                || is_futile
+                || is_impatient
+                || waits == WAITS_MAX
+                || self.query.asked.demands_origin()
+            {
                 let as_sent = is_refused && stale.is_none();
                 return Fetch { trip: self, reason, stale, as_sent, lead: None }.run().await;
             }
@@ -59,7 +73,14 @@ impl Trip {
                 }
                 Join::Wait(wait) => {
                     let forward = Forward { collapsed: true, ..reason.into() };
-                    if let Some(landing) = wait.landed().await
+                    let patience = if self.query.asked.has_credentials() {
+                        USER_WAIT_MAX
+                    } else {
+                        Duration::MAX
+                    };
+                    let landed = timeout(patience, wait.landed()).await;
+                    is_impatient = landed.is_err();
+                    if let Ok(Some(landing)) = landed
                         && let Some(reply) = self.share(landing, stale.as_ref(), forward)
                     {
                         return reply;
@@ -111,7 +132,8 @@ impl Trip {
             ),
             Landing::Failed(failure) => {
                 // A broken answer may be the leader's doing, so a waiter tries for itself.
-                let is_everyones = matches!(failure, Failure::Unreachable | Failure::Slow);
+                let is_everyones = failure == Failure::Unreachable
+                    || (failure == Failure::Slow && !self.query.asked.has_credentials());
                 self.stand_in(stale, Outage::Unreachable, forward)
                     .or_else(|| is_everyones.then(|| failure.reply(forward)))
             }

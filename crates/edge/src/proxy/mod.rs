@@ -18,7 +18,7 @@ use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::origin::Way;
-use crate::reply::{Reason, Reply};
+use crate::reply::{Outcome, Reason, Reply};
 use crate::route::Route;
 pub(crate) use miss::Landing;
 pub(crate) use query::{Look, Query};
@@ -41,13 +41,22 @@ pub(crate) async fn answer(
     body: Incoming,
 ) -> Reply {
     let rules = &client.edge().routes[route].rules;
-    if let Some(why) = bypass(&request.method, &request.headers, !body.is_end_stream(), rules) {
+    if let Some(why) = bypass(
+        &request.method,
+        request.target.path(),
+        &request.headers,
+        !body.is_end_stream(),
+        rules,
+    ) {
         let reason = if why == Bypass::Method { Reason::Method } else { Reason::Bypass };
         return Box::pin(pass::past_the_cache(client, route, origin, request, body, reason)).await;
     }
     let trip =
         Trip { client: Arc::clone(client), route, origin, query: Query::new(request, rules) };
     let look = match trip.try_memory() {
+        Ok(reply) if matches!(reply.outcome, Outcome::Forwarded(_)) => {
+            return Box::pin(trip.await_first_piece(reply)).await;
+        }
         Ok(reply) => return reply,
         Err(look) => look,
     };

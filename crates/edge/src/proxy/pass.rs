@@ -30,7 +30,7 @@ pub(super) async fn past_the_cache(
         Ok(upload) => upload,
         Err(failure) => return failure.reply(reason),
     };
-    let mut write = Write { edge, request: &request, targets: Vec::new() };
+    let mut write = Write { edge, request: &request, targets: Vec::new(), is_done: false };
     if !method.is_safe() {
         write.targets.push(request.target.as_str().to_owned());
     }
@@ -40,8 +40,8 @@ pub(super) async fn past_the_cache(
             relay::unstored(way, &request, answer).because(reason)
         }
         Err(failure) => {
-            // Nothing was written, and the stored response is now needed most.
-            if failure == Failure::Unreachable {
+            // In all other cases the origin never had the whole request.
+            if !matches!(failure, Failure::Slow | Failure::Broken) {
                 write.targets.clear();
             }
             failure.reply(reason)
@@ -66,10 +66,13 @@ struct Write<'a> {
     edge: &'a Edge,
     request: &'a Inbound,
     targets: Vec<String>,
+    /// Without an answer the purge is soft, since a failing origin needs its stand-ins.
+    is_done: bool,
 }
 
 impl Write<'_> {
     fn answered(mut self, answer: &Answer) {
+        self.is_done = true;
         if answer.status.as_u16() >= 400 {
             self.targets.clear();
         } else if !self.targets.is_empty() {
@@ -85,7 +88,8 @@ impl Drop for Write<'_> {
     fn drop(&mut self) {
         for target in &self.targets {
             let scopes = self.edge.scopes_of_url(Some(self.request.host()), target);
-            self.edge.cache.purge(&scopes, Purge::Hard);
+            let purge = if self.is_done { Purge::Hard } else { Purge::Soft(self.edge.clock.now()) };
+            self.edge.cache.purge(&scopes, purge);
         }
     }
 }

@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use forestall_cache::{Filler, Found, PIECE_BYTES, Reader, Visit, piece_range};
-use forestall_policy::coding::Coding;
-use forestall_policy::conditional::Validators;
+use forestall_policy::coding::{self, Coding};
+use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::range::{self, Part, Spec};
 use forestall_policy::{Refusal, Timing, judge};
 use futures_util::StreamExt;
 use http::header::{
-    ACCEPT_ENCODING, CONTENT_RANGE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE,
+    ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
+    RANGE,
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
@@ -23,82 +24,128 @@ use super::Trip;
 use super::fetch::{Fetch, Moment};
 use crate::body::Body;
 use crate::inbound::Inbound;
-use crate::origin::{Answer, Upload};
+use crate::origin::{Answer, Download, Upload};
 use crate::present::{Presentation, in_ranges};
 use crate::reply::{Forward, Reason, Reply};
 
-/// The piece to fetch first for a request with ranges. The last bytes of a file can be found only
-/// once its length is known, which any piece tells.
-pub(super) fn first_wanted(request: &Inbound) -> Option<u64> {
+/// No file is longer, and origins may not read a larger number.
+const OFFSET_MAX: u64 = 1 << 62;
+
+/// What to ask the origin for, for a request with ranges: the pieces that its first range touches.
+/// That holds the client's bytes even if nothing may be stored. The last bytes of a file can be
+/// found only once its length is known, which any piece tells.
+pub(super) fn first_wanted(request: &Inbound) -> Option<Range<u64>> {
     let specs = range::requested(&request.headers).filter(|_| request.method == Method::GET)?;
-    Some(match specs[0] {
-        Spec::Span(first, _) => first.min(1 << 62) / PIECE_BYTES,
-        Spec::Suffix(_) => 0,
-    })
+    let Spec::Span(first, last) = specs[0] else { return Some(0..PIECE_BYTES) };
+    let end = if last < OFFSET_MAX { (last + 1).next_multiple_of(PIECE_BYTES) } else { u64::MAX };
+    Some(first.min(OFFSET_MAX) / PIECE_BYTES * PIECE_BYTES..end)
 }
 
-pub(super) fn ask_for(index: u64, headers: &mut HeaderMap) {
-    headers.insert(RANGE, range::to_header(&piece_range(index, u64::MAX)));
+pub(super) fn ask_for(span: &Range<u64>, headers: &mut HeaderMap) {
+    headers.insert(RANGE, range::to_header(span));
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 }
 
-/// The file's length, if `answer` is exactly piece `index` of it.
-fn length_from_piece(index: u64, answer: &Answer) -> Option<u64> {
-    let part = Part::of(&answer.headers)?;
-    let is_piece = answer.status == StatusCode::PARTIAL_CONTENT
-        && part.range == piece_range(index, part.length)
-        && answer.body.remaining().is_none_or(|bytes| bytes == part.range.end - part.range.start)
-        && Coding::of(&answer.headers) == Some(Coding::Identity);
-    is_piece.then_some(part.length)
+/// What `answer` holds, if that is exactly what the file has of `span`.
+fn part_of(span: &Range<u64>, answer: &Answer) -> Option<Part> {
+    Part::of(&answer.headers).filter(|part| {
+        answer.status == StatusCode::PARTIAL_CONTENT
+            && part.range == (span.start..span.end.min(part.length))
+            && answer.body.remaining().is_none_or(|n| n == part.range.end - part.range.start)
+            && Coding::of(&answer.headers) == Some(Coding::Identity)
+    })
+}
+
+/// The bytes `wanted` of a body that begins at `position`.
+fn cut(body: Download, mut position: u64, wanted: Range<u64>) -> Body {
+    let (mut body, length) = (body.into_bytes(), wanted.end - wanted.start);
+    let bytes = try_stream! {
+        while position < wanted.end {
+            let data = body.next().await.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))??;
+            let offset = |at: u64| at.saturating_sub(position).min(data.len() as u64) as usize;
+            let inside = data.slice(offset(wanted.start)..offset(wanted.end));
+            position += data.len() as u64;
+            if !inside.is_empty() {
+                yield inside;
+            }
+        }
+    };
+    Body::stream(bytes, Some(length))
 }
 
 impl Fetch {
-    /// Handles the answer to a request for one piece of a file that is not stored.
-    pub(super) async fn first_piece(mut self, index: u64, mut answer: Answer, at: Moment) -> Reply {
-        let Some(length) = length_from_piece(index, &answer) else {
-            if answer.status == StatusCode::PARTIAL_CONTENT {
+    /// Handles the answer to a request for `span` of a file that is not stored.
+    pub(super) async fn first_piece(
+        mut self,
+        span: Range<u64>,
+        mut answer: Answer,
+        at: Moment,
+    ) -> Reply {
+        let reply = match part_of(&span, &answer) {
+            Some(part) => {
+                answer.headers.remove(CONTENT_RANGE);
+                answer.status = StatusCode::OK;
+                self.keep_part(&part, answer, at)
+            }
+            None if answer.status == StatusCode::PARTIAL_CONTENT => {
                 self.refused(Refusal::Unjoinable, answer.status);
+                None
             }
-            return self.or_pass(None).await;
+            None => None,
         };
-        answer.headers.remove(CONTENT_RANGE);
-        answer.status = StatusCode::OK;
+        self.or_pass(reply).await
+    }
+
+    fn keep_part(&mut self, part: &Part, mut answer: Answer, at: Moment) -> Option<Reply> {
         let cache = Arc::clone(self.trip.cache());
-        let judged = match self.judge(answer.status, &answer.headers, at) {
-            Ok(judged) => judged,
-            Err(refusal) => {
-                self.refused(refusal, answer.status);
-                return self.or_pass(None).await;
-            }
-        };
-        if length <= PIECE_BYTES.min(cache.limits().object_bytes)
-            && answer.body.remaining().is_some()
+        let fits_whole = part.length <= cache.limits().object_bytes;
+        if fits_whole && part.length <= PIECE_BYTES && answer.body.remaining() == Some(part.length)
         {
-            let reply = self.whole(answer, at);
-            return self.or_pass(reply).await;
+            return self.whole(answer, at);
         }
-        if Validators::of(&answer.headers).for_if_range().is_none() {
-            // Nothing would tell two versions' pieces apart, so only the whole can be kept.
-            self.refused(Refusal::Unjoinable, answer.status);
-            if length <= cache.limits().object_bytes {
-                self.trip.refresh(None);
-            }
-            return self.or_pass(None).await;
-        }
-        let (draft, unshared) = self.draft(answer.status, answer.headers, judged, None);
-        let reply = match cache.store_in_pieces(&self.trip.query.key, draft, length) {
-            Ok(found) => {
+        answer.headers.remove(CONTENT_LENGTH);
+        // Only the whole can be compressed, and only a validator tells two versions' pieces apart.
+        let is_text = self.trip.route().compress && coding::is_text(&answer.headers);
+        let is_joinable =
+            Validators::of(&answer.headers).for_if_range().is_some() && !(is_text && fits_whole);
+        let stored = self.judge(answer.status, &answer.headers, at).and_then(|judged| {
+            is_joinable.then_some(()).ok_or(Refusal::Unjoinable)?;
+            let (draft, unshared) = self.draft(answer.status, answer.headers.clone(), judged, None);
+            Ok((cache.store_in_pieces(&self.trip.query.key, draft, part.length)?, unshared))
+        });
+        match stored {
+            Ok((found, unshared)) => {
+                // The rest is fetched piece by piece, at the client's pace.
+                let index = part.range.start / PIECE_BYTES;
                 if let Some((_, Some(filler))) = cache.open_piece(&found, index, Visit::First) {
-                    tokio::spawn(filler.fill_from(answer.body.into_bytes()));
+                    let piece = cut(answer.body, part.range.start, piece_range(index, part.length));
+                    tokio::spawn(filler.fill_from(piece.into_bytes()));
                 }
                 self.admitted(&found, unshared, None)
             }
             Err(refusal) => {
                 self.refused(refusal, answer.status);
-                None
+                if refusal == Refusal::Unjoinable && fits_whole {
+                    self.trip.refresh(None);
+                }
+                self.relay_part(part, answer)
             }
-        };
-        self.or_pass(reply).await
+        }
+    }
+
+    /// Gives the client its range of a part that is not stored. A second request might not get
+    /// the same answer, as with a link that works once.
+    fn relay_part(&self, part: &Part, Answer { status, headers, body }: Answer) -> Option<Reply> {
+        let (request, validators) = (&self.trip.query.request, &Validators::of(&headers));
+        let view = Presentation { request, status, validators, role: Role::Cache };
+        let reply = view.unmet(|| headers.clone()).or_else(|| {
+            let (ranges, mut body) = (range::resolve(&view.specs()?, part.length)?, Some(body));
+            in_ranges(headers, part.length, ranges, |range| {
+                let is_inside = part.range.start <= range.start && range.end <= part.range.end;
+                Some(cut(body.take().filter(|_| is_inside)?, part.range.start, range))
+            })
+        });
+        Some(reply?.because(self.reason))
     }
 }
 
@@ -127,6 +174,19 @@ impl Trip {
         };
         let partial = Forward { stored: true, ..Reason::Partial.into() };
         Some(if is_here { reply } else { reply.because(partial) })
+    }
+
+    /// Holds back the head of a reply that needs pieces until its first bytes are here. If they
+    /// cannot be had, the origin can still answer for itself.
+    pub(super) async fn await_first_piece(self, mut reply: Reply) -> Reply {
+        let (length, mut bytes) = (reply.body.remaining(), reply.body.into_bytes());
+        match bytes.next().await {
+            Some(Err(_)) => self.pass(Reason::Partial).await,
+            first => {
+                reply.body = Body::stream(futures_util::stream::iter(first).chain(bytes), length);
+                reply
+            }
+        }
     }
 
     fn read_pieces(self: Arc<Self>, found: Found, range: Range<u64>, visit: Visit) -> Body {
@@ -167,13 +227,13 @@ impl Trip {
     }
 
     async fn fetch_piece(self: Arc<Self>, found: Found, index: u64, filler: Filler) {
-        let version = found.head.validators.for_if_range();
+        let (version, span) = (found.head.validators.for_if_range(), piece_range(index, u64::MAX));
         let adjust = |headers: &mut HeaderMap| {
             for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE] {
                 headers.remove(name);
             }
             headers.extend(version.clone().map(|version| (IF_RANGE, version)));
-            ask_for(index, headers);
+            ask_for(&span, headers);
         };
         let requested = self.now();
         let answer = self.way().send(&self.query.request, &Method::GET, adjust, Upload::NONE).await;
@@ -183,7 +243,7 @@ impl Trip {
         };
         let timing = Timing { requested, received: self.now() };
         let rules = &self.route().rules;
-        if length_from_piece(index, &answer) == found.length()
+        if part_of(&span, &answer).map(|part| part.length) == found.length()
             && Validators::of(&answer.headers).for_if_range() == version
             && judge(StatusCode::OK, &answer.headers, &self.query.asked, rules, timing).is_ok()
         {
@@ -191,6 +251,12 @@ impl Trip {
         }
         if !answer.status.is_server_error() {
             self.cache().remove(&found);
+            // If the origin's servers disagree about its tag, the client's next try must not fail too.
+            self.cache().note(
+                &self.query.key,
+                self.query.asked.has_credentials(),
+                Some(Refusal::Changed),
+            );
         }
         filler.fail(io::Error::other("the file changed at the origin between two of its pieces"));
     }

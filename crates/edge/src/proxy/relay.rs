@@ -41,7 +41,8 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
     if request.method == Method::HEAD {
         return Reply::new(status, headers, Body::EMPTY);
     }
-    let mut body = read_ahead(body);
+    let budget = &way.client.worker.read_ahead;
+    let mut body = read_ahead(body, budget);
     let recoder = way.client.edge().cache.recoder();
     if way.route.compress && coding::recodable(status, &headers) == Some(Coding::Identity) {
         coding::vary_by_coding(&mut headers);
@@ -53,7 +54,7 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
             && !recoder.is_busy()
         {
             coding::describe_recoded(&mut headers, to);
-            let (pump, recoded) = pipe(None);
+            let (pump, recoded) = pipe(None, budget);
             let consume = |output| pump.run(TryStreamExt::map_ok(output, Frame::data));
             recoder.spawn(body.into_bytes(), Coding::Identity, to, Effort::Passing, consume);
             body = recoded;
@@ -62,7 +63,7 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
     Reply::new(status, headers, body)
 }
 
-fn read_ahead(mut download: Download) -> Body {
+fn read_ahead(mut download: Download, budget: &Arc<Semaphore>) -> Body {
     let length = download.remaining();
     // Most small bodies came with their head, and need no task.
     let first = match download.next().now_or_never() {
@@ -72,15 +73,19 @@ fn read_ahead(mut download: Download) -> Body {
         }
         first => first.flatten(),
     };
-    let (pump, body) = pipe(length);
+    let (pump, body) = pipe(length, budget);
     tokio::spawn(pump.run(stream::iter(first).chain(download)));
     body
 }
 
 /// The writing end of a body.
-struct Pump(mpsc::UnboundedSender<(Option<Item>, Option<OwnedSemaphorePermit>)>);
+struct Pump {
+    /// Each item holds its room until it is read.
+    sender: mpsc::UnboundedSender<(Option<Item>, [Option<OwnedSemaphorePermit>; 2])>,
+    budget: Arc<Semaphore>,
+}
 
-fn pipe(length: Option<u64>) -> (Pump, Body) {
+fn pipe(length: Option<u64>, budget: &Arc<Semaphore>) -> (Pump, Body) {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let frames = stream::poll_fn(move |cx| {
         receiver.poll_recv(cx).map(|next| match next {
@@ -89,27 +94,33 @@ fn pipe(length: Option<u64>) -> (Pump, Body) {
             None => Some(Err(io::Error::other("the response was given up"))),
         })
     });
-    (Pump(sender), Body::Frames(frames.fuse().boxed(), length))
+    (Pump { sender, budget: Arc::clone(budget) }, Body::Frames(frames.fuse().boxed(), length))
 }
 
 impl Pump {
     /// Copies `source` until it ends or the client leaves.
     async fn run(self, source: impl Stream<Item = Item>) {
         let room = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
+        // With the worker's budget spent, one frame at a time still gets through.
+        let last_resort = Arc::new(Semaphore::new(1));
         let copy = async {
             let mut source = pin!(source);
             loop {
                 let item = source.next().await;
-                let Some(Ok(frame)) = &item else { return self.0.send((item, None)) };
+                let Some(Ok(frame)) = &item else { return self.sender.send((item, [None, None])) };
                 let bytes = frame.data_ref().map_or(0, Bytes::len);
                 let bytes = bytes.clamp(FRAME_BYTES_MIN, READ_AHEAD_BYTES) as u32;
-                let permit = Arc::clone(&room).acquire_many_owned(bytes).await.ok();
-                self.0.send((item, permit))?;
+                let own = Arc::clone(&room).acquire_many_owned(bytes).await.ok();
+                let shared = match Arc::clone(&self.budget).try_acquire_many_owned(bytes) {
+                    Ok(permit) => Some(permit),
+                    Err(_) => Arc::clone(&last_resort).acquire_owned().await.ok(),
+                };
+                self.sender.send((item, [own, shared]))?;
             }
         };
         tokio::select! {
             _ = copy => {}
-            () = self.0.closed() => {}
+            () = self.sender.closed() => {}
         }
     }
 }

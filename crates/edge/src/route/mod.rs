@@ -84,8 +84,12 @@ impl Router {
     }
 
     /// `authority` is in lower case. Its port does not count.
-    pub(crate) fn find(&self, authority: &str, path: &RequestPath<'_>) -> Option<usize> {
-        let site = if self.hosts.is_empty() { None } else { self.site_of(authority) };
+    pub(crate) fn find(&self, authority: &[u8], path: &RequestPath<'_>) -> Option<usize> {
+        let site = if self.hosts.is_empty() {
+            None
+        } else {
+            self.site_of(str::from_utf8(authority).ok()?)
+        };
         first_match(&self.sites[site.or(self.any_host)?], path)
     }
 

@@ -32,6 +32,8 @@ async fn responses_that_are_not_for_everyone_or_not_fresh_are_never_reused() {
         &[FRESH, "age: 60"],
         &["cache-control: max-age=sixty"],
         &["expires: 0"],
+        &["cache-control: max-age=60, no-store; private"],
+        &["cache-control: private; max-age=60", "last-modified: Wed, 01 Jan 2020 00:00:00 GMT"],
         &[],
     ];
     for headers in CASES {
@@ -263,4 +265,73 @@ async fn a_popular_large_body_is_the_same_from_its_sealed_file_also_after_it_has
 
     assert!(Seen::read(unread).await.unwrap().body == expected);
     until(async || !has_file()).await;
+}
+
+#[tokio::test]
+async fn a_users_page_that_is_stale_on_arrival_reaches_nobody_else() {
+    const CASES: &[&[&str]] = &[
+        &["cache-control: max-age=0", "etag: \"a\""],
+        &["expires: -1", "etag: \"a\""],
+        &["cache-control: no-cache, max-age=0", "last-modified: Wed, 01 Jan 2020 00:00:00 GMT"],
+    ];
+    for headers in CASES {
+        let origin = Origin::new(|asked| match asked.header("if-modified-since").as_str() {
+            "" => ok(headers, asked.header("cookie")),
+            _ => status(304, &[], ""),
+        });
+        let edge = Edge::before(&origin);
+
+        edge.get_with("/", &["cookie: alice"]).await;
+
+        assert_eq!(
+            edge.get_with("/", &["cache-control: max-stale"]).await.text(),
+            "",
+            "{headers:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_header_with_an_underscore_counts_as_the_one_that_an_origin_may_take_it_for() {
+    for (headers, keys) in [
+        (&[FRESH, "vary: x-tenant"], ""),
+        (&[FRESH, "x: y"], "key_headers = ['X-Tenant']"),
+        (&[FRESH, "x: y"], "bypass_headers = ['X-Tenant']"),
+    ] {
+        let origin = Origin::new(|asked| ok(headers, asked.header("x_tenant")));
+        let edge = Edge::with_route(&origin, keys);
+
+        edge.get_with("/", &["x_tenant: other"]).await;
+
+        assert_eq!(edge.get("/").await.text(), "", "{headers:?} {keys}");
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_an_origin_may_read_as_another_goes_past_the_cache() {
+    let origin = Origin::counting(&[]);
+    let edge = Edge::with_route(&origin, "override_ttl = '1h'");
+
+    for (target, header) in [
+        ("/static/..%2Faccount", "x: y"),
+        ("/static/%2e%2e;/account", "x: y"),
+        ("/account/../static/a", "x: y"),
+        ("/", "x-http-method-override: HEAD"),
+    ] {
+        assert_eq!(edge.get_with(target, &[header]).await.outcome(), "fwd=bypass", "{target}");
+    }
+    assert_eq!(edge.get("/a..b/c%20d").await.outcome(), "fwd=uri-miss; stored");
+}
+
+#[tokio::test]
+async fn a_write_that_never_reached_the_origin_purges_nothing() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+
+    edge.raw("POST / HTTP/1.1\r\nHost: shop.test\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")
+        .await;
+    edge.send("POST", "/", &["via: 1.1 forestall"; 8], "").await;
+
+    assert!(edge.get("/").await.is_hit());
 }

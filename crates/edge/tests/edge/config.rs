@@ -36,6 +36,7 @@ fn each_mistake_is_placed_and_says_what_to_do() {
         (route("strip = [\"a\", \"x-*-y\"]"), ":5:", "before its end"),
         (route("strip = [\"content-*\"]"), ":5:", "which HTTP needs"),
         (route("bypass_cookies = \"a, b\""), ":5:", "each on its own"),
+        (route("key_headers = \"X-Forwarded-For\""), ":5:", "is stripped"),
         (route("listen = \"80\""), ":5:", "unknown key `listen`"),
         (route("[cache]\ndisk = \"1GiB\""), ":6:", "to 0"),
         (route("[cache]\nmemory = \"lots\""), ":6:", "512MiB"),

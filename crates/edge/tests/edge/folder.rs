@@ -271,3 +271,32 @@ async fn a_folder_is_served_with_no_memory_at_all_and_only_read() {
     let write = edge.send("PUT", "/guide/", &[], "x").await;
     assert_eq!((write.status, write.header("allow")), (405, "GET, HEAD".into()));
 }
+
+#[tokio::test]
+async fn a_root_that_is_removed_and_made_again_is_watched_again() {
+    let home = TempDir::new().unwrap();
+    let root = home.path().join("dist");
+    write(&root, "0.html", "");
+    let edge = Edge::serving(&root, Flags::default());
+
+    for release in 1..4 {
+        settled(&edge).await;
+        fs::remove_dir_all(&root).unwrap();
+        write(&root, &format!("{release}.html"), "");
+        until(async || edge.get(&format!("/{release}")).await.status == 200).await;
+    }
+}
+
+#[tokio::test]
+async fn a_write_through_another_hard_link_shows() {
+    let home = TempDir::new().unwrap();
+    write(home.path(), "site/a.txt", "old");
+    fs::hard_link(home.path().join("site/a.txt"), home.path().join("other")).unwrap();
+    let edge = Edge::serving(&home.path().join("site"), Flags::default());
+    settled(&edge).await;
+    assert_eq!(edge.get("/a.txt").await.text(), "old");
+
+    write(home.path(), "other", "new");
+
+    until(async || edge.get("/a.txt").await.text() == "new").await;
+}

@@ -239,6 +239,8 @@ async fn malformed_and_oversized_requests_never_reach_the_origin() {
         ("GET / HTTP/1.1", 400),
         ("GET / HTTP/1.1\r\nHost: a\r\nHost: b", 400),
         ("GET /b HTTP/1.1\r\nHost: shop.test/a", 400),
+        ("GET / HTTP/1.1\r\nHost: a:b:c", 400),
+        ("GET / HTTP/1.1\r\nHost: [::1", 400),
         ("GET /../x HTTP/1.1\r\nHost: a", 400),
         ("GET * HTTP/1.1\r\nHost: a", 400),
         ("GET / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nContent-Length: 2", 400),
@@ -324,4 +326,32 @@ async fn a_stop_lets_a_request_under_way_finish() {
     });
 
     assert_eq!(pending.await.unwrap().text(), "done");
+}
+
+#[tokio::test]
+async fn an_http_10_client_can_tell_a_body_that_was_cut_short_from_a_whole_one() {
+    for is_whole in [true, false] {
+        let (origin, body) = channel(&[]);
+        let edge = Edge::before(&origin);
+        let mut stream = TcpStream::connect(edge.0).await.unwrap();
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+        body.send(Ok("hello".into())).unwrap();
+        patiently(stream.read_exact(&mut [0; 12])).await.unwrap();
+
+        if !is_whole {
+            body.send(Err(std::io::Error::other("gone"))).unwrap();
+        }
+        drop(body);
+
+        assert_eq!(patiently(stream.read_to_end(&mut Vec::new())).await.is_ok(), is_whole);
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_transfer_coding_is_refused_and_not_passed_off_as_content() {
+    let (origin, body) = channel(&[FRESH, "transfer-encoding: gzip, chunked"]);
+    let edge = Edge::before(&origin);
+    body.send(Ok("bytes".into())).unwrap();
+
+    assert_eq!(edge.get("/").await.status, 502);
 }

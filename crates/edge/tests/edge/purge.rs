@@ -126,6 +126,8 @@ async fn purged_memory_is_given_back() {
     let edge = Edge::before(&origin);
     missing(&edge).await;
 
+    edge.purge(r#"{"urls": ["/b"]}"#).await;
+    until(async || edge.metric("cache_entries").await == 3).await;
     edge.purge(r#"{"tags": ["all"]}"#).await;
 
     until(async || edge.metric("cache_bytes").await == 0).await;
@@ -133,17 +135,18 @@ async fn purged_memory_is_given_back() {
 }
 
 #[tokio::test]
-async fn purge_and_ban_are_refused_by_default_and_from_unlisted_addresses() {
-    for keys in ["", "[purge]\nallow = ['10.0.0.0/8']"] {
+async fn purge_and_ban_are_refused_by_default_from_unlisted_addresses_and_through_a_proxy() {
+    for (keys, header) in [
+        ("", "x: y"),
+        ("[purge]\nallow = ['10.0.0.0/8']", "x: y"),
+        ("[purge]\nallow = ['127.0.0.1', '10.0.0.0/8']", "x-forwarded-for: 10.0.0.1"),
+    ] {
         let origin = tagging("cache-tag");
         let edge = Edge::with_route(&origin, keys);
         missing(&edge).await;
 
         for method in ["PURGE", "BAN"] {
-            assert_eq!(
-                edge.send(method, "/b", &["x-forwarded-for: 10.0.0.1"], "").await.status,
-                405
-            );
+            assert_eq!(edge.send(method, "/b", &[header], "").await.status, 405);
         }
 
         assert_eq!((missing(&edge).await, origin.count()), (vec![], 4));
@@ -153,8 +156,10 @@ async fn purge_and_ban_are_refused_by_default_and_from_unlisted_addresses() {
 #[tokio::test]
 async fn applications_purge_as_they_would_varnish() {
     let origin = tagging("x-own-tags");
-    let edge =
-        Edge::with_route(&origin, "[purge]\nallow = ['127.0.0.1']\ntag_headers = ['X-Own-Tags']");
+    let edge = Edge::with_route(
+        &origin,
+        "[purge]\nallow = ['127.0.0.1']\ntag_headers = ['X-Own-Tags']\n[headers]\nstrip = 'x-magento-*'",
+    );
     missing(&edge).await;
 
     for (method, target, header, status, gone) in [
@@ -171,9 +176,27 @@ async fn applications_purge_as_they_would_varnish() {
         ),
         ("PURGE", "/", "x-magento-tags-pattern: .*", 200, &TARGETS),
         ("BAN", "/", "cache-tags: node:[ab]", 400, &[]),
+        ("BAN", "/a/[0-9]+", "x: y", 400, &[]),
+        ("PURGE", "/a/(.*)", "x: y", 400, &[]),
         ("BAN", "/", "x-unknown: node:a", 400, &[]),
     ] {
         assert_eq!(edge.send(method, target, &[header], "").await.status, status, "{header}");
         assert_eq!(missing(&edge).await, gone, "{method} {target} {header}");
     }
+}
+
+#[tokio::test]
+async fn a_purge_never_uncovers_an_older_version() {
+    let origin = Origin::new(|asked| match asked.number {
+        1 => ok(&[FRESH], "first"),
+        number => ok(&[FRESH, "vary: origin", "cache-tag: t"], number.to_string()),
+    });
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+    edge.get_with("/", &["cache-control: no-cache"]).await;
+
+    edge.purge(r#"{"tags": ["t"]}"#).await;
+    until(async || edge.metric("cache_entries").await == 0).await;
+
+    assert_eq!(edge.get("/").await.text(), "3");
 }

@@ -177,9 +177,9 @@ async fn ranges_of_a_private_file_and_ranges_past_the_end_are_the_origins_to_ans
     let edge = Edge::before(&origin);
 
     assert_eq!(range(&edge, 9 * MIB, 10 * MIB).await.status, 416);
-    for _ in 0..2 {
+    for asked in ["bytes=0-1048575", "bytes=5-9"] {
         assert_eq!(range(&edge, 5, 9).await.body, noise(1, 10).slice(5..));
-        assert_eq!(origin.last().header("range"), "bytes=5-9");
+        assert_eq!(origin.last().header("range"), asked);
     }
     assert_eq!(edge.metric("cache_entries").await, 0);
 }
@@ -194,4 +194,49 @@ async fn a_seek_far_into_a_body_that_is_still_arriving_does_not_wait_for_it() {
     assert_eq!(range(&edge, 4, 8).await.text(), "start");
     assert_eq!(range(&edge, 8_000_000, 8_000_009).await.outcome(), "fwd=partial");
     assert_eq!(origin.last().header("range"), "bytes=8000000-8000009");
+}
+
+#[tokio::test]
+async fn a_change_before_the_first_byte_costs_the_client_nothing() {
+    let version = version_one();
+    let origin = file_server(&version, true, FRESH);
+    let edge = Edge::before(&origin);
+    range(&edge, 0, 9).await;
+
+    version.store(2, SeqCst);
+
+    assert_eq!(range(&edge, MIB, MIB + 9).await.body, noise(2, LENGTH).slice(MIB..MIB + 10));
+    until(async || range(&edge, MIB, MIB + 9).await.is_hit()).await;
+}
+
+#[tokio::test]
+async fn an_open_range_is_served_to_its_end_whether_or_not_it_is_stored() {
+    for (caching, fetches) in [(FRESH, 3), ("cache-control: private", 1)] {
+        let origin = file_server(&version_one(), true, caching);
+        let edge = Edge::before(&origin);
+
+        let seen = edge.get_with("/", &["range: bytes=4000000-"]).await;
+
+        assert!(seen.status == 206 && seen.body == noise(1, LENGTH).slice(4_000_000..));
+        assert_eq!(origin.count(), fetches);
+    }
+}
+
+#[tokio::test]
+async fn a_range_of_cold_text_does_not_stop_it_from_being_compressed() {
+    let text = bytes::Bytes::from(prose().repeat(100));
+    let origin = Origin::new(move |asked| {
+        let part = format!("content-range: bytes 0-{}/{}", MIB - 1, text.len());
+        let headers = [FRESH, "etag: \"a\"", "content-type: text/css", &part];
+        match asked.header("range").as_str() {
+            "" => ok(&headers[..3], text.clone()),
+            _ => status(206, &headers, text.slice(..MIB)),
+        }
+    });
+    let edge = Edge::before(&origin);
+
+    assert_eq!(range(&edge, 0, 2).await.text(), "<p>");
+    let whole = edge.get_with("/", &["accept-encoding: gzip"]).await;
+
+    assert_eq!(whole.header("content-encoding"), "gzip");
 }

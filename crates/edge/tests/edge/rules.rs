@@ -38,6 +38,15 @@ async fn a_routes_lifetime_fills_in_or_overrides_but_never_beats_private() {
     assert_eq!(lifetime("override_ttl = '100s'", 200, &["cache-control: no-cache"]).await, 100);
     assert_eq!(lifetime("override_ttl = '10s'", 200, &["cache-control: private"]).await, 0);
     assert_eq!(lifetime("override_ttl = '10s'", 200, &["cache-control: no-store"]).await, 0);
+    assert_eq!(
+        lifetime(
+            "ttl = '10s'",
+            200,
+            &["cache-control: private", "cdn-cache-control: stale-if-error=60"]
+        )
+        .await,
+        0
+    );
     let by_status = "status_ttl = { 404 = '10s', 4xx = '1m', any = '100s' }";
     assert_eq!(lifetime(by_status, 404, &[]).await, 10);
     assert_eq!(lifetime(by_status, 403, &[]).await, 60);

@@ -184,3 +184,39 @@ async fn a_waiter_counts_as_a_second_hit() {
     assert!(edge.get("/shared").await.is_hit());
     assert!(!edge.get("/alone").await.is_hit());
 }
+
+#[tokio::test]
+async fn an_origin_that_has_just_failed_still_gets_one_fetch() {
+    let gate = Gate::closed();
+    let origin = Origin::behind(&gate, |asked| {
+        if asked.number == 1 { status(503, &[], "") } else { ok(&[FRESH], "") }
+    });
+    let edge = Edge::before(&origin);
+    gate.set_open(true);
+    edge.get("/").await;
+
+    gate.set_open(false);
+    let clients: Vec<_> = (0..20).map(|_| edge.spawn("/", &[])).collect();
+    edge.has_received(21).await;
+    gate.set_open(true);
+    try_join_all(clients).await.unwrap();
+
+    assert_eq!(origin.count(), 2);
+}
+
+#[tokio::test]
+async fn one_users_time_out_is_not_anothers() {
+    let origin = Origin::waiting(|asked| async move {
+        if asked.header("cookie") == "alice" {
+            std::future::pending::<()>().await;
+        }
+        Some(ok(&[], ""))
+    });
+    let edge = Edge::with_route(&origin, "response_timeout = '1s'");
+
+    let alice = edge.spawn("/", &["cookie: alice"]);
+    origin.has_received(1).await;
+
+    assert_eq!(edge.get("/").await.status, 200);
+    assert_eq!(alice.await.unwrap().status, 504);
+}

@@ -130,10 +130,14 @@ impl Folder {
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
         let scanned = self.state.scanned.load();
         let Some(filter) = self.state.current(&scanned) else { return true };
-        let mut name = Vec::with_capacity(path.as_bytes().len() + "/index.html".len());
-        path.candidates().iter().any(|&candidate| {
-            path.write_name(candidate, &mut name);
-            filter.may_contain(&nfc(&name))
+        // Each suffix begins with a character that combines with nothing, so one normalising serves all.
+        let stem = nfc(path.as_bytes());
+        let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
+        name.extend_from_slice(&stem);
+        path.candidates().iter().any(|candidate| {
+            name.truncate(stem.len());
+            name.extend_from_slice(candidate.suffix.as_bytes());
+            filter.may_contain(&name)
         })
     }
 
@@ -154,10 +158,22 @@ impl Folder {
     pub fn generation(&self) -> u64 {
         let changes = self.state.changes.load(SeqCst) << 24;
         if self.state.current(&self.state.scanned.load()).is_some() {
-            return changes;
+            changes
+        } else {
+            self.unwatched_generation()
         }
+    }
+
+    /// The generation for a file whose changes a watch could miss. Time alone changes it too.
+    pub fn unwatched_generation(&self) -> u64 {
+        let changes = self.state.changes.load(SeqCst) << 24;
         let period = self.state.opened.elapsed().as_millis() as u64 / UNWATCHED_MILLIS;
         changes.wrapping_add(1 << 63).wrapping_add(period)
+    }
+
+    /// Whether what was read at `generation` is still good.
+    pub fn is_current(&self, generation: u64) -> bool {
+        generation == self.generation() || generation == self.unwatched_generation()
     }
 
     /// Searches storage, and may wait for it.

@@ -36,6 +36,8 @@ pub(super) struct Scan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Identity {
     inode: (u64, u64),
+    /// A removed folder's inode is often given straight to the next one.
+    created: Option<std::time::SystemTime>,
     changed: Option<(i64, i64)>,
 }
 
@@ -44,7 +46,11 @@ impl Identity {
     pub(super) fn of(path: &Path) -> Option<Identity> {
         let metadata = path.metadata().ok()?;
         let changed = metadata.is_file().then(|| (metadata.ctime(), metadata.ctime_nsec()));
-        Some(Identity { inode: (metadata.dev(), metadata.ino()), changed })
+        Some(Identity {
+            inode: (metadata.dev(), metadata.ino()),
+            created: metadata.created().ok(),
+            changed,
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use notify::event::ModifyKind;
+use notify::event::{ModifyKind, RemoveKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Watcher};
 
 use super::scan::{Identity, Scan, scan};
@@ -127,9 +127,10 @@ fn classify(event: &notify::Result<Event>) -> Option<bool> {
     match event.kind {
         EventKind::Access(_) => None,
         _ if !event.paths.is_empty() && event.paths.iter().all(is_hidden) => None,
-        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Remove(_) => Some(false),
+        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Remove(RemoveKind::File) => Some(false),
         // A folder that has become readable brings its names along.
         EventKind::Modify(ModifyKind::Metadata(_)) => Some(event.paths.iter().any(|p| p.is_dir())),
+        // A removed folder takes its watch along, and the next one in its place has none.
         _ => Some(true),
     }
 }

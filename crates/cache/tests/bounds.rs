@@ -1,9 +1,11 @@
-//! Purge records are bounded, and forgetting one never brings a response back.
+//! What could grow without end does not, and no bound brings a purged response back.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forestall_cache::{Cache, Draft, Key, Limits, Purge, Recoder, Scope};
+use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode};
 
 const RECORDS_MAX: u64 = 131_072;
@@ -12,19 +14,22 @@ fn cache_with(targets: &[&str]) -> Arc<Cache> {
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 10 };
     let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
     for target in targets {
-        let draft = Draft {
-            status: StatusCode::OK,
-            headers: HeaderMap::new(),
-            freshness: Default::default(),
-            variant: Default::default(),
-            tags: Default::default(),
-            recodable: None,
-            generation: 0,
-            born: cache.sequence(),
-        };
-        cache.store(&key(target), draft, Some(1)).unwrap().1.fill_with(b"x");
+        cache.store(&key(target), draft(&cache), Some(1)).unwrap().1.fill_with(b"x");
     }
     cache
+}
+
+fn draft(cache: &Cache) -> Draft {
+    Draft {
+        status: StatusCode::OK,
+        headers: HeaderMap::new(),
+        freshness: Default::default(),
+        variant: Default::default(),
+        tags: Default::default(),
+        recodable: None,
+        generation: 0,
+        born: cache.sequence(),
+    }
 }
 
 fn key(target: &str) -> Key {
@@ -64,4 +69,18 @@ async fn sweeps_let_other_responses_outlive_the_records() {
 
     assert_eq!(cache.usage().entries, 1);
     assert_eq!([has(&cache, "/purged"), has(&cache, "/kept")], [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_body_that_nobody_reads_is_given_up() {
+    let cache = cache_with(&[]);
+    let (_, filler) = cache.store(&key("/feed"), draft(&cache), None).unwrap();
+    let trickle = futures_util::stream::repeat(()).then(async |()| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok("line".into())
+    });
+
+    let filled = tokio::time::timeout(Duration::from_secs(70), filler.fill_from(trickle)).await;
+
+    assert!(filled.is_ok() && !has(&cache, "/feed"));
 }
