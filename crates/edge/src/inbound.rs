@@ -70,13 +70,13 @@ impl Inbound {
     pub(crate) fn host(&self) -> &str {
         self.authority.to_str().unwrap_or_default()
     }
+}
 
-    /// The path by which it is routed. `OPTIONS *` asks about the whole site.
-    pub(crate) fn routed_path<'a>(&self, target: &'a PathAndQuery) -> &'a str {
-        match target.path() {
-            "*" if self.method == Method::OPTIONS => "/",
-            path => path,
-        }
+/// The path by which a request is routed. `OPTIONS *` asks about the whole site.
+pub(crate) fn routed_path<'a>(method: &Method, target: &'a PathAndQuery) -> &'a str {
+    match target.path() {
+        "*" if method == Method::OPTIONS => "/",
+        path => path,
     }
 }
 

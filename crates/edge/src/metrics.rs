@@ -46,8 +46,10 @@ counters! {
 pub(crate) struct Counters([AtomicU64; COUNTERS.len()]);
 
 impl Counters {
-    pub(crate) fn add(&self, counter: Counter, amount: u64) {
-        self.0[counter as usize].fetch_add(amount, Relaxed);
+    /// Only the worker's own thread counts, so the two steps need not be one.
+    pub(crate) fn count(&self, counter: Counter) {
+        let cell = &self.0[counter as usize];
+        cell.store(cell.load(Relaxed) + 1, Relaxed);
     }
 }
 

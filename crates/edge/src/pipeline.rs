@@ -3,56 +3,68 @@
 use std::sync::Arc;
 
 use forestall_site::RequestPath;
-use http::{Request, Response, StatusCode};
+use futures_util::FutureExt;
+use futures_util::future::{Either, ready};
+use http::request::Parts;
+use http::{Request, StatusCode};
 use hyper::body::Incoming;
 
-use crate::connection::{Client, Outgoing, Ticket};
-use crate::inbound::Inbound;
-use crate::reply::Reply;
+use crate::connection::{Client, Sent, Ticket};
+use crate::inbound::{Inbound, routed_path};
+use crate::reply::{Reply, Step};
 use crate::route::Backend;
 use crate::strip::strip_headers;
 use crate::{folder, proxy, purge_method};
 
-/// Answers one request. Whatever may wait is boxed further down, so a hit moves little memory.
-pub(crate) async fn answer(client: Arc<Client>, request: Request<Incoming>) -> Response<Outgoing> {
+/// Answers one request. On the way out its response is stripped, labelled and logged.
+pub(crate) fn answer(
+    client: Arc<Client>,
+    request: Request<Incoming>,
+) -> impl Future<Output = Sent> {
     let (head, body) = request.into_parts();
     let ticket = Ticket::new(client, &head);
-    let client = ticket.client();
-    let edge = client.edge();
+    match steps(ticket.client(), head, body) {
+        (Step::Now(reply), route) => Either::Left(ready(ticket.send(reply, route))),
+        (Step::Later(reply), route) => {
+            Either::Right(reply.map(move |reply| ticket.send(reply, route)))
+        }
+    }
+}
 
+/// The answer, and the route that gave it.
+fn steps(client: &Arc<Client>, head: Parts, body: Incoming) -> (Step, Option<usize>) {
+    let (edge, unrouted) = (client.edge(), |reply| (Step::Now(reply), None));
     if purge_method::is_purge(&head.method) {
-        let reply = purge_method::answer(client, head);
-        return ticket.send(reply, None);
+        return unrouted(purge_method::answer(client, head));
     }
 
     // Clean the headers, and normalise the path.
     let mut request = match Inbound::clean(head, Some(&edge.entry_strip), &client.local) {
         Ok(request) => request,
-        Err(reply) => return ticket.send(*reply, None),
+        Err(reply) => return unrouted(*reply),
     };
-    let target = request.target.clone();
-    let path = match RequestPath::parse(request.routed_path(&target)) {
+    let path = match RequestPath::parse(routed_path(&request.method, &request.target)) {
         Ok(path) => path,
-        Err(bad) => return ticket.send(Reply::refuse(StatusCode::BAD_REQUEST, bad), None),
+        Err(bad) => return unrouted(Reply::refuse(StatusCode::BAD_REQUEST, bad)),
     };
 
     // Route.
     let Some(index) = edge.router.find(request.authority.as_bytes(), &path) else {
-        let reply = Reply::refuse(StatusCode::NOT_FOUND, "no route matches this host and path");
-        return ticket.send(reply, None);
+        return unrouted(Reply::refuse(
+            StatusCode::NOT_FOUND,
+            "no route matches this host and path",
+        ));
     };
     let route = &edge.routes[index];
     if route.has_own_strip {
         strip_headers(&route.request_strip, &mut request.headers);
     }
 
-    let reply = match route.backend {
+    let step = match route.backend {
         // Gate by the path filter, try memory, then read the file.
-        Backend::Folder(at) => folder::answer(client, route, at, &request, &path).await,
+        Backend::Folder(site) => folder::answer(client, index, site, &request, &path),
         // Try memory, then join or start a fetch, and admit what it brings.
-        Backend::Origin(at) => proxy::answer(client, index, at, request, body).await,
+        Backend::Origin(origin) => proxy::answer(client, index, origin, request, body),
     };
-
-    // Strip the response, and say what the cache did.
-    ticket.send(reply, Some(index))
+    (step, Some(index))
 }

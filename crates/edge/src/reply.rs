@@ -2,12 +2,25 @@
 
 use std::fmt::{Display, Write};
 
+use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::body::Body;
 
-/// What a step answers with.
+/// An answer that is here, or one that must be waited for. Only the second allocates.
+pub(crate) enum Step {
+    Now(Reply),
+    Later(BoxFuture<'static, Reply>),
+}
+
+impl Step {
+    pub(crate) fn later(reply: impl Future<Output = Reply> + Send + 'static) -> Step {
+        Step::Later(Box::pin(reply))
+    }
+}
+
+/// A response that has yet to be stripped and labelled.
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,

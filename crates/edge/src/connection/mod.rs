@@ -6,7 +6,6 @@
 mod socket;
 mod ticket;
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
@@ -15,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use forestall_cache::Sealed;
-use futures_util::FutureExt;
+
 use http::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -28,11 +27,10 @@ use crate::metrics::Counter;
 use crate::pipeline;
 use crate::worker::Worker;
 use socket::Socket;
-pub(crate) use ticket::{Outgoing, Ticket};
+pub(crate) use ticket::{Sent, Ticket};
 
-/// Past either of these a request gets a 431.
+/// Past this, or hyper's 100 fields, a request gets a 431. More fields would cost every request two allocations.
 const HEAD_BYTES_MAX: usize = 128 << 10;
-const HEADERS_MAX: usize = 256;
 const STREAMS_MAX: u32 = 128;
 const STREAM_BUFFER_BYTES: usize = 64 << 10;
 
@@ -88,7 +86,7 @@ impl Client {
     }
 
     pub(crate) fn count(&self, counter: Counter) {
-        self.worker.counters.add(counter, 1);
+        self.worker.counters.count(counter);
     }
 
     /// Called once a second. Closes a connection that has kept us waiting for `seconds_max`.
@@ -122,7 +120,7 @@ impl Client {
 pub(crate) fn protocols() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     // A client may shut its side down and still want the answer.
-    builder.http1().half_close(true).max_buf_size(HEAD_BYTES_MAX).max_headers(HEADERS_MAX);
+    builder.http1().half_close(true).max_buf_size(HEAD_BYTES_MAX);
     builder
         .http2()
         .max_header_list_size(HEAD_BYTES_MAX as u32)
@@ -134,9 +132,7 @@ pub(crate) fn protocols() -> Builder<TokioExecutor> {
 /// Serves a connection until it ends.
 pub(crate) async fn serve(client: Arc<Client>, stream: TcpStream) {
     let socket = TokioIo::new(Socket { stream, client: Arc::clone(&client) });
-    let service = service_fn(|request| {
-        pipeline::answer(Arc::clone(&client), request).map(Ok::<_, Infallible>)
-    });
+    let service = service_fn(|request| pipeline::answer(Arc::clone(&client), request));
     let mut connection = pin!(client.worker.protocols.serve_connection(socket, service));
     poll_fn(|cx| {
         client.task.get_or_init(|| cx.waker().clone());

@@ -1,5 +1,6 @@
 //! One request's stay: counted as it comes, stripped and labelled as it leaves, then logged.
 
+use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,6 +22,9 @@ use crate::route::Backend;
 use crate::strip::strip_headers;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// What hyper takes. Every failure has become a response by now.
+pub(crate) type Sent = Result<Response<Outgoing>, Infallible>;
 
 /// One request, from its arrival until its response has been sent or given up.
 #[derive(Debug)]
@@ -50,7 +54,7 @@ impl Ticket {
     }
 
     /// Makes `reply` ready to leave, by the rules of its `route`.
-    pub(crate) fn send(mut self, reply: Reply, route: Option<usize>) -> Response<Outgoing> {
+    pub(crate) fn send(mut self, reply: Reply, route: Option<usize>) -> Sent {
         let Reply { status, mut headers, mut body, outcome } = reply;
         match outcome {
             Outcome::Hit | Outcome::StaleHit(_) => self.client.count(Counter::Hits),
@@ -85,7 +89,7 @@ impl Ticket {
         let mut response = Response::new(Outgoing { body, route, ticket: self });
         *response.status_mut() = status;
         *response.headers_mut() = headers;
-        response
+        Ok(response)
     }
 
     fn set_waiting(&mut self, is_waiting: bool) {

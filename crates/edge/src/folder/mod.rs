@@ -19,8 +19,7 @@ use crate::connection::Client;
 use crate::inbound::Inbound;
 use crate::metrics::Counter;
 use crate::present::{Presentation, in_ranges};
-use crate::reply::{Forward, Outcome, Reason, Reply};
-use crate::route::Route;
+use crate::reply::{Forward, Outcome, Reason, Reply, Step};
 use load::{Loaded, Order};
 
 /// A folder that is being served.
@@ -38,11 +37,10 @@ pub(crate) struct Site {
 #[derive(Clone, Copy)]
 struct Need<'a> {
     client: &'a Arc<Client>,
-    route: &'a Route,
+    route: usize,
     site: usize,
     request: &'a Inbound,
-    key: &'a Key,
-    path: Option<&'a RequestPath<'a>>,
+    file: Option<(&'a Key, &'a RequestPath<'a>)>,
 }
 
 impl Site {
@@ -65,68 +63,85 @@ impl Site {
 }
 
 /// Answers a request whose route leads to a folder.
-pub(crate) async fn answer(
+pub(crate) fn answer(
     client: &Arc<Client>,
-    route: &Route,
-    index: usize,
+    route: usize,
+    site: usize,
     request: &Inbound,
     path: &RequestPath<'_>,
-) -> Reply {
+) -> Step {
     if request.method != Method::GET && request.method != Method::HEAD {
         let mut reply = Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, "files can only be read");
         reply.headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return reply;
+        return Step::Now(reply);
     }
     let edge = client.edge();
-    let site = &edge.sites[index];
-    let page = Need { client, route, site: index, request, key: &site.not_found, path: None };
-    let mut outcome = Outcome::Filtered;
-    if !edge.filters || site.folder.may_contain(path) {
-        let key = site.key(path);
-        if let Some(mut reply) = (Need { key: &key, path: Some(path), ..page }).get().await {
-            if reply.status == StatusCode::MOVED_PERMANENTLY {
-                let location =
-                    HeaderValue::try_from(path.redirect(request.target.query()).into_bytes());
-                reply.headers.extend(location.ok().map(|location| (LOCATION, location)));
-            }
-            return reply;
+    let may_exist = !edge.filters || edge.sites[site].folder.may_contain(path);
+    let key = may_exist.then(|| edge.sites[site].key(path));
+    let need = Need { client, route, site, request, file: key.as_ref().map(|key| (key, path)) };
+    let outdated = match need.try_memory() {
+        Ok(reply) => {
+            return Step::Now(reply.because(if may_exist {
+                Outcome::Hit
+            } else {
+                Outcome::Filtered
+            }));
         }
-        if edge.filters && site.folder.filter_state() == FilterState::Ready {
-            client.count(Counter::FilterFalsePositives);
-        }
-        outcome = Reason::UriMiss.into();
-    }
-    // Trouble with the page must not change the answer.
-    let reply = page.get().await.filter(|reply| reply.status == StatusCode::NOT_FOUND);
-    reply
-        .unwrap_or_else(|| Reply::refuse(StatusCode::NOT_FOUND, load::NO_SUCH_FILE))
-        .because(outcome)
+        Err(outdated) => outdated,
+    };
+    let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
+    Step::later(async move {
+        let file = key.as_ref().map(|key| (key, &path));
+        Need { client: &client, route, site, request: &request, file }
+            .read_or_refuse(outdated)
+            .await
+    })
 }
 
 impl Need<'_> {
-    /// `None` if the path stands for nothing.
-    async fn get(self) -> Option<Reply> {
-        let stored = self.client.edge().cache.lookup(self.key, &self.request.headers).ok();
-        if let Some(found) =
-            stored.as_ref().filter(|found| self.site().folder.is_current(found.head.generation))
-            && let Some(reply) = self.respond(found, Visit::Again)
-        {
-            return Some(reply.because(Outcome::Hit));
-        }
-        Box::pin(self.read(stored)).await
+    /// The one hit path. The error has what is in memory, if that is out of date.
+    fn try_memory(self) -> Result<Reply, Option<Found>> {
+        let found =
+            self.client.edge().cache.lookup(self.key(), &self.request.headers).map_err(|_| None)?;
+        let is_current = self.site().folder.is_current(found.head.generation);
+        is_current.then(|| self.respond(&found, Visit::Again)).flatten().ok_or(Some(found))
     }
 
-    /// Reads from storage, unless another request is reading the same.
+    async fn read_or_refuse(self, outdated: Option<Found>) -> Reply {
+        let mut outcome = Outcome::Filtered;
+        if self.file.is_some() {
+            if let Some(reply) = self.read(outdated).await {
+                return reply;
+            }
+            if self.client.edge().filters && self.site().folder.filter_state() == FilterState::Ready
+            {
+                self.client.count(Counter::FilterFalsePositives);
+            }
+            outcome = Reason::UriMiss.into();
+        }
+        let page = Need { file: None, ..self };
+        let reply = match page.try_memory() {
+            Ok(reply) => Some(reply),
+            Err(outdated) => page.read(outdated).await,
+        };
+        // Trouble with the page must not change the answer.
+        let reply = reply.filter(|reply| reply.status == StatusCode::NOT_FOUND);
+        reply
+            .unwrap_or_else(|| Reply::refuse(StatusCode::NOT_FOUND, load::NO_SUCH_FILE))
+            .because(outcome)
+    }
+
+    /// Reads from storage, unless another request is reading the same. `None` if there is no such file.
     async fn read(self, outdated: Option<Found>) -> Option<Reply> {
         let folder = &self.site().folder;
         let (edge, headers) = (self.client.edge(), &self.request.headers);
         let reason = if outdated.is_some() { Reason::Stale } else { Reason::UriMiss };
-        let lead = match self.site().reads.join(self.key, &Variant::default()) {
+        let lead = match self.site().reads.join(self.key(), &Variant::default()) {
             Join::Lead(lead) => Some(lead),
             Join::Wait(wait) => {
                 if let Some(found) = wait.landed().await
                     && folder.is_current(found.head.generation)
-                    && edge.cache.suits(&found, self.key, headers)
+                    && edge.cache.suits(&found, self.key(), headers)
                     && let Some(reply) = self.respond(&found, Visit::Again)
                 {
                     return Some(reply.because(Forward { collapsed: true, ..reason.into() }));
@@ -168,15 +183,15 @@ impl Need<'_> {
                 return Some(reply.because(Forward { stored: true, ..reason.into() }));
             }
         }
-        Some(self.respond_directly(loaded).because(reason))
+        Some(self.with_location(self.respond_directly(loaded)).because(reason))
     }
 
     async fn load(self) -> std::io::Result<Option<Loaded>> {
         let (edge, site) = (Arc::clone(self.client.edge()), self.site);
         let order = Order {
-            path: self.path.map(RequestPath::to_owned),
+            path: self.file.map(|(_, path)| path.to_owned()),
             accepted: Accepted::read(&self.request.headers),
-            compress: self.route.compress,
+            compress: edge.routes[self.route].compress,
             bytes_max: edge.cache.limits().object_bytes,
         };
         self.client.count(Counter::StorageReads);
@@ -192,7 +207,7 @@ impl Need<'_> {
             }
             cache.remove(&old);
         }
-        let (found, filler) = cache.store(self.key, draft, Some(bytes.len() as u64)).ok()?;
+        let (found, filler) = cache.store(self.key(), draft, Some(bytes.len() as u64)).ok()?;
         filler.fill_with(bytes);
         Some(found)
     }
@@ -205,7 +220,9 @@ impl Need<'_> {
         }
         let cache = &self.client.edge().cache;
         let whole = |reader, _| Body::Stored(reader);
-        view.stored(cache, found, (visit, false), whole, |reader, range| reader.slice(range))
+        let reply =
+            view.stored(cache, found, (visit, false), whole, |reader, range| reader.slice(range));
+        reply.map(|reply| self.with_location(reply))
     }
 
     /// Answers with a file that is not in the cache.
@@ -219,6 +236,20 @@ impl Need<'_> {
         };
         let special = view.unmet(|| headers.clone()).or_else(in_part);
         special.unwrap_or_else(|| Reply::new(status, headers, content.read(0..length)))
+    }
+
+    /// A redirect keeps the query, so its target is never stored.
+    fn with_location(self, mut reply: Reply) -> Reply {
+        if let (StatusCode::MOVED_PERMANENTLY, Some((_, path))) = (reply.status, self.file)
+            && let Ok(location) = path.redirect(self.request.target.query()).into_bytes().try_into()
+        {
+            reply.headers.insert(LOCATION, location);
+        }
+        reply
+    }
+
+    fn key(&self) -> &Key {
+        self.file.map_or(&self.site().not_found, |(key, _)| key)
     }
 
     fn site(&self) -> &Site {

@@ -18,7 +18,7 @@ use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::origin::Way;
-use crate::reply::{Outcome, Reason, Reply};
+use crate::reply::{Outcome, Reason, Reply, Step};
 use crate::route::Route;
 pub(crate) use miss::Landing;
 pub(crate) use query::{Look, Query};
@@ -33,34 +33,27 @@ struct Trip {
 }
 
 /// Answers a request whose route leads to an origin.
-pub(crate) async fn answer(
+pub(crate) fn answer(
     client: &Arc<Client>,
     route: usize,
     origin: usize,
     request: Inbound,
     body: Incoming,
-) -> Reply {
-    let rules = &client.edge().routes[route].rules;
-    if let Some(why) = bypass(
-        &request.method,
-        request.target.path(),
-        &request.headers,
-        !body.is_end_stream(),
-        rules,
-    ) {
+) -> Step {
+    let (client, rules) = (Arc::clone(client), &client.edge().routes[route].rules);
+    let (path, has_body) = (request.target.path(), !body.is_end_stream());
+    if let Some(why) = bypass(&request.method, path, &request.headers, has_body, rules) {
         let reason = if why == Bypass::Method { Reason::Method } else { Reason::Bypass };
-        return Box::pin(pass::past_the_cache(client, route, origin, request, body, reason)).await;
+        return Step::later(pass::past_the_cache(client, route, origin, request, body, reason));
     }
-    let trip =
-        Trip { client: Arc::clone(client), route, origin, query: Query::new(request, rules) };
-    let look = match trip.try_memory() {
+    let trip = Trip { client, route, origin, query: Query::new(request, rules) };
+    match trip.try_memory() {
         Ok(reply) if matches!(reply.outcome, Outcome::Forwarded(_)) => {
-            return Box::pin(trip.await_first_piece(reply)).await;
+            Step::later(trip.await_first_piece(reply))
         }
-        Ok(reply) => return reply,
-        Err(look) => look,
-    };
-    Box::pin(trip.miss(look)).await
+        Ok(reply) => Step::Now(reply),
+        Err(look) => Step::later(trip.miss(look)),
+    }
 }
 
 impl Trip {

@@ -17,14 +17,14 @@ use crate::reply::{Reason, Reply};
 
 /// Sends a request to the origin as it came.
 pub(super) async fn past_the_cache(
-    client: &Arc<Client>,
+    client: Arc<Client>,
     route: usize,
     origin: usize,
     request: Inbound,
     body: Incoming,
     reason: Reason,
 ) -> Reply {
-    let (edge, method) = (client.edge(), &request.method);
+    let (client, edge, method) = (&client, client.edge(), &request.method);
     let way = Way { client, route: &edge.routes[route], origin };
     let upload = match Upload::new(body, method.is_idempotent(), client, route).await {
         Ok(upload) => upload,

@@ -11,7 +11,7 @@ const STRIP: &str = "[headers]\nstrip = ['x-internal-*', 'x-middleware-subreques
 async fn a_stripped_name_never_passes_however_it_is_written() {
     let origin = Origin::counting(&[]);
     let edge = Edge::with_route(&origin, STRIP);
-    let filler: String = (0..200).map(|n| format!("x-filler-{n}: 1\r\n")).collect();
+    let filler: String = (0..90).map(|n| format!("x-filler-{n}: 1\r\n")).collect();
 
     edge.raw(format!(
         "POST / HTTP/1.1\r\nHost: a\r\nX-InTeRnAl-User: 1\r\nx-internal-user: 2\r\n\
@@ -27,7 +27,7 @@ async fn a_stripped_name_never_passes_however_it_is_written() {
         names.filter(|n| n.contains("internal") || n.contains("middleware")).collect();
     assert_eq!(leaked, [""; 0]);
     assert_eq!(asked.header("api_key"), "4");
-    assert_eq!(asked.header("x-filler-199"), "1");
+    assert_eq!(asked.header("x-filler-89"), "1");
     assert_eq!(asked.trailers["checksum"], "7");
 }
 
