@@ -35,11 +35,9 @@ bench-strip-share: bench-binary ## Stripping's share of the edge's CPU, by three
 bench-binary:
 	cargo build --release -p forestall
 
-test-bench: ## Lint and test these benchmarks' own code
-	scripts/need shellcheck shellcheck
-	shellcheck scripts/need
-	cargo fmt $(BENCH_WORKSPACE) -p bench-headers -p bench-http --check
+test-bench: ## Lint and test the benchmarks' own code
+	cargo fmt $(BENCH_WORKSPACE) -p bench-filter -p bench-headers -p bench-http -p bench-store --check
 	cargo fmt --manifest-path $(STRIP_STAND_IN)/Cargo.toml --check
-	cargo clippy $(BENCH_WORKSPACE) -p bench-headers -p bench-http --all-targets -- -D warnings
+	cargo clippy $(BENCH_WORKSPACE) --workspace --all-targets -- -D warnings
 	cargo clippy --manifest-path $(STRIP_STAND_IN)/Cargo.toml --target-dir bench/target -- -D warnings
 	cargo test $(BENCH_WORKSPACE) -p bench-headers -p bench-http

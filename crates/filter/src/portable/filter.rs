@@ -114,7 +114,12 @@ impl PortableFilter {
     /// Returns `false` only if `key` was never inserted.
     #[inline]
     pub fn may_contain(&self, key: &[u8]) -> bool {
-        self.may_contain_hash(self.hash(key))
+        // The first probe needs only the first hash, and turns away half of all absent keys.
+        let seed = self.header.seed();
+        let first = PortableHash::first_half(key, seed);
+        let is_set = |(cell, mask): (&AtomicU8, u8)| base64::value(cell.load(Relaxed)) & mask != 0;
+        self.probes(first).take(1).all(is_set)
+            && self.probes(first.completed(key, seed)).skip(1).all(is_set)
     }
 
     /// Looks a key up by its hash, which must have been made with this filter's seed.

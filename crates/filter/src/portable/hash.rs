@@ -16,7 +16,18 @@ impl PortableHash {
     /// Hashes `key` for filters with this seed.
     #[inline]
     pub fn new(key: &[u8], seed: u64) -> Self {
-        Self { h1: XxHash64::oneshot(seed, key), h2: XxHash64::oneshot(seed.wrapping_add(1), key) }
+        Self::first_half(key, seed).completed(key, seed)
+    }
+
+    /// Good for the first position only.
+    #[inline]
+    pub(super) fn first_half(key: &[u8], seed: u64) -> Self {
+        Self { h1: XxHash64::oneshot(seed, key), h2: 0 }
+    }
+
+    #[inline]
+    pub(super) fn completed(self, key: &[u8], seed: u64) -> Self {
+        Self { h2: XxHash64::oneshot(seed.wrapping_add(1), key), ..self }
     }
 
     /// Rebuilds a hash from what [`parts`](Self::parts) returned.
