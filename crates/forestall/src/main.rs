@@ -3,8 +3,10 @@
 mod admin;
 mod exit;
 mod filter;
+mod messages;
 mod serve;
 mod store;
+mod text;
 
 use std::process::ExitCode;
 

@@ -13,6 +13,7 @@ use forestall_edge::{Clock, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::{Outcome, WrongCall};
+use crate::messages::tell;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -108,13 +109,13 @@ impl Serve {
         };
         let server = Server::start(Settings::new(&source, &flags)?, Clock::default())?;
         for address in server.addresses() {
-            say(&format!("serving {name} on http://{address}"));
+            tell(format!("forestall: serving {name} on http://{address}"));
         }
         if let Some(address) = server.admin() {
-            say(&format!("admin on http://{address}"));
+            tell(format!("forestall: admin on http://{address}"));
         }
         stop_signal().await;
-        say("stopping once the requests under way are answered; signal again to stop at once");
+        tell("forestall: finishing the requests under way; signal again to stop at once");
         let (stopped, done) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
             drop(server);
@@ -157,9 +158,4 @@ impl Check {
         writeln!(io::stdout(), "{} is valid: {count} {routes}", self.config.display())?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// A server goes on serving when nobody reads its messages.
-fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("forestall: {message}\n").as_bytes());
 }

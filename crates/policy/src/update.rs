@@ -2,7 +2,7 @@
 
 use http::header::{
     AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH,
-    LAST_MODIFIED, SET_COOKIE, TRAILER,
+    IF_RANGE, LAST_MODIFIED, RANGE, SET_COOKIE, TRAILER,
 };
 use http::{HeaderMap, HeaderName};
 
@@ -25,6 +25,13 @@ pub fn take_unshared(response: &mut HeaderMap) -> HeaderMap {
 /// Whether a field is addressed to this cache, and so is not passed on.
 pub fn is_for_us(name: &HeaderName) -> bool {
     name == SURROGATE_CONTROL
+}
+
+/// Makes `request` ask for the whole response, whatever its client already has.
+pub fn remove_conditions(request: &mut HeaderMap) {
+    for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
+        request.remove(name);
+    }
 }
 
 /// Makes `request` ask whether `stored` is still current (§4.3.1).

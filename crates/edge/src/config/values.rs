@@ -129,7 +129,8 @@ read! {
         }
         let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
         found.map(Address).ok_or_else(|| {
-            format!("{text:?} is not an address; write 127.0.0.1:8080, or 0.0.0.0:8080 for every interface")
+            let examples = "127.0.0.1:8080, or 0.0.0.0:8080 for every interface";
+            format!("{text:?} is not an address; write {examples}")
         })
     }
     AdminPort(text) {
@@ -169,7 +170,7 @@ read! {
     StripName(text) {
         let set = NameSet::new([text]).map_err(|error| error.to_string())?;
         match ["host", "content-length", "transfer-encoding"].iter().find(|name| set.contains(name)) {
-            Some(name) => Err(format!("{text:?} would strip {name}, which HTTP needs; remove or narrow it")),
+            Some(name) => Err(format!("{text:?} covers {name}, which HTTP needs; remove it")),
             None => Ok(StripName(text.to_owned())),
         }
     }
@@ -190,16 +191,17 @@ read! {
             "the host or port is not valid; write a URL such as http://127.0.0.1:3000".to_owned()
         })?;
         let port = host.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        Ok(OriginUrl { is_secure, host: host.host().trim_matches(['[', ']']).to_ascii_lowercase(), port })
+        let host = host.host().trim_matches(['[', ']']).to_ascii_lowercase();
+        Ok(OriginUrl { is_secure, host, port })
     }
     Lifetime(text) {
         let time = if text == "0" { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
         let time = time.ok().filter(|time| time.as_secs() <= 1 << 31).map(Lifetime);
-        time.ok_or_else(|| format!("{text:?} is not a duration; write one such as \"500ms\", \"60s\" or \"7d\""))
+        time.ok_or_else(|| format!("{text:?} is not a duration; write one such as \"60s\" or \"7d\""))
     }
     Timeout(text) {
         match text.parse()? {
-            Lifetime(Duration::ZERO) => Err("a time-out cannot be 0; for a long one write \"1d\"".to_owned()),
+            Lifetime(Duration::ZERO) => Err("a time-out cannot be 0; try \"1d\"".to_owned()),
             Lifetime(time) => Ok(Timeout(time)),
         }
     }

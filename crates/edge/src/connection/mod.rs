@@ -29,7 +29,8 @@ use crate::worker::Worker;
 use socket::Socket;
 pub(crate) use ticket::{Sent, Ticket};
 
-/// Past this, or hyper's 100 fields, a request gets a 431. More fields would cost every request two allocations.
+/// Past this, or hyper's 100 fields, a request gets a 431. A higher count would cost every
+/// request two allocations.
 const HEAD_BYTES_MAX: usize = 128 << 10;
 const STREAMS_MAX: u32 = 128;
 const STREAM_BUFFER_BYTES: usize = 64 << 10;

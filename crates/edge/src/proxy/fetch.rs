@@ -11,7 +11,7 @@ use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
 use forestall_policy::{Freshness, Outage, Refusal, Timing, Variant, judge, update};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::header::{ACCEPT_ENCODING, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
+use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Landing, Trip, pieces, relay};
@@ -103,9 +103,7 @@ impl Fetch {
         if self.as_sent {
             restore_origin_tags(headers);
         } else {
-            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
-                headers.remove(name);
-            }
+            update::remove_conditions(headers);
         }
         if let Some(stale) = &self.stale {
             update::add_validators(headers, &stale.head.stored_headers());

@@ -12,12 +12,9 @@ use forestall_cache::{Filler, Found, PIECE_BYTES, Reader, Visit, piece_range};
 use forestall_policy::coding::{self, Coding};
 use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::range::{self, Part, Spec};
-use forestall_policy::{Refusal, Timing, judge};
+use forestall_policy::{Refusal, Timing, judge, update};
 use futures_util::StreamExt;
-use http::header::{
-    ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
-    RANGE,
-};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, IF_RANGE, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use super::Trip;
@@ -229,9 +226,7 @@ impl Trip {
     async fn fetch_piece(self: Arc<Self>, found: Found, index: u64, filler: Filler) {
         let (version, span) = (found.head.validators.for_if_range(), piece_range(index, u64::MAX));
         let adjust = |headers: &mut HeaderMap| {
-            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE] {
-                headers.remove(name);
-            }
+            update::remove_conditions(headers);
             headers.extend(version.clone().map(|version| (IF_RANGE, version)));
             ask_for(&span, headers);
         };

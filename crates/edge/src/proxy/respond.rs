@@ -9,11 +9,9 @@ use bytes::Bytes;
 use forestall_cache::{Detached, Found, PIECE_BYTES, Reader, Visit};
 use forestall_policy::coding::Accepted;
 use forestall_policy::conditional::Role;
-use forestall_policy::{Reuse, Time};
+use forestall_policy::{Reuse, Time, update};
 use futures_util::{Stream, StreamExt};
-use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, AGE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE,
-};
+use http::header::{ACCEPT_ENCODING, ACCEPT_RANGES, AGE};
 use http::{HeaderMap, Method, StatusCode};
 use twox_hash::XxHash64;
 
@@ -87,9 +85,7 @@ impl Trip {
         status: StatusCode,
     ) -> io::Result<(Bytes, impl Stream<Item = io::Result<Bytes>> + Unpin + use<>)> {
         let adjust = |headers: &mut HeaderMap| {
-            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
-                headers.remove(name);
-            }
+            update::remove_conditions(headers);
             headers.insert(ACCEPT_ENCODING, Accepted::read(headers).to_header());
         };
         let sent = self.way().send(&self.query.request, &Method::GET, adjust, Upload::NONE).await;

@@ -10,12 +10,13 @@ use forestall_filter::{
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::distinct::{DistinctHashes, Hash};
-use super::input::{Input, is_standard_stream};
 use super::inspect::{exceeds_plan, format_rate};
+use super::keys;
 use super::output::Output;
 use super::spelling::{Funnel, Key, quote};
-use super::{keys, tell, warn};
 use crate::exit::WrongCall;
+use crate::messages::{tell, warn};
+use crate::text::input::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

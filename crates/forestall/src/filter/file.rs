@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use forestall_filter::{Error, GuavaFilter, PortableView};
 
-use super::input::Input;
-use super::warn;
+use crate::messages::warn;
+use crate::text::input::Input;
 
 pub(super) struct FilterFile {
     pub(super) name: String,

@@ -10,7 +10,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::file::{Filter, FilterFile};
-use super::warn;
+use crate::messages::warn;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

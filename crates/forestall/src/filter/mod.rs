@@ -6,15 +6,12 @@
 mod build;
 mod distinct;
 mod file;
-pub(crate) mod input;
 mod inspect;
-pub(crate) mod keys;
+mod keys;
 mod output;
 mod query;
 mod spelling;
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Subcommand;
@@ -38,13 +35,4 @@ pub(crate) fn run(command: Command) -> Outcome {
         Command::Inspect(arguments) => inspect::run(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes a line to standard error. If that is closed, the work is still worth finishing.
-pub(crate) fn tell(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{message}");
-}
-
-pub(crate) fn warn(message: impl Display) {
-    tell(format_args!("warning: {message}"));
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::input::is_standard_stream;
+use crate::text::input::is_standard_stream;
 
 pub(super) enum Output {
     Standard,

@@ -9,10 +9,11 @@ use clap::Args;
 use forestall_filter::KeyType;
 
 use super::file::{Filter, FilterFile};
-use super::input::{Input, is_standard_stream};
+use super::keys;
 use super::spelling::Funnel;
-use super::{keys, warn};
 use crate::exit::WrongCall;
+use crate::messages::warn;
+use crate::text::input::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

@@ -11,8 +11,8 @@ use forestall_store::{Batch, Store};
 use indicatif::HumanCount;
 
 use super::{finish_writing, records};
-use crate::filter::input::is_standard_stream;
-use crate::filter::tell;
+use crate::messages::tell;
+use crate::text::input::is_standard_stream;
 
 /// Records go to the log in batches of about this size, each with one system call.
 const BATCH_BYTES: usize = 64 << 10;

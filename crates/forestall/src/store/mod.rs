@@ -19,7 +19,7 @@ use clap::{Args, Subcommand};
 use forestall_store::{Batch, Options, Store};
 
 use crate::exit::{Outcome, WrongCall};
-use crate::filter::warn;
+use crate::messages::warn;
 
 /// Every later command reads the whole log, so a longer one is turned into a table.
 const LEFT_IN_LOG_BYTES_MAX: u64 = 64 << 10;

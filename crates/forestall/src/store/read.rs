@@ -13,7 +13,7 @@ use forestall_store::{Options, Store};
 
 use super::field;
 use crate::exit::Outcome;
-use crate::filter::tell;
+use crate::messages::tell;
 
 const CANNOT_PRINT: &str = "cannot write to standard output";
 

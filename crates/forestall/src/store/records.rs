@@ -12,11 +12,11 @@ use forestall_store::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::field;
-use crate::filter::input::Input;
-use crate::filter::keys::lines::Lines;
-use crate::filter::keys::rows::Rows;
-use crate::filter::keys::{Place, Tally, parse_delimiter, parse_encoding};
-use crate::filter::tell;
+use crate::messages::tell;
+use crate::text::input::Input;
+use crate::text::lines::Lines;
+use crate::text::rows::Rows;
+use crate::text::{Place, Tally, parse_delimiter, parse_encoding};
 
 /// Room for any line that `scan` prints.
 const LINE_BYTES_MAX: usize = (KEY_BYTES_MAX + VALUE_BYTES_MAX + 2) * field::GROWTH_MAX;

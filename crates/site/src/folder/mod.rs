@@ -130,7 +130,8 @@ impl Folder {
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
         let scanned = self.state.scanned.load();
         let Some(filter) = self.state.current(&scanned) else { return true };
-        // Each suffix begins with a character that combines with nothing, so one normalising serves all.
+        // Each suffix begins with a character that combines with nothing, so one
+        // normalising serves all.
         let stem = nfc(path.as_bytes());
         let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
         name.extend_from_slice(&stem);

@@ -5,11 +5,12 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 
-use super::lines::Lines;
-use super::rows::{Row, Rows};
-use super::{Options, Place, Tally};
+use super::Options;
 use crate::filter::spelling::quote;
-use crate::filter::{tell, warn};
+use crate::messages::{tell, warn};
+use crate::text::lines::Lines;
+use crate::text::rows::{Row, Rows};
+use crate::text::{Place, Tally};
 
 /// The delimiters that are found without being named.
 const DELIMITERS: [u8; 4] = *b",\t;|";

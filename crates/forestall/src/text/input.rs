@@ -20,7 +20,7 @@ const HEAD_BYTES: usize = 8;
 /// A stream of bytes, with the name that messages call it by.
 pub(crate) struct Input<'a> {
     pub(crate) name: String,
-    pub(super) bytes: Box<dyn Read + 'a>,
+    pub(crate) bytes: Box<dyn Read + 'a>,
 }
 
 impl<'a> Input<'a> {
@@ -34,7 +34,7 @@ impl<'a> Input<'a> {
         Ok(Self { name, bytes: Box::new(file) })
     }
 
-    pub(super) fn standard() -> Self {
+    pub(crate) fn standard() -> Self {
         Self { name: "standard input".to_owned(), bytes: Box::new(io::stdin().lock()) }
     }
 
@@ -44,7 +44,7 @@ impl<'a> Input<'a> {
     }
 
     /// Takes off gzip, and returns the first few bytes that remain, without consuming them.
-    pub(super) fn unpack(self) -> Result<(Self, Vec<u8>)> {
+    pub(crate) fn unpack(self) -> Result<(Self, Vec<u8>)> {
         let (mut input, mut head) = self.peek()?;
         if head.starts_with(b"\x1f\x8b") {
             (input, head) = input.through(|bytes| Gunzip(MultiGzDecoder::new(bytes))).peek()?;

@@ -9,10 +9,10 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Place;
-use crate::filter::input::Input;
+use crate::text::input::Input;
 
 /// Bounds the memory that one line, or one row of a table, can take.
-pub(super) const LINE_BYTES_MAX: usize = 1 << 20;
+pub(crate) const LINE_BYTES_MAX: usize = 1 << 20;
 
 pub(crate) struct Lines<'a> {
     text: BufReader<Box<dyn Read + 'a>>,
@@ -51,7 +51,7 @@ impl<'a> Lines<'a> {
         Self { line_bytes_max, ..self }
     }
 
-    pub(super) fn name(&self) -> &'a str {
+    pub(crate) fn name(&self) -> &'a str {
         self.place.name
     }
 
