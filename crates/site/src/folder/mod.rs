@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use forestall_filter::PortableFilter;
@@ -23,6 +23,8 @@ use tree::Tree;
 
 /// How long a file that was read is trusted, where no watch would tell of a change.
 const UNWATCHED_MILLIS: u64 = 250;
+/// Most sites then have their filter from the first request. Larger ones start without.
+const FIRST_SCAN_WAIT: Duration = Duration::from_millis(250);
 
 /// A served folder. Dropping it ends its watch.
 #[derive(Debug)]
@@ -123,6 +125,9 @@ impl Folder {
             source,
             advice: "no thread could be started to watch it; raise the limit on processes",
         })?;
+        while state.scanned.load().names == 0 && state.opened.elapsed() < FIRST_SCAN_WAIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         Ok(Folder { state })
     }
 
