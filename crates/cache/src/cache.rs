@@ -11,6 +11,7 @@ use crate::body::Body;
 use crate::entry::{Content, Entry, Place};
 use crate::memory::{Memory, Slot};
 use crate::purges::Ledger;
+use crate::sealed::Sealer;
 use crate::{Draft, Filler, Found, Head, Key, Purge, Recoder, Scope, Sequence};
 
 /// Stored responses, shared by all workers.
@@ -19,6 +20,7 @@ pub struct Cache {
     pub(crate) memory: Memory,
     pub(crate) limits: Limits,
     pub(crate) recoder: Recoder,
+    pub(crate) sealer: Sealer,
     ledger: Ledger,
 }
 
@@ -59,7 +61,13 @@ impl Cache {
     /// An empty cache.
     pub fn new(limits: Limits, recoder: Recoder) -> Arc<Cache> {
         let memory = Memory::new(limits.memory_bytes);
-        Arc::new(Cache { memory, limits, recoder, ledger: Ledger::new() })
+        Arc::new(Cache {
+            memory,
+            limits,
+            recoder,
+            sealer: Sealer::new(limits.memory_bytes),
+            ledger: Ledger::new(),
+        })
     }
 
     /// Its limits.

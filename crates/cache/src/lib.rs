@@ -13,6 +13,7 @@ mod filler;
 mod flights;
 mod key;
 mod memory;
+mod pages;
 mod pieces;
 mod purges;
 mod reader;
@@ -26,11 +27,11 @@ pub use entry::{Draft, Found, Head};
 pub use filler::Filler;
 pub use flights::{Flights, Join, Lead, Wait};
 pub use key::Key;
+pub use pages::Sealed;
 pub use pieces::{PIECE_BYTES, piece_range};
 pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};
 pub use reader::Reader;
 pub use recode::{Effort, Recoder};
-pub use sealed::Sealed;
 
 /// A number that no other entry, body or note in this process has.
 fn next_id() -> u64 {

@@ -1,79 +1,70 @@
-//! Moves popular large bodies into sealed memory files, which a socket can send without a copy.
+//! Moves popular large bodies into memory files, which a socket can send without a copy.
 //!
-//! Copying was 40% of the CPU of a 100 KB hit. The kernel goes on reading a sent page long after
-//! `sendfile` returns, so each body has a file of its own that can never be written again.
+//! Copying is 40% of the CPU of a 100 KB hit, and looking up small pages a tenth of the rest.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
-use crate::Cache;
 use crate::body::{Body, CHUNK_BYTES};
 use crate::entry::{Entry, Place};
+use crate::pages::{HUGE_BYTES, Pages};
+use crate::{Cache, Sealed};
 
 /// Below this, a copy costs less than the second system call.
 const SEALED_BYTES_MIN: u64 = 64 << 10;
 /// The move costs about as much as this many copies.
 const HITS_BEFORE_SEALING: u8 = 4;
 
-/// Each file takes a descriptor and a mapping, and connections need those too.
-static FILES_MAX: LazyLock<usize> = LazyLock::new(|| {
-    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).min(8192) as usize
-});
-static FILES: AtomicUsize = AtomicUsize::new(0);
-
-/// A body's bytes, both as a file and in memory.
+/// Finds a file for each body: a huge page that it shares with others, or else one of its own.
 #[derive(Debug)]
-pub struct Sealed {
-    file: File,
-    map: Mmap,
+pub(crate) struct Sealer {
+    /// The shared file that is being filled.
+    open: Mutex<Weak<Pages>>,
+    /// Each file holds a clone of one of these.
+    shared: Arc<()>,
+    own: Arc<()>,
+    /// One survivor keeps a whole shared file, and nobody counts the gaps. So there are few.
+    shared_max: usize,
+    /// Each file takes a descriptor and a mapping, and connections need those too.
+    own_max: usize,
 }
 
-/// Keeps a mapping alive for the chunks that point into it.
-struct Mapped(Arc<Sealed>);
-
-impl Sealed {
-    /// The file and the offset in it, if `bytes` point into this body.
-    pub fn find(&self, bytes: &[u8]) -> Option<(BorrowedFd<'_>, u64)> {
-        let offset = bytes.as_ptr().addr().checked_sub(self.map.as_ptr().addr())?;
-        (offset < self.map.len()).then(|| (self.file.as_fd(), offset as u64))
+impl Sealer {
+    pub(crate) fn new(memory_bytes: u64) -> Sealer {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let own_max = (descriptors / 16).min(8192) as usize;
+        let shared_max = own_max.min((memory_bytes / 32 / HUGE_BYTES as u64) as usize);
+        Sealer {
+            open: Mutex::default(),
+            shared: Arc::default(),
+            own: Arc::default(),
+            shared_max,
+            own_max,
+        }
     }
 
-    #[cfg(target_os = "linux")]
-    fn new(chunks: &[Bytes]) -> io::Result<Sealed> {
-        use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let mut file = File::from(memfd_create("forestall-body", flags)?);
-        chunks.iter().try_for_each(|chunk| io::Write::write_all(&mut file, chunk))?;
-        fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
-        // SAFETY: a mapping is unsound only if its file changes. The seals, which can never be
-        // lifted, stop every process from writing to this one or changing its length.
-        let map = unsafe { memmap2::MmapOptions::new().map_copy_read_only(&file)? };
-        FILES.fetch_add(1, Relaxed);
-        Ok(Sealed { file, map })
+    fn has_room(&self) -> bool {
+        Arc::strong_count(&self.own) <= self.own_max
     }
 
-    #[cfg(not(target_os = "linux"))]
-    fn new(_: &[Bytes]) -> io::Result<Sealed> {
-        Err(io::ErrorKind::Unsupported.into())
+    fn seal(&self, chunks: &[Bytes]) -> Option<Sealed> {
+        let length = chunks.iter().map(Bytes::len).sum();
+        let shared = (length <= HUGE_BYTES / 2).then(|| self.share(chunks)).flatten();
+        shared.or_else(|| Pages::new(length, &self.own).ok()?.append(chunks))
     }
-}
 
-impl Drop for Sealed {
-    fn drop(&mut self) {
-        FILES.fetch_sub(1, Relaxed);
-    }
-}
-
-impl AsRef<[u8]> for Mapped {
-    fn as_ref(&self) -> &[u8] {
-        &self.0.map
+    fn share(&self, chunks: &[Bytes]) -> Option<Sealed> {
+        let mut open = self.open.lock();
+        open.upgrade().and_then(|pages| pages.append(chunks)).or_else(|| {
+            let may_add = Arc::strong_count(&self.shared) <= self.shared_max;
+            let pages = may_add.then(|| Pages::new(HUGE_BYTES, &self.shared))?.ok()?;
+            *open = Arc::downgrade(&pages);
+            pages.append(chunks).inspect(|_| pages.make_huge())
+        })
     }
 }
 
@@ -89,7 +80,7 @@ impl Cache {
             && body.sealed.is_none()
             && body.complete.get().is_some()
             && body.length() >= Some(SEALED_BYTES_MIN)
-            && FILES.load(Relaxed) < *FILES_MAX
+            && self.sealer.has_room()
             && !self.recoder.is_busy()
             && body.sends.fetch_add(1, Relaxed) + 1 == HITS_BEFORE_SEALING;
         if !is_due {
@@ -97,13 +88,13 @@ impl Cache {
         }
         let (cache, entry, body) = (Arc::clone(self), Arc::clone(entry), Arc::clone(body));
         self.recoder.run(move || {
-            let Some(Ok(sealed)) = body.complete.get().map(|chunks| Sealed::new(chunks)) else {
-                return;
-            };
-            let sealed = Arc::new(sealed);
-            let bytes = Bytes::from_owner(Mapped(Arc::clone(&sealed)));
-            let chunks = bytes.chunks(CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)).collect();
-            cache.memory.replace_body(&entry, place, body.moved_to(sealed, chunks));
+            if let Some(sealed) = body.complete.get().and_then(|chunks| cache.sealer.seal(chunks)) {
+                let sealed = Arc::new(sealed);
+                let bytes = sealed.to_bytes();
+                let chunks =
+                    bytes.chunks(CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)).collect();
+                cache.memory.replace_body(&entry, place, body.moved_to(sealed, chunks));
+            }
         });
     }
 }

@@ -1,0 +1,141 @@
+//! Memory files whose bytes are written once and never again.
+//!
+//! The kernel goes on reading a sent page long after `sendfile` returns. So no byte of these files
+//! is ever reused: a file goes whole, when the last body in it has gone.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use memmap2::{MmapOptions, MmapRaw};
+
+/// The size of a huge page, on the common machines that have them.
+pub(crate) const HUGE_BYTES: usize = 2 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Pages {
+    file: File,
+    map: MmapRaw,
+    /// The bytes before this have been given out.
+    taken: AtomicUsize,
+    /// Its owner counts its files by the clones of this.
+    _counted: Arc<()>,
+}
+
+/// A body's bytes, both in a file and in memory.
+#[derive(Debug)]
+pub struct Sealed {
+    pages: Arc<Pages>,
+    range: Range<usize>,
+}
+
+impl Pages {
+    /// An empty file of `length`.
+    pub(crate) fn new(length: usize, counted: &Arc<()>) -> io::Result<Arc<Pages>> {
+        let file = memory_file(length)?;
+        let map = MmapOptions::new().map_raw_read_only(&file)?;
+        Ok(Arc::new(Pages { file, map, taken: 0.into(), _counted: Arc::clone(counted) }))
+    }
+
+    /// Writes a body after the others. `None` if there is no room.
+    pub(crate) fn append(self: &Arc<Self>, chunks: &[Bytes]) -> Option<Sealed> {
+        let length: usize = chunks.iter().map(Bytes::len).sum();
+        let take = |taken| Some(taken + length).filter(|&end| end <= self.map.len());
+        let start = self.taken.fetch_update(Relaxed, Relaxed, take).ok()?;
+        let mut offset = start;
+        for chunk in chunks {
+            self.file.write_all_at(chunk, offset as u64).ok()?;
+            offset += chunk.len();
+        }
+        Some(Sealed { pages: Arc::clone(self), range: start..offset })
+    }
+
+    /// Asks for one huge page behind a file of [`HUGE_BYTES`] that has something in it. A send then
+    /// looks up and counts one page, not one for every 4 KiB. If the kernel declines, no harm is done.
+    pub(crate) fn make_huge(&self) {
+        #[cfg(target_os = "linux")]
+        if let Ok(room) = MmapOptions::new().len(2 * HUGE_BYTES).map_anon() {
+            use std::os::fd::AsRawFd;
+            const MADV_COLLAPSE: libc::c_int = 25;
+            let room = MmapRaw::from(room);
+            let at = room.as_mut_ptr().map_addr(|start| start.next_multiple_of(HUGE_BYTES)).cast();
+            let (flags, file) = (libc::MAP_SHARED | libc::MAP_FIXED, self.file.as_raw_fd());
+            // SAFETY: the fixed mapping lies wholly inside `room`, which is ours, has no
+            // references into it, and unmaps both when it is dropped. The advice changes no byte.
+            unsafe {
+                if libc::mmap(at, HUGE_BYTES, libc::PROT_READ, flags, file, 0) == at {
+                    libc::madvise(at, HUGE_BYTES, MADV_COLLAPSE);
+                }
+            }
+        }
+    }
+}
+
+impl Sealed {
+    /// The file and the offset in it, if `bytes` point into this body.
+    pub fn find(&self, bytes: &[u8]) -> Option<(BorrowedFd<'_>, u64)> {
+        let offset = bytes.as_ptr().addr().checked_sub(self.pages.map.as_ptr().addr())?;
+        self.range.contains(&offset).then(|| (self.pages.file.as_fd(), offset as u64))
+    }
+
+    pub(crate) fn to_bytes(self: &Arc<Self>) -> Bytes {
+        Bytes::from_owner(Mapped(Arc::clone(self)))
+    }
+}
+
+/// Keeps a mapping alive for the chunks that point into it.
+struct Mapped(Arc<Sealed>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        let Sealed { pages, range } = &*self.0;
+        // SAFETY: `append` gave out this range once, inside the mapping, and had written it before
+        // the `Sealed` existed. Nothing else writes to the file, which has no name, and its seals
+        // keep it from shrinking. The mapping lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(pages.map.as_ptr().add(range.start), range.len()) }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn memory_file(length: usize) -> io::Result<File> {
+    use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = File::from(memfd_create("forestall-bodies", flags)?);
+    file.set_len(length as u64)?;
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+    Ok(file)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn memory_file(_: usize) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bodies_that_share_a_file_keep_their_own_bytes_and_the_last_frees_it() {
+        let counted = Arc::default();
+        let pages = Pages::new(HUGE_BYTES, &counted).unwrap();
+        let body = |byte| [Bytes::from(vec![byte; 600_000]), Bytes::from(vec![byte; 100_001])];
+
+        let first = Arc::new(pages.append(&body(1)).unwrap());
+        pages.make_huge();
+        let second = Arc::new(pages.append(&body(2)).unwrap());
+        assert!(pages.append(&body(3)).is_none());
+        drop(pages);
+
+        assert!(first.to_bytes() == body(1).concat() && second.to_bytes() == body(2).concat());
+        assert_eq!(second.find(&second.to_bytes()[9..]).unwrap().1, 700_010);
+        assert!(first.find(&second.to_bytes()).is_none());
+        drop((first, second));
+        assert_eq!(Arc::strong_count(&counted), 1);
+    }
+}
