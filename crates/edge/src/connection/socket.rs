@@ -34,6 +34,10 @@ impl Socket {
         {
             return sent;
         }
+        self.send(cx, data)
+    }
+
+    fn send(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let stream = Pin::new(&mut self.stream);
         if data.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_BYTES_MAX {
             return stream.poll_write_vectored(cx, data);
@@ -49,26 +53,21 @@ impl Socket {
     /// `None` if no slice does.
     #[cfg(target_os = "linux")]
     fn send_sealed(
-        &self,
+        &mut self,
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Option<Poll<io::Result<usize>>> {
-        use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
-
-        let sealed = self.client.sealed.lock();
-        let (sealed, mut slices) = (sealed.as_ref()?, data.iter().enumerate());
+        let sealed = self.client.sealed.lock().clone()?;
+        let mut slices = data.iter().enumerate();
         let (at, (file, offset)) =
             slices.find_map(|(at, slice)| Some((at, sealed.find(slice)?)))?;
-        let send = || match at {
-            0 => rustix::fs::sendfile(&self.stream, file, Some(&mut { offset }), data[0].len()),
-            // The head waits for the body, so that both leave in one packet.
-            _ => sendmsg(
-                &self.stream,
-                &data[..at],
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::MORE,
-            ),
-        };
+        if at > 0 {
+            // With `MSG_MORE` the head would share a packet, but under BBR that burst sets off the
+            // kernel's pacing timer, which costs a fifth of a 100 KB hit.
+            return Some(self.send(cx, &data[..at]));
+        }
+        let send =
+            || rustix::fs::sendfile(&self.stream, file, Some(&mut { offset }), data[0].len());
         loop {
             match self.stream.poll_write_ready(cx) {
                 Poll::Ready(Ok(())) => {}
