@@ -198,7 +198,8 @@ async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client()
 
     for _ in 0..number("FORESTALL_ROUNDS").unwrap_or(40) {
         join_all((0..6).map(|_| act(&edge, &world, rng.fork()))).await;
-        let step = rng.u64(..6);
+        // Often to the very second at which a lifetime or a window ends.
+        let step = [0, 1, WINDOW, LIFETIME, LIFETIME + WINDOW][rng.usize(..5)];
         edge.advance(step);
         world.lock().seconds += step;
     }
