@@ -1,11 +1,11 @@
 //! A client's request, checked and cleaned. Nothing later sees what is removed here.
 
 use forestall_headers::NameSet;
-use forestall_policy::fields::members;
+use forestall_policy::fields::{members, remove_named_by_connection};
 use http::header::{CONNECTION, COOKIE, HOST, TE};
 use http::request::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 
 use crate::reply::Reply;
 use crate::strip::strip_headers;
@@ -118,14 +118,6 @@ fn is_plain_authority(text: &[u8]) -> bool {
         host_end
     };
     host_end > 0 && end == text.len() && end <= HOST_BYTES_MAX
-}
-
-/// RFC 9110 §7.6.1
-fn remove_named_by_connection(headers: &mut HeaderMap) {
-    let named = members(headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
-    for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
-        headers.remove(name);
-    }
 }
 
 /// RFC 9113 §8.2.3

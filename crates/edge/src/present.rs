@@ -61,6 +61,11 @@ impl<'a> Presentation<'a> {
         }
     }
 
+    /// The same for a stored response, which counts as used though no body is read.
+    pub(crate) fn unmet_by(&self, found: &Found, visit: Visit) -> Option<Reply> {
+        self.unmet(|| found.head.headers()).inspect(|_| found.visit(visit))
+    }
+
     /// The ranges that the request asks for and may have (RFC 9110 §14.2).
     pub(crate) fn specs(&self) -> Option<Vec<Spec>> {
         let Inbound { method, headers, .. } = self.request;

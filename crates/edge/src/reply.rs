@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -78,6 +79,11 @@ impl Reply {
             (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
         ]);
         Reply::new(status, headers, Body::Full(format!("{status}: {why}\n").into()))
+    }
+
+    /// The words of a refusal.
+    pub(crate) fn text(&self) -> Bytes {
+        if let Body::Full(text) = &self.body { text.clone() } else { Bytes::new() }
     }
 
     pub(crate) fn because(self, outcome: impl Into<Outcome>) -> Reply {

@@ -91,15 +91,20 @@ pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<Time> {
 
 /// Removes what belongs to one connection (RFC 9110 §7.6.1) or to one proxy (§3.1).
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let mut doomed: Vec<HeaderName> =
-        headers.keys().filter(|n| is_hop_by_hop(n)).cloned().collect();
+    let doomed: Vec<_> = headers.keys().filter(|n| is_hop_by_hop(n)).cloned().collect();
     if doomed.is_empty() {
         return;
     }
-    let named =
-        members(headers, CONNECTION).filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"));
-    doomed.extend(named.filter_map(|name| HeaderName::from_bytes(name).ok()));
+    remove_named_by_connection(headers);
     for name in doomed {
+        headers.remove(name);
+    }
+}
+
+/// Removes the fields that `Connection` names, but for `Keep-Alive`, which goes by its own name.
+pub fn remove_named_by_connection(headers: &mut HeaderMap) {
+    let named = members(headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
+    for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
         headers.remove(name);
     }
 }

@@ -15,7 +15,6 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::purge::split_url;
-use crate::body::Body;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::proxy::{Look, Query};
@@ -105,8 +104,7 @@ impl Explanation {
         {
             Ok(request) => request,
             Err(reply) => {
-                let text =
-                    if let Body::Full(text) = reply.body { text } else { Default::default() };
+                let text = reply.text();
                 return format!("Refused with {}.", String::from_utf8_lossy(&text).trim());
             }
         };

@@ -79,9 +79,9 @@ impl Order {
         let status = StatusCode::NOT_FOUND;
         let path = RequestPath::parse("/404.html").expect("a plain path");
         let Located::File(file) = folder.locate(&path)? else {
-            let Reply { headers, body, .. } = Reply::refuse(status, NO_SUCH_FILE);
-            let text = if let Body::Full(text) = body { text } else { Bytes::new() };
-            return Ok(Loaded::ours(status, headers, text));
+            let reply = Reply::refuse(status, NO_SUCH_FILE);
+            let text = reply.text();
+            return Ok(Loaded::ours(status, reply.headers, text));
         };
         let mut page = Loaded { status, ..self.file(folder, *file)? };
         for name in [ETAG, LAST_MODIFIED, ACCEPT_RANGES] {

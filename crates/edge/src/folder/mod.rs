@@ -214,8 +214,7 @@ impl Need<'_> {
 
     fn respond(self, found: &Found, visit: Visit) -> Option<Reply> {
         let view = Presentation::of(self.request, found, Role::Site);
-        if let Some(reply) = view.unmet(|| found.head.headers()) {
-            found.visit(visit);
+        if let Some(reply) = view.unmet_by(found, visit) {
             return Some(reply);
         }
         let cache = &self.client.edge().cache;

@@ -82,10 +82,10 @@ impl Fetch {
             (206 | 416, _, Some(span)) => Box::pin(self.first_piece(span, answer, moment)).await,
             (304 | 206, ..) => self.about_one_request(answer, moment),
             _ if method == Method::HEAD => self.about_one_request(answer, moment),
-            _ => match self.whole(answer, moment) {
-                Some(reply) => reply,
-                None => self.or_pass(None).await,
-            },
+            _ => {
+                let reply = self.whole(answer, moment);
+                self.or_pass(reply).await
+            }
         }
     }
 
@@ -203,7 +203,7 @@ impl Fetch {
             && is_joinable()
             && self.trip.query.last_refusal(self.trip.cache(), false) != Some(Refusal::Unjoinable)
         {
-            self.note(None);
+            self.trip.note(None);
         }
         self.relay(answer)
     }
@@ -252,7 +252,7 @@ impl Fetch {
         status: Option<StatusCode>,
     ) -> Option<Reply> {
         let reply = self.trip.respond(found, Visit::First);
-        self.note(None);
+        self.trip.note(None);
         self.land(Landing::Stored(found.clone()));
         let forward = Forward { status, stored: true, ..self.reason.into() };
         reply.map(|reply| own(reply, unshared).because(forward))
@@ -261,7 +261,7 @@ impl Fetch {
     /// Remembers that this URL is not worth waiting for, and lets the waiters go.
     pub(super) fn refused(&mut self, refusal: Refusal, status: StatusCode) {
         let is_trouble = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        self.note(Some(if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal }));
+        self.trip.note(Some(if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal }));
         // What a stranger is told outdates the stored response. An error, or what one user is
         // told, does not.
         if let Some(stale) = &self.stale
@@ -272,11 +272,6 @@ impl Fetch {
             self.trip.cache().remove(stale);
         }
         self.lead = None;
-    }
-
-    fn note(&self, refusal: Option<Refusal>) {
-        let query = &self.trip.query;
-        self.trip.cache().note(&query.key, query.asked.has_credentials(), refusal);
     }
 
     fn land(&mut self, landing: Landing) {

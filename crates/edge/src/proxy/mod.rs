@@ -11,7 +11,7 @@ mod respond;
 use std::sync::Arc;
 
 use forestall_cache::{Cache, Visit};
-use forestall_policy::{Bypass, Reuse, Time, bypass};
+use forestall_policy::{Bypass, Refusal, Reuse, Time, bypass};
 use hyper::body::{Body as _, Incoming};
 
 use crate::connection::Client;
@@ -70,6 +70,11 @@ impl Trip {
             self.refresh(Some(found.clone()));
         }
         Ok(respond::as_hit(reply, found, *reuse, now))
+    }
+
+    /// Sets or clears the reason that responses to requests like this one are not stored.
+    fn note(&self, refusal: Option<Refusal>) {
+        self.cache().note(&self.query.key, self.query.asked.has_credentials(), refusal);
     }
 
     fn edge(&self) -> &Edge {

@@ -247,11 +247,7 @@ impl Trip {
         if !answer.status.is_server_error() {
             self.cache().remove(&found);
             // If the origin's servers disagree about its tag, the client's next try must not fail too.
-            self.cache().note(
-                &self.query.key,
-                self.query.asked.has_credentials(),
-                Some(Refusal::Changed),
-            );
+            self.note(Some(Refusal::Changed));
         }
         filler.fail(io::Error::other("the file changed at the origin between two of its pieces"));
     }

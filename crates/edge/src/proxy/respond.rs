@@ -28,8 +28,7 @@ impl Trip {
     /// `None` if the client had better ask the origin.
     pub(super) fn respond(&self, found: &Found, visit: Visit) -> Option<Reply> {
         let view = Presentation::of(&self.query.request, found, Role::Cache);
-        if let Some(reply) = view.unmet(|| found.head.headers()) {
-            found.visit(visit);
+        if let Some(reply) = view.unmet_by(found, visit) {
             return Some(reply);
         }
         if found.is_in_pieces() {
