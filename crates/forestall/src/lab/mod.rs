@@ -1,0 +1,3 @@
+//! The commands that work from logs, and the flags that they share.
+
+pub(crate) mod analyze;

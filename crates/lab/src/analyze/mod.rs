@@ -1,0 +1,1 @@
+//! Counts how much of the traffic in a log is useless work.

@@ -1,0 +1,1 @@
+//! Sends a log to a real cache.

@@ -1,0 +1,1 @@
+//! Runs cache policies over a log.
