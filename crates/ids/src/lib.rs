@@ -1,0 +1,1 @@
+//! Knows which ids a database lacks, from a Bloom filter that a publisher keeps true.

@@ -1,0 +1,108 @@
+//! Says what is wrong with a configuration, on which line, and what to do.
+
+use std::ops::Range;
+use std::path::Path;
+
+use toml::Spanned;
+
+/// A longer line is not quoted.
+const QUOTED_CHARS_MAX: usize = 200;
+
+/// Settings that cannot be used. The message is whole: where, what, and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+/// What is wrong, and at which bytes of the file.
+#[derive(Debug)]
+pub struct Problem {
+    span: Option<Range<usize>>,
+    message: String,
+}
+
+impl ConfigError {
+    /// A fault of the whole file.
+    pub fn about(path: &Path, why: String) -> ConfigError {
+        ConfigError(format!("{}: {why}", path.display()))
+    }
+}
+
+impl Problem {
+    /// A problem that no line has.
+    pub fn new(message: impl Into<String>) -> Problem {
+        Problem { span: None, message: message.into() }
+    }
+
+    /// A problem with `value`.
+    pub fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Problem {
+        Problem { span: Some(value.span()), message: message.into() }
+    }
+
+    /// Names the file, whose content is `text`, and quotes the line.
+    pub fn in_file(self, path: &Path, text: &str) -> ConfigError {
+        let Some((before, span)) = self.span.and_then(|s| Some((text.get(..s.start)?, s))) else {
+            return ConfigError::about(path, self.message);
+        };
+        let start = before.rfind('\n').map_or(0, |at| at + 1);
+        let line = text[start..].lines().next().unwrap_or_default();
+        let (number, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
+        let mut message = format!("{}:{number}:{}: {}", path.display(), column + 1, self.message);
+        if let Some(advice) = advice(line, &self.message) {
+            message.extend(["; ", advice]);
+        }
+        if line.chars().count() <= QUOTED_CHARS_MAX {
+            let marked =
+                text.get(span).and_then(|marked| marked.lines().next()).unwrap_or_default();
+            let marks = "^".repeat(marked.chars().count().max(1));
+            let line = line.replace(char::is_control, " ");
+            message += &format!("\n{number:>5} | {line}\n      | {:column$}{marks}", "");
+        }
+        ConfigError(message)
+    }
+}
+
+/// Causes that are hard to see, or that the parser's words do not name.
+fn advice(line: &str, message: &str) -> Option<&'static str> {
+    if line.contains(['“', '”', '‘', '’', '„']) {
+        Some("this line has curly quotes, so retype them as \"")
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}', '\u{feff}']) {
+        Some("this line has an invisible character or a no-break space, so retype it")
+    } else if line.trim_start().starts_with("```") {
+        Some("this is a Markdown fence, so remove it and the one at the end")
+    } else if message.contains("expected a sequence") {
+        Some("write [[site]] and [[site.route]] with double brackets, and a [[site]] first")
+    } else {
+        None
+    }
+}
+
+impl From<Problem> for ConfigError {
+    fn from(problem: Problem) -> ConfigError {
+        ConfigError(problem.message)
+    }
+}
+
+impl From<toml::de::Error> for Problem {
+    fn from(error: toml::de::Error) -> Problem {
+        let message = error.message().trim();
+        Problem { span: error.span(), message: unknown_key(message).unwrap_or(message.to_owned()) }
+    }
+}
+
+/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
+fn unknown_key(message: &str) -> Option<String> {
+    let (key, known) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected ")?;
+    let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
+    let typed: String = key.to_ascii_lowercase().replace('-', "_").chars().take(64).collect();
+    let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, name);
+    Some(
+        match known
+            .iter()
+            .min_by_key(distance)
+            .filter(|name| distance(name) <= name.len().div_ceil(3))
+        {
+            Some(name) => format!("unknown key `{key}`; did you mean `{name}`?"),
+            None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
+        },
+    )
+}
