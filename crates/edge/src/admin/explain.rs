@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use forestall_cache::Found;
 use forestall_policy::{Reuse, Time, bypass};
-use forestall_site::{FilterState, Located, RequestPath};
+use forestall_site::RequestPath;
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, Request};
+use http::{HeaderName, HeaderValue, Request};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,7 @@ use crate::inbound::Inbound;
 use crate::proxy::{Look, Query};
 use crate::route::{Backend, Route};
 use crate::strip::strip_headers;
+use crate::{deployed, folder};
 
 /// What a browser would encode in a URL that was pasted into it.
 const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -93,7 +94,7 @@ impl Question {
 }
 
 impl Explanation {
-    fn step(&mut self, name: &str, text: impl Display) {
+    pub(crate) fn step(&mut self, name: &str, text: impl Display) {
         self.steps.push(Step { name: name.to_owned(), text: text.to_string() });
     }
 
@@ -121,6 +122,7 @@ impl Explanation {
         let behind = match route.backend {
             Backend::Origin(at) => format!("the origin {}", edge.origins[at].url()),
             Backend::Folder(at) => format!("the folder {}", edge.sites[at].name),
+            Backend::Deployment(at) => edge.deployments.describe(at),
         };
         self.step("route", format_args!("{}, to {behind}", route.name));
         let stripped =
@@ -130,8 +132,16 @@ impl Explanation {
             self.step("stripped", stripped.join(", "));
         }
         match route.backend {
-            Backend::Origin(_) => self.proxied(edge, route, request),
-            Backend::Folder(at) => self.file(edge, at, &request, &path).await,
+            Backend::Origin(_) => {
+                let Some(gate) = &route.gate else {
+                    self.step("filters", "none on this route");
+                    return self.proxied(edge, route, request);
+                };
+                let refusal = gate.explain(self, edge, &request, &path);
+                refusal.unwrap_or_else(|| self.proxied(edge, route, request))
+            }
+            Backend::Folder(at) => folder::explain(self, edge, at, &request, &path).await,
+            Backend::Deployment(at) => deployed::explain(self, edge, at, &request, &path).await,
         }
     }
 
@@ -143,7 +153,6 @@ impl Explanation {
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
         self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
-        self.step("filters", "none on this route");
         let look = query.look(&edge.cache, now);
         match &look {
             Look::Stored(found, _) => self.stored(found, now),
@@ -207,47 +216,6 @@ impl Explanation {
             false => format!("stale for {}", span(now.since(expiry))),
         };
         self.step("lifetime", format_args!("{} old, {left}", span(head.freshness.age(now))));
-    }
-
-    async fn file(
-        &mut self,
-        edge: &Arc<Edge>,
-        at: usize,
-        request: &Inbound,
-        path: &RequestPath<'_>,
-    ) -> String {
-        if request.method != Method::GET && request.method != Method::HEAD {
-            return "A 405: a folder answers only GET and HEAD.".to_owned();
-        }
-        let site = &edge.sites[at];
-        match site.folder.filter_state() {
-            _ if !edge.filters => self.step("path filter", "maybe, since filters are off"),
-            FilterState::Maybe(why) => self.step("path filter", format_args!("maybe, since {why}")),
-            FilterState::Ready if site.folder.may_contain(path) => {
-                self.step("path filter", "maybe")
-            }
-            FilterState::Ready => {
-                self.step("path filter", "absent");
-                return "A 404 from the path filter, without touching storage.".to_owned();
-            }
-        }
-        let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
-        let is_held = stored.is_some_and(|found| site.folder.is_current(found.head.generation));
-        self.step(
-            "stored",
-            if is_held { "in memory, until the folder changes" } else { "nothing" },
-        );
-        let (shared, owned) = (Arc::clone(edge), path.to_owned());
-        let located = tokio::task::spawn_blocking(move || shared.sites[at].folder.locate(&owned));
-        match located.await.unwrap_or_else(|error| Err(error.into())) {
-            Ok(Located::File(file)) => {
-                let from = if is_held { "memory" } else { "storage" };
-                format!("The file {}, from {from}.", String::from_utf8_lossy(&file.name))
-            }
-            Ok(Located::Redirect) => format!("A 301 to {}.", path.redirect(request.target.query())),
-            Ok(Located::Nothing) => "A 404, after one look in storage.".to_owned(),
-            Err(error) => format!("A 503: storage cannot be read: {error}."),
-        }
     }
 }
 

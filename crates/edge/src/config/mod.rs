@@ -1,10 +1,10 @@
 //! Flags and the configuration file, which produce the same validated [`Settings`].
 
-mod error;
+pub(crate) mod deployment;
 mod file;
+pub(crate) mod ids;
 mod machine;
 mod routes;
-mod text;
 mod values;
 
 use std::net::SocketAddr;
@@ -13,18 +13,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forestall_cache::Limits;
+pub use forestall_setup::ConfigError;
+use forestall_setup::{Problem, decode_text};
 use http::HeaderName;
 use ipnet::IpNet;
 
 use crate::admin::Token;
 use crate::route::{Route, Router};
-pub use error::ConfigError;
-use error::Problem;
 use file::{File, RouteTable, SiteTable};
-pub(crate) use text::{decode_text, read_certificates};
 pub use values::{
     Address, AdminPort, Admit, Disk, HostName, LogFormat, LogTarget, OriginUrl, Size, StripName,
-    Switch,
+    Switch, Timeout,
 };
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
@@ -44,6 +43,13 @@ pub enum Source {
     Folder(PathBuf),
     /// One origin.
     Origin(OriginUrl),
+    /// What is deployed to a store.
+    Deployment {
+        /// A folder or a URL.
+        store: String,
+        /// `None` for the site that each request's host names.
+        site: Option<String>,
+    },
     /// What this configuration file says.
     File(PathBuf),
 }
@@ -83,6 +89,8 @@ pub struct Settings {
     pub(crate) routes: Vec<Route>,
     pub(crate) origins: Vec<OriginSettings>,
     pub(crate) folders: Vec<FolderSettings>,
+    pub(crate) deployments: deployment::Deployments,
+    pub(crate) sets: Vec<ids::SetSettings>,
 }
 
 #[derive(Debug)]
@@ -116,6 +124,9 @@ impl Settings {
         let route = match source {
             Source::Folder(root) => RouteTable::for_folder(root),
             Source::Origin(url) => RouteTable::for_origin(url),
+            Source::Deployment { store, site } => {
+                RouteTable::for_deployment(store, site.as_deref())
+            }
             Source::File(path) => {
                 let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
                 let base = path.parent().unwrap_or(Path::new(""));
@@ -172,6 +183,8 @@ impl Settings {
             routes: Vec::new(),
             origins: Vec::new(),
             folders: Vec::new(),
+            deployments: deployment::Deployments::new(file.deployments, memory_bytes)?,
+            sets: ids::sets(file.ids, base)?,
         };
         settings.add_sites(file.site, base, flags)?;
         Ok(settings)

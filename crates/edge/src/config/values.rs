@@ -82,8 +82,9 @@ pub struct OriginUrl {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lifetime(pub(super) Duration);
 
+/// A duration above zero.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Timeout(pub(super) Duration);
+pub struct Timeout(pub Duration);
 
 #[derive(Debug)]
 pub(super) struct Network(pub(super) IpNet);

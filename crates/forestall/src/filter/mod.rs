@@ -7,7 +7,7 @@ mod build;
 mod distinct;
 mod file;
 mod inspect;
-mod keys;
+pub(crate) mod keys;
 mod output;
 mod query;
 mod spelling;
