@@ -1,0 +1,128 @@
+//! Counts a run's replies: in all, and since the last sample.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use hyper::Uri;
+use serde::Serialize;
+
+use super::client::Fault;
+
+const PROBLEMS_MAX: usize = 5;
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) all: Counts,
+    pub(super) recent: Counts,
+    warm_step: usize,
+    pub(super) warm_gets: u64,
+    pub(super) warm_hits: u64,
+    pub(super) faults: Faults,
+}
+
+#[derive(Debug)]
+pub(super) struct Counts {
+    /// Requests that fell due.
+    pub(super) due: u64,
+    /// The longest that the scheduler itself overslept.
+    pub(super) lag: Duration,
+    pub(super) gets: u64,
+    pub(super) hits: u64,
+    pub(super) bytes: u64,
+    /// In microseconds, of all requests that ended, well or not.
+    pub(super) latencies: Histogram<u64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub(super) struct Faults {
+    pub(super) wrong_bodies: u64,
+    pub(super) wrong_statuses: u64,
+    pub(super) failed: u64,
+    /// The first few of them.
+    pub(super) problems: Vec<Problem>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Problem {
+    pub(super) url: String,
+    pub(super) problem: String,
+}
+
+#[derive(Debug)]
+pub(super) struct Reply {
+    pub(super) step: usize,
+    pub(super) is_get: bool,
+    pub(super) bytes: u64,
+    pub(super) latency: Duration,
+    pub(super) was_fetched: bool,
+    pub(super) fault: Option<(Uri, Fault)>,
+}
+
+/// In milliseconds.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Latency {
+    pub(super) p50: f64,
+    pub(super) p90: f64,
+    pub(super) p99: f64,
+    pub(super) p999: f64,
+    pub(super) max: f64,
+}
+
+impl Ledger {
+    pub(super) fn new(warm_step: usize) -> Self {
+        let (all, recent, faults) = (Counts::new(), Counts::new(), Faults::default());
+        Self { all, recent, warm_step, warm_gets: 0, warm_hits: 0, faults }
+    }
+
+    pub(super) fn release(&mut self, requests: u64, lag: Duration) {
+        for counts in [&mut self.all, &mut self.recent] {
+            counts.due += requests;
+            counts.lag = counts.lag.max(lag);
+        }
+    }
+
+    pub(super) fn record(&mut self, reply: Reply) {
+        let gets = u64::from(reply.is_get);
+        let hits = u64::from(reply.is_get && !reply.was_fetched && reply.fault.is_none());
+        for counts in [&mut self.all, &mut self.recent] {
+            counts.gets += gets;
+            counts.hits += hits;
+            counts.bytes = counts.bytes.saturating_add(reply.bytes);
+            counts.latencies.saturating_record(reply.latency.as_micros() as u64);
+        }
+        if reply.step >= self.warm_step {
+            self.warm_gets += gets;
+            self.warm_hits += hits;
+        }
+        let Some((url, fault)) = reply.fault else { return };
+        *match fault {
+            Fault::Body(_) => &mut self.faults.wrong_bodies,
+            Fault::Status(_) => &mut self.faults.wrong_statuses,
+            Fault::NoReply(_) => &mut self.faults.failed,
+        } += 1;
+        if self.faults.problems.len() < PROBLEMS_MAX {
+            self.faults.problems.push(Problem { url: url.to_string(), problem: fault.to_string() });
+        }
+    }
+}
+
+impl Counts {
+    pub(super) fn new() -> Self {
+        const DAY: u64 = 86_400_000_000;
+        let latencies = Histogram::new_with_max(DAY, 3).expect("the bounds are valid");
+        Self { due: 0, lag: Duration::ZERO, gets: 0, hits: 0, bytes: 0, latencies }
+    }
+
+    /// `None` if no request ended.
+    pub(super) fn latency(&self) -> Option<Latency> {
+        let at = |quantile| self.latencies.value_at_quantile(quantile) as f64 / 1e3;
+        let [p50, p90, p99, p999, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(at);
+        (!self.latencies.is_empty()).then_some(Latency { p50, p90, p99, p999, max })
+    }
+}
+
+impl Faults {
+    pub(super) fn count(&self) -> u64 {
+        self.wrong_bodies + self.wrong_statuses + self.failed
+    }
+}

@@ -1,0 +1,133 @@
+//! The built-in origin: makes each object at its logged size, and notes who asked.
+//!
+//! A request carries its number in a header, which the cache passes on. So a miss is known from
+//! this side, and nothing rests on what a cache says of itself.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use hyper::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+
+use super::bodies::Body;
+use super::{Error, Plan};
+
+/// Holds a step's number, or [`PROBE`].
+pub(super) const STEP: HeaderName = HeaderName::from_static("forestall-replay");
+pub(super) const PROBE: &str = "probe";
+
+/// A cache that falls behind opens many connections at once. The kernel may allow fewer.
+const BACKLOG: u32 = 65_535;
+
+/// Serves until it is dropped.
+pub(super) struct Origin {
+    pub(super) address: SocketAddr,
+    pub(super) seen: Arc<Seen>,
+    _server: JoinSet<()>,
+}
+
+/// What has reached the origin.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    /// By step.
+    fetched: Vec<AtomicBool>,
+    pub(super) requests: AtomicU64,
+    pub(super) bytes: AtomicU64,
+    pub(super) probe: AtomicBool,
+    /// Requests without a step's number.
+    pub(super) strays: AtomicU64,
+}
+
+impl Origin {
+    pub(super) fn start(
+        address: SocketAddr,
+        plan: &Arc<Plan>,
+        delay: Duration,
+    ) -> Result<Self, Error> {
+        let (listener, address) = listen(address).map_err(|why| Error::Origin(address, why))?;
+        let fetched = plan.trace.steps.iter().map(|_| AtomicBool::new(false)).collect();
+        let seen = Arc::new(Seen { fetched, ..Seen::default() });
+        let mut server = JoinSet::new();
+        server.spawn(serve(listener, Arc::clone(plan), Arc::clone(&seen), delay));
+        Ok(Self { address, seen, _server: server })
+    }
+}
+
+impl Seen {
+    pub(super) fn was_fetched(&self, step: usize) -> bool {
+        self.fetched[step].load(Relaxed)
+    }
+
+    fn answer<B>(&self, plan: &Plan, request: &Request<B>) -> Response<Body> {
+        let label = request.headers().get(STEP).and_then(|value| value.to_str().ok());
+        let step = label.and_then(|label| label.parse::<usize>().ok());
+        let Some(step) = step.filter(|&step| step < self.fetched.len()) else {
+            if label == Some(PROBE) {
+                self.probe.store(true, Relaxed);
+                return unstored(StatusCode::OK);
+            }
+            self.strays.fetch_add(1, Relaxed);
+            return unstored(StatusCode::NOT_FOUND);
+        };
+        let body = plan.body(plan.trace.steps[step].object());
+        self.fetched[step].store(true, Relaxed);
+        self.requests.fetch_add(1, Relaxed);
+        if request.method() != Method::HEAD {
+            self.bytes.fetch_add(body.left(), Relaxed);
+        }
+        let mut response = Response::new(body);
+        response.headers_mut().extend([
+            (CACHE_CONTROL, HeaderValue::from_static("public, max-age=31536000")),
+            (CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")),
+            (CONTENT_LENGTH, body.left().into()),
+        ]);
+        response
+    }
+}
+
+fn unstored(status: StatusCode) -> Response<Body> {
+    let mut response = Response::new(Body::default());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, address))
+}
+
+async fn serve(listener: TcpListener, plan: Arc<Plan>, seen: Arc<Seen>, delay: Duration) {
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        let Ok((stream, _)) = listener.accept().await else {
+            // Most likely out of descriptors, until some connection ends.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let (plan, seen) = (Arc::clone(&plan), Arc::clone(&seen));
+        let service = service_fn(move |request| {
+            let response = seen.answer(&plan, &request);
+            async move {
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+                Ok::<_, Infallible>(response)
+            }
+        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}

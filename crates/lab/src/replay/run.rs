@@ -1,0 +1,188 @@
+//! Sends the whole log to one cache.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use hyper::header::HeaderValue;
+use hyper::{Method, Uri};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::client::{Client, Peer, Url};
+use super::edge::Metrics;
+use super::ledger::{Faults, Latency, Ledger};
+use super::load::Load;
+use super::origin::{Origin, PROBE};
+use super::system::{Machine, Process};
+use super::watch::{Reading, Sample, Watch, fell_behind_at};
+use super::{Error, Plan, Settings, WARMUP};
+use crate::simulate::{Policy, Tiers, saved};
+
+/// What one cache did with the whole log, from empty.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Run {
+    /// The policy, or else the target.
+    pub(super) name: String,
+    pub(super) policy: Option<Policy>,
+    #[serde(flatten)]
+    pub(super) tiers: Option<Tiers>,
+    pub(super) requests: u64,
+    pub(super) seconds: f64,
+    #[serde(flatten)]
+    pub(super) faults: Faults,
+    pub(super) hit_ratio: f64,
+    /// Without the first fifth of the requests.
+    pub(super) warm_hit_ratio: f64,
+    pub(super) byte_hit_ratio: f64,
+    pub(super) origin_requests: u64,
+    pub(super) origin_bytes: u64,
+    /// Requests that reached the origin without their number.
+    pub(super) stray_requests: u64,
+    /// Objects that were served and never fetched, so the cache had them before.
+    pub(super) objects_cached_before: u64,
+    pub(super) latency_ms: Option<Latency>,
+    /// The longest that the replay itself was late in sending.
+    pub(super) lag_ms: f64,
+    /// In requests a second.
+    pub(super) fell_behind_at: Option<f64>,
+    /// By the edge's own count, or else the kernel's.
+    pub(super) disk_bytes_written: Option<u64>,
+    pub(super) metrics: Option<Metrics>,
+    /// Its memory is the most that a sample showed.
+    pub(super) process: Option<Process>,
+    pub(super) machine: Option<Machine>,
+    pub(super) predicted: Option<Prediction>,
+    pub(super) timeline: Vec<Sample>,
+}
+
+/// What `simulate` says of the same requests and sizes.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Prediction {
+    pub(super) hit_ratio: f64,
+    pub(super) disk_bytes_written: u64,
+}
+
+/// A cache that is ready, with the origin behind it.
+pub(super) struct Stage<'a> {
+    pub(super) plan: &'a Arc<Plan>,
+    pub(super) settings: &'a Settings,
+    pub(super) origin: &'a Origin,
+    pub(super) peer: Peer,
+    pub(super) pid: Option<u32>,
+    /// On the file system that the cache writes to.
+    pub(super) folder: Option<&'a Path>,
+    /// How long the cache may take to write what it has admitted.
+    pub(super) settling: Duration,
+}
+
+/// Connects to a cache, once.
+pub(super) async fn reach(url: &Url, patience: Duration) -> Result<Peer, Error> {
+    let peer = timeout(patience, Peer::reach(url)).await.unwrap_or_else(|late| Err(late.into()));
+    peer.map_err(|why| Error::Unreachable(url.to_string(), why))
+}
+
+impl Stage<'_> {
+    /// Sees that one request comes through to the built-in origin. Otherwise the whole log might
+    /// land on somebody's real one.
+    pub(super) async fn probe(&self, url: &Url) -> Result<(), Error> {
+        let path = format!("/forestall-replay-probe-{:016x}", fastrand::u64(..));
+        let path: Uri = path.parse().expect("letters and digits make a path");
+        let mut client = Client::new(self.peer.clone());
+        let reply = client.send(Method::GET, &path, HeaderValue::from_static(PROBE));
+        let reply = timeout(self.settings.timeout, reply).await;
+        let seen = &self.origin.seen;
+        let outcome = match reply {
+            _ if seen.probe.load(Relaxed) => return Ok(()),
+            _ if seen.strays.load(Relaxed) > 0 => return Err(Error::Stripped(url.to_string())),
+            Ok(Ok(response)) => format!("status {}", response.status()),
+            Ok(Err(fault)) => fault.to_string(),
+            Err(_) => "no reply within --timeout".to_owned(),
+        };
+        Err(Error::NotInFront { url: url.to_string(), origin: self.origin.address, outcome })
+    }
+
+    pub(super) async fn run(&self, name: String, progress: &Arc<AtomicU64>) -> Run {
+        let Self { plan, settings, pid, .. } = *self;
+        let seen = &self.origin.seen;
+        let ledger = Arc::new(Mutex::new(Ledger::new(plan.trace.step_after(WARMUP))));
+        self.flush().await;
+        let first = Reading::now(seen, pid);
+        let seconds = settings.schedule.seconds;
+        let watch = Watch::start(first, seconds, Arc::clone(&ledger), Arc::clone(seen), pid);
+        let load = Load {
+            plan: Arc::clone(plan),
+            settings: settings.clone(),
+            peer: self.peer.clone(),
+            seen: Arc::clone(seen),
+            ledger: Arc::clone(&ledger),
+            progress: Arc::clone(progress),
+            start: first.time.into(),
+        };
+        let mut sending = tokio::task::JoinSet::new();
+        sending.spawn(load.send());
+        sending.join_all().await;
+        let seconds = first.time.elapsed().as_secs_f64();
+        let timeline = watch.finish();
+        let busy = Reading::now(seen, pid).machine_since(&first);
+        tokio::time::sleep(self.settling).await;
+        self.flush().await;
+        let last = Reading::now(seen, pid);
+
+        let memory = timeline.iter().filter_map(|sample| Some(sample.process?.memory_bytes)).max();
+        let process = last.process_since(&first).zip(memory);
+        let process = process.map(|(process, memory_bytes)| Process { memory_bytes, ..process });
+        // The shares are of the time under load, and the operations include what was written late.
+        let machine = busy.zip(last.machine_since(&first)).map(|(busy, all)| Machine {
+            disk_reads: all.disk_reads,
+            disk_writes: all.disk_writes,
+            ..busy
+        });
+        let ledger = ledger.lock();
+        let origin_bytes = seen.bytes.load(Relaxed);
+        Run {
+            name,
+            policy: None,
+            tiers: None,
+            requests: ledger.all.due,
+            seconds,
+            faults: ledger.faults.clone(),
+            hit_ratio: ledger.all.hits as f64 / ledger.all.gets as f64,
+            warm_hit_ratio: ledger.warm_hits as f64 / ledger.warm_gets as f64,
+            byte_hit_ratio: saved(origin_bytes, ledger.all.bytes),
+            origin_requests: seen.requests.load(Relaxed),
+            origin_bytes,
+            stray_requests: seen.strays.load(Relaxed),
+            objects_cached_before: if ledger.faults.count() == 0 { self.never_fetched() } else { 0 },
+            latency_ms: ledger.all.latency(),
+            lag_ms: ledger.all.lag.as_secs_f64() * 1e3,
+            fell_behind_at: fell_behind_at(&timeline, settings.origin_delay),
+            disk_bytes_written: process.and_then(|process| Some(process.io?.disk_bytes_written)),
+            metrics: None,
+            process,
+            machine,
+            predicted: None,
+            timeline,
+        }
+    }
+
+    fn never_fetched(&self) -> u64 {
+        let trace = &self.plan.trace;
+        let mut was_fetched = vec![false; trace.sizes.len()];
+        for (at, step) in trace.steps.iter().enumerate() {
+            was_fetched[step.object()] |= self.origin.seen.was_fetched(at);
+        }
+        trace.facts.objects - was_fetched.iter().filter(|&&was| was).count() as u64
+    }
+
+    /// Has the kernel write what it holds back, so that each run's writes count for that run.
+    async fn flush(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(folder) = self.folder.and_then(|folder| std::fs::File::open(folder).ok()) {
+            // If this fails, only the count of the machine's disk operations is off.
+            let _ = tokio::task::spawn_blocking(|| rustix::fs::syncfs(folder)).await;
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Samples a run as it goes, on a thread of its own, since reading `/proc` can take milliseconds.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::ledger::{Counts, Latency, Ledger};
+use super::origin::Seen;
+use super::system::{Machine, MachineReading, Process};
+
+const SAMPLES: f64 = 60.0;
+const INTERVAL_MIN: Duration = Duration::from_millis(250);
+
+/// What happened in one interval.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Sample {
+    /// When it ended, since the run's start.
+    pub(super) seconds: f64,
+    /// How long it was.
+    pub(super) interval: f64,
+    /// Requests that fell due, and requests that ended.
+    pub(super) due: u64,
+    pub(super) ended: u64,
+    /// The longest that the replay itself was late in sending.
+    pub(super) lag_ms: f64,
+    pub(super) hit_ratio: Option<f64>,
+    pub(super) latency_ms: Option<Latency>,
+    pub(super) origin_requests: u64,
+    pub(super) origin_bytes: u64,
+    pub(super) process: Option<Process>,
+    pub(super) machine: Option<Machine>,
+}
+
+/// Counters that only grow, at one moment.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reading {
+    pub(super) time: Instant,
+    origin_requests: u64,
+    origin_bytes: u64,
+    process: Option<Process>,
+    machine: Option<MachineReading>,
+}
+
+impl Reading {
+    pub(super) fn now(seen: &Seen, pid: Option<u32>) -> Self {
+        Self {
+            process: pid.and_then(Process::now),
+            machine: MachineReading::now(),
+            origin_requests: seen.requests.load(Relaxed),
+            origin_bytes: seen.bytes.load(Relaxed),
+            time: Instant::now(),
+        }
+    }
+
+    pub(super) fn process_since(&self, then: &Self) -> Option<Process> {
+        Some(self.process?.since(&then.process?))
+    }
+
+    pub(super) fn machine_since(&self, then: &Self) -> Option<Machine> {
+        Some(self.machine?.since(&then.machine?))
+    }
+}
+
+/// Samples until it is finished or dropped.
+pub(super) struct Watch {
+    stop: Sender<()>,
+    thread: JoinHandle<Vec<Sample>>,
+}
+
+impl Watch {
+    pub(super) fn start(
+        first: Reading,
+        planned_seconds: f64,
+        ledger: Arc<Mutex<Ledger>>,
+        seen: Arc<Seen>,
+        pid: Option<u32>,
+    ) -> Self {
+        let interval = Duration::from_secs_f64(planned_seconds / SAMPLES).max(INTERVAL_MIN);
+        let (stop, stopped) = channel();
+        let thread = thread::spawn(move || {
+            let (mut samples, mut then) = (Vec::new(), first);
+            loop {
+                let is_last = stopped.recv_timeout(interval) != Err(RecvTimeoutError::Timeout);
+                let now = Reading::now(&seen, pid);
+                let fresh = Counts::new();
+                let counts = std::mem::replace(&mut ledger.lock().recent, fresh);
+                samples.push(sample(&counts, first.time, &then, &now));
+                if is_last {
+                    return samples;
+                }
+                then = now;
+            }
+        });
+        Self { stop, thread }
+    }
+
+    pub(super) fn finish(self) -> Vec<Sample> {
+        drop(self.stop);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+fn sample(counts: &Counts, start: Instant, then: &Reading, now: &Reading) -> Sample {
+    Sample {
+        seconds: (now.time - start).as_secs_f64(),
+        interval: (now.time - then.time).as_secs_f64(),
+        due: counts.due,
+        ended: counts.latencies.len(),
+        lag_ms: counts.lag.as_secs_f64() * 1e3,
+        hit_ratio: (counts.gets > 0).then(|| counts.hits as f64 / counts.gets as f64),
+        latency_ms: counts.latency(),
+        origin_requests: now.origin_requests - then.origin_requests,
+        origin_bytes: now.origin_bytes - then.origin_bytes,
+        process: now.process_since(then),
+        machine: now.machine_since(then),
+    }
+}
+
+/// The requests a second that were offered when the cache fell behind for good: from then until
+/// the last request left, over a quarter of a second's worth was always unanswered.
+pub(super) fn fell_behind_at(samples: &[Sample], origin_delay: Duration) -> Option<f64> {
+    const INTERVALS_MIN: usize = 3;
+    let allowed = 0.25 + origin_delay.as_secs_f64();
+    let last = samples.iter().rposition(|sample| sample.due > 0)?;
+    let (mut open, mut since) = (0, None);
+    for (at, sample) in samples[..=last].iter().enumerate() {
+        open = (open + sample.due).saturating_sub(sample.ended);
+        let rate = sample.due as f64 / sample.interval;
+        since = if open as f64 > rate * allowed { since.or(Some((at, rate))) } else { None };
+    }
+    since.filter(|&(at, _)| last - at + 1 >= INTERVALS_MIN).map(|(_, rate)| rate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn behind_at(due_and_ended: &[(u64, u64)]) -> Option<f64> {
+        let reading = Reading::now(&Seen::default(), None);
+        let empty = sample(&Counts::new(), reading.time, &reading, &reading);
+        let sample = |&(due, ended)| Sample { interval: 1.0, due, ended, ..empty.clone() };
+        fell_behind_at(&due_and_ended.iter().map(sample).collect::<Vec<_>>(), Duration::ZERO)
+    }
+
+    #[test]
+    fn a_cache_has_fallen_behind_only_if_it_never_catches_up() {
+        let stall = [(100, 100), (200, 0), (300, 0), (400, 900), (500, 500)];
+        let overload = [(100, 100), (200, 200), (300, 200), (400, 200), (500, 200), (0, 600)];
+
+        assert_eq!((behind_at(&stall), behind_at(&overload)), (None, Some(300.0)));
+    }
+}

@@ -1,0 +1,87 @@
+//! S3-FIFO (Yang and others, SOSP 2023), with the settings of its authors' libCacheSim.
+//!
+//! Newcomers pass through a small queue. Those hit twice there move to the main queue, and the
+//! rest leave a ghost, whose next request goes straight to the main queue.
+
+use super::lists::Lists;
+use super::{Part, Parts};
+use crate::simulate::Tiers;
+use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+
+const SMALL: usize = 0;
+const MAIN: usize = 1;
+const GHOSTS: usize = 2;
+
+const HITS_TO_MOVE: u8 = 2;
+const HITS_MAX: u8 = 3;
+
+pub(in crate::simulate) struct S3Fifo<'a> {
+    lists: Lists<'a, 3>,
+    parts: Parts,
+    has_evicted: bool,
+}
+
+impl<'a> S3Fifo<'a> {
+    pub(in crate::simulate) fn new(sizes: &'a [u64], tiers: Tiers) -> Self {
+        Self { lists: Lists::new(sizes), parts: Parts::new(tiers, 10), has_evicted: false }
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let held = self.lists.bytes(SMALL) + self.lists.bytes(MAIN);
+        self.parts.entry_bytes + self.parts.main_bytes - held
+    }
+
+    fn evict(&mut self, disk: &mut DiskWork) {
+        self.has_evicted = true;
+        if self.lists.bytes(MAIN) > self.parts.main_bytes || self.lists.bytes(SMALL) == 0 {
+            while let Some(object) = self.lists.pop(MAIN) {
+                let Some(left) = self.lists.hits(object).checked_sub(1) else { return };
+                self.put(MAIN, object, left);
+            }
+            return;
+        }
+        while let Some(object) = self.lists.pop(SMALL) {
+            if *self.lists.hits(object) < HITS_TO_MOVE {
+                self.lists.push(GHOSTS, object);
+                while self.lists.pop_over(GHOSTS, self.parts.main_bytes).is_some() {}
+                return;
+            }
+            self.put(MAIN, object, 0);
+            self.parts.promote(self.lists.size(object), disk);
+        }
+    }
+
+    fn put(&mut self, queue: usize, object: usize, hits: u8) {
+        self.lists.push(queue, object);
+        *self.lists.hits(object) = hits;
+    }
+}
+
+impl Cache for S3Fifo<'_> {
+    fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
+        let found = self.lists.queue_of(object);
+        if let Some(queue @ (SMALL | MAIN)) = found {
+            let hits = self.lists.hits(object);
+            *hits = HITS_MAX.min(*hits + 1);
+            self.parts.read(if queue == SMALL { Part::Entry } else { Part::Main }, disk);
+            return true;
+        }
+        if bytes > self.parts.entry_bytes {
+            return false;
+        }
+        self.lists.remove(object);
+        while self.free_bytes() < bytes {
+            self.evict(disk);
+        }
+        let fills_free_room = !self.has_evicted && self.lists.bytes(SMALL) >= self.parts.entry_bytes;
+        let is_main = found == Some(GHOSTS) || fills_free_room;
+        let (queue, part) = if is_main { (MAIN, Part::Main) } else { (SMALL, Part::Entry) };
+        self.put(queue, object, 0);
+        self.parts.fill(part, bytes, disk);
+        false
+    }
+
+    fn usage(&self) -> Usage {
+        self.parts.usage(self.lists.bytes(SMALL), self.lists.bytes(MAIN))
+    }
+}

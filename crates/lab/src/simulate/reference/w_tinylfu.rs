@@ -1,0 +1,130 @@
+//! W-TinyLFU (Einziger, Friedman and Manes, 2017), with exact counts in place of its sketch.
+//!
+//! Newcomers pass through an LRU window. One that leaves it enters the main part, a segmented
+//! LRU, only if it was asked for more often than all the objects that it would push out.
+
+use super::lists::Lists;
+use super::{Part, Parts};
+use crate::simulate::Tiers;
+use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+
+const WINDOW: usize = 0;
+const UNPROVEN: usize = 1;
+const PROTECTED: usize = 2;
+
+/// Counts are halved after this many requests for each object held.
+const REQUESTS_PER_HALVING: u64 = 10;
+const COUNT_MAX: u8 = 15;
+
+pub(in crate::simulate) struct WTinyLfu<'a> {
+    lists: Lists<'a, 3>,
+    parts: Parts,
+    /// By object: its count, and how many halvings that has had.
+    counts: Vec<(u8, u32)>,
+    halvings: u32,
+    requests_since_halving: u64,
+    held: u64,
+    victims: Vec<usize>,
+}
+
+impl<'a> WTinyLfu<'a> {
+    pub(in crate::simulate) fn new(sizes: &'a [u64], tiers: Tiers) -> Self {
+        Self {
+            lists: Lists::new(sizes),
+            parts: Parts::new(tiers, 100),
+            counts: vec![(0, 0); sizes.len()],
+            halvings: 0,
+            requests_since_halving: 0,
+            held: 0,
+            victims: Vec::new(),
+        }
+    }
+
+    fn count(&self, object: usize) -> u8 {
+        let (count, halvings) = self.counts[object];
+        count.checked_shr(self.halvings - halvings).unwrap_or(0)
+    }
+
+    fn record(&mut self, object: usize) {
+        self.counts[object] = (COUNT_MAX.min(self.count(object) + 1), self.halvings);
+        self.requests_since_halving += 1;
+        if self.requests_since_halving > REQUESTS_PER_HALVING * self.held.max(16) {
+            self.requests_since_halving = 0;
+            self.halvings += 1;
+        }
+    }
+
+    fn main_bytes(&self) -> u64 {
+        self.lists.bytes(UNPROVEN) + self.lists.bytes(PROTECTED)
+    }
+
+    /// Lets an object into the main part if it beats those in its way.
+    fn admit(&mut self, candidate: usize) -> bool {
+        let wanted = self.main_bytes() + self.lists.size(candidate);
+        let mut excess = wanted.saturating_sub(self.parts.main_bytes);
+        let mut lead = self.count(candidate);
+        self.victims.clear();
+        for victim in self.lists.iter(UNPROVEN).chain(self.lists.iter(PROTECTED)) {
+            if excess == 0 {
+                break;
+            }
+            lead = lead.saturating_sub(self.count(victim));
+            if lead == 0 {
+                return false;
+            }
+            excess = excess.saturating_sub(self.lists.size(victim));
+            self.victims.push(victim);
+        }
+        if excess > 0 {
+            return false;
+        }
+        self.victims.iter().for_each(|&victim| self.lists.remove(victim));
+        self.held = self.held + 1 - self.victims.len() as u64;
+        self.lists.push(UNPROVEN, candidate);
+        true
+    }
+}
+
+impl Cache for WTinyLfu<'_> {
+    fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
+        self.record(object);
+        match self.lists.queue_of(object) {
+            Some(WINDOW) => {
+                self.lists.push(WINDOW, object);
+                self.parts.read(Part::Entry, disk);
+                return true;
+            }
+            Some(_) => {
+                self.lists.push(PROTECTED, object);
+                let protected_bytes = self.parts.main_bytes - self.parts.main_bytes / 5;
+                while let Some(oldest) = self.lists.pop_over(PROTECTED, protected_bytes) {
+                    self.lists.push(UNPROVEN, oldest);
+                }
+                self.parts.read(Part::Main, disk);
+                return true;
+            }
+            None if bytes > self.parts.main_bytes.max(self.parts.entry_bytes) => {}
+            None if bytes > self.parts.entry_bytes => {
+                if self.admit(object) {
+                    self.parts.fill(Part::Main, bytes, disk);
+                }
+            }
+            None => {
+                self.lists.push(WINDOW, object);
+                self.parts.fill(Part::Entry, bytes, disk);
+                self.held += 1;
+                while let Some(candidate) = self.lists.pop_over(WINDOW, self.parts.entry_bytes) {
+                    self.held -= 1;
+                    if self.admit(candidate) {
+                        self.parts.promote(self.lists.size(candidate), disk);
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    fn usage(&self) -> Usage {
+        self.parts.usage(self.lists.bytes(WINDOW), self.main_bytes())
+    }
+}

@@ -1,0 +1,209 @@
+//! The forecast, for people.
+
+use forestall_policy::admission::Admit;
+
+use super::run::Period;
+use super::{Policy, Run, Simulation, TraceFacts};
+use crate::report::{Axis, LineChart, Report, Table, Unit, Value};
+
+const UPPER_BOUNDS: &str = "These savings are upper bounds. A log does not show which responses \
+    were private, expired, were purged or differed between clients, so every one counts here as \
+    fit to store and fresh for ever.";
+
+impl Simulation {
+    /// The conclusion, then the tables and charts behind it.
+    pub fn report(&self) -> Report {
+        let sizes: Vec<_> = self.runs.chunk_by(|a, b| a.tiers == b.tiers).collect();
+        let middle = sizes[(sizes.len() - 1) / 2];
+        let mut report = Report::new("What each policy would save", conclusion(middle));
+        report.figures([
+            ("GET requests", Value::count(self.trace.gets).at("/trace/gets")),
+            ("Objects", Value::count(self.trace.objects).at("/trace/objects")),
+            ("Their size", Value::bytes(self.trace.unique_bytes).at("/trace/unique_bytes")),
+            ("Warm-up, not counted", Value::share(self.warmup).at("/warmup")),
+        ]);
+        report.text(UPPER_BOUNDS);
+        let mut first = 0;
+        for runs in &sizes {
+            report.heading(format!("With {}", tiers_of(&runs[0]))).table(table(runs, first));
+            first += runs.len();
+        }
+        report.text(self.bookkeeping());
+        report.page_only(|page| {
+            if sizes.len() > 1 {
+                self.chart_sizes(page);
+            }
+            chart_time(page, middle);
+        });
+        describe_trace(&mut report, &self.trace);
+        report
+    }
+
+    fn bookkeeping(&self) -> &'static str {
+        let server = || self.runs.iter().filter(|run| matches!(run.policy, Policy::Server(_)));
+        match (server().any(|run| run.bookkeeping), server().any(|run| !run.bookkeeping)) {
+            (true, false) => {
+                "probation, second-hit and always pay for keys, heads and the index, as the server \
+                 does. The other policies are ideal, and count only bodies."
+            }
+            (true, true) => {
+                "probation, second-hit and always pay for keys, heads and the index at sizes of \
+                 2 MiB or more that were given in bytes. All other runs count only bodies."
+            }
+            (false, _) => {
+                "Only bodies are counted, which puts all policies on equal terms. For a server's \
+                 figures, with keys, heads and the index, add --bookkeeping on."
+            }
+        }
+    }
+
+    fn chart_sizes(&self, page: &mut Report) {
+        page.heading("By size");
+        let mut chart = |title: &str, unit, figure: fn(&Run) -> f64| {
+            let size = Axis::logarithmic("Disk", Unit::Bytes);
+            let mut chart = LineChart::new(title, size, Axis::new(title, unit));
+            for policy in Policy::ALL {
+                let runs = self.runs.iter().filter(|run| run.policy == policy);
+                let mut points: Vec<_> =
+                    runs.map(|run| (run.tiers.disk_bytes as f64, figure(run))).collect();
+                points.sort_by(|a, b| a.0.total_cmp(&b.0));
+                if !points.is_empty() {
+                    chart.series(policy.name(), points);
+                }
+            }
+            page.lines(chart);
+        };
+        chart("Hit ratio", Unit::Share, |run| run.hit_ratio);
+        chart("Written to disk", Unit::Bytes, |run| run.disk_bytes_written as f64);
+    }
+}
+
+/// The run to speak of, and the one that admits everything to set it beside.
+fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
+    let find = |policy| runs.iter().find(|run| run.policy == policy);
+    let everything = [Policy::Server(Admit::Always), Policy::Lru];
+    let subject = Policy::ALL.into_iter().filter(|p| !everything.contains(p)).find_map(find);
+    match subject {
+        Some(subject) => (subject, everything.into_iter().find_map(find)),
+        None => (&runs[0], None),
+    }
+}
+
+fn conclusion(runs: &[Run]) -> String {
+    let (run, everything) = subject(runs);
+    let (tiers, policy, hits) = (tiers_of(run), run.policy, Value::share(run.hit_ratio));
+    let written = Value::bytes(run.disk_bytes_written);
+    let start = format!("With {tiers}, {policy} would answer up to {hits} of requests");
+    let Some(other) = everything else {
+        return format!("{start} and write {written} to disk.");
+    };
+    let (other_hits, other_written) =
+        (Value::share(other.hit_ratio), Value::bytes(other.disk_bytes_written));
+    format!(
+        "{start} and write {written} to disk, against {other_hits} and {other_written} when \
+         everything is admitted."
+    )
+}
+
+fn tiers_of(run: &Run) -> String {
+    let memory = Value::bytes(run.tiers.memory_bytes);
+    match run.tiers.disk_bytes {
+        0 => format!("no disk and {memory} of memory"),
+        disk => format!("a disk of {} and {memory} of memory", Value::bytes(disk)),
+    }
+}
+
+/// `first` is the first run's place among all.
+fn table(runs: &[Run], first: usize) -> Table {
+    let mut table = Table::new([
+        "Policy",
+        "Hits",
+        "Byte hits",
+        "From origin",
+        "Written",
+        "Writes",
+        "Reads",
+        "Memory",
+    ]);
+    for (index, run) in (first..).zip(runs) {
+        let values = [
+            ("policy", Value::text(run.policy.name())),
+            ("hit_ratio", Value::share(run.hit_ratio)),
+            ("byte_hit_ratio", Value::share(run.byte_hit_ratio)),
+            ("origin_bytes", Value::bytes(run.origin_bytes)),
+            ("disk_bytes_written", Value::bytes(run.disk_bytes_written)),
+            ("disk_writes", Value::count(run.disk_writes)),
+            ("disk_reads", Value::count(run.disk_reads)),
+            ("memory_bytes_used", Value::bytes(run.memory_bytes_used)),
+        ];
+        table.row(values.map(|(key, value)| value.at(format!("/runs/{index}/{key}"))));
+    }
+    table
+}
+
+fn chart_time(page: &mut Report, runs: &[Run]) {
+    page.heading(format!("Over time, with {}", tiers_of(&runs[0])));
+    page.text(
+        "These charts start from an empty cache, and include the warm-up. A policy that turns \
+         first requests away asks more of the origin at first. It asks less later, if what it \
+         stored is wanted more than what the others did.",
+    );
+    let has_times = runs[0].timeline.iter().all(|period| period.end.seconds.is_some());
+    let chart = |title: &str, y: Axis, figures: &dyn Fn(&Run) -> Vec<f64>| {
+        let x = match has_times {
+            true => Axis::new("Time since the log's start", Unit::Seconds),
+            false => Axis::new("Requests", Unit::Count),
+        };
+        let mut chart = LineChart::new(title, x, y);
+        for run in runs {
+            let requests = sums(run, |period| period.requests);
+            let places = run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
+            chart.series(run.policy.name(), places.zip(figures(run)));
+        }
+        chart
+    };
+    let each = |figure: fn(&Period) -> f64| {
+        move |run: &Run| run.timeline.iter().map(figure).collect::<Vec<_>>()
+    };
+    let axis = Axis::new("From the origin in each period", Unit::Bytes);
+    page.lines(chart("Origin traffic", axis, &each(|period| period.origin_bytes as f64)));
+    if let (_, Some(everything)) = subject(runs) {
+        let base = sums(everything, |period| period.origin_requests);
+        let relative = |run: &Run| {
+            sums(run, |period| period.origin_requests).iter().zip(&base).map(|(a, b)| a / b).collect()
+        };
+        let title = format!("Origin requests so far, as a multiple of {}'s", everything.policy);
+        page.lines(chart(&title, Axis::new("Multiple", Unit::Times), &relative));
+    }
+    page.lines(chart("Hit ratio", Axis::new("Hit ratio", Unit::Share), &each(|p| p.hit_ratio)));
+    let written = |run: &Run| sums(run, |period| period.disk_bytes_written);
+    page.lines(chart("Disk writes", Axis::new("Written so far", Unit::Bytes), &written));
+}
+
+/// A figure's running total.
+fn sums(run: &Run, figure: fn(&Period) -> u64) -> Vec<f64> {
+    let add = |sum: &mut f64, period| {
+        *sum += figure(period) as f64;
+        Some(*sum)
+    };
+    run.timeline.iter().scan(0.0, add).collect()
+}
+
+/// Adds what was left out of a trace, which stands under `/trace` in the JSON.
+pub(crate) fn describe_trace(report: &mut Report, trace: &TraceFacts) {
+    let left_out = &trace.left_out;
+    let rows = [
+        ("Methods other than GET and HEAD", "other_methods", left_out.other_methods),
+        ("Partial responses (206), as logs show no ranges", "partial", left_out.partial),
+        ("Errors and redirects", "other_statuses", left_out.other_statuses),
+        ("URLs with no 200 to show their size", "unknown_size", left_out.unknown_size),
+    ];
+    if rows.iter().all(|&(.., count)| count == 0) {
+        return;
+    }
+    let mut table = Table::new(["Kind", "Requests"]);
+    for (kind, key, count) in rows.into_iter().filter(|&(.., count)| count > 0) {
+        table.row([Value::text(kind), Value::count(count).at(format!("/trace/left_out/{key}"))]);
+    }
+    report.heading("Left out").table(table);
+}

@@ -1,0 +1,223 @@
+//! Drives the server's own admission and memory queues as the cache does, with sizes for bodies.
+//!
+//! What is modelled here is only the disk's log: objects are appended, and the oldest segment is
+//! evicted whole. Every decision is `forestall-policy`'s.
+
+use std::collections::VecDeque;
+
+use forestall_policy::admission::{Admission, Admit, Tiers as Verdict};
+use forestall_policy::layout;
+use forestall_policy::queues::{Hits, Queues};
+
+use super::run::{Cache, DiskWork, Get, Usage};
+use super::{Tiers, Trace};
+
+/// A usual response's key and head. A log shows neither.
+const KEY_AND_HEAD_BYTES: u64 = 250;
+const RECORD_FRAME_BYTES: u64 = 28;
+/// What an object takes in the disk's index, and what is written to keep it there.
+const INDEX_BYTES: u64 = 25;
+const INDEX_WRITTEN_BYTES: u64 = 90;
+
+/// Admission sizes itself in bytes, for objects such as the web has.
+const MEAN_BYTES_MIN: u64 = 4096;
+
+pub(super) struct Server<'a> {
+    trace: &'a Trace,
+    admit: Admit,
+    admission: Admission,
+    costs: Costs,
+    /// In the units of [`Costs::scale`], as are all sizes here.
+    tiers: Tiers,
+    /// By object.
+    states: &'a [State],
+    memory: Queues<u32, Seat<'a>>,
+    log: Log,
+    filter_bytes: u64,
+}
+
+/// What an object costs beyond its body.
+#[derive(Debug, Clone, Copy, Default)]
+struct Costs {
+    /// A model without bookkeeping multiplies every size, the tiers' too, until they are lifelike.
+    scale: u64,
+    in_memory: u64,
+    in_log: u64,
+    in_index: u64,
+    index_written: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    hits: Hits,
+    is_in_memory: std::cell::Cell<bool>,
+    is_on_disk: std::cell::Cell<bool>,
+}
+
+struct Seat<'a>(&'a State);
+
+impl AsRef<Hits> for Seat<'_> {
+    fn as_ref(&self) -> &Hits {
+        &self.0.hits
+    }
+}
+
+#[derive(Debug, Default)]
+struct Log {
+    /// The oldest first.
+    objects: VecDeque<u32>,
+    /// Places in all that was ever appended: the oldest segment, the oldest object, and the end.
+    start: u64,
+    oldest: u64,
+    end: u64,
+}
+
+impl<'a> Server<'a> {
+    /// `states` has a fresh one for each object.
+    pub(super) fn new(
+        trace: &'a Trace,
+        states: &'a [State],
+        admit: Admit,
+        tiers: Tiers,
+        bookkeeping: bool,
+    ) -> Self {
+        let costs = if bookkeeping { Costs::SERVER } else { Costs::bodies_only(trace, tiers) };
+        let [memory_bytes, disk_bytes] =
+            [tiers.memory_bytes, tiers.disk_bytes].map(|bytes| bytes * costs.scale);
+        let admission = Admission::new(memory_bytes, disk_bytes);
+        Self {
+            trace,
+            admit,
+            filter_bytes: admission.size_bytes(),
+            admission,
+            costs,
+            tiers: Tiers { disk_bytes, memory_bytes },
+            states,
+            memory: Queues::new(memory_bytes),
+            log: Log::default(),
+        }
+    }
+
+    fn bytes_of(&self, object: usize) -> u64 {
+        self.trace.sizes[object].max(1).saturating_mul(self.costs.scale)
+    }
+
+    fn seat(&mut self, object: usize, bytes: u64) {
+        if bytes > layout::memory_object_bytes_max(self.tiers.memory_bytes) {
+            return;
+        }
+        let state = &self.states[object];
+        state.is_in_memory.set(true);
+        self.memory.insert(object as u32, Seat(state), bytes + self.costs.in_memory);
+        while let Some(Seat(evicted)) = self.memory.evict() {
+            evicted.is_in_memory.set(false);
+        }
+    }
+
+    fn write(&mut self, object: usize, bytes: u64, disk: &mut DiskWork) {
+        if bytes > layout::disk_object_bytes_max(self.tiers.disk_bytes) {
+            return;
+        }
+        self.append(object, disk);
+        while self.log.end - self.log.start > self.log_bytes_max() {
+            self.evict_segment(disk);
+        }
+    }
+
+    fn append(&mut self, object: usize, disk: &mut DiskWork) {
+        let record = self.bytes_of(object) + self.costs.in_log;
+        self.states[object].is_on_disk.set(true);
+        self.log.objects.push_back(object as u32);
+        self.log.end += record;
+        disk.write((record + self.costs.index_written) / self.costs.scale);
+    }
+
+    fn evict_segment(&mut self, disk: &mut DiskWork) {
+        self.admission.fit(self.log.objects.len() as u64);
+        self.filter_bytes = self.admission.size_bytes();
+        let segment = layout::segment_bytes(self.tiers.disk_bytes);
+        self.log.start = self.log.end.min(self.log.start + segment);
+        while self.log.oldest < self.log.start
+            && let Some(object) = self.log.objects.pop_front()
+        {
+            let object = object as usize;
+            let bytes = self.bytes_of(object);
+            self.log.oldest += bytes + self.costs.in_log;
+            self.states[object].is_on_disk.set(false);
+            if self.admission.keep(self.trace.hashes[object], bytes) {
+                disk.reads += 1;
+                self.append(object, disk);
+            }
+        }
+    }
+
+    fn log_bytes_max(&self) -> u64 {
+        if self.costs.in_index == 0 {
+            return self.tiers.disk_bytes;
+        }
+        let index_bytes = self.log.objects.len() as u64 * self.costs.in_index;
+        layout::log_bytes(self.tiers.disk_bytes, index_bytes, self.filter_bytes)
+    }
+}
+
+impl Cache for Server<'_> {
+    fn get(&mut self, Get { object, .. }: Get, disk: &mut DiskWork) -> bool {
+        let (state, hash) = (&self.states[object], self.trace.hashes[object]);
+        let bytes = self.bytes_of(object);
+        if state.is_in_memory.get() {
+            state.hits.record();
+            self.admission.hit(hash);
+            if !state.is_on_disk.get() && self.admission.promote(self.admit, hash, bytes) {
+                self.write(object, bytes, disk);
+            }
+            return true;
+        }
+        if state.is_on_disk.get() {
+            disk.reads += 1;
+            self.admission.hit(hash);
+            let wanted = self.memory.bytes().saturating_add(bytes);
+            if self.admission.copies_to_memory(hash, bytes, wanted > self.tiers.memory_bytes) {
+                self.seat(object, bytes);
+            }
+            return true;
+        }
+        let verdict = self.admission.miss(self.admit, hash, bytes, false);
+        if verdict != Verdict::Neither {
+            self.seat(object, bytes);
+        }
+        if verdict == Verdict::Both {
+            self.write(object, bytes, disk);
+            // The server does so once a second.
+            if self.log.objects.len().is_multiple_of(1024) {
+                self.admission.fit(self.log.objects.len() as u64);
+            }
+        }
+        false
+    }
+
+    fn usage(&self) -> Usage {
+        let index_bytes = self.log.objects.len() as u64 * self.costs.in_index;
+        let [memory_bytes, disk_bytes] = match self.costs.scale {
+            1 => [self.memory.bytes(), self.log.end - self.log.start + index_bytes],
+            scale => [self.memory.bytes() / scale, (self.log.end - self.log.start) / scale],
+        };
+        Usage { memory_bytes, disk_bytes, filter_bytes: self.filter_bytes }
+    }
+}
+
+impl Costs {
+    const SERVER: Self = Self {
+        scale: 1,
+        in_memory: 2 * layout::RESIDENT_OVERHEAD_BYTES + KEY_AND_HEAD_BYTES,
+        in_log: RECORD_FRAME_BYTES + KEY_AND_HEAD_BYTES,
+        in_index: INDEX_BYTES,
+        index_written: INDEX_WRITTEN_BYTES,
+    };
+
+    fn bodies_only(trace: &Trace, tiers: Tiers) -> Self {
+        let mean = (trace.facts.unique_bytes / trace.facts.objects).max(1);
+        let for_disk = layout::DISK_BYTES_MIN.checked_div(tiers.disk_bytes).unwrap_or(1);
+        let room = Tiers::BYTES_MAX / tiers.disk_bytes.max(tiers.memory_bytes).max(1);
+        Self { scale: (MEAN_BYTES_MIN / mean).max(for_disk).min(room).max(1), ..Self::default() }
+    }
+}
