@@ -235,7 +235,11 @@ impl Edges {
 /// `/tmp` is often in memory, where a disk tier would show nothing of a disk.
 fn default_folder() -> PathBuf {
     let on_disk = PathBuf::from("/var/tmp");
-    if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() { on_disk } else { std::env::temp_dir() }
+    if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() {
+        on_disk
+    } else {
+        std::env::temp_dir()
+    }
 }
 
 /// Raises the limit on open files as far as it goes. Each request may need one for the cache and

@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn long_urls_are_cut_and_stay_distinct() {
-        let [one, other] = [b'1', b'2'].map(|end| sent(b"", &[vec![0; 70_000], vec![end]].concat()));
+        let [one, other] =
+            [b'1', b'2'].map(|end| sent(b"", &[vec![0; 70_000], vec![end]].concat()));
         assert!(one.len() < 8000 && one != other);
     }
 }

@@ -113,7 +113,8 @@ impl Replay {
         }
         if let Some(other) = self.runs.iter().find(is_always).filter(|_| !is_always(&run)) {
             let written = Value::bytes(other.disk_bytes_written.unwrap_or(0));
-            text += &format!(", against {} and {written} for always", Value::share(other.hit_ratio));
+            text +=
+                &format!(", against {} and {written} for always", Value::share(other.hit_ratio));
         }
         text + "; every body was right."
     }

@@ -155,7 +155,11 @@ impl Stage<'_> {
             origin_requests: seen.requests.load(Relaxed),
             origin_bytes,
             stray_requests: seen.strays.load(Relaxed),
-            objects_cached_before: if ledger.faults.count() == 0 { self.never_fetched() } else { 0 },
+            objects_cached_before: if ledger.faults.count() == 0 {
+                self.never_fetched()
+            } else {
+                0
+            },
             latency_ms: ledger.all.latency(),
             lag_ms: ledger.all.lag.as_secs_f64() * 1e3,
             fell_behind_at: fell_behind_at(&timeline, settings.origin_delay),

@@ -94,14 +94,13 @@ impl Process {
         let mut children = children_by_parent();
         while let Some(pid) = pids.pop() {
             pids.extend(children.remove(&pid).unwrap_or_default());
-            let Some(stat) = stat_of(pid) else {
-                if pid == root { return None } else { continue }
-            };
+            let Some(stat) = stat_of(pid) else { if pid == root { return None } else { continue } };
             // With the time of children that it has waited for, so that the sum never falls.
             let ticks: u64 = stat.split(' ').skip(11).take(4).flat_map(numbers).sum();
             sum.cpu_seconds += ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
             let kibibytes = |file, name| field(&read(format!("/proc/{pid}/{file}"))?, name);
-            let memory = kibibytes("smaps_rollup", "Pss:").or_else(|| kibibytes("status", "VmRSS:"));
+            let memory =
+                kibibytes("smaps_rollup", "Pss:").or_else(|| kibibytes("status", "VmRSS:"));
             sum.memory_bytes += memory.unwrap_or(0) << 10;
             sum.io = sum.io.zip(Io::now(pid)).map(|(sum, io)| sum.with(io, u64::saturating_add));
         }

@@ -170,7 +170,11 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
     if let (_, Some(everything)) = subject(runs) {
         let base = sums(everything, |period| period.origin_requests);
         let relative = |run: &Run| {
-            sums(run, |period| period.origin_requests).iter().zip(&base).map(|(a, b)| a / b).collect()
+            sums(run, |period| period.origin_requests)
+                .iter()
+                .zip(&base)
+                .map(|(a, b)| a / b)
+                .collect()
         };
         let title = format!("Origin requests so far, as a multiple of {}'s", everything.policy);
         page.lines(chart(&title, Axis::new("Multiple", Unit::Times), &relative));

@@ -121,7 +121,10 @@ fn a_quick_second_request_is_a_hit_under_probation_and_a_miss_under_second_hit()
         (hits(&run), run.disk_writes)
     };
 
-    assert_eq!(["probation", "second-hit", "always"].map(outcome), [(100, 100), (0, 100), (100, 200)]);
+    assert_eq!(
+        ["probation", "second-hit", "always"].map(outcome),
+        [(100, 100), (0, 100), (100, 200)]
+    );
 }
 
 #[test]

@@ -12,19 +12,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::counts::COUNT_MAX;
 
 /// The share of evicted bytes that clear a settled bar.
-const CLEARING_SHARE: f64 = 0.3;
+const CLEARING_SHARE: f64 = 0.4;
 /// How quickly the bar moves, for each disk's worth of evictions.
 const GAIN: f64 = 8.0;
 /// The lowest bar while the disk evicts.
-const HEIGHT_MIN: f64 = 0.5;
+const HEIGHT_MIN: f64 = 1.0;
 /// What a rotation leaves of the bar. A bar that stopped all writes would never hear of an
 /// eviction again.
 const DECAY: f64 = 0.7;
-/// A larger object displaces more, but saves the origin more too. So the bar grows only with the
-/// square root of size, and at most this many times.
-const WEIGHT_MAX: f64 = 16.0;
+/// A larger object displaces more, but saves the origin more too. So the bar grows only with this
+/// power of size, and at most this many times.
+const WEIGHT_POWER: f64 = 0.75;
+const WEIGHT_MAX: f64 = 8.0;
 /// Writing an object again must pay better than writing it first, as it had its chance.
-const KEEPING_FACTOR: f64 = 2.0;
+const KEEPING_FACTOR: f64 = 1.5;
 const KEEPING_COUNT_MIN: u8 = 2;
 
 /// Read without a lock, and changed under the admission's.
@@ -60,7 +61,7 @@ impl Bar {
 
     fn weight(&self, bytes: u64) -> f64 {
         match self.mean_bytes.get() {
-            mean if mean > 0.0 && bytes > 0 => (bytes as f64 / mean).sqrt().min(WEIGHT_MAX),
+            mean if mean > 0.0 && bytes > 0 => (bytes as f64 / mean).powf(WEIGHT_POWER).min(WEIGHT_MAX),
             _ => 1.0,
         }
     }

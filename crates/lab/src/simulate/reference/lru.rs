@@ -32,7 +32,11 @@ impl Cache for Lru<'_> {
     }
 
     fn usage(&self) -> Usage {
-        Usage { memory_bytes: self.memory.bytes(0), disk_bytes: self.disk.bytes(0), filter_bytes: 0 }
+        Usage {
+            memory_bytes: self.memory.bytes(0),
+            disk_bytes: self.disk.bytes(0),
+            filter_bytes: 0,
+        }
     }
 }
 

@@ -73,7 +73,8 @@ impl Cache for S3Fifo<'_> {
         while self.free_bytes() < bytes {
             self.evict(disk);
         }
-        let fills_free_room = !self.has_evicted && self.lists.bytes(SMALL) >= self.parts.entry_bytes;
+        let fills_free_room =
+            !self.has_evicted && self.lists.bytes(SMALL) >= self.parts.entry_bytes;
         let is_main = found == Some(GHOSTS) || fills_free_room;
         let (queue, part) = if is_main { (MAIN, Part::Main) } else { (SMALL, Part::Entry) };
         self.put(queue, object, 0);
