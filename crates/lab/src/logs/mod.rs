@@ -1,104 +1,77 @@
 //! Reads access logs and cache traces, whatever their format and packing.
+//!
+//! A file is unpacked and cut into chunks of whole lines (`stream`). Each chunk carries all that
+//! is needed to parse it (`formats`), so chunks may go to any core in any order (`parallel`), or
+//! be merged by time (`merge`). Being wrong here makes every later figure wrong, so whatever is
+//! not understood is counted and shown.
+
+mod error;
+mod exclude;
+mod formats;
+mod merge;
+mod packing;
+mod parallel;
+mod request;
+mod sources;
+mod stream;
+mod summary;
+mod time;
+mod zip;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub use error::Error;
+pub use exclude::Exclude;
+pub use formats::{LogFormat, Mapping};
+pub use merge::Requests;
+pub use packing::{Packing, Unpacked};
+pub use request::{Method, Object, Request};
+use sources::Source;
+pub use summary::{Malformed, Summary};
 
 /// How to read logs, where detection is not enough.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
+    /// The format of every file, in place of detection.
+    pub format: Option<LogFormat>,
+    /// Unusual names of keys, columns or variables.
+    pub fields: Vec<Mapping>,
+    /// Paths to leave out.
+    pub exclude: Vec<Exclude>,
     /// Leaves a logged host out of the URL.
     pub ignore_host: bool,
 }
 
-/// Logs that are ready to be read.
+/// Logs that are ready to be read, once.
 #[derive(Debug)]
-pub struct Logs;
+pub struct Logs {
+    sources: Vec<Source>,
+    options: Options,
+    warnings: Vec<String>,
+    bytes_read: Arc<AtomicU64>,
+}
 
 impl Logs {
-    /// Finds the files. `-` is standard input.
-    pub fn open(_paths: &[PathBuf], _options: &Options) -> Result<Self, Error> {
-        Ok(Self)
+    /// Finds the files, in folders and zip archives too. `-` is standard input.
+    pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
+        let (sources, warnings) = sources::find(paths)?;
+        Ok(Self { sources, options: options.clone(), warnings, bytes_read: Arc::default() })
+    }
+
+    /// The size of the files as they are stored, unless one is a pipe.
+    pub fn stored_bytes(&self) -> Option<u64> {
+        self.sources.iter().map(Source::stored_bytes).sum()
+    }
+
+    /// How many of the stored bytes have been read so far.
+    pub fn bytes_read(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.bytes_read)
     }
 
     /// Merges the files by time. Each file's requests keep the order in which they were logged.
     pub fn in_order(self) -> Result<Requests, Error> {
-        Ok(Requests)
+        Requests::new(self)
     }
 }
-
-/// The requests of all files, merged by time.
-#[derive(Debug)]
-pub struct Requests;
-
-impl Requests {
-    /// The next request.
-    pub fn read(&mut self) -> Result<Option<Request<'_>>, Error> {
-        Ok(None)
-    }
-
-    /// Says what was read, or that a file was mostly unreadable.
-    pub fn finish(self) -> Result<Summary, Error> {
-        Ok(Summary::default())
-    }
-}
-
-/// One logged request.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Request<'a> {
-    /// Milliseconds since 1970, if the log says. A trace's times are taken as seconds.
-    pub time_ms: Option<i64>,
-    /// A trace's requests are all `GET`.
-    pub method: Method,
-    /// A trace's requests are all 200.
-    pub status: u16,
-    /// The size of the response, as logged.
-    pub bytes: u64,
-    /// What was asked for.
-    pub object: Object<'a>,
-}
-
-/// What a request names.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Object<'a> {
-    /// A URL in an access log.
-    Url {
-        /// In lower case. Empty if none is logged, or if hosts are ignored.
-        host: &'a [u8],
-        /// The path and query as logged, undecoded.
-        target: &'a [u8],
-    },
-    /// A number in a trace.
-    Id(u64),
-}
-
-impl Object<'_> {
-    /// A trace's id as it is, or a 64-bit hash of the URL.
-    pub fn id(&self) -> u64 {
-        0
-    }
-}
-
-/// The methods that a cache tells apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Method {
-    /// `GET`.
-    Get,
-    /// `HEAD`.
-    Head,
-    /// Any other.
-    Other,
-}
-
-/// What was read.
-#[derive(Debug, Clone, Default, serde::Serialize)]
-pub struct Summary {
-    /// Every line, headers included.
-    pub lines: u64,
-    /// Lines that are neither headers nor requests.
-    pub malformed: u64,
-    /// Requests, apart from those excluded.
-    pub requests: u64,
-}
-
-/// Why logs could not be read.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {}

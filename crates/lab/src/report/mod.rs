@@ -2,8 +2,17 @@
 //!
 //! Callers pass plain text, logged text included. Each output escapes it for itself.
 
+mod chart;
+mod html;
+mod scale;
+mod svg;
+mod terminal;
+mod text;
 mod value;
 
+pub use chart::{Axis, BarChart, LineChart};
+pub(crate) use text::excerpt;
+pub use text::printable;
 pub use value::{Unit, Value};
 
 /// A result: its conclusion, then its evidence from top to bottom.
@@ -87,12 +96,12 @@ impl Report {
 
     /// The summary for a terminal.
     pub fn to_terminal(&self) -> String {
-        String::new()
+        terminal::render(self)
     }
 
     /// The page: one file, with no script and nothing to fetch.
     pub fn to_html(&self) -> String {
-        String::new()
+        html::render(self)
     }
 
     fn push(&mut self, block: Block) -> &mut Self {
@@ -119,83 +128,9 @@ impl Table {
         self.rows.push(values.into_iter().collect());
         self
     }
-}
 
-/// What an axis measures.
-#[derive(Debug, Clone)]
-pub struct Axis {
-    label: String,
-    unit: Unit,
-    is_logarithmic: bool,
-}
-
-impl Axis {
-    /// An axis with even steps. Upright, it starts at zero.
-    pub fn new(label: impl Into<String>, unit: Unit) -> Self {
-        Self { label: label.into(), unit, is_logarithmic: false }
-    }
-
-    /// An axis of orders of magnitude. Points at or below zero are left out.
-    pub fn logarithmic(label: impl Into<String>, unit: Unit) -> Self {
-        Self { is_logarithmic: true, ..Self::new(label, unit) }
-    }
-}
-
-/// Named lines over shared axes. A name keeps its colour throughout a report.
-#[derive(Debug, Clone)]
-pub struct LineChart {
-    title: String,
-    x: Axis,
-    y: Axis,
-    series: Vec<(String, Vec<(f64, f64)>)>,
-}
-
-impl LineChart {
-    /// Starts a chart with no lines.
-    pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
-        Self { title: title.into(), x, y, series: Vec::new() }
-    }
-
-    /// Adds a line through `(x, y)` points. Points that are not finite are left out.
-    pub fn series(
-        &mut self,
-        name: impl Into<String>,
-        points: impl IntoIterator<Item = (f64, f64)>,
-    ) -> &mut Self {
-        self.series.push((name.into(), points.into_iter().collect()));
-        self
-    }
-}
-
-/// Bars in named groups, with one bar of each series in each group.
-#[derive(Debug, Clone)]
-pub struct BarChart {
-    title: String,
-    x_label: String,
-    groups: Vec<String>,
-    y: Axis,
-    series: Vec<(String, Vec<f64>)>,
-}
-
-impl BarChart {
-    /// Starts a chart with no bars. `x_label` says what the groups are.
-    pub fn new<G: Into<String>>(
-        title: impl Into<String>,
-        x_label: impl Into<String>,
-        groups: impl IntoIterator<Item = G>,
-        y: Axis,
-    ) -> Self {
-        let groups = groups.into_iter().map(Into::into).collect();
-        Self { title: title.into(), x_label: x_label.into(), groups, y, series: Vec::new() }
-    }
-
-    /// Adds one bar to each group.
-    pub fn series(
-        &mut self,
-        name: impl Into<String>,
-        heights: impl IntoIterator<Item = f64>,
-    ) -> &mut Self {
-        self.series.push((name.into(), heights.into_iter().collect()));
-        self
+    /// Numbers line up on the right, and so do the names of their columns.
+    fn is_numeric(&self, column: usize) -> bool {
+        self.rows.iter().filter_map(|row| row.get(column)).any(Value::is_number)
     }
 }

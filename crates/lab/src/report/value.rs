@@ -26,12 +26,12 @@ pub enum Unit {
 /// A number with its unit, or a piece of text.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Value {
-    pub(super) content: Content,
+    content: Content,
     pub(super) pointer: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Content {
+enum Content {
     Number(f64, Unit),
     Text(String),
 }
@@ -67,6 +67,10 @@ impl Value {
     #[must_use]
     pub fn at(self, pointer: impl Into<String>) -> Self {
         Self { pointer: Some(pointer.into()), ..self }
+    }
+
+    pub(super) fn is_number(&self) -> bool {
+        matches!(self.content, Content::Number(..))
     }
 }
 

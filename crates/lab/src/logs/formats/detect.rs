@@ -1,0 +1,137 @@
+//! Finds a file's format, by trying each on its first lines.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::json::Json;
+use super::table::{Table, W3c};
+use super::template::Template;
+use super::{Format, Line, Mapping, Parser, lines, tidy};
+use crate::logs::Options;
+use crate::report::excerpt;
+
+pub(in crate::logs) const ADVICE: &str = "Pass --log-format with the nginx log_format string, \
+     or --field to name unusual keys or columns, as in --field url=resource.";
+
+/// Of formats that read equally many lines, the first here wins.
+const TEXT_KINDS: [(Kind, &str); 7] = [
+    (Kind::W3c, "w3c"),
+    (Kind::Combined, "combined"),
+    (Kind::Json, "json"),
+    (Kind::Haproxy, "haproxy"),
+    (Kind::Squid, "squid"),
+    (Kind::Table, "csv"),
+    (Kind::Trace, "trace"),
+];
+
+/// A format that the user names or spells out.
+#[derive(Debug, Clone)]
+pub struct LogFormat(Kind);
+
+#[derive(Debug, Clone)]
+enum Kind {
+    W3c,
+    Combined,
+    Json,
+    Haproxy,
+    Squid,
+    Table,
+    Trace,
+    Oracle,
+    Template(String),
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains('$') {
+            Template::new(text, &[])?;
+            return Ok(Self(Kind::Template(text.to_owned())));
+        }
+        let others = [(Kind::Combined, "common"), (Kind::Table, "tsv"), (Kind::Oracle, "oracleGeneral")];
+        let kinds: Vec<_> = TEXT_KINDS.into_iter().chain(others).collect();
+        let kind = kinds.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        kind.map(|(kind, _)| Self(kind.clone())).ok_or_else(|| {
+            let names: Vec<_> = kinds.iter().map(|(_, name)| *name).collect();
+            format!(
+                "give an nginx log_format string, in single quotes so that the shell leaves its \
+                 $variables alone, or one of {}",
+                names.join(", "),
+            )
+        })
+    }
+}
+
+impl LogFormat {
+    pub(in crate::logs) fn is_binary(&self) -> bool {
+        matches!(self.0, Kind::Oracle)
+    }
+}
+
+impl Kind {
+    /// `None` if the lines are nothing like it, and an error if they are but lack something.
+    fn fit(&self, lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Format, String>> {
+        Some(match self {
+            Self::Combined => Ok(Format::Combined),
+            Self::Haproxy => Ok(Format::Haproxy),
+            Self::Squid => Ok(Format::Squid),
+            Self::Trace => Ok(Format::Trace),
+            Self::Oracle => Ok(Format::Oracle),
+            Self::W3c => W3c::detect(lines, mappings)?.map(Format::W3c),
+            Self::Json => Json::detect(lines, mappings)?.map(Arc::new).map(Format::Json),
+            Self::Table => Table::detect(lines, mappings)?.map(Arc::new).map(Format::Table),
+            Self::Template(text) => Template::new(text, mappings).and_then(|template| {
+                template.fields.check(mappings)?;
+                Ok(Format::Template(Arc::new(template)))
+            }),
+        })
+    }
+}
+
+/// The format that reads most of `sample`, or what was tried.
+pub(in crate::logs) fn detect(
+    sample: &[u8],
+    line_end: u8,
+    options: &Options,
+) -> Result<Format, String> {
+    let lines: Vec<_> = lines(sample, line_end).map(tidy).collect();
+    let kinds = match &options.format {
+        Some(LogFormat(kind)) => vec![kind.clone()],
+        None => TEXT_KINDS.map(|(kind, _)| kind).into(),
+    };
+    let (mut best, mut most, mut lack) = (None, 0, None);
+    for fit in kinds.iter().filter_map(|kind| kind.fit(&lines, &options.fields)) {
+        let Ok(format) = fit.map_err(|reason| _ = lack.get_or_insert(reason)) else { continue };
+        let (requests, malformed) = try_on(&format, &lines);
+        if malformed == 0 {
+            return Ok(format);
+        }
+        if requests > most {
+            (best, most) = (Some(format), requests);
+        }
+    }
+    let is_text = |line: &&&[u8]| !matches!(line.trim_ascii(), [] | [b'#', ..]);
+    let Some(first) = lines.iter().find(is_text) else { return Ok(Format::default()) };
+    best.ok_or_else(|| {
+        let tried = match options.format {
+            Some(_) => "no line matches --log-format",
+            None => {
+                "no line is in a known format. Tried common and combined, W3C, JSON lines, \
+                 HAProxy, Squid, CSV and TSV with a header, `time id size` and oracleGeneral"
+            }
+        };
+        let lack = lack.map(|lack| format!("\nOf its keys or columns, {lack}.")).unwrap_or_default();
+        format!("{tried}.\nIt starts: {}{lack}\n{ADVICE}", excerpt(first))
+    })
+}
+
+/// How many of the lines are requests, and how many are malformed.
+fn try_on(format: &Format, lines: &[&[u8]]) -> (usize, usize) {
+    let mut parser = Parser::new(format.clone());
+    lines.iter().fold((0, 0), |(requests, malformed), line| match parser.line(line) {
+        Line::Request(_) => (requests + 1, malformed),
+        Line::Other => (requests, malformed),
+        Line::Malformed => (requests, malformed + 1),
+    })
+}

@@ -1,0 +1,150 @@
+//! Reads the times that logs hold, as milliseconds since 1970. A time with no zone is UTC.
+//!
+//! Dates such as 01/02/2024 can be read in two ways, so they are not read at all.
+
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+const MONTHS: [&[u8]; 12] = [
+    b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
+];
+
+/// Remembers the last time read, which a busy log repeats on many lines.
+#[derive(Default)]
+pub(super) struct Clock {
+    text: Vec<u8>,
+    time_ms: Option<i64>,
+}
+
+impl Clock {
+    /// Reads `10/Oct/2000:13:55:36 -0700`, ISO 8601, or a number since 1970.
+    #[inline]
+    pub(super) fn read(&mut self, text: &[u8]) -> Option<i64> {
+        if text != self.text {
+            text.clone_into(&mut self.text);
+            let text = text.strip_prefix(b"[").and_then(|t| t.strip_suffix(b"]")).unwrap_or(text);
+            self.time_ms = calendar(text).or_else(|| since_1970(text)).filter(|&time| time >= 0);
+        }
+        self.time_ms
+    }
+}
+
+/// A number of seconds, with any fraction.
+pub(super) fn seconds(text: &[u8]) -> Option<i64> {
+    let (whole, millis) = decimal(text)?;
+    Some(whole.saturating_mul(1000).saturating_add(millis))
+}
+
+/// Seconds, milliseconds, microseconds or nanoseconds: whichever gives a year before 5000.
+fn since_1970(text: &[u8]) -> Option<i64> {
+    Some(match decimal(text)? {
+        (whole @ ..100_000_000_000, millis) => whole * 1000 + millis,
+        (whole @ ..100_000_000_000_000, _) => whole,
+        (whole @ ..100_000_000_000_000_000, _) => whole / 1000,
+        (whole, _) => whole / 1_000_000,
+    })
+}
+
+/// The whole part and the thousandths.
+fn decimal(text: &[u8]) -> Option<(i64, i64)> {
+    let mut rest = Digits(text);
+    let parts = (rest.number(19)?, rest.thousandths());
+    rest.0.is_empty().then_some(parts)
+}
+
+fn calendar(text: &[u8]) -> Option<i64> {
+    let mut rest = Digits(text);
+    let first = rest.number(4)?;
+    rest.skip(b"-/")?;
+    let (year, month, day) = match MONTHS.iter().position(|month| rest.0.starts_with(month)) {
+        Some(month) => {
+            rest.0 = &rest.0[3..];
+            (rest.after(b"-/", 4)?, month as i64 + 1, first)
+        }
+        None => (first, rest.number(2)?, rest.after(b"-/", 2)?),
+    };
+    let (hour, minute) = (rest.after(b"T :", 2)?, rest.after(b":", 2)?);
+    let (second, millis) = (rest.after(b":", 2).unwrap_or(0).min(59), rest.thousandths());
+    let offset = rest.offset_seconds()?;
+    let [month, day, hour, minute, second] = [month, day, hour, minute, second].map(i8::try_from);
+    let (year, month, day) = (year as i16, month.ok()?, day.ok()?);
+    let time = DateTime::new(year, month, day, hour.ok()?, minute.ok()?, second.ok()?, 0).ok()?;
+    Some(Offset::UTC.to_timestamp(time).ok()?.as_millisecond() + millis - offset * 1000)
+}
+
+struct Digits<'a>(&'a [u8]);
+
+impl Digits<'_> {
+    fn number(&mut self, digits_max: usize) -> Option<i64> {
+        let len = self.0.iter().take(digits_max).take_while(|byte| byte.is_ascii_digit()).count();
+        let (digits, rest) = self.0.split_at(len);
+        self.0 = rest;
+        let sum = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+        i64::try_from(sum).ok().filter(|_| len > 0)
+    }
+
+    fn skip(&mut self, any_of: &[u8]) -> Option<u8> {
+        let (&byte, rest) = self.0.split_first().filter(|(byte, _)| any_of.contains(byte))?;
+        self.0 = rest;
+        Some(byte)
+    }
+
+    fn after(&mut self, separators: &[u8], digits_max: usize) -> Option<i64> {
+        self.skip(separators)?;
+        self.number(digits_max)
+    }
+
+    fn thousandths(&mut self) -> i64 {
+        let (mut sum, mut worth) = (0, 100);
+        if self.skip(b".,").is_some() {
+            while let Some(digit) = self.number(1) {
+                (sum, worth) = (sum + digit * worth, worth / 10);
+            }
+        }
+        sum
+    }
+
+    fn offset_seconds(&mut self) -> Option<i64> {
+        self.skip(b" ");
+        if matches!(self.0, b"" | b"Z" | b"UTC" | b"GMT") {
+            return Some(0);
+        }
+        let sign = if self.skip(b"+-")? == b'-' { -1 } else { 1 };
+        let hours = self.number(2)?;
+        self.skip(b":");
+        Some(sign * (hours * 3600 + self.number(2).unwrap_or(0) * 60))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Option<i64> {
+        Clock::default().read(text.as_bytes())
+    }
+
+    #[test]
+    fn one_moment_reads_the_same_in_every_spelling() {
+        for text in [
+            "10/Oct/2000:13:55:36.250 -0700",
+            "[10/Oct/2000:20:55:36.25]",
+            "2000-10-10T20:55:36.250Z",
+            "2000-10-11T02:25:36.250999+05:30",
+            "2000/10/10 20:55:36,250 UTC",
+            "971211336.25",
+            "971211336250",
+            "971211336250000",
+            "971211336250000000",
+        ] {
+            assert_eq!(read(text), Some(971_211_336_250), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubtful_and_impossible_times_are_not_read() {
+        for text in ["01/02/2024 10:00", "1/2/24 10:00", "2024-02-30 10:00", "2024-01-01 1:00 PM"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+}

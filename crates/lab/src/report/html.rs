@@ -1,0 +1,78 @@
+//! Writes a report as one page. It has no script, and its policy forbids fetching anything.
+
+use super::svg::Charts;
+use super::text::escaped;
+use super::{Block, Report, Table, Value};
+
+const STYLE: &str = include_str!("page.css");
+
+pub(super) fn render(report: &Report) -> String {
+    let mut charts = Charts::default();
+    let blocks: String = report.blocks.iter().map(|(it, _)| block(it, &mut charts)).collect();
+    let (title, conclusion) = (escaped(&report.title), escaped(&report.conclusion));
+    let version = env!("CARGO_PKG_VERSION");
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+{STYLE}</style>
+</head>
+<body>
+<header><p class="title">{title}</p><h1>{conclusion}</h1></header>
+<main>
+{blocks}</main>
+<footer>Made by Forestall {version}</footer>
+</body>
+</html>
+"#
+    )
+}
+
+fn block(block: &Block, charts: &mut Charts) -> String {
+    let html = match block {
+        Block::Heading(text) => format!("<h2>{}</h2>", escaped(text)),
+        Block::Text(text) => format!("<p>{}</p>", escaped(text)),
+        Block::Code(code) => {
+            format!("<pre>{}</pre>", code.lines().map(escaped).collect::<Vec<_>>().join("\n"))
+        }
+        Block::Figures(figures) => {
+            let figure = |(label, value): &(String, Value)| {
+                format!("<div><dt>{}</dt>{}</div>", escaped(label), element("dd", value))
+            };
+            format!("<dl>{}</dl>", figures.iter().map(figure).collect::<String>())
+        }
+        Block::Table(rows) => table(rows),
+        Block::Lines(chart) => charts.lines(chart),
+        Block::Bars(chart) => charts.bars(chart),
+    };
+    html + "\n"
+}
+
+fn table(table: &Table) -> String {
+    let heading = |(column, name): (usize, &String)| {
+        format!(r#"<th scope="col"{}>{}</th>"#, class(table.is_numeric(column)), escaped(name))
+    };
+    let row = |row: &Vec<Value>| {
+        format!("<tr>{}</tr>\n", row.iter().map(|value| element("td", value)).collect::<String>())
+    };
+    let head: String = table.columns.iter().enumerate().map(heading).collect();
+    let body: String = table.rows.iter().map(row).collect();
+    format!(
+        "<div class=\"table\"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>"
+    )
+}
+
+fn element(tag: &str, value: &Value) -> String {
+    let pointer = value.pointer.as_ref().map(|at| format!(r#" data-json="{}""#, escaped(at)));
+    let (class, pointer) = (class(value.is_number()), pointer.unwrap_or_default());
+    format!("<{tag}{class}{pointer}>{}</{tag}>", escaped(&value.to_string()))
+}
+
+fn class(is_number: bool) -> &'static str {
+    if is_number { r#" class="number""# } else { "" }
+}
