@@ -14,7 +14,7 @@ use crate::inbound::{Inbound, routed_path};
 use crate::reply::{Reply, Step};
 use crate::route::Backend;
 use crate::strip::strip_headers;
-use crate::{folder, proxy, purge_method};
+use crate::{deployed, folder, gate, proxy, purge_method};
 
 /// Answers one request. On the way out its response is stripped, labelled and logged.
 pub(crate) fn answer(
@@ -60,11 +60,17 @@ fn steps(client: &Arc<Client>, head: Parts, body: Incoming) -> (Step, Option<usi
         strip_headers(&route.request_strip, &mut request.headers);
     }
 
-    let step = match route.backend {
+    let step = match (route.backend, &route.gate) {
         // Gate by the path filter, try memory, then read the file.
-        Backend::Folder(site) => folder::answer(client, index, site, &request, &path),
-        // Try memory, then join or start a fetch, and admit what it brings.
-        Backend::Origin(origin) => proxy::answer(client, index, origin, request, body),
+        (Backend::Folder(site), _) => folder::answer(client, index, site, &request, &path),
+        // The same, with the disk tier between memory and storage.
+        (Backend::Deployment(at), _) => deployed::answer(client, index, at, &request, &path),
+        // Gate by the id filter, then go on as below.
+        (Backend::Origin(origin), Some(gate)) => {
+            gate::answer(client, index, origin, gate, request, body)
+        }
+        // Try memory, then the disk, then join or start a fetch, and admit what it brings.
+        (Backend::Origin(origin), None) => proxy::answer(client, index, origin, request, body),
     };
     (step, Some(index))
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::deployment::{DeploymentTable, DeploymentsTable};
+use super::ids::{NotFoundTable, SetTable};
 use super::values::{
     Address, AdminPort, Admit, Disk, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
     NamePattern, Network, OriginUrl, SiteHost, Size, StatusKey, StripName, Switch, Timeout,
@@ -25,6 +27,8 @@ pub(super) struct File {
     pub(super) headers: HeadersTable,
     pub(super) log: LogTable,
     pub(super) purge: PurgeTable,
+    pub(super) deployments: DeploymentsTable,
+    pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
     pub(super) site: Vec<Spanned<SiteTable>>,
 }
 
@@ -77,12 +81,19 @@ pub(super) struct RouteTable {
     pub(super) dir: Option<Spanned<PathBuf>>,
     pub(super) allow_link: Option<Spanned<List<PathBuf>>>,
 
+    pub(super) deployment: Option<Spanned<DeploymentTable>>,
+
     pub(super) origin: Option<Spanned<OriginUrl>>,
     pub(super) origin_host: Option<Spanned<HostName>>,
     pub(super) origin_ca: Option<Spanned<PathBuf>>,
     pub(super) connect_timeout: Option<Spanned<Timeout>>,
     pub(super) response_timeout: Option<Spanned<Timeout>>,
     pub(super) idle_timeout: Option<Spanned<Timeout>>,
+
+    pub(super) ids: Option<Spanned<String>>,
+    pub(super) id_query: Option<Spanned<String>>,
+    pub(super) id_pattern: Option<Spanned<String>>,
+    pub(super) id_not_found: Option<Spanned<NotFoundTable>>,
 
     pub(super) cache: Option<Spanned<Switch>>,
     pub(super) ttl: Option<Spanned<Lifetime>>,
@@ -118,6 +129,11 @@ impl RouteTable {
         RouteTable { origin: Some(unplaced(url.clone())), ..RouteTable::everything() }
     }
 
+    pub(super) fn for_deployment(store: &str, site: Option<&str>) -> RouteTable {
+        let deployment = Some(unplaced(DeploymentTable::from_flags(store, site)));
+        RouteTable { deployment, ..RouteTable::everything() }
+    }
+
     fn everything() -> RouteTable {
         RouteTable { path: Some(unplaced("/*".to_owned())), ..RouteTable::default() }
     }
@@ -133,7 +149,8 @@ impl RouteTable {
             origin_host origin_ca connect_timeout response_timeout idle_timeout cache ttl status_ttl
             override_ttl stale_while_revalidate stale_if_error ignore_query ignore_tracking
             keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
-            bypass_headers ignore_client_no_cache store_without_set_cookie
+            bypass_headers ignore_client_no_cache store_without_set_cookie ids id_query id_pattern
+            id_not_found
         )
     }
 }

@@ -1,5 +1,6 @@
 //! Serves a folder: the path filter first, then memory, then storage.
 
+mod explain;
 mod load;
 mod stream;
 
@@ -20,6 +21,7 @@ use crate::inbound::Inbound;
 use crate::metrics::Counter;
 use crate::present::{Presentation, in_ranges};
 use crate::reply::{Forward, Outcome, Reason, Reply, Step};
+pub(crate) use explain::explain;
 use load::{Loaded, Order};
 
 /// A folder that is being served.

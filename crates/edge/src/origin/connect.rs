@@ -74,7 +74,7 @@ async fn handshake(
 fn tls_config(ca: Option<&Path>) -> Result<Arc<ClientConfig>, String> {
     let mut roots = RootCertStore::empty();
     match ca {
-        Some(path) => roots.add_parsable_certificates(crate::config::read_certificates(path)?),
+        Some(path) => roots.add_parsable_certificates(forestall_setup::read_certificates(path)?),
         None => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     };
     if roots.is_empty() {

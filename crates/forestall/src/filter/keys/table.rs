@@ -21,7 +21,7 @@ const SAMPLE_LINES: usize = 50;
 type Sample<'a> = [(String, Place<'a>)];
 
 #[derive(Debug, Clone)]
-pub(in crate::filter) enum Column {
+pub(crate) enum Column {
     Name(String),
     /// Counted from 1. Digits are never a name: the first row of a table of ids could match them.
     Number(NonZero<usize>),

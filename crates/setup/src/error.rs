@@ -15,27 +15,31 @@ pub struct ConfigError(String);
 
 /// What is wrong, and at which bytes of the file.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub struct Problem {
     span: Option<Range<usize>>,
     message: String,
 }
 
 impl ConfigError {
-    pub(super) fn about(path: &Path, why: String) -> ConfigError {
+    /// A fault of the whole file.
+    pub fn about(path: &Path, why: String) -> ConfigError {
         ConfigError(format!("{}: {why}", path.display()))
     }
 }
 
 impl Problem {
-    pub(super) fn new(message: impl Into<String>) -> Problem {
+    /// A problem that no line has.
+    pub fn new(message: impl Into<String>) -> Problem {
         Problem { span: None, message: message.into() }
     }
 
-    pub(super) fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Problem {
+    /// A problem with `value`.
+    pub fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Problem {
         Problem { span: Some(value.span()), message: message.into() }
     }
 
-    pub(super) fn in_file(self, path: &Path, text: &str) -> ConfigError {
+    /// Names the file, whose content is `text`, and quotes the line.
+    pub fn in_file(self, path: &Path, text: &str) -> ConfigError {
         let Some((before, span)) = self.span.and_then(|s| Some((text.get(..s.start)?, s))) else {
             return ConfigError::about(path, self.message);
         };

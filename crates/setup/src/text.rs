@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
 /// The text of a file in UTF-8 or UTF-16, with plain line ends and no byte-order mark.
-pub(crate) fn decode_text(path: &Path) -> Result<String, String> {
+pub fn decode_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
@@ -42,7 +42,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
 }
 
 /// The certificates in a PEM file, of which there is at least one.
-pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let place = path.display();
     let text = decode_text(path).map_err(|why| format!("{place}: {why}"))?;
     let lines: Vec<_> = text.lines().map(str::trim).collect();

@@ -1,0 +1,47 @@
+//! A folder's part in `forestall explain`.
+
+use std::sync::Arc;
+
+use forestall_site::{FilterState, Located, RequestPath};
+use http::Method;
+
+use crate::admin::Explanation;
+use crate::edge::Edge;
+use crate::inbound::Inbound;
+
+/// Notes what a folder would do with a request, and returns the verdict.
+pub(crate) async fn explain(
+    steps: &mut Explanation,
+    edge: &Arc<Edge>,
+    at: usize,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> String {
+    if request.method != Method::GET && request.method != Method::HEAD {
+        return "A 405: a folder answers only GET and HEAD.".to_owned();
+    }
+    let site = &edge.sites[at];
+    match site.folder.filter_state() {
+        _ if !edge.filters => steps.step("path filter", "maybe, since filters are off"),
+        FilterState::Maybe(why) => steps.step("path filter", format_args!("maybe, since {why}")),
+        FilterState::Ready if site.folder.may_contain(path) => steps.step("path filter", "maybe"),
+        FilterState::Ready => {
+            steps.step("path filter", "absent");
+            return "A 404 from the path filter, without touching storage.".to_owned();
+        }
+    }
+    let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
+    let is_held = stored.is_some_and(|found| site.folder.is_current(found.head.generation));
+    steps.step("stored", if is_held { "in memory, until the folder changes" } else { "nothing" });
+    let (shared, owned) = (Arc::clone(edge), path.to_owned());
+    let located = tokio::task::spawn_blocking(move || shared.sites[at].folder.locate(&owned));
+    match located.await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(Located::File(file)) => {
+            let from = if is_held { "memory" } else { "storage" };
+            format!("The file {}, from {from}.", String::from_utf8_lossy(&file.name))
+        }
+        Ok(Located::Redirect) => format!("A 301 to {}.", path.redirect(request.target.query())),
+        Ok(Located::Nothing) => "A 404, after one look in storage.".to_owned(),
+        Err(error) => format!("A 503: storage cannot be read: {error}."),
+    }
+}
