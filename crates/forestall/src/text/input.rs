@@ -1,19 +1,14 @@
-//! Opens a file or standard input, and takes off any gzip.
+//! Opens a file or standard input, and takes off any compression.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use flate2::read::MultiGzDecoder;
+use forestall_lab::logs::Packing;
 
-/// Containers that we do not open. Read as text, they would only draw a puzzling error.
-const OTHER_CONTAINERS: [(&[u8], &str); 4] = [
-    (b"PK\x03\x04", "a zip archive or a spreadsheet"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-    (b"\xfd7zXZ", "compressed with xz"),
-    (b"BZh91AY&", "compressed with bzip2"),
-];
+/// We do not open these. Read as text, they would only draw a puzzling error.
+const ZIP: &[u8] = b"PK\x03\x04";
 
 const HEAD_BYTES: usize = 8;
 
@@ -43,15 +38,15 @@ impl<'a> Input<'a> {
         Self { name: self.name, bytes: Box::new(wrap(self.bytes)) }
     }
 
-    /// Takes off gzip, and returns the first few bytes that remain, without consuming them.
+    /// Takes off gzip, zstd, xz or bzip2, and returns the first few bytes that remain, without consuming them.
     pub(crate) fn unpack(self) -> Result<(Self, Vec<u8>)> {
         let (mut input, mut head) = self.peek()?;
-        if head.starts_with(b"\x1f\x8b") {
-            (input, head) = input.through(|bytes| Gunzip(MultiGzDecoder::new(bytes))).peek()?;
+        if let Some(packing) = Packing::detect(&head) {
+            let bytes = Box::new(packing.unpack(input.bytes)?);
+            (input, head) = Self { name: input.name, bytes }.peek()?;
         }
-        if let Some((_, kind)) = OTHER_CONTAINERS.iter().find(|(magic, _)| head.starts_with(magic))
-        {
-            bail!("{} is {kind}; unpack or export it first (gzip is read as it is)", input.name);
+        if head.starts_with(ZIP) {
+            bail!("{} is a zip archive or a spreadsheet; unpack or export it first", input.name);
         }
         Ok((input, head))
     }
@@ -73,16 +68,4 @@ impl<'a> Input<'a> {
 
 pub(crate) fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
-}
-
-/// Adds to the decoder's errors that they are about gzip.
-struct Gunzip<R>(MultiGzDecoder<R>);
-
-impl<R: Read> Read for Gunzip<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| {
-            let message = format!("its gzip data is cut short or damaged ({error})");
-            io::Error::new(error.kind(), message)
-        })
-    }
 }

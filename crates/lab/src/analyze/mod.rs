@@ -1,1 +1,80 @@
 //! Counts how much of the traffic in a log is useless work.
+//!
+//! There are two rounds of grouping. The first sums requests by URL (`count`). The second visits
+//! each distinct URL once, and sums by path, route and query (`survey`). Every sum is of whole
+//! numbers, and comes out the same in any order and from any parts; ties in rankings go by name.
+//! So the result does not depend on the cores, the memory or how the log was cut up.
+
+mod config;
+mod count;
+mod findings;
+mod groups;
+mod page;
+mod parameters;
+mod paths;
+mod popularity;
+mod routes;
+mod spill;
+mod survey;
+mod top;
+mod url;
+
+use std::io;
+use std::num::NonZero;
+use std::path::PathBuf;
+
+pub use count::Counted;
+pub use findings::Analysis;
+
+/// What the program takes beside its tables, and what each worker's buffers do.
+const BASE_BYTES: u64 = 24 << 20;
+const WORKER_BYTES: u64 = 4 << 20;
+
+/// What an analysis may use.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// For the whole process.
+    pub memory_bytes: u64,
+    /// The most threads to use.
+    pub threads: NonZero<usize>,
+    /// Where to put what does not fit in memory.
+    pub temp_dir: PathBuf,
+}
+
+impl Limits {
+    /// A smaller limit cannot be kept.
+    pub const MEMORY_BYTES_MIN: u64 = 2 * BASE_BYTES;
+
+    /// How many workers fit, and how many bytes of tables each may hold.
+    fn shares(&self) -> (usize, usize) {
+        let free = self.memory_bytes.saturating_sub(BASE_BYTES);
+        let workers = (free / (4 * WORKER_BYTES)).clamp(1, self.threads.get() as u64);
+        // The rest is for the allocator's slack.
+        let tables = (free / workers).saturating_sub(WORKER_BYTES) / 4 * 3;
+        (workers as usize, usize::try_from(tables).unwrap_or(usize::MAX))
+    }
+}
+
+/// Why an analysis failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The logs are at fault.
+    #[error(transparent)]
+    Logs(#[from] crate::logs::Error),
+    /// The temporary folder is.
+    #[error(
+        "cannot keep counts in {}: {error}; pass a --temp-dir with room, or raise --memory-limit",
+        folder.display()
+    )]
+    Spill {
+        /// The folder.
+        folder: PathBuf,
+        /// What the system said.
+        error: io::Error,
+    },
+}
+
+/// A part of a whole, or 0 of nothing.
+fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}

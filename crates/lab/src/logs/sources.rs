@@ -76,7 +76,10 @@ pub(super) fn find(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<String>), Erro
         let (name, before) = (name_of(path), found.sources.len() + found.warnings.len());
         if path == Path::new("-") {
             if io::stdin().is_terminal() {
-                return Err(Error::unreadable(&name, "it is a terminal; pipe a log in, or name one"));
+                return Err(Error::unreadable(
+                    &name,
+                    "it is a terminal; pipe a log in, or name one",
+                ));
             }
             found.add_pipe(&name, Box::new(io::stdin())).map_err(Error::io(&name))?;
             continue;
@@ -161,7 +164,8 @@ impl Found {
     fn add_archive(&mut self, name: &str, file: File) -> io::Result<()> {
         let (mut members, is_whole) = zip::list(file)?;
         if !is_whole {
-            self.warnings.push(format!("{name}: the zip archive is cut short; files may be missing"));
+            self.warnings
+                .push(format!("{name}: the zip archive is cut short; files may be missing"));
         }
         members.retain(|member| {
             !member.name.ends_with(b"/") && !member.name.split(|&byte| byte == b'/').any(is_hidden)

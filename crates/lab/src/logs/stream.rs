@@ -106,7 +106,11 @@ impl Stream {
     }
 
     /// Fills `chunk`, or returns `false` at the end.
-    pub(super) fn read(&mut self, chunk: &mut Chunk, summary: &mut FileSummary) -> io::Result<bool> {
+    pub(super) fn read(
+        &mut self,
+        chunk: &mut Chunk,
+        summary: &mut FileSummary,
+    ) -> io::Result<bool> {
         self.fill(&mut chunk.bytes)?;
         if chunk.bytes.is_empty() {
             let damage = self.input.damage.take();

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::formats::ADVICE;
 use super::{Error, Logs};
-use crate::report::excerpt;
+use crate::report::{Report, Table, Value, excerpt};
 
 const EXAMPLES_MAX: usize = 5;
 const WARNINGS_MAX: usize = 20;
@@ -58,6 +58,39 @@ pub(super) struct FileSummary {
     pub(super) warnings: Vec<String>,
     malformed: u64,
     examples: Vec<(u64, String)>,
+}
+
+impl Summary {
+    /// Adds a section on what was read. `pointer` says where this stands in the command's JSON.
+    pub fn add_to(&self, report: &mut Report, pointer: &str) {
+        let count = |label, count, key| (label, Value::count(count).at(format!("{pointer}/{key}")));
+        report.heading("What was read").figures([
+            count("Files", self.files, "files"),
+            count("Lines", self.lines, "lines"),
+            count("Malformed", self.malformed, "malformed"),
+            count("Excluded", self.excluded, "excluded"),
+            count("Without a time", self.untimed, "untimed"),
+        ]);
+        for warning in &self.warnings {
+            report.text(format!("Warning: {warning}."));
+        }
+        if !self.malformed_examples.is_empty() {
+            let mut table = Table::new(["File", "Line", "Malformed text"]);
+            for (index, Malformed { file, line, text }) in
+                self.malformed_examples.iter().enumerate()
+            {
+                let (file, line, text) =
+                    (Value::text(file), Value::count(*line), Value::text(text));
+                let at = format!("{pointer}/malformed_examples/{index}");
+                table.row_at(&at, [("file", file), ("line", line), ("text", text)]);
+            }
+            report.table(table);
+        }
+        if !self.formats.is_empty() {
+            let formats: Vec<_> = self.formats.iter().copied().collect();
+            report.text(format!("The logs were read as {}.", formats.join("; ")));
+        }
+    }
 }
 
 impl FileSummary {

@@ -115,18 +115,35 @@ impl Report {
 pub struct Table {
     columns: Vec<String>,
     rows: Vec<Vec<Value>>,
+    terminal_rows_max: usize,
 }
 
 impl Table {
     /// Starts a table with these columns.
     pub fn new<C: Into<String>>(columns: impl IntoIterator<Item = C>) -> Self {
-        Self { columns: columns.into_iter().map(Into::into).collect(), rows: Vec::new() }
+        let columns = columns.into_iter().map(Into::into).collect();
+        Self { columns, rows: Vec::new(), terminal_rows_max: usize::MAX }
     }
 
     /// Adds a row, with one value for each column.
     pub fn row(&mut self, values: impl IntoIterator<Item = Value>) -> &mut Self {
         self.rows.push(values.into_iter().collect());
         self
+    }
+
+    /// Adds a row whose values are keys of the JSON object at `pointer`. See [`Value::at`].
+    pub fn row_at<'a>(
+        &mut self,
+        pointer: &str,
+        values: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> &mut Self {
+        self.row(values.into_iter().map(|(key, value)| value.at(format!("{pointer}/{key}"))))
+    }
+
+    /// Shows only the first rows in the terminal.
+    #[must_use]
+    pub fn brief(self, terminal_rows_max: usize) -> Self {
+        Self { terminal_rows_max, ..self }
     }
 
     /// Numbers line up on the right, and so do the names of their columns.

@@ -70,7 +70,8 @@ fn logarithmic(low: f64, high: f64, unit: Unit) -> Vec<(f64, String)> {
     let first = (low.log(base) + 1e-9).floor();
     let powers = ((high.log(base) - 1e-9).ceil() - first).max(1.0);
     let stride = (powers / LOGARITHMIC_STEPS_MAX).ceil();
-    let ticks = (0..=(powers / stride).ceil() as u32).map(|index| first + f64::from(index) * stride);
+    let ticks =
+        (0..=(powers / stride).ceil() as u32).map(|index| first + f64::from(index) * stride);
     ticks.map(|power| base.powf(power)).map(|at| (at, unit.format(at))).collect()
 }
 

@@ -52,7 +52,8 @@ impl Charts {
                     );
                 }
             }
-            marks += &format!(r#"<polyline {line} points="{path}"><title>{name}</title></polyline>"#);
+            marks +=
+                &format!(r#"<polyline {line} points="{path}"><title>{name}</title></polyline>"#);
             marks += &dots;
         }
         figure(&chart.title, &legend, &chart.x.label, (&chart.y, &up), &marks)
@@ -122,7 +123,10 @@ fn figure(title: &str, legend: &str, x_label: &str, y: (&Axis, &Scale), marks: &
 }
 
 fn key(name: &str, sample: &str) -> String {
-    format!(r#"<li><svg viewBox="0 0 26 10" aria-hidden="true">{sample}</svg>{}</li>"#, escaped(name))
+    format!(
+        r#"<li><svg viewBox="0 0 26 10" aria-hidden="true">{sample}</svg>{}</li>"#,
+        escaped(name)
+    )
 }
 
 fn below(x: f64, label: &str) -> String {

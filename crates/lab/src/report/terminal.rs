@@ -46,7 +46,8 @@ fn wrapped(paragraph: &str) -> String {
 
 fn tabulated(table: &Table) -> String {
     let mut rows = vec![table.columns.iter().map(cell).collect()];
-    rows.extend(table.rows.iter().map(|row| row.iter().map(cell).collect()));
+    let shown = table.rows.iter().take(table.terminal_rows_max);
+    rows.extend(shown.map(|row| row.iter().map(cell).collect()));
     aligned(&rows, |column| table.is_numeric(column))
 }
 

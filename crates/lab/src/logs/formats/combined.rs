@@ -13,7 +13,8 @@ use crate::logs::{Object, Request};
 #[inline]
 pub(super) fn parse<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Request<'a>> {
     let mut quotes = memchr_iter(b'"', line);
-    let (open, (method, rest)) = quotes.find_map(|at| Some((at, words::method(&line[at + 1..])?)))?;
+    let (open, (method, rest)) =
+        quotes.find_map(|at| Some((at, words::method(&line[at + 1..])?)))?;
     let start = line.len() - rest.len();
     // Old servers do not escape quotes, so the request ends at the one that a status follows.
     let (close, status, bytes) = quotes.find_map(|at| {

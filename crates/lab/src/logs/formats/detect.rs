@@ -49,7 +49,8 @@ impl FromStr for LogFormat {
             Template::new(text, &[])?;
             return Ok(Self(Kind::Template(text.to_owned())));
         }
-        let others = [(Kind::Combined, "common"), (Kind::Table, "tsv"), (Kind::Oracle, "oracleGeneral")];
+        let others =
+            [(Kind::Combined, "common"), (Kind::Table, "tsv"), (Kind::Oracle, "oracleGeneral")];
         let kinds: Vec<_> = TEXT_KINDS.into_iter().chain(others).collect();
         let kind = kinds.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
         kind.map(|(kind, _)| Self(kind.clone())).ok_or_else(|| {
@@ -121,7 +122,8 @@ pub(in crate::logs) fn detect(
                  HAProxy, Squid, CSV and TSV with a header, `time id size` and oracleGeneral"
             }
         };
-        let lack = lack.map(|lack| format!("\nOf its keys or columns, {lack}.")).unwrap_or_default();
+        let lack =
+            lack.map(|lack| format!("\nOf its keys or columns, {lack}.")).unwrap_or_default();
         format!("{tried}.\nIt starts: {}{lack}\n{ADVICE}", excerpt(first))
     })
 }

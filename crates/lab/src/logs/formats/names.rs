@@ -50,11 +50,7 @@ const KNOWN: [(Field, &str, &str); 9] = [
          url csuri uri requestpath clientrequestpath csuristem urlpath httppath reqpath path \
          requesttarget target",
     ),
-    (
-        Field::Query,
-        "query",
-        "csuriquery querystring requestquery urlquery querystr args query",
-    ),
+    (Field::Query, "query", "csuriquery querystring requestquery urlquery querystr args query"),
     (Field::Request, "request", "requestline request"),
     (
         Field::Status,

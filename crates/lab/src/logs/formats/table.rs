@@ -47,7 +47,8 @@ impl Table {
         let headers = lines.iter().take(HEADER_LINE_MAX).filter(|line| !line.starts_with(b"{"));
         let tables = headers.flat_map(|line| DELIMITERS.map(|d| Self::new(line, d, mappings)));
         let known = |table: &Self| table.columns.iter().flatten().count();
-        let table = tables.reduce(|best, next| if known(&next) > known(&best) { next } else { best });
+        let table =
+            tables.reduce(|best, next| if known(&next) > known(&best) { next } else { best });
         let table = table.filter(|table| known(table) > 0)?;
         Some(table.fields.check(mappings).map(|_| table))
     }
@@ -108,7 +109,8 @@ impl W3c {
         while let Some(at) = finder.find(text) {
             let start = memrchr(line_end, &text[..at]).map_or(0, |before| before + 1);
             let end = memchr(line_end, &text[at..]).map_or(text.len(), |len| at + len);
-            last = Some(tidy(&text[start..end])).filter(|line| field_names(line).is_some()).or(last);
+            last =
+                Some(tidy(&text[start..end])).filter(|line| field_names(line).is_some()).or(last);
             text = &text[end..];
         }
         self.read_directive(last.unwrap_or_default());

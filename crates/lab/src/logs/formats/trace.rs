@@ -22,5 +22,11 @@ pub(super) fn parse(line: &[u8]) -> Line<'_> {
         None if words.next().is_none() => Object::Url { host: b"", target: id },
         _ => return Line::Malformed,
     };
-    Line::Request(Request { time_ms: Some(time_ms), method: Method::Get, status: 200, bytes, object })
+    Line::Request(Request {
+        time_ms: Some(time_ms),
+        method: Method::Get,
+        status: 200,
+        bytes,
+        object,
+    })
 }

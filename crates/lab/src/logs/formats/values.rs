@@ -66,6 +66,10 @@ impl Values {
             (url, Some(line)) if !is_mapped && line.contains(&b'?') && !url.contains(&b'?') => line,
             (url, _) => url,
         };
+        // With no status to check, any line of prose would pass.
+        if !in_file.has(Field::Status) && !is_mapped && !is_url(target) {
+            return None;
+        }
 
         let time_ms = clock.read(text(Field::Time)).or_else(|| {
             text(Field::Date).clone_into(joined);
@@ -90,11 +94,13 @@ impl Values {
 fn split_request(text: &[u8]) -> (Option<Method>, Option<&[u8]>) {
     match words::method(text) {
         Some((method, rest)) => (Some(method), words::target(rest)),
-        None if text.starts_with(b"/") || words::split_absolute(text).is_some() => {
-            (None, Some(text))
-        }
+        None if is_url(text) => (None, Some(text)),
         None => (Method::parse(text), None),
     }
+}
+
+fn is_url(text: &[u8]) -> bool {
+    text.starts_with(b"/") || words::split_absolute(text).is_some()
 }
 
 /// Data frames write `200.0` in a column that has gaps.

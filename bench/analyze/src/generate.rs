@@ -1,0 +1,83 @@
+//! Writes logs in the combined format, from a fixed seed.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use fastrand::Rng;
+
+const SEED: u64 = 9;
+const WEEK_SECONDS: u64 = 7 * 86_400;
+/// About what a line of the shop's log takes.
+const LINE_BYTES: u64 = 230;
+
+const AGENTS: [&str; 4] = [
+    "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0.0.0 Safari/537.36",
+    "Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) Version/18.1 Mobile/15E148 Safari/604.1",
+    "Mozilla/5.0 (X11; Linux x86_64; rv:133.0) Gecko/20100101 Firefox/133.0",
+    "Mozilla/5.0 (compatible; ExampleBot/2.1; +https://bot.example/about)",
+];
+const PROBES: [&str; 6] =
+    ["wp-login.php", ".env", "xmlrpc.php", ".git/config", "admin.php", "backup.zip"];
+
+/// A week at a shop: popular assets, a long tail of products and images, searches, tracking
+/// parameters, absent ids and scanners. The catalogue grows with the log.
+pub(crate) fn shop(path: &Path, bytes: u64) -> io::Result<()> {
+    let (mut rng, lines) = (Rng::with_seed(SEED), bytes / LINE_BYTES);
+    let (mut file, mut line, mut written) = (BufWriter::new(File::create(path)?), Vec::new(), 0);
+    while written < bytes {
+        let (method, target, status, size) = request(&mut rng, lines);
+        let (client, agent) = (rng.u8(1..), AGENTS[rng.usize(..AGENTS.len())]);
+        line.clear();
+        write!(line, "192.0.2.{client} - - ")?;
+        write_time(&mut line, (written as f64 / bytes as f64 * WEEK_SECONDS as f64) as u64)?;
+        write!(line, r#" "{method} {target} HTTP/1.1" {status} {size} "#)?;
+        writeln!(line, r#""https://shop.example/" "{agent}""#)?;
+        file.write_all(&line)?;
+        written += line.len() as u64;
+    }
+    file.flush()
+}
+
+fn request(rng: &mut Rng, lines: u64) -> (&'static str, String, u16, u64) {
+    let (kind, token) = (rng.u8(..100), rng.u64(..));
+    // Zipf's law: every order of magnitude of ranks gets as many requests.
+    let rank = |rng: &mut Rng, count: u64| (count as f64).powf(rng.f64()) as u64;
+    let (asset, item, image) = (rank(rng, 300), rank(rng, lines / 4), rank(rng, lines));
+    let size = |id, typical: u64| Rng::with_seed(id).u64(typical / 2..typical * 2);
+    let product = |query: &str| (format!("/products/{item}{query}"), 200, size(item, 30_000));
+    let (target, status, size) = match kind {
+        ..20 => (format!("/assets/app-{asset}.js"), 200, size(asset, 60_000)),
+        20..25 => (format!("/assets/app-{asset}.js"), 304, 0),
+        25..55 => (format!("/images/catalogue/photo-{image}.webp"), 200, size(image, 90_000)),
+        55..72 => product(""),
+        72..75 => product(&format!("?utm_source=mail&fbclid={token:x}")),
+        75..77 => product(&format!("?session={:x}", token >> 32)),
+        77..87 => (format!("/api/items/{item}"), 200, size(item, 2_000)),
+        87..90 => (format!("/api/items/{}", lines + token % lines), 404, 40),
+        90..95 => (format!("/search?q=term{image}&page={}", token % 3), 200, size(token, 20_000)),
+        95..98 => (format!("/{}", PROBES[token as usize % PROBES.len()]), 404, 153),
+        _ => return ("POST", "/cart".to_owned(), 303, 0),
+    };
+    ("GET", target, status, size)
+}
+
+/// Asks for `urls` distinct URLs, and for every tenth of them again, half a log later.
+pub(crate) fn distinct(path: &Path, urls: u64) -> io::Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    for index in 0..urls {
+        let again = Some((index + urls / 2) % urls).filter(|id| id % 10 == 0);
+        for id in [index].into_iter().chain(again) {
+            write!(file, "192.0.2.1 - - ")?;
+            write_time(&mut file, index * WEEK_SECONDS / urls)?;
+            let hash = Rng::with_seed(id).u64(..);
+            writeln!(file, r#" "GET /media/{id}/{hash:016x}.jpg?w=640 HTTP/1.1" 200 48213"#)?;
+        }
+    }
+    file.flush()
+}
+
+fn write_time(line: &mut impl Write, second: u64) -> io::Result<()> {
+    let (day, hour, minute) = (second / 86_400 + 1, second / 3600 % 24, second / 60 % 60);
+    write!(line, "[{day:02}/Jun/2026:{hour:02}:{minute:02}:{:02} +0000]", second % 60)
+}

@@ -1,0 +1,82 @@
+//! Runs a contender once, and sums up several runs.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) struct Run {
+    pub(crate) seconds: f64,
+    pub(crate) peak_mebibytes: f64,
+    pub(crate) unique: u64,
+    pub(crate) one_hit: u64,
+}
+
+pub(crate) fn analyze(forestall: &Path, log: &Path, options: &[&str]) -> Result<Run> {
+    let log = log.to_str().context("the temporary folder's name is not UTF-8")?;
+    measure(forestall, &[&["analyze", log, "--json"], options].concat())
+}
+
+/// Counts what `analyze` calls `unique` and `one_hit`, and nothing else. The columns are given,
+/// and all but one are left unread.
+pub(crate) fn duckdb(duckdb: &Path, log: &Path) -> Result<Run> {
+    let columns = ["client", "ident", "name", "day", "zone", "request", "status", "bytes"];
+    let columns = columns.iter().chain(&["referer", "agent"]);
+    let columns: Vec<_> = columns.map(|name| format!("{name}: 'VARCHAR'")).collect();
+    let query = format!(
+        "SELECT count(*) AS \"unique\", count(*) FILTER (gets = 1) AS one_hit FROM (
+            SELECT count(*) AS gets
+            FROM read_csv('{}', delim = ' ', quote = '\"', header = false, auto_detect = false,
+                columns = {{{}}})
+            WHERE starts_with(request, 'GET ') GROUP BY request)",
+        log.display(),
+        columns.join(", "),
+    );
+    measure(duckdb, &["-no-init", "-jsonlines", "-c", &query])
+}
+
+fn measure(program: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Run> {
+    let mut command = Command::new("/usr/bin/time");
+    command.args(["--format", "%M"]).arg(program).args(arguments);
+    let start = Instant::now();
+    let output = command.output().context("cannot run GNU time")?;
+    let seconds = start.elapsed().as_secs_f64();
+    let messages = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{} failed: {messages}", program.display());
+    let peak_kibibytes: f64 = messages.lines().last().unwrap_or_default().parse()?;
+    let counts: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    let count = |key: &str| counts[key].as_u64().with_context(|| format!("no {key} in {counts}"));
+    let (unique, one_hit) = (count("unique")?, count("one_hit")?);
+    Ok(Run { seconds, peak_mebibytes: peak_kibibytes / 1024.0, unique, one_hit })
+}
+
+/// Two contenders' runs, which took turns.
+pub(crate) struct Pairs(pub(crate) Vec<[Run; 2]>);
+
+impl Pairs {
+    pub(crate) fn new(rounds: usize, run: impl Fn(usize) -> Result<Run>) -> Result<Self> {
+        (0..rounds).map(|_| Ok([run(0)?, run(1)?])).collect::<Result<_>>().map(Self)
+    }
+
+    pub(crate) fn seconds(&self, side: usize) -> f64 {
+        self.sorted(|pair| pair[side].seconds)[self.0.len() / 2]
+    }
+
+    pub(crate) fn peak_mebibytes(&self, side: usize) -> f64 {
+        self.sorted(|pair| pair[side].peak_mebibytes)[self.0.len() - 1]
+    }
+
+    /// How many times as long the second took: the median of the rounds, and their range.
+    pub(crate) fn ratio(&self) -> (f64, String) {
+        let ratios = self.sorted(|[first, second]| second.seconds / first.seconds);
+        (ratios[ratios.len() / 2], format!("{:.2} to {:.2}", ratios[0], ratios[ratios.len() - 1]))
+    }
+
+    fn sorted(&self, figure: impl Fn(&[Run; 2]) -> f64) -> Vec<f64> {
+        let mut figures: Vec<_> = self.0.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures
+    }
+}

@@ -1,0 +1,220 @@
+//! What an analysis found. These are the keys of `analyze --json`, which docs/analyze.md defines.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::paths::Missing;
+use super::popularity::{BANDS, Popularity, Traffic, WAITS};
+use super::routes::{RouteSum, Routes};
+use super::url::Url;
+use super::{config, share};
+use crate::logs::Summary;
+use crate::report::excerpt;
+
+/// What an analysis found. Logged text in it is safe to print.
+#[derive(Debug, Serialize)]
+pub struct Analysis {
+    /// What was read.
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub(super) gets: u64,
+    pub(super) unique: u64,
+    pub(super) one_hit: u64,
+    pub(super) not_found: u64,
+    pub(super) bytes: u64,
+    pub(super) unique_bytes: u64,
+    pub(super) period: Option<Period>,
+    pub(super) frequency: Vec<Band>,
+    pub(super) partial: Partial,
+    pub(super) one_hit_objects: OneHitObjects,
+    pub(super) second_request: Vec<Wait>,
+    pub(super) path_filter: PathFilter,
+    pub(super) routes: Vec<Route>,
+    #[serde(flatten)]
+    pub(super) queries: Queries,
+    pub(super) suggested_config: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Period {
+    pub(super) start: String,
+    pub(super) end: String,
+    pub(super) seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Band {
+    pub(super) times: &'static str,
+    pub(super) urls: u64,
+    pub(super) requests: u64,
+    pub(super) bytes: u64,
+    pub(super) url_share: f64,
+    pub(super) request_share: f64,
+    pub(super) byte_share: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Partial {
+    pub(super) urls: u64,
+    pub(super) requests: u64,
+    pub(super) bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct OneHitObjects {
+    pub(super) objects: u64,
+    pub(super) bytes: u64,
+    pub(super) unique_byte_share: f64,
+    pub(super) largest: Vec<Large>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Large {
+    pub(super) url: String,
+    pub(super) bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Wait {
+    pub(super) within_seconds: Option<u64>,
+    pub(super) urls: u64,
+    pub(super) cumulative_share: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct PathFilter {
+    pub(super) paths: u64,
+    pub(super) requests: u64,
+    pub(super) request_share: f64,
+    pub(super) most_asked: Vec<Asked>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Asked {
+    pub(super) path: String,
+    pub(super) requests: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Route {
+    pub(super) host: String,
+    pub(super) path: String,
+    pub(super) urls: u64,
+    pub(super) requests: u64,
+    pub(super) absent_urls: u64,
+    pub(super) absent_requests: u64,
+    pub(super) absent_share: f64,
+    pub(super) would_pay: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Queries {
+    pub(super) parameters: Vec<Parameter>,
+    pub(super) tracking_extra_urls: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Parameter {
+    pub(super) name: String,
+    pub(super) tracking: bool,
+    pub(super) urls: u64,
+    pub(super) requests: u64,
+    pub(super) extra_urls: u64,
+    pub(super) same_size_share: Option<f64>,
+}
+
+impl Analysis {
+    pub(super) fn new(
+        summary: Summary,
+        period: Option<(i64, i64)>,
+        popularity: &Popularity,
+        missing: &Missing,
+        routes: &Routes,
+        queries: Queries,
+    ) -> Self {
+        let Popularity { all, partial, objects, one_hit_objects: once, .. } = *popularity;
+        let sized = |(&bytes, key)| Large { url: Url::new(key).text(), bytes };
+        let asked = |(&requests, key)| Asked { path: Url::new(key).text(), requests };
+        let mut analysis = Self {
+            gets: all.requests,
+            unique: all.urls,
+            one_hit: popularity.bands[0].urls,
+            not_found: popularity.not_found,
+            bytes: all.bytes,
+            unique_bytes: objects.bytes,
+            period: period.and_then(Period::new),
+            frequency: bands(popularity),
+            partial: Partial {
+                urls: partial.urls,
+                requests: partial.requests,
+                bytes: partial.bytes,
+            },
+            one_hit_objects: OneHitObjects {
+                objects: once.urls,
+                bytes: once.bytes,
+                unique_byte_share: share(once.bytes, objects.bytes),
+                largest: popularity.largest_one_hit.iter().map(sized).collect(),
+            },
+            second_request: waits(popularity),
+            path_filter: PathFilter {
+                paths: missing.paths,
+                requests: missing.requests,
+                request_share: share(missing.requests, summary.requests),
+                most_asked: missing.most_asked.iter().map(asked).collect(),
+            },
+            routes: routes.0.iter().map(|(sum, key)| Route::new(Url::new(key), sum)).collect(),
+            queries,
+            suggested_config: String::new(),
+            summary,
+        };
+        analysis.suggested_config = config::suggest(&analysis);
+        analysis
+    }
+}
+
+impl Period {
+    fn new((start, end): (i64, i64)) -> Option<Self> {
+        let text = |time| Timestamp::from_millisecond(time).ok().map(|time| format!("{time:.0}"));
+        Some(Self { start: text(start)?, end: text(end)?, seconds: (end - start) as f64 / 1000.0 })
+    }
+}
+
+impl Route {
+    fn new(route: Url<'_>, sum: &RouteSum) -> Self {
+        Self {
+            host: excerpt(route.host()),
+            path: excerpt(route.path()),
+            urls: sum.urls,
+            requests: sum.requests,
+            absent_urls: sum.absent_urls,
+            absent_requests: sum.absent_requests,
+            absent_share: share(sum.absent_requests, sum.requests),
+            would_pay: sum.would_pay(),
+        }
+    }
+}
+
+fn bands(popularity: &Popularity) -> Vec<Band> {
+    let all = popularity.all;
+    let band = |(times, Traffic { urls, requests, bytes })| Band {
+        times,
+        urls,
+        requests,
+        bytes,
+        url_share: share(urls, all.urls),
+        request_share: share(requests, all.requests),
+        byte_share: share(bytes, all.bytes),
+    };
+    let named = BANDS.into_iter().map(|(_, name)| name).zip(popularity.bands);
+    named.chain([("in ranges", popularity.in_ranges)]).map(band).collect()
+}
+
+fn waits(popularity: &Popularity) -> Vec<Wait> {
+    let (all, mut so_far) = (popularity.waits.iter().sum(), 0);
+    let wait = |(band, &urls)| {
+        so_far += urls;
+        let within_seconds = WAITS.into_iter().nth(band);
+        Wait { within_seconds, urls, cumulative_share: share(so_far, all) }
+    };
+    popularity.waits.iter().enumerate().map(wait).collect()
+}

@@ -1,0 +1,184 @@
+//! Finds the query parameters that split one page into many URLs.
+//!
+//! Take a parameter out of each URL that has it, and call what is left its *rest*. Ignoring the
+//! parameter would save every such URL, less one for each distinct rest that is not a logged URL
+//! itself. Tracking parameters come in sets, so they are all taken out together.
+
+use std::cmp::Reverse;
+
+use forestall_policy::{Patterns, TRACKING_PARAMETERS};
+
+use super::Error;
+use super::findings::{Parameter, Queries};
+use super::groups::{Groups, Sum};
+use super::survey::Totals;
+use super::top::{SHOWN, Top};
+use super::url::{Url, UrlSum};
+use crate::report::excerpt;
+
+/// Only the names that most requests carry are examined. Each has a bit, and two more follow.
+const NAMES_MAX: usize = 30;
+const ANY_TRACKING: usize = NAMES_MAX;
+const LOGGED: u64 = 1 << (ANY_TRACKING + 1);
+
+/// The names under examination.
+pub(super) struct Names {
+    names: Vec<Vec<u8>>,
+    tracking: Patterns,
+}
+
+/// The URLs that have one rest, with the rest itself if it was logged.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct RestSum {
+    /// What was taken out of them, and `LOGGED`.
+    bits: u64,
+    /// How many of them have a size, and the range of those.
+    sized: u64,
+    smallest: u64,
+    largest: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Splits([Split; NAMES_MAX + 1]);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Split {
+    urls: u64,
+    requests: u64,
+    new_rests: u64,
+    /// Rests with two or more sizes to compare, and those whose sizes are all the same.
+    compared: u64,
+    same_size: u64,
+}
+
+pub(super) fn names(query: &[u8]) -> impl Iterator<Item = &[u8]> {
+    pairs(query).filter(|pair| !pair.is_empty()).map(name)
+}
+
+fn pairs(query: &[u8]) -> impl Iterator<Item = &[u8]> {
+    query.split(|&byte| byte == b'&')
+}
+
+/// The numbers in `/app.js?1550939557` all count as one parameter, with no name.
+fn name(pair: &[u8]) -> &[u8] {
+    match pair.iter().position(|&byte| byte == b'=') {
+        Some(len) => &pair[..len],
+        None if pair.first().is_some_and(u8::is_ascii_digit) => b"",
+        None => pair,
+    }
+}
+
+fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(lowest)
+    })
+}
+
+impl Names {
+    pub(super) fn new(most_used: &Top<u64, NAMES_MAX>) -> Self {
+        let names = most_used.iter().map(|(_, name)| name.to_vec()).collect();
+        Self { names, tracking: TRACKING_PARAMETERS.iter().copied().collect() }
+    }
+}
+
+impl Splits {
+    /// Counts a URL under its parameters, and adds it to each of its rests.
+    pub(super) fn add_url(
+        &mut self,
+        url: Url<'_>,
+        sum: &UrlSum,
+        known: &Names,
+        rest: &mut Vec<u8>,
+        rests: &mut Groups<'_, RestSum>,
+    ) -> Result<(), Error> {
+        let (sized, size) = (sum.size().is_some().into(), sum.size().unwrap_or(0));
+        let member = |bits| RestSum { bits, sized, smallest: size, largest: size };
+        rests.add(url.key, &member(LOGGED))?;
+        let Some(query) = url.query() else { return Ok(()) };
+
+        let (mut plain, mut tracking) = (0, 0);
+        for name in names(query) {
+            let bit = known.names.iter().position(|known| known == name).map_or(0, |at| 1 << at);
+            if known.tracking.matches(name) {
+                tracking |= bit | 1 << ANY_TRACKING;
+            } else {
+                plain |= bit;
+            }
+        }
+        for bit in each_bit(plain | tracking) {
+            self.0[bit].urls += 1;
+            self.0[bit].requests += sum.gets;
+        }
+        let mut add_rest = |bits, is_dropped: &dyn Fn(&[u8]) -> bool| {
+            url.without_query().clone_into(rest);
+            let kept = pairs(query).filter(|pair| pair.is_empty() || !is_dropped(name(pair)));
+            for (index, pair) in kept.enumerate() {
+                rest.push(if index == 0 { b'?' } else { b'&' });
+                rest.extend_from_slice(pair);
+            }
+            rests.add(rest, &member(bits))
+        };
+        if tracking != 0 {
+            add_rest(tracking, &|name| known.tracking.matches(name))?;
+        }
+        each_bit(plain).try_for_each(|bit| add_rest(1 << bit, &|name| name == known.names[bit]))
+    }
+
+    pub(super) fn add_rest(&mut self, _rest: &[u8], sum: &RestSum) {
+        for bit in each_bit(sum.bits & !LOGGED) {
+            let split = &mut self.0[bit];
+            split.new_rests += u64::from(sum.bits & LOGGED == 0);
+            split.compared += u64::from(sum.sized > 1);
+            split.same_size += u64::from(sum.sized > 1 && sum.smallest == sum.largest);
+        }
+    }
+
+    pub(super) fn findings(&self, known: &Names) -> Queries {
+        let finding = |(name, split): (&Vec<u8>, &Split)| Parameter {
+            name: excerpt(name),
+            tracking: known.tracking.matches(name),
+            urls: split.urls,
+            requests: split.requests,
+            extra_urls: split.urls - split.new_rests,
+            same_size_share: (split.compared > 0)
+                .then(|| super::share(split.same_size, split.compared)),
+        };
+        let mut parameters: Vec<_> = known.names.iter().zip(&self.0).map(finding).collect();
+        parameters.retain(|parameter| parameter.extra_urls > 0);
+        parameters.sort_by_key(|parameter| Reverse(parameter.extra_urls));
+        parameters.truncate(SHOWN);
+        let Split { urls, new_rests, .. } = self.0[ANY_TRACKING];
+        Queries { parameters, tracking_extra_urls: urls - new_rests }
+    }
+}
+
+impl Totals for Splits {
+    fn merge(&mut self, other: Self) {
+        for (split, other) in self.0.iter_mut().zip(other.0) {
+            split.urls += other.urls;
+            split.requests += other.requests;
+            split.new_rests += other.new_rests;
+            split.compared += other.compared;
+            split.same_size += other.same_size;
+        }
+    }
+}
+
+impl Sum for RestSum {
+    fn add(&mut self, other: &Self) {
+        self.bits |= other.bits;
+        self.smallest = match (self.sized, other.sized) {
+            (0, _) => other.smallest,
+            (_, 0) => self.smallest,
+            _ => self.smallest.min(other.smallest),
+        };
+        self.largest = self.largest.max(other.largest);
+        self.sized += other.sized;
+    }
+
+    fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64> {
+        [&mut self.bits, &mut self.sized, &mut self.smallest, &mut self.largest]
+    }
+}

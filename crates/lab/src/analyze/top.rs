@@ -1,0 +1,35 @@
+//! Keeps the few highest of many things.
+
+use std::cmp::Reverse;
+
+use super::survey::Totals;
+
+/// How many are kept for a table in the report.
+pub(super) const SHOWN: usize = 10;
+
+/// The `N` keys with the highest ranks, best first. Of equals, the lower key wins.
+#[derive(Debug, Default)]
+pub(super) struct Top<R, const N: usize = SHOWN>(Vec<(R, Vec<u8>)>);
+
+impl<R: Ord, const N: usize> Top<R, N> {
+    #[inline]
+    pub(super) fn offer(&mut self, rank: R, key: &[u8]) {
+        let beats_it =
+            |(other, name): &(R, Vec<u8>)| (other, Reverse(&name[..])) > (&rank, Reverse(key));
+        if !self.0.get(N - 1).is_some_and(beats_it) {
+            let place = self.0.partition_point(beats_it);
+            self.0.insert(place, (rank, key.to_vec()));
+            self.0.truncate(N);
+        }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&R, &[u8])> {
+        self.0.iter().map(|(rank, key)| (rank, &key[..]))
+    }
+}
+
+impl<R: Ord + Default + Send, const N: usize> Totals for Top<R, N> {
+    fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(rank, key)| self.offer(rank, &key));
+    }
+}

@@ -1,0 +1,144 @@
+//! A URL as a key, and what is summed for each.
+
+use std::io::Write;
+
+use memchr::memchr;
+
+use super::groups::Sum;
+use crate::logs::{Method, Object, Request};
+use crate::report::excerpt;
+
+/// Ends the host in a key.
+const SEPARATOR: u8 = b'\n';
+
+/// A key, with the places where its path and query start.
+#[derive(Clone, Copy)]
+pub(super) struct Url<'a> {
+    pub(super) key: &'a [u8],
+    path_start: usize,
+    path_end: usize,
+}
+
+/// The requests for one URL.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct UrlSum {
+    pub(super) gets: u64,
+    /// Sent in answer to the GETs.
+    pub(super) bytes: u64,
+    /// The GETs that got a 206, and their bytes.
+    pub(super) partial: u64,
+    pub(super) partial_bytes: u64,
+    /// Requests of other methods.
+    pub(super) others: u64,
+    /// Requests of any method that got a 2xx or 304, and that got a 404.
+    pub(super) found: u64,
+    pub(super) not_found: u64,
+    /// One more than the largest 200, since a client that leaves early is logged with less.
+    size: u64,
+    /// One more than the two earliest times of GETs that are not 206s. Zero is none.
+    times: [u64; 2],
+}
+
+impl<'a> Url<'a> {
+    pub(super) fn write_key(object: &Object<'_>, key: &mut Vec<u8>) {
+        key.clear();
+        match *object {
+            Object::Url { host, target } => {
+                key.extend_from_slice(host);
+                key.push(SEPARATOR);
+                key.extend_from_slice(target);
+            }
+            Object::Id(id) => _ = write!(key, "{}{id}", char::from(SEPARATOR)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn new(key: &'a [u8]) -> Self {
+        let path_start = key.iter().position(|&byte| byte == SEPARATOR).map_or(0, |at| at + 1);
+        let path_end = memchr(b'?', &key[path_start..]).map_or(key.len(), |len| path_start + len);
+        Self { key, path_start, path_end }
+    }
+
+    pub(super) fn host(&self) -> &'a [u8] {
+        &self.key[..self.path_start.saturating_sub(1)]
+    }
+
+    pub(super) fn path(&self) -> &'a [u8] {
+        &self.key[self.path_start..self.path_end]
+    }
+
+    /// The start of the key, to which a path may be added.
+    pub(super) fn before_path(&self) -> &'a [u8] {
+        &self.key[..self.path_start]
+    }
+
+    /// The key of the same URL with no query.
+    pub(super) fn without_query(&self) -> &'a [u8] {
+        &self.key[..self.path_end]
+    }
+
+    pub(super) fn query(&self) -> Option<&'a [u8]> {
+        self.key.get(self.path_end + 1..)
+    }
+
+    /// For showing.
+    pub(super) fn text(&self) -> String {
+        excerpt(&[self.host(), &self.key[self.path_start..]].concat())
+    }
+}
+
+impl UrlSum {
+    #[inline]
+    pub(super) fn of(request: &Request<'_>) -> Self {
+        let &Request { status, bytes, .. } = request;
+        let mut sum = Self {
+            found: matches!(status, 200..300 | 304).into(),
+            not_found: (status == 404).into(),
+            ..Self::default()
+        };
+        if request.method != Method::Get {
+            return Self { others: 1, ..sum };
+        }
+        (sum.gets, sum.bytes) = (1, bytes);
+        if status == 206 {
+            return Self { partial: 1, partial_bytes: bytes, ..sum };
+        }
+        sum.size = if status == 200 { bytes.saturating_add(1) } else { 0 };
+        sum.times[0] = request.time_ms.map_or(0, |time| time as u64 + 1);
+        sum
+    }
+
+    /// Known only from a 200.
+    pub(super) fn size(&self) -> Option<u64> {
+        self.size.checked_sub(1)
+    }
+
+    pub(super) fn millis_to_second_request(&self) -> Option<u64> {
+        (self.times[1] > 0).then(|| self.times[1] - self.times[0])
+    }
+}
+
+impl Sum for UrlSum {
+    #[inline]
+    fn add(&mut self, other: &Self) {
+        self.gets += other.gets;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.partial += other.partial;
+        self.partial_bytes = self.partial_bytes.saturating_add(other.partial_bytes);
+        self.others += other.others;
+        self.found += other.found;
+        self.not_found += other.not_found;
+        self.size = self.size.max(other.size);
+        // Less one, none is the latest time of all.
+        let [a, b] = self.times.map(|time| time.wrapping_sub(1));
+        let [c, d] = other.times.map(|time| time.wrapping_sub(1));
+        self.times = [a.min(c), a.max(c).min(b).min(d)].map(|time| time.wrapping_add(1));
+    }
+
+    fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64> {
+        let Self { gets, bytes, partial, partial_bytes, others, found, not_found, size, times } =
+            self;
+        let [first, second] = times;
+        [gets, bytes, partial, partial_bytes, others, found, not_found, size, first, second]
+    }
+}
