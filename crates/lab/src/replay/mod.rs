@@ -36,7 +36,6 @@ use crate::logs::Summary;
 use crate::simulate::{self, Policy, Size, Tiers, TraceFacts};
 
 pub use client::Url;
-pub use forestall_policy::layout::DISK_BYTES_MIN;
 pub use plan::Plan;
 pub use schedule::{Pace, Schedule};
 

@@ -61,7 +61,9 @@ impl Bar {
 
     fn weight(&self, bytes: u64) -> f64 {
         match self.mean_bytes.get() {
-            mean if mean > 0.0 && bytes > 0 => (bytes as f64 / mean).powf(WEIGHT_POWER).min(WEIGHT_MAX),
+            mean if mean > 0.0 && bytes > 0 => {
+                (bytes as f64 / mean).powf(WEIGHT_POWER).min(WEIGHT_MAX)
+            }
             _ => 1.0,
         }
     }

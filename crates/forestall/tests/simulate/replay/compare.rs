@@ -1,0 +1,52 @@
+//! `replay --compare`, with real edges.
+
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Scratch, number, web_traffic};
+
+#[test]
+fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
+    let scratch = Scratch::with_trace(web_traffic(6000));
+    let sizes = "--disk 6MiB --memory 1MiB";
+    let policies = "probation,second-hit,always";
+
+    // One connection keeps the logged order, however busy the machine is.
+    let call = format!("replay log --compare {policies} {sizes} --rate 1500 --connections 1");
+    let replay = scratch.json(&call, 0);
+    let forecast = scratch.json(&format!("simulate log --policy {policies} {sizes} --warmup 0"), 0);
+
+    for (at, name) in policies.split(',').enumerate() {
+        let (run, forecast) = (&replay["runs"][at], &forecast["runs"][at]);
+        let [hits, written] = ["hit_ratio", "disk_bytes_written"].map(|key| {
+            assert_eq!(run["predicted"][key], forecast[key]);
+            (number(&run[key]), number(&forecast[key]))
+        });
+        println!("{name}: {hits:?} {written:?}");
+        assert!(run["policy"] == name && run["requests"] == 6000);
+        assert!((hits.0 - hits.1).abs() < 0.01, "{name}: {hits:?}");
+        assert!((written.0 / written.1 - 1.0).abs() < 0.1, "{name}: {written:?}");
+    }
+    assert_eq!(scratch.files(), ["log"]);
+}
+
+#[test]
+fn an_interrupted_replay_removes_its_folder() {
+    let scratch = Scratch::with_trace(web_traffic(600));
+    let mut command = scratch.command("replay log --compare always --rate 10");
+    let replay = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let has_begun = |_| {
+        sleep(Duration::from_millis(10));
+        scratch.files().iter().any(|name| scratch.path().join(name).join("cache").exists())
+    };
+    assert!((0..3000).any(has_begun));
+
+    kill_process(Pid::from_child(&replay), Signal::INT).unwrap();
+
+    let output = replay.wait_with_output().unwrap();
+    assert!(String::from_utf8(output.stderr).unwrap().ends_with("error: interrupted\n"));
+    assert_eq!((output.status.code(), scratch.files()), (Some(1), vec!["log".to_owned()]));
+}

@@ -1,0 +1,6 @@
+//! `forestall replay`.
+
+mod compare;
+mod nginx;
+mod proxy;
+mod target;
