@@ -95,6 +95,7 @@ impl Replay {
             self.chart(page);
             page.heading("In detail").table(self.table(DETAILS));
             describe_trace(page, &self.trace);
+            self.logs.add_to(page, "/logs");
         });
         report
     }

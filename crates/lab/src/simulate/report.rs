@@ -36,6 +36,7 @@ impl Simulation {
             chart_time(page, middle);
         });
         describe_trace(&mut report, &self.trace);
+        report.page_only(|page| self.logs.add_to(page, "/logs"));
         report
     }
 
@@ -136,7 +137,7 @@ fn table(runs: &[Run], first: usize) -> Table {
             ("disk_reads", Value::count(run.disk_reads)),
             ("memory_bytes_used", Value::bytes(run.memory_bytes_used)),
         ];
-        table.row(values.map(|(key, value)| value.at(format!("/runs/{index}/{key}"))));
+        table.row_at(&format!("/runs/{index}"), values);
     }
     table
 }
