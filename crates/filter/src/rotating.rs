@@ -9,6 +9,8 @@ use crate::frame::{self, Kind};
 use crate::{Error, KeyHash, SplitBlockFilter, Stats};
 
 const KIND: Kind = Kind { magic: *b"FSRP", name: "rotating" };
+/// Between a resize and the next rotation, the two filters differ in size.
+const RESIZED: Kind = Kind { magic: *b"FSRR", ..KIND };
 
 const DEFAULT_ROTATION_SHARE: f64 = 0.7;
 
@@ -94,11 +96,19 @@ impl RotatingFilter {
     ///
     /// [`Error::Damaged`] or [`Error::UnknownVersion`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let Some((counts, bits)) = frame::read(KIND, bytes)?.split_first_chunk() else {
+        let is_resized = bytes.starts_with(&RESIZED.magic);
+        let words = frame::read(if is_resized { RESIZED } else { KIND }, bytes)?;
+        let Some((counts, bits)) = words.split_first_chunk() else {
             return Err(Error::damaged("its counts are missing"));
         };
         let [planned_keys, rotation_keys, primary_keys, rotations] = counts.map(u64::from_le_bytes);
-        let (primary, secondary) = bits.split_at(bits.len() / 2);
+        let halves = match bits {
+            [length, bits @ ..] if is_resized => usize::try_from(u64::from_le_bytes(*length))
+                .ok()
+                .and_then(|length| bits.split_at_checked(length)),
+            _ => Some(bits.split_at(bits.len() / 2)),
+        };
+        let (primary, secondary) = halves.ok_or_else(|| Error::damaged("its bits are missing"))?;
         let primary = SplitBlockFilter::from_words(primary)?;
         let secondary = SplitBlockFilter::from_words(secondary)?;
         if !(1..=rotation_keys_max(&primary)).contains(&rotation_keys) {
@@ -110,8 +120,12 @@ impl RotatingFilter {
     /// Both filters, their settings and their counts, with a version and a checksum.
     pub fn to_bytes(&self) -> Vec<u8> {
         let counts = [self.planned_keys, self.rotation_keys, self.primary_keys, self.rotations];
-        let words = counts.into_iter().chain(self.primary.words()).chain(self.secondary.words());
-        frame::write(KIND, counts.len() + self.size_bytes() / size_of::<u64>(), words)
+        let is_resized = self.primary.size_bytes() != self.secondary.size_bytes();
+        let length = is_resized.then(|| (self.primary.size_bytes() / size_of::<u64>()) as u64);
+        let bits = self.primary.words().chain(self.secondary.words());
+        let count = counts.len() + usize::from(is_resized) + self.size_bytes() / size_of::<u64>();
+        let words = counts.into_iter().chain(length).chain(bits);
+        frame::write(if is_resized { RESIZED } else { KIND }, count, words)
     }
 
     /// Records a key, and returns what [`may_contain`](Self::may_contain) would have said before.
@@ -147,10 +161,33 @@ impl RotatingFilter {
 
     /// Clears the secondary and swaps the two, now.
     pub fn rotate(&mut self) {
+        if self.secondary.size_bytes() != self.primary.size_bytes() {
+            self.secondary = self.primary.clone();
+        }
         self.secondary.clear();
         mem::swap(&mut self.primary, &mut self.secondary);
         self.primary_keys = 0;
         self.rotations = self.rotations.wrapping_add(1);
+    }
+
+    /// Plans for `keys` keys from now on, with `bits_per_key` bits for each.
+    ///
+    /// Just after a rotation, this forgets nothing. At any other time it rotates first. The
+    /// secondary takes the new size at the next rotation.
+    ///
+    /// # Errors
+    ///
+    /// If `bits_per_key` is not a positive number, or the filter is too large. Nothing changes then.
+    pub fn resize(&mut self, keys: u64, bits_per_key: f64) -> Result<(), Error> {
+        let primary = SplitBlockFilter::with_bits_per_key(keys, bits_per_key)?;
+        if self.primary_keys > 0 {
+            self.rotate();
+        }
+        let share = self.rotation_keys as f64 / self.planned_keys.max(1) as f64;
+        let rotation_keys = (keys as f64 * share.min(1.0)).round() as u64;
+        self.rotation_keys = rotation_keys.clamp(1, rotation_keys_max(&primary));
+        (self.primary, self.planned_keys) = (primary, keys);
+        Ok(())
     }
 
     /// How many rotations there have been, whether asked for or not.

@@ -80,3 +80,20 @@ fn the_share_must_be_above_zero_and_at_most_one() {
         assert!(matches!(roomy(1).rotating_at(share), Err(Error::InvalidSetting(_))), "{share}");
     }
 }
+
+#[test]
+fn a_resize_keeps_the_last_generation_even_through_a_restart() {
+    let mut filter = RotatingFilter::with_bits_per_key(100, 10.0).unwrap();
+    filter.insert(b"before");
+    filter.resize(10_000, 10.0).unwrap();
+    filter.insert(b"after");
+
+    let mut filter = RotatingFilter::from_bytes(&filter.to_bytes()).unwrap();
+
+    assert!(filter.may_contain(b"before") && filter.may_contain(b"after"));
+    assert_eq!((filter.planned_keys(), filter.rotations()), (10_000, 1));
+    filter.rotate();
+    assert!(!filter.may_contain(b"before") && filter.may_contain(b"after"));
+    let born_large = RotatingFilter::with_bits_per_key(10_000, 10.0).unwrap();
+    assert_eq!(filter.to_bytes().len(), born_large.to_bytes().len());
+}

@@ -4,12 +4,14 @@
 //! and a simulation run the very same rules. Being wrong here leaks a page or serves a stale one.
 //! A bare section number, such as §4.2, refers to RFC 9111.
 
+pub mod admission;
 pub mod coding;
 pub mod conditional;
 mod directives;
 pub mod fields;
 mod freshness;
 pub mod key;
+pub mod layout;
 mod patterns;
 pub mod queues;
 pub mod range;
