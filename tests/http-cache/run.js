@@ -45,6 +45,7 @@ async function runSuite () {
       npm_config_protocol: 'http', npm_config_port: '0', npm_config_pidfile: join(scratch, 'pid')
     })
     const serve = ['serve', '--origin', origin, '--listen', '127.0.0.1:0', '--admin', 'off']
+    serve.push('--cache-dir', join(scratch, 'cache'))
     const edge = await start(children, resolve(binary), serve)
     const env = { ...process.env, npm_config_base: edge, npm_package_config_id: '' }
     const client = ['--no-warnings', join(engine, 'cli.mjs')]

@@ -94,13 +94,15 @@ impl Edge {
         testbed: &Testbed,
         arguments: impl Iterator<Item = &'a OsStr>,
     ) -> anyhow::Result<Self> {
+        let folder = testbed.folder()?;
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])
             .args(["--workers", "1", "--access-log", "off"])
             .args(arguments)
+            .env("XDG_CACHE_HOME", &folder)
             .env("FORESTALL_TOKEN", &token);
-        let mut process = Process::start(command, testbed.server_core, &testbed.folder()?)?;
+        let mut process = Process::start(command, testbed.server_core, &folder)?;
         let (address, admin) = process.wait_until(|output| {
             announced(output, "forestall: serving").zip(announced(output, "forestall: admin"))
         })?;

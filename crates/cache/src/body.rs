@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::io;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -18,6 +18,7 @@ use slab::Slab;
 use twox_hash::XxHash64;
 
 use crate::Sealed;
+use crate::disk::Chunks;
 
 /// Every chunk but the last has this size, so an offset finds its chunk by division.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -35,10 +36,14 @@ pub(crate) struct Body {
     pub(crate) declared_length: Option<u64>,
     /// Set once all is here and kept. From then on readers take no lock.
     pub(crate) complete: OnceLock<Box<[Bytes]>>,
-    /// `None` exactly when `complete` is set.
+    /// `None` exactly when `complete` or `on_disk` is set.
     pub(crate) fill: Mutex<Option<Box<Fill>>>,
     /// The file that `complete` points into, if it has been moved to one.
     pub(crate) sealed: Option<Arc<Sealed>>,
+    /// Where its bytes lie, if they are read from the disk and take no memory.
+    pub(crate) on_disk: Option<Arc<Chunks>>,
+    /// For a piece: it has earned a place on disk.
+    pub(crate) is_admitted: AtomicBool,
     /// Hits so far, up to the one that has it sealed.
     pub(crate) sends: AtomicU8,
     held: Held,
@@ -99,33 +104,52 @@ impl Drop for Held {
 impl Body {
     pub(crate) fn new(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
         Arc::new(Body {
+            fill: Mutex::new(Some(Box::default())),
+            ..Body::bare(length, recoded, held)
+        })
+    }
+
+    /// A complete body of one chunk at most.
+    pub(crate) fn of(data: Bytes, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
+        let body = Body::bare(Some(data.len() as u64), recoded, held);
+        body.held.set(data.len() as u64);
+        Arc::new(Body { complete: OnceLock::from(Box::from([data])), ..body })
+    }
+
+    pub(crate) fn on_disk(
+        chunks: Chunks,
+        length: u64,
+        recoded: bool,
+        held: &Arc<AtomicU64>,
+    ) -> Arc<Body> {
+        Arc::new(Body {
+            on_disk: Some(Arc::new(chunks)),
+            ..Body::bare(Some(length), recoded, held)
+        })
+    }
+
+    fn bare(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Body {
+        Body {
             id: crate::next_id(),
             hits: Hits::default(),
             recoded,
             declared_length: length,
             complete: OnceLock::new(),
-            fill: Mutex::new(Some(Box::default())),
+            fill: Mutex::new(None),
             sealed: None,
+            on_disk: None,
+            is_admitted: AtomicBool::new(false),
             sends: AtomicU8::new(0),
             held: Held { ours: AtomicU64::new(0), all: Arc::clone(held) },
-        })
+        }
     }
 
     /// The same complete body, under the same id, with its bytes in `chunks` of a sealed file.
     pub(crate) fn moved_to(&self, sealed: Arc<Sealed>, chunks: Box<[Bytes]>) -> Arc<Body> {
-        let (hits, held) =
-            (Hits::default(), Held { ours: AtomicU64::new(0), all: Arc::clone(&self.held.all) });
-        hits.record();
-        held.set(self.written());
-        Arc::new(Body {
-            complete: chunks.into(),
-            fill: Mutex::new(None),
-            sealed: Some(sealed),
-            sends: AtomicU8::new(0),
-            hits,
-            held,
-            ..*self
-        })
+        let body = Body::bare(self.declared_length, self.recoded, &self.held.all);
+        body.hits.record();
+        body.held.set(self.written());
+        Arc::new(Body { id: self.id, complete: chunks.into(), sealed: Some(sealed), ..body })
     }
 
     /// Its length, if that was declared or all has arrived.
@@ -135,7 +159,15 @@ impl Body {
 
     /// How many bytes have arrived.
     pub(crate) fn written(&self) -> u64 {
-        self.fill.lock().as_ref().map_or_else(|| self.held.ours.load(Relaxed), |f| f.written())
+        let all = || self.declared_length.unwrap_or_else(|| self.held.ours.load(Relaxed));
+        self.fill.lock().as_ref().map_or_else(all, |fill| fill.written())
+    }
+
+    /// The bytes so far, unless the first of them are gone.
+    pub(crate) fn so_far(&self) -> Option<Vec<Bytes>> {
+        let guard = self.fill.lock();
+        let fill = guard.as_ref().filter(|fill| fill.first == 0)?;
+        Some(fill.chunks.iter().cloned().chain([Bytes::copy_from_slice(&fill.tail)]).collect())
     }
 
     pub(crate) fn append(&self, mut data: &[u8]) {
@@ -176,6 +208,10 @@ impl Body {
 
     pub(crate) fn has_readers(&self) -> bool {
         self.fill.lock().as_ref().is_some_and(|fill| !fill.seats.is_empty())
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        self.fill.lock().as_ref().is_some_and(|fill| fill.released)
     }
 
     /// The cache no longer keeps it.
@@ -274,9 +310,9 @@ impl Fill {
         if !self.released {
             return;
         }
-        let (Some(slowest), Some(fastest)) = (self.positions().min(), self.fastest()) else {
-            return;
-        };
+        // With no reader left, only the disk can want the rest.
+        let fastest = self.fastest().unwrap_or(self.written());
+        let slowest = self.positions().min().unwrap_or(fastest);
         let keep_from = slowest.max(fastest.saturating_sub(LAG_BYTES_MAX));
         while self.first + CHUNK_BYTES as u64 <= keep_from
             && let Some(chunk) = self.chunks.pop_front()

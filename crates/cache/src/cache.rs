@@ -1,27 +1,36 @@
 //! The cache's front door: look up, store, freshen, purge.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use forestall_policy::Refusal;
-use forestall_policy::coding::Coding;
+use forestall_policy::admission::{self, Admission};
 use http::HeaderMap;
+use parking_lot::Mutex;
 
-use crate::body::Body;
-use crate::entry::{Content, Entry, Place};
+use crate::counts::Counts;
+use crate::disk::{Disk, Running};
+use crate::entry::Entry;
 use crate::memory::{Memory, Slot};
-use crate::purges::Ledger;
+use crate::purges::{History, Ledger};
 use crate::sealed::Sealer;
-use crate::{Draft, Filler, Found, Head, Key, Purge, Recoder, Scope, Sequence};
+use crate::{
+    DiskSettings, DiskUsage, Draft, Found, Head, Key, Purge, Receipt, Recoder, Scope, Sequence,
+};
 
 /// Stored responses, shared by all workers.
 #[derive(Debug)]
 pub struct Cache {
-    pub(crate) memory: Memory,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) disk: Option<Arc<Disk>>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) counts: Arc<Counts>,
     pub(crate) limits: Limits,
     pub(crate) recoder: Recoder,
     pub(crate) sealer: Sealer,
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
+    running: Mutex<Option<Running>>,
 }
 
 /// How much the cache holds.
@@ -55,19 +64,51 @@ pub struct Usage {
     pub evictions: u64,
     /// Purges that are remembered.
     pub purge_records: u64,
+    /// The admission filters' state.
+    pub admission: admission::Stats,
+    /// The memory that they take.
+    pub admission_bytes: u64,
+    /// All zeros if there is no disk tier.
+    pub disk: DiskUsage,
 }
 
 impl Cache {
-    /// An empty cache.
+    /// An empty cache, in memory alone.
     pub fn new(limits: Limits, recoder: Recoder) -> Arc<Cache> {
-        let memory = Memory::new(limits.memory_bytes);
-        Arc::new(Cache {
-            memory,
+        Arc::new(Cache::without_disk(limits, recoder, 0))
+    }
+
+    /// A cache that has whatever `disk` holds. Damage there is no error.
+    pub fn with_disk(
+        limits: Limits,
+        recoder: Recoder,
+        disk: DiskSettings,
+    ) -> io::Result<Arc<Cache>> {
+        let mut cache = Cache::without_disk(limits, recoder, disk.bytes_max);
+        let running = Running::start(disk, (&cache.memory, &cache.admission, &cache.counts))?;
+        cache.ledger = Arc::clone(&running.disk().ledger);
+        cache.disk = Some(Arc::clone(running.disk()));
+        cache.running = Mutex::new(Some(running));
+        Ok(Arc::new(cache))
+    }
+
+    fn without_disk(limits: Limits, recoder: Recoder, disk_bytes: u64) -> Cache {
+        Cache {
+            memory: Arc::new(Memory::new(limits.memory_bytes)),
+            disk: None,
+            admission: Arc::new(Admission::new(limits.memory_bytes, disk_bytes)),
+            counts: Arc::default(),
             limits,
             recoder,
             sealer: Sealer::new(limits.memory_bytes),
-            ledger: Ledger::new(),
-        })
+            ledger: Arc::new(Ledger::resume(History::default())),
+            running: Mutex::default(),
+        }
+    }
+
+    /// Writes what is waiting for the disk, and lets go of its folder.
+    pub fn close(&self) {
+        self.running.lock().take();
     }
 
     /// Its limits.
@@ -80,7 +121,7 @@ impl Cache {
         &self.recoder
     }
 
-    /// The newest stored response for `key` whose variant suits `request` (RFC 9111 §4).
+    /// The newest response in memory for `key` whose variant suits `request` (RFC 9111 §4).
     pub fn lookup(&self, key: &Key, request: &HeaderMap) -> Result<Found, Miss> {
         let choose = |slot: &Slot| {
             let mut miss = Miss::Unknown;
@@ -94,7 +135,7 @@ impl Cache {
                     // Older ones are older still than what the purge was meant to remove.
                     return Err(Miss::Purged);
                 } else {
-                    return Ok(Found { entry: Arc::clone(entry), head });
+                    return Ok(Found::in_memory(Arc::clone(entry), head));
                 }
             }
             Err(miss)
@@ -109,43 +150,37 @@ impl Cache {
             && !self.ledger.covers(key, &found.head)
     }
 
-    /// Stores a head, and returns the writer of its body. Others can find it at once.
-    pub fn store(
-        self: &Arc<Self>,
-        key: &Key,
-        draft: Draft,
-        length: Option<u64>,
-    ) -> Result<(Found, Filler), Refusal> {
-        if length.is_some_and(|length| length > self.limits.object_bytes) {
-            return Err(Refusal::TooLarge);
-        }
-        if self.memory.is_overcommitted() {
-            return Err(Refusal::NoRoom);
-        }
-        let place = Place::Copy(draft.recodable.unwrap_or(Coding::Identity));
-        let head = Arc::new(Head::new(draft));
-        let content = Content::Whole(Default::default());
-        let entry = Arc::new(Entry::new(key.clone(), Arc::clone(&head), content, length));
-        let body = Body::new(length, false, &self.memory.held);
-        self.memory.insert(&entry, Some((place, &body)));
-        let filler =
-            Filler { cache: Arc::clone(self), entry: Arc::clone(&entry), body, is_first: true };
-        Ok((Found { entry, head }, filler))
-    }
-
     /// Gives a stored response a new head and keeps its bodies (RFC 9111 §4.3.4).
     pub fn freshen(&self, stale: &Found, draft: Draft) -> Found {
         let fresh = stale.with_private_head(draft);
         // The new head may have lost the tag by which the old one was purged meanwhile.
         if !self.ledger.covers(&stale.entry.key, &stale.head) {
             self.memory.replace_head(&stale.entry, Arc::clone(&fresh.head));
+            stale.entry.freshened(&stale.head);
+            stale.earn();
         }
         fresh
     }
 
-    /// Removes one stored response.
+    /// Removes one stored response, from both tiers.
     pub fn remove(&self, found: &Found) {
-        self.memory.remove(found.entry.id);
+        self.discard(&found.entry);
+    }
+
+    pub(crate) fn discard(&self, entry: &Entry) {
+        self.memory.remove(entry.id);
+        if entry.standing.is_some() {
+            self.supersede(entry);
+        }
+    }
+
+    /// Removes from both tiers the older responses that `entry` replaces.
+    pub(crate) fn supersede(&self, entry: &Entry) {
+        self.memory.supersede(entry);
+        if entry.forget_on_disk() {
+            // One may have been copied from the disk meanwhile.
+            self.memory.supersede(entry);
+        }
     }
 
     /// Why the last response for `key` was not stored, for clients with or without credentials.
@@ -171,8 +206,10 @@ impl Cache {
     }
 
     /// Purges. Once this returns, no lookup finds what it covered.
-    pub fn purge(&self, scopes: &[Scope], purge: Purge) {
-        self.ledger.record(scopes, purge);
+    pub fn purge(&self, scopes: &[Scope], purge: Purge) -> Receipt {
+        let archive = |notes| self.disk.as_ref().map_or((), |disk| disk.note_purges(notes));
+        let sequence = self.ledger.record(scopes, purge, archive);
+        Receipt(self.disk.clone().map(|disk| (disk, sequence)))
     }
 
     /// Whether [`Self::sweep`] has work to do, and whether that is urgent.
@@ -200,6 +237,14 @@ impl Cache {
             entries: self.memory.entries.load(Relaxed),
             evictions: self.memory.evictions.load(Relaxed),
             purge_records: self.ledger.len() as u64,
+            admission: self.admission.stats(),
+            admission_bytes: self.admission.size_bytes(),
+            disk: self.disk.as_ref().map(|disk| disk.usage()).unwrap_or_default(),
         }
+    }
+
+    /// The name, description and total of each thing that admission and the disk tier count.
+    pub fn counts(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
+        self.counts.all()
     }
 }

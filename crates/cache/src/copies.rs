@@ -50,6 +50,7 @@ impl Cache {
         }
         if visit == Visit::Again {
             entry.hits.record();
+            found.earn();
             if let Some(body) = &present {
                 body.hits.record();
                 self.consider_sealing(entry, Place::Copy(coding), body);
@@ -81,9 +82,9 @@ impl Cache {
         if let Some(first) = self.memory.add_body(entry, Place::Copy(coding), &body) {
             return Some((first.recoded, Reader::new(first)?));
         }
-        let filler =
-            Filler { cache: Arc::clone(self), entry: Arc::clone(entry), body, is_first: false };
-        self.recoder.spawn(source, from, coding, Effort::Stored, |output| filler.fill_from(output));
+        let effort = if body.is_released() { Effort::Passing } else { Effort::Stored };
+        let filler = Filler::new(self, entry, (Place::Copy(coding), body), false);
+        self.recoder.spawn(source, from, coding, effort, |output| filler.fill_from(output));
         Some((!restored, reader))
     }
 
@@ -93,6 +94,7 @@ impl Cache {
         if entry.head.load().recodable == Some(Coding::Identity)
             && is_worth_compressing(entry)
             && only_plain()
+            && self.memory.has(entry)
             && !self.recoder.is_busy()
         {
             self.make_copy(entry, Coding::Identity, Coding::Brotli);

@@ -1,7 +1,7 @@
 //! One stored response: a head that validation replaces, and bodies that never change.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 
 use crate::body::Body;
+use crate::disk::Standing;
 use crate::purges::Stamp;
 use crate::{Key, Sequence, Tags, Visit};
 
@@ -30,6 +31,8 @@ pub(crate) struct Entry {
     /// Compression was tried, and did not pay.
     pub(crate) incompressible: AtomicBool,
     pub(crate) hits: Hits,
+    /// `None` if it is for memory alone.
+    pub(crate) standing: Option<Standing>,
 }
 
 #[derive(Debug)]
@@ -58,6 +61,7 @@ impl Entry {
             length: length.map_or_else(OnceLock::new, OnceLock::from),
             incompressible: AtomicBool::new(false),
             hits: Hits::default(),
+            standing: None,
         }
     }
 
@@ -91,6 +95,16 @@ impl Entry {
         }
     }
 
+    /// Whether it was copied from the disk, and so is older than any that was fetched.
+    pub(crate) fn was_found(&self) -> bool {
+        self.standing.as_ref().is_some_and(|standing| standing.was_found)
+    }
+
+    /// Notes whether it is in memory's index.
+    pub(crate) fn set_listed(&self, is_listed: bool) {
+        self.standing.iter().for_each(|standing| standing.is_listed.store(is_listed, SeqCst));
+    }
+
     /// The memory that it holds, apart from its bodies.
     pub(crate) fn bytes(&self) -> u64 {
         (size_of::<Entry>() + self.key.as_bytes().len() + self.head.load().bytes()) as u64
@@ -112,7 +126,7 @@ pub struct Draft {
     pub tags: Tags,
     /// The coding that it arrives in, if it may be served in others.
     pub recodable: Option<Coding>,
-    /// For a site's file, the version of its folder at which it was read.
+    /// What it was made under: the version of a site's folder, or of a route's rules.
     pub generation: u64,
     /// [`crate::Cache::sequence`] from before its fetch began.
     pub born: Sequence,
@@ -136,16 +150,33 @@ pub struct Head {
 }
 
 impl Head {
-    pub(crate) fn new(draft: Draft) -> Head {
-        let mut headers = draft.headers;
+    pub(crate) fn new(mut draft: Draft) -> Head {
+        let headers = &mut draft.headers;
         headers.remove(CONTENT_LENGTH);
-        // The values point into a connection's read buffer, all of which they would keep alive.
+        // The values point into a read buffer, all of which they would keep alive.
         let mut buffer = BytesMut::with_capacity(headers.values().map(HeaderValue::len).sum());
         for value in headers.values_mut() {
             buffer.extend_from_slice(value.as_bytes());
             *value = HeaderValue::from_maybe_shared(buffer.split().freeze())
                 .expect("the bytes of a valid value");
         }
+        let stamp = Stamp::new(draft.born);
+        Head::in_place(draft, stamp)
+    }
+
+    /// The same head, with no hold on the record that it was read from.
+    pub(crate) fn detached(self) -> Head {
+        let headers = self.stored_headers();
+        let Head { status, freshness, variant, tags, recodable, generation, stamp, .. } = self;
+        let born = Sequence::default();
+        let draft =
+            Draft { status, headers, freshness, variant, tags, recodable, generation, born };
+        Head { stamp, ..Head::new(draft) }
+    }
+
+    /// A head whose values stay where they are.
+    pub(crate) fn in_place(draft: Draft, stamp: Stamp) -> Head {
+        let headers = draft.headers;
         let mut fields = Vec::with_capacity(headers.len());
         fields.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         fields.sort_by_key(|(name, _)| is_for_us(name));
@@ -159,7 +190,7 @@ impl Head {
             validators: Validators::of(&headers),
             fields_passed_on: fields.partition_point(|(name, _)| !is_for_us(name)),
             fields: fields.into(),
-            stamp: Stamp::new(draft.born),
+            stamp,
         }
     }
 
@@ -178,6 +209,10 @@ impl Head {
         self.fields.iter().cloned().collect()
     }
 
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
+        self.fields.iter()
+    }
+
     fn bytes(&self) -> usize {
         let text: usize = self.fields.iter().map(|(n, v)| n.as_str().len() + v.len() + 16).sum();
         let heap = text + size_of_val(&*self.fields) + self.variant.heap_bytes();
@@ -191,9 +226,35 @@ pub struct Found {
     pub(crate) entry: Arc<Entry>,
     /// The head.
     pub head: Arc<Head>,
+    /// Where it was found.
+    pub tier: Tier,
+}
+
+/// Where a response lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Tier {
+    Memory,
+    Disk,
 }
 
 impl Found {
+    pub(crate) fn in_memory(entry: Arc<Entry>, head: Arc<Head>) -> Found {
+        Found { entry, head, tier: Tier::Memory }
+    }
+
+    /// Whether the disk has it, wherever it was found.
+    pub fn is_on_disk(&self) -> bool {
+        self.entry.standing.as_ref().is_some_and(Standing::is_on_disk)
+    }
+
+    /// Tells admission of a hit. One on disk was counted as it was found.
+    pub(crate) fn earn(&self) {
+        if self.tier == Tier::Memory {
+            self.entry.earn();
+        }
+    }
+
     /// When a soft purge made it stale, if one did.
     pub fn soft_purged(&self) -> Option<Time> {
         self.head.stamp.soft_purged()
@@ -204,6 +265,7 @@ impl Found {
         if let (Visit::Again, Content::Whole(copies)) = (visit, &self.entry.content) {
             copies.iter().filter_map(|copy| copy.load_full()).for_each(|body| body.hits.record());
             self.entry.hits.record();
+            self.earn();
         }
     }
 
@@ -219,6 +281,6 @@ impl Found {
 
     /// The same bodies under a head for one client alone. The cache does not change.
     pub fn with_private_head(&self, draft: Draft) -> Found {
-        Found { entry: Arc::clone(&self.entry), head: Arc::new(Head::new(draft)) }
+        Found { entry: Arc::clone(&self.entry), head: Arc::new(Head::new(draft)), tier: self.tier }
     }
 }

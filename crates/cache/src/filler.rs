@@ -11,9 +11,10 @@ use forestall_policy::Refusal;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
-use crate::Cache;
 use crate::body::{Body, CHUNK_BYTES};
-use crate::entry::Entry;
+use crate::disk::Spool;
+use crate::entry::{Entry, Place};
+use crate::{Cache, Detached};
 
 /// A body of unknown length is kept up to this size. It may never end, and until it is given up
 /// a slow client cannot slow its fetch.
@@ -24,41 +25,74 @@ const UNREAD_MAX: Duration = Duration::from_secs(60);
 /// The one writer of a body. If it is dropped early, readers get an error and nothing is stored.
 #[derive(Debug)]
 pub struct Filler {
-    pub(crate) cache: Arc<Cache>,
-    pub(crate) entry: Arc<Entry>,
-    pub(crate) body: Arc<Body>,
+    cache: Arc<Cache>,
+    entry: Arc<Entry>,
+    place: Place,
+    body: Arc<Body>,
     /// The body is the one that its entry was made for.
-    pub(crate) is_first: bool,
+    is_first: bool,
+    /// Takes to the disk a body that memory cannot hold.
+    spool: Option<Box<Spool>>,
+    /// It has taken all of it.
+    is_spooled: bool,
 }
 
 impl Filler {
+    pub(crate) fn new(
+        cache: &Arc<Cache>,
+        entry: &Arc<Entry>,
+        (place, body): (Place, Arc<Body>),
+        is_first: bool,
+    ) -> Filler {
+        let (cache, entry) = (Arc::clone(cache), Arc::clone(entry));
+        Filler { cache, entry, place, body, is_first, spool: None, is_spooled: false }
+    }
+
+    pub(crate) fn spooling(mut self, spool: Option<Spool>) -> Filler {
+        self.spool = spool.map(Box::new);
+        self
+    }
+
     /// Copies from `source` until it ends, or until nobody wants the rest.
-    pub async fn fill_from(self, source: impl Stream<Item = io::Result<Bytes>>) {
+    pub async fn fill_from(mut self, source: impl Stream<Item = io::Result<Bytes>>) {
         let mut source = pin!(source);
         let (mut written, mut last_read) = (0, Instant::now());
-        while poll_fn(|cx| self.body.poll_wanted(cx)).await {
+        let length = self.body.declared_length;
+        while poll_fn(|cx| self.body.poll_wanted(cx)).await
+            || (self.spool.is_some() && length.is_some())
+        {
             match source.next().await {
                 Some(Ok(data)) => {
-                    self.body.append(&data);
                     let chunks_before = written / CHUNK_BYTES as u64;
                     written += data.len() as u64;
-                    if written / CHUNK_BYTES as u64 > chunks_before {
-                        self.account_for(written);
+                    if self.spool.is_some() {
+                        // Before the client has the last byte, so that its next request is a hit.
+                        Box::pin(self.spool(&data, length == Some(written))).await;
                     }
-                    if self.body.declared_length.is_some() || self.body.has_readers() {
+                    self.body.append(&data);
+                    if written / CHUNK_BYTES as u64 > chunks_before {
+                        Box::pin(self.grown_to(written)).await;
+                    }
+                    if length.is_some() || self.body.has_readers() {
                         last_read = Instant::now();
                     } else if last_read.elapsed() > UNREAD_MAX {
                         return;
                     }
                 }
                 Some(Err(error)) => {
-                    if self.body.recoded {
+                    if self.body.recoded && !is_detached(&error) {
                         // What cannot be decoded would fail every client that needs it to be.
-                        self.cache.memory.remove(self.entry.id);
+                        self.cache.discard(&self.entry);
                     }
                     return self.fail(error);
                 }
                 None => {
+                    if length.is_none() {
+                        Box::pin(self.grown_to(written)).await;
+                    }
+                    if self.spool.is_some() && length.is_none_or(|length| length == written) {
+                        Box::pin(self.spool(&[], true)).await;
+                    }
                     if self.finish(written) {
                         self.cache.compress_at_rest(&self.entry);
                     }
@@ -71,6 +105,9 @@ impl Filler {
     /// Stores a body that is already here.
     pub fn fill_with(self, data: &[u8]) {
         self.body.append(data);
+        if self.body.declared_length.is_none() {
+            self.account_for(data.len() as u64);
+        }
         self.finish(data.len() as u64);
     }
 
@@ -81,17 +118,47 @@ impl Filler {
         self.body.end(Err(error));
     }
 
-    fn account_for(&self, written: u64) {
-        let memory = &self.cache.memory;
+    async fn spool(&mut self, data: &[u8], is_last: bool) {
+        let Some(mut spool) = self.spool.take() else { return };
+        match (spool.push(data).await, is_last) {
+            (Some(()), true) => {
+                // The old copy's removal goes first, or it would take this one with it.
+                self.cache.supersede(&self.entry);
+                self.is_spooled = true;
+                spool.finish().await;
+            }
+            (Some(()), false) => self.spool = Some(spool),
+            (None, _) => {}
+        }
+    }
+
+    /// Keeps the books. A body of unknown length that outgrows memory goes on to the disk.
+    async fn grown_to(&mut self, written: u64) {
+        let was_kept = self.is_first && !self.body.is_released();
+        let so_far = (was_kept && self.has_outgrown(written)).then(|| self.body.so_far()).flatten();
+        if let Some(so_far) = so_far {
+            self.spool = Spool::begin(&self.entry).map(Box::new);
+            for data in so_far {
+                self.spool(&data, false).await;
+            }
+        }
+        self.account_for(written);
+    }
+
+    fn has_outgrown(&self, written: u64) -> bool {
         let limit = self.cache.limits.object_bytes.min(UNKNOWN_LENGTH_BYTES_MAX);
-        let unknown = self.body.declared_length.is_none();
-        if unknown && written <= limit {
+        self.body.declared_length.is_none() && written > limit
+    }
+
+    fn account_for(&self, written: u64) {
+        let (memory, has_outgrown) = (&self.cache.memory, self.has_outgrown(written));
+        if self.body.declared_length.is_none() && !has_outgrown {
             memory.resize_body(&self.body, written);
         }
-        if unknown && written > limit && self.is_first {
+        if has_outgrown && self.is_first && self.spool.is_none() {
             self.cache.note(&self.entry.key, false, Some(Refusal::TooLarge));
         }
-        if (unknown && written > limit) || memory.is_overcommitted() {
+        if has_outgrown || memory.is_overcommitted() {
             self.forget();
         }
     }
@@ -101,12 +168,14 @@ impl Filler {
             self.fail(io::Error::other("the body does not have the length that was declared"));
             return false;
         }
-        if self.body.declared_length.is_none() {
-            self.account_for(written);
-        }
         if self.is_first {
             let _ = self.entry.length.set(written);
-            self.cache.memory.supersede(&self.entry);
+            if self.body.declared_length.is_none() {
+                self.entry.count_judged_bytes(written);
+            }
+            if !self.is_spooled {
+                self.cache.supersede(&self.entry);
+            }
         }
         self.body.end(Ok(()));
         if self.is_first || self.body.recoded {
@@ -126,5 +195,13 @@ impl Drop for Filler {
         if self.body.complete.get().is_none() {
             self.fail(io::Error::other("the fetch was given up"));
         }
+        match self.place {
+            Place::Copy(_) => self.entry.offer(),
+            Place::Piece(index) => self.entry.offer_piece(index, &self.body),
+        }
     }
+}
+
+fn is_detached(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Detached>())
 }

@@ -73,6 +73,12 @@ impl<T> Flights<T> {
 }
 
 impl<T> Lead<T> {
+    /// Whether another request has joined, and still waits.
+    pub fn has_waiters(&self) -> bool {
+        // One is the list's own.
+        self.result.receiver_count() > 1
+    }
+
     /// Ends the flight.
     pub fn land(self, result: T) {
         let waiters = self.result.clone();

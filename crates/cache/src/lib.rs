@@ -1,13 +1,16 @@
-//! Forestall's cache: stored responses, shared fetches and purges.
+//! Forestall's cache: stored responses in memory and on disk, shared fetches and purges.
 //! **Internal:** this API may change in any release.
 //!
 //! `forestall-policy` decides what may be stored and what is evicted; this crate holds the bytes.
 //! An entry is a replaceable head and immutable bodies: one for each coding, or for each piece of
 //! a file that is fetched in ranges. A body can be read while it arrives. A hit takes no lock.
 
+mod admit;
 mod body;
 mod cache;
 mod copies;
+mod counts;
+mod disk;
 mod entry;
 mod filler;
 mod flights;
@@ -20,10 +23,14 @@ mod reader;
 mod recode;
 mod sealed;
 
+pub use admit::Claim;
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
 pub use copies::{Opened, Visit};
-pub use entry::{Draft, Found, Head};
+pub use disk::{
+    DiskSettings, DiskUsage, Folder, FolderError, NotDurable, Now, Receipt, Seek, WouldWait,
+};
+pub use entry::{Draft, Found, Head, Tier};
 pub use filler::Filler;
 pub use flights::{Flights, Join, Lead, Wait};
 pub use key::Key;

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use forestall_policy::Refusal;
+use forestall_policy::coding::Coding;
+use forestall_policy::layout::RESIDENT_OVERHEAD_BYTES;
 use forestall_policy::queues::{Hits, Queues};
 use parking_lot::Mutex;
 
@@ -15,18 +17,16 @@ use crate::body::Body;
 use crate::entry::{Content, Entry, Head, Place};
 
 /// The oldest of a URL's variants makes way past this many.
-const VARIANTS_MAX: usize = 32;
-
-/// What a resident costs beyond its own bytes: its place in the index and in the queues, and the
-/// allocator's rounding.
-const OVERHEAD_BYTES: u64 = 384;
+pub(crate) const VARIANTS_MAX: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Memory {
     /// By the key's hash. The map frees its values late, so a removed slot is emptied first.
     index: papaya::HashMap<u64, ArcSwap<Slot>, foldhash::fast::RandomState>,
     queues: Mutex<Queues<u64, Resident>>,
-    bytes_max: u64,
+    pub(crate) bytes_max: u64,
+    /// What the queues held when room was last made.
+    used: AtomicU64,
     /// The bytes in all bodies, with those that were evicted but are still being read.
     pub(crate) held: Arc<AtomicU64>,
     pub(crate) entries: AtomicU64,
@@ -75,6 +75,7 @@ impl Memory {
             index: papaya::HashMap::default(),
             queues: Mutex::new(Queues::new(bytes_max)),
             bytes_max,
+            used: AtomicU64::new(0),
             held: Arc::default(),
             entries: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
@@ -91,6 +92,11 @@ impl Memory {
         }
     }
 
+    pub(crate) fn has(&self, entry: &Entry) -> bool {
+        self.read(entry.key.hash, |slot| slot.entries.iter().any(|e| e.id == entry.id))
+            == Some(true)
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.queues.lock().bytes()
     }
@@ -100,16 +106,47 @@ impl Memory {
         self.held.load(Relaxed) > self.bytes_max.saturating_add(self.bytes_max / 4)
     }
 
-    pub(crate) fn insert(&self, entry: &Arc<Entry>, first: Option<(Place, &Arc<Body>)>) {
-        let books = &mut *self.queues.lock();
-        books.insert(entry.id, Resident::Entry(Arc::clone(entry)), entry.bytes() + OVERHEAD_BYTES);
+    /// Whether something would soon have to go for anything more.
+    pub(crate) fn is_full(&self) -> bool {
+        self.used.load(Relaxed) > self.bytes_max / 8 * 7
+    }
+
+    /// Adds a fetched entry, with the body that it has.
+    pub(crate) fn insert(&self, entry: &Arc<Entry>) {
+        self.insert_locked(&mut self.queues.lock(), entry);
+    }
+
+    /// Adds an entry from the disk, unless memory has one that takes its place.
+    pub(crate) fn adopt(&self, entry: &Arc<Entry>) -> bool {
+        let (books, head) = (&mut *self.queues.lock(), entry.head.load());
+        let is_rival = |other: &Arc<Entry>| {
+            other.key == entry.key && other.head.load().variant.replaces(&head.variant)
+        };
+        let is_new =
+            self.read(entry.key.hash, |slot| slot.entries.iter().any(is_rival)) != Some(true);
+        if is_new {
+            self.insert_locked(books, entry);
+        } else {
+            entry.bodies().iter().for_each(|body| body.release());
+        }
+        is_new
+    }
+
+    fn insert_locked(&self, books: &mut Books, entry: &Arc<Entry>) {
+        books.insert(
+            entry.id,
+            Resident::Entry(Arc::clone(entry)),
+            entry.bytes() + RESIDENT_OVERHEAD_BYTES,
+        );
         self.entries.fetch_add(1, Relaxed);
-        if let Some((place, body)) = first {
-            seat(books, entry, place, body);
+        entry.set_listed(true);
+        for place in Coding::ALL.map(Place::Copy) {
+            entry.body(place).inspect(|body| count_in(books, entry, place, body));
         }
         let mut surplus = None;
         self.change(entry.key.hash, |slot| {
-            slot.entries.insert(0, Arc::clone(entry));
+            let at = if entry.was_found() { slot.entries.len() } else { 0 };
+            slot.entries.insert(at, Arc::clone(entry));
             surplus = slot.entries.get(VARIANTS_MAX).map(|oldest| oldest.id);
         });
         if let Some(id) = surplus {
@@ -129,7 +166,8 @@ impl Memory {
         let books = &mut *self.queues.lock();
         let existing = entry.body(place);
         if existing.is_none() && books.contains(&entry.id) {
-            seat(books, entry, place, body);
+            entry.set_body(place, Some(Arc::clone(body)));
+            count_in(books, entry, place, body);
             self.make_room(books);
         } else {
             body.release();
@@ -148,14 +186,14 @@ impl Memory {
 
     pub(crate) fn resize_body(&self, body: &Body, length: u64) {
         let books = &mut *self.queues.lock();
-        books.resize(&body.id, length + OVERHEAD_BYTES);
+        books.resize(&body.id, length + RESIDENT_OVERHEAD_BYTES);
         self.make_room(books);
     }
 
     pub(crate) fn replace_head(&self, entry: &Entry, head: Arc<Head>) {
         let books = &mut *self.queues.lock();
         entry.head.store(head);
-        books.resize(&entry.id, entry.bytes() + OVERHEAD_BYTES);
+        books.resize(&entry.id, entry.bytes() + RESIDENT_OVERHEAD_BYTES);
         self.make_room(books);
     }
 
@@ -164,7 +202,7 @@ impl Memory {
     pub(crate) fn supersede(&self, entry: &Entry) {
         let head = entry.head.load();
         let replaced = |other: &&Arc<Entry>| {
-            other.id < entry.id
+            (other.was_found() || (other.id < entry.id && !entry.was_found()))
                 && other.key == entry.key
                 && head.variant.replaces(&other.head.load().variant)
         };
@@ -187,7 +225,7 @@ impl Memory {
             .map(|refusal| Arc::new(Note { id: crate::next_id(), refusal, hits: Hits::default() }));
         if let Some(note) = &note {
             let resident = Resident::Note(hash, credentials, Arc::clone(note));
-            books.insert(note.id, resident, size_of::<Note>() as u64 + OVERHEAD_BYTES);
+            books.insert(note.id, resident, size_of::<Note>() as u64 + RESIDENT_OVERHEAD_BYTES);
         }
         self.change(hash, |slot| slot.notes[usize::from(credentials)] = note);
         self.make_room(books);
@@ -195,7 +233,9 @@ impl Memory {
 
     /// Removes an entry, a body or a note.
     pub(crate) fn remove(&self, id: u64) {
-        self.remove_locked(&mut self.queues.lock(), id);
+        let books = &mut *self.queues.lock();
+        self.remove_locked(books, id);
+        self.used.store(books.bytes(), Relaxed);
     }
 
     fn remove_locked(&self, books: &mut Books, id: u64) {
@@ -209,12 +249,14 @@ impl Memory {
             self.evictions.fetch_add(1, Relaxed);
             self.see_off(books, resident);
         }
+        self.used.store(books.bytes(), Relaxed);
     }
 
     /// Unlinks a resident that has left the queues, and what cannot stay without it.
     fn see_off(&self, books: &mut Books, resident: Resident) {
         match resident {
             Resident::Entry(entry) => {
+                entry.set_listed(false);
                 // The bodies stay in the entry, for clients who have just found it.
                 for body in entry.bodies() {
                     books.remove(&body.id);
@@ -253,8 +295,7 @@ impl Memory {
     }
 }
 
-fn seat(books: &mut Books, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
-    entry.set_body(place, Some(Arc::clone(body)));
+fn count_in(books: &mut Books, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
     let resident = Resident::Body(Arc::clone(entry), place, Arc::clone(body));
-    books.insert(body.id, resident, body.declared_length.unwrap_or(0) + OVERHEAD_BYTES);
+    books.insert(body.id, resident, body.declared_length.unwrap_or(0) + RESIDENT_OVERHEAD_BYTES);
 }

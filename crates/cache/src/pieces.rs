@@ -7,7 +7,7 @@ use forestall_policy::Refusal;
 
 use crate::body::Body;
 use crate::entry::{Content, Entry, Place};
-use crate::{Cache, Draft, Filler, Found, Head, Key, Reader, Visit};
+use crate::{Cache, Claim, Draft, Filler, Found, Head, Key, Reader, Tier, Visit};
 
 /// The size of every piece but the last.
 pub const PIECE_BYTES: u64 = 1 << 20;
@@ -19,20 +19,29 @@ pub fn piece_range(index: u64, length: u64) -> Range<u64> {
 }
 
 impl Cache {
-    /// Stores the head of a file of `length`, with none of its pieces yet.
-    pub fn store_in_pieces(&self, key: &Key, draft: Draft, length: u64) -> Result<Found, Refusal> {
+    /// Stores the head of a file of `length`, with none of its pieces yet, if admission lets it.
+    pub fn admit_in_pieces(
+        &self,
+        key: &Key,
+        draft: Draft,
+        length: u64,
+        claim: Claim,
+    ) -> Result<Found, Refusal> {
         if self.limits.memory_bytes < 4 * PIECE_BYTES {
             return Err(Refusal::TooLarge);
         }
         if self.memory.is_overcommitted() {
             return Err(Refusal::NoRoom);
         }
+        let (hash, tiers) = self.judge(key, PIECE_BYTES, claim);
+        let standing = self.standing(hash, claim, tiers)?;
         let head = Arc::new(Head::new(draft));
         let content = Content::Pieces(Default::default());
-        let entry = Arc::new(Entry::new(key.clone(), Arc::clone(&head), content, Some(length)));
-        self.memory.insert(&entry, None);
-        self.memory.supersede(&entry);
-        Ok(Found { entry, head })
+        let entry = Entry::new(key.clone(), Arc::clone(&head), content, Some(length));
+        let entry = Arc::new(Entry { standing, ..entry });
+        self.memory.insert(&entry);
+        self.supersede(&entry);
+        Ok(Found::in_memory(entry, head))
     }
 
     /// Opens a piece. If nobody has begun to fetch it, the caller gets its writer too, and must.
@@ -45,28 +54,34 @@ impl Cache {
         let (entry, place) = (&found.entry, Place::Piece(index));
         // The head must outlast the pieces that a long download pushes through the queues.
         entry.hits.record();
-        if let Some(body) = entry.body(place) {
+        let range = piece_range(index, found.length()?);
+        let (length, held) = (range.end.checked_sub(range.start)?, &self.memory.held);
+        let on_disk = || Some(Body::on_disk(entry.piece_on_disk(index)?, length, false, held));
+        if let Some(body) = entry.body(place).or_else(on_disk) {
             if visit == Visit::Again {
                 body.hits.record();
+                entry.earn_piece(index, &body);
             }
             return Some((Reader::new(body)?, None));
         }
-        let range = piece_range(index, found.length()?);
-        let body = Body::new(Some(range.end.checked_sub(range.start)?), false, &self.memory.held);
+        let body = Body::new(Some(length), false, held);
         let reader = Reader::new(Arc::clone(&body))?;
         if let Some(first) = self.memory.add_body(entry, place, &body) {
             return Some((Reader::new(first)?, None));
         }
-        let filler =
-            Filler { cache: Arc::clone(self), entry: Arc::clone(entry), body, is_first: false };
-        Some((reader, Some(filler)))
+        entry.judge_piece(index, &body, visit);
+        Some((reader, Some(Filler::new(self, entry, (place, body), false))))
     }
 }
 
 impl Found {
-    /// Whether every piece that `range` touches is here or on its way.
-    pub fn has_pieces(&self, range: &Range<u64>) -> bool {
+    /// The slower tier of the pieces that `range` touches, if each is here or on its way.
+    pub fn has_pieces(&self, range: &Range<u64>) -> Option<Tier> {
+        let tier = |index| match self.entry.body(Place::Piece(index)) {
+            Some(_) => Some(Tier::Memory),
+            None => self.entry.has_piece_on_disk(index).then_some(Tier::Disk),
+        };
         (range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES))
-            .all(|index| self.entry.body(Place::Piece(index)).is_some())
+            .try_fold(self.tier, |slowest, index| Some(slowest.max(tier(index)?)))
     }
 }

@@ -7,6 +7,9 @@
 //! Records are bounded. Forgetting one raises a floor, and an entry that has not looked since then
 //! counts as purged; a sweep makes every entry look well before that. Hashes that collide purge
 //! too much. Either way the price is a miss, never a stale page.
+//!
+//! The disk cannot be swept, so its index archives every record for as long as it has an object
+//! that is older. A head from the disk that has not looked since the floor looks there too.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -27,8 +30,12 @@ pub const TAGS_MAX: usize = 16_384;
 /// About 12 MB.
 const RECORDS_MAX: usize = 1 << 17;
 
+/// Each run numbers its purges from a multiple of this. A crash can leave heads on disk that have
+/// seen purges which the archive never got, and new purges must be newer than those.
+const RUN_SEQUENCES: u64 = 1 << 36;
+
 /// A moment in the order of purges.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sequence(u64);
 
 /// What a purge covers. A URL's scheme never counts, and nor does how it is percent-encoded.
@@ -88,6 +95,14 @@ impl Tags {
         self.0.len()
     }
 
+    pub(crate) fn from_hashes(hashes: Vec<u64>) -> Tags {
+        Tags(hashes.into())
+    }
+
+    pub(crate) fn hashes(&self) -> &[u64] {
+        &self.0
+    }
+
     pub(crate) fn heap_bytes(&self) -> usize {
         size_of_val(&*self.0)
     }
@@ -109,6 +124,24 @@ impl Stamp {
         Stamp { born, checked: born.into(), purged: false.into(), soft_purged: u64::MAX.into() }
     }
 
+    /// For a head that no hard purge up to `checked` covered.
+    pub(crate) fn resumed(checked: u64, soft_purged: Option<Time>) -> Stamp {
+        let soft_purged = soft_purged.map_or(u64::MAX, |time| time.0).into();
+        Stamp { soft_purged, ..Stamp::new(Sequence(checked)) }
+    }
+
+    pub(crate) fn checked(&self) -> u64 {
+        self.checked.load(SeqCst)
+    }
+
+    fn apply(&self, record: &Newest) {
+        if record.hard > self.born {
+            self.purged.store(true, SeqCst);
+        } else if record.soft > self.born {
+            self.soft_purged.fetch_min(record.soft_time.0, SeqCst);
+        }
+    }
+
     pub(crate) fn soft_purged(&self) -> Option<Time> {
         Some(Time(self.soft_purged.load(SeqCst))).filter(|time| time.0 != u64::MAX)
     }
@@ -116,62 +149,113 @@ impl Stamp {
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
+    run: u64,
     sequence: AtomicU64,
     /// The newest purge that has been forgotten.
     floor: AtomicU64,
-    records: papaya::HashMap<u64, Record, foldhash::fast::RandomState>,
+    records: papaya::HashMap<u64, Newest, foldhash::fast::RandomState>,
     /// The lengths of all prefixes ever purged, in order. There are no more than a URL has bytes.
     prefix_lengths: ArcSwap<Vec<usize>>,
     /// The newest purge of something other than a URL. Writes to an origin purge URLs all day, and
     /// must not make every hit go through its tags.
     newest_broad: AtomicU64,
-    swept: AtomicU64,
+    /// Purges since the last sweep began.
+    unswept: AtomicU64,
     /// Each purge's sequence and hash, the oldest first. Purges take turns on this lock.
     log: Mutex<VecDeque<(u64, u64)>>,
 }
 
 /// The newest purges of one thing.
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
-    hard: u64,
-    soft: u64,
-    soft_time: Time,
+pub(crate) struct Newest {
+    pub(crate) hard: u64,
+    pub(crate) soft: u64,
+    pub(crate) soft_time: Time,
+}
+
+/// One purge, on its way to the archive.
+#[derive(Debug)]
+pub(crate) struct Noted {
+    pub(crate) name: u64,
+    pub(crate) sequence: u64,
+    pub(crate) purge: Purge,
+    pub(crate) prefix_length: Option<usize>,
+}
+
+/// What a ledger carries from one run to the next, beside the archive.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    pub(crate) run: u64,
+    pub(crate) sequence: u64,
+    pub(crate) newest_broad: u64,
+    pub(crate) prefix_lengths: Vec<usize>,
+}
+
+impl Newest {
+    pub(crate) fn after(self, purge: Purge, sequence: u64) -> Newest {
+        match purge {
+            Purge::Hard => Newest { hard: sequence, ..self },
+            Purge::Soft(soft_time) => Newest { soft: sequence, soft_time, ..self },
+        }
+    }
+}
+
+impl History {
+    pub(crate) fn next_run(self) -> History {
+        History { run: self.run.max(self.sequence / RUN_SEQUENCES) + 1, ..self }
+    }
 }
 
 impl Ledger {
-    pub(crate) fn new() -> Ledger {
+    pub(crate) fn resume(history: History) -> Ledger {
         Ledger {
-            sequence: AtomicU64::new(0),
-            floor: AtomicU64::new(0),
+            run: history.run,
+            sequence: history.sequence.into(),
+            floor: history.sequence.into(),
             records: papaya::HashMap::default(),
-            prefix_lengths: ArcSwap::default(),
-            newest_broad: AtomicU64::new(0),
-            swept: AtomicU64::new(0),
+            prefix_lengths: ArcSwap::from_pointee(history.prefix_lengths),
+            newest_broad: history.newest_broad.into(),
+            unswept: AtomicU64::new(0),
             log: Mutex::default(),
         }
     }
 
+    /// Without the prefixes' lengths, which the archive keeps as they come.
+    pub(crate) fn history(&self) -> History {
+        let (sequence, newest_broad) = (self.newest(), self.newest_broad.load(SeqCst));
+        History { run: self.run, sequence, newest_broad, prefix_lengths: Vec::new() }
+    }
+
     pub(crate) fn sequence(&self) -> Sequence {
-        Sequence(self.sequence.load(SeqCst))
+        Sequence(self.newest())
+    }
+
+    pub(crate) fn newest(&self) -> u64 {
+        self.sequence.load(SeqCst)
     }
 
     pub(crate) fn len(&self) -> usize {
         self.records.len()
     }
 
-    pub(crate) fn record(&self, scopes: &[Scope], purge: Purge) {
+    /// Applies purges, hands them to `archive`, and returns the last one's sequence.
+    pub(crate) fn record(
+        &self,
+        scopes: &[Scope],
+        purge: Purge,
+        archive: impl FnOnce(Vec<Noted>),
+    ) -> u64 {
         let mut log = self.log.lock();
         let records = self.records.pin();
-        let mut sequence = self.sequence.load(SeqCst);
+        let (mut sequence, mut notes) = (self.newest(), Vec::with_capacity(scopes.len()));
         for scope in scopes {
-            sequence += 1;
-            let name = self.name(scope);
-            let mut record = records.get(&name).copied().unwrap_or_default();
-            match purge {
-                Purge::Hard => record.hard = sequence,
-                Purge::Soft(now) => (record.soft, record.soft_time) = (sequence, now),
-            }
-            records.insert(name, record);
+            sequence = (sequence + 1).max(self.run * RUN_SEQUENCES);
+            let (name, prefix_length) = self.name(scope);
+            records.insert(
+                name,
+                records.get(&name).copied().unwrap_or_default().after(purge, sequence),
+            );
+            notes.push(Noted { name, sequence, purge, prefix_length });
             if !matches!(scope, Scope::Url { .. }) {
                 self.newest_broad.store(sequence, SeqCst);
             }
@@ -186,15 +270,19 @@ impl Ledger {
         }
         // Published last: whoever sees this number finds every record up to it.
         self.sequence.store(sequence, SeqCst);
+        self.unswept.fetch_add(notes.len() as u64, SeqCst);
+        archive(notes);
+        sequence
     }
 
-    fn name(&self, scope: &Scope) -> u64 {
+    /// The hash of what it names, and for a prefix its length.
+    fn name(&self, scope: &Scope) -> (u64, Option<usize>) {
         let seed = |kind, authority: &Option<String>| {
             authority.as_ref().map_or(kind, |a| seed(kind, a.to_ascii_lowercase().as_bytes()))
         };
         match scope {
             Scope::Url { authority, target } => {
-                hash(seed(URL, authority), &decode(target.as_bytes()))
+                (hash(seed(URL, authority), &decode(target.as_bytes())), None)
             }
             Scope::Prefix { authority, target } => {
                 let prefix = decode(target.as_bytes());
@@ -203,10 +291,10 @@ impl Ledger {
                     lengths.insert(at, prefix.len());
                     self.prefix_lengths.store(lengths.into());
                 }
-                hash(seed(PREFIX, authority), &prefix)
+                (hash(seed(PREFIX, authority), &prefix), Some(prefix.len()))
             }
-            Scope::Tag(tag) => hash(TAG, tag.as_bytes()),
-            Scope::All => ALL,
+            Scope::Tag(tag) => (hash(TAG, tag.as_bytes()), None),
+            Scope::All => (ALL, None),
         }
     }
 
@@ -214,51 +302,76 @@ impl Ledger {
     pub(crate) fn covers(&self, key: &Key, head: &Head) -> bool {
         let (sequence, checked) = (self.sequence.load(SeqCst), head.stamp.checked.load(SeqCst));
         if checked < sequence {
-            self.apply(key, head, checked);
+            if self.apply(key, head, checked) > checked {
+                head.stamp.purged.store(true, SeqCst);
+            }
             head.stamp.checked.fetch_max(sequence, SeqCst);
         }
         head.stamp.purged.load(SeqCst)
     }
 
+    /// The same for a head from the disk, whose `archive` has every purge up to `archived`.
+    pub(crate) fn covers_stored<E>(
+        &self,
+        key: &Key,
+        head: &Head,
+        archived: u64,
+        mut archive: impl FnMut(u64) -> Result<Newest, E>,
+    ) -> Result<bool, E> {
+        let (sequence, checked) = (self.newest(), head.stamp.checked());
+        let floor = if checked < sequence { self.apply(key, head, checked) } else { 0 };
+        if floor > checked.max(archived) {
+            return Ok(true);
+        }
+        if floor > checked {
+            let mut outcome = Ok(());
+            self.for_each_name(key, head, checked, |name| {
+                if outcome.is_ok() {
+                    outcome = archive(name).map(|record| head.stamp.apply(&record));
+                }
+            });
+            outcome?;
+        }
+        head.stamp.checked.fetch_max(sequence, SeqCst);
+        Ok(head.stamp.purged.load(SeqCst))
+    }
+
+    /// Applies the records that are remembered, and returns the floor.
     #[cold]
-    fn apply(&self, key: &Key, head: &Head, checked: u64) {
-        let (stamp, records) = (&head.stamp, self.records.pin());
-        let look = |name: u64| {
-            let Some(record) = records.get(&name) else { return };
-            if record.hard > stamp.born {
-                stamp.purged.store(true, SeqCst);
-            } else if record.soft > stamp.born {
-                stamp.soft_purged.fetch_min(record.soft_time.0, SeqCst);
-            }
-        };
+    fn apply(&self, key: &Key, head: &Head, checked: u64) -> u64 {
+        let records = self.records.pin();
+        self.for_each_name(key, head, checked, |name| {
+            records.get(&name).inspect(|record| head.stamp.apply(record));
+        });
+        // Read last, since a record may have been forgotten while we looked.
+        self.floor.load(SeqCst)
+    }
+
+    /// Each name under which a purge since `checked` could cover `head`.
+    fn for_each_name(&self, key: &Key, head: &Head, checked: u64, mut look: impl FnMut(u64)) {
         let (authority, target) = key.url();
         let target = decode(target);
         look(hash(URL, &target));
         look(hash(seed(URL, authority), &target));
         if self.newest_broad.load(SeqCst) > checked {
             look(ALL);
-            head.tags.0.iter().copied().for_each(look);
+            head.tags.0.iter().copied().for_each(&mut look);
             let on_host = seed(PREFIX, authority);
             for prefix in self.prefix_lengths.load().iter().map_while(|&n| target.get(..n)) {
                 look(hash(PREFIX, prefix));
                 look(hash(on_host, prefix));
             }
         }
-        // Read last, since a record may have been forgotten while we looked.
-        if self.floor.load(SeqCst) > checked {
-            stamp.purged.store(true, SeqCst);
-        }
     }
 
     /// `Some(true)` once a quarter of the records' life has passed since the last sweep.
     pub(crate) fn sweep_due(&self) -> Option<bool> {
-        let swept = self.swept.load(SeqCst);
-        let unswept = self.sequence.load(SeqCst) - swept;
+        let unswept = self.unswept.load(SeqCst);
         (unswept > 0).then_some(unswept > RECORDS_MAX as u64 / 4)
     }
 
     pub(crate) fn begin_sweep(&self) {
-        self.swept.store(self.sequence.load(SeqCst), SeqCst);
+        self.unswept.store(0, SeqCst);
     }
 }
 

@@ -11,6 +11,7 @@ use futures_util::Stream;
 
 use crate::Sealed;
 use crate::body::{Body, CHUNK_BYTES};
+use crate::disk::Reading;
 
 /// A stream of some or all of a body's bytes.
 #[derive(Debug)]
@@ -20,6 +21,7 @@ pub struct Reader {
     /// `u64::MAX` while the length is unknown.
     end: u64,
     seat: Option<usize>,
+    reading: Reading,
 }
 
 impl Reader {
@@ -36,7 +38,7 @@ impl Reader {
             seat = Some(fill.sit(range.start)?);
         }
         let end = body.length().map_or(range.end, |length| length.min(range.end));
-        Some(Reader { body, position: range.start, end, seat })
+        Some(Reader { body, position: range.start, end, seat, reading: Reading::default() })
     }
 
     /// Another reader, of `range` of the same body.
@@ -61,7 +63,7 @@ impl Reader {
 
     /// Whether all of the body's bytes have arrived.
     pub fn is_complete(&self) -> bool {
-        self.body.complete.get().is_some()
+        self.body.complete.get().is_some() || self.body.on_disk.is_some()
     }
 }
 
@@ -84,9 +86,16 @@ impl Stream for Reader {
             return Poll::Ready(next);
         }
         this.seat = None;
-        let chunks = this.body.complete.get().expect("a body without a fill is complete");
+        let index = (this.position / CHUNK_BYTES as u64) as usize;
         let offset = (this.position % CHUNK_BYTES as u64) as usize;
-        let chunk = chunks.get((this.position / CHUNK_BYTES as u64) as usize);
+        let read;
+        let chunk = match &this.body.on_disk {
+            Some(chunks) => {
+                read = ready!(chunks.poll(index as u32, &mut this.reading, cx))?;
+                Some(&read)
+            }
+            None => this.body.complete.get().expect("a body without a fill is complete").get(index),
+        };
         let Some(chunk) = chunk.filter(|chunk| offset < chunk.len()) else {
             return Poll::Ready(None);
         };

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, Flights, Recoder, Scope};
+use forestall_cache::{Cache, Flights, Scope};
 use forestall_headers::NameSet;
 use forestall_site::RequestPath;
 
@@ -41,7 +41,7 @@ impl Edge {
         settings: Settings,
         address: SocketAddr,
         clock: Clock,
-        recoder: Recoder,
+        cache: Arc<Cache>,
     ) -> Result<Edge, StartError> {
         let sites = settings.folders.iter().enumerate().map(|(at, folder)| Site::open(at, folder));
         Ok(Edge {
@@ -56,7 +56,7 @@ impl Edge {
             purge: settings.purge,
             filters: settings.filters,
             client_timeout: settings.client_timeout,
-            cache: Cache::new(settings.limits, recoder),
+            cache,
             flights: Flights::default(),
             clock,
         })

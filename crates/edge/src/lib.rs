@@ -24,7 +24,9 @@ mod reply;
 mod route;
 mod server;
 mod strip;
+mod tiers;
 mod worker;
 
 pub use clock::Clock;
 pub use server::{Server, StartError};
+pub use tiers::DiskTier;

@@ -28,6 +28,7 @@ macro_rules! counters {
 counters! {
     Requests "requests" "Requests from clients",
     Hits "cache_hits" "Requests answered from the cache alone",
+    DiskHits "disk_hits" "Those of them that were answered from the disk",
     Collapsed "collapsed_requests" "Requests that joined another's fetch",
     StaleOnError "stale_on_error" "Stale responses that stood in for a failing origin",
     OriginRequests "origin_requests" "Requests sent to origins",
@@ -91,21 +92,45 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let counted =
         COUNTERS.iter().enumerate().map(|(at, &(name, help))| counter(name, help, sum(at)));
     let usage = edge.cache.usage();
+    let (admission, disk) = (usage.admission, usage.disk);
+    let tiers = edge.cache.counts().map(|(name, help, total)| counter(name, help, total));
     let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
     let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
     let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
     let unsure = unsure + edge.deployments.filters_unavailable(edge);
     let others = [
         counter("cache_evictions", "Things that left memory to make room", usage.evictions),
-        counter("disk_written_bytes", "Bytes written to the disk tier, which is off", 0),
         gauge("cache_bytes", "Bytes that the cache holds, with keys and bookkeeping", usage.bytes),
         gauge("cache_limit_bytes", "Bytes that it may hold", edge.cache.limits().memory_bytes),
         gauge("cache_entries", "Stored responses", usage.entries),
+        counter("admission_rotations", "Swaps of the two admission filters", admission.rotations),
+        Reading::fraction(
+            "admission_fill",
+            "The share of its keys that the primary holds",
+            admission.fill,
+        ),
+        gauge("admission_bytes", "Memory in admission's filters and counts", usage.admission_bytes),
+        gauge("disk_bytes", "Bytes in the disk tier's segments and index", disk.bytes),
+        gauge("disk_limit_bytes", "Bytes that its folder may hold", disk.bytes_max),
+        gauge("disk_objects", "Responses on disk, with those replaced or purged", disk.objects),
+        gauge("disk_queued_bytes", "Bytes that wait to be written", disk.queued_bytes),
+        gauge("disk_index_filter_bytes", "Memory in the index's filters", disk.index_filter_bytes),
+        gauge(
+            "disk_index_cache_bytes",
+            "Memory in its block cache and memtables",
+            disk.index_cache_bytes,
+        ),
+        counter(
+            "disk_index_tables_skipped",
+            "Reads that its filters saved",
+            disk.index_tables_skipped,
+        ),
         gauge("purge_records", "Purges that are remembered", usage.purge_records),
         gauge("connections", "Open connections from clients", connections),
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];
     counted
+        .chain(tiers)
         .chain(others)
         .chain(edge.deployments.readings())
         .chain(edge.sets.readings(edge))

@@ -35,7 +35,7 @@ pub(crate) fn answer(
 fn steps(client: &Arc<Client>, head: Parts, body: Incoming) -> (Step, Option<usize>) {
     let (edge, unrouted) = (client.edge(), |reply| (Step::Now(reply), None));
     if purge_method::is_purge(&head.method) {
-        return unrouted(purge_method::answer(client, head));
+        return (purge_method::answer(client, head), None);
     }
 
     // Clean the headers, and normalise the path.

@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
-use crate::reply::Reply;
+use crate::reply::{Reply, Step};
 
 const RELAYED: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
 
@@ -23,29 +23,33 @@ pub(crate) fn is_purge(method: &Method) -> bool {
 }
 
 /// These never reach an origin, which might trust whatever comes from our address.
-pub(crate) fn answer(client: &Client, head: Parts) -> Reply {
+pub(crate) fn answer(client: &Client, head: Parts) -> Step {
+    let receipt = match read(client, head) {
+        Ok(scopes) => client.edge().cache.purge(&scopes, Purge::Hard),
+        Err(refusal) => return Step::Now(*refusal),
+    };
+    Step::later(async {
+        match receipt.synced().await {
+            Ok(()) => Reply::refuse(StatusCode::OK, "purged"),
+            Err(why) => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why),
+        }
+    })
+}
+
+fn read(client: &Client, head: Parts) -> Result<Vec<Scope>, Box<Reply>> {
     let edge = client.edge();
     // Nothing is stripped, since the tags may lie in an internal header.
-    let request = &match Inbound::clean(head, None, &client.local) {
-        Ok(request) => request,
-        Err(reply) => return *reply,
-    };
+    let request = &Inbound::clean(head, None, &client.local)?;
     if !edge.purge.allow.iter().any(|network| network.contains(&client.address)) {
         let why = format!("{} is not in `allow` under [purge]", client.address);
-        return Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why);
+        return Err(Box::new(Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why)));
     }
     // A proxy on a listed address would lend that address to every visitor.
     if let Some(name) = RELAYED.iter().find(|&&name| request.headers.contains_key(name)) {
         let why = format!("{name} shows that a proxy relayed this; send it straight to the edge");
-        return Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why);
+        return Err(Box::new(Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why)));
     }
-    match scopes(edge, request) {
-        Ok(scopes) => {
-            edge.cache.purge(&scopes, Purge::Hard);
-            Reply::refuse(StatusCode::OK, "purged")
-        }
-        Err(why) => Reply::refuse(StatusCode::BAD_REQUEST, why),
-    }
+    scopes(edge, request).map_err(|why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why)))
 }
 
 fn scopes(edge: &Edge, request: &Inbound) -> Result<Vec<Scope>, String> {

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 
 use bytes::Bytes;
+use forestall_cache::Tier;
 use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -33,9 +34,9 @@ pub(crate) struct Reply {
 /// How a response came about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
-    Hit,
+    Hit(Tier),
     /// A hit, so many seconds past its lifetime.
-    StaleHit(u64),
+    StaleHit(Tier, u64),
     /// The path filter made this 404.
     Filtered,
     /// An id filter made this 404.
@@ -96,7 +97,10 @@ impl Reply {
 impl Outcome {
     pub(crate) fn to_header(self) -> HeaderValue {
         let text = match self {
-            Outcome::Hit => {
+            Outcome::Hit(Tier::Disk) => {
+                return const { HeaderValue::from_static("forestall; hit; detail=disk") };
+            }
+            Outcome::Hit(Tier::Memory) => {
                 return const { HeaderValue::from_static("forestall; hit; detail=memory") };
             }
             Outcome::Filtered => {
@@ -106,8 +110,9 @@ impl Outcome {
                 return const { HeaderValue::from_static("forestall; detail=id-filter") };
             }
             Outcome::Local => return const { HeaderValue::from_static("forestall; detail=edge") },
-            Outcome::StaleHit(seconds) => {
-                format!("forestall; hit; ttl=-{}; detail=memory", seconds.max(1))
+            Outcome::StaleHit(tier, seconds) => {
+                let tier = if tier == Tier::Disk { "disk" } else { "memory" };
+                format!("forestall; hit; ttl=-{}; detail={tier}", seconds.max(1))
             }
             Outcome::Forwarded(forward) => forward.to_text(),
         };

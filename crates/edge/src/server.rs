@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use forestall_cache::Recoder;
+use forestall_cache::{Cache, Recoder};
 use forestall_site::FolderError;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
@@ -24,7 +24,7 @@ use crate::admin::Admin;
 use crate::config::{AdminPort, Settings};
 use crate::edge::Edge;
 use crate::worker::{Accepted, Worker};
-use crate::{Clock, deployed, gate};
+use crate::{Clock, DiskTier, gate, tiers};
 
 const BACKLOG: i32 = 4096;
 /// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
@@ -38,6 +38,8 @@ pub struct Server {
     stop: Option<oneshot::Sender<()>>,
     threads: Vec<JoinHandle<()>>,
     recoding: Option<Runtime>,
+    cache: Option<Arc<Cache>>,
+    disk: Option<DiskTier>,
     /// Dropped last, so that it writes every line.
     _log: Option<AccessLog>,
 }
@@ -50,6 +52,8 @@ pub enum StartError {
     Bind { address: SocketAddr, error: io::Error, flag: &'static str },
     #[error(transparent)]
     Folder(#[from] FolderError),
+    #[error(transparent)]
+    CacheFolder(#[from] forestall_cache::FolderError),
     #[error("cannot open the access log {}: {error}; check its folder and permissions", path.display())]
     AccessLog { path: PathBuf, error: io::Error },
     #[error("cannot reach {0} securely: {1}")]
@@ -103,9 +107,13 @@ impl Server {
             stop: Some(stop),
             threads: Vec::new(),
             recoding: Some(recoding),
+            cache: None,
+            disk: None,
             _log: None,
         };
-        let edge = Arc::new(Edge::new(settings, server.addresses[0], clock, recoder)?);
+        let (cache, disk) = tiers::open(&settings.cache, &clock, recoder)?;
+        (server.cache, server.disk) = (Some(Arc::clone(&cache)), disk);
+        let edge = Arc::new(Edge::new(settings, server.addresses[0], clock, cache)?);
 
         let mut handoffs = Vec::new();
         for index in 0..count {
@@ -124,7 +132,6 @@ impl Server {
             for (listener, _) in listeners {
                 tokio::spawn(hand_over(listener, handoffs.clone()));
             }
-            tokio::spawn(deployed::follow(Arc::clone(&edge)));
             tokio::spawn(gate::follow(Arc::clone(&edge)));
             tokio::spawn(sweep(edge));
             // Leaving drops the listeners and the hand-offs, which is what stops the workers.
@@ -141,6 +148,11 @@ impl Server {
     /// Where its admin port is, if it has one.
     pub fn admin(&self) -> Option<SocketAddr> {
         self.admin
+    }
+
+    /// Its disk tier, if it has one.
+    pub fn disk(&self) -> Option<&DiskTier> {
+        self.disk.as_ref()
     }
 
     fn spawn(
@@ -171,6 +183,7 @@ impl Drop for Server {
         if let Some(runtime) = self.recoding.take() {
             runtime.shutdown_background();
         }
+        self.cache.iter().for_each(|cache| cache.close());
     }
 }
 

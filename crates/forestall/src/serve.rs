@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use forestall_edge::config::{
-    Address, AdminPort, Admit, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl, Settings,
-    Size, Source, StripName, Switch,
+    Address, AdminPort, Admission, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl,
+    Settings, Size, Source, StripName, Switch, WriteBudget,
 };
 use forestall_edge::{Clock, Server};
 
@@ -53,15 +53,18 @@ pub(crate) struct Serve {
     /// The cache's memory, such as 512MiB [default: a quarter of what there is]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
-    /// The disk tier's size; this version accepts only 0
+    /// The cap on the disk tier's folder, or 0 for no disk tier [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     disk: Option<Disk>,
-    /// The disk tier's folder
+    /// The disk tier's folder [default: one in your cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
-    /// What the disk tier admits: probation, second-hit or always
-    #[arg(long, value_name = "POLICY")]
-    admit: Option<Admit>,
+    /// What is stored, and what reaches the disk [default: probation]
+    #[arg(long, value_name = "probation|second-hit|always")]
+    admit: Option<Admission>,
+    /// The most that the disk tier writes in a day, such as 500GB [default: no limit]
+    #[arg(long, value_name = "SIZE")]
+    write_budget: Option<WriteBudget>,
     /// Log requests to this file, or to standard output with - [default: off]
     #[arg(long, value_name = "FILE|-|off")]
     access_log: Option<LogTarget>,
@@ -95,6 +98,10 @@ impl Serve {
             workers: self.workers,
             strip: self.strip,
             memory: self.memory,
+            disk: self.disk,
+            cache_dir: self.cache_dir,
+            admit: self.admit,
+            write_budget: self.write_budget,
             access_log: self.access_log,
             log_format: self.log_format,
             origin_host: self.origin_host,
@@ -110,6 +117,10 @@ impl Serve {
         }
         if let Some(address) = server.admin() {
             tell(format!("forestall: admin on http://{address}"));
+        }
+        if let Some(disk) = server.disk() {
+            let size = bytesize::ByteSize(disk.bytes_max);
+            tell(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
         }
         stop.next().await;
         tell("forestall: finishing the requests under way; signal again to stop at once");

@@ -5,6 +5,21 @@ use std::time::Duration;
 
 use crate::{Asked, Time};
 
+/// A stored basis is its place here, so this list only grows at its end.
+const BASES: [Basis; 11] = [
+    Basis::Nothing,
+    Basis::Expires,
+    Basis::Override,
+    Basis::Route,
+    Basis::Heuristic,
+    Basis::Directive("Cache-Control", "max-age"),
+    Basis::Directive("Cache-Control", "s-maxage"),
+    Basis::Directive("CDN-Cache-Control", "max-age"),
+    Basis::Directive("CDN-Cache-Control", "s-maxage"),
+    Basis::Directive("Surrogate-Control", "max-age"),
+    Basis::Directive("Surrogate-Control", "s-maxage"),
+];
+
 /// All that is needed to judge a stored response later, worked out once by [`crate::judge`].
 #[derive(Clone, Debug, Default)]
 pub struct Freshness {
@@ -162,6 +177,55 @@ impl Freshness {
         };
         let clients = asked.stale_if_error.filter(|_| self.may_be_stale && self.shareable);
         !self.no_cache && now < self.expiry(soft_purged) + window.max(clients.unwrap_or_default())
+    }
+}
+
+/// Its form on disk, which `spec/cache.md` describes.
+impl Freshness {
+    /// All of it, to the millisecond.
+    pub fn to_numbers(&self) -> [u64; 8] {
+        let flags = [
+            self.no_cache,
+            self.shareable,
+            self.may_be_stale,
+            self.for_cookies,
+            self.for_authorized,
+        ];
+        let basis = BASES.iter().position(|&basis| basis == self.basis);
+        debug_assert!(basis.is_some(), "{:?} has no number", self.basis);
+        let millis = |duration| (Time(0) + duration).0;
+        [
+            flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag)),
+            basis.unwrap_or(0) as u64,
+            self.received.0,
+            millis(self.lifetime),
+            millis(self.initial_age),
+            millis(self.while_revalidating),
+            millis(self.if_error),
+            millis(self.if_unreachable),
+        ]
+    }
+
+    /// `None` if no [`Self::to_numbers`] gave these.
+    pub fn from_numbers([flags, basis, received, durations @ ..]: [u64; 8]) -> Option<Freshness> {
+        let [lifetime, initial_age, while_revalidating, if_error, if_unreachable] =
+            durations.map(Duration::from_millis);
+        let [no_cache, shareable, may_be_stale, for_cookies, for_authorized] =
+            std::array::from_fn(|bit| flags >> bit & 1 == 1);
+        Some(Freshness {
+            basis: *BASES.get(usize::try_from(basis).ok()?)?,
+            lifetime,
+            initial_age,
+            received: Time(received),
+            no_cache,
+            shareable,
+            may_be_stale,
+            while_revalidating,
+            if_error,
+            if_unreachable,
+            for_cookies,
+            for_authorized,
+        })
     }
 }
 

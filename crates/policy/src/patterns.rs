@@ -13,6 +13,11 @@ impl Patterns {
         })
     }
 
+    /// The patterns as they were written, with a space after each.
+    pub(crate) fn to_text(&self) -> String {
+        self.0.iter().flat_map(|pattern| [pattern, " "]).collect()
+    }
+
     /// Whether there are no patterns.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -83,6 +83,34 @@ pub enum Statuses {
 }
 
 impl Rules {
+    /// The rules that shape what is stored, as text. What was stored under others is not reused,
+    /// so the same rules must give the same text in every release.
+    pub fn shaping_text(&self) -> String {
+        let millis = |time: Option<Duration>| time.map(|time| time.as_millis().to_string());
+        let flag = |is_set: bool| is_set.then(String::new);
+        let list = |patterns: &Patterns| (!patterns.is_empty()).then(|| patterns.to_text());
+        let lifetimes = self.lifetimes.iter().map(|&(statuses, time)| match statuses {
+            Statuses::Exactly(code) => (format!("ttl {code}"), millis(Some(time))),
+            Statuses::Class(hundreds) => (format!("ttl {hundreds}xx"), millis(Some(time))),
+            Statuses::Lasting => ("ttl".to_owned(), millis(Some(time))),
+            Statuses::Any => ("ttl any".to_owned(), millis(Some(time))),
+        });
+        let others = [
+            ("override", flag(self.override_origin)),
+            ("stale_while_revalidate", millis(self.stale_while_revalidate)),
+            ("stale_if_error", millis(self.stale_if_error)),
+            ("key_headers", list(&self.key_headers)),
+            ("key_cookies", list(&self.key_cookies)),
+            ("remove_cookies", list(&self.remove_cookies)),
+            ("keep_cookies", self.keep_cookies.as_ref().map(Patterns::to_text)),
+            ("bypass_cookies", list(&self.bypass_cookies)),
+            ("bypass_headers", list(&self.bypass_headers)),
+            ("store_without_set_cookie", flag(self.store_without_set_cookie)),
+        ];
+        let all = lifetimes.chain(others.map(|(name, value)| (name.to_owned(), value)));
+        all.filter_map(|(name, value)| Some(format!("{name}={}\n", value?))).collect()
+    }
+
     pub(crate) fn lifetime(&self, status: StatusCode) -> Option<Duration> {
         let status = status.as_u16();
         let covering = self.lifetimes.iter().filter(|(statuses, _)| match *statuses {

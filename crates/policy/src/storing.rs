@@ -75,6 +75,8 @@ pub enum Refusal {
     Unjoinable,
     #[error("the memory was held by responses that clients were still reading")]
     NoRoom,
+    #[error("it was a first hit, and `second-hit` admission waits for another")]
+    FirstHit,
 }
 
 /// Judges a response to a `GET`.

@@ -60,6 +60,20 @@ impl Variant {
         differing.map(|(name, _)| name)
     }
 
+    /// Its fields with their values, and its language, for a copy on disk.
+    pub fn parts(&self) -> (impl Iterator<Item = (&HeaderName, Option<&[u8]>)>, Option<&[u8]>) {
+        (self.fields.iter().map(|(name, value)| (name, value.as_deref())), self.language.as_deref())
+    }
+
+    /// The variant that had these [`parts`](Self::parts).
+    pub fn from_parts(
+        fields: Vec<(HeaderName, Option<&[u8]>)>,
+        language: Option<&[u8]>,
+    ) -> Variant {
+        let fields = fields.into_iter().map(|(name, value)| (name, value.map(Box::from)));
+        Variant { fields: fields.collect(), language: language.map(Box::from) }
+    }
+
     /// The fields that it varies by.
     pub fn names(&self) -> impl Iterator<Item = &HeaderName> {
         self.fields.iter().map(|(name, _)| name)

@@ -34,7 +34,7 @@ struct Space {
     dir: PathBuf,
     /// Raised before a write and lowered after a removal, so never below the truth.
     used: AtomicU64,
-    max: u64,
+    max: AtomicU64,
     counters: Arc<Counters>,
 }
 
@@ -49,7 +49,7 @@ impl Folder {
             ErrorKind::NotFound => Error::NoStore { path: dir.to_owned() },
             _ => Error::io(dir, "lock the folder", e),
         })?;
-        let max = options.disk_bytes_max.unwrap_or(u64::MAX);
+        let max = options.disk_bytes_max.unwrap_or(u64::MAX).into();
         let space = Arc::new(Space { dir: dir.to_owned(), used: AtomicU64::new(0), max, counters });
         let folder =
             Self { disk, space, files: Mutex::default(), sweeping: Mutex::new(()), _lock: lock };
@@ -72,13 +72,17 @@ impl Folder {
         self.dir().join(name.to_string())
     }
 
+    pub(crate) fn set_bytes_max(&self, bytes: u64) {
+        self.space.max.store(bytes, Relaxed);
+    }
+
     pub(crate) fn used_bytes(&self) -> u64 {
         self.space.used.load(Relaxed)
     }
 
     /// Fails unless `bytes` more would fit in so many eighths of the cap.
     pub(crate) fn check_room(&self, bytes: u64, eighths: u64) -> Result<()> {
-        let fits = self.used_bytes() + bytes <= self.space.max / 8 * eighths;
+        let fits = self.used_bytes() + bytes <= self.space.max.load(Relaxed) / 8 * eighths;
         if fits { Ok(()) } else { Err(self.space.full()) }
     }
 
@@ -146,7 +150,7 @@ impl Folder {
 
 impl Space {
     fn full(&self) -> Error {
-        Error::Full { path: self.dir.clone(), disk_bytes_max: self.max }
+        Error::Full { path: self.dir.clone(), disk_bytes_max: self.max.load(Relaxed) }
     }
 }
 
@@ -171,7 +175,8 @@ impl File {
 
     pub(crate) fn append(&self, bytes: &[u8]) -> Result<()> {
         let (space, count) = (&self.space, bytes.len() as u64);
-        let grow = |used: u64| used.checked_add(count).filter(|&total| total <= space.max);
+        let grow =
+            |used: u64| used.checked_add(count).filter(|&total| total <= space.max.load(Relaxed));
         space.used.fetch_update(Relaxed, Relaxed, grow).map_err(|_| space.full())?;
         self.size.fetch_add(count, Relaxed);
         space.counters.add(Counter::WrittenBytes, count);

@@ -146,6 +146,12 @@ impl Store {
         self.engine.folder.used_bytes()
     }
 
+    /// Moves the cap of [`Options::disk_bytes_max`], for a store that shares its room with other
+    /// files. Memtables and tables keep the sizes that the store was opened with.
+    pub fn set_disk_bytes_max(&self, disk_bytes_max: u64) {
+        self.engine.folder.set_bytes_max(disk_bytes_max);
+    }
+
     /// Syncs, stops background work and unlocks the folder. Dropping the store does the same, but
     /// can only log an error. Snapshots and scans go on working.
     pub fn close(mut self) -> Result<()> {

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::Found;
+use forestall_cache::{Found, Tier};
+use forestall_policy::admission::Admit;
 use forestall_policy::{Reuse, Time, bypass};
 use forestall_site::RequestPath;
 use http::header::HOST;
@@ -133,19 +134,22 @@ impl Explanation {
         }
         match route.backend {
             Backend::Origin(_) => {
-                let Some(gate) = &route.gate else {
-                    self.step("filters", "none on this route");
-                    return self.proxied(edge, route, request);
-                };
-                let refusal = gate.explain(self, edge, &request, &path);
-                refusal.unwrap_or_else(|| self.proxied(edge, route, request))
+                match &route.gate {
+                    None => self.step("filters", "none on this route"),
+                    Some(gate) => {
+                        if let Some(refusal) = gate.explain(self, edge, &request, &path) {
+                            return refusal;
+                        }
+                    }
+                }
+                self.proxied(edge, route, request).await
             }
             Backend::Folder(at) => folder::explain(self, edge, at, &request, &path).await,
             Backend::Deployment(at) => deployed::explain(self, edge, at, &request, &path).await,
         }
     }
 
-    fn proxied(&mut self, edge: &Edge, route: &Route, request: Inbound) -> String {
+    async fn proxied(&mut self, edge: &Edge, route: &Route, request: Inbound) -> String {
         if let Some(why) =
             bypass(&request.method, request.target.path(), &request.headers, false, &route.rules)
         {
@@ -153,7 +157,12 @@ impl Explanation {
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
         self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
-        let look = query.look(&edge.cache, now);
+        let mut look = query.look(&edge.cache, now);
+        if look.is_absent()
+            && let Some(found) = edge.cache.peek_disk(query.seek(route)).await
+        {
+            look = query.judge(found, now);
+        }
         match &look {
             Look::Stored(found, _) => self.stored(found, now),
             Look::Unfit(_) => self.step("stored", "a response, but not for this client"),
@@ -190,6 +199,11 @@ impl Explanation {
                 format!("A miss: the response says `Vary: {name}`, and none is stored for this value.")
             }
             (Look::Purged, _) => "A miss: it was purged.".to_owned(),
+            (Look::Nothing, _) if route.admit == Admit::SecondHit => {
+                "A miss: with `second-hit` admission, a response is stored only when it is asked \
+                 for again. Request it twice and explain it again."
+                    .to_owned()
+            }
             (Look::Nothing | Look::Unusable, _) => {
                 "A miss: this key has not been asked for, or has been evicted or purged. Request it \
                  once and explain it again to see what the origin's response allows."
@@ -207,6 +221,12 @@ impl Explanation {
             count => format!(", tags: {count}"),
         };
         self.step("stored", format_args!("{}, {length}{pieces}{tags}", head.status));
+        let tiers = match found.tier {
+            Tier::Disk => "on disk",
+            Tier::Memory if found.is_on_disk() => "in memory and on disk",
+            Tier::Memory => "in memory",
+        };
+        self.step("tier", tiers);
         let names: Vec<_> = head.variant.names().map(HeaderName::as_str).collect();
         if !names.is_empty() {
             self.step("varies by", names.join(", "));

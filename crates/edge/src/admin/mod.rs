@@ -92,8 +92,10 @@ impl Admin {
             ("/ids", true, _) => Ok(ok("application/json", self.edge.sets.report(&self.edge))),
             ("/purge", _, true) => {
                 self.authorise(request.headers())?;
-                let count =
+                let (count, receipt) =
                     read::<PurgeOrder>(request).await?.carry_out(&self.edge).map_err(bad)?;
+                let unsure = |why| Box::new(Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why));
+                receipt.synced().await.map_err(unsure)?;
                 Ok(ok("application/json", format!("{{\"accepted\":{count}}}\n")))
             }
             ("/explain", _, true) => {

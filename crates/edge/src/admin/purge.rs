@@ -1,6 +1,6 @@
 //! The body of `POST /purge`.
 
-use forestall_cache::{Purge, Scope};
+use forestall_cache::{Purge, Receipt, Scope};
 use serde::{Deserialize, Serialize};
 
 use crate::edge::Edge;
@@ -23,7 +23,7 @@ pub struct PurgeOrder {
 
 impl PurgeOrder {
     /// Purges all of it or, if any of it is wrong, none. Returns how many things it named.
-    pub(super) fn carry_out(self, edge: &Edge) -> Result<usize, String> {
+    pub(super) fn carry_out(self, edge: &Edge) -> Result<(usize, Receipt), String> {
         let mut scopes = Vec::from_iter(self.all.then_some(Scope::All));
         for url in &self.urls {
             let (authority, target) = split_url(url)?;
@@ -41,8 +41,8 @@ impl PurgeOrder {
             return Err("nothing is named; give `urls`, `prefixes`, `tags` or `all`".to_owned());
         }
         let purge = if self.soft { Purge::Soft(edge.clock.now()) } else { Purge::Hard };
-        edge.cache.purge(&scopes, purge);
-        Ok(usize::from(self.all) + self.urls.len() + self.prefixes.len() + tags.len())
+        let count = usize::from(self.all) + self.urls.len() + self.prefixes.len() + tags.len();
+        Ok((count, edge.cache.purge(&scopes, purge)))
     }
 }
 

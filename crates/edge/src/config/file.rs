@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::cache::CacheTable;
 use super::deployment::{DeploymentTable, DeploymentsTable};
 use super::ids::{NotFoundTable, SetTable};
 use super::values::{
-    Address, AdminPort, Admit, Disk, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
-    NamePattern, Network, OriginUrl, SiteHost, Size, StatusKey, StripName, Switch, Timeout,
+    Address, AdminPort, Admission, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
+    NamePattern, Network, OriginUrl, SiteHost, StatusKey, StripName, Switch, Timeout,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -30,17 +31,6 @@ pub(super) struct File {
     pub(super) deployments: DeploymentsTable,
     pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
     pub(super) site: Vec<Spanned<SiteTable>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [cache] table")]
-pub(super) struct CacheTable {
-    pub(super) memory: Option<Size>,
-    pub(super) max_object: Option<Size>,
-    // These three govern the disk tier, which is off. They are only checked.
-    disk: Option<Disk>,
-    dir: Option<PathBuf>,
-    admit: Option<Admit>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -77,6 +67,7 @@ pub(super) struct RouteTable {
     pub(super) path: Option<Spanned<String>>,
     pub(super) strip: List<StripName>,
     pub(super) compress: Option<Switch>,
+    pub(super) admit: Option<Spanned<Admission>>,
 
     pub(super) dir: Option<Spanned<PathBuf>>,
     pub(super) allow_link: Option<Spanned<List<PathBuf>>>,

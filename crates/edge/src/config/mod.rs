@@ -1,5 +1,6 @@
 //! Flags and the configuration file, which produce the same validated [`Settings`].
 
+pub(crate) mod cache;
 pub(crate) mod deployment;
 mod file;
 pub(crate) mod ids;
@@ -12,7 +13,6 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use forestall_cache::Limits;
 pub use forestall_setup::ConfigError;
 use forestall_setup::{Problem, decode_text};
 use http::HeaderName;
@@ -22,13 +22,12 @@ use crate::admin::Token;
 use crate::route::{Route, Router};
 use file::{File, RouteTable, SiteTable};
 pub use values::{
-    Address, AdminPort, Admit, Disk, HostName, LogFormat, LogTarget, OriginUrl, Size, StripName,
-    Switch, Timeout,
+    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, OriginUrl, Size,
+    StripName, Switch, Timeout, WriteBudget,
 };
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
 const WORKERS_MAX: usize = 1024;
-const DEFAULT_OBJECT_BYTES_MAX: u64 = 256 << 20;
 
 /// Where responses name their tags, whatever else is configured.
 const TAG_HEADERS: [&str; 2] = ["surrogate-key", "cache-tag"];
@@ -63,6 +62,10 @@ pub struct Flags {
     pub workers: Option<NonZeroUsize>,
     pub strip: Vec<StripName>,
     pub memory: Option<Size>,
+    pub disk: Option<Disk>,
+    pub cache_dir: Option<PathBuf>,
+    pub admit: Option<Admission>,
+    pub write_budget: Option<WriteBudget>,
     pub access_log: Option<LogTarget>,
     pub log_format: Option<LogFormat>,
     pub origin_host: Option<HostName>,
@@ -77,7 +80,7 @@ pub struct Settings {
     pub(crate) listen: Vec<SocketAddr>,
     pub(crate) admin: AdminPort,
     pub(crate) workers: usize,
-    pub(crate) limits: Limits,
+    pub(crate) cache: cache::CacheSettings,
     pub(crate) strip: Vec<String>,
     pub(crate) access_log: LogTarget,
     pub(crate) log_format: LogFormat,
@@ -151,12 +154,8 @@ impl Settings {
                 "{workers} workers are too many; use one for each core"
             )));
         }
-        let memory = flags.memory.or(file.cache.memory);
-        let memory_bytes = memory.map_or_else(|| machine::memory_bytes() / 4, |size| size.0);
-        let object_bytes = match file.cache.max_object {
-            Some(size) => size.0.min(memory_bytes / 2),
-            None => (memory_bytes / 8).min(DEFAULT_OBJECT_BYTES_MAX),
-        };
+        let cache = cache::CacheSettings::new(file.cache, base, flags);
+        let memory_bytes = cache.limits.memory_bytes;
         let access_log = flags.access_log.clone().or(file.log.access.map(|log| match log {
             LogTarget::File(path) => LogTarget::File(base.join(path)),
             other => other,
@@ -171,7 +170,7 @@ impl Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
             workers,
-            limits: Limits { memory_bytes, object_bytes },
+            cache,
             strip: file.headers.strip.0.iter().chain(&flags.strip).map(|n| n.0.clone()).collect(),
             access_log: access_log.unwrap_or(LogTarget::Off),
             log_format: flags.log_format.or(file.log.format).unwrap_or(LogFormat::Combined),
@@ -187,6 +186,9 @@ impl Settings {
             sets: ids::sets(file.ids, base)?,
         };
         settings.add_sites(file.site, base, flags)?;
+        let origins = settings.origins.iter().map(|origin| origin.url.to_string());
+        let first = origins.chain(settings.deployments.names()).next();
+        settings.cache.serve(first, settings.listen[0]);
         Ok(settings)
     }
 

@@ -9,6 +9,7 @@ use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
 use forestall_setup::{Problem, read_certificates};
 use forestall_site::Folder;
 use toml::Spanned;
+use twox_hash::XxHash64;
 
 use super::file::{RouteTable, SiteTable};
 use super::values::{Lifetime, List, NamePattern, OriginUrl, Switch, Timeout};
@@ -103,6 +104,9 @@ impl Settings {
         if let (None, Some(links)) = (&table.dir, &table.allow_link) {
             return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
         }
+        if let (Some(_), Some(admit)) = (&table.dir, &table.admit) {
+            return Err(Problem::at(admit, "a folder's files are on disk already; remove `admit`"));
+        }
         let own = table.strip.0.iter().map(|name| name.0.clone());
         let names: Vec<_> = self.strip.iter().cloned().chain(own).collect();
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
@@ -120,6 +124,15 @@ impl Settings {
         let timeout = |set: &Option<Spanned<Timeout>>, seconds| {
             set.as_ref().map_or(Duration::from_secs(seconds), |time| time.get_ref().0)
         };
+        let rules = rules(table)?;
+        let generation = table.origin.as_ref().map_or(0, |url| {
+            let host = origin_host.map_or("", |host| host.0.to_str().unwrap_or_default());
+            let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
+            let (url, tags, rules) = (url.get_ref(), tags.join(" "), rules.shaping_text());
+            XxHash64::oneshot(0, format!("{url}\n{host}\n{compress}\n{tags}\n{rules}").as_bytes())
+        });
+        // A route's own policy is the more specific, even beside a flag.
+        let admit = table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0);
         self.routes.push(Route {
             name: format!("{} on {site}", path.get_ref()),
             backend,
@@ -129,7 +142,9 @@ impl Settings {
                 response: timeout(&table.response_timeout, 60),
                 idle: timeout(&table.idle_timeout, 60),
             },
-            rules: rules(table)?,
+            rules,
+            generation,
+            admit,
             gate: ids::gate(table, path, &self.sets, base)?,
             compress,
             request_strip: NameSet::new(&names).map_err(invalid)?,

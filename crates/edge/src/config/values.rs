@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use forestall_headers::NameSet;
 use forestall_policy::Statuses;
+use forestall_policy::admission::Admit;
+use forestall_policy::layout::DISK_BYTES_MIN;
 use http::uri::Authority;
 use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
@@ -33,13 +35,17 @@ pub enum AdminPort {
 #[derive(Clone, Copy, Debug)]
 pub struct Size(pub(super) u64);
 
-/// The disk tier's size, which must be 0.
+/// The disk tier's size, or 0 for none.
 #[derive(Clone, Copy, Debug)]
-pub struct Disk;
+pub struct Disk(pub(super) u64);
 
-/// The name of an admission policy for the disk tier.
+/// The bytes that the disk tier may write in a day.
 #[derive(Clone, Copy, Debug)]
-pub struct Admit;
+pub struct WriteBudget(pub(super) u64);
+
+/// An admission policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission(pub(super) Admit);
 
 /// `on` or `off`.
 #[derive(Clone, Copy, Debug)]
@@ -147,12 +153,26 @@ read! {
     }
     Disk(text) {
         match text.parse()? {
-            Size(0) => Ok(Disk),
-            _ => Err("this version caches in memory only; set the disk's size to 0".to_owned()),
+            Size(bytes) if bytes == 0 || bytes >= DISK_BYTES_MIN => Ok(Disk(bytes)),
+            _ => Err(format!(
+                "{text:?} is too small for a disk tier; give it at least {}MiB, or 0 for none",
+                DISK_BYTES_MIN >> 20
+            )),
         }
     }
-    Admit(text) {
-        choose(text, &[("probation", Admit), ("second-hit", Admit), ("always", Admit)])
+    WriteBudget(text) {
+        match text.strip_suffix("/day").unwrap_or(text).parse()? {
+            Size(bytes) if bytes >= 1 << 10 => Ok(WriteBudget(bytes)),
+            _ => Err(format!("{text:?} a day would write nothing; try 500GB, or a disk of 0")),
+        }
+    }
+    Admission(text) {
+        let policies = [
+            ("probation", Admit::Probation),
+            ("second-hit", Admit::SecondHit),
+            ("always", Admit::Always),
+        ];
+        choose(text, &policies).map(Admission)
     }
     Switch(text) {
         choose(text, &[("on", true), ("off", false), ("true", true), ("false", false)]).map(Switch)

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use forestall_cache::Tier;
 use http::header::{CONTENT_LENGTH, VIA};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Response, Version};
@@ -57,7 +58,12 @@ impl Ticket {
     pub(crate) fn send(mut self, reply: Reply, route: Option<usize>) -> Sent {
         let Reply { status, mut headers, mut body, outcome } = reply;
         match outcome {
-            Outcome::Hit | Outcome::StaleHit(_) => self.client.count(Counter::Hits),
+            Outcome::Hit(tier) | Outcome::StaleHit(tier, _) => {
+                self.client.count(Counter::Hits);
+                if tier == Tier::Disk {
+                    self.client.count(Counter::DiskHits);
+                }
+            }
             Outcome::Filtered | Outcome::IdFiltered => self.client.count(Counter::FilterRejections),
             Outcome::Forwarded(forward) if forward.collapsed => {
                 self.client.count(Counter::Collapsed)

@@ -36,9 +36,6 @@ impl Deployments {
     }
 }
 
-/// Runs on the control thread, and is dropped at the stop.
-pub(crate) async fn follow(_edge: Arc<Edge>) {}
-
 pub(crate) fn answer(
     _client: &Arc<Client>,
     _route: usize,

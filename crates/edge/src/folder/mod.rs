@@ -84,7 +84,7 @@ pub(crate) fn answer(
     let outdated = match need.try_memory() {
         Ok(reply) => {
             return Step::Now(reply.because(if may_exist {
-                Outcome::Hit
+                Outcome::Hit(forestall_cache::Tier::Memory)
             } else {
                 Outcome::Filtered
             }));

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use forestall_cache::{Draft, Found, Lead, Sequence, Tags, Visit};
+use forestall_cache::{Claim, Draft, Found, Lead, Sequence, Tags, Visit};
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
 use forestall_policy::{Freshness, Outage, Refusal, Timing, Variant, judge, update};
@@ -83,7 +83,8 @@ impl Fetch {
             (304 | 206, ..) => self.about_one_request(answer, moment),
             _ if method == Method::HEAD => self.about_one_request(answer, moment),
             _ => {
-                let reply = self.whole(answer, moment);
+                let reply =
+                    self.whole(answer, moment).unwrap_or_else(|answer| Some(self.relay(*answer)));
                 self.or_pass(reply).await
             }
         }
@@ -117,15 +118,23 @@ impl Fetch {
         }
     }
 
-    /// Stores a complete response, or else passes it on. `None` if it has gone again already.
-    pub(super) fn whole(&mut self, answer: Answer, moment: Moment) -> Option<Reply> {
+    /// Stores a complete response, or else gives it back. `None` if it has gone again already.
+    pub(super) fn whole(
+        &mut self,
+        answer: Answer,
+        moment: Moment,
+    ) -> Result<Option<Reply>, Box<Answer>> {
         let Answer { status, headers, body } = answer;
         let stored = self.judge(status, &headers, moment).and_then(|judged| {
             let recodable =
                 coding::recodable(status, &headers).filter(|_| self.trip.route().compress);
             let (draft, unshared) = self.draft(status, headers.clone(), judged, recodable);
-            let (found, filler) =
-                self.trip.cache().store(&self.trip.query.key, draft, body.remaining())?;
+            let (cache, query, length) = (self.trip.cache(), &self.trip.query, body.remaining());
+            if query.request.method == Method::HEAD && length > Some(cache.limits().object_bytes) {
+                // Nobody has asked for all those bytes.
+                return Err(Refusal::TooLarge);
+            }
+            let (found, filler) = cache.admit(&query.key, draft, length, self.claim())?;
             Ok((found, filler, unshared))
         });
         match stored {
@@ -133,13 +142,18 @@ impl Fetch {
                 // The client takes its seat first, so no byte can be gone before it reads.
                 let reply = self.admitted(&found, unshared, None);
                 tokio::spawn(filler.fill_from(body.into_bytes()));
-                reply
+                Ok(reply)
             }
             Err(refusal) => {
                 self.refused(refusal, status);
-                Some(self.relay(Answer { status, headers, body }))
+                Err(Box::new(Answer { status, headers, body }))
             }
         }
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        let is_second = self.stale.is_some() || self.lead.as_ref().is_some_and(Lead::has_waiters);
+        Claim { admit: self.trip.route().admit, is_second }
     }
 
     /// Handles a 304 (RFC 9111 §4.3.4).
@@ -238,9 +252,9 @@ impl Fetch {
         for name in &self.trip.edge().purge.tag_headers {
             headers.remove(name);
         }
-        let tags = tags.unwrap_or_default();
+        let (tags, generation) = (tags.unwrap_or_default(), self.trip.route().generation);
         let draft =
-            Draft { status, headers, freshness, variant, tags, recodable, generation: 0, born };
+            Draft { status, headers, freshness, variant, tags, recodable, generation, born };
         (draft, unshared)
     }
 
@@ -261,7 +275,9 @@ impl Fetch {
     /// Remembers that this URL is not worth waiting for, and lets the waiters go.
     pub(super) fn refused(&mut self, refusal: Refusal, status: StatusCode) {
         let is_trouble = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        self.trip.note(Some(if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal }));
+        let noted = if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal };
+        // The next one is a second hit, and is worth waiting for.
+        self.trip.note(Some(noted).filter(|_| refusal != Refusal::FirstHit));
         // What a stranger is told outdates the stored response. An error, or what one user is
         // told, does not.
         if let Some(stale) = &self.stale

@@ -1,4 +1,4 @@
-//! The caching proxy: look in memory, and else go to the origin.
+//! The caching proxy: look in memory, then on disk, and else go to the origin.
 
 mod fetch;
 mod miss;
@@ -10,7 +10,7 @@ mod respond;
 
 use std::sync::Arc;
 
-use forestall_cache::{Cache, Visit};
+use forestall_cache::{Cache, Found, Seek, Visit, WouldWait};
 use forestall_policy::{Bypass, Refusal, Reuse, Time, bypass};
 use hyper::body::{Body as _, Incoming};
 
@@ -47,20 +47,50 @@ pub(crate) fn answer(
         return Step::later(pass::past_the_cache(client, route, origin, request, body, reason));
     }
     let trip = Trip { client, route, origin, query: Query::new(request, rules) };
-    match trip.try_memory() {
-        Ok(reply) if matches!(reply.outcome, Outcome::Forwarded(_)) => {
-            Step::later(trip.await_first_piece(reply))
-        }
-        Ok(reply) => Step::Now(reply),
-        Err(look) => Step::later(trip.miss(look)),
-    }
+    let answered = match trip.try_memory() {
+        Err(look) if look.is_absent() => match trip.cache().try_disk(trip.seek()) {
+            Ok(found) => trip.try_found(found, look),
+            Err(WouldWait) => return Step::later(trip.read_disk(look)),
+        },
+        answered => answered,
+    };
+    trip.go_on(answered)
 }
 
 impl Trip {
-    /// The one hit path.
+    fn go_on(self, answered: Result<Reply, Look>) -> Step {
+        match answered {
+            Ok(reply) if matches!(reply.outcome, Outcome::Forwarded(_)) => {
+                Step::later(self.await_first_piece(reply))
+            }
+            Ok(reply) => Step::Now(reply),
+            Err(look) => Step::later(self.miss(look)),
+        }
+    }
+
+    async fn read_disk(self, in_memory: Look) -> Reply {
+        let found = self.cache().read_disk(self.seek()).await;
+        // Another request may have fetched it meanwhile.
+        let answered =
+            found.map_or_else(|| self.try_memory(), |f| self.try_found(Some(f), in_memory));
+        match self.go_on(answered) {
+            Step::Now(reply) => reply,
+            Step::Later(reply) => reply.await,
+        }
+    }
+
     fn try_memory(&self) -> Result<Reply, Look> {
         let now = self.now();
-        let look = self.query.look(self.cache(), now);
+        self.try_hit(self.query.look(self.cache(), now), now)
+    }
+
+    fn try_found(&self, on_disk: Option<Found>, in_memory: Look) -> Result<Reply, Look> {
+        let (found, now) = (on_disk.ok_or(in_memory)?, self.now());
+        self.try_hit(self.query.judge(found, now), now)
+    }
+
+    /// The one hit path.
+    fn try_hit(&self, look: Look, now: Time) -> Result<Reply, Look> {
         let Look::Stored(found, reuse) = &look else { return Err(look) };
         if matches!(reuse, Reuse::Validate | Reuse::ValidateForClient) {
             return Err(look);
@@ -75,6 +105,10 @@ impl Trip {
     /// Sets or clears the reason that responses to requests like this one are not stored.
     fn note(&self, refusal: Option<Refusal>) {
         self.cache().note(&self.query.key, self.query.asked.has_credentials(), refusal);
+    }
+
+    fn seek(&self) -> Seek<'_> {
+        self.query.seek(self.route())
     }
 
     fn edge(&self) -> &Edge {

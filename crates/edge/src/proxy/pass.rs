@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forestall_cache::Purge;
+use forestall_cache::{Purge, Receipt};
 use forestall_policy::conditional::restore_origin_tags;
 use http::header::{CONTENT_LOCATION, LOCATION};
 use http::{HeaderValue, Uri};
@@ -36,7 +36,11 @@ pub(super) async fn past_the_cache(
     }
     match way.send(&request, method, restore_origin_tags, upload).await {
         Ok(answer) => {
-            write.answered(&answer);
+            if let Some(receipt) = write.answered(&answer) {
+                // So that a client who has seen its write succeed never reads the old copy, even
+                // if the edge is killed now.
+                Box::pin(receipt.written()).await;
+            }
             relay::unstored(way, &request, answer).because(reason)
         }
         Err(failure) => {
@@ -71,7 +75,7 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
-    fn answered(mut self, answer: &Answer) {
+    fn answered(mut self, answer: &Answer) -> Option<Receipt> {
         self.is_done = true;
         if answer.status.as_u16() >= 400 {
             self.targets.clear();
@@ -81,16 +85,25 @@ impl Write<'_> {
             self.targets
                 .extend(named.into_iter().filter_map(|value| same_host_target(request, value?)));
         }
+        self.purge()
+    }
+
+    fn purge(&mut self) -> Option<Receipt> {
+        let (edge, host) = (self.edge, Some(self.request.host()));
+        let scopes = self.targets.drain(..).flat_map(|target| edge.scopes_of_url(host, &target));
+        let scopes = Some(scopes.collect::<Vec<_>>()).filter(|scopes| !scopes.is_empty())?;
+        Some(
+            edge.cache.purge(
+                &scopes,
+                if self.is_done { Purge::Hard } else { Purge::Soft(edge.clock.now()) },
+            ),
+        )
     }
 }
 
 impl Drop for Write<'_> {
     fn drop(&mut self) {
-        for target in &self.targets {
-            let scopes = self.edge.scopes_of_url(Some(self.request.host()), target);
-            let purge = if self.is_done { Purge::Hard } else { Purge::Soft(self.edge.clock.now()) };
-            self.edge.cache.purge(&scopes, purge);
-        }
+        self.purge();
     }
 }
 

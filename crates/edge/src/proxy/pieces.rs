@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_stream::try_stream;
-use forestall_cache::{Filler, Found, PIECE_BYTES, Reader, Visit, piece_range};
+use forestall_cache::{Filler, Found, PIECE_BYTES, Reader, Tier, Visit, piece_range};
 use forestall_policy::coding::{self, Coding};
 use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::range::{self, Part, Spec};
@@ -23,7 +23,7 @@ use crate::body::Body;
 use crate::inbound::Inbound;
 use crate::origin::{Answer, Download, Upload};
 use crate::present::{Presentation, in_ranges};
-use crate::reply::{Forward, Reason, Reply};
+use crate::reply::{Forward, Outcome, Reason, Reply};
 
 /// No file is longer, and origins may not read a larger number.
 const OFFSET_MAX: u64 = 1 << 62;
@@ -98,7 +98,7 @@ impl Fetch {
         let fits_whole = part.length <= cache.limits().object_bytes;
         if fits_whole && part.length <= PIECE_BYTES && answer.body.remaining() == Some(part.length)
         {
-            return self.whole(answer, at);
+            return self.whole(answer, at).unwrap_or_else(|answer| self.relay_part(part, *answer));
         }
         answer.headers.remove(CONTENT_LENGTH);
         // Only the whole can be compressed, and only a validator tells two versions' pieces apart.
@@ -108,7 +108,8 @@ impl Fetch {
         let stored = self.judge(answer.status, &answer.headers, at).and_then(|judged| {
             is_joinable.then_some(()).ok_or(Refusal::Unjoinable)?;
             let (draft, unshared) = self.draft(answer.status, answer.headers.clone(), judged, None);
-            Ok((cache.store_in_pieces(&self.trip.query.key, draft, part.length)?, unshared))
+            let key = &self.trip.query.key;
+            Ok((cache.admit_in_pieces(key, draft, part.length, self.claim())?, unshared))
         });
         match stored {
             Ok((found, unshared)) => {
@@ -155,12 +156,13 @@ impl Trip {
     ) -> Option<Reply> {
         let length = found.length()?;
         let ranges = view.specs().and_then(|specs| range::resolve(&specs, length));
-        let is_here = self.query.request.method == Method::HEAD
-            || match &ranges {
-                Some(ranges) => ranges.iter().all(|range| found.has_pieces(range)),
-                None => found.has_pieces(&(0..length)),
-            };
-        if !is_here && (self.query.asked.only_if_cached || self.query.asked.no_store) {
+        let slower = |tier: Tier, range| Some(tier.max(found.has_pieces(range)?));
+        let tier = match &ranges {
+            _ if self.query.request.method == Method::HEAD => Some(found.tier),
+            Some(ranges) => ranges.iter().try_fold(found.tier, slower),
+            None => found.has_pieces(&(0..length)),
+        };
+        if tier.is_none() && (self.query.asked.only_if_cached || self.query.asked.no_store) {
             return None;
         }
         let (trip, headers) = (Arc::new(self.clone()), found.head.headers());
@@ -170,7 +172,7 @@ impl Trip {
             None => Reply::new(view.status, headers, read(0..length)),
         };
         let partial = Forward { stored: true, ..Reason::Partial.into() };
-        Some(if is_here { reply } else { reply.because(partial) })
+        Some(reply.because(tier.map_or(partial.into(), Outcome::Hit)))
     }
 
     /// Holds back the head of a reply that needs pieces until its first bytes are here. If they

@@ -4,11 +4,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use forestall_cache::{Cache, Found, Head, Key, Miss};
+use forestall_cache::{Cache, Found, Head, Key, Miss, Seek};
 use forestall_policy::{Asked, Refusal, Reuse, Rules, Time, Unfit};
 use http::header::RANGE;
 
 use crate::inbound::Inbound;
+use crate::route::Route;
 
 /// A request without what its route ignores, and its key.
 #[derive(Clone, Debug)]
@@ -32,6 +33,13 @@ pub(crate) enum Look {
     Unusable,
 }
 
+impl Look {
+    /// Whether memory has nothing for this request, so that the disk might.
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self, Look::Nothing | Look::Purged | Look::OtherVariant(_))
+    }
+}
+
 impl Query {
     pub(crate) fn new(mut request: Inbound, rules: &Rules) -> Query {
         rules.filter_cookies(&mut request.headers);
@@ -48,17 +56,27 @@ impl Query {
 
     pub(crate) fn look(&self, cache: &Cache, now: Time) -> Look {
         match cache.lookup(&self.key, &self.request.headers) {
-            Ok(found) => match found.head.freshness.fits(&self.asked) {
-                Ok(()) => {
-                    let reuse = found.head.freshness.reuse(&self.asked, found.soft_purged(), now);
-                    Look::Stored(found, reuse)
-                }
-                Err(unfit) => Look::Unfit(unfit),
-            },
+            Ok(found) => self.judge(found, now),
             Err(Miss::Variant(head)) => Look::OtherVariant(head),
             Err(Miss::Purged) => Look::Purged,
             Err(Miss::Unknown) => Look::Nothing,
         }
+    }
+
+    /// What a stored response is good for.
+    pub(crate) fn judge(&self, found: Found, now: Time) -> Look {
+        match found.head.freshness.fits(&self.asked) {
+            Ok(()) => {
+                let reuse = found.head.freshness.reuse(&self.asked, found.soft_purged(), now);
+                Look::Stored(found, reuse)
+            }
+            Err(unfit) => Look::Unfit(unfit),
+        }
+    }
+
+    pub(crate) fn seek(&self, route: &Route) -> Seek<'_> {
+        let Route { generation, admit, .. } = *route;
+        Seek { key: &self.key, request: &self.request.headers, generation, admit }
     }
 
     /// Why the last response to a request like this was not stored.

@@ -105,12 +105,16 @@ impl Trip {
 
 /// Labels a reply that no origin had a part in.
 pub(super) fn as_hit(reply: Reply, found: &Found, reuse: Reuse, now: Time) -> Reply {
-    let outcome = match (reply.outcome, reuse) {
-        (forwarded @ Outcome::Forwarded(_), _) => forwarded,
-        (_, Reuse::Fresh) => Outcome::Hit,
-        _ => {
-            Outcome::StaleHit(now.since(found.head.freshness.expiry(found.soft_purged())).as_secs())
-        }
+    let staleness = || now.since(found.head.freshness.expiry(found.soft_purged())).as_secs();
+    let hit = |tier| match reuse {
+        Reuse::Fresh => Outcome::Hit(tier),
+        _ => Outcome::StaleHit(tier, staleness()),
+    };
+    let outcome = match reply.outcome {
+        forwarded @ Outcome::Forwarded(_) => forwarded,
+        // A file's pieces may lie in another tier than its head.
+        Outcome::Hit(tier) => hit(tier),
+        _ => hit(found.tier),
     };
     with_age(reply, found, now).because(outcome)
 }

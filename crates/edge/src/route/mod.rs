@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use forestall_headers::NameSet;
 use forestall_policy::Rules;
+use forestall_policy::admission::Admit;
 use forestall_site::RequestPath;
 use http::HeaderValue;
 
@@ -25,6 +26,9 @@ pub(crate) struct Route {
     pub(crate) origin_host: Option<HeaderValue>,
     pub(crate) timeouts: Timeouts,
     pub(crate) rules: Rules,
+    /// A hash of all that shapes its stored responses. Those on disk with another are not reused.
+    pub(crate) generation: u64,
+    pub(crate) admit: Admit,
     pub(crate) gate: Option<Gate>,
     pub(crate) compress: bool,
     /// The global names and its own.

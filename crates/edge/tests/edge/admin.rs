@@ -14,7 +14,6 @@ async fn counters_follow_the_traffic() {
     assert_eq!(edge.metric("requests_total").await, 3);
     assert_eq!(edge.metric("cache_hits_total").await, 2);
     assert_eq!(edge.metric("origin_requests_total").await, 1);
-    assert_eq!(edge.metric("disk_written_bytes_total").await, 0);
     assert_eq!(edge.admin.get("/healthz").await.text(), "ok\n");
     assert!(edge.admin.get("/").await.text().contains(" 3  Requests from clients"));
 }

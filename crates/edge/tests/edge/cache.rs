@@ -172,9 +172,9 @@ async fn keys_and_notes_count_against_the_memory_cap() {
 }
 
 #[tokio::test]
-async fn a_response_over_the_object_limit_is_served_whole_and_not_stored() {
+async fn with_no_disk_a_response_over_the_object_limit_is_served_whole_and_not_stored() {
     let origin = Origin::new(|_| ok(&[FRESH], noise(1, 300_000)));
-    let edge = Edge::with_route(&origin, "[cache]\nmax_object = '100KiB'");
+    let edge = Edge::with_route(&origin, "[cache]\nmax_object = '100KiB'\ndisk = 0");
 
     for _ in 0..2 {
         let seen = edge.get("/").await;

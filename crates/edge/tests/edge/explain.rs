@@ -16,9 +16,10 @@ async fn a_hit_is_explained_step_by_step_and_nothing_changes() {
         text.replace(&origin.url(), "ORIGIN"),
         "route: /* on any host, to the origin ORIGIN\n\
          stripped: x-forwarded-host\n\
-         key: http://shop.test/p?id=1\n\
          filters: none on this route\n\
+         key: http://shop.test/p?id=1\n\
          stored: 200 OK, 1 bytes\n\
+         tier: in memory\n\
          varies by: x-theme\n\
          lifetime: 20s old, fresh for 40s more\n\
          A hit: it is fresh by `Cache-Control: max-age`."

@@ -4,9 +4,12 @@
 mod support;
 
 mod admin;
+mod admission;
 mod cache;
 mod compression;
 mod config;
+mod disk;
+mod disk_failures;
 mod examples;
 mod explain;
 mod folder;

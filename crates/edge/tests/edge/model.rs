@@ -1,4 +1,4 @@
-//! Random requests, origin changes, purges and clock steps, several at once, checked against the
+//! Random requests, origin changes, purges, restarts and clock steps, several at once, checked against the
 //! promises: no response is older than the rules allow, survives its purge, or reaches a client
 //! that it was not for.
 //!
@@ -193,8 +193,10 @@ async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client()
             Some(answer)
         }
     });
-    // So little memory that entries are evicted too.
-    let edge = Edge::with_route(&origin, "[cache]\nmemory = '48KiB'");
+    // So little memory that entries are evicted too, and come back from the disk.
+    let admit = ["probation", "second-hit", "always"][rng.usize(..3)];
+    let tiers = format!("[cache]\nmemory = '48KiB'\ndisk = '2MiB'\nadmit = '{admit}'");
+    let (mut edge, mut hits) = (Edge::with_route(&origin, &tiers), 0);
 
     for _ in 0..number("FORESTALL_ROUNDS").unwrap_or(40) {
         join_all((0..6).map(|_| act(&edge, &world, rng.fork()))).await;
@@ -202,7 +204,11 @@ async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client()
         let step = [0, 1, WINDOW, LIFETIME, LIFETIME + WINDOW][rng.usize(..5)];
         edge.advance(step);
         world.lock().seconds += step;
+        if rng.u8(..8) == 0 {
+            hits += edge.metric("cache_hits_total").await;
+            edge.restart().await;
+        }
     }
 
-    assert!(edge.metric("cache_hits_total").await > 0, "nothing was ever cached");
+    assert!(hits + edge.metric("cache_hits_total").await > 0, "nothing was ever cached");
 }

@@ -6,10 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
-const LENGTH: usize = 5 * MIB + 123;
+pub(crate) const LENGTH: usize = 5 * MIB + 123;
 
 /// Serves ranges of a file whose bytes follow `version`, as a file server does.
-fn file_server(version: &Arc<AtomicU64>, has_tag: bool, caching: &'static str) -> Origin {
+pub(crate) fn file_server(
+    version: &Arc<AtomicU64>,
+    has_tag: bool,
+    caching: &'static str,
+) -> Origin {
     let version = Arc::clone(version);
     Origin::new(move |asked| {
         let version = version.load(SeqCst);
@@ -37,7 +41,7 @@ fn version_one() -> Arc<AtomicU64> {
     Arc::new(1.into())
 }
 
-async fn range(edge: &Edge, first: usize, last: usize) -> Seen {
+pub(crate) async fn range(edge: &Edge, first: usize, last: usize) -> Seen {
     edge.get_with("/", &[&format!("range: bytes={first}-{last}")]).await
 }
 

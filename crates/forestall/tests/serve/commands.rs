@@ -49,7 +49,7 @@ fn each_mistake_gets_its_exit_status_and_says_what_to_do() {
         (&["serve", "typo.toml"], 2, "put --config before it"),
         (&["serve", "http://127.0.0.1:3000"], 2, "put --origin before it"),
         (&["serve", "--origin", "localhost:3000"], 2, "http://127.0.0.1:3000"),
-        (&["serve", SITE, "--disk", "1GB"], 2, "to 0"),
+        (&["serve", SITE, "--disk", "1KB"], 2, "at least 2MiB"),
         (&["serve", SITE, "--strip", "*"], 2, "x-internal-*"),
         (&["purge"], 2, "--all"),
     ] {

@@ -12,7 +12,7 @@ pub(crate) const SITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../exampl
 pub(crate) fn forestall(home: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
     command.args(arguments).current_dir(home).env("HOME", home);
-    command.env_remove("XDG_STATE_HOME").env_remove("FORESTALL_TOKEN");
+    command.env_remove("XDG_STATE_HOME").env_remove("XDG_CACHE_HOME").env_remove("FORESTALL_TOKEN");
     command
 }
 

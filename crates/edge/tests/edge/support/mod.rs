@@ -4,7 +4,9 @@ mod client;
 mod origin;
 
 use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_edge::admin::{self, PurgeOrder, Question, Token};
@@ -27,7 +29,9 @@ pub(crate) struct Edge {
     client: Client,
     pub(crate) admin: Client,
     pub(crate) clock: Clock,
-    home: TempDir,
+    home: Arc<TempDir>,
+    source: Source,
+    flags: Flags,
 }
 
 impl Edge {
@@ -42,6 +46,11 @@ impl Edge {
         Edge::configured(&format!(
             "[[site]]\n[[site.route]]\npath = '/*'\norigin = '{url}'\n{keys}"
         ))
+    }
+
+    /// In front of `origin`, writing every response to disk, with `keys` in its `[cache]`.
+    pub(crate) fn always(origin: &Origin, keys: &str) -> Edge {
+        Edge::with_route(origin, &format!("[cache]\nadmit = 'always'\n{keys}"))
     }
 
     pub(crate) fn configured(text: &str) -> Edge {
@@ -61,13 +70,24 @@ impl Edge {
             admin: Some("127.0.0.1:0".parse().unwrap()),
             workers: 2.try_into().ok(),
             token_file: Some(home.path().join("token")),
+            cache_dir: Some(home.path().join("cache")),
             ..flags
         };
-        let settings = Settings::new(source, &flags).unwrap_or_else(|error| panic!("{error}"));
         let clock = Clock::manual(START);
-        let server = Server::start(settings, clock.clone()).unwrap();
-        let (client, admin) = (Client(server.addresses()[0]), Client(server.admin().unwrap()));
-        Edge { server: Some(server), client, admin, clock, home }
+        let (server, client, admin) = launch(source, &flags, &clock);
+        Edge { server, client, admin, clock, home: Arc::new(home), source: source.clone(), flags }
+    }
+
+    /// Stops it if it runs, and starts it again on the same folder and clock.
+    pub(crate) async fn restart(&mut self) {
+        self.stop().await;
+        (self.server, self.client, self.admin) = launch(&self.source, &self.flags, &self.clock);
+    }
+
+    /// Waits until so many heads have been written since its start, and nothing more is waiting.
+    pub(crate) async fn has_written(&self, count: u64) {
+        until(async || self.metric("disk_writes_total").await >= count).await;
+        until(async || self.metric("disk_queued_bytes").await == 0).await;
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {
@@ -113,6 +133,13 @@ impl Edge {
     }
 }
 
+fn launch(source: &Source, flags: &Flags, clock: &Clock) -> (Option<Server>, Client, Client) {
+    let settings = Settings::new(source, flags).unwrap_or_else(|error| panic!("{error}"));
+    let server = Server::start(settings, clock.clone()).unwrap();
+    let (client, admin) = (Client(server.addresses()[0]), Client(server.admin().unwrap()));
+    (Some(server), client, admin)
+}
+
 impl Deref for Edge {
     type Target = Client;
 
@@ -124,8 +151,8 @@ impl Deref for Edge {
 impl Drop for Edge {
     fn drop(&mut self) {
         // A stop waits for requests, which may be waiting for an origin on this very thread.
-        let server = self.server.take();
-        std::thread::spawn(|| drop(server));
+        let (server, home) = (self.server.take(), Arc::clone(&self.home));
+        std::thread::spawn(|| drop((server, home)));
     }
 }
 
@@ -142,6 +169,17 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// Every file under `dir`, with the room that it takes. Any that goes meanwhile is left out.
+pub(crate) fn files(dir: &Path) -> Vec<(PathBuf, u64)> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    let described = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
+    let found = described.flat_map(|(path, facts)| match facts.is_dir() {
+        true => files(&path),
+        false => vec![(path, facts.len().max(facts.blocks() * 512))],
+    });
+    found.collect()
 }
 
 /// Bytes that do not compress, and differ with `seed`.

@@ -1,0 +1,97 @@
+//! Stores a fetched response in the tiers that it has earned.
+
+use std::sync::Arc;
+
+use forestall_policy::Refusal;
+use forestall_policy::admission::{Admit, Tiers};
+use forestall_policy::coding::Coding;
+
+use crate::body::Body;
+use crate::disk::{Spool, Standing};
+use crate::entry::{Content, Entry, Place};
+use crate::{Cache, Draft, Filler, Found, Head, Key};
+
+/// What admission needs to know of a fetch.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    /// The route's policy.
+    pub admit: Admit,
+    /// A request joined the fetch, or it replaces a stored response.
+    pub is_second: bool,
+}
+
+impl Cache {
+    /// Stores a head in memory alone, and returns the writer of its body. Others can find it at once.
+    pub fn store(
+        self: &Arc<Self>,
+        key: &Key,
+        draft: Draft,
+        length: Option<u64>,
+    ) -> Result<(Found, Filler), Refusal> {
+        self.store_whole(key, draft, length, None)
+    }
+
+    /// The same, if admission lets it, and on disk too once it has earned that.
+    ///
+    /// One that is too large for memory goes to the disk alone, and is found only when it has all
+    /// arrived. Open it before the filler runs.
+    pub fn admit(
+        self: &Arc<Self>,
+        key: &Key,
+        draft: Draft,
+        length: Option<u64>,
+        claim: Claim,
+    ) -> Result<(Found, Filler), Refusal> {
+        let (hash, tiers) = self.judge(key, length.unwrap_or(0), claim);
+        let best = if self.disk.is_some() { Tiers::Both } else { Tiers::Memory };
+        self.counts.judged(tiers == Tiers::Both || tiers == best, length.unwrap_or(0));
+        self.store_whole(key, draft, length, self.standing(hash, claim, tiers)?)
+    }
+
+    /// What the filters know a key by, and the tiers that it has earned.
+    pub(crate) fn judge(&self, key: &Key, bytes: u64, claim: Claim) -> (u64, Tiers) {
+        let hash = self.disk.as_ref().map_or(key.hash, |disk| disk.hash(key.as_bytes()));
+        (hash, self.admission.miss(claim.admit, hash, bytes, claim.is_second))
+    }
+
+    pub(crate) fn standing(
+        &self,
+        hash: u64,
+        claim: Claim,
+        tiers: Tiers,
+    ) -> Result<Option<Standing>, Refusal> {
+        if tiers == Tiers::Neither {
+            return Err(Refusal::FirstHit);
+        }
+        Ok(self.disk.as_ref().map(|disk| Standing::new(disk, hash, claim.admit, tiers)))
+    }
+
+    fn store_whole(
+        self: &Arc<Self>,
+        key: &Key,
+        draft: Draft,
+        length: Option<u64>,
+        standing: Option<Standing>,
+    ) -> Result<(Found, Filler), Refusal> {
+        let is_large = length.is_some_and(|length| length > self.limits.object_bytes);
+        if self.memory.is_overcommitted() && !is_large {
+            return Err(Refusal::NoRoom);
+        }
+        let place = Place::Copy(draft.recodable.unwrap_or(Coding::Identity));
+        let head = Arc::new(Head::new(draft));
+        let entry =
+            Entry::new(key.clone(), Arc::clone(&head), Content::Whole(Default::default()), length);
+        let entry = Arc::new(Entry { standing, ..entry });
+        let body = Body::new(length, false, &self.memory.held);
+        entry.set_body(place, Some(Arc::clone(&body)));
+        let spool = if is_large {
+            body.release();
+            Some(Spool::begin(&entry).ok_or(Refusal::TooLarge)?)
+        } else {
+            self.memory.insert(&entry);
+            None
+        };
+        let filler = Filler::new(self, &entry, (place, body), true).spooling(spool);
+        Ok((Found::in_memory(entry, head), filler))
+    }
+}

@@ -1,0 +1,133 @@
+//! The folder that the operator names. It is locked, and nothing in it that is not ours is touched.
+//!
+//! A tier lives in a folder of its own inside it, so one that is discarded can never write over
+//! the next.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::fs::{Access, access, fstatvfs};
+
+const TIER_PREFIX: &str = "forestall-";
+/// Backup programs skip a folder with this file: <https://bford.info/cachedir/>.
+const TAG: (&str, &str) = (
+    "CACHEDIR.TAG",
+    "Signature: 8a477f597d28d172789f06886806bc55\n# Forestall's cache. It is safe to delete.\n",
+);
+/// What file systems and file browsers leave in any folder.
+const HARMLESS: [&str; 5] = [TAG.0, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
+
+/// An edge that was just killed may not have let go of its lock yet.
+const LOCK_TRIES: u32 = 25;
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
+
+/// A cache folder that this process alone may use.
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    handle: File,
+}
+
+/// Why a folder cannot hold the disk tier.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum FolderError {
+    #[error(
+        "the cache folder {} is in use by another edge; stop that one, or choose another folder \
+         with --cache-dir", .0.display()
+    )]
+    InUse(PathBuf),
+    #[error(
+        "the cache folder {} holds {name:?}, which is not Forestall's; choose an empty or a new \
+         folder with --cache-dir", path.display()
+    )]
+    Foreign { path: PathBuf, name: String },
+    #[error(
+        "cannot write to the cache folder {}: {error}; mend that, choose another with \
+         --cache-dir, or pass --disk 0", path.display()
+    )]
+    Unusable { path: PathBuf, error: io::Error },
+}
+
+impl Folder {
+    /// Makes the folder if it is missing, and locks it.
+    pub fn claim(path: &Path) -> Result<Folder, FolderError> {
+        let unusable = |error| FolderError::Unusable { path: path.to_owned(), error };
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        access(path, Access::WRITE_OK).map_err(|errno| unusable(errno.into()))?;
+        let handle = File::open(path).map_err(unusable)?;
+        for tries in 1.. {
+            match handle.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if tries < LOCK_TRIES => sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(path.to_owned())),
+                Err(TryLockError::Error(error)) => return Err(unusable(error)),
+            }
+        }
+        let folder = Folder { path: std::path::absolute(path).map_err(unusable)?, handle };
+        let names = folder.names().map_err(unusable)?;
+        if let Some(name) = names.iter().find(|n| !is_tier(n) && !HARMLESS.contains(&n.as_str())) {
+            return Err(FolderError::Foreign { path: path.to_owned(), name: name.clone() });
+        }
+        if !names.iter().any(|name| name == TAG.0) {
+            // On a full disk we do without.
+            let _ = fs::write(path.join(TAG.0), TAG.1);
+        }
+        Ok(folder)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The tiers in it: one, unless a start or a discard was cut short.
+    pub(super) fn tiers(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.names()?.iter().filter(|name| is_tier(name)).map(|n| self.path.join(n)).collect())
+    }
+
+    pub(super) fn create_tier(&self, id: u64) -> io::Result<PathBuf> {
+        let dir = self.path.join(format!("{TIER_PREFIX}{id:016x}"));
+        // Recursive, in case somebody has cleared the cache by deleting the folder.
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        sync_dir(&self.path)?;
+        Ok(dir)
+    }
+
+    /// What the file system can still give, if it says.
+    pub(super) fn free_bytes(&self) -> Option<u64> {
+        let facts = fstatvfs(&self.handle).ok().filter(|facts| facts.f_blocks > 0)?;
+        Some(facts.f_bavail.saturating_mul(facts.f_frsize))
+    }
+
+    /// The size of the file system.
+    pub(super) fn size_bytes(&self) -> u64 {
+        let facts = fstatvfs(&self.handle).ok().filter(|facts| facts.f_blocks > 0);
+        facts.map_or(u64::MAX, |facts| facts.f_blocks.saturating_mul(facts.f_frsize))
+    }
+
+    pub(super) fn unlock(&self) {
+        let _ = self.handle.unlock();
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        let mut names =
+            fs::read_dir(&self.path)?.map(|e| e.map(name)).collect::<Result<Vec<_>, _>>()?;
+        names.sort();
+        Ok(names)
+    }
+}
+
+pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
+}
+
+fn is_tier(name: &str) -> bool {
+    let id = name.strip_prefix(TIER_PREFIX).unwrap_or_default();
+    id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -1,0 +1,376 @@
+//! The disk tier: objects appended to large segment files, and an LSM store that indexes them.
+//! `spec/cache.md` has the formats.
+//!
+//! No worker waits for it. A worker reads only what the page cache has, and hands all else to
+//! threads: `fills` writes and evicts, `purger` records purges, and one more syncs each second.
+//!
+//! Anything here may be lost, at the price of a miss, except the knowledge that something was
+//! purged or replaced. If that may have been lost, the whole tier is discarded.
+
+mod budget;
+mod chunks;
+mod fills;
+mod folder;
+mod index;
+mod log;
+mod lookup;
+mod object;
+mod purger;
+mod queue;
+mod record;
+mod renewal;
+mod rescue;
+mod room;
+mod segments;
+mod spool;
+mod standing;
+mod state;
+#[cfg(test)]
+mod tests;
+mod tier;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use arc_swap::ArcSwapOption;
+use forestall_policy::admission::Admission;
+use forestall_policy::{Time, layout};
+use siphasher::sip::SipHasher13;
+use tokio::sync::Semaphore;
+
+pub(crate) use chunks::{Chunks, Reading};
+pub use folder::{Folder, FolderError};
+use index::Digest;
+pub use lookup::{Seek, WouldWait};
+use purger::Purger;
+pub use purger::{NotDurable, Receipt};
+use queue::Queue;
+pub(crate) use spool::Spool;
+pub(crate) use standing::Standing;
+use tier::Tier;
+
+use crate::Key;
+use crate::counts::{Count, Counts};
+use crate::entry::Entry;
+use crate::memory::Memory;
+use crate::purges::{History, Ledger};
+
+const TICK: Duration = Duration::from_secs(1);
+const ADMISSION_FILE: &str = "admission";
+
+/// A lookup that would wait behind this many others, or for this long, is a miss.
+const READERS_MAX: usize = 1024;
+const READ_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Where the disk tier is, and what it may use.
+#[derive(Debug)]
+pub struct DiskSettings {
+    /// Its folder.
+    pub folder: Folder,
+    /// The cap on everything in the folder.
+    pub bytes_max: u64,
+    /// The bytes that it may write in a day.
+    pub write_budget: Option<u64>,
+    /// The clock of that day.
+    pub now: Now,
+}
+
+/// Tells the time.
+pub struct Now(pub Box<dyn Fn() -> Time + Send + Sync>);
+
+/// How the cap is shared out.
+#[derive(Clone, Debug)]
+struct Plan {
+    bytes_max: u64,
+    segment_bytes: u64,
+    object_bytes_max: u64,
+    /// What the index has for its logs and for compaction, beyond twice its size.
+    index_spare_bytes: u64,
+    index_bytes_max: u64,
+    /// Enough for the index to write its memtables out, on a file system that is full.
+    reserve_bytes: u64,
+    /// The index's block cache.
+    cache_bytes: u64,
+    write_budget: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Disk {
+    folder: Folder,
+    plan: Plan,
+    now: Now,
+    secret: state::Secret,
+    /// `None` from a discard until another could be made.
+    tier: ArcSwapOption<Tier>,
+    /// The oldest segment, or the next if there is none.
+    oldest: AtomicU64,
+    last_object: AtomicU64,
+    index_needs_sync: AtomicBool,
+    queue: Queue,
+    purger: Purger,
+    spools: spool::Spools,
+    readers: Semaphore,
+    memory: Weak<Memory>,
+    pub(crate) ledger: Arc<Ledger>,
+    admission: Arc<Admission>,
+    counts: Arc<Counts>,
+}
+
+/// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
+#[derive(Debug)]
+pub(crate) struct Running {
+    disk: Arc<Disk>,
+    stop_syncing: Option<mpsc::Sender<()>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// Whether a read may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Patience {
+    Wait,
+    GiveUp,
+}
+
+/// What went wrong. All but the first two cost the whole tier.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the read would wait for the disk")]
+    WouldWait,
+    #[error("the cache's copy on disk is damaged")]
+    Damaged,
+    #[error("its index failed: {}", .0.to_string().split(';').next().unwrap_or_default())]
+    Index(#[from] forestall_store::Error),
+    #[error("its index holds a row that cannot be read")]
+    Unreadable,
+    #[error("its index has lost purges or removals")]
+    LostChanges,
+    #[error("its state file is missing or damaged")]
+    State,
+    #[error("it has format {0}, which is a later release's")]
+    TooNew(u32),
+    #[error("the disk is too slow to record purges and removals")]
+    Overrun,
+    #[error("the disk failed: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl Plan {
+    fn new(settings: &DiskSettings, memory_bytes: u64) -> Plan {
+        // On a file system that is smaller than the cap, the parts are in proportion to that.
+        let bytes =
+            settings.bytes_max.min(settings.folder.size_bytes().max(layout::DISK_BYTES_MIN));
+        let index_spare_bytes = (bytes / 32).clamp(1 << 20, 64 << 20);
+        Plan {
+            bytes_max: settings.bytes_max,
+            segment_bytes: layout::segment_bytes(bytes),
+            object_bytes_max: layout::disk_object_bytes_max(bytes),
+            index_spare_bytes,
+            index_bytes_max: (bytes / 2).max(index_spare_bytes),
+            reserve_bytes: index_spare_bytes / 4,
+            cache_bytes: (memory_bytes / 16).clamp(8 << 20, 256 << 20).min(bytes / 16),
+            write_budget: settings.write_budget,
+        }
+    }
+}
+
+impl Running {
+    /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
+    pub(crate) fn start(
+        settings: DiskSettings,
+        (memory, admission, counts): (&Arc<Memory>, &Arc<Admission>, &Arc<Counts>),
+    ) -> io::Result<Running> {
+        let plan = Plan::new(&settings, memory.bytes_max);
+        let (tier, history) = renewal::reopen(&settings.folder, &plan, counts).unzip();
+        let history = history.unwrap_or_else(|| History::default().next_run());
+        let random = || getrandom::u64().map_err(io::Error::other);
+        let disk = Arc::new(Disk {
+            secret: tier.as_ref().map_or([random()?, random()?], |tier| tier.state.secret()),
+            tier: ArcSwapOption::empty(),
+            oldest: 1.into(),
+            last_object: random()?.into(),
+            index_needs_sync: false.into(),
+            queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
+            purger: Purger::new(history.sequence),
+            spools: Default::default(),
+            readers: Semaphore::new(READERS_MAX),
+            memory: Arc::downgrade(memory),
+            ledger: Arc::new(Ledger::resume(history)),
+            admission: Arc::clone(admission),
+            counts: Arc::clone(counts),
+            folder: settings.folder,
+            now: settings.now,
+            plan,
+        });
+        match tier {
+            Some(tier) => {
+                let saved = fs::read(tier.dir.join(ADMISSION_FILE));
+                if saved.is_ok_and(|bytes| !admission.restore(&bytes)) {
+                    counts.add(Count::DiskDamage, 1);
+                    tracing::warn!("the admission filters on disk are damaged, and start empty");
+                }
+                disk.adopt(tier);
+            }
+            // If this fails the purger tries again, and says why.
+            None => drop(disk.create_tier(Default::default())),
+        }
+
+        let (stop_syncing, stopped) = mpsc::channel();
+        let mut running = Running { disk, stop_syncing: Some(stop_syncing), threads: Vec::new() };
+        running.spawn("disk-fills", Disk::write_until_closed)?;
+        running.spawn("disk-purges", Disk::record_until_closed)?;
+        running.spawn("disk-sync", move |disk| {
+            while stopped.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                disk.sync();
+            }
+            disk.sync();
+        })?;
+        Ok(running)
+    }
+
+    pub(crate) fn disk(&self) -> &Arc<Disk> {
+        &self.disk
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce(&Disk) + Send + 'static) -> io::Result<()> {
+        let disk = Arc::clone(&self.disk);
+        self.threads.push(thread::Builder::new().name(name.to_owned()).spawn(move || work(&disk))?);
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut threads = self.threads.drain(..);
+        // A panic has been printed already.
+        let mut join_next = || threads.next().map(JoinHandle::join);
+        self.disk.queue.close();
+        join_next();
+        self.disk.purger.close();
+        join_next();
+        self.stop_syncing = None;
+        join_next();
+        // The index keeps its own lock until the last lookup has let go of it.
+        let tier = self.disk.tier.swap(None);
+        for _ in (0..1000).take_while(|_| tier.as_ref().is_some_and(|t| Arc::strong_count(t) > 1)) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        drop(tier);
+        self.disk.folder.unlock();
+    }
+}
+
+impl Disk {
+    /// What the index and admission know a key by.
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        SipHasher13::new_with_keys(self.secret[0], self.secret[1]).hash(key)
+    }
+
+    /// How full it is.
+    pub(crate) fn usage(&self) -> DiskUsage {
+        let mut usage = DiskUsage { bytes_max: self.plan.bytes_max, ..DiskUsage::default() };
+        usage.queued_bytes = self.queue.bytes();
+        if let Some(tier) = self.sound_tier() {
+            let index = tier.index.store.stats();
+            usage.bytes = tier.segments.bytes() + index.disk_bytes;
+            usage.objects = tier.segments.objects();
+            usage.index_filter_bytes = index.filter_bytes + index.resident_index_bytes;
+            usage.index_cache_bytes = index.cache_bytes + index.memtable_bytes;
+            usage.index_tables_skipped = index.tables_skipped;
+        }
+        usage
+    }
+
+    fn sound_tier(&self) -> Option<Arc<Tier>> {
+        self.tier.load_full().filter(|tier| tier.condemned.get().is_none())
+    }
+
+    fn condemn(&self, tier: &Tier, fault: &Fault) {
+        if tier.condemned.set(fault.to_string()).is_ok() {
+            self.purger.wake();
+        }
+    }
+
+    fn next_object(&self) -> u64 {
+        self.last_object.fetch_add(1, SeqCst)
+    }
+
+    /// Unlists what a response of `variant` replaces. `false` if there is surely nothing, as for
+    /// nearly every new key, which costs no write.
+    fn forget(&self, hash: u64, variant: Digest) -> bool {
+        let Some(tier) = self.sound_tier() else { return false };
+        // In this order, since a job leaves the queue only after the index has its work.
+        let is_unknown = !self.queue.has_jobs_for(hash)
+            && tier.index.listings(hash, Patience::GiveUp).is_ok_and(|all| all.is_empty());
+        if !is_unknown && self.queue.forget(hash, variant).is_err() {
+            self.condemn(&tier, &Fault::Overrun);
+        }
+        !is_unknown
+    }
+
+    /// Forgets a damaged object, so that the next request fetches it again.
+    fn heal(&self, key: &Key, variant: Digest, object: Option<u64>) {
+        if self.counts.add(Count::DiskDamage, 1).is_power_of_two() {
+            let (folder, key) = (self.folder.path().display(), key.as_bytes().escape_ascii());
+            tracing::warn!("{folder}: the copy of {key} is damaged, and will be fetched again");
+        }
+        self.forget(self.hash(key.as_bytes()), variant);
+        if let (Some(memory), Some(object)) = (self.memory.upgrade(), object) {
+            self.in_memory(key, object).iter().for_each(|entry| memory.remove(entry.id));
+        }
+    }
+
+    /// The entries in memory that stand for one object.
+    fn in_memory(&self, key: &Key, object: u64) -> Vec<Arc<Entry>> {
+        let is_it =
+            |e: &&Arc<Entry>| e.standing.as_ref().and_then(Standing::object_id) == Some(object);
+        let read = |memory: Arc<Memory>| {
+            memory.read(key.hash, |slot| slot.entries.iter().filter(is_it).cloned().collect())
+        };
+        self.memory.upgrade().and_then(read).unwrap_or_default()
+    }
+
+    /// Bounds what a power cut can take. A sync that fails loses at worst what checksums catch.
+    fn sync(&self) {
+        let Some(tier) = self.sound_tier() else { return };
+        for segment in tier.segments.all().values() {
+            if segment.needs_sync.swap(false, SeqCst) && segment.file.sync_data().is_err() {
+                self.counts.add(Count::DiskErrors, 1);
+            }
+        }
+        if self.index_needs_sync.swap(false, SeqCst) && tier.index.store.sync().is_err() {
+            self.counts.add(Count::DiskErrors, 1);
+            self.index_needs_sync.store(true, SeqCst);
+        }
+        let idle =
+            tier.log.try_lock().map(|log| (log.progress.last_segment + 1, self.ledger.newest()));
+        tier.advance_horizon(idle);
+    }
+}
+
+/// The disk tier's gauges.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiskUsage {
+    /// In segments and the index.
+    pub bytes: u64,
+    /// The cap.
+    pub bytes_max: u64,
+    /// The heads in segments, with those that were replaced or purged.
+    pub objects: u64,
+    /// What waits to be written.
+    pub queued_bytes: u64,
+    /// The index's memory that grows with its keys.
+    pub index_filter_bytes: u64,
+    /// And its memory that does not.
+    pub index_cache_bytes: u64,
+    /// Tables that lookups did not read, thanks to a filter.
+    pub index_tables_skipped: u64,
+}
+
+impl fmt::Debug for Now {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Now")
+    }
+}

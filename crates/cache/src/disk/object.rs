@@ -1,0 +1,199 @@
+//! A response as the disk holds it: its head, and where its chunks lie.
+
+use bytes::Bytes;
+use forestall_policy::coding::Coding;
+use forestall_policy::{Freshness, Time, Variant};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::record::{HEADER_BYTES, Record, Spot};
+use crate::body::CHUNK_BYTES;
+use crate::purges::Stamp;
+use crate::{Head, Key, PIECE_BYTES, Tags};
+
+pub(super) const PIECE_CHUNKS: u32 = (PIECE_BYTES / CHUNK_BYTES as u64) as u32;
+
+/// A coding is stored as its place here.
+const CODINGS: [Coding; 4] = [Coding::Identity, Coding::Gzip, Coding::Zstd, Coding::Brotli];
+
+/// A response's body on disk.
+#[derive(Clone, Debug)]
+pub(super) struct Object {
+    pub(super) id: u64,
+    /// The length of the origin's body.
+    pub(super) length: u64,
+    /// `None` for a file that is held in pieces, any of which may be missing.
+    pub(super) whole: Option<Whole>,
+    /// In the order of their chunks.
+    pub(super) extents: Vec<Extent>,
+}
+
+/// The one copy of a body that the disk holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Whole {
+    pub(super) coding: Coding,
+    pub(super) bytes: u64,
+    pub(super) recoded: bool,
+    pub(super) incompressible: bool,
+}
+
+/// Chunks that follow each other, in a body and in a segment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Extent {
+    pub(super) first: u32,
+    pub(super) count: u32,
+    pub(super) spot: Spot,
+}
+
+/// A head record, read back.
+#[derive(Debug)]
+pub(super) struct Stored {
+    pub(super) head: Head,
+    pub(super) object: Object,
+    pub(super) spot: Spot,
+    /// The body, if the same record holds it.
+    pub(super) data: Option<Bytes>,
+}
+
+/// A record's head. The order and types of the fields are the format.
+#[derive(Serialize, Deserialize)]
+struct Description<'a> {
+    generation: u64,
+    checked: u64,
+    soft_purged: Option<u64>,
+    status: u16,
+    freshness: [u64; 8],
+    recodable: Option<u8>,
+    #[serde(borrow)]
+    fields: Vec<(&'a [u8], &'a [u8])>,
+    varies_by: Vec<(&'a [u8], Option<&'a [u8]>)>,
+    language: Option<&'a [u8]>,
+    tags: Vec<u64>,
+    length: u64,
+    whole: Option<(u8, u64, bool, bool)>,
+    extents: Vec<Extent>,
+}
+
+impl Object {
+    /// The head of a record for this object.
+    pub(super) fn describe(&self, head: &Head) -> Vec<u8> {
+        let code = |coding| CODINGS.iter().take_while(|&&other| other != coding).count() as u8;
+        let (varies_by, language) = head.variant.parts();
+        let description = Description {
+            generation: head.generation,
+            // In this order, so that no soft purge can come between the two unseen.
+            checked: head.stamp.checked(),
+            soft_purged: head.stamp.soft_purged().map(|time| time.0),
+            status: head.status.as_u16(),
+            freshness: head.freshness.to_numbers(),
+            recodable: head.recodable.map(code),
+            fields: head.fields().map(|(name, value)| (name.as_ref(), value.as_bytes())).collect(),
+            varies_by: varies_by.map(|(name, value)| (name.as_ref(), value)).collect(),
+            language,
+            tags: head.tags.hashes().to_vec(),
+            length: self.length,
+            whole: self.whole.map(|w| (code(w.coding), w.bytes, w.recoded, w.incompressible)),
+            extents: self.extents.clone(),
+        };
+        postcard::to_extend(&description, Vec::with_capacity(512)).expect("a vector has room")
+    }
+
+    /// Whether the body is one chunk at most, and so shares a record with its first head.
+    pub(super) fn is_small(&self) -> bool {
+        self.whole.is_some_and(|whole| whole.bytes <= CHUNK_BYTES as u64)
+    }
+
+    /// Notes where a chunk that it did not have lies.
+    pub(super) fn add(&mut self, chunk: u32, spot: Spot) {
+        let at = self.extents.partition_point(|extent| extent.first < chunk);
+        if let Some(before) = self.extents[..at].last_mut()
+            && before.first + before.count == chunk
+            && before.spot.segment == spot.segment
+            && before.spot.end() == u64::from(spot.offset)
+        {
+            before.count += 1;
+            before.spot.bytes += spot.bytes;
+        } else {
+            self.extents.insert(at, Extent { first: chunk, count: 1, spot });
+        }
+    }
+
+    /// The extents that hold any of `chunks`.
+    pub(super) fn covering(&self, chunks: &std::ops::Range<u32>) -> &[Extent] {
+        let start = self.extents.partition_point(|extent| extent.chunks().end <= chunks.start);
+        let end = self.extents.partition_point(|extent| extent.first < chunks.end);
+        self.extents.get(start..end).unwrap_or_default()
+    }
+}
+
+impl Extent {
+    pub(super) fn chunks(&self) -> std::ops::Range<u32> {
+        self.first..self.first.saturating_add(self.count)
+    }
+
+    /// Where one of its chunks lies. All records but the last have one size.
+    pub(super) fn spot_of(&self, chunk: u32, key: &Key) -> Spot {
+        let stride = (HEADER_BYTES + key.as_bytes().len() + CHUNK_BYTES) as u32;
+        let skipped = (chunk - self.first).saturating_mul(stride);
+        let is_last = chunk + 1 == self.chunks().end;
+        Spot {
+            segment: self.spot.segment,
+            offset: self.spot.offset.saturating_add(skipped),
+            bytes: if is_last { self.spot.bytes.saturating_sub(skipped) } else { stride },
+        }
+    }
+}
+
+impl Stored {
+    /// Reads the head of `record`, which lies in `bytes`. The result points into them.
+    pub(super) fn read(bytes: &Bytes, record: &Record<'_>, spot: Spot) -> Option<Stored> {
+        let stored: Description<'_> = postcard::from_bytes(record.head).ok()?;
+        let coding = |code: u8| CODINGS.get(usize::from(code)).copied();
+        let name = |name| HeaderName::from_lowercase(name).ok();
+        let mut headers = HeaderMap::try_with_capacity(stored.fields.len()).ok()?;
+        for (field, value) in stored.fields {
+            let value = HeaderValue::from_maybe_shared(bytes.slice_ref(value)).ok()?;
+            headers.try_append(name(field)?, value).ok()?;
+        }
+        let varies_by = stored.varies_by.into_iter().map(|(n, value)| Some((name(n)?, value)));
+        let draft = crate::Draft {
+            status: StatusCode::from_u16(stored.status).ok()?,
+            headers,
+            freshness: Freshness::from_numbers(stored.freshness)?,
+            variant: Variant::from_parts(varies_by.collect::<Option<Vec<_>>>()?, stored.language),
+            tags: Tags::from_hashes(stored.tags),
+            recodable: match stored.recodable {
+                Some(code) => Some(coding(code)?),
+                None => None,
+            },
+            generation: stored.generation,
+            born: crate::Sequence::default(),
+        };
+        let whole = match stored.whole {
+            Some((code, bytes, recoded, incompressible)) => {
+                Some(Whole { coding: coding(code)?, bytes, recoded, incompressible })
+            }
+            None => None,
+        };
+        let mut object =
+            Object { id: record.object, length: stored.length, whole, extents: stored.extents };
+        let mut data = None;
+        if whole.is_some() && object.extents.is_empty() {
+            object.add(0, spot);
+            data = Some(bytes.slice_ref(record.data));
+        }
+        let stamp = Stamp::resumed(stored.checked, stored.soft_purged.map(Time));
+        Some(Stored { head: Head::in_place(draft, stamp), object, spot, data })
+    }
+}
+
+/// The oldest segment that an object with its head at `head` cannot do without.
+pub(super) fn anchor(object: &Object, head: Spot) -> u64 {
+    let needed = object.extents.iter().filter(|_| object.whole.is_some());
+    needed.map(|extent| extent.spot.segment).fold(head.segment, u64::min)
+}
+
+/// The chunks of a body of `bytes`. Even an empty one has a chunk.
+pub(super) fn chunks_of(bytes: u64) -> u32 {
+    bytes.div_ceil(CHUNK_BYTES as u64).clamp(1, u32::MAX.into()) as u32
+}

@@ -1,0 +1,152 @@
+//! The files that records are appended to, and the reading of them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+
+use super::record::Spot;
+use super::{Fault, Patience};
+
+/// What every segment begins with: its kind, and the format's version.
+pub(super) const PREAMBLE: [u8; 8] = *b"FSSG\x01\0\0\0";
+
+/// What a file system rounds a file's length up to.
+pub(super) const BLOCK_BYTES: u64 = 4096;
+
+#[derive(Debug)]
+pub(super) struct Segment {
+    pub(super) id: u64,
+    pub(super) file: File,
+    /// How much of it has been written. Only this much is read.
+    pub(super) length: AtomicU64,
+    /// Each head in it had been checked against every purge up to this one.
+    pub(super) sequence: u64,
+    /// The heads that were written to it.
+    pub(super) objects: AtomicU64,
+    pub(super) needs_sync: AtomicBool,
+}
+
+/// The segments that have not been evicted. Only the holder of the log's lock changes them.
+#[derive(Debug)]
+pub(super) struct Segments {
+    dir: PathBuf,
+    live: ArcSwap<BTreeMap<u64, Arc<Segment>>>,
+}
+
+impl Segment {
+    /// The room that it takes.
+    pub(super) fn bytes(&self) -> u64 {
+        self.length.load(SeqCst).next_multiple_of(BLOCK_BYTES)
+    }
+
+    pub(super) fn read(&self, spot: Spot, patience: Patience) -> Result<Bytes, Fault> {
+        let mut buffer = vec![0; spot.bytes as usize];
+        if patience == Patience::Wait {
+            self.file.read_exact_at(&mut buffer, spot.offset.into()).map_err(|_| Fault::Damaged)?;
+        } else if !read_at_once(&self.file, &mut buffer, spot.offset.into()) {
+            return Err(Fault::WouldWait);
+        }
+        Ok(buffer.into())
+    }
+}
+
+impl Segments {
+    /// Opens the files in `dir`, and reads none. `facts` has each one's sequence and objects.
+    pub(super) fn open(dir: &Path, facts: &BTreeMap<u64, (u64, u64)>) -> io::Result<Segments> {
+        let mut live = BTreeMap::new();
+        for entry in fs::read_dir(dir)? {
+            let path = entry?.path();
+            let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".segment"));
+            let Some(id) = name.and_then(|name| name.parse().ok()) else { continue };
+            let Some(&(sequence, objects)) = facts.get(&id) else {
+                // The index never heard of it, so nothing in it can be found.
+                fs::remove_file(&path)?;
+                continue;
+            };
+            let file = File::options().read(true).write(true).open(&path)?;
+            let length = file.metadata()?.len().into();
+            let (objects, needs_sync) = (objects.into(), false.into());
+            live.insert(id, Arc::new(Segment { id, file, length, sequence, objects, needs_sync }));
+        }
+        Ok(Segments { dir: dir.to_owned(), live: ArcSwap::from_pointee(live) })
+    }
+
+    /// The segment that has all of `spot`, unless it was evicted or cut short.
+    pub(super) fn holding(&self, spot: Spot) -> Option<Arc<Segment>> {
+        self.live.load().get(&spot.segment).filter(|s| spot.end() <= s.length.load(SeqCst)).cloned()
+    }
+
+    /// The oldest first.
+    pub(super) fn all(&self) -> Arc<BTreeMap<u64, Arc<Segment>>> {
+        self.live.load_full()
+    }
+
+    pub(super) fn oldest(&self) -> Option<Arc<Segment>> {
+        self.live.load().values().next().cloned()
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.live.load().values().map(|segment| segment.bytes()).sum()
+    }
+
+    /// With those that have since been replaced or purged.
+    pub(super) fn objects(&self) -> u64 {
+        self.live.load().values().map(|segment| segment.objects.load(SeqCst)).sum()
+    }
+
+    pub(super) fn create(&self, id: u64, sequence: u64) -> io::Result<Arc<Segment>> {
+        let mut file = File::create_new(self.path(id))?;
+        if let Err(error) = file.write_all(&PREAMBLE) {
+            let _ = self.unlink(id);
+            return Err(error);
+        }
+        let (length, objects) = ((PREAMBLE.len() as u64).into(), 0.into());
+        let segment =
+            Arc::new(Segment { id, file, length, sequence, objects, needs_sync: true.into() });
+        self.change(|live| live.insert(id, Arc::clone(&segment)));
+        Ok(segment)
+    }
+
+    /// Takes a file out of the folder. It can be read until it is [forgotten](Self::forget).
+    pub(super) fn unlink(&self, id: u64) -> io::Result<()> {
+        match fs::remove_file(self.path(id)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn forget(&self, id: u64) {
+        self.change(|live| live.remove(&id));
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut BTreeMap<u64, Arc<Segment>>) -> T) {
+        let mut live = BTreeMap::clone(&self.live.load());
+        change(&mut live);
+        self.live.store(Arc::new(live));
+    }
+
+    fn path(&self, id: u64) -> PathBuf {
+        self.dir.join(format!("{id:010}.segment"))
+    }
+}
+
+/// Reads from the page cache alone. A hop to another thread would cost more than the whole hit.
+/// Any failure counts as "would wait": the read that waits will meet a real one and report it.
+#[cfg(target_os = "linux")]
+fn read_at_once(file: &File, buffer: &mut [u8], offset: u64) -> bool {
+    use rustix::io::{ReadWriteFlags, preadv2};
+    let wanted = buffer.len();
+    preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_at_once(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
+}

@@ -1,0 +1,83 @@
+//! The `[cache]` table and its flags: how large each tier is, and where the disk's lies.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use forestall_cache::Limits;
+use forestall_policy::admission::Admit;
+use forestall_policy::layout::memory_object_bytes_max;
+use serde::Deserialize;
+
+use super::values::{Admission, Disk, Size, WriteBudget};
+use super::{Flags, machine};
+
+const DEFAULT_DISK_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [cache] table")]
+pub(super) struct CacheTable {
+    memory: Option<Size>,
+    max_object: Option<Size>,
+    disk: Option<Disk>,
+    dir: Option<PathBuf>,
+    admit: Option<Admission>,
+    write_budget: Option<WriteBudget>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CacheSettings {
+    pub(crate) limits: Limits,
+    /// For routes that name no policy.
+    pub(crate) admit: Admit,
+    /// 0 if there is no disk tier.
+    pub(crate) disk_bytes: u64,
+    pub(crate) dir: CacheDir,
+    pub(crate) write_budget: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) enum CacheDir {
+    Chosen(PathBuf),
+    /// A folder of this name, among the user's caches.
+    Usual(String),
+}
+
+impl CacheSettings {
+    pub(super) fn new(table: CacheTable, base: &Path, flags: &Flags) -> CacheSettings {
+        let memory = flags.memory.or(table.memory);
+        let memory_bytes = memory.map_or_else(|| machine::memory_bytes() / 4, |size| size.0);
+        let object_bytes = match table.max_object {
+            Some(size) => size.0.min(memory_bytes / 2),
+            None => memory_object_bytes_max(memory_bytes),
+        };
+        let dir = flags.cache_dir.clone().or(table.dir.map(|dir| base.join(dir)));
+        CacheSettings {
+            limits: Limits { memory_bytes, object_bytes },
+            admit: flags.admit.or(table.admit).map(|admit| admit.0).unwrap_or_default(),
+            disk_bytes: flags.disk.or(table.disk).map_or(DEFAULT_DISK_BYTES, |disk| disk.0),
+            dir: dir.map_or(CacheDir::Usual(String::new()), CacheDir::Chosen),
+            write_budget: flags.write_budget.or(table.write_budget).map(|budget| budget.0),
+        }
+    }
+
+    /// Names the usual folder after the first thing that is cached. With none, as when only
+    /// folders are served, there is no disk tier.
+    pub(super) fn serve(&mut self, source: Option<String>, listen: SocketAddr) {
+        match (source, &mut self.dir) {
+            (None, _) => self.disk_bytes = 0,
+            (Some(source), CacheDir::Usual(name)) => {
+                let text = format!("{source} on {listen}");
+                let words =
+                    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
+                *name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+                name.truncate(100);
+                *name = format!(
+                    "{}-{}",
+                    name.trim_start_matches('.'),
+                    &blake3::hash(text.as_bytes()).to_hex()[..8]
+                );
+            }
+            (Some(_), CacheDir::Chosen(_)) => {}
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Opens the cache, with its disk tier if it can have one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use forestall_cache::{Cache, DiskSettings, Folder, FolderError, Now, Recoder};
+
+use crate::config::cache::{CacheDir, CacheSettings};
+use crate::{Clock, StartError};
+
+/// Where a running edge's disk tier is.
+#[derive(Clone, Debug)]
+pub struct DiskTier {
+    /// Its folder.
+    pub dir: PathBuf,
+    /// The cap on everything in that.
+    pub bytes_max: u64,
+}
+
+pub(crate) fn open(
+    settings: &CacheSettings,
+    clock: &Clock,
+    recoder: Recoder,
+) -> Result<(Arc<Cache>, Option<DiskTier>), StartError> {
+    let Some(folder) = claim(settings)? else {
+        return Ok((Cache::new(settings.limits, recoder), None));
+    };
+    let (bytes_max, clock) = (settings.disk_bytes, clock.clone());
+    let tier = DiskTier { dir: folder.path().to_owned(), bytes_max };
+    let now = Now(Box::new(move || clock.now()));
+    let disk = DiskSettings { folder, bytes_max, write_budget: settings.write_budget, now };
+    Ok((Cache::with_disk(settings.limits, recoder, disk).map_err(StartError::Thread)?, Some(tier)))
+}
+
+/// A folder that the operator chose must work. Without the usual one, memory will do.
+fn claim(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
+    let why = match (&settings.dir, dirs::cache_dir()) {
+        _ if settings.disk_bytes == 0 => return Ok(None),
+        (CacheDir::Chosen(dir), _) => return Folder::claim(dir).map(Some),
+        (CacheDir::Usual(name), Some(caches)) => {
+            match Folder::claim(&caches.join("forestall").join(name)) {
+                Ok(folder) => return Ok(Some(folder)),
+                Err(error) => error.to_string(),
+            }
+        }
+        (CacheDir::Usual(_), None) => {
+            "this user has no cache folder; name one with --cache-dir".into()
+        }
+    };
+    tracing::warn!("{why}; going on with memory alone");
+    Ok(None)
+}
