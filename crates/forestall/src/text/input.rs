@@ -38,7 +38,7 @@ impl<'a> Input<'a> {
         Self { name: self.name, bytes: Box::new(wrap(self.bytes)) }
     }
 
-    /// Takes off gzip, zstd, xz or bzip2, and returns the first few bytes that remain, without consuming them.
+    /// Takes off compression, and returns the first few bytes that remain, without consuming them.
     pub(crate) fn unpack(self) -> Result<(Self, Vec<u8>)> {
         let (mut input, mut head) = self.peek()?;
         if let Some(packing) = Packing::detect(&head) {

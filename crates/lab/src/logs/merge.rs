@@ -168,3 +168,48 @@ impl std::fmt::Debug for Requests {
         f.debug_struct("Requests").field("logs", &self.logs).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::logs::Options;
+
+    /// Each request's second and URL, and the summary.
+    fn merge(files: impl IntoIterator<Item = String>) -> (Vec<(i64, String)>, Summary) {
+        let folder = tempfile::tempdir().unwrap();
+        for (index, text) in files.into_iter().enumerate() {
+            fs::write(folder.path().join(format!("{index:05}")), text).unwrap();
+        }
+        let logs = Logs::open(&[folder.path().to_owned()], &Options::default()).unwrap();
+        let (mut requests, mut seen) = (logs.in_order().unwrap(), Vec::new());
+        while let Some(request) = requests.read().unwrap() {
+            let url = match request.object {
+                Object::Id(id) => id.to_string(),
+                Object::Url { host, target } => String::from_utf8([host, target].concat()).unwrap(),
+            };
+            seen.push((request.time_ms.unwrap() / 1000, url));
+            assert!(requests.cursors.iter().flatten().count() < 3, "only what overlaps is open");
+        }
+        (seen, requests.finish().unwrap())
+    }
+
+    #[test]
+    fn machines_are_merged_by_time_across_chunks_and_formats() {
+        let trace = |start| (start..90_000).step_by(3).map(|at| format!("{at} {at} 1\n")).collect();
+        let rows = (2..90_000).step_by(3).map(|at| format!("{at},a.test,/{at},200,1\n"));
+        let table = "time,host,url,status,bytes\n".to_owned() + &rows.collect::<String>();
+        let (seen, summary) = merge([trace(1), table, trace(0), String::new()]);
+        let url = |at| if at % 3 == 2 { format!("a.test/{at}") } else { format!("{at}") };
+        assert!(seen.into_iter().eq((0..90_000).map(|at| (at, url(at)))));
+        assert_eq!((summary.files, summary.lines, summary.requests), (4, 90_001, 90_000));
+    }
+
+    #[test]
+    fn rotated_files_are_read_oldest_first_and_keep_their_own_order() {
+        let file = |age| format!("{} 1 1\n{} 2 1\n", 1000 - age * 2 + 1, 1000 - age * 2);
+        let (seen, _) = merge((0..100).map(file));
+        assert!(seen.iter().map(|&(second, _)| second).eq((802..1002).map(|second| second ^ 1)));
+    }
+}

@@ -100,6 +100,8 @@ impl Stream {
         sample.append(&mut stream.carried);
         Ok(match (format, &stream.input.damage) {
             (Ok(format), _) => Ok(Self { format, carried: sample, ..stream }),
+            // An archive that ends within its first line has no format to find.
+            (Err(_), Some(_)) if !sample.contains(&line_end) => Ok(stream),
             (Err(reason), Some(damage)) => Err(format!("{damage}, and {reason}")),
             (Err(reason), None) => Err(reason),
         })

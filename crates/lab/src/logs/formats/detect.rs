@@ -108,7 +108,8 @@ pub(in crate::logs) fn detect(
         if malformed == 0 {
             return Ok(format);
         }
-        if requests > most {
+        // Three columns under a header that names other things are no trace.
+        if requests > most && !(matches!(format, Format::Trace) && lack.is_some()) {
             (best, most) = (Some(format), requests);
         }
     }

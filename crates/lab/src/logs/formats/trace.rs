@@ -1,6 +1,7 @@
 //! Traces in text: `time id size`, set apart by spaces, tabs, commas or semicolons.
 
 use super::Line;
+use super::names::essence;
 use super::words::number;
 use crate::logs::{Method, Object, Request, time};
 
@@ -12,8 +13,9 @@ pub(super) fn parse(line: &[u8]) -> Line<'_> {
         return Line::Malformed;
     };
     let (Some(time_ms), Some(bytes)) = (time::seconds(time), number(size)) else {
-        let says = |word: &[u8], name| memchr::memmem::find(&word.to_ascii_lowercase(), name);
-        let is_header = says(time, b"time").is_some() && says(size, b"size").is_some();
+        let size = essence(size);
+        let is_header = time::seconds(time).is_none()
+            && (size.ends_with(b"size") || size.ends_with(b"bytes"));
         return if is_header { Line::Other } else { Line::Malformed };
     };
     // Some traces have more numbers. After a name, they could as well be a status and a size.

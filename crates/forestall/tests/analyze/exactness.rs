@@ -1,0 +1,73 @@
+//! The counts are exact, whatever the cores, the memory and the cutting up of the log.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::Write;
+
+use crate::support::{Folder, analyze, line, numbered};
+
+/// The lines, and how many GETs each target has.
+fn random_log() -> (Vec<String>, HashMap<String, u64>) {
+    let seed = fastrand::u64(..);
+    println!("seed {seed}");
+    let (mut rng, mut gets) = (fastrand::Rng::with_seed(seed), HashMap::new());
+    let mut next = || {
+        let id = 60_000f64.powf(rng.f64().sqrt()) as u32;
+        let target = match rng.u8(..4) {
+            0 => format!("/items/{id}"),
+            1 => format!("/folder{}/{id}", id % 9_000),
+            2 => format!("/page{id}?utm_source={}", rng.u8(..3)),
+            _ => format!("/page{id}?p{}={}", rng.u8(..40), rng.u8(..2)),
+        };
+        let method = if rng.u8(..10) == 0 { "POST" } else { "GET" };
+        if method == "GET" {
+            *gets.entry(target.clone()).or_default() += 1;
+        }
+        let status = [200, 200, 200, 206, 304, 404][rng.usize(..6)];
+        line(rng.u32(..86_400), &format!("{method} {target}"), status, rng.u64(..3))
+    };
+    ((0..40_000).map(|_| next()).collect(), gets)
+}
+
+#[test]
+fn any_cores_memory_and_parts_give_the_very_same_report() {
+    let (mut lines, gets) = random_log();
+    let whole = analyze(lines.concat(), &["--threads=1"]);
+    let once = gets.values().filter(|&&count| count == 1).count();
+    let expected = [gets.values().sum(), gets.len() as u64, once as u64];
+    assert_eq!(whole.counts(["gets", "unique", "one_hit"]), expected);
+    assert_eq!(whole.stderr, "");
+
+    let folder = Folder::new();
+    lines.reverse();
+    for (index, part) in lines.chunks(6_001).enumerate() {
+        folder.write(&format!("logs/{index}"), part.concat());
+    }
+    let on_cores = folder.analyze(&["logs", "--json", "--threads=5"]);
+    assert_eq!(on_cores.findings(), whole.findings());
+    let on_disk = folder.analyze(&["logs", "--json", "--memory-limit=1MiB", "--temp-dir=."]);
+    assert_eq!(on_disk.says("went through .").findings(), whole.findings());
+    assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 1);
+}
+
+#[test]
+fn nothing_is_left_on_disk_even_after_a_kill() {
+    let folder = Folder::new();
+    let mut command = folder.command(&["analyze", "-", "--memory-limit=1MiB"]);
+    let mut child = command.env("TMPDIR", folder.path(".")).spawn().unwrap();
+    // A pipe holds little, so by the time it has taken all this, most has been counted.
+    child.stdin.as_mut().unwrap().write_all(numbered(0..30_000).as_bytes()).unwrap();
+    let open = fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap();
+    let mut open = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    let was_spilling = open.any(|file| file.starts_with(folder.path(".").canonicalize().unwrap()));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(was_spilling);
+    assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_temporary_folder_that_cannot_be_used_is_named() {
+    let ran = analyze(numbered(0..20_000), &["--memory-limit=1MiB", "--temp-dir=absent"]);
+    ran.exits(1).says("cannot keep counts in absent").says("raise --memory-limit");
+}

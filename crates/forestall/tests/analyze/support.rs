@@ -1,0 +1,117 @@
+//! Runs the binary in a folder of its own.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) struct Folder(TempDir);
+
+pub(crate) struct Ran {
+    status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Folder {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
+        command.args(arguments).current_dir(&self.0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn analyze(&self, arguments: &[&str]) -> Ran {
+        self.pipe(b"", arguments)
+    }
+
+    pub(crate) fn pipe(&self, input: &[u8], arguments: &[&str]) -> Ran {
+        let mut child = self.command(&["analyze"]).args(arguments).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+/// Analyzes a file named `log`, with `--json`.
+pub(crate) fn analyze(log: impl AsRef<[u8]>, options: &[&str]) -> Ran {
+    Folder::new().write("log", log).analyze(&[&["log", "--json"], options].concat())
+}
+
+impl Ran {
+    #[track_caller]
+    pub(crate) fn exits(&self, status: i32) -> &Self {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        assert!(status == 0 || self.stdout.is_empty(), "a failure printed a result");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(&self, words: &str) -> &Self {
+        assert!(self.stderr.contains(words), "{words:?} is not in {:?}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.exits(0).stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn counts<const N: usize>(&self, keys: [&str; N]) -> [u64; N] {
+        let json = self.json();
+        keys.map(|key| json[key].as_u64().unwrap())
+    }
+
+    /// The JSON without what it says about the files themselves.
+    #[track_caller]
+    pub(crate) fn findings(&self) -> Value {
+        let mut json = self.json();
+        for key in ["lines", "files", "formats"] {
+            json.as_object_mut().unwrap().remove(key).unwrap();
+        }
+        json
+    }
+}
+
+/// A line in the combined format, some seconds into a day.
+pub(crate) fn line(second: u32, request: &str, status: u16, bytes: u64) -> String {
+    let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
+    format!(
+        "192.0.2.1 - - [12/May/2024:{hour:02}:{minute:02}:{second:02} +0000] \
+         \"{request} HTTP/1.1\" {status} {bytes} \"-\" \"curl/8\"\n"
+    )
+}
+
+pub(crate) fn get(target: &str, status: u16, bytes: u64) -> String {
+    line(0, &format!("GET {target}"), status, bytes)
+}
+
+/// One request for each of some URLs, which do not compress to nothing.
+pub(crate) fn numbered(numbers: std::ops::Range<u64>) -> String {
+    let line =
+        |number| get(&format!("/{:x}.png", fastrand::Rng::with_seed(number).u64(..)), 200, 9);
+    numbers.map(line).collect()
+}
