@@ -42,6 +42,8 @@ fn a_file_that_is_mostly_unreadable_is_an_error_that_says_what_was_tried() {
     let ran = analyze(numbered(0..2) + &"junk\n".repeat(3), &[]);
     ran.exits(1).says("Tried as common or combined, 3 of its 5 lines").says("Line 3: junk");
     analyze("when,what,status\n1,/a,200\n", &[]).exits(1).says("pass --field url=NAME");
+    analyze("url;bytes\n/a;1.234\n", &[]).exits(1).says("rows are malformed: /a;1.234");
+    analyze(r#"[{"url":"/a"},{"url":"/b"}]"#, &[]).exits(1).says("For a JSON array");
 }
 
 #[test]

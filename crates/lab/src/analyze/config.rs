@@ -1,7 +1,7 @@
 //! Suggests a configuration.
 //!
-//! It never sets a lifetime, since a log does not show which responses are private. Whatever else
-//! could change an answer is left as a comment, for someone who knows the application.
+//! It never sets a lifetime, since a log does not show which responses are private. What rests on a
+//! guess about the application is left as a comment, for someone who knows it.
 
 use super::findings::{Analysis, Parameter, Route};
 use crate::report::Value;
@@ -37,7 +37,7 @@ path = "/*"
     );
     if analysis.queries.tracking_extra_urls > 0 {
         let urls = Value::count(analysis.queries.tracking_extra_urls);
-        text += &format!("ignore_tracking = true  # URLs saved: {urls}\n");
+        text += &format!("ignore_tracking = true  # the origin never sees utm_* and the like; URLs saved: {urls}\n");
     }
     let idle = analysis.queries.parameters.iter().filter(|parameter| may_be_idle(parameter));
     let idle: Vec<_> = idle.map(|parameter| format!("\"{}\"", parameter.name)).collect();

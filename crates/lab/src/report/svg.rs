@@ -2,7 +2,7 @@
 
 use super::scale::Scale;
 use super::text::escaped;
-use super::{Axis, BarChart, LineChart};
+use super::{Axis, BarChart, LineChart, Unit};
 
 const WIDTH: f64 = 880.0;
 const HEIGHT: f64 = 300.0;
@@ -19,7 +19,7 @@ const DASHES: [&str; 3] = ["none", "7 4", "2 3"];
 const DOTS_MAX: usize = 30;
 const BAR_WIDTH_MAX: f64 = 64.0;
 /// About what a character of a label takes.
-const CHARACTER_WIDTH: f64 = 6.5;
+const CHARACTER_WIDTH: f64 = 8.5;
 
 /// The charts of one page, in which a name keeps its colour.
 #[derive(Default)]
@@ -66,6 +66,12 @@ impl Charts {
         let width = ((RIGHT - LEFT) / groups * 0.85 / count).min(BAR_WIDTH_MAX);
         let mut marks: String =
             chart.groups.iter().enumerate().map(|(at, name)| below(middle(at), name)).collect();
+        // Every bar has its figure above it, or none has.
+        let label = [Unit::format, Unit::format_briefly].into_iter().find(|label| {
+            let len = |&value: &f64| label(chart.y.unit, value).chars().count() as f64;
+            let mut values = chart.series.iter().flat_map(|(_, bars)| bars);
+            values.all(|value| len(value) * CHARACTER_WIDTH <= width)
+        });
         let mut legend = String::new();
         for (index, (name, heights)) in chart.series.iter().enumerate() {
             let mark = format!(r#"class="mark s{}""#, self.style(name, chart.series.len()).0);
@@ -75,14 +81,13 @@ impl Charts {
                 let left = middle(at) + (index as f64 - count / 2.0) * width;
                 let (end, base) = (y_of(up.place(value)), y_of(up.place(0.0)));
                 let (top, height) = (end.min(base), (end - base).abs());
-                let value = chart.y.unit.format(value);
-                let title = escaped(&format!("{name}, {group}: {value}"));
+                let title = escaped(&format!("{name}, {group}: {}", chart.y.unit.format(value)));
                 marks += &format!(
                     r#"<rect {mark} x="{left:.1}" y="{top:.1}" width="{:.1}" height="{height:.1}"><title>{title}</title></rect>"#,
                     width * 0.94,
                 );
-                if value.chars().count() as f64 * CHARACTER_WIDTH <= width {
-                    marks += &text(left + width * 0.47, top - 4.0, "middle", &value);
+                if let Some(label) = label {
+                    marks += &text(left + width * 0.47, top - 4.0, "middle", &label(chart.y.unit, value));
                 }
             }
         }

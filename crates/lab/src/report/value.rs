@@ -112,6 +112,14 @@ impl Unit {
         }
     }
 
+    pub(super) fn format_briefly(self, number: f64) -> String {
+        match self {
+            Self::Share => format!("{:.0}%", number * 100.0),
+            Self::Points => format!("{:+.1}", number * 100.0),
+            _ => self.format(number),
+        }
+    }
+
     /// The largest named multiple of the unit that fits in the number.
     pub(super) fn scale(self, number: f64) -> (f64, &'static str) {
         let (steps, factor) = match self {

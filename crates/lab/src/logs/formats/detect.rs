@@ -10,7 +10,8 @@ use super::{Format, Line, Mapping, Parser, lines, tidy};
 use crate::logs::Options;
 use crate::report::excerpt;
 
-pub(in crate::logs) const ADVICE: &str = "Pass --log-format with the nginx log_format string, \
+pub(in crate::logs) const ADVICE: &str = "A request needs a method such as GET, a URL, a status of three digits \
+     and a size in plain digits.\nPass --log-format with the nginx log_format string, \
      or --field to name unusual keys or columns, as in --field url=resource.";
 
 /// Of formats that read equally many lines, the first here wins.
@@ -101,20 +102,32 @@ pub(in crate::logs) fn detect(
         Some(LogFormat(kind)) => vec![kind.clone()],
         None => TEXT_KINDS.map(|(kind, _)| kind).into(),
     };
-    let (mut best, mut most, mut lack) = (None, 0, None);
+    let (mut best, mut most, mut hint) = (None, 0, None);
     for fit in kinds.iter().filter_map(|kind| kind.fit(&lines, &options.fields)) {
-        let Ok(format) = fit.map_err(|reason| _ = lack.get_or_insert(reason)) else { continue };
+        let format = match fit {
+            Ok(format) => format,
+            Err(lack) => {
+                hint.get_or_insert(format!("Of its keys or columns, {lack}."));
+                continue;
+            }
+        };
         let (requests, malformed) = try_on(&format, &lines);
-        if malformed == 0 {
-            return Ok(format);
-        }
-        // Three columns under a header that names other things are no trace.
-        if requests > most && !(matches!(format, Format::Trace) && lack.is_some()) {
-            (best, most) = (Some(format), requests);
+        match (&format, malformed.first()) {
+            (_, None) => return Ok(format),
+            // Three columns under a header that names other things are no trace.
+            (Format::Trace, _) if hint.is_some() => {}
+            _ if requests > most => (best, most) = (Some(format), requests),
+            (Format::Table(_) | Format::W3c(_), Some(row)) => {
+                hint = Some(format!("It has a header, but rows are malformed: {}", excerpt(row)));
+            }
+            _ => {}
         }
     }
     let is_text = |line: &&&[u8]| !matches!(line.trim_ascii(), [] | [b'#', ..]);
     let Some(first) = lines.iter().find(is_text) else { return Ok(Format::default()) };
+    if first.trim_ascii() == b"[" || first.starts_with(b"[{") {
+        hint = Some("For a JSON array, pipe it through `jq -c '.[]'`.".to_owned());
+    }
     best.ok_or_else(|| {
         let tried = match options.format {
             Some(_) => "no line matches --log-format",
@@ -123,18 +136,20 @@ pub(in crate::logs) fn detect(
                  HAProxy, Squid, CSV and TSV with a header, `time id size` and oracleGeneral"
             }
         };
-        let lack =
-            lack.map(|lack| format!("\nOf its keys or columns, {lack}.")).unwrap_or_default();
-        format!("{tried}.\nIt starts: {}{lack}\n{ADVICE}", excerpt(first))
+        let hint = hint.map(|hint| hint + "\n").unwrap_or_default();
+        format!("{tried}.\nIt starts: {}\n{hint}{ADVICE}", excerpt(first))
     })
 }
 
-/// How many of the lines are requests, and how many are malformed.
-fn try_on(format: &Format, lines: &[&[u8]]) -> (usize, usize) {
-    let mut parser = Parser::new(format.clone());
-    lines.iter().fold((0, 0), |(requests, malformed), line| match parser.line(line) {
-        Line::Request(_) => (requests + 1, malformed),
-        Line::Other => (requests, malformed),
-        Line::Malformed => (requests, malformed + 1),
-    })
+/// How many of the lines are requests, and which are malformed.
+fn try_on<'a>(format: &Format, lines: &[&'a [u8]]) -> (usize, Vec<&'a [u8]>) {
+    let (mut parser, mut requests, mut malformed) = (Parser::new(format.clone()), 0, Vec::new());
+    for &line in lines {
+        match parser.line(line) {
+            Line::Request(_) => requests += 1,
+            Line::Other => {}
+            Line::Malformed => malformed.push(line),
+        }
+    }
+    (requests, malformed)
 }

@@ -77,7 +77,11 @@ impl Json {
         keys.path.clear();
         if let Some(start) = memchr(b'{', line) {
             let (rest, mappings) = (&line[start + 1..], &self.mappings[..]);
-            Scanner { rest, mappings, keys, values, keys_seen: 0 }.object(1);
+            let mut scanner = Scanner { rest, mappings, keys, values, keys_seen: 0 };
+            // Taking the first of several objects would lose the others unnoticed.
+            if scanner.object(1).is_some() && scanner.rest.contains(&b'{') {
+                values.clear();
+            }
         }
     }
 }
