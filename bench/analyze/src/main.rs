@@ -82,7 +82,8 @@ fn speed(cli: &Cli, duckdb: &Path, folder: &Path) -> Result<bool> {
         is_met &= ratio >= target;
     }
     println!("Ten times the log");
-    let pairs = Pairs::new(cli.rounds.get(), |side| run::analyze(&cli.forestall, &logs[side], &[]))?;
+    let pairs =
+        Pairs::new(cli.rounds.get(), |side| run::analyze(&cli.forestall, &logs[side], &[]))?;
     Ok(is_linear(&pairs, ["50 MB", "500 MB"]) && is_met)
 }
 
@@ -98,7 +99,8 @@ fn memory(cli: &Cli, folder: &Path) -> Result<bool> {
         Ok(run)
     })?;
     println!("Distinct URLs with {limit}; every count was exact");
-    Ok(is_linear(&pairs, ["1.5 million", "15 million"]) && pairs.peak_mebibytes(1) <= LIMIT_MEBIBYTES)
+    Ok(is_linear(&pairs, ["1.5 million", "15 million"])
+        && pairs.peak_mebibytes(1) <= LIMIT_MEBIBYTES)
 }
 
 fn is_linear(pairs: &Pairs, names: [&str; 2]) -> bool {

@@ -19,20 +19,18 @@ pub(crate) fn analyze(forestall: &Path, log: &Path, options: &[&str]) -> Result<
     measure(forestall, &[&["analyze", log, "--json"], options].concat())
 }
 
-/// Counts what `analyze` calls `unique` and `one_hit`, and nothing else. The columns are given,
-/// and all but one are left unread.
+/// Counts what `analyze` calls `unique` and `one_hit`, and nothing else. Of the queries tried, this
+/// is the fastest: with the quote as the delimiter, the request is a column that needs no parsing.
 pub(crate) fn duckdb(duckdb: &Path, log: &Path) -> Result<Run> {
-    let columns = ["client", "ident", "name", "day", "zone", "request", "status", "bytes"];
-    let columns = columns.iter().chain(&["referer", "agent"]);
-    let columns: Vec<_> = columns.map(|name| format!("{name}: 'VARCHAR'")).collect();
+    let columns = ["client", "request", "response", "referer", "gap", "agent", "rest"];
+    let columns = columns.map(|name| format!("{name}: 'VARCHAR'")).join(", ");
     let query = format!(
-        "SELECT count(*) AS \"unique\", count(*) FILTER (gets = 1) AS one_hit FROM (
+        r#"SELECT count(*) AS "unique", count(*) FILTER (gets = 1) AS one_hit FROM (
             SELECT count(*) AS gets
-            FROM read_csv('{}', delim = ' ', quote = '\"', header = false, auto_detect = false,
-                columns = {{{}}})
-            WHERE starts_with(request, 'GET ') GROUP BY request)",
+            FROM read_csv('{}', delim = '"', quote = '', escape = '', header = false,
+                auto_detect = false, columns = {{{columns}}})
+            WHERE starts_with(request, 'GET ') GROUP BY request)"#,
         log.display(),
-        columns.join(", "),
     );
     measure(duckdb, &["-no-init", "-jsonlines", "-c", &query])
 }

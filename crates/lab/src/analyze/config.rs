@@ -37,7 +37,9 @@ path = "/*"
     );
     if analysis.queries.tracking_extra_urls > 0 {
         let urls = Value::count(analysis.queries.tracking_extra_urls);
-        text += &format!("ignore_tracking = true  # the origin never sees utm_* and the like; URLs saved: {urls}\n");
+        text += &format!(
+            "ignore_tracking = true  # the origin never sees utm_* and the like; URLs saved: {urls}\n"
+        );
     }
     let idle = analysis.queries.parameters.iter().filter(|parameter| may_be_idle(parameter));
     let idle: Vec<_> = idle.map(|parameter| format!("\"{}\"", parameter.name)).collect();

@@ -9,9 +9,11 @@ use super::url::{Url, UrlSum};
 use super::{Analysis, Error, Limits, parameters, survey};
 use crate::logs::{Logs, Method, Request};
 
-/// A mebibyte each. Past their keys the filters say "maybe" more often, which only costs time.
-const FILTER_KEYS: u64 = 1 << 20;
+/// Small enough to stay near the core. Past its keys the filter says "maybe" more often, which
+/// only costs time.
+const FILTER_KEYS: u64 = 1 << 18;
 const FILTER_BITS_PER_KEY: f64 = 8.0;
+const NOTES_AT_ONCE: usize = 128;
 
 /// An analysis, and what it took.
 #[derive(Debug)]
@@ -22,12 +24,6 @@ pub struct Counted {
     pub spilled_bytes: u64,
 }
 
-/// Which paths the second round has to look at. Most have neither a 404 nor a query.
-pub(super) struct Noted {
-    pub(super) with_404: SplitBlockFilter,
-    pub(super) with_query: SplitBlockFilter,
-}
-
 /// One worker's sums.
 pub(super) struct Counter<'a> {
     pub(super) urls: Groups<'a, UrlSum>,
@@ -35,6 +31,8 @@ pub(super) struct Counter<'a> {
     pub(super) names: Groups<'a, u64>,
     /// The earliest and the latest time.
     pub(super) period: Option<(i64, i64)>,
+    /// Paths with a 404 or a query, on their way to the filter. The second round skips the rest.
+    notes: Vec<KeyHash>,
     key: Vec<u8>,
 }
 
@@ -50,10 +48,13 @@ impl Counted {
         when_read: impl FnOnce(),
     ) -> Result<Self, Error> {
         let (workers, budget) = limits.shares();
-        let (room, noted) = (Room::new(limits.temp_dir.clone()), Noted::new());
+        let room = Room::new(limits.temp_dir.clone());
+        let noted = SplitBlockFilter::with_bits_per_key(FILTER_KEYS, FILTER_BITS_PER_KEY)
+            .expect("the size is valid");
         let mut counters: Vec<_> = (0..workers).map(|_| Counter::new(&room, budget)).collect();
         let summary =
             logs.share_out(&mut counters, |counter, request| counter.add(request, &noted))?;
+        counters.iter_mut().for_each(|counter| counter.note(&noted));
         when_read();
         let analysis = survey::run(summary, counters, &noted, &room, budget, steps)?;
         Ok(Self { analysis, spilled_bytes: room.spilled_bytes.load(Ordering::Relaxed) })
@@ -64,44 +65,37 @@ impl<'a> Counter<'a> {
     /// Takes half of the budget, since it lasts into the second round.
     fn new(room: &'a Room, budget: usize) -> Self {
         let (urls, names) = (Groups::new(room, budget / 2), Groups::new(room, budget / 16));
-        Self { urls, names, period: None, key: Vec::new() }
+        Self { urls, names, period: None, notes: Vec::new(), key: Vec::new() }
     }
 
     #[inline]
-    fn add(&mut self, request: &Request<'_>, noted: &Noted) -> Result<(), Error> {
+    fn add(&mut self, request: &Request<'_>, noted: &SplitBlockFilter) -> Result<(), Error> {
         if let Some(time) = request.time_ms {
             let (first, last) = self.period.unwrap_or((time, time));
             self.period = Some((first.min(time), last.max(time)));
         }
-        Url::write_key(&request.object, &mut self.key);
-        let url = Url::new(&self.key);
-        if request.status == 404 {
-            note(&noted.with_404, url.without_query());
-        }
-        if request.method == Method::Get
-            && let Some(query) = url.query()
-        {
-            note(&noted.with_query, url.without_query());
+        let key = Url::key(&request.object, &mut self.key);
+        let url = Url::new(key);
+        let query = url.query().filter(|_| request.method == Method::Get);
+        if let Some(query) = query {
             parameters::names(query).try_for_each(|name| self.names.add(name, &1))?;
         }
-        self.urls.add(url.key, &UrlSum::of(request))
+        self.urls.add(key, &UrlSum::of(request))?;
+        if query.is_some() || request.status == 404 {
+            self.notes.push(KeyHash::new(url.without_query()));
+            if self.notes.len() == NOTES_AT_ONCE {
+                self.note(noted);
+            }
+        }
+        Ok(())
     }
-}
 
-impl Noted {
-    fn new() -> Self {
-        let filter = || {
-            SplitBlockFilter::with_bits_per_key(FILTER_KEYS, FILTER_BITS_PER_KEY)
-                .expect("a mebibyte is a valid size")
-        };
-        Self { with_404: filter(), with_query: filter() }
-    }
-}
-
-/// Looks first, since a write would take the block from the other cores' caches.
-fn note(filter: &SplitBlockFilter, path: &[u8]) {
-    let hash = KeyHash::new(path);
-    if !filter.may_contain_hash(hash) {
-        filter.insert_hash(hash);
+    /// Looks first, since a write would take the block from the other cores' caches.
+    fn note(&mut self, noted: &SplitBlockFilter) {
+        let answers = &mut [false; NOTES_AT_ONCE][..self.notes.len()];
+        noted.may_contain_hash_batch(&self.notes, answers);
+        for (path, _) in self.notes.drain(..).zip(answers).filter(|(_, is_known)| !**is_known) {
+            noted.insert_hash(path);
+        }
     }
 }

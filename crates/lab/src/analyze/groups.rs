@@ -1,8 +1,13 @@
 //! Sums values by key, exactly, in bounded memory.
 //!
-//! Each worker has groups of its own, parted by the key's hash. When they outgrow their budget,
-//! they are written out and start afresh. At the end the workers take one part at a time, and add
-//! up its pieces from everybody. A part that is itself too large is parted again by other bits.
+//! One large hash table would miss the processor's caches on every key, which took most of the
+//! time. So a worker only appends each value to one of many parts, chosen by the key's hash. At
+//! the end the workers take one part at a time, and add up everybody's records of it in a table
+//! that is small and reused. A part that is still too large is parted again by other bits.
+//!
+//! The keys that come first, most of which are popular, are added up at once in a small table.
+//! A part that has grown much is added up early, so that memory follows the keys and not the
+//! values. Past the budget, all parts are written out and start afresh.
 
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -10,82 +15,68 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem};
 
 use foldhash::quality::RandomState;
-use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use super::Error;
+use super::records::{self, Records};
 use super::spill::{Extent, Spill};
+use super::table::{Sum, Table};
 use crate::cores::on_each;
 
 pub(super) const PARTS: usize = 256;
-/// Parts are chosen by the hash's bits from here up. The hash table uses the lowest and highest.
+/// Parts are chosen by the hash's bits from here up. The table uses the lowest and the highest.
 const FIRST_PART_BIT: u32 = 24;
 const LAST_PART_BIT: u32 = 48;
-/// With less, the empty tables alone would fill the budget.
-const BUDGET_BYTES_MIN: usize = 512 << 10;
-
-/// A value that can be added up in any order. Its default adds nothing.
-pub(super) trait Sum: Copy + Default + Send {
-    fn add(&mut self, other: &Self);
-
-    /// All of it, for writing out and reading back.
-    fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64>;
-}
-
-impl Sum for u64 {
-    fn add(&mut self, other: &Self) {
-        *self += other;
-    }
-
-    fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64> {
-        [self]
-    }
-}
+const BUDGET_BYTES_MIN: usize = 1 << 20;
+/// The small table's keys and bytes. It starts afresh now and then, since popularity fades.
+const POPULAR_KEYS: usize = 1 << 11;
+const POPULAR_BYTES: usize = 384 << 10;
+const POPULAR_MISSES_MAX: usize = 1 << 19;
+/// A part is first added up early at this size, and then whenever it has grown so many times.
+const EARLY_BYTES: usize = 256 << 10;
+const EARLY_GROWTH: usize = 4;
 
 /// What all the groups of one analysis share.
 #[derive(Debug)]
 pub(super) struct Room {
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
     /// Seeded at random, since clients choose the keys.
     hasher: RandomState,
     pub(super) spilled_bytes: AtomicU64,
 }
 
-/// One worker's sums.
+/// One worker's values.
 pub(super) struct Groups<'a, S> {
     room: &'a Room,
-    tables: Vec<Table<S>>,
+    popular: Table<S>,
+    misses: usize,
+    parts: Box<[Part; PARTS]>,
+    /// For adding up early.
+    table: Table<S>,
+    /// In the parts' blocks.
     bytes: usize,
     budget: usize,
     part_bit: u32,
     spill: Option<Spill>,
-    extents: Vec<Vec<Extent>>,
 }
 
+/// Records, in memory and on disk.
 #[derive(Default)]
-struct Table<S> {
-    index: HashTable<u32>,
-    entries: Vec<Entry<S>>,
-    keys: Vec<u8>,
-}
-
-struct Entry<S> {
-    hash: u64,
-    key_start: usize,
-    key_end: usize,
-    sum: S,
-}
-
-/// Everybody's pieces of one part.
-#[derive(Default)]
-struct Part<S> {
-    tables: Vec<Table<S>>,
+struct Part {
+    records: Records,
     extents: Vec<Extent>,
+    /// What it took when it was last added up.
+    added_up_bytes: usize,
 }
 
 impl Room {
     pub(super) fn new(folder: PathBuf) -> Self {
         Self { folder, hasher: RandomState::default(), spilled_bytes: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u64 {
+        self.hasher.hash_one(key)
     }
 
     fn blame(&self, error: io::Error) -> Error {
@@ -97,38 +88,76 @@ impl<'a, S: Sum> Groups<'a, S> {
     pub(super) fn new(room: &'a Room, budget: usize) -> Self {
         Self {
             room,
-            tables: (0..PARTS).map(|_| Table::default()).collect(),
+            popular: Table::default(),
+            misses: 0,
+            parts: Box::new(std::array::from_fn(|_| Part::default())),
+            table: Table::default(),
             bytes: 0,
             budget: budget.max(BUDGET_BYTES_MIN),
             part_bit: FIRST_PART_BIT,
             spill: None,
-            extents: vec![Vec::new(); PARTS],
         }
     }
 
     #[inline]
     pub(super) fn add(&mut self, key: &[u8], sum: &S) -> Result<(), Error> {
-        let hash = self.room.hasher.hash_one(key);
-        self.bytes += self.tables[(hash >> self.part_bit) as usize % PARTS].add(hash, key, sum);
-        if self.bytes > self.budget { self.write_out() } else { Ok(()) }
+        let hash = self.room.hash(key);
+        if self.popular.add_if_present(hash, key, sum) {
+            return Ok(());
+        }
+        if self.popular.len() < POPULAR_KEYS && self.popular.bytes() < POPULAR_BYTES {
+            self.popular.insert(hash, key, sum);
+            return Ok(());
+        }
+        self.misses += 1;
+        if self.misses == POPULAR_MISSES_MAX {
+            self.empty_popular()?;
+        }
+        self.append(hash, key, sum)
     }
 
-    #[cold]
+    fn empty_popular(&mut self) -> Result<(), Error> {
+        self.misses = 0;
+        let popular = mem::take(&mut self.popular);
+        popular.iter().try_for_each(|(key, sum)| self.append(self.room.hash(key), key, sum))
+    }
+
+    #[inline]
+    fn append(&mut self, hash: u64, key: &[u8], sum: &S) -> Result<(), Error> {
+        let index = (hash >> self.part_bit) as usize % PARTS;
+        match self.parts[index].records.push(key, sum) {
+            0 => Ok(()),
+            bytes => self.keep_budget(index, bytes),
+        }
+    }
+
+    /// Follows a part's growth by so many bytes.
+    fn keep_budget(&mut self, index: usize, bytes: usize) -> Result<(), Error> {
+        let part = &mut self.parts[index];
+        let (size, least) = (part.records.bytes(), EARLY_BYTES.min(self.budget / PARTS / 2));
+        self.bytes += bytes;
+        if size > least.max(part.added_up_bytes * EARLY_GROWTH) && size < self.budget / 16 {
+            part.add_up_early(self.room, &mut self.table);
+            self.bytes = self.bytes - size + part.records.bytes();
+        }
+        if self.bytes + self.table.bytes() > self.budget { self.write_out() } else { Ok(()) }
+    }
+
     fn write_out(&mut self) -> Result<(), Error> {
         let room = self.room;
         let spill = match &mut self.spill {
             Some(spill) => spill,
             none => none.insert(Spill::new(&room.folder).map_err(|error| room.blame(error))?),
         };
-        for (table, extents) in self.tables.iter_mut().zip(&mut self.extents) {
-            let table = mem::take(table);
-            if !table.entries.is_empty() {
-                let extent = spill.write(table.iter()).map_err(|error| room.blame(error))?;
-                room.spilled_bytes.fetch_add(extent.len(), Ordering::Relaxed);
-                extents.push(extent);
-            }
+        for part in &mut *self.parts {
+            let blocks = mem::take(&mut part.records).into_blocks();
+            let written = spill.write(blocks, &mut part.extents).map_err(|e| room.blame(e))?;
+            room.spilled_bytes.fetch_add(written, Ordering::Relaxed);
+            // If adding up early did not pay, wait a few rounds before trying it again.
+            part.added_up_bytes = part.added_up_bytes / 5 * 4;
         }
         self.bytes = 0;
+        self.table = Table::default();
         Ok(())
     }
 
@@ -142,98 +171,75 @@ impl<'a, S: Sum> Groups<'a, S> {
         visit: impl Fn(&mut W, &[u8], &S) -> Result<(), Error> + Sync,
     ) -> Result<(), Error> {
         let Some(room) = all.first().map(|groups| groups.room) else { return Ok(()) };
-        let parts = Mutex::new(Self::into_parts(all));
+        let (parts, budget) = (Mutex::new(Self::into_parts(all)?), budget.max(BUDGET_BYTES_MIN));
         on_each(workers, |worker| {
+            let mut table = Table::default();
             loop {
                 let Some(part) = parts.lock().pop() else { return Ok(()) };
                 let mut visit = |key: &[u8], sum: &S| visit(worker, key, sum);
-                let result = part.add_up(room, budget, FIRST_PART_BIT, &mut visit);
+                let result = part.add_up(room, &mut table, budget, FIRST_PART_BIT, &mut visit);
                 result.inspect_err(|_| parts.lock().clear())?;
                 done.fetch_add(1, Ordering::Relaxed);
             }
         })
     }
 
-    fn into_parts(all: impl IntoIterator<Item = Self>) -> Vec<Part<S>> {
-        let mut parts: Vec<Part<S>> = (0..PARTS).map(|_| Part::default()).collect();
-        for Self { tables, extents, .. } in all {
-            for ((part, table), extents) in parts.iter_mut().zip(tables).zip(extents) {
-                part.tables.push(table);
-                part.extents.extend(extents);
+    fn into_parts(all: impl IntoIterator<Item = Self>) -> Result<Vec<Part>, Error> {
+        let mut joined: Vec<_> = (0..PARTS).map(|_| Part::default()).collect();
+        for mut groups in all {
+            groups.empty_popular()?;
+            for (joined, part) in joined.iter_mut().zip(*groups.parts) {
+                joined.records.extend(part.records);
+                joined.extents.extend(part.extents);
             }
         }
-        parts
+        Ok(joined)
     }
 }
 
-impl<S: Sum> Part<S> {
-    fn add_up(
-        mut self,
+impl Part {
+    /// Leaves one record in memory for each key.
+    fn add_up_early<S: Sum>(&mut self, room: &Room, table: &mut Table<S>) {
+        for block in mem::take(&mut self.records).into_blocks() {
+            records::read(&block).for_each(|(key, sum)| table.add(room.hash(key), key, &sum));
+        }
+        table.iter().for_each(|(key, sum)| _ = self.records.push(key, sum));
+        self.added_up_bytes = self.records.bytes();
+        table.clear();
+    }
+
+    fn add_up<S: Sum>(
+        self,
         room: &Room,
+        table: &mut Table<S>,
         budget: usize,
         part_bit: u32,
         visit: &mut impl FnMut(&[u8], &S) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut whole = self.tables.pop().unwrap_or_default();
         let mut finer: Option<Groups<'_, S>> = None;
-        let mut add = |key: &[u8], sum: &S| {
+        let on_disk =
+            self.extents.into_iter().map(|extent| extent.read().map_err(|e| room.blame(e)));
+        for block in self.records.into_blocks().map(Ok).chain(on_disk) {
+            let block = block?;
             if let Some(finer) = &mut finer {
-                return finer.add(key, sum);
+                records::read(&block).try_for_each(|(key, sum)| finer.add(key, &sum))?;
+                continue;
             }
-            let has_grown = whole.add(room.hasher.hash_one(key), key, sum) > 0;
-            let is_large = whole.bytes() > budget.max(BUDGET_BYTES_MIN) / 2;
-            if has_grown && is_large && part_bit < LAST_PART_BIT {
+            records::read(&block).for_each(|(key, sum)| table.add(room.hash(key), key, &sum));
+            if table.bytes() > budget && part_bit < LAST_PART_BIT {
                 let part_bit = part_bit + PARTS.ilog2();
                 let finer = finer.insert(Groups { part_bit, ..Groups::new(room, budget / 2) });
-                mem::take(&mut whole).iter().try_for_each(|(key, sum)| finer.add(key, sum))?;
+                mem::take(table).iter().try_for_each(|(key, sum)| finer.add(key, sum))?;
             }
-            Ok(())
-        };
-        for table in self.tables {
-            table.iter().try_for_each(|(key, sum)| add(key, sum))?;
-        }
-        for extent in self.extents {
-            extent.read(&mut add).map_err(|error| room.blame(error))??;
         }
         let Some(finer) = finer else {
-            return whole.iter().try_for_each(|(key, sum)| visit(key, sum));
+            table.iter().try_for_each(|(key, sum)| visit(key, sum))?;
+            table.clear();
+            return Ok(());
         };
         let part_bit = finer.part_bit;
-        let mut parts = Groups::into_parts([finer]).into_iter();
-        parts.try_for_each(|part| part.add_up(room, budget, part_bit, visit))
-    }
-}
-
-impl<S: Sum> Table<S> {
-    /// Returns how many bytes the table grew by.
-    #[inline]
-    fn add(&mut self, hash: u64, key: &[u8], sum: &S) -> usize {
-        let Self { index, entries, keys } = self;
-        let is_key = |&at: &u32| {
-            let entry = &entries[at as usize];
-            entry.hash == hash && keys[entry.key_start..entry.key_end] == *key
-        };
-        if let Some(&at) = index.find(hash, is_key) {
-            entries[at as usize].sum.add(sum);
-            return 0;
-        }
-        let before = self.bytes();
-        let Self { index, entries, keys } = self;
-        index.insert_unique(hash, entries.len() as u32, |&at| entries[at as usize].hash);
-        let key_start = keys.len();
-        keys.extend_from_slice(key);
-        entries.push(Entry { hash, key_start, key_end: keys.len(), sum: *sum });
-        self.bytes() - before
-    }
-
-    fn bytes(&self) -> usize {
-        self.index.allocation_size()
-            + self.entries.capacity() * size_of::<Entry<S>>()
-            + self.keys.capacity()
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&[u8], &S)> {
-        self.entries.iter().map(|entry| (&self.keys[entry.key_start..entry.key_end], &entry.sum))
+        let mut parts = Groups::into_parts([finer])?.into_iter();
+        parts.try_for_each(|part| part.add_up(room, table, budget, part_bit, visit))
     }
 }
 
@@ -243,15 +249,24 @@ mod tests {
 
     use super::*;
 
+    fn sums(all: Vec<Groups<'_, u64>>) -> HashMap<Vec<u8>, u64> {
+        let mut seen = [HashMap::new()];
+        let note = |seen: &mut HashMap<_, _>, key: &[u8], sum: &u64| {
+            assert_eq!(seen.insert(key.to_vec(), *sum), None);
+            Ok(())
+        };
+        Groups::visit(all, 0, &mut seen, &AtomicU64::new(0), note).unwrap();
+        mem::take(&mut seen[0])
+    }
+
     #[test]
     fn sums_are_exact_even_when_one_part_outgrows_the_budget() {
         let folder = tempfile::tempdir().unwrap();
         let room = Room::new(folder.path().to_owned());
-        let is_in_first_part = |key: &Vec<u8>| {
-            ((room.hasher.hash_one(&key[..]) >> FIRST_PART_BIT) as usize).is_multiple_of(PARTS)
-        };
+        let is_in_first_part =
+            |key: &Vec<u8>| ((room.hash(key) >> FIRST_PART_BIT) as usize).is_multiple_of(PARTS);
         let key = |number: u32| [&number.to_le_bytes()[..], &[b'x'; 2000]].concat();
-        let keys: Vec<_> = (0..).map(key).filter(is_in_first_part).take(400).collect();
+        let keys: Vec<_> = (0..).map(key).filter(is_in_first_part).take(800).collect();
         let mut all = vec![Groups::new(&room, 0), Groups::new(&room, 0)];
         for round in 0..3 {
             for (count, key) in (0..).zip(&keys) {
@@ -260,14 +275,19 @@ mod tests {
         }
         let spilled_at_first = room.spilled_bytes.load(Ordering::Relaxed);
 
-        let mut seen = [HashMap::new()];
-        let note = |seen: &mut HashMap<_, _>, key: &[u8], sum: &u64| {
-            assert_eq!(seen.insert(key.to_vec(), *sum), None);
-            Ok(())
-        };
-        Groups::visit(all, 0, &mut seen, &AtomicU64::new(0), note).unwrap();
-        assert!(seen[0] == keys.into_iter().zip((0..).step_by(3)).collect());
+        assert!(sums(all) == keys.into_iter().zip((0..).step_by(3)).collect());
         assert!(spilled_at_first > 0);
         assert!(room.spilled_bytes.load(Ordering::Relaxed) > spilled_at_first);
+    }
+
+    #[test]
+    fn many_values_of_few_keys_need_no_disk() {
+        let room = Room::new("/nonexistent".into());
+        let mut groups = Groups::new(&room, 4 << 20);
+        for index in 0..600_000u64 {
+            groups.add(&(index % 5_000).to_le_bytes(), &(1 << 40)).unwrap();
+        }
+        let sums = sums(vec![groups]);
+        assert!(sums.len() == 5_000 && sums.values().all(|&sum| sum == 120 << 40));
     }
 }

@@ -13,9 +13,11 @@ mod page;
 mod parameters;
 mod paths;
 mod popularity;
+mod records;
 mod routes;
 mod spill;
 mod survey;
+mod table;
 mod top;
 mod url;
 

@@ -10,8 +10,9 @@ use forestall_policy::{Patterns, TRACKING_PARAMETERS};
 
 use super::Error;
 use super::findings::{Parameter, Queries};
-use super::groups::{Groups, Sum};
+use super::groups::Groups;
 use super::survey::Totals;
+use super::table::Sum;
 use super::top::{SHOWN, Top};
 use super::url::{Url, UrlSum};
 use crate::report::excerpt;
@@ -24,6 +25,8 @@ const LOGGED: u64 = 1 << (ANY_TRACKING + 1);
 /// The names under examination.
 pub(super) struct Names {
     names: Vec<Vec<u8>>,
+    /// The bits of those that are tracking parameters.
+    tracking_bits: u64,
     tracking: Patterns,
 }
 
@@ -78,8 +81,18 @@ fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 
 impl Names {
     pub(super) fn new(most_used: &Top<u64, NAMES_MAX>) -> Self {
-        let names = most_used.iter().map(|(_, name)| name.to_vec()).collect();
-        Self { names, tracking: TRACKING_PARAMETERS.iter().copied().collect() }
+        let names: Vec<_> = most_used.iter().map(|(_, name)| name.to_vec()).collect();
+        let tracking: Patterns = TRACKING_PARAMETERS.iter().copied().collect();
+        let bit = |(at, name): (usize, &Vec<u8>)| u64::from(tracking.matches(name)) << at;
+        Self { tracking_bits: names.iter().enumerate().map(bit).sum(), names, tracking }
+    }
+
+    /// A name's own bit if it has one, and whether it is a tracking parameter.
+    fn look_up(&self, name: &[u8]) -> (u64, bool) {
+        match self.names.iter().position(|known| known == name) {
+            Some(at) => (1 << at, self.tracking_bits & 1 << at != 0),
+            None => (0, self.tracking.matches(name)),
+        }
     }
 }
 
@@ -99,9 +112,8 @@ impl Splits {
         let Some(query) = url.query() else { return Ok(()) };
 
         let (mut plain, mut tracking) = (0, 0);
-        for name in names(query) {
-            let bit = known.names.iter().position(|known| known == name).map_or(0, |at| 1 << at);
-            if known.tracking.matches(name) {
+        for (bit, is_tracking) in names(query).map(|name| known.look_up(name)) {
+            if is_tracking {
                 tracking |= bit | 1 << ANY_TRACKING;
             } else {
                 plain |= bit;
@@ -121,7 +133,7 @@ impl Splits {
             rests.add(rest, &member(bits))
         };
         if tracking != 0 {
-            add_rest(tracking, &|name| known.tracking.matches(name))?;
+            add_rest(tracking, &|name| known.look_up(name).1)?;
         }
         each_bit(plain).try_for_each(|bit| add_rest(1 << bit, &|name| name == known.names[bit]))
     }

@@ -1,7 +1,7 @@
 //! The 404s that a path filter would stop: those for paths that were never found, with any query.
 
-use super::groups::Sum;
 use super::survey::Totals;
+use super::table::Sum;
 use super::top::Top;
 use super::url::UrlSum;
 

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use super::groups::Sum;
 use super::survey::Totals;
+use super::table::Sum;
 use super::top::Top;
 use super::url::{Url, UrlSum};
 

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 
-use forestall_filter::KeyHash;
+use forestall_filter::SplitBlockFilter;
 
-use super::count::{Counter, Noted};
-use super::groups::{Groups, Room, Sum};
+use super::count::Counter;
+use super::groups::{Groups, Room};
 use super::parameters::{Names, RestSum, Splits};
 use super::paths::{Missing, PathSum};
 use super::popularity::Popularity;
 use super::routes::{self, RouteSum, Routes};
+use super::table::Sum;
 use super::top::Top;
 use super::url::{Url, UrlSum};
 use super::{Analysis, Error};
@@ -39,7 +40,7 @@ struct Surveyor<'a> {
 pub(super) fn run(
     mut summary: Summary,
     counters: Vec<Counter<'_>>,
-    noted: &Noted,
+    noted: &SplitBlockFilter,
     room: &Room,
     budget: usize,
     steps: &AtomicU64,
@@ -110,20 +111,26 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    fn add(&mut self, url: Url, sum: &UrlSum, noted: &Noted, names: &Names) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        url: Url,
+        sum: &UrlSum,
+        noted: &SplitBlockFilter,
+        names: &Names,
+    ) -> Result<(), Error> {
         self.popularity.add(url, sum);
         if self.address_hosts.len() < ADDRESS_HOSTS_MAX && !url.host().is_empty() {
             let address = str::from_utf8(url.host()).ok().and_then(|host| host.parse().ok());
             self.address_hosts.extend::<Option<IpAddr>>(address);
         }
-        let path = KeyHash::new(url.without_query());
-        if noted.with_404.may_contain_hash(path) {
-            self.paths.add(url.without_query(), &PathSum::of(sum))?;
-        }
+        let is_noted = noted.may_contain(url.without_query());
         if routes::write_route(url, &mut self.key) {
             self.routes.add(&self.key, &RouteSum::of(sum))?;
         }
-        if sum.gets > 0 && noted.with_query.may_contain_hash(path) {
+        if is_noted {
+            self.paths.add(url.without_query(), &PathSum::of(sum))?;
+        }
+        if is_noted && sum.gets > 0 {
             self.splits.add_url(url, sum, names, &mut self.key, &mut self.rests)?;
         }
         Ok(())

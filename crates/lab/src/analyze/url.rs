@@ -4,11 +4,11 @@ use std::io::Write;
 
 use memchr::memchr;
 
-use super::groups::Sum;
+use super::table::Sum;
 use crate::logs::{Method, Object, Request};
 use crate::report::excerpt;
 
-/// Ends the host in a key.
+/// A key is a target that starts with a slash, or else a host between two of these and a target.
 const SEPARATOR: u8 = b'\n';
 
 /// A key, with the places where its path and query start.
@@ -40,27 +40,34 @@ pub(super) struct UrlSum {
 }
 
 impl<'a> Url<'a> {
-    pub(super) fn write_key(object: &Object<'_>, key: &mut Vec<u8>) {
-        key.clear();
+    #[inline]
+    pub(super) fn key(object: &Object<'a>, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        buffer.clear();
         match *object {
+            Object::Url { host: [], target: target @ [b'/', ..] } => return target,
             Object::Url { host, target } => {
-                key.extend_from_slice(host);
-                key.push(SEPARATOR);
-                key.extend_from_slice(target);
+                buffer.push(SEPARATOR);
+                buffer.extend_from_slice(host);
+                buffer.push(SEPARATOR);
+                buffer.extend_from_slice(target);
             }
-            Object::Id(id) => _ = write!(key, "{}{id}", char::from(SEPARATOR)),
+            Object::Id(id) => _ = write!(buffer, "{0}{0}{id}", char::from(SEPARATOR)),
         }
+        buffer
     }
 
     #[inline]
     pub(super) fn new(key: &'a [u8]) -> Self {
-        let path_start = key.iter().position(|&byte| byte == SEPARATOR).map_or(0, |at| at + 1);
+        let path_start = match key {
+            [SEPARATOR, rest @ ..] => memchr(SEPARATOR, rest).map_or(0, |len| len + 2),
+            _ => 0,
+        };
         let path_end = memchr(b'?', &key[path_start..]).map_or(key.len(), |len| path_start + len);
         Self { key, path_start, path_end }
     }
 
     pub(super) fn host(&self) -> &'a [u8] {
-        &self.key[..self.path_start.saturating_sub(1)]
+        self.key.get(1..self.path_start.saturating_sub(1)).unwrap_or_default()
     }
 
     pub(super) fn path(&self) -> &'a [u8] {

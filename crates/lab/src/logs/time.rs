@@ -14,6 +14,8 @@ const MONTHS: [&[u8]; 12] = [
 pub(super) struct Clock {
     text: Vec<u8>,
     time_ms: Option<i64>,
+    /// The last time in the common log format, with its seconds set to zero.
+    minute: Option<([u8; 26], i64)>,
 }
 
 impl Clock {
@@ -26,6 +28,28 @@ impl Clock {
             self.time_ms = calendar(text).or_else(|| since_1970(text)).filter(|&time| time >= 0);
         }
         self.time_ms
+    }
+
+    /// The same for `10/Oct/2000:13:55:36 -0700` alone, which it reads once a minute.
+    #[inline]
+    pub(super) fn read_common(&mut self, text: &[u8; 26]) -> Option<i64> {
+        let &[.., b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', b' ', _, _, _, _, _] = text else {
+            return None;
+        };
+        let is_same =
+            |(known, _): &&([u8; 26], i64)| known[..18] == text[..18] && known[21..] == text[21..];
+        let minute = match self.minute.as_ref().filter(is_same) {
+            Some(&(_, minute)) => minute,
+            None => {
+                let mut start = *text;
+                start[18..20].copy_from_slice(b"00");
+                // With the colons elsewhere, those two digits would not be the seconds.
+                let is_aligned = text[11] == b':' && text[14] == b':';
+                let minute = calendar(&start).filter(|&time| time >= 0 && is_aligned)?;
+                self.minute.insert((start, minute)).1
+            }
+        };
+        Some(minute + i64::from((tens - b'0') * 10 + (ones - b'0')) * 1000)
     }
 }
 

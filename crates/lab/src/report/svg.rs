@@ -87,7 +87,12 @@ impl Charts {
                     width * 0.94,
                 );
                 if let Some(label) = label {
-                    marks += &text(left + width * 0.47, top - 4.0, "middle", &label(chart.y.unit, value));
+                    marks += &text(
+                        left + width * 0.47,
+                        top - 4.0,
+                        "middle",
+                        &label(chart.y.unit, value),
+                    );
                 }
             }
         }

@@ -12,6 +12,7 @@ mod proxies;
 mod table;
 mod template;
 mod trace;
+mod usual;
 mod values;
 mod words;
 
@@ -110,9 +111,16 @@ impl Format {
             return oracle::parse(bytes, lines_before, summary, sink);
         }
         let (mut parser, mut lower_case) = (Parser::new(self.clone()), Vec::new());
+        let (is_combined, mut rest) = (matches!(self, Self::Combined), bytes);
         for (number, line) in (lines_before + 1..).zip(lines(bytes, line_end)) {
             summary.lines += 1;
-            let mut request = match parser.line(line) {
+            let usual = if is_combined && line.len() <= LINE_BYTES_MAX {
+                usual::parse(rest, line.len(), &mut parser.clock)
+            } else {
+                None
+            };
+            rest = rest.get(line.len() + 1..).unwrap_or_default();
+            let mut request = match usual.map_or_else(|| parser.line(line), Line::Request) {
                 Line::Request(request) => request,
                 Line::Other => continue,
                 Line::Malformed => {

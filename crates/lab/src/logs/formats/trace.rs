@@ -14,8 +14,8 @@ pub(super) fn parse(line: &[u8]) -> Line<'_> {
     };
     let (Some(time_ms), Some(bytes)) = (time::seconds(time), number(size)) else {
         let size = essence(size);
-        let is_header = time::seconds(time).is_none()
-            && (size.ends_with(b"size") || size.ends_with(b"bytes"));
+        let is_header =
+            time::seconds(time).is_none() && (size.ends_with(b"size") || size.ends_with(b"bytes"));
         return if is_header { Line::Other } else { Line::Malformed };
     };
     // Some traces have more numbers. After a name, they could as well be a status and a size.

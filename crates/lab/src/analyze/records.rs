@@ -1,0 +1,136 @@
+//! Keys and sums as bytes, in memory or on disk. Only the process that wrote them reads them.
+//!
+//! ```text
+//! | widths: 4 bits for each number | key's length | the sum's numbers | key |
+//! ```
+//!
+//! A number takes only the bytes that it needs, but is copied as eight, so no branch depends on it.
+
+use std::mem;
+
+use super::table::Sum;
+
+/// Each new block is an eighth of what came before, within these bounds.
+const BLOCK_BYTES_MIN: usize = 512;
+const BLOCK_BYTES_MAX: usize = 16 << 10;
+
+/// Blocks of whole records.
+#[derive(Default)]
+pub(super) struct Records {
+    /// The block that is being filled, and how much of it is.
+    last: Vec<u8>,
+    len: usize,
+    bytes: usize,
+    full: Vec<Vec<u8>>,
+}
+
+impl Records {
+    /// Returns how many more bytes of memory it took.
+    #[inline]
+    pub(super) fn push<S: Sum>(&mut self, key: &[u8], sum: &S) -> usize {
+        let needed = 8 * (2 + S::NUMBERS) + key.len();
+        let grown = if self.last.len() - self.len < needed { self.grow(needed) } else { 0 };
+        let record = &mut self.last[self.len..];
+        let (mut widths, mut shift, mut len) = (0u64, 0, widths_bytes::<S>());
+        let mut put = |number: u64| {
+            let width = 8 - number.leading_zeros() / 8;
+            record[len..len + 8].copy_from_slice(&number.to_le_bytes());
+            widths |= u64::from(width) << shift;
+            (shift, len) = (shift + 4, len + width as usize);
+        };
+        put(key.len() as u64);
+        { *sum }.numbers().into_iter().for_each(|number| put(*number));
+        record[..widths_bytes::<S>()].copy_from_slice(&widths.to_le_bytes()[..widths_bytes::<S>()]);
+        record[len..len + key.len()].copy_from_slice(key);
+        self.len += len + key.len();
+        prefetch(record.as_ptr().wrapping_add(len + key.len() + 64));
+        grown
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) -> usize {
+        self.close();
+        self.last = vec![
+            0;
+            (self.bytes / 8)
+                .clamp(BLOCK_BYTES_MIN, BLOCK_BYTES_MAX)
+                .next_power_of_two()
+                .max(needed)
+        ];
+        self.bytes += self.last.len();
+        self.last.len()
+    }
+
+    fn close(&mut self) {
+        let mut last = mem::take(&mut self.last);
+        last.truncate(mem::take(&mut self.len));
+        self.full.extend(Some(last).filter(|last| !last.is_empty()));
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.full.extend(other.into_blocks());
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn into_blocks(mut self) -> impl Iterator<Item = Vec<u8>> {
+        self.close();
+        self.full.into_iter()
+    }
+}
+
+/// Hundreds of blocks are filled by turns, which is more than the processor follows by itself.
+#[inline]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults, whatever its address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+const fn widths_bytes<S: Sum>() -> usize {
+    (1 + S::NUMBERS).div_ceil(2)
+}
+
+/// The records of one block.
+#[inline]
+pub(super) fn read<S: Sum>(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], S)> {
+    std::iter::from_fn(move || {
+        rest.first()?;
+        let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
+        let mut get = || {
+            let width = widths as usize & 0xf;
+            let number = eight_bytes(&rest[len..]) & MASKS[width];
+            (widths, len) = (widths >> 4, len + width);
+            number
+        };
+        let (key_len, mut sum) = (get() as usize, S::default());
+        sum.numbers().into_iter().for_each(|number| *number = get());
+        let key;
+        (key, rest) = rest[len..].split_at(key_len);
+        Some((key, sum))
+    })
+}
+
+/// Keeps as many bytes as its index.
+const MASKS: [u64; 16] = {
+    let (mut masks, mut width) = ([u64::MAX; 16], 0);
+    while width < 8 {
+        masks[width] = (1 << (8 * width)) - 1;
+        width += 1;
+    }
+    masks
+};
+
+#[inline]
+fn eight_bytes(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(chunk) => u64::from_le_bytes(*chunk),
+        None => bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)),
+    }
+}
