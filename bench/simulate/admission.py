@@ -1,5 +1,6 @@
 """Each policy's hit ratio, disk writes and origin traffic, against admitting all into LRU tiers."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import traffic
 from harness import TRACES, Bench, find_trace, print_table
 
 POLICIES = ("probation", "second-hit", "always", "s3-fifo", "w-tinylfu", "belady")
+COLUMNS = ("Policy", "Hit ratio, points", "Disk bytes written", "Origin bytes")
 
 
 class Score(NamedTuple):
@@ -23,8 +25,11 @@ def mean(scores: list[Score]) -> Score:
     return Score(*map(fmean, zip(*scores, strict=True)))
 
 
-def measure(bench: Bench, trace: Path) -> dict[str, Score]:
-    runs = bench.json("simulate", trace, "--disk", "1%,5%,20%", "--warmup", "20%")["runs"]
+def measure(
+    bench: Bench, trace: Path, disks: str = "1%,5%,20%", policies: Sequence[str] = POLICIES
+) -> dict[str, Score]:
+    names = ",".join(["lru", *policies])
+    runs = bench.json("simulate", trace, "--disk", disks, "--policy", names)["runs"]
     lru = {run["disk_bytes"]: run for run in runs if run["policy"] == "lru"}
     scores: dict[str, list[Score]] = {}
     for run in runs:
@@ -32,7 +37,7 @@ def measure(bench: Bench, trace: Path) -> dict[str, Score]:
         written, origin = (run[key] / base[key] for key in ("disk_bytes_written", "origin_bytes"))
         points = 100 * (run["hit_ratio"] - base["hit_ratio"])
         scores.setdefault(run["policy"], []).append(Score(points, written, origin))
-    return {policy: mean(scores[policy]) for policy in POLICIES}
+    return {policy: mean(scores[policy]) for policy in policies}
 
 
 def run(bench: Bench, folder: Path) -> None:
@@ -40,12 +45,11 @@ def run(bench: Bench, folder: Path) -> None:
     means = {policy: mean([scores[policy] for scores in real.values()]) for policy in POLICIES}
     print_table(
         "Mean of the four traces",
-        ["Policy", "Hit ratio, points", "Disk bytes written", "Origin bytes"],
+        COLUMNS,
         ([policy, *score.cells()] for policy, score in means.items()),
     )
     generated = {
         "steady": traffic.steady(300_000, 600_000),
-        "steady, large": traffic.steady(20_000_000, 30_000_000),
         "shifting": traffic.shifting(),
         "fading": traffic.fading(),
     }
@@ -56,6 +60,11 @@ def run(bench: Bench, folder: Path) -> None:
         ["Trace", *POLICIES],
         ([name, *(", ".join(s.cells()) for s in scores.values())] for name, scores in real.items()),
     )
+    # Past a million objects on disk, admission has only its 2.8 bytes for each.
+    large = traffic.write(bench.scratch / "trace", traffic.steady(20_000_000, 16_000_000))
+    scores = measure(bench, large, "20%", ["probation", "second-hit", "w-tinylfu"])
+    rows = ([policy, *score.cells()] for policy, score in scores.items())
+    print_table("Steady, with over a million objects on disk", COLUMNS, rows)
     points, written, _ = means["probation"]
     bench.hold("probation gains at least 2.3 points", f"{points:.2f}", points >= 2.3)
     bench.hold("on at most 28% of the writes", f"{written:.1%}", written <= 0.28)

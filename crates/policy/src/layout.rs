@@ -23,9 +23,7 @@ pub fn memory_object_bytes_max(memory_bytes: u64) -> u64 {
     (memory_bytes / 8).min(256 << 20)
 }
 
-/// What is left of the disk for segments, beside an index and admission's file of these sizes.
-pub fn log_bytes(disk_bytes: u64, index_bytes: u64, admission_bytes: u64) -> u64 {
-    let index = (disk_bytes / 32).max(1 << 20) + 2 * index_bytes;
-    let reserve = (disk_bytes / 128).min(16 << 20);
-    disk_bytes.saturating_sub(index + admission_bytes + reserve + segment_bytes(disk_bytes))
+/// What the disk's index has for its logs and for compaction, beyond twice its size.
+pub fn index_spare_bytes(disk_bytes: u64) -> u64 {
+    (disk_bytes / 32).clamp(1 << 20, 64 << 20)
 }

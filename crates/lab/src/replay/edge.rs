@@ -31,6 +31,7 @@ pub(super) struct Edge {
 pub(super) struct Metrics {
     pub(super) disk_bytes_written: u64,
     pub(super) disk_reads: u64,
+    pub(super) disk_writes: u64,
     /// Objects that it left unwritten because the disk was behind.
     pub(super) dropped_fills: u64,
 }
@@ -126,8 +127,9 @@ impl Ports {
             let counter = |name| field(&text, &format!("forestall_{name}_total "));
             Some(Metrics {
                 disk_bytes_written: counter("disk_written_bytes")?,
-                disk_reads: counter("disk_reads").unwrap_or(0),
-                dropped_fills: counter("disk_dropped_fills").unwrap_or(0),
+                disk_reads: counter("disk_reads")?,
+                disk_writes: counter("disk_writes")?,
+                dropped_fills: counter("disk_dropped_fills")?,
             })
         };
         let metrics = timeout(PATIENCE, read).await.ok().flatten();

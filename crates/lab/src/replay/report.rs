@@ -41,6 +41,7 @@ const DETAILS: &[Row] = &[
     ("Latency, 99.9th percentile", "latency_ms/p999", Unit::Milliseconds),
     ("Longest latency", "latency_ms/max", Unit::Milliseconds),
     ("Reads of the disk tier", "metrics/disk_reads", Unit::Count),
+    ("Writes to the disk tier", "metrics/disk_writes", Unit::Count),
     ("Fills dropped as the disk was behind", "metrics/dropped_fills", Unit::Count),
     ("Read from disk, by the kernel's count", "process/disk_bytes_read", Unit::Bytes),
     ("Written to disk, by the kernel's count", "process/disk_bytes_written", Unit::Bytes),

@@ -3,6 +3,7 @@
 //! The log is read once, into numbered objects. Then each core takes one policy at one size
 //! through it.
 
+mod numbering;
 mod policy;
 mod reference;
 mod report;

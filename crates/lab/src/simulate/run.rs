@@ -1,5 +1,7 @@
 //! Takes one cache through a trace, and counts what it does.
 
+use std::hint::black_box;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::Serialize;
@@ -9,13 +11,18 @@ use super::{Policy, Tiers, Trace};
 /// The points of a timeline.
 const PERIODS: u64 = 50;
 
-/// Progress is told this often.
-const STRIDE: usize = 1 << 16;
+/// A request mostly waits for memory. Peeking at this many first lets their waits overlap.
+const STRIDE: usize = 256;
 
 /// A policy at one size.
 pub(super) trait Cache {
     /// Handles a `GET`, counts its disk operations, and says whether it was a hit.
     fn get(&mut self, request: Get, disk: &mut DiskWork) -> bool;
+
+    /// Reads any of what [`Self::get`] will read first, to bring that into the CPU's cache.
+    fn peek(&self, _object: usize) -> u64 {
+        0
+    }
 
     /// What it holds now.
     fn usage(&self) -> Usage;
@@ -178,12 +185,9 @@ impl<'a> Course<'a> {
         }
     }
 
-    fn stretch(
-        &self,
-        cache: &mut impl Cache,
-        steps: std::ops::Range<usize>,
-        peak: &mut Usage,
-    ) -> Tally {
+    fn stretch(&self, cache: &mut impl Cache, steps: Range<usize>, peak: &mut Usage) -> Tally {
+        let objects = self.trace.steps[steps.clone()].iter().map(|request| request.object());
+        black_box(objects.fold(0, |all, at| all ^ cache.peek(at) ^ self.trace.sizes[at]));
         let mut tally = Tally::default();
         for (step, request) in steps.clone().zip(&self.trace.steps[steps]) {
             if request.is_head() {

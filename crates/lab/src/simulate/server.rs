@@ -3,6 +3,7 @@
 //! What is modelled here is only the disk's log: objects are appended, and the oldest segment is
 //! evicted whole. Every decision is `forestall-policy`'s.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use forestall_policy::admission::{Admission, Admit, Tiers as Verdict};
@@ -18,6 +19,8 @@ const RECORD_FRAME_BYTES: u64 = 28;
 /// What an object takes in the disk's index, and what is written to keep it there.
 const INDEX_BYTES: u64 = 25;
 const INDEX_WRITTEN_BYTES: u64 = 90;
+/// The folder's small files, and the slack that an eviction leaves.
+const SMALL_FILES_BYTES: u64 = 96 << 10;
 
 /// Admission sizes itself in bytes, for objects such as the web has.
 const MEAN_BYTES_MIN: u64 = 4096;
@@ -50,8 +53,8 @@ struct Costs {
 #[derive(Debug, Default)]
 pub(super) struct State {
     hits: Hits,
-    is_in_memory: std::cell::Cell<bool>,
-    is_on_disk: std::cell::Cell<bool>,
+    is_in_memory: Cell<bool>,
+    is_on_disk: Cell<bool>,
 }
 
 struct Seat<'a>(&'a State);
@@ -155,12 +158,18 @@ impl<'a> Server<'a> {
         if self.costs.in_index == 0 {
             return self.tiers.disk_bytes;
         }
-        let index_bytes = self.log.objects.len() as u64 * self.costs.in_index;
-        layout::log_bytes(self.tiers.disk_bytes, index_bytes, self.filter_bytes)
+        let spare = layout::index_spare_bytes(self.tiers.disk_bytes);
+        let index = spare + 2 * self.log.objects.len() as u64 * self.costs.in_index;
+        let others = index + index / 8 + spare / 4 + SMALL_FILES_BYTES + self.filter_bytes;
+        self.tiers.disk_bytes.saturating_sub(others)
     }
 }
 
 impl Cache for Server<'_> {
+    fn peek(&self, object: usize) -> u64 {
+        self.trace.hashes[object] ^ u64::from(self.states[object].is_on_disk.get())
+    }
+
     fn get(&mut self, Get { object, .. }: Get, disk: &mut DiskWork) -> bool {
         let (state, hash) = (&self.states[object], self.trace.hashes[object]);
         let bytes = self.bytes_of(object);
@@ -175,8 +184,8 @@ impl Cache for Server<'_> {
         if state.is_on_disk.get() {
             disk.reads += 1;
             self.admission.hit(hash);
-            let wanted = self.memory.bytes().saturating_add(bytes);
-            if self.admission.copies_to_memory(hash, bytes, wanted > self.tiers.memory_bytes) {
+            let is_full = self.memory.bytes() > self.tiers.memory_bytes / 8 * 7;
+            if self.admission.copies_to_memory(hash, bytes, is_full) {
                 self.seat(object, bytes);
             }
             return true;

@@ -3,11 +3,11 @@
 //! The whole log is read before anything runs, since an object's size may first show in its last
 //! line, and a cache's size may be a share of all objects.
 
-use hashbrown::HashTable;
 use serde::Serialize;
 use twox_hash::XxHash3_64;
 
 use super::Error;
+use super::numbering::Numbering;
 use crate::logs::{Logs, Method, Object, Request, Summary};
 
 /// One bit of a step marks a `HEAD`, and the rest number the object.
@@ -17,8 +17,11 @@ const HEAD: u32 = 1 << 31;
 /// A larger logged size is a mistake, and would overflow the sums.
 const OBJECT_BYTES_MAX: u64 = 1 << 40;
 
-/// Lookups in a tight loop wait for memory side by side; between lines of text they take turns.
-const BATCH: usize = 1024;
+/// Requests are numbered this many at a time, so that their waits for memory overlap.
+const BATCH: usize = 256;
+
+/// An object's size, until a line shows it.
+const UNKNOWN: u64 = u64::MAX;
 
 /// The requests that a cache could have answered.
 #[derive(Debug, Default)]
@@ -123,16 +126,9 @@ pub(crate) fn hash_of(id: u64) -> u64 {
 #[derive(Default)]
 struct Builder {
     trace: Trace,
-    objects: HashTable<Known>,
+    objects: Numbering,
     batch: Vec<(u64, Size, bool)>,
     first_time_ms: Option<i64>,
-}
-
-struct Known {
-    hash: u64,
-    number: u32,
-    /// One more than the size, or 0 while no line has shown it.
-    bytes_above: u64,
 }
 
 /// What a line says of its object's size.
@@ -191,37 +187,36 @@ impl Builder {
     }
 
     fn number_batch(&mut self) {
+        self.objects.prepare(self.batch.iter().map(|&(hash, ..)| hash));
+        let Trace { steps, sizes, hashes, .. } = &mut self.trace;
         for (hash, size, is_head) in self.batch.drain(..) {
-            let number = self.objects.len() as u32;
-            let entry = self.objects.entry(hash, |known| known.hash == hash, |known| known.hash);
-            let known = entry.or_insert(Known { hash, number, bytes_above: 0 }).into_mut();
-            match size {
-                Size::AtLeast(bytes) if bytes >= known.bytes_above => known.bytes_above = bytes + 1,
-                Size::Exactly(bytes) if known.bytes_above == 0 => known.bytes_above = bytes + 1,
-                _ => {}
+            let number = self.objects.number(hash);
+            let object = number as usize;
+            let is_new = object == sizes.len();
+            if is_new {
+                sizes.push(UNKNOWN);
+                hashes.push(hash);
             }
-            self.trace.steps.push(Step(known.number | if is_head { HEAD } else { 0 }));
+            match size {
+                Size::AtLeast(bytes) if sizes[object] != UNKNOWN && sizes[object] >= bytes => {}
+                Size::AtLeast(bytes) => sizes[object] = bytes,
+                Size::Exactly(bytes) if is_new => sizes[object] = bytes,
+                Size::Exactly(_) | Size::Unknown => {}
+            }
+            steps.push(Step(number | if is_head { HEAD } else { 0 }));
         }
     }
 
     fn finish(mut self) -> Result<Trace, Error> {
         self.number_batch();
         let mut trace = self.trace;
-        trace.sizes = vec![0; self.objects.len()];
-        trace.hashes = vec![0; self.objects.len()];
-        let mut is_sized = vec![true; self.objects.len()];
-        for Known { hash, number, bytes_above } in self.objects {
-            trace.hashes[number as usize] = hash;
-            if let Some(bytes) = bytes_above.checked_sub(1) {
-                trace.sizes[number as usize] = bytes;
-                trace.facts.objects += 1;
-                trace.facts.unique_bytes = trace.facts.unique_bytes.saturating_add(bytes);
-            } else {
-                is_sized[number as usize] = false;
-            }
+        if trace.sizes.contains(&UNKNOWN) {
+            drop_unsized(&mut trace);
         }
-        if is_sized.contains(&false) {
-            drop_unsized(&mut trace, &is_sized);
+        for size in &mut trace.sizes {
+            trace.facts.objects += u64::from(*size != UNKNOWN);
+            *size = if *size == UNKNOWN { 0 } else { *size };
+            trace.facts.unique_bytes = trace.facts.unique_bytes.saturating_add(*size);
         }
         trace.facts.heads = trace.steps.iter().filter(|step| step.is_head()).count() as u64;
         trace.facts.gets = trace.steps.len() as u64 - trace.facts.heads;
@@ -231,7 +226,7 @@ impl Builder {
 }
 
 /// Takes out the steps for objects of unknown size. A tick may be left with no step of its own.
-fn drop_unsized(trace: &mut Trace, is_sized: &[bool]) {
+fn drop_unsized(trace: &mut Trace) {
     let mut ticks = trace.ticks.iter_mut().peekable();
     let (mut seen, mut dropped) = (0, 0);
     trace.steps.retain(|step| {
@@ -239,8 +234,9 @@ fn drop_unsized(trace: &mut Trace, is_sized: &[bool]) {
             tick.step -= dropped;
         }
         seen += 1;
-        dropped += usize::from(!is_sized[step.object()]);
-        is_sized[step.object()]
+        let is_sized = trace.sizes[step.object()] != UNKNOWN;
+        dropped += usize::from(!is_sized);
+        is_sized
     });
     trace.facts.left_out.unknown_size = dropped as u64;
 }

@@ -2,33 +2,45 @@
 
 /// Queues numbered from 0. An object is in at most one.
 #[derive(Debug)]
-pub(super) struct Lists<'a, const N: usize> {
+pub(super) struct Lists<const N: usize> {
     /// One for each object, then each queue's own, which closes its ring.
     links: Vec<Link>,
-    sizes: &'a [u64],
     bytes: [u64; N],
 }
 
+/// All that is known of an object, in a quarter of a cache line.
 #[derive(Debug, Clone, Copy, Default)]
+#[repr(align(16))]
 struct Link {
     older: u32,
     newer: u32,
+    size_low: u32,
+    size_high: u16,
     /// One more than the queue's number, or 0.
     queue: u8,
     hits: u8,
 }
 
-impl<'a, const N: usize> Lists<'a, N> {
-    pub(super) fn new(sizes: &'a [u64]) -> Self {
-        let mut links = vec![Link::default(); sizes.len() + N];
-        for (ring, link) in links.iter_mut().enumerate().skip(sizes.len()) {
-            (link.older, link.newer) = (ring as u32, ring as u32);
-        }
-        Self { links, sizes, bytes: [0; N] }
+impl<const N: usize> Lists<N> {
+    pub(super) fn new(sizes: &[u64]) -> Self {
+        let objects = sizes.iter().map(|&size| {
+            let (size_low, size_high) = (size.max(1) as u32, (size >> 32) as u16);
+            Link { size_low, size_high, ..Link::default() }
+        });
+        let rings = (sizes.len() as u32..).take(N);
+        let rings = rings.map(|ring| Link { older: ring, newer: ring, ..Link::default() });
+        Self { links: objects.chain(rings).collect(), bytes: [0; N] }
     }
 
     pub(super) fn size(&self, object: usize) -> u64 {
-        self.sizes[object].max(1)
+        let Link { size_low, size_high, .. } = self.links[object];
+        u64::from(size_high) << 32 | u64::from(size_low)
+    }
+
+    /// Reads an object's link and its neighbours'.
+    pub(super) fn peek(&self, object: usize) -> u64 {
+        let Link { older, newer, .. } = self.links[object];
+        self.size(older as usize) ^ self.size(newer as usize)
     }
 
     pub(super) fn bytes(&self, queue: usize) -> u64 {
@@ -46,7 +58,7 @@ impl<'a, const N: usize> Lists<'a, N> {
 
     /// A queue's objects, the oldest first.
     pub(super) fn iter(&self, queue: usize) -> impl Iterator<Item = usize> {
-        let ring = self.sizes.len() + queue;
+        let ring = self.links.len() - N + queue;
         let newer = |at: &usize| Some(self.links[*at].newer as usize);
         std::iter::successors(newer(&ring), newer).take_while(move |&at| at != ring)
     }
@@ -54,7 +66,7 @@ impl<'a, const N: usize> Lists<'a, N> {
     /// Makes an object the newest of a queue, wherever it was.
     pub(super) fn push(&mut self, queue: usize, object: usize) {
         self.remove(object);
-        let ring = self.sizes.len() + queue;
+        let ring = self.links.len() - N + queue;
         let newest = self.links[ring].older;
         let link = &mut self.links[object];
         (link.older, link.newer, link.queue) = (newest, ring as u32, queue as u8 + 1);

@@ -7,19 +7,19 @@ use super::lists::Lists;
 use crate::simulate::Tiers;
 use crate::simulate::run::{Cache, DiskWork, Get, Usage};
 
-pub(in crate::simulate) struct Lru<'a> {
-    memory: Lists<'a, 1>,
-    disk: Lists<'a, 1>,
+pub(in crate::simulate) struct Lru {
+    memory: Lists<1>,
+    disk: Lists<1>,
     tiers: Tiers,
 }
 
-impl<'a> Lru<'a> {
-    pub(in crate::simulate) fn new(sizes: &'a [u64], tiers: Tiers) -> Self {
+impl Lru {
+    pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
         Self { memory: Lists::new(sizes), disk: Lists::new(sizes), tiers }
     }
 }
 
-impl Cache for Lru<'_> {
+impl Cache for Lru {
     fn get(&mut self, request: Get, disk: &mut DiskWork) -> bool {
         let was_in_memory = touch(&mut self.memory, self.tiers.memory_bytes, request);
         let was_on_disk = touch(&mut self.disk, self.tiers.disk_bytes, request);
@@ -29,6 +29,10 @@ impl Cache for Lru<'_> {
             disk.write(request.bytes);
         }
         was_in_memory || was_on_disk
+    }
+
+    fn peek(&self, object: usize) -> u64 {
+        self.disk.peek(object) ^ self.memory.peek(object)
     }
 
     fn usage(&self) -> Usage {
@@ -41,7 +45,7 @@ impl Cache for Lru<'_> {
 }
 
 /// Makes the object a tier's newest if it fits, and says whether it was there.
-fn touch(tier: &mut Lists<'_, 1>, bytes_max: u64, request: Get) -> bool {
+fn touch(tier: &mut Lists<1>, bytes_max: u64, request: Get) -> bool {
     if request.bytes > bytes_max {
         return false;
     }

@@ -15,14 +15,14 @@ const GHOSTS: usize = 2;
 const HITS_TO_MOVE: u8 = 2;
 const HITS_MAX: u8 = 3;
 
-pub(in crate::simulate) struct S3Fifo<'a> {
-    lists: Lists<'a, 3>,
+pub(in crate::simulate) struct S3Fifo {
+    lists: Lists<3>,
     parts: Parts,
     has_evicted: bool,
 }
 
-impl<'a> S3Fifo<'a> {
-    pub(in crate::simulate) fn new(sizes: &'a [u64], tiers: Tiers) -> Self {
+impl S3Fifo {
+    pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
         Self { lists: Lists::new(sizes), parts: Parts::new(tiers, 10), has_evicted: false }
     }
 
@@ -57,7 +57,7 @@ impl<'a> S3Fifo<'a> {
     }
 }
 
-impl Cache for S3Fifo<'_> {
+impl Cache for S3Fifo {
     fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
         let found = self.lists.queue_of(object);
         if let Some(queue @ (SMALL | MAIN)) = found {
@@ -80,6 +80,10 @@ impl Cache for S3Fifo<'_> {
         self.put(queue, object, 0);
         self.parts.fill(part, bytes, disk);
         false
+    }
+
+    fn peek(&self, object: usize) -> u64 {
+        self.lists.size(object)
     }
 
     fn usage(&self) -> Usage {

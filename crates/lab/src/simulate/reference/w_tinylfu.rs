@@ -16,8 +16,8 @@ const PROTECTED: usize = 2;
 const REQUESTS_PER_HALVING: u64 = 10;
 const COUNT_MAX: u8 = 15;
 
-pub(in crate::simulate) struct WTinyLfu<'a> {
-    lists: Lists<'a, 3>,
+pub(in crate::simulate) struct WTinyLfu {
+    lists: Lists<3>,
     parts: Parts,
     /// By object: its count, and how many halvings that has had.
     counts: Vec<(u8, u32)>,
@@ -27,8 +27,8 @@ pub(in crate::simulate) struct WTinyLfu<'a> {
     victims: Vec<usize>,
 }
 
-impl<'a> WTinyLfu<'a> {
-    pub(in crate::simulate) fn new(sizes: &'a [u64], tiers: Tiers) -> Self {
+impl WTinyLfu {
+    pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
         Self {
             lists: Lists::new(sizes),
             parts: Parts::new(tiers, 100),
@@ -85,7 +85,7 @@ impl<'a> WTinyLfu<'a> {
     }
 }
 
-impl Cache for WTinyLfu<'_> {
+impl Cache for WTinyLfu {
     fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
         self.record(object);
         match self.lists.queue_of(object) {
@@ -122,6 +122,10 @@ impl Cache for WTinyLfu<'_> {
             }
         }
         false
+    }
+
+    fn peek(&self, object: usize) -> u64 {
+        self.lists.peek(object) ^ u64::from(self.counts[object].0)
     }
 
     fn usage(&self) -> Usage {
