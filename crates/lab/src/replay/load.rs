@@ -5,12 +5,12 @@
 //! the limit it waits its turn, and that wait is part of its latency.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use hyper::Method;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -33,19 +33,21 @@ pub(super) struct Load {
     pub(super) start: Instant,
 }
 
+/// Steps are released as they fall due, then taken by a connection, then finished.
+#[derive(Default)]
 struct Queue {
-    /// A permit for each request that is due, and that no connection has taken.
-    waiting: Semaphore,
-    taken: AtomicUsize,
-    finished: AtomicUsize,
+    released: usize,
+    taken: usize,
+    finished: usize,
+    /// The last to finish goes first, so that those opened in a stall fall out of use after it.
+    idle: Vec<Arc<Notify>>,
 }
 
 impl Load {
     /// Returns once every request has had its reply, or run out of time.
     pub(super) async fn send(self) {
         let load = Arc::new(self);
-        let (waiting, taken, finished) = (Semaphore::new(0), 0.into(), 0.into());
-        let queue = Arc::new(Queue { waiting, taken, finished });
+        let queue = Arc::new(Mutex::new(Queue::default()));
         let mut connections = JoinSet::new();
         let (mut released, steps) = (0, load.plan.trace.steps.len());
         while released < steps {
@@ -55,13 +57,17 @@ impl Load {
             let count = 1 + (released + 1..steps).take_while(|&step| load.due(step) <= now).count();
             load.ledger.lock().release(count as u64, now - due);
             released += count;
-            let open = released - queue.finished.load(Relaxed);
-            for _ in connections.len()..open.min(load.settings.connections) {
-                connections.spawn(Arc::clone(&load).work(Arc::clone(&queue)));
+            let mut state = queue.lock();
+            state.released = released;
+            for _ in 0..count {
+                if let Some(connection) = state.idle.pop() {
+                    connection.notify_one();
+                } else if connections.len() < load.settings.connections {
+                    connections.spawn(Arc::clone(&load).work(Arc::clone(&queue)));
+                }
             }
-            queue.waiting.add_permits(count);
         }
-        while queue.finished.load(Relaxed) < steps {
+        while queue.lock().finished < steps {
             sleep(TIMER_SLACK).await;
         }
     }
@@ -70,12 +76,15 @@ impl Load {
         self.start + self.settings.schedule.due(&self.plan.trace, step)
     }
 
-    async fn work(self: Arc<Self>, queue: Arc<Queue>) {
-        let mut client = Client::new(self.peer.clone());
-        while let Ok(permit) = queue.waiting.acquire().await {
-            permit.forget();
-            self.exchange(&mut client, queue.taken.fetch_add(1, Relaxed)).await;
-            queue.finished.fetch_add(1, Relaxed);
+    async fn work(self: Arc<Self>, queue: Arc<Mutex<Queue>>) {
+        let (mut client, wake) = (Client::new(self.peer.clone()), Arc::new(Notify::new()));
+        loop {
+            let Some(step) = queue.lock().take_or_rest(&wake) else {
+                wake.notified().await;
+                continue;
+            };
+            self.exchange(&mut client, step).await;
+            queue.lock().finished += 1;
             self.progress.fetch_add(1, Relaxed);
         }
     }
@@ -104,5 +113,16 @@ impl Load {
             fault: result.unwrap_or_else(late).err().map(|fault| (target, fault)),
         };
         self.ledger.lock().record(reply);
+    }
+}
+
+impl Queue {
+    fn take_or_rest(&mut self, wake: &Arc<Notify>) -> Option<usize> {
+        if self.taken == self.released {
+            self.idle.push(Arc::clone(wake));
+            return None;
+        }
+        self.taken += 1;
+        Some(self.taken - 1)
     }
 }

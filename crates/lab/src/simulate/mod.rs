@@ -166,7 +166,7 @@ fn run_one(
             let server = Server::new(trace, &states, admit, tiers, bookkeeping);
             Run { bookkeeping, ..course.run(server, policy, tiers) }
         }
-        Policy::Lru => course.run(Lru::new(&trace.sizes, tiers), policy, tiers),
+        Policy::Lru => course.run(Lru::new(trace, tiers), policy, tiers),
         Policy::S3Fifo => course.run(S3Fifo::new(&trace.sizes, tiers), policy, tiers),
         Policy::WTinyLfu => course.run(WTinyLfu::new(&trace.sizes, tiers), policy, tiers),
         Policy::Belady => {

@@ -177,7 +177,7 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
                 .map(|(a, b)| a / b)
                 .collect()
         };
-        let title = format!("Origin requests so far, as a multiple of {}'s", everything.policy);
+        let title = format!("Origin requests so far, relative to {}", everything.policy);
         page.lines(chart(&title, Axis::new("Multiple", Unit::Times), &relative));
     }
     page.lines(chart("Hit ratio", Axis::new("Hit ratio", Unit::Share), &each(|p| p.hit_ratio)));

@@ -14,11 +14,13 @@ use super::run::{Cache, DiskWork, Get, Usage};
 use super::{Tiers, Trace};
 
 /// A usual response's key and head. A log shows neither.
-const KEY_AND_HEAD_BYTES: u64 = 250;
+const KEY_AND_HEAD_BYTES: u64 = 220;
+/// What memory's structures add to those.
+const ENTRY_BYTES: u64 = 700;
 const RECORD_FRAME_BYTES: u64 = 28;
 /// What an object takes in the disk's index, and what is written to keep it there.
-const INDEX_BYTES: u64 = 25;
-const INDEX_WRITTEN_BYTES: u64 = 90;
+const INDEX_BYTES: u64 = 22;
+const INDEX_WRITTEN_BYTES: u64 = 80;
 /// The folder's small files, and the slack that an eviction leaves.
 const SMALL_FILES_BYTES: u64 = 96 << 10;
 
@@ -217,7 +219,7 @@ impl Cache for Server<'_> {
 impl Costs {
     const SERVER: Self = Self {
         scale: 1,
-        in_memory: 2 * layout::RESIDENT_OVERHEAD_BYTES + KEY_AND_HEAD_BYTES,
+        in_memory: 2 * layout::RESIDENT_OVERHEAD_BYTES + ENTRY_BYTES + KEY_AND_HEAD_BYTES,
         in_log: RECORD_FRAME_BYTES + KEY_AND_HEAD_BYTES,
         in_index: INDEX_BYTES,
         index_written: INDEX_WRITTEN_BYTES,

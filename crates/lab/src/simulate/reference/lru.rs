@@ -2,55 +2,76 @@
 //!
 //! Both tiers see every request. So with less memory than disk, the hit ratio is that of one LRU
 //! cache of the disk's size.
+//!
+//! No list is needed, as the trace itself is in the order of use: a tier holds all that fits it and
+//! was asked for since some step.
 
-use super::lists::Lists;
-use crate::simulate::Tiers;
 use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+use crate::simulate::{Tiers, Trace};
 
-pub(in crate::simulate) struct Lru {
-    memory: Lists<1>,
-    disk: Lists<1>,
-    tiers: Tiers,
+pub(in crate::simulate) struct Lru<'a> {
+    trace: &'a Trace,
+    /// By object: the step after its last `GET`, or 0.
+    used_until: Vec<u32>,
+    memory: Tier,
+    disk: Tier,
 }
 
-impl Lru {
-    pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
-        Self { memory: Lists::new(sizes), disk: Lists::new(sizes), tiers }
+struct Tier {
+    bytes_max: u64,
+    bytes: u64,
+    oldest_step: usize,
+}
+
+impl<'a> Lru<'a> {
+    pub(in crate::simulate) fn new(trace: &'a Trace, tiers: Tiers) -> Self {
+        let [memory, disk] = [tiers.memory_bytes, tiers.disk_bytes].map(|bytes_max| Tier {
+            bytes_max,
+            bytes: 0,
+            oldest_step: 0,
+        });
+        Self { trace, used_until: vec![0; trace.sizes.len()], memory, disk }
     }
 }
 
-impl Cache for Lru {
-    fn get(&mut self, request: Get, disk: &mut DiskWork) -> bool {
-        let was_in_memory = touch(&mut self.memory, self.tiers.memory_bytes, request);
-        let was_on_disk = touch(&mut self.disk, self.tiers.disk_bytes, request);
+impl Cache for Lru<'_> {
+    fn get(&mut self, Get { step, object, bytes }: Get, disk: &mut DiskWork) -> bool {
+        let used_until = std::mem::replace(&mut self.used_until[object], step as u32 + 1) as usize;
+        let [was_in_memory, was_on_disk] = [&mut self.memory, &mut self.disk].map(|tier| {
+            let fits = bytes <= tier.bytes_max;
+            let was_held = fits && used_until > tier.oldest_step;
+            if fits && !was_held {
+                tier.bytes += bytes;
+                tier.evict(self.trace, &self.used_until);
+            }
+            was_held
+        });
         if was_on_disk {
             disk.reads += u64::from(!was_in_memory);
-        } else if request.bytes <= self.tiers.disk_bytes {
-            disk.write(request.bytes);
+        } else if bytes <= self.disk.bytes_max {
+            disk.write(bytes);
         }
         was_in_memory || was_on_disk
     }
 
     fn peek(&self, object: usize) -> u64 {
-        self.disk.peek(object) ^ self.memory.peek(object)
+        self.used_until[object].into()
     }
 
     fn usage(&self) -> Usage {
-        Usage {
-            memory_bytes: self.memory.bytes(0),
-            disk_bytes: self.disk.bytes(0),
-            filter_bytes: 0,
-        }
+        Usage { memory_bytes: self.memory.bytes, disk_bytes: self.disk.bytes, filter_bytes: 0 }
     }
 }
 
-/// Makes the object a tier's newest if it fits, and says whether it was there.
-fn touch(tier: &mut Lists<1>, bytes_max: u64, request: Get) -> bool {
-    if request.bytes > bytes_max {
-        return false;
+impl Tier {
+    fn evict(&mut self, trace: &Trace, used_until: &[u32]) {
+        while self.bytes > self.bytes_max {
+            let object = trace.steps[self.oldest_step].object();
+            self.oldest_step += 1;
+            let bytes = trace.sizes[object].max(1);
+            let is_held =
+                used_until[object] as usize == self.oldest_step && bytes <= self.bytes_max;
+            self.bytes -= if is_held { bytes } else { 0 };
+        }
     }
-    let was_held = tier.queue_of(request.object).is_some();
-    tier.push(0, request.object);
-    while tier.pop_over(0, bytes_max).is_some() {}
-    was_held
 }
