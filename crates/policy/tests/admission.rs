@@ -124,6 +124,14 @@ fn eviction_makes_room_even_when_everything_is_popular() {
 }
 
 #[test]
+fn a_popular_object_of_many_segments_is_kept_in_each() {
+    let admission = after_a_lap(0);
+    (0..15).for_each(|_| admission.hit(hash(1)));
+
+    assert!((0..16).all(|_| admission.keep_part(hash(1), 256 * SIZE, 16 * SIZE)));
+}
+
+#[test]
 fn a_full_memory_takes_only_what_the_disk_keeps_being_asked_for() {
     let admission = Admission::new(8 * MIB, 800 * MIB);
     let copies = |key| admission.copies_to_memory(hash(key), SIZE, true);
@@ -147,7 +155,7 @@ fn memory_follows_the_objects_on_disk_up_and_down() {
         }
 
         let bytes_each = admission.size_bytes() as f64 / objects as f64;
-        assert!((2.5..=3.0).contains(&bytes_each), "{bytes_each}");
+        assert!((1.8..=2.0).contains(&bytes_each), "{bytes_each}");
     }
 }
 

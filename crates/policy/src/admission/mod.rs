@@ -142,11 +142,16 @@ impl Admission {
     /// Whether an object in the segment being evicted has earned another write. Ask once for each
     /// live object. Over time at most half of the bytes have, so eviction always makes room.
     pub fn keep(&self, hash: u64, bytes: u64) -> bool {
+        self.keep_part(hash, bytes, bytes)
+    }
+
+    /// As [`Self::keep`], for an object of `bytes` that has only `part_bytes` in the segment.
+    pub fn keep_part(&self, hash: u64, bytes: u64, part_bytes: u64) -> bool {
         let history = &mut *self.history.lock();
         let disk_bytes = self.sizing.disk_bytes.max(1);
         let count = self.counts.load().get(hash);
         // At least a byte, or empty objects could go round for ever.
-        let charge = bytes.max(1);
+        let charge = part_bytes.max(1);
         let has_earned = self.bar.keeps(count, bytes, charge as f64 / disk_bytes as f64);
         let is_kept = has_earned && history.kept_bytes < disk_bytes / 2;
         history.kept_bytes = match is_kept {

@@ -18,10 +18,11 @@ pub(super) struct Sizing {
 }
 
 impl Sizing {
-    /// The keys to plan for. A small or empty cache gets more than it has objects.
+    /// The keys to plan for. A small or empty cache gets more than it has objects. A large one gets
+    /// two for three, which keeps it under 2 bytes an object.
     pub(super) fn keys(self, objects: u64) -> u64 {
         let allowance = (self.memory_bytes / 1024).clamp(1 << 20, 8 << 20);
-        objects.max(allowance).min(self.tier_bytes() / 256).max(KEYS_MIN)
+        (objects / 3 * 2).max(allowance).min(self.tier_bytes() / 256).max(KEYS_MIN)
     }
 
     /// The most that the filters and counts may ever take.
