@@ -60,7 +60,7 @@ def run(bench: Bench, folder: Path) -> None:
         ["Trace", *POLICIES],
         ([name, *(", ".join(s.cells()) for s in scores.values())] for name, scores in real.items()),
     )
-    # Past a million objects on disk, admission has only its 2.8 bytes for each.
+    # Past a million objects on disk, admission has under 2 bytes for each.
     large = traffic.write(bench.scratch / "trace", traffic.steady(20_000_000, 16_000_000))
     scores = measure(bench, large, "20%", ["probation", "second-hit", "w-tinylfu"])
     rows = ([policy, *score.cells()] for policy, score in scores.items())

@@ -22,7 +22,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--scratch", type=Path, default="target", help="a folder on a real disk")
     parser.add_argument("--only", choices=CACHES, nargs="+", default=CACHES, help="caches to run")
     parser.add_argument("--rate", type=int, default=5000, help="where the million starts")
-    parser.add_argument("--ramp", type=float, default=8, help="and how much faster it ends")
+    parser.add_argument("--ramp", type=float, default=6, help="and how much faster it ends")
     options = parser.parse_args()
     if options.measurement != "million" and options.traces is None:
         parser.error("name the traces' folder: TRACES=DIR for make, or --traces DIR")
