@@ -33,7 +33,7 @@ test-http-cache: $(NODE_MODULES) ## The public HTTP cache suite; ARGS=--update r
 
 test-long: ## The cache's model test at length, and two million URLs against the memory cap
 	FORESTALL_ROUNDS=5000 cargo test -p forestall-edge --test edge model
-	cargo test --release -p forestall --test serve -- --ignored --nocapture
+	cargo test --release -p forestall --test serve -- --ignored --nocapture memory::
 
 $(NODE_MODULES): $(HTTP_CACHE)/package-lock.json
 	scripts/need node nodejs

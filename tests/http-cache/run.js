@@ -52,8 +52,8 @@ async function runSuite () {
     const { stdout } = await promisify(execFile)(process.execPath, client, { env, timeout: 300_000 })
     return JSON.parse(stdout)
   } finally {
-    children.forEach(child => child.kill())
-    rmSync(scratch, { recursive: true })
+    children.forEach(child => child.kill('SIGKILL'))
+    rmSync(scratch, { recursive: true, maxRetries: 5 })
   }
 }
 

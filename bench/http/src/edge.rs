@@ -42,7 +42,7 @@ impl Edge {
         flags: &[&str],
     ) -> anyhow::Result<Self> {
         let url = format!("http://{origin}");
-        let source = ["--origin", &url, "--disk", "0"];
+        let source = ["--origin", &url];
         Self::start(binary, testbed, source.iter().chain(flags).map(OsStr::new))
     }
 

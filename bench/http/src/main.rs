@@ -5,6 +5,7 @@
 
 mod client;
 mod crawl;
+mod disk;
 mod edge;
 mod load;
 mod nginx;
@@ -42,6 +43,8 @@ struct Arguments {
 enum Command {
     /// Serve Python's documentation, compare every file, and count reads for unknown paths
     Crawl(crawl::Options),
+    /// Measure the disk tier
+    Disk(disk::Options),
     /// Pass gigabytes to slow readers in both directions, and watch the edge's memory
     Stream(stream::Options),
     /// Time the purge of a huge tag, and what many purges add to a hit
@@ -67,6 +70,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         None => ratios::run(&testbed, &arguments.ratios, &mut verdicts).await?,
         Some(Command::Crawl(options)) => crawl::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Disk(options)) => disk::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Stream(options)) => stream::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Purge(options)) => purge::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::StripShare(options)) => strip_share::run(&testbed, &options).await?,

@@ -13,8 +13,9 @@ use crate::client::{Client, Protocol};
 use crate::process::{Process, child_titled};
 use crate::testbed::{Testbed, need, noise};
 
-/// The sizes of the origin's files `1k` and `100k`, which are made of [`noise`].
+/// The sizes of the origin's files `1k`, `2k` and `100k`, which are made of [`noise`].
 pub(crate) const SMALL_BYTES: usize = 1024;
+pub(crate) const OBJECT_BYTES: usize = 2048;
 pub(crate) const LARGE_BYTES: usize = 100 * 1024;
 
 /// Both contenders send this with a 404.
@@ -29,8 +30,11 @@ pub(crate) struct Nginx {
 
 impl Nginx {
     pub(crate) fn origin(testbed: &Testbed) -> anyhow::Result<Self> {
-        let files =
-            testbed.folder_of(&[("1k", &noise(SMALL_BYTES)), ("100k", &noise(LARGE_BYTES))])?;
+        let files = testbed.folder_of(&[
+            ("1k", &noise(SMALL_BYTES)),
+            ("2k", &noise(OBJECT_BYTES)),
+            ("100k", &noise(LARGE_BYTES)),
+        ])?;
         let role =
             include_str!("../nginx/origin.conf").replace("@FILES@", &files.to_string_lossy());
         Self::start(&testbed.folder()?, testbed.load_core, &role, Protocol::Http1)
@@ -45,6 +49,20 @@ impl Nginx {
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@NOT_FOUND@", NOT_FOUND);
         Self::start(&testbed.folder()?, testbed.server_core, &role, protocol)
+    }
+
+    /// A disk cache in `dir`, with `open_files` as its `open_file_cache`.
+    pub(crate) fn on_disk(
+        testbed: &Testbed,
+        origin: SocketAddr,
+        dir: &Path,
+        open_files: &str,
+    ) -> anyhow::Result<Self> {
+        let role = include_str!("../nginx/disk.conf")
+            .replace("@ORIGIN@", &origin.to_string())
+            .replace("@DIR@", &dir.to_string_lossy())
+            .replace("@OPEN_FILES@", open_files);
+        Self::start(&testbed.folder()?, testbed.server_core, &role, Protocol::Http1)
     }
 
     /// How many requests an origin has had, this question included.

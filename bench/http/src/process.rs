@@ -113,6 +113,18 @@ pub(crate) fn peak_megabytes(pid: Pid) -> anyhow::Result<f64> {
     Ok(kibibytes? as f64 * 1024.0 / 1e6)
 }
 
+/// The memory that is resident now, with the program's own code.
+pub(crate) fn resident_bytes(pid: Pid) -> anyhow::Result<i64> {
+    Ok(status_number(pid, "VmRSS:").with_context(|| format!("process {pid} is gone"))? * 1024)
+}
+
+/// What the kernel counts as sent to storage for it.
+pub(crate) fn written_bytes(pid: Pid) -> anyhow::Result<u64> {
+    let counts = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    let count = counts.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok());
+    count.context("the kernel does not count writes")
+}
+
 /// The child of `parent` whose command line contains `title`.
 pub(crate) fn child_titled(parent: Pid, title: &str) -> Option<Pid> {
     let entries = fs::read_dir("/proc").ok()?.flatten();

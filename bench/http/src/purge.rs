@@ -52,7 +52,7 @@ pub(crate) async fn run(
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
     let origin = Nginx::origin(testbed)?;
-    let start = || Edge::proxy(testbed, origin.address, &["--memory", "4GiB"]);
+    let start = || Edge::proxy(testbed, origin.address, &["--memory", "4GiB", "--disk", "0"]);
     if options.only != Some(Part::Hits) {
         let milliseconds = purge_a_tag(&start()?, options).await?;
         let verdict = verdicts.under("purging a tag", milliseconds, PURGE_MILLISECONDS_MAX);

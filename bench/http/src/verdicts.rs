@@ -12,6 +12,10 @@ impl Verdicts {
         self.note(what, figure <= target, format!("at most {target}"))
     }
 
+    pub(crate) fn at_least(&mut self, what: &str, figure: f64, target: f64) -> String {
+        self.note(what, figure >= target, format!("at least {target}"))
+    }
+
     /// As [`Self::at_most`], but reaching the target misses it.
     pub(crate) fn under(&mut self, what: &str, figure: f64, target: f64) -> String {
         self.note(what, figure < target, format!("under {target}"))

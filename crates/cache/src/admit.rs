@@ -74,7 +74,7 @@ impl Cache {
         standing: Option<Standing>,
     ) -> Result<(Found, Filler), Refusal> {
         let is_large = length.is_some_and(|length| length > self.limits.object_bytes);
-        if self.memory.is_overcommitted() && !is_large {
+        if self.is_overcommitted() && !is_large {
             return Err(Refusal::NoRoom);
         }
         let place = Place::Copy(draft.recodable.unwrap_or(Coding::Identity));

@@ -116,6 +116,14 @@ impl Cache {
         self.limits
     }
 
+    /// Whether slow readers of evicted bodies hold so much that no more may be stored. What waits
+    /// for the disk has a bound of its own, so a slow disk does not stop memory from filling.
+    pub(crate) fn is_overcommitted(&self) -> bool {
+        let (held, bytes_max) = (self.memory.held.load(Relaxed), self.limits.memory_bytes);
+        let excess = held.saturating_sub(bytes_max.saturating_add(bytes_max / 4));
+        excess > 0 && excess > self.disk.as_ref().map_or(0, |disk| disk.queued_bytes())
+    }
+
     /// What compresses for it.
     pub fn recoder(&self) -> &Recoder {
         &self.recoder

@@ -38,8 +38,9 @@ pub(crate) struct Entry {
 #[derive(Debug)]
 pub(crate) enum Content {
     /// A copy for each [`Coding`], of which at least one is present. A body that we may not
-    /// recode lies in the first place, whatever its coding.
-    Whole([ArcSwapOption<Body>; 4]),
+    /// recode lies in the first place, whatever its coding. A place is made when it is first
+    /// used, since dropping one has to look at every thread.
+    Whole([OnceLock<ArcSwapOption<Body>>; 4]),
     /// Any number of the file's pieces, by index.
     Pieces(Mutex<HashMap<u64, Arc<Body>>>),
 }
@@ -67,7 +68,9 @@ impl Entry {
 
     pub(crate) fn body(&self, place: Place) -> Option<Arc<Body>> {
         match (&self.content, place) {
-            (Content::Whole(copies), Place::Copy(coding)) => copies[coding as usize].load_full(),
+            (Content::Whole(copies), Place::Copy(coding)) => {
+                copies[coding as usize].get()?.load_full()
+            }
             (Content::Pieces(pieces), Place::Piece(index)) => pieces.lock().get(&index).cloned(),
             _ => None,
         }
@@ -76,7 +79,9 @@ impl Entry {
     pub(crate) fn set_body(&self, place: Place, body: Option<Arc<Body>>) {
         match (&self.content, place, body) {
             (Content::Whole(copies), Place::Copy(coding), body) => {
-                copies[coding as usize].store(body);
+                let mut body = Some(body);
+                let copy = copies[coding as usize].get_or_init(|| body.take().flatten().into());
+                body.into_iter().for_each(|body| copy.store(body));
             }
             (Content::Pieces(pieces), Place::Piece(index), Some(body)) => {
                 pieces.lock().insert(index, body);
@@ -90,7 +95,9 @@ impl Entry {
 
     pub(crate) fn bodies(&self) -> Vec<Arc<Body>> {
         match &self.content {
-            Content::Whole(copies) => copies.iter().filter_map(|copy| copy.load_full()).collect(),
+            Content::Whole(copies) => {
+                copies.iter().filter_map(|copy| copy.get()?.load_full()).collect()
+            }
             Content::Pieces(pieces) => pieces.lock().values().cloned().collect(),
         }
     }
@@ -263,7 +270,8 @@ impl Found {
     /// Counts a use that reads no body, such as a 304.
     pub fn visit(&self, visit: Visit) {
         if let (Visit::Again, Content::Whole(copies)) = (visit, &self.entry.content) {
-            copies.iter().filter_map(|copy| copy.load_full()).for_each(|body| body.hits.record());
+            let bodies = copies.iter().filter_map(|copy| copy.get()?.load_full());
+            bodies.for_each(|body| body.hits.record());
             self.entry.hits.record();
             self.earn();
         }

@@ -158,7 +158,7 @@ impl Filler {
         if has_outgrown && self.is_first && self.spool.is_none() {
             self.cache.note(&self.entry.key, false, Some(Refusal::TooLarge));
         }
-        if has_outgrown || memory.is_overcommitted() {
+        if has_outgrown || self.cache.is_overcommitted() {
             self.forget();
         }
     }

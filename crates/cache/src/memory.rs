@@ -101,11 +101,6 @@ impl Memory {
         self.queues.lock().bytes()
     }
 
-    /// Whether slow readers of evicted bodies hold so much that no more may be stored.
-    pub(crate) fn is_overcommitted(&self) -> bool {
-        self.held.load(Relaxed) > self.bytes_max.saturating_add(self.bytes_max / 4)
-    }
-
     /// Whether something would soon have to go for anything more.
     pub(crate) fn is_full(&self) -> bool {
         self.used.load(Relaxed) > self.bytes_max / 8 * 7

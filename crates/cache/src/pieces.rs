@@ -30,7 +30,7 @@ impl Cache {
         if self.limits.memory_bytes < 4 * PIECE_BYTES {
             return Err(Refusal::TooLarge);
         }
-        if self.memory.is_overcommitted() {
+        if self.is_overcommitted() {
             return Err(Refusal::NoRoom);
         }
         let (hash, tiers) = self.judge(key, PIECE_BYTES, claim);

@@ -81,7 +81,7 @@ impl Cache {
                 && (needs_recoding
                     || disk.admission.copies_to_memory(hash, whole.bytes, self.memory.is_full()))
         });
-        let is_copied = is_wanted && !self.memory.is_overcommitted();
+        let is_copied = is_wanted && !self.is_overcommitted();
         let (found, copying) = self.found(disk, hit, seek, is_copied);
         if is_copied && self.memory.adopt(&found.entry) && disk.queue.version(hash) != Some(version)
         {

@@ -283,6 +283,10 @@ impl Disk {
         usage
     }
 
+    pub(crate) fn queued_bytes(&self) -> u64 {
+        self.queue.bytes()
+    }
+
     fn sound_tier(&self) -> Option<Arc<Tier>> {
         self.tier.load_full().filter(|tier| tier.condemned.get().is_none())
     }

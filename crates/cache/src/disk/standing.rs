@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use arc_swap::ArcSwapOption;
 use forestall_policy::admission::{Admit, Tiers};
 use forestall_policy::coding::Coding;
+use parking_lot::Mutex;
 
 use super::Disk;
 use super::chunks::{Chunks, hold};
@@ -34,7 +34,7 @@ pub(crate) struct Standing {
     admit: Admit,
     /// The oldest segment that it needs. While that is there, a hit has nothing to do.
     anchor: AtomicU64,
-    object: ArcSwapOption<Object>,
+    object: Mutex<Option<Object>>,
     pub(super) is_admitted: AtomicBool,
     was_dropped: AtomicBool,
     /// It is in memory's index.
@@ -51,7 +51,7 @@ impl Standing {
             hash,
             admit,
             anchor: NOT_ON_DISK.into(),
-            object: ArcSwapOption::empty(),
+            object: Mutex::new(None),
             is_admitted: (tiers == Tiers::Both).into(),
             was_dropped: false.into(),
             is_listed: false.into(),
@@ -67,7 +67,7 @@ impl Standing {
     ) -> Standing {
         Standing {
             anchor: anchor(&object, head).into(),
-            object: ArcSwapOption::from_pointee(object),
+            object: Mutex::new(Some(object)),
             was_found: true,
             ..Standing::new(disk, hash, admit, Tiers::Memory)
         }
@@ -75,12 +75,12 @@ impl Standing {
 
     pub(super) fn settle(&self, object: Object, head: Spot) {
         self.anchor.store(anchor(&object, head), SeqCst);
-        self.object.store(Some(Arc::new(object)));
+        *self.object.lock() = Some(object);
         self.was_dropped.store(false, Relaxed);
     }
 
     pub(super) fn object_id(&self) -> Option<u64> {
-        self.object.load().as_ref().map(|object| object.id)
+        self.object.lock().as_ref().map(|object| object.id)
     }
 
     /// A later hit tries again.
@@ -168,7 +168,7 @@ impl Entry {
         if self.head.load().tags.hashes() != old.tags.hashes() {
             // Even if the new head is dropped, the old one must not outlive a purge of a new tag.
             standing.disk.forget(standing.hash, Digest::of(&old.variant));
-            standing.object.store(None);
+            *standing.object.lock() = None;
             standing.anchor.store(NOT_ON_DISK, SeqCst);
         } else if standing.object_id().is_some() && standing.disk.queue.takes_fills() {
             let job = Job { hash: standing.hash, work: Work::Freshen(Arc::clone(self)) };
@@ -226,17 +226,17 @@ impl Entry {
 
     pub(crate) fn has_piece_on_disk(&self, index: u64) -> bool {
         let held = |standing: &Standing| {
-            let (object, tier) = (standing.object.load_full()?, standing.disk.sound_tier()?);
-            hold(&tier, &object, &piece_chunks(index, object.length)?)
+            let (tier, object) = (standing.disk.sound_tier()?, standing.object.lock());
+            hold(&tier, object.as_ref()?, &piece_chunks(index, *self.length.get()?)?)
         };
         self.standing.as_ref().and_then(held).is_some()
     }
 
     pub(crate) fn piece_on_disk(&self, index: u64) -> Option<Chunks> {
         let Standing { disk, object, .. } = self.standing.as_ref()?;
-        let (object, tier) = (object.load_full()?, disk.sound_tier()?);
+        let (tier, object) = (disk.sound_tier()?, object.lock());
         let name = (&self.key, Digest::of(&self.head.load().variant));
-        Chunks::pin(disk, &tier, name, &object, piece_chunks(index, object.length)?)
+        Chunks::pin(disk, &tier, name, object.as_ref()?, piece_chunks(index, *self.length.get()?)?)
     }
 }
 

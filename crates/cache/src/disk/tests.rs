@@ -1,1 +1,192 @@
-//! Tests that reach inside the tier.
+//! What only the inside can stage: a writer that stalls, and a log whose end is lost.
+
+use std::path::Path;
+
+use forestall_policy::admission::Admit;
+use futures_util::TryStreamExt;
+use http::{HeaderMap, StatusCode};
+
+use super::*;
+use crate::{Cache, Claim, Draft, Limits, Purge, Recoder, Scope, Visit};
+
+fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
+    let (folder, now) = (Folder::claim(dir).unwrap(), Now(Box::new(|| Time(0))));
+    let limits = Limits { memory_bytes: 1 << 20, object_bytes: 256 << 10 };
+    let disk = DiskSettings { folder, bytes_max, write_budget: None, now };
+    Cache::with_disk(limits, Recoder::new(tokio::runtime::Handle::current()), disk).unwrap()
+}
+
+fn key(target: &str) -> Key {
+    Key::new(format!("http://a{target}").into_bytes())
+}
+
+fn draft(cache: &Cache) -> Draft {
+    Draft {
+        status: StatusCode::OK,
+        headers: HeaderMap::new(),
+        freshness: Default::default(),
+        variant: Default::default(),
+        tags: Default::default(),
+        recodable: None,
+        generation: 0,
+        born: cache.sequence(),
+    }
+}
+
+const ALWAYS: Claim = Claim { admit: Admit::Always, is_second: false };
+
+fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
+    let stored = cache.admit(&key(target), draft(cache), Some(body.len() as u64), ALWAYS);
+    stored.unwrap().1.fill_with(body);
+}
+
+async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
+    let (key, request) = (&key(target), &HeaderMap::new());
+    let found = cache.peek_disk(Seek { key, request, generation: 0, admit: Admit::Always }).await?;
+    let reader = cache.open(&found, Default::default(), Visit::First)?.reader;
+    Some(reader.map_ok(Vec::from).try_concat().await.unwrap())
+}
+
+async fn drained(cache: &Cache) {
+    while cache.usage().disk.queued_bytes > 0 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+fn url(target: &str) -> Scope {
+    Scope::Url { authority: None, target: target.to_owned() }
+}
+
+fn tier(cache: &Cache) -> Arc<Tier> {
+    cache.disk.as_ref().unwrap().sound_tier().unwrap()
+}
+
+/// Keeps the writer from its log until the result is dropped.
+fn stall(cache: &Cache) -> mpsc::Sender<()> {
+    let (tier, (has_lock, locked), (release, released)) =
+        (tier(cache), mpsc::channel(), mpsc::channel());
+    thread::spawn(move || {
+        let _log = tier.log.lock();
+        has_lock.send(()).unwrap();
+        let _ = released.recv();
+    });
+    locked.recv().unwrap();
+    release
+}
+
+#[tokio::test]
+async fn behind_a_stalled_disk_fills_are_dropped_memory_goes_on_and_nothing_old_is_served() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 256 << 20);
+    ["/replaced", "/purged", "/kept"].iter().for_each(|target| put(&cache, target, b"old"));
+    drained(&cache).await;
+
+    let stalled = stall(&cache);
+    (0..400).for_each(|n| put(&cache, &format!("/{n}"), &[7; 100_000]));
+    put(&cache, "/replaced", b"new");
+    cache.purge(&[url("/purged")], Purge::Hard).synced().await.unwrap();
+
+    assert!(cache.counts.get(Count::DiskDroppedFills) > 200);
+    assert!(cache.usage().disk.queued_bytes < 17 << 20);
+    assert!(cache.lookup(&key("/399"), &HeaderMap::new()).is_ok());
+    assert_eq!(
+        (on_disk(&cache, "/replaced").await, on_disk(&cache, "/purged").await),
+        (None, None)
+    );
+    assert_eq!(on_disk(&cache, "/kept").await.unwrap(), b"old");
+    drop(stalled);
+    cache.close();
+    let cache = open(dir.path(), 256 << 20);
+    assert_eq!(
+        (on_disk(&cache, "/replaced").await, on_disk(&cache, "/purged").await),
+        (None, None)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_a_stalled_disk_a_large_body_still_reaches_its_client() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 256 << 20);
+    let _stalled = stall(&cache);
+
+    let (found, filler) = cache.admit(&key("/"), draft(&cache), Some(40 << 20), ALWAYS).unwrap();
+    let reader = cache.open(&found, Default::default(), Visit::First).unwrap().reader;
+    let source = std::iter::repeat_n(bytes::Bytes::from(vec![1; 1 << 20]), 40).map(Ok);
+    tokio::spawn(filler.fill_from(futures_util::stream::iter(source)));
+
+    let length = reader.try_fold(0, async |length, data| Ok(length + data.len())).await;
+    assert_eq!((length.unwrap(), cache.counts.get(Count::DiskDroppedFills)), (40 << 20, 1));
+}
+
+#[tokio::test]
+async fn a_purge_outlives_its_record_in_memory_and_others_outlive_the_floor() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 256 << 20);
+    ["/purged", "/kept"].iter().for_each(|target| put(&cache, target, b"x"));
+    drained(&cache).await;
+
+    let scopes = std::iter::once(url("/purged")).chain((0..132_000).map(|n| url(&format!("/{n}"))));
+    for batch in scopes.collect::<Vec<_>>().chunks(20_000) {
+        cache.purge(batch, Purge::Hard).synced().await.unwrap();
+    }
+
+    assert!(on_disk(&cache, "/purged").await.is_none() && on_disk(&cache, "/kept").await.is_some());
+}
+
+#[tokio::test]
+async fn purges_that_outgrow_the_index_evict_objects_rather_than_pass_the_cap_or_be_lost() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 2 << 20);
+    put(&cache, "/purged", b"x");
+    drained(&cache).await;
+
+    cache.purge(&[url("/purged")], Purge::Hard).synced().await.unwrap();
+    for round in 0..120 {
+        let scopes: Vec<_> = (0..500).map(|n| url(&format!("/{round}/{n}"))).collect();
+        cache.purge(&scopes, Purge::Hard).synced().await.unwrap();
+        assert!(cache.usage().disk.bytes < 2 << 20 && on_disk(&cache, "/purged").await.is_none());
+    }
+
+    assert!(cache.counts.get(Count::DiskEvictedSegments) > 0);
+    assert_eq!(cache.counts.get(Count::DiskDiscards), 0);
+}
+
+#[tokio::test]
+async fn an_index_whose_log_lost_a_purge_is_not_used() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 8 << 20);
+    put(&cache, "/", b"x");
+    drained(&cache).await;
+    let files =
+        fs::read_dir(tier(&cache).dir.join("index")).unwrap().map(|file| file.unwrap().path());
+    let before: Vec<_> = files.map(|path| (fs::read(&path).unwrap(), path)).collect();
+
+    cache.purge(&[url("/")], Purge::Hard).synced().await.unwrap();
+    cache.close();
+    before.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+
+    let cache = open(dir.path(), 8 << 20);
+    assert_eq!((on_disk(&cache, "/").await, cache.counts.get(Count::DiskDiscards)), (None, 1));
+}
+
+#[tokio::test]
+async fn a_tier_that_is_condemned_as_it_runs_is_replaced_and_a_purge_waits_for_that() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 8 << 20);
+    put(&cache, "/old", b"x");
+    drained(&cache).await;
+
+    let (disk, condemned) = (cache.disk.as_ref().unwrap(), tier(&cache));
+    disk.condemn(&condemned, &Fault::Unreadable);
+    assert_eq!(on_disk(&cache, "/old").await, None);
+    cache.purge(&[Scope::Tag("t".to_owned())], Purge::Hard).synced().await.unwrap();
+    assert!(!state::State::is_in(&condemned.dir));
+    while disk.sound_tier().is_none() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    put(&cache, "/new", b"y");
+    cache.close();
+
+    assert!(!condemned.dir.exists());
+    assert_eq!(on_disk(&open(dir.path(), 8 << 20), "/new").await.unwrap(), b"y");
+}

@@ -5,17 +5,17 @@
 
 use std::ops::Range;
 
-use forestall_cache::{Claim, Draft, Found, Lead, Sequence, Tags, Visit};
+use forestall_cache::{Claim, Draft, Filler, Found, Lead, Sequence, Tags, Visit};
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
 use forestall_policy::{Freshness, Outage, Refusal, Timing, Variant, judge, update};
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Landing, Trip, pieces, relay};
-use crate::origin::{Answer, Failure, Upload};
+use crate::origin::{Answer, Download, Failure, Upload};
 use crate::present::Presentation;
 use crate::reply::{Forward, Reason, Reply};
 
@@ -138,15 +138,35 @@ impl Fetch {
             Ok((found, filler, unshared))
         });
         match stored {
-            Ok((found, filler, unshared)) => {
-                // The client takes its seat first, so no byte can be gone before it reads.
-                let reply = self.admitted(&found, unshared, None);
-                tokio::spawn(filler.fill_from(body.into_bytes()));
-                Ok(reply)
-            }
+            Ok((found, filler, unshared)) => Ok(self.fill(&found, filler, unshared, body)),
             Err(refusal) => {
                 self.refused(refusal, status);
                 Err(Box::new(Answer { status, headers, body }))
+            }
+        }
+    }
+
+    fn fill(
+        &mut self,
+        found: &Found,
+        filler: Filler,
+        unshared: HeaderMap,
+        body: Download,
+    ) -> Option<Reply> {
+        let fits = |&length: &u64| length <= self.trip.cache().limits().object_bytes;
+        let (length, mut rest) = (body.remaining().filter(fits), body.into_bytes());
+        // Most small bodies came with their head, and need no task. Text has one to compress it.
+        let is_simple = length.is_some() && found.head.recodable.is_none();
+        match is_simple.then(|| rest.next().now_or_never()).flatten().flatten() {
+            Some(Ok(data)) if length == Some(data.len() as u64) => {
+                filler.fill_with(&data);
+                self.admitted(found, unshared, None)
+            }
+            first => {
+                // The client takes its seat first, so no byte can be gone before it reads.
+                let reply = self.admitted(found, unshared, None);
+                tokio::spawn(filler.fill_from(stream::iter(first).chain(rest)));
+                reply
             }
         }
     }

@@ -95,12 +95,12 @@ impl Fetch {
 
     fn keep_part(&mut self, part: &Part, mut answer: Answer, at: Moment) -> Option<Reply> {
         let cache = Arc::clone(self.trip.cache());
+        answer.headers.remove(CONTENT_LENGTH);
         let fits_whole = part.length <= cache.limits().object_bytes;
         if fits_whole && part.length <= PIECE_BYTES && answer.body.remaining() == Some(part.length)
         {
             return self.whole(answer, at).unwrap_or_else(|answer| self.relay_part(part, *answer));
         }
-        answer.headers.remove(CONTENT_LENGTH);
         // Only the whole can be compressed, and only a validator tells two versions' pieces apart.
         let is_text = self.trip.route().compress && coding::is_text(&answer.headers);
         let is_joinable =

@@ -122,7 +122,8 @@ async fn a_first_hit_that_is_not_stored_still_gets_its_range() {
 #[tokio::test]
 async fn the_filters_rotate_once_they_have_seen_a_disk_of_bytes() {
     let origin = Origin::new(|_| ok(&[FRESH], noise(1, 100_000)));
-    let edge = Edge::with_route(&origin, "[cache]\ndisk = '2MiB'\nmemory = '1MiB'");
+    let edge =
+        Edge::with_route(&origin, "[cache]\ndisk = '2MiB'\nmemory = '1MiB'\nadmit = 'second-hit'");
 
     for n in 0..50 {
         edge.get(&format!("/{n}")).await;

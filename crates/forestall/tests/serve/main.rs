@@ -2,5 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 mod commands;
+mod disk;
+mod kills;
 mod memory;
+mod pages;
 mod running;

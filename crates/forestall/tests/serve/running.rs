@@ -27,7 +27,9 @@ pub(crate) struct Running {
     pub(crate) child: Child,
     pub(crate) address: String,
     pub(crate) admin: String,
-    _messages: BufReader<ChildStderr>,
+    /// What it said before it was ready.
+    pub(crate) warnings: String,
+    messages: BufReader<ChildStderr>,
 }
 
 impl Running {
@@ -35,13 +37,27 @@ impl Running {
         command.args(["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut messages = BufReader::new(child.stderr.take().unwrap());
+        let mut warnings = String::new();
         let mut address = || {
-            let mut lines = messages.by_ref().lines().map(Result::unwrap);
-            let line =
-                lines.find(|line| line.starts_with("forestall: ")).expect("it did not start");
-            line.rsplit_once(" on http://").unwrap().1.to_owned()
+            for line in messages.by_ref().lines().map(Result::unwrap) {
+                match line.strip_prefix("forestall: ").and_then(|l| l.rsplit_once(" on http://")) {
+                    Some((_, address)) => return address.to_owned(),
+                    None => warnings.extend([&line, "\n"]),
+                }
+            }
+            panic!("it did not start: {warnings}");
         };
-        Running { child, address: address(), admin: address(), _messages: messages }
+        let (address, admin) = (address(), address());
+        Running { child, address, admin, warnings, messages }
+    }
+
+    pub(crate) fn next_message(&mut self) -> String {
+        self.messages.by_ref().lines().next().unwrap().unwrap()
+    }
+
+    pub(crate) fn metric(&self, name: &str) -> u64 {
+        let (text, prefix) = (get(&self.admin, "/metrics"), format!("forestall_{name} "));
+        text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
     }
 
     pub(crate) fn get(&self, target: &str) -> String {
@@ -60,6 +76,15 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+/// Waits for something that the edge is about to do. It is no measure of speed.
+pub(crate) fn until(mut holds: impl FnMut() -> bool) {
+    let mut tries = 0..12_000;
+    while !holds() {
+        tries.next().expect("it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(5));
     }
 }
 
