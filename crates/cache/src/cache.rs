@@ -85,7 +85,7 @@ impl Cache {
         disk: DiskSettings,
     ) -> io::Result<Arc<Cache>> {
         let mut cache = Cache::without_disk(limits, recoder, disk.bytes_max);
-        let running = Running::start(disk, (&cache.memory, &cache.admission, &cache.counts))?;
+        let running = Running::start(disk, &cache)?;
         cache.ledger = Arc::clone(&running.disk().ledger);
         cache.disk = Some(Arc::clone(running.disk()));
         cache.running = Mutex::new(Some(running));

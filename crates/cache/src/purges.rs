@@ -130,6 +130,11 @@ impl Stamp {
         Stamp { soft_purged, ..Stamp::new(Sequence(checked)) }
     }
 
+    /// It is set before `checked` passes the purge, so ask this after that.
+    pub(crate) fn is_purged(&self) -> bool {
+        self.purged.load(SeqCst)
+    }
+
     pub(crate) fn checked(&self) -> u64 {
         self.checked.load(SeqCst)
     }

@@ -26,7 +26,7 @@ type Output = ReaderStream<Pin<Box<dyn AsyncRead + Send>>>;
 /// Runs recoding jobs on a runtime of their own.
 #[derive(Debug)]
 pub struct Recoder {
-    runtime: Handle,
+    pub(crate) runtime: Handle,
     /// Each running job holds a clone.
     jobs: Arc<()>,
 }

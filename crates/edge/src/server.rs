@@ -95,6 +95,8 @@ impl Server {
         let token = admin.as_ref().and_then(|_| settings.token.for_server());
         let recoding = runtime::Builder::new_multi_thread()
             .worker_threads(count)
+            // The disk tier's reads wait on these.
+            .max_blocking_threads(64)
             .thread_name("recoder")
             .enable_time()
             .build()

@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use forestall_cache::{Cache, DiskSettings, Folder, FolderError, Now, Recoder};
 
 use crate::config::cache::{CacheDir, CacheSettings};
 use crate::{Clock, StartError};
+
+const KILLED_EDGE_PATIENCE: Duration = Duration::from_millis(500);
+const STOPPING_EDGE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Where a running edge's disk tier is.
 #[derive(Clone, Debug)]
@@ -36,14 +40,18 @@ pub(crate) fn open(
 fn claim(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
     let why = match (&settings.dir, dirs::cache_dir()) {
         _ if settings.disk_bytes == 0 => return Ok(None),
-        (CacheDir::Chosen(dir), _) => return Folder::claim(dir).map(Some),
-        (CacheDir::Usual(name), Some(caches)) => {
-            match Folder::claim(&caches.join("forestall").join(name)) {
+        (CacheDir::Chosen(dir), _) => return Folder::claim(dir, KILLED_EDGE_PATIENCE).map(Some),
+        (&CacheDir::Usual { ref name, has_own_port }, Some(caches)) => {
+            // We have the port, so whoever has the folder is stopping. Going on without it would
+            // leave it with what we purge.
+            let patience = if has_own_port { STOPPING_EDGE_PATIENCE } else { KILLED_EDGE_PATIENCE };
+            match Folder::claim(&caches.join("forestall").join(name), patience) {
                 Ok(folder) => return Ok(Some(folder)),
+                Err(error @ FolderError::InUse(_)) if has_own_port => return Err(error),
                 Err(error) => error.to_string(),
             }
         }
-        (CacheDir::Usual(_), None) => {
+        (CacheDir::Usual { .. }, None) => {
             "this user has no cache folder; name one with --cache-dir".into()
         }
     };

@@ -1,6 +1,7 @@
 //! The `forestall` command: parse, call, print.
 
 mod admin;
+mod allocator;
 mod daemon;
 mod deploy;
 mod exit;
@@ -17,9 +18,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use exit::Outcome;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A caching edge server that refuses useless work.
 #[derive(Debug, Parser)]
@@ -62,7 +60,10 @@ enum Command {
 
 fn main() -> ExitCode {
     exit::report(match Cli::parse().command {
-        Command::Serve(command) => block_on(command.run()),
+        Command::Serve(command) => {
+            allocator::start_on_small_pages();
+            block_on(command.run())
+        }
         Command::Check(command) => command.run(),
         Command::Explain(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),

@@ -65,7 +65,10 @@ pub enum Refusal {
     NoLifetime(u16),
     #[error("the response is stale on arrival ({0}), and has no ETag or Last-Modified")]
     Expired(Basis),
-    #[error("the response is larger than `cache.max_object`, or than 32 MiB with no length given")]
+    #[error(
+        "the response is larger than `cache.max_object`, or than 32 MiB with no length given, and \
+         the disk did not take it: it takes up to a quarter of its size, on a second request"
+    )]
     TooLarge,
     #[error("the response has more tags than the limit")]
     TooManyTags,

@@ -60,7 +60,7 @@ impl Chunks {
                 Err(Fault::WouldWait) => {
                     let chunks = Arc::clone(self);
                     let read = move || chunks.read(index, Patience::Wait);
-                    reading.insert(tokio::task::spawn_blocking(read))
+                    reading.insert(self.disk.blocking.spawn_blocking(read))
                 }
                 outcome => return Poll::Ready(outcome.map_err(io::Error::other)),
             },

@@ -1,5 +1,6 @@
 //! The thread that does the queue's jobs, and the chores of each second.
 
+use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -16,7 +17,8 @@ use super::room::Rescue;
 use super::segments::BLOCK_BYTES;
 use super::spool::Spooled;
 use super::standing::Standing;
-use super::{ADMISSION_FILE, Disk, TICK};
+use super::state::State;
+use super::{ADMISSION_FILE, Disk, Fault, TICK};
 use crate::body::Body;
 use crate::counts::Count;
 use crate::entry::{Entry, Place};
@@ -36,7 +38,11 @@ struct Saved(Instant, u64);
 impl Disk {
     pub(super) fn write_until_closed(&self) {
         let (mut ticked, mut saved) = (Instant::now(), Saved(Instant::now(), 0));
-        while let Some(jobs) = self.queue.take(TICK.saturating_sub(ticked.elapsed())) {
+        while let Some(mut jobs) = self.queue.take(TICK.saturating_sub(ticked.elapsed())) {
+            // Until a removal is written a crash undoes it, so its key's jobs go first.
+            let removals = jobs.iter().filter(|(job, _)| matches!(job.work, Work::Forget(_)));
+            let urgent: HashSet<_> = removals.map(|(job, _)| job.hash).collect();
+            jobs.sort_by_key(|(job, _)| !urgent.contains(&job.hash));
             let mut jobs = jobs.into_iter().peekable();
             while jobs.peek().is_some() {
                 let mut bytes = 0;
@@ -77,9 +83,11 @@ impl Disk {
         self.with_writer(|writer| {
             writer.fit_index(Rescue::Yes);
             for Job { hash, work } in jobs.by_ref() {
+                // One that has begun may overdraw the budget, or what it has spent would be wasted.
+                let is_begun = matches!(work, Work::Spool(..) | Work::Finish(..));
                 match &work {
                     Work::Forget(variant) => writer.forget(hash, *variant),
-                    _ if writer.may_fill() && writer.fill(hash, &work).is_some() => {}
+                    _ if (is_begun || writer.may_fill()) && writer.fill(hash, &work).is_some() => {}
                     _ => self.drop_fill(&work),
                 }
                 if let Work::Finish(_, fetch) = work {
@@ -103,6 +111,10 @@ impl Disk {
 impl Writer<'_> {
     /// Sees to the cap, the budget and the filters' size, and lets fills try again.
     pub(super) fn tick(&mut self) {
+        if !State::is_in(&self.tier.dir) {
+            return self.disk.condemn(self.tier, &Fault::State);
+        }
+        self.trim_lingering();
         self.disk.admission.fit(self.tier.segments.objects());
         self.count_index_writes();
         if let Some(budget) = &mut self.log.budget {

@@ -5,11 +5,12 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::fs::{Access, access, fstatvfs};
 
 const TIER_PREFIX: &str = "forestall-";
@@ -21,15 +22,13 @@ const TAG: (&str, &str) = (
 /// What file systems and file browsers leave in any folder.
 const HARMLESS: [&str; 5] = [TAG.0, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
 
-/// An edge that was just killed may not have let go of its lock yet.
-const LOCK_TRIES: u32 = 25;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 /// A cache folder that this process alone may use.
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
-    handle: File,
+    handle: Mutex<File>,
 }
 
 /// Why a folder cannot hold the disk tier.
@@ -54,21 +53,26 @@ pub enum FolderError {
 }
 
 impl Folder {
-    /// Makes the folder if it is missing, and locks it.
-    pub fn claim(path: &Path) -> Result<Folder, FolderError> {
+    /// Makes the folder if it is missing, and locks it. An edge that is stopping, or was just
+    /// killed, has `patience` to let go.
+    pub fn claim(path: &Path, patience: Duration) -> Result<Folder, FolderError> {
         let unusable = |error| FolderError::Unusable { path: path.to_owned(), error };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         access(path, Access::WRITE_OK).map_err(|errno| unusable(errno.into()))?;
         let handle = File::open(path).map_err(unusable)?;
-        for tries in 1.. {
+        let began = Instant::now();
+        loop {
             match handle.try_lock() {
                 Ok(()) => break,
-                Err(TryLockError::WouldBlock) if tries < LOCK_TRIES => sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) if began.elapsed() < patience => sleep(LOCK_PAUSE),
                 Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(path.to_owned())),
                 Err(TryLockError::Error(error)) => return Err(unusable(error)),
             }
         }
-        let folder = Folder { path: std::path::absolute(path).map_err(unusable)?, handle };
+        let folder = Folder {
+            path: std::path::absolute(path).map_err(unusable)?,
+            handle: Mutex::new(handle),
+        };
         let names = folder.names().map_err(unusable)?;
         if let Some(name) = names.iter().find(|n| !is_tier(n) && !HARMLESS.contains(&n.as_str())) {
             return Err(FolderError::Foreign { path: path.to_owned(), name: name.clone() });
@@ -87,31 +91,52 @@ impl Folder {
 
     /// The tiers in it: one, unless a start or a discard was cut short.
     pub(super) fn tiers(&self) -> io::Result<Vec<PathBuf>> {
+        if !self.is_ours()? {
+            return Ok(Vec::new());
+        }
         Ok(self.names()?.iter().filter(|name| is_tier(name)).map(|n| self.path.join(n)).collect())
+    }
+
+    /// Claims it again, if somebody has cleared the cache by deleting it.
+    pub(super) fn reclaim(&self) -> io::Result<()> {
+        if !self.is_ours()? {
+            let again = Folder::claim(&self.path, Duration::ZERO).map_err(io::Error::other)?;
+            *self.handle.lock() = again.handle.into_inner();
+        }
+        Ok(())
     }
 
     pub(super) fn create_tier(&self, id: u64) -> io::Result<PathBuf> {
         let dir = self.path.join(format!("{TIER_PREFIX}{id:016x}"));
-        // Recursive, in case somebody has cleared the cache by deleting the folder.
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        DirBuilder::new().mode(0o700).create(&dir)?;
         sync_dir(&self.path)?;
         Ok(dir)
     }
 
     /// What the file system can still give, if it says.
     pub(super) fn free_bytes(&self) -> Option<u64> {
-        let facts = fstatvfs(&self.handle).ok().filter(|facts| facts.f_blocks > 0)?;
+        let facts = fstatvfs(&*self.handle.lock()).ok().filter(|facts| facts.f_blocks > 0)?;
         Some(facts.f_bavail.saturating_mul(facts.f_frsize))
     }
 
     /// The size of the file system.
     pub(super) fn size_bytes(&self) -> u64 {
-        let facts = fstatvfs(&self.handle).ok().filter(|facts| facts.f_blocks > 0);
+        let facts = fstatvfs(&*self.handle.lock()).ok().filter(|facts| facts.f_blocks > 0);
         facts.map_or(u64::MAX, |facts| facts.f_blocks.saturating_mul(facts.f_frsize))
     }
 
     pub(super) fn unlock(&self) {
-        let _ = self.handle.unlock();
+        let _ = self.handle.lock().unlock();
+    }
+
+    /// Whether its path still leads to the folder that we locked.
+    fn is_ours(&self) -> io::Result<bool> {
+        let ours = self.handle.lock().metadata()?;
+        match fs::metadata(&self.path) {
+            Ok(there) => Ok((there.dev(), there.ino()) == (ours.dev(), ours.ino())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     fn names(&self) -> io::Result<Vec<String>> {

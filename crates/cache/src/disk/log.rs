@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 
 use forestall_store::{Batch, Error};
 use parking_lot::MutexGuard;
@@ -45,8 +45,9 @@ pub(super) struct Log {
     pub(super) index_bytes_max: u64,
     pub(super) admission_bytes: u64,
     pub(super) has_reserve: bool,
-    /// Evicted segments that a slow client may still be reading.
-    pub(super) lingering: Vec<Weak<Segment>>,
+    /// Evicted segments that a slow client may still be reading. They are closed here, since
+    /// freeing a large file takes time that a worker does not have.
+    pub(super) lingering: Vec<Arc<Segment>>,
 
     /// What the index had written when that was last counted.
     pub(super) index_written: u64,
@@ -103,6 +104,8 @@ impl<'a> Writer<'a> {
         append: fn(&mut Self, &Record<'_>) -> Option<Spot>,
     ) -> Option<Spot> {
         let description = object.describe(head);
+        // A worker may just have applied a purge to it, which the description would count as passed.
+        (!head.stamp.is_purged()).then_some(())?;
         let (key, id) = (key.as_bytes(), object.id);
         let record = Record {
             object: id,

@@ -141,12 +141,13 @@ impl Disk {
     async fn find_elsewhere(self: &Arc<Self>, seek: Seek<'_>) -> Option<Hit> {
         let (disk, key, request) = (Arc::clone(self), seek.key.clone(), seek.request.clone());
         let Seek { generation, admit, .. } = seek;
+        // Behind a disk that has stalled, the origin is the quicker way.
+        let place = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
+            let _place = place;
             disk.find(Seek { key: &key, request: &request, generation, admit }, Patience::Wait)
         };
-        // Behind a disk that has stalled, the origin is the quicker way.
-        let _place = self.readers.try_acquire().ok()?;
-        let found = tokio::time::timeout(super::READ_PATIENCE, tokio::task::spawn_blocking(find));
+        let found = tokio::time::timeout(super::READ_PATIENCE, self.blocking.spawn_blocking(find));
         found.await.ok()?.ok()?.ok()?
     }
 

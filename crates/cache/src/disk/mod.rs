@@ -39,6 +39,7 @@ use arc_swap::ArcSwapOption;
 use forestall_policy::admission::Admission;
 use forestall_policy::{Time, layout};
 use siphasher::sip::SipHasher13;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 pub(crate) use chunks::{Chunks, Reading};
@@ -52,11 +53,11 @@ pub(crate) use spool::Spool;
 pub(crate) use standing::Standing;
 use tier::Tier;
 
-use crate::Key;
 use crate::counts::{Count, Counts};
 use crate::entry::Entry;
 use crate::memory::Memory;
 use crate::purges::{History, Ledger};
+use crate::{Cache, Key};
 
 const TICK: Duration = Duration::from_secs(1);
 const ADMISSION_FILE: &str = "admission";
@@ -82,7 +83,7 @@ pub struct DiskSettings {
 pub struct Now(pub Box<dyn Fn() -> Time + Send + Sync>);
 
 /// How the cap is shared out.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Plan {
     bytes_max: u64,
     segment_bytes: u64,
@@ -112,7 +113,9 @@ pub(crate) struct Disk {
     queue: Queue,
     purger: Purger,
     spools: spool::Spools,
-    readers: Semaphore,
+    /// Where reads wait. A worker's own threads also resolve names, and must not stall with a disk.
+    blocking: Handle,
+    readers: Arc<Semaphore>,
     memory: Weak<Memory>,
     pub(crate) ledger: Arc<Ledger>,
     admission: Arc<Admission>,
@@ -162,11 +165,12 @@ impl Plan {
         // On a file system that is smaller than the cap, the parts are in proportion to that.
         let bytes =
             settings.bytes_max.min(settings.folder.size_bytes().max(layout::DISK_BYTES_MIN));
-        let index_spare_bytes = (bytes / 32).clamp(1 << 20, 64 << 20);
+        let index_spare_bytes = layout::index_spare_bytes(bytes);
         Plan {
             bytes_max: settings.bytes_max,
             segment_bytes: layout::segment_bytes(bytes),
-            object_bytes_max: layout::disk_object_bytes_max(bytes),
+            object_bytes_max: layout::disk_object_bytes_max(bytes)
+                .min(settings.write_budget.unwrap_or(u64::MAX)),
             index_spare_bytes,
             index_bytes_max: (bytes / 2).max(index_spare_bytes),
             reserve_bytes: index_spare_bytes / 4,
@@ -178,10 +182,8 @@ impl Plan {
 
 impl Running {
     /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
-    pub(crate) fn start(
-        settings: DiskSettings,
-        (memory, admission, counts): (&Arc<Memory>, &Arc<Admission>, &Arc<Counts>),
-    ) -> io::Result<Running> {
+    pub(crate) fn start(settings: DiskSettings, cache: &Cache) -> io::Result<Running> {
+        let Cache { memory, admission, counts, .. } = cache;
         let plan = Plan::new(&settings, memory.bytes_max);
         let (tier, history) = renewal::reopen(&settings.folder, &plan, counts).unzip();
         let history = history.unwrap_or_else(|| History::default().next_run());
@@ -195,7 +197,8 @@ impl Running {
             queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
             purger: Purger::new(history.sequence),
             spools: Default::default(),
-            readers: Semaphore::new(READERS_MAX),
+            blocking: cache.recoder.runtime.clone(),
+            readers: Arc::new(Semaphore::new(READERS_MAX)),
             memory: Arc::downgrade(memory),
             ledger: Arc::new(Ledger::resume(history)),
             admission: Arc::clone(admission),
@@ -252,12 +255,7 @@ impl Drop for Running {
         join_next();
         self.stop_syncing = None;
         join_next();
-        // The index keeps its own lock until the last lookup has let go of it.
-        let tier = self.disk.tier.swap(None);
-        for _ in (0..1000).take_while(|_| tier.as_ref().is_some_and(|t| Arc::strong_count(t) > 1)) {
-            thread::sleep(Duration::from_millis(1));
-        }
-        drop(tier);
+        self.disk.tier.swap(None).into_iter().for_each(Tier::close);
         self.disk.folder.unlock();
     }
 }
@@ -304,11 +302,16 @@ impl Disk {
     /// Unlists what a response of `variant` replaces. `false` if there is surely nothing, as for
     /// nearly every new key, which costs no write.
     fn forget(&self, hash: u64, variant: Digest) -> bool {
-        let Some(tier) = self.sound_tier() else { return false };
         // In this order, since a job leaves the queue only after the index has its work.
-        let is_unknown = !self.queue.has_jobs_for(hash)
-            && tier.index.listings(hash, Patience::GiveUp).is_ok_and(|all| all.is_empty());
-        if !is_unknown && self.queue.forget(hash, variant).is_err() {
+        let (has_jobs, tier) = (self.queue.has_jobs_for(hash), self.sound_tier());
+        let lacks = |tier: &Tier| {
+            tier.index.listings(hash, Patience::GiveUp).is_ok_and(|all| all.is_empty())
+        };
+        let is_unknown = !has_jobs && tier.as_deref().is_none_or(lacks);
+        if !is_unknown
+            && self.queue.forget(hash, variant).is_err()
+            && let Some(tier) = tier
+        {
             self.condemn(&tier, &Fault::Overrun);
         }
         !is_unknown

@@ -39,10 +39,10 @@ impl Renewal {
             self.condemned = Some(tier);
         }
         disk.tier.load().is_some()
-            || disk.folder.tiers().map_or_else(
-                |error| error.kind() == std::io::ErrorKind::NotFound,
-                |dirs| dirs.iter().all(|dir| State::revoke(dir).is_ok()),
-            )
+            || disk
+                .folder
+                .tiers()
+                .is_ok_and(|dirs| dirs.iter().all(|dir| State::revoke(dir).is_ok()))
     }
 
     pub(super) fn clear_away(&mut self, disk: &Disk) {
@@ -54,13 +54,18 @@ impl Renewal {
             disk.oldest.store(self.progress.last_segment + 1, SeqCst);
             drop(log);
             let dir = tier.dir.clone();
-            drop(tier);
+            tier.close();
             let _ = fs::remove_dir_all(dir);
         }
     }
 
     pub(super) fn start_afresh(&mut self, disk: &Disk) {
-        if disk.tier.load().is_some() || self.tried.is_some_and(|tried| tried.elapsed() < RETRY) {
+        if disk.tier.load().is_some() {
+            return;
+        }
+        // No fill may reach the next tier whose removal this one had no room for.
+        disk.queue.is_paused.store(true, SeqCst);
+        if disk.queued_bytes() > 0 || self.tried.is_some_and(|tried| tried.elapsed() < RETRY) {
             return;
         }
         self.tried = Some(Instant::now());
@@ -77,7 +82,8 @@ impl Renewal {
 
 impl Disk {
     pub(super) fn create_tier(&self, progress: Progress) -> Result<(), Fault> {
-        self.folder.tiers().unwrap_or_default().iter().try_for_each(|dir| remove(dir))?;
+        self.folder.reclaim()?;
+        self.folder.tiers()?.iter().try_for_each(|dir| remove(dir))?;
         let dir = self.folder.create_tier(self.next_object())?;
         let start = (self.secret, &self.ledger.history(), Log::new(progress, &self.plan));
         self.adopt(Tier::create(&dir, &self.plan, start)?);

@@ -47,9 +47,13 @@ impl Writer<'_> {
         let Stored { head, object: old, spot, .. } = self.find(hash, key, id)?;
         let is_touched = |extent: &object::Extent| extent.spot.segment == victim.id;
         let admission = &self.disk.admission;
+        let touched = old.extents.iter().filter(|extent| is_touched(extent));
+        let part_bytes = touched.map(|extent| u64::from(extent.spot.bytes)).sum();
         let is_wanted = (spot.segment == victim.id || old.extents.iter().any(is_touched))
             && self.tier.is_whole(&old)
-            && old.whole.is_none_or(|whole| has_earned || admission.keep(hash, whole.bytes))
+            && old.whole.is_none_or(|whole| {
+                has_earned || admission.keep_part(hash, whole.bytes, part_bytes)
+            })
             && !self.tier.is_purged(self.disk, (key, &head), Patience::Wait).unwrap_or(true);
         is_wanted.then_some(())?;
 

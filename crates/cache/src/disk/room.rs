@@ -3,8 +3,8 @@
 //! Room is made before it is used. The index, which also grows by itself as it compacts, has a cap
 //! of its own inside ours, and that whole allowance counts as used.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 
 use forestall_store::Error;
 
@@ -44,9 +44,12 @@ impl Writer<'_> {
     pub(super) fn make_room(&mut self, bytes: u64, rescue: Rescue) -> bool {
         let (plan, wanted) = (&self.disk.plan, i128::from(bytes + SLACK_BYTES));
         let segments_max = plan.bytes_max / plan.segment_bytes + SHORT_SEGMENTS_MAX;
+        // Some file systems give space back a while after a file has gone.
+        let mut expected = i128::MIN;
         for evicted in 0.. {
             self.flush();
             let (under_cap, on_device) = self.measure();
+            let on_device = on_device.max(expected);
             let room = under_cap.min(on_device);
             // A step at a time, since others write to the file system too.
             self.log.room = room.clamp(0, wanted + i128::from(plan.segment_bytes)) as u64;
@@ -60,9 +63,12 @@ impl Writer<'_> {
                 break;
             }
             // Written again, it would need room on the device that its old copy still has.
-            let is_possible = on_device > i128::from(victim.bytes()) && evicted < RESCUES_MAX;
+            let is_rescued = rescue == Rescue::Yes
+                && on_device > i128::from(victim.bytes())
+                && evicted < RESCUES_MAX;
+            expected = if is_rescued { i128::MIN } else { on_device + i128::from(victim.bytes()) };
             let room = (room + i128::from(victim.bytes())).max(0) as u64;
-            if !self.evict(victim, (rescue == Rescue::Yes && is_possible).then_some(room)) {
+            if !self.evict(victim, is_rescued.then_some(room)) {
                 break;
             }
         }
@@ -126,6 +132,7 @@ impl Writer<'_> {
             // If this fails, so will the write, and more is evicted.
             let _ = self.tier.index.store.compact();
         }
+        self.trim_lingering();
         has_evicted
     }
 
@@ -144,7 +151,7 @@ impl Writer<'_> {
         self.tier.segments.forget(victim.id);
         self.note_oldest();
         self.disk.counts.add(Count::DiskEvictedSegments, 1);
-        self.log.lingering.push(Arc::downgrade(&victim));
+        self.log.lingering.push(victim);
         true
     }
 
@@ -155,7 +162,7 @@ impl Writer<'_> {
 
     /// The room under the cap, and on the file system. Either may be below zero.
     fn measure(&mut self) -> (i128, i128) {
-        let (plan, lingering) = (self.disk.plan.clone(), self.trim_lingering());
+        let (plan, lingering) = (&self.disk.plan, self.trim_lingering());
         let fixed = OVERHEAD_BYTES + plan.reserve_bytes + self.log.admission_bytes;
         let used = fixed + self.log.index_bytes_max + self.tier.segments.bytes();
         let free = self.disk.folder.free_bytes().unwrap_or(u64::MAX);
@@ -169,10 +176,10 @@ impl Writer<'_> {
 
     /// What evicted segments still take on the device. Past a quarter of the cap, the slow clients
     /// who hold them lose their responses.
-    fn trim_lingering(&mut self) -> u64 {
-        self.log.lingering.retain(|segment| segment.strong_count() > 0);
+    pub(super) fn trim_lingering(&mut self) -> u64 {
+        self.log.lingering.retain(|segment| Arc::strong_count(segment) > 1);
         let mut bytes = 0;
-        for segment in self.log.lingering.iter().rev().filter_map(Weak::upgrade) {
+        for segment in self.log.lingering.iter().rev() {
             if bytes <= self.disk.plan.bytes_max / 4 {
                 bytes += segment.bytes();
             } else if segment.length.swap(0, SeqCst) > 0 {

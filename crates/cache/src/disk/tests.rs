@@ -10,7 +10,7 @@ use super::*;
 use crate::{Cache, Claim, Draft, Limits, Purge, Recoder, Scope, Visit};
 
 fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
-    let (folder, now) = (Folder::claim(dir).unwrap(), Now(Box::new(|| Time(0))));
+    let (folder, now) = (Folder::claim(dir, Duration::ZERO).unwrap(), Now(Box::new(|| Time(0))));
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 256 << 10 };
     let disk = DiskSettings { folder, bytes_max, write_budget: None, now };
     Cache::with_disk(limits, Recoder::new(tokio::runtime::Handle::current()), disk).unwrap()

@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_store::{Batch, Durability};
@@ -76,6 +77,13 @@ impl Tier {
         index.store.write_with(&batch, Durability::Synced)?;
         let (dir, log) = (dir.to_owned(), Mutex::new(log));
         Ok(Tier { dir, state, index, segments, log, condemned: OnceLock::new() })
+    }
+
+    /// Closes it on this thread, once the lookups under way have let go. Closing waits for the disk.
+    pub(super) fn close(self: Arc<Self>) {
+        for _ in (0..1000).take_while(|_| Arc::strong_count(&self) > 1) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// The head at `spot`. `None` if it was evicted, or is another key's with the same hash.

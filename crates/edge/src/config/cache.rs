@@ -39,7 +39,10 @@ pub(crate) struct CacheSettings {
 pub(crate) enum CacheDir {
     Chosen(PathBuf),
     /// A folder of this name, among the user's caches.
-    Usual(String),
+    Usual {
+        name: String,
+        has_own_port: bool,
+    },
 }
 
 impl CacheSettings {
@@ -55,7 +58,10 @@ impl CacheSettings {
             limits: Limits { memory_bytes, object_bytes },
             admit: flags.admit.or(table.admit).map(|admit| admit.0).unwrap_or_default(),
             disk_bytes: flags.disk.or(table.disk).map_or(DEFAULT_DISK_BYTES, |disk| disk.0),
-            dir: dir.map_or(CacheDir::Usual(String::new()), CacheDir::Chosen),
+            dir: dir.map_or(
+                CacheDir::Usual { name: String::new(), has_own_port: true },
+                CacheDir::Chosen,
+            ),
             write_budget: flags.write_budget.or(table.write_budget).map(|budget| budget.0),
         }
     }
@@ -65,7 +71,8 @@ impl CacheSettings {
     pub(super) fn serve(&mut self, source: Option<String>, listen: SocketAddr) {
         match (source, &mut self.dir) {
             (None, _) => self.disk_bytes = 0,
-            (Some(source), CacheDir::Usual(name)) => {
+            (Some(source), CacheDir::Usual { name, has_own_port }) => {
+                *has_own_port = listen.port() != 0;
                 let text = format!("{source} on {listen}");
                 let words =
                     text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');

@@ -157,3 +157,17 @@ async fn a_write_budget_drops_fills_outlasts_a_restart_and_returns_with_time() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_large_object_may_overdraw_the_budget_but_not_be_larger_than_a_day_of_it() {
+    for (budget, writes) in [("24MB", 1), ("2MB", 0)] {
+        let origin = Origin::new(|_| ok(&[FRESH], noise(1, 3_000_000)));
+        let edge = Edge::always(&origin, &format!("memory = '1MiB'\nwrite_budget = '{budget}'"));
+
+        edge.get("/").await;
+        edge.has_written(writes).await;
+
+        assert_eq!(edge.metric("disk_written_bytes_total").await / 3_000_000, writes);
+        assert_eq!(edge.get("/").await.is_hit(), writes == 1);
+    }
+}

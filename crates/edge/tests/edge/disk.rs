@@ -261,7 +261,7 @@ async fn ten_times_the_cap_is_written_the_cap_holds_and_what_is_wanted_stays() {
             std::iter::repeat_with(|| files(&dir).iter().map(|(_, bytes)| bytes).sum::<u64>());
         sizes.take_while(|_| watching.load(SeqCst) == 0).max().unwrap()
     });
-    let wanted = ["/5000?wanted", "/600000?wanted"];
+    let wanted = ["/5000?wanted", "/900000?wanted"];
 
     let mut round = 0;
     while edge.metric("disk_written_bytes_total").await < 10 * CAP {

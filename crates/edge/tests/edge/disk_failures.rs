@@ -231,3 +231,18 @@ async fn whatever_file_is_damaged_cut_or_lost_the_edge_starts_and_no_purge_is_un
     }
     assert!(discards >= 15, "{discards}");
 }
+
+#[tokio::test]
+async fn a_folder_that_is_deleted_under_a_running_edge_is_made_again() {
+    let origin = Origin::counting(&[FRESH]);
+    let mut edge = Edge::always(&origin, "");
+    edge.get("/").await;
+    edge.has_written(1).await;
+
+    until(async || fs::remove_dir_all(edge.file("cache")).is_ok()).await;
+    until(async || edge.metric("disk_discards_total").await == 1).await;
+    until(async || edge.get("/").await.is_hit() && edge.metric("disk_objects").await == 1).await;
+    edge.restart().await;
+
+    assert_eq!(edge.get("/").await.outcome(), "hit; detail=disk");
+}

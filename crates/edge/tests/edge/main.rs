@@ -10,6 +10,7 @@ mod compression;
 mod config;
 mod disk;
 mod disk_failures;
+mod disk_format;
 mod examples;
 mod explain;
 mod folder;

@@ -86,8 +86,24 @@ impl Origin {
         tls: Option<TlsAcceptor>,
         answer: impl Fn(Asked) -> F + Send + Sync + 'static,
     ) -> Origin {
+        Origin::listen(0, tls, answer)
+    }
+
+    /// For what has to name its origin for good. Tests take free ports.
+    pub(crate) fn on_port(
+        port: u16,
+        answer: impl Fn(Asked) -> Answer + Send + Sync + 'static,
+    ) -> Origin {
+        Origin::listen(port, None, move |asked| std::future::ready(Some(answer(asked))))
+    }
+
+    fn listen<F: Future<Output = Option<Answer>> + Send + 'static>(
+        port: u16,
+        tls: Option<TlsAcceptor>,
+        answer: impl Fn(Asked) -> F + Send + Sync + 'static,
+    ) -> Origin {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        socket.bind(([127, 0, 0, 1], port).into()).unwrap();
         let listener: TcpListener = socket.listen(1024).unwrap();
         let address = listener.local_addr().unwrap();
         let (asked, answer) = (Arc::<Mutex<Vec<Asked>>>::default(), Arc::new(answer));

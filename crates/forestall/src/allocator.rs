@@ -1,0 +1,36 @@
+//! The allocator, and what a server asks of it.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Keeps the heap's first gigabyte off huge pages.
+///
+/// On them, each thread's scraps hold 2 MiB at a time: some 30 MB in a small edge, as much as the
+/// filters of eight million objects. A heap that outgrows this mapping gets huge pages from then on,
+/// where they pay.
+#[cfg(target_os = "linux")]
+pub(crate) fn start_on_small_pages() {
+    use rustix::mm::{Advice, madvise};
+
+    let inside = Box::new(0_u8);
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let mut mappings = maps.lines().filter_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    });
+    let address = std::ptr::from_ref(&*inside).cast_mut();
+    if let Some(heap) = mappings.find(|mapping| mapping.contains(&address.addr())) {
+        // SAFETY: the range is one whole mapping of ours, and this advice changes no byte of it.
+        let _ = unsafe {
+            madvise(address.with_addr(heap.start).cast(), heap.len(), Advice::LinuxNoHugepage)
+        };
+        // SAFETY: this stores a number that the allocator reads when it gives memory back. It must
+        // not race with other threads, and none has been started.
+        unsafe {
+            libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_arena_purge_min_size, 64)
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn start_on_small_pages() {}
