@@ -22,3 +22,8 @@ pub fn disk_object_bytes_max(disk_bytes: u64) -> u64 {
 pub fn memory_object_bytes_max(memory_bytes: u64) -> u64 {
     (memory_bytes / 8).min(256 << 20)
 }
+
+/// What the disk's index has for its logs and for compaction, beyond twice its size.
+pub fn index_spare_bytes(disk_bytes: u64) -> u64 {
+    (disk_bytes / 32).clamp(1 << 20, 64 << 20)
+}
