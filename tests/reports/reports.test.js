@@ -24,7 +24,7 @@ const folder = mkdtempSync(join(tmpdir(), 'forestall-reports-'))
 const COMMANDS = {
   analyze: [[], ['/requests', '/gets', '/unique', '/one_hit', '/not_found', '/lines', '/malformed']],
   simulate: [['--disk', '5%,20%'], ['/runs/0/hit_ratio', '/runs/0/disk_bytes_written']],
-  replay: [['--compare', 'probation,always', '--speed', '100'], ['/runs/0/hit_ratio', '/runs/1/hit_ratio']]
+  replay: [['--compare', 'probation,always', '--disk', '4MiB', '--memory', '4MiB', '--rate', '1000'], ['/runs/0/hit_ratio', '/runs/1/hit_ratio']]
 }
 
 let browser
@@ -44,7 +44,7 @@ after(async () => {
 async function open (command, flags) {
   const file = join(folder, `${command}.html`)
   const args = [command, 'access.log', ...flags, '--json', '--html', file]
-  const { stdout } = await promisify(execFile)(forestall, args, { cwd: folder, timeout: 120_000 })
+  const { stdout } = await promisify(execFile)(forestall, args, { cwd: folder, env: { ...process.env, TMPDIR: folder }, timeout: 120_000 })
   const page = await browser.newPage({ offline: true })
   const [url, events] = [pathToFileURL(file).href, []]
   page.on('request', request => request.url() !== url && events.push(request.url()))

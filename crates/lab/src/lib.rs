@@ -7,4 +7,5 @@ mod cores;
 pub mod logs;
 pub mod replay;
 pub mod report;
+mod scan;
 pub mod simulate;

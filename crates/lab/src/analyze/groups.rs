@@ -9,7 +9,7 @@
 //! A part that has grown much is added up early, so that memory follows the keys and not the
 //! values. Past the budget, all parts are written out and start afresh.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem};
@@ -76,7 +76,9 @@ impl Room {
 
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
-        self.hasher.hash_one(key)
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish()
     }
 
     fn blame(&self, error: io::Error) -> Error {

@@ -33,7 +33,8 @@ impl Records {
         let record = &mut self.last[self.len..];
         let (mut widths, mut shift, mut len) = (0u64, 0, widths_bytes::<S>());
         let mut put = |number: u64| {
-            let width = 8 - number.leading_zeros() / 8;
+            // Counting leading zeros is slow on the oldest x86-64, which is what we compile for.
+            let width = 8 - number.swap_bytes().trailing_zeros() / 8;
             record[len..len + 8].copy_from_slice(&number.to_le_bytes());
             widths |= u64::from(width) << shift;
             (shift, len) = (shift + 4, len + width as usize);
@@ -98,23 +99,26 @@ const fn widths_bytes<S: Sum>() -> usize {
 }
 
 /// The records of one block.
-#[inline]
+#[inline(always)]
 pub(super) fn read<S: Sum>(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], S)> {
-    std::iter::from_fn(move || {
-        rest.first()?;
-        let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
-        let mut get = || {
-            let width = widths as usize & 0xf;
-            let number = eight_bytes(&rest[len..]) & MASKS[width];
-            (widths, len) = (widths >> 4, len + width);
-            number
-        };
-        let (key_len, mut sum) = (get() as usize, S::default());
-        sum.numbers().into_iter().for_each(|number| *number = get());
-        let key;
-        (key, rest) = rest[len..].split_at(key_len);
-        Some((key, sum))
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            rest.first()?;
+            let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
+            let mut get = || {
+                let width = widths as usize & 0xf;
+                let number = eight_bytes(&rest[len..]) & MASKS[width];
+                (widths, len) = (widths >> 4, len + width);
+                number
+            };
+            let (key_len, mut sum) = (get() as usize, S::default());
+            sum.numbers().into_iter().for_each(|number| *number = get());
+            let key;
+            (key, rest) = rest[len..].split_at(key_len);
+            Some((key, sum))
+        },
+    )
 }
 
 /// Keeps as many bytes as its index.

@@ -2,6 +2,8 @@
 
 use hashbrown::HashTable;
 
+use crate::scan::is_same;
+
 /// A value that can be added up in any order.
 pub(super) trait Sum: Copy + Default + Send {
     /// How many numbers it has: 15 at most.
@@ -50,7 +52,7 @@ impl<S: Sum> Table<S> {
         let Self { index, entries, keys } = self;
         let is_key = |&at: &u32| {
             let entry = &entries[at as usize];
-            entry.hash == hash && keys[entry.key_start..entry.key_end] == *key
+            entry.hash == hash && is_same(&keys[entry.key_start..entry.key_end], key)
         };
         let found = index.find(hash, is_key);
         found.map(|&at| entries[at as usize].sum.add(sum)).is_some()

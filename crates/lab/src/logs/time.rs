@@ -31,7 +31,7 @@ impl Clock {
     }
 
     /// The same for `10/Oct/2000:13:55:36 -0700` alone, which it reads once a minute.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_common(&mut self, text: &[u8; 26]) -> Option<i64> {
         let &[.., b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', b' ', _, _, _, _, _] = text else {
             return None;
@@ -76,6 +76,7 @@ fn decimal(text: &[u8]) -> Option<(i64, i64)> {
     rest.0.is_empty().then_some(parts)
 }
 
+#[inline(never)]
 fn calendar(text: &[u8]) -> Option<i64> {
     let mut rest = Digits(text);
     let first = rest.number(4)?;

@@ -29,6 +29,7 @@ use values::Values;
 use super::summary::FileSummary;
 use super::time::Clock;
 use super::{Object, Options, Request};
+use crate::scan;
 
 /// A longer line is malformed.
 pub(super) const LINE_BYTES_MAX: usize = 1 << 20;
@@ -178,12 +179,14 @@ impl Parser {
     }
 }
 
-fn lines(text: &[u8], line_end: u8) -> impl Iterator<Item = &[u8]> {
-    let unfinished = text.last().is_some_and(|&last| last != line_end).then_some(text.len());
-    let mut start = 0;
-    memchr::memchr_iter(line_end, text)
-        .chain(unfinished)
-        .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+#[inline]
+fn lines(mut text: &[u8], line_end: u8) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        text.first()?;
+        let (line, rest) = text.split_at(scan::find(line_end, text).unwrap_or(text.len()));
+        text = rest.get(1..).unwrap_or_default();
+        Some(line)
+    })
 }
 
 /// Drops byte-order marks, which joined files have on any line, NUL padding, carriage returns

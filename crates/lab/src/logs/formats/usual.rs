@@ -7,10 +7,9 @@
 //! A search byte by byte ends in a branch that cannot be predicted, and a line has many fields.
 //! This finds the separators with vector instructions, and all else at fixed distances from them.
 
-use wide::u8x16;
-
 use crate::logs::time::Clock;
 use crate::logs::{Method, Object, Request};
+use crate::scan;
 
 const TIME_BYTES: usize = "10/Oct/2000:13:55:36 -0700".len();
 const BEFORE_TARGET: &[u8; 7] = b"] \"GET ";
@@ -20,12 +19,12 @@ const VERSION_BYTES: usize = " HTTP/1.1".len();
 /// Reads the line of `len` bytes that `text` starts with. What follows it is looked at, not used.
 #[inline]
 pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option<Request<'a>> {
-    let start = text.first_chunk().filter(|start| start[0].is_ascii_alphanumeric())?;
-    let open = positions(start, |bytes| equal(bytes, b'"')).trailing_zeros() as usize;
-    let close = open + 1 + find_quote(text.get(open + 1..)?)?;
+    let start = text.first_chunk::<64>().filter(|start| start[0].is_ascii_alphanumeric())?;
+    let open = scan::equal(start, b'"').trailing_zeros() as usize;
+    let close = open + 1 + scan::find(b'"', text.get(open + 1..)?)?;
 
-    // Five spaces leave no room for a host.
-    let blanks = positions(start, |bytes| bytes.min(u8x16::splat(b' ')).simd_eq(bytes));
+    // Three spaces before the time leave no room for a host.
+    let blanks = scan::at_most(start, b' ');
     let (before, rest) = text.split_at_checked(open.checked_sub(TIME_BYTES + 3)?)?;
     let (b'[', rest) = rest.split_first()? else { return None };
     let (time, rest) = rest.split_first_chunk::<TIME_BYTES>()?;
@@ -58,28 +57,6 @@ pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option
         bytes,
         object: Object::Url { host: b"", target },
     })
-}
-
-/// A bit for each byte that passes the test.
-#[inline]
-fn positions(bytes: &[u8; 64], test: impl Fn(u8x16) -> u8x16) -> u64 {
-    let (vectors, _) = bytes.as_chunks();
-    vectors.iter().rfold(0, |bits, &vector| {
-        bits << 16 | u64::from(test(u8x16::from_array(vector)).to_bitmask())
-    })
-}
-
-#[inline]
-fn equal(bytes: u8x16, byte: u8) -> u8x16 {
-    bytes.simd_eq(u8x16::splat(byte))
-}
-
-#[inline]
-fn find_quote(text: &[u8]) -> Option<usize> {
-    match text.first_chunk().map_or(0, |start| positions(start, |bytes| equal(bytes, b'"'))) {
-        0 => memchr::memchr(b'"', text),
-        quotes => Some(quotes.trailing_zeros() as usize),
-    }
 }
 
 /// The number of one to seven digits that `bytes` starts with, and how many they are.
