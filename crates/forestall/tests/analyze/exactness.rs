@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 
-use crate::support::{Folder, analyze, line, numbered};
+use crate::support::{Folder, analyze, get, line};
 
 /// The lines, and how many GETs each target has.
 fn random_log() -> (Vec<String>, HashMap<String, u64>) {
@@ -14,7 +14,7 @@ fn random_log() -> (Vec<String>, HashMap<String, u64>) {
     let mut next = || {
         let id = 60_000f64.powf(rng.f64().sqrt()) as u32;
         let target = match rng.u8(..4) {
-            0 => format!("/items/{id}"),
+            0 => format!("/items/{id}/{}", "long".repeat(60)),
             1 => format!("/folder{}/{id}", id % 9_000),
             2 => format!("/page{id}?utm_source={}", rng.u8(..3)),
             _ => format!("/page{id}?p{}={}", rng.u8(..40), rng.u8(..2)),
@@ -27,6 +27,11 @@ fn random_log() -> (Vec<String>, HashMap<String, u64>) {
         line(rng.u32(..86_400), &format!("{method} {target}"), status, rng.u64(..3))
     };
     ((0..40_000).map(|_| next()).collect(), gets)
+}
+
+/// Twice what the smallest tables hold.
+fn too_much_for_memory() -> String {
+    (0..10_000).map(|id| get(&format!("/{id:0500}.png"), 200, 1)).collect()
 }
 
 #[test]
@@ -56,7 +61,7 @@ fn nothing_is_left_on_disk_even_after_a_kill() {
     let mut command = folder.command(&["analyze", "-", "--memory-limit=1MiB"]);
     let mut child = command.env("TMPDIR", folder.path(".")).spawn().unwrap();
     // A pipe holds little, so by the time it has taken all this, most has been counted.
-    child.stdin.as_mut().unwrap().write_all(numbered(0..30_000).as_bytes()).unwrap();
+    child.stdin.as_mut().unwrap().write_all(too_much_for_memory().as_bytes()).unwrap();
     let open = fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap();
     let mut open = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
     let was_spilling = open.any(|file| file.starts_with(folder.path(".").canonicalize().unwrap()));
@@ -68,6 +73,6 @@ fn nothing_is_left_on_disk_even_after_a_kill() {
 
 #[test]
 fn a_temporary_folder_that_cannot_be_used_is_named() {
-    let ran = analyze(numbered(0..20_000), &["--memory-limit=1MiB", "--temp-dir=absent"]);
+    let ran = analyze(too_much_for_memory(), &["--memory-limit=1MiB", "--temp-dir=absent"]);
     ran.exits(1).says("cannot keep counts in absent").says("raise --memory-limit");
 }

@@ -9,9 +9,9 @@ use super::url::{Url, UrlSum};
 use super::{Analysis, Error, Limits, parameters, survey};
 use crate::logs::{Logs, Method, Request};
 
-/// Small enough to stay near the core. Past its keys the filter says "maybe" more often, which
+/// Small enough to stay near the core. Past its keys a filter says "maybe" more often, which
 /// only costs time.
-const FILTER_KEYS: u64 = 1 << 18;
+const FILTER_KEYS: u64 = 1 << 17;
 const FILTER_BITS_PER_KEY: f64 = 8.0;
 const NOTES_AT_ONCE: usize = 128;
 
@@ -24,6 +24,9 @@ pub struct Counted {
     pub spilled_bytes: u64,
 }
 
+/// The paths that had a 404, and those that had a query. The second round skips the others.
+pub(super) type Noted = [SplitBlockFilter; 2];
+
 /// One worker's sums.
 pub(super) struct Counter<'a> {
     pub(super) urls: Groups<'a, UrlSum>,
@@ -31,8 +34,8 @@ pub(super) struct Counter<'a> {
     pub(super) names: Groups<'a, u64>,
     /// The earliest and the latest time.
     pub(super) period: Option<(i64, i64)>,
-    /// Paths with a 404 or a query, on their way to the filter. The second round skips the rest.
-    notes: Vec<KeyHash>,
+    /// Paths on their way to each filter.
+    notes: [Vec<KeyHash>; 2],
     key: Vec<u8>,
 }
 
@@ -49,8 +52,8 @@ impl Counted {
     ) -> Result<Self, Error> {
         let (workers, budget) = limits.shares();
         let room = Room::new(limits.temp_dir.clone());
-        let noted = SplitBlockFilter::with_bits_per_key(FILTER_KEYS, FILTER_BITS_PER_KEY)
-            .expect("the size is valid");
+        let filter = |_| SplitBlockFilter::with_bits_per_key(FILTER_KEYS, FILTER_BITS_PER_KEY);
+        let noted = std::array::from_fn(filter).map(|filter| filter.expect("the size is valid"));
         let mut counters: Vec<_> = (0..workers).map(|_| Counter::new(&room, budget)).collect();
         let summary =
             logs.share_out(&mut counters, |counter, request| counter.add(request, &noted))?;
@@ -65,11 +68,11 @@ impl<'a> Counter<'a> {
     /// Takes half of the budget, since it lasts into the second round.
     fn new(room: &'a Room, budget: usize) -> Self {
         let (urls, names) = (Groups::new(room, budget / 2), Groups::new(room, budget / 16));
-        Self { urls, names, period: None, notes: Vec::new(), key: Vec::new() }
+        Self { urls, names, period: None, notes: Default::default(), key: Vec::new() }
     }
 
     #[inline]
-    fn add(&mut self, request: &Request<'_>, noted: &SplitBlockFilter) -> Result<(), Error> {
+    fn add(&mut self, request: &Request<'_>, noted: &Noted) -> Result<(), Error> {
         if let Some(time) = request.time_ms {
             let (first, last) = self.period.unwrap_or((time, time));
             self.period = Some((first.min(time), last.max(time)));
@@ -81,21 +84,24 @@ impl<'a> Counter<'a> {
             parameters::names(query).try_for_each(|name| self.names.add(name, &1))?;
         }
         self.urls.add(key, &UrlSum::of(request))?;
-        if query.is_some() || request.status == 404 {
-            self.notes.push(KeyHash::new(url.without_query()));
-            if self.notes.len() == NOTES_AT_ONCE {
-                self.note(noted);
+        for (kind, applies) in [request.status == 404, query.is_some()].into_iter().enumerate() {
+            if applies {
+                self.notes[kind].push(KeyHash::new(url.without_query()));
             }
+        }
+        if self.notes.iter().any(|notes| notes.len() == NOTES_AT_ONCE) {
+            self.note(noted);
         }
         Ok(())
     }
 
     /// Looks first, since a write would take the block from the other cores' caches.
-    fn note(&mut self, noted: &SplitBlockFilter) {
-        let answers = &mut [false; NOTES_AT_ONCE][..self.notes.len()];
-        noted.may_contain_hash_batch(&self.notes, answers);
-        for (path, _) in self.notes.drain(..).zip(answers).filter(|(_, is_known)| !**is_known) {
-            noted.insert_hash(path);
+    fn note(&mut self, noted: &Noted) {
+        for (notes, filter) in self.notes.iter_mut().zip(noted) {
+            let answers = &mut [false; NOTES_AT_ONCE][..notes.len()];
+            filter.may_contain_hash_batch(notes, answers);
+            let new = notes.drain(..).zip(answers).filter(|(_, is_known)| !**is_known);
+            new.for_each(|(path, _)| filter.insert_hash(path));
         }
     }
 }

@@ -19,21 +19,21 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::records::{self, Records};
-use super::spill::{Extent, Spill};
+use super::spill::{Chain, Spill};
 use super::table::{Sum, Table};
 use crate::cores::on_each;
 
-pub(super) const PARTS: usize = 256;
+pub(super) const PARTS: usize = 1024;
 /// Parts are chosen by the hash's bits from here up. The table uses the lowest and the highest.
 const FIRST_PART_BIT: u32 = 24;
-const LAST_PART_BIT: u32 = 48;
-const BUDGET_BYTES_MIN: usize = 1 << 20;
+const LAST_PART_BIT: u32 = 44;
+const BUDGET_BYTES_MIN: usize = 2 << 20;
 /// The small table's keys and bytes. It starts afresh now and then, since popularity fades.
 const POPULAR_KEYS: usize = 1 << 11;
 const POPULAR_BYTES: usize = 384 << 10;
 const POPULAR_MISSES_MAX: usize = 1 << 19;
 /// A part is first added up early at this size, and then whenever it has grown so many times.
-const EARLY_BYTES: usize = 256 << 10;
+const EARLY_BYTES: usize = 64 << 10;
 const EARLY_GROWTH: usize = 4;
 
 /// What all the groups of one analysis share.
@@ -50,24 +50,28 @@ pub(super) struct Groups<'a, S> {
     room: &'a Room,
     popular: Table<S>,
     misses: usize,
-    parts: Box<[Part; PARTS]>,
+    pieces: Vec<Piece>,
     /// For adding up early.
     table: Table<S>,
-    /// In the parts' blocks.
+    /// In the pieces' records.
     bytes: usize,
     budget: usize,
     part_bit: u32,
     spill: Option<Spill>,
 }
 
-/// Records, in memory and on disk.
+/// One worker's records of a part.
 #[derive(Default)]
-struct Part {
+struct Piece {
     records: Records,
-    extents: Vec<Extent>,
-    /// What it took when it was last added up.
+    on_disk: Option<Chain>,
+    /// What the records took when they were last added up.
     added_up_bytes: usize,
 }
+
+/// Everybody's.
+#[derive(Default)]
+struct Part(Vec<Piece>);
 
 impl Room {
     pub(super) fn new(folder: PathBuf) -> Self {
@@ -92,7 +96,7 @@ impl<'a, S: Sum> Groups<'a, S> {
             room,
             popular: Table::default(),
             misses: 0,
-            parts: Box::new(std::array::from_fn(|_| Part::default())),
+            pieces: (0..PARTS).map(|_| Piece::default()).collect(),
             table: Table::default(),
             bytes: 0,
             budget: budget.max(BUDGET_BYTES_MIN),
@@ -127,20 +131,20 @@ impl<'a, S: Sum> Groups<'a, S> {
     #[inline]
     fn append(&mut self, hash: u64, key: &[u8], sum: &S) -> Result<(), Error> {
         let index = (hash >> self.part_bit) as usize % PARTS;
-        match self.parts[index].records.push(key, sum) {
+        match self.pieces[index].records.push(key, sum) {
             0 => Ok(()),
             bytes => self.keep_budget(index, bytes),
         }
     }
 
-    /// Follows a part's growth by so many bytes.
+    /// Follows a piece's growth by so many bytes.
     fn keep_budget(&mut self, index: usize, bytes: usize) -> Result<(), Error> {
-        let part = &mut self.parts[index];
-        let (size, least) = (part.records.bytes(), EARLY_BYTES.min(self.budget / PARTS / 2));
+        let piece = &mut self.pieces[index];
+        let (size, least) = (piece.records.bytes(), EARLY_BYTES.min(self.budget / PARTS / 2));
         self.bytes += bytes;
-        if size > least.max(part.added_up_bytes * EARLY_GROWTH) && size < self.budget / 16 {
-            part.add_up_early(self.room, &mut self.table);
-            self.bytes = self.bytes - size + part.records.bytes();
+        if size > least.max(piece.added_up_bytes * EARLY_GROWTH) && size < self.budget / 16 {
+            piece.add_up_early(self.room, &mut self.table);
+            self.bytes = self.bytes - size + piece.records.bytes();
         }
         if self.bytes + self.table.bytes() > self.budget { self.write_out() } else { Ok(()) }
     }
@@ -151,16 +155,29 @@ impl<'a, S: Sum> Groups<'a, S> {
             Some(spill) => spill,
             none => none.insert(Spill::new(&room.folder).map_err(|error| room.blame(error))?),
         };
-        for part in &mut *self.parts {
-            let blocks = mem::take(&mut part.records).into_blocks();
-            let written = spill.write(blocks, &mut part.extents).map_err(|e| room.blame(e))?;
-            room.spilled_bytes.fetch_add(written, Ordering::Relaxed);
+        for piece in &mut self.pieces {
+            let blocks = mem::take(&mut piece.records).into_blocks();
+            spill.write(blocks, &mut piece.on_disk).map_err(|error| room.blame(error))?;
             // If adding up early did not pay, wait a few rounds before trying it again.
-            part.added_up_bytes = part.added_up_bytes / 5 * 4;
+            piece.added_up_bytes = piece.added_up_bytes / 5 * 4;
         }
         self.bytes = 0;
         self.table = Table::default();
         Ok(())
+    }
+
+    /// Ends the adding, and returns how many bytes stay in memory: none, once any are on disk.
+    pub(super) fn close(&mut self) -> Result<usize, Error> {
+        self.empty_popular()?;
+        if self.spill.is_some() {
+            self.write_out()?;
+        }
+        if let Some(spill) = self.spill.take() {
+            let len = spill.finish().map_err(|error| self.room.blame(error))?;
+            self.room.spilled_bytes.fetch_add(len, Ordering::Relaxed);
+        }
+        self.table = Table::default();
+        Ok(self.bytes)
     }
 
     /// Shows each key and its whole sum to one of the workers, each of which may use `budget`
@@ -189,17 +206,14 @@ impl<'a, S: Sum> Groups<'a, S> {
     fn into_parts(all: impl IntoIterator<Item = Self>) -> Result<Vec<Part>, Error> {
         let mut joined: Vec<_> = (0..PARTS).map(|_| Part::default()).collect();
         for mut groups in all {
-            groups.empty_popular()?;
-            for (joined, part) in joined.iter_mut().zip(*groups.parts) {
-                joined.records.extend(part.records);
-                joined.extents.extend(part.extents);
-            }
+            groups.close()?;
+            joined.iter_mut().zip(groups.pieces).for_each(|(part, piece)| part.0.push(piece));
         }
         Ok(joined)
     }
 }
 
-impl Part {
+impl Piece {
     /// Leaves one record in memory for each key.
     fn add_up_early<S: Sum>(&mut self, room: &Room, table: &mut Table<S>) {
         for block in mem::take(&mut self.records).into_blocks() {
@@ -210,6 +224,12 @@ impl Part {
         table.clear();
     }
 
+    fn into_blocks(self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        self.records.into_blocks().map(Ok).chain(self.on_disk.into_iter().flatten())
+    }
+}
+
+impl Part {
     fn add_up<S: Sum>(
         self,
         room: &Room,
@@ -219,10 +239,8 @@ impl Part {
         visit: &mut impl FnMut(&[u8], &S) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut finer: Option<Groups<'_, S>> = None;
-        let on_disk =
-            self.extents.into_iter().map(|extent| extent.read().map_err(|e| room.blame(e)));
-        for block in self.records.into_blocks().map(Ok).chain(on_disk) {
-            let block = block?;
+        for block in self.0.into_iter().flat_map(Piece::into_blocks) {
+            let block = block.map_err(|error| room.blame(error))?;
             if let Some(finer) = &mut finer {
                 records::read(&block).try_for_each(|(key, sum)| finer.add(key, &sum))?;
                 continue;
@@ -267,7 +285,7 @@ mod tests {
         let room = Room::new(folder.path().to_owned());
         let is_in_first_part =
             |key: &Vec<u8>| ((room.hash(key) >> FIRST_PART_BIT) as usize).is_multiple_of(PARTS);
-        let key = |number: u32| [&number.to_le_bytes()[..], &[b'x'; 2000]].concat();
+        let key = |number: u32| [&number.to_le_bytes()[..], &[b'x'; 4000]].concat();
         let keys: Vec<_> = (0..).map(key).filter(is_in_first_part).take(800).collect();
         let mut all = vec![Groups::new(&room, 0), Groups::new(&room, 0)];
         for round in 0..3 {
@@ -275,6 +293,7 @@ mod tests {
                 all[round % 2].add(key, &count).unwrap();
             }
         }
+        all.iter_mut().for_each(|groups| _ = groups.close().unwrap());
         let spilled_at_first = room.spilled_bytes.load(Ordering::Relaxed);
 
         assert!(sums(all) == keys.into_iter().zip((0..).step_by(3)).collect());

@@ -10,9 +10,9 @@ use std::mem;
 
 use super::table::Sum;
 
-/// Each new block is an eighth of what came before, within these bounds.
+/// Each new block is about an eighth of what came before, within these bounds.
 const BLOCK_BYTES_MIN: usize = 512;
-const BLOCK_BYTES_MAX: usize = 16 << 10;
+const BLOCK_BYTES_MAX: usize = 8 << 10;
 
 /// Blocks of whole records.
 #[derive(Default)]
@@ -66,11 +66,6 @@ impl Records {
         let mut last = mem::take(&mut self.last);
         last.truncate(mem::take(&mut self.len));
         self.full.extend(Some(last).filter(|last| !last.is_empty()));
-    }
-
-    pub(super) fn extend(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.full.extend(other.into_blocks());
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 
-use forestall_filter::SplitBlockFilter;
+use forestall_filter::KeyHash;
 
-use super::count::Counter;
+use super::count::{Counter, Noted};
 use super::groups::{Groups, Room};
 use super::parameters::{Names, RestSum, Splits};
 use super::paths::{Missing, PathSum};
@@ -40,16 +40,18 @@ struct Surveyor<'a> {
 pub(super) fn run(
     mut summary: Summary,
     counters: Vec<Counter<'_>>,
-    noted: &SplitBlockFilter,
+    noted: &Noted,
     room: &Room,
     budget: usize,
     steps: &AtomicU64,
 ) -> Result<Analysis, Error> {
     let periods = counters.iter().filter_map(|counter| counter.period);
     let period = periods.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-    let (urls, names): (Vec<_>, Vec<_>) = counters.into_iter().map(|c| (c.urls, c.names)).unzip();
-    // Half is still held by the URLs. An eighth each goes to adding up, and to three new groups.
-    let budget = budget / 8;
+    let (mut urls, names): (Vec<_>, Vec<_>) =
+        counters.into_iter().map(|c| (c.urls, c.names)).unzip();
+    let held = urls.iter_mut().try_fold(0, |most, urls| urls.close().map(|held| held.max(most)))?;
+    // What the URLs leave is shared between adding them up and three new groups.
+    let budget = budget.saturating_sub(held) / 5;
     let names = Names::new(&total(names, budget, steps, |top: &mut Top<_, _>, name, &gets| {
         top.offer(gets, name);
     })?);
@@ -74,7 +76,6 @@ pub(super) fn run(
         let warning = "the hosts look like clients' addresses; if they are, pass --ignore-host";
         summary.warnings.push(warning.to_owned());
     }
-    let budget = budget * 4;
     let missing = total(paths, budget, steps, Missing::add)?;
     let routes = total(routes, budget, steps, Routes::add)?;
     splits.merge(total(rests, budget, steps, Splits::add_rest)?);
@@ -111,26 +112,21 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    fn add(
-        &mut self,
-        url: Url,
-        sum: &UrlSum,
-        noted: &SplitBlockFilter,
-        names: &Names,
-    ) -> Result<(), Error> {
+    fn add(&mut self, url: Url, sum: &UrlSum, noted: &Noted, names: &Names) -> Result<(), Error> {
         self.popularity.add(url, sum);
         if self.address_hosts.len() < ADDRESS_HOSTS_MAX && !url.host().is_empty() {
             let address = str::from_utf8(url.host()).ok().and_then(|host| host.parse().ok());
             self.address_hosts.extend::<Option<IpAddr>>(address);
         }
-        let is_noted = noted.may_contain(url.without_query());
+        let path = KeyHash::new(url.without_query());
+        let [had_404, had_query] = noted.each_ref().map(|filter| filter.may_contain_hash(path));
         if routes::write_route(url, &mut self.key) {
             self.routes.add(&self.key, &RouteSum::of(sum))?;
         }
-        if is_noted {
+        if had_404 {
             self.paths.add(url.without_query(), &PathSum::of(sum))?;
         }
-        if is_noted && sum.gets > 0 {
+        if had_query && sum.gets > 0 {
             self.splits.add_url(url, sum, names, &mut self.key, &mut self.rests)?;
         }
         Ok(())

@@ -137,7 +137,10 @@ impl Digits<'_> {
         let sign = if self.skip(b"+-")? == b'-' { -1 } else { 1 };
         let hours = self.number(2)?;
         self.skip(b":");
-        Some(sign * (hours * 3600 + self.number(2).unwrap_or(0) * 60))
+        let minutes = self.number(2).unwrap_or(0);
+        // Go writes the zone's name after its offset.
+        let is_whole = self.0.iter().all(|&byte| byte == b' ' || byte.is_ascii_uppercase());
+        is_whole.then_some(sign * (hours * 3600 + minutes * 60))
     }
 }
 

@@ -23,13 +23,12 @@ pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option
     let open = scan::equal(start, b'"').trailing_zeros() as usize;
     let close = open + 1 + scan::find(b'"', text.get(open + 1..)?)?;
 
-    // Three spaces before the time leave no room for a host.
+    // Three words before the time leave no room for a host.
     let blanks = scan::at_most(start, b' ');
-    let (before, rest) = text.split_at_checked(open.checked_sub(TIME_BYTES + 3)?)?;
-    let (b'[', rest) = rest.split_first()? else { return None };
-    let (time, rest) = rest.split_first_chunk::<TIME_BYTES>()?;
+    let (before, rest) = text.split_at_checked(open.checked_sub(TIME_BYTES + 4)?)?;
+    let (time, rest) = rest.strip_prefix(b" [")?.split_first_chunk::<TIME_BYTES>()?;
     if open == start.len()
-        || (blanks & ((1 << before.len()) - 1)).count_ones() != 3
+        || (blanks & ((1 << before.len()) - 1)).count_ones() != 2
         || !rest.starts_with(BEFORE_TARGET)
     {
         return None;
