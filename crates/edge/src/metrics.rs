@@ -95,6 +95,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
     let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
     let unsure = unsure + edge.deployments.filters_unavailable(edge);
+    let unsure = unsure + edge.sets.filters_unavailable(edge);
     let others = [
         counter("cache_evictions", "Things that left memory to make room", usage.evictions),
         counter("disk_written_bytes", "Bytes written to the disk tier, which is off", 0),

@@ -1,2 +1,21 @@
 //! Scans a database for its ids, serves them as a filter, and keeps that true.
 //! **Internal:** this API may change in any release.
+//!
+//! `spec/ids.md` defines the protocol. Start reading at [`feed`], which has its rules; the rest
+//! gives them sockets, a disk, databases and a clock.
+
+pub mod feed;
+mod guava;
+mod journal;
+mod keeper;
+mod publisher;
+mod server;
+mod set;
+mod settings;
+mod source;
+mod spelling;
+
+pub use guava::Funnel;
+pub use publisher::{Publisher, StartError};
+pub use settings::{SetSettings, Settings};
+pub use source::{Database, KeyReader, Source};

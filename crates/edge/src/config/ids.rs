@@ -1,40 +1,234 @@
 //! The `[ids.NAME]` tables, and a route's gate.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
 
-use forestall_setup::Problem;
-use serde::Deserialize;
+use bytes::Bytes;
+use forestall_ids::protocol::wire::check_word;
+use forestall_ids::{Options, Writer};
+use forestall_setup::{Problem, Token, decode_text, read_certificates};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::file::RouteTable;
-use crate::gate::Gate;
+use super::values::{List, Timeout};
+use crate::gate::{Gate, IdPlace};
+use crate::route::Parameter;
+
+const DEFAULT_AUDIT_EVERY: u64 = 10_000;
+const DEFAULT_BODY: &str = "404 Not Found: nothing has this id\n";
+
+/// These would let a cache keep the 404, or would break its framing.
+const OWN_HEADERS: [&str; 8] = [
+    "cache-control",
+    "surrogate-control",
+    "x-accel-expires",
+    "expires",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "transfer-encoding",
+];
 
 #[derive(Debug, Deserialize)]
-pub(super) struct SetTable {}
+#[serde(deny_unknown_fields)]
+pub(super) struct SetTable {
+    url: Spanned<String>,
+    #[serde(default)]
+    mode: GateMode,
+    audit_every: Option<NonZeroU64>,
+    #[serde(default)]
+    announce: Announce,
+    #[serde(default)]
+    announce_also: List<String>,
+    announce_timeout: Option<Timeout>,
+    token_file: Option<PathBuf>,
+    read_token_file: Option<PathBuf>,
+    ca: Option<Spanned<PathBuf>>,
+}
 
 #[derive(Debug, Deserialize)]
-pub(super) struct NotFoundTable {}
+#[serde(deny_unknown_fields)]
+pub(super) struct NotFoundTable {
+    body: Option<String>,
+    file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    headers: BTreeMap<String, Spanned<String>>,
+}
+
+/// What a gate does with an absent id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum GateMode {
+    /// It forwards the request, and notes what the origin said.
+    #[default]
+    Shadow,
+    Enforce,
+}
+
+/// Whether creates are announced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Announce {
+    /// A failure stops the write if the gate enforces, and the publisher is known to be strict.
+    #[default]
+    On,
+    /// A failure always stops the write.
+    Required,
+    Off,
+}
 
 #[derive(Debug)]
-pub(crate) struct SetSettings {}
+pub(crate) struct SetSettings {
+    pub(crate) name: String,
+    /// The publisher that is read, then the others that creates are announced to.
+    pub(crate) urls: Vec<String>,
+    pub(crate) mode: GateMode,
+    pub(crate) audit_every: u64,
+    pub(crate) announce: Announce,
+    pub(crate) reading: Options,
+    /// Without its token, whose file may have yet to be made.
+    pub(crate) writing: Options,
+    pub(crate) token: Token,
+}
 
 pub(super) fn sets(
     tables: BTreeMap<String, Spanned<SetTable>>,
-    _base: &Path,
+    base: &Path,
 ) -> Result<Vec<SetSettings>, Problem> {
-    tables.values().map(|table| Err(Problem::at(table, "this build has no id filters"))).collect()
+    tables.into_iter().map(|(name, table)| set(name, &table, base)).collect()
+}
+
+fn set(name: String, placed: &Spanned<SetTable>, base: &Path) -> Result<SetSettings, Problem> {
+    let (table, here) = (placed.get_ref(), |why: String| Problem::at(placed, why));
+    check_word("a set's name", &name).map_err(|why| here(why.replacen('`', "", 2)))?;
+    let mut writing = Options::new();
+    if let Some(path) = &table.ca {
+        let certificates = read_certificates(&base.join(path.get_ref()));
+        for certificate in certificates.map_err(|why| Problem::at(path, why))? {
+            writing = writing.trust(certificate.to_vec());
+        }
+    }
+    if let Some(Timeout(patience)) = table.announce_timeout {
+        writing = writing.announce_timeout(patience);
+    }
+    let url = table.url.get_ref();
+    Writer::new([url], &writing).map_err(|error| Problem::at(&table.url, error.to_string()))?;
+    let urls: Vec<_> = [url].into_iter().chain(&table.announce_also.0).cloned().collect();
+    Writer::new(&urls, &writing).map_err(|error| here(format!("`announce_also`: {error}")))?;
+
+    let file = |path: &Option<PathBuf>| path.as_ref().map(|path| base.join(path));
+    let read_token =
+        Token::find_for_reading(file(&table.read_token_file).as_deref()).map_err(here)?;
+    Ok(SetSettings {
+        name,
+        urls,
+        mode: table.mode,
+        audit_every: table.audit_every.map_or(DEFAULT_AUDIT_EVERY, u64::from),
+        announce: table.announce,
+        reading: read_token.into_iter().fold(writing.clone().register("edge"), Options::token),
+        writing,
+        token: Token::find(file(&table.token_file).as_deref()).map_err(here)?,
+    })
 }
 
 pub(super) fn gate(
     table: &RouteTable,
-    _path: &Spanned<String>,
-    _sets: &[SetSettings],
-    _base: &Path,
+    path: &Spanned<String>,
+    sets: &[SetSettings],
+    base: &Path,
 ) -> Result<Option<Gate>, Problem> {
-    table
-        .ids
-        .as_ref()
-        .map(|name| Err(Problem::at(name, "this build has no id filters")))
-        .transpose()
+    let texts = [&table.id_query, &table.id_pattern].into_iter().flatten().map(Spanned::span);
+    let detail = texts.chain(table.id_not_found.as_ref().map(Spanned::span)).next();
+    let needs = |what: &str| match &detail {
+        Some(span) => {
+            Err(Problem::at(&Spanned::new(span.clone(), ()), format!("this needs {what}")))
+        }
+        None => Ok(()),
+    };
+    let Some(name) = &table.ids else {
+        return needs("a set; give the route `ids = \"NAME\"`").map(|()| None);
+    };
+    let set = sets.iter().position(|set| set.name == *name.get_ref()).ok_or_else(|| {
+        let name_text = name.get_ref().escape_debug();
+        Problem::at(name, format!("no set has this name; add [ids.{name_text}], with its `url`"))
+    })?;
+    let place = place(table, path)?;
+    if place.is_none() {
+        needs("an id to gate; put {id} in the path, or set `id_query`")?;
+    }
+    let (headers, body) = not_found(table.id_not_found.as_ref().map(Spanned::get_ref), base)?;
+    let pattern = table.id_pattern.as_ref().map(pattern).transpose()?;
+    Ok(Some(Gate { set, place, pattern, headers, body }))
+}
+
+fn place(table: &RouteTable, path: &Spanned<String>) -> Result<Option<IdPlace>, Problem> {
+    let parameters = Parameter::all(path.get_ref());
+    let mut ids = parameters.iter().filter(|(name, _)| name == "id");
+    let ends_in_parameter = path.get_ref().trim_end_matches('/').ends_with('}');
+    match (ids.next(), ids.next(), &table.id_query) {
+        (_, Some(_), _) => Err(Problem::at(path, "this has {id} twice; rename one")),
+        (Some(_), _, Some(name)) => {
+            Err(Problem::at(name, "the path has an {id} already; remove this, or rename that"))
+        }
+        (Some(&(_, parameter)), ..) => Ok(Some(IdPlace::Segment(parameter))),
+        (_, _, Some(name)) if name.get_ref().trim().is_empty() => {
+            Err(Problem::at(name, "name the query's parameter, as in \"id\""))
+        }
+        (_, _, Some(name)) => Ok(Some(IdPlace::Query(name.get_ref().trim().to_owned()))),
+        _ if ends_in_parameter => {
+            let why = "call this parameter {id}, or if it is not the set's id, {_}";
+            let is_unnamed = parameters.last().is_some_and(|(name, _)| name == "_");
+            if is_unnamed { Ok(None) } else { Err(Problem::at(path, why)) }
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The pattern must match a whole id.
+fn pattern(text: &Spanned<String>) -> Result<Regex, Problem> {
+    // Alone first, so that its brackets cannot close ours.
+    let whole =
+        Regex::new(text.get_ref()).and_then(|_| Regex::new(&format!("^(?:{})$", text.get_ref())));
+    whole.map_err(|error| {
+        let error = error.to_string();
+        let why = error.rsplit("error: ").next().unwrap_or_default();
+        Problem::at(text, format!("this is not a regular expression: {why}"))
+    })
+}
+
+fn not_found(table: Option<&NotFoundTable>, base: &Path) -> Result<(HeaderMap, Bytes), Problem> {
+    let body = match table.map(|table| (&table.body, &table.file)) {
+        Some((Some(_), Some(file))) => {
+            return Err(Problem::at(file, "give a `body` or a `file`; remove one"));
+        }
+        Some((Some(body), _)) => body.clone().into(),
+        Some((_, Some(file))) => {
+            decode_text(&base.join(file.get_ref())).map_err(|why| Problem::at(file, why))?.into()
+        }
+        _ => Bytes::from_static(DEFAULT_BODY.as_bytes()),
+    };
+    let media_type = match body.trim_ascii_start().first() {
+        Some(b'{' | b'[') => "application/json",
+        Some(b'<') => "text/html; charset=utf-8",
+        _ => "text/plain; charset=utf-8",
+    };
+    let mut headers = HeaderMap::from_iter([
+        (CONTENT_TYPE, HeaderValue::from_static(media_type)),
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ]);
+    for (name, value) in table.iter().flat_map(|table| &table.headers) {
+        let field = name.parse::<HeaderName>().ok().zip(value.get_ref().trim().parse().ok());
+        let (name, text) = field.ok_or_else(|| Problem::at(value, "this is not a valid header"))?;
+        if OWN_HEADERS.contains(&name.as_str()) || name.as_str().ends_with("-cache-control") {
+            let why = format!("the edge frames this 404, and no cache may keep it; remove {name}");
+            return Err(Problem::at(value, why));
+        }
+        headers.insert(name, text);
+    }
+    Ok((headers, body))
 }

@@ -14,7 +14,7 @@ use forestall_site::RequestPath;
 use http::HeaderValue;
 
 use crate::gate::Gate;
-pub(crate) use pattern::Pattern;
+pub(crate) use pattern::{Parameter, Pattern};
 
 /// What to do with the requests that match.
 #[derive(Debug)]

@@ -89,6 +89,40 @@ impl Pattern {
     }
 }
 
+/// Which segment of a matching path a `{parameter}` stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Parameter {
+    FromStart(usize),
+    /// It follows a `**`.
+    FromEnd(usize),
+}
+
+impl Parameter {
+    /// The parameters of a valid pattern, with their names.
+    pub(crate) fn all(pattern: &str) -> Vec<(String, Parameter)> {
+        let Ok(path) = RequestPath::parse(pattern) else { return Vec::new() };
+        let texts: Vec<_> = segments(path.as_bytes()).collect();
+        let read = |(at, text): (usize, &&[u8])| {
+            let name = String::from_utf8_lossy(text.strip_prefix(b"{")?.strip_suffix(b"}")?);
+            let place = if texts[..at].contains(&&b"**"[..]) {
+                Parameter::FromEnd(texts.len() - 1 - at)
+            } else {
+                Parameter::FromStart(at)
+            };
+            Some((name.into_owned(), place))
+        };
+        texts.iter().enumerate().filter_map(read).collect()
+    }
+
+    /// Its text in a normalised path that the pattern matches.
+    pub(crate) fn capture(self, path: &[u8]) -> Option<&[u8]> {
+        match self {
+            Parameter::FromStart(at) => segments(path).nth(at),
+            Parameter::FromEnd(at) => segments(path).nth_back(at),
+        }
+    }
+}
+
 impl Segment {
     fn matches(&self, text: &[u8]) -> bool {
         match self {

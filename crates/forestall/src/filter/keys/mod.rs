@@ -22,15 +22,15 @@ pub(crate) struct Options {
 
     /// The first row holds names, not keys; implied when --column is a name
     #[arg(long, requires = "column")]
-    header: bool,
+    pub(crate) header: bool,
 
     /// What separates columns: one character, or "tab" [default: found from the first rows]
     #[arg(long, requires = "column", value_name = "CHAR", value_parser = parse_delimiter)]
-    delimiter: Option<u8>,
+    pub(crate) delimiter: Option<u8>,
 
     /// The text's encoding, such as windows-1252 [default: UTF-8, or as a byte-order mark says]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
-    encoding: Option<&'static Encoding>,
+    pub(crate) encoding: Option<&'static Encoding>,
 
     /// Drop white space around each key
     #[arg(long)]

@@ -1,0 +1,151 @@
+//! All of an edge's sets: their start, their upkeep, and their figures.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forestall_ids::KeyType;
+use futures_util::future::join;
+use serde_json::{Map, json};
+use tokio::time::sleep;
+
+use super::set::{Count, Set};
+use crate::StartError;
+use crate::config::ids::SetSettings;
+use crate::edge::Edge;
+use crate::metrics::Reading;
+
+const REVIEW_PAUSE: Duration = Duration::from_millis(100);
+const CLOSE_PAUSE: Duration = Duration::from_millis(500);
+
+/// Each count's metric, which is `id_` and its key at `/ids`.
+const COUNTS: [(Count, &str, &str); 7] = [
+    (Count::Absent, "id_absent", "Requests for ids that the filter called absent"),
+    (Count::Compared, "id_compared", "Those that were forwarded, in the shadow or as audits"),
+    (Count::Mismatched, "id_mismatched", "Those that were then not answered with a 404"),
+    (Count::WrongAbsent, "id_wrong_absent", "Those that were answered with a 2xx or a 304"),
+    (Count::Announced, "id_announced", "Ids that the edge announced"),
+    (Count::AnnounceFailed, "id_announce_failures", "Announces that failed"),
+    (Count::Unnamed, "id_unnamed_creates", "201s that named no id to announce"),
+];
+
+#[derive(Debug)]
+pub(crate) struct Sets(Vec<Set>);
+
+impl Sets {
+    pub(crate) fn new(settings: Vec<SetSettings>, workers: usize) -> Result<Sets, StartError> {
+        let sets: Result<_, _> = settings.into_iter().map(|set| Set::start(set, workers)).collect();
+        sets.map(Sets).map_err(|error| StartError::Source(error.to_string()))
+    }
+
+    pub(super) fn get(&self, index: usize) -> &Set {
+        &self.0[index]
+    }
+
+    /// How many sets let every request pass.
+    pub(crate) fn filters_unavailable(&self, edge: &Edge) -> usize {
+        self.0.iter().filter(|set| trouble(set, edge).is_some()).count()
+    }
+
+    pub(crate) fn readings(&self, edge: &Edge) -> Vec<Reading> {
+        let of_set = |set: &Set| {
+            let (status, is_gating) = (set.reader.status(), trouble(set, edge).is_none());
+            let counts =
+                COUNTS.map(|(what, name, help)| Reading::counter(name, help, set.total(what)));
+            let others = [
+                Reading::gauge(
+                    "id_claiming",
+                    "1 while the set may call ids absent",
+                    is_gating.into(),
+                ),
+                Reading::gauge("id_filter_bytes", "Its filter's size", status.filter_bytes as u64),
+                Reading::counter(
+                    "id_downloads",
+                    "Snapshots that were downloaded",
+                    status.downloads,
+                ),
+                Reading::counter(
+                    "id_feed_failures",
+                    "Polls and downloads that failed",
+                    status.failures,
+                ),
+            ];
+            let all = counts.into_iter().chain(others);
+            all.map(|reading| reading.labelled("set", &set.name)).collect::<Vec<_>>()
+        };
+        self.0.iter().flat_map(of_set).collect()
+    }
+
+    /// The JSON at `/ids`.
+    pub(crate) fn report(&self, edge: &Edge) -> String {
+        let mut all = Map::new();
+        for set in &self.0 {
+            let mismatches = set.mismatches.lock().clone().into_iter().map(
+                |(path, (status, count))| json!({ "path": path, "status": status, "count": count }),
+            );
+            let status = set.reader.status();
+            let mut object = json!({
+                "mode": set.mode,
+                "key": status.key_type,
+                "publisher_mode": status.mode,
+                "trouble": trouble(set, edge),
+                "mismatches": mismatches.collect::<Vec<_>>(),
+            });
+            for (what, name, _) in COUNTS {
+                object[name.trim_start_matches("id_")] = set.total(what).into();
+            }
+            all.insert(set.name.clone(), object);
+        }
+        format!("{:#}\n", json!({ "sets": all }))
+    }
+}
+
+/// Why the set lets every request pass.
+fn trouble(set: &Set, edge: &Edge) -> Option<String> {
+    let status = set.reader.status();
+    if !edge.filters {
+        Some("filters are off".to_owned())
+    } else if set.is_distrusted() {
+        Some("the origin had an id that the filter lacked".to_owned())
+    } else {
+        status
+            .claim
+            .is_zero()
+            .then(|| status.trouble.unwrap_or("there is no live claim".to_owned()))
+    }
+}
+
+/// Starts each set's upkeep on the control thread, where it is dropped at the stop.
+pub(crate) async fn follow(edge: Arc<Edge>) {
+    for index in 0..edge.sets.0.len() {
+        let edge = Arc::clone(&edge);
+        tokio::spawn(async move { join(review(&edge, index), close(edge.sets.get(index))).await });
+    }
+}
+
+async fn review(edge: &Edge, index: usize) {
+    let (set, mut known) = (edge.sets.get(index), None);
+    loop {
+        sleep(REVIEW_PAUSE).await;
+        set.review();
+        // The key type travels with the filter, so a missing pattern cannot be found at the start.
+        let key_type = set.reader.status().key_type.or(known);
+        if std::mem::replace(&mut known, key_type) != key_type && key_type == Some(KeyType::Text) {
+            for route in &edge.routes {
+                let gate = route.gate.as_ref().filter(|gate| gate.set == index);
+                if gate.is_some_and(|gate| gate.place.is_some() && gate.pattern.is_none()) {
+                    let (route, set) = (&route.name, &set.name);
+                    tracing::error!(
+                        "{route} refuses nothing: {set} has text keys; add `id_pattern`"
+                    );
+                }
+            }
+        }
+    }
+}
+
+async fn close(set: &Set) {
+    loop {
+        sleep(CLOSE_PAUSE).await;
+        set.close_the_rest().await;
+    }
+}

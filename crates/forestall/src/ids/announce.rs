@@ -1,0 +1,119 @@
+//! `forestall ids announce`, `done` and `tickets`: a writer, for scripts.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Error, Result};
+use forestall_edge::config::Timeout;
+use forestall_ids::{Options, Ticket, Writer};
+use forestall_setup::{Token, read_certificates};
+
+use crate::exit::{Outcome, WrongCall};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Announce {
+    #[command(flatten)]
+    target: Target,
+    /// The new ids
+    #[arg(value_name = "ID", required = true, allow_negative_numbers = true)]
+    ids: Vec<String>,
+    /// The rows are committed already, so no ticket stays open
+    #[arg(long, conflicts_with = "ticket")]
+    committed: bool,
+    /// Call the ticket this, so that a retry opens no second one [default: a random name]
+    #[arg(long)]
+    ticket: Option<Ticket>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Done {
+    #[command(flatten)]
+    target: Target,
+    /// The tickets
+    #[arg(value_name = "TICKET", required = true)]
+    tickets: Vec<Ticket>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Tickets {
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Debug, clap::Args)]
+struct Target {
+    /// The set
+    name: String,
+    /// The publisher's URL; repeat it for each of the set's publishers
+    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:7070")]
+    publisher: Vec<String>,
+    /// Read the publisher's token from this file, not from FORESTALL_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Trust the authorities in this PEM file, not the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// How long to wait for a publisher; more than its lease
+    #[arg(long, value_name = "D", default_value = "10s")]
+    timeout: Timeout,
+}
+
+impl Announce {
+    pub(super) async fn run(self) -> Outcome {
+        let writer = self.target.writer()?;
+        if self.committed {
+            writer.announce_committed(&self.ids).await?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let is_ours = self.ticket.is_none();
+        let ticket = self.ticket.unwrap_or_else(Ticket::new);
+        if let Err(error) = writer.announce(&ticket, &self.ids).await {
+            // Nobody else knows this ticket, and the failure tells the caller not to write.
+            if is_ours {
+                let _ = writer.done([&ticket]).await;
+            }
+            return Err(error.into());
+        }
+        writeln!(io::stdout(), "{ticket}")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Done {
+    pub(super) async fn run(self) -> Outcome {
+        self.target.writer()?.done(&self.tickets).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Tickets {
+    pub(super) async fn run(self) -> Outcome {
+        for ticket in self.target.writer()?.open_tickets().await? {
+            writeln!(io::stdout(), "{ticket}")?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Target {
+    fn writer(&self) -> Result<Writer> {
+        let mut options = Options::new().announce_timeout(self.timeout.0);
+        let certificates =
+            self.ca.as_deref().map(read_certificates).transpose().map_err(Error::msg)?;
+        for certificate in certificates.unwrap_or_default() {
+            options = options.trust(certificate.to_vec());
+        }
+        // Without a token the call still goes out: a missing publisher explains a missing token.
+        if let Ok(token) = Token::find(self.token_file.as_deref()).map_err(Error::msg)?.for_client()
+        {
+            options = options.token(token);
+        }
+        let route = format!("/sets/{}", self.name);
+        let urls = self.publisher.iter().map(|url| {
+            let scheme = if url.contains("://") { "" } else { "http://" };
+            format!("{scheme}{}{route}", url.trim().trim_end_matches('/').trim_end_matches(&route))
+        });
+        Writer::new(urls, &options).map_err(|error| WrongCall(error.to_string()).into())
+    }
+}

@@ -1,0 +1,150 @@
+//! `forestall ids publish`, from flags or from a file.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Error, Result};
+use forestall_edge::config::Address;
+use forestall_publisher::{Publisher, SetSettings, Settings};
+use forestall_setup::{ConfigError, Problem, Token, decode_text};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::settings::SetOptions;
+use crate::daemon::{StopSignals, start_logging};
+use crate::exit::{Outcome, WrongCall};
+use crate::messages::tell;
+
+const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 7070);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Publish {
+    /// The set's name, as in /sets/NAME
+    #[arg(required_unless_present = "config", requires_all = ["source", "key"])]
+    name: Option<String>,
+    /// Publish the sets that this file describes; flags override it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "source"])]
+    config: Option<PathBuf>,
+
+    /// Where to listen [default: 127.0.0.1:7070]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Address>,
+    /// Read the writers' token from this file, not from FORESTALL_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Read the readers' token from this file, not from FORESTALL_READ_TOKEN
+    #[arg(long, value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
+    /// Let web pages of this origin read, or of any with *; repeatable
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// Keep open tickets here [default: a folder for this port, in the user's state folder]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    set: SetOptions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    listen: Option<Address>,
+    token_file: Option<PathBuf>,
+    read_token_file: Option<PathBuf>,
+    allow_origin: Vec<String>,
+    state_dir: Option<PathBuf>,
+    sets: BTreeMap<String, Spanned<SetOptions>>,
+}
+
+impl Publish {
+    pub(super) async fn run(self) -> Outcome {
+        let settings = self.settings()?;
+        let names: Vec<_> = settings.sets.iter().map(|set| set.name.clone()).collect();
+        start_logging();
+        let mut signals = StopSignals::catch()?;
+        let mut publisher = Publisher::start(settings)?;
+        for name in names {
+            tell(format!(
+                "forestall: publishing {name} on http://{}/sets/{name}",
+                publisher.address()
+            ));
+        }
+        let outcome = tokio::select! {
+            why = publisher.fault() => Err(Error::msg(why)),
+            () = signals.next() => Ok(ExitCode::SUCCESS),
+        };
+        // A scan may be inside a call that cannot be cut short.
+        let (stopped, done) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            drop(publisher);
+            stopped.send(())
+        });
+        tokio::select! { _ = done => {}, () = signals.next() => {} }
+        outcome
+    }
+
+    fn settings(self) -> Result<Settings> {
+        let (file, sets) = match &self.config {
+            Some(path) => read(path, &self.set)?,
+            None => {
+                let set = self.set.settings(self.name.unwrap_or_default(), Path::new(""));
+                (File::default(), vec![set.map_err(WrongCall)?])
+            }
+        };
+        let base = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let path =
+            |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|key| base.join(key)));
+        let token = Token::find(path(self.token_file, file.token_file).as_deref());
+        let read_token =
+            Token::find_for_reading(path(self.read_token_file, file.read_token_file).as_deref());
+        let origins =
+            if self.allow_origin.is_empty() { file.allow_origin } else { self.allow_origin };
+        let settings = Settings {
+            listen: self.listen.or(file.listen).map_or(SocketAddr::from(DEFAULT_LISTEN), |at| at.0),
+            token: token.map_err(Error::msg)?,
+            read_token: read_token.map_err(Error::msg)?,
+            allow_origins: origins
+                .iter()
+                .map(|text| text.trim().trim_end_matches('/').into())
+                .collect(),
+            state_dir: path(self.state_dir, file.state_dir),
+            sets,
+        };
+        settings.check().map_err(WrongCall)?;
+        Ok(settings)
+    }
+}
+
+fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), ConfigError> {
+    let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
+    let base = path.parent().unwrap_or(Path::new(""));
+    let read = || {
+        let file: File = toml::from_str(&text)?;
+        if file.sets.is_empty() {
+            return Err(Problem::new(
+                "there is nothing to publish; add a [sets.NAME] with a `source`",
+            ));
+        }
+        let sets = file.sets.iter().map(|(name, table)| {
+            let set = flags.over(table.get_ref()).settings(name.clone(), base);
+            set.map_err(|why| Problem::at(table, why))
+        });
+        let sets = sets.collect::<Result<_, _>>()?;
+        Ok((file, sets))
+    };
+    read().map_err(|problem| problem.in_file(path, &without_passwords(&text)))
+}
+
+/// Masks what lies between each `://` and a later `@`, since an error quotes its line.
+fn without_passwords(text: &str) -> String {
+    let mask = |line: &str| match line.find("://").zip(line.rfind('@')) {
+        Some((start, end)) if start < end => {
+            format!("{}{}{}", &line[..start + 3], "*".repeat(end - start - 3), &line[end..])
+        }
+        _ => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(mask).collect()
+}

@@ -1,0 +1,191 @@
+//! HTTP to one set's URL, with every wait and every body bounded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::{ClientConfig, RootCertStore};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::protocol::wire::{MESSAGE_BYTES_MAX, Receipt, check_word};
+use crate::{Error, Options};
+
+/// Shorter than the publisher's patience with a quiet connection.
+const IDLE: Duration = Duration::from_secs(20);
+const REASON_CHARS_MAX: usize = 300;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Transport {
+    pub(crate) url: String,
+    authorization: Option<HeaderValue>,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+}
+
+impl Transport {
+    pub(crate) fn new(url: &str, options: &Options) -> Result<Transport, Error> {
+        let url = check_url(url).map_err(Error::Invalid)?;
+        let authorization = options.token.as_deref().map(authorization).transpose()?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let tls = tls(options, url.starts_with("https"))?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE)
+            .build(connector.enable_http1().wrap_connector(tcp));
+        Ok(Transport { url, authorization, client })
+    }
+
+    /// A message that must arrive whole within `patience`.
+    pub(crate) async fn get(&self, route: &str, patience: Duration) -> Result<Vec<u8>, Error> {
+        let whole = self.exchange(Method::GET, route, Bytes::new(), MESSAGE_BYTES_MAX, patience);
+        timeout(patience, whole).await.map_err(|_| self.late(patience))?
+    }
+
+    /// A file that may take any time, as long as it never stands still for `patience`.
+    pub(crate) async fn download(&self, route: &str, patience: Duration) -> Result<Vec<u8>, Error> {
+        // Filters have at most 2^36 bits, at six to a byte.
+        let bytes_max = usize::try_from(12_u64 << 30).unwrap_or(usize::MAX);
+        self.exchange(Method::GET, route, Bytes::new(), bytes_max, patience).await
+    }
+
+    /// Sends a message that names `count` things. Only a publisher's receipt is a success.
+    pub(crate) async fn post(
+        &self,
+        route: &str,
+        message: &impl Serialize,
+        count: usize,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let body = serde_json::to_vec(message).expect("strings and numbers always serialise");
+        let whole = self.exchange(Method::POST, route, body.into(), MESSAGE_BYTES_MAX, patience);
+        let answer = timeout(patience, whole).await.map_err(|_| self.late(patience))??;
+        match serde_json::from_slice(&answer) {
+            Ok(Receipt { accepted, .. }) if accepted == count => Ok(()),
+            _ => Err(self.unreachable("what answers is not a publisher")),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        route: &str,
+        body: Bytes,
+        bytes_max: usize,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        let mut request = Request::builder().method(method).uri(format!("{}/{route}", self.url));
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        if !body.is_empty() {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        let request = request.body(Full::new(body)).map_err(|error| self.broken(&error))?;
+        let response = timeout(patience, self.client.request(request)).await;
+        let response = response.map_err(|_| self.late(patience))?;
+        let (head, body) = response.map_err(|error| self.broken(&error))?.into_parts();
+        if head.status == StatusCode::OK {
+            return self.read(body, bytes_max, patience).await;
+        }
+        let text = self.read(body, MESSAGE_BYTES_MAX, patience).await.unwrap_or_default();
+        let why = printable(&String::from_utf8_lossy(&text));
+        Err(Error::Refused { url: self.url.clone(), status: head.status.as_u16(), why })
+    }
+
+    /// A known length is reserved at once, since growing would hold a large filter twice.
+    async fn read(
+        &self,
+        mut body: Incoming,
+        bytes_max: usize,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        let too_large = || self.unreachable("the answer is too large to hold");
+        let mut bytes = Vec::new();
+        let length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if length > bytes_max || bytes.try_reserve_exact(length).is_err() {
+            return Err(too_large());
+        }
+        while let Some(frame) =
+            timeout(patience, body.frame()).await.map_err(|_| self.late(patience))?
+        {
+            let data = frame.map_err(|error| self.broken(&error))?.into_data().unwrap_or_default();
+            if data.len() > bytes_max - bytes.len() || bytes.try_reserve(data.len()).is_err() {
+                return Err(too_large());
+            }
+            bytes.extend_from_slice(&data);
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn unreachable(&self, why: impl ToString) -> Error {
+        Error::Unreachable { url: self.url.clone(), why: why.to_string() }
+    }
+
+    fn late(&self, patience: Duration) -> Error {
+        self.unreachable(format_args!("nothing came in {patience:?}"))
+    }
+
+    /// The innermost cause is the one that says something.
+    fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let cause = std::iter::successors(Some(error), |error| error.source()).last();
+        self.unreachable(cause.unwrap_or(error))
+    }
+}
+
+/// Another's words, made fit for one line of a log or a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let shown = text.trim().chars().take(REASON_CHARS_MAX);
+    shown.map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Returns the URL without a final slash.
+fn check_url(text: &str) -> Result<String, String> {
+    const EXAMPLE: &str = "write one such as http://127.0.0.1:7070/sets/products";
+    let text = text.trim().trim_end_matches('/');
+    if text.contains(['@', '?', '#']) {
+        return Err(format!("a set's URL has no user, query or fragment; {EXAMPLE}"));
+    }
+    let checked = text.parse::<Uri>().ok().filter(|uri| {
+        let name = uri.path().rsplit_once("/sets/").map(|(_, name)| name);
+        let host = uri.authority().filter(|a| a.host() == a.as_str() || a.port_u16().is_some());
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && host.is_some_and(|host| !host.host().is_empty())
+            && name.is_some_and(|name| check_word("set", name).is_ok())
+    });
+    checked
+        .map(|uri| uri.to_string())
+        .ok_or_else(|| format!("{text:?} is not a set's URL; {EXAMPLE}"))
+}
+
+fn authorization(token: &str) -> Result<HeaderValue, Error> {
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| Error::Invalid("a token must be one word of printable ASCII".to_owned()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn tls(options: &Options, is_needed: bool) -> Result<ClientConfig, Error> {
+    let invalid = |error| Error::Invalid(format!("a trusted certificate cannot be used: {error}"));
+    let mut roots = RootCertStore::empty();
+    for certificate in &options.roots {
+        roots.add(certificate.as_slice().into()).map_err(invalid)?;
+    }
+    if is_needed && roots.is_empty() {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(config.map_err(invalid)?.with_root_certificates(roots).with_no_client_auth())
+}

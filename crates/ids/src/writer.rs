@@ -1,0 +1,199 @@
+//! Tells publishers of ids that are about to exist.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::protocol::random;
+use crate::protocol::wire::{Announce, ID_BYTES_MAX, Tickets, VERSION, check_word};
+use crate::transport::Transport;
+use crate::{Error, Options};
+
+/// Ids of this many bytes fit in a message, even if JSON spends six on each.
+const BATCH_BYTES: usize = 128 << 10;
+/// One more try covers a kept connection that the publisher has just closed.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Announces ids to every publisher of one set. Its calls need a tokio runtime.
+///
+/// It keeps connections open, and its clones share them. Every call is safe to repeat.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    publishers: Vec<Transport>,
+    patience: Duration,
+}
+
+/// Names one write, from its announce until its outcome is certain. Never use one for two.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(String);
+
+impl Writer {
+    /// `urls` has the set's URL at each of its publishers.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if there is no URL, or one of them or an option cannot be used.
+    pub fn new(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+        options: &Options,
+    ) -> Result<Writer, Error> {
+        let publishers = urls.into_iter().map(|url| Transport::new(url.as_ref(), options));
+        let publishers: Vec<_> = publishers.collect::<Result<_, _>>()?;
+        if publishers.is_empty() {
+            return Err(Error::Invalid("a writer needs the URL of a set".to_owned()));
+        }
+        Ok(Writer { publishers, patience: options.announce_timeout })
+    }
+
+    /// Announces ids whose rows are not committed yet. From its return until [`done`](Self::done),
+    /// and after that while the rows exist, no registered reader calls them absent.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed. In `strict` mode the rows must then not be committed. The ticket
+    /// may be open all the same, so call `done` in either case.
+    pub async fn announce(
+        &self,
+        ticket: &Ticket,
+        ids: impl IntoIterator<Item = impl ToString>,
+    ) -> Result<(), Error> {
+        self.send_ids(ticket, texts(ids), false).await
+    }
+
+    /// Announces ids whose rows are committed already, and so need no ticket.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed.
+    pub async fn announce_committed(
+        &self,
+        ids: impl IntoIterator<Item = impl ToString>,
+    ) -> Result<(), Error> {
+        self.send_ids(&Ticket::new(), texts(ids), true).await
+    }
+
+    /// Closes tickets whose writes have certainly been committed, or certainly never will be.
+    ///
+    /// When in doubt, leave a ticket open: that costs one false positive for each of its ids.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed.
+    pub async fn done(&self, tickets: impl IntoIterator<Item = &Ticket>) -> Result<(), Error> {
+        for tickets in batches(texts(tickets)) {
+            let count = tickets.len();
+            self.post_to_all("done", &Tickets { v: VERSION, tickets }, count).await?;
+        }
+        Ok(())
+    }
+
+    /// The tickets that are open at any of the publishers: up to 10,000 of each, the oldest first.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed.
+    pub async fn open_tickets(&self) -> Result<Vec<Ticket>, Error> {
+        let (mut open, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        for publisher in &self.publishers {
+            let body = publisher.get("tickets", self.patience).await?;
+            let Tickets { tickets, .. } = serde_json::from_slice(&body)
+                .map_err(|_| publisher.unreachable("what answers is not a publisher"))?;
+            for name in tickets.iter().filter(|&name| seen.insert(name.clone())) {
+                open.push(name.parse()?);
+            }
+        }
+        Ok(open)
+    }
+
+    async fn send_ids(
+        &self,
+        ticket: &Ticket,
+        ids: Vec<String>,
+        committed: bool,
+    ) -> Result<(), Error> {
+        if ids.iter().any(|id| id.len() > ID_BYTES_MAX) {
+            return Err(Error::Invalid(format!("an id has at most {ID_BYTES_MAX} bytes")));
+        }
+        for ids in batches(ids) {
+            let count = ids.len();
+            let announce = Announce { v: VERSION, ticket: ticket.0.clone(), ids, committed };
+            self.post_to_all("announce", &announce, count).await?;
+        }
+        Ok(())
+    }
+
+    /// One publisher's failure does not keep the message from the others.
+    async fn post_to_all(
+        &self,
+        route: &str,
+        message: &impl Serialize,
+        count: usize,
+    ) -> Result<(), Error> {
+        let posts =
+            self.publishers.iter().map(|publisher| self.post(publisher, route, message, count));
+        join_all(posts.collect::<Vec<_>>()).await.into_iter().collect()
+    }
+
+    async fn post(
+        &self,
+        publisher: &Transport,
+        route: &str,
+        message: &impl Serialize,
+        count: usize,
+    ) -> Result<(), Error> {
+        let start = Instant::now();
+        match publisher.post(route, message, count, self.patience).await {
+            Err(Error::Unreachable { .. }) if start.elapsed() < self.patience / 2 => {
+                sleep(RETRY_PAUSE).await;
+                publisher.post(route, message, count, self.patience / 2).await
+            }
+            other => other,
+        }
+    }
+}
+
+fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+fn batches(items: Vec<String>) -> Vec<Vec<String>> {
+    let (mut batches, mut bytes) = (Vec::<Vec<String>>::new(), 0);
+    for item in items {
+        bytes += item.len() + 1;
+        match batches.last_mut() {
+            Some(batch) if bytes <= BATCH_BYTES => batch.push(item),
+            _ => {
+                bytes = item.len() + 1;
+                batches.push(vec![item]);
+            }
+        }
+    }
+    batches
+}
+
+impl Ticket {
+    /// A ticket with a random name.
+    #[allow(clippy::new_without_default, reason = "no two are alike, so none is the default")]
+    pub fn new() -> Ticket {
+        Ticket(format!("{:016x}{:016x}", random(), random()))
+    }
+}
+
+impl FromStr for Ticket {
+    type Err = Error;
+
+    /// Takes 1 to 64 ASCII letters, digits, `.`, `_` and `-`.
+    fn from_str(name: &str) -> Result<Ticket, Error> {
+        check_word("ticket", name).map(|()| Ticket(name.to_owned())).map_err(Error::Invalid)
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,338 @@
+//! The publisher's rules for one set: what it may claim, and when an announce may return.
+//!
+//! There is no I/O here, and time and randomness are arguments, so the simulation runs this very
+//! code. A mistake is a 404 for a row that exists.
+
+mod log;
+mod readers;
+mod rebuild;
+mod snapshots;
+mod terms;
+mod tickets;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use forestall_filter::{PortableHash, PortableView};
+use forestall_ids::Mode;
+use forestall_ids::protocol::clock::Time;
+use forestall_ids::protocol::rules::Rule;
+use forestall_ids::protocol::wire::{self, Announce, Poll, Reply};
+
+use crate::spelling::spell;
+use log::Log;
+use readers::Readers;
+pub use rebuild::{Built, Note, Rebuild};
+use snapshots::Snapshots;
+pub use terms::{Limits, Terms};
+use tickets::Tickets;
+pub use tickets::{Record, Saved};
+
+/// One set, as its publisher knows it.
+#[derive(Debug)]
+pub struct Feed {
+    terms: Terms,
+    epoch: Epoch,
+    tickets: Tickets,
+    /// Claims from earlier epochs may be live until then, with readers that we no longer know.
+    quiet_until: Time,
+    last_scan: Duration,
+    last_scan_failed: bool,
+}
+
+/// One unbroken run of the feed.
+#[derive(Debug)]
+struct Epoch {
+    name: String,
+    seed: u64,
+    log: Log,
+    snapshots: Snapshots,
+    readers: Readers,
+    /// When the last heartbeat that came back was sent.
+    heartbeat: Option<Time>,
+}
+
+/// What an announce is waiting for.
+#[derive(Debug)]
+pub struct Pending {
+    epoch: String,
+    seq: u64,
+    record: u64,
+    /// The readers that had a lease at the announce, and until when.
+    leases: Vec<(String, Time)>,
+}
+
+/// How an announce stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// It may return.
+    Over,
+    /// Ask again at this time, or after a poll.
+    Until(Time),
+    /// Ask again after the next sync.
+    ForDisk,
+}
+
+/// Why an announce was not taken.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// An id is not of the set's type.
+    #[error("{0}")]
+    NotAnId(String),
+    /// Far too many tickets are open.
+    #[error("too many tickets are open; list them with `forestall ids tickets`, and close them")]
+    Full,
+}
+
+impl Feed {
+    /// Starts with what the last run saved. `entropy` names the epoch and seeds its hashes.
+    pub fn new(terms: Terms, saved: Saved, entropy: [u64; 2], now: Time) -> Feed {
+        Feed {
+            quiet_until: now + terms.lease.max(saved.lease),
+            epoch: Epoch::new(entropy),
+            tickets: Tickets::new(saved),
+            terms,
+            last_scan: Duration::ZERO,
+            last_scan_failed: false,
+        }
+    }
+
+    /// Forgets every snapshot, after something that may have hidden rows from us.
+    pub fn start_epoch(&mut self, entropy: [u64; 2], now: Time) {
+        if Rule::NewEpoch.holds() {
+            self.epoch = Epoch::new(entropy);
+            self.quiet_until = self.quiet_until.max(now + self.terms.lease);
+        }
+    }
+
+    /// Takes a poll's acknowledgement. Call it when the poll arrives.
+    pub fn acknowledge(&mut self, poll: &Poll) {
+        if let (Some(name), Some(seq)) = (&poll.reader, self.continues(poll)) {
+            self.epoch.readers.acknowledge(name, seq);
+        }
+    }
+
+    /// Whether the poll should be answered now, rather than held.
+    pub fn has_news(&self, poll: &Poll) -> bool {
+        match self.continues(poll) {
+            Some(seq) => seq < self.epoch.log.head(),
+            None => poll.held.is_some() || self.epoch.snapshots.offer(&self.epoch.log).is_some(),
+        }
+    }
+
+    /// Answers a poll that came at `arrived`.
+    pub fn reply(&mut self, poll: &Poll, arrived: Time, now: Time) -> Reply {
+        let from = self.continues(poll);
+        let limit = self.terms.limits.additions_per_reply;
+        let added = from.map(|from| self.epoch.log.after(from, limit)).unwrap_or_default();
+        let held = poll.held.as_ref().filter(|_| from.is_some());
+        let held = held.and_then(|held| self.epoch.snapshots.touch(held.snapshot, now));
+        let to = from.map(|from| from + added.len() as u64);
+        let claim = match held {
+            _ if self.epoch.snapshots.newest().is_none() => Err("the first scan is not finished"),
+            None => Err("the reader holds no snapshot that the publisher knows"),
+            Some(_) if to != Some(self.epoch.log.head()) && Rule::ClaimOnlyAtHead.holds() => {
+                Err("more additions follow")
+            }
+            Some(held) => self.grant(poll, held.scanned, now),
+        };
+        let is_wanted = held.is_none_or(|held| held.is_outdated);
+        Reply {
+            v: wire::VERSION,
+            nonce: poll.nonce.clone(),
+            epoch: self.epoch.name.clone(),
+            mode: self.terms.mode,
+            lease_ms: self.terms.lease.as_millis() as u64,
+            from,
+            added,
+            valid_ms: claim
+                .map_or(0, |left| (left + now.saturating_sub(arrived)).as_millis() as u64),
+            covers: held.filter(|_| claim.is_ok()).map(|held| held.covers),
+            snapshot: self.epoch.snapshots.offer(&self.epoch.log).filter(|_| is_wanted),
+            why: claim.err().map(str::to_owned),
+        }
+    }
+
+    /// The poll's sequence number, if the log can go on from it.
+    fn continues(&self, poll: &Poll) -> Option<u64> {
+        let held = poll.held.as_ref().filter(|held| held.epoch == self.epoch.name)?;
+        self.epoch.log.reaches(held.seq).then_some(held.seq)
+    }
+
+    fn grant(&mut self, poll: &Poll, scanned: Time, now: Time) -> Result<Duration, &'static str> {
+        let newest = self.epoch.snapshots.newest().filter(|_| !Rule::ClaimForHeldSnapshot.holds());
+        let left = self.claim_for(newest.map_or(scanned, |newest| newest.scanned), now)?;
+        let readers_max = self.terms.limits.readers;
+        match &poll.reader {
+            Some(name) if !self.epoch.readers.lease(name, now, now + left, readers_max) => {
+                Err("too many readers are registered; raise the publisher's `max_readers`")
+            }
+            _ => Ok(left),
+        }
+    }
+
+    /// How long a reader at the head may be trusted, if its snapshot is as good as a scan that
+    /// began at `scanned`.
+    fn claim_for(&self, scanned: Time, now: Time) -> Result<Duration, &'static str> {
+        if self.tickets.id_count() > self.terms.limits.tickets && Rule::CapStopsClaims.holds() {
+            return Err("too many tickets are open; see `forestall ids tickets`");
+        }
+        let (known, lapsed) = match self.terms.mode {
+            Mode::Strict if self.last_scan_failed => return Err("the last scan failed"),
+            Mode::Strict => return Ok(self.terms.lease),
+            _ if !Rule::ClaimWithinStaleness.holds() => return Ok(self.terms.lease),
+            Mode::Follow => (self.epoch.heartbeat, "the change stream is behind, or lost"),
+            _ => (Some(scanned), "the snapshot is older than the staleness bound"),
+        };
+        let left = known.map(|known| (known + self.staleness()).saturating_sub(now));
+        left.filter(|left| !left.is_zero()).map(|left| left.min(self.terms.lease)).ok_or(lapsed)
+    }
+
+    /// Opens the ticket, and adds its ids to the log.
+    pub fn announce(&mut self, announce: &Announce, now: Time) -> Result<Pending, Refusal> {
+        let spelled = announce.ids.iter().map(|id| spell(self.terms.key_type, id.as_bytes()));
+        let ids: Vec<_> = spelled.collect::<Result<_, _>>().map_err(Refusal::NotAnId)?;
+        let (open, cap) = (self.tickets.id_count(), self.terms.limits.tickets);
+        if !announce.committed && (open <= cap || Rule::CapStopsClaims.holds()) {
+            // Writes go on past the cap, but memory has an end.
+            if open + ids.len() > 2 * cap {
+                return Err(Refusal::Full);
+            }
+            self.tickets.open(&announce.ticket, &ids);
+        }
+        self.add(&ids);
+        Ok(Pending {
+            epoch: self.epoch.name.clone(),
+            seq: self.epoch.log.head(),
+            record: if announce.committed { 0 } else { self.tickets.recorded() },
+            leases: self.epoch.readers.leases(now),
+        })
+    }
+
+    /// Whether an announce may return.
+    ///
+    /// A lease that began after the announce came with its ids, so only earlier ones count.
+    pub fn wait(&self, pending: &Pending, now: Time) -> Wait {
+        let is_behind = |name: &str| {
+            pending.epoch != self.epoch.name || self.epoch.readers.is_behind(name, pending.seq)
+        };
+        let leases = pending.leases.iter().filter(|_| Rule::AwaitReaders.holds());
+        let leases = leases.filter(|(name, _)| is_behind(name)).map(|&(_, until)| until);
+        let quiet = Rule::QuietAfterNewEpoch.holds().then_some(self.quiet_until);
+        match leases.chain(quiet).max() {
+            Some(until) if until > now => Wait::Until(until),
+            _ if !self.tickets.is_synced(pending.record) && Rule::SyncTickets.holds() => {
+                Wait::ForDisk
+            }
+            _ => Wait::Over,
+        }
+    }
+
+    /// Closes a ticket. Nothing else does.
+    pub fn done(&mut self, ticket: &str) {
+        self.tickets.close(ticket);
+    }
+
+    /// Forgets a reader that has ended its claim for good.
+    pub fn leave(&mut self, reader: &str) {
+        self.epoch.readers.remove(reader);
+    }
+
+    /// Adds keys, in their canonical spelling, to the log.
+    pub fn add(&mut self, keys: &[impl AsRef<[u8]>]) {
+        let Epoch { log, snapshots, seed, .. } = &mut self.epoch;
+        let file = snapshots.file().cloned().unwrap_or_default();
+        let newest = PortableView::unverified(&file).ok();
+        for key in keys.iter().map(AsRef::as_ref) {
+            // Even a key that the newest snapshot holds: a rebuild under way may have missed it.
+            log.push(PortableHash::new(key, *seed), self.terms.limits.log);
+            snapshots.grow(newest.as_ref().is_some_and(|view| !view.may_contain(key)));
+        }
+    }
+
+    /// Notes that every commit before `sent` has been [added](Self::add).
+    pub fn heartbeat(&mut self, sent: Time, now: Time) {
+        self.epoch.heartbeat = Some(if Rule::AgeFromHeartbeatSending.holds() { sent } else { now });
+    }
+
+    /// Changes to the tickets that have yet to be written, and the number to give to
+    /// [`synced`](Self::synced) once they are on the disk.
+    pub fn take_records(&mut self) -> (Vec<Record>, u64) {
+        self.tickets.take_records()
+    }
+
+    /// See [`take_records`](Self::take_records).
+    pub fn synced(&mut self, number: u64) {
+        self.tickets.synced(number);
+    }
+
+    /// The open tickets, the oldest first.
+    pub fn open_tickets(&self) -> Vec<&str> {
+        self.tickets.names()
+    }
+
+    /// The newest snapshot's file, if it has this hash.
+    pub fn snapshot(&self, hash: &str) -> Option<Bytes> {
+        self.epoch.snapshots.newest().filter(|newest| newest.offer.hash == hash)?;
+        self.epoch.snapshots.file().cloned()
+    }
+
+    /// The staleness bound as it stands.
+    pub fn staleness(&self) -> Duration {
+        self.terms.staleness_after(self.last_scan)
+    }
+
+    /// The set's figures.
+    pub fn health(&self, now: Time) -> Health {
+        let newest = self.epoch.snapshots.newest();
+        let known = match self.terms.mode {
+            Mode::Follow => newest.and(self.epoch.heartbeat),
+            _ => newest.map(|newest| newest.scanned),
+        };
+        let claim = newest.map(|newest| self.claim_for(newest.scanned, now));
+        Health {
+            trouble: claim.unwrap_or(Err("the first scan is not finished")).err(),
+            age: known.map(|known| now.saturating_sub(known)),
+            rows: newest.map_or(0, |newest| newest.rows),
+            new_ids: newest.map_or(0, |newest| newest.new_ids),
+            snapshot_bytes: self.epoch.snapshots.file().map_or(0, Bytes::len),
+            last_scan: self.last_scan,
+            readers: self.epoch.readers.leases(now).len(),
+            ticket_ids: self.tickets.id_count(),
+        }
+    }
+}
+
+/// How a set stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Health {
+    /// Why no claims are given.
+    pub trouble: Option<&'static str>,
+    /// Since the newest scan began, or the last heartbeat was sent.
+    pub age: Option<Duration>,
+    /// In the newest scan.
+    pub rows: u64,
+    /// Additions since then that its filter lacked.
+    pub new_ids: u64,
+    /// The newest snapshot's size.
+    pub snapshot_bytes: usize,
+    /// How long the newest scan took.
+    pub last_scan: Duration,
+    /// Registered readers with a lease.
+    pub readers: usize,
+    /// Ids in open tickets.
+    pub ticket_ids: usize,
+}
+
+impl Epoch {
+    fn new([name, seed]: [u64; 2]) -> Epoch {
+        Epoch {
+            name: format!("{name:016x}"),
+            seed: seed & wire::NUMBER_MAX,
+            log: Log::default(),
+            snapshots: Snapshots::default(),
+            readers: Readers::default(),
+            heartbeat: None,
+        }
+    }
+}

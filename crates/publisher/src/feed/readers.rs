@@ -1,0 +1,51 @@
+//! The registered readers: whom a writer must wait for, and for how long at most.
+
+use std::collections::BTreeMap;
+
+use forestall_ids::protocol::clock::Time;
+
+#[derive(Debug, Default)]
+pub(super) struct Readers(BTreeMap<String, Reader>);
+
+#[derive(Debug, Default)]
+struct Reader {
+    acknowledged: u64,
+    /// No claim of its outlasts this.
+    lease_until: Time,
+}
+
+impl Readers {
+    /// Polls may arrive late and out of order, so the number never falls.
+    pub(super) fn acknowledge(&mut self, name: &str, seq: u64) {
+        if let Some(reader) = self.0.get_mut(name) {
+            reader.acknowledged = reader.acknowledged.max(seq);
+        }
+    }
+
+    /// Notes a lease, unless `limit` other readers have one.
+    pub(super) fn lease(&mut self, name: &str, now: Time, until: Time, limit: usize) -> bool {
+        if !self.0.contains_key(name) {
+            self.0.retain(|_, reader| reader.lease_until > now);
+            if self.0.len() >= limit {
+                return false;
+            }
+        }
+        let reader = self.0.entry(name.to_owned()).or_default();
+        reader.lease_until = reader.lease_until.max(until);
+        true
+    }
+
+    pub(super) fn leases(&self, now: Time) -> Vec<(String, Time)> {
+        let live = self.0.iter().filter(|(_, reader)| reader.lease_until > now);
+        live.map(|(name, reader)| (name.clone(), reader.lease_until)).collect()
+    }
+
+    /// A reader that is gone has no claim, and so is not behind.
+    pub(super) fn is_behind(&self, name: &str, seq: u64) -> bool {
+        self.0.get(name).is_some_and(|reader| reader.acknowledged < seq)
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+}

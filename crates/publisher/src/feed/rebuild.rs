@@ -1,0 +1,207 @@
+//! Turns a scan into a snapshot: note, scan, merge, publish.
+//!
+//! Only the first and the last step touch the feed, so it serves on while a scan runs.
+
+use bytes::Bytes;
+use forestall_filter::{KeyType, PortableFilter, PortableHash, PortableView};
+use forestall_ids::protocol::clock::Time;
+use forestall_ids::protocol::rules::Rule;
+use forestall_ids::protocol::wire::{Offer, snapshot_hash};
+
+use super::Feed;
+use super::snapshots::{Change, Newest};
+
+const ROOM_MIN: u64 = 1000;
+
+/// How the feed stood before a scan began.
+#[derive(Debug)]
+pub struct Note {
+    epoch: String,
+    seed: u64,
+    key_type: KeyType,
+    rate: f64,
+    started: Time,
+    seq: u64,
+    ticket_ids: Vec<Vec<u8>>,
+    capacity: u64,
+    previous: Option<Previous>,
+    /// More new ids than this are better downloaded as a snapshot.
+    new_ids_max: usize,
+}
+
+/// The newest snapshot, if the new one will have its size.
+#[derive(Debug)]
+struct Previous {
+    file: Bytes,
+    /// What its readers have added to it.
+    added: Vec<PortableHash>,
+}
+
+/// A filter that a scan is filling.
+#[derive(Debug)]
+pub struct Rebuild<'a> {
+    note: &'a Note,
+    filter: PortableFilter,
+    rows: u64,
+    /// The previous snapshot, and the ids that it lacks, unless those are too many.
+    difference: Option<(PortableView<'a>, Vec<PortableHash>)>,
+}
+
+/// A snapshot that is ready to be published.
+#[derive(Debug)]
+pub struct Built {
+    file: Bytes,
+    rows: u64,
+    change: Change,
+    new_ids: Vec<PortableHash>,
+}
+
+impl Feed {
+    /// How many ids the next scan should find. `None` if they must be counted.
+    pub fn expected_rows(&self) -> Option<u64> {
+        self.epoch.snapshots.newest().map(|newest| newest.rows + newest.new_ids)
+    }
+
+    /// Whether the filter has filled past its rate, or the log is about to lose its start.
+    pub fn needs_rebuild(&self) -> bool {
+        self.epoch.snapshots.newest().is_none_or(|newest| {
+            let added = self.epoch.log.head() - newest.offer.seq;
+            newest.rows + newest.new_ids > newest.capacity
+                || added > self.terms.limits.log as u64 / 2
+        })
+    }
+
+    /// Begins a rebuild. The scan must start after this, and after the transactions open now.
+    pub fn note(&self, expected_rows: u64, now: Time) -> Note {
+        let (log, newest) = (&self.epoch.log, self.epoch.snapshots.newest());
+        let expected = expected_rows + self.tickets.id_count() as u64;
+        let roomy = expected + (expected / 4).max(ROOM_MIN);
+        // A new size makes every reader download, so the old one stays while it is near enough.
+        let fits =
+            |newest: &&Newest| (expected + expected / 20..=2 * roomy).contains(&newest.capacity);
+        let same_size = newest.filter(fits);
+        let previous = same_size.filter(|newest| log.reaches(newest.offer.seq)).map(|newest| {
+            Previous { file: newest.file.clone(), added: log.after(newest.offer.seq, usize::MAX) }
+        });
+        let capacity = same_size.map_or(roomy, |newest| newest.capacity);
+        Note {
+            epoch: self.epoch.name.clone(),
+            seed: self.epoch.seed,
+            key_type: self.terms.key_type,
+            rate: self.terms.rate,
+            started: now,
+            seq: log.head(),
+            ticket_ids: self.tickets.ids(),
+            capacity,
+            previous,
+            // An addition takes 32 bytes to send, and an id in a snapshot between 2 and 3.
+            new_ids_max: ((capacity / 16).max(ROOM_MIN) as usize).min(self.terms.limits.log / 4),
+        }
+    }
+
+    /// Publishes a snapshot, unless the epoch has ended since its note. Returns whether it did.
+    pub fn publish(&mut self, note: &Note, built: Built, now: Time) -> bool {
+        if note.epoch != self.epoch.name {
+            return false;
+        }
+        let Built { file, rows, change, new_ids } = built;
+        let offer = Offer {
+            number: self.epoch.snapshots.next_number(),
+            hash: snapshot_hash(&file).expect("our own files have a checksum"),
+            seq: if Rule::ReplayFromNote.holds() { note.seq } else { self.epoch.log.head() },
+        };
+        for hash in new_ids {
+            self.epoch.log.push(hash, self.terms.limits.log);
+        }
+        let scanned = if Rule::AgeFromScanStart.holds() { note.started } else { now };
+        let newest = Newest { offer, file, scanned, rows, capacity: note.capacity, new_ids: 0 };
+        self.epoch.snapshots.publish(newest, change, now);
+        (self.last_scan, self.last_scan_failed) = (now - note.started, false);
+        true
+    }
+
+    /// Notes that a rebuild came to nothing.
+    pub fn scan_failed(&mut self) {
+        self.last_scan_failed = true;
+    }
+}
+
+impl Note {
+    /// The ids that the filter is sized for.
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// The ids of the tickets that were open.
+    pub fn ticket_ids(&self) -> &[Vec<u8>] {
+        &self.ticket_ids
+    }
+}
+
+impl<'a> Rebuild<'a> {
+    /// Makes the empty filter.
+    pub fn new(note: &'a Note) -> Result<Rebuild<'a>, forestall_filter::Error> {
+        let filter = PortableFilter::with_capacity(note.capacity, note.rate, note.seed)?;
+        let previous =
+            note.previous.as_ref().map(|previous| PortableView::unverified(&previous.file));
+        let difference = previous.transpose()?.map(|view| (view, Vec::new()));
+        Ok(Rebuild { note, filter: filter.with_key_type(note.key_type), rows: 0, difference })
+    }
+
+    /// Adds a row's key, in its canonical spelling.
+    pub fn add(&mut self, key: &[u8]) {
+        self.rows += 1;
+        self.insert(key);
+    }
+
+    fn insert(&mut self, key: &[u8]) {
+        let hash = self.filter.hash(key);
+        self.filter.insert_hash(hash);
+        if let Some((previous, new_ids)) = &mut self.difference
+            && !previous.may_contain(key)
+        {
+            new_ids.push(hash);
+            if new_ids.len() > self.note.new_ids_max {
+                self.difference = None;
+            }
+        }
+    }
+
+    /// Merges the noted tickets, if every part of the scan succeeded.
+    pub fn finish<E>(mut self, scan: Result<(), E>) -> Result<Built, E> {
+        if Rule::WholeScansOnly.holds() {
+            scan?;
+        }
+        if Rule::MergeTickets.holds() {
+            self.note.ticket_ids.iter().for_each(|id| self.insert(id));
+        }
+        let (file, rows) = (Bytes::from(self.filter.to_bytes()), self.rows);
+        let (Some((_, new_ids)), Some(previous)) = (self.difference, &self.note.previous) else {
+            return Ok(Built { file, rows, change: Change::Replaced, new_ids: Vec::new() });
+        };
+        let only_grew = previous.added.iter().all(|&hash| self.filter.may_contain_hash(hash))
+            && has_every_bit(&file, &previous.file);
+        let change = if only_grew { Change::Grew } else { Change::AlsoShrank };
+        Ok(Built { file, rows, change, new_ids })
+    }
+}
+
+impl Built {
+    /// The snapshot's file.
+    pub fn file(&self) -> &Bytes {
+        &self.file
+    }
+}
+
+/// Compares two files of one size. A wrong answer costs a download, or delays a delete.
+fn has_every_bit(file: &[u8], other: &[u8]) -> bool {
+    let value = |character: u8| match character {
+        b'A'..=b'Z' => character - b'A',
+        b'a'..=b'z' => character - b'a' + 26,
+        b'0'..=b'9' => character - b'0' + 52,
+        b'+' => 62,
+        _ => 63,
+    };
+    let pairs = file.iter().zip(other).skip_while(|&(&byte, _)| byte != b'\n');
+    pairs.filter(|(ours, theirs)| ours != theirs).all(|(&a, &b)| value(b) & !value(a) == 0)
+}

@@ -1,0 +1,105 @@
+//! An epoch's snapshots: the newest one's file, and how good each one that readers hold still is.
+//!
+//! A scan's new ids go into the log, where that is possible. An older snapshot with the log is then
+//! as good as the new one, and its readers download nothing until an id has been deleted.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use forestall_ids::protocol::clock::Time;
+use forestall_ids::protocol::wire::Offer;
+
+use super::log::Log;
+
+/// A reader whose snapshot has been forgotten gets no claim until it has the newest.
+const KNOWN_MAX: usize = 64;
+
+#[derive(Debug, Default)]
+pub(super) struct Snapshots {
+    newest: Option<Newest>,
+    known: BTreeMap<u64, Known>,
+}
+
+#[derive(Debug)]
+pub(super) struct Newest {
+    pub(super) offer: Offer,
+    pub(super) file: Bytes,
+    /// When its scan began.
+    pub(super) scanned: Time,
+    pub(super) rows: u64,
+    /// The ids that it was sized for.
+    pub(super) capacity: u64,
+    /// Later additions that it lacks.
+    pub(super) new_ids: u64,
+}
+
+/// A snapshot together with the log.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Known {
+    /// The newest snapshot whose ids it has all of, and when that one's scan began.
+    pub(super) covers: u64,
+    pub(super) scanned: Time,
+    /// The newest snapshot is worth its download.
+    pub(super) is_outdated: bool,
+    last_used: Time,
+}
+
+/// How a new snapshot differs from the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Change {
+    /// Only by ids that are in the log.
+    Grew,
+    /// By ids that are in the log, and by ids that are gone.
+    AlsoShrank,
+    /// By more than the log tells.
+    Replaced,
+}
+
+impl Snapshots {
+    pub(super) fn newest(&self) -> Option<&Newest> {
+        self.newest.as_ref()
+    }
+
+    pub(super) fn file(&self) -> Option<&Bytes> {
+        self.newest().map(|newest| &newest.file)
+    }
+
+    /// The newest snapshot, if a reader could replay from it.
+    pub(super) fn offer(&self, log: &Log) -> Option<Offer> {
+        self.newest().map(|newest| newest.offer.clone()).filter(|offer| log.reaches(offer.seq))
+    }
+
+    pub(super) fn touch(&mut self, number: u64, now: Time) -> Option<Known> {
+        let known = self.known.get_mut(&number)?;
+        known.last_used = now;
+        Some(*known)
+    }
+
+    pub(super) fn grow(&mut self, is_new_id: bool) {
+        if let Some(newest) = &mut self.newest {
+            newest.new_ids += u64::from(is_new_id);
+        }
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        self.newest().map_or(1, |newest| newest.offer.number + 1)
+    }
+
+    pub(super) fn publish(&mut self, newest: Newest, change: Change, now: Time) {
+        let (number, scanned) = (newest.offer.number, newest.scanned);
+        for known in self.known.values_mut() {
+            if known.covers + 1 == number && change != Change::Replaced {
+                (known.covers, known.scanned) = (number, scanned);
+            }
+            known.is_outdated |= change != Change::Grew;
+        }
+        if self.known.len() >= KNOWN_MAX
+            && let Some((&unused, _)) = self.known.iter().min_by_key(|(_, known)| known.last_used)
+        {
+            self.known.remove(&unused);
+        }
+        let known = Known { covers: number, scanned, is_outdated: false, last_used: now };
+        self.known.insert(number, known);
+        self.newest = Some(newest);
+    }
+}

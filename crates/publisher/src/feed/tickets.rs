@@ -1,0 +1,104 @@
+//! Writes that were announced and may yet be committed. Every snapshot must hold their ids, since
+//! no scan can be relied on to see them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// What a publisher finds on its disk when it starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Saved {
+    /// The open tickets, with their ids.
+    pub tickets: BTreeMap<String, BTreeSet<Vec<u8>>>,
+    /// The longest lease that an earlier run may have given and that may still be live.
+    pub lease: Duration,
+}
+
+/// A change for the disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The ticket's name.
+    pub ticket: String,
+    /// One of its ids.
+    pub id: Vec<u8>,
+    /// Whether the pair is to be kept or removed.
+    pub is_open: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tickets {
+    open: BTreeMap<String, Ticket>,
+    id_count: usize,
+    unwritten: Vec<Record>,
+    /// How many ids have been recorded as open, and how many of those records are on the disk.
+    recorded: u64,
+    synced: u64,
+}
+
+#[derive(Debug)]
+struct Ticket {
+    /// Lower for older tickets.
+    order: u64,
+    ids: BTreeSet<Vec<u8>>,
+}
+
+impl Tickets {
+    pub(super) fn new(saved: Saved) -> Tickets {
+        let id_count = saved.tickets.values().map(BTreeSet::len).sum();
+        let open = saved.tickets.into_iter().map(|(name, ids)| (name, Ticket { order: 0, ids }));
+        Tickets { open: open.collect(), id_count, ..Tickets::default() }
+    }
+
+    /// A ticket that is open already gains the ids.
+    pub(super) fn open(&mut self, name: &str, ids: &[impl AsRef<[u8]>]) {
+        for id in ids.iter().map(AsRef::as_ref) {
+            let new = Ticket { order: self.recorded + 1, ids: BTreeSet::new() };
+            if self.open.entry(name.to_owned()).or_insert(new).ids.insert(id.to_vec()) {
+                self.unwritten.push(Record {
+                    ticket: name.to_owned(),
+                    id: id.into(),
+                    is_open: true,
+                });
+                self.id_count += 1;
+                self.recorded += 1;
+            }
+        }
+    }
+
+    /// Nobody waits for this to reach the disk: losing it only leaks the ticket.
+    pub(super) fn close(&mut self, name: &str) {
+        for id in self.open.remove(name).into_iter().flat_map(|ticket| ticket.ids) {
+            self.unwritten.push(Record { ticket: name.to_owned(), id, is_open: false });
+            self.id_count -= 1;
+        }
+    }
+
+    pub(super) fn ids(&self) -> Vec<Vec<u8>> {
+        self.open.values().flat_map(|ticket| &ticket.ids).cloned().collect()
+    }
+
+    pub(super) fn names(&self) -> Vec<&str> {
+        let mut open: Vec<_> = self.open.iter().collect();
+        open.sort_by_key(|(_, ticket)| ticket.order);
+        open.into_iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub(super) fn id_count(&self) -> usize {
+        self.id_count
+    }
+
+    pub(super) fn recorded(&self) -> u64 {
+        self.recorded
+    }
+
+    pub(super) fn take_records(&mut self) -> (Vec<Record>, u64) {
+        (std::mem::take(&mut self.unwritten), self.recorded)
+    }
+
+    pub(super) fn synced(&mut self, number: u64) {
+        self.synced = number;
+    }
+
+    pub(super) fn is_synced(&self, number: u64) -> bool {
+        self.synced >= number
+    }
+}

@@ -1,0 +1,131 @@
+//! Keeps a set's open tickets on disk, in a store whose keys `spec/ids.md` describes.
+//!
+//! A lost ticket is a row that a restarted publisher's scan can miss.
+
+use std::path::Path;
+use std::time::Duration;
+
+use forestall_store::{Batch, Durability, Options, Store};
+
+use crate::feed::{Record, Saved};
+
+const VERSION_KEY: &str = "version";
+const VERSION: &[u8] = b"forestall-tickets-1";
+const LEASE_KEY: &str = "lease_ms";
+const TICKET_PREFIX: &[u8] = b"ticket/";
+
+#[derive(Debug)]
+pub(crate) struct Journal(Store);
+
+impl Journal {
+    /// Reads what was saved. The longer of its lease and `lease` is on disk when this returns.
+    pub(crate) fn open(folder: &Path, lease: Duration) -> Result<(Journal, Saved), String> {
+        let options = Options::new().memtable_bytes(1 << 20).cache_bytes(1 << 20).filters(false);
+        let journal = Journal(options.open(folder).map_err(|error| match error {
+            forestall_store::Error::Locked { .. } => format!(
+                "another publisher keeps its tickets in {}; give each its own `state_dir`",
+                folder.display()
+            ),
+            error => format!("cannot keep tickets: {error}"),
+        })?);
+        let in_folder = |why| format!("the tickets in {}: {why}", folder.display());
+        let saved = journal.read().map_err(in_folder)?;
+        journal.save_lease(lease.max(saved.lease)).map_err(|error| in_folder(error.into()))?;
+        Ok((journal, saved))
+    }
+
+    fn read(&self) -> Result<Saved, Box<dyn std::error::Error>> {
+        match self.0.get(VERSION_KEY)? {
+            Some(version) if version == VERSION => {}
+            None if self.0.scan().next().is_none() => return Ok(Saved::default()),
+            _ => return Err("their format is unknown; upgrade, or name another folder".into()),
+        }
+        let lease = self.0.get(LEASE_KEY)?.ok_or("the lease is missing")?;
+        let lease = Duration::from_millis(str::from_utf8(&lease)?.parse()?);
+        let mut saved = Saved { lease, ..Saved::default() };
+        for pair in self.0.prefix(TICKET_PREFIX) {
+            let (key, _) = pair?;
+            let mut parts = key[TICKET_PREFIX.len()..].splitn(2, |&byte| byte == b'/');
+            let (name, id) = parts.next().zip(parts.next()).ok_or("a ticket has no id")?;
+            saved.tickets.entry(str::from_utf8(name)?.to_owned()).or_default().insert(id.into());
+        }
+        Ok(saved)
+    }
+
+    /// Tells the next run how long claims may outlive this one.
+    pub(crate) fn save_lease(&self, lease: Duration) -> forestall_store::Result<()> {
+        let mut batch = Batch::new();
+        batch.put(VERSION_KEY, VERSION).put(LEASE_KEY, lease.as_millis().to_string());
+        self.0.write_with(&batch, Durability::Synced)
+    }
+
+    /// Every ticket that `records` open is on the disk when this returns.
+    pub(crate) fn write(&self, records: &[Record]) -> forestall_store::Result<()> {
+        let mut batch = Batch::new();
+        for Record { ticket, id, is_open } in records {
+            let key = [TICKET_PREFIX, ticket.as_bytes(), b"/", id].concat();
+            if *is_open {
+                batch.put(key, "")
+            } else {
+                batch.delete(key)
+            };
+        }
+        let opens_any = records.iter().any(|record| record.is_open);
+        self.0.write_with(&batch, if opens_any { Durability::Synced } else { Durability::Written })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn record(ticket: &str, id: &str, is_open: bool) -> Record {
+        Record { ticket: ticket.to_owned(), id: id.into(), is_open }
+    }
+
+    fn fill(folder: &Path) {
+        let (journal, saved) = Journal::open(folder, 5 * SECOND).unwrap();
+        assert_eq!(saved, Saved::default());
+        let opened = [("a", "1"), ("a", "x/é"), ("b", "2")].map(|(t, id)| record(t, id, true));
+        journal.write(&opened).unwrap();
+        journal.write(&[record("b", "2", false)]).unwrap();
+    }
+
+    fn expected() -> Saved {
+        let ids = ["1", "x/é"].map(Vec::from).into();
+        Saved { tickets: [("a".to_owned(), ids)].into(), lease: 5 * SECOND }
+    }
+
+    #[test]
+    fn open_tickets_and_the_longest_lease_outlast_restarts() {
+        let folder = tempfile::tempdir().unwrap();
+        fill(folder.path());
+        for _ in 0..2 {
+            assert_eq!(Journal::open(folder.path(), SECOND).unwrap().1, expected());
+        }
+    }
+
+    #[test]
+    fn the_first_format_still_opens() {
+        let folder = tempfile::tempdir().unwrap();
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/tickets-1");
+        for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+        }
+        assert_eq!(Journal::open(folder.path(), SECOND).unwrap().1, expected());
+    }
+
+    #[test]
+    fn a_folder_that_is_in_use_or_holds_something_else_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder).unwrap();
+        assert!(Journal::open(folder.path(), SECOND).unwrap_err().contains("another publisher"));
+        store.put("fruit", "lime").unwrap();
+        drop(store);
+        assert!(Journal::open(folder.path(), SECOND).unwrap_err().contains("format is unknown"));
+    }
+}

@@ -1,0 +1,114 @@
+//! Starts and stops a publisher: its port, and two threads for each set.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc;
+
+use crate::Settings;
+use crate::journal::Journal;
+use crate::keeper::Keeper;
+use crate::server::Server;
+use crate::set::Set;
+
+/// Scans run on threads of their own, so these only serve.
+const WORKERS: usize = 2;
+
+/// A running publisher. Dropping it stops it.
+#[derive(Debug)]
+pub struct Publisher {
+    address: SocketAddr,
+    sets: Vec<Arc<Set>>,
+    threads: Vec<JoinHandle<()>>,
+    faults: mpsc::UnboundedReceiver<String>,
+    runtime: Option<Runtime>,
+}
+
+/// Why a publisher did not start.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum StartError {
+    #[error("cannot listen on {0}: {1}; stop what holds that port, or choose another")]
+    Listen(SocketAddr, io::Error),
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot start the publisher's threads: {0}")]
+    Threads(#[from] io::Error),
+}
+
+impl Publisher {
+    /// Listens, and begins each set's first scan.
+    pub fn start(settings: Settings) -> Result<Publisher, StartError> {
+        let checks = settings.sets.iter().map(crate::SetSettings::check).chain([settings.check()]);
+        checks.collect::<Result<(), _>>().map_err(StartError::Settings)?;
+        let Settings { listen, token, read_token, allow_origins, state_dir, sets } = settings;
+        let token = token.for_server();
+        if token.is_some() && token == read_token {
+            let why = "readers could write with that token; give FORESTALL_READ_TOKEN another";
+            return Err(StartError::Settings(why.to_owned()));
+        }
+        let listener = TcpListener::bind(listen).map_err(|e| StartError::Listen(listen, e))?;
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        // By port, so that two publishers of one set can share a machine.
+        let own_dir =
+            || Some(forestall_setup::state_folder()?.join(format!("ids/{}", address.port())));
+        let state_dir = state_dir.or_else(own_dir).ok_or_else(|| {
+            StartError::Settings("this user has no home folder; name a `state_dir`".to_owned())
+        })?;
+
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(WORKERS).enable_all().build()?;
+        let (handle, (fault, faults)) = (runtime.handle().clone(), mpsc::unbounded_channel());
+        let (threads, runtime) = (Vec::new(), Some(runtime));
+        let mut publisher = Publisher { address, sets: Vec::new(), threads, faults, runtime };
+        for set in sets {
+            let opened = Journal::open(&state_dir.join(&set.name), set.terms.lease);
+            let (journal, saved) = opened.map_err(StartError::Settings)?;
+            let earlier_lease = saved.lease;
+            let set = Arc::new(Set::new(set, saved));
+            publisher.sets.push(Arc::clone(&set));
+            let (keeper, fault) = (Keeper::new(Arc::clone(&set), handle.clone()), fault.clone());
+            publisher.spawn("tickets", move || set.keep_journal(&journal, earlier_lease))?;
+            publisher.spawn("scan", move || {
+                if let Err(why) = keeper.run() {
+                    let _ = fault.send(why);
+                }
+            })?;
+        }
+        let server = Server { sets: publisher.sets.clone(), token, read_token, allow_origins };
+        let _inside = handle.enter();
+        handle.spawn(server.serve(tokio::net::TcpListener::from_std(listener)?));
+        Ok(publisher)
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.threads.push(thread::Builder::new().name(name.to_owned()).spawn(work)?);
+        Ok(())
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Waits for a set's first scan to find that its settings are wrong, and says how.
+    pub async fn fault(&mut self) -> String {
+        self.faults.recv().await.unwrap_or_else(|| "the scans have ended unexpectedly".to_owned())
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.sets.iter().for_each(|set| set.stop());
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

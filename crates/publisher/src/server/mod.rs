@@ -1,0 +1,201 @@
+//! The publisher's port: who may ask, and which route answers.
+
+mod figures;
+mod files;
+mod routes;
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forestall_setup::{bearer, same_token};
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_MAX_AGE, ALLOW,
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, VARY, WWW_AUTHENTICATE,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::set::Set;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const CONNECTIONS_MAX: usize = 16_384;
+const JSON: &str = "application/json";
+
+type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+/// An answer that is not the one that was hoped for.
+#[derive(Debug)]
+struct Refusal(StatusCode, String);
+
+pub(crate) struct Server {
+    pub(crate) sets: Vec<Arc<Set>>,
+    /// Without one, nothing can be announced.
+    pub(crate) token: Option<String>,
+    pub(crate) read_token: Option<String>,
+    pub(crate) allow_origins: Vec<String>,
+}
+
+/// Who may use a route.
+#[derive(Clone, Copy)]
+enum Access {
+    Readers,
+    Writers,
+}
+
+impl Server {
+    pub(crate) async fn serve(self, listener: TcpListener) {
+        let (server, places) = (Arc::new(self), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    continue;
+                }
+            };
+            let _ = stream.set_nodelay(true);
+            // A download that stands still holds a snapshot in memory.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE));
+            let server = Arc::clone(&server);
+            let service = service_fn(move |request| Arc::clone(&server).respond(request));
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+            let connection = builder.serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(async move { (connection.await, place) });
+        }
+    }
+
+    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+        let origin = request.headers().get(ORIGIN).filter(|&origin| self.allows(origin)).cloned();
+        let mut response = self.answer(request).await.unwrap_or_else(Refusal::into_response);
+        let headers = response.headers_mut();
+        if !self.allow_origins.is_empty() {
+            headers.append(VARY, HeaderValue::from_static("Origin"));
+        }
+        if let Some(origin) = origin {
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        }
+        Ok(response)
+    }
+
+    fn allows(&self, origin: &HeaderValue) -> bool {
+        let matches = |ours: &String| ours.as_bytes().eq_ignore_ascii_case(origin.as_bytes());
+        self.allow_origins.iter().any(|ours| ours == "*" || matches(ours))
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        let parts: Vec<_> = head.uri.path().trim_end_matches('/').split('/').skip(1).collect();
+        let is_post = matches!(parts[..], ["sets", _, "announce" | "done" | "leave"]);
+        match (&head.method, is_post) {
+            (&Method::OPTIONS, _) => return Ok(preflight()),
+            (&Method::POST, true) | (&Method::GET | &Method::HEAD, false) => {}
+            _ => return Ok(wrong_method(if is_post { "POST" } else { "GET, HEAD" })),
+        }
+        let set = |name, access| self.open(name, access, &head.headers);
+        match parts[..] {
+            [] | ["healthz"] => Ok(figures::health(&self.sets)),
+            ["metrics"] => Ok(figures::metrics(&self.sets)),
+            ["sets", name] => Ok(figures::health(&[Arc::clone(set(name, Access::Readers)?)])),
+            ["sets", name, "feed"] => routes::feed(set(name, Access::Readers)?, &head.uri).await,
+            ["sets", name, "snapshots", hash] => {
+                files::snapshot(set(name, Access::Readers)?, hash, &head.headers)
+            }
+            ["sets", name, "guava"] => files::guava(set(name, Access::Readers)?, &head.headers),
+            ["sets", name, "leave"] => routes::leave(set(name, Access::Readers)?, body).await,
+            ["sets", name, "announce"] => routes::announce(set(name, Access::Writers)?, body).await,
+            ["sets", name, "done"] => routes::done(set(name, Access::Writers)?, body).await,
+            ["sets", name, "tickets"] => Ok(routes::tickets(set(name, Access::Writers)?)),
+            _ => Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                "this port has /healthz, /metrics, and under /sets/NAME: feed, snapshots/HASH, \
+                 guava, leave, announce, done and tickets",
+            )),
+        }
+    }
+
+    /// The set of this name, for a request with the right token.
+    fn open(&self, name: &str, access: Access, headers: &HeaderMap) -> Result<&Arc<Set>, Refusal> {
+        let given = headers.get(AUTHORIZATION).and_then(|value| bearer(value.as_bytes()));
+        let (ours, variable) = match access {
+            Access::Readers => (&self.read_token, "FORESTALL_READ_TOKEN"),
+            Access::Writers => (&self.token, "FORESTALL_TOKEN"),
+        };
+        let refuse = |why: String| Err(Refusal(StatusCode::UNAUTHORIZED, why));
+        match (ours, given, access) {
+            (None, _, Access::Readers) => {}
+            (Some(ours), Some(theirs), _) if same_token(ours, theirs) => {}
+            (None, ..) => return refuse(format!("start the publisher with {variable} set")),
+            (_, Some(_), _) => {
+                return refuse(format!("the token is not the publisher's {variable}"));
+            }
+            (_, None, _) => {
+                return refuse(format!("send the publisher's {variable} as a bearer token"));
+            }
+        }
+        self.sets.iter().find(|set| set.settings.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.sets.iter().map(|set| set.settings.name.as_str()).collect();
+            let why = format!("no set has that name; this publisher has {}", names.join(", "));
+            Refusal(StatusCode::NOT_FOUND, why)
+        })
+    }
+}
+
+impl Refusal {
+    fn new(status: StatusCode, why: impl Display) -> Refusal {
+        Refusal(status, why.to_string())
+    }
+
+    fn into_response(self) -> Response {
+        let mut response = ok("text/plain; charset=utf-8", self.1 + "\n");
+        *response.status_mut() = self.0;
+        if self.0 == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// A response that no cache may keep.
+fn ok(media_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let body = Full::new(body.into()).map_err(|never| match never {});
+    let mut response = Response::new(body.boxed_unsync());
+    response.headers_mut().extend([
+        (CONTENT_TYPE, HeaderValue::from_static(media_type)),
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+        (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ]);
+    response
+}
+
+fn wrong_method(allowed: &'static str) -> Response {
+    let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("use {allowed}"));
+    let mut response = refusal.into_response();
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    response
+}
+
+/// It allows nothing unless the origin is allowed too.
+fn preflight() -> Response {
+    let mut response = ok(JSON, "");
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response.headers_mut().extend([
+        (ACCESS_CONTROL_ALLOW_HEADERS, HeaderValue::from_static("Authorization, Content-Type")),
+        (ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("7200")),
+    ]);
+    response
+}

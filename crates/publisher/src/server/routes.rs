@@ -1,0 +1,83 @@
+//! The routes that carry the protocol's messages.
+
+use forestall_ids::protocol::wire::{
+    Announce, ID_BYTES_MAX, Leave, MESSAGE_BYTES_MAX, Poll, Receipt, Tickets, VERSION,
+    check_version, check_word,
+};
+use http::{StatusCode, Uri};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{JSON, PATIENCE, Refusal, Response, ok};
+use crate::feed;
+use crate::set::{AnnounceError, Set};
+
+/// Their names fit in one message.
+const TICKETS_LISTED_MAX: usize = 10_000;
+
+pub(super) async fn feed(set: &Set, uri: &Uri) -> Result<Response, Refusal> {
+    let poll = Poll::from_query(uri.query().unwrap_or_default()).map_err(bad)?;
+    Ok(ok("application/jsonl", set.poll(&poll).await.to_bytes()))
+}
+
+pub(super) async fn announce(set: &Set, body: Incoming) -> Result<Response, Refusal> {
+    let announce: Announce = read(body).await?;
+    check_word("ticket", &announce.ticket).map_err(bad)?;
+    if announce.ids.iter().any(|id| id.len() > ID_BYTES_MAX) {
+        return Err(bad(format!("an id has at most {ID_BYTES_MAX} bytes")));
+    }
+    set.announce(&announce).await.map_err(|error| match error {
+        AnnounceError::Refused(feed::Refusal::NotAnId(why)) => {
+            Refusal(StatusCode::UNPROCESSABLE_ENTITY, why)
+        }
+        error => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
+    })?;
+    Ok(receipt(announce.ids.len()))
+}
+
+pub(super) async fn done(set: &Set, body: Incoming) -> Result<Response, Refusal> {
+    let Tickets { tickets, .. } = read(body).await?;
+    set.change(|feed, _| tickets.iter().for_each(|ticket| feed.done(ticket)));
+    Ok(receipt(tickets.len()))
+}
+
+pub(super) async fn leave(set: &Set, body: Incoming) -> Result<Response, Refusal> {
+    set.leave(&read::<Leave>(body).await?.reader);
+    Ok(receipt(1))
+}
+
+pub(super) fn tickets(set: &Set) -> Response {
+    let feed = set.feed();
+    let oldest = feed.open_tickets().into_iter().take(TICKETS_LISTED_MAX);
+    json(&Tickets { v: VERSION, tickets: oldest.map(str::to_owned).collect() })
+}
+
+async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Refusal> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        v: u64,
+    }
+    let body = timeout(PATIENCE, Limited::new(body, MESSAGE_BYTES_MAX).collect()).await;
+    let body = body.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stalled"))?;
+    let too_large = "the body is cut short or larger than 1 MiB; send it in parts";
+    let body = body.map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large))?.to_bytes();
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    let unsound = |error| bad(format!("the body's JSON: {error}"));
+    check_version(serde_json::from_slice::<Versioned>(body).map_err(unsound)?.v).map_err(bad)?;
+    serde_json::from_slice(body).map_err(unsound)
+}
+
+fn receipt(accepted: usize) -> Response {
+    json(&Receipt { v: VERSION, accepted })
+}
+
+pub(super) fn json(message: &impl Serialize) -> Response {
+    ok(JSON, serde_json::to_string(message).expect("strings and numbers always serialise") + "\n")
+}
+
+fn bad(why: String) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, why)
+}

@@ -1,0 +1,194 @@
+//! One set while it is served: its feed behind a lock, and those who wait for it to change.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use forestall_filter::Stats;
+use forestall_ids::protocol::clock::{self, Time};
+use forestall_ids::protocol::random;
+use forestall_ids::protocol::wire::{Announce, Poll, Reply};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::SetSettings;
+use crate::feed::{Feed, Refusal, Saved, Wait};
+use crate::journal::Journal;
+
+const HOLD_MAX: Duration = Duration::from_secs(30);
+const DISK_PATIENCE: Duration = Duration::from_secs(5);
+const DISK_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct Set {
+    pub(crate) settings: SetSettings,
+    feed: Mutex<Feed>,
+    /// Wakes held polls.
+    news: Notify,
+    /// Wakes waiting announces.
+    progress: Notify,
+    /// Wakes the thread that writes tickets.
+    records: Condvar,
+    is_disk_failing: AtomicBool,
+    pub(crate) signals: watch::Sender<Signals>,
+    pub(crate) scanned: Mutex<Scanned>,
+    pub(crate) counters: Counters,
+}
+
+/// What the thread that scans is told.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Signals {
+    pub(crate) stop: bool,
+    pub(crate) stream_lost: bool,
+    /// Do not wait out the pause.
+    pub(crate) hurry: bool,
+}
+
+/// What the newest scan made, beside its snapshot.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scanned {
+    /// Of the snapshot, with its number of probes.
+    pub(crate) stats: Option<(Stats, u8)>,
+    /// The Guava file, and its hash.
+    pub(crate) guava: Option<(Bytes, String)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) scans: AtomicU64,
+    pub(crate) failures: AtomicU64,
+    pub(crate) rows_read: AtomicU64,
+    pub(crate) announces: AtomicU64,
+    pub(crate) downloads: AtomicU64,
+}
+
+/// Why an announce failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AnnounceError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the ticket cannot be written to the publisher's disk; see its log")]
+    Disk,
+}
+
+impl Set {
+    pub(crate) fn new(settings: SetSettings, saved: Saved) -> Set {
+        let feed = Feed::new(settings.terms.clone(), saved, [random(), random()], clock::now());
+        Set {
+            settings,
+            feed: Mutex::new(feed),
+            news: Notify::new(),
+            progress: Notify::new(),
+            records: Condvar::new(),
+            is_disk_failing: AtomicBool::new(false),
+            signals: watch::Sender::default(),
+            scanned: Mutex::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// For looking. Read the clock after taking this, so that the feed's time never goes back.
+    pub(crate) fn feed(&self) -> MutexGuard<'_, Feed> {
+        self.feed.lock()
+    }
+
+    /// Changes the feed, and wakes whoever may care.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Feed, Time) -> T) -> T {
+        let mut feed = self.feed();
+        let result = change(&mut feed, clock::now());
+        let hurry = feed.needs_rebuild();
+        self.signals.send_if_modified(|now| std::mem::replace(&mut now.hurry, hurry) != hurry);
+        drop(feed);
+        self.news.notify_waiters();
+        self.records.notify_one();
+        result
+    }
+
+    pub(crate) async fn poll(&self, poll: &Poll) -> Reply {
+        let arrived = clock::now();
+        let end = Instant::now() + Duration::from_millis(poll.wait_ms).min(HOLD_MAX);
+        if poll.reader.is_some() {
+            self.feed().acknowledge(poll);
+            self.progress.notify_waiters();
+        }
+        loop {
+            let news = self.news.notified();
+            if poll.wait_ms == 0 || self.feed().has_news(poll) {
+                break;
+            }
+            if timeout_at(end, news).await.is_err() {
+                break;
+            }
+        }
+        self.feed().reply(poll, arrived, clock::now())
+    }
+
+    pub(crate) async fn announce(&self, announce: &Announce) -> Result<(), AnnounceError> {
+        if self.is_disk_failing.load(Relaxed) && !announce.committed {
+            return Err(AnnounceError::Disk);
+        }
+        let pending = self.change(|feed, now| feed.announce(announce, now))?;
+        self.counters.announces.fetch_add(1, Relaxed);
+        let start = Instant::now();
+        loop {
+            let progress = self.progress.notified();
+            let now = clock::now();
+            let wait = self.feed().wait(&pending, now);
+            let patience = match wait {
+                Wait::Over => return Ok(()),
+                Wait::Until(until) => until - now,
+                Wait::ForDisk => {
+                    let patience = self.settings.terms.lease + DISK_PATIENCE;
+                    patience.checked_sub(start.elapsed()).ok_or(AnnounceError::Disk)?
+                }
+            };
+            let _ = timeout(patience, progress).await;
+        }
+    }
+
+    pub(crate) fn leave(&self, reader: &str) {
+        self.feed().leave(reader);
+        self.progress.notify_waiters();
+    }
+
+    pub(crate) fn stop(&self) {
+        self.signals.send_modify(|signals| signals.stop = true);
+        self.change(|_, _| ());
+    }
+
+    /// Writes tickets until the stop. Announces that come during one sync share the next.
+    ///
+    /// Once the claims of the `earlier` lease have run out, the disk is told of the present one.
+    pub(crate) fn keep_journal(&self, journal: &Journal, earlier: Duration) {
+        let lease = self.settings.terms.lease;
+        let mut lower_at = (earlier > lease).then(|| clock::now() + earlier);
+        loop {
+            if lower_at.is_some_and(|at| clock::now() >= at) && journal.save_lease(lease).is_ok() {
+                lower_at = None;
+            }
+            let mut feed = self.feed();
+            let (records, number) = feed.take_records();
+            if records.is_empty() {
+                if self.signals.borrow().stop {
+                    return;
+                }
+                self.records.wait_for(&mut feed, DISK_PAUSE);
+                continue;
+            }
+            drop(feed);
+            while let Err(error) = journal.write(&records) {
+                if !self.is_disk_failing.swap(true, Relaxed) {
+                    tracing::error!("{}: announces fail: {error}", self.settings.name);
+                }
+                if self.signals.borrow().stop {
+                    return;
+                }
+                std::thread::sleep(DISK_PAUSE);
+            }
+            self.is_disk_failing.store(false, Relaxed);
+            self.feed().synced(number);
+            self.progress.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A file of ids. Whoever starts the publisher supplies the reading of its text.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::{SourceError, Take};
+
+/// Opens the file at a path, and gives each of its keys to the function. It passes that function's
+/// errors on, with the line that they are about.
+pub type KeyReader = Box<
+    dyn Fn(&Path, &mut dyn FnMut(&str) -> Result<(), String>) -> Result<(), String> + Send + Sync,
+>;
+
+pub(super) fn scan(path: &Path, read: &KeyReader, take: Take<'_>) -> Result<(), SourceError> {
+    let before = stamp(path)?;
+    let outcome = read(path, &mut |key| take(key.as_bytes()).map_err(|error| error.to_string()));
+    // A file that is being written is short of ids. One that was replaced whole is not.
+    let after = stamp(path)?;
+    if after != before && after.inode == before.inode {
+        let why = "the file changed while it was read; write a new one, and rename it into place";
+        return Err(SourceError::Away(why.to_owned()));
+    }
+    outcome.map_err(SourceError::Wrong)
+}
+
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    len: u64,
+    modified: (i64, i64),
+}
+
+fn stamp(path: &Path) -> Result<Stamp, SourceError> {
+    let unread = |error| SourceError::Wrong(format!("{error}; check the path and its permissions"));
+    let file = fs::metadata(path).map_err(unread)?;
+    if !file.is_file() {
+        let why = "each scan reads the source anew, so it must be a plain file";
+        return Err(SourceError::Wrong(why.to_owned()));
+    }
+    Ok(Stamp { inode: file.ino(), len: file.len(), modified: (file.mtime(), file.mtime_nsec()) })
+}

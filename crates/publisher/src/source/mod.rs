@@ -1,0 +1,203 @@
+//! Where ids come from. A scan gives every committed id or fails: one that is quietly short of a
+//! row becomes a 404 for that row.
+
+mod cassandra;
+mod file;
+mod job;
+mod postgres;
+mod sqlite;
+mod url;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use forestall_filter::KeyType;
+use forestall_ids::Mode;
+use futures_util::future::BoxFuture;
+
+use crate::set::Set;
+use cassandra::Cassandra;
+pub use file::KeyReader;
+pub(crate) use job::Job;
+use postgres::Postgres;
+use sqlite::Sqlite;
+use url::ServerUrl;
+
+/// A file or a database's column.
+pub struct Source {
+    /// For people. It has no password.
+    name: String,
+    kind: Kind,
+}
+
+enum Kind {
+    File(PathBuf, KeyReader),
+    Sqlite(Sqlite),
+    Postgres(Arc<Postgres>),
+    Cassandra(Cassandra),
+}
+
+/// A column of a database, as the user named it.
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations, reason = "the URL may hold a password")]
+pub struct Database<'a> {
+    /// Its scheme says which kind.
+    pub url: &'a str,
+    /// The table.
+    pub table: &'a str,
+    /// The column.
+    pub column: &'a str,
+    /// What the ids spell.
+    pub key_type: KeyType,
+    /// The set's mode.
+    pub mode: Mode,
+    /// A file with the password, which otherwise comes from the environment.
+    pub password_file: Option<&'a Path>,
+    /// What relative paths are relative to.
+    pub base: &'a Path,
+}
+
+/// Why a scan or a stream ended early.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SourceError {
+    /// The operator must mend something.
+    #[error("{0}")]
+    Wrong(String),
+    /// It may pass.
+    #[error("{0}")]
+    Away(String),
+    #[error("the publisher is stopping, or has lost its stream")]
+    Halted,
+}
+
+/// Takes each id that a scan finds.
+pub(crate) type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), SourceError>;
+
+impl Source {
+    /// A file of ids, which `read` makes sense of.
+    pub fn file(path: PathBuf, read: KeyReader) -> Source {
+        Source { name: path.display().to_string(), kind: Kind::File(path, read) }
+    }
+
+    /// A database. Nothing is connected to yet.
+    pub fn database(database: Database<'_>) -> Result<Source, String> {
+        let (scheme, rest) = database.url.trim().split_once("://").unwrap_or_default();
+        let (name, kind) = match scheme.to_ascii_lowercase().as_str() {
+            "sqlite" => {
+                let sqlite = Sqlite::new(rest, &database)?;
+                (sqlite.path.display().to_string(), Kind::Sqlite(sqlite))
+            }
+            "postgres" | "postgresql" => {
+                let url = ServerUrl::parse(scheme, rest)?;
+                (url.name.clone(), Kind::Postgres(Arc::new(Postgres::new(url, &database)?)))
+            }
+            "cassandra" => {
+                let url = ServerUrl::parse(scheme, rest)?;
+                (url.name.clone(), Kind::Cassandra(Cassandra::new(url, &database)?))
+            }
+            _ => {
+                return Err("a source is a file's path, or a URL that starts with sqlite://, \
+                            postgres:// or cassandra://"
+                    .to_owned());
+            }
+        };
+        Ok(Source { name, kind })
+    }
+
+    pub(crate) fn can_follow(&self) -> bool {
+        matches!(self.kind, Kind::Postgres(_))
+    }
+
+    /// About how many ids there are, if that can be told faster than by a scan.
+    pub(crate) fn count(&self, job: &Job) -> Result<Option<u64>, SourceError> {
+        match &self.kind {
+            Kind::Sqlite(sqlite) => sqlite.count().map(Some),
+            Kind::Postgres(postgres) => job.wait(postgres.count()).map(Some),
+            Kind::File(..) | Kind::Cassandra(_) => Ok(None),
+        }
+    }
+
+    /// Gives `take` every id that was committed before this call.
+    pub(crate) fn scan(&self, job: &Job, take: Take<'_>) -> Result<(), SourceError> {
+        match &self.kind {
+            Kind::File(path, read) => file::scan(path, read, take),
+            Kind::Sqlite(sqlite) => sqlite.scan(take),
+            Kind::Postgres(postgres) => job.wait(postgres.scan(take)),
+            Kind::Cassandra(cassandra) => job.wait(cassandra.scan(take)),
+        }
+    }
+
+    /// Opens the change stream. The future feeds `set` with every later commit, until it fails.
+    pub(crate) fn follow(
+        &self,
+        job: &Job,
+        set: Arc<Set>,
+    ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
+        match &self.kind {
+            Kind::Postgres(postgres) => job.wait(postgres.follow(set)),
+            _ => Err(SourceError::Wrong("this source has no change stream".to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Source").field(&self.name).finish()
+    }
+}
+
+/// A name as SQL and CQL quote it.
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The name as it was typed, or else as SQL and CQL would fold it.
+fn find(what: &str, name: &str, known: Vec<String>) -> Result<String, SourceError> {
+    let spellings = [name.trim_matches('"').to_owned(), name.to_ascii_lowercase()];
+    let found = spellings.into_iter().find(|spelling| known.contains(spelling));
+    found.ok_or_else(|| not_among(what, name, &known))
+}
+
+/// Says that `name` is none of `known`, which are tables or columns.
+fn not_among(what: &str, name: &str, known: &[String]) -> SourceError {
+    const LISTED_MAX: usize = 30;
+    let more = if known.len() > LISTED_MAX { ", …" } else { "" };
+    SourceError::Wrong(match known[..known.len().min(LISTED_MAX)].join(", ") {
+        listed if listed.is_empty() => format!("there is no {what} {name:?}, nor any other"),
+        listed => format!("there is no {what} {name:?}; set `{what}` to one of {listed}{more}"),
+    })
+}
+
+/// Says that a column's type does not suit the key type, and which would.
+fn wrong_type(
+    column: &str,
+    kind: &str,
+    key_type: KeyType,
+    fitting: Option<KeyType>,
+) -> SourceError {
+    SourceError::Wrong(match fitting {
+        Some(fitting) => format!(
+            "the column {column:?} is of type {kind}, so `key` must be {}, not {}",
+            fitting.name(),
+            key_type.name()
+        ),
+        None => format!(
+            "the column {column:?} is of type {kind}; name one that holds integers, UUIDs or text"
+        ),
+    })
+}
+
+/// Says that a text column takes different spellings for one id.
+fn not_bytewise(column: &str, because: &str) -> SourceError {
+    SourceError::Wrong(format!(
+        "the column {column:?} {because}, so the database would find rows by spellings that a \
+         filter calls absent; name a column that compares byte for byte"
+    ))
+}

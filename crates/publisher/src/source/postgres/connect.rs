@@ -1,0 +1,159 @@
+//! Reaches a PostgreSQL server, and says what its errors mean for the operator.
+
+use std::error::Error as _;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ClientConfig;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_rustls::TlsConnector;
+
+use crate::source::url::{PASSWORD_ADVICE, ServerUrl, password};
+use crate::source::{Database, SourceError};
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+const PORT: u16 = 5432;
+
+/// Row-level security becomes an error instead of hiding rows, and heartbeats wait for no standby.
+const SESSION: &str = "
+    SET row_security = off; SET synchronous_commit = local; SET statement_timeout = 0;
+    SET idle_in_transaction_session_timeout = 0;
+    SET default_transaction_isolation = 'read committed'";
+
+pub(super) struct Server {
+    /// A name, an address, or the folder of a Unix socket.
+    host: String,
+    port: u16,
+    pub(super) user: String,
+    pub(super) password: Option<String>,
+    pub(super) database: String,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+impl Server {
+    pub(super) fn new(mut url: ServerUrl, database: &Database<'_>) -> Result<Server, String> {
+        let port = url.take("port").map(|port| port.parse().map_err(|_| "`port` is not valid"));
+        if let Some(host) = url.take("host") {
+            url.hosts = vec![(host, url.hosts.first().and_then(|&(_, port)| port))];
+        }
+        let user = url.take("user").or(url.user.take());
+        let user = user.or_else(|| ["PGUSER", "USER"].iter().find_map(|v| std::env::var(v).ok()));
+        let tls = url.tls(database)?;
+        url.finish("host, port, user, sslmode and sslrootcert")?;
+        let (Some(user), [(host, own_port)]) = (user, &url.hosts[..]) else {
+            return Err(
+                "write postgres://USER@HOST/DATABASE, with one host: the primary".to_owned()
+            );
+        };
+        Ok(Server {
+            port: port.transpose()?.or(*own_port).unwrap_or(PORT),
+            tls: tls.filter(|_| !host.starts_with('/')),
+            host: host.clone(),
+            database: if url.path.is_empty() { user.clone() } else { url.path },
+            password: password(database, Some("PGPASSWORD"))?,
+            user,
+        })
+    }
+
+    /// An ordinary session, which ends when the client is dropped.
+    pub(super) async fn client(&self) -> Result<Client, SourceError> {
+        let mut config = Config::new();
+        config.user(&self.user).dbname(&self.database).application_name("forestall");
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        // The socket is secured already.
+        let session = config.ssl_mode(SslMode::Disable).connect_raw(self.socket().await?, NoTls);
+        let (client, connection) = timeout(PATIENCE, session).await.map_err(io::Error::from)??;
+        tokio::spawn(connection);
+        client.batch_execute(SESSION).await?;
+        Ok(client)
+    }
+
+    /// A connection on which nothing has been said, apart from the start of TLS.
+    pub(super) async fn socket(&self) -> Result<Box<dyn Socket>, SourceError> {
+        timeout(PATIENCE, self.dial()).await.map_err(io::Error::from)?
+    }
+
+    async fn dial(&self) -> Result<Box<dyn Socket>, SourceError> {
+        if self.host.starts_with('/') {
+            let path = format!("{}/.s.PGSQL.{}", self.host, self.port);
+            return Ok(Box::new(UnixStream::connect(path).await?));
+        }
+        let mut stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        stream.set_nodelay(true)?;
+        let keepalive = TcpKeepalive::new().with_time(PATIENCE).with_interval(PATIENCE / 3);
+        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
+        let mut request = bytes::BytesMut::new();
+        postgres_protocol::message::frontend::ssl_request(&mut request);
+        stream.write_all(&request).await?;
+        if stream.read_u8().await? != b'S' {
+            let why = "the server has no TLS; turn it on there, or add ?sslmode=disable";
+            return Err(SourceError::Wrong(why.to_owned()));
+        }
+        let name = self.host.clone().try_into().map_err(io::Error::other)?;
+        match TlsConnector::from(Arc::clone(tls)).connect(name, stream).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(SourceError::Wrong(format!(
+                    "{error}; check the host, and name its authority's file with ?sslrootcert="
+                )))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Sorts a server's error by its SQLSTATE, and adds what to do.
+pub(super) fn judge(code: &str, message: &str) -> SourceError {
+    let advice = match code {
+        "28P01" => PASSWORD_ADVICE,
+        "28000" => "check the user, and pg_hba.conf",
+        "3D000" => "check the URL's path",
+        "42501" if message.contains("row-level security") => {
+            "a scan must see every row, so run ALTER ROLE … BYPASSRLS for this user"
+        }
+        "42501" if message.contains("replication") || message.contains("WAL sender") => {
+            "run ALTER ROLE … REPLICATION for this user"
+        }
+        "42501" => "GRANT this user USAGE on the schema, and SELECT on the column",
+        "53400" => {
+            let advice = "each followed set needs two of `max_replication_slots`";
+            return SourceError::Away(format!("{message}; {advice}"));
+        }
+        _ => return SourceError::Away(message.to_owned()),
+    };
+    SourceError::Wrong(format!("{message}; {advice}"))
+}
+
+pub(super) fn needs_password() -> SourceError {
+    SourceError::Wrong(format!("the server wants a password; {PASSWORD_ADVICE}"))
+}
+
+impl From<tokio_postgres::Error> for SourceError {
+    fn from(error: tokio_postgres::Error) -> SourceError {
+        match (error.as_db_error(), error.source().map(ToString::to_string)) {
+            (Some(error), _) => judge(error.code().code(), error.message()),
+            (None, Some(cause)) if cause == "password missing" => needs_password(),
+            (None, Some(cause)) => SourceError::Away(format!("{error}: {cause}")),
+            (None, None) => SourceError::Away(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for SourceError {
+    fn from(error: io::Error) -> SourceError {
+        SourceError::Away(error.to_string())
+    }
+}

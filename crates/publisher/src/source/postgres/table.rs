@@ -1,0 +1,147 @@
+//! Finds the table and its column, and notices when rows could have come in unseen.
+
+use forestall_filter::KeyType;
+use tokio_postgres::Client;
+
+use super::Postgres;
+use crate::source::{SourceError, find, not_among, not_bytewise, quote, wrong_type};
+
+const NAME_BYTES_MAX: usize = 63;
+
+/// The table named by `$1` and all below it. `link` changes when a part is attached anew.
+const TREE: &str = "
+    WITH RECURSIVE tree(oid, link) AS (
+        SELECT to_regclass($1)::oid, ''
+        UNION ALL
+        SELECT inhrelid, i.xmin::text FROM pg_inherits i JOIN tree ON inhparent = tree.oid)";
+
+/// `ATTACH PARTITION`, `ALTER … USING`, a swap by rename and a change to the publication stream no
+/// rows. Each of them changes this text.
+const SHAPE: &str = "
+    SELECT concat(
+        (SELECT string_agg(concat_ws(':', oid, relfilenode, link, attnum, atttypid, attcollation),
+                           ',' ORDER BY oid, link)
+         FROM tree JOIN pg_class USING (oid)
+         LEFT JOIN pg_attribute ON attrelid = oid AND attname = $2),
+        (SELECT string_agg(concat_ws(':', p.oid, p.xmin, r.oid), ',' ORDER BY r.oid)
+         FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid
+         WHERE pubname = $3))";
+
+/// The type is the one under any domains.
+const COLUMN: &str = "
+    WITH RECURSIVE types(oid) AS (
+        SELECT atttypid FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2
+        UNION ALL
+        SELECT typbasetype FROM pg_type JOIN types USING (oid) WHERE typtype = 'd')
+    SELECT typname::text, coalesce(collisdeterministic, true)
+    FROM types JOIN pg_type USING (oid), pg_attribute
+    LEFT JOIN pg_collation c ON c.oid = attcollation
+    WHERE typtype <> 'd' AND attrelid = to_regclass($1) AND attname = $2";
+
+/// A table, as it was at one moment.
+pub(super) struct Table {
+    /// With its schema, quoted for SQL.
+    pub(super) name: String,
+    pub(super) column: String,
+    pub(super) publication: String,
+    /// Its OID, and those of its partitions and children.
+    pub(super) relations: Vec<u32>,
+    shape: String,
+}
+
+impl Table {
+    pub(super) async fn inspect(client: &Client, source: &Postgres) -> Result<Table, SourceError> {
+        if client.query_one("SELECT pg_is_in_recovery()", &[]).await?.get(0) {
+            let why = "this server is a standby, which may lack committed rows; name the primary";
+            return Err(SourceError::Wrong(why.to_owned()));
+        }
+        let (name, publication) = find_table(client, &source.table).await?;
+        let column = find_column(client, &name, &source.column).await?;
+        let mut table =
+            Table { name, column, publication, relations: vec![], shape: String::new() };
+        // First, so that a change during the checks is noticed later.
+        table.shape = table.read_shape(client).await?;
+        let sql = format!("{TREE} SELECT oid FROM tree WHERE oid IS NOT NULL");
+        table.relations =
+            client.query(&sql, &[&table.name]).await?.iter().map(|r| r.get(0)).collect();
+        table.check_type(client, source.key_type).await?;
+        Ok(table)
+    }
+
+    pub(super) fn quoted_column(&self) -> String {
+        quote(&self.column)
+    }
+
+    pub(super) async fn check_unchanged(&self, client: &Client) -> Result<(), SourceError> {
+        if self.read_shape(client).await? == self.shape { Ok(()) } else { Err(self.changed()) }
+    }
+
+    pub(super) fn changed(&self) -> SourceError {
+        SourceError::Away(format!("{} was altered, replaced or repartitioned", self.name))
+    }
+
+    async fn read_shape(&self, client: &Client) -> Result<String, SourceError> {
+        let sql = format!("{TREE} {SHAPE}");
+        Ok(client.query_one(&sql, &[&self.name, &self.column, &self.publication]).await?.get(0))
+    }
+
+    async fn check_type(&self, client: &Client, key_type: KeyType) -> Result<(), SourceError> {
+        let row = client.query_opt(COLUMN, &[&self.name, &self.column]).await?;
+        let row = row.ok_or_else(|| self.changed())?;
+        let (kind, is_deterministic): (&str, bool) = (row.get(0), row.get(1));
+        let fitting = match kind {
+            "int2" | "int4" | "int8" | "numeric" => Some(KeyType::Int),
+            "uuid" => Some(KeyType::Uuid),
+            "text" | "varchar" | "bpchar" | "citext" => Some(key_type),
+            _ => None,
+        };
+        match kind {
+            _ if fitting != Some(key_type) => {
+                Err(wrong_type(&self.column, kind, key_type, fitting))
+            }
+            _ if !is_deterministic => {
+                Err(not_bytewise(&self.column, "has a non-deterministic collation"))
+            }
+            _ if key_type != KeyType::Text => Ok(()),
+            "citext" => Err(not_bytewise(&self.column, "is citext, which ignores case")),
+            "bpchar" => Err(not_bytewise(&self.column, "is a padded char(n)")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Takes the name as SQL would, or else to the letter. Returns it in full, and its publication's.
+async fn find_table(client: &Client, name: &str) -> Result<(String, String), SourceError> {
+    const FIND: &str = "
+        SELECT format('%I.%I', nspname, relname), format('forestall_%s_%s', nspname, relname)
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE c.oid = to_regclass($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')";
+    const ALL: &str = "
+        SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm')
+        AND NOT relispartition
+        AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema') ORDER BY 1";
+    for spelling in [name.to_owned(), quote(name)] {
+        let is_syntax = |code: &str| matches!(code, "42601" | "42602" | "0A000");
+        match client.query_opt(FIND, &[&spelling]).await {
+            Ok(Some(row)) => {
+                let publication: &str = row.get(1);
+                let fitting = &publication[..publication.floor_char_boundary(NAME_BYTES_MAX)];
+                return Ok((row.get(0), fitting.to_owned()));
+            }
+            Err(error) if !error.code().is_some_and(|code| is_syntax(code.code())) => {
+                return Err(error.into());
+            }
+            _ => {}
+        }
+    }
+    let known: Vec<_> = client.query(ALL, &[]).await?.iter().map(|row| row.get(0)).collect();
+    Err(not_among("table", name, &known))
+}
+
+async fn find_column(client: &Client, table: &str, name: &str) -> Result<String, SourceError> {
+    const ALL: &str = "
+        SELECT attname::text FROM pg_attribute
+        WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+    let known: Vec<_> = client.query(ALL, &[&table]).await?.iter().map(|row| row.get(0)).collect();
+    find("column", name, known)
+}

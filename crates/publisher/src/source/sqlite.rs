@@ -1,0 +1,148 @@
+//! A column of an SQLite database, read by one statement, and so from one snapshot.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Once;
+use std::time::Duration;
+
+use forestall_filter::KeyType;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::url::decode;
+use super::{Database, SourceError, Take, not_among, not_bytewise, quote, wrong_type};
+use crate::spelling::uuid_text;
+
+const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Sqlite {
+    pub(super) path: PathBuf,
+    table: String,
+    column: String,
+    key_type: KeyType,
+    journal_warning: Once,
+}
+
+impl Sqlite {
+    /// `rest` is the URL after its `://`.
+    pub(super) fn new(rest: &str, database: &Database<'_>) -> Result<Sqlite, String> {
+        if rest.is_empty() || rest.contains('?') {
+            return Err("write sqlite:///absolute/path, with no query".to_owned());
+        }
+        Ok(Sqlite {
+            path: database.base.join(decode(rest)?),
+            table: database.table.to_owned(),
+            column: database.column.to_owned(),
+            key_type: database.key_type,
+            journal_warning: Once::new(),
+        })
+    }
+
+    pub(super) fn count(&self) -> Result<u64, SourceError> {
+        let sql = format!("SELECT count(*) FROM {}", quote(&self.table));
+        Ok(self.open()?.query_row(&sql, [], |row| row.get::<_, i64>(0))? as u64)
+    }
+
+    pub(super) fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
+        let connection = self.open()?;
+        let mut statement = connection.prepare(&self.select())?;
+        let (mut rows, mut number) = (statement.query([])?, Vec::new());
+        while let Some(row) = rows.next()? {
+            number.clear();
+            match row.get_ref(0)? {
+                ValueRef::Null => continue,
+                ValueRef::Text(text) => take(text)?,
+                ValueRef::Blob(bytes) => match bytes.try_into() {
+                    Ok(bytes) if self.key_type == KeyType::Uuid => take(&uuid_text(bytes))?,
+                    _ => take(bytes)?,
+                },
+                ValueRef::Integer(value) => drop(write!(number, "{value}")),
+                ValueRef::Real(value) => drop(write!(number, "{value}")),
+            }
+            if !number.is_empty() {
+                take(&number)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With the table's name, since SQLite takes a lone unknown name in quotes for a string.
+    fn select(&self) -> String {
+        format!("SELECT t.{} FROM {} AS t", quote(&self.column), quote(&self.table))
+    }
+
+    /// Opens the file anew, since it may have been replaced, and checks the column.
+    fn open(&self) -> Result<Connection, SourceError> {
+        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.busy_timeout(BUSY_PATIENCE)?;
+        connection.execute_batch("BEGIN")?;
+        let texts = |sql: &str, parameters: &[&dyn rusqlite::ToSql]| {
+            connection.prepare(sql)?.query_map(parameters, |row| row.get(0))?.collect()
+        };
+        let columns: rusqlite::Result<Vec<String>> =
+            texts("SELECT name FROM pragma_table_xinfo(?1)", &[&self.table]);
+        let columns = columns?;
+        if columns.is_empty() {
+            let sql = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY 1";
+            return Err(not_among("table", &self.table, &texts(sql, &[])?));
+        }
+        if connection.prepare(&self.select()).is_err() {
+            return Err(not_among("column", &self.column, &columns));
+        }
+        if self.key_type == KeyType::Text {
+            let sql = "SELECT type FROM pragma_table_xinfo(?1) WHERE name = ?2 COLLATE NOCASE";
+            let declared = texts(sql, &[&self.table, &self.column])?.pop();
+            self.check_text(&connection, &declared.unwrap_or("INTEGER".to_owned()))?;
+        }
+        if texts("PRAGMA journal_mode", &[])? != ["wal"] {
+            self.journal_warning.call_once(|| {
+                let path = self.path.display();
+                tracing::warn!(
+                    "{path}: writers wait for each scan; PRAGMA journal_mode=WAL ends that"
+                );
+            });
+        }
+        Ok(connection)
+    }
+
+    fn check_text(&self, connection: &Connection, declared: &str) -> Result<(), SourceError> {
+        // A column of numeric affinity finds 42 by the text `042`.
+        let upper = declared.to_ascii_uppercase();
+        let keeps_text = ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|part| upper.contains(part));
+        if upper.contains("INT") {
+            return Err(wrong_type(&self.column, declared, KeyType::Text, Some(KeyType::Int)));
+        }
+        if !(keeps_text || upper.is_empty()) {
+            let because = format!("is of type {declared}, which turns text into numbers");
+            return Err(not_bytewise(&self.column, &because));
+        }
+        // A compound's rows are compared by the collation of its first part, even in a view.
+        let sql = format!(
+            "SELECT count(*) FROM ({} WHERE 0 UNION VALUES ('a'), ('A'), ('a '))",
+            self.select()
+        );
+        match connection.query_row(&sql, [], |row| row.get::<_, i64>(0)) {
+            Ok(3) => Ok(()),
+            _ => Err(not_bytewise(&self.column, "has a collation other than BINARY")),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for SourceError {
+    fn from(error: rusqlite::Error) -> SourceError {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+                SourceError::Wrong(format!(
+                    "{error}; check the path, and that this user may use the file and its folder"
+                ))
+            }
+            Some(ErrorCode::NotADatabase) => {
+                SourceError::Wrong(format!("{error}; name a file of ids by its path alone"))
+            }
+            Some(ErrorCode::Unknown | ErrorCode::DatabaseCorrupt) => {
+                SourceError::Wrong(error.to_string())
+            }
+            _ => SourceError::Away(error.to_string()),
+        }
+    }
+}
