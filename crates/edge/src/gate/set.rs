@@ -20,6 +20,7 @@ const WRITES_MAX: usize = 4096;
 const UNCLOSED_MAX: usize = 100_000;
 /// A response waits this long for its ticket to be closed, so that a stop leaks none.
 const CLOSE_PATIENCE: Duration = Duration::from_millis(100);
+const SILENT_PATIENCE: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
@@ -151,7 +152,8 @@ impl Set {
         let mut is_whole = true;
         // One by one, since a text that is no id fails all that come with it.
         for id in ids.iter().filter(|id| id.len() <= ID_BYTES_MAX) {
-            is_whole = is_whole && self.note_announce(id, self.writer.announce(ticket, [id]).await);
+            let announce = self.writer.announce(ticket, [id]);
+            is_whole = is_whole && self.note_announce(id, self.in_time(announce).await);
         }
         is_whole
     }
@@ -160,21 +162,32 @@ impl Set {
     pub(super) async fn announce_committed(&self, ids: &[String]) {
         let start = Instant::now();
         for id in ids.iter().filter(|id| id.len() <= ID_BYTES_MAX) {
-            let mut outcome = self.writer.announce_committed([id]).await;
-            while outcome.as_ref().is_err_and(Error::is_temporary) && self.may_be_claimed(start) {
+            let announce = || self.in_time(self.writer.announce_committed([id]));
+            let mut outcome = announce().await;
+            while outcome.as_ref().is_err_and(Error::is_temporary)
+                && self.live_lease().is_some_and(|lease| start.elapsed() < lease)
+            {
                 sleep(RETRY_PAUSE).await;
-                outcome = self.writer.announce_committed([id]).await;
+                outcome = announce().await;
             }
             self.note_announce(id, outcome);
         }
     }
 
-    /// Whether a publisher that has not answered since `start` may have left live claims behind.
-    /// If it died, it gave the last of them about when this edge last heard from it.
-    fn may_be_claimed(&self, start: Instant) -> bool {
+    /// The lease, if claims may be live. A publisher that has died gave the last of them about when
+    /// this edge last heard from it.
+    fn live_lease(&self) -> Option<Duration> {
         let status = self.reader.status();
-        let heard = status.lease.zip(status.silence);
-        heard.is_some_and(|(lease, silence)| start.elapsed() < lease && silence < 2 * lease)
+        status.lease.filter(|&lease| status.silence.is_some_and(|silence| silence < 2 * lease))
+    }
+
+    /// A publisher that has long been silent must not slow the writes that can do without it.
+    async fn in_time(&self, announce: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+        if self.live_lease().is_some() || self.needs_announce() {
+            return announce.await;
+        }
+        let silent = || Err(Error::Invalid("the publisher is silent".to_owned()));
+        timeout(SILENT_PATIENCE, announce).await.unwrap_or_else(|_| silent())
     }
 
     fn note_announce(&self, id: &str, outcome: Result<(), Error>) -> bool {

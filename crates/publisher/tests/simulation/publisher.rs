@@ -1,0 +1,261 @@
+//! A publisher's process: the real feed, driven as its threads drive it, with a disk that keeps
+//! only what was synced.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use forestall_ids::Mode;
+use forestall_ids::protocol::clock::Time;
+use forestall_ids::protocol::rules::Rule;
+use forestall_ids::protocol::wire::{Announce, Poll};
+use forestall_publisher::feed::{Feed, Note, Pending, Rebuild, Saved, Terms, Wait};
+
+use crate::database::{Change, Database};
+use crate::reader::Reader;
+use crate::world::{World, ms};
+use crate::writer::Write;
+
+#[derive(Default)]
+pub(crate) struct Publisher {
+    pub(crate) machine: usize,
+    /// `None` while it is down.
+    pub(crate) feed: Option<Feed>,
+    pub(crate) stream: Option<Stream>,
+    disk: Saved,
+    is_syncing: bool,
+    /// Rises at each crash, and `round` at each crash or lost stream. Older timers do nothing.
+    life: u64,
+    round: u64,
+    polls: Vec<HeldPoll>,
+    announces: Vec<(usize, Pending)>,
+    /// When the announces are next looked at.
+    alarm: Time,
+}
+
+pub(crate) struct Stream {
+    pub(crate) name: u64,
+    pub(crate) changes: VecDeque<Change>,
+    pub(crate) busy_until: Duration,
+    shape: u64,
+}
+
+struct HeldPoll {
+    reader: usize,
+    poll: Poll,
+    arrived: Time,
+}
+
+impl Publisher {
+    pub(crate) fn add(world: &mut World) {
+        let machine = world.add_machine();
+        world.publishers.push(Publisher { machine, ..Publisher::default() });
+        Publisher::start(world, world.publishers.len() - 1);
+    }
+
+    /// Not always with the lease that it had before.
+    fn start(world: &mut World, index: usize) {
+        let lease = world.terms.lease / if world.chance(0.3) { 2 } else { 1 };
+        let terms = Terms { lease, ..world.terms.clone() };
+        let entropy = [world.random.u64(..), world.random.u64(..)];
+        let now = world.clock(world.publishers[index].machine);
+        let this = &mut world.publishers[index];
+        this.feed = Some(Feed::new(terms, this.disk.clone(), entropy, now));
+        this.disk.lease = this.disk.lease.max(lease);
+        Publisher::connect(world, index);
+    }
+
+    pub(crate) fn crash(world: &mut World, index: usize) {
+        let this = &mut world.publishers[index];
+        if this.feed.is_some() {
+            let (machine, disk, life, round) = (this.machine, this.disk.clone(), this.life, this.round);
+            *this = Publisher { machine, disk, life: life + 1, round: round + 1, ..Publisher::default() };
+            let down = world.delay(0.5, ms(2500));
+            world.plan(Some(machine), down, move |world| Publisher::start(world, index));
+        }
+    }
+
+    /// Uses the feed, if the publisher is up, and then serves whoever was waiting.
+    pub(crate) fn change<T>(world: &mut World, index: usize, change: impl FnOnce(&mut Feed, Time) -> T) -> Option<T> {
+        let now = world.clock(world.publishers[index].machine);
+        let result = change(world.publishers[index].feed.as_mut()?, now);
+        Publisher::sync(world, index);
+        Publisher::serve(world, index);
+        Some(result)
+    }
+
+    /// Goes on with the scans or the heartbeats later, unless a fault has ended them.
+    fn later(world: &mut World, index: usize, delay: Duration, action: impl FnOnce(&mut World) + 'static) {
+        let Publisher { machine, round, .. } = world.publishers[index];
+        world.timer(machine, delay, move |world| {
+            if world.publishers[index].round == round {
+                action(world);
+            }
+        });
+    }
+
+    fn connect(world: &mut World, index: usize) {
+        if world.terms.mode == Mode::Follow {
+            let (name, shape) = (world.publishers[index].round, world.database.shape);
+            let stream = Stream { name, changes: VecDeque::new(), busy_until: ms(0), shape };
+            world.publishers[index].stream = Some(stream);
+            Publisher::start_epoch(world, index);
+            Publisher::beat(world, index);
+        }
+        Publisher::rebuild(world, index);
+    }
+
+    fn start_epoch(world: &mut World, index: usize) {
+        let entropy = [world.random.u64(..), world.random.u64(..)];
+        Publisher::change(world, index, |feed, now| feed.start_epoch(entropy, now));
+    }
+
+    pub(crate) fn lose_stream(world: &mut World, index: usize) {
+        if world.publishers[index].stream.take().is_some() {
+            world.publishers[index].round += 1;
+            Publisher::start_epoch(world, index);
+            let away = world.delay(0.7, ms(2000));
+            Publisher::later(world, index, away, move |world| Publisher::connect(world, index));
+        }
+    }
+
+    fn beat(world: &mut World, index: usize) {
+        let this = &world.publishers[index];
+        if this.stream.as_ref().is_some_and(|stream| stream.shape != world.database.shape) {
+            return Publisher::lose_stream(world, index);
+        }
+        if Rule::HeartbeatThroughDatabase.holds() {
+            Database::stream(world, index, Change::Heartbeat(world.clock(this.machine)));
+        } else {
+            Publisher::change(world, index, |feed, now| feed.heartbeat(now, now));
+        }
+        Publisher::later(world, index, ms(200), move |world| Publisher::beat(world, index));
+    }
+
+    pub(crate) fn read_stream(world: &mut World, index: usize, name: u64) {
+        let stream = world.publishers[index].stream.as_mut().filter(|stream| stream.name == name);
+        if let Some(change) = stream.and_then(|stream| stream.changes.pop_front()) {
+            Publisher::change(world, index, |feed, now| match change {
+                Change::Insert(id) => feed.add(&[id]),
+                Change::Heartbeat(sent) => feed.heartbeat(sent, now),
+            });
+        }
+    }
+
+    /// A count that is far off makes a filter of another size, which readers must download.
+    fn rebuild(world: &mut World, index: usize) {
+        let expected = if world.chance(0.2) { 3000 } else { world.database.rows.len() as u64 };
+        let Some(note) = Publisher::change(world, index, |feed, now| feed.note(expected, now)) else {
+            return;
+        };
+        let open = world.database.open_until.saturating_sub(world.now);
+        let wait = if Rule::AwaitTransactions.holds() { open.mul_f64(1.01) } else { ms(0) };
+        Publisher::later(world, index, wait, move |world| {
+            let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
+            Publisher::later(world, index, time, move |world| Publisher::publish(world, index, &note, seen));
+        });
+    }
+
+    fn publish(world: &mut World, index: usize, note: &Note, mut seen: BTreeSet<String>) {
+        let scan = if world.chance(0.08) { Err(()) } else { Ok(()) };
+        seen.retain(|_| scan.is_ok() || world.random.bool());
+        let mut rebuild = Rebuild::new(note).expect("a small filter");
+        seen.iter().for_each(|id| rebuild.add(id.as_bytes()));
+        let mut closed = Vec::new();
+        if !Rule::TicketsOutliveScans.holds() {
+            closed.extend((0..world.writes.len()).filter(|&w| seen.contains(&world.writes[w].id)));
+        }
+        Publisher::change(world, index, |feed, now| {
+            closed.iter().for_each(|&write| feed.done(&Write::ticket(write)));
+            match rebuild.finish(scan) {
+                Ok(built) => drop(feed.publish(note, built, now)),
+                Err(()) => feed.scan_failed(),
+            }
+        });
+        Publisher::later(world, index, world.terms.every, move |world| Publisher::rebuild(world, index));
+    }
+
+    fn sync(world: &mut World, index: usize) {
+        let this = &mut world.publishers[index];
+        let Some(feed) = this.feed.as_mut().filter(|_| !this.is_syncing) else { return };
+        let ((records, number), life, machine) = (feed.take_records(), this.life, this.machine);
+        if records.is_empty() {
+            return;
+        }
+        this.is_syncing = true;
+        let time = world.delay(0.3, ms(2500));
+        world.timer(machine, time, move |world| {
+            let this = &mut world.publishers[index];
+            if this.life != life {
+                return;
+            }
+            for record in records {
+                let ids = this.disk.tickets.entry(record.ticket).or_default();
+                let _ = if record.is_open { ids.insert(record.id) } else { ids.remove(&record.id) };
+            }
+            this.disk.tickets.retain(|_, ids| !ids.is_empty());
+            this.is_syncing = false;
+            Publisher::change(world, index, |feed, _| feed.synced(number));
+        });
+    }
+
+    pub(crate) fn poll(world: &mut World, index: usize, reader: usize, query: &str) {
+        let poll = Poll::from_query(query).expect("requests are not damaged");
+        let (machine, wait) = (world.publishers[index].machine, ms(poll.wait_ms));
+        let arrived = world.clock(machine);
+        let this = &mut world.publishers[index];
+        let Some(feed) = &mut this.feed else { return Reader::refuse(world, reader, poll.nonce) };
+        feed.acknowledge(&poll);
+        this.polls.push(HeldPoll { reader, poll, arrived });
+        Publisher::serve(world, index);
+        world.timer(machine, wait, move |world| Publisher::serve(world, index));
+    }
+
+    pub(crate) fn announce(world: &mut World, index: usize, write: usize, announce: &Announce) {
+        let Some(Ok(pending)) = Publisher::change(world, index, |feed, now| feed.announce(announce, now))
+        else {
+            return;
+        };
+        world.publishers[index].announces.push((write, pending));
+        Publisher::serve(world, index);
+        if !Rule::TicketsNeverAge.holds() {
+            let ticket = announce.ticket.clone();
+            world.plan(None, ms(4000), move |world| {
+                Publisher::change(world, index, |feed, _| feed.done(&ticket));
+            });
+        }
+    }
+
+    /// Answers the polls and the announces whose time has come.
+    fn serve(world: &mut World, index: usize) {
+        let machine = world.publishers[index].machine;
+        let now = world.clock(machine);
+        let Publisher { feed: Some(feed), polls, announces, .. } = &mut world.publishers[index] else {
+            return;
+        };
+        let is_due = |held: &mut HeldPoll| {
+            feed.has_news(&held.poll) || now >= held.arrived + ms(held.poll.wait_ms)
+        };
+        let due: Vec<_> = polls.extract_if(.., is_due).collect();
+        let reply = |held: &HeldPoll| (held.reader, feed.reply(&held.poll, held.arrived, now).to_bytes());
+        let replies: Vec<_> = due.iter().map(reply).collect();
+        let over = announces.extract_if(.., |(_, pending)| feed.wait(pending, now) == Wait::Over);
+        let over: Vec<_> = over.map(|(write, _)| write).collect();
+        let waits = announces.iter().filter_map(|(_, pending)| match feed.wait(pending, now) {
+            Wait::Until(until) => Some(until),
+            _ => None,
+        });
+        if let Some(until) = waits.min()
+            && std::mem::replace(&mut world.publishers[index].alarm, until) != until
+        {
+            world.timer(machine, until - now, move |world| Publisher::serve(world, index));
+        }
+        for (reader, bytes) in replies {
+            let (bytes, to) = (Rc::new(world.damage(bytes)), world.readers[reader].machine);
+            world.send(Some(machine), Some(to), move |world| Reader::receive(world, reader, &bytes));
+        }
+        for write in over {
+            Write::announced(world, write, index);
+        }
+    }
+}

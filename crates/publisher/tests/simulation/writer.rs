@@ -1,0 +1,147 @@
+//! Writers: they announce before, after or not at all, take their time, and sometimes roll back.
+
+use std::collections::BTreeSet;
+
+use forestall_ids::Mode;
+use forestall_ids::protocol::rules::Rule;
+use forestall_ids::protocol::wire::{Announce, VERSION};
+
+use crate::database::Database;
+use crate::publisher::Publisher;
+use crate::world::{World, ms};
+
+/// Few enough that ids are deleted and made again.
+const IDS: u32 = 30;
+const TRIES: u32 = 2;
+const ANNOUNCE_PATIENCE_MS: u64 = 3500;
+
+pub(crate) struct Write {
+    pub(crate) id: String,
+    pub(crate) state: State,
+    has_ticket: bool,
+    /// The publishers whose answer has yet to come.
+    awaited: BTreeSet<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Announcing,
+    Open,
+    Committed,
+    RolledBack,
+    Deleted,
+}
+
+impl Write {
+    pub(crate) fn add(world: &mut World, id: String) -> usize {
+        let awaited = BTreeSet::new();
+        world.writes.push(Write { id, state: State::Announcing, has_ticket: false, awaited });
+        world.writes.len() - 1
+    }
+
+    pub(crate) fn ticket(write: usize) -> String {
+        format!("t{write}")
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self.state, State::RolledBack | State::Deleted)
+    }
+
+    /// A row that has the id already is deleted, now or while the write is open.
+    pub(crate) fn start(world: &mut World) {
+        let id = world.random.u32(..IDS).to_string();
+        if world.database.has(&id) {
+            let (delay, id) = (world.delay(0.7, ms(4000)), id.clone());
+            world.plan(None, delay, move |world| Database::delete(world, &id));
+        }
+        let write = Write::add(world, id);
+        if world.terms.mode == Mode::Strict || world.random.u8(..3) == 0 {
+            world.writes[write].has_ticket = true;
+            let count = if Rule::AnnounceToAll.holds() { world.publishers.len() } else { 1 };
+            world.writes[write].awaited = (0..count).collect();
+            Write::announce(world, write, TRIES);
+        } else {
+            Write::open(world, write);
+        }
+    }
+
+    fn announce(world: &mut World, write: usize, tries: u32) {
+        if world.writes[write].state != State::Announcing {
+            return;
+        }
+        if tries == 0 && world.terms.mode == Mode::Strict {
+            return Write::roll_back(world, write);
+        }
+        if tries == 0 {
+            return Write::open(world, write);
+        }
+        for publisher in world.writes[write].awaited.clone() {
+            Write::send(world, write, publisher, false);
+        }
+        world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| Write::announce(world, write, tries - 1));
+    }
+
+    fn send(world: &mut World, write: usize, publisher: usize, committed: bool) {
+        let ids = vec![world.writes[write].id.clone()];
+        let announce = Announce { v: VERSION, ticket: Write::ticket(write), ids, committed };
+        let to = Some(world.publishers[publisher].machine);
+        world.send(None, to, move |world| Publisher::announce(world, publisher, write, &announce));
+    }
+
+    /// A publisher has let the announce return. Its promise holds even if the answer is lost.
+    pub(crate) fn announced(world: &mut World, write: usize, publisher: usize) {
+        if !world.writes[write].is_gone() {
+            world.promise(write, Some(publisher), ms(0), true, "its announce has returned");
+        }
+        world.send(Some(world.publishers[publisher].machine), None, move |world| {
+            let this = &mut world.writes[write];
+            this.awaited.remove(&publisher);
+            if this.awaited.is_empty() && this.state == State::Announcing {
+                Write::open(world, write);
+            }
+        });
+    }
+
+    fn open(world: &mut World, write: usize) {
+        world.writes[write].state = State::Open;
+        let time = world.delay(0.35, ms(8000));
+        world.plan(None, time, move |world| match world.random.u8(..8) {
+            0 => Write::roll_back(world, write),
+            _ => Database::commit(world, write),
+        });
+    }
+
+    pub(crate) fn committed(world: &mut World, write: usize) {
+        if world.writes[write].has_ticket {
+            Write::done(world, write);
+        } else if world.random.bool() {
+            (0..world.publishers.len()).for_each(|publisher| Write::send(world, write, publisher, true));
+        }
+    }
+
+    fn roll_back(world: &mut World, write: usize) {
+        world.writes[write].state = State::RolledBack;
+        world.release();
+        Write::done(world, write);
+    }
+
+    /// It is sent again, since the first may be lost.
+    fn done(world: &mut World, write: usize) {
+        for (publisher, delay) in (0..world.publishers.len()).flat_map(|p| [(p, 0), (p, 3000)]) {
+            let to = Some(world.publishers[publisher].machine);
+            let close = move |world: &mut World| {
+                Publisher::change(world, publisher, |feed, _| feed.done(&Write::ticket(write)));
+            };
+            world.plan(None, ms(delay), move |world| world.send(None, to, close));
+        }
+    }
+
+    /// As an operator would, for writes whose outcome is known.
+    pub(crate) fn close_leaked_tickets(world: &mut World) {
+        for write in 0..world.writes.len() {
+            if !matches!(world.writes[write].state, State::Announcing | State::Open) {
+                Write::done(world, write);
+            }
+        }
+    }
+}
