@@ -7,7 +7,7 @@ use std::path::Path;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
-const FILE_BYTES_MAX: u64 = 16 << 20;
+const FILE_BYTES_MAX: u64 = 64 << 20;
 
 /// The text of a file in UTF-8 or UTF-16, with plain line ends and no byte-order mark.
 pub fn decode_text(path: &Path) -> Result<String, String> {
@@ -19,7 +19,7 @@ pub fn decode_text(path: &Path) -> Result<String, String> {
         _ => format!("{error}; check the path and its permissions"),
     })?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err("the file is larger than 16 MiB; check that it is the right one".to_owned());
+        return Err("the file is larger than 64 MiB; check that it is the right one".to_owned());
     }
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,

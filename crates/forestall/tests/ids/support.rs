@@ -1,0 +1,204 @@
+//! Publishers and edges, run with a home folder of the test's own, and a client for them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Generous, since it is only ever waited out by a failing test.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_says(message: &str, words: &str) {
+    assert!(message.contains(words), "{message:?} does not say {words:?}");
+}
+
+pub(crate) struct Home(TempDir);
+
+impl Home {
+    pub(crate) fn new() -> Home {
+        Home(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The file appears whole.
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path("draft"), content).unwrap();
+        fs::rename(self.path("draft"), self.path(name)).unwrap();
+    }
+
+    /// `line` is split at its spaces.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
+        command.args(line.split_whitespace()).current_dir(&self.0).env_clear().env("HOME", self.0.path());
+        command
+    }
+
+    /// The exit status, standard output and standard error.
+    pub(crate) fn run(&self, line: &str) -> (i32, String, String) {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    }
+
+    /// A publisher of `things`, at a rate so low that no test meets a false positive.
+    pub(crate) fn publish(&self, flags: &str) -> Server {
+        self.start(&format!("ids publish things --listen 0 --rate 1e-9 {flags}"), 1).unwrap()
+    }
+
+    /// An edge whose `[ids.things]` has `keys`, and whose `routes` all lead to `origin`.
+    pub(crate) fn edge(&self, publisher: &str, keys: &str, origin: &str, routes: &[&str]) -> Server {
+        let mut text = format!("[ids.things]\nurl = 'http://{publisher}/sets/things'\n{keys}\n[[site]]\n");
+        for route in routes {
+            text += &format!("[[site.route]]\norigin = 'http://{origin}'\nids = 'things'\n{route}\n");
+        }
+        self.write("edge.toml", text);
+        self.serve("")
+    }
+
+    /// An edge with the file that [`edge`](Self::edge) last wrote.
+    pub(crate) fn serve(&self, flags: &str) -> Server {
+        let line = format!("serve --config edge.toml --listen 0 --admin 0 --workers 1 --disk 0 {flags}");
+        self.start(&line, 2).unwrap()
+    }
+
+    /// Waits until the server has named so many addresses. If it ends instead, returns its words.
+    pub(crate) fn start(&self, line: &str, addresses: usize) -> Result<Server, String> {
+        let log = self.path(&format!("{:x}.log", fastrand::u64(..)));
+        let child = self.command(line).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut server = Server { child, log, addresses: Vec::new() };
+        let mut has_ended = false;
+        eventually("it has started", || {
+            has_ended = server.child.try_wait().unwrap().is_some();
+            let log = server.log();
+            let urls = log.split_inclusive('\n').filter_map(|l| l.strip_suffix('\n')?.split_once(" on http://"));
+            server.addresses = urls.map(|(_, url)| url.split('/').next().unwrap().to_owned()).collect();
+            has_ended || server.addresses.len() >= addresses
+        });
+        if has_ended { Err(server.log()) } else { Ok(server) }
+    }
+}
+
+/// Dropping it kills it.
+pub(crate) struct Server {
+    pub(crate) child: Child,
+    log: PathBuf,
+    addresses: Vec<String>,
+}
+
+impl Server {
+    pub(crate) fn address(&self) -> &str {
+        &self.addresses[0]
+    }
+
+    /// Where its figures are.
+    pub(crate) fn admin(&self) -> &str {
+        self.addresses.last().unwrap()
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// `request` is a method and a target.
+    pub(crate) fn ask(&self, request: &str) -> Response {
+        Client::to(self.address()).ask(request)
+    }
+
+    /// A figure of `things`, or one of no set.
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        let metrics = Client::to(self.admin()).ask("GET /metrics").body;
+        let value = metrics.lines().find_map(|line| {
+            let rest = line.strip_prefix("forestall_")?.strip_prefix(name)?;
+            rest.strip_prefix("{set=\"things\"} ").or(rest.strip_prefix(' '))
+        });
+        value.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse().unwrap()
+    }
+
+    /// What an edge says of `things` at `/ids`.
+    pub(crate) fn report(&self) -> Value {
+        let report: Value = serde_json::from_str(&Client::to(self.admin()).ask("GET /ids").body).unwrap();
+        report["sets"]["things"].clone()
+    }
+
+    /// The edge, once it has a claim.
+    pub(crate) fn ready(self) -> Server {
+        eventually("the edge has a claim", || self.metric("id_claiming") == 1.0);
+        self
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// One kept connection.
+pub(crate) struct Client(BufReader<TcpStream>);
+
+pub(crate) struct Response {
+    pub(crate) status: u16,
+    head: String,
+    pub(crate) body: String,
+}
+
+impl Client {
+    pub(crate) fn to(address: &str) -> Client {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Client(BufReader::new(stream))
+    }
+
+    pub(crate) fn send(&mut self, request: &str) {
+        let text = format!("{request} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 0\r\n\r\n");
+        self.0.get_mut().write_all(text.as_bytes()).unwrap();
+    }
+
+    pub(crate) fn ask(&mut self, request: &str) -> Response {
+        self.send(request);
+        let head = read_head(&mut self.0).expect("an answer");
+        let mut response = Response { status: head[9..12].parse().unwrap(), head, body: String::new() };
+        if !request.starts_with("HEAD") {
+            let length = response.header("content-length").map_or(0, |text| text.parse().unwrap());
+            self.0.by_ref().take(length).read_to_string(&mut response.body).unwrap();
+        }
+        response
+    }
+}
+
+impl Response {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.header("cache-status") == Some("forestall; detail=id-filter")
+    }
+}
+
+pub(crate) fn read_head(input: &mut impl BufRead) -> Option<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        input.read_line(&mut head).ok().filter(|&read| read > 0)?;
+    }
+    Some(head)
+}

@@ -1,0 +1,80 @@
+//! SQLite as a source.
+
+use forestall_ids::{KeyType, Mode};
+use forestall_publisher::SetSettings;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+struct Sqlite(Connection, TempDir);
+
+impl Sqlite {
+    fn with(sql: &str) -> Sqlite {
+        let folder = tempfile::tempdir().unwrap();
+        let connection = Connection::open(folder.path().join("my shop.db")).unwrap();
+        connection.execute_batch(&format!("PRAGMA journal_mode = WAL; {sql}")).unwrap();
+        Sqlite(connection, folder)
+    }
+
+    fn set(&self, table: &str, key_type: KeyType) -> SetSettings {
+        let url = format!("sqlite://{}/my%20shop.db", self.1.path().display());
+        database(&url, table, key_type, Mode::Scan, None)
+    }
+}
+
+#[test]
+fn rows_come_and_go_with_the_scans() {
+    let sqlite = Sqlite::with(
+        r#"CREATE TABLE "odd ""name" (id); INSERT INTO "odd ""name" VALUES
+           (9007199254740993), (-7), (NULL), ('042'), (5.0)"#,
+    );
+    let mut running = Running::start(sqlite.set("odd \"name", KeyType::Int));
+    let reader = running.reader();
+    settles(&reader, &["9007199254740993", "-7", "42", "5"], &["9007199254740992", "0"]);
+    sqlite.0.execute_batch(r#"UPDATE "odd ""name" SET id = 8 WHERE id = -7"#).unwrap();
+    settles(&reader, &["8"], &["-7"]);
+}
+
+#[test]
+fn a_uuid_is_found_however_it_is_stored() {
+    let sqlite = Sqlite::with(
+        "CREATE TABLE t (id); INSERT INTO t VALUES (x'00112233445566778899aabbccddeeff'),
+         ('10112233445566778899AABBCCDDEEFF'), ('20112233-4455-6677-8899-AABBCCDDEEFF')",
+    );
+    let ids = ["0", "1", "2", "3"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
+    let ids = ids.each_ref().map(String::as_str);
+    settles(&Running::start(sqlite.set("t", KeyType::Uuid)).reader(), &ids[..3], &ids[3..]);
+}
+
+#[test]
+fn text_is_taken_only_from_a_column_that_compares_bytes() {
+    let sqlite = Sqlite::with(
+        "CREATE TABLE t (id VARCHAR(9), a TEXT COLLATE NOCASE, b TEXT COLLATE RTRIM, c INTEGER, d STRING);
+         CREATE VIEW v AS SELECT a AS id FROM t; INSERT INTO t (id) VALUES ('Café'), ('商品')",
+    );
+    settles(&Running::start(sqlite.set("t", KeyType::Text)).reader(), &["Café", "商品"], &["café"]);
+    for (column, words) in [
+        ("t:a", "collation other than BINARY"),
+        ("t:b", "collation other than BINARY"),
+        ("v", "collation other than BINARY"),
+        ("t:c", "`key` must be int"),
+        ("t:d", "turns text into numbers"),
+    ] {
+        assert_says(&Running::fault(sqlite.set(column, KeyType::Text)), words);
+    }
+}
+
+#[test]
+fn a_wrong_path_table_column_or_key_type_is_named() {
+    let sqlite = Sqlite::with("CREATE TABLE products (id, name); INSERT INTO products VALUES (1, 'lime')");
+    for (column, words) in [
+        ("product", "set `table` to one of products"),
+        ("products:ident", "set `column` to one of id, name"),
+        ("products:name", "\"lime\" is not of the key type int"),
+    ] {
+        assert_says(&Running::fault(sqlite.set(column, KeyType::Int)), words);
+    }
+    let missing = database("sqlite://missing.db", "t", KeyType::Int, Mode::Scan, None);
+    assert_says(&Running::fault(missing), "check the path");
+}
