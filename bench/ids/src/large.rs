@@ -43,7 +43,9 @@ impl Large {
         let (file, mut verdicts) = (testbed.folder()?.join("ids"), Verdicts::default());
         write_ids(&file, 0..self.ids)?;
         let origin = start_origin()?;
-        let flags = |every| ["--source", file.to_str().unwrap_or_default(), "--key", "int", "--every", every];
+        let flags = |every| {
+            ["--source", file.to_str().unwrap_or_default(), "--key", "int", "--every", every]
+        };
 
         if self.only.as_deref() != Some("cpu") {
             let publisher = Server::publisher(testbed, &flags("1s")).await?;
@@ -63,11 +65,16 @@ impl Large {
         }
         if self.only.as_deref() != Some("memory") {
             let publisher = Server::publisher(testbed, &flags("1h")).await?;
-            println!("\nA scan takes {:.1} s.\n", publisher.metric("publisher_scan_seconds").await?);
+            println!(
+                "\nA scan takes {:.1} s.\n",
+                publisher.metric("publisher_scan_seconds").await?
+            );
             let edge = Server::edge(testbed, origin, Some(&publisher)).await?;
             let comparison = self.compare(testbed, &edge).await?;
             let target = verdicts.at_most("a refusal's CPU", comparison.ratio, 1.0);
-            println!("| Refusal, µs | 1 KB hit, µs | Ratio | Range | Target |\n|---|---|---|---|---|");
+            println!(
+                "| Refusal, µs | 1 KB hit, µs | Ratio | Range | Target |\n|---|---|---|---|---|"
+            );
             println!("| {} | {target} |", comparison.cells());
         }
         verdicts.finish()
@@ -81,7 +88,12 @@ impl Large {
         let hit = client.send(browser_request("/hit")?).await?;
         anyhow::ensure!(hit.has_cache_status("hit"), "/hit is not cached");
         let absent: Vec<_> = (0..ABSENT_IDS).map(|n| format!("/things/{}", self.ids + n)).collect();
-        let refusals = Load::browser(testbed, Protocol::Http1, &absent, Expected { status: 404, body_bytes: 0 })?;
+        let refusals = Load::browser(
+            testbed,
+            Protocol::Http1,
+            &absent,
+            Expected { status: 404, body_bytes: 0 },
+        )?;
         let expected = Expected { status: 200, body_bytes: HIT_BYTES };
         let hits = Load::browser(testbed, Protocol::Http1, &["/hit".to_owned()], expected)?;
         let run = async |side| {
@@ -106,8 +118,13 @@ fn write_ids(file: &Path, ids: impl Iterator<Item = u64>) -> Result<()> {
 fn start_origin() -> Result<SocketAddr> {
     let answer = |path: String| async move {
         let response = match path.as_str() {
-            "/hit" => Response::builder().header("cache-control", "max-age=86400").body(noise(HIT_BYTES).into()),
-            _ => Response::builder().status(404).header("cache-control", "no-store").body(Bytes::new()),
+            "/hit" => Response::builder()
+                .header("cache-control", "max-age=86400")
+                .body(noise(HIT_BYTES).into()),
+            _ => Response::builder()
+                .status(404)
+                .header("cache-control", "no-store")
+                .body(Bytes::new()),
         };
         response.expect("our own words")
     };

@@ -42,12 +42,14 @@ pub(crate) struct Saved {
 
 impl Saved {
     pub(crate) async fn run(self, testbed: &Testbed) -> Result<()> {
-        let port = std::env::var("TEST_CASSANDRA_PORT").context("run this under scripts/with-cassandra")?;
+        let port = std::env::var("TEST_CASSANDRA_PORT")
+            .context("run this under scripts/with-cassandra")?;
         let node = format!("127.0.0.1:{port}");
         let session = SessionBuilder::new().known_node(&node).user("cassandra", "cassandra");
         let session = Arc::new(session.build().await?);
         let mut random = fastrand::Rng::with_seed(1);
-        let ids: Vec<_> = (0..self.rows + self.absent).map(|_| Uuid::from_u128(random.u128(..))).collect();
+        let ids: Vec<_> =
+            (0..self.rows + self.absent).map(|_| Uuid::from_u128(random.u128(..))).collect();
         let (present, absent) = ids.split_at(self.rows);
         if !self.filled {
             fill(&session, present).await?;
@@ -66,25 +68,40 @@ impl Saved {
         };
 
         let mut verdicts = Verdicts::default();
-        println!("| Rate | First start, s | Scan, s | File, bytes | Reached the API | Saved | Run, s | Target |");
+        println!(
+            "| Rate | First start, s | Scan, s | File, bytes | Reached the API | Saved | Run, s | Target |"
+        );
         println!("|---|---|---|---|---|---|---|---|");
         for rate in RATES {
             let source = format!("cassandra://cassandra@{node}/shop");
-            let flags = ["--source", &source, "--table", "things", "--column", "id", "--key", "uuid"];
-            let flags: Vec<_> = flags.into_iter().chain(rate.into_iter().flat_map(|rate| ["--rate", rate])).collect();
+            let flags =
+                ["--source", &source, "--table", "things", "--column", "id", "--key", "uuid"];
+            let flags: Vec<_> = flags
+                .into_iter()
+                .chain(rate.into_iter().flat_map(|rate| ["--rate", rate]))
+                .collect();
             let start = Instant::now();
             let publisher = Server::publisher(testbed, &flags).await?;
-            let (first, scan) = (start.elapsed().as_secs_f64(), publisher.metric("publisher_scan_seconds").await?);
-            anyhow::ensure!(publisher.metric("publisher_rows").await? == self.rows as f64, "rows are missing");
+            let (first, scan) =
+                (start.elapsed().as_secs_f64(), publisher.metric("publisher_scan_seconds").await?);
+            anyhow::ensure!(
+                publisher.metric("publisher_rows").await? == self.rows as f64,
+                "rows are missing"
+            );
             let bytes = publisher.metric("publisher_snapshot_bytes").await?;
-            let (reached, seconds) = ask_all(&Server::edge(testbed, api, Some(&publisher)).await?).await?;
+            let (reached, seconds) =
+                ask_all(&Server::edge(testbed, api, Some(&publisher)).await?).await?;
             let percent = 100.0 * reached as f64 / (self.absent + 1) as f64;
             let target = match rate {
                 Some(_) => String::new(),
-                None => verdicts.at_most("percent that reach the API", percent, REACHING_PERCENT_MAX),
+                None => {
+                    verdicts.at_most("percent that reach the API", percent, REACHING_PERCENT_MAX)
+                }
             };
             let (rate, saved) = (rate.unwrap_or("default"), 100.0 - percent);
-            println!("| {rate} | {first:.1} | {scan:.1} | {bytes} | {reached} | {saved:.2}% | {seconds:.1} | {target} |");
+            println!(
+                "| {rate} | {first:.1} | {scan:.1} | {bytes} | {reached} | {saved:.2}% | {seconds:.1} | {target} |"
+            );
         }
         // Last, so that Cassandra is at its warmest.
         let (reached, seconds) = ask_all(&Server::edge(testbed, api, None).await?).await?;

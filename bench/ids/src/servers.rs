@@ -39,11 +39,17 @@ impl Server {
     }
 
     /// An edge that enforces, with one worker. With a publisher, it returns once it has a claim.
-    pub(crate) async fn edge(testbed: &Testbed, origin: SocketAddr, publisher: Option<&Self>) -> Result<Self> {
+    pub(crate) async fn edge(
+        testbed: &Testbed,
+        origin: SocketAddr,
+        publisher: Option<&Self>,
+    ) -> Result<Self> {
         let route = |path| format!("[[site.route]]\npath = '{path}'\norigin = 'http://{origin}'\n");
         let mut text = format!("[[site]]\n{}{}", route("/*"), route("/things/{id}"));
         if let Some(Self { address, .. }) = publisher {
-            text += &format!("ids = 'things'\n[ids.things]\nurl = 'http://{address}/sets/things'\nmode = 'enforce'");
+            text += &format!(
+                "ids = 'things'\n[ids.things]\nurl = 'http://{address}/sets/things'\nmode = 'enforce'"
+            );
         }
         let file = testbed.folder_of(&[("edge.toml", text.as_bytes())])?.join("edge.toml");
         let mut command = Command::new(&testbed.forestall);
@@ -63,7 +69,13 @@ impl Server {
         let (address, admin) = process.wait_until(|output| {
             let address = |opening| {
                 let line = output.split_inclusive('\n').find(|line| line.starts_with(opening))?;
-                line.strip_suffix('\n')?.split_once(" on http://")?.1.split('/').next()?.parse().ok()
+                line.strip_suffix('\n')?
+                    .split_once(" on http://")?
+                    .1
+                    .split('/')
+                    .next()?
+                    .parse()
+                    .ok()
             };
             address("forestall: ").zip(address(last_line))
         })?;
@@ -93,7 +105,9 @@ impl Server {
 }
 
 /// Serves what `answer` makes of each path, on this thread.
-pub(crate) async fn origin<F>(answer: impl Fn(String) -> F + Clone + Send + 'static) -> Result<SocketAddr>
+pub(crate) async fn origin<F>(
+    answer: impl Fn(String) -> F + Clone + Send + 'static,
+) -> Result<SocketAddr>
 where
     F: Future<Output = Response<Bytes>> + Send + 'static,
 {

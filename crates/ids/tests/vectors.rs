@@ -71,9 +71,7 @@ fn every_story_goes_as_it_is_told() {
             if let Some(expected) = step.get("poll") {
                 let poll = follower.poll("n".to_owned(), now).expect(&place);
                 assert_eq!(Poll::from_query(&poll.to_query()).as_ref(), Ok(&poll));
-                let as_json = |Position { epoch, snapshot, seq }| {
-                    json!({ "epoch": epoch, "snapshot": snapshot, "seq": seq })
-                };
+                let as_json = |Position { epoch, snapshot, seq }| json!({ "epoch": epoch, "snapshot": snapshot, "seq": seq });
                 assert_eq!(&poll.held.map_or(Value::Null, as_json), expected, "{place}");
             } else if let Some(body) = step.get("reply") {
                 let _ = follower.receive(bytes(body), now);

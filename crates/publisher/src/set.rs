@@ -63,9 +63,9 @@ pub(crate) struct Counters {
     pub(crate) downloads: AtomicU64,
 }
 
-/// Why an announce failed.
+/// Why a writer's request failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum AnnounceError {
+pub(crate) enum WriteError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("the ticket cannot be written to the publisher's disk; see its log")]
@@ -124,9 +124,9 @@ impl Set {
         self.feed().reply(poll, arrived, clock::now())
     }
 
-    pub(crate) async fn announce(&self, announce: &Announce) -> Result<(), AnnounceError> {
+    pub(crate) async fn announce(&self, announce: &Announce) -> Result<(), WriteError> {
         if self.is_disk_failing.load(Relaxed) && !announce.committed {
-            return Err(AnnounceError::Disk);
+            return Err(WriteError::Disk);
         }
         let pending = self.change(|feed, now| feed.announce(announce, now))?;
         self.counters.announces.fetch_add(1, Relaxed);
@@ -140,10 +140,26 @@ impl Set {
                 Wait::Until(until) => until - now,
                 Wait::ForDisk => {
                     let patience = self.settings.terms.lease + DISK_PATIENCE;
-                    patience.checked_sub(start.elapsed()).ok_or(AnnounceError::Disk)?
+                    patience.checked_sub(start.elapsed()).ok_or(WriteError::Disk)?
                 }
             };
             let _ = timeout(patience, progress).await;
+        }
+    }
+
+    /// Returns once a crash would no longer open the tickets again, so that the writer retries.
+    pub(crate) async fn done(&self, tickets: &[String]) -> Result<(), WriteError> {
+        let is_written = self.change(|feed, _| {
+            tickets.iter().for_each(|ticket| feed.done(ticket));
+            feed.all_written()
+        });
+        let end = Instant::now() + DISK_PATIENCE;
+        loop {
+            let progress = self.progress.notified();
+            if is_written(&self.feed()) {
+                return Ok(());
+            }
+            timeout_at(end, progress).await.map_err(|_| WriteError::Disk)?;
         }
     }
 

@@ -182,7 +182,10 @@ impl Set {
     }
 
     /// A publisher that has long been silent must not slow the writes that can do without it.
-    async fn in_time(&self, announce: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    async fn in_time(
+        &self,
+        announce: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
         if self.live_lease().is_some() || self.needs_announce() {
             return announce.await;
         }

@@ -25,7 +25,8 @@ impl Api {
     /// `answer` is given each request's method and target.
     pub(crate) fn new(answer: impl Fn(&str, &str) -> Answer + Send + Sync + 'static) -> Api {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let api = Api { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let api =
+            Api { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
         let (requests, answer) = (Arc::clone(&api.requests), Arc::new(answer));
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -53,11 +54,18 @@ impl Api {
                 *picked
             });
             let status = match method {
-                "PUT" | "POST" => database.execute("REPLACE INTO things VALUES (?1)", [id]).map(|_| 201),
+                "PUT" | "POST" => {
+                    database.execute("REPLACE INTO things VALUES (?1)", [id]).map(|_| 201)
+                }
                 "DELETE" => database.execute("DELETE FROM things WHERE id = ?1", [id]).map(|_| 200),
-                _ => database.query_row("SELECT 1 FROM things WHERE id = ?1", [id], |_| Ok(200)).or(Ok(404)),
+                _ => database
+                    .query_row("SELECT 1 FROM things WHERE id = ?1", [id], |_| Ok(200))
+                    .or(Ok(404)),
             };
-            (status.unwrap(), if method == "POST" { format!("/things/{id}") } else { String::new() })
+            (
+                status.unwrap(),
+                if method == "POST" { format!("/things/{id}") } else { String::new() },
+            )
         })
     }
 
@@ -66,15 +74,22 @@ impl Api {
     }
 }
 
-fn serve(stream: TcpStream, requests: &AtomicU64, answer: &dyn Fn(&str, &str) -> Answer) -> Option<()> {
+fn serve(
+    stream: TcpStream,
+    requests: &AtomicU64,
+    answer: &dyn Fn(&str, &str) -> Answer,
+) -> Option<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let head = read_head(&mut stream)?;
         requests.fetch_add(1, Relaxed);
         let mut words = head.split(' ');
         let (status, location) = answer(words.next()?, words.next()?);
-        let location = if location.is_empty() { location } else { format!("Location: {location}\r\n") };
-        let text = format!("HTTP/1.1 {status} X\r\n{location}Cache-Control: no-store\r\nContent-Length: 0\r\n\r\n");
+        let location =
+            if location.is_empty() { location } else { format!("Location: {location}\r\n") };
+        let text = format!(
+            "HTTP/1.1 {status} X\r\n{location}Cache-Control: no-store\r\nContent-Length: 0\r\n\r\n"
+        );
         stream.get_mut().write_all(text.as_bytes()).ok()?;
     }
 }

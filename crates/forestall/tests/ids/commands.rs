@@ -18,18 +18,25 @@ fn reader(publisher: &Server, set: &str) -> Reader {
 fn a_script_announces_lists_and_closes_with_the_token_that_was_made_for_it() {
     let home = Home::new();
     home.write("ids", "1\n");
-    let mut publisher = home.publish("--source ids --key int --mode strict --every 50ms --lease 1s");
-    let (reader, at) = (reader(&publisher, "things"), format!("--publisher http://{}", publisher.address()));
+    let mut publisher =
+        home.publish("--source ids --key int --mode strict --every 50ms --lease 1s");
+    let (reader, at) =
+        (reader(&publisher, "things"), format!("--publisher http://{}", publisher.address()));
 
     let (status, ticket, _) = home.run(&format!("ids announce things 7 -8 {at}"));
     assert!(status == 0 && reader.may_contain("7") && reader.may_contain("-8"));
-    assert_eq!(home.run(&format!("ids announce things 9 --committed {at}")), (0, String::new(), String::new()));
+    assert_eq!(
+        home.run(&format!("ids announce things 9 --committed {at}")),
+        (0, String::new(), String::new())
+    );
     let (status, _, message) = home.run(&format!("ids announce things seven {at}"));
     assert_eq!(status, 1);
     assert_says(&message, "\"seven\" is not of the key type int");
     assert_eq!(home.run(&format!("ids tickets things {at}/sets/things")).1, ticket);
     assert_eq!(home.run(&format!("ids done things {ticket} {at}")).0, 0);
-    eventually("the ids go with their ticket", || !reader.may_contain("7") && !reader.may_contain("9"));
+    eventually("the ids go with their ticket", || {
+        !reader.may_contain("7") && !reader.may_contain("9")
+    });
 
     kill_process(Pid::from_child(&publisher.child), Signal::TERM).unwrap();
     assert_eq!(publisher.child.wait().unwrap().code(), Some(0));
@@ -50,9 +57,13 @@ fn a_file_describes_several_sets_whose_files_are_read_as_people_save_them() {
         "listen = 1\n[sets.skus]\nsource = '../skus.csv'\ncolumn = 'sku'\nkey = 'text'\n\
          [sets.numbers]\nsource = '../numbers'\nkey = 'int'\nevery = '1h'\nguava = 'long'",
     );
-    let publisher = home.start("ids publish --config etc/ids.toml --listen 0 --lease 30s", 2).unwrap();
+    let publisher =
+        home.start("ids publish --config etc/ids.toml --listen 0 --lease 30s", 2).unwrap();
     let (skus, numbers) = (reader(&publisher, "skus"), reader(&publisher, "numbers"));
-    assert_eq!(["Café", "a;b", "sku", "lime"].map(|id| skus.may_contain(id)), [true, true, false, false]);
+    assert_eq!(
+        ["Café", "a;b", "sku", "lime"].map(|id| skus.may_contain(id)),
+        [true, true, false, false]
+    );
     assert_eq!(["1", "7", "2"].map(|id| numbers.may_contain(id)), [true, true, false]);
     assert_eq!(numbers.status().lease, Some(Duration::from_secs(30)));
 }
@@ -64,7 +75,10 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
     home.write("token", "same");
     let secret = "postgres://app:hunter2@127.0.0.1/shop";
     home.write("typo.toml", format!("[sets.a]\nsorce = '{secret}'"));
-    home.write("inline.toml", format!("sets.a = {{ source = '{secret}', table = 't', column = 'c', key = 'int' }}"));
+    home.write(
+        "inline.toml",
+        format!("sets.a = {{ source = '{secret}', table = 't', column = 'c', key = 'int' }}"),
+    );
     home.write("empty.toml", "");
     for (flags, status, words) in [
         ("a --source ids --key int", 1, "ids, line 2: \"id\" is not of the key type int"),
@@ -82,7 +96,11 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
         ("a --source ids --key int --token-file token --read-token-file token", 1, "another"),
         ("a --source sqlite://db --key int", 2, "needs a `table` and a `column`"),
         ("a --source mysql://db --table t --column c --key int", 2, "starts with sqlite://"),
-        (&format!("a --source {secret} --table t --column c --key int"), 2, "FORESTALL_SOURCE_PASSWORD"),
+        (
+            &format!("a --source {secret} --table t --column c --key int"),
+            2,
+            "FORESTALL_SOURCE_PASSWORD",
+        ),
         ("--config typo.toml", 1, "did you mean `source`?"),
         ("--config inline.toml", 1, "FORESTALL_SOURCE_PASSWORD"),
         ("--config empty.toml", 1, "nothing to publish"),
@@ -97,7 +115,8 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
 #[test]
 fn beyond_loopback_a_publisher_does_not_start_without_a_token_for_readers() {
     // It is refused before anything is bound or read.
-    let (status, _, message) = Home::new().run("ids publish a --source nothing --key int --listen 0.0.0.0:0");
+    let (status, _, message) =
+        Home::new().run("ids publish a --source nothing --key int --listen 0.0.0.0:0");
     assert_eq!(status, 2);
     assert_says(&message, "FORESTALL_READ_TOKEN");
 }

@@ -31,11 +31,16 @@ fn a_gate_that_could_not_work_is_an_error_that_shows_its_line() {
         ("path = '/t'\nids = 'things'\nid_pattern = 'a'", "needs an id to gate"),
         (&format!("{GATED}\nid_query = 'id'"), "has an {id} already"),
         (&format!("{GATED}\nid_pattern = 'a)|(.*'"), "not a regular expression"),
-        (&format!("{GATED}\nid_not_found.headers.CDN-Cache-Control = 'max-age=9'"), "no cache may keep it"),
+        (
+            &format!("{GATED}\nid_not_found.headers.CDN-Cache-Control = 'max-age=9'"),
+            "no cache may keep it",
+        ),
         (&format!("{GATED}\nid_not_found.file = 'none'"), "check the path"),
     ];
     let sets = sets.map(|(set, words)| (check(set, GATED), words));
-    for ((status, _, message), words) in sets.into_iter().chain(routes.map(|(route, words)| (check(URL, route), words))) {
+    for ((status, _, message), words) in
+        sets.into_iter().chain(routes.map(|(route, words)| (check(URL, route), words)))
+    {
         assert_eq!(status, 1, "{words}");
         assert_says(&message, words);
         assert_says(&message, "edge.toml:");

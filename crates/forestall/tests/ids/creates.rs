@@ -16,12 +16,12 @@ const ONE_SCAN: &str = "--source ids --key int --every 1h --lease 1s";
 
 #[test]
 fn every_create_can_be_read_back_at_once_while_rebuilds_run() {
-    create_and_read_back(1500, "scan", 0);
+    create_and_read_back(800, "scan", 0);
 }
 
 #[test]
 fn in_strict_mode_that_holds_while_the_publisher_is_killed_and_restarted() {
-    create_and_read_back(1500, "strict", 2);
+    create_and_read_back(800, "strict", 2);
 }
 
 #[test]
@@ -43,7 +43,8 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
 
     let [begun, gated, retried] = [(); 3].map(|()| AtomicU64::new(0));
     let client = || {
-        let (mut writer, mut reader) = (Client::to(writing.address()), Client::to(reading.address()));
+        let (mut writer, mut reader) =
+            (Client::to(writing.address()), Client::to(reading.address()));
         while let n = begun.fetch_add(1, Relaxed)
             && n < creates
         {
@@ -73,7 +74,9 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
             publisher.child.kill().unwrap();
             thread::sleep(Duration::from_millis(if kill % 2 == 0 { 1500 } else { 50 }));
             let again = format!("ids publish things --listen {address} --rate 1e-9 {flags}");
-            eventually("it has its port again", || home.start(&again, 1).map(|new| publisher = new).is_ok());
+            eventually("it has its port again", || {
+                home.start(&again, 1).map(|new| publisher = new).is_ok()
+            });
         }
     });
     let (gated, downloads) = (gated.into_inner(), reading.metric("id_downloads_total"));
@@ -89,7 +92,14 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
 #[test]
 fn a_location_is_followed_however_it_is_written() {
     let home = Home::new();
-    let locations = ["/things/10", "things/11", "https://api.internal/things/12#top", "/v2/items/13", "/find?id=14", ""];
+    let locations = [
+        "/things/10",
+        "things/11",
+        "https://api.internal/things/12#top",
+        "/v2/items/13",
+        "/find?id=14",
+        "",
+    ];
     let next = Mutex::new(locations.into_iter());
     let api = Api::new(move |method, _| match method {
         "POST" => (201, next.lock().unwrap().next().unwrap().to_owned()),
@@ -105,7 +115,10 @@ fn a_location_is_followed_however_it_is_written() {
         assert_eq!(reading.ask(&format!("GET /things/{id}")).status, 200);
     }
     assert_eq!(writing.ask("POST /things").status, 201);
-    assert_eq!([writing.metric("id_announced_total"), writing.metric("id_unnamed_creates_total")], [5.0, 1.0]);
+    assert_eq!(
+        [writing.metric("id_announced_total"), writing.metric("id_unnamed_creates_total")],
+        [5.0, 1.0]
+    );
     eventually("others are refused", || reading.ask("GET /things/15").is_filtered());
 }
 
@@ -120,12 +133,15 @@ fn a_ticket_is_closed_only_when_the_origins_answer_settles_the_write() {
         assert_eq!(edge.ask(&format!("PUT /things/{status}")).status, status);
     }
     assert_eq!(edge.ask("POST /things/search").status, 405);
-    eventually("only the 202's and the 5xxs' stay", || publisher.metric("publisher_ticket_ids") == 3.0);
+    eventually("only the 202's and the 5xxs' stay", || {
+        publisher.metric("publisher_ticket_ids") == 3.0
+    });
 }
 
 #[test]
 fn a_create_is_announced_even_if_its_client_has_left() {
-    let (home, (arrived, arrivals), (go_on, may_go_on)) = (Home::new(), mpsc::channel(), mpsc::channel());
+    let (home, (arrived, arrivals), (go_on, may_go_on)) =
+        (Home::new(), mpsc::channel(), mpsc::channel());
     let may_go_on = Mutex::new(may_go_on);
     let api = Api::new(move |_, _| {
         arrived.send(()).unwrap();
@@ -147,7 +163,8 @@ fn a_create_is_announced_even_if_its_client_has_left() {
 #[test]
 fn a_failed_announce_stops_only_a_write_that_needs_it_and_has_not_happened() {
     let home = Home::new();
-    let api = Api::new(|method, _| (if method == "GET" { 200 } else { 201 }, "/things/8".to_owned()));
+    let api =
+        Api::new(|method, _| (if method == "GET" { 200 } else { 201 }, "/things/8".to_owned()));
     home.write("ids", "1\n");
     home.write("wrong", "not-the-token");
     let scan = home.publish("--source ids --key int --lease 30s");

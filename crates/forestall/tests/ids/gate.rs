@@ -24,7 +24,9 @@ fn an_absent_id_gets_the_apis_own_404_which_nobody_may_keep() {
     );
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &[&route]).ready();
 
-    for request in ["GET /things/7", "HEAD /things/7", "GET /things/%37/?a=b", "GET /x/../things/-1"] {
+    for request in
+        ["GET /things/7", "HEAD /things/7", "GET /things/%37/?a=b", "GET /x/../things/-1"]
+    {
         let response = edge.ask(request);
         assert!(response.is_filtered() && response.status == 404, "{request}");
         let headers = ["cache-control", "content-type", "x-api", "content-length"];
@@ -48,14 +50,22 @@ fn an_absent_id_gets_the_apis_own_404_which_nobody_may_keep() {
 fn the_id_may_be_any_segment_or_a_parameter_that_is_given_once() {
     let (home, api) = (Home::new(), Api::always(200));
     let publisher = publish(&home, "1\n", "--key int");
-    let routes = ["path = '/shops/{shop}/things/{id}/*'", "path = '/deep/**/{id}/edit'", "path = '/find'\nid_query = 'id'"];
+    let routes = [
+        "path = '/shops/{shop}/things/{id}/*'",
+        "path = '/deep/**/{id}/edit'",
+        "path = '/find'\nid_query = 'id'",
+    ];
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &routes).ready();
-    for target in ["/shops/1/things/7/1", "/deep/1/1/7/edit", "/find?id=7", "/find?uid=1&%69d=%37"] {
+    for target in ["/shops/1/things/7/1", "/deep/1/1/7/edit", "/find?id=7", "/find?uid=1&%69d=%37"]
+    {
         assert!(edge.ask(&format!("GET {target}")).is_filtered(), "{target}");
     }
-    let queries = ["", "id=1", "id=", "id=7&id=1", "id=7&ID=1", "id=7&id[]=1", "id=7&a=b;id=1", "id=7,1"];
+    let queries =
+        ["", "id=1", "id=", "id=7&id=1", "id=7&ID=1", "id=7&id[]=1", "id=7&a=b;id=1", "id=7,1"];
     let targets = queries.map(|query| format!("/find?{query}"));
-    for target in targets.iter().map(String::as_str).chain(["/shops/7/things/1/7", "/deep/7/1/edit"]) {
+    for target in
+        targets.iter().map(String::as_str).chain(["/shops/7/things/1/7", "/deep/7/1/edit"])
+    {
         assert_eq!(edge.ask(&format!("GET {target}")).status, 200, "{target}");
     }
 }
@@ -67,10 +77,17 @@ fn text_is_refused_only_if_it_matches_the_routes_pattern() {
     let routes = [&format!("{BY_PATH}\nid_pattern = 'sku-.+'"), "path = '/bare/{id}'"];
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &routes).ready();
     assert!(edge.ask("GET /things/sku-2").is_filtered());
-    for target in ["/things/sku-1", "/things/sku-%C3%A9", "/things/sku-%E9", "/things/search", "/things/a-sku-2", "/bare/sku-2"] {
+    for target in [
+        "/things/sku-1",
+        "/things/sku-%C3%A9",
+        "/things/sku-%E9",
+        "/things/search",
+        "/things/a-sku-2",
+        "/bare/sku-2",
+    ] {
         assert_eq!(edge.ask(&format!("GET {target}")).status, 200, "{target}");
     }
-    eventually("the log names the route", || edge.log().contains("/bare/{id} refuses nothing"));
+    eventually("the log names the route", || edge.log().contains("/bare/{id} on any host refuses nothing"));
 }
 
 #[test]
@@ -103,7 +120,8 @@ fn one_refusal_in_ten_thousand_goes_to_the_origin() {
     let publisher = publish(&home, "1\n", "--key int");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &[BY_PATH]).ready();
     let mut client = Client::to(edge.address());
-    let forwarded: Vec<_> = (1..=10_001).filter(|_| !client.ask("GET /things/7").is_filtered()).collect();
+    let forwarded: Vec<_> =
+        (1..=10_001).filter(|_| !client.ask("GET /things/7").is_filtered()).collect();
     assert_eq!((forwarded, api.requests()), (vec![10_000], 1));
 }
 
@@ -120,8 +138,14 @@ fn an_audit_that_finds_a_row_opens_the_gate_until_the_next_snapshot() {
     let announce = format!("ids announce things 1 --committed --publisher {}", publisher.address());
     assert_eq!(home.run(&announce).0, 0);
 
-    assert_eq!([7, 7, 7, 7, 8].map(|id| edge.ask(&format!("GET /things/{id}")).status), [404, 404, 200, 200, 200]);
-    assert_eq!([edge.metric("id_wrong_absent_total"), edge.metric("filters_unavailable")], [1.0, 1.0]);
+    assert_eq!(
+        [7, 7, 7, 7, 8].map(|id| edge.ask(&format!("GET /things/{id}")).status),
+        [404, 404, 200, 200, 200]
+    );
+    assert_eq!(
+        [edge.metric("id_wrong_absent_total"), edge.metric("filters_unavailable")],
+        [1.0, 1.0]
+    );
     home.write("ids", "1\n7\n");
     eventually("the gate closes again", || edge.metric("id_claiming") == 1.0);
     assert_eq!([7, 8].map(|id| edge.ask(&format!("GET /things/{id}")).status), [200, 404]);

@@ -47,7 +47,11 @@ impl Home {
     /// `line` is split at its spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
-        command.args(line.split_whitespace()).current_dir(&self.0).env_clear().env("HOME", self.0.path());
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.0)
+            .env_clear()
+            .env("HOME", self.0.path());
         command
     }
 
@@ -64,10 +68,18 @@ impl Home {
     }
 
     /// An edge whose `[ids.things]` has `keys`, and whose `routes` all lead to `origin`.
-    pub(crate) fn edge(&self, publisher: &str, keys: &str, origin: &str, routes: &[&str]) -> Server {
-        let mut text = format!("[ids.things]\nurl = 'http://{publisher}/sets/things'\n{keys}\n[[site]]\n");
+    pub(crate) fn edge(
+        &self,
+        publisher: &str,
+        keys: &str,
+        origin: &str,
+        routes: &[&str],
+    ) -> Server {
+        let mut text =
+            format!("[ids.things]\nurl = 'http://{publisher}/sets/things'\n{keys}\n[[site]]\n");
         for route in routes {
-            text += &format!("[[site.route]]\norigin = 'http://{origin}'\nids = 'things'\n{route}\n");
+            text +=
+                &format!("[[site.route]]\norigin = 'http://{origin}'\nids = 'things'\n{route}\n");
         }
         self.write("edge.toml", text);
         self.serve("")
@@ -75,7 +87,8 @@ impl Home {
 
     /// An edge with the file that [`edge`](Self::edge) last wrote.
     pub(crate) fn serve(&self, flags: &str) -> Server {
-        let line = format!("serve --config edge.toml --listen 0 --admin 0 --workers 1 --disk 0 {flags}");
+        let line =
+            format!("serve --config edge.toml --listen 0 --admin 0 --workers 1 --disk 0 {flags}");
         self.start(&line, 2).unwrap()
     }
 
@@ -88,8 +101,11 @@ impl Home {
         eventually("it has started", || {
             has_ended = server.child.try_wait().unwrap().is_some();
             let log = server.log();
-            let urls = log.split_inclusive('\n').filter_map(|l| l.strip_suffix('\n')?.split_once(" on http://"));
-            server.addresses = urls.map(|(_, url)| url.split('/').next().unwrap().to_owned()).collect();
+            let urls = log
+                .split_inclusive('\n')
+                .filter_map(|l| l.strip_suffix('\n')?.split_once(" on http://"));
+            server.addresses =
+                urls.map(|(_, url)| url.split('/').next().unwrap().to_owned()).collect();
             has_ended || server.addresses.len() >= addresses
         });
         if has_ended { Err(server.log()) } else { Ok(server) }
@@ -134,7 +150,8 @@ impl Server {
 
     /// What an edge says of `things` at `/ids`.
     pub(crate) fn report(&self) -> Value {
-        let report: Value = serde_json::from_str(&Client::to(self.admin()).ask("GET /ids").body).unwrap();
+        let report: Value =
+            serde_json::from_str(&Client::to(self.admin()).ask("GET /ids").body).unwrap();
         report["sets"]["things"].clone()
     }
 
@@ -176,7 +193,8 @@ impl Client {
     pub(crate) fn ask(&mut self, request: &str) -> Response {
         self.send(request);
         let head = read_head(&mut self.0).expect("an answer");
-        let mut response = Response { status: head[9..12].parse().unwrap(), head, body: String::new() };
+        let mut response =
+            Response { status: head[9..12].parse().unwrap(), head, body: String::new() };
         if !request.starts_with("HEAD") {
             let length = response.header("content-length").map_or(0, |text| text.parse().unwrap());
             self.0.by_ref().take(length).read_to_string(&mut response.body).unwrap();

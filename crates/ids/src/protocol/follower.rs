@@ -145,7 +145,9 @@ impl Follower {
     fn apply(&mut self, reply: &Reply, from: u64, start: Time) {
         let to = from + reply.added.len() as u64;
         let add = |replica: &Replica| {
-            reply.added.iter().for_each(|&hash| replica.claimed.filter.insert_hash(hash));
+            // Earlier additions may be of rows that its snapshot knows to be gone.
+            let new = reply.added.iter().skip((replica.at.seq - from).try_into().unwrap_or(usize::MAX));
+            new.for_each(|&hash| replica.claimed.filter.insert_hash(hash));
         };
         // A download that ended during the poll may start before this reply does.
         if let Next::Replaying(next) = &mut self.next

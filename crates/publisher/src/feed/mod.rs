@@ -233,6 +233,12 @@ impl Feed {
         self.tickets.close(ticket);
     }
 
+    /// A wait for every change to the tickets so far to be written.
+    pub fn all_written(&self) -> impl Fn(&Feed) -> bool + use<> {
+        let record = self.tickets.recorded();
+        move |feed| feed.tickets.is_synced(record)
+    }
+
     /// Forgets a reader that has ended its claim for good.
     pub fn leave(&mut self, reader: &str) {
         self.epoch.readers.remove(reader);

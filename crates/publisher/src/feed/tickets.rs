@@ -29,7 +29,7 @@ pub(super) struct Tickets {
     open: BTreeMap<String, Ticket>,
     id_count: usize,
     unwritten: Vec<Record>,
-    /// How many ids have been recorded as open, and how many of those records are on the disk.
+    /// How many records there have been, and how many of them are written.
     recorded: u64,
     synced: u64,
 }
@@ -64,11 +64,11 @@ impl Tickets {
         }
     }
 
-    /// Nobody waits for this to reach the disk: losing it only leaks the ticket.
     pub(super) fn close(&mut self, name: &str) {
         for id in self.open.remove(name).into_iter().flat_map(|ticket| ticket.ids) {
             self.unwritten.push(Record { ticket: name.to_owned(), id, is_open: false });
             self.id_count -= 1;
+            self.recorded += 1;
         }
     }
 

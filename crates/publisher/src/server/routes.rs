@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{JSON, PATIENCE, Refusal, Response, ok};
 use crate::feed;
-use crate::set::{AnnounceError, Set};
+use crate::set::{WriteError, Set};
 
 /// Their names fit in one message.
 const TICKETS_LISTED_MAX: usize = 10_000;
@@ -29,18 +29,13 @@ pub(super) async fn announce(set: &Set, body: Incoming) -> Result<Response, Refu
     if announce.ids.iter().any(|id| id.len() > ID_BYTES_MAX) {
         return Err(bad(format!("an id has at most {ID_BYTES_MAX} bytes")));
     }
-    set.announce(&announce).await.map_err(|error| match error {
-        AnnounceError::Refused(feed::Refusal::NotAnId(why)) => {
-            Refusal(StatusCode::UNPROCESSABLE_ENTITY, why)
-        }
-        error => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
-    })?;
+    set.announce(&announce).await?;
     Ok(receipt(announce.ids.len()))
 }
 
 pub(super) async fn done(set: &Set, body: Incoming) -> Result<Response, Refusal> {
     let Tickets { tickets, .. } = read(body).await?;
-    set.change(|feed, _| tickets.iter().for_each(|ticket| feed.done(ticket)));
+    set.done(&tickets).await?;
     Ok(receipt(tickets.len()))
 }
 
@@ -80,4 +75,15 @@ pub(super) fn json(message: &impl Serialize) -> Response {
 
 fn bad(why: String) -> Refusal {
     Refusal(StatusCode::BAD_REQUEST, why)
+}
+
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Refusal {
+        match error {
+            WriteError::Refused(feed::Refusal::NotAnId(why)) => {
+                Refusal(StatusCode::UNPROCESSABLE_ENTITY, why)
+            }
+            error => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
+        }
+    }
 }

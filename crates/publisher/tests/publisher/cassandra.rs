@@ -33,7 +33,14 @@ impl Cassandra {
         block_on(self.session.query_unpaged(cql.replace("KS", &self.keyspace), ())).unwrap();
     }
 
-    fn set_as(&self, user: &str, password: &str, query: &str, table: &str, key: KeyType) -> SetSettings {
+    fn set_as(
+        &self,
+        user: &str,
+        password: &str,
+        query: &str,
+        table: &str,
+        key: KeyType,
+    ) -> SetSettings {
         let url = format!("cassandra://{user}@{}/{}{query}", node(), self.keyspace);
         let mut set = database(&url, table, key, Mode::Scan, Some(password));
         set.terms.staleness = Some(NEVER);
@@ -48,12 +55,19 @@ impl Cassandra {
 #[test]
 #[ignore = "needs Cassandra"]
 fn every_range_and_every_page_is_read() {
-    let cassandra = Cassandra::with(1, &["CREATE TABLE KS.t (a int, b int, id bigint, PRIMARY KEY ((a, b), id))"]);
+    let cassandra = Cassandra::with(
+        1,
+        &["CREATE TABLE KS.t (a int, b int, id bigint, PRIMARY KEY ((a, b), id))"],
+    );
     // One partition is longer than two pages, and the others lie all round the ring.
     let rows: Vec<_> = (0..13_000).map(|id| (if id < 11_000 { 0 } else { id }, id)).collect();
     for batch in rows.chunks(200) {
-        let insert = |(a, id): &(i32, i32)| format!("INSERT INTO KS.t (a, b, id) VALUES ({a}, 0, {id});");
-        cassandra.run(&format!("BEGIN UNLOGGED BATCH {} APPLY BATCH", batch.iter().map(insert).collect::<String>()));
+        let insert =
+            |(a, id): &(i32, i32)| format!("INSERT INTO KS.t (a, b, id) VALUES ({a}, 0, {id});");
+        cassandra.run(&format!(
+            "BEGIN UNLOGGED BATCH {} APPLY BATCH",
+            batch.iter().map(insert).collect::<String>()
+        ));
     }
     let mut running = Running::start(cassandra.set("", "t", KeyType::Int));
     let reader = running.reader();
@@ -66,12 +80,19 @@ fn every_range_and_every_page_is_read() {
 #[ignore = "needs Cassandra"]
 fn uuids_and_text_come_and_go_over_tls() {
     let [old, new] = ["a", "b"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
-    let cassandra = Cassandra::with(1, &[
-        "CREATE TABLE KS.t (id uuid PRIMARY KEY, name text)",
-        &format!("INSERT INTO KS.t (id, name) VALUES ({old}, 'Café')"),
-    ]);
+    let cassandra = Cassandra::with(
+        1,
+        &[
+            "CREATE TABLE KS.t (id uuid PRIMARY KEY, name text)",
+            &format!("INSERT INTO KS.t (id, name) VALUES ({old}, 'Café')"),
+        ],
+    );
     let tls = format!("?parallel=2&sslrootcert={}", variable("TEST_CASSANDRA_CA"));
-    settles(&Running::start(cassandra.set(&tls, "T:name", KeyType::Text)).reader(), &["Café"], &["café"]);
+    settles(
+        &Running::start(cassandra.set(&tls, "T:name", KeyType::Text)).reader(),
+        &["Café"],
+        &["café"],
+    );
     let mut running = Running::start(cassandra.set(&tls, "t", KeyType::Uuid));
     let reader = running.reader();
     settles(&reader, &[&old], &[&new]);
@@ -87,16 +108,23 @@ fn a_scan_that_cannot_reach_enough_copies_is_not_published() {
     let running = Running::start(cassandra.set("?consistency=quorum", "t", KeyType::Int));
     eventually("a scan has failed", || running.figure("source_failures") > 0.0);
     assert_eq!(running.figure("scans"), 0.0);
-    settles(&Running::start(cassandra.set("?consistency=one", "t", KeyType::Int)).reader(), &[], &["1"]);
+    settles(
+        &Running::start(cassandra.set("?consistency=one", "t", KeyType::Int)).reader(),
+        &[],
+        &["1"],
+    );
 }
 
 #[test]
 #[ignore = "needs Cassandra"]
 fn a_wrong_table_column_type_password_right_or_authority_is_named() {
-    let cassandra = Cassandra::with(1, &[
-        "CREATE TABLE KS.t (id uuid PRIMARY KEY, made date)",
-        "CREATE ROLE KS WITH LOGIN = true AND PASSWORD = 'secret'",
-    ]);
+    let cassandra = Cassandra::with(
+        1,
+        &[
+            "CREATE TABLE KS.t (id uuid PRIMARY KEY, made date)",
+            "CREATE ROLE KS WITH LOGIN = true AND PASSWORD = 'secret'",
+        ],
+    );
     let role = |password| cassandra.set_as(&cassandra.keyspace, password, "", "t", KeyType::Uuid);
     for (set, words) in [
         (cassandra.set("", "other.t", KeyType::Uuid), "there is no keyspace \"other\""),

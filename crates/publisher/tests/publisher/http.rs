@@ -22,7 +22,8 @@ fn a_snapshot_is_immutable_tagged_and_compressible() {
     let feed = running.send(FEED, "", "");
     assert_eq!(feed.header("cache-control"), Some("no-store"));
     let hash = Reply::from_bytes(&feed.body).unwrap().snapshot.unwrap().hash;
-    let get = |headers: &str| running.send(&format!("GET /sets/things/snapshots/{hash}"), headers, "");
+    let get =
+        |headers: &str| running.send(&format!("GET /sets/things/snapshots/{hash}"), headers, "");
 
     let plain = get("Accept-Encoding: gzip;q=0\r\n");
     assert!(PortableView::new(&plain.body).unwrap().may_contain(b"50000"));
@@ -40,8 +41,12 @@ fn a_snapshot_is_immutable_tagged_and_compressible() {
 #[test]
 fn the_guava_route_serves_the_set_by_the_chosen_funnel_if_it_is_on() {
     let file = IdFile::new([42]);
-    assert_eq!(Running::start(file.set(Mode::Scan)).send("GET /sets/things/guava", "", "").status, 404);
-    for (funnel, key) in [(Funnel::Long, GuavaKey::Long(42)), (Funnel::Utf8, GuavaKey::Utf8("42"))] {
+    assert_eq!(
+        Running::start(file.set(Mode::Scan)).send("GET /sets/things/guava", "", "").status,
+        404
+    );
+    for (funnel, key) in [(Funnel::Long, GuavaKey::Long(42)), (Funnel::Utf8, GuavaKey::Utf8("42"))]
+    {
         let mut set = file.set(Mode::Scan);
         set.guava = Some(funnel);
         let running = Running::start(set);
@@ -62,7 +67,9 @@ fn reading_and_writing_each_need_their_own_token() {
     });
     let reading = "Authorization: Bearer for-readers\r\n";
     let (done, body) = ("POST /sets/things/done", r#"{"v":1,"tickets":[]}"#);
-    for (headers, feed_status, done_status) in [("", 401, 401), (reading, 200, 401), (WRITER, 401, 200)] {
+    for (headers, feed_status, done_status) in
+        [("", 401, 401), (reading, 200, 401), (WRITER, 401, 200)]
+    {
         assert_eq!(running.send(FEED, headers, "").status, feed_status);
         assert_eq!(running.send(done, headers, body).status, done_status);
     }
@@ -70,8 +77,14 @@ fn reading_and_writing_each_need_their_own_token() {
         assert_eq!(running.send(&format!("GET /sets/things/{route}"), "", "").status, 401);
     }
     let without = Reader::start(&running.url(), &Options::new()).unwrap();
-    eventually("it is told why", || without.status().trouble.is_some_and(|why| why.contains("READ_TOKEN")));
-    settles(&Reader::start(&running.url(), &Options::new().token("for-readers")).unwrap(), &["1"], &["2"]);
+    eventually("it is told why", || {
+        without.status().trouble.is_some_and(|why| why.contains("READ_TOKEN"))
+    });
+    settles(
+        &Reader::start(&running.url(), &Options::new().token("for-readers")).unwrap(),
+        &["1"],
+        &["2"],
+    );
 }
 
 #[test]
@@ -81,9 +94,14 @@ fn only_pages_of_the_listed_origins_may_read() {
         settings.allow_origins = vec!["https://shop.example".to_owned()];
     });
     for request in [FEED, "OPTIONS /sets/things/feed"] {
-        for (origin, is_allowed) in [("https://shop.example", true), ("https://other.example", false)] {
+        for (origin, is_allowed) in
+            [("https://shop.example", true), ("https://other.example", false)]
+        {
             let response = running.send(request, &format!("Origin: {origin}\r\n"), "");
-            assert_eq!(response.header("access-control-allow-origin"), is_allowed.then_some(origin));
+            assert_eq!(
+                response.header("access-control-allow-origin"),
+                is_allowed.then_some(origin)
+            );
             assert_eq!(response.header("vary"), Some("Origin"));
         }
     }
@@ -108,7 +126,12 @@ fn an_unsound_request_is_told_what_is_wrong() {
         (announce, "{", 400, "JSON"),
         (announce, r#"{"v":1,"ticket":"t","ids":[42]}"#, 400, "expected a string"),
         (announce, r#"{"v":1,"ticket":"a/b","ids":[]}"#, 400, "`ticket` must be"),
-        (announce, r#"{"v":1,"ticket":"t","ids":["1","x"]}"#, 422, "\"x\" is not of the key type int"),
+        (
+            announce,
+            r#"{"v":1,"ticket":"t","ids":["1","x"]}"#,
+            422,
+            "\"x\" is not of the key type int",
+        ),
         (announce, &long, 400, "at most 4096 bytes"),
     ] {
         let response = running.send(request, WRITER, body);
@@ -124,7 +147,16 @@ fn the_metrics_give_the_age_the_fill_the_rate_and_the_readers() {
     let mut running = Running::start(file.set(Mode::Strict));
     let _reader = running.reader();
     let metrics = running.send("GET /metrics", "", "");
-    for start in ["age_seconds{S} ", "fill{S} 0.", "false_positive_rate{S} ", "readers{S} 1\n", "rows{S} 1000\n"] {
-        assert_says(metrics.text(), &format!("\nforestall_publisher_{}", start.replace('S', "set=\"things\"")));
+    for start in [
+        "age_seconds{S} ",
+        "fill{S} 0.",
+        "false_positive_rate{S} ",
+        "readers{S} 1\n",
+        "rows{S} 1000\n",
+    ] {
+        assert_says(
+            metrics.text(),
+            &format!("\nforestall_publisher_{}", start.replace('S', "set=\"things\"")),
+        );
     }
 }

@@ -70,9 +70,16 @@ impl Postgres {
         self.admin.run(&sql.replace(" ME", &format!(" {}", self.name)));
     }
 
-    fn set_at(&self, address: SocketAddr, table: &str, key_type: KeyType, mode: Mode) -> SetSettings {
+    fn set_at(
+        &self,
+        address: SocketAddr,
+        table: &str,
+        key_type: KeyType,
+        mode: Mode,
+    ) -> SetSettings {
         let url = format!("postgres://postgres@{address}/{}", self.name);
-        let mut set = database(&url, table, key_type, mode, Some(&variable("TEST_POSTGRES_PASSWORD")));
+        let mut set =
+            database(&url, table, key_type, mode, Some(&variable("TEST_POSTGRES_PASSWORD")));
         if mode == Mode::Follow {
             // What a test then sees came by the stream, or by a rescan that a change set off.
             (set.terms.every, set.terms.staleness) = (NEVER, Some(STALENESS));
@@ -129,7 +136,8 @@ fn commits_out_of_order_are_all_streamed() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn an_update_of_the_key_adds_the_new_key() {
-    let other_key = "CREATE TABLE t (n serial PRIMARY KEY, id int, name text); INSERT INTO t (id) VALUES (1);";
+    let other_key =
+        "CREATE TABLE t (n serial PRIMARY KEY, id int, name text); INSERT INTO t (id) VALUES (1);";
     let full = format!("{other_key} ALTER TABLE t REPLICA IDENTITY FULL");
     for sql in [TABLE, other_key, &full] {
         let postgres = Postgres::with(sql);
@@ -150,7 +158,9 @@ fn an_attached_partition_is_rescanned_and_then_followed() {
     postgres.run("INSERT INTO t VALUES (101)");
     is_never_refused_late(&reader, "101");
     // The same partitions as before, with a row that came in while one was away.
-    postgres.run(&format!("ALTER TABLE t DETACH PARTITION high; INSERT INTO high VALUES ('', 102); {ATTACH}"));
+    postgres.run(&format!(
+        "ALTER TABLE t DETACH PARTITION high; INSERT INTO high VALUES ('', 102); {ATTACH}"
+    ));
     is_never_refused_late(&reader, "102");
 }
 
@@ -166,7 +176,9 @@ fn keys_that_an_alter_rewrites_are_rescanned() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_table_swapped_in_by_rename_is_rescanned_and_then_followed() {
-    let postgres = Postgres::with(&format!("{TABLE} CREATE TABLE next (id int PRIMARY KEY); INSERT INTO next VALUES (2)"));
+    let postgres = Postgres::with(&format!(
+        "{TABLE} CREATE TABLE next (id int PRIMARY KEY); INSERT INTO next VALUES (2)"
+    ));
     let (_running, reader) = postgres.follow();
     postgres.run("ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t");
     is_never_refused_late(&reader, "2");
@@ -208,7 +220,11 @@ fn row_level_security_is_an_error_and_not_a_short_scan() {
     ));
     assert_says(&Running::fault(postgres.set_as_role("", Mode::Scan, PASSWORD)), "BYPASSRLS");
     postgres.run("ALTER ROLE ME BYPASSRLS");
-    settles(&Running::start(postgres.set_as_role("", Mode::Scan, PASSWORD)).reader(), &["1"], &["2"]);
+    settles(
+        &Running::start(postgres.set_as_role("", Mode::Scan, PASSWORD)).reader(),
+        &["1"],
+        &["2"],
+    );
 }
 
 #[test]
@@ -219,9 +235,15 @@ fn what_is_not_streamed_can_be_scanned_but_not_followed() {
          INSERT INTO t VALUES (0); CREATE VIEW v AS SELECT id FROM t;
          CREATE UNLOGGED TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
     );
-    for (table, words) in [("t", "is generated"), ("v", "streams nothing"), ("u", "streams nothing")] {
+    for (table, words) in
+        [("t", "is generated"), ("v", "streams nothing"), ("u", "streams nothing")]
+    {
         assert_says(&Running::fault(postgres.set(table, KeyType::Int, Mode::Follow)), words);
-        settles(&Running::start(postgres.set(table, KeyType::Int, Mode::Scan)).reader(), &["1"], &["0"]);
+        settles(
+            &Running::start(postgres.set(table, KeyType::Int, Mode::Scan)).reader(),
+            &["1"],
+            &["0"],
+        );
     }
 }
 
@@ -229,7 +251,10 @@ fn what_is_not_streamed_can_be_scanned_but_not_followed() {
 #[ignore = "needs PostgreSQL"]
 fn a_table_without_a_replica_identity_is_refused_before_its_updates_can_break() {
     let postgres = Postgres::with("CREATE TABLE t (id int UNIQUE); INSERT INTO t VALUES (1)");
-    assert_says(&Running::fault(postgres.set("t", KeyType::Int, Mode::Follow)), "REPLICA IDENTITY FULL");
+    assert_says(
+        &Running::fault(postgres.set("t", KeyType::Int, Mode::Follow)),
+        "REPLICA IDENTITY FULL",
+    );
     assert_eq!(postgres.admin.count("pg_publication"), 0);
     postgres.run("UPDATE t SET id = 2");
 }
@@ -301,7 +326,8 @@ fn claims_lapse_while_the_database_is_away_and_no_slot_outlives_the_publisher() 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn uuids_and_text_are_scanned_and_streamed_alike() {
-    let [old, new, other] = ["a", "b", "c"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
+    let [old, new, other] =
+        ["a", "b", "c"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
     let postgres = Postgres::with(&format!(
         r#"CREATE DOMAIN sku AS varchar(20); CREATE SCHEMA shop;
            CREATE TABLE shop."Item" (id uuid PRIMARY KEY, "Sku" sku);
@@ -341,7 +367,8 @@ fn a_wrong_table_column_or_type_is_named() {
 fn each_missing_right_is_named_until_a_plain_role_follows_over_tls() {
     let postgres = Postgres::with(TABLE);
     let tls = format!("?sslmode=verify-full&sslrootcert={}", variable("TEST_POSTGRES_CA"));
-    let fault = |query: &str, password| Running::fault(postgres.set_as_role(query, Mode::Follow, password));
+    let fault =
+        |query: &str, password| Running::fault(postgres.set_as_role(query, Mode::Follow, password));
     assert_says(&fault("?sslmode=require", PASSWORD), "?sslrootcert=");
     assert_says(&fault(&tls, None), "FORESTALL_SOURCE_PASSWORD");
     let wrong = fault(&tls, Some("hunter2"));

@@ -26,7 +26,9 @@ impl Relay {
         let relay = Relay { address: listener.local_addr().unwrap(), state: Arc::default() };
         relay.point_at(Some(target));
         let shared = relay.clone();
-        thread::spawn(move || listener.incoming().flatten().for_each(|client| shared.adopt(client)));
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|client| shared.adopt(client))
+        });
         relay
     }
 
@@ -46,7 +48,8 @@ impl Relay {
         let mut state = self.state.lock().unwrap();
         let Some(Ok(server)) = state.target.map(TcpStream::connect) else { return };
         for (from, to) in [(&client, &server), (&server, &client)] {
-            let (relay, from, to) = (self.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+            let (relay, from, to) =
+                (self.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
             let _ = to.set_nodelay(true);
             thread::spawn(move || relay.copy(from, to));
         }

@@ -115,7 +115,9 @@ fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
     let mut running = Running::start(set);
     let first = running.reader();
     let second = Reader::start(&running.url(), &Options::new().register("second")).unwrap();
-    eventually("it is told why", || second.status().trouble.is_some_and(|why| why.contains("max_readers")));
+    eventually("it is told why", || {
+        second.status().trouble.is_some_and(|why| why.contains("max_readers"))
+    });
     assert!(second.may_contain("2"));
     drop(first);
     settles(&second, &["1"], &["2"]);
@@ -194,7 +196,13 @@ fn an_id_that_only_the_reader_knows_outlasts_a_new_snapshot() {
 
 #[test]
 fn a_url_or_a_name_that_cannot_work_is_refused_at_the_start() {
-    for url in ["", "127.0.0.1:1/sets/a", "http://127.0.0.1:1", "ftp://127.0.0.1/sets/a", "http://127.0.0.1:x/sets/a"] {
+    for url in [
+        "",
+        "127.0.0.1:1/sets/a",
+        "http://127.0.0.1:1",
+        "ftp://127.0.0.1/sets/a",
+        "http://127.0.0.1:x/sets/a",
+    ] {
         assert_says(&Reader::start(url, &Options::new()).unwrap_err().to_string(), "set's URL");
     }
     let secret = Writer::new(["http://u:hunter2@127.0.0.1/sets/a"], &Options::new()).unwrap_err();

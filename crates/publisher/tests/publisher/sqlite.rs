@@ -42,7 +42,8 @@ fn a_uuid_is_found_however_it_is_stored() {
         "CREATE TABLE t (id); INSERT INTO t VALUES (x'00112233445566778899aabbccddeeff'),
          ('10112233445566778899AABBCCDDEEFF'), ('20112233-4455-6677-8899-AABBCCDDEEFF')",
     );
-    let ids = ["0", "1", "2", "3"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
+    let ids =
+        ["0", "1", "2", "3"].map(|first| format!("{first}0112233-4455-6677-8899-aabbccddeeff"));
     let ids = ids.each_ref().map(String::as_str);
     settles(&Running::start(sqlite.set("t", KeyType::Uuid)).reader(), &ids[..3], &ids[3..]);
 }
@@ -67,7 +68,8 @@ fn text_is_taken_only_from_a_column_that_compares_bytes() {
 
 #[test]
 fn a_wrong_path_table_column_or_key_type_is_named() {
-    let sqlite = Sqlite::with("CREATE TABLE products (id, name); INSERT INTO products VALUES (1, 'lime')");
+    let sqlite =
+        Sqlite::with("CREATE TABLE products (id, name); INSERT INTO products VALUES (1, 'lime')");
     for (column, words) in [
         ("product", "set `table` to one of products"),
         ("products:ident", "set `column` to one of id, name"),

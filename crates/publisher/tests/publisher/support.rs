@@ -55,9 +55,16 @@ pub(crate) fn set(source: Source, key_type: KeyType, mode: Mode) -> SetSettings 
 }
 
 /// The column `id`, unless `table` is written `table:column`.
-pub(crate) fn database(url: &str, table: &str, key_type: KeyType, mode: Mode, password: Option<&str>) -> SetSettings {
+pub(crate) fn database(
+    url: &str,
+    table: &str,
+    key_type: KeyType,
+    mode: Mode,
+    password: Option<&str>,
+) -> SetSettings {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("password"), format!("{}\r\n", password.unwrap_or_default())).unwrap();
+    fs::write(folder.path().join("password"), format!("{}\r\n", password.unwrap_or_default()))
+        .unwrap();
     let (table, column) = table.split_once(':').unwrap_or((table, "id"));
     let (base, password_file) = (folder.path(), password.map(|_| Path::new("password")));
     let database = Database { url, table, column, key_type, mode, password_file, base };
@@ -102,7 +109,11 @@ impl Running {
         Running::start_in(tempfile::tempdir().unwrap(), set, |_| ())
     }
 
-    pub(crate) fn start_in(folder: TempDir, set: SetSettings, adjust: impl FnOnce(&mut Settings)) -> Running {
+    pub(crate) fn start_in(
+        folder: TempDir,
+        set: SetSettings,
+        adjust: impl FnOnce(&mut Settings),
+    ) -> Running {
         let token_file = folder.path().join("token");
         fs::write(&token_file, TOKEN).unwrap();
         let mut settings = Settings {
@@ -148,7 +159,8 @@ impl Running {
     }
 
     pub(crate) fn figure(&self, name: &str) -> f64 {
-        let health: Value = serde_json::from_slice(&self.send("GET /healthz", "", "").body).unwrap();
+        let health: Value =
+            serde_json::from_slice(&self.send("GET /healthz", "", "").body).unwrap();
         health["sets"]["things"][name].as_f64().unwrap()
     }
 
@@ -163,10 +175,12 @@ impl Running {
         let mut stream = TcpStream::connect(self.address()).unwrap();
         let length = body.len();
         // The server may answer, and close, before it has read all of the body.
-        let _ = write!(stream, "{request} HTTP/1.0\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
+        let _ =
+            write!(stream, "{request} HTTP/1.0\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
         let mut bytes = Vec::new();
         let _ = stream.read_to_end(&mut bytes);
-        let body = bytes.split_off(bytes.windows(4).position(|end| end == b"\r\n\r\n").unwrap() + 4);
+        let body =
+            bytes.split_off(bytes.windows(4).position(|end| end == b"\r\n\r\n").unwrap() + 4);
         let head = String::from_utf8(bytes).unwrap();
         Response { status: head[9..12].parse().unwrap(), head, body }
     }

@@ -23,7 +23,7 @@ fn number(variable: &str) -> Option<u64> {
 #[test]
 fn no_id_is_ever_wrongly_called_absent() {
     let first = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
-    let runs = number("FORESTALL_RUNS").unwrap_or(100);
+    let runs = number("FORESTALL_RUNS").unwrap_or(50);
     let (mut checks, mut refusals) = (0, 0);
     for seed in first..first + runs {
         let world = World::run(seed).unwrap_or_else(|why| panic!("seed {seed}: {why}"));

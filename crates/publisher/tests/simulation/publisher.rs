@@ -68,15 +68,26 @@ impl Publisher {
     pub(crate) fn crash(world: &mut World, index: usize) {
         let this = &mut world.publishers[index];
         if this.feed.is_some() {
-            let (machine, disk, life, round) = (this.machine, this.disk.clone(), this.life, this.round);
-            *this = Publisher { machine, disk, life: life + 1, round: round + 1, ..Publisher::default() };
+            let (machine, disk, life, round) =
+                (this.machine, this.disk.clone(), this.life, this.round);
+            *this = Publisher {
+                machine,
+                disk,
+                life: life + 1,
+                round: round + 1,
+                ..Publisher::default()
+            };
             let down = world.delay(0.5, ms(2500));
             world.plan(Some(machine), down, move |world| Publisher::start(world, index));
         }
     }
 
     /// Uses the feed, if the publisher is up, and then serves whoever was waiting.
-    pub(crate) fn change<T>(world: &mut World, index: usize, change: impl FnOnce(&mut Feed, Time) -> T) -> Option<T> {
+    pub(crate) fn change<T>(
+        world: &mut World,
+        index: usize,
+        change: impl FnOnce(&mut Feed, Time) -> T,
+    ) -> Option<T> {
         let now = world.clock(world.publishers[index].machine);
         let result = change(world.publishers[index].feed.as_mut()?, now);
         Publisher::sync(world, index);
@@ -85,7 +96,12 @@ impl Publisher {
     }
 
     /// Goes on with the scans or the heartbeats later, unless a fault has ended them.
-    fn later(world: &mut World, index: usize, delay: Duration, action: impl FnOnce(&mut World) + 'static) {
+    fn later(
+        world: &mut World,
+        index: usize,
+        delay: Duration,
+        action: impl FnOnce(&mut World) + 'static,
+    ) {
         let Publisher { machine, round, .. } = world.publishers[index];
         world.timer(machine, delay, move |world| {
             if world.publishers[index].round == round {
@@ -145,14 +161,17 @@ impl Publisher {
     /// A count that is far off makes a filter of another size, which readers must download.
     fn rebuild(world: &mut World, index: usize) {
         let expected = if world.chance(0.2) { 3000 } else { world.database.rows.len() as u64 };
-        let Some(note) = Publisher::change(world, index, |feed, now| feed.note(expected, now)) else {
+        let Some(note) = Publisher::change(world, index, |feed, now| feed.note(expected, now))
+        else {
             return;
         };
         let open = world.database.open_until.saturating_sub(world.now);
         let wait = if Rule::AwaitTransactions.holds() { open.mul_f64(1.01) } else { ms(0) };
         Publisher::later(world, index, wait, move |world| {
             let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
-            Publisher::later(world, index, time, move |world| Publisher::publish(world, index, &note, seen));
+            Publisher::later(world, index, time, move |world| {
+                Publisher::publish(world, index, &note, seen)
+            });
         });
     }
 
@@ -172,7 +191,9 @@ impl Publisher {
                 Err(()) => feed.scan_failed(),
             }
         });
-        Publisher::later(world, index, world.terms.every, move |world| Publisher::rebuild(world, index));
+        Publisher::later(world, index, world.terms.every, move |world| {
+            Publisher::rebuild(world, index)
+        });
     }
 
     fn sync(world: &mut World, index: usize) {
@@ -212,7 +233,8 @@ impl Publisher {
     }
 
     pub(crate) fn announce(world: &mut World, index: usize, write: usize, announce: &Announce) {
-        let Some(Ok(pending)) = Publisher::change(world, index, |feed, now| feed.announce(announce, now))
+        let Some(Ok(pending)) =
+            Publisher::change(world, index, |feed, now| feed.announce(announce, now))
         else {
             return;
         };
@@ -230,14 +252,16 @@ impl Publisher {
     fn serve(world: &mut World, index: usize) {
         let machine = world.publishers[index].machine;
         let now = world.clock(machine);
-        let Publisher { feed: Some(feed), polls, announces, .. } = &mut world.publishers[index] else {
+        let Publisher { feed: Some(feed), polls, announces, .. } = &mut world.publishers[index]
+        else {
             return;
         };
         let is_due = |held: &mut HeldPoll| {
             feed.has_news(&held.poll) || now >= held.arrived + ms(held.poll.wait_ms)
         };
         let due: Vec<_> = polls.extract_if(.., is_due).collect();
-        let reply = |held: &HeldPoll| (held.reader, feed.reply(&held.poll, held.arrived, now).to_bytes());
+        let reply =
+            |held: &HeldPoll| (held.reader, feed.reply(&held.poll, held.arrived, now).to_bytes());
         let replies: Vec<_> = due.iter().map(reply).collect();
         let over = announces.extract_if(.., |(_, pending)| feed.wait(pending, now) == Wait::Over);
         let over: Vec<_> = over.map(|(write, _)| write).collect();
@@ -252,7 +276,8 @@ impl Publisher {
         }
         for (reader, bytes) in replies {
             let (bytes, to) = (Rc::new(world.damage(bytes)), world.readers[reader].machine);
-            world.send(Some(machine), Some(to), move |world| Reader::receive(world, reader, &bytes));
+            world
+                .send(Some(machine), Some(to), move |world| Reader::receive(world, reader, &bytes));
         }
         for write in over {
             Write::announced(world, write, index);

@@ -34,7 +34,15 @@ impl Reader {
         let current = Arc::<Current>::default();
         let name = is_registered.then(|| format!("{:x}", world.random.u64(..)));
         let follower = Follower::new(name, Arc::clone(&current));
-        Reader { machine, publisher, is_registered, current, follower, nonce: None, downloading: None }
+        Reader {
+            machine,
+            publisher,
+            is_registered,
+            current,
+            follower,
+            nonce: None,
+            downloading: None,
+        }
     }
 
     pub(crate) fn restart(world: &mut World) {
@@ -52,7 +60,9 @@ impl Reader {
         world.check(index);
         let Some(poll) = poll else { return };
         let (query, to) = (poll.to_query(), world.publishers[publisher].machine);
-        world.send(Some(machine), Some(to), move |world| Publisher::poll(world, publisher, index, &query));
+        world.send(Some(machine), Some(to), move |world| {
+            Publisher::poll(world, publisher, index, &query)
+        });
         let patience = ms(poll.wait_ms + POLL_PATIENCE_MS);
         world.timer(machine, patience, move |world| Reader::give_up(world, index, &nonce));
     }
@@ -86,7 +96,8 @@ impl Reader {
         let is_new = std::mem::replace(&mut this.downloading, wanted.clone()) != wanted;
         let Some(hash) = wanted.filter(|_| is_new) else { return };
         let (machine, feed) = (this.machine, &world.publishers[this.publisher].feed);
-        let file = feed.as_ref().and_then(|feed| feed.snapshot(&hash)).filter(|_| !world.chance(0.05));
+        let file =
+            feed.as_ref().and_then(|feed| feed.snapshot(&hash)).filter(|_| !world.chance(0.05));
         let file = file.map(|file| world.damage(file.into()));
         let time = world.delay(0.4, ms(5000)) + ms(20);
         world.timer(machine, time, move |world| {

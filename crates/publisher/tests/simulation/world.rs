@@ -147,7 +147,12 @@ impl World {
     }
 
     /// Does something once a machine's own clock has moved on by `delay`.
-    pub(crate) fn timer(&mut self, machine: usize, delay: Duration, action: impl FnOnce(&mut World) + 'static) {
+    pub(crate) fn timer(
+        &mut self,
+        machine: usize,
+        delay: Duration,
+        action: impl FnOnce(&mut World) + 'static,
+    ) {
         let delay = delay.div_f64(self.machines[machine].rate) + Duration::from_micros(1);
         self.plan(Some(machine), delay, action);
     }
@@ -259,14 +264,16 @@ impl World {
             self.checks_under_claim += u64::from(has_claim);
             if reader.current.check(id.as_bytes(), |_| true, || now) == Answer::Absent {
                 let (mode, at, because) = (self.terms.mode, self.now, promise.because);
-                self.failure = Some(format!("{mode:?}: {id} is absent at {at:.3?}, though {because}"));
+                self.failure =
+                    Some(format!("{mode:?}: {id} is absent at {at:.3?}, though {because}"));
             }
         }
     }
 
     /// What has not recovered by the end: each reader that the cap admits must refuse what is gone.
     pub(crate) fn unhealed(&self) -> Option<String> {
-        let mut gone = self.writes.iter().map(|write| &write.id).filter(|id| !self.database.has(id));
+        let mut gone =
+            self.writes.iter().map(|write| &write.id).filter(|id| !self.database.has(id));
         let unknown = "123456789".to_owned();
         let is_refused = |reader: &Reader, id: &String| {
             let now = self.clock(reader.machine);

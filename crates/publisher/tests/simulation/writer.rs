@@ -78,7 +78,9 @@ impl Write {
         for publisher in world.writes[write].awaited.clone() {
             Write::send(world, write, publisher, false);
         }
-        world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| Write::announce(world, write, tries - 1));
+        world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| {
+            Write::announce(world, write, tries - 1)
+        });
     }
 
     fn send(world: &mut World, write: usize, publisher: usize, committed: bool) {
@@ -115,7 +117,8 @@ impl Write {
         if world.writes[write].has_ticket {
             Write::done(world, write);
         } else if world.random.bool() {
-            (0..world.publishers.len()).for_each(|publisher| Write::send(world, write, publisher, true));
+            (0..world.publishers.len())
+                .for_each(|publisher| Write::send(world, write, publisher, true));
         }
     }
 

@@ -107,7 +107,11 @@ impl Replication {
             .await?;
         let mut row = Vec::new();
         loop {
-            match self.receive().await? {
+            let Ok(message) = timeout(PATIENCE, self.receive()).await else {
+                tracing::warn!("a new slot waits for a long transaction; see pg_stat_activity");
+                continue;
+            };
+            match message? {
                 Some(Message::DataRow(body)) => {
                     let text = |range| String::from_utf8_lossy(&body.buffer()[range]).into_owned();
                     row = body.ranges().map(|range| Ok(text(range.unwrap_or(0..0)))).collect()?;
