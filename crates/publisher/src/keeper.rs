@@ -30,7 +30,8 @@ pub(crate) struct Keeper {
     job: Job,
     runtime: Handle,
     stream: Option<JoinHandle<SourceError>>,
-    has_published: bool,
+    /// In the last scan that was published.
+    last_rows: Option<u64>,
     /// What the log was last told, so that it is not told again.
     trouble: Option<String>,
     has_warned_of_staleness: bool,
@@ -40,8 +41,8 @@ impl Keeper {
     pub(crate) fn new(set: Arc<Set>, runtime: Handle) -> Keeper {
         let job = Job::new(runtime.clone(), set.signals.subscribe());
         let (stream, trouble) = (None, None);
-        let (has_published, has_warned_of_staleness) = (false, false);
-        Keeper { set, job, runtime, stream, has_published, trouble, has_warned_of_staleness }
+        let (last_rows, has_warned_of_staleness) = (None, false);
+        Keeper { set, job, runtime, stream, last_rows, trouble, has_warned_of_staleness }
     }
 
     /// Runs until the stop. Before the first snapshot, a wrong setting ends it with an error.
@@ -66,7 +67,7 @@ impl Keeper {
             // A file's reader names the file itself.
             let place = if error.starts_with(&source) { String::new() } else { source + ": " };
             let why = format!("{name}: {place}{}", error.replace(char::is_control, " "));
-            if is_wrong && !self.has_published {
+            if is_wrong && self.last_rows.is_none() {
                 return Err(why);
             }
             set.counters.failures.fetch_add(1, Relaxed);
@@ -194,13 +195,12 @@ impl Keeper {
         let (name, terms) = (&self.set.settings.name, &self.set.settings.terms);
         let health = self.set.feed().health(clock::now());
         let (rows, bytes, scan) = (health.rows, health.snapshot_bytes, health.last_scan);
-        if self.trouble.take().is_some() || !self.has_published {
+        if self.trouble.take().is_some() || self.last_rows.is_none() {
             tracing::info!("{name}: published {rows} ids in {bytes} bytes, scanned in {scan:.1?}");
-            if rows == 0 {
-                tracing::warn!("{name}: the source has no ids, so every id is absent");
-            }
         }
-        self.has_published = true;
+        if self.last_rows.replace(rows) != Some(0) && rows == 0 {
+            tracing::warn!("{name}: the source has no ids, so every id is absent");
+        }
         let needed = 2 * scan + terms.every;
         if terms.mode == Mode::Scan
             && terms.staleness_after(scan) <= needed
