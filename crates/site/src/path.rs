@@ -7,11 +7,14 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use unicode_normalization::UnicodeNormalization;
 
+/// Of a path filter. A million guessed paths then cost less than one read, at 6 bytes a file.
+pub(crate) const FALSE_POSITIVE_RATE: f64 = 1e-7;
+
 /// Stands for a `%2F` inside a segment. No path holds a real NUL, and no file's name does.
-const ENCODED_SLASH: u8 = 0;
+pub(crate) const ENCODED_SLASH: u8 = 0;
 
 /// What a segment of a `Location` leaves as it is (RFC 3986 §3.3).
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
+pub(crate) const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
@@ -101,6 +104,19 @@ impl<'a> RequestPath<'a> {
         Ok(RequestPath { segments: Cow::Owned(segments), trailing_slash })
     }
 
+    /// The path that spells a file's name.
+    pub(crate) fn of_name(name: &'a [u8]) -> RequestPath<'a> {
+        RequestPath { segments: Cow::Borrowed(name), trailing_slash: name.is_empty() }
+    }
+
+    /// The same path with its trailing slash added or taken away.
+    pub fn with_other_slash(&self) -> RequestPath<'_> {
+        RequestPath {
+            segments: Cow::Borrowed(&self.segments),
+            trailing_slash: !self.trailing_slash,
+        }
+    }
+
     /// A slash before each segment, and none at the end. The root is empty.
     pub fn as_bytes(&self) -> &[u8] {
         &self.segments
@@ -134,6 +150,21 @@ impl<'a> RequestPath<'a> {
             (true, false) => &FOLDER,
             (true, true) => &FOLDER[..1],
         }
+    }
+
+    /// Whether `holds` for any name that it may stand for, in NFC, as a filter has its keys.
+    #[inline]
+    pub(crate) fn any_name(&self, holds: impl Fn(&[u8]) -> bool) -> bool {
+        // Each suffix begins with a character that combines with nothing, so one
+        // normalising serves all.
+        let stem = nfc(self.as_bytes());
+        let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
+        name.extend_from_slice(&stem);
+        self.candidates().iter().any(|candidate| {
+            name.truncate(stem.len());
+            name.extend_from_slice(candidate.suffix.as_bytes());
+            holds(&name)
+        })
     }
 
     /// Writes the name that `candidate` stands for into `name`.

@@ -3,6 +3,8 @@
 //! The filter is used only while it is known to be complete. From the moment a name may have
 //! appeared until a new scan has finished, and wherever a watch could miss that, it says "maybe".
 
+mod list;
+mod rules;
 mod scan;
 mod tree;
 mod watch;
@@ -17,8 +19,9 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use forestall_filter::PortableFilter;
 
-use crate::path::nfc;
-use crate::{Action, RequestPath};
+use crate::{Action, RequestPath, Rules, RulesError};
+pub(crate) use list::Listing;
+use rules::FolderRules;
 use tree::Tree;
 
 /// How long a file that was read is trusted, where no watch would tell of a change.
@@ -43,6 +46,7 @@ struct State {
     /// Counts all events.
     changes: AtomicU64,
     scanned: ArcSwap<Scanned>,
+    rules: FolderRules,
 }
 
 #[derive(Debug)]
@@ -86,24 +90,31 @@ pub struct SiteFile {
 
 /// A folder that cannot be served.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot open the folder {}: {source}; {advice}", path.display())]
-pub struct FolderError {
-    path: PathBuf,
-    source: io::Error,
-    advice: &'static str,
+#[allow(missing_docs, reason = "each message says it")]
+pub enum FolderError {
+    #[error("cannot open the folder {}: {error}; {advice}", path.display())]
+    Open { path: PathBuf, error: io::Error, advice: &'static str },
+    #[error("the rules in {} cannot be used:\n{}", .0.display(), .1)]
+    Rules(PathBuf, RulesError),
 }
 
 impl Folder {
     /// Checks that `path` is a folder which can be entered, and gives its real path.
     pub fn check(path: &Path) -> Result<PathBuf, FolderError> {
-        path.join(".").metadata().and_then(|_| path.canonicalize()).map_err(|source| {
-            let advice = match source.kind() {
+        path.join(".").metadata().and_then(|_| path.canonicalize()).map_err(|error| {
+            let advice = match error.kind() {
                 io::ErrorKind::NotFound => "check the path, or build the site first",
                 io::ErrorKind::NotADirectory => "name the folder that holds the file",
                 _ => "check the path and its permissions",
             };
-            FolderError { path: path.to_owned(), source, advice }
+            FolderError::Open { path: path.to_owned(), error, advice }
         })
+    }
+
+    /// Checks a folder's `_redirects` and `_headers`.
+    pub fn check_rules(root: &Path) -> Result<(), FolderError> {
+        let rules = crate::rules::RuleFiles::read(root).and_then(|files| Rules::parse(&files));
+        rules.map(drop).map_err(|error| FolderError::Rules(root.to_owned(), error))
     }
 
     /// Starts to scan and watch `root`. Links may also lead into the folders `allowed`.
@@ -119,10 +130,12 @@ impl Folder {
             names: AtomicU64::new(1),
             changes: AtomicU64::new(0),
             scanned: ArcSwap::from_pointee(Scanned { names: 0, filter: Err(String::new()) }),
+            rules: FolderRules::default(),
         });
-        watch::start(&state).map_err(|source| FolderError {
+        state.rules.refresh(root).map_err(|error| FolderError::Rules(root.to_owned(), error))?;
+        watch::start(&state).map_err(|error| FolderError::Open {
             path: root.to_owned(),
-            source,
+            error,
             advice: "no thread could be started to watch it; raise the limit on processes",
         })?;
         while state.scanned.load().names == 0 && state.opened.elapsed() < FIRST_SCAN_WAIT {
@@ -134,17 +147,14 @@ impl Folder {
     /// `false` means that [`Self::locate`] would find nothing. Touches no storage.
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
         let scanned = self.state.scanned.load();
-        let Some(filter) = self.state.current(&scanned) else { return true };
-        // Each suffix begins with a character that combines with nothing, so one
-        // normalising serves all.
-        let stem = nfc(path.as_bytes());
-        let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
-        name.extend_from_slice(&stem);
-        path.candidates().iter().any(|candidate| {
-            name.truncate(stem.len());
-            name.extend_from_slice(candidate.suffix.as_bytes());
-            filter.may_contain(&name)
-        })
+        let filter = self.state.current(&scanned);
+        filter.is_none_or(|filter| path.any_name(|name| filter.may_contain(name)))
+    }
+
+    /// Its `_redirects` and `_headers`, if it has any.
+    #[inline]
+    pub fn rules(&self) -> Option<Arc<Rules>> {
+        self.state.rules.get()
     }
 
     /// Whether the filter is in use.

@@ -11,12 +11,10 @@ use forestall_filter::{PortableBuilder, PortableFilter};
 use notify::{RecursiveMode, Watcher};
 
 use super::tree::{Step, Tree, present};
-use crate::path::{is_servable, nfc};
+use crate::path::{FALSE_POSITIVE_RATE, is_servable, nfc};
 
-/// A million guessed paths then cost less than one read, at 6 bytes a file.
-const FALSE_POSITIVE_RATE: f64 = 1e-7;
 /// Links can make a small folder look endless. Past this, the site is served without a filter.
-const NAMES_MAX: u64 = 20_000_000;
+pub(super) const NAMES_MAX: u64 = 20_000_000;
 /// Each is looked at four times a second.
 const POLLED_MAX: usize = 4096;
 

@@ -1,0 +1,210 @@
+//! The exact index: which file has which name, in pieces that are searched where they lie.
+//!
+//! All the names that one path may stand for are in one piece. `spec/deployments.md` has the bytes.
+
+use forestall_policy::coding::Coding;
+use twox_hash::XxHash64;
+
+use super::object::{Hash, Object};
+use crate::path::nfc;
+use crate::{Action, RequestPath};
+
+const MAGIC: &[u8; 4] = b"FSI1";
+const FIXED_BYTES: usize = 32 + 8 + 8 + 8 + 1;
+
+pub(crate) const BROTLI: u8 = 1;
+pub(crate) const GZIP: u8 = 2;
+/// Compression was tried, whether or not it paid.
+pub(crate) const TEXT: u8 = 4;
+/// It stays reachable for a while after it is dropped.
+pub(crate) const LASTING: u8 = 8;
+
+/// What the index says of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct File {
+    /// Its bytes.
+    pub object: Object,
+    /// When these bytes were first deployed under its name, in Unix seconds.
+    pub modified: u64,
+    /// For an asset that has been dropped, the second from which it is gone. Otherwise 0.
+    pub until: u64,
+    pub(crate) flags: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) name: Vec<u8>,
+    pub(crate) file: File,
+}
+
+/// The file that decides what a path gets.
+#[derive(Clone, Debug)]
+pub struct Indexed {
+    /// Its path in the site.
+    pub name: Vec<u8>,
+    /// What the index says of it.
+    pub file: File,
+    /// What the request gets.
+    pub action: Action,
+}
+
+/// Bytes that have the right hash but are no piece of an index.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("a piece of the index cannot be read")]
+pub struct BadPiece;
+
+/// One piece, read in place.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    /// Where each entry ends in `entries`.
+    ends: &'a [[u8; 4]],
+    entries: &'a [u8],
+}
+
+impl File {
+    /// The compressed copies that it has.
+    pub fn codings(&self) -> impl Iterator<Item = Coding> + use<> {
+        let flags = self.flags;
+        [Coding::Brotli, Coding::Gzip].into_iter().filter(move |&c| flags & flag_of(c) != 0)
+    }
+}
+
+pub(crate) fn flag_of(coding: Coding) -> u8 {
+    match coding {
+        Coding::Brotli => BROTLI,
+        Coding::Gzip => GZIP,
+        Coding::Identity | Coding::Zstd => 0,
+    }
+}
+
+/// Which of `count` pieces has a name, or the names that a path may stand for.
+pub(crate) fn piece_of(name: &[u8], count: usize) -> usize {
+    let normal = nfc(name);
+    let mut stem = &*normal;
+    while let Some(shorter) = stem.strip_suffix(b".html").or(stem.strip_suffix(b"/index")) {
+        stem = shorter;
+    }
+    (XxHash64::oneshot(0, stem) % count as u64) as usize
+}
+
+/// Puts a piece's entries in their order.
+pub(crate) fn sort<T>(entries: &mut [T], name: impl Fn(&T) -> &[u8]) {
+    entries.sort_unstable_by(|a, b| (nfc(name(a)), name(a)).cmp(&(nfc(name(b)), name(b))));
+}
+
+/// A piece's bytes. The entries are in their order.
+pub(crate) fn encode<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>) -> Vec<u8> {
+    let (mut piece, mut body) =
+        ([*MAGIC, (entries.len() as u32).to_le_bytes()].concat(), Vec::new());
+    for Entry { name, file } in entries {
+        body.extend(file.object.hash.0);
+        body.extend(
+            [file.object.length, file.modified, file.until].map(u64::to_le_bytes).as_flattened(),
+        );
+        body.push(file.flags);
+        body.extend(name);
+        piece.extend((body.len() as u32).to_le_bytes());
+    }
+    piece.extend(body);
+    piece
+}
+
+impl<'a> Piece<'a> {
+    /// Reads no more than its first bytes.
+    pub fn new(bytes: &'a [u8]) -> Result<Piece<'a>, BadPiece> {
+        let read = || {
+            let (count, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+            let table_bytes = (u32::from_le_bytes(*count) as usize).checked_mul(4)?;
+            let (ends, entries) = rest.split_at_checked(table_bytes)?;
+            Some(Piece { ends: ends.as_chunks().0, entries })
+        };
+        read().ok_or(BadPiece)
+    }
+
+    /// Applies the path rules.
+    pub fn locate(self, path: &RequestPath<'_>) -> Result<Option<Indexed>, BadPiece> {
+        let mut name = Vec::new();
+        for &candidate in path.candidates() {
+            path.write_name(candidate, &mut name);
+            if let Some((name, file)) = self.find(&name)? {
+                return Ok(Some(Indexed { name: name.to_vec(), file, action: candidate.action }));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn entries(self) -> Result<Vec<Entry>, BadPiece> {
+        let entry = |at| self.entry(at).map(|(name, file)| Entry { name: name.to_vec(), file });
+        (0..self.ends.len()).map(entry).collect()
+    }
+
+    /// As in a folder, the exact spelling of each segment wins; failing that, one equal in NFC.
+    fn find(self, wanted: &[u8]) -> Result<Option<(&'a [u8], File)>, BadPiece> {
+        let normal = nfc(wanted);
+        let (mut low, mut high) = (0, self.ends.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if nfc(self.entry(middle)?.0) < normal { low = middle + 1 } else { high = middle }
+        }
+        let rank = |name: &'a [u8]| {
+            let pairs = name.split(|&b| b == b'/').zip(wanted.split(|&b| b == b'/'));
+            pairs.map(|(ours, theirs)| (ours != theirs, ours))
+        };
+        let mut best: Option<(&[u8], File)> = None;
+        for at in low..self.ends.len() {
+            let (name, file) = self.entry(at)?;
+            if nfc(name) != normal {
+                break;
+            }
+            if best.is_none_or(|(other, _)| rank(name).lt(rank(other))) {
+                best = Some((name, file));
+            }
+        }
+        Ok(best)
+    }
+
+    fn entry(self, at: usize) -> Result<(&'a [u8], File), BadPiece> {
+        let end = |at: usize| u32::from_le_bytes(self.ends[at]) as usize;
+        let bytes = self.entries.get(at.checked_sub(1).map_or(0, end)..end(at)).ok_or(BadPiece)?;
+        let (fixed, name) = bytes.split_first_chunk::<FIXED_BYTES>().ok_or(BadPiece)?;
+        let (hash, rest) = fixed.split_first_chunk().ok_or(BadPiece)?;
+        let (&[length, modified, until], &[flags]) = rest.as_chunks() else { return Err(BadPiece) };
+        let [length, modified, until] = [length, modified, until].map(u64::from_le_bytes);
+        Ok((name, File { object: Object { hash: Hash(*hash), length }, modified, until, flags }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_name_that_a_path_may_stand_for_is_in_its_piece(raw in r"(/(a|index|\.html|e\u{301}|é){1,3}){0,3}/?") {
+            if let Ok(path) = RequestPath::parse(&raw) {
+                let mut name = Vec::new();
+                for &candidate in path.candidates() {
+                    path.write_name(candidate, &mut name);
+                    prop_assert_eq!(piece_of(&name, 1 << 20), piece_of(path.as_bytes(), 1 << 20));
+                }
+            }
+        }
+
+        #[test]
+        fn a_changed_piece_never_panics(at in 0..140_usize, byte: u8, length in 0..200_usize) {
+            let file = File { object: Object::of(b""), modified: 1, until: 0, flags: 0 };
+            let entries = ["/a", "/b"].map(|name| Entry { name: name.into(), file });
+            let mut bytes = encode(entries.iter());
+            prop_assert_eq!(Piece::new(&bytes).unwrap().entries().unwrap(), entries);
+
+            let at = at % bytes.len();
+            bytes[at] = byte;
+            bytes.truncate(length);
+            if let Ok(piece) = Piece::new(&bytes) {
+                let _ = (piece.entries(), piece.locate(&RequestPath::parse("/b").unwrap()));
+            }
+        }
+    }
+}

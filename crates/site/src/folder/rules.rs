@@ -1,0 +1,41 @@
+//! Keeps a served folder's `_redirects` and `_headers` current.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use arc_swap::ArcSwapOption;
+
+use super::scan::Identity;
+use crate::rules::{HEADERS, REDIRECTS, RuleFiles};
+use crate::{Rules, RulesError};
+
+#[derive(Debug, Default)]
+pub(super) struct FolderRules {
+    /// Spares a folder that has none even the look at `rules`.
+    has_any: AtomicBool,
+    rules: ArcSwapOption<Rules>,
+    /// What the two files were when they were last read.
+    read: Mutex<Option<[Option<Identity>; 2]>>,
+}
+
+impl FolderRules {
+    #[inline]
+    pub(super) fn get(&self) -> Option<Arc<Rules>> {
+        self.has_any.load(SeqCst).then(|| self.rules.load_full()).flatten()
+    }
+
+    /// Reads the files if they have changed. If they are bad, the rules stay as they were.
+    pub(super) fn refresh(&self, root: &Path) -> Result<(), RulesError> {
+        let now = Some([REDIRECTS, HEADERS].map(|name| Identity::of(&root.join(name))));
+        if self.read.lock().is_ok_and(|mut read| std::mem::replace(&mut *read, now) == now) {
+            return Ok(());
+        }
+        let rules = Rules::parse(&RuleFiles::read(root)?)?;
+        rules.iter().flat_map(Rules::warnings).for_each(|warning| tracing::warn!("{warning}"));
+        let has_any = rules.is_some();
+        self.rules.store(rules.map(Arc::new));
+        self.has_any.store(has_any, SeqCst);
+        Ok(())
+    }
+}

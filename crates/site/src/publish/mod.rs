@@ -1,0 +1,82 @@
+//! The build side: deploy, roll back, list and prune.
+//!
+//! Everything that a deployment needs is stored before one conditional write makes it live, so a
+//! command that stops at any point has changed nothing that an edge can see.
+
+mod claim;
+mod deploy;
+mod history;
+mod pieces;
+mod prune;
+mod source;
+mod switch;
+mod upload;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::{FolderError, Id, StorageError};
+pub use deploy::{DeployOptions, Deployed, deploy};
+pub use history::{Record, RolledBack, Standing, list, rollback};
+pub use prune::{PruneOptions, Pruned, prune};
+pub use source::Source;
+
+/// How long a dropped asset stays reachable, unless a command is told otherwise.
+pub const KEEP_ASSETS: Duration = Duration::from_secs(24 * 60 * 60);
+/// How many requests a command has under way at once.
+const PARALLEL: usize = 32;
+
+/// Takes what a command has to say while it runs.
+pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Something that a command's user may want to know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// So many files are about to be hashed.
+    Hashing(u64),
+    /// Files of so many bytes are about to be stored.
+    Uploading(u64),
+    /// So many more of those files or bytes are done.
+    Advanced(u64),
+    /// The command goes on, but something is amiss or holds it up.
+    Warning(String),
+}
+
+/// Why a command did not do its work.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum PublishError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+    #[error("cannot read {0:?}: {1}; check its permissions, and that no build is still running")]
+    File(PathBuf, std::io::Error),
+    #[error("{0:?} changed while it was deployed; let the build finish, then deploy again")]
+    Changed(PathBuf),
+    #[error("{0:?} has no file to serve; build the site first, or pass --force to empty it")]
+    Empty(PathBuf),
+    #[error("the store lies inside the folder that is deployed; move it out")]
+    StoreInside,
+    #[error(
+        "{0} went live while this command ran, so this one changed nothing; run it again to replace that"
+    )]
+    Lost(String),
+    #[error("nothing has been deployed to {0}; check --store and --site")]
+    NoSite(String),
+    #[error(
+        "no earlier deployment is left to go back to; `forestall deployments list` shows those that --to can name"
+    )]
+    NoEarlier,
+    #[error("there is no deployment {0}; `forestall deployments list` shows them")]
+    NoSuch(Id),
+    #[error(
+        "the store took too long for pruning to be safe; nothing that is needed has gone, so run it again"
+    )]
+    Lapsed,
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

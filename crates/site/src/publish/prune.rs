@@ -1,0 +1,224 @@
+//! `forestall deployments prune`: removes old deployments, and then what only they needed.
+//!
+//! Whatever cannot be read of a deployment that is kept stops it, since that might name anything.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, SystemTime};
+
+use super::claim::{self, PRUNE_LEASE, PRUNING, shortened};
+use super::history::{Standing, records};
+use super::{PublishError, pieces, unix_seconds};
+use crate::deployment::object::OBJECTS;
+use crate::storage::{Listed, optional};
+use crate::{Hash, Id, Shelf, SiteStore, StorageError};
+
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+/// Past half of the lease without a renewal nothing more is deleted. The other half is for the
+/// deletions under way.
+const HELD_SECONDS_MAX: u64 = PRUNE_LEASE.as_secs() / 2;
+const DELETED_AT_ONCE: usize = 500;
+/// How long the uploads of a deploy that can no longer go live are kept for its next run.
+const RESUMABLE: Duration = Duration::from_secs(24 * 60 * 60);
+/// Edges serve the earlier deployment for two seconds after a switch. A store's times are whole
+/// seconds.
+const EDGES_LAG: Duration = Duration::from_secs(4);
+
+/// What to prune.
+#[derive(Clone, Copy, Debug)]
+pub struct PruneOptions {
+    /// How many deployments to keep, the live one among them.
+    pub keep: usize,
+    /// Only say what would go.
+    pub dry_run: bool,
+}
+
+/// What went.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Pruned {
+    /// The deployments.
+    pub deployments: Vec<Id>,
+    /// How many objects, records included.
+    pub objects: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+/// What must stay.
+#[derive(Debug, Default)]
+struct Needed {
+    deployments: HashSet<Id>,
+    dropped: Option<Id>,
+    /// The commands whose claims hold.
+    claimants: HashSet<Id>,
+    objects: HashSet<String>,
+}
+
+struct Prune<'a> {
+    site: &'a SiteStore,
+    options: PruneOptions,
+    mark: String,
+    /// When the last renewal of the mark began. The wall clock runs on while a machine sleeps.
+    renewed: AtomicU64,
+}
+
+/// Removes all but the newest deployments.
+pub async fn prune(site: &SiteStore, options: PruneOptions) -> Result<Pruned, PublishError> {
+    super::list(site).await?;
+    let mark = format!("{PRUNING}/{}", Id::new());
+    let prune = Prune { site, options, mark, renewed: unix_seconds().into() };
+    prune.renew().await?;
+    let result = tokio::select! {
+        result = prune.run() => result,
+        error = prune.keep_renewing() => Err(error),
+    };
+    let released = site.delete(std::slice::from_ref(&prune.mark)).await;
+    result.and_then(|pruned| Ok(released.map(|()| pruned)?))
+}
+
+impl Prune<'_> {
+    async fn run(&self) -> Result<Pruned, PublishError> {
+        let marks = self.site.list(PRUNING).await?;
+        let now =
+            marks.iter().find(|mark| mark.key == self.mark).ok_or(PublishError::Lapsed)?.modified;
+        let (needed, mut pruned) = self.needed(now).await?;
+
+        // Manifests go first, so that a prune which is stopped leaves no deployment with holes.
+        let mut records = Vec::new();
+        for shelf in [Shelf::Deployments, Shelf::Dropped] {
+            let is_needed = |id: Id| match shelf {
+                _ if needed.claimants.contains(&id) => true,
+                Shelf::Deployments => needed.deployments.contains(&id),
+                Shelf::Dropped => needed.dropped == Some(id),
+            };
+            let listed = self.site.list(shelf.folder()).await?.into_iter();
+            records.extend(listed.filter(|listed| !Id::of_key(&listed.key).is_none_or(is_needed)));
+        }
+        self.delete(records, &mut pruned).await?;
+
+        let mut rest = self.site.list(OBJECTS).await?;
+        rest.retain(|o| {
+            Hash::of_key(&o.key).is_some_and(|h| !needed.objects.contains(&shortened(h)))
+        });
+        rest.extend(marks.into_iter().filter(|mark| mark.modified + PRUNE_LEASE < now));
+        rest.extend(needed_no_more(self.site, &needed, now).await?);
+        self.delete(rest, &mut pruned).await?;
+        Ok(pruned)
+    }
+
+    /// `now` is the store's.
+    async fn needed(&self, now: SystemTime) -> Result<(Needed, Pruned), PublishError> {
+        // Claims first: a command gives its claim up only after it has gone live.
+        let claims = claim::all(self.site).await?;
+        let found = self.site.live_versioned().await?;
+        let live = found.as_ref().map(|(live, _)| live);
+        let mut needed = Needed::default();
+        for (id, listed, needs) in claims {
+            let can_go_live = needs.serial == live.map_or(0, |live| live.serial);
+            if can_go_live || now < listed.modified + RESUMABLE {
+                needed.claimants.insert(id);
+                needed.objects.extend(needs.objects);
+                needed.deployments.extend(needs.deployment.filter(|_| can_go_live));
+            }
+        }
+        needed.dropped = live.and_then(|live| live.dropped.clone()).map(|dropped| dropped.id);
+
+        // Where rollbacks lead comes before what was rolled back from.
+        let records = records(self.site, live).await?;
+        let ready = records.iter().filter(|r| r.state == Standing::Ready).map(|record| &record.id);
+        let earlier = live.iter().flat_map(|live| &live.earlier);
+        let earlier = earlier.filter(|&id| ready.clone().any(|ready| ready == id));
+        let mut kept: HashSet<_> = live.iter().map(|live| live.live.clone()).collect();
+        for id in earlier.chain(ready.clone()) {
+            if kept.len() < self.options.keep {
+                kept.insert(id.clone());
+            }
+        }
+        needed.deployments.extend(kept);
+        self.add_objects(&mut needed, live.map(|live| &live.live)).await?;
+
+        let gone = records.into_iter().map(|record| record.id);
+        let gone =
+            gone.filter(|id| !needed.deployments.contains(id) && !needed.claimants.contains(id));
+        let pruned = Pruned { deployments: gone.collect(), ..Pruned::default() };
+        if let Some((_, version)) = found.filter(|_| !self.options.dry_run) {
+            let lag = (version.modified() + EDGES_LAG).duration_since(now).unwrap_or_default();
+            tokio::time::sleep(lag.min(EDGES_LAG)).await;
+        }
+        Ok((needed, pruned))
+    }
+
+    /// Adds all that the needed manifests name. A claimant's manifest keeps its objects too, since
+    /// a rollback may name it.
+    async fn add_objects(
+        &self,
+        needed: &mut Needed,
+        live: Option<&Id>,
+    ) -> Result<(), StorageError> {
+        let deployments = needed.deployments.union(&needed.claimants);
+        let all = deployments.map(|id| (Shelf::Deployments, id));
+        let mut pieces = std::collections::HashMap::new();
+        for (shelf, id) in all.chain(needed.dropped.iter().map(|id| (Shelf::Dropped, id))) {
+            let read = self.site.manifest(shelf, id).await;
+            let must_exist = shelf == Shelf::Dropped || Some(id) == live;
+            let Some(manifest) = (if must_exist { Some(read?) } else { optional(read)? }) else {
+                continue;
+            };
+            needed.objects.extend(manifest.objects().map(shortened));
+            pieces.extend(manifest.pieces.iter().map(|row| (row.object.hash, row.object)));
+        }
+        pieces::read_each(self.site, pieces.into_values().collect(), |entries| {
+            needed.objects.extend(entries.iter().map(|entry| shortened(entry.file.object.hash)));
+        })
+        .await
+    }
+
+    async fn delete(&self, objects: Vec<Listed>, pruned: &mut Pruned) -> Result<(), PublishError> {
+        pruned.objects += objects.len() as u64;
+        pruned.bytes += objects.iter().map(|object| object.length).sum::<u64>();
+        let keys: Vec<_> = objects.into_iter().map(|object| object.key).collect();
+        for keys in keys.chunks(DELETED_AT_ONCE).filter(|_| !self.options.dry_run) {
+            self.check_lease()?;
+            self.site.delete(keys).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the mark can no longer be relied on.
+    async fn keep_renewing(&self) -> PublishError {
+        loop {
+            tokio::time::sleep(RENEW_EVERY).await;
+            if let Err(error) = self.renew().await {
+                return error;
+            }
+        }
+    }
+
+    async fn renew(&self) -> Result<(), PublishError> {
+        let began = unix_seconds();
+        let put = tokio::time::timeout(RENEW_EVERY, self.site.put(&self.mark, Vec::new()));
+        put.await.map_err(|_| PublishError::Lapsed)??;
+        self.check_lease()?;
+        self.renewed.store(began, SeqCst);
+        Ok(())
+    }
+
+    fn check_lease(&self) -> Result<(), PublishError> {
+        let is_held = unix_seconds().abs_diff(self.renewed.load(SeqCst)) <= HELD_SECONDS_MAX;
+        is_held.then_some(()).ok_or(PublishError::Lapsed)
+    }
+}
+
+/// The claims that hold no longer. One that was written since the prune began is not among them.
+async fn needed_no_more(
+    site: &SiteStore,
+    needed: &Needed,
+    now: SystemTime,
+) -> Result<Vec<Listed>, StorageError> {
+    let mut parts = site.list(claim::UNFINISHED).await?;
+    parts.retain(|part| {
+        part.modified + RESUMABLE <= now
+            && Id::of_key(&part.key).is_some_and(|id| !needed.claimants.contains(&id))
+    });
+    Ok(parts)
+}

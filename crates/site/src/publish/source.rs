@@ -1,0 +1,135 @@
+//! The folder that is deployed: its files, their hashes, and its rules.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread;
+
+use forestall_policy::coding::{self, COMPRESS_BYTES_MIN};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+
+use super::{Event, PublishError, Report};
+use crate::asset::{has_hash, is_page};
+use crate::deployment::index::{Entry, LASTING, TEXT};
+use crate::folder::Listing;
+use crate::path::nfc;
+use crate::rules::RuleFiles;
+use crate::{File, FolderError, Object, Rules, TEXT_BYTES_MAX, media_type};
+
+const WARNINGS_MAX: usize = 20;
+const FILES_A_TURN: usize = 64;
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A site that is ready to be deployed.
+#[derive(Debug, Default)]
+pub struct Source {
+    pub(super) root: PathBuf,
+    /// Each file's path in the site, and its real path.
+    pub(super) files: Vec<(Vec<u8>, PathBuf)>,
+    pub(super) rule_files: RuleFiles,
+    rules: Option<Rules>,
+}
+
+/// A file that has been hashed.
+#[derive(Debug)]
+pub(super) struct Hashed {
+    pub(super) entry: Entry,
+    pub(super) path: PathBuf,
+}
+
+impl Source {
+    /// Lists a folder by the path rules, and checks its `_redirects` and `_headers`.
+    pub fn read(root: &Path, allowed: &[PathBuf], report: &Report) -> Result<Source, PublishError> {
+        let Listing { files, skipped, .. } = Listing::of(root, allowed)?;
+        let bad = |error| FolderError::Rules(root.to_owned(), error);
+        let rule_files = RuleFiles::read(root).map_err(bad)?;
+        let rules = Rules::parse(&rule_files).map_err(bad)?;
+        let skipped =
+            skipped.iter().map(|(link, why)| format!("the link {link:?} is left out: {why}"));
+        warn(skipped.collect(), report);
+        if let Some(rules) = &rules {
+            let names: HashSet<_> = files.iter().map(|(name, _)| nfc(name)).collect();
+            warn(rules.warnings().to_vec(), report);
+            warn(rules.misfits(|path| path.any_name(|name| names.contains(name))), report);
+        }
+        Ok(Source { root: root.to_owned(), files, rule_files, rules })
+    }
+
+    /// A site without rules, of files that lie anywhere. Each name begins with a slash.
+    pub fn of_files(files: Vec<(Vec<u8>, PathBuf)>) -> Source {
+        Source { files, ..Source::default() }
+    }
+
+    /// Hashes every file, on all cores.
+    pub(super) fn hash(&mut self, report: &Report) -> Result<Vec<Hashed>, PublishError> {
+        report(Event::Hashing(self.files.len() as u64));
+        let files = Mutex::new(std::mem::take(&mut self.files).into_iter());
+        let work = || {
+            let (mut done, mut buffer) = (Vec::new(), vec![0; BUFFER_BYTES]);
+            loop {
+                let take = |mut files: std::sync::MutexGuard<'_, std::vec::IntoIter<_>>| {
+                    files.by_ref().take(FILES_A_TURN).collect::<Vec<_>>()
+                };
+                let turn = files.lock().map(take).unwrap_or_default();
+                if turn.is_empty() {
+                    return Ok(done);
+                }
+                let count = turn.len() as u64;
+                for (name, path) in turn {
+                    let object = hash_file(&path, &mut buffer)
+                        .map_err(|error| PublishError::File(path.clone(), error))?;
+                    let file =
+                        File { object, modified: 0, until: 0, flags: self.flags(&name, object) };
+                    done.push(Hashed { entry: Entry { name, file }, path });
+                }
+                report(Event::Advanced(count));
+            }
+        };
+        let shares: Result<Vec<_>, PublishError> = thread::scope(|scope| {
+            let cores = thread::available_parallelism().map_or(1, usize::from);
+            let threads: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+            let joined = threads.into_iter().map(|thread| thread.join());
+            joined
+                .map(|share| share.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        Ok(shares?.into_iter().flatten().collect())
+    }
+
+    fn flags(&self, name: &[u8], object: Object) -> u8 {
+        let edits = self.rules.as_ref().map(|rules| rules.edits_of(name)).unwrap_or_default();
+        let is_text = || {
+            let by_name = || HeaderValue::from_str(&media_type(name)).ok();
+            let media_type = edits.media_type().cloned().or_else(by_name);
+            coding::is_text(&HeaderMap::from_iter(media_type.map(|value| (CONTENT_TYPE, value))))
+        };
+        let is_compressible = (COMPRESS_BYTES_MIN..=TEXT_BYTES_MAX).contains(&object.length)
+            && !edits.sets_coding()
+            && is_text();
+        let is_lasting = !is_page(name) && (edits.is_immutable() || has_hash(name));
+        (if is_compressible { TEXT } else { 0 }) | (if is_lasting { LASTING } else { 0 })
+    }
+}
+
+fn hash_file(path: &Path, buffer: &mut [u8]) -> io::Result<Object> {
+    let (mut file, mut hasher) = (fs::File::open(path)?, blake3::Hasher::new());
+    loop {
+        match file.read(buffer) {
+            Ok(0) => return Ok(Object { hash: hasher.finalize().into(), length: hasher.count() }),
+            Ok(count) => drop(hasher.update(&buffer[..count])),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn warn(mut warnings: Vec<String>, report: &Report) {
+    if warnings.len() > WARNINGS_MAX {
+        let more = warnings.split_off(WARNINGS_MAX).len();
+        warnings.push(format!("and {more} more like that"));
+    }
+    warnings.into_iter().for_each(|warning| report(Event::Warning(warning)));
+}

@@ -1,0 +1,173 @@
+//! Makes a deployment live, and keeps the assets that this drops reachable for a while.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::claim::{Claim, UNFINISHED};
+use super::pieces::{self, Draft};
+use super::upload::Tally;
+use super::{Event, PublishError, Report, unix_seconds};
+use crate::deployment::index::{Entry, LASTING};
+use crate::deployment::live::LIVE;
+use crate::deployment::manifest::{VERSION, to_json};
+use crate::storage::Versioned;
+use crate::{Dropped, Id, Live, Shelf, SiteStore, StorageError};
+
+/// How many steps a plain rollback can go back. `--to` reaches any deployment.
+const EARLIER_MAX: usize = 50;
+
+/// A deploy or a rollback, from the moment that it looked at what is live.
+pub(super) struct Switch<'a> {
+    pub(super) site: &'a SiteStore,
+    pub(super) report: &'a Report,
+    base: Option<(Live, Versioned)>,
+    pub(super) tally: Tally,
+}
+
+/// What differs between the live deployment and the next.
+#[derive(Debug)]
+pub(super) struct Change<'a> {
+    /// The live one's entries, of the pieces that differ.
+    pub(super) before: &'a [Entry],
+    /// The next one's names, of the pieces that differ.
+    pub(super) after: HashSet<&'a [u8]>,
+    pub(super) keep_assets: Duration,
+}
+
+impl<'a> Switch<'a> {
+    pub(super) async fn begin(
+        site: &'a SiteStore,
+        report: &'a Report,
+    ) -> Result<Switch<'a>, StorageError> {
+        Ok(Switch { site, report, base: site.live_versioned().await?, tally: Tally::default() })
+    }
+
+    pub(super) fn live(&self) -> Option<&Live> {
+        self.base.as_ref().map(|(live, _)| live)
+    }
+
+    pub(super) fn claim(&self, purpose: String) -> Claim<'a> {
+        Claim::new(self.site, self.live().map_or(0, |live| live.serial), purpose)
+    }
+
+    /// The time for what goes live now.
+    pub(super) fn time(&self) -> u64 {
+        unix_seconds().max(self.live().map_or(0, |live| live.switched.saturating_add(1)))
+    }
+
+    /// Damage to what is live must not stand in the way of replacing it.
+    pub(super) fn unless_damaged<T>(
+        &self,
+        read: Result<T, StorageError>,
+    ) -> Result<Option<T>, StorageError> {
+        match read {
+            Err(error @ (StorageError::Missing(_) | StorageError::Damaged(..))) => {
+                (self.report)(Event::Warning(format!("{error}; going on without it")));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// The dropped assets as they will be, and their index if it has to be stored anew.
+    pub(super) async fn dropped(
+        &self,
+        id: &Id,
+        change: Change<'_>,
+    ) -> Result<(Option<Dropped>, Option<Draft>), StorageError> {
+        let now = unix_seconds();
+        let current = self.live().and_then(|live| live.dropped.clone()).filter(|d| d.until > now);
+        let mut carried = None;
+        if let Some(Dropped { id, .. }) = &current {
+            let read = async {
+                let rows = self.site.manifest(Shelf::Dropped, id).await?.pieces;
+                pieces::read(self.site, rows.iter().map(|row| row.object).collect()).await
+            };
+            carried = self.unless_damaged(read.await)?;
+        }
+        let until = now.saturating_add(change.keep_assets.as_secs());
+        let fresh = change.before.iter().filter(|entry| entry.file.flags & LASTING != 0);
+        let mut files: HashMap<_, _> =
+            carried.iter().flatten().map(|e| (&e.name, e.file)).collect();
+        files.extend(fresh.map(|entry| (&entry.name, crate::File { until, ..entry.file })));
+        files.retain(|name, _| !change.after.contains(&name[..]));
+        // A shorter time reaches the assets of earlier switches too, so that 0 withdraws them all.
+        files.values_mut().for_each(|file| file.until = file.until.min(until));
+        files.retain(|_, file| file.until > now);
+
+        let is_unchanged = carried.as_ref().is_some_and(|carried| {
+            carried.len() == files.len()
+                && carried.iter().all(|e| files.get(&e.name) == Some(&e.file))
+        });
+        if is_unchanged {
+            return Ok((current, None));
+        }
+        let Some(until) = files.values().map(|file| file.until).max() else {
+            return Ok((None, None));
+        };
+        let entries = files.into_iter().map(|(name, file)| Entry { name: name.clone(), file });
+        let pieces = pieces::deal(entries.collect(), None, |entry| &entry.name);
+        let draft = Draft::new((Shelf::Dropped, id.clone()), now, &pieces, &[]);
+        Ok((Some(Dropped { id: id.clone(), until }), Some(draft)))
+    }
+
+    /// Stores what is left to store, and then makes the one conditional write.
+    pub(super) async fn finish(
+        &self,
+        mut claim: Claim<'_>,
+        drafts: Vec<Draft>,
+        (live, switched): (Id, u64),
+        dropped: Option<Dropped>,
+        mut earlier: Vec<Id>,
+    ) -> Result<(), PublishError> {
+        if !drafts.is_empty() {
+            let objects = drafts.iter().flat_map(|draft| &draft.objects);
+            claim.add(None, objects.map(|(object, _)| object.hash), self.report).await?;
+        }
+        for draft in drafts {
+            draft.store(self.site, &self.tally).await?;
+        }
+        earlier.truncate(EARLIER_MAX);
+        let serial = self.live().map_or(0, |live| live.serial).wrapping_add(1);
+        let by = claim.id.clone();
+        let next = Live { version: VERSION, serial, by, switched, live, dropped, earlier };
+        let old = self.base.as_ref().map(|(_, version)| version);
+        if self.site.swap(LIVE, old, to_json(&next).into()).await? {
+            if let Err(error) = self.tidy(&claim.purpose, &next).await {
+                (self.report)(Event::Warning(format!("{error}; a later prune will tidy up")));
+            }
+            return Ok(());
+        }
+        let winner = self.site.live().await?;
+        // If its own write went through unanswered and was replaced at once, it has been live.
+        if !winner.as_ref().is_some_and(|winner| winner.earlier.contains(&claim.id)) {
+            self.site.delete(&records_of(&claim.id)).await?;
+        }
+        claim.release().await?;
+        let winner = winner.map_or("another".to_owned(), |winner| winner.live.to_string());
+        Err(PublishError::Lost(format!("deployment {winner}")))
+    }
+
+    /// Removes its own claim, and what the interrupted runs that it resumed have left behind.
+    async fn tidy(&self, purpose: &str, live: &Live) -> Result<(), StorageError> {
+        let (mut records, mut claims) = (Vec::new(), Vec::new());
+        for (id, listed, needs) in super::claim::all(self.site).await? {
+            let is_ours = listed.key.starts_with(&format!("{UNFINISHED}/{id}.{purpose}."));
+            // One that began after our write can still go live.
+            if is_ours && needs.serial != live.serial {
+                let is_in_use =
+                    [&live.live, &live.by].into_iter().chain(&live.earlier).any(|used| *used == id)
+                        || live.dropped.as_ref().is_some_and(|dropped| dropped.id == id);
+                records.extend((!is_in_use).then(|| records_of(&id)).into_iter().flatten());
+                claims.push(listed.key);
+            }
+        }
+        self.site.delete(&records).await?;
+        self.site.delete(&claims).await
+    }
+}
+
+fn records_of(id: &Id) -> Vec<String> {
+    let keys = |shelf: Shelf| [shelf.manifest_key(id), shelf.filter_key(id)];
+    [Shelf::Deployments, Shelf::Dropped].into_iter().flat_map(keys).collect()
+}

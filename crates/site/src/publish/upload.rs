@@ -1,0 +1,220 @@
+//! Stores the files that a store does not have, with their compressed copies.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use forestall_policy::coding::Coding;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::WriteMultipart;
+use tokio::sync::Semaphore;
+
+use super::{Event, PARALLEL, PublishError, Report};
+use crate::deployment::index::flag_of;
+use crate::deployment::object::{COPIES, OBJECTS, compress};
+use crate::storage::blocking;
+use crate::{Hash, Object, SiteStore, StorageError, TEXT_BYTES_MAX};
+
+/// Larger files are sent in parts.
+const WHOLE_BYTES_MAX: u64 = TEXT_BYTES_MAX;
+const PART_BYTES: u64 = 8 << 20;
+/// S3 allows no more.
+const PARTS_MAX: u64 = 10_000;
+const PARTS_AT_ONCE: usize = 4;
+/// How much of the files is in memory at once.
+const HELD_KIBIBYTES_MAX: u32 = 128 << 10;
+
+/// One content that the live deployment is not known to have.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) object: Object,
+    pub(super) path: PathBuf,
+    pub(super) is_text: bool,
+}
+
+/// What has been sent.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub(super) files: AtomicU64,
+    pub(super) objects: AtomicU64,
+    pub(super) bytes: AtomicU64,
+}
+
+/// How to learn whether the store has an object.
+#[derive(Debug)]
+pub(super) enum Stock {
+    /// By asking for each.
+    Unlisted,
+    /// From these keys and lengths.
+    Listed(HashMap<String, u64>),
+}
+
+struct Uploader<'a> {
+    site: &'a SiteStore,
+    stock: Stock,
+    tally: &'a Tally,
+    report: &'a Report,
+    memory: Semaphore,
+    cores: Semaphore,
+}
+
+impl Tally {
+    pub(super) async fn put(
+        &self,
+        site: &SiteStore,
+        key: &str,
+        bytes: impl Into<Bytes>,
+    ) -> Result<(), StorageError> {
+        let bytes = bytes.into();
+        self.count(bytes.len() as u64);
+        site.put(key, bytes).await
+    }
+
+    fn count(&self, bytes: u64) {
+        self.objects.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+}
+
+impl Stock {
+    /// A listing brings a thousand names a request, so it pays once a hundredth of a site is new.
+    pub(super) async fn of(
+        site: &SiteStore,
+        jobs: usize,
+        files_stored: u64,
+    ) -> Result<Stock, StorageError> {
+        if jobs as u64 <= 8 + files_stored / 100 {
+            return Ok(Stock::Unlisted);
+        }
+        let listed = site.list(OBJECTS).await?.into_iter();
+        Ok(Stock::Listed(listed.map(|object| (object.key, object.length)).collect()))
+    }
+}
+
+/// Returns the flags of the compressed copies that each content has.
+pub(super) async fn upload(
+    site: &SiteStore,
+    jobs: Vec<Job>,
+    stock: Stock,
+    tally: &Tally,
+    report: &Report,
+) -> Result<HashMap<Hash, u8>, PublishError> {
+    report(Event::Uploading(jobs.iter().map(|job| job.object.length).sum()));
+    let memory = Semaphore::new(HELD_KIBIBYTES_MAX as usize);
+    let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
+    let uploader = &Uploader { site, stock, tally, report, memory, cores };
+    let store = async |job: Job| Ok((job.object.hash, uploader.store(job).await?));
+    stream::iter(jobs).map(store).buffer_unordered(PARALLEL).try_collect().await
+}
+
+impl Uploader<'_> {
+    async fn store(&self, job: Job) -> Result<u8, PublishError> {
+        let (object, mut flags, mut wanted) = (job.object, 0, Vec::new());
+        let is_stored = self.length(object, Coding::Identity).await? == Some(object.length);
+        for &(coding, ending) in COPIES.iter().filter(|_| job.is_text) {
+            match self.length(object, coding).await? {
+                Some(1..) => flags |= flag_of(coding),
+                _ => wanted.push((coding, ending)),
+            }
+        }
+        self.tally.files.fetch_add(u64::from(!is_stored), Relaxed);
+        let held = object.length.min(PART_BYTES * PARTS_AT_ONCE as u64) >> 10;
+        let _held = self.memory.acquire_many(held as u32).await;
+        if !is_stored && object.length > WHOLE_BYTES_MAX {
+            return self.store_in_parts(&job).await.map(|()| flags);
+        }
+        if !is_stored || !wanted.is_empty() {
+            let core = self.cores.acquire().await;
+            let mut copies = blocking(move || prepare(&job, &wanted)).await?;
+            drop(core);
+            copies.retain(|&(coding, _)| coding != Coding::Identity || !is_stored);
+            for (coding, bytes) in copies {
+                self.tally.put(self.site, &object.hash.key(coding), bytes).await?;
+                flags |= flag_of(coding);
+            }
+        }
+        (self.report)(Event::Advanced(object.length));
+        Ok(flags)
+    }
+
+    async fn length(&self, object: Object, coding: Coding) -> Result<Option<u64>, StorageError> {
+        let key = object.hash.key(coding);
+        match &self.stock {
+            Stock::Listed(lengths) => Ok(lengths.get(&key).copied()),
+            Stock::Unlisted => Ok(self.site.head(&key).await?.map(|found| found.length)),
+        }
+    }
+
+    async fn store_in_parts(&self, job: &Job) -> Result<(), PublishError> {
+        let part_bytes = PART_BYTES.max(job.object.length.div_ceil(PARTS_MAX));
+        let key = job.object.hash.key(Coding::Identity);
+        let mut writer = self.site.put_in_parts(&key, part_bytes as usize).await?;
+        if let Err(error) = self.send_parts(job, &mut writer, part_bytes).await {
+            // The first error is the one to tell.
+            let _ = writer.abort().await;
+            return Err(error);
+        }
+        writer.finish().await.map_err(|error| self.site.failure(&error))?;
+        self.tally.count(job.object.length);
+        Ok(())
+    }
+
+    async fn send_parts(
+        &self,
+        job: &Job,
+        writer: &mut WriteMultipart,
+        part_bytes: u64,
+    ) -> Result<(), PublishError> {
+        let unreadable = |error| PublishError::File(job.path.clone(), error);
+        let mut reading = (fs::File::open(&job.path).map_err(unreadable)?, blake3::Hasher::new());
+        while reading.1.count() < job.object.length {
+            writer.wait_for_capacity(PARTS_AT_ONCE).await.map_err(|e| self.site.failure(&e))?;
+            let read = blocking(move || {
+                let mut part = Vec::with_capacity(part_bytes as usize);
+                (&reading.0).take(part_bytes).read_to_end(&mut part)?;
+                reading.1.update(&part);
+                Ok((reading, part))
+            });
+            let part;
+            (reading, part) = read.await.map_err(unreadable)?;
+            if part.is_empty() {
+                break;
+            }
+            (self.report)(Event::Advanced(part.len() as u64));
+            writer.put(part.into());
+        }
+        let is_same = Hash::from(reading.1.finalize()) == job.object.hash;
+        is_same.then_some(()).ok_or_else(|| PublishError::Changed(job.path.clone()))
+    }
+}
+
+/// The file's bytes, and those of its `wanted` copies that save a tenth. A copy that the build
+/// left beside the file is taken if it is a true one.
+fn prepare(job: &Job, wanted: &[(Coding, &str)]) -> Result<Vec<(Coding, Bytes)>, PublishError> {
+    let plain = read(&job.path, job.object.length + 1);
+    let plain = plain.map_err(|error| PublishError::File(job.path.clone(), error))?;
+    if Object::of(&plain) != job.object {
+        return Err(PublishError::Changed(job.path.clone()));
+    }
+    let copy = |&(coding, ending): &(Coding, &str)| {
+        let mut path = job.path.clone().into_os_string();
+        path.push(ending);
+        let beside = Some(Path::new(&path)).filter(|path| path.is_file());
+        let beside = beside.and_then(|path| read(path, job.object.length).ok());
+        let beside = beside.filter(|copy| job.object.decode(copy, coding).is_some());
+        (coding, beside.unwrap_or_else(|| compress(&plain, coding).into()))
+    };
+    let pays = |(_, copy): &(Coding, Bytes)| copy.len() <= plain.len() / 10 * 9;
+    let mut copies: Vec<_> = wanted.iter().map(copy).filter(pays).collect();
+    copies.push((Coding::Identity, plain));
+    Ok(copies)
+}
+
+fn read(path: &Path, bytes_max: u64) -> std::io::Result<Bytes> {
+    let mut bytes = Vec::with_capacity(bytes_max as usize);
+    fs::File::open(path)?.take(bytes_max).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}

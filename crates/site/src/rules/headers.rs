@@ -1,0 +1,235 @@
+//! `_headers`: reads its blocks, and edits a response's fields.
+
+use forestall_policy::fields::members;
+use http::header::{
+    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, EXPIRES, SET_COOKIE, VARY,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::pattern::{Pattern, Subject, split_url};
+use super::table::Table;
+use super::{HEADERS, RulesError, lines, quoted, template};
+
+/// A response with more than this would be refused by most clients.
+const BLOCK_FIELDS_MAX: usize = 100;
+
+/// Fields that frame the message or say which version it is.
+const RESERVED: [&str; 13] = [
+    "accept-ranges",
+    "cache-status",
+    "connection",
+    "content-length",
+    "content-range",
+    "date",
+    "etag",
+    "keep-alive",
+    "last-modified",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Fields whose values from several blocks add up. Of any other, two values contradict each other.
+const LISTS: [&str; 13] = [
+    "access-control-allow-headers",
+    "access-control-allow-methods",
+    "access-control-expose-headers",
+    "clear-site-data",
+    "content-security-policy",
+    "content-security-policy-report-only",
+    "link",
+    "permissions-policy",
+    "server-timing",
+    "set-cookie",
+    "timing-allow-origin",
+    "vary",
+    "x-robots-tag",
+];
+
+#[derive(Debug, Default)]
+pub(super) struct Block {
+    removed: Vec<HeaderName>,
+    set: Vec<(HeaderName, HeaderValue)>,
+    has_placeholders: bool,
+}
+
+/// What `_headers` does to one response.
+#[derive(Clone, Debug, Default)]
+pub struct HeaderEdits {
+    removed: Vec<HeaderName>,
+    set: Vec<(HeaderName, HeaderValue)>,
+}
+
+pub(super) fn parse(text: &str, problems: &mut RulesError) -> Table<Block> {
+    // A block whose path is bad is still read, so that its lines draw no errors of their own.
+    let mut blocks: Vec<(u32, Option<Pattern>, Block)> = Vec::new();
+    for (number, line) in lines(text) {
+        let read = line.map_err(str::to_owned).and_then(|line| {
+            if split_url(line).is_none() && !line.starts_with('*') {
+                let no_path = "a path must stand above this line; write /* for every path";
+                let (_, pattern, block) = blocks.last_mut().ok_or(no_path)?;
+                return block.add(line, pattern.as_ref());
+            }
+            let pattern = parse_path(line);
+            let result = pattern.as_ref().map(drop).map_err(String::clone);
+            blocks.push((number, pattern.ok(), Block::default()));
+            result
+        });
+        read.unwrap_or_else(|why| problems.add(HEADERS, number, why));
+    }
+    let mut table = Table::new();
+    for (number, pattern, block) in blocks {
+        let added = match pattern {
+            Some(_) if block.removed.is_empty() && block.set.is_empty() && problems.count == 0 => {
+                Err("no header follows this path; give each path its own headers".to_owned())
+            }
+            Some(pattern) => table.push(number, pattern, block),
+            None => Ok(()),
+        };
+        added.unwrap_or_else(|why| problems.add(HEADERS, number, why));
+    }
+    table
+}
+
+fn parse_path(line: &str) -> Result<Pattern, String> {
+    let mut words = line.split_whitespace();
+    let path = words.next().unwrap_or_default();
+    match words.next().filter(|word| !word.starts_with('#')) {
+        Some(extra) => Err(format!(
+            "{} follows the path; put each header on a line of its own, and write a space in a \
+             path as %20",
+            quoted(extra)
+        )),
+        None => Pattern::parse(path, &[]),
+    }
+}
+
+impl Block {
+    fn add(&mut self, line: &str, pattern: Option<&Pattern>) -> Result<(), String> {
+        if self.removed.len() + self.set.len() == BLOCK_FIELDS_MAX {
+            return Err(format!("a path may have at most {BLOCK_FIELDS_MAX} headers"));
+        }
+        if let Some(name) = line.strip_prefix('!') {
+            self.removed.push(field_name(name)?);
+            return Ok(());
+        }
+        let (name, text) = line.split_once(':').ok_or_else(|| {
+            format!("{} is neither a path nor a header; write /path or Name: value", quoted(line))
+        })?;
+        let (name, text) = (field_name(name)?, text.trim());
+        let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii()).ok_or(
+            "the value is not plain ASCII; retype curly quotes and dashes, and percent-encode the rest",
+        )?;
+        let is_known = |name| pattern.is_some_and(|p| p.names().any(|known| known == name));
+        self.has_placeholders |= template::placeholders(text).any(|(name, _)| is_known(name));
+        join(&mut self.set, name, value);
+        Ok(())
+    }
+}
+
+fn field_name(text: &str) -> Result<HeaderName, String> {
+    let text = text.trim();
+    match text.parse::<HeaderName>() {
+        Err(_) => Err(format!("{} is not a header's name; write Name: value", quoted(text))),
+        Ok(name) if name == "basic-auth" => Err(
+            "Basic-Auth is not supported, and these files would be public; protect them elsewhere"
+                .to_owned(),
+        ),
+        Ok(name) if RESERVED.contains(&name.as_str()) => Err(format!(
+            "changing {text} is not supported, since the edge sets it; remove the line"
+        )),
+        Ok(name) => Ok(name),
+    }
+}
+
+/// Adds a value to its field's list. Cookies need a line each (RFC 9110 §5.3).
+fn join(fields: &mut Vec<(HeaderName, HeaderValue)>, name: HeaderName, value: HeaderValue) {
+    match fields.iter_mut().find(|(other, _)| *other == name && name != SET_COOKIE) {
+        Some((_, list)) => *list = joined(list, &value),
+        None => fields.push((name, value)),
+    }
+}
+
+fn joined(first: &HeaderValue, second: &HeaderValue) -> HeaderValue {
+    HeaderValue::try_from([first.as_bytes(), b", ", second.as_bytes()].concat())
+        .expect("valid values with a comma between them")
+}
+
+pub(super) fn edits(table: &Table<Block>, subject: &Subject<'_>) -> HeaderEdits {
+    let mut matching = table.matching(subject);
+    matching.sort_by_key(|(row, _)| row.pattern.specificity());
+    let mut edits = HeaderEdits::default();
+    for (row, captures) in matching {
+        let block = &row.rule;
+        edits.set.retain(|(name, _)| {
+            let is_replaced = || block.set.iter().any(|(other, _)| other == name);
+            !block.removed.contains(name) && (!is_replaced() || LISTS.contains(&name.as_str()))
+        });
+        edits.removed.extend_from_slice(&block.removed);
+        for (name, value) in &block.set {
+            let filled = value.to_str().ok().filter(|_| block.has_placeholders);
+            let filled = filled.and_then(|text| template::fill(text, &captures).try_into().ok());
+            join(&mut edits.set, name.clone(), filled.unwrap_or_else(|| value.clone()));
+        }
+    }
+    edits
+}
+
+impl HeaderEdits {
+    /// Edits a response. What describes the path's own file, or how long that may be kept, goes
+    /// only onto that file: a missing asset's 404 must not be kept for a year.
+    pub fn apply(self, status: StatusCode, headers: &mut HeaderMap, is_own_file: bool) {
+        let is_unchanged = status == StatusCode::NOT_MODIFIED;
+        let is_own_file = is_own_file && (status.is_success() || is_unchanged);
+        let is_multipart =
+            status == StatusCode::PARTIAL_CONTENT && !headers.contains_key(CONTENT_RANGE);
+        let fits = |name: &HeaderName| match name.as_str() {
+            "content-type" if is_multipart => false,
+            "content-type" | "content-encoding" | "content-disposition" | "content-language" => {
+                is_own_file && !is_unchanged
+            }
+            "surrogate-control" | "location" => is_own_file,
+            text => is_own_file || !(name == EXPIRES || text.ends_with("cache-control")),
+        };
+        for name in self.removed.iter().filter(|&name| fits(name)) {
+            // These two say what the bytes are.
+            if name != VARY && name != CONTENT_ENCODING {
+                headers.remove(name);
+            }
+        }
+        for (name, value) in self.set.into_iter().filter(|(name, _)| fits(name)) {
+            match headers.get_mut(&name) {
+                Some(ours) if name == VARY => *ours = joined(ours, &value),
+                Some(ours) if name != SET_COOKIE => *ours = value,
+                _ => drop(headers.append(name, value)),
+            }
+        }
+    }
+
+    /// The names of the fields that are set or removed.
+    pub fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.removed.iter().chain(self.set.iter().map(|(name, _)| name))
+    }
+
+    /// Whether the rules say that the file is compressed already.
+    pub fn sets_coding(&self) -> bool {
+        self.get(&CONTENT_ENCODING).is_some()
+    }
+
+    /// Whether `Cache-Control` says `immutable`.
+    pub fn is_immutable(&self) -> bool {
+        self.get(&CACHE_CONTROL).is_some_and(|value| {
+            let field = HeaderMap::from_iter([(CACHE_CONTROL, value.clone())]);
+            members(&field, CACHE_CONTROL).any(|member| member.eq_ignore_ascii_case(b"immutable"))
+        })
+    }
+
+    pub(crate) fn media_type(&self) -> Option<&HeaderValue> {
+        self.get(&CONTENT_TYPE)
+    }
+
+    fn get(&self, name: &HeaderName) -> Option<&HeaderValue> {
+        self.set.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+}

@@ -1,0 +1,175 @@
+//! A site's `_redirects` and `_headers`, for folders and deployments alike.
+//!
+//! A rule that is dropped in silence can expose what it was meant to hide, so whatever is not
+//! understood is an error that names its line. `docs/rules.md` describes the syntax.
+
+mod headers;
+mod pattern;
+mod redirects;
+mod table;
+mod template;
+
+use std::fmt;
+use std::path::Path;
+
+use http::HeaderMap;
+
+use crate::{RequestPath, read_text};
+pub use headers::HeaderEdits;
+use pattern::Subject;
+pub use redirects::{Applied, Choice};
+use table::Table;
+
+pub(crate) const REDIRECTS: &str = "_redirects";
+pub(crate) const HEADERS: &str = "_headers";
+pub(crate) const FILE_MEBIBYTES_MAX: u64 = 64;
+const LINE_BYTES_MAX: usize = 32 << 10;
+const PROBLEMS_SHOWN_MAX: usize = 20;
+const QUOTED_CHARS_MAX: usize = 80;
+
+/// Both files, compiled.
+#[derive(Debug)]
+pub struct Rules {
+    redirects: Table<redirects::Redirect>,
+    headers: Table<headers::Block>,
+    /// Rules that are sound but have no effect here.
+    warnings: Vec<String>,
+    bytes: u64,
+}
+
+/// The text of both files. One that is not there is empty.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RuleFiles {
+    pub(crate) redirects: String,
+    pub(crate) headers: String,
+}
+
+/// What the rules look at in a request.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is that part of the request")]
+pub struct Asked<'a> {
+    /// In lower case, without a port.
+    pub host: &'a str,
+    pub path: &'a RequestPath<'a>,
+    pub query: Option<&'a str>,
+    pub headers: &'a HeaderMap,
+}
+
+/// The lines that cannot be used, each with its file and number.
+#[derive(Clone, Debug, Default, thiserror::Error)]
+pub struct RulesError {
+    shown: Vec<String>,
+    count: usize,
+}
+
+impl Rules {
+    /// `None` if the files hold no rule.
+    pub(crate) fn parse(files: &RuleFiles) -> Result<Option<Rules>, RulesError> {
+        let (mut problems, mut warnings) = (RulesError::default(), Vec::new());
+        let redirects = redirects::parse(&files.redirects, &mut problems, &mut warnings);
+        let headers = headers::parse(&files.headers, &mut problems);
+        if problems.count > 0 {
+            return Err(problems);
+        }
+        let text = (files.redirects.len() + files.headers.len()) as u64;
+        let bytes = text + redirects.bytes() + headers.bytes();
+        let is_empty = redirects.is_empty() && headers.is_empty() && warnings.is_empty();
+        Ok((!is_empty).then_some(Rules { redirects, headers, warnings, bytes }))
+    }
+
+    /// The rules of `_redirects` that bear on a request.
+    pub fn choose(&self, asked: Asked<'_>) -> Choice {
+        redirects::choose(&self.redirects, asked)
+    }
+
+    /// What `_headers` does to the response.
+    pub fn edits(&self, asked: Asked<'_>) -> HeaderEdits {
+        headers::edits(&self.headers, &Subject::of(asked))
+    }
+
+    /// What `_headers` does to a file, on any host.
+    pub(crate) fn edits_of(&self, name: &[u8]) -> HeaderEdits {
+        let (path, headers) = (&RequestPath::of_name(name), &HeaderMap::new());
+        self.edits(Asked { host: "", path, query: None, headers })
+    }
+
+    pub(crate) fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Warnings about rules that do not fit the site's files. `exists` answers for a path.
+    pub(crate) fn misfits(&self, exists: impl Fn(&RequestPath<'_>) -> bool) -> Vec<String> {
+        redirects::misfits(&self.redirects, exists)
+    }
+
+    /// About how much memory they hold.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+impl RuleFiles {
+    /// Reads them from a site's folder.
+    pub(crate) fn read(root: &Path) -> Result<RuleFiles, RulesError> {
+        let read = |name: &str| {
+            let path = root.join(name);
+            let text = match path.metadata() {
+                Err(_) if path.symlink_metadata().is_err() => Ok(String::new()),
+                // Opening a pipe would wait for ever.
+                Ok(found) if !found.is_file() => Err("this is not a file; remove it".to_owned()),
+                _ => read_text(&path, FILE_MEBIBYTES_MAX),
+            };
+            text.map_err(|why| RulesError { shown: vec![format!("{name}: {why}")], count: 1 })
+        };
+        Ok(RuleFiles { redirects: read(REDIRECTS)?, headers: read(HEADERS)? })
+    }
+}
+
+impl RulesError {
+    fn add(&mut self, file: &str, line: u32, why: impl fmt::Display) {
+        self.count += 1;
+        if self.shown.len() < PROBLEMS_SHOWN_MAX {
+            self.shown.push(format!("{file}, line {line}: {why}"));
+        }
+    }
+}
+
+impl fmt::Display for RulesError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown.join("\n"))?;
+        match self.count - self.shown.len() {
+            0 => Ok(()),
+            more => write!(f, "\nand {more} more"),
+        }
+    }
+}
+
+/// The lines that say something, trimmed, with their numbers.
+fn lines(text: &str) -> impl Iterator<Item = (u32, Result<&str, &'static str>)> {
+    // Files that were joined end to end have byte-order marks inside.
+    let trimmed = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let said = (1..).zip(trimmed).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    said.map(|(number, line)| {
+        let is_unseen = |c: char| {
+            (c.is_control() && c != '\t') || ['\u{200b}', '\u{2060}', '\u{feff}'].contains(&c)
+        };
+        let checked = if line.len() > LINE_BYTES_MAX {
+            Err("the line is longer than 32 KiB; check that each rule has a line of its own")
+        } else if line.contains(is_unseen) {
+            Err("the line has an invisible character; retype it")
+        } else if line.starts_with("```") {
+            Err("this is a Markdown fence; remove it")
+        } else if line.starts_with("[[") {
+            Err("this is the syntax of netlify.toml, which this file does not take")
+        } else {
+            Ok(line)
+        };
+        (number, checked)
+    })
+}
+
+/// A user's words, safe to print.
+fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(QUOTED_CHARS_MAX).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}

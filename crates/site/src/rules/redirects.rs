@@ -1,0 +1,247 @@
+//! `_redirects`: reads its lines, and chooses the rule for a request.
+
+use http::StatusCode;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::pattern::{Captures, Pattern, Subject, split_url};
+use super::table::{Row, Table};
+use super::{Asked, REDIRECTS, RulesError, lines, quoted, template};
+use crate::RequestPath;
+use crate::asset::{is_asset, is_page, wants_no_page};
+use crate::path::nfc;
+
+/// What a URL cannot hold as it was typed.
+const UNSAFE: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'\\').add(b'`');
+
+#[derive(Debug)]
+pub(super) struct Redirect {
+    to: Box<str>,
+    status: StatusCode,
+    is_forced: bool,
+    /// It gives one page for a whole tree of paths, as a single-page application needs.
+    is_fallback: bool,
+}
+
+/// The rules that bear on one request. Which of them applies depends on the site's files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Choice {
+    /// For a path that has no file. It stands above `forced`.
+    pub if_missing: Option<Applied>,
+    /// For any path.
+    pub forced: Option<Applied>,
+}
+
+/// A rule, with its placeholders filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Applied {
+    /// Its line in `_redirects`.
+    pub line: u32,
+    /// The response's status.
+    pub status: StatusCode,
+    /// For a 3xx, the `Location`. Otherwise, the path whose file is served.
+    pub target: String,
+    /// A page stands in for what looks like an asset, so no cache may keep it under that name.
+    pub hides_an_asset: bool,
+}
+
+pub(super) fn parse(
+    text: &str,
+    problems: &mut RulesError,
+    warnings: &mut Vec<String>,
+) -> Table<Redirect> {
+    let mut table = Table::new();
+    for (number, line) in lines(text) {
+        let added = line.map_err(str::to_owned).and_then(parse_line).and_then(|rule| match rule {
+            Some((pattern, redirect)) => table.push(number, pattern, redirect),
+            None => {
+                warnings.push(format!(
+                    "{REDIRECTS}, line {number}: this rule is not applied, since rules do not see \
+                     the scheme; redirect to https where TLS ends"
+                ));
+                Ok(())
+            }
+        });
+        added.unwrap_or_else(|why| problems.add(REDIRECTS, number, why));
+    }
+    table
+}
+
+/// `None` for a rule that changes nothing but the scheme.
+fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
+    let words: Vec<_> = line.split_whitespace().take_while(|w| !w.starts_with('#')).collect();
+    let (from, words) = words.split_first().ok_or("the line is empty")?;
+    let is_condition = |word: &&&str| word.contains('=') && !is_target(word);
+    let (conditions, words) = words.split_at(words.iter().take_while(is_condition).count());
+    let pattern = Pattern::parse(from, conditions)?;
+    let [to, options @ ..] = words else {
+        return Err(
+            "the rule has no target; write the old path, a space and the new one".to_owned()
+        );
+    };
+    let (status, is_forced) = parse_options(options)?;
+    if !is_target(to) {
+        return Err(format!(
+            "the target {} is neither a path nor a URL; begin it with / or https://",
+            quoted(to)
+        ));
+    }
+    let is_local = to.starts_with('/') && !to.starts_with("//");
+    if !status.is_redirection() && !is_local {
+        return Err("proxying to a URL is not supported here; for a file of the site write its \
+                    path, and for another server give the edge a route with an `origin`"
+            .to_owned());
+    }
+    let mut is_fixed = true;
+    for (name, is_meant) in template::placeholders(to) {
+        let is_known = pattern.names().any(|known| known == name);
+        if is_meant && !is_known {
+            let needed = if name == "splat" { "*".to_owned() } else { format!(":{name}") };
+            return Err(format!("the target uses :{name}, but the source has no {needed}"));
+        }
+        is_fixed &= !is_known;
+    }
+    if let (Some((_, from)), Some((_, to))) = (from.split_once("://"), to.split_once("://"))
+        && from.replace('*', ":splat") == to
+    {
+        return Ok(None);
+    }
+    let to = utf8_percent_encode(to, UNSAFE).to_string();
+    let page = without_query(&to);
+    if !status.is_redirection() {
+        RequestPath::parse(page).map_err(|bad| format!("in the target, {bad}"))?;
+    }
+    let is_a_page = is_page(page.as_bytes()) || !page.rsplit('/').take(1).any(|n| n.contains('.'));
+    let is_fallback = status == StatusCode::OK && pattern.has_splat() && is_fixed && is_a_page;
+    Ok(Some((pattern, Redirect { to: to.into(), status, is_forced, is_fallback })))
+}
+
+fn is_target(word: &str) -> bool {
+    let has_scheme = word.split_once(':').is_some_and(|(scheme, rest)| {
+        let is_scheme = scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
+        is_scheme && !rest.is_empty()
+    });
+    word.starts_with('/') || has_scheme
+}
+
+fn parse_options(options: &[&str]) -> Result<(StatusCode, bool), String> {
+    if let Some((name, _)) = options.iter().find_map(|word| word.split_once('=')) {
+        return Err(format!(
+            "the condition {} is not supported; remove the rule, or decide this at an origin",
+            quoted(name)
+        ));
+    }
+    let word = match options {
+        [] => "301",
+        [word] => word,
+        [_, extra, ..] => {
+            let advice = "write a space inside a path as %20, and a forced status as 301!";
+            return Err(format!("{} is one word too many; {advice}", quoted(extra)));
+        }
+    };
+    let code = word.strip_suffix('!').unwrap_or(word);
+    match StatusCode::from_bytes(code.as_bytes()) {
+        Ok(status) if matches!(status.as_u16(), 200 | 301..=303 | 307 | 308 | 400..=599) => {
+            Ok((status, code != word))
+        }
+        _ => Err(format!(
+            "{} is not a status for a rule; write 301, 302, 303, 307, 308, 200 or an error's",
+            quoted(word)
+        )),
+    }
+}
+
+fn without_query(target: &str) -> &str {
+    target.split(['?', '#']).next().unwrap_or_default()
+}
+
+pub(super) fn choose(table: &Table<Redirect>, asked: Asked<'_>) -> Choice {
+    let (subject, mut choice) = (Subject::of(asked), Choice::default());
+    for (row, captures) in table.matching(&subject) {
+        if row.rule.is_forced {
+            choice.forced = apply(row, &captures, asked);
+            if choice.forced.is_some() {
+                break;
+            }
+        } else if choice.if_missing.is_none() {
+            choice.if_missing = apply(row, &captures, asked);
+        }
+    }
+    choice
+}
+
+/// `None` if the rule is passed over for this request.
+fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> Option<Applied> {
+    let (rule, name) = (&row.rule, asked.path.as_bytes());
+    let climbs = |value: &[u8]| value.split(|&byte| byte == b'/').any(|part| part == b"..");
+    if captures.iter().any(|(_, value)| climbs(value))
+        || (rule.is_fallback && !rule.is_forced && wants_no_page(name, asked.headers))
+    {
+        return None;
+    }
+    let mut target = template::fill(&rule.to, captures);
+    // An empty or slashed placeholder must not turn a path into another host's URL.
+    if target.starts_with("//") && !rule.to.starts_with("//") {
+        target = format!("/{}", target.trim_start_matches('/'));
+    }
+    if rule.status.is_redirection() {
+        let end = target.find('#').unwrap_or(target.len());
+        let passed_on = asked.query.filter(|query| !query.is_empty() && !row.pattern.has_query());
+        if let Some(query) = passed_on.filter(|_| !target[..end].contains('?')) {
+            target.insert_str(end, &format!("?{query}"));
+        }
+        if leads_back(&target, asked) {
+            return None;
+        }
+    } else {
+        target.truncate(without_query(&target).len());
+    }
+    let hides_an_asset = rule.is_fallback && is_asset(name);
+    Some(Applied { line: row.line, status: rule.status, target, hides_an_asset })
+}
+
+/// Since a rule matches with and without a trailing slash, `/a /a/` would otherwise never end.
+fn leads_back(target: &str, asked: Asked<'_>) -> bool {
+    let Some((host, rest)) = split_url(target.split('#').next().unwrap_or_default()) else {
+        return false;
+    };
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_the_path = |path: RequestPath<'_>| {
+        nfc(path.as_bytes()) == nfc(asked.path.as_bytes())
+            && path.has_trailing_slash() == asked.path.has_trailing_slash()
+    };
+    host.is_none_or(|host| host.eq_ignore_ascii_case(asked.host))
+        && !path.starts_with("//")
+        && query == asked.query.unwrap_or_default()
+        && RequestPath::parse(if path.is_empty() { "/" } else { path }).is_ok_and(is_the_path)
+}
+
+pub(super) fn misfits(
+    table: &Table<Redirect>,
+    exists: impl Fn(&RequestPath<'_>) -> bool,
+) -> Vec<String> {
+    let misfit = |Row { line, pattern, rule, .. }: &Row<Redirect>| {
+        let target = RequestPath::parse(without_query(&rule.to)).ok();
+        let is_elsewhere = target.as_ref().is_none_or(|to| *to.as_bytes() != *pattern.literal);
+        let is_hidden = pattern.is_exact()
+            && !rule.is_forced
+            && is_elsewhere
+            && exists(&RequestPath::of_name(&pattern.literal));
+        let is_fixed = !rule.status.is_redirection() && !rule.to.contains(':');
+        let why = if is_hidden {
+            format!(
+                "a file has this path, and wins; write {}! to force the rule",
+                rule.status.as_str()
+            )
+        } else if is_fixed
+            && !rule.status.is_client_error()
+            && !target.is_some_and(|to| exists(&to))
+        {
+            format!("the site has no file for the target {}", quoted(&rule.to))
+        } else {
+            return None;
+        };
+        Some(format!("{REDIRECTS}, line {line}: {why}"))
+    };
+    table.rows().iter().filter_map(misfit).collect()
+}

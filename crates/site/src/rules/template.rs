@@ -1,0 +1,42 @@
+//! The right side of a rule: text in which placeholders stand for parts of the request.
+//!
+//! Those parts are a client's own words, so they are percent-encoded wherever they land.
+
+use percent_encoding::{AsciiSet, percent_encode};
+
+use super::pattern::{Captures, split_name};
+use crate::path::{ENCODED_SLASH, SEGMENT};
+
+const IN_PATH: &AsciiSet = &SEGMENT.remove(b'/');
+const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'=').add(b'+').add(b';');
+
+/// `template` with each placeholder that `captures` has replaced.
+pub(super) fn fill(template: &str, captures: &Captures<'_, '_>) -> String {
+    let mut pieces = template.split(':');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let known = split_name(piece).and_then(|(name, after)| {
+            Some((&captures.iter().find(|(known, _)| *known == name)?.1, after))
+        });
+        let Some((value, after)) = known else {
+            text.extend([":", piece]);
+            continue;
+        };
+        let set = if text.contains('?') { IN_QUERY } else { IN_PATH };
+        for (index, part) in value.split(|&byte| byte == ENCODED_SLASH).enumerate() {
+            text.push_str(if index > 0 { "%2F" } else { "" });
+            text.extend(percent_encode(part, set));
+        }
+        text.push_str(after);
+    }
+    text
+}
+
+/// Each `:name`, and whether it begins a segment or a parameter's value, as a colon that is meant
+/// as it stands seldom does.
+pub(super) fn placeholders(template: &str) -> impl Iterator<Item = (&str, bool)> {
+    template.match_indices(':').filter_map(|(at, _)| {
+        let (name, _) = split_name(&template[at + 1..])?;
+        Some((name, name == "splat" || template[..at].ends_with(['/', '='])))
+    })
+}

@@ -1,0 +1,260 @@
+//! Names a store and a site, and makes the client for a store.
+
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
+use percent_encoding::percent_decode_str;
+
+const SITE_NAME_BYTES_MAX: usize = 253;
+
+/// Where sites are stored: a folder, or a bucket and a prefix in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreUrl(Place);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Place {
+    Folder(PathBuf),
+    Bucket(Bucket),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Bucket {
+    /// `s3`, `gs` or `az`.
+    scheme: String,
+    name: String,
+    prefix: Key,
+    endpoint: Option<String>,
+    region: Option<String>,
+}
+
+/// A site's name, which is also its folder in the store. Any host name is one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SiteName(Arc<str>);
+
+/// Who uses a store, and so how long it waits for it.
+#[derive(Clone, Copy, Debug)]
+pub enum Patience {
+    /// An edge, whose clients are waiting.
+    Serving,
+    /// A command, perhaps on a slow line.
+    Deploying,
+}
+
+impl FromStr for StoreUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<StoreUrl, String> {
+        const KINDS: &str = "name a folder, or write s3://bucket, gs://bucket or az://container";
+        let text = text.trim();
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let place = match &*scheme.to_ascii_lowercase() {
+            "" if ["s3:", "gs:", "az:"].iter().any(|scheme| text.starts_with(scheme)) => {
+                return Err(format!("{text:?} needs two slashes; {KINDS}"));
+            }
+            "" | "file" if rest.is_empty() => return Err(format!("the store is empty; {KINDS}")),
+            "" => Place::Folder(text.into()),
+            "file" => Place::Folder(percent_decode_str(rest).decode_utf8_lossy().as_ref().into()),
+            scheme @ ("s3" | "gs" | "az") => Place::Bucket(Bucket::parse(scheme, rest)?),
+            "http" | "https" => {
+                return Err(
+                    "for a server that speaks S3, write s3://bucket?endpoint=URL".to_owned()
+                );
+            }
+            other => return Err(format!("{other:?} is not a kind of store; {KINDS}")),
+        };
+        Ok(StoreUrl(place))
+    }
+}
+
+impl Bucket {
+    fn parse(scheme: &str, text: &str) -> Result<Bucket, String> {
+        let (path, options) = text.split_once('?').unwrap_or((text, ""));
+        let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
+        // The text is not repeated, since it may hold a secret.
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        {
+            return Err(format!(
+                "a bucket's name must follow {scheme}://; credentials go into the environment, and \
+                 a server into ?endpoint=URL"
+            ));
+        }
+        let prefix = Key::parse(prefix).map_err(|error| format!("the prefix is bad: {error}"))?;
+        let (mut endpoint, mut region) = (None, None);
+        for option in options.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+            match name {
+                "endpoint" => endpoint = Some(check_endpoint(value)?),
+                "region" if scheme == "s3" => region = Some(value),
+                _ => {
+                    return Err(format!(
+                        "{name:?} is not an option; there are endpoint and, for S3, region"
+                    ));
+                }
+            }
+        }
+        Ok(Bucket { scheme: scheme.to_owned(), name: name.to_owned(), prefix, endpoint, region })
+    }
+
+    /// Credentials come from the environment, as each provider's own tools take them.
+    fn connect(&self, patience: Patience) -> Result<Arc<dyn ObjectStore>, String> {
+        let (max_retries, seconds, timeout) = match patience {
+            Patience::Serving => (2, 3, "30s"),
+            Patience::Deploying => (6, 60, "15m"),
+        };
+        let retry_timeout = Duration::from_secs(seconds);
+        let retry = RetryConfig { max_retries, retry_timeout, ..RetryConfig::default() };
+        // The three builders have the same methods, but no trait in common.
+        macro_rules! build {
+            ($builder:expr, $key:ident, $($endpoint:ident)|+) => {{
+                let mut builder = $builder.with_retry(retry);
+                if let Some(endpoint) = &self.endpoint {
+                    $(builder = builder.with_config($key::$endpoint, endpoint);)+
+                }
+                for endpoint in [$(builder.get_config_value(&$key::$endpoint)),+].into_iter().flatten() {
+                    // Whoever names a plain endpoint means it.
+                    if check_endpoint(endpoint)?.starts_with("http://") {
+                        builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
+                    }
+                }
+                let builder = builder.with_config($key::Client(ClientConfigKey::Timeout), timeout);
+                Ok(Arc::new(builder.build().map_err(|error| error.to_string())?))
+            }};
+        }
+        match &*self.scheme {
+            "s3" => {
+                let mut builder = AmazonS3Builder::from_env().with_bucket_name(&self.name);
+                if let Some(region) = &self.region {
+                    builder = builder.with_region(region);
+                }
+                build!(builder, AmazonS3ConfigKey, Endpoint | S3Endpoint)
+            }
+            "gs" => {
+                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(&self.name);
+                build!(builder, GoogleConfigKey, BaseUrl)
+            }
+            _ => {
+                let builder = MicrosoftAzureBuilder::from_env().with_container_name(&self.name);
+                build!(builder, AzureConfigKey, Endpoint)
+            }
+        }
+    }
+}
+
+fn check_endpoint(text: String) -> Result<String, String> {
+    let is_sound = text
+        .parse::<http::Uri>()
+        .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && !text.contains('@'));
+    let advice = "the endpoint is not a URL; write one such as https://s3.example.com";
+    is_sound.then_some(text).ok_or_else(|| advice.to_owned())
+}
+
+impl StoreUrl {
+    /// The same store, with a folder's relative path taken from `base`.
+    pub fn relative_to(self, base: &Path) -> StoreUrl {
+        match self.0 {
+            Place::Folder(path) => StoreUrl(Place::Folder(base.join(path))),
+            Place::Bucket(_) => self,
+        }
+    }
+
+    /// A folder's real path, though it may be yet to be made.
+    pub(crate) fn folder(&self) -> Option<PathBuf> {
+        let Place::Folder(path) = &self.0 else { return None };
+        let mut real = PathBuf::new();
+        for part in std::path::absolute(path).unwrap_or_else(|_| path.clone()).components() {
+            if part == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(part);
+                real = real.canonicalize().unwrap_or(real);
+            }
+        }
+        Some(real)
+    }
+
+    /// The client, and the prefix of every key.
+    pub(super) fn connect(
+        &self,
+        patience: Patience,
+    ) -> Result<(Arc<dyn ObjectStore>, Key), String> {
+        if let Place::Bucket(bucket) = &self.0 {
+            return Ok((bucket.connect(patience)?, bucket.prefix.clone()));
+        }
+        let folder = self.folder().unwrap_or_default();
+        let prefix = Key::from_absolute_path(folder).map_err(|error| error.to_string())?;
+        Ok((Arc::new(LocalFileSystem::new().with_fsync(true)), prefix))
+    }
+
+    /// What to check when it fails.
+    pub(super) fn advice(&self) -> &'static str {
+        match &self.0 {
+            Place::Folder(_) => "check the folder, its permissions and its free space",
+            Place::Bucket(bucket) => match &*bucket.scheme {
+                "s3" => {
+                    "check the bucket, its region or endpoint, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                }
+                "gs" => "check the bucket and GOOGLE_APPLICATION_CREDENTIALS",
+                _ => {
+                    "check the container, AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY"
+                }
+            },
+        }
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Folder(path) => path.display().fmt(f),
+            Place::Bucket(Bucket { scheme, name, prefix, .. }) => {
+                write!(f, "{scheme}://{name}{}{prefix}", if prefix.is_root() { "" } else { "/" })
+            }
+        }
+    }
+}
+
+impl FromStr for SiteName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<SiteName, String> {
+        let name = text.trim().to_ascii_lowercase();
+        let is_sound = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+            && name.len() <= SITE_NAME_BYTES_MAX;
+        is_sound.then(|| SiteName(name.into())).ok_or_else(|| {
+            format!(
+                "{text:?} is not a site's name; write one such as shop or shop.example, in ASCII \
+                 letters, digits, dots, dashes and underscores"
+            )
+        })
+    }
+}
+
+impl std::borrow::Borrow<str> for SiteName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl SiteName {
+    /// In lower case.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
