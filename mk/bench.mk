@@ -36,7 +36,7 @@ bench-binary:
 	cargo build --release -p forestall
 
 test-bench: ## Lint and test the benchmarks' own code
-	cargo fmt $(BENCH_WORKSPACE) -p bench-filter -p bench-headers -p bench-http -p bench-store --check
+	cd bench && cargo fmt --check
 	cargo fmt --manifest-path $(STRIP_STAND_IN)/Cargo.toml --check
 	cargo clippy $(BENCH_WORKSPACE) --workspace --all-targets -- -D warnings
 	cargo clippy --manifest-path $(STRIP_STAND_IN)/Cargo.toml --target-dir bench/target -- -D warnings

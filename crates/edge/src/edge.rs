@@ -9,7 +9,9 @@ use forestall_headers::NameSet;
 use forestall_site::RequestPath;
 
 use crate::config::{PurgeSettings, Settings};
+use crate::deployed::Deployments;
 use crate::folder::Site;
+use crate::gate::Sets;
 use crate::origin::Origin;
 use crate::proxy::Landing;
 use crate::route::{Route, Router};
@@ -23,6 +25,8 @@ pub(crate) struct Edge {
     pub(crate) routes: Vec<Route>,
     pub(crate) origins: Vec<Origin>,
     pub(crate) sites: Vec<Site>,
+    pub(crate) deployments: Deployments,
+    pub(crate) sets: Sets,
     pub(crate) entry_strip: NameSet,
     pub(crate) purge: PurgeSettings,
     pub(crate) filters: bool,
@@ -43,6 +47,8 @@ impl Edge {
         Ok(Edge {
             sites: sites.collect::<Result<_, _>>()?,
             origins: settings.origins.into_iter().map(Origin::new).collect::<Result<_, _>>()?,
+            deployments: Deployments::new(settings.deployments)?,
+            sets: Sets::new(settings.sets, settings.workers)?,
             entry_strip: strip::on_entry(&settings.strip)?,
             address,
             router: settings.router,

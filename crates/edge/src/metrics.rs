@@ -59,13 +59,34 @@ pub(crate) struct Reading {
     name: &'static str,
     pub(crate) help: &'static str,
     kind: MetricType,
-    pub(crate) value: u64,
+    pub(crate) label: Option<(&'static str, String)>,
+    pub(crate) value: f64,
+}
+
+impl Reading {
+    /// A figure that only rises. Its name gains `forestall_` and `_total`.
+    pub(crate) fn counter(name: &'static str, help: &'static str, value: u64) -> Reading {
+        Reading { kind: MetricType::Counter, ..Reading::gauge(name, help, value) }
+    }
+
+    pub(crate) fn gauge(name: &'static str, help: &'static str, value: u64) -> Reading {
+        Reading::fraction(name, help, value as f64)
+    }
+
+    /// A gauge that need not be whole.
+    pub(crate) fn fraction(name: &'static str, help: &'static str, value: f64) -> Reading {
+        Reading { name, help, kind: MetricType::Gauge, label: None, value }
+    }
+
+    /// The value must need no escaping: no quote, backslash or line feed.
+    pub(crate) fn labelled(self, name: &'static str, value: &str) -> Reading {
+        Reading { label: Some((name, value.to_owned())), ..self }
+    }
 }
 
 /// Reads every figure.
 pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
-    let counter = |name, help, value| Reading { name, help, kind: MetricType::Counter, value };
-    let gauge = |name, help, value| Reading { name, help, kind: MetricType::Gauge, value };
+    let (counter, gauge) = (Reading::counter, Reading::gauge);
     let sum = |at: usize| workers.iter().map(|worker| worker.counters.0[at].load(Relaxed)).sum();
     let counted =
         COUNTERS.iter().enumerate().map(|(at, &(name, help))| counter(name, help, sum(at)));
@@ -73,6 +94,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
     let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
     let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
+    let unsure = unsure + edge.deployments.filters_unavailable(edge);
     let others = [
         counter("cache_evictions", "Things that left memory to make room", usage.evictions),
         counter("disk_written_bytes", "Bytes written to the disk tier, which is off", 0),
@@ -83,11 +105,16 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         gauge("connections", "Open connections from clients", connections),
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];
-    counted.chain(others).collect()
+    counted
+        .chain(others)
+        .chain(edge.deployments.readings())
+        .chain(edge.sets.readings(edge))
+        .collect()
 }
 
 /// The figures in the OpenMetrics text format.
-pub(crate) fn encode(readings: Vec<Reading>) -> String {
+pub(crate) fn encode(mut readings: Vec<Reading>) -> String {
+    readings.sort_by_key(|reading| reading.name);
     let mut registry = Registry::with_prefix("forestall");
     registry.register_collector(Box::new(Readings(readings)));
     let mut output = String::new();
@@ -100,11 +127,17 @@ struct Readings(Vec<Reading>);
 
 impl Collector for Readings {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for &Reading { name, help, kind, value } in &self.0 {
-            let metric = encoder.encode_descriptor(name, help, None, kind)?;
-            match kind {
-                MetricType::Counter => ConstCounter::new(value).encode(metric)?,
-                _ => ConstGauge::new(value as i64).encode(metric)?,
+        for family in self.0.chunk_by(|a, b| a.name == b.name) {
+            let Reading { name, help, kind, .. } = family[0];
+            let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
+            for Reading { label, value, .. } in family {
+                let labels = Vec::from_iter(label.clone());
+                let metric = encoder.encode_family(&labels)?;
+                match kind {
+                    MetricType::Counter => ConstCounter::new(*value as u64).encode(metric)?,
+                    _ if value.fract() == 0.0 => ConstGauge::new(*value as i64).encode(metric)?,
+                    _ => ConstGauge::new(*value).encode(metric)?,
+                }
             }
         }
         Ok(())

@@ -38,6 +38,8 @@ pub(crate) enum Outcome {
     StaleHit(u64),
     /// The path filter made this 404.
     Filtered,
+    /// An id filter made this 404.
+    IdFiltered,
     /// The edge answered by itself, with neither cache nor origin.
     Local,
     Forwarded(Forward),
@@ -99,6 +101,9 @@ impl Outcome {
             }
             Outcome::Filtered => {
                 return const { HeaderValue::from_static("forestall; detail=path-filter") };
+            }
+            Outcome::IdFiltered => {
+                return const { HeaderValue::from_static("forestall; detail=id-filter") };
             }
             Outcome::Local => return const { HeaderValue::from_static("forestall; detail=edge") },
             Outcome::StaleHit(seconds) => {

@@ -19,12 +19,12 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
-use crate::Clock;
 use crate::access_log::AccessLog;
 use crate::admin::Admin;
 use crate::config::{AdminPort, Settings};
 use crate::edge::Edge;
 use crate::worker::{Accepted, Worker};
+use crate::{Clock, deployed, gate};
 
 const BACKLOG: i32 = 4096;
 /// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
@@ -56,6 +56,8 @@ pub enum StartError {
     Tls(String, String),
     #[error(transparent)]
     Strip(#[from] forestall_headers::Error),
+    #[error("{0}")]
+    Source(String),
     #[error("cannot start a thread: {0}; lower --workers, or raise the system's limits")]
     Thread(io::Error),
 }
@@ -122,6 +124,8 @@ impl Server {
             for (listener, _) in listeners {
                 tokio::spawn(hand_over(listener, handoffs.clone()));
             }
+            tokio::spawn(deployed::follow(Arc::clone(&edge)));
+            tokio::spawn(gate::follow(Arc::clone(&edge)));
             tokio::spawn(sweep(edge));
             // Leaving drops the listeners and the hand-offs, which is what stops the workers.
             let _ = stopped.await;

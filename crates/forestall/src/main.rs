@@ -1,8 +1,12 @@
 //! The `forestall` command: parse, call, print.
 
 mod admin;
+mod daemon;
+mod deploy;
 mod exit;
 mod filter;
+mod ids;
+mod lab;
 mod messages;
 mod serve;
 mod store;
@@ -35,6 +39,20 @@ enum Command {
     Explain(admin::Explain),
     /// Remove responses from the running edge's cache
     Purge(admin::Purge),
+    /// Upload a folder to storage, and make it a site's live deployment
+    Deploy(deploy::Deploy),
+    /// Make an earlier deployment live again
+    Rollback(deploy::Rollback),
+    /// List and prune a site's deployments
+    Deployments(deploy::Deployments),
+    /// Publish a filter of a database's ids, or announce new ones
+    Ids(Box<ids::Ids>),
+    /// Count how much of the traffic in access logs is useless work
+    Analyze(lab::analyze::Analyze),
+    /// Forecast from access logs what each admission policy would save
+    Simulate(lab::simulate::Simulate),
+    /// Send the requests in access logs to a real cache, and measure it
+    Replay(lab::replay::Replay),
     /// Build, query and inspect Bloom filter files
     #[command(subcommand)]
     Filter(filter::Command),
@@ -48,6 +66,13 @@ fn main() -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Explain(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),
+        Command::Deploy(command) => command.run(),
+        Command::Rollback(command) => command.run(),
+        Command::Deployments(command) => command.run(),
+        Command::Ids(command) => command.run(),
+        Command::Analyze(command) => command.run(),
+        Command::Simulate(command) => command.run(),
+        Command::Replay(command) => command.run(),
         Command::Filter(command) => filter::run(command),
         Command::Store(arguments) => store::run(arguments),
     })

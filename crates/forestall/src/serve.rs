@@ -10,8 +10,8 @@ use forestall_edge::config::{
     Size, Source, StripName, Switch,
 };
 use forestall_edge::{Clock, Server};
-use tokio::signal::unix::{SignalKind, signal};
 
+use crate::daemon::{StopSignals, start_logging};
 use crate::exit::{Outcome, WrongCall};
 use crate::messages::tell;
 
@@ -25,6 +25,12 @@ pub(crate) struct Serve {
     #[arg(long, group = "source", value_name = "URL")]
     #[allow(rustdoc::bare_urls, reason = "this is the command's help")]
     origin: Option<OriginUrl>,
+    /// Serve what is deployed to this store: a folder, s3://…, gs://… or az://…
+    #[arg(long, group = "source", value_name = "URL")]
+    store: Option<String>,
+    /// The site in that store [default: the one that each request's host names]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["dir", "origin", "config"])]
+    site: Option<String>,
     /// Serve what this file describes; flags override it
     #[arg(long, group = "source", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -96,17 +102,8 @@ impl Serve {
             filters: self.filters,
             token_file: self.token_file,
         };
-        tracing_subscriber::fmt()
-            .with_writer(io::stderr)
-            .with_target(false)
-            .log_internal_errors(false)
-            .init();
-        // Before the start-up line, since whoever reads that may signal at once.
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut stop_signal = async || {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        };
+        start_logging();
+        let mut stop = StopSignals::catch()?;
         let server = Server::start(Settings::new(&source, &flags)?, Clock::default())?;
         for address in server.addresses() {
             tell(format!("forestall: serving {name} on http://{address}"));
@@ -114,7 +111,7 @@ impl Serve {
         if let Some(address) = server.admin() {
             tell(format!("forestall: admin on http://{address}"));
         }
-        stop_signal().await;
+        stop.next().await;
         tell("forestall: finishing the requests under way; signal again to stop at once");
         let (stopped, done) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
@@ -123,12 +120,20 @@ impl Serve {
         });
         tokio::select! {
             _ = done => Ok(ExitCode::SUCCESS),
-            () = stop_signal() => Ok(ExitCode::FAILURE),
+            () = stop.next() => Ok(ExitCode::FAILURE),
         }
     }
 
     fn source(&self) -> Result<(Source, String), WrongCall> {
         let wrong = |why: &str| Err(WrongCall(why.to_owned()));
+        if let Some(store) = &self.store {
+            if self.origin_host.is_some() || !self.allow_link.is_empty() {
+                return wrong("--origin-host and --allow-link are not for a --store; remove them");
+            }
+            let name = self.site.as_deref().unwrap_or("every site");
+            let source = Source::Deployment { store: store.clone(), site: self.site.clone() };
+            return Ok((source, format!("{name} from {store}")));
+        }
         match (&self.dir, &self.origin, &self.config) {
             (Some(dir), ..) if dir.to_string_lossy().contains("://") => {
                 wrong("that is a URL, not a folder; put --origin before it")
@@ -145,7 +150,7 @@ impl Serve {
             (Some(dir), ..) => Ok((Source::Folder(dir.clone()), dir.display().to_string())),
             (_, Some(url), _) => Ok((Source::Origin(url.clone()), url.to_string())),
             (.., Some(file)) => Ok((Source::File(file.clone()), file.display().to_string())),
-            _ => wrong("name a folder, an --origin or a --config"),
+            _ => wrong("name a folder, an --origin, a --store or a --config"),
         }
     }
 }

@@ -3,7 +3,6 @@
 mod client;
 mod explain;
 mod purge;
-mod token;
 
 use std::convert::Infallible;
 use std::fmt::Write;
@@ -11,6 +10,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use forestall_setup::{bearer, same_token};
 use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -19,7 +19,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::de::DeserializeOwned;
-use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
 use crate::body::Body;
@@ -30,8 +29,8 @@ use crate::server::accept;
 use crate::worker::Worker;
 pub use client::{AdminError, explain, purge};
 pub use explain::{Explanation, Question, Step};
+pub use forestall_setup::Token;
 pub use purge::PurgeOrder;
-pub use token::Token;
 
 /// Where the admin port is, unless it is told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -90,6 +89,7 @@ impl Admin {
             ("/", true, _) => Ok(ok(TEXT, status_page(&readings()))),
             ("/healthz", true, _) => Ok(ok(TEXT, "ok\n".to_owned())),
             ("/metrics", true, _) => Ok(ok(OPEN_METRICS, metrics::encode(readings()))),
+            ("/ids", true, _) => Ok(ok("application/json", self.edge.sets.report(&self.edge))),
             ("/purge", _, true) => {
                 self.authorise(request.headers())?;
                 let count =
@@ -102,25 +102,19 @@ impl Admin {
                 let json = serde_json::to_string(&explanation).expect("plain strings");
                 Ok(ok("application/json", json + "\n"))
             }
-            ("/" | "/healthz" | "/metrics", ..) => Err(wrong_method("GET, HEAD")),
+            ("/" | "/healthz" | "/metrics" | "/ids", ..) => Err(wrong_method("GET, HEAD")),
             ("/purge" | "/explain", ..) => Err(wrong_method("POST")),
             _ => {
-                let known = "this port has /, /healthz, /metrics, /purge and /explain";
+                let known = "this port has /, /healthz, /metrics, /ids, /purge and /explain";
                 Err(Box::new(Reply::refuse(StatusCode::NOT_FOUND, known)))
             }
         }
     }
 
     fn authorise(&self, headers: &HeaderMap) -> Result<(), Box<Reply>> {
-        let given =
-            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let given = headers.get(AUTHORIZATION).and_then(|value| bearer(value.as_bytes()));
         let why = match (&self.token, given) {
-            (Some(ours), Some((_, theirs)))
-                if ours.as_bytes().ct_eq(theirs.trim().as_bytes()).into() =>
-            {
-                return Ok(());
-            }
+            (Some(ours), Some(theirs)) if same_token(ours, theirs) => return Ok(()),
             (Some(_), Some(_)) => {
                 "the token is not this edge's; give both the same FORESTALL_TOKEN"
             }
@@ -161,7 +155,9 @@ fn wrong_method(allowed: &'static str) -> Box<Reply> {
 fn status_page(readings: &[metrics::Reading]) -> String {
     let mut page = format!("Forestall {}\n\n", env!("CARGO_PKG_VERSION"));
     for reading in readings {
-        let _ = writeln!(page, "{:>14}  {}", reading.value, reading.help);
+        let label = reading.label.as_ref().map(|(name, value)| format!(" ({name} {value})"));
+        let _ =
+            writeln!(page, "{:>14}  {}{}", reading.value, reading.help, label.unwrap_or_default());
     }
     page
 }

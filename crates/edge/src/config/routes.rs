@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use forestall_headers::NameSet;
 use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
+use forestall_setup::{Problem, read_certificates};
 use forestall_site::Folder;
 use toml::Spanned;
 
-use super::error::Problem;
 use super::file::{RouteTable, SiteTable};
 use super::values::{Lifetime, List, NamePattern, OriginUrl, Switch, Timeout};
-use super::{Flags, FolderSettings, OriginSettings, Settings, read_certificates};
+use super::{Flags, FolderSettings, OriginSettings, Settings, ids};
 use crate::route::{Backend, Route, Timeouts};
 use crate::strip;
 
@@ -26,7 +26,7 @@ impl Settings {
         if sites.is_empty() {
             return Err(Problem::new(
                 "there is nothing to serve; add a [[site]], and under it a [[site.route]] with a \
-                 `path` and an `origin` or a `dir`",
+                 `path` and an `origin`, a `dir` or a `deployment`",
             ));
         }
         for site in &sites {
@@ -78,21 +78,31 @@ impl Settings {
         }
         let origin_host =
             flags.origin_host.as_ref().or(table.origin_host.as_ref().map(Spanned::get_ref));
-        let backend = match (&table.origin, &table.dir) {
-            (Some(url), None) => {
+        let compress = table.compress.is_none_or(|switch| switch.0);
+        let twice = "a route has one of `origin`, `dir` and `deployment`; remove the other";
+        let backend = match (&table.origin, &table.dir, &table.deployment) {
+            (Some(url), None, None) => {
                 self.add_origin(table, url, origin_host.map(|h| h.name()), base)?
             }
-            (None, Some(dir)) => self.add_folder(table, dir, base, flags)?,
-            (Some(_), Some(dir)) => {
-                return Err(Problem::at(dir, "a route has an `origin` or a `dir`; remove one"));
+            (None, Some(dir), None) => self.add_folder(table, dir, base, flags)?,
+            (None, None, Some(deployment)) => {
+                Backend::Deployment(self.deployments.add(deployment, compress, base)?)
             }
-            (None, None) => {
-                return Err(Problem::at(
-                    placed,
-                    "this route leads nowhere; give it an `origin` or a `dir`",
-                ));
+            (None, None, None) => {
+                let why =
+                    "this route leads nowhere; give it an `origin`, a `dir` or a `deployment`";
+                return Err(Problem::at(placed, why));
             }
+            (Some(_), Some(dir), _) => return Err(Problem::at(dir, twice)),
+            (.., Some(deployment)) => return Err(Problem::at(deployment, twice)),
         };
+        if let (None, Some((key, span))) = (&table.origin, table.origin_key()) {
+            let why = format!("`{key}` is for a route with an `origin`; remove it");
+            return Err(Problem::at(&Spanned::new(span, ()), why));
+        }
+        if let (None, Some(links)) = (&table.dir, &table.allow_link) {
+            return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
+        }
         let own = table.strip.0.iter().map(|name| name.0.clone());
         let names: Vec<_> = self.strip.iter().cloned().chain(own).collect();
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
@@ -120,11 +130,12 @@ impl Settings {
                 idle: timeout(&table.idle_timeout, 60),
             },
             rules: rules(table)?,
-            compress: table.compress.is_none_or(|switch| switch.0),
+            gate: ids::gate(table, path, &self.sets, base)?,
+            compress,
             request_strip: NameSet::new(&names).map_err(invalid)?,
             response_strip: match backend {
                 Backend::Origin(_) => strip::on_exit(&names, &self.purge.tag_headers),
-                Backend::Folder(_) => NameSet::new(&names),
+                Backend::Folder(_) | Backend::Deployment(_) => NameSet::new(&names),
             }
             .map_err(invalid)?,
             has_own_strip: !table.strip.0.is_empty(),
@@ -140,9 +151,7 @@ impl Settings {
         base: &Path,
     ) -> Result<Backend, Problem> {
         let url = placed.get_ref().clone();
-        if let Some(links) = &table.allow_link {
-            return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
-        }
+
         let address = url.host.parse::<IpAddr>().ok();
         let is_local = url.host == "localhost" || address.is_some_and(|ip| ip.is_loopback());
         let is_us = |us: &std::net::SocketAddr| {
@@ -174,10 +183,6 @@ impl Settings {
         base: &Path,
         flags: &Flags,
     ) -> Result<Backend, Problem> {
-        if let Some((key, span)) = table.origin_key() {
-            let why = format!("`{key}` is for a route with an `origin`; remove it");
-            return Err(Problem::at(&Spanned::new(span, ()), why));
-        }
         if dir.get_ref().as_os_str().is_empty() {
             return Err(Problem::at(
                 dir,
@@ -241,7 +246,7 @@ fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     })
 }
 
-fn index_of<T: PartialEq>(item: T, items: &mut Vec<T>) -> usize {
+pub(super) fn index_of<T: PartialEq>(item: T, items: &mut Vec<T>) -> usize {
     items.iter().position(|other| *other == item).unwrap_or_else(|| {
         items.push(item);
         items.len() - 1

@@ -58,7 +58,7 @@ impl Ticket {
         let Reply { status, mut headers, mut body, outcome } = reply;
         match outcome {
             Outcome::Hit | Outcome::StaleHit(_) => self.client.count(Counter::Hits),
-            Outcome::Filtered => self.client.count(Counter::FilterRejections),
+            Outcome::Filtered | Outcome::IdFiltered => self.client.count(Counter::FilterRejections),
             Outcome::Forwarded(forward) if forward.collapsed => {
                 self.client.count(Counter::Collapsed)
             }

@@ -13,6 +13,7 @@ use forestall_policy::Rules;
 use forestall_site::RequestPath;
 use http::HeaderValue;
 
+use crate::gate::Gate;
 pub(crate) use pattern::Pattern;
 
 /// What to do with the requests that match.
@@ -24,6 +25,7 @@ pub(crate) struct Route {
     pub(crate) origin_host: Option<HeaderValue>,
     pub(crate) timeouts: Timeouts,
     pub(crate) rules: Rules,
+    pub(crate) gate: Option<Gate>,
     pub(crate) compress: bool,
     /// The global names and its own.
     pub(crate) request_strip: NameSet,
@@ -31,11 +33,12 @@ pub(crate) struct Route {
     pub(crate) has_own_strip: bool,
 }
 
-/// An index into the edge's origins or sites.
+/// An index into the edge's origins, sites or deployments.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Backend {
     Origin(usize),
     Folder(usize),
+    Deployment(usize),
 }
 
 /// How long an origin may take.

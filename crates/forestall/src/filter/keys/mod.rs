@@ -15,10 +15,10 @@ use crate::text::{Place, Tally, parse_delimiter, parse_encoding};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Reading keys")]
-pub(super) struct Options {
+pub(crate) struct Options {
     /// Take keys from this column of a CSV or TSV file: its name, or its number from 1
     #[arg(long, value_name = "NAME|N")]
-    pub(super) column: Option<Column>,
+    pub(crate) column: Option<Column>,
 
     /// The first row holds names, not keys; implied when --column is a name
     #[arg(long, requires = "column")]
@@ -34,13 +34,13 @@ pub(super) struct Options {
 
     /// Drop white space around each key
     #[arg(long)]
-    pub(super) trim: bool,
+    pub(crate) trim: bool,
 }
 
 /// Calls `take` with each key. Blank lines and empty cells are not keys.
 ///
 /// `trim` is for keys that cannot hold white space, such as numbers.
-pub(super) fn for_each(
+pub(crate) fn for_each(
     input: Input<'_>,
     options: &Options,
     trim: bool,
