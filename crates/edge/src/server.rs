@@ -24,7 +24,7 @@ use crate::admin::Admin;
 use crate::config::{AdminPort, Settings};
 use crate::edge::Edge;
 use crate::worker::{Accepted, Worker};
-use crate::{Clock, deployed, gate};
+use crate::{Clock, gate};
 
 const BACKLOG: i32 = 4096;
 /// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
@@ -124,7 +124,6 @@ impl Server {
             for (listener, _) in listeners {
                 tokio::spawn(hand_over(listener, handoffs.clone()));
             }
-            tokio::spawn(deployed::follow(Arc::clone(&edge)));
             tokio::spawn(gate::follow(Arc::clone(&edge)));
             tokio::spawn(sweep(edge));
             // Leaving drops the listeners and the hand-offs, which is what stops the workers.

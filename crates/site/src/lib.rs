@@ -12,7 +12,6 @@ mod path;
 pub mod publish;
 mod rules;
 mod storage;
-mod text;
 
 pub use asset::{is_asset, is_from_a_page};
 pub use deployment::index::{BadPiece, File, Indexed, Piece};
@@ -25,4 +24,3 @@ pub use media_type::{TEXT_BYTES_MAX, media_type};
 pub use path::{Action, BadPath, Candidate, RequestPath};
 pub use rules::{Applied, Asked, Choice, HeaderEdits, Rules, RulesError};
 pub use storage::{Patience, SiteName, SiteStore, Storage, StorageError, StoreUrl};
-pub use text::read_text;

@@ -3,44 +3,100 @@
 use std::path::Path;
 
 use forestall_setup::Problem;
+use forestall_site::{OpenGate, SiteName, StoreUrl, open_filter};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::{Settings, Size};
+
+/// Enough for the filter of a hundred thousand paths, however small the cache is.
+const DEFAULT_MEMORY_BYTES_MIN: u64 = 16 << 20;
+
 #[derive(Debug, Deserialize)]
-pub(super) struct DeploymentTable {}
+#[serde(deny_unknown_fields, expecting = "a table such as { store = \"s3://sites\", site = \"shop\" }")]
+pub(super) struct DeploymentTable {
+    store: String,
+    site: Option<String>,
+}
 
 #[derive(Debug, Default, Deserialize)]
-pub(super) struct DeploymentsTable {}
+#[serde(default, deny_unknown_fields, expecting = "a [deployments] table")]
+pub(super) struct DeploymentsTable {
+    memory: Option<Size>,
+}
 
 #[derive(Debug)]
-pub(crate) struct Deployments {}
+pub(crate) struct Deployments {
+    pub(crate) stores: Vec<StoreUrl>,
+    pub(crate) sources: Vec<Source>,
+    /// For the filters and rules of all sites together.
+    pub(crate) memory_bytes: u64,
+    pub(crate) open_gate: OpenGate,
+}
+
+/// What one route serves.
+#[derive(Debug)]
+pub(crate) struct Source {
+    /// An index into the stores.
+    pub(crate) store: usize,
+    pub(crate) naming: Naming,
+    pub(crate) compress: bool,
+}
+
+/// Which site a request is for.
+#[derive(Debug)]
+pub(crate) enum Naming {
+    Fixed(SiteName),
+    /// The one that has its host's name.
+    Host,
+    /// The one that has the first label of that.
+    Subdomain,
+}
 
 impl DeploymentTable {
-    pub(super) fn from_flags(_store: &str, _site: Option<&str>) -> DeploymentTable {
-        DeploymentTable {}
+    pub(super) fn from_flags(store: &str, site: Option<&str>) -> DeploymentTable {
+        DeploymentTable { store: store.to_owned(), site: site.map(str::to_owned) }
     }
 }
 
 impl Deployments {
-    pub(super) fn new(
-        _table: DeploymentsTable,
-        _memory_bytes: u64,
-    ) -> Result<Deployments, Problem> {
-        Ok(Deployments {})
+    pub(super) fn new(table: DeploymentsTable, memory_bytes: u64) -> Result<Deployments, Problem> {
+        let default = (memory_bytes / 4).max(DEFAULT_MEMORY_BYTES_MIN);
+        let memory_bytes = table.memory.map_or(default, |size| size.0);
+        if memory_bytes < 64 << 10 {
+            return Err(Problem::new("`memory` in [deployments] holds no site; give it at least 64KiB"));
+        }
+        Ok(Deployments { stores: Vec::new(), sources: Vec::new(), memory_bytes, open_gate: open_filter })
     }
 
     /// Returns the index for `Backend::Deployment`.
-    pub(super) fn add(
-        &mut self,
-        table: &Spanned<DeploymentTable>,
-        _compress: bool,
-        _base: &Path,
-    ) -> Result<usize, Problem> {
-        Err(Problem::at(table, "this build does not serve deployments"))
+    pub(super) fn add(&mut self, table: &Spanned<DeploymentTable>, compress: bool, base: &Path) -> Result<usize, Problem> {
+        let DeploymentTable { store, site } = table.get_ref();
+        let at = |why: String| Problem::at(table, why);
+        let url = store.parse::<StoreUrl>().map_err(at)?.relative_to(base);
+        let naming = match site.as_deref().map(str::trim) {
+            None | Some("{host}") => Naming::Host,
+            Some("{subdomain}") => Naming::Subdomain,
+            Some(other) if other.contains('{') => {
+                return Err(at(format!("{other:?} is not a site; write a name, {{host}} or {{subdomain}}")));
+            }
+            Some(name) => Naming::Fixed(name.parse().map_err(at)?),
+        };
+        let store = super::routes::index_of(url, &mut self.stores);
+        self.sources.push(Source { store, naming, compress });
+        Ok(self.sources.len() - 1)
     }
 
     /// What tells this edge's deployments from another's, for the name of its cache folder.
     pub(super) fn names(&self) -> Vec<String> {
-        Vec::new()
+        self.stores.iter().map(StoreUrl::to_string).collect()
+    }
+}
+
+impl Settings {
+    /// Puts something else in the path filter's place. This is for the benchmark and its peer.
+    #[doc(hidden)]
+    pub fn set_gate(&mut self, open: OpenGate) {
+        self.deployments.open_gate = open;
     }
 }

@@ -191,6 +191,7 @@ impl Settings {
         }
         let root = base.join(dir.get_ref());
         Folder::check(&root).map_err(|error| Problem::at(dir, error.to_string()))?;
+        Folder::check_rules(&root).map_err(|error| Problem::new(error.to_string()))?;
         let mut allow_link = flags.allow_link.clone();
         for folder in &allow_link {
             Folder::check(folder).map_err(|error| Problem::new(error.to_string()))?;

@@ -1,60 +1,131 @@
-//! Serves deployments from object storage.
+//! Serves deployments from object storage: which site, which deployment, then its rules and files.
+//!
+//! A 404 says that the live deployment lacks a path. So while the edge cannot tell which deployment
+//! is live, it answers 503 instead.
+
+mod explain;
+mod files;
+mod looks;
+mod objects;
+mod site;
+mod sites;
+mod store;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use forestall_site::RequestPath;
+use forestall_site::{RequestPath, StorageError, is_asset, is_from_a_page};
+use futures_util::FutureExt;
 use http::StatusCode;
 
-use crate::StartError;
-use crate::admin::Explanation;
-use crate::config::deployment;
 use crate::connection::Client;
-use crate::edge::Edge;
 use crate::inbound::Inbound;
-use crate::metrics::Reading;
-use crate::reply::{Reply, Step};
+use crate::present::site::{Answer, Waiting, edits};
+use crate::reply::{Reason, Reply, Step};
+pub(crate) use explain::explain;
+use files::Deployed;
+use looks::Look;
+use objects::Objects;
+use site::{Known, Site};
+pub(crate) use sites::Deployments;
 
-#[derive(Debug)]
-pub(crate) struct Deployments {}
+/// One request for a deployed site.
+#[derive(Clone, Copy)]
+struct Visit<'a> {
+    client: &'a Arc<Client>,
+    /// The index of the route's source.
+    at: usize,
+    request: &'a Inbound,
+    path: &'a RequestPath<'a>,
+}
 
-impl Deployments {
-    pub(crate) fn new(_settings: deployment::Deployments) -> Result<Deployments, StartError> {
-        Ok(Deployments {})
+/// Answers a request whose route leads to a deployment.
+pub(crate) fn answer(client: &Arc<Client>, _route: usize, at: usize, request: &Inbound, path: &RequestPath<'_>) -> Step {
+    if let Some(reply) = (Visit { client, at, request, path }).at_once() {
+        return Step::Now(reply);
+    }
+    let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
+    Step::later(async move { Visit { client: &client, at, request: &request, path: &path }.in_time().await })
+}
+
+impl Visit<'_> {
+    /// The answer, if the site is loaded and nothing has to be waited for.
+    fn at_once(self) -> Option<Reply> {
+        let edge = self.client.edge();
+        let (store, name) = edge.deployments.place(self.at, self.request);
+        let sites = store.sites.pin();
+        let site = sites.get(name)?;
+        let (known, now) = (site.known.load(), edge.clock.now());
+        site.hits.record();
+        if known.is_overdue(now) {
+            return None;
+        }
+        site.refresh(edge, &known, now);
+        let is_sure = known.is_sure(now);
+        let answer = self.answer_from(site, &known, is_sure, Waiting::Never).now_or_never()?;
+        (!(is_sure && self.needs_look(site, &known, &answer, false))).then_some(answer.reply)
     }
 
-    pub(crate) fn describe(&self, _at: usize) -> String {
-        String::new()
+    async fn in_time(self) -> Reply {
+        let edge = self.client.edge();
+        let site = match edge.deployments.site(edge, self.at, self.request).await {
+            Ok(site) => site,
+            Err(reply) => return *reply,
+        };
+        let (known, is_sure) = site.settled(edge).await;
+        let answer = self.answer_from(&site, &known, is_sure, Waiting::Allowed).await;
+        if !(is_sure && self.needs_look(&site, &known, &answer, true)) {
+            return answer.reply;
+        }
+        let (newer, is_sure) = site.after_look(edge, Look::New).await;
+        if is_sure && newer.is_same(&known) {
+            return answer.reply;
+        }
+        self.answer_from(&site, &newer, is_sure, Waiting::Allowed).await.reply
     }
 
-    pub(crate) fn readings(&self) -> Vec<Reading> {
-        Vec::new()
+    async fn answer_from(self, site: &Arc<Site>, known: &Known, is_sure: bool, waiting: Waiting) -> Answer {
+        let Some(view) = &known.view else {
+            return Answer { reply: no_deployment(is_sure), is_missing: false };
+        };
+        let edge = self.client.edge();
+        let files = Deployed {
+            objects: Objects { client: self.client, site, waiting },
+            view,
+            compress: edge.deployments.settings.sources[self.at].compress,
+            now: edge.clock.now(),
+        };
+        let mut answer = crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
+        if !is_sure && answer.reply.status == StatusCode::NOT_FOUND {
+            answer.reply = no_deployment(is_sure);
+        }
+        answer
     }
 
-    /// How many loaded deployments have a filter that says "maybe" to everything.
-    pub(crate) fn filters_unavailable(&self, _edge: &Edge) -> usize {
-        0
+    /// Whether a page from an edge that has a newer deployment may be asking for one of its assets.
+    /// A request that does not show a page behind it may be a guess, and only so many of those wait.
+    fn needs_look(self, site: &Site, known: &Known, answer: &Answer, spends: bool) -> bool {
+        let Visit { request, path, .. } = self;
+        let looks_like_one = || {
+            let rules = known.view.as_ref().and_then(|view| view.live.rules());
+            is_asset(path.as_bytes()) || edits(rules, request, path).is_immutable()
+        };
+        answer.is_missing
+            && (is_from_a_page(path.as_bytes(), &request.headers)
+                || (site.allows_guess(self.client.edge().clock.now(), false)
+                    && looks_like_one()
+                    && site.allows_guess(self.client.edge().clock.now(), spends)))
     }
 }
 
-/// Runs on the control thread, and is dropped at the stop.
-pub(crate) async fn follow(_edge: Arc<Edge>) {}
-
-pub(crate) fn answer(
-    _client: &Arc<Client>,
-    _route: usize,
-    _at: usize,
-    _request: &Inbound,
-    _path: &RequestPath<'_>,
-) -> Step {
-    Step::Now(Reply::refuse(StatusCode::NOT_IMPLEMENTED, "this build does not serve deployments"))
+fn no_deployment(is_sure: bool) -> Reply {
+    match is_sure {
+        true => Reply::refuse(StatusCode::NOT_FOUND, "nothing has been deployed to this site"),
+        false => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read").because(Reason::UriMiss),
+    }
 }
 
-pub(crate) async fn explain(
-    _steps: &mut Explanation,
-    _edge: &Arc<Edge>,
-    _at: usize,
-    _request: &Inbound,
-    _path: &RequestPath<'_>,
-) -> String {
-    String::new()
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
+    let late = |_| Err(StorageError::Failed(format!("the store gave no answer within {limit:?}")));
+    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use forestall_site::{FilterState, Located, RequestPath};
-use http::Method;
 
 use crate::admin::Explanation;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
+use crate::present;
 
 /// Notes what a folder would do with a request, and returns the verdict.
 pub(crate) async fn explain(
@@ -17,17 +17,19 @@ pub(crate) async fn explain(
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> String {
-    if request.method != Method::GET && request.method != Method::HEAD {
-        return "A 405: a folder answers only GET and HEAD.".to_owned();
-    }
     let site = &edge.sites[at];
+    let rules = site.folder.rules();
+    let by_rules = |steps: &mut Explanation, exists| {
+        present::site::explain(steps, rules.as_deref(), request, path, exists)
+    };
     match site.folder.filter_state() {
         _ if !edge.filters => steps.step("path filter", "maybe, since filters are off"),
         FilterState::Maybe(why) => steps.step("path filter", format_args!("maybe, since {why}")),
         FilterState::Ready if site.folder.may_contain(path) => steps.step("path filter", "maybe"),
         FilterState::Ready => {
             steps.step("path filter", "absent");
-            return "A 404 from the path filter, without touching storage.".to_owned();
+            let verdict = "A 404 from the path filter, without touching storage.";
+            return by_rules(steps, false).unwrap_or_else(|| verdict.to_owned());
         }
     }
     let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
@@ -35,7 +37,12 @@ pub(crate) async fn explain(
     steps.step("stored", if is_held { "in memory, until the folder changes" } else { "nothing" });
     let (shared, owned) = (Arc::clone(edge), path.to_owned());
     let located = tokio::task::spawn_blocking(move || shared.sites[at].folder.locate(&owned));
-    match located.await.unwrap_or_else(|error| Err(error.into())) {
+    let located = located.await.unwrap_or_else(|error| Err(error.into()));
+    let exists = |located: &Located| !matches!(located, Located::Nothing);
+    if let Some(verdict) = located.as_ref().ok().and_then(|found| by_rules(steps, exists(found))) {
+        return verdict;
+    }
+    match located {
         Ok(Located::File(file)) => {
             let from = if is_held { "memory" } else { "storage" };
             format!("The file {}, from {from}.", String::from_utf8_lossy(&file.name))

@@ -6,24 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forestall_policy::Time;
 use forestall_policy::coding::{self, Accepted, COMPRESS_BYTES_MIN, Coding};
-use forestall_site::{Folder, Located, RequestPath, SiteFile, media_type};
-use http::header::{
-    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, LAST_MODIFIED,
-};
+use forestall_site::{Folder, Located, RequestPath, SiteFile, TEXT_BYTES_MAX};
+use http::header::{CONTENT_ENCODING, ETAG};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::stream;
 use crate::body::Body;
+use crate::present::site::{self, NO_SUCH_FILE, NOT_FOUND_PAGE};
 use crate::reply::Reply;
-
-pub(super) const NO_SUCH_FILE: &str = "there is no such file";
 
 /// Larger files are streamed from storage.
 const SMALL_BYTES_MAX: u64 = 1 << 20;
-/// Text is held up to this size, since only what is held is compressed.
-const SMALL_TEXT_BYTES_MAX: u64 = 16 << 20;
 /// A slow client may hold this much memory outside the cache.
 const UNCOUNTED_BYTES_MAX: usize = 128 << 10;
 /// A sibling that is older than its file by more than this was made from an earlier version.
@@ -31,8 +25,6 @@ const SIBLING_LAG_SECONDS_MAX: i64 = 2;
 
 const SIBLINGS: [(Coding, &str); 3] =
     [(Coding::Brotli, ".br"), (Coding::Zstd, ".zst"), (Coding::Gzip, ".gz")];
-
-const REVALIDATE: HeaderValue = HeaderValue::from_static("public, max-age=0, must-revalidate");
 
 /// What to read.
 #[derive(Debug)]
@@ -68,8 +60,8 @@ impl Order {
         Ok(match folder.locate(path)? {
             Located::File(file) => Some(self.file(folder, *file)?),
             Located::Redirect => {
-                let headers = HeaderMap::from_iter([(CACHE_CONTROL, REVALIDATE)]);
-                Some(Loaded::ours(StatusCode::MOVED_PERMANENTLY, headers, Bytes::new()))
+                let Reply { status, headers, .. } = site::redirect(StatusCode::MOVED_PERMANENTLY, "/");
+                Some(Loaded::ours(status, headers, Bytes::new()))
             }
             Located::Nothing => None,
         })
@@ -77,30 +69,20 @@ impl Order {
 
     fn not_found(&self, folder: &Folder) -> io::Result<Loaded> {
         let status = StatusCode::NOT_FOUND;
-        let path = RequestPath::parse("/404.html").expect("a plain path");
+        let path = RequestPath::parse(NOT_FOUND_PAGE).expect("a plain path");
         let Located::File(file) = folder.locate(&path)? else {
             let reply = Reply::refuse(status, NO_SUCH_FILE);
             let text = reply.text();
             return Ok(Loaded::ours(status, reply.headers, text));
         };
         let mut page = Loaded { status, ..self.file(folder, *file)? };
-        for name in [ETAG, LAST_MODIFIED, ACCEPT_RANGES] {
-            page.headers.remove(name);
-        }
-        page.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        site::describe_as_error(&mut page.headers);
         Ok(page)
     }
 
     fn file(&self, folder: &Folder, mut file: SiteFile) -> io::Result<Loaded> {
         let modified = file.metadata.mtime();
-        let media_type =
-            HeaderValue::from_str(&media_type(&file.name)).map_err(io::Error::other)?;
-        let mut headers = HeaderMap::from_iter([
-            (CONTENT_TYPE, media_type),
-            (CACHE_CONTROL, REVALIDATE),
-            (ACCEPT_RANGES, HeaderValue::from_static("bytes")),
-            (LAST_MODIFIED, Time((modified.max(0) as u64).saturating_mul(1000)).to_header()),
-        ]);
+        let mut headers = site::describe_file(&file.name, modified.max(0) as u64);
         let mut siblings = Vec::new();
         for (coding, suffix) in SIBLINGS {
             let is_current = |s: &SiteFile| {
@@ -117,7 +99,8 @@ impl Order {
             file = sibling;
         }
         let is_text = self.compress && !has_siblings && coding::is_text(&headers);
-        let small = if is_text { SMALL_TEXT_BYTES_MAX } else { SMALL_BYTES_MAX };
+        // Only what is held is compressed.
+        let small = if is_text { TEXT_BYTES_MAX } else { SMALL_BYTES_MAX };
         let content = Content::of(file, small.min(self.bytes_max))?;
         let is_compressible =
             is_text && content.bytes.is_some() && content.length() >= COMPRESS_BYTES_MIN;
@@ -186,6 +169,6 @@ impl Content {
             }
             (bytes, _) => blake3::hash(bytes.as_deref().unwrap_or_default()),
         };
-        HeaderValue::try_from(format!("\"{}\"", &hash.to_hex()[..24])).expect("hexadecimal digits")
+        site::entity_tag(&hash.to_hex())
     }
 }

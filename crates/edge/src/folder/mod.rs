@@ -1,4 +1,4 @@
-//! Serves a folder: the path filter first, then memory, then storage.
+//! Serves a folder: its rules, the path filter, then memory, then storage.
 
 mod explain;
 mod load;
@@ -9,17 +9,19 @@ use std::sync::Arc;
 use forestall_cache::{Draft, Flights, Found, Join, Key, Tags, Visit};
 use forestall_policy::coding::Accepted;
 use forestall_policy::conditional::{Role, Validators};
-use forestall_policy::{Freshness, Variant, range};
-use forestall_site::{FilterState, Folder, FolderError, RequestPath};
-use http::header::{ALLOW, LOCATION};
-use http::{HeaderValue, Method, StatusCode};
+use forestall_policy::{Freshness, Variant};
+use forestall_site::{FilterState, Folder, FolderError, RequestPath, Rules};
+use futures_util::FutureExt;
+use http::StatusCode;
+use http::header::LOCATION;
 
 use crate::body::Body;
 use crate::config::FolderSettings;
 use crate::connection::Client;
 use crate::inbound::Inbound;
 use crate::metrics::Counter;
-use crate::present::{Presentation, in_ranges};
+use crate::present::site::{Files, Waiting};
+use crate::present::{self, Presentation, in_ranges};
 use crate::reply::{Forward, Outcome, Reason, Reply, Step};
 pub(crate) use explain::explain;
 use load::{Loaded, Order};
@@ -33,6 +35,15 @@ pub(crate) struct Site {
     prefix: Vec<u8>,
     not_found: Key,
     reads: Flights<Found>,
+}
+
+/// One request's way to a folder's files.
+#[derive(Clone, Copy)]
+struct Lookup<'a> {
+    client: &'a Arc<Client>,
+    route: usize,
+    site: usize,
+    waiting: Waiting,
 }
 
 /// One thing that a request needs from a site: what its path stands for, or else the 404 page.
@@ -72,32 +83,76 @@ pub(crate) fn answer(
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> Step {
-    if request.method != Method::GET && request.method != Method::HEAD {
-        let mut reply = Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, "files can only be read");
-        reply.headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    let edge = client.edge();
+    let rules = edge.sites[site].folder.rules();
+    let lookup = Lookup { client, route, site, waiting: Waiting::Never };
+    let at_once = match &rules {
+        None if present::site::is_read(request) => lookup.without_rules(request, path),
+        rules => lookup.by_rules(rules.as_deref(), request, path),
+    };
+    if let Some(reply) = at_once {
         return Step::Now(reply);
     }
-    let edge = client.edge();
-    let may_exist = !edge.filters || edge.sites[site].folder.may_contain(path);
-    let key = may_exist.then(|| edge.sites[site].key(path));
-    let need = Need { client, route, site, request, file: key.as_ref().map(|key| (key, path)) };
-    let outdated = match need.try_memory() {
-        Ok(reply) => {
-            return Step::Now(reply.because(if may_exist {
-                Outcome::Hit
-            } else {
-                Outcome::Filtered
-            }));
-        }
-        Err(outdated) => outdated,
-    };
     let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
     Step::later(async move {
-        let file = key.as_ref().map(|key| (key, &path));
-        Need { client: &client, route, site, request: &request, file }
-            .read_or_refuse(outdated)
-            .await
+        let lookup = Lookup { client: &client, route, site, waiting: Waiting::Allowed };
+        present::site::answer(&lookup, rules.as_deref(), &request, &path).await.reply
     })
+}
+
+impl<'a> Lookup<'a> {
+    /// What memory has for a path, or for a path that the filter refuses: its 404 page.
+    #[inline]
+    fn without_rules(self, request: &Inbound, path: &RequestPath<'_>) -> Option<Reply> {
+        let key = self.key(path);
+        let reply = self.need(request, key.as_ref().map(|key| (key, path))).try_memory().ok()?;
+        Some(if key.is_some() { reply } else { reply.because(Outcome::Filtered) })
+    }
+
+    /// Kept apart, so that a folder without rules does not pay for this one's stack.
+    #[inline(never)]
+    fn by_rules(self, rules: Option<&Rules>, request: &Inbound, path: &RequestPath<'_>) -> Option<Reply> {
+        present::site::answer(&self, rules, request, path).now_or_never().map(|answer| answer.reply)
+    }
+
+    /// `None` if the path filter refuses the path.
+    #[inline]
+    fn key(self, path: &RequestPath<'_>) -> Option<Key> {
+        let edge = self.client.edge();
+        let site = &edge.sites[self.site];
+        (!edge.filters || site.folder.may_contain(path)).then(|| site.key(path))
+    }
+
+    fn need(self, request: &'a Inbound, file: Option<(&'a Key, &'a RequestPath<'a>)>) -> Need<'a> {
+        Need { client: self.client, route: self.route, site: self.site, request, file }
+    }
+
+    async fn fetch(self, need: Need<'_>) -> Option<Reply> {
+        match need.try_memory() {
+            Ok(reply) => Some(reply),
+            Err(outdated) => {
+                self.waiting.begin().await;
+                Box::pin(need.read(outdated)).await
+            }
+        }
+    }
+}
+
+impl Files for Lookup<'_> {
+    async fn get(&self, request: &Inbound, path: &RequestPath<'_>) -> Result<Reply, Outcome> {
+        let key = self.key(path).ok_or(Outcome::Filtered)?;
+        let need = self.need(request, Some((&key, path)));
+        self.fetch(need).await.ok_or_else(|| {
+            if self.client.edge().filters && need.site().folder.filter_state() == FilterState::Ready {
+                self.client.count(Counter::FilterFalsePositives);
+            }
+            Reason::UriMiss.into()
+        })
+    }
+
+    async fn not_found(&self, request: &Inbound) -> Option<Reply> {
+        self.fetch(self.need(request, None)).await
+    }
 }
 
 impl Need<'_> {
@@ -106,31 +161,8 @@ impl Need<'_> {
         let found =
             self.client.edge().cache.lookup(self.key(), &self.request.headers).map_err(|_| None)?;
         let is_current = self.site().folder.is_current(found.head.generation);
-        is_current.then(|| self.respond(&found, Visit::Again)).flatten().ok_or(Some(found))
-    }
-
-    async fn read_or_refuse(self, outdated: Option<Found>) -> Reply {
-        let mut outcome = Outcome::Filtered;
-        if self.file.is_some() {
-            if let Some(reply) = self.read(outdated).await {
-                return reply;
-            }
-            if self.client.edge().filters && self.site().folder.filter_state() == FilterState::Ready
-            {
-                self.client.count(Counter::FilterFalsePositives);
-            }
-            outcome = Reason::UriMiss.into();
-        }
-        let page = Need { file: None, ..self };
-        let reply = match page.try_memory() {
-            Ok(reply) => Some(reply),
-            Err(outdated) => page.read(outdated).await,
-        };
-        // Trouble with the page must not change the answer.
-        let reply = reply.filter(|reply| reply.status == StatusCode::NOT_FOUND);
-        reply
-            .unwrap_or_else(|| Reply::refuse(StatusCode::NOT_FOUND, load::NO_SUCH_FILE))
-            .because(outcome)
+        let reply = is_current.then(|| self.respond(&found, Visit::Again)).flatten();
+        reply.map(|reply| reply.because(Outcome::Hit)).ok_or(Some(found))
     }
 
     /// Reads from storage, unless another request is reading the same. `None` if there is no such file.
@@ -232,7 +264,7 @@ impl Need<'_> {
         let view = Presentation { request: self.request, status, validators, role: Role::Site };
         let length = content.length();
         let in_part = || {
-            let ranges = range::resolve(&view.specs()?, length)?;
+            let ranges = view.ranges(length)?;
             in_ranges(headers.clone(), length, ranges, |range| Some(content.read(range)))
         };
         let special = view.unmet(|| headers.clone()).or_else(in_part);

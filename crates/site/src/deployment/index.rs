@@ -2,6 +2,7 @@
 //!
 //! All the names that one path may stand for are in one piece. `spec/deployments.md` has the bytes.
 
+use forestall_policy::Time;
 use forestall_policy::coding::Coding;
 use twox_hash::XxHash64;
 
@@ -62,6 +63,11 @@ pub struct Piece<'a> {
 }
 
 impl File {
+    /// Whether it is still served.
+    pub fn lasts_at(&self, now: Time) -> bool {
+        self.until == 0 || now.0 / 1000 < self.until
+    }
+
     /// The compressed copies that it has.
     pub fn codings(&self) -> impl Iterator<Item = Coding> + use<> {
         let flags = self.flags;

@@ -15,10 +15,13 @@ use forestall_filter::PortableFilter;
 use forestall_policy::coding::Coding;
 
 use crate::RequestPath;
-use crate::rules::{FILE_MEBIBYTES_MAX, RuleFiles, Rules};
+use crate::rules::{RuleFiles, Rules};
 use crate::storage::{SiteStore, StorageError, blocking};
 use manifest::{Id, Manifest, Shelf};
 use object::Object;
+
+/// More than a deploy accepts.
+const RULES_BYTES_MAX: u64 = 128 << 20;
 
 /// All of a deployment but its index and its files.
 #[derive(Debug)]
@@ -140,8 +143,7 @@ async fn load_rules(
 ) -> Result<Option<Rules>, StorageError> {
     let text = async |object: Option<Object>| {
         let Some(object) = object else { return Ok(String::new()) };
-        // Decoding UTF-16 can lengthen a file by half.
-        if object.length > 2 * (FILE_MEBIBYTES_MAX << 20) {
+        if object.length > RULES_BYTES_MAX {
             return Err(site.damaged(key, "its rules are too long"));
         }
         let bytes = site.object(object, Coding::Identity).await?;

@@ -45,12 +45,12 @@ pub enum Standing {
 }
 
 /// What a rollback did.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct RolledBack {
-    /// What was live.
-    pub from: Id,
-    /// What is live. It is `from` if there was nothing to do.
-    pub to: Id,
+    /// What is live.
+    pub id: Id,
+    /// What was live, unless that is the same.
+    pub replaced: Option<Id>,
 }
 
 /// A site's deployments, the newest first.
@@ -121,7 +121,7 @@ pub async fn rollback(
     let stored: HashSet<_> = stored.into_iter().map(|listed| listed.key).collect();
     let exists = |id: &Id| stored.contains(&Shelf::Deployments.manifest_key(id));
     let (to, earlier) = match to {
-        Some(to) if to == from => return Ok(RolledBack { from, to }),
+        Some(to) if to == from => return Ok(RolledBack { id: to, replaced: None }),
         Some(to) if !exists(&to) => return Err(PublishError::NoSuch(to)),
         Some(to) => (to, [&from].into_iter().chain(&live.earlier).cloned().collect()),
         None => {
@@ -151,5 +151,5 @@ pub async fn rollback(
     switch
         .finish(claim, Vec::from_iter(draft), (to.clone(), switch.time()), dropped, earlier)
         .await?;
-    Ok(RolledBack { from, to })
+    Ok(RolledBack { id: to, replaced: Some(from) })
 }

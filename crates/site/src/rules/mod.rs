@@ -12,9 +12,10 @@ mod template;
 use std::fmt;
 use std::path::Path;
 
+use forestall_setup::decode_text;
 use http::HeaderMap;
 
-use crate::{RequestPath, read_text};
+use crate::RequestPath;
 pub use headers::HeaderEdits;
 use pattern::Subject;
 pub use redirects::{Applied, Choice};
@@ -22,7 +23,6 @@ use table::Table;
 
 pub(crate) const REDIRECTS: &str = "_redirects";
 pub(crate) const HEADERS: &str = "_headers";
-pub(crate) const FILE_MEBIBYTES_MAX: u64 = 64;
 const LINE_BYTES_MAX: usize = 32 << 10;
 const PROBLEMS_SHOWN_MAX: usize = 20;
 const QUOTED_CHARS_MAX: usize = 80;
@@ -117,7 +117,7 @@ impl RuleFiles {
                 Err(_) if path.symlink_metadata().is_err() => Ok(String::new()),
                 // Opening a pipe would wait for ever.
                 Ok(found) if !found.is_file() => Err("this is not a file; remove it".to_owned()),
-                _ => read_text(&path, FILE_MEBIBYTES_MAX),
+                _ => decode_text(&path),
             };
             text.map_err(|why| RulesError { shown: vec![format!("{name}: {why}")], count: 1 })
         };

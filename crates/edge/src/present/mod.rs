@@ -1,6 +1,8 @@
 //! Shapes a representation into the response that one request asks for: whole, not modified, in
 //! ranges, or in another coding. Stored responses and a site's files both come through here.
 
+pub(crate) mod site;
+
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
@@ -73,6 +75,11 @@ impl<'a> Presentation<'a> {
             return None;
         }
         range::requested(headers).filter(|_| self.validators.allows_range(headers))
+    }
+
+    /// Those ranges in a body of `length`. `None` if the whole is to be sent.
+    pub(crate) fn ranges(&self, length: u64) -> Option<Vec<Range<u64>>> {
+        range::resolve(&self.specs()?, length)
     }
 
     /// Answers from a body that is stored whole. `None` if it has gone, or if `slice` gives up.
