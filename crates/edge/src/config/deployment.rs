@@ -13,7 +13,10 @@ use super::{Settings, Size};
 const DEFAULT_MEMORY_BYTES_MIN: u64 = 16 << 20;
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { store = \"s3://sites\", site = \"shop\" }")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as { store = \"s3://sites\", site = \"shop\" }"
+)]
 pub(super) struct DeploymentTable {
     store: String,
     site: Option<String>,
@@ -64,13 +67,25 @@ impl Deployments {
         let default = (memory_bytes / 4).max(DEFAULT_MEMORY_BYTES_MIN);
         let memory_bytes = table.memory.map_or(default, |size| size.0);
         if memory_bytes < 64 << 10 {
-            return Err(Problem::new("`memory` in [deployments] holds no site; give it at least 64KiB"));
+            return Err(Problem::new(
+                "`memory` in [deployments] holds no site; give it at least 64KiB",
+            ));
         }
-        Ok(Deployments { stores: Vec::new(), sources: Vec::new(), memory_bytes, open_gate: open_filter })
+        Ok(Deployments {
+            stores: Vec::new(),
+            sources: Vec::new(),
+            memory_bytes,
+            open_gate: open_filter,
+        })
     }
 
     /// Returns the index for `Backend::Deployment`.
-    pub(super) fn add(&mut self, table: &Spanned<DeploymentTable>, compress: bool, base: &Path) -> Result<usize, Problem> {
+    pub(super) fn add(
+        &mut self,
+        table: &Spanned<DeploymentTable>,
+        compress: bool,
+        base: &Path,
+    ) -> Result<usize, Problem> {
         let DeploymentTable { store, site } = table.get_ref();
         let at = |why: String| Problem::at(table, why);
         let url = store.parse::<StoreUrl>().map_err(at)?.relative_to(base);
@@ -78,7 +93,9 @@ impl Deployments {
             None | Some("{host}") => Naming::Host,
             Some("{subdomain}") => Naming::Subdomain,
             Some(other) if other.contains('{') => {
-                return Err(at(format!("{other:?} is not a site; write a name, {{host}} or {{subdomain}}")));
+                return Err(at(format!(
+                    "{other:?} is not a site; write a name, {{host}} or {{subdomain}}"
+                )));
             }
             Some(name) => Naming::Fixed(name.parse().map_err(at)?),
         };

@@ -13,8 +13,16 @@ use crate::inbound::Inbound;
 use crate::present::site;
 
 /// Notes what a deployment would do with a request, and returns the verdict.
-pub(crate) async fn explain(steps: &mut Explanation, edge: &Arc<Edge>, at: usize, request: &Inbound, path: &RequestPath<'_>) -> String {
-    let refused = |reply: crate::reply::Reply| format!("A {}.", String::from_utf8_lossy(&reply.text()).trim());
+pub(crate) async fn explain(
+    steps: &mut Explanation,
+    edge: &Arc<Edge>,
+    at: usize,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> String {
+    let refused = |reply: crate::reply::Reply| {
+        format!("A {}.", String::from_utf8_lossy(&reply.text()).trim())
+    };
     let site = match edge.deployments.site(edge, at, request).await {
         Ok(site) => site,
         Err(reply) => return refused(*reply),
@@ -38,24 +46,37 @@ pub(crate) async fn explain(steps: &mut Explanation, edge: &Arc<Edge>, at: usize
         return verdict;
     }
     match found {
-        Some(Indexed { action: Action::Redirect, .. }) => format!("A 301 to {}.", path.redirect(request.target.query())),
+        Some(Indexed { action: Action::Redirect, .. }) => {
+            format!("A 301 to {}.", path.redirect(request.target.query()))
+        }
         Some(Indexed { name, file, .. }) => {
-            let dropped = if file.until == 0 { "" } else { ", which was dropped but is still kept" };
+            let dropped =
+                if file.until == 0 { "" } else { ", which was dropped but is still kept" };
             format!("The file {}{dropped}.", String::from_utf8_lossy(&name))
         }
-        None if !is_sure => "A 503: a newer deployment may have this path, and storage cannot say.".to_owned(),
+        None if !is_sure => {
+            "A 503: a newer deployment may have this path, and storage cannot say.".to_owned()
+        }
         None if may_exist => "A 404, after one look in the index.".to_owned(),
         None => "A 404 from the path filter, without reading the index.".to_owned(),
     }
 }
 
-async fn locate(edge: &Edge, site: Arc<Site>, view: View, path: RequestPath<'static>) -> Result<Option<Indexed>, String> {
+async fn locate(
+    edge: &Edge,
+    site: Arc<Site>,
+    view: View,
+    path: RequestPath<'static>,
+) -> Result<Option<Indexed>, String> {
     let now = edge.clock.now();
     let read = async move {
         let pieces = view.deployments().filter(|d| d.may_contain(&path)).map(|d| d.piece(&path));
         for piece in pieces.collect::<Vec<_>>() {
-            let bytes = site.store.object(piece, Coding::Identity).await.map_err(|e| e.to_string())?;
-            let found = Piece::new(&bytes).and_then(|piece| piece.locate(&path)).map_err(|e| e.to_string())?;
+            let bytes =
+                site.store.object(piece, Coding::Identity).await.map_err(|e| e.to_string())?;
+            let found = Piece::new(&bytes)
+                .and_then(|piece| piece.locate(&path))
+                .map_err(|e| e.to_string())?;
             if let Some(found) = found.filter(|found| found.file.lasts_at(now)) {
                 return Ok(Some(found));
             }

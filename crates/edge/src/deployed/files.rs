@@ -18,8 +18,8 @@ use super::site::View;
 use crate::body::Body;
 use crate::inbound::Inbound;
 use crate::metrics::Counter;
-use crate::present::{Presentation, in_ranges};
 use crate::present::site::{self, Files, NOT_FOUND_PAGE, Waiting};
+use crate::present::{Presentation, in_ranges};
 use crate::reply::{Outcome, Reason, Reply};
 
 /// How many parts of a large file are fetched ahead of its client.
@@ -46,7 +46,8 @@ impl Files for Deployed<'_> {
             Err(_) => None,
         };
         Ok(reply.unwrap_or_else(|| {
-            Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read").because(Reason::UriMiss)
+            Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read")
+                .because(Reason::UriMiss)
         }))
     }
 
@@ -57,11 +58,16 @@ impl Files for Deployed<'_> {
 
 impl Deployed<'_> {
     /// Looks among the deployment's files, and then among the assets that it has dropped.
-    async fn locate(self, path: &RequestPath<'_>) -> Result<(Option<Indexed>, Outcome), StorageError> {
+    async fn locate(
+        self,
+        path: &RequestPath<'_>,
+    ) -> Result<(Option<Indexed>, Outcome), StorageError> {
         let mut outcome = Outcome::Filtered;
-        for deployment in self.view.deployments().filter(|deployment| deployment.may_contain(path)) {
+        for deployment in self.view.deployments().filter(|deployment| deployment.may_contain(path))
+        {
             let piece;
-            (piece, outcome) = self.objects.bytes(Wanted::Whole(deployment.piece(path), Coding::Identity)).await?;
+            (piece, outcome) =
+                self.objects.bytes(Wanted::Whole(deployment.piece(path), Coding::Identity)).await?;
             let found = Piece::new(&piece).and_then(|piece| piece.locate(path));
             match found.map_err(|bad| StorageError::Failed(bad.to_string()))? {
                 Some(found) if found.file.lasts_at(self.now) => return Ok((Some(found), outcome)),
@@ -96,10 +102,23 @@ impl Deployed<'_> {
         let best = accepted.best(file.codings());
         let mut copy = None;
         if best != Coding::Identity || file.object.length <= PIECE_BYTES {
-            copy = self.objects.get(Wanted::Whole(file.object, best)).await.ok().map(|got| (best, got));
+            copy = self
+                .objects
+                .get(Wanted::Whole(file.object, best))
+                .await
+                .ok()
+                .map(|got| (best, got));
         } else if request.method == Method::HEAD {
-            return Some(Reply::new(view.status, headers, self.parts(file.object, 0..file.object.length, None)).because(outcome));
-        } else if let Some(reply) = self.respond_in_parts(&view, headers.clone(), file.object).await {
+            return Some(
+                Reply::new(
+                    view.status,
+                    headers,
+                    self.parts(file.object, 0..file.object.length, None),
+                )
+                .because(outcome),
+            );
+        } else if let Some(reply) = self.respond_in_parts(&view, headers.clone(), file.object).await
+        {
             return Some(reply);
         }
         let (coding, (content, outcome)) = match copy {
@@ -117,9 +136,17 @@ impl Deployed<'_> {
     }
 
     /// With the best copy out of reach, any that is cached will do, decoded if need be.
-    async fn other_copy(self, file: File, accepted: Accepted) -> Option<(Coding, (Content, Outcome))> {
+    async fn other_copy(
+        self,
+        file: File,
+        accepted: Accepted,
+    ) -> Option<(Coding, (Content, Outcome))> {
         for coding in file.codings().chain([Coding::Identity]) {
-            let Some((content, outcome)) = self.objects.cached(Wanted::Whole(file.object, coding)).await else { continue };
+            let Some((content, outcome)) =
+                self.objects.cached(Wanted::Whole(file.object, coding)).await
+            else {
+                continue;
+            };
             if accepted.allows(coding) {
                 return Some((coding, (content, outcome)));
             }
@@ -131,10 +158,16 @@ impl Deployed<'_> {
     }
 
     /// The head waits for the first part, so that storage which is down gives a 503.
-    async fn respond_in_parts(self, view: &Presentation<'_>, headers: HeaderMap, object: Object) -> Option<Reply> {
+    async fn respond_in_parts(
+        self,
+        view: &Presentation<'_>,
+        headers: HeaderMap,
+        object: Object,
+    ) -> Option<Reply> {
         self.objects.waiting.begin().await;
         let ranges = view.ranges(object.length);
-        let at = ranges.as_ref().and_then(|ranges| ranges.first()).map_or(0, |r| r.start / PIECE_BYTES);
+        let at =
+            ranges.as_ref().and_then(|ranges| ranges.first()).map_or(0, |r| r.start / PIECE_BYTES);
         let (first, outcome) = self.objects.get(Wanted::Part(object, at)).await.ok()?;
         let mut first = Some(first);
         let mut read = |range| self.parts(object, range, first.take());
@@ -155,11 +188,16 @@ impl Deployed<'_> {
                 let objects = Objects { client: &client, site: &site, waiting: Waiting::Allowed };
                 let content = match held {
                     Some(content) => content,
-                    None => objects.get(Wanted::Part(object, at)).await.map_err(io::Error::other)?.0,
+                    None => {
+                        objects.get(Wanted::Part(object, at)).await.map_err(io::Error::other)?.0
+                    }
                 };
                 let whole = piece_range(at, object.length);
-                let inside = content.slice(start.saturating_sub(whole.start)..end.min(whole.end) - whole.start);
-                inside.map(Body::into_bytes).ok_or(io::Error::other("a part left the cache as it was opened"))
+                let inside = content
+                    .slice(start.saturating_sub(whole.start)..end.min(whole.end) - whole.start);
+                inside
+                    .map(Body::into_bytes)
+                    .ok_or(io::Error::other("a part left the cache as it was opened"))
             }
         };
         let parts = stream::iter(start / PIECE_BYTES..end.div_ceil(PIECE_BYTES)).map(part);

@@ -75,7 +75,8 @@ impl Looks {
             }
             {
                 let mut state = self.state.lock();
-                *state = State { begun: state.begun + 1, began: Some(Instant::now()), is_wanted: false };
+                *state =
+                    State { begun: state.begun + 1, began: Some(Instant::now()), is_wanted: false };
             }
             look().await;
             let state = self.state.lock();

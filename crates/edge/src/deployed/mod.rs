@@ -40,12 +40,20 @@ struct Visit<'a> {
 }
 
 /// Answers a request whose route leads to a deployment.
-pub(crate) fn answer(client: &Arc<Client>, _route: usize, at: usize, request: &Inbound, path: &RequestPath<'_>) -> Step {
+pub(crate) fn answer(
+    client: &Arc<Client>,
+    _route: usize,
+    at: usize,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> Step {
     if let Some(reply) = (Visit { client, at, request, path }).at_once() {
         return Step::Now(reply);
     }
     let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
-    Step::later(async move { Visit { client: &client, at, request: &request, path: &path }.in_time().await })
+    Step::later(async move {
+        Visit { client: &client, at, request: &request, path: &path }.in_time().await
+    })
 }
 
 impl Visit<'_> {
@@ -84,7 +92,13 @@ impl Visit<'_> {
         self.answer_from(&site, &newer, is_sure, Waiting::Allowed).await.reply
     }
 
-    async fn answer_from(self, site: &Arc<Site>, known: &Known, is_sure: bool, waiting: Waiting) -> Answer {
+    async fn answer_from(
+        self,
+        site: &Arc<Site>,
+        known: &Known,
+        is_sure: bool,
+        waiting: Waiting,
+    ) -> Answer {
         let Some(view) = &known.view else {
             return Answer { reply: no_deployment(is_sure), is_missing: false };
         };
@@ -95,7 +109,8 @@ impl Visit<'_> {
             compress: edge.deployments.settings.sources[self.at].compress,
             now: edge.clock.now(),
         };
-        let mut answer = crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
+        let mut answer =
+            crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
         if !is_sure && answer.reply.status == StatusCode::NOT_FOUND {
             answer.reply = no_deployment(is_sure);
         }
@@ -121,11 +136,15 @@ impl Visit<'_> {
 fn no_deployment(is_sure: bool) -> Reply {
     match is_sure {
         true => Reply::refuse(StatusCode::NOT_FOUND, "nothing has been deployed to this site"),
-        false => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read").because(Reason::UriMiss),
+        false => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read")
+            .because(Reason::UriMiss),
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, StorageError>>,
+) -> Result<T, StorageError> {
     let late = |_| Err(StorageError::Failed(format!("the store gave no answer within {limit:?}")));
     tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }

@@ -71,7 +71,8 @@ impl Objects<'_> {
     }
 
     pub(super) async fn cached(self, wanted: Wanted) -> Option<(Content, Outcome)> {
-        let found = self.client.edge().cache.lookup(&wanted.key(self.site), &HeaderMap::new()).ok()?;
+        let found =
+            self.client.edge().cache.lookup(&wanted.key(self.site), &HeaderMap::new()).ok()?;
         Some((self.open(&found, Visit::Again)?, Outcome::Hit))
     }
 
@@ -88,7 +89,8 @@ impl Objects<'_> {
                 (landing.await.ok(), false)
             }
         };
-        let landing = landing.unwrap_or_else(|| Err(StorageError::Failed("the edge is stopping".into())));
+        let landing =
+            landing.unwrap_or_else(|| Err(StorageError::Failed("the edge is stopping".into())));
         let (bytes, found) = landing.inspect_err(|error| {
             if !collapsed {
                 self.client.count(Counter::StorageErrors);
@@ -96,7 +98,8 @@ impl Objects<'_> {
             }
         })?;
         let visit = if collapsed { Visit::Again } else { Visit::First };
-        let forward = Forward { stored: found.is_some() && !collapsed, collapsed, ..Reason::UriMiss.into() };
+        let forward =
+            Forward { stored: found.is_some() && !collapsed, collapsed, ..Reason::UriMiss.into() };
         let stored = found.and_then(|found| self.open(&found, visit));
         Ok((stored.unwrap_or(Content::Loose(bytes)), forward.into()))
     }
@@ -107,13 +110,20 @@ impl Objects<'_> {
     }
 }
 
-async fn lead_read(edge: Arc<Edge>, site: Arc<Site>, wanted: Wanted, lead: Lead<Landing>) -> Landing {
+async fn lead_read(
+    edge: Arc<Edge>,
+    site: Arc<Site>,
+    wanted: Wanted,
+    lead: Lead<Landing>,
+) -> Landing {
     let born = edge.cache.sequence();
     let read = async {
         let _turn = site.reads.acquire().await;
         match wanted {
             Wanted::Whole(object, coding) => site.store.object(object, coding).await,
-            Wanted::Part(object, at) => site.store.part(object, piece_range(at, object.length)).await,
+            Wanted::Part(object, at) => {
+                site.store.part(object, piece_range(at, object.length)).await
+            }
         }
     };
     let turns = match wanted {
@@ -154,7 +164,9 @@ impl Wanted {
                 &part
             }
         };
-        Key::new(["object ", &object.hash.to_hex(), " ", which, " ", site.store.place()].concat().into())
+        Key::new(
+            ["object ", &object.hash.to_hex(), " ", which, " ", site.store.place()].concat().into(),
+        )
     }
 }
 
@@ -177,7 +189,9 @@ impl Content {
         match self {
             _ if range.end > self.length() => None,
             Content::Stored(reader) => reader.slice(range).map(Body::Stored),
-            Content::Loose(bytes) => Some(Body::Full(bytes.slice(range.start as usize..range.end as usize))),
+            Content::Loose(bytes) => {
+                Some(Body::Full(bytes.slice(range.start as usize..range.end as usize)))
+            }
         }
     }
 

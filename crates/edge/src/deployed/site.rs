@@ -132,7 +132,11 @@ impl Site {
         (known, is_sure)
     }
 
-    pub(super) async fn after_look(self: &Arc<Self>, edge: &Arc<Edge>, look: Look) -> (Arc<Known>, bool) {
+    pub(super) async fn after_look(
+        self: &Arc<Self>,
+        edge: &Arc<Edge>,
+        look: Look,
+    ) -> (Arc<Known>, bool) {
         let ticket = self.ask(edge, look);
         let (wait, mut has_ended) = (self.looks.wait(ticket), true);
         match look {
@@ -186,7 +190,11 @@ impl Site {
         let known = match found {
             Ok(view) => Known { view, trouble: None, looked: began },
             // The rest after a failure begins at its end, since that may be a time-out.
-            Err(error) => Known { view: before.view.clone(), trouble: Some(error.to_string()), looked: edge.clock.now() },
+            Err(error) => Known {
+                view: before.view.clone(),
+                trouble: Some(error.to_string()),
+                looked: edge.clock.now(),
+            },
         };
         self.report(edge, &before, &known);
         if known.id() != before.id() {
@@ -200,11 +208,18 @@ impl Site {
     }
 
     /// Loads what `live` names, unless `before` has it.
-    async fn view(&self, edge: &Edge, live: &Live, before: Option<&View>) -> Result<View, StorageError> {
+    async fn view(
+        &self,
+        edge: &Edge,
+        live: &Live,
+        before: Option<&View>,
+    ) -> Result<View, StorageError> {
         let (now, gating) = (edge.clock.now(), edge.deployments.gating(edge));
         let before = before.filter(|view| view.retry.is_none_or(|retry| now < retry));
         let dropped = async {
-            let Some(dropped) = live.dropped.as_ref().filter(|d| now.0 / 1000 < d.until) else { return Ok(None) };
+            let Some(dropped) = live.dropped.as_ref().filter(|d| now.0 / 1000 < d.until) else {
+                return Ok(None);
+            };
             let held = before.and_then(|view| view.dropped.as_ref());
             match self.load(edge, (Shelf::Dropped, &dropped.id), held, gating).await {
                 Err(error @ StorageError::Failed(_)) => Err(error),
@@ -213,7 +228,10 @@ impl Site {
             }
         };
         let held = before.map(|view| &view.live);
-        let (live, dropped) = tokio::try_join!(self.load(edge, (Shelf::Deployments, &live.live), held, gating), dropped)?;
+        let (live, dropped) = tokio::try_join!(
+            self.load(edge, (Shelf::Deployments, &live.live), held, gating),
+            dropped
+        )?;
         let mut view = View { live, dropped, retry: None };
         if edge.filters && view.deployments().any(|d| d.filter_trouble().is_some()) {
             view.retry = before.and_then(|view| view.retry).or(Some(now + FILTER_RETRY));

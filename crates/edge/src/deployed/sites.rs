@@ -55,7 +55,9 @@ impl AsRef<Hits> for Held {
 
 impl Deployments {
     pub(crate) fn new(settings: deployment::Deployments) -> Result<Deployments, StartError> {
-        let open = |url| Storage::open(url, Patience::Serving).map(|storage| Arc::new(Store::new(storage)));
+        let open = |url| {
+            Storage::open(url, Patience::Serving).map(|storage| Arc::new(Store::new(storage)))
+        };
         let stores = settings.stores.iter().map(open).collect::<Result<Vec<_>, _>>();
         let stores = stores.map_err(|error| StartError::Source(error.to_string()))?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
@@ -87,7 +89,8 @@ impl Deployments {
     }
 
     pub(crate) fn readings(&self) -> Vec<Reading> {
-        let counter = |name, help, count: &AtomicU64| Reading::counter(name, help, count.load(Relaxed));
+        let counter =
+            |name, help, count: &AtomicU64| Reading::counter(name, help, count.load(Relaxed));
         let sites = self.stores.iter().map(|store| store.sites.len() as u64).sum();
         vec![
             counter("deployment_looks", "Looks at which deployment is live", &self.looks),
@@ -95,7 +98,11 @@ impl Deployments {
             counter("deployment_loads", "Times that a filter and rules were loaded", &self.loads),
             counter("site_listings", "Times that a store's sites were listed", &self.listings),
             Reading::gauge("sites", "Deployed sites that are loaded", sites),
-            Reading::gauge("sites_bytes", "Bytes that their filters and rules hold", self.held.lock().bytes()),
+            Reading::gauge(
+                "sites_bytes",
+                "Bytes that their filters and rules hold",
+                self.held.lock().bytes(),
+            ),
         ]
     }
 
@@ -104,11 +111,18 @@ impl Deployments {
         let lacks_filter = |site: &&Arc<Site>| {
             site.known.load().view.as_ref().is_some_and(|view| view.live.filter_trouble().is_some())
         };
-        self.stores.iter().map(|store| store.sites.pin().values().filter(lacks_filter).count()).sum()
+        self.stores
+            .iter()
+            .map(|store| store.sites.pin().values().filter(lacks_filter).count())
+            .sum()
     }
 
     /// The store and the name of the site that a request is for.
-    pub(super) fn place<'a>(&'a self, at: usize, request: &'a Inbound) -> (&'a Arc<Store>, &'a str) {
+    pub(super) fn place<'a>(
+        &'a self,
+        at: usize,
+        request: &'a Inbound,
+    ) -> (&'a Arc<Store>, &'a str) {
         let source = &self.settings.sources[at];
         let name = match &source.naming {
             Naming::Fixed(name) => name.as_str(),
@@ -119,7 +133,12 @@ impl Deployments {
     }
 
     /// The site that a request is for, or else its answer.
-    pub(super) async fn site(&self, edge: &Arc<Edge>, at: usize, request: &Inbound) -> Result<Arc<Site>, Box<Reply>> {
+    pub(super) async fn site(
+        &self,
+        edge: &Arc<Edge>,
+        at: usize,
+        request: &Inbound,
+    ) -> Result<Arc<Site>, Box<Reply>> {
         let (source, (store, name)) = (&self.settings.sources[at], self.place(at, request));
         if let Some(site) = store.sites.pin().get(name) {
             return Ok(Arc::clone(site));
@@ -131,7 +150,11 @@ impl Deployments {
         };
         let (status, why) = match presence {
             Presence::Listed(name) => {
-                return Ok(self.admit(source.store, name, matches!(source.naming, Naming::Fixed(_))));
+                return Ok(self.admit(
+                    source.store,
+                    name,
+                    matches!(source.naming, Naming::Fixed(_)),
+                ));
             }
             Presence::Absent => (StatusCode::NOT_FOUND, "no site is deployed for this host"),
             Presence::Unknown => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read"),

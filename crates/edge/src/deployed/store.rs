@@ -49,7 +49,12 @@ pub(super) enum Presence {
 
 impl Store {
     pub(super) fn new(storage: Arc<Storage>) -> Store {
-        Store { storage, sites: Default::default(), listing: ArcSwap::default(), looks: Looks::default() }
+        Store {
+            storage,
+            sites: Default::default(),
+            listing: ArcSwap::default(),
+            looks: Looks::default(),
+        }
     }
 
     /// `None` if only a new listing can tell.
@@ -61,7 +66,11 @@ impl Store {
         }
     }
 
-    pub(super) async fn presence_after_listing(self: &Arc<Self>, edge: &Arc<Edge>, name: &str) -> Presence {
+    pub(super) async fn presence_after_listing(
+        self: &Arc<Self>,
+        edge: &Arc<Edge>,
+        name: &str,
+    ) -> Presence {
         let ticket = self.looks.ask(Look::Any, || {
             let (store, shared) = (Arc::clone(self), Arc::clone(edge));
             edge.deployments.spawn(async move { store.looks.run(|| store.list(&shared)).await });

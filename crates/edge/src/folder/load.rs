@@ -60,7 +60,8 @@ impl Order {
         Ok(match folder.locate(path)? {
             Located::File(file) => Some(self.file(folder, *file)?),
             Located::Redirect => {
-                let Reply { status, headers, .. } = site::redirect(StatusCode::MOVED_PERMANENTLY, "/");
+                let Reply { status, headers, .. } =
+                    site::redirect(StatusCode::MOVED_PERMANENTLY, "/");
                 Some(Loaded::ours(status, headers, Bytes::new()))
             }
             Located::Nothing => None,

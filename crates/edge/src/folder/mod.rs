@@ -111,7 +111,12 @@ impl<'a> Lookup<'a> {
 
     /// Kept apart, so that a folder without rules does not pay for this one's stack.
     #[inline(never)]
-    fn by_rules(self, rules: Option<&Rules>, request: &Inbound, path: &RequestPath<'_>) -> Option<Reply> {
+    fn by_rules(
+        self,
+        rules: Option<&Rules>,
+        request: &Inbound,
+        path: &RequestPath<'_>,
+    ) -> Option<Reply> {
         present::site::answer(&self, rules, request, path).now_or_never().map(|answer| answer.reply)
     }
 
@@ -143,7 +148,8 @@ impl Files for Lookup<'_> {
         let key = self.key(path).ok_or(Outcome::Filtered)?;
         let need = self.need(request, Some((&key, path)));
         self.fetch(need).await.ok_or_else(|| {
-            if self.client.edge().filters && need.site().folder.filter_state() == FilterState::Ready {
+            if self.client.edge().filters && need.site().folder.filter_state() == FilterState::Ready
+            {
                 self.client.count(Counter::FilterFalsePositives);
             }
             Reason::UriMiss.into()

@@ -27,7 +27,11 @@ const CONDITIONS: [HeaderName; 5] =
 /// A site's files.
 pub(crate) trait Files: Sync {
     /// The answer by the path rules. If they find nothing, the error says how that was learnt.
-    fn get(&self, request: &Inbound, path: &RequestPath<'_>) -> impl Future<Output = Result<Reply, Outcome>> + Send;
+    fn get(
+        &self,
+        request: &Inbound,
+        path: &RequestPath<'_>,
+    ) -> impl Future<Output = Result<Reply, Outcome>> + Send;
 
     /// The site's 404 page, if it has one and that can be read.
     fn not_found(&self, request: &Inbound) -> impl Future<Output = Option<Reply>> + Send;
@@ -57,12 +61,18 @@ pub(crate) struct Answer {
     pub(crate) is_missing: bool,
 }
 
-pub(crate) async fn answer(files: &impl Files, rules: Option<&Rules>, request: &Inbound, path: &RequestPath<'_>) -> Answer {
+pub(crate) async fn answer(
+    files: &impl Files,
+    rules: Option<&Rules>,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> Answer {
     let asked = asked(request, path);
     let (choice, edits) = rules.map(|r| (r.choose(asked), r.edits(asked))).unwrap_or_default();
     if !is_read(request) {
         // These two are the redirects that keep the method.
-        let rule = choice.if_missing.or(choice.forced).filter(|r| matches!(r.status.as_u16(), 307 | 308));
+        let rule =
+            choice.if_missing.or(choice.forced).filter(|r| matches!(r.status.as_u16(), 307 | 308));
         let reply = rule.map_or_else(wrong_method, |rule| redirect(rule.status, &rule.target));
         return Answer { reply, is_missing: false };
     }
@@ -87,8 +97,10 @@ pub(crate) async fn answer(files: &impl Files, rules: Option<&Rules>, request: &
         Ok(reply) => reply,
         Err(outcome) => {
             // Trouble with the page must not change the answer.
-            let page = files.not_found(request).await.filter(|page| page.status == StatusCode::NOT_FOUND);
-            page.unwrap_or_else(|| Reply::refuse(StatusCode::NOT_FOUND, NO_SUCH_FILE)).because(outcome)
+            let page =
+                files.not_found(request).await.filter(|page| page.status == StatusCode::NOT_FOUND);
+            page.unwrap_or_else(|| Reply::refuse(StatusCode::NOT_FOUND, NO_SUCH_FILE))
+                .because(outcome)
         }
     };
     edits.apply(reply.status, &mut reply.headers, is_own_file);
@@ -113,7 +125,12 @@ async fn follow(files: &impl Files, request: &Inbound, rule: Applied) -> Result<
 }
 
 /// The file at `target`, as the body of an error.
-pub(crate) async fn error_page(files: &impl Files, request: &Inbound, target: &str, status: StatusCode) -> Option<Reply> {
+pub(crate) async fn error_page(
+    files: &impl Files,
+    request: &Inbound,
+    target: &str,
+    status: StatusCode,
+) -> Option<Reply> {
     let page = file_at(files, &without(request, &CONDITIONS), target).await;
     let mut page = page.ok().filter(|page| page.status == StatusCode::OK)?;
     describe_as_error(&mut page.headers);
@@ -155,7 +172,8 @@ fn wrong_method() -> Reply {
 /// then not take it back.
 pub(crate) fn redirect(status: StatusCode, location: &str) -> Reply {
     let mut headers = HeaderMap::from_iter([(CACHE_CONTROL, REVALIDATE)]);
-    headers.extend(HeaderValue::from_bytes(location.as_bytes()).ok().map(|value| (LOCATION, value)));
+    headers
+        .extend(HeaderValue::from_bytes(location.as_bytes()).ok().map(|value| (LOCATION, value)));
     Reply::new(status, headers, Body::EMPTY)
 }
 
@@ -166,7 +184,8 @@ pub(crate) fn describe_file(name: &[u8], modified: u64) -> HeaderMap {
     headers.extend(media_type.ok().map(|value| (CONTENT_TYPE, value)));
     headers.insert(CACHE_CONTROL, REVALIDATE);
     headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-    headers.insert(LAST_MODIFIED, forestall_policy::Time(modified.saturating_mul(1000)).to_header());
+    headers
+        .insert(LAST_MODIFIED, forestall_policy::Time(modified.saturating_mul(1000)).to_header());
     headers
 }
 
@@ -190,16 +209,31 @@ pub(crate) fn host_name(request: &Inbound) -> &str {
 }
 
 fn asked<'a>(request: &'a Inbound, path: &'a RequestPath<'a>) -> Asked<'a> {
-    Asked { host: host_name(request), path, query: request.target.query(), headers: &request.headers }
+    Asked {
+        host: host_name(request),
+        path,
+        query: request.target.query(),
+        headers: &request.headers,
+    }
 }
 
-pub(crate) fn edits(rules: Option<&Rules>, request: &Inbound, path: &RequestPath<'_>) -> HeaderEdits {
+pub(crate) fn edits(
+    rules: Option<&Rules>,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> HeaderEdits {
     rules.map(|rules| rules.edits(asked(request, path))).unwrap_or_default()
 }
 
 /// Notes what the rules do with a request, given whether the path has a file. Returns the verdict
 /// if the file is not what decides.
-pub(crate) fn explain(steps: &mut Explanation, rules: Option<&Rules>, request: &Inbound, path: &RequestPath<'_>, exists: bool) -> Option<String> {
+pub(crate) fn explain(
+    steps: &mut Explanation,
+    rules: Option<&Rules>,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+    exists: bool,
+) -> Option<String> {
     let choice = rules.map(|rules| rules.choose(asked(request, path))).unwrap_or_default();
     let rule = match choice.if_missing {
         Some(rule) if exists && is_read(request) => {

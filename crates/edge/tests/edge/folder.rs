@@ -1,5 +1,8 @@
 //! A served folder.
 
+#[path = "path_cases.rs"]
+mod path_cases;
+
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -8,11 +11,7 @@ use forestall_edge::config::Flags;
 use tempfile::TempDir;
 
 use crate::support::*;
-
-fn write(root: &Path, name: &str, content: impl AsRef<[u8]>) {
-    fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
-    fs::write(root.join(name), content).unwrap();
-}
+use path_cases::write;
 
 async fn settled(edge: &Edge) {
     until(async || edge.metric("filters_unavailable").await == 0).await;
@@ -28,16 +27,8 @@ async fn serve(files: &[(&str, &[u8])]) -> (Edge, TempDir) {
 
 #[tokio::test]
 async fn every_path_case_gets_its_answer_with_the_filter_on_and_off() {
-    let cases: serde_json::Value = serde_json::from_str(include_str!("paths.json")).unwrap();
     let home = TempDir::new().unwrap();
-    let root = home.path().join("site");
-    write(home.path(), "outside.txt", "secret");
-    for name in cases["files"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()) {
-        write(&root, name, name);
-    }
-    for (name, target) in cases["links"].as_object().unwrap() {
-        symlink(target.as_str().unwrap(), root.join(name)).unwrap();
-    }
+    let root = path_cases::make_site(home.path());
 
     for filters in ["on", "off"] {
         let edge =
@@ -45,20 +36,7 @@ async fn every_path_case_gets_its_answer_with_the_filter_on_and_off() {
         if filters == "on" {
             settled(&edge).await;
         }
-        // The second round comes from memory.
-        for case in cases["cases"].as_array().unwrap().iter().flat_map(|case| [case, case]) {
-            let (method, target) =
-                (case["method"].as_str().unwrap_or("GET"), case["target"].as_str().unwrap());
-            let answer = edge.raw(format!("{method} {target} HTTP/1.1\r\nHost: a\r\n\r\n")).await;
-            let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-            let location = head.lines().find_map(|line| line.strip_prefix("location: "));
-
-            assert_eq!(head[9..12], case["status"].to_string(), "{case}, filters {filters}");
-            assert_eq!(location, case["location"].as_str(), "{case}");
-            assert_eq!(body, case["file"].as_str().unwrap_or(body), "{case}");
-            assert!(head.contains("cache-status: forestall"), "{case}");
-        }
-        assert_eq!(edge.metric("filter_rejections_total").await > 0, filters == "on");
+        path_cases::check(&edge, filters).await;
     }
 }
 

@@ -116,7 +116,9 @@ impl Rollback {
         let done = block_on(publish::rollback(&site, self.to, keep_assets, &progress.report))?;
         self.place.print(&done, || match &done {
             RolledBack { id, replaced: None } => format!("{id} is live on {} already", site.name()),
-            RolledBack { id, replaced: Some(old) } => format!("{id} is live on {}, in place of {old}", site.name()),
+            RolledBack { id, replaced: Some(old) } => {
+                format!("{id} is live on {}, in place of {old}", site.name())
+            }
         })
     }
 }
@@ -164,15 +166,24 @@ struct StoreParser;
 impl clap::builder::TypedValueParser for StoreParser {
     type Value = StoreUrl;
 
-    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &std::ffi::OsStr) -> Result<StoreUrl, clap::Error> {
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<StoreUrl, clap::Error> {
         let url = value.to_str().ok_or("it is not UTF-8".to_owned()).and_then(str::parse);
-        url.map_err(|why| clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("--store: {why}\n")))
+        url.map_err(|why| {
+            clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("--store: {why}\n"))
+        })
     }
 }
 
 fn table(records: &[Record]) -> String {
     let row = |[id, state, created, files, size]: [&str; 5]| {
-        format!("{id:<12}  {state:<10}  {created:<20}  {files:>9}  {size:>10}").trim_end().to_owned()
+        format!("{id:<12}  {state:<10}  {created:<20}  {files:>9}  {size:>10}")
+            .trim_end()
+            .to_owned()
     };
     let rows = records.iter().map(|record| {
         // The last second that RFC 3339 can spell.
@@ -185,7 +196,8 @@ fn table(records: &[Record]) -> String {
             &record.bytes.map(|bytes| ByteSize(bytes).to_string()).unwrap_or_default(),
         ])
     });
-    let lines: Vec<_> = [row(["ID", "STATE", "CREATED", "FILES", "SIZE"])].into_iter().chain(rows).collect();
+    let lines: Vec<_> =
+        [row(["ID", "STATE", "CREATED", "FILES", "SIZE"])].into_iter().chain(rows).collect();
     lines.join("\n")
 }
 

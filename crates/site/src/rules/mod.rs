@@ -8,6 +8,8 @@ mod pattern;
 mod redirects;
 mod table;
 mod template;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::Path;

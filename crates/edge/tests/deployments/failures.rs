@@ -1,0 +1,175 @@
+//! Storage that is damaged, down or slow.
+
+use forestall_site::publish::DeployOptions;
+
+use crate::store::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_deployment_whose_filter_cannot_be_trusted_is_served_through_its_index() {
+    let store = Store::new().await;
+    let other = store.deploy(&[("other.html", "other")]).await.id;
+    let key = format!("shop/deployments/{}.filter", store.deploy(&[("a.html", "a")]).await.id);
+    let sound = store.read(&key).await;
+    let text = String::from_utf8(sound.clone()).unwrap();
+    let (header, bits) = text.split_once('\n').unwrap();
+    let cleared = format!("{header}\n{}", bits.replace(|c: char| c.is_ascii_alphanumeric(), "A"));
+
+    for (filter, why) in [
+        (None, "is missing"),
+        (Some(Vec::new()), "it is empty"),
+        (Some(sound[..sound.len() / 2].to_vec()), "cut short"),
+        (Some(cleared.into()), "checksum"),
+        (Some(text.replace("forestall-1", "forestall-9").into()), "version"),
+        (
+            Some(store.read(&format!("shop/deployments/{other}.filter")).await),
+            "another deployment's",
+        ),
+    ] {
+        match filter {
+            Some(bytes) => store.write(&key, bytes).await,
+            None => store.remove(&key).await,
+        }
+        let edge = store.edge();
+        assert_eq!(seen(&edge, "/a", &[]).await, "200 a", "{why}");
+        assert_eq!(edge.get("/b").await.status, 404, "{why}");
+        assert_eq!(edge.metric("filters_unavailable").await, 1);
+        assert_eq!(edge.metric("filter_rejections_total").await, 0);
+        assert!(edge.explain("/b", &[]).await.contains(why), "{why}");
+
+        store.write(&key, sound.clone()).await;
+        edge.advance(31);
+        assert_eq!(edge.get("/b").await.outcome(), "detail=path-filter");
+    }
+}
+
+#[tokio::test]
+async fn while_storage_is_down_cached_files_are_served_and_the_rest_is_a_503() {
+    let (store, page) = (Store::new().await, prose());
+    let root = folder(&[
+        ("a.html", &page),
+        ("b.html", "b"),
+        ("404.html", "lost"),
+        ("_redirects", "/c /a\n/b /a"),
+    ]);
+    write(root.path(), "large.bin", noise(1, 2 << 20));
+    store.deploy_folder("shop", root.path()).await;
+    let edge = store.edge();
+    edge.get_with("/a", &["accept-encoding: br"]).await;
+    assert_eq!(seen(&edge, "/nope", &[]).await, "404 lost");
+
+    store.set_down(true);
+    edge.advance(2);
+
+    let (cold, by_host) = (store.edge(), store.edge_with("", "", ""));
+    for accepted in ["br", "gzip", "identity"] {
+        let seen = edge.get_with("/a", &[&format!("accept-encoding: {accepted}")]).await;
+        assert_eq!(seen.decoded().await, page);
+    }
+    assert_eq!(seen(&edge, "/c", &[]).await, "301 /a");
+    for (edge, target) in
+        [(&edge, "/b"), (&edge, "/large.bin"), (&edge, "/nope"), (&cold, "/a"), (&by_host, "/a")]
+    {
+        let seen = edge.get(target).await;
+        assert_eq!(
+            (seen.status, seen.header("cache-control")),
+            (503, "no-store".into()),
+            "{target}"
+        );
+    }
+    assert!(edge.metric("storage_errors_total").await > 0);
+    assert!(edge.metric("deployment_look_errors_total").await > 0);
+
+    store.set_down(false);
+    for edge in [&edge, &cold] {
+        edge.advance(2);
+        assert_eq!(seen(edge, "/b", &[]).await, "200 b");
+        assert_eq!(seen(edge, "/nope", &[]).await, "404 lost");
+    }
+}
+
+#[tokio::test]
+async fn storage_that_hangs_does_not_take_cached_files_with_it() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "home")]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+
+    store.stall("shop/live.json");
+    edge.advance(2);
+
+    assert_eq!(seen(&edge, "/", &[]).await, "200 home");
+    assert_eq!(edge.get("/nope").await.status, 503);
+    store.release("shop/live.json");
+}
+
+#[tokio::test]
+async fn damaged_or_missing_objects_give_a_503_until_a_deploy_repairs_them() {
+    let (store, page) = (Store::new().await, prose());
+    let root = folder(&[("a.txt", "right"), ("b.txt", "here"), ("c.html", &page)]);
+    store.deploy_folder("shop", root.path()).await;
+    store.write(&key_of("right"), "wrong").await;
+    store.remove(&key_of("here")).await;
+    let copy = format!("{}.br", key_of(&page));
+    let mut bytes = store.read(&copy).await;
+    bytes[100] ^= 1;
+    store.write(&copy, bytes).await;
+    let edge = store.edge();
+    let statuses = async || {
+        let requests = ["/a.txt", "/b.txt", "/c"]
+            .map(|target| edge.get_with(target, &["accept-encoding: br"]));
+        futures_util::future::join_all(requests)
+            .await
+            .iter()
+            .map(|seen| seen.status)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(statuses().await, [503; 3]);
+
+    let options = DeployOptions { repair: true, ..options() };
+    deploy(&store.site("shop"), root.path(), options, &silent()).await.unwrap();
+
+    assert_eq!(statuses().await, [200; 3]);
+}
+
+#[tokio::test]
+async fn a_damaged_index_gives_a_503_and_does_not_stop_the_next_deploy() {
+    let store = Store::new().await;
+    store.deploy(&[("a.txt", "a")]).await;
+    let piece =
+        store.keys("shop/objects").await.into_iter().find(|key| *key != key_of("a")).unwrap();
+    store.write(&piece, "FSI1\0\0\0\0").await;
+    let edge = store.edge();
+    assert_eq!(edge.get("/a.txt").await.status, 503);
+
+    store.deploy(&[("a.txt", "a"), ("b.txt", "b")]).await;
+    edge.advance(2);
+
+    assert_eq!(seen(&edge, "/a.txt", &[]).await, "200 a");
+}
+
+#[tokio::test]
+async fn an_edge_that_cannot_read_the_new_deployment_keeps_the_old_and_sends_no_404() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "one")]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+    let key =
+        format!("shop/deployments/{}.manifest", store.deploy(&[("new.html", "two")]).await.id);
+    let sound = store.read(&key).await;
+    let changed = |at: usize| [&sound[..at], b"2", &sound[at + 1..]].concat();
+
+    for (manifest, why) in [
+        (changed("{\"version\":".len()), "upgrade"),
+        (sound[..sound.len() - 1].to_vec(), "damaged"),
+    ] {
+        store.write(&key, manifest).await;
+        edge.advance(2);
+        assert_eq!(seen(&edge, "/", &[]).await, "200 one");
+        assert_eq!(edge.get("/new").await.status, 503);
+        assert!(edge.explain("/new", &[]).await.contains(why));
+    }
+    store.rollback(None).await.unwrap();
+    edge.advance(2);
+    assert_eq!(edge.get("/new").await.status, 404);
+}

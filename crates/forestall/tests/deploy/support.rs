@@ -1,0 +1,95 @@
+//! A user's project: a folder `dist`, and a store to deploy it to.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::running::{Running, forestall, run};
+
+pub(crate) struct Project {
+    home: TempDir,
+    store: String,
+}
+
+impl Project {
+    pub(crate) fn new() -> Project {
+        let store = match std::env::var("FORESTALL_TEST_S3") {
+            Ok(endpoint) => {
+                // Without them the client would look for credentials elsewhere.
+                assert!(
+                    std::env::var("AWS_SECRET_ACCESS_KEY").is_ok(),
+                    "run this under scripts/with-minio"
+                );
+                format!("s3://sites/{:016x}?endpoint={endpoint}", fastrand::u64(..))
+            }
+            Err(_) => "store".to_owned(),
+        };
+        Project { home: TempDir::new().unwrap(), store }
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// Makes `folder` hold these files and no others.
+    pub(crate) fn build(
+        &self,
+        folder: &str,
+        files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
+    ) {
+        let root = self.home().join(folder);
+        let _ = fs::remove_dir_all(&root);
+        fs::create_dir(&root).unwrap();
+        for (name, content) in files {
+            let path = root.join(name.as_ref());
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+    }
+
+    /// `words`, for the site `shop`.
+    pub(crate) fn command(&self, words: &str) -> Command {
+        let mut command = forestall(self.home(), &words.split(' ').collect::<Vec<_>>());
+        command.args(["--store", &self.store, "--site", "shop"]);
+        command
+    }
+
+    /// The standard output of a command that succeeds.
+    pub(crate) fn succeeds(&self, words: &str) -> String {
+        let (status, output, errors) = run(&mut self.command(words));
+        assert_eq!(status, 0, "{words}: {errors}");
+        output
+    }
+
+    /// The standard error of a command that fails.
+    pub(crate) fn fails(&self, words: &str) -> String {
+        let (status, output, errors) = run(&mut self.command(words));
+        assert_eq!((status, &*output), (1, ""), "{words}: {errors}");
+        errors
+    }
+
+    pub(crate) fn json(&self, words: &str) -> Value {
+        serde_json::from_str(&self.succeeds(&format!("{words} --json"))).unwrap()
+    }
+
+    pub(crate) fn edge(&self) -> Running {
+        Running::start(&mut self.command("serve --disk 0 --workers 1"))
+    }
+}
+
+/// The body of a 200. Anything else fails the test.
+pub(crate) fn body(edge: &Running, target: &str) -> String {
+    let answer = edge.get(target);
+    assert!(answer.starts_with("HTTP/1.0 200"), "{target}: {answer}");
+    answer.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+pub(crate) fn random() -> fastrand::Rng {
+    let seed =
+        std::env::var("FORESTALL_SEED").map_or_else(|_| fastrand::u64(..), |s| s.parse().unwrap());
+    println!("FORESTALL_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
