@@ -43,7 +43,6 @@ pub(crate) struct Source {
     /// An index into the stores.
     pub(crate) store: usize,
     pub(crate) naming: Naming,
-    pub(crate) compress: bool,
 }
 
 /// Which site a request is for.
@@ -83,7 +82,7 @@ impl Deployments {
     pub(super) fn add(
         &mut self,
         table: &Spanned<DeploymentTable>,
-        compress: bool,
+        _compress: bool,
         base: &Path,
     ) -> Result<usize, Problem> {
         let DeploymentTable { store, site } = table.get_ref();
@@ -100,13 +99,17 @@ impl Deployments {
             Some(name) => Naming::Fixed(name.parse().map_err(at)?),
         };
         let store = super::routes::index_of(url, &mut self.stores);
-        self.sources.push(Source { store, naming, compress });
+        self.sources.push(Source { store, naming });
         Ok(self.sources.len() - 1)
     }
 
     /// What tells this edge's deployments from another's, for the name of its cache folder.
     pub(super) fn names(&self) -> Vec<String> {
-        self.stores.iter().map(StoreUrl::to_string).collect()
+        let name = |source: &Source| match &source.naming {
+            Naming::Fixed(site) => format!("{}/{site}", self.stores[source.store]),
+            Naming::Host | Naming::Subdomain => self.stores[source.store].to_string(),
+        };
+        self.sources.iter().map(name).collect()
     }
 }
 

@@ -66,8 +66,7 @@ impl Deployed<'_> {
         for deployment in self.view.deployments().filter(|deployment| deployment.may_contain(path))
         {
             let piece;
-            (piece, outcome) =
-                self.objects.bytes(Wanted::Whole(deployment.piece(path), Coding::Identity)).await?;
+            (piece, outcome) = self.objects.piece(deployment.piece(path)).await?;
             let found = Piece::new(&piece).and_then(|piece| piece.locate(path));
             match found.map_err(|bad| StorageError::Failed(bad.to_string()))? {
                 Some(found) if found.file.lasts_at(self.now) => return Ok((Some(found), outcome)),
@@ -181,11 +180,11 @@ impl Deployed<'_> {
     /// `range` of a large file. `first` is the part in which it begins, if that is at hand.
     fn parts(self, object: Object, range: Range<u64>, mut first: Option<Content>) -> Body {
         let (client, site) = (Arc::clone(self.objects.client), Arc::clone(self.objects.site));
-        let Range { start, end } = range;
+        let (Range { start, end }, admit) = (range, self.objects.admit);
         let part = move |at| {
             let (client, site, held) = (Arc::clone(&client), Arc::clone(&site), first.take());
             async move {
-                let objects = Objects { client: &client, site: &site, waiting: Waiting::Allowed };
+                let objects = Objects { client: &client, site: &site, admit, waiting: Waiting::Allowed };
                 let content = match held {
                     Some(content) => content,
                     None => {

@@ -31,8 +31,9 @@ pub(crate) use sites::Deployments;
 
 /// One request for a deployed site.
 #[derive(Clone, Copy)]
-struct Visit<'a> {
+struct Query<'a> {
     client: &'a Arc<Client>,
+    route: usize,
     /// The index of the route's source.
     at: usize,
     request: &'a Inbound,
@@ -42,21 +43,21 @@ struct Visit<'a> {
 /// Answers a request whose route leads to a deployment.
 pub(crate) fn answer(
     client: &Arc<Client>,
-    _route: usize,
+    route: usize,
     at: usize,
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> Step {
-    if let Some(reply) = (Visit { client, at, request, path }).at_once() {
+    if let Some(reply) = (Query { client, route, at, request, path }).at_once() {
         return Step::Now(reply);
     }
     let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
     Step::later(async move {
-        Visit { client: &client, at, request: &request, path: &path }.in_time().await
+        Query { client: &client, route, at, request: &request, path: &path }.in_time().await
     })
 }
 
-impl Visit<'_> {
+impl Query<'_> {
     /// The answer, if the site is loaded and nothing has to be waited for.
     fn at_once(self) -> Option<Reply> {
         let edge = self.client.edge();
@@ -104,9 +105,9 @@ impl Visit<'_> {
         };
         let edge = self.client.edge();
         let files = Deployed {
-            objects: Objects { client: self.client, site, waiting },
+            objects: Objects { client: self.client, site, admit: edge.routes[self.route].admit, waiting },
             view,
-            compress: edge.deployments.settings.sources[self.at].compress,
+            compress: edge.routes[self.route].compress,
             now: edge.clock.now(),
         };
         let mut answer =
@@ -120,7 +121,7 @@ impl Visit<'_> {
     /// Whether a page from an edge that has a newer deployment may be asking for one of its assets.
     /// A request that does not show a page behind it may be a guess, and only so many of those wait.
     fn needs_look(self, site: &Site, known: &Known, answer: &Answer, spends: bool) -> bool {
-        let Visit { request, path, .. } = self;
+        let Query { request, path, .. } = self;
         let looks_like_one = || {
             let rules = known.view.as_ref().and_then(|view| view.live.rules());
             is_asset(path.as_bytes()) || edits(rules, request, path).is_immutable()

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forestall_cache::{Draft, Found, Join, Key, Lead, Reader, Tags, Visit, piece_range};
+use forestall_cache::{Cache, Claim, Draft, Filler, Found, Join, Key, Lead, Reader, Seek, Tags, Visit, WouldWait, piece_range};
+use forestall_policy::admission::Admit;
 use forestall_policy::coding::{Accepted, Coding};
 use forestall_policy::{Freshness, Variant};
 use forestall_site::{Object, StorageError};
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, StatusCode};
 
 use super::site::Site;
@@ -24,8 +25,8 @@ use crate::metrics::Counter;
 use crate::present::site::Waiting;
 use crate::reply::{Forward, Outcome, Reason};
 
-/// For each mebibyte or part of one, with the wait for a turn.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// With the wait for a turn.
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What a read of storage ends with. It has been stored if there is a [`Found`].
 pub(super) type Landing = Result<(Bytes, Option<Found>), StorageError>;
@@ -34,6 +35,8 @@ pub(super) type Landing = Result<(Bytes, Option<Found>), StorageError>;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Wanted {
     Whole(Object, Coding),
+    /// Of the index.
+    Piece(Object),
     /// So many mebibytes into its plain bytes.
     Part(Object, u64),
 }
@@ -50,6 +53,7 @@ pub(super) enum Content {
 pub(super) struct Objects<'a> {
     pub(super) client: &'a Arc<Client>,
     pub(super) site: &'a Arc<Site>,
+    pub(super) admit: Admit,
     pub(super) waiting: Waiting,
 }
 
@@ -60,31 +64,48 @@ impl Objects<'_> {
             return Ok(held);
         }
         self.waiting.begin().await;
-        Box::pin(self.read(wanted)).await
+        let ((bytes, found), forward) = Box::pin(self.read(wanted)).await?;
+        let visit = if forward.collapsed { Visit::Again } else { Visit::First };
+        let stored = found.and_then(|found| self.open(&found, visit));
+        Ok((stored.unwrap_or(Content::Loose(bytes)), forward.into()))
     }
 
-    /// As [`Self::get`], in one slice.
-    pub(super) async fn bytes(self, wanted: Wanted) -> Result<(Bytes, Outcome), StorageError> {
-        let (content, outcome) = self.get(wanted).await?;
-        let bytes = content.into_bytes().await;
-        Ok((bytes.map_err(|error| StorageError::Failed(error.to_string()))?, outcome))
+    /// A piece of the index, in one slice.
+    pub(super) async fn piece(self, object: Object) -> Result<(Bytes, Outcome), StorageError> {
+        let wanted = Wanted::Piece(object);
+        if let Some((content, outcome)) = self.cached(wanted).await
+            && let Ok(bytes) = content.into_bytes().await
+        {
+            return Ok((bytes, outcome));
+        }
+        self.waiting.begin().await;
+        let ((bytes, _), outcome) = Box::pin(self.read(wanted)).await?;
+        Ok((bytes, outcome.into()))
     }
 
+    /// From memory, or else from disk.
     pub(super) async fn cached(self, wanted: Wanted) -> Option<(Content, Outcome)> {
-        let found =
-            self.client.edge().cache.lookup(&wanted.key(self.site), &HeaderMap::new()).ok()?;
-        Some((self.open(&found, Visit::Again)?, Outcome::Hit))
+        let (cache, key, request) = (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
+        let seek = Seek { key: &key, request: &request, generation: 0, admit: self.admit };
+        let found = match cache.lookup(&key, &request).map(Some).or_else(|_| cache.try_disk(seek)) {
+            Ok(found) => found?,
+            Err(WouldWait) => {
+                self.waiting.begin().await;
+                Box::pin(cache.read_disk(seek)).await?
+            }
+        };
+        Some((self.open(&found, Visit::Again)?, Outcome::Hit(found.tier)))
     }
 
     /// Joins the read that is under way, or starts one. It goes on if the client leaves.
-    async fn read(self, wanted: Wanted) -> Result<(Content, Outcome), StorageError> {
+    async fn read(self, wanted: Wanted) -> Result<((Bytes, Option<Found>), Forward), StorageError> {
         let (edge, key) = (self.client.edge(), wanted.key(self.site));
         let (landing, collapsed) = match edge.deployments.reads.join(&key, &Variant::default()) {
             Join::Wait(wait) => (wait.landed().await, true),
             Join::Lead(lead) => {
                 self.client.count(Counter::StorageReads);
                 let (landed, landing) = tokio::sync::oneshot::channel();
-                let read = lead_read(Arc::clone(edge), Arc::clone(self.site), wanted, lead);
+                let read = lead_read(Arc::clone(edge), Arc::clone(self.site), (wanted, self.admit), lead);
                 edge.deployments.spawn(async move { drop(landed.send(read.await)) });
                 (landing.await.ok(), false)
             }
@@ -97,11 +118,8 @@ impl Objects<'_> {
                 edge.deployments.warn(error);
             }
         })?;
-        let visit = if collapsed { Visit::Again } else { Visit::First };
-        let forward =
-            Forward { stored: found.is_some() && !collapsed, collapsed, ..Reason::UriMiss.into() };
-        let stored = found.and_then(|found| self.open(&found, visit));
-        Ok((stored.unwrap_or(Content::Loose(bytes)), forward.into()))
+        let stored = found.is_some() && !collapsed;
+        Ok(((bytes, found), Forward { stored, collapsed, ..Reason::UriMiss.into() }))
     }
 
     fn open(self, found: &Found, visit: Visit) -> Option<Content> {
@@ -110,27 +128,17 @@ impl Objects<'_> {
     }
 }
 
-async fn lead_read(
-    edge: Arc<Edge>,
-    site: Arc<Site>,
-    wanted: Wanted,
-    lead: Lead<Landing>,
-) -> Landing {
-    let born = edge.cache.sequence();
+async fn lead_read(edge: Arc<Edge>, site: Arc<Site>, (wanted, admit): (Wanted, Admit), lead: Lead<Landing>) -> Landing {
+    let (cache, born) = (&edge.cache, edge.cache.sequence());
     let read = async {
         let _turn = site.reads.acquire().await;
         match wanted {
             Wanted::Whole(object, coding) => site.store.object(object, coding).await,
-            Wanted::Part(object, at) => {
-                site.store.part(object, piece_range(at, object.length)).await
-            }
+            Wanted::Piece(object) => site.store.object(object, Coding::Identity).await,
+            Wanted::Part(object, at) => site.store.part(object, piece_range(at, object.length)).await,
         }
     };
-    let turns = match wanted {
-        Wanted::Whole(object, _) => 1 + (object.length >> 22).min(16) as u32,
-        Wanted::Part(..) => 1,
-    };
-    let landing = within(READ_TIMEOUT * turns, read).await.map(|bytes| {
+    let landing = within(READ_TIMEOUT, read).await.map(|bytes| {
         let draft = Draft {
             status: StatusCode::OK,
             headers: HeaderMap::new(),
@@ -141,24 +149,37 @@ async fn lead_read(
             generation: 0,
             born,
         };
-        let stored = edge.cache.store(&wanted.key(&site), draft, Some(bytes.len() as u64));
-        let found = stored.ok().map(|(found, filler)| {
-            filler.fill_with(&bytes);
-            found
-        });
+        // A piece of the index stands for hundreds of paths, so it need not prove itself.
+        let claim = Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
+        let admitted = cache.admit(&wanted.key(&site), draft, Some(bytes.len() as u64), claim);
+        let found = admitted.ok().and_then(|(found, filler)| keep(cache, found, filler, &bytes));
         (bytes, found)
     });
     lead.land(landing.clone());
     landing
 }
 
+/// `None` if the bytes are too many for memory, and so are on their way to the disk alone.
+fn keep(cache: &Arc<Cache>, found: Found, filler: Filler, bytes: &Bytes) -> Option<Found> {
+    if bytes.len() as u64 <= cache.limits().object_bytes {
+        filler.fill_with(bytes);
+        return Some(found);
+    }
+    // Such a body is written only while it has a reader.
+    let reader = cache.open(&found, Accepted::default(), Visit::First)?.reader;
+    tokio::spawn(filler.fill_from(stream::iter([Ok(bytes.clone())])));
+    tokio::spawn(reader.try_for_each(async |_| Ok(())));
+    None
+}
+
 impl Wanted {
     /// The site is part of it, so that no site can tell or change what another has cached.
     fn key(self, site: &Site) -> Key {
-        let (Wanted::Whole(object, _) | Wanted::Part(object, _)) = self;
+        let (Wanted::Whole(object, _) | Wanted::Piece(object) | Wanted::Part(object, _)) = self;
         let part;
         let which = match self {
             Wanted::Whole(_, coding) => coding.name(),
+            Wanted::Piece(_) => "index",
             Wanted::Part(_, at) => {
                 part = at.to_string();
                 &part

@@ -6,7 +6,7 @@ mod stream;
 
 use std::sync::Arc;
 
-use forestall_cache::{Draft, Flights, Found, Join, Key, Tags, Visit};
+use forestall_cache::{Draft, Flights, Found, Join, Key, Tags, Tier, Visit};
 use forestall_policy::coding::Accepted;
 use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::{Freshness, Variant};
@@ -168,7 +168,7 @@ impl Need<'_> {
             self.client.edge().cache.lookup(self.key(), &self.request.headers).map_err(|_| None)?;
         let is_current = self.site().folder.is_current(found.head.generation);
         let reply = is_current.then(|| self.respond(&found, Visit::Again)).flatten();
-        reply.map(|reply| reply.because(Outcome::Hit)).ok_or(Some(found))
+        reply.map(|reply| reply.because(Outcome::Hit(Tier::Memory))).ok_or(Some(found))
     }
 
     /// Reads from storage, unless another request is reading the same. `None` if there is no such file.

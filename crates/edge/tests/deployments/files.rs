@@ -152,7 +152,7 @@ async fn a_deployment_is_served_with_no_memory_at_all() {
         (Store::new().await, folder(&[("index.html", "home")]), noise(1, 3 << 20));
     write(root.path(), "large.bin", &large);
     store.deploy_folder("shop", root.path()).await;
-    let edge = store.edge_with("cache.memory = 0", "site = 'shop'", "");
+    let edge = store.edge_with("cache = { memory = 0, disk = 0 }", "site = 'shop'", "");
 
     assert_eq!(seen(&edge, "/", &[]).await, "200 home");
     assert!(edge.get("/large.bin").await.body == large);
@@ -170,4 +170,23 @@ async fn the_filter_never_answers_for_a_route_to_an_origin() {
 
     assert_eq!(origin.last().target, "/api/a%2Fb");
     assert_eq!(edge.metric("filter_rejections_total").await, 0);
+}
+
+#[tokio::test]
+async fn files_and_the_index_come_from_disk_after_a_restart_and_a_new_deployment() {
+    let (store, root, large) = (Store::new().await, folder(&[("a.txt", "a")]), noise(1, 2 << 20));
+    write(root.path(), "large.bin", &large);
+    store.deploy_folder("shop", root.path()).await;
+    // The parts of the large file do not fit in memory.
+    let mut edge = store.edge_with("cache = { admit = 'always', memory = '4MiB' }", "site = 'shop'", "");
+    edge.get("/a.txt").await;
+    edge.get("/large.bin").await;
+    edge.has_written(4).await;
+
+    store.deploy_folder("shop", root.path()).await;
+    edge.restart().await;
+
+    assert_eq!(edge.get("/a.txt").await.outcome(), "hit; detail=disk");
+    assert!(edge.get("/large.bin").await.body == large);
+    assert_eq!(edge.metric("storage_reads_total").await, 0);
 }

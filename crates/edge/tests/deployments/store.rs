@@ -98,7 +98,7 @@ impl Store {
         let keys = [format!("store = '{}'", self.url), site.to_owned()].join(", ");
         let keys = keys.trim_end_matches(", ");
         let route = format!("[[site]]\n[[site.route]]\npath = '/*'\ndeployment = {{ {keys} }}");
-        let edge = Edge::configured(&format!("cache.disk = 0\n{above}\n{route}\n{below}"));
+        let edge = Edge::configured(&format!("{above}\n{route}\n{below}"));
         edge.clock.advance(unix_time().saturating_sub(Duration::from_millis(START.0)));
         edge
     }
