@@ -122,7 +122,8 @@ async fn a_first_hit_that_is_not_stored_still_gets_its_range() {
 #[tokio::test]
 async fn the_filters_rotate_once_they_have_seen_a_disk_of_bytes() {
     let origin = Origin::new(|_| ok(&[FRESH], noise(1, 100_000)));
-    let edge = Edge::with_route(&origin, "[cache]\ndisk = '2MiB'\nmemory = '1MiB'");
+    let edge =
+        Edge::with_route(&origin, "[cache]\ndisk = '2MiB'\nmemory = '1MiB'\nadmit = 'second-hit'");
 
     for n in 0..50 {
         edge.get(&format!("/{n}")).await;
@@ -155,4 +156,18 @@ async fn a_write_budget_drops_fills_outlasts_a_restart_and_returns_with_time() {
         edge.get("/later").await.is_hit() && edge.metric("disk_writes_total").await == 1
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_large_object_may_overdraw_the_budget_but_not_be_larger_than_a_day_of_it() {
+    for (budget, writes) in [("24MB", 1), ("2MB", 0)] {
+        let origin = Origin::new(|_| ok(&[FRESH], noise(1, 3_000_000)));
+        let edge = Edge::always(&origin, &format!("memory = '1MiB'\nwrite_budget = '{budget}'"));
+
+        edge.get("/").await;
+        edge.has_written(writes).await;
+
+        assert_eq!(edge.metric("disk_written_bytes_total").await / 3_000_000, writes);
+        assert_eq!(edge.get("/").await.is_hit(), writes == 1);
+    }
 }

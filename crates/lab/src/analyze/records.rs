@@ -10,9 +10,9 @@ use std::mem;
 
 use super::table::Sum;
 
-/// Each new block is an eighth of what came before, within these bounds.
+/// Each new block is about an eighth of what came before, within these bounds.
 const BLOCK_BYTES_MIN: usize = 512;
-const BLOCK_BYTES_MAX: usize = 16 << 10;
+const BLOCK_BYTES_MAX: usize = 8 << 10;
 
 /// Blocks of whole records.
 #[derive(Default)]
@@ -33,7 +33,8 @@ impl Records {
         let record = &mut self.last[self.len..];
         let (mut widths, mut shift, mut len) = (0u64, 0, widths_bytes::<S>());
         let mut put = |number: u64| {
-            let width = 8 - number.leading_zeros() / 8;
+            // Counting leading zeros is slow on the oldest x86-64, which is what we compile for.
+            let width = 8 - number.swap_bytes().trailing_zeros() / 8;
             record[len..len + 8].copy_from_slice(&number.to_le_bytes());
             widths |= u64::from(width) << shift;
             (shift, len) = (shift + 4, len + width as usize);
@@ -67,11 +68,6 @@ impl Records {
         self.full.extend(Some(last).filter(|last| !last.is_empty()));
     }
 
-    pub(super) fn extend(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.full.extend(other.into_blocks());
-    }
-
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -98,23 +94,26 @@ const fn widths_bytes<S: Sum>() -> usize {
 }
 
 /// The records of one block.
-#[inline]
+#[inline(always)]
 pub(super) fn read<S: Sum>(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], S)> {
-    std::iter::from_fn(move || {
-        rest.first()?;
-        let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
-        let mut get = || {
-            let width = widths as usize & 0xf;
-            let number = eight_bytes(&rest[len..]) & MASKS[width];
-            (widths, len) = (widths >> 4, len + width);
-            number
-        };
-        let (key_len, mut sum) = (get() as usize, S::default());
-        sum.numbers().into_iter().for_each(|number| *number = get());
-        let key;
-        (key, rest) = rest[len..].split_at(key_len);
-        Some((key, sum))
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            rest.first()?;
+            let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
+            let mut get = || {
+                let width = widths as usize & 0xf;
+                let number = eight_bytes(&rest[len..]) & MASKS[width];
+                (widths, len) = (widths >> 4, len + width);
+                number
+            };
+            let (key_len, mut sum) = (get() as usize, S::default());
+            sum.numbers().into_iter().for_each(|number| *number = get());
+            let key;
+            (key, rest) = rest[len..].split_at(key_len);
+            Some((key, sum))
+        },
+    )
 }
 
 /// Keeps as many bytes as its index.
