@@ -8,7 +8,7 @@ BENCH_SIMULATE := $(SIMULATE_PEER)/bin/python bench/simulate/main.py \
 # Debian keeps nginx in a folder that is not on an ordinary user's PATH.
 WITH_NGINX := scripts/need nginx nginx && PATH="$$PATH:/usr/local/sbin:/usr/sbin"
 
-.PHONY: test-simulate bench-admission bench-simulate bench-replay bench-replay-million
+.PHONY: test-simulate bench-admission bench-simulate bench-forecast bench-replay bench-replay-million
 
 test: test-simulate
 
@@ -26,6 +26,9 @@ bench-simulate: bench-binary $(SIMULATE_PEER)/installed ## simulate beside libCa
 
 bench-replay: bench-binary $(SIMULATE_PEER)/installed ## Real logs to each policy and nginx; needs TRACES
 	$(WITH_NGINX) $(BENCH_SIMULATE) -- logs
+
+bench-forecast: bench-binary $(SIMULATE_PEER)/installed ## simulate beside a replay in order; needs TRACES
+	$(BENCH_SIMULATE) -- forecast
 
 bench-replay-million: bench-binary $(SIMULATE_PEER)/installed ## A million requests, faster and faster
 	$(WITH_NGINX) $(BENCH_SIMULATE) -- million

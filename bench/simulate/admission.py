@@ -1,6 +1,5 @@
 """Each policy's hit ratio, disk writes and origin traffic, against admitting all into LRU tiers."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -25,11 +24,8 @@ def mean(scores: list[Score]) -> Score:
     return Score(*map(fmean, zip(*scores, strict=True)))
 
 
-def measure(
-    bench: Bench, trace: Path, disks: str = "1%,5%,20%", policies: Sequence[str] = POLICIES
-) -> dict[str, Score]:
-    names = ",".join(["lru", *policies])
-    runs = bench.json("simulate", trace, "--disk", disks, "--policy", names)["runs"]
+def measure(bench: Bench, trace: Path) -> dict[str, Score]:
+    runs = bench.json("simulate", trace, "--disk", "1%,5%,20%", "--warmup", "20%")["runs"]
     lru = {run["disk_bytes"]: run for run in runs if run["policy"] == "lru"}
     scores: dict[str, list[Score]] = {}
     for run in runs:
@@ -37,7 +33,7 @@ def measure(
         written, origin = (run[key] / base[key] for key in ("disk_bytes_written", "origin_bytes"))
         points = 100 * (run["hit_ratio"] - base["hit_ratio"])
         scores.setdefault(run["policy"], []).append(Score(points, written, origin))
-    return {policy: mean(scores[policy]) for policy in policies}
+    return {policy: mean(scores[policy]) for policy in POLICIES}
 
 
 def run(bench: Bench, folder: Path) -> None:
@@ -60,11 +56,6 @@ def run(bench: Bench, folder: Path) -> None:
         ["Trace", *POLICIES],
         ([name, *(", ".join(s.cells()) for s in scores.values())] for name, scores in real.items()),
     )
-    # Past a million objects on disk, admission has under 2 bytes for each.
-    large = traffic.write(bench.scratch / "trace", traffic.steady(20_000_000, 16_000_000))
-    scores = measure(bench, large, "20%", ["probation", "second-hit", "w-tinylfu"])
-    rows = ([policy, *score.cells()] for policy, score in scores.items())
-    print_table("Steady, with over a million objects on disk", COLUMNS, rows)
     points, written, _ = means["probation"]
     bench.hold("probation gains at least 2.3 points", f"{points:.2f}", points >= 2.3)
     bench.hold("on at most 28% of the writes", f"{written:.1%}", written <= 0.28)

@@ -16,7 +16,7 @@ from harness import Bench
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurement", choices=["admission", "peer", "logs", "million"])
+    parser.add_argument("measurement", choices=["admission", "peer", "logs", "forecast", "million"])
     parser.add_argument("--traces", type=Path, help="a folder that holds the four traces")
     parser.add_argument("--forestall", type=Path, default="target/release/forestall")
     parser.add_argument("--scratch", type=Path, default="target", help="a folder on a real disk")
@@ -40,6 +40,8 @@ def main() -> None:
                 peer.run(bench, options.traces)
             case "logs":
                 replays.logs(bench, options.traces, options.only)
+            case "forecast":
+                replays.forecast(bench, options.traces)
             case "million":
                 results = options.scratch / "replay-million"
                 replays.million(bench, results, options.only, options.rate, options.ramp)

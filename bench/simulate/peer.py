@@ -15,7 +15,7 @@ import traffic
 from harness import Bench, find_trace, print_table
 
 PAIRS = 3
-REQUESTS = 10_000_000
+REQUESTS = 5_000_000
 
 
 def theirs(trace: Path, policy: str, size: int) -> float:

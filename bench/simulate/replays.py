@@ -87,6 +87,16 @@ def logs(bench: Bench, folder: Path, caches: Sequence[str]) -> None:
         check_forecasts(bench, runs)
 
 
+def forecast(bench: Bench, folder: Path) -> None:
+    """Over one connection no request overlaps another, which is what `simulate` assumes."""
+    for name, disk_bytes, rate in LOGS:
+        sizes = ("--disk", disk_bytes, "--cache-dir", bench.scratch)
+        pace = ("--rate", rate, "--connections", 1, "--timeout", "5m")
+        call = ("replay", find_trace(folder, name), "--compare", ",".join(POLICIES), *sizes, *pace)
+        print(name)
+        check_forecasts(bench, {run["name"]: run for run in bench.json(*call)["runs"]})
+
+
 def million(bench: Bench, results: Path, caches: Sequence[str], rate: int, ramp: float) -> None:
     """Keeps each cache's result, and shows all that have run at this pace."""
     log = traffic.write(bench.scratch / "million", traffic.mostly_once(REQUESTS))

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forestall_cache::{Cache, Claim, Draft, Filler, Found, Join, Key, Lead, Reader, Seek, Tags, Visit, WouldWait, piece_range};
+use forestall_cache::{
+    Cache, Claim, Draft, Filler, Found, Join, Key, Lead, Reader, Seek, Tags, Visit, WouldWait,
+    piece_range,
+};
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::{Accepted, Coding};
 use forestall_policy::{Freshness, Variant};
@@ -85,7 +88,8 @@ impl Objects<'_> {
 
     /// From memory, or else from disk.
     pub(super) async fn cached(self, wanted: Wanted) -> Option<(Content, Outcome)> {
-        let (cache, key, request) = (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
+        let (cache, key, request) =
+            (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
         let seek = Seek { key: &key, request: &request, generation: 0, admit: self.admit };
         let found = match cache.lookup(&key, &request).map(Some).or_else(|_| cache.try_disk(seek)) {
             Ok(found) => found?,
@@ -105,7 +109,8 @@ impl Objects<'_> {
             Join::Lead(lead) => {
                 self.client.count(Counter::StorageReads);
                 let (landed, landing) = tokio::sync::oneshot::channel();
-                let read = lead_read(Arc::clone(edge), Arc::clone(self.site), (wanted, self.admit), lead);
+                let read =
+                    lead_read(Arc::clone(edge), Arc::clone(self.site), (wanted, self.admit), lead);
                 edge.deployments.spawn(async move { drop(landed.send(read.await)) });
                 (landing.await.ok(), false)
             }
@@ -128,14 +133,21 @@ impl Objects<'_> {
     }
 }
 
-async fn lead_read(edge: Arc<Edge>, site: Arc<Site>, (wanted, admit): (Wanted, Admit), lead: Lead<Landing>) -> Landing {
+async fn lead_read(
+    edge: Arc<Edge>,
+    site: Arc<Site>,
+    (wanted, admit): (Wanted, Admit),
+    lead: Lead<Landing>,
+) -> Landing {
     let (cache, born) = (&edge.cache, edge.cache.sequence());
     let read = async {
         let _turn = site.reads.acquire().await;
         match wanted {
             Wanted::Whole(object, coding) => site.store.object(object, coding).await,
             Wanted::Piece(object) => site.store.object(object, Coding::Identity).await,
-            Wanted::Part(object, at) => site.store.part(object, piece_range(at, object.length)).await,
+            Wanted::Part(object, at) => {
+                site.store.part(object, piece_range(at, object.length)).await
+            }
         }
     };
     let landing = within(READ_TIMEOUT, read).await.map(|bytes| {
@@ -150,7 +162,8 @@ async fn lead_read(edge: Arc<Edge>, site: Arc<Site>, (wanted, admit): (Wanted, A
             born,
         };
         // A piece of the index stands for hundreds of paths, so it need not prove itself.
-        let claim = Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
+        let claim =
+            Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
         let admitted = cache.admit(&wanted.key(&site), draft, Some(bytes.len() as u64), claim);
         let found = admitted.ok().and_then(|(found, filler)| keep(cache, found, filler, &bytes));
         (bytes, found)

@@ -146,7 +146,8 @@ impl Follower {
         let to = from + reply.added.len() as u64;
         let add = |replica: &Replica| {
             // Earlier additions may be of rows that its snapshot knows to be gone.
-            let new = reply.added.iter().skip((replica.at.seq - from).try_into().unwrap_or(usize::MAX));
+            let new =
+                reply.added.iter().skip((replica.at.seq - from).try_into().unwrap_or(usize::MAX));
             new.for_each(|&hash| replica.claimed.filter.insert_hash(hash));
         };
         // A download that ended during the poll may start before this reply does.

@@ -20,15 +20,16 @@ fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
     let forecast = scratch.json(&format!("simulate log --policy {policies} {sizes} --warmup 0"), 0);
 
     for (at, name) in policies.split(',').enumerate() {
-        let (run, forecast) = (&replay["runs"][at], &forecast["runs"][at]);
-        let [hits, written] = ["hit_ratio", "disk_bytes_written"].map(|key| {
-            assert_eq!(run["predicted"][key], forecast[key]);
-            (number(&run[key]), number(&forecast[key]))
-        });
-        println!("{name}: {hits:?} {written:?}");
+        let run = &replay["runs"][at];
         assert!(run["policy"] == name && run["requests"] == 6000);
-        assert!((hits.0 - hits.1).abs() < 0.01, "{name}: {hits:?}");
-        assert!((written.0 / written.1 - 1.0).abs() < 0.1, "{name}: {written:?}");
+        // The two forecasts hash their keys differently, and so have other false positives.
+        for forecast in [&run["predicted"], &forecast["runs"][at]] {
+            let [hits, written] = ["hit_ratio", "disk_bytes_written"]
+                .map(|key| (number(&run[key]), number(&forecast[key])));
+            println!("{name}: {hits:?} {written:?}");
+            assert!((hits.0 - hits.1).abs() < 0.01, "{name}: {hits:?}");
+            assert!((written.0 / written.1 - 1.0).abs() < 0.1, "{name}: {written:?}");
+        }
     }
     assert_eq!(scratch.files(), ["log"]);
 }
