@@ -12,10 +12,11 @@ use crate::support::{Scratch, number, web_traffic};
 fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
     let scratch = Scratch::with_trace(web_traffic(6000));
     let sizes = "--disk 6MiB --memory 1MiB";
+    let pace = "--rate 1500 --connections 1 --timeout 10m";
     let policies = "probation,second-hit,always";
 
     // One connection keeps the logged order, however busy the machine is.
-    let call = format!("replay log --compare {policies} {sizes} --rate 1500 --connections 1");
+    let call = format!("replay log --compare {policies} {sizes} {pace}");
     let replay = scratch.json(&call, 0);
     let forecast = scratch.json(&format!("simulate log --policy {policies} {sizes} --warmup 0"), 0);
 
