@@ -16,13 +16,13 @@ from harness import Bench
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurement", choices=["admission", "peer", "logs", "million"])
+    parser.add_argument("measurement", choices=["admission", "peer", "logs", "forecast", "million"])
     parser.add_argument("--traces", type=Path, help="a folder that holds the four traces")
     parser.add_argument("--forestall", type=Path, default="target/release/forestall")
     parser.add_argument("--scratch", type=Path, default="target", help="a folder on a real disk")
     parser.add_argument("--only", choices=CACHES, nargs="+", default=CACHES, help="caches to run")
     parser.add_argument("--rate", type=int, default=5000, help="where the million starts")
-    parser.add_argument("--ramp", type=float, default=8, help="and how much faster it ends")
+    parser.add_argument("--ramp", type=float, default=6, help="and how much faster it ends")
     options = parser.parse_args()
     if options.measurement != "million" and options.traces is None:
         parser.error("name the traces' folder: TRACES=DIR for make, or --traces DIR")
@@ -40,6 +40,8 @@ def main() -> None:
                 peer.run(bench, options.traces)
             case "logs":
                 replays.logs(bench, options.traces, options.only)
+            case "forecast":
+                replays.forecast(bench, options.traces)
             case "million":
                 results = options.scratch / "replay-million"
                 replays.million(bench, results, options.only, options.rate, options.ramp)

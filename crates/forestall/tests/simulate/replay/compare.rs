@@ -12,23 +12,25 @@ use crate::support::{Scratch, number, web_traffic};
 fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
     let scratch = Scratch::with_trace(web_traffic(6000));
     let sizes = "--disk 6MiB --memory 1MiB";
+    let pace = "--rate 1500 --connections 1 --timeout 10m";
     let policies = "probation,second-hit,always";
 
     // One connection keeps the logged order, however busy the machine is.
-    let call = format!("replay log --compare {policies} {sizes} --rate 1500 --connections 1");
+    let call = format!("replay log --compare {policies} {sizes} {pace}");
     let replay = scratch.json(&call, 0);
     let forecast = scratch.json(&format!("simulate log --policy {policies} {sizes} --warmup 0"), 0);
 
     for (at, name) in policies.split(',').enumerate() {
-        let (run, forecast) = (&replay["runs"][at], &forecast["runs"][at]);
-        let [hits, written] = ["hit_ratio", "disk_bytes_written"].map(|key| {
-            assert_eq!(run["predicted"][key], forecast[key]);
-            (number(&run[key]), number(&forecast[key]))
-        });
-        println!("{name}: {hits:?} {written:?}");
+        let run = &replay["runs"][at];
         assert!(run["policy"] == name && run["requests"] == 6000);
-        assert!((hits.0 - hits.1).abs() < 0.01, "{name}: {hits:?}");
-        assert!((written.0 / written.1 - 1.0).abs() < 0.1, "{name}: {written:?}");
+        // The two forecasts hash their keys differently, and so have other false positives.
+        for forecast in [&run["predicted"], &forecast["runs"][at]] {
+            let [hits, written] = ["hit_ratio", "disk_bytes_written"]
+                .map(|key| (number(&run[key]), number(&forecast[key])));
+            println!("{name}: {hits:?} {written:?}");
+            assert!((hits.0 - hits.1).abs() < 0.01, "{name}: {hits:?}");
+            assert!((written.0 / written.1 - 1.0).abs() < 0.1, "{name}: {written:?}");
+        }
     }
     assert_eq!(scratch.files(), ["log"]);
 }
