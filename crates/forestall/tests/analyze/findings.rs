@@ -134,7 +134,8 @@ fn the_suggested_configuration_is_valid_and_sets_no_lifetime() {
     }
     assert!(!["ttl", "stale", "\\"].iter().any(|word| config.contains(word)), "{config}");
 
-    let is_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
+    let is_setting =
+        |line: &&str| ["ignore_query", "[[", "path", "origin"].iter().any(|s| line.starts_with(s));
     let uncommented =
         config.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
     for config in [config.to_owned(), uncommented.collect::<Vec<_>>().join("\n")] {
