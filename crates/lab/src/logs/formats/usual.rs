@@ -21,7 +21,6 @@ const VERSION_BYTES: usize = " HTTP/1.1".len();
 pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option<Request<'a>> {
     let start = text.first_chunk::<64>().filter(|start| start[0].is_ascii_alphanumeric())?;
     let open = scan::equal(start, b'"').trailing_zeros() as usize;
-    let close = open + 1 + scan::find(b'"', text.get(open + 1..)?)?;
 
     // Three words before the time leave no room for a host.
     let blanks = scan::at_most(start, b' ');
@@ -33,6 +32,7 @@ pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option
     {
         return None;
     }
+    let close = open + 1 + scan::find(b'"', text.get(open + 1..)?)?;
     let request = text.get(open + BEFORE_TARGET.len() - 2..close)?;
     let (target, version) = request.split_last_chunk::<VERSION_BYTES>()?;
     let is_plain = version.starts_with(VERSION)
