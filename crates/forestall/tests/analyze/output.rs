@@ -12,8 +12,8 @@ fn the_summary_starts_with_the_conclusion_and_ends_with_the_configuration() {
     let conclusion = "33.3% of URLs were asked for only once, so a cache that stores everything \
                       writes 2 KiB that nobody reads; 50.0% of requests were for paths";
     assert!(ran.exits(0).stdout.replace('\n', " ").starts_with(conclusion), "{}", ran.stdout);
-    let headings = ran.stdout.lines().filter(|line| line.starts_with(char::is_alphabetic));
-    assert_eq!(headings.last(), Some("Suggested configuration"));
+    let mut headings = ran.stdout.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    assert_eq!(headings.next_back(), Some("Suggested configuration"));
     assert_eq!(ran.stderr, "");
 }
 
