@@ -29,7 +29,7 @@ pub(crate) struct Large {
     #[arg(long, default_value_t = 50_000_000)]
     ids: u64,
     /// How often an id is deleted and the set rebuilt, so that the edge must download it again
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 2)]
     rebuilds: u64,
     /// Measure only this
     #[arg(long, value_parser = ["memory", "cpu"])]
@@ -48,7 +48,8 @@ impl Large {
         };
 
         if self.only.as_deref() != Some("cpu") {
-            let publisher = Server::publisher(testbed, &flags("1s")).await?;
+            // The pause leaves time to write the next file.
+            let publisher = Server::publisher(testbed, &flags("15s")).await?;
             let mut edge = Server::edge(testbed, origin, Some(&publisher)).await?;
             for deleted in 1..=self.rebuilds {
                 write_ids(&file, 100 * deleted..self.ids)?;

@@ -195,7 +195,7 @@ impl Feed {
         let (open, cap) = (self.tickets.id_count(), self.terms.limits.tickets);
         if !announce.committed && (open <= cap || Rule::CapStopsClaims.holds()) {
             // Writes go on past the cap, but memory has an end.
-            if open + ids.len() > 2 * cap {
+            if open + ids.len() > cap.saturating_mul(2) {
                 return Err(Refusal::Full);
             }
             self.tickets.open(&announce.ticket, &ids);

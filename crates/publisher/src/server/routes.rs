@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{JSON, PATIENCE, Refusal, Response, ok};
 use crate::feed;
-use crate::set::{WriteError, Set};
+use crate::set::{Set, WriteError};
 
 /// Their names fit in one message.
 const TICKETS_LISTED_MAX: usize = 10_000;

@@ -35,7 +35,7 @@ enum Kind {
     File(PathBuf, KeyReader),
     Sqlite(Sqlite),
     Postgres(Arc<Postgres>),
-    Cassandra(Cassandra),
+    Cassandra(Box<Cassandra>),
 }
 
 /// A column of a database, as the user named it.
@@ -94,7 +94,7 @@ impl Source {
             }
             "cassandra" => {
                 let url = ServerUrl::parse(scheme, rest)?;
-                (url.name.clone(), Kind::Cassandra(Cassandra::new(url, &database)?))
+                (url.name.clone(), Kind::Cassandra(Box::new(Cassandra::new(url, &database)?)))
             }
             _ => {
                 return Err("a source is a file's path, or a URL that starts with sqlite://, \
