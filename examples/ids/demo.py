@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-REQUESTS = 10_000
+REQUESTS = 3_000
 PATIENCE_SECONDS = 60
 PUBLISH = "ids publish products --source sqlite://shop.db --table products --column id --key int"
 SERVE = "serve --config edge.toml --admin off --disk 0"
@@ -55,6 +55,8 @@ def show(api: HTTPConnection, edge: HTTPConnection) -> None:
     print(f"\nAsking for {REQUESTS:,} products, of which {REQUESTS // 1000} exist.\n")
     answers = []
     for name, connection in [("Straight to the API", api), ("Through the edge", edge)]:
+        # It opens again by itself. The server may have closed it while it was idle.
+        connection.close()
         before, start = int(ask(api, "/requests")[2]), time.monotonic()
         answers.append([ask(connection, f"/api/products/{key}")[::2] for key in keys])
         reached, seconds = int(ask(api, "/requests")[2]) - before, time.monotonic() - start
