@@ -21,6 +21,7 @@ const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(5);
 /// A fault that only the operator can mend may take a whole scan to meet again.
 const RETRY_MAX_IF_WRONG: Duration = Duration::from_secs(60);
+const REST_PER_SCAN: u32 = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A scan looks at the clock after this many rows, or more often if it is throttled hard.
 const ROWS_PER_LOOK: u64 = 1024;
@@ -53,7 +54,7 @@ impl Keeper {
         loop {
             let round = self.follow().and_then(|()| self.rebuild());
             retry = if round.is_ok() { RETRY_MIN } else { retry };
-            let Err(mut error) = round.and_then(|()| self.job.pause_unless_hurried(every)) else {
+            let Err(mut error) = round.and_then(|()| self.pause()) else {
                 continue;
             };
             if set.signals.borrow().stop {
@@ -81,6 +82,15 @@ impl Keeper {
             let retry_max = if is_wrong { RETRY_MAX_IF_WRONG } else { RETRY_MAX };
             retry = (retry * 2).min(retry_max).min(every.max(RETRY_MIN));
         }
+    }
+
+    /// Announces can cut the pause short, but cannot keep the database scanning.
+    fn pause(&self) -> Result<(), SourceError> {
+        let every = self.set.settings.terms.every;
+        let last_scan = self.set.feed().health(clock::now()).last_scan;
+        let least = (last_scan * REST_PER_SCAN).min(every);
+        self.job.pause(least)?;
+        self.job.pause_unless_hurried(every - least)
     }
 
     /// Opens the change stream, if the mode needs one and there is none.

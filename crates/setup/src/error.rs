@@ -50,7 +50,7 @@ impl Problem {
         if let Some(advice) = advice(line, &self.message) {
             message.extend(["; ", advice]);
         }
-        if line.chars().count() <= QUOTED_CHARS_MAX {
+        if line.chars().count() <= QUOTED_CHARS_MAX && !may_hold_secret(line) {
             let marked =
                 text.get(span).and_then(|marked| marked.lines().next()).unwrap_or_default();
             let marks = "^".repeat(marked.chars().count().max(1));
@@ -59,6 +59,13 @@ impl Problem {
         }
         ConfigError(message)
     }
+}
+
+/// Errors end up in logs.
+fn may_hold_secret(line: &str) -> bool {
+    let line = line.to_ascii_lowercase().replace("token_file", "").replace("password_file", "");
+    let has_user = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_user || line.contains("password") || line.contains("token")
 }
 
 /// Causes that are hard to see, or that the parser's words do not name.

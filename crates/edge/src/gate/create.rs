@@ -78,7 +78,7 @@ async fn write(
             None => {}
         }
     }
-    match (named.is_empty() || !is_settled(&reply), is_announced) {
+    match (named.is_empty() || !is_settled(&asked, &reply), is_announced) {
         (true, _) => {}
         (false, true) => set.close(ticket).await,
         (false, false) => set.close_later(ticket),
@@ -91,12 +91,16 @@ fn gate(edge: &Edge, route: usize) -> &Gate {
 }
 
 /// Whether the write has certainly been committed, or certainly never will be.
-fn is_settled(reply: &Reply) -> bool {
-    let never_left = matches!(
-        reply.outcome,
-        Outcome::Forwarded(forward) if matches!(forward.detail, Some("origin-unreachable" | "loop"))
-    );
-    never_left || !(reply.status.is_server_error() || reply.status == StatusCode::ACCEPTED)
+fn is_settled(request: &Inbound, reply: &Reply) -> bool {
+    let detail =
+        if let Outcome::Forwarded(forward) = reply.outcome { forward.detail } else { None };
+    match detail {
+        None => !(reply.status.is_server_error() || reply.status == StatusCode::ACCEPTED),
+        // An idempotent request may have been sent once before its connection was refused.
+        Some("origin-unreachable") => !request.method.is_idempotent(),
+        // The origin may have had the head, and may need no more.
+        Some(failure) => failure == "loop",
+    }
 }
 
 /// The set and the id that a response's `Location` names.

@@ -142,6 +142,14 @@ impl Gate {
         let target = target.unwrap_or_default();
         set.note_mismatch(&target, reply.status);
         if reply.status.is_success() || reply.status == StatusCode::NOT_MODIFIED {
+            // The next snapshot may come from a scan that began before this row did.
+            if let (Some(place), Ok(path)) =
+                (&self.place, RequestPath::parse(request.target.path()))
+                && let Some(id) = place.certain(&path, request.target.query())
+                && set.mode == GateMode::Enforce
+            {
+                set.reader.insert(id);
+            }
             set.note_wrong_absent(&target);
         }
     }

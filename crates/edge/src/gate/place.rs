@@ -56,10 +56,19 @@ impl IdPlace {
                 })
                 .collect(),
         };
-        let before_matrix = ids.iter().filter_map(|id| Some(id.split_once(';')?.0.to_owned()));
-        ids.extend(before_matrix.collect::<Vec<_>>());
+        let readings: [fn(&str) -> Option<String>; 4] = [
+            |id| Some(percent_decode_str(id).decode_utf8().ok()?.into_owned()),
+            |id| Some(id.split_once(';')?.0.to_owned()),
+            |id| Some(id.rsplit_once('.')?.0.to_owned()),
+            |id| Some(id.to_lowercase()),
+        ];
+        for read in readings {
+            let others: Vec<_> = ids.iter().filter_map(|id| read(id)).collect();
+            ids.extend(others);
+            ids.sort();
+            ids.dedup();
+        }
         ids.retain(|id| !id.is_empty());
-        ids.dedup();
         ids
     }
 

@@ -135,16 +135,5 @@ fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), Con
         let sets = sets.collect::<Result<_, _>>()?;
         Ok((file, sets))
     };
-    read().map_err(|problem| problem.in_file(path, &without_passwords(&text)))
-}
-
-/// Masks what lies between each `://` and a later `@`, since an error quotes its line.
-fn without_passwords(text: &str) -> String {
-    let mask = |line: &str| match line.find("://").zip(line.rfind('@')) {
-        Some((start, end)) if start < end => {
-            format!("{}{}{}", &line[..start + 3], "*".repeat(end - start - 3), &line[end..])
-        }
-        _ => line.to_owned(),
-    };
-    text.split_inclusive('\n').map(mask).collect()
+    read().map_err(|problem| problem.in_file(path, &text))
 }

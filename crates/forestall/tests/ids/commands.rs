@@ -80,6 +80,7 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
         format!("sets.a = {{ source = '{secret}', table = 't', column = 'c', key = 'int' }}"),
     );
     home.write("empty.toml", "");
+    home.write("secret.toml", "[sets.a]\npassword = 'hunter2'");
     for (flags, status, words) in [
         ("a --source ids --key int", 1, "ids, line 2: \"id\" is not of the key type int"),
         ("a --source nothing --key int", 1, "check the path"),
@@ -103,6 +104,7 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
         ),
         ("--config typo.toml", 1, "did you mean `source`?"),
         ("--config inline.toml", 1, "FORESTALL_SOURCE_PASSWORD"),
+        ("--config secret.toml", 1, "unknown key `password`"),
         ("--config empty.toml", 1, "nothing to publish"),
     ] {
         let (found, output, message) = home.run(&format!("ids publish --listen 0 {flags}"));

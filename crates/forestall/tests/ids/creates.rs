@@ -96,7 +96,7 @@ fn a_location_is_followed_however_it_is_written() {
         "/things/10",
         "things/11",
         "https://api.internal/things/12#top",
-        "/v2/items/13",
+        "/v2/items/13.json",
         "/find?id=14",
         "",
     ];

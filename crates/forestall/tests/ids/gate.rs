@@ -87,7 +87,9 @@ fn text_is_refused_only_if_it_matches_the_routes_pattern() {
     ] {
         assert_eq!(edge.ask(&format!("GET {target}")).status, 200, "{target}");
     }
-    eventually("the log names the route", || edge.log().contains("/bare/{id} on any host refuses nothing"));
+    eventually("the log names the route", || {
+        edge.log().contains("/bare/{id} on any host refuses nothing")
+    });
 }
 
 #[test]
