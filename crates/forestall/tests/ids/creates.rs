@@ -25,7 +25,7 @@ fn in_strict_mode_that_holds_while_the_publisher_is_killed_and_restarted() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "long; make test-ids-long runs it"]
 fn a_hundred_thousand_creates_are_read_back() {
     create_and_read_back(100_000, "scan", 0);
     create_and_read_back(100_000, "strict", 10);
