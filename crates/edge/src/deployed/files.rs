@@ -184,7 +184,8 @@ impl Deployed<'_> {
         let part = move |at| {
             let (client, site, held) = (Arc::clone(&client), Arc::clone(&site), first.take());
             async move {
-                let objects = Objects { client: &client, site: &site, admit, waiting: Waiting::Allowed };
+                let objects =
+                    Objects { client: &client, site: &site, admit, waiting: Waiting::Allowed };
                 let content = match held {
                     Some(content) => content,
                     None => {

@@ -7,6 +7,7 @@ mod explain;
 mod files;
 mod looks;
 mod objects;
+mod outline;
 mod site;
 mod sites;
 mod store;
@@ -105,7 +106,12 @@ impl Query<'_> {
         };
         let edge = self.client.edge();
         let files = Deployed {
-            objects: Objects { client: self.client, site, admit: edge.routes[self.route].admit, waiting },
+            objects: Objects {
+                client: self.client,
+                site,
+                admit: edge.routes[self.route].admit,
+                waiting,
+            },
             view,
             compress: edge.routes[self.route].compress,
             now: edge.clock.now(),

@@ -1,14 +1,17 @@
 //! A site's objects, through the cache: its files, and the pieces of its index.
 //!
 //! An object never changes, and its key is its hash, so what is cached outlives deployments and
-//! restarts and is never out of date. This is the one place where deployments touch the cache.
+//! restarts and is never out of date.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forestall_cache::{Cache, Claim, Draft, Filler, Found, Join, Key, Lead, Reader, Seek, Tags, Visit, WouldWait, piece_range};
+use forestall_cache::{
+    Cache, Claim, Draft, Found, Join, Key, Lead, Reader, Seek, Sequence, Tags, Visit, WouldWait,
+    piece_range,
+};
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::{Accepted, Coding};
 use forestall_policy::{Freshness, Variant};
@@ -66,7 +69,8 @@ impl Objects<'_> {
         self.waiting.begin().await;
         let ((bytes, found), forward) = Box::pin(self.read(wanted)).await?;
         let visit = if forward.collapsed { Visit::Again } else { Visit::First };
-        let stored = found.and_then(|found| self.open(&found, visit));
+        let stored =
+            found.and_then(|found| Content::open(&self.client.edge().cache, &found, visit));
         Ok((stored.unwrap_or(Content::Loose(bytes)), forward.into()))
     }
 
@@ -85,7 +89,8 @@ impl Objects<'_> {
 
     /// From memory, or else from disk.
     pub(super) async fn cached(self, wanted: Wanted) -> Option<(Content, Outcome)> {
-        let (cache, key, request) = (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
+        let (cache, key, request) =
+            (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
         let seek = Seek { key: &key, request: &request, generation: 0, admit: self.admit };
         let found = match cache.lookup(&key, &request).map(Some).or_else(|_| cache.try_disk(seek)) {
             Ok(found) => found?,
@@ -94,7 +99,7 @@ impl Objects<'_> {
                 Box::pin(cache.read_disk(seek)).await?
             }
         };
-        Some((self.open(&found, Visit::Again)?, Outcome::Hit(found.tier)))
+        Some((Content::open(cache, &found, Visit::Again)?, Outcome::Hit(found.tier)))
     }
 
     /// Joins the read that is under way, or starts one. It goes on if the client leaves.
@@ -103,9 +108,15 @@ impl Objects<'_> {
         let (landing, collapsed) = match edge.deployments.reads.join(&key, &Variant::default()) {
             Join::Wait(wait) => (wait.landed().await, true),
             Join::Lead(lead) => {
+                // Another worker's read may have ended since this request missed the cache.
+                if let Some(landing) = in_memory(&edge.cache, &key).await {
+                    lead.land(Ok(landing.clone()));
+                    return Ok((landing, Forward { collapsed: true, ..Reason::UriMiss.into() }));
+                }
                 self.client.count(Counter::StorageReads);
                 let (landed, landing) = tokio::sync::oneshot::channel();
-                let read = lead_read(Arc::clone(edge), Arc::clone(self.site), (wanted, self.admit), lead);
+                let read =
+                    lead_read(Arc::clone(edge), Arc::clone(self.site), (wanted, self.admit), lead);
                 edge.deployments.spawn(async move { drop(landed.send(read.await)) });
                 (landing.await.ok(), false)
             }
@@ -121,46 +132,61 @@ impl Objects<'_> {
         let stored = found.is_some() && !collapsed;
         Ok(((bytes, found), Forward { stored, collapsed, ..Reason::UriMiss.into() }))
     }
-
-    fn open(self, found: &Found, visit: Visit) -> Option<Content> {
-        let opened = self.client.edge().cache.open(found, Accepted::default(), visit)?;
-        Some(Content::Stored(opened.reader))
-    }
 }
 
-async fn lead_read(edge: Arc<Edge>, site: Arc<Site>, (wanted, admit): (Wanted, Admit), lead: Lead<Landing>) -> Landing {
+async fn in_memory(cache: &Arc<Cache>, key: &Key) -> Option<(Bytes, Option<Found>)> {
+    let found = cache.lookup(key, &HeaderMap::new()).ok()?;
+    let bytes = Content::open(cache, &found, Visit::First)?.into_bytes().await.ok()?;
+    Some((bytes, Some(found)))
+}
+
+async fn lead_read(
+    edge: Arc<Edge>,
+    site: Arc<Site>,
+    (wanted, admit): (Wanted, Admit),
+    lead: Lead<Landing>,
+) -> Landing {
     let (cache, born) = (&edge.cache, edge.cache.sequence());
     let read = async {
         let _turn = site.reads.acquire().await;
         match wanted {
             Wanted::Whole(object, coding) => site.store.object(object, coding).await,
             Wanted::Piece(object) => site.store.object(object, Coding::Identity).await,
-            Wanted::Part(object, at) => site.store.part(object, piece_range(at, object.length)).await,
+            Wanted::Part(object, at) => {
+                site.store.part(object, piece_range(at, object.length)).await
+            }
         }
     };
     let landing = within(READ_TIMEOUT, read).await.map(|bytes| {
-        let draft = Draft {
-            status: StatusCode::OK,
-            headers: HeaderMap::new(),
-            freshness: Freshness::default(),
-            variant: Variant::default(),
-            tags: Tags::default(),
-            recodable: None,
-            generation: 0,
-            born,
-        };
         // A piece of the index stands for hundreds of paths, so it need not prove itself.
-        let claim = Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
-        let admitted = cache.admit(&wanted.key(&site), draft, Some(bytes.len() as u64), claim);
-        let found = admitted.ok().and_then(|(found, filler)| keep(cache, found, filler, &bytes));
+        let claim =
+            Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
+        let found = self::admit(cache, &wanted.key(&site), &bytes, claim, born);
         (bytes, found)
     });
     lead.land(landing.clone());
     landing
 }
 
-/// `None` if the bytes are too many for memory, and so are on their way to the disk alone.
-fn keep(cache: &Arc<Cache>, found: Found, filler: Filler, bytes: &Bytes) -> Option<Found> {
+/// Offers bytes to the cache. `None` if they are refused, or are on their way to the disk alone.
+pub(super) fn admit(
+    cache: &Arc<Cache>,
+    key: &Key,
+    bytes: &Bytes,
+    claim: Claim,
+    born: Sequence,
+) -> Option<Found> {
+    let draft = Draft {
+        status: StatusCode::OK,
+        headers: HeaderMap::new(),
+        freshness: Freshness::default(),
+        variant: Variant::default(),
+        tags: Tags::default(),
+        recodable: None,
+        generation: 0,
+        born,
+    };
+    let (found, filler) = cache.admit(key, draft, Some(bytes.len() as u64), claim).ok()?;
     if bytes.len() as u64 <= cache.limits().object_bytes {
         filler.fill_with(bytes);
         return Some(found);
@@ -192,6 +218,10 @@ impl Wanted {
 }
 
 impl Content {
+    pub(super) fn open(cache: &Arc<Cache>, found: &Found, visit: Visit) -> Option<Content> {
+        Some(Content::Stored(cache.open(found, Accepted::default(), visit)?.reader))
+    }
+
     pub(super) fn length(&self) -> u64 {
         match self {
             Content::Stored(reader) => reader.remaining().unwrap_or_default(),

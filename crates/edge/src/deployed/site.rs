@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at};
 
 use super::looks::{Look, Looks, Ticket};
-use super::within;
+use super::{outline, within};
 use crate::edge::Edge;
 
 /// A request that finds the last look this old starts another, and does not wait for it.
@@ -188,13 +188,21 @@ impl Site {
             other => other.map(|_| None),
         };
         let known = match found {
-            Ok(view) => Known { view, trouble: None, looked: began },
-            // The rest after a failure begins at its end, since that may be a time-out.
-            Err(error) => Known {
-                view: before.view.clone(),
-                trouble: Some(error.to_string()),
-                looked: edge.clock.now(),
-            },
+            Ok(view) => {
+                if view.is_none() && before.view.is_some() {
+                    outline::keep(edge, &self.store, Default::default());
+                }
+                Known { view, trouble: None, looked: began }
+            }
+            Err(error) => {
+                let mut view = before.view.clone();
+                if view.is_none() {
+                    let live = outline::recall(edge, &self.store).await;
+                    view = live.map(|live| View { live, dropped: None, retry: Some(began) });
+                }
+                // The rest after a failure begins at its end, since that may be a time-out.
+                Known { view, trouble: Some(error.to_string()), looked: edge.clock.now() }
+            }
         };
         self.report(edge, &before, &known);
         if known.id() != before.id() {
@@ -250,7 +258,12 @@ impl Site {
             return Ok(Arc::clone(held));
         }
         edge.deployments.loads.fetch_add(1, Relaxed);
-        within(LOAD_TIMEOUT, Deployment::load(&self.store, shelf, id, gating)).await.map(Arc::new)
+        let load = Deployment::load(&self.store, shelf, id, gating);
+        let (deployment, outline) = within(LOAD_TIMEOUT, load).await?;
+        if shelf == Shelf::Deployments {
+            outline::keep(edge, &self.store, outline);
+        }
+        Ok(Arc::new(deployment))
     }
 
     fn report(&self, edge: &Edge, before: &Known, known: &Known) {

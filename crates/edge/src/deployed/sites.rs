@@ -17,6 +17,7 @@ use tokio::runtime::{self, Runtime};
 use super::objects::Landing;
 use super::site::Site;
 use super::store::{Presence, Store};
+use super::{no_deployment, outline};
 use crate::StartError;
 use crate::config::deployment::{self, Naming};
 use crate::edge::Edge;
@@ -148,18 +149,22 @@ impl Deployments {
             (_, Some(presence)) => presence,
             (_, None) => store.presence_after_listing(edge, name).await,
         };
-        let (status, why) = match presence {
-            Presence::Listed(name) => {
-                return Ok(self.admit(
-                    source.store,
-                    name,
-                    matches!(source.naming, Naming::Fixed(_)),
-                ));
+        let name = match presence {
+            Presence::Listed(name) => name,
+            Presence::Absent => {
+                return Err(Reply::refuse(
+                    StatusCode::NOT_FOUND,
+                    "no site is deployed for this host",
+                )
+                .into());
             }
-            Presence::Absent => (StatusCode::NOT_FOUND, "no site is deployed for this host"),
-            Presence::Unknown => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read"),
+            // Only a site that this edge has served has an outline.
+            Presence::Unknown => match name.parse().map(|name| store.storage.site(name)) {
+                Ok(site) if outline::find(edge, &site).await.is_some() => site.name().clone(),
+                _ => return Err(no_deployment(false).into()),
+            },
         };
-        Err(Box::new(Reply::refuse(status, why)))
+        Ok(self.admit(source.store, name, matches!(source.naming, Naming::Fixed(_))))
     }
 
     fn admit(&self, at: usize, name: SiteName, is_named: bool) -> Arc<Site> {

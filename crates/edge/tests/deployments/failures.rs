@@ -89,6 +89,28 @@ async fn while_storage_is_down_cached_files_are_served_and_the_rest_is_a_503() {
 }
 
 #[tokio::test]
+async fn an_edge_that_restarts_while_storage_is_down_serves_what_its_disk_has() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "one")]).await;
+    let mut edge = store.edge_with("cache.admit = 'always'", "site = '{subdomain}'", "");
+    edge.get("/").await;
+    store.deploy(&[("index.html", "two"), ("_redirects", "/old / 302!")]).await;
+    edge.advance(2);
+    edge.get("/").await;
+    edge.has_written(5).await;
+
+    store.set_down(true);
+    edge.restart().await;
+
+    assert_eq!(seen(&edge, "/", &[]).await, "200 two");
+    assert_eq!(seen(&edge, "/old", &[]).await, "302 /");
+    assert_eq!(edge.get("/nope").await.status, 503);
+    store.set_down(false);
+    edge.advance(2);
+    assert_eq!(edge.get("/nope").await.outcome(), "detail=path-filter");
+}
+
+#[tokio::test]
 async fn storage_that_hangs_does_not_take_cached_files_with_it() {
     let store = Store::new().await;
     store.deploy(&[("index.html", "home")]).await;

@@ -178,10 +178,11 @@ async fn files_and_the_index_come_from_disk_after_a_restart_and_a_new_deployment
     write(root.path(), "large.bin", &large);
     store.deploy_folder("shop", root.path()).await;
     // The parts of the large file do not fit in memory.
-    let mut edge = store.edge_with("cache = { admit = 'always', memory = '4MiB' }", "site = 'shop'", "");
+    let mut edge =
+        store.edge_with("cache = { admit = 'always', memory = '4MiB' }", "site = 'shop'", "");
     edge.get("/a.txt").await;
     edge.get("/large.bin").await;
-    edge.has_written(4).await;
+    edge.has_written(5).await;
 
     store.deploy_folder("shop", root.path()).await;
     edge.restart().await;

@@ -152,17 +152,21 @@ pub(crate) fn to_json(record: &impl Serialize) -> Vec<u8> {
 impl SiteStore {
     pub(crate) async fn manifest(&self, shelf: Shelf, id: &Id) -> Result<Manifest, StorageError> {
         let key = shelf.manifest_key(id);
-        let bytes = self.get(&key, MANIFEST_BYTES_MAX).await?;
+        let manifest = self.read_manifest(&key, &self.get(&key, MANIFEST_BYTES_MAX).await?)?;
+        (manifest.header.id == *id)
+            .then_some(manifest)
+            .ok_or_else(|| self.damaged(&key, "it has another id"))
+    }
+
+    pub(crate) fn read_manifest(&self, key: &str, bytes: &[u8]) -> Result<Manifest, StorageError> {
         let line = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        let header: Header = self.read_json(&key, line)?;
+        let header = self.read_json(key, line)?;
         let pieces = bytes.split_last_chunk::<32>().and_then(|(body, checksum)| {
             let (rows, rest) = body.get(line.len()..)?.as_chunks();
             let is_sound = blake3::hash(body) == *checksum && rest.is_empty() && !rows.is_empty();
             is_sound.then(|| rows.iter().map(Row::decode).collect())?
         });
-        let pieces = pieces.filter(|_| header.id == *id);
-        let pieces =
-            pieces.ok_or_else(|| self.damaged(&key, "its checksum or id does not match"))?;
+        let pieces = pieces.ok_or_else(|| self.damaged(key, "its checksum does not match"))?;
         Ok(Manifest { header, pieces })
     }
 

@@ -11,13 +11,14 @@ pub(crate) mod object;
 
 use std::fmt::Debug;
 
+use bytes::Bytes;
 use forestall_filter::PortableFilter;
 use forestall_policy::coding::Coding;
 
 use crate::RequestPath;
 use crate::rules::{RuleFiles, Rules};
 use crate::storage::{SiteStore, StorageError, blocking};
-use manifest::{Id, Manifest, Shelf};
+use manifest::{Header, Id, Manifest, Shelf};
 use object::Object;
 
 /// More than a deploy accepts.
@@ -74,12 +75,14 @@ pub fn open_filter(file: Vec<u8>, seed: u64) -> Result<Box<dyn Gate>, String> {
 
 impl Deployment {
     /// Reads its manifest, filter and rules. It can do without the filter, but not the others.
+    ///
+    /// Also returns its outline: those others as they are stored, for [`Self::of_outline`].
     pub async fn load(
         site: &SiteStore,
         shelf: Shelf,
         id: &Id,
         gating: Gating,
-    ) -> Result<Deployment, StorageError> {
+    ) -> Result<(Deployment, Bytes), StorageError> {
         let filter = async {
             let open = gating.open.ok_or("filters are off")?;
             let file = site.get(&shelf.filter_key(id), gating.bytes_max).await;
@@ -87,11 +90,18 @@ impl Deployment {
         };
         let rest = async {
             let manifest = site.manifest(shelf, id).await?;
-            let rules = load_rules(site, &manifest, &shelf.manifest_key(id)).await?;
-            Ok::<_, StorageError>((manifest, rules))
+            let Header { redirects, headers, .. } = manifest.header;
+            let (redirects, headers) =
+                tokio::try_join!(rules_text(site, redirects), rules_text(site, headers))?;
+            let stored = manifest.encode();
+            let outline =
+                [&(stored.len() as u32).to_le_bytes(), &stored[..], &redirects, &headers].concat();
+            let rules = parse_rules(redirects, headers).await;
+            let rules = rules.map_err(|why| site.damaged(&shelf.manifest_key(id), why))?;
+            Ok::<_, StorageError>((manifest, rules, outline))
         };
         let (filter, rest) = tokio::join!(filter, rest);
-        let (manifest, rules) = rest?;
+        let (manifest, rules, outline) = rest?;
         let seed = manifest.header.seed;
         let gate = blocking(move || {
             let (open, file) = filter?;
@@ -99,7 +109,23 @@ impl Deployment {
             file.shrink_to_fit();
             open(file, seed)
         });
-        Ok(Deployment { manifest, gate: gate.await, rules })
+        Ok((Deployment { manifest, gate: gate.await, rules }, outline.into()))
+    }
+
+    /// The same deployment without a filter, and without asking storage. `None` if the outline is
+    /// not sound.
+    pub async fn of_outline(site: &SiteStore, outline: Bytes) -> Option<Deployment> {
+        let (length, rest) = outline.split_first_chunk()?;
+        let (stored, mut rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        let manifest = site.read_manifest("outline", stored).ok()?;
+        let mut text = |object: Option<Object>| {
+            let text = rest.split_off(..object.map_or(0, |object| object.length as usize))?;
+            object.is_none_or(|object| Object::of(text) == object).then(|| outline.slice_ref(text))
+        };
+        let (redirects, headers) =
+            (text(manifest.header.redirects)?, text(manifest.header.headers)?);
+        let rules = parse_rules(redirects, headers).await.ok()?;
+        Some(Deployment { manifest, gate: Err("storage cannot be read".to_owned()), rules })
     }
 
     /// Its id.
@@ -136,24 +162,26 @@ impl Deployment {
     }
 }
 
-async fn load_rules(
-    site: &SiteStore,
-    manifest: &Manifest,
-    key: &str,
-) -> Result<Option<Rules>, StorageError> {
-    let text = async |object: Option<Object>| {
-        let Some(object) = object else { return Ok(String::new()) };
-        if object.length > RULES_BYTES_MAX {
-            return Err(site.damaged(key, "its rules are too long"));
-        }
-        let bytes = site.object(object, Coding::Identity).await?;
-        String::from_utf8(bytes.into()).map_err(|error| site.damaged(key, error))
-    };
-    let (redirects, headers) =
-        tokio::try_join!(text(manifest.header.redirects), text(manifest.header.headers))?;
+/// An empty text stands for a file that the site does not have.
+async fn rules_text(site: &SiteStore, object: Option<Object>) -> Result<Bytes, StorageError> {
+    let Some(object) = object else { return Ok(Bytes::new()) };
+    if object.length > RULES_BYTES_MAX {
+        return Err(StorageError::TooLarge(
+            site.describe(&object.hash.key(Coding::Identity)),
+            RULES_BYTES_MAX,
+        ));
+    }
+    site.object(object, Coding::Identity).await
+}
+
+async fn parse_rules(redirects: Bytes, headers: Bytes) -> Result<Option<Rules>, String> {
     if redirects.is_empty() && headers.is_empty() {
         return Ok(None);
     }
-    let rules = blocking(move || Rules::parse(&RuleFiles { redirects, headers })).await;
-    rules.map_err(|error| site.damaged(key, format!("this release cannot read its rules: {error}")))
+    let text = |bytes: Bytes| String::from_utf8(bytes.into()).map_err(|error| error.to_string());
+    blocking(move || {
+        let files = RuleFiles { redirects: text(redirects)?, headers: text(headers)? };
+        Rules::parse(&files).map_err(|error| format!("this release cannot read its rules: {error}"))
+    })
+    .await
 }

@@ -117,11 +117,18 @@ pub async fn rollback(
     let switch = Switch::begin(site, report).await?;
     let live = switch.live().ok_or_else(|| PublishError::NoSite(site.place().to_owned()))?;
     let from = live.live.clone();
+    // A deploy that has not gone live may yet remove its manifest, and does that before its claim.
+    let claims = site.list(UNFINISHED).await?;
+    let is_unfinished = |id: &Id| {
+        !live.earlier.contains(id)
+            && claims.iter().any(|claim| Id::of_key(&claim.key).as_ref() == Some(id))
+    };
     let stored = site.list(Shelf::Deployments.folder()).await?;
     let stored: HashSet<_> = stored.into_iter().map(|listed| listed.key).collect();
     let exists = |id: &Id| stored.contains(&Shelf::Deployments.manifest_key(id));
     let (to, earlier) = match to {
         Some(to) if to == from => return Ok(RolledBack { id: to, replaced: None }),
+        Some(to) if is_unfinished(&to) => return Err(PublishError::Unfinished(to)),
         Some(to) if !exists(&to) => return Err(PublishError::NoSuch(to)),
         Some(to) => (to, [&from].into_iter().chain(&live.earlier).cloned().collect()),
         None => {

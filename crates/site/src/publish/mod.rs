@@ -71,6 +71,8 @@ pub enum PublishError {
     NoEarlier,
     #[error("there is no deployment {0}; `forestall deployments list` shows them")]
     NoSuch(Id),
+    #[error("deployment {0} is unfinished; deploy its folder again")]
+    Unfinished(Id),
     #[error(
         "the store took too long for pruning to be safe; nothing that is needed has gone, so run it again"
     )]

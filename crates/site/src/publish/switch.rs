@@ -140,7 +140,10 @@ impl<'a> Switch<'a> {
         }
         let winner = self.site.live().await?;
         // If its own write went through unanswered and was replaced at once, it has been live.
-        if !winner.as_ref().is_some_and(|winner| winner.earlier.contains(&claim.id)) {
+        if !winner
+            .as_ref()
+            .is_some_and(|winner| winner.live == claim.id || winner.earlier.contains(&claim.id))
+        {
             self.site.delete(&records_of(&claim.id)).await?;
         }
         claim.release().await?;

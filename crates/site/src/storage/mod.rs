@@ -126,6 +126,14 @@ impl SiteStore {
         &self.place
     }
 
+    /// Tells it from any site in any other store, from wherever the edge is started.
+    pub fn identity(&self) -> String {
+        match self.store_folder() {
+            Some(folder) => folder.join(self.name.as_str()).display().to_string(),
+            None => format!("{} {}", self.place, self.storage.url.endpoint().unwrap_or_default()),
+        }
+    }
+
     /// The real path of the store, if it is a folder.
     pub(crate) fn store_folder(&self) -> Option<&PathBuf> {
         self.storage.folder.as_ref()

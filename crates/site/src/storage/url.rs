@@ -195,6 +195,11 @@ impl StoreUrl {
         Ok((Arc::new(LocalFileSystem::new().with_fsync(true)), prefix))
     }
 
+    pub(super) fn endpoint(&self) -> Option<&str> {
+        let Place::Bucket(bucket) = &self.0 else { return None };
+        bucket.endpoint.as_deref()
+    }
+
     /// What to check when it fails.
     pub(super) fn advice(&self) -> &'static str {
         match &self.0 {

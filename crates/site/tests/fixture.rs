@@ -1,0 +1,60 @@
+//! A store that release 0.1 wrote, which every later release must read. `spec/deployments.md`
+//! describes it.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+use forestall_policy::coding::Coding;
+use forestall_site::publish::{self, Standing};
+use forestall_site::{
+    Asked, Deployment, File, Gating, Id, Patience, Piece, RequestPath, Shelf, SiteStore, Storage,
+    open_filter,
+};
+
+fn site() -> SiteStore {
+    let url = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1").parse().unwrap();
+    Storage::open(&url, Patience::Serving).unwrap().site("shop".parse().unwrap())
+}
+
+async fn load(shelf: Shelf, id: &Id) -> Deployment {
+    let gating = Gating { open: Some(open_filter), bytes_max: 1 << 20 };
+    let (deployment, _) = Deployment::load(&site(), shelf, id, gating).await.unwrap();
+    assert_eq!(deployment.filter_trouble(), None);
+    deployment
+}
+
+async fn read(deployment: &Deployment, path: &str) -> (File, String) {
+    let path = RequestPath::parse(path).unwrap();
+    assert!(deployment.may_contain(&path));
+    let piece = site().object(deployment.piece(&path), Coding::Identity).await.unwrap();
+    let file = Piece::new(&piece).unwrap().locate(&path).unwrap().unwrap().file;
+    let bytes = site().object(file.object, Coding::Identity).await.unwrap();
+    (file, String::from_utf8(bytes.into()).unwrap())
+}
+
+#[tokio::test]
+async fn the_first_format_still_opens() {
+    let live = site().live().await.unwrap().unwrap();
+    let deployment = load(Shelf::Deployments, &live.live).await;
+
+    for n in 0..260 {
+        assert_eq!(read(&deployment, &format!("/many/{n}")).await.1, "");
+    }
+    assert_eq!(read(&deployment, "/cafe%CC%81").await.1, "open\n");
+    let (page, text) = read(&deployment, "/").await;
+    assert_eq!((text, page.codings().count()), ("<p>two</p>\n".repeat(100), 2));
+    for coding in page.codings() {
+        site().object(page.object, coding).await.unwrap();
+    }
+
+    let (path, headers) = (&RequestPath::parse("/old").unwrap(), &Default::default());
+    let (rules, asked) =
+        (deployment.rules().unwrap(), Asked { host: "a", path, query: None, headers });
+    assert!(!deployment.may_contain(path));
+    assert_eq!(rules.choose(asked).if_missing.unwrap().target, "/");
+    assert!(rules.edits(asked).names().eq(["x-fixture"]));
+
+    let dropped = live.dropped.unwrap();
+    let (script, text) = read(&load(Shelf::Dropped, &dropped.id).await, "/app.3f9a1c2e.js").await;
+    assert_eq!((script.until, &*text), (dropped.until, "one\n"));
+    let records = publish::list(&site()).await.unwrap();
+    assert!(records.iter().map(|record| record.state).eq([Standing::Live, Standing::Ready]));
+}
