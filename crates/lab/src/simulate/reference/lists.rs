@@ -1,0 +1,98 @@
+//! A few queues of numbered objects, linked through one array, so that no step hashes a key.
+
+/// Queues numbered from 0. An object is in at most one.
+#[derive(Debug)]
+pub(super) struct Lists<const N: usize> {
+    /// One for each object, then each queue's own, which closes its ring.
+    links: Vec<Link>,
+    bytes: [u64; N],
+}
+
+/// All that is known of an object, in a quarter of a cache line.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(align(16))]
+struct Link {
+    older: u32,
+    newer: u32,
+    size_low: u32,
+    size_high: u16,
+    /// One more than the queue's number, or 0.
+    queue: u8,
+    hits: u8,
+}
+
+impl<const N: usize> Lists<N> {
+    pub(super) fn new(sizes: &[u64]) -> Self {
+        let objects = sizes.iter().map(|&size| {
+            let (size_low, size_high) = (size.max(1) as u32, (size >> 32) as u16);
+            Link { size_low, size_high, ..Link::default() }
+        });
+        let rings = (sizes.len() as u32..).take(N);
+        let rings = rings.map(|ring| Link { older: ring, newer: ring, ..Link::default() });
+        Self { links: objects.chain(rings).collect(), bytes: [0; N] }
+    }
+
+    pub(super) fn size(&self, object: usize) -> u64 {
+        let Link { size_low, size_high, .. } = self.links[object];
+        u64::from(size_high) << 32 | u64::from(size_low)
+    }
+
+    /// Reads an object's link and its neighbours'.
+    pub(super) fn peek(&self, object: usize) -> u64 {
+        let Link { older, newer, .. } = self.links[object];
+        self.size(older as usize) ^ self.size(newer as usize)
+    }
+
+    pub(super) fn bytes(&self, queue: usize) -> u64 {
+        self.bytes[queue]
+    }
+
+    pub(super) fn queue_of(&self, object: usize) -> Option<usize> {
+        usize::from(self.links[object].queue).checked_sub(1)
+    }
+
+    /// A counter that the caller may keep with the object.
+    pub(super) fn hits(&mut self, object: usize) -> &mut u8 {
+        &mut self.links[object].hits
+    }
+
+    /// A queue's objects, the oldest first.
+    pub(super) fn iter(&self, queue: usize) -> impl Iterator<Item = usize> {
+        let ring = self.links.len() - N + queue;
+        let newer = |at: &usize| Some(self.links[*at].newer as usize);
+        std::iter::successors(newer(&ring), newer).take_while(move |&at| at != ring)
+    }
+
+    /// Makes an object the newest of a queue, wherever it was.
+    pub(super) fn push(&mut self, queue: usize, object: usize) {
+        self.remove(object);
+        let ring = self.links.len() - N + queue;
+        let newest = self.links[ring].older;
+        let link = &mut self.links[object];
+        (link.older, link.newer, link.queue) = (newest, ring as u32, queue as u8 + 1);
+        self.links[newest as usize].newer = object as u32;
+        self.links[ring].older = object as u32;
+        self.bytes[queue] += self.size(object);
+    }
+
+    /// Takes out a queue's oldest object.
+    pub(super) fn pop(&mut self, queue: usize) -> Option<usize> {
+        let oldest = self.iter(queue).next()?;
+        self.remove(oldest);
+        Some(oldest)
+    }
+
+    /// Takes out a queue's oldest object, if the queue holds more than `bytes_max`.
+    pub(super) fn pop_over(&mut self, queue: usize, bytes_max: u64) -> Option<usize> {
+        if self.bytes[queue] > bytes_max { self.pop(queue) } else { None }
+    }
+
+    pub(super) fn remove(&mut self, object: usize) {
+        let Some(queue) = self.queue_of(object) else { return };
+        let Link { older, newer, .. } = self.links[object];
+        self.links[older as usize].newer = newer;
+        self.links[newer as usize].older = older;
+        self.links[object].queue = 0;
+        self.bytes[queue] -= self.size(object);
+    }
+}
