@@ -84,11 +84,13 @@ impl Query<'_> {
         };
         let (known, is_sure) = site.settled(edge).await;
         let answer = self.answer_from(&site, &known, is_sure, Waiting::Allowed).await;
-        if !(is_sure && self.needs_look(&site, &known, &answer, true)) {
+        // A look that is slow, as the load of a large deployment is, has not failed yet.
+        let is_pending = answer.is_missing && !is_sure && known.trouble.is_none();
+        if !(is_pending || is_sure && self.needs_look(&site, &known, &answer, true)) {
             return answer.reply;
         }
         let (newer, is_sure) = site.after_look(edge, Look::New).await;
-        if is_sure && newer.is_same(&known) {
+        if is_sure && !is_pending && newer.is_same(&known) {
             return answer.reply;
         }
         self.answer_from(&site, &newer, is_sure, Waiting::Allowed).await.reply
@@ -118,8 +120,9 @@ impl Query<'_> {
         };
         let mut answer =
             crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
-        if !is_sure && answer.reply.status == StatusCode::NOT_FOUND {
-            answer.reply = no_deployment(is_sure);
+        let may_be_dropped = view.lacks_dropped && is_asset(self.path.as_bytes());
+        if (!is_sure || may_be_dropped) && answer.reply.status == StatusCode::NOT_FOUND {
+            answer.reply = no_deployment(false);
         }
         answer
     }

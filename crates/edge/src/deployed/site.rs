@@ -62,6 +62,8 @@ pub(super) struct View {
     pub(super) live: Arc<Deployment>,
     /// The assets that were dropped lately.
     pub(super) dropped: Option<Arc<Deployment>>,
+    /// There are some, but their manifest cannot be read.
+    pub(super) lacks_dropped: bool,
     /// When to try again for a filter that could not be had.
     retry: Option<Time>,
 }
@@ -198,7 +200,12 @@ impl Site {
                 let mut view = before.view.clone();
                 if view.is_none() {
                     let live = outline::recall(edge, &self.store).await;
-                    view = live.map(|live| View { live, dropped: None, retry: Some(began) });
+                    view = live.map(|live| View {
+                        live,
+                        dropped: None,
+                        lacks_dropped: false,
+                        retry: Some(began),
+                    });
                 }
                 // The rest after a failure begins at its end, since that may be a time-out.
                 Known { view, trouble: Some(error.to_string()), looked: edge.clock.now() }
@@ -224,8 +231,9 @@ impl Site {
     ) -> Result<View, StorageError> {
         let (now, gating) = (edge.clock.now(), edge.deployments.gating(edge));
         let before = before.filter(|view| view.retry.is_none_or(|retry| now < retry));
+        let lasting = live.dropped.as_ref().filter(|dropped| now.0 / 1000 < dropped.until);
         let dropped = async {
-            let Some(dropped) = live.dropped.as_ref().filter(|d| now.0 / 1000 < d.until) else {
+            let Some(dropped) = lasting else {
                 return Ok(None);
             };
             let held = before.and_then(|view| view.dropped.as_ref());
@@ -240,7 +248,8 @@ impl Site {
             self.load(edge, (Shelf::Deployments, &live.live), held, gating),
             dropped
         )?;
-        let mut view = View { live, dropped, retry: None };
+        let lacks_dropped = lasting.is_some() && dropped.is_none();
+        let mut view = View { live, dropped, lacks_dropped, retry: None };
         if edge.filters && view.deployments().any(|d| d.filter_trouble().is_some()) {
             view.retry = before.and_then(|view| view.retry).or(Some(now + FILTER_RETRY));
         }

@@ -57,7 +57,7 @@ impl Waiting {
 
 pub(crate) struct Answer {
     pub(crate) reply: Reply,
-    /// A file for the path was looked for in vain, whatever the rules then made of that.
+    /// A file for the path, or for its rewrite, was looked for in vain, whatever the rules then made of that.
     pub(crate) is_missing: bool,
 }
 
@@ -93,6 +93,7 @@ pub(crate) async fn answer(
         (Some(rule), _) => follow(files, request, rule).await,
         (None, own) => own.ok_or(missing.unwrap_or(Outcome::Local)),
     };
+    let is_missing = missing.is_some() || found.is_err();
     let mut reply = match found {
         Ok(reply) => reply,
         Err(outcome) => {
@@ -104,7 +105,7 @@ pub(crate) async fn answer(
         }
     };
     edits.apply(reply.status, &mut reply.headers, is_own_file);
-    Answer { reply, is_missing: missing.is_some() }
+    Answer { reply, is_missing }
 }
 
 async fn follow(files: &impl Files, request: &Inbound, rule: Applied) -> Result<Reply, Outcome> {

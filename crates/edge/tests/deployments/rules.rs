@@ -49,6 +49,7 @@ async fn redirects_have_splats_placeholders_statuses_hosts_and_queries() {
         /caf%C3%A9         /thé
         /go*               /:splat
         https://:name.old.test/*  https://new.test/:name/:splat  301!
+        /to l=:l           https://:l.shop.test/
         /home              /never";
     check(
         &[("_redirects", rules), ("404.html", "lost")],
@@ -74,6 +75,8 @@ async fn redirects_have_splats_placeholders_statuses_hosts_and_queries() {
             ("/go/other.test", &[], "301 /other.test"),
             ("/go/%5Cother.test", &[], "301 /%5Cother.test"),
             ("/a/?b", &["host: shop.old.test:8080"], "301 https://new.test/shop/a/?b"),
+            ("/to?l=de", &[], "301 https://de.shop.test/"),
+            ("/to?l=other.test/", &[], "404 lost"),
             ("/_redirects", &[], "404 lost"),
         ],
     )

@@ -157,3 +157,46 @@ async fn dates_and_tags_follow_the_bytes_through_deploys_and_rollbacks() {
         200
     );
 }
+
+#[tokio::test]
+async fn a_lagging_edge_looks_for_the_target_of_a_forced_rewrite_too() {
+    let (store, rules) = (Store::new().await, ("_redirects", "/assets/* /static/:splat 200!"));
+    store.deploy(&[("index.html", "one"), rules]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+
+    store.deploy(&[("static/new.js", "new"), rules]).await;
+
+    assert_eq!(seen(&edge, "/assets/new.js", SCRIPT).await, "200 new");
+}
+
+#[tokio::test]
+async fn a_miss_waits_for_a_deployment_that_is_slow_to_load() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "one")]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+    let id = store.deploy(&[("index.html", "two"), ("new.js", "new")]).await.id;
+    let filter = format!("shop/deployments/{id}.filter");
+    store.stall(&filter);
+    edge.advance(2);
+    assert_eq!(edge.get("/").await.text(), "one");
+
+    let script = edge.spawn("/new.js", SCRIPT);
+    edge.has_received(3).await;
+    store.release(&filter);
+
+    assert_eq!(script.await.unwrap().text(), "new");
+}
+
+#[tokio::test]
+async fn a_dropped_asset_whose_index_is_lost_is_a_503() {
+    let store = Store::new().await;
+    store.deploy(&[("a.3f9a1c2e.js", "a")]).await;
+    let id = store.deploy(&[("index.html", "two")]).await.id;
+    store.remove(&format!("shop/dropped/{id}.manifest")).await;
+    let edge = store.edge();
+
+    assert_eq!(edge.get("/a.3f9a1c2e.js").await.status, 503);
+    assert_eq!((edge.get("/").await.status, edge.get("/nope").await.status), (200, 404));
+}

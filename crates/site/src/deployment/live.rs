@@ -34,6 +34,14 @@ pub struct Dropped {
     pub until: u64,
 }
 
+impl Live {
+    /// Whether it relies on what the command with this id has stored.
+    pub(crate) fn names(&self, id: &Id) -> bool {
+        let dropped = self.dropped.iter().map(|dropped| &dropped.id);
+        [&self.live].into_iter().chain(dropped).chain(&self.earlier).any(|named| named == id)
+    }
+}
+
 impl SiteStore {
     /// `None` if nothing has been deployed.
     pub async fn live(&self) -> Result<Option<Live>, StorageError> {

@@ -140,10 +140,7 @@ impl<'a> Switch<'a> {
         }
         let winner = self.site.live().await?;
         // If its own write went through unanswered and was replaced at once, it has been live.
-        if !winner
-            .as_ref()
-            .is_some_and(|winner| winner.live == claim.id || winner.earlier.contains(&claim.id))
-        {
+        if !winner.as_ref().is_some_and(|winner| winner.names(&claim.id)) {
             self.site.delete(&records_of(&claim.id)).await?;
         }
         claim.release().await?;
@@ -157,10 +154,8 @@ impl<'a> Switch<'a> {
         for (id, listed, needs) in super::claim::all(self.site).await? {
             let is_ours = listed.key.starts_with(&format!("{UNFINISHED}/{id}.{purpose}."));
             // One that began after our write can still go live.
-            if is_ours && needs.serial != live.serial {
-                let is_in_use =
-                    [&live.live, &live.by].into_iter().chain(&live.earlier).any(|used| *used == id)
-                        || live.dropped.as_ref().is_some_and(|dropped| dropped.id == id);
+            if is_ours && needs.serial < live.serial {
+                let is_in_use = live.names(&id);
                 records.extend((!is_in_use).then(|| records_of(&id)).into_iter().flatten());
                 claims.push(listed.key);
             }

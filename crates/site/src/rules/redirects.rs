@@ -175,6 +175,7 @@ fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> 
     let (rule, name) = (&row.rule, asked.path.as_bytes());
     let climbs = |value: &[u8]| value.split(|&byte| byte == b'/').any(|part| part == b"..");
     if captures.iter().any(|(_, value)| climbs(value))
+        || !template::keeps_host(&rule.to, captures)
         || (rule.is_fallback && !rule.is_forced && wants_no_page(name, asked.headers))
     {
         return None;

@@ -4,7 +4,7 @@
 
 use percent_encoding::{AsciiSet, percent_encode};
 
-use super::pattern::{Captures, split_name};
+use super::pattern::{Captures, split_name, split_url};
 use crate::path::{ENCODED_SLASH, SEGMENT};
 
 const IN_PATH: &AsciiSet = &SEGMENT.remove(b'/');
@@ -30,6 +30,16 @@ pub(super) fn fill(template: &str, captures: &Captures<'_, '_>) -> String {
         text.push_str(after);
     }
     text
+}
+
+/// Whether the placeholders in a URL's host stand for plain labels. Anything else, such as a slash
+/// or a dot, would let a client choose the host that it is sent to.
+pub(super) fn keeps_host(template: &str, captures: &Captures<'_, '_>) -> bool {
+    let rest = template.strip_prefix("//").or(split_url(template).and_then(|(host, _)| host));
+    let host = rest.unwrap_or_default().split(['/', '?', '#']).next().unwrap_or_default();
+    let is_label = |value: &[u8]| value.iter().all(|b| b.is_ascii_alphanumeric() || *b == b'-');
+    placeholders(host)
+        .all(|(name, _)| captures.iter().all(|(known, value)| *known != name || is_label(value)))
 }
 
 /// Each `:name`, and whether it begins a segment or a parameter's value, as a colon that is meant
