@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at};
 
 use super::looks::{Look, Looks, Ticket};
-use super::within;
+use super::{outline, within};
 use crate::edge::Edge;
 
 /// A request that finds the last look this old starts another, and does not wait for it.
@@ -62,6 +62,8 @@ pub(super) struct View {
     pub(super) live: Arc<Deployment>,
     /// The assets that were dropped lately.
     pub(super) dropped: Option<Arc<Deployment>>,
+    /// There are some, but their manifest cannot be read.
+    pub(super) lacks_dropped: bool,
     /// When to try again for a filter that could not be had.
     retry: Option<Time>,
 }
@@ -188,13 +190,26 @@ impl Site {
             other => other.map(|_| None),
         };
         let known = match found {
-            Ok(view) => Known { view, trouble: None, looked: began },
-            // The rest after a failure begins at its end, since that may be a time-out.
-            Err(error) => Known {
-                view: before.view.clone(),
-                trouble: Some(error.to_string()),
-                looked: edge.clock.now(),
-            },
+            Ok(view) => {
+                if view.is_none() && before.view.is_some() {
+                    outline::keep(edge, &self.store, Default::default());
+                }
+                Known { view, trouble: None, looked: began }
+            }
+            Err(error) => {
+                let mut view = before.view.clone();
+                if view.is_none() {
+                    let live = outline::recall(edge, &self.store).await;
+                    view = live.map(|live| View {
+                        live,
+                        dropped: None,
+                        lacks_dropped: false,
+                        retry: Some(began),
+                    });
+                }
+                // The rest after a failure begins at its end, since that may be a time-out.
+                Known { view, trouble: Some(error.to_string()), looked: edge.clock.now() }
+            }
         };
         self.report(edge, &before, &known);
         if known.id() != before.id() {
@@ -216,8 +231,9 @@ impl Site {
     ) -> Result<View, StorageError> {
         let (now, gating) = (edge.clock.now(), edge.deployments.gating(edge));
         let before = before.filter(|view| view.retry.is_none_or(|retry| now < retry));
+        let lasting = live.dropped.as_ref().filter(|dropped| now.0 / 1000 < dropped.until);
         let dropped = async {
-            let Some(dropped) = live.dropped.as_ref().filter(|d| now.0 / 1000 < d.until) else {
+            let Some(dropped) = lasting else {
                 return Ok(None);
             };
             let held = before.and_then(|view| view.dropped.as_ref());
@@ -232,7 +248,8 @@ impl Site {
             self.load(edge, (Shelf::Deployments, &live.live), held, gating),
             dropped
         )?;
-        let mut view = View { live, dropped, retry: None };
+        let lacks_dropped = lasting.is_some() && dropped.is_none();
+        let mut view = View { live, dropped, lacks_dropped, retry: None };
         if edge.filters && view.deployments().any(|d| d.filter_trouble().is_some()) {
             view.retry = before.and_then(|view| view.retry).or(Some(now + FILTER_RETRY));
         }
@@ -250,7 +267,12 @@ impl Site {
             return Ok(Arc::clone(held));
         }
         edge.deployments.loads.fetch_add(1, Relaxed);
-        within(LOAD_TIMEOUT, Deployment::load(&self.store, shelf, id, gating)).await.map(Arc::new)
+        let load = Deployment::load(&self.store, shelf, id, gating);
+        let (deployment, outline) = within(LOAD_TIMEOUT, load).await?;
+        if shelf == Shelf::Deployments {
+            outline::keep(edge, &self.store, outline);
+        }
+        Ok(Arc::new(deployment))
     }
 
     fn report(&self, edge: &Edge, before: &Known, known: &Known) {

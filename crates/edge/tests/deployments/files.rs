@@ -182,7 +182,7 @@ async fn files_and_the_index_come_from_disk_after_a_restart_and_a_new_deployment
         store.edge_with("cache = { admit = 'always', memory = '4MiB' }", "site = 'shop'", "");
     edge.get("/a.txt").await;
     edge.get("/large.bin").await;
-    edge.has_written(4).await;
+    edge.has_written(5).await;
 
     store.deploy_folder("shop", root.path()).await;
     edge.restart().await;
