@@ -129,3 +129,19 @@ fn join_cookies(headers: &mut HeaderMap) {
         }
     }
 }
+
+/// A reference's path and query (RFC 3986 §5.2), with its dot segments still in it.
+pub(crate) fn target_of(base: &str, reference: &str) -> Option<String> {
+    let reference = reference.trim().split('#').next()?;
+    let first_segment = reference.split(['/', '?']).next()?;
+    Some(if reference.starts_with("//") || first_segment.ends_with(':') {
+        let (_, address) = reference.split_once("//")?;
+        address[address.find('/')?..].to_owned()
+    } else if reference.starts_with('/') {
+        reference.to_owned()
+    } else if first_segment.is_empty() {
+        format!("{base}{reference}")
+    } else {
+        format!("{}{reference}", &base[..=base.rfind('/')?])
+    })
+}

@@ -97,8 +97,8 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
     let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
     let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
-    let unsure = unsure + edge.deployments.filters_unavailable(edge);
-    let unsure = unsure + edge.sets.filters_unavailable(edge);
+    let unsure =
+        unsure + edge.deployments.filters_unavailable() + edge.sets.filters_unavailable(edge);
     let others = [
         counter("cache_evictions", "Things that left memory to make room", usage.evictions),
         gauge("cache_bytes", "Bytes that the cache holds, with keys and bookkeeping", usage.bytes),

@@ -60,12 +60,17 @@ impl Variant {
         differing.map(|(name, _)| name)
     }
 
-    /// Its fields with their values, and its language, for a copy on disk.
-    pub fn parts(&self) -> (impl Iterator<Item = (&HeaderName, Option<&[u8]>)>, Option<&[u8]>) {
-        (self.fields.iter().map(|(name, value)| (name, value.as_deref())), self.language.as_deref())
+    /// The fields that it varies by, with their values.
+    pub fn fields(&self) -> impl Iterator<Item = (&HeaderName, Option<&[u8]>)> {
+        self.fields.iter().map(|(name, value)| (name, value.as_deref()))
     }
 
-    /// The variant that had these [`parts`](Self::parts).
+    /// The response's one language, if it varies by language.
+    pub fn language(&self) -> Option<&[u8]> {
+        self.language.as_deref()
+    }
+
+    /// The variant that had these [`fields`](Self::fields) and this language.
     pub fn from_parts(
         fields: Vec<(HeaderName, Option<&[u8]>)>,
         language: Option<&[u8]>,

@@ -168,7 +168,7 @@ impl Digest {
             return Digest::default();
         }
         let (mut names, mut values) = (XxHash64::with_seed(0), XxHash64::with_seed(0));
-        for (name, value) in variant.parts().0 {
+        for (name, value) in variant.fields() {
             names.write(name.as_ref());
             names.write(b"\n");
             values.write(&value.map_or(0, |value| value.len() as u32 + 1).to_le_bytes());

@@ -78,7 +78,7 @@ impl Object {
     /// The head of a record for this object.
     pub(super) fn describe(&self, head: &Head) -> Vec<u8> {
         let code = |coding| CODINGS.iter().take_while(|&&other| other != coding).count() as u8;
-        let (varies_by, language) = head.variant.parts();
+        let (varies_by, language) = (head.variant.fields(), head.variant.language());
         let description = Description {
             generation: head.generation,
             // In this order, so that no soft purge can come between the two unseen.

@@ -82,7 +82,6 @@ impl Deployments {
     pub(super) fn add(
         &mut self,
         table: &Spanned<DeploymentTable>,
-        _compress: bool,
         base: &Path,
     ) -> Result<usize, Problem> {
         let DeploymentTable { store, site } = table.get_ref();

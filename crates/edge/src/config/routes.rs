@@ -87,7 +87,7 @@ impl Settings {
             }
             (None, Some(dir), None) => self.add_folder(table, dir, base, flags)?,
             (None, None, Some(deployment)) => {
-                Backend::Deployment(self.deployments.add(deployment, compress, base)?)
+                Backend::Deployment(self.deployments.add(deployment, base)?)
             }
             (None, None, None) => {
                 let why =

@@ -108,7 +108,7 @@ impl Deployments {
     }
 
     /// How many loaded deployments have a filter that says "maybe" to everything.
-    pub(crate) fn filters_unavailable(&self, _edge: &Edge) -> usize {
+    pub(crate) fn filters_unavailable(&self) -> usize {
         let lacks_filter = |site: &&Arc<Site>| {
             site.known.load().view.as_ref().is_some_and(|view| view.live.filter_trouble().is_some())
         };

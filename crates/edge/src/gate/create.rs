@@ -13,7 +13,7 @@ use super::set::{Count, Set};
 use super::{Gate, IdPlace, resolve};
 use crate::connection::Client;
 use crate::edge::Edge;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, target_of};
 use crate::proxy;
 use crate::reply::{Outcome, Reply};
 use crate::route::Parameter;
@@ -127,20 +127,4 @@ fn located<'a>(
         None => return None,
     };
     (!ids.is_empty()).then_some((set, ids))
-}
-
-/// A reference's path and query (RFC 3986 §5.2), with its dot segments still in it.
-fn target_of(base: &str, reference: &str) -> Option<String> {
-    let reference = reference.trim().split('#').next()?;
-    let first_segment = reference.split(['/', '?']).next()?;
-    Some(if reference.starts_with("//") || first_segment.ends_with(':') {
-        let (_, address) = reference.split_once("//")?;
-        address[address.find('/')?..].to_owned()
-    } else if reference.starts_with('/') {
-        reference.to_owned()
-    } else if first_segment.is_empty() {
-        format!("{base}{reference}")
-    } else {
-        format!("{}{reference}", &base[..=base.rfind('/')?])
-    })
 }

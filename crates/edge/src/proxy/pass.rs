@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use super::{Trip, relay};
 use crate::connection::Client;
 use crate::edge::Edge;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, target_of};
 use crate::origin::{Answer, Failure, Upload, Way};
 use crate::reply::{Reason, Reply};
 
@@ -110,19 +110,14 @@ impl Drop for Write<'_> {
 /// Resolves a reference (RFC 3986 §5.2), unless it leads to another host.
 fn same_host_target(request: &Inbound, reference: &HeaderValue) -> Option<String> {
     let reference = str::from_utf8(reference.as_bytes()).ok()?.split('#').next()?;
-    let base = request.target.path();
     let first_segment = reference.split(['/', '?']).next()?;
     let target = if reference.starts_with("//") || first_segment.contains(':') {
         let (_, rest) = reference.split_once("//")?;
         let uri: Uri = format!("http://{rest}").parse().ok()?;
         uri.authority().filter(|host| host.as_str().eq_ignore_ascii_case(request.host()))?;
         uri.path_and_query()?.to_string()
-    } else if reference.starts_with('/') {
-        reference.to_owned()
-    } else if first_segment.is_empty() {
-        format!("{base}{reference}")
     } else {
-        format!("{}{reference}", &base[..=base.rfind('/')?])
+        target_of(request.target.path(), reference)?
     };
     let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
     let mut segments = Vec::new();

@@ -20,7 +20,7 @@ use crate::text::input::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
-    /// A file with one key on each line, or - for standard input; gzip is read as it is
+    /// A file with one key on each line, or - for standard input; it may be compressed
     keys: PathBuf,
 
     /// Where to write the filter, or - for standard output

@@ -19,7 +19,7 @@ const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Args)]
 pub(super) struct Arguments {
-    /// The file, or - for standard input; gzip is read as it is
+    /// The file, or - for standard input; it may be compressed
     file: PathBuf,
 
     #[command(flatten)]
