@@ -10,6 +10,7 @@ mod sites;
 mod store;
 mod tree;
 #[path = "../../http/src/verdicts.rs"]
+#[expect(dead_code, reason = "the HTTP harness's, which has more kinds of target")]
 mod verdicts;
 
 use clap::Parser;

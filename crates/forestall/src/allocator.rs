@@ -34,3 +34,18 @@ pub(crate) fn start_on_small_pages() {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn start_on_small_pages() {}
+
+/// Gives freed memory back to the system once a second.
+///
+/// Left alone, the allocator keeps a large buffer that was used once, such as a copy of the
+/// admission filters on its way to disk.
+pub(crate) async fn keep_giving_back() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        #[cfg(target_os = "linux")]
+        // SAFETY: any thread may call this at any time. It touches no memory that is in use.
+        unsafe {
+            libmimalloc_sys::mi_collect(true);
+        }
+    }
+}

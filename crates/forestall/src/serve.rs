@@ -122,6 +122,7 @@ impl Serve {
             let size = bytesize::ByteSize(disk.bytes_max);
             tell(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
         }
+        tokio::spawn(crate::allocator::keep_giving_back());
         stop.next().await;
         tell("forestall: finishing the requests under way; signal again to stop at once");
         let (stopped, done) = tokio::sync::oneshot::channel();

@@ -189,7 +189,9 @@ impl SiteStore {
 
     /// What is gone already counts as deleted.
     pub(crate) async fn delete(&self, keys: &[String]) -> Result<(), StorageError> {
-        let keys: Vec<_> = keys.iter().map(|key| Ok(self.key(key))).collect();
+        // MinIO's answer for a key that is named twice cannot be read.
+        let keys = std::collections::BTreeSet::from_iter(keys);
+        let keys: Vec<_> = keys.into_iter().map(|key| Ok(self.key(key))).collect();
         let mut results = self.storage.client.delete_stream(stream::iter(keys).boxed());
         while let Some(result) = results.next().await {
             match result {
