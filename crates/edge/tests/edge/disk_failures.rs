@@ -40,8 +40,9 @@ async fn every_kind_of_purge_holds_for_every_variant_through_restarts() {
         edge.restart().await;
         edge.restart().await;
 
-        assert!(!edge.get_with("/a/1", &["x-theme: 2"]).await.is_hit(), "{order}");
+        // The hit comes first: while a fetch replaces one variant on disk, none is read from there.
         assert!(edge.get_with("/a/1", &["x-theme: 1"]).await.is_hit(), "fetched after {order}");
+        assert!(!edge.get_with("/a/1", &["x-theme: 2"]).await.is_hit(), "{order}");
         assert!(edge.get("/b/1").await.is_hit(), "{order}");
     }
 }
