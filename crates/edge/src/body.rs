@@ -1,5 +1,6 @@
 //! A message's body, wherever its bytes come from.
 
+use std::error::Error;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
@@ -9,7 +10,16 @@ use forestall_cache::Reader;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::BodyDataStream;
-use hyper::body::{Frame, SizeHint};
+use hyper::body::{Frame, Incoming, SizeHint};
+
+/// A request's body: as hyper gives it, or after some of it has been read ahead.
+pub(crate) trait RequestBody:
+    hyper::body::Body<Data = Bytes, Error: Error + Send + Sync> + Send + Unpin + 'static
+{
+}
+
+impl RequestBody for Incoming {}
+impl RequestBody for Body {}
 
 pub(crate) enum Body {
     Full(Bytes),

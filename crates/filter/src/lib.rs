@@ -47,6 +47,8 @@ pub use counting::CountingFilter;
 pub use error::Error;
 pub use guava::{GuavaFilter, GuavaHash, GuavaKey, GuavaStrategy};
 pub use key_hash::KeyHash;
+#[doc(hidden)]
+pub use memory::reserve;
 pub use portable::{
     KeyType, PortableBuilder, PortableFilter, PortableHash, PortableHeader, PortableView,
 };

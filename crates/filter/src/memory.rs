@@ -4,13 +4,19 @@ use crate::Error;
 
 /// Makes `len` cells, or says that the system has no room for them.
 pub(crate) fn allocate<T>(len: u64, cell: impl FnMut() -> T) -> Result<Vec<T>, Error> {
+    let mut cells = reserve(len)?;
+    cells.resize_with(len as usize, cell);
+    Ok(cells)
+}
+
+/// Room for `len` cells, on huge pages where the system has them. Outside the semver promise.
+pub fn reserve<T>(len: u64) -> Result<Vec<T>, Error> {
     let refused = || Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>() as u64) };
     let len = usize::try_from(len).map_err(|_| refused())?;
     let mut cells = Vec::new();
     cells.try_reserve_exact(len).map_err(|_| refused())?;
     #[cfg(all(target_os = "linux", not(miri)))]
     prefer_huge_pages(cells.spare_capacity_mut());
-    cells.resize_with(len, cell);
     Ok(cells)
 }
 

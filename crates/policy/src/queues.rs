@@ -68,6 +68,11 @@ impl<K: Hash + Eq, V: AsRef<Hits>> Queues<K, V> {
         self.probation.bytes + self.main.bytes
     }
 
+    /// Changes how much they may hold. Call [`Self::evict`] afterwards.
+    pub fn set_bytes_max(&mut self, bytes_max: u64) {
+        self.bytes_max = bytes_max;
+    }
+
     /// Whether `key` is held.
     pub fn contains(&self, key: &K) -> bool {
         self.probation.items.contains_key(key) || self.main.items.contains_key(key)

@@ -13,7 +13,7 @@ const VARIABLE: &str = "FORESTALL_TOKEN";
 const READ_VARIABLE: &str = "FORESTALL_READ_TOKEN";
 
 /// A token that the operator chose, or else the one in the user's private file.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Token(Option<String>);
 
 impl Token {

@@ -60,6 +60,9 @@ pub(crate) struct Answer {
 pub(crate) enum Failure {
     #[error("the origin cannot be reached")]
     Unreachable,
+    /// As with `Unreachable`, no origin has seen any of the request.
+    #[error("the origin did not take the connection in time")]
+    SlowToConnect,
     #[error("the origin did not answer in time")]
     Slow,
     #[error("the origin closed the connection, or sent something that is not HTTP")]
@@ -76,6 +79,7 @@ impl Failure {
     pub(crate) fn reply(self, forward: impl Into<Forward>) -> Reply {
         let (status, detail) = match self {
             Failure::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
+            Failure::SlowToConnect => (StatusCode::GATEWAY_TIMEOUT, "origin-connect-timeout"),
             Failure::Slow => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
             Failure::Broken => (StatusCode::BAD_GATEWAY, "origin-broken"),
             Failure::ClientBroke => (StatusCode::BAD_REQUEST, "client-broken"),
@@ -104,12 +108,14 @@ impl Way<'_> {
             return Err(Failure::Loop);
         }
         let pool = &self.client.worker.pools[self.origin];
-        let (mut kept, mut unsent) = (pool.take(), None);
+        let (mut kept, mut unsent, mut was_sent) = (pool.take(), None, false);
         loop {
             let is_kept = kept.is_some();
             let mut sender = match kept.take() {
                 Some(sender) => sender,
-                None => self.connect().await?,
+                None => {
+                    self.connect().await.map_err(|f| if was_sent { Failure::Broken } else { f })?
+                }
             };
             let outbound = unsent.take().map_or_else(
                 || self.outbound(request, method, &adjust, upload.body()),
@@ -122,6 +128,7 @@ impl Way<'_> {
                 Err(_) if upload.is_broken() => return Err(Failure::ClientBroke),
                 Err(mut error) => {
                     unsent = error.take_message().map(Box::new);
+                    was_sent |= unsent.is_none();
                     let error = error.into_error();
                     let may_repeat = method.is_idempotent() && upload.is_repeatable();
                     if !(is_kept && (unsent.is_some() || may_repeat && !error.is_parse())) {
@@ -141,7 +148,10 @@ impl Way<'_> {
                 Ok(sender)
             }
             Ok(Err(error)) => Err(self.fail(Failure::Unreachable, &error)),
-            Err(_) => Err(self.fail(Failure::Slow, &io::Error::other("`connect_timeout` passed"))),
+            Err(_) => {
+                Err(self
+                    .fail(Failure::SlowToConnect, &io::Error::other("`connect_timeout` passed")))
+            }
         }
     }
 

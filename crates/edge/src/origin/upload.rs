@@ -8,12 +8,11 @@ use std::task::Poll;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::Failure;
-use crate::body::Body;
+use crate::body::{Body, RequestBody};
 use crate::connection::Client;
 use crate::strip::strip_headers;
 
@@ -38,7 +37,7 @@ impl Upload {
     pub(crate) const NONE: Upload = Upload::Whole(Bytes::new());
 
     pub(crate) async fn new(
-        mut body: Incoming,
+        mut body: impl RequestBody,
         is_idempotent: bool,
         client: &Client,
         route: usize,

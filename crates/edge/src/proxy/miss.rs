@@ -132,7 +132,7 @@ impl Trip {
             ),
             Landing::Failed(failure) => {
                 // A broken answer may be the leader's doing, so a waiter tries for itself.
-                let is_everyones = failure == Failure::Unreachable
+                let is_everyones = matches!(failure, Failure::Unreachable | Failure::SlowToConnect)
                     || (failure == Failure::Slow && !self.query.asked.has_credentials());
                 self.stand_in(stale, Outage::Unreachable, forward)
                     .or_else(|| is_everyones.then(|| failure.reply(forward)))

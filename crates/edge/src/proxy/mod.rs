@@ -21,6 +21,7 @@ use crate::origin::Way;
 use crate::reply::{Outcome, Reason, Reply, Step};
 use crate::route::Route;
 pub(crate) use miss::Landing;
+pub(crate) use pass::past_the_cache;
 pub(crate) use query::{Look, Query};
 
 /// A request that may use the cache, with all that a fetch for it needs. It can outlive its client.
@@ -44,7 +45,7 @@ pub(crate) fn answer(
     let (path, has_body) = (request.target.path(), !body.is_end_stream());
     if let Some(why) = bypass(&request.method, path, &request.headers, has_body, rules) {
         let reason = if why == Bypass::Method { Reason::Method } else { Reason::Bypass };
-        return Step::later(pass::past_the_cache(client, route, origin, request, body, reason));
+        return Step::later(past_the_cache(client, route, origin, request, body, reason));
     }
     let trip = Trip { client, route, origin, query: Query::new(request, rules) };
     let answered = match trip.try_memory() {

@@ -6,9 +6,9 @@ use forestall_cache::{Purge, Receipt};
 use forestall_policy::conditional::restore_origin_tags;
 use http::header::{CONTENT_LOCATION, LOCATION};
 use http::{HeaderValue, Uri};
-use hyper::body::Incoming;
 
 use super::{Trip, relay};
+use crate::body::RequestBody;
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::{Inbound, target_of};
@@ -16,12 +16,12 @@ use crate::origin::{Answer, Failure, Upload, Way};
 use crate::reply::{Reason, Reply};
 
 /// Sends a request to the origin as it came.
-pub(super) async fn past_the_cache(
+pub(crate) async fn past_the_cache(
     client: Arc<Client>,
     route: usize,
     origin: usize,
     request: Inbound,
-    body: Incoming,
+    body: impl RequestBody,
     reason: Reason,
 ) -> Reply {
     let (client, edge, method) = (&client, client.edge(), &request.method);
