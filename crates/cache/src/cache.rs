@@ -111,6 +111,11 @@ impl Cache {
         self.running.lock().take();
     }
 
+    /// The folder that holds the disk tier's files, and goes when the tier is given up.
+    pub fn tier_dir(&self) -> Option<std::path::PathBuf> {
+        self.disk.as_ref()?.tier_dir()
+    }
+
     /// Its limits.
     pub fn limits(&self) -> Limits {
         self.limits

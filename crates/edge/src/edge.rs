@@ -4,18 +4,31 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, Flights, Scope};
+use arc_swap::ArcSwap;
+use forestall_cache::{Cache, Flights, Found, Scope};
 use forestall_headers::NameSet;
+use forestall_policy::Time;
 use forestall_site::RequestPath;
 
 use crate::config::{PurgeSettings, Settings};
 use crate::deployed::Deployments;
+use crate::fleet::Fleet;
 use crate::folder::Site;
 use crate::gate::Sets;
 use crate::origin::Origin;
 use crate::proxy::Landing;
 use crate::route::{Route, Router};
 use crate::{Clock, StartError, strip};
+
+/// The edge as it is configured now.
+#[derive(Debug)]
+pub(crate) struct Current(pub(crate) ArcSwap<Edge>);
+
+impl Current {
+    pub(crate) fn edge(&self) -> Arc<Edge> {
+        self.0.load_full()
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Edge {
@@ -29,6 +42,8 @@ pub(crate) struct Edge {
     pub(crate) sets: Sets,
     pub(crate) entry_strip: NameSet,
     pub(crate) purge: PurgeSettings,
+    pub(crate) admin_hosts: Vec<String>,
+    pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) filters: bool,
     pub(crate) client_timeout: Duration,
     pub(crate) cache: Arc<Cache>,
@@ -54,12 +69,19 @@ impl Edge {
             router: settings.router,
             routes: settings.routes,
             purge: settings.purge,
+            admin_hosts: settings.admin_hosts,
+            fleet: settings.fleet.map(|fleet| Arc::new(Fleet::new(fleet, address, Arc::clone(&cache), clock.clone()))),
             filters: settings.filters,
             client_timeout: settings.client_timeout,
             cache,
             flights: Flights::default(),
             clock,
         })
+    }
+
+    /// `false` if a purge that has not reached this edge might cover the response.
+    pub(crate) fn vouches_for(&self, found: &Found, now: Time) -> bool {
+        self.fleet.as_ref().is_none_or(|fleet| fleet.vouches_for(&found.head.freshness, now))
     }
 
     /// What to purge for one URL: its target as each route that could serve it would key it.

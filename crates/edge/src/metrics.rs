@@ -135,6 +135,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         .chain(others)
         .chain(edge.deployments.readings())
         .chain(edge.sets.readings(edge))
+        .chain(edge.fleet.iter().flat_map(|fleet| fleet.readings()))
         .collect()
 }
 

@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use crate::access_log::AccessLog;
 use crate::admin::Admin;
 use crate::config::{AdminPort, Settings};
-use crate::edge::Edge;
+use crate::edge::{Current, Edge};
 use crate::worker::{Accepted, Worker};
 use crate::{Clock, DiskTier, gate, tiers};
 
@@ -117,6 +117,7 @@ impl Server {
         (server.cache, server.disk) = (Some(Arc::clone(&cache)), disk);
         let edge = Arc::new(Edge::new(settings, server.addresses[0], clock, cache)?);
 
+        let current = Arc::new(Current(Arc::clone(&edge).into()));
         let mut handoffs = Vec::new();
         for index in 0..count {
             let buffer = log.as_ref().map(|log| log.buffer(index));
@@ -129,15 +130,26 @@ impl Server {
         server.spawn("control".to_owned(), async move {
             if let Some((listener, _)) = admin {
                 let workers = handoffs.iter().map(|(worker, _)| Arc::clone(worker)).collect();
-                tokio::spawn(Admin::new(Arc::clone(&edge), workers, token).serve(listener));
+                tokio::spawn(Admin::new(Arc::clone(&current), workers, token).serve(listener));
             }
+            let fleet = edge.fleet.clone();
+            if let Some(fleet) = &fleet {
+                let running = Arc::clone(fleet);
+                tokio::spawn(async move { running.run(move || current.edge()).await });
+                fleet.ready().await;
+            }
+            let mut acceptors = tokio::task::JoinSet::new();
             for (listener, _) in listeners {
-                tokio::spawn(hand_over(listener, handoffs.clone()));
+                acceptors.spawn(hand_over(listener, handoffs.clone()));
             }
             tokio::spawn(gate::follow(Arc::clone(&edge)));
             tokio::spawn(sweep(edge));
             // Leaving drops the listeners and the hand-offs, which is what stops the workers.
             let _ = stopped.await;
+            drop((acceptors, handoffs));
+            if let Some(fleet) = fleet {
+                fleet.leave().await;
+            }
         })?;
         Ok(server)
     }

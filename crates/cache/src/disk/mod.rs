@@ -285,6 +285,10 @@ impl Disk {
         self.queue.bytes()
     }
 
+    pub(crate) fn tier_dir(&self) -> Option<std::path::PathBuf> {
+        self.sound_tier().map(|tier| tier.dir.clone())
+    }
+
     fn sound_tier(&self) -> Option<Arc<Tier>> {
         self.tier.load_full().filter(|tier| tier.condemned.get().is_none())
     }

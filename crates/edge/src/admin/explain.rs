@@ -157,17 +157,20 @@ impl Explanation {
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
         self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
-        let mut look = query.look(&edge.cache, now);
+        let mut look = query.look(edge, now);
         if look.is_absent()
             && let Some(found) = edge.cache.peek_disk(query.seek(route)).await
         {
-            look = query.judge(found, now);
+            look = query.judge(edge, found, now);
         }
         match &look {
             Look::Stored(found, _) => self.stored(found, now),
             Look::Unfit(_) => self.step("stored", "a response, but not for this client"),
             Look::OtherVariant(_) => self.step("stored", "other variants only"),
             _ => self.step("stored", "nothing"),
+        }
+        if let Some(doubt) = edge.fleet.as_ref().and_then(|fleet| fleet.doubt()) {
+            self.step("fleet", doubt);
         }
         let refusal = query.last_refusal(&edge.cache, false);
         match (look, refusal) {

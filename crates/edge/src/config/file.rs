@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use super::cache::CacheTable;
 use super::deployment::{DeploymentTable, DeploymentsTable};
+use super::fleet::FleetTable;
 use super::ids::{NotFoundTable, SetTable};
 use super::values::{
     Address, AdminPort, Admission, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
@@ -20,6 +21,8 @@ use super::values::{
 pub(super) struct File {
     pub(super) listen: List<Address>,
     pub(super) admin: Option<AdminPort>,
+    pub(super) admin_hosts: List<SiteHost>,
+    pub(super) fleet: Option<Spanned<FleetTable>>,
     pub(super) workers: Option<NonZeroUsize>,
     pub(super) filters: Option<Switch>,
     pub(super) client_timeout: Option<Timeout>,

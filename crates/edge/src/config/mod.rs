@@ -3,6 +3,7 @@
 pub(crate) mod cache;
 pub(crate) mod deployment;
 mod file;
+pub(crate) mod fleet;
 pub(crate) mod ids;
 mod machine;
 mod routes;
@@ -79,6 +80,8 @@ pub struct Flags {
 pub struct Settings {
     pub(crate) listen: Vec<SocketAddr>,
     pub(crate) admin: AdminPort,
+    pub(crate) admin_hosts: Vec<String>,
+    pub(crate) fleet: Option<fleet::FleetSettings>,
     pub(crate) workers: usize,
     pub(crate) cache: cache::CacheSettings,
     pub(crate) strip: Vec<String>,
@@ -169,6 +172,8 @@ impl Settings {
         let mut settings = Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
+            admin_hosts: file.admin_hosts.0.into_iter().map(|host| host.0).collect(),
+            fleet: file.fleet.map(|table| fleet::FleetSettings::new(&table, base)).transpose()?,
             workers,
             cache,
             strip: file.headers.strip.0.iter().chain(&flags.strip).map(|n| n.0.clone()).collect(),

@@ -117,6 +117,7 @@ impl Trip {
             Landing::Stored(found) => {
                 let (query, freshness) = (&self.query, &found.head.freshness);
                 let is_ours = self.cache().suits(&found, &query.key, &query.request.headers)
+                    && self.edge().vouches_for(&found, self.now())
                     && freshness.is_shareable()
                     && freshness.fits(&query.asked).is_ok()
                     && found.soft_purged().is_none()
@@ -150,6 +151,7 @@ impl Trip {
         let (stale, query, now) = (stale?, &self.query, self.now());
         // A purge may have come while the origin was tried.
         let may = self.cache().suits(stale, &query.key, &query.request.headers)
+            && self.edge().vouches_for(stale, now)
             && stale.head.freshness.covers(outage, &query.asked, stale.soft_purged(), now);
         let reply = respond::with_age(may.then(|| self.respond(stale, Visit::Again))??, stale, now);
         self.client.count(Counter::StaleOnError);

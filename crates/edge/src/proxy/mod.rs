@@ -82,12 +82,12 @@ impl Trip {
 
     fn try_memory(&self) -> Result<Reply, Look> {
         let now = self.now();
-        self.try_hit(self.query.look(self.cache(), now), now)
+        self.try_hit(self.query.look(self.edge(), now), now)
     }
 
     fn try_found(&self, on_disk: Option<Found>, in_memory: Look) -> Result<Reply, Look> {
         let (found, now) = (on_disk.ok_or(in_memory)?, self.now());
-        self.try_hit(self.query.judge(found, now), now)
+        self.try_hit(self.query.judge(self.edge(), found, now), now)
     }
 
     /// The one hit path.

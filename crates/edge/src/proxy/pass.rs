@@ -90,6 +90,9 @@ impl Write<'_> {
 
     fn purge(&mut self) -> Option<Receipt> {
         let (edge, host) = (self.edge, Some(self.request.host()));
+        if let Some(fleet) = edge.fleet.as_ref().filter(|_| !self.targets.is_empty()) {
+            fleet.share_write(self.request.host(), &self.targets, !self.is_done);
+        }
         let scopes = self.targets.drain(..).flat_map(|target| edge.scopes_of_url(host, &target));
         let scopes = Some(scopes.collect::<Vec<_>>()).filter(|scopes| !scopes.is_empty())?;
         Some(

@@ -8,6 +8,7 @@ use forestall_cache::{Cache, Found, Head, Key, Miss, Seek};
 use forestall_policy::{Asked, Refusal, Reuse, Rules, Time, Unfit};
 use http::header::RANGE;
 
+use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::route::Route;
 
@@ -54,9 +55,9 @@ impl Query {
         Query { key: Key::new(key), asked: Asked::read(&request.headers, rules), request }
     }
 
-    pub(crate) fn look(&self, cache: &Cache, now: Time) -> Look {
-        match cache.lookup(&self.key, &self.request.headers) {
-            Ok(found) => self.judge(found, now),
+    pub(crate) fn look(&self, edge: &Edge, now: Time) -> Look {
+        match edge.cache.lookup(&self.key, &self.request.headers) {
+            Ok(found) => self.judge(edge, found, now),
             Err(Miss::Variant(head)) => Look::OtherVariant(head),
             Err(Miss::Purged) => Look::Purged,
             Err(Miss::Unknown) => Look::Nothing,
@@ -64,7 +65,10 @@ impl Query {
     }
 
     /// What a stored response is good for.
-    pub(crate) fn judge(&self, found: Found, now: Time) -> Look {
+    pub(crate) fn judge(&self, edge: &Edge, found: Found, now: Time) -> Look {
+        if !edge.vouches_for(&found, now) {
+            return Look::Purged;
+        }
         match found.head.freshness.fits(&self.asked) {
             Ok(()) => {
                 let reuse = found.head.freshness.reuse(&self.asked, found.soft_purged(), now);
