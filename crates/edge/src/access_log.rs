@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::StartError;
-use crate::config::{LogFormat, LogTarget, Settings};
+use crate::config::{LogFormat, LogTarget};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// Past this much unwritten text for one worker, lines are dropped and counted.
@@ -25,18 +25,20 @@ const BUFFER_BYTES_MAX: usize = 16 << 20;
 /// nginx's status for a client that left before it was answered.
 const CLIENT_LEFT: u16 = 499;
 
+/// Where lines go, if anywhere.
+pub(crate) type Output = Option<Box<dyn Write + Send>>;
+
 /// The writing thread. Dropping it writes what is left.
 #[derive(Debug)]
 pub(crate) struct AccessLog {
     buffers: Vec<Arc<LogBuffer>>,
-    stop: Option<mpsc::Sender<()>>,
+    outputs: Option<mpsc::Sender<Output>>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// One worker's unwritten lines.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct LogBuffer {
-    format: LogFormat,
     lines: Mutex<Vec<u8>>,
 }
 
@@ -56,24 +58,30 @@ pub(crate) struct Record {
     body_bytes: u64,
 }
 
+pub(crate) fn open(target: &LogTarget) -> Result<Output, StartError> {
+    Ok(match target {
+        LogTarget::Off => None,
+        LogTarget::Stdout => Some(Box::new(io::stdout())),
+        LogTarget::File(path) => {
+            let file = File::options().create(true).append(true).open(path);
+            Some(Box::new(file.map_err(|error| StartError::AccessLog { path: path.clone(), error })?))
+        }
+    })
+}
+
 impl AccessLog {
-    pub(crate) fn open(settings: &Settings) -> Result<Option<AccessLog>, StartError> {
-        let output: Box<dyn Write + Send> = match &settings.access_log {
-            LogTarget::Off => return Ok(None),
-            LogTarget::Stdout => Box::new(io::stdout()),
-            LogTarget::File(path) => {
-                let file = File::options().create(true).append(true).open(path);
-                Box::new(file.map_err(|error| StartError::AccessLog { path: path.clone(), error })?)
-            }
-        };
-        let buffer =
-            |_| Arc::new(LogBuffer { format: settings.log_format, lines: Mutex::default() });
-        let buffers: Vec<_> = (0..settings.workers).map(buffer).collect();
-        let ((stop, stopped), shared) = (mpsc::channel(), buffers.clone());
+    pub(crate) fn start(workers: usize) -> Result<AccessLog, StartError> {
+        let buffers: Vec<_> = (0..workers).map(|_| Arc::default()).collect();
+        let ((outputs, next), shared) = (mpsc::channel(), buffers.clone());
         let thread = thread::Builder::new().name("access-log".to_owned());
-        let thread = thread.spawn(move || write_out(output, &shared, &stopped));
+        let thread = thread.spawn(move || write_out(&shared, &next));
         let thread = Some(thread.map_err(StartError::Thread)?);
-        Ok(Some(AccessLog { buffers, stop: Some(stop), thread }))
+        Ok(AccessLog { buffers, outputs: Some(outputs), thread })
+    }
+
+    /// No line is lost or cut in two: each goes to the output before, or to this one.
+    pub(crate) fn switch_to(&self, output: Output) {
+        self.outputs.as_ref().map(|outputs| outputs.send(output));
     }
 
     pub(crate) fn buffer(&self, worker: usize) -> Arc<LogBuffer> {
@@ -83,27 +91,28 @@ impl AccessLog {
 
 impl Drop for AccessLog {
     fn drop(&mut self) {
-        self.stop.take();
+        self.outputs.take();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }
 }
 
-fn write_out(mut output: impl Write, buffers: &[Arc<LogBuffer>], stopped: &mpsc::Receiver<()>) {
-    let (mut lines, mut failing) = (Vec::new(), false);
+fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
+    let (mut output, mut lines, mut failing) = (Output::None, Vec::new(), false);
     loop {
-        let is_last = stopped.recv_timeout(FLUSH_EVERY) != Err(RecvTimeoutError::Timeout);
+        let next = outputs.recv_timeout(if output.is_some() { FLUSH_EVERY } else { Duration::MAX });
+        let is_last = matches!(next, Err(RecvTimeoutError::Disconnected));
+        let mut before = next.ok().and_then(|next| std::mem::replace(&mut output, next));
         for buffer in buffers {
             std::mem::swap(&mut lines, &mut *buffer.lines.lock());
-            if lines.is_empty() {
-                continue;
+            if let Some(output) = output.as_mut().or(before.as_mut()).filter(|_| !lines.is_empty()) {
+                let result = output.write_all(&lines).and_then(|()| output.flush());
+                if let (Err(error), false) = (&result, failing) {
+                    tracing::warn!("cannot write the access log: {error}; its lines are being lost");
+                }
+                failing = result.is_err();
             }
-            let result = output.write_all(&lines).and_then(|()| output.flush());
-            if let (Err(error), false) = (&result, failing) {
-                tracing::warn!("cannot write the access log: {error}; its lines are being lost");
-            }
-            failing = result.is_err();
             lines.clear();
         }
         if is_last {
@@ -114,10 +123,10 @@ fn write_out(mut output: impl Write, buffers: &[Arc<LogBuffer>], stopped: &mpsc:
 
 impl LogBuffer {
     /// Adds a line, unless the buffer is full.
-    pub(crate) fn write(&self, record: &Record, client: IpAddr) -> bool {
+    pub(crate) fn write(&self, record: &Record, client: IpAddr, format: LogFormat) -> bool {
         let lines = &mut *self.lines.lock();
         lines.len() < BUFFER_BYTES_MAX
-            && match self.format {
+            && match format {
                 LogFormat::Combined => record.write_combined(client, lines).is_ok(),
                 LogFormat::Json => record.write_json(client, lines).is_ok(),
             }

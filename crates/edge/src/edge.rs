@@ -1,82 +1,152 @@
-//! What all workers share.
+//! What all workers share: one configuration at work, and what outlasts it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
 use forestall_cache::{Cache, Flights, Found, Scope};
 use forestall_headers::NameSet;
 use forestall_policy::Time;
 use forestall_site::RequestPath;
+use rustix::process::{Resource, getrlimit};
 
-use crate::config::{PurgeSettings, Settings};
+use crate::config::clients::Clients;
+use crate::config::limits::Limits;
+use crate::config::tls::AcmeSettings;
+use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings, deployment, ids};
+use crate::connection::Protocols;
 use crate::deployed::Deployments;
 use crate::fleet::Fleet;
 use crate::folder::Site;
 use crate::gate::Sets;
+use crate::limits::Refusals;
+use crate::local::Fixed;
+use crate::metrics::Reading;
 use crate::origin::Origin;
 use crate::proxy::Landing;
 use crate::route::{Route, Router};
+use crate::tls::{CertificateFiles, Tls};
 use crate::{Clock, StartError, strip};
 
-/// The edge as it is configured now.
-#[derive(Debug)]
-pub(crate) struct Current(pub(crate) ArcSwap<Edge>);
+const CONNECTIONS_MAX: u64 = 100_000;
 
-impl Current {
-    pub(crate) fn edge(&self) -> Arc<Edge> {
-        self.0.load_full()
-    }
-}
-
+/// One configuration at work. A request keeps the one under which it began.
 #[derive(Debug)]
 pub(crate) struct Edge {
-    /// The first address that it listens on.
-    pub(crate) address: SocketAddr,
     pub(crate) router: Router,
     pub(crate) routes: Vec<Route>,
-    pub(crate) origins: Vec<Origin>,
-    pub(crate) sites: Vec<Site>,
-    pub(crate) deployments: Deployments,
-    pub(crate) sets: Sets,
+    pub(crate) origins: Vec<Arc<Origin>>,
+    pub(crate) sites: Vec<Arc<Site>>,
+    pub(crate) fixed: Vec<Fixed>,
+    pub(crate) deployments: Arc<Deployments>,
+    pub(crate) sets: Arc<Sets>,
+    /// What those two were made from.
+    sources: (deployment::Deployments, Vec<ids::SetSettings>),
     pub(crate) entry_strip: NameSet,
     pub(crate) purge: PurgeSettings,
     pub(crate) admin_hosts: Vec<String>,
-    pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) filters: bool,
-    pub(crate) client_timeout: Duration,
-    pub(crate) cache: Arc<Cache>,
+    pub(crate) clients: Clients,
+    pub(crate) limits: Limits,
+    pub(crate) connections_max: usize,
+    pub(crate) protocols: Arc<Protocols>,
+    pub(crate) health_path: Option<String>,
+    pub(crate) has_tls: bool,
+    /// Where requests without TLS are sent, if they are.
+    pub(crate) redirect_port: Option<u16>,
+    pub(crate) certificate_files: Vec<CertificateFiles>,
+    pub(crate) acme: Option<AcmeSettings>,
+    pub(crate) access_log: LogTarget,
+    pub(crate) log_format: LogFormat,
     pub(crate) flights: Flights<Landing>,
-    pub(crate) clock: Clock,
+    is_retired: AtomicBool,
+    pub(crate) lasting: Arc<Lasting>,
 }
 
+/// What no reload changes. An [`Edge`] offers these fields as its own.
+#[derive(Debug)]
+pub(crate) struct Lasting {
+    /// The first address that it listened on.
+    pub(crate) address: SocketAddr,
+    /// Tells this process from every other edge.
+    pub(crate) id: u64,
+    pub(crate) workers: usize,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) clock: Clock,
+    pub(crate) fleet: Option<Arc<Fleet>>,
+    pub(crate) tls: Tls,
+    pub(crate) refusals: Refusals,
+    reloads: AtomicU64,
+    reload_failures: AtomicU64,
+    certificate_failures: AtomicU64,
+}
+
+/// The edge as it is configured now.
+#[derive(Debug)]
+pub(crate) struct Current(ArcSwap<Edge>);
+
 impl Edge {
+    /// Whatever has the same settings as in the edge `before` is taken over from that.
     pub(crate) fn new(
-        settings: Settings,
-        address: SocketAddr,
-        clock: Clock,
-        cache: Arc<Cache>,
+        mut settings: Settings,
+        lasting: &Arc<Lasting>,
+        tls_port: Option<u16>,
+        before: Option<&Edge>,
     ) -> Result<Edge, StartError> {
-        let sites = settings.folders.iter().enumerate().map(|(at, folder)| Site::open(at, folder));
+        let (workers, tls) = (lasting.workers, settings.tls);
+        let sites = settings.folders.into_iter().map(|new| {
+            let old = before.and_then(|old| old.sites.iter().find(|site| site.settings == new));
+            kept_or(old, || Site::open(new))
+        });
+        let origins = settings.origins.into_iter().map(|new| {
+            let old = before.and_then(|old| old.origins.iter().find(|it| it.settings == new));
+            kept_or(old, || Origin::new(new, workers))
+        });
+        let old_rates = || before.iter().flat_map(|old| &old.routes).flat_map(|route| &route.rate);
+        for rate in settings.routes.iter_mut().flat_map(|route| &mut route.rate) {
+            *rate = Arc::clone(old_rates().find(|old| old.is_like(rate)).unwrap_or(rate));
+        }
+        let sources = (settings.deployments, settings.sets);
+        let deployments = before.filter(|old| old.sources.0 == sources.0).map(|old| &old.deployments);
+        let sets = before.filter(|old| old.sources.1 == sources.1).map(|old| &old.sets);
+        // The rest are for origins, files and the cache.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
         Ok(Edge {
             sites: sites.collect::<Result<_, _>>()?,
-            origins: settings.origins.into_iter().map(Origin::new).collect::<Result<_, _>>()?,
-            deployments: Deployments::new(settings.deployments)?,
-            sets: Sets::new(settings.sets, settings.workers)?,
+            origins: origins.collect::<Result<_, _>>()?,
+            deployments: kept_or(deployments, || Deployments::new(sources.0.clone()))?,
+            sets: kept_or(sets, || Sets::new(sources.1.clone(), workers))?,
+            sources,
             entry_strip: strip::on_entry(&settings.strip)?,
-            address,
             router: settings.router,
             routes: settings.routes,
+            fixed: settings.fixed,
             purge: settings.purge,
             admin_hosts: settings.admin_hosts,
-            fleet: settings.fleet.map(|fleet| Arc::new(Fleet::new(fleet, address, Arc::clone(&cache), clock.clone()))),
             filters: settings.filters,
-            client_timeout: settings.client_timeout,
-            cache,
+            clients: settings.clients,
+            connections_max: (settings.limits.connections)
+                .unwrap_or(descriptors.min(CONNECTIONS_MAX) as usize),
+            protocols: Arc::new(Protocols::new(&settings.limits)),
+            limits: settings.limits,
+            health_path: settings.health_path,
+            has_tls: tls_port.is_some(),
+            redirect_port: tls.redirect_port.or(tls_port).filter(|_| tls.redirects),
+            certificate_files: tls.files,
+            acme: tls.acme,
+            access_log: settings.access_log,
+            log_format: settings.log_format,
             flights: Flights::default(),
-            clock,
+            is_retired: false.into(),
+            lasting: Arc::clone(lasting),
         })
+    }
+
+    /// Whether a reload has put another in its place.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.is_retired.load(Acquire)
     }
 
     /// `false` if a purge that has not reached this edge might cover the response.
@@ -105,4 +175,76 @@ impl Edge {
         let scope = |target| Scope::Url { authority: authority.clone(), target };
         targets.into_iter().map(String::from).map(scope).collect()
     }
+}
+
+impl std::ops::Deref for Edge {
+    type Target = Lasting;
+
+    fn deref(&self) -> &Lasting {
+        &self.lasting
+    }
+}
+
+impl Lasting {
+    pub(crate) fn new(
+        settings: &Settings,
+        address: SocketAddr,
+        cache: Arc<Cache>,
+        clock: Clock,
+    ) -> Result<Arc<Lasting>, StartError> {
+        let fleet = |it| Arc::new(Fleet::new(it, address, Arc::clone(&cache), clock.clone()));
+        Ok(Arc::new(Lasting {
+            address,
+            id: fastrand::u64(..),
+            workers: settings.workers,
+            fleet: settings.fleet.clone().map(fleet),
+            tls: Tls::new()?,
+            cache,
+            clock,
+            refusals: Refusals::default(),
+            reloads: 0.into(),
+            reload_failures: 0.into(),
+            certificate_failures: 0.into(),
+        }))
+    }
+
+    pub(crate) fn count_reload(&self, has_worked: bool) {
+        if has_worked { &self.reloads } else { &self.reload_failures }.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn count_certificate_failure(&self) {
+        self.certificate_failures.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading> {
+        let counts = [
+            ("reloads", "Times that new settings were taken", &self.reloads),
+            ("reload_failures", "Times that they were refused", &self.reload_failures),
+            ("certificate_failures", "ACME orders that failed", &self.certificate_failures),
+        ];
+        (counts.into_iter())
+            .map(|(name, help, count)| Reading::counter(name, help, count.load(Relaxed)))
+            .chain(self.refusals.readings())
+            .chain(self.tls.certificates.readings())
+            .chain(self.fleet.iter().flat_map(|fleet| fleet.readings()))
+    }
+}
+
+impl Current {
+    pub(crate) fn new(edge: Edge) -> Current {
+        Current(ArcSwap::from_pointee(edge))
+    }
+
+    pub(crate) fn edge(&self) -> Arc<Edge> {
+        self.0.load_full()
+    }
+
+    /// Each connection takes the new one with its next request.
+    pub(crate) fn replace(&self, edge: Edge) {
+        self.0.swap(Arc::new(edge)).is_retired.store(true, Release);
+    }
+}
+
+fn kept_or<T, E>(old: Option<&Arc<T>>, new: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
+    old.map_or_else(|| new().map(Arc::new), |old| Ok(Arc::clone(old)))
 }

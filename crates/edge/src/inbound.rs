@@ -2,15 +2,22 @@
 
 use forestall_headers::NameSet;
 use forestall_policy::fields::{members, remove_named_by_connection};
-use http::header::{CONNECTION, COOKIE, HOST, TE};
+use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
 use http::request::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use hyper::body::{Body as _, Incoming};
+use hyper::upgrade::OnUpgrade;
 
+use crate::connection::{Client, Trust};
+use crate::fleet::POSITION;
+use crate::metrics::Counter;
 use crate::reply::Reply;
 use crate::strip::strip_headers;
 
-const URL_BYTES_MAX: usize = 16 << 10;
+pub(crate) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(crate) const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
 /// A name's 253 bytes, a final dot and a port.
 const HOST_BYTES_MAX: usize = 260;
 
@@ -25,9 +32,40 @@ pub(crate) struct Inbound {
     pub(crate) headers: HeaderMap,
     /// It said `TE: trailers`.
     pub(crate) takes_trailers: bool,
+    /// It said `Expect: 100-continue`.
+    pub(crate) expects_continue: bool,
+    pub(crate) is_websocket: bool,
+    /// The client uses HTTPS.
+    pub(crate) is_secure: bool,
 }
 
 impl Inbound {
+    /// What a client asks, without what it may not say.
+    #[inline]
+    pub(crate) fn of(client: &Client, head: Parts) -> Result<Inbound, Box<Reply>> {
+        let fields = head.headers.keys_len();
+        let position = (client.trust == Trust::Child).then(|| head.headers.get(POSITION).cloned());
+        let mut request = Inbound::clean(head, Some(&client.edge().entry_strip), &client.local)?;
+        client.worker.counters.add(Counter::Stripped, fields - request.headers.keys_len());
+        request.is_secure = client.is_secure;
+        if let Some(Some(position)) = position {
+            request.headers.insert(POSITION, position);
+        }
+        Ok(request)
+    }
+
+    /// The way to the client's connection, if it asks for a WebSocket (RFC 6455 §4.1).
+    #[inline]
+    pub(crate) fn take_websocket(head: &mut Parts, body: &Incoming) -> Option<OnUpgrade> {
+        let says = |name, word: &[u8]| members(&head.headers, name).any(|it| it.eq_ignore_ascii_case(word));
+        let is_asked = !head.extensions.is_empty()
+            && head.method == Method::GET
+            && body.is_end_stream()
+            && says(UPGRADE, b"websocket")
+            && says(CONNECTION, b"upgrade");
+        is_asked.then(|| head.extensions.remove())?
+    }
+
     /// `local` stands in for the `Host` that HTTP/1.0 may leave out.
     pub(crate) fn clean(
         head: Parts,
@@ -42,9 +80,6 @@ impl Inbound {
             authority(&head, local).map_err(|why| refuse(StatusCode::BAD_REQUEST, why))?;
         let Parts { method, uri, version, mut headers, .. } = head;
         let target = match uri.into_parts().path_and_query {
-            Some(target) if target.as_str().len() > URL_BYTES_MAX => {
-                return Err(refuse(StatusCode::URI_TOO_LONG, "the URL is longer than 16 KiB"));
-            }
             // `http://host?query` has an empty path.
             Some(target) if target.as_str().starts_with('?') => format!("/{}", &target.as_str())
                 .parse()
@@ -52,8 +87,10 @@ impl Inbound {
             Some(target) => target,
             None => return Err(refuse(StatusCode::BAD_REQUEST, "the target has no path")),
         };
-        let mut takes_trailers = false;
-        if headers.keys().any(|name| name == TE || name == CONNECTION) {
+        let (mut takes_trailers, mut expects_continue) = (false, false);
+        if headers.keys().any(|name| name == TE || name == CONNECTION || name == EXPECT) {
+            expects_continue = version == Version::HTTP_11
+                && members(&headers, EXPECT).any(|it| it.eq_ignore_ascii_case(b"100-continue"));
             takes_trailers = members(&headers, TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
             remove_named_by_connection(&mut headers);
         }
@@ -63,7 +100,7 @@ impl Inbound {
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
         }
-        Ok(Inbound { method, target, version, authority, headers, takes_trailers })
+        Ok(Inbound { method, target, version, authority, headers, takes_trailers, expects_continue, is_websocket: false, is_secure: false })
     }
 
     /// The host and port.

@@ -15,6 +15,8 @@ mod fleet;
 mod folder;
 mod gate;
 mod inbound;
+mod limits;
+mod local;
 mod metrics;
 mod origin;
 mod pipeline;
@@ -25,7 +27,9 @@ mod reply;
 mod route;
 mod server;
 mod strip;
+mod throttle;
 mod tiers;
+mod tls;
 mod worker;
 
 pub use clock::Clock;

@@ -3,16 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use forestall_site::FilterState;
+use http::StatusCode;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use crate::edge::Edge;
+use crate::origin;
 use crate::worker::Worker;
 
 macro_rules! counters {
@@ -33,6 +36,11 @@ counters! {
     StaleOnError "stale_on_error" "Stale responses that stood in for a failing origin",
     OriginRequests "origin_requests" "Requests sent to origins",
     OriginConnections "origin_connections" "Connections opened to origins",
+    OriginRetries "origin_retries" "Requests that went on to another of an origin's servers",
+    WebSockets "websockets" "WebSockets that were opened",
+    TlsHandshakes "tls_handshakes" "TLS handshakes with clients that were completed",
+    TlsFailures "tls_handshake_failures" "Those that failed",
+    Stripped "stripped_headers" "Internal, forged and hop-by-hop headers removed as requests came in",
     OriginErrors "origin_errors" "Requests to origins that got no response",
     StorageReads "storage_reads" "Times that a site's storage was asked for a path",
     StorageErrors "storage_errors" "Times that a site's storage failed",
@@ -41,17 +49,46 @@ counters! {
     LogLinesDropped "access_log_dropped_lines" "Lines lost because the log could not keep up",
 }
 
+/// The upper bounds of the times to a response's head, in microseconds.
+const BOUNDS: [u64; 15] = [
+    500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 5_000_000, 10_000_000, u64::MAX,
+];
+const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+
 /// One worker's counters, on cache lines of their own.
 #[derive(Debug, Default)]
 #[repr(align(128))]
-pub(crate) struct Counters([AtomicU64; COUNTERS.len()]);
+pub(crate) struct Counters {
+    named: [AtomicU64; COUNTERS.len()],
+    classes: [AtomicU64; CLASSES.len()],
+    durations: [AtomicU64; BOUNDS.len()],
+    micros: AtomicU64,
+}
 
 impl Counters {
-    /// Only the worker's own thread counts, so the two steps need not be one.
     pub(crate) fn count(&self, counter: Counter) {
-        let cell = &self.0[counter as usize];
-        cell.store(cell.load(Relaxed) + 1, Relaxed);
+        self.add(counter, 1);
     }
+
+    pub(crate) fn add(&self, counter: Counter, count: usize) {
+        add(&self.named[counter as usize], count as u64);
+    }
+
+    /// An answer that needed no wait takes microseconds, and is not worth two looks at the clock.
+    pub(crate) fn answered(&self, status: StatusCode, wait: Option<Duration>) {
+        add(&self.classes[usize::from(status.as_u16() / 100).min(CLASSES.len()) - 1], 1);
+        let Some(micros) = wait.map(|wait| wait.as_micros() as u64) else {
+            return add(&self.durations[0], 1);
+        };
+        add(&self.durations[BOUNDS.partition_point(|&bound| bound < micros)], 1);
+        add(&self.micros, micros);
+    }
+}
+
+/// Only the worker's own thread counts, so the two steps need not be one.
+fn add(cell: &AtomicU64, count: u64) {
+    cell.store(cell.load(Relaxed) + count, Relaxed);
 }
 
 /// One figure, as it stood when it was read.
@@ -62,6 +99,8 @@ pub(crate) struct Reading {
     kind: MetricType,
     pub(crate) label: Option<(&'static str, String)>,
     pub(crate) value: f64,
+    /// A histogram's bounds and counts. Its `value` is their sum.
+    buckets: Vec<(f64, u64)>,
 }
 
 impl Reading {
@@ -76,21 +115,37 @@ impl Reading {
 
     /// A gauge that need not be whole.
     pub(crate) fn fraction(name: &'static str, help: &'static str, value: f64) -> Reading {
-        Reading { name, help, kind: MetricType::Gauge, label: None, value }
+        Reading { name, help, kind: MetricType::Gauge, label: None, value, buckets: Vec::new() }
     }
 
-    /// The value must need no escaping: no quote, backslash or line feed.
     pub(crate) fn labelled(self, name: &'static str, value: &str) -> Reading {
-        Reading { label: Some((name, value.to_owned())), ..self }
+        // The encoder escapes nothing.
+        let value = value.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_");
+        Reading { label: Some((name, value)), ..self }
     }
 }
 
 /// Reads every figure.
 pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let (counter, gauge) = (Reading::counter, Reading::gauge);
-    let sum = |at: usize| workers.iter().map(|worker| worker.counters.0[at].load(Relaxed)).sum();
-    let counted =
-        COUNTERS.iter().enumerate().map(|(at, &(name, help))| counter(name, help, sum(at)));
+    let sum = |cell: &dyn Fn(&Counters) -> &AtomicU64| {
+        workers.iter().map(|worker| cell(&worker.counters).load(Relaxed)).sum::<u64>()
+    };
+    let counted = (COUNTERS.iter().enumerate())
+        .map(|(at, &(name, help))| counter(name, help, sum(&|all| &all.named[at])));
+    let classes = CLASSES.iter().enumerate().map(|(at, class)| {
+        counter("responses", "Responses", sum(&|all| &all.classes[at])).labelled("class", class)
+    });
+    let bucket = |(at, &bound): (usize, &u64)| {
+        let bound = if bound == u64::MAX { f64::MAX } else { bound as f64 / 1e6 };
+        (bound, sum(&|all| &all.durations[at]))
+    };
+    let (help, seconds) = ("The time to a response's head", sum(&|all| &all.micros) as f64 / 1e6);
+    let durations = Reading {
+        kind: MetricType::Histogram,
+        buckets: BOUNDS.iter().enumerate().map(bucket).collect(),
+        ..Reading::fraction("request_duration_seconds", help, seconds)
+    };
     let usage = edge.cache.usage();
     let (admission, disk) = (usage.admission, usage.disk);
     let tiers = edge.cache.counts().map(|(name, help, total)| counter(name, help, total));
@@ -128,6 +183,8 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         ),
         gauge("purge_records", "Purges that are remembered", usage.purge_records),
         gauge("connections", "Open connections from clients", connections),
+        gauge("connections_limit", "How many there may be", edge.connections_max as u64),
+        durations,
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];
     counted
@@ -135,7 +192,9 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         .chain(others)
         .chain(edge.deployments.readings())
         .chain(edge.sets.readings(edge))
-        .chain(edge.fleet.iter().flat_map(|fleet| fleet.readings()))
+        .chain(classes)
+        .chain(origin::readings(&edge.origins))
+        .chain(edge.lasting.readings())
         .collect()
 }
 
@@ -157,11 +216,15 @@ impl Collector for Readings {
         for family in self.0.chunk_by(|a, b| a.name == b.name) {
             let Reading { name, help, kind, .. } = family[0];
             let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
-            for Reading { label, value, .. } in family {
+            for Reading { label, value, buckets, .. } in family {
                 let labels = Vec::from_iter(label.clone());
-                let metric = encoder.encode_family(&labels)?;
+                let mut metric = encoder.encode_family(&labels)?;
                 match kind {
                     MetricType::Counter => ConstCounter::new(*value as u64).encode(metric)?,
+                    MetricType::Histogram => {
+                        let count = buckets.iter().map(|(_, count)| count).sum();
+                        metric.encode_histogram::<NoLabelSet>(*value, count, buckets, None)?
+                    }
                     _ if value.fract() == 0.0 => ConstGauge::new(*value as i64).encode(metric)?,
                     _ => ConstGauge::new(*value).encode(metric)?,
                 }

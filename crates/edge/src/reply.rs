@@ -4,11 +4,15 @@ use std::fmt::{Display, Write};
 
 use bytes::Bytes;
 use forestall_cache::Tier;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::body::Body;
+
+/// The one `detail` of a forwarded request that names no failure.
+pub(crate) const STALE_IF_ERROR: &str = "stale-if-error";
 
 /// An answer that is here, or one that must be waited for. Only the second allocates.
 pub(crate) enum Step {
@@ -19,6 +23,20 @@ pub(crate) enum Step {
 impl Step {
     pub(crate) fn later(reply: impl Future<Output = Reply> + Send + 'static) -> Step {
         Step::Later(Box::pin(reply))
+    }
+
+    pub(crate) fn map(self, change: impl FnOnce(Reply) -> Reply + Send + 'static) -> Step {
+        match self {
+            Step::Now(reply) => Step::Now(change(reply)),
+            Step::Later(reply) => Step::later(reply.map(change)),
+        }
+    }
+
+    pub(crate) async fn finish(self) -> Reply {
+        match self {
+            Step::Now(reply) => reply,
+            Step::Later(reply) => reply.await,
+        }
     }
 }
 
@@ -95,6 +113,15 @@ impl Reply {
 }
 
 impl Outcome {
+    /// Whether the edge wrote the response, where it might have come from an origin. An id
+    /// filter's 404 counts as the origin's, which it stands for.
+    pub(crate) fn is_our_own(self) -> bool {
+        match self {
+            Outcome::Forwarded(forward) => forward.detail.is_some_and(|it| it != STALE_IF_ERROR),
+            other => other == Outcome::Local,
+        }
+    }
+
     pub(crate) fn to_header(self) -> HeaderValue {
         let text = match self {
             Outcome::Hit(Tier::Disk) => {

@@ -3,8 +3,8 @@
 use forestall_headers::{Error, NameSet};
 use http::{HeaderMap, HeaderName};
 
-/// What belongs to one connection (RFC 9110 §7.6.1), and `Expect`, which we answer ourselves.
-const HOP_BY_HOP: &[&str] = &[
+/// What belongs to one connection (RFC 9110 §7.6.1), and `Expect`, which is sent anew.
+pub(crate) const HOP_BY_HOP: &[&str] = &[
     "connection",
     "expect",
     "http2-settings",
@@ -18,6 +18,7 @@ const HOP_BY_HOP: &[&str] = &[
 
 /// What origins take for a proxy's word. From a client, these would shape what others get.
 const FORGEABLE: &[&str] = &[
+    "forestall-position",
     "forwarded",
     "proxy",
     "surrogate-capability",

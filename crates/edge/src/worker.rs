@@ -1,47 +1,63 @@
 //! One thread with a runtime of its own, which serves the connections that it is handed.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use hyper_util::rt::TokioExecutor;
-use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use crate::access_log::LogBuffer;
-use crate::connection::{self, Client};
-use crate::edge::Edge;
+use crate::connection::{self, Activity, Arrival};
+use crate::edge::Current;
+use crate::limits::Limit;
 use crate::metrics::Counters;
-use crate::origin::Pool;
 
-/// How long a stop waits for the requests under way.
-const GRACE: Duration = Duration::from_secs(10);
 const READ_AHEAD_BYTES: usize = 64 << 20;
-
-/// A connection on its way to a worker.
-pub(crate) type Accepted = (std::net::TcpStream, SocketAddr);
+/// At a stop, how long a new connection has to send its first request.
+const FIRST_REQUEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What one worker has to itself.
 #[derive(Debug)]
 pub(crate) struct Worker {
-    pub(crate) edge: Arc<Edge>,
+    pub(crate) index: usize,
+    pub(crate) current: Arc<Current>,
     pub(crate) counters: Counters,
-    /// One for each of the edge's origins.
-    pub(crate) pools: Vec<Arc<Pool>>,
     /// The bytes that its responses may together be ahead of their clients.
     pub(crate) read_ahead: Arc<Semaphore>,
-    pub(crate) log: Option<Arc<LogBuffer>>,
-    pub(crate) protocols: Builder<TokioExecutor>,
+    pub(crate) log: Arc<LogBuffer>,
     /// Connections that it was handed and has not finished with.
     pub(crate) connections: AtomicUsize,
+    /// Connections or file descriptors are running out, so some that are idle must go.
+    pub(crate) must_make_room: AtomicBool,
+}
+
+/// A connection on its way to a worker.
+#[derive(Debug)]
+pub(crate) struct Accepted {
+    pub(crate) stream: std::net::TcpStream,
+    pub(crate) peer: SocketAddr,
+    pub(crate) is_tls: bool,
+    pub(crate) counted: Counted,
 }
 
 /// Keeps a connection counted until it ends, however it ends.
-struct Counted(Arc<Worker>);
+#[derive(Debug)]
+pub(crate) struct Counted(Arc<Worker>);
+
+impl Counted {
+    pub(crate) fn new(worker: &Arc<Worker>) -> Counted {
+        worker.connections.fetch_add(1, Relaxed);
+        Counted(Arc::clone(worker))
+    }
+
+    pub(crate) fn worker(&self) -> &Arc<Worker> {
+        &self.0
+    }
+}
 
 impl Drop for Counted {
     fn drop(&mut self) {
@@ -50,54 +66,80 @@ impl Drop for Counted {
 }
 
 impl Worker {
-    pub(crate) fn new(edge: Arc<Edge>, log: Option<Arc<LogBuffer>>) -> Worker {
+    pub(crate) fn new(index: usize, current: Arc<Current>, log: Arc<LogBuffer>) -> Worker {
         Worker {
-            pools: edge.origins.iter().map(|_| Arc::default()).collect(),
-            edge,
+            index,
+            current,
             counters: Counters::default(),
             read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             log,
-            protocols: connection::protocols(),
             connections: AtomicUsize::new(0),
+            must_make_room: AtomicBool::new(false),
         }
     }
 
     /// Serves until `accepted` closes, then lets the requests under way finish.
     pub(crate) async fn run(self: Arc<Self>, mut accepted: Receiver<Accepted>) {
-        let mut clients: Vec<Weak<Client>> = Vec::new();
+        let mut open: Vec<Weak<Activity>> = Vec::new();
         let mut seconds = interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let still_max = self.edge.client_timeout.as_secs();
         loop {
             tokio::select! {
                 next = accepted.recv() => match next {
-                    Some(connection) => clients.extend(self.adopt(connection)),
+                    Some(connection) => open.extend(adopt(connection)),
                     None => break,
                 },
-                _ = seconds.tick() => {
-                    clients.retain(|c| c.upgrade().inspect(|c| c.tick(still_max)).is_some());
-                    self.pools.iter().for_each(|pool| pool.prune());
-                }
+                _ = seconds.tick() => self.tick(&mut open),
             }
         }
-        clients.iter().filter_map(Weak::upgrade).for_each(|client| client.finish());
-        let deadline = Instant::now() + GRACE;
-        while self.connections.load(Relaxed) > 0 && Instant::now() < deadline {
+        self.drain(open).await;
+    }
+
+    fn tick(&self, open: &mut Vec<Weak<Activity>>) {
+        let edge = self.current.edge();
+        let (must_make_room, mut idle) = (self.must_make_room.swap(false, Relaxed), Vec::new());
+        open.retain(|activity| {
+            let Some(activity) = activity.upgrade() else { return false };
+            if let Some(limit) = activity.tick(&edge.limits) {
+                edge.lasting.refusals.count(limit);
+            } else if must_make_room && let Some(seconds) = activity.idle_seconds() {
+                idle.push((std::cmp::Reverse(seconds), activity));
+            }
+            true
+        });
+        idle.sort_unstable_by_key(|(seconds, _)| *seconds);
+        for (_, activity) in idle.iter().take(open.len().div_ceil(4)) {
+            edge.lasting.refusals.count(Limit::Connections);
+            activity.close();
+        }
+        edge.origins.iter().for_each(|origin| origin.prune(self.index));
+    }
+
+    async fn drain(&self, mut open: Vec<Weak<Activity>>) {
+        let (began, patience) = (Instant::now(), self.current.edge().limits.drain_timeout);
+        while self.connections.load(Relaxed) > 0 && began.elapsed() < patience {
+            open.retain(|activity| match activity.upgrade() {
+                Some(activity) if activity.has_asked() => {
+                    activity.finish();
+                    false
+                }
+                Some(activity) if began.elapsed() >= FIRST_REQUEST_PATIENCE => {
+                    activity.close();
+                    false
+                }
+                waiting => waiting.is_some(),
+            });
             sleep(Duration::from_millis(5)).await;
         }
     }
+}
 
-    fn adopt(self: &Arc<Self>, (stream, peer): Accepted) -> Option<Weak<Client>> {
-        let counted = Counted(Arc::clone(self));
-        // Each of these fails only if the client has already gone.
-        let stream = TcpStream::from_std(stream).ok()?;
-        stream.set_nodelay(true).ok()?;
-        let client = Arc::new(Client::new(Arc::clone(self), peer, stream.local_addr().ok()?));
-        let watched = Arc::downgrade(&client);
-        tokio::spawn(async move {
-            connection::serve(client, stream).await;
-            drop(counted);
-        });
-        Some(watched)
-    }
+fn adopt(Accepted { stream, peer, is_tls, counted }: Accepted) -> Option<Weak<Activity>> {
+    // Each of these fails only if the client has already gone.
+    let stream = TcpStream::from_std(stream).ok()?;
+    stream.set_nodelay(true).ok()?;
+    let activity = Arc::<Activity>::default();
+    let watched = Arc::downgrade(&activity);
+    tokio::spawn(connection::serve(activity, Arrival { stream, peer, is_tls, counted }));
+    Some(watched)
 }

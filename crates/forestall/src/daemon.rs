@@ -3,13 +3,21 @@
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Sends the libraries' messages to standard error.
 pub(crate) fn start_logging() {
+    // NATS's client logs each retry, and the edge says the same once.
+    let wanted =
+        Targets::new().with_default(Level::INFO).with_target("async_nats", LevelFilter::OFF);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        .with(wanted)
         .init();
 }
 

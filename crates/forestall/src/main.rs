@@ -11,6 +11,7 @@ mod lab;
 mod messages;
 mod serve;
 mod store;
+mod systemd;
 mod text;
 
 use std::process::ExitCode;
@@ -62,7 +63,7 @@ fn main() -> ExitCode {
     exit::report(match Cli::parse().command {
         Command::Serve(command) => {
             allocator::start_on_small_pages();
-            block_on(command.run())
+            command.run()
         }
         Command::Check(command) => command.run(),
         Command::Explain(command) => block_on(command.run()),

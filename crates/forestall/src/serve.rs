@@ -1,6 +1,7 @@
 //! `forestall serve` and `forestall check`.
 
 use std::io::{self, Write};
+use std::net::TcpListener;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,10 +11,12 @@ use forestall_edge::config::{
     Settings, Size, Source, StripName, Switch, WriteBudget,
 };
 use forestall_edge::{Clock, Server};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{StopSignals, start_logging};
 use crate::exit::{Outcome, WrongCall};
 use crate::messages::tell;
+use crate::systemd;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -21,7 +24,7 @@ pub(crate) struct Serve {
     /// Serve this folder, behind its path filter
     #[arg(group = "source")]
     dir: Option<PathBuf>,
-    /// Be a caching proxy for this origin, such as http://127.0.0.1:3000
+    /// Be a caching proxy for this origin, such as http://127.0.0.1:3000 or unix:/run/app.sock
     #[arg(long, group = "source", value_name = "URL")]
     #[allow(rustdoc::bare_urls, reason = "this is the command's help")]
     origin: Option<OriginUrl>,
@@ -38,6 +41,15 @@ pub(crate) struct Serve {
     /// Where to listen; repeatable [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Vec<Address>,
+    /// Where to listen for HTTPS; repeatable. --listen then redirects to it
+    #[arg(long, value_name = "ADDR")]
+    tls_listen: Vec<Address>,
+    /// The certificate for that and its chain, in PEM; read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key [default: in the same file]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Where to serve metrics, purges and explanations, or off [default: 127.0.0.1:8790]
     #[arg(long, value_name = "ADDR")]
     admin: Option<AdminPort>,
@@ -90,10 +102,13 @@ pub(crate) struct Check {
 }
 
 impl Serve {
-    pub(crate) async fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> Outcome {
         let (source, name) = self.source()?;
-        let flags = Flags {
+        let mut flags = Flags {
             listen: self.listen,
+            tls_listen: self.tls_listen,
+            tls_cert: self.tls_cert,
+            tls_key: self.tls_key,
             admin: self.admin,
             workers: self.workers,
             strip: self.strip,
@@ -109,31 +124,9 @@ impl Serve {
             filters: self.filters,
             token_file: self.token_file,
         };
+        let sockets = systemd::inherit_sockets(&mut flags)?;
         start_logging();
-        let mut stop = StopSignals::catch()?;
-        let server = Server::start(Settings::new(&source, &flags)?, Clock::default())?;
-        for address in server.addresses() {
-            tell(format!("forestall: serving {name} on http://{address}"));
-        }
-        if let Some(address) = server.admin() {
-            tell(format!("forestall: admin on http://{address}"));
-        }
-        if let Some(disk) = server.disk() {
-            let size = bytesize::ByteSize(disk.bytes_max);
-            tell(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
-        }
-        tokio::spawn(crate::allocator::keep_giving_back());
-        stop.next().await;
-        tell("forestall: finishing the requests under way; signal again to stop at once");
-        let (stopped, done) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || {
-            drop(server);
-            stopped.send(())
-        });
-        tokio::select! {
-            _ = done => Ok(ExitCode::SUCCESS),
-            () = stop.next() => Ok(ExitCode::FAILURE),
-        }
+        crate::block_on(serve(&source, &flags, &name, sockets))
     }
 
     fn source(&self) -> Result<(Source, String), WrongCall> {
@@ -164,6 +157,77 @@ impl Serve {
             (.., Some(file)) => Ok((Source::File(file.clone()), file.display().to_string())),
             _ => wrong("name a folder, an --origin, a --store or a --config"),
         }
+    }
+}
+
+async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListener>) -> Outcome {
+    let mut stop = StopSignals::catch()?;
+    let mut reload = signal(SignalKind::hangup())?;
+    let mut reopen = signal(SignalKind::user_defined1())?;
+    let mut server = Server::start_on(Settings::new(source, flags)?, Clock::default(), sockets)?;
+    let mut urls = announce(&server, name, &[]);
+    if let Some(address) = server.admin() {
+        tell(format!("forestall: admin on http://{address}"));
+    }
+    if let Some(disk) = server.disk() {
+        let size = bytesize::ByteSize(disk.bytes_max);
+        tell(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
+    }
+    systemd::ready("serving");
+    tokio::spawn(crate::allocator::keep_giving_back());
+    loop {
+        tokio::select! {
+            () = stop.next() => break,
+            _ = reopen.recv() => reopen_log(&server),
+            _ = reload.recv() => {
+                systemd::reloading();
+                let status = reload_settings(&mut server, source, flags);
+                urls = announce(&server, name, &urls);
+                tell(format!("forestall: {status}"));
+                systemd::ready(&status);
+            }
+        }
+    }
+    systemd::stopping();
+    tell("forestall: finishing the requests under way; signal again to stop at once");
+    let (stopped, done) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        drop(server);
+        stopped.send(())
+    });
+    tokio::select! {
+        _ = done => Ok(ExitCode::SUCCESS),
+        () = stop.next() => Ok(ExitCode::FAILURE),
+    }
+}
+
+/// Returns the server's URLs, and prints those that are not `known`.
+fn announce(server: &Server, name: &str, known: &[String]) -> Vec<String> {
+    let plain = server.addresses().into_iter().map(|address| format!("http://{address}"));
+    let secure = server.tls_addresses().into_iter().map(|address| format!("https://{address}"));
+    let urls: Vec<_> = plain.chain(secure).collect();
+    for url in urls.iter().filter(|url| !known.contains(url)) {
+        tell(format!("forestall: serving {name} on {url}"));
+    }
+    urls
+}
+
+/// Returns what came of it, in words.
+fn reload_settings(server: &mut Server, source: &Source, flags: &Flags) -> String {
+    match server.reload(Settings::new(source, flags)).as_deref() {
+        Ok([]) => "reloaded".to_owned(),
+        Ok(rest) => format!("reloaded; a change to {} needs a restart", rest.join(", ")),
+        Err(error) => {
+            // The signal may have come from a log rotation.
+            reopen_log(server);
+            format!("not reloaded, so the old settings go on: {error}")
+        }
+    }
+}
+
+fn reopen_log(server: &Server) {
+    if let Err(error) = server.reopen_log() {
+        tracing::warn!("{error}; its lines go on to the old file");
     }
 }
 

@@ -19,9 +19,10 @@ use super::purge::split_url;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::proxy::{Look, Query};
-use crate::route::{Backend, Route};
+use crate::route::{Backend, Files, Route};
 use crate::strip::strip_headers;
-use crate::{deployed, folder};
+use crate::present::site::is_read;
+use crate::{deployed, folder, local};
 
 /// What a browser would encode in a URL that was pasted into it.
 const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -59,8 +60,16 @@ pub struct Step {
 impl Question {
     pub(super) async fn answer(&self, edge: &Arc<Edge>) -> Result<Explanation, String> {
         let mut explanation = Explanation::default();
-        explanation.verdict = explanation.follow(edge, self.head(edge)?).await;
+        explanation.verdict = explanation.follow(edge, self.head(edge)?, self.is_secure(edge)).await;
         Ok(explanation)
+    }
+
+    /// A bare path is asked for as most clients would.
+    fn is_secure(&self, edge: &Edge) -> bool {
+        match self.url.trim().split_once("://").filter(|(scheme, _)| !scheme.starts_with('/')) {
+            Some((scheme, _)) => scheme.eq_ignore_ascii_case("https"),
+            None => edge.has_tls && edge.redirect_port.is_some(),
+        }
     }
 
     fn head(&self, edge: &Edge) -> Result<Parts, String> {
@@ -100,7 +109,7 @@ impl Explanation {
     }
 
     /// Notes each step, and returns the verdict.
-    async fn follow(&mut self, edge: &Arc<Edge>, head: Parts) -> String {
+    async fn follow(&mut self, edge: &Arc<Edge>, head: Parts, is_secure: bool) -> String {
         let sent: Vec<_> = head.headers.keys().cloned().collect();
         let mut request = match Inbound::clean(head, Some(&edge.entry_strip), &HeaderValue::from(0))
         {
@@ -110,7 +119,15 @@ impl Explanation {
                 return format!("Refused with {}.", String::from_utf8_lossy(&text).trim());
             }
         };
+        request.is_secure = is_secure;
         let target = request.target.clone();
+        if target.as_str().len() > edge.limits.url_bytes {
+            return "Refused with a 414: the URL is too long.".to_owned();
+        }
+        if let Some(reply) = local::before_routes(edge, &request) {
+            let why = if reply.status.is_redirection() { "HTTP leads to HTTPS" } else { "its own path" };
+            return format!("A {}, from the edge itself: {why}.", reply.status.as_u16());
+        }
         let path = match RequestPath::parse(target.path()) {
             Ok(path) => path,
             Err(bad) => return format!("Refused with a 400: {bad}."),
@@ -120,10 +137,15 @@ impl Explanation {
         };
         let route = &edge.routes[index];
         strip_headers(&route.request_strip, &mut request.headers);
+        let describe = |files| match files {
+            Files::Folder(at) => format!("the folder {}", edge.sites[at].name),
+            Files::Deployment(at) => edge.deployments.describe(at),
+        };
+        let first = route.files_first.map_or(String::new(), |it| describe(it) + ", and then ");
         let behind = match route.backend {
-            Backend::Origin(at) => format!("the origin {}", edge.origins[at].url()),
-            Backend::Folder(at) => format!("the folder {}", edge.sites[at].name),
-            Backend::Deployment(at) => edge.deployments.describe(at),
+            Backend::Origin(at) => format!("{first}the origin {}", edge.origins[at]),
+            Backend::Files(files) => describe(files),
+            Backend::Fixed(at) => edge.fixed[at].describe(),
         };
         self.step("route", format_args!("{}, to {behind}", route.name));
         let stripped =
@@ -132,8 +154,20 @@ impl Explanation {
         if !stripped.is_empty() {
             self.step("stripped", stripped.join(", "));
         }
+        let mut inner = request.clone();
+        if let Some(prefix) = &route.prefix {
+            inner.target = prefix.strip(&target);
+            self.step("sent on as", &inner.target);
+        }
         match route.backend {
             Backend::Origin(_) => {
+                if let Some(files) = route.files_first.filter(|_| is_read(&request)) {
+                    let verdict = self.files(edge, files, &inner).await;
+                    if !verdict.starts_with("A 404") {
+                        return verdict;
+                    }
+                    self.step("files", verdict);
+                }
                 match &route.gate {
                     None => self.step("filters", "none on this route"),
                     Some(gate) => {
@@ -144,8 +178,16 @@ impl Explanation {
                 }
                 self.proxied(edge, route, request).await
             }
-            Backend::Folder(at) => folder::explain(self, edge, at, &request, &path).await,
-            Backend::Deployment(at) => deployed::explain(self, edge, at, &request, &path).await,
+            Backend::Files(files) => self.files(edge, files, &inner).await,
+            Backend::Fixed(_) => "The edge answers by itself.".to_owned(),
+        }
+    }
+
+    async fn files(&mut self, edge: &Arc<Edge>, files: Files, request: &Inbound) -> String {
+        match (RequestPath::parse(request.target.path()), files) {
+            (Err(bad), _) => format!("Refused with a 400: {bad}."),
+            (Ok(path), Files::Folder(at)) => folder::explain(self, edge, at, request, &path).await,
+            (Ok(path), Files::Deployment(at)) => deployed::explain(self, edge, at, request, &path).await,
         }
     }
 
@@ -157,7 +199,7 @@ impl Explanation {
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
         self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
-        let mut look = query.look(edge, now);
+        let mut look = query.look(edge, route, now);
         if look.is_absent()
             && let Some(found) = edge.cache.peek_disk(query.seek(route)).await
         {

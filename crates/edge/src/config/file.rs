@@ -1,19 +1,25 @@
 //! The configuration file's shape. `docs/configuration.md` says what each key means.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::answers::PagesTable;
 use super::cache::CacheTable;
+use super::clients::ClientsTable;
+use super::headers::HeadersTable;
+use super::limits::{LimitsTable, Rate};
+use super::origins::{OriginItem, OriginTable, OriginUrl};
+use super::tls::TlsTable;
 use super::deployment::{DeploymentTable, DeploymentsTable};
 use super::fleet::FleetTable;
 use super::ids::{NotFoundTable, SetTable};
 use super::values::{
     Address, AdminPort, Admission, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
-    NamePattern, Network, OriginUrl, SiteHost, StatusKey, StripName, Switch, Timeout,
+    NamePattern, Network, SiteHost, Size, StatusKey, StripName, Switch, Timeout, UrlPath,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -26,6 +32,13 @@ pub(super) struct File {
     pub(super) workers: Option<NonZeroUsize>,
     pub(super) filters: Option<Switch>,
     pub(super) client_timeout: Option<Timeout>,
+    pub(super) drain_timeout: Option<Timeout>,
+    pub(super) health_path: Option<UrlPath>,
+    pub(super) tls: TlsTable,
+    pub(super) clients: ClientsTable,
+    pub(super) limits: LimitsTable,
+    pub(super) origins: BTreeMap<String, Spanned<OriginTable>>,
+    pub(super) error_pages: PagesTable,
     pub(super) token_file: Option<PathBuf>,
     pub(super) cache: CacheTable,
     pub(super) headers: HeadersTable,
@@ -34,12 +47,6 @@ pub(super) struct File {
     pub(super) deployments: DeploymentsTable,
     pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
     pub(super) site: Vec<Spanned<SiteTable>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [headers] table")]
-pub(super) struct HeadersTable {
-    pub(super) strip: List<StripName>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -61,6 +68,8 @@ pub(super) struct PurgeTable {
 #[serde(default, deny_unknown_fields, expecting = "a [[site]] table")]
 pub(super) struct SiteTable {
     pub(super) hosts: Option<Spanned<List<SiteHost>>>,
+    pub(super) headers: HeadersTable,
+    pub(super) error_pages: PagesTable,
     pub(super) route: Vec<Spanned<RouteTable>>,
 }
 
@@ -71,18 +80,30 @@ pub(super) struct RouteTable {
     pub(super) strip: List<StripName>,
     pub(super) compress: Option<Switch>,
     pub(super) admit: Option<Spanned<Admission>>,
+    pub(super) headers: HeadersTable,
+    pub(super) strip_prefix: Option<Spanned<String>>,
+    pub(super) error_pages: PagesTable,
+    pub(super) max_body: Option<Size>,
+    pub(super) rate: Option<Rate>,
+    pub(super) burst: Option<Spanned<NonZeroU32>>,
+
+    pub(super) redirect: Option<Spanned<String>>,
+    pub(super) respond: Option<Spanned<String>>,
+    pub(super) status: Option<Spanned<u16>>,
 
     pub(super) dir: Option<Spanned<PathBuf>>,
     pub(super) allow_link: Option<Spanned<List<PathBuf>>>,
 
     pub(super) deployment: Option<Spanned<DeploymentTable>>,
 
-    pub(super) origin: Option<Spanned<OriginUrl>>,
+    pub(super) origin: Option<Spanned<List<OriginItem>>>,
     pub(super) origin_host: Option<Spanned<HostName>>,
     pub(super) origin_ca: Option<Spanned<PathBuf>>,
     pub(super) connect_timeout: Option<Spanned<Timeout>>,
     pub(super) response_timeout: Option<Spanned<Timeout>>,
     pub(super) idle_timeout: Option<Spanned<Timeout>>,
+    pub(super) websocket_timeout: Option<Spanned<Timeout>>,
+    pub(super) replace_origin_errors: Option<Spanned<Switch>>,
 
     pub(super) ids: Option<Spanned<String>>,
     pub(super) id_query: Option<Spanned<String>>,
@@ -110,7 +131,7 @@ pub(super) struct RouteTable {
 
 impl SiteTable {
     pub(super) fn with(route: RouteTable) -> Spanned<SiteTable> {
-        unplaced(SiteTable { hosts: None, route: vec![unplaced(route)] })
+        unplaced(SiteTable { route: vec![unplaced(route)], ..SiteTable::default() })
     }
 }
 
@@ -120,7 +141,8 @@ impl RouteTable {
     }
 
     pub(super) fn for_origin(url: &OriginUrl) -> RouteTable {
-        RouteTable { origin: Some(unplaced(url.clone())), ..RouteTable::everything() }
+        let origin = Some(unplaced(List(vec![OriginItem::Url(url.clone())])));
+        RouteTable { origin, ..RouteTable::everything() }
     }
 
     pub(super) fn for_deployment(store: &str, site: Option<&str>) -> RouteTable {
@@ -144,7 +166,7 @@ impl RouteTable {
             override_ttl stale_while_revalidate stale_if_error ignore_query ignore_tracking
             keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
             bypass_headers ignore_client_no_cache store_without_set_cookie ids id_query id_pattern
-            id_not_found
+            id_not_found websocket_timeout replace_origin_errors
         )
     }
 }

@@ -1,18 +1,26 @@
 //! Flags and the configuration file, which produce the same validated [`Settings`].
 
+mod answers;
 pub(crate) mod cache;
+pub(crate) mod clients;
 pub(crate) mod deployment;
 mod file;
 pub(crate) mod fleet;
+mod headers;
 pub(crate) mod ids;
+pub(crate) mod limits;
 mod machine;
+pub(crate) mod origins;
 mod routes;
+mod rules;
+mod start_only;
+pub(crate) mod tls;
 mod values;
 
+use std::mem::take;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 pub use forestall_setup::ConfigError;
 use forestall_setup::{Problem, decode_text};
@@ -20,10 +28,13 @@ use http::HeaderName;
 use ipnet::IpNet;
 
 use crate::admin::Token;
+use crate::local::Fixed;
 use crate::route::{Route, Router};
 use file::{File, RouteTable, SiteTable};
+pub use origins::OriginUrl;
+pub(crate) use start_only::StartOnly;
 pub use values::{
-    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, OriginUrl, Size,
+    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size,
     StripName, Switch, Timeout, WriteBudget,
 };
 
@@ -59,6 +70,9 @@ pub enum Source {
 #[allow(missing_docs, reason = "each is the flag of that name")]
 pub struct Flags {
     pub listen: Vec<Address>,
+    pub tls_listen: Vec<Address>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub admin: Option<AdminPort>,
     pub workers: Option<NonZeroUsize>,
     pub strip: Vec<StripName>,
@@ -88,12 +102,16 @@ pub struct Settings {
     pub(crate) access_log: LogTarget,
     pub(crate) log_format: LogFormat,
     pub(crate) filters: bool,
-    pub(crate) client_timeout: Duration,
+    pub(crate) tls: tls::TlsSettings,
+    pub(crate) clients: clients::Clients,
+    pub(crate) limits: limits::Limits,
+    pub(crate) health_path: Option<String>,
     pub(crate) token: Token,
     pub(crate) purge: PurgeSettings,
     pub(crate) router: Router,
     pub(crate) routes: Vec<Route>,
-    pub(crate) origins: Vec<OriginSettings>,
+    pub(crate) origins: Vec<origins::OriginSettings>,
+    pub(crate) fixed: Vec<Fixed>,
     pub(crate) folders: Vec<FolderSettings>,
     pub(crate) deployments: deployment::Deployments,
     pub(crate) sets: Vec<ids::SetSettings>,
@@ -105,15 +123,6 @@ pub(crate) struct PurgeSettings {
     pub(crate) allow: Vec<IpNet>,
     pub(crate) tag_headers: Vec<HeaderName>,
     pub(crate) request_headers: Vec<HeaderName>,
-}
-
-/// Routes with equal settings share their connections.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct OriginSettings {
-    pub(crate) url: OriginUrl,
-    pub(crate) ca: Option<PathBuf>,
-    /// The name that its certificate must have.
-    pub(crate) tls_name: String,
 }
 
 /// Routes with equal settings share a filter, a watch and what is in memory.
@@ -145,10 +154,11 @@ impl Settings {
         Ok(Settings::build(file, Path::new(""), flags)?)
     }
 
-    fn build(file: File, base: &Path, flags: &Flags) -> Result<Settings, Problem> {
+    fn build(mut file: File, base: &Path, flags: &Flags) -> Result<Settings, Problem> {
         let listen = if flags.listen.is_empty() { &file.listen.0 } else { &flags.listen };
         let mut listen: Vec<_> = listen.iter().map(|address| address.0).collect();
-        if listen.is_empty() {
+        let tls = tls::TlsSettings::new(&file, base, flags)?;
+        if listen.is_empty() && tls.listen.is_empty() {
             listen.push(DEFAULT_LISTEN.into());
         }
         let workers = flags.workers.or(file.workers).map_or_else(machine::cores, usize::from);
@@ -157,43 +167,48 @@ impl Settings {
                 "{workers} workers are too many; use one for each core"
             )));
         }
-        let cache = cache::CacheSettings::new(file.cache, base, flags);
+        let cache = cache::CacheSettings::new(take(&mut file.cache), base, flags);
         let memory_bytes = cache.limits.memory_bytes;
-        let access_log = flags.access_log.clone().or(file.log.access.map(|log| match log {
+        let access_log = flags.access_log.clone().or(take(&mut file.log.access).map(|log| match log {
             LogTarget::File(path) => LogTarget::File(base.join(path)),
             other => other,
         }));
-        let token_file = flags.token_file.clone().or(file.token_file.map(|path| base.join(path)));
+        let token_file = flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
         let tag_headers =
-            header_names(&TAG_HEADERS, file.purge.tag_headers.0.into_iter().map(|n| n.0));
-        let own = file.purge.request_headers.0.into_iter().map(|name| name.0);
+            header_names(&TAG_HEADERS, take(&mut file.purge.tag_headers.0).into_iter().map(|n| n.0));
+        let own = take(&mut file.purge.request_headers.0).into_iter().map(|name| name.0);
         let request_headers = header_names(&PURGE_HEADERS, own.chain(tag_headers.clone()));
-        let allow = file.purge.allow.0.into_iter().map(|network| network.0).collect();
+        let allow = take(&mut file.purge.allow.0).into_iter().map(|network| network.0).collect();
         let mut settings = Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
-            admin_hosts: file.admin_hosts.0.into_iter().map(|host| host.0).collect(),
-            fleet: file.fleet.map(|table| fleet::FleetSettings::new(&table, base)).transpose()?,
+            admin_hosts: take(&mut file.admin_hosts.0).into_iter().map(|host| host.0).collect(),
+            fleet: file.fleet.as_ref().map(|table| fleet::FleetSettings::new(table, base)).transpose()?,
             workers,
             cache,
             strip: file.headers.strip.0.iter().chain(&flags.strip).map(|n| n.0.clone()).collect(),
             access_log: access_log.unwrap_or(LogTarget::Off),
             log_format: flags.log_format.or(file.log.format).unwrap_or(LogFormat::Combined),
             filters: flags.filters.or(file.filters).is_none_or(|switch| switch.0),
-            client_timeout: file.client_timeout.map_or(Duration::from_secs(60), |time| time.0),
+            tls,
+            clients: clients::Clients::new(take(&mut file.clients))?,
+            limits: limits::Limits::new(&file)?,
+            health_path: file.health_path.as_ref().map(|path| path.0.path().to_owned()),
             token: Token::find(token_file.as_deref()).map_err(Problem::new)?,
             purge: PurgeSettings { allow, tag_headers, request_headers },
             router: Router::default(),
             routes: Vec::new(),
             origins: Vec::new(),
+            fixed: Vec::new(),
             folders: Vec::new(),
-            deployments: deployment::Deployments::new(file.deployments, memory_bytes)?,
-            sets: ids::sets(file.ids, base)?,
+            deployments: deployment::Deployments::new(take(&mut file.deployments), memory_bytes)?,
+            sets: ids::sets(take(&mut file.ids), base)?,
         };
-        settings.add_sites(file.site, base, flags)?;
-        let origins = settings.origins.iter().map(|origin| origin.url.to_string());
+        settings.add_sites(&file, base, flags)?;
+        let origins = settings.origins.iter().map(origins::OriginSettings::identity);
         let first = origins.chain(settings.deployments.names()).next();
-        settings.cache.serve(first, settings.listen[0]);
+        let address = settings.listen.first().unwrap_or_else(|| &settings.tls.listen[0]);
+        settings.cache.serve(first, *address);
         Ok(settings)
     }
 

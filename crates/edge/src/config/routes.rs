@@ -1,46 +1,59 @@
 //! Checks the file's sites and routes, and turns them into the router's.
 
-use std::net::IpAddr;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forestall_headers::NameSet;
-use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
-use forestall_setup::{Problem, read_certificates};
+use forestall_setup::Problem;
 use forestall_site::Folder;
 use toml::Spanned;
 use twox_hash::XxHash64;
 
-use super::file::{RouteTable, SiteTable};
-use super::values::{Lifetime, List, NamePattern, OriginUrl, Switch, Timeout};
-use super::{Flags, FolderSettings, OriginSettings, Settings, ids};
-use crate::route::{Backend, Route, Timeouts};
+use super::answers::{error_pages, fixed};
+use super::file::{File, RouteTable, SiteTable};
+use super::headers::HeaderRules;
+use super::origins::Origins;
+use super::rules::rules;
+use super::values::Timeout;
+use super::{Flags, FolderSettings, Settings, ids};
+use crate::route::{Backend, ErrorPage, Files, Prefix, Route, Timeouts};
 use crate::strip;
 
+/// What a route is read against.
+struct Context<'a> {
+    file: &'a File,
+    base: &'a Path,
+    flags: &'a Flags,
+    origins: &'a Origins<'a>,
+    site: &'a SiteTable,
+    site_name: String,
+    /// The site's, and then the file's.
+    error_pages: Vec<ErrorPage>,
+}
+
 impl Settings {
-    pub(super) fn add_sites(
-        &mut self,
-        sites: Vec<Spanned<SiteTable>>,
-        base: &Path,
-        flags: &Flags,
-    ) -> Result<(), Problem> {
-        if sites.is_empty() {
+    pub(super) fn add_sites(&mut self, file: &File, base: &Path, flags: &Flags) -> Result<(), Problem> {
+        if file.site.is_empty() {
             return Err(Problem::new(
                 "there is nothing to serve; add a [[site]], and under it a [[site.route]] with a \
                  `path` and an `origin`, a `dir` or a `deployment`",
             ));
         }
-        for site in &sites {
+        let own = self.listen.iter().chain(&self.tls.listen).copied().collect();
+        let origins = &Origins::new(&file.origins, base, own)?;
+        let common_pages = error_pages(&file.error_pages, base)?;
+        for placed in &file.site {
             self.router.add_site();
-            let name = self.add_hosts(site)?;
-            if site.get_ref().route.is_empty() {
-                return Err(Problem::at(
-                    site,
-                    "this site has no route; add a [[site.route]] below it",
-                ));
+            let (site_name, site) = (self.add_hosts(placed)?, placed.get_ref());
+            if site.route.is_empty() {
+                let why = "this site has no route; add a [[site.route]] below it";
+                return Err(Problem::at(placed, why));
             }
-            for route in &site.get_ref().route {
-                self.add_route(route, &name, base, flags)?;
+            let error_pages = [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
+            let context = Context { file, base, flags, origins, site, site_name, error_pages };
+            for route in &site.route {
+                self.add_route(route, &context)?;
             }
         }
         Ok(())
@@ -63,13 +76,7 @@ impl Settings {
         }
     }
 
-    fn add_route(
-        &mut self,
-        placed: &Spanned<RouteTable>,
-        site: &str,
-        base: &Path,
-        flags: &Flags,
-    ) -> Result<(), Problem> {
+    fn add_route(&mut self, placed: &Spanned<RouteTable>, at: &Context<'_>) -> Result<(), Problem> {
         let table = placed.get_ref();
         let no_path = || Problem::at(placed, "this route has no `path`; \"/*\" matches every one");
         let path = table.path.as_ref().ok_or_else(no_path)?;
@@ -77,127 +84,125 @@ impl Settings {
         if !self.router.add_route(pattern, self.routes.len()) {
             return Err(Problem::at(path, "an earlier route matches the same paths; remove one"));
         }
-        let origin_host =
-            flags.origin_host.as_ref().or(table.origin_host.as_ref().map(Spanned::get_ref));
-        let compress = table.compress.is_none_or(|switch| switch.0);
-        let twice = "a route has one of `origin`, `dir` and `deployment`; remove the other";
-        let backend = match (&table.origin, &table.dir, &table.deployment) {
-            (Some(url), None, None) => {
-                self.add_origin(table, url, origin_host.map(|h| h.name()), base)?
-            }
-            (None, Some(dir), None) => self.add_folder(table, dir, base, flags)?,
-            (None, None, Some(deployment)) => {
-                Backend::Deployment(self.deployments.add(deployment, base)?)
-            }
-            (None, None, None) => {
-                let why =
-                    "this route leads nowhere; give it an `origin`, a `dir` or a `deployment`";
-                return Err(Problem::at(placed, why));
-            }
-            (Some(_), Some(dir), _) => return Err(Problem::at(dir, twice)),
-            (.., Some(deployment)) => return Err(Problem::at(deployment, twice)),
-        };
-        if let (None, Some((key, span))) = (&table.origin, table.origin_key()) {
-            let why = format!("`{key}` is for a route with an `origin`; remove it");
-            return Err(Problem::at(&Spanned::new(span, ()), why));
-        }
-        if let (None, Some(links)) = (&table.dir, &table.allow_link) {
-            return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
-        }
-        if let (Some(_), Some(admit)) = (&table.dir, &table.admit) {
-            return Err(Problem::at(admit, "a folder's files are on disk already; remove `admit`"));
-        }
+        let (backend, files_first) = self.add_backend(placed, path.get_ref(), at)?;
+        check_keys(table)?;
+
         let own = table.strip.0.iter().map(|name| name.0.clone());
-        let names: Vec<_> = self.strip.iter().cloned().chain(own).collect();
+        let tables = [&at.file.headers, &at.site.headers, &table.headers];
+        let headers =
+            HeaderRules::new(tables, self.strip.iter().cloned().chain(own).collect(), path.get_ref())?;
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
-        let unseen = strip::on_entry(&names).map_err(invalid)?;
-        for list in [&table.key_headers, &table.bypass_headers].into_iter().flatten() {
-            if let Some(name) =
-                list.get_ref().0.iter().find(|name| unseen.contains(name.0.trim_end_matches('*')))
-            {
-                return Err(Problem::at(
-                    list,
-                    format!("{} is stripped before this rule could see it; remove it here", name.0),
-                ));
-            }
-        }
+        check_visible(table, &strip::on_entry(&headers.request_names).map_err(invalid)?)?;
+        let child_strip = NameSet::new(&headers.response_names).map_err(invalid)?;
+        let response_strip = match backend {
+            Backend::Origin(_) => strip::on_exit(&headers.response_names, &self.purge.tag_headers),
+            _ => NameSet::new(&headers.response_names),
+        };
+
+        let name = format!("{} on {}", path.get_ref(), at.site_name);
+        let (body_bytes_max, rate) = self.limits.of_route(table, &name)?;
+        let prefix = table.strip_prefix.as_ref().map(|text| {
+            Prefix::new(text.get_ref().trim(), path.get_ref()).map_err(|why| Problem::at(text, why))
+        });
         let timeout = |set: &Option<Spanned<Timeout>>, seconds| {
             set.as_ref().map_or(Duration::from_secs(seconds), |time| time.get_ref().0)
         };
-        let rules = rules(table)?;
-        let generation = table.origin.as_ref().map_or(0, |url| {
-            let host = origin_host.map_or("", |host| host.0.to_str().unwrap_or_default());
-            let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
-            let (url, tags, rules) = (url.get_ref(), tags.join(" "), rules.shaping_text());
-            XxHash64::oneshot(0, format!("{url}\n{host}\n{compress}\n{tags}\n{rules}").as_bytes())
-        });
-        // A route's own policy is the more specific, even beside a flag.
-        let admit = table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0);
-        self.routes.push(Route {
-            name: format!("{} on {site}", path.get_ref()),
+        let origin = if let Backend::Origin(at) = backend { Some(&self.origins[at]) } else { None };
+        let origin_host = at.origin_host(table).or(origin.and_then(|origin| origin.host.as_ref()));
+        let mut route = Route {
+            name,
             backend,
-            origin_host: origin_host.map(|host| host.0.clone()),
+            files_first,
+            prefix: prefix.transpose()?,
+            origin_host: origin_host.map(|host| host.value()),
             timeouts: Timeouts {
                 connect: timeout(&table.connect_timeout, 5),
                 response: timeout(&table.response_timeout, 60),
                 idle: timeout(&table.idle_timeout, 60),
+                websocket: timeout(&table.websocket_timeout, 3600),
             },
-            rules,
-            generation,
-            admit,
-            gate: ids::gate(table, path, &self.sets, base)?,
-            compress,
-            request_strip: NameSet::new(&names).map_err(invalid)?,
-            response_strip: match backend {
-                Backend::Origin(_) => strip::on_exit(&names, &self.purge.tag_headers),
-                Backend::Folder(_) | Backend::Deployment(_) => NameSet::new(&names),
-            }
-            .map_err(invalid)?,
-            has_own_strip: !table.strip.0.is_empty(),
-        });
+            rules: rules(table)?,
+            generation: 0,
+            // A route's own policy is the more specific, even beside a flag.
+            admit: table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0),
+            gate: ids::gate(table, path, &self.sets, at.base)?,
+            compress: table.compress.is_none_or(|switch| switch.0),
+            body_bytes_max,
+            rate,
+            has_own_strip: headers.request_names.iter().any(|name| !self.strip.contains(name)),
+            request_strip: NameSet::new(&headers.request_names).map_err(invalid)?,
+            response_strip: response_strip.map_err(invalid)?,
+            child_strip,
+            set_request_headers: headers.set_request,
+            set_response_headers: headers.set_response,
+            error_pages: [error_pages(&table.error_pages, at.base)?, at.error_pages.clone()].concat(),
+            replaces_origin_errors: (table.replace_origin_errors.as_ref()).is_some_and(|it| it.get_ref().0),
+        };
+        route.generation = origin.map_or(0, |origin| self.generation(&route, &origin.identity()));
+        self.routes.push(route);
         Ok(())
     }
 
-    fn add_origin(
-        &mut self,
-        table: &RouteTable,
-        placed: &Spanned<OriginUrl>,
-        origin_host: Option<&str>,
-        base: &Path,
-    ) -> Result<Backend, Problem> {
-        let url = placed.get_ref().clone();
+    /// A hash of all that shapes a route's stored responses. The disk keeps it, so the same
+    /// settings must give the same text in every release.
+    fn generation(&self, route: &Route, origin: &str) -> u64 {
+        let host = route.origin_host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or("");
+        let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
+        let (compress, tags, rules) = (route.compress, tags.join(" "), route.rules.shaping_text());
+        let mut text = format!("{origin}\n{host}\n{compress}\n{tags}\n{rules}");
+        text.extend(route.prefix.iter().map(|prefix| format!("\nprefix {}", prefix.0)));
+        let set = route.set_request_headers.iter();
+        text.extend(set.map(|(name, value)| format!("\nset {name} {}", value.text)));
+        text.extend(self.clients.has_children().then_some("\nchildren"));
+        XxHash64::oneshot(0, text.as_bytes())
+    }
 
-        let address = url.host.parse::<IpAddr>().ok();
-        let is_local = url.host == "localhost" || address.is_some_and(|ip| ip.is_loopback());
-        let is_us = |us: &std::net::SocketAddr| {
-            let is_everywhere =
-                us.ip().is_unspecified() || url.host == "localhost" && us.ip().is_loopback();
-            us.port() == url.port && (Some(us.ip()) == address || is_local && is_everywhere)
+    /// Where the route leads, and the files that are tried before an origin.
+    fn add_backend(
+        &mut self,
+        placed: &Spanned<RouteTable>,
+        path: &str,
+        at: &Context<'_>,
+    ) -> Result<(Backend, Option<Files>), Problem> {
+        let table = placed.get_ref();
+        let served = [span(&table.origin), span(&table.dir), span(&table.deployment)];
+        let served = served.into_iter().flatten().next();
+        let mut kinds = [served, span(&table.redirect), span(&table.respond)].into_iter().flatten();
+        if let Some(second) = kinds.nth(1).or(span(&table.dir).and(span(&table.deployment))) {
+            let why = "a route has one of `origin`, `dir`, `deployment`, `redirect` and `respond`, \
+                       or files and then an `origin`; remove the other";
+            return Err(Problem::at(&Spanned::new(second, ()), why));
+        }
+        if let Some(answer) = fixed(table, path)? {
+            self.fixed.push(answer);
+            return Ok((Backend::Fixed(self.fixed.len() - 1), None));
+        }
+        let files = match (&table.dir, &table.deployment) {
+            (Some(dir), _) => Some(self.add_folder(table, dir, at.base, at.flags)?),
+            (_, Some(it)) => Some(Files::Deployment(self.deployments.add(it, at.base)?)),
+            (None, None) => None,
         };
-        if self.listen.iter().any(is_us) {
-            let why = format!("{url} is the edge's own address; choose another with --listen");
-            return Err(Problem::at(placed, why));
-        }
-        let mut ca = None;
-        if let Some(file) = &table.origin_ca {
-            if !url.is_secure {
-                return Err(Problem::at(file, "`origin_ca` is for an https origin; remove it"));
+        match (&table.origin, files) {
+            (Some(items), _) => {
+                let origin = at.origins.of_route(items, table, at.origin_host(table))?;
+                Ok((Backend::Origin(index_of(origin, &mut self.origins)), files))
             }
-            let path = ca.insert(base.join(file.get_ref()));
-            read_certificates(path).map_err(|why| Problem::at(file, why))?;
+            (None, Some(files)) => Ok((Backend::Files(files), None)),
+            (None, None) => Err(Problem::at(
+                placed,
+                "this route leads nowhere; give it an `origin`, a `dir`, a `deployment`, a \
+                 `redirect` or a `respond`",
+            )),
         }
-        // Certificates seldom name an address.
-        let tls_name = origin_host.filter(|_| address.is_some()).unwrap_or(&url.host).to_owned();
-        Ok(Backend::Origin(index_of(OriginSettings { url, ca, tls_name }, &mut self.origins)))
     }
 
     fn add_folder(
         &mut self,
         table: &RouteTable,
-        dir: &Spanned<std::path::PathBuf>,
+        dir: &Spanned<PathBuf>,
         base: &Path,
         flags: &Flags,
-    ) -> Result<Backend, Problem> {
+    ) -> Result<Files, Problem> {
         if dir.get_ref().as_os_str().is_empty() {
             return Err(Problem::at(
                 dir,
@@ -218,48 +223,50 @@ impl Settings {
             }
         }
         let compress = table.compress.is_none_or(|switch| switch.0);
-        Ok(Backend::Folder(index_of(
+        Ok(Files::Folder(index_of(
             FolderSettings { root, allow_link, compress },
             &mut self.folders,
         )))
     }
 }
 
-fn rules(table: &RouteTable) -> Result<Rules, Problem> {
-    type Names = Option<Spanned<List<NamePattern>>>;
-    fn names(list: &Names) -> impl Iterator<Item = &str> {
-        list.iter().flat_map(|list| &list.get_ref().0).map(|name| name.0.as_str())
+impl Context<'_> {
+    fn origin_host<'t>(&'t self, table: &'t RouteTable) -> Option<&'t super::HostName> {
+        self.flags.origin_host.as_ref().or(table.origin_host.as_ref().map(Spanned::get_ref))
     }
-    let patterns = |list: &Names| names(list).collect::<Patterns>();
-    let headers = |list: &Names| {
-        names(list).map(|name| name.to_ascii_lowercase().replace('_', "-")).collect()
-    };
-    let time = |set: &Option<Spanned<Lifetime>>| set.as_ref().map(|time| time.get_ref().0);
-    let is_on =
-        |set: &Option<Spanned<Switch>>| set.as_ref().is_some_and(|switch| switch.get_ref().0);
-    if let (Some(_), Some(second)) = (&table.ttl, &table.override_ttl) {
-        return Err(Problem::at(second, "`override_ttl` leaves `ttl` nothing to do; remove one"));
+}
+
+/// Refuses the keys that would do nothing on this kind of route.
+fn check_keys(table: &RouteTable) -> Result<(), Problem> {
+    if let (None, Some((key, span))) = (&table.origin, table.origin_key()) {
+        let why = format!("`{key}` is for a route with an `origin`; remove it");
+        return Err(Problem::at(&Spanned::new(span, ()), why));
     }
-    let by_status = table.status_ttl.iter().flat_map(|table| table.get_ref());
-    let lasting = time(&table.override_ttl).or(time(&table.ttl)).map(|t| (Statuses::Lasting, t));
-    let tracking = if is_on(&table.ignore_tracking) { TRACKING_PARAMETERS } else { &[] };
-    Ok(Rules {
-        disabled: table.cache.is_some() && !is_on(&table.cache),
-        lifetimes: by_status.map(|(statuses, time)| (statuses.0, time.0)).chain(lasting).collect(),
-        override_origin: table.override_ttl.is_some(),
-        stale_while_revalidate: time(&table.stale_while_revalidate),
-        stale_if_error: time(&table.stale_if_error),
-        ignore_query: names(&table.ignore_query).chain(tracking.iter().copied()).collect(),
-        keep_query: table.keep_query.is_some().then(|| patterns(&table.keep_query)),
-        key_headers: headers(&table.key_headers),
-        key_cookies: patterns(&table.key_cookies),
-        remove_cookies: patterns(&table.remove_cookies),
-        keep_cookies: table.keep_cookies.is_some().then(|| patterns(&table.keep_cookies)),
-        bypass_cookies: patterns(&table.bypass_cookies),
-        bypass_headers: headers(&table.bypass_headers),
-        ignore_client_no_cache: is_on(&table.ignore_client_no_cache),
-        store_without_set_cookie: is_on(&table.store_without_set_cookie),
-    })
+    if let (None, Some(links)) = (&table.dir, &table.allow_link) {
+        return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
+    }
+    if let (Some(_), None, Some(admit)) = (&table.dir, &table.origin, &table.admit) {
+        return Err(Problem::at(admit, "a folder's files are on disk already; remove `admit`"));
+    }
+    match (&table.strip_prefix, table.redirect.is_some() || table.respond.is_some()) {
+        (Some(prefix), true) => Err(Problem::at(prefix, "remove this; a redirect can use {rest}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_visible(table: &RouteTable, unseen: &NameSet) -> Result<(), Problem> {
+    for list in [&table.key_headers, &table.bypass_headers].into_iter().flatten() {
+        let mut names = list.get_ref().0.iter().map(|name| &name.0);
+        if let Some(name) = names.find(|name| unseen.contains(name.trim_end_matches('*'))) {
+            let why = format!("{name} is stripped before this rule could see it; remove it here");
+            return Err(Problem::at(list, why));
+        }
+    }
+    Ok(())
+}
+
+fn span<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {
+    value.as_ref().map(Spanned::span)
 }
 
 pub(super) fn index_of<T: PartialEq>(item: T, items: &mut Vec<T>) -> usize {

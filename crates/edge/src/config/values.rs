@@ -11,7 +11,7 @@ use forestall_headers::NameSet;
 use forestall_policy::Statuses;
 use forestall_policy::admission::Admit;
 use forestall_policy::layout::DISK_BYTES_MIN;
-use http::uri::Authority;
+use http::uri::{Authority, PathAndQuery};
 use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
@@ -21,7 +21,7 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
 pub struct Address(pub SocketAddr);
 
 /// Where the admin port is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdminPort {
     /// At the usual address, if that is free.
     Default,
@@ -73,17 +73,16 @@ pub enum LogFormat {
 pub struct StripName(pub(super) String);
 
 /// A value for `Host`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostName(pub(super) HeaderValue);
 
-/// An origin's scheme, host and port.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OriginUrl {
-    pub(crate) is_secure: bool,
-    /// Without the brackets of an IPv6 address.
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
+/// A path, and perhaps a query.
+#[derive(Clone, Debug)]
+pub(super) struct UrlPath(pub(super) PathAndQuery);
+
+/// A header's value, which may be written as a number.
+#[derive(Debug)]
+pub(super) struct Text(pub(super) String);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lifetime(pub(super) Duration);
@@ -112,7 +111,7 @@ pub(super) struct StatusKey(pub(super) Statuses);
 /// Gives each type its `FromStr`, and a `Deserialize` that goes through it.
 macro_rules! read {
     ($($kind:ident($text:ident) $body:block)*) => {$(
-        impl FromStr for $kind {
+        impl std::str::FromStr for $kind {
             type Err = String;
 
             fn from_str($text: &str) -> Result<$kind, String> {
@@ -121,13 +120,15 @@ macro_rules! read {
             }
         }
 
-        impl<'de> Deserialize<'de> for $kind {
-            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<$kind, D::Error> {
-                input.deserialize_any(Scalar(PhantomData))
+        impl<'de> serde::Deserialize<'de> for $kind {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<$kind, D::Error> {
+                input.deserialize_any($crate::config::values::Scalar(std::marker::PhantomData))
             }
         }
     )*};
 }
+
+pub(super) use read;
 
 read! {
     Address(text) {
@@ -199,21 +200,12 @@ read! {
         let value = authority(text).and_then(|_| text.parse().ok()).map(HostName);
         value.ok_or_else(|| format!("{text:?} is not a host; write one such as app.example.com"))
     }
-    OriginUrl(text) {
-        let Some((scheme, rest)) = text.split_once("://") else {
-            return Err(format!("{text:?} has no scheme; write a URL such as http://127.0.0.1:3000"));
-        };
-        let is_secure = choose(scheme, &[("http", false), ("https", true)])?;
-        let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        if !matches!(path, "" | "/") {
-            return Err(format!("paths reach the origin as they were sent; remove {path:?}"));
-        }
-        let host = authority(host).filter(|host| host.port_u16() != Some(0)).ok_or_else(|| {
-            "the host or port is not valid; write a URL such as http://127.0.0.1:3000".to_owned()
-        })?;
-        let port = host.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        let host = host.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        Ok(OriginUrl { is_secure, host, port })
+    UrlPath(text) {
+        let path = text.parse().ok().filter(|_| text.starts_with('/')).map(UrlPath);
+        path.ok_or_else(|| format!("{text:?} is not a path; write one such as /healthz"))
+    }
+    Text(text) {
+        Ok(Text(text.to_owned()))
     }
     Lifetime(text) {
         let time = if text == "0" { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
@@ -265,28 +257,24 @@ read! {
 }
 
 impl HostName {
+    pub(crate) fn value(&self) -> HeaderValue {
+        self.0.clone()
+    }
+
     /// Without its port.
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         let text = self.0.to_str().unwrap_or_default();
         text.split_once(':').map_or(text, |(name, _)| name)
     }
 }
 
-impl fmt::Display for OriginUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_secure { "https" } else { "http" };
-        let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
-        write!(f, "{scheme}://{open}{}{close}:{}", self.host, self.port)
-    }
-}
-
 /// A host, with a valid port if any, and no user.
-fn authority(text: &str) -> Option<Authority> {
+pub(super) fn authority(text: &str) -> Option<Authority> {
     let is_whole = |a: &Authority| a.host() == text || a.port_u16().is_some();
     text.parse().ok().filter(|a| is_whole(a) && !a.host().is_empty() && !text.contains('@'))
 }
 
-fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let found = choices.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
     found.map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -295,7 +283,7 @@ fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
 }
 
 /// Reads a string, a number or a boolean by its text.
-struct Scalar<T>(PhantomData<T>);
+pub(super) struct Scalar<T>(pub(super) PhantomData<T>);
 
 impl<T: FromStr<Err = String>> Visitor<'_> for Scalar<T> {
     type Value = T;

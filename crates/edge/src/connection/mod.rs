@@ -1,150 +1,150 @@
-//! One client's connection.
-//!
-//! No request sets a timer for its client. A connection only notes that something moved, and its
-//! worker looks once a second for those that have stood still.
+//! One client's connection: the PROXY header, the TLS handshake, then HTTP.
 
+mod activity;
+mod client;
+mod framing;
+mod proxied;
 mod socket;
 mod ticket;
 
+use std::cell::RefCell;
+use std::error::Error;
 use std::future::poll_fn;
-use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
 
-use forestall_cache::Sealed;
-
-use http::HeaderValue;
+use http::Request;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
-use crate::edge::Edge;
+use crate::config::limits::Limits;
+use crate::limits::Limit;
 use crate::metrics::Counter;
-use crate::pipeline;
-use crate::worker::Worker;
-use socket::Socket;
+use crate::worker::Counted;
+use crate::{pipeline, tls};
+pub(crate) use activity::Activity;
+pub(crate) use client::{Client, Peer, Trust};
+use socket::{Socket, Stream};
 pub(crate) use ticket::{Sent, Ticket};
 
-/// Past this, or hyper's 100 fields, a request gets a 431. A higher count would cost every
-/// request two allocations.
-const HEAD_BYTES_MAX: usize = 128 << 10;
-const STREAMS_MAX: u32 = 128;
 const STREAM_BUFFER_BYTES: usize = 64 << 10;
 
-/// What a connection's requests share.
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// How connections speak HTTP, within one configuration's limits.
 #[derive(Debug)]
-pub(crate) struct Client {
-    pub(crate) worker: Arc<Worker>,
-    pub(crate) address: IpAddr,
-    /// `address`, for `X-Forwarded-For`.
-    pub(crate) address_text: HeaderValue,
-    /// The address that it connected to.
-    pub(crate) local: HeaderValue,
-    /// A request began, or bytes were written, since the last look.
-    moved: AtomicBool,
-    still_seconds: AtomicU32,
-    /// Requests that wait for us and not for the client. Each such wait has its own time-out.
-    waiting: AtomicU32,
-    finish: AtomicBool,
-    close: AtomicBool,
-    task: OnceLock<Waker>,
-    /// The file behind the bytes that are about to be written, if they have one.
-    sealed: Mutex<Option<Arc<Sealed>>>,
-    has_sealed: AtomicBool,
-
-    /// The end of the connection is all that marks the end of the response.
-    ends_by_closing: AtomicBool,
+pub(crate) struct Protocols {
+    /// HTTP/1.1, and HTTP/2 to clients that begin with it.
+    either: Builder<TokioExecutor>,
+    /// For clients that chose HTTP/2 in the TLS handshake.
+    http2: Builder<TokioExecutor>,
 }
 
-impl Client {
-    pub(crate) fn new(worker: Arc<Worker>, peer: SocketAddr, local: SocketAddr) -> Client {
-        let text = |address: String| HeaderValue::try_from(address).expect("an address is ASCII");
-        let address = peer.ip().to_canonical();
-        Client {
-            worker,
-            address,
-            address_text: text(address.to_string()),
-            local: text(local.to_string()),
-            moved: false.into(),
-            still_seconds: 0.into(),
-            waiting: 0.into(),
-            finish: false.into(),
-            close: false.into(),
-            task: OnceLock::new(),
-            sealed: Mutex::new(None),
-            has_sealed: false.into(),
-
-            ends_by_closing: false.into(),
-        }
-    }
-
-    pub(crate) fn edge(&self) -> &Arc<Edge> {
-        &self.worker.edge
-    }
-
-    pub(crate) fn count(&self, counter: Counter) {
-        self.worker.counters.count(counter);
-    }
-
-    /// Called once a second. Closes a connection that has kept us waiting for `seconds_max`.
-    pub(crate) fn tick(&self, seconds_max: u64) {
-        if self.moved.swap(false, Relaxed) || self.waiting.load(Relaxed) > 0 {
-            self.still_seconds.store(0, Relaxed);
-        } else if u64::from(self.still_seconds.fetch_add(1, Relaxed)) >= seconds_max {
-            self.order(&self.close);
-        }
-    }
-
-    /// Closes the connection once its requests have been answered.
-    pub(crate) fn finish(&self) {
-        self.order(&self.finish);
-    }
-
-    fn set_sealed(&self, sealed: Option<&Arc<Sealed>>) {
-        self.has_sealed.store(sealed.is_some(), Relaxed);
-        *self.sealed.lock() = sealed.cloned();
-    }
-
-    fn order(&self, flag: &AtomicBool) {
-        flag.store(true, Relaxed);
-        if let Some(task) = self.task.get() {
-            task.wake_by_ref();
-        }
+impl Protocols {
+    pub(crate) fn new(limits: &Limits) -> Protocols {
+        let mut either = Builder::new(TokioExecutor::new());
+        // A client may shut its side down and still want the answer. The count of fields stays at
+        // hyper's 100, since a higher one would cost every request two allocations.
+        either.http1().half_close(true).max_buf_size(limits.header_bytes);
+        either
+            .http2()
+            // Twice, so that it is we who refuse an ordinary excess, and count it.
+            .max_header_list_size(2 * limits.header_bytes as u32)
+            .max_concurrent_streams(limits.streams)
+            .max_pending_accept_reset_streams(limits.resets as usize)
+            .max_send_buf_size(STREAM_BUFFER_BYTES);
+        Protocols { http2: either.clone().http2_only(), either }
     }
 }
 
-/// Speaks HTTP/1.1, and HTTP/2 to clients that begin with it.
-pub(crate) fn protocols() -> Builder<TokioExecutor> {
-    let mut builder = Builder::new(TokioExecutor::new());
-    // A client may shut its side down and still want the answer.
-    builder.http1().half_close(true).max_buf_size(HEAD_BYTES_MAX);
-    builder
-        .http2()
-        .max_header_list_size(HEAD_BYTES_MAX as u32)
-        .max_concurrent_streams(STREAMS_MAX)
-        .max_send_buf_size(STREAM_BUFFER_BYTES);
-    builder
+/// A connection as it was accepted.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub(crate) stream: TcpStream,
+    pub(crate) peer: SocketAddr,
+    pub(crate) is_tls: bool,
+    pub(crate) counted: Counted,
 }
 
-/// Serves a connection until it ends.
-pub(crate) async fn serve(client: Arc<Client>, stream: TcpStream) {
-    let socket = TokioIo::new(Socket { stream, client: Arc::clone(&client) });
-    let service = service_fn(|request| pipeline::answer(Arc::clone(&client), request));
-    let mut connection = pin!(client.worker.protocols.serve_connection(socket, service));
-    poll_fn(|cx| {
-        client.task.get_or_init(|| cx.waker().clone());
-        if client.close.load(Relaxed) {
-            return Poll::Ready(());
-        }
-        if client.finish.load(Relaxed) && client.finish.swap(false, Relaxed) {
-            connection.as_mut().graceful_shutdown();
-        }
-        // An error is the client's own, or has been counted where it arose.
-        connection.as_mut().poll(cx).map(drop)
+/// Serves a connection until it ends, or its worker closes it.
+pub(crate) async fn serve(activity: Arc<Activity>, arrival: Arrival) {
+    let mut talk = pin!(talk(&activity, arrival));
+    poll_fn(|cx| match activity.is_closed(cx) {
+        true => Poll::Ready(None),
+        false => talk.as_mut().poll(cx),
     })
     .await;
+}
+
+/// `None` if it never came to HTTP.
+async fn talk(activity: &Arc<Activity>, arrival: Arrival) -> Option<()> {
+    let Arrival { mut stream, peer, is_tls, counted } = arrival;
+    let (worker, local) = (Arc::clone(counted.worker()), stream.local_addr().ok()?);
+    let edge = worker.current.edge();
+    let mut peer = Peer { address: peer.ip().to_canonical(), is_secure: is_tls };
+    if edge.clients.sends_proxy_header(peer.address) {
+        let read = Box::pin(proxied::read_header(&mut stream, peer)).await;
+        peer = read.inspect_err(|why| proxied::note_failure(&edge, peer, why)).ok()?;
+    }
+    let mut is_http2 = false;
+    let stream = if is_tls {
+        let stream = Box::pin(edge.lasting.tls.accept(stream)).await;
+        let stream = stream.inspect_err(|_| worker.counters.count(Counter::TlsFailures)).ok()?;
+        worker.counters.count(Counter::TlsHandshakes);
+        match stream.get_ref().1.alpn_protocol() {
+            // The handshake was the whole proof (RFC 8737 §3).
+            Some(tls::ACME_PROTOCOL) => return None,
+            protocol => is_http2 = protocol == Some(b"h2"),
+        }
+        Stream::Tls(Box::new(stream))
+    } else {
+        Stream::Plain(stream)
+    };
+
+    let socket = TokioIo::new(Socket::new(stream, Arc::clone(activity), counted));
+    let (protocols, lasting) = (Arc::clone(&edge.protocols), Arc::clone(&edge.lasting));
+    let client = RefCell::new(Arc::new(Client::new(worker, edge, activity, peer, local)));
+    let service = service_fn(move |request: Request<Incoming>| {
+        pipeline::answer(Client::of(&mut client.borrow_mut(), request.headers()), request)
+    });
+    let ended = if is_http2 {
+        let connection = pin!(protocols.http2.serve_connection(socket, service));
+        drive(activity, connection, |connection| connection.graceful_shutdown()).await
+    } else {
+        let connection = pin!(protocols.either.serve_connection_with_upgrades(socket, service));
+        drive(activity, connection, |connection| connection.graceful_shutdown()).await
+    };
+    // Any other error is the client's own, or has been counted where it arose.
+    lasting.refusals.count(limit_behind(&ended.err()?)?);
+    Some(())
+}
+
+async fn drive<C: Future<Output = Result<(), Failure>>>(
+    activity: &Activity,
+    mut connection: Pin<&mut C>,
+    finish: impl Fn(Pin<&mut C>),
+) -> Result<(), Failure> {
+    poll_fn(move |cx| {
+        if activity.must_finish() {
+            finish(connection.as_mut());
+        }
+        connection.as_mut().poll(cx)
+    })
+    .await
+}
+
+/// The limit for which hyper ended a connection by itself.
+fn limit_behind(failure: &Failure) -> Option<Limit> {
+    let error = failure.downcast_ref::<hyper::Error>()?;
+    if error.is_parse() {
+        return Some(if error.is_parse_too_large() { Limit::Header } else { Limit::Framing });
+    }
+    let error = error.source()?.downcast_ref::<h2::Error>()?;
+    (error.is_library() && error.reason() == Some(h2::Reason::ENHANCE_YOUR_CALM))
+        .then_some(Limit::Resets)
 }

@@ -6,20 +6,22 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use forestall_cache::Tier;
-use http::header::{CONTENT_LENGTH, VIA};
+use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, Response, Version};
+use http::{HeaderName, Method, Response, Version};
 use hyper::body::{Frame, SizeHint};
 
 use super::Client;
 use crate::access_log::Record;
 use crate::body::Body;
+use crate::config::LogTarget;
+use crate::limits::Limit;
 use crate::metrics::Counter;
 use crate::reply::{Outcome, Reply};
-use crate::route::Backend;
 use crate::strip::strip_headers;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -32,20 +34,29 @@ pub(crate) type Sent = Result<Response<Outgoing>, Infallible>;
 pub(crate) struct Ticket {
     client: Arc<Client>,
     is_head: bool,
+    has_body: bool,
+    is_answered: bool,
     version: Version,
     is_waiting: bool,
     record: Option<Box<Record>>,
 }
 
 impl Ticket {
-    pub(crate) fn new(client: Arc<Client>, head: &Parts) -> Ticket {
+    pub(crate) fn new(client: Arc<Client>, head: &Parts, has_body: bool) -> Ticket {
+        let (edge, version) = (client.edge(), head.version);
         client.count(Counter::Requests);
-        client.moved.store(true, Relaxed);
-        let record =
-            client.worker.log.as_ref().map(|_| Record::new(head, client.edge().clock.now()));
+        let open = client.activity.request_began();
+        if version == Version::HTTP_2 {
+            client.activity.is_http2.store(true, Relaxed);
+            if open == edge.limits.streams {
+                client.broke(Limit::Streams);
+            }
+        }
+        let is_logged = !matches!(edge.access_log, LogTarget::Off);
+        let record = is_logged.then(|| Record::new(head, edge.clock.now()));
         let is_head = head.method == Method::HEAD;
         let mut ticket =
-            Ticket { client, is_head, version: head.version, is_waiting: false, record };
+            Ticket { client, is_head, has_body, is_answered: false, version, is_waiting: false, record };
         ticket.set_waiting(true);
         ticket
     }
@@ -54,9 +65,14 @@ impl Ticket {
         &self.client
     }
 
-    /// Makes `reply` ready to leave, by the rules of its `route`.
-    pub(crate) fn send(mut self, reply: Reply, route: Option<usize>) -> Sent {
+    /// Makes `reply` ready to leave, by the rules of its `route`. `began` is when the wait for it
+    /// did, if there was one.
+    pub(crate) fn send(mut self, mut reply: Reply, route: Option<usize>, began: Option<Instant>) -> Sent {
+        if let Some(route) = route {
+            self.client.edge().routes[route].finish(&mut reply, self.client.trust);
+        }
         let Reply { status, mut headers, mut body, outcome } = reply;
+        self.client.worker.counters.answered(status, began.map(|began| began.elapsed()));
         match outcome {
             Outcome::Hit(tier) | Outcome::StaleHit(tier, _) => {
                 self.client.count(Counter::Hits);
@@ -70,12 +86,6 @@ impl Ticket {
             }
             _ => {}
         }
-        if let Some(route) = route.map(|index| &self.client.edge().routes[index]) {
-            if matches!(route.backend, Backend::Origin(_)) {
-                headers.append(VIA, const { HeaderValue::from_static("1.1 forestall") });
-            }
-            strip_headers(&route.response_strip, &mut headers);
-        }
         let cache_status = outcome.to_header();
         if let Some(record) = &mut self.record {
             record.answered(status, cache_status.clone());
@@ -88,9 +98,11 @@ impl Ticket {
             body = Body::EMPTY;
         }
         if self.version == Version::HTTP_10 && body.remaining().is_none() {
-            self.client.ends_by_closing.store(true, Relaxed);
+            self.client.activity.ends_by_closing.store(true, Relaxed);
         }
+        self.client.activity.must_linger.store(self.has_body && status.as_u16() >= 300, Relaxed);
 
+        self.is_answered = true;
         self.set_waiting(false);
         let mut response = Response::new(Outgoing { body, route, ticket: self });
         *response.status_mut() = status;
@@ -100,9 +112,7 @@ impl Ticket {
 
     fn set_waiting(&mut self, is_waiting: bool) {
         if std::mem::replace(&mut self.is_waiting, is_waiting) != is_waiting {
-            // Only the connection's own thread comes here, so the two steps cannot be torn.
-            let count = self.client.waiting.load(Relaxed);
-            self.client.waiting.store(if is_waiting { count + 1 } else { count - 1 }, Relaxed);
+            self.client.activity.set_waiting(is_waiting);
         }
     }
 }
@@ -110,8 +120,16 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.set_waiting(false);
-        if let (Some(record), Some(log)) = (&self.record, &self.client.worker.log)
-            && !log.write(record, self.client.address)
+        let (client, edge) = (&self.client, self.client.edge());
+        client.activity.request_ended();
+        if !self.is_answered
+            && self.version == Version::HTTP_2
+            && client.activity.was_reset(edge.limits.resets)
+        {
+            client.broke(Limit::Resets);
+        }
+        if let Some(record) = &self.record
+            && !client.worker.log.write(record, client.address, edge.log_format)
         {
             self.client.count(Counter::LogLinesDropped);
         }
@@ -140,7 +158,7 @@ impl hyper::body::Body for Outgoing {
             && ticket.version != Version::HTTP_2
             && let Some(sealed) = reader.sealed()
         {
-            ticket.client.set_sealed(Some(sealed));
+            ticket.client.activity.set_sealed(Some(sealed));
         }
         let mut next = Pin::new(body).poll_frame(cx);
         ticket.set_waiting(next.is_pending());
@@ -149,7 +167,8 @@ impl hyper::body::Body for Outgoing {
                 record.sent(data.len());
             }
             if let (Some(trailers), Some(route)) = (frame.trailers_mut(), *route) {
-                strip_headers(&ticket.client.edge().routes[route].response_strip, trailers);
+                let route = &ticket.client.edge().routes[route];
+                strip_headers(route.names_kept_from(ticket.client.trust), trailers);
             }
         }
         next

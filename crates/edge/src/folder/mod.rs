@@ -5,6 +5,7 @@ mod load;
 mod stream;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forestall_cache::{Draft, Flights, Found, Join, Key, Tags, Tier, Visit};
 use forestall_policy::coding::Accepted;
@@ -31,6 +32,7 @@ use load::{Loaded, Order};
 pub(crate) struct Site {
     pub(crate) folder: Folder,
     pub(crate) name: String,
+    pub(crate) settings: FolderSettings,
     /// What each of its keys begins with.
     prefix: Vec<u8>,
     not_found: Key,
@@ -57,13 +59,16 @@ struct Need<'a> {
 }
 
 impl Site {
-    pub(crate) fn open(index: usize, settings: &FolderSettings) -> Result<Site, FolderError> {
-        let prefix = format!("folder {index} ").into_bytes();
+    pub(crate) fn open(settings: FolderSettings) -> Result<Site, FolderError> {
+        // Not its index, which a reload may give to another folder.
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let prefix = format!("folder {} ", OPENED.fetch_add(1, Relaxed)).into_bytes();
         Ok(Site {
             folder: Folder::open(&settings.root, &settings.allow_link)?,
             name: settings.root.display().to_string(),
             not_found: Key::new([&prefix, &b"404"[..]].concat()),
             prefix,
+            settings,
             reads: Flights::default(),
         })
     }

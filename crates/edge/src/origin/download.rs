@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, future};
 use hyper::body::{Body as _, Frame, Incoming};
+use hyper::upgrade::OnUpgrade;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::pool::Lease;
@@ -20,13 +21,22 @@ pub(crate) struct Download {
     pause_max: Duration,
     timer: Option<Pin<Box<Sleep>>>,
     is_paused: bool,
+    /// What has been read ahead.
+    held: Bytes,
+    upgrade: Option<OnUpgrade>,
 }
 
 impl Download {
-    pub(super) fn new(incoming: Incoming, lease: Lease, pause_max: Duration) -> Download {
+    pub(super) fn new(
+        incoming: Incoming,
+        lease: Lease,
+        pause_max: Duration,
+        upgrade: Option<OnUpgrade>,
+    ) -> Download {
+        let (lease, held) = (Some(lease), Bytes::new());
         let mut download =
-            Download { incoming, lease: Some(lease), pause_max, timer: None, is_paused: false };
-        if download.incoming.is_end_stream() {
+            Download { incoming, lease, pause_max, timer: None, is_paused: false, held, upgrade };
+        if download.incoming.is_end_stream() && download.upgrade.is_none() {
             download.give_back();
         }
         download
@@ -34,7 +44,22 @@ impl Download {
 
     /// How many bytes are left, if the origin said.
     pub(crate) fn remaining(&self) -> Option<u64> {
-        self.incoming.size_hint().exact()
+        Some(self.incoming.size_hint().exact()? + self.held.len() as u64)
+    }
+
+    /// The way to the connection, if the origin has switched protocols.
+    pub(crate) fn take_upgrade(&mut self) -> Option<OnUpgrade> {
+        self.upgrade.take()
+    }
+
+    /// Reads all of it ahead.
+    pub(super) async fn hold(&mut self) -> io::Result<()> {
+        let mut pieces = Vec::new();
+        while let Some(frame) = self.try_next().await? {
+            pieces.extend(frame.into_data());
+        }
+        self.held = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
+        Ok(())
     }
 
     /// Its bytes, without any trailers.
@@ -65,7 +90,8 @@ impl Stream for Download {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         if this.incoming.is_end_stream() {
-            return Poll::Ready(None);
+            let held = Some(std::mem::take(&mut this.held)).filter(|held| !held.is_empty());
+            return Poll::Ready(held.map(|held| Ok(Frame::data(held))));
         }
         let Poll::Ready(next) = Pin::new(&mut this.incoming).poll_frame(cx) else {
             return this.poll_pause(cx).map(|error| Some(Err(error)));

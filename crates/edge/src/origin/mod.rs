@@ -1,43 +1,48 @@
-//! Sends a request to an origin, on a kept connection where there is one.
+//! Sends a request to one of an origin's servers, and to another if that is safe and needed.
 
-mod connect;
 mod download;
+mod failure;
+mod group;
+mod health;
+mod outbound;
 mod pool;
+mod server;
 mod upload;
 
-use std::io;
+use std::fmt::Display;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forestall_policy::fields::{members, remove_hop_by_hop};
-use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HOST, TE, TRANSFER_ENCODING, VIA};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
+use http::header::{CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::body::Body;
 use crate::connection::Client;
 use crate::inbound::Inbound;
+use crate::limits::Limit;
 use crate::metrics::Counter;
-use crate::reply::{Forward, Reply};
 use crate::route::Route;
-use crate::strip::strip_headers;
-pub(crate) use connect::Origin;
+use crate::throttle::Throttle;
 pub(crate) use download::Download;
-pub(crate) use pool::Pool;
+pub(crate) use failure::Failure;
+pub(crate) use group::{Origin, readings};
+use pool::{Lease, Sender};
+use server::Server;
 pub(crate) use upload::Upload;
-
-const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
 /// RFC 9112 §7.2
 const TRANSFER_CODINGS: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
 
 /// A request that has been through this many of us is going round in circles.
 const HOPS_MAX: usize = 8;
+/// A request that kills servers kills no more than this many.
+const SERVERS_TRIED_MAX: usize = 3;
+/// Where another server could still be asked, a body up to this size is not passed on until it
+/// has all come.
+const HELD_BYTES_MAX: u64 = 256 << 10;
 
 /// A client's way to one origin, by one route.
 #[derive(Clone, Copy)]
@@ -55,156 +60,131 @@ pub(crate) struct Answer {
     pub(crate) body: Download,
 }
 
-/// Why there is no response, and whose fault that is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("the origin cannot be reached")]
-    Unreachable,
-    /// As with `Unreachable`, no origin has seen any of the request.
-    #[error("the origin did not take the connection in time")]
-    SlowToConnect,
-    #[error("the origin did not answer in time")]
-    Slow,
-    #[error("the origin closed the connection, or sent something that is not HTTP")]
-    Broken,
-    #[error("the request's body was cut short or malformed")]
-    ClientBroke,
-    #[error("the request's body stopped arriving")]
-    ClientStalled,
-    #[error("the origin leads back to this edge")]
-    Loop,
+/// A request on its way, through however many attempts.
+struct Errand<'a, A> {
+    request: &'a Inbound,
+    method: &'a Method,
+    adjust: A,
+    upload: Upload,
+    /// What a connection gave back, having closed before it took any of it.
+    unsent: Option<Box<Request<Body>>>,
+    was_sent: bool,
 }
 
-impl Failure {
-    pub(crate) fn reply(self, forward: impl Into<Forward>) -> Reply {
-        let (status, detail) = match self {
-            Failure::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
-            Failure::SlowToConnect => (StatusCode::GATEWAY_TIMEOUT, "origin-connect-timeout"),
-            Failure::Slow => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
-            Failure::Broken => (StatusCode::BAD_GATEWAY, "origin-broken"),
-            Failure::ClientBroke => (StatusCode::BAD_REQUEST, "client-broken"),
-            Failure::ClientStalled => (StatusCode::REQUEST_TIMEOUT, "client-timeout"),
-            Failure::Loop => (StatusCode::LOOP_DETECTED, "loop"),
-        };
-        Reply::refuse(status, self).because(Forward { detail: Some(detail), ..forward.into() })
+impl<A> Errand<'_, A> {
+    /// RFC 9110 §9.2.2
+    fn may_be_sent(&self) -> bool {
+        !self.was_sent || self.method.is_idempotent() && self.upload.is_repeatable()
     }
 }
 
-impl Way<'_> {
+impl<'a> Way<'a> {
     /// Sends `request` with this `method`, and with its headers as `adjust` leaves them.
-    ///
-    /// An origin may close a kept connection just as it is used. An idempotent request is then
-    /// repeated once, on a new one (RFC 9112 §9.3.1).
     pub(crate) async fn send(
         self,
         request: &Inbound,
         method: &Method,
         adjust: impl Fn(&mut HeaderMap),
-        mut upload: Upload,
+        upload: Upload,
     ) -> Result<Answer, Failure> {
-        if members(&request.headers, VIA).filter(|hop| hop.ends_with(b" forestall")).count()
-            >= HOPS_MAX
-        {
+        let hops = members(&request.headers, VIA).filter(|hop| hop.ends_with(b" forestall"));
+        if hops.count() >= HOPS_MAX {
             return Err(Failure::Loop);
         }
-        let pool = &self.client.worker.pools[self.origin];
-        let (mut kept, mut unsent, mut was_sent) = (pool.take(), None, false);
-        loop {
-            let is_kept = kept.is_some();
-            let mut sender = match kept.take() {
-                Some(sender) => sender,
-                None => {
-                    self.connect().await.map_err(|f| if was_sent { Failure::Broken } else { f })?
-                }
+        let mut errand = Errand { request, method, adjust, upload, unsent: None, was_sent: false };
+        let (origin, mut tried, mut last) = (self.origin(), Vec::new(), Err(Failure::Unreachable));
+        while let Some(at) = origin.choose(self.client, request, &tried) {
+            let result = self.attempt(&origin.servers[at], &mut errand).await;
+            let may_go_on = errand.may_be_sent()
+                && tried.len() + 1 < SERVERS_TRIED_MAX.min(origin.servers.len());
+            let result = match result {
+                Ok(answer) if may_go_on => Box::pin(self.hold(&origin.servers[at], answer)).await,
+                other => other,
             };
-            let outbound = unsent.take().map_or_else(
-                || self.outbound(request, method, &adjust, upload.body()),
-                |boxed: Box<_>| *boxed,
+            let is_worth_another = match &result {
+                // A parent has tried the origin's servers already.
+                Ok(answer) => {
+                    matches!(answer.status.as_u16(), 502..=504) && !origin.settings.are_parents
+                }
+                // After a time-out, a second server would likely be kept as busy as the first.
+                Err(failure) => failure.is_before_sending() || *failure == Failure::Broken,
+            };
+            // A server's own error page says more than another's silence.
+            if result.is_ok() || last.is_err() {
+                last = result;
+            }
+            if !(may_go_on && is_worth_another) {
+                break;
+            }
+            self.client.count(Counter::OriginRetries);
+            tried.push(at);
+        }
+        let may_have_acted = errand.was_sent && !method.is_safe();
+        last.map_err(|f| if may_have_acted && f.is_before_sending() { Failure::Broken } else { f })
+    }
+
+    fn origin(self) -> &'a Origin {
+        &self.client.edge().origins[self.origin]
+    }
+
+    /// A server may close a kept connection just as it is used. What is safe to repeat then goes
+    /// again, on a new one (RFC 9112 §9.3.1).
+    async fn attempt(
+        self,
+        server: &Server,
+        errand: &mut Errand<'_, impl Fn(&mut HeaderMap)>,
+    ) -> Result<Answer, Failure> {
+        let mut lease = server.pools[self.client.worker.index].lend();
+        loop {
+            let is_kept = lease.sender.is_some();
+            let mut sender = match lease.sender.take() {
+                Some(sender) => sender,
+                None => Box::pin(self.connect(server)).await?,
+            };
+            let outbound = errand.unsent.take().map_or_else(
+                || {
+                    let (body, adjust) = (errand.upload.body(), &errand.adjust);
+                    errand.upload.prepare(self.outbound(errand.request, errand.method, adjust, body))
+                },
+                |boxed| *boxed,
             );
             self.client.count(Counter::OriginRequests);
+            let was_sent = std::mem::replace(&mut errand.was_sent, true);
             let response = pin!(sender.try_send_request(outbound));
-            match self.wait(response, &upload).await? {
-                Ok(response) => return self.accept(response, pool.lend(sender)),
-                Err(_) if upload.is_broken() => return Err(Failure::ClientBroke),
-                Err(mut error) => {
-                    unsent = error.take_message().map(Box::new);
-                    was_sent |= unsent.is_none();
-                    let error = error.into_error();
-                    let may_repeat = method.is_idempotent() && upload.is_repeatable();
-                    if !(is_kept && (unsent.is_some() || may_repeat && !error.is_parse())) {
-                        return Err(self.fail(Failure::Broken, &io::Error::other(error)));
-                    }
+            let mut error = match self.wait(server, response, &errand.upload).await? {
+                Ok(response) => {
+                    lease.sender = Some(sender);
+                    return self.accept(server, errand.request, response, lease);
                 }
+                Err(error) => error,
+            };
+            if let Some(failure) = errand.upload.failure() {
+                return Err(failure);
+            }
+            errand.unsent = error.take_message().map(Box::new);
+            errand.was_sent = was_sent || errand.unsent.is_none();
+            let error = error.into_error();
+            if !is_kept || !errand.may_be_sent() || error.is_parse() {
+                return Err(self.fail(server, Failure::Broken, error));
             }
         }
     }
 
-    async fn connect(self) -> Result<pool::Sender, Failure> {
-        let origin = &self.client.edge().origins[self.origin];
-        let deadline = Instant::now() + self.route.timeouts.connect;
-        match timeout_at(deadline, Box::pin(origin.connect())).await {
+    async fn connect(self, server: &Server) -> Result<Sender, Failure> {
+        match timeout(self.route.timeouts.connect, server.connect()).await {
             Ok(Ok(sender)) => {
                 self.client.count(Counter::OriginConnections);
                 Ok(sender)
             }
-            Ok(Err(error)) => Err(self.fail(Failure::Unreachable, &error)),
-            Err(_) => {
-                Err(self
-                    .fail(Failure::SlowToConnect, &io::Error::other("`connect_timeout` passed")))
-            }
+            Ok(Err(error)) => Err(self.fail(server, Failure::Unreachable, error)),
+            Err(_) => Err(self.fail(server, Failure::SlowToConnect, "`connect_timeout` passed")),
         }
-    }
-
-    fn outbound(
-        self,
-        request: &Inbound,
-        method: &Method,
-        adjust: impl Fn(&mut HeaderMap),
-        body: Body,
-    ) -> Request<Body> {
-        let mut headers = HeaderMap::with_capacity(request.headers.len() + 8);
-        let host = self.route.origin_host.as_ref().unwrap_or(&request.authority);
-        headers.insert(HOST, host.clone());
-        for (name, value) in request.headers.iter().filter(|(name, _)| *name != HOST) {
-            headers.append(name.clone(), value.clone());
-        }
-        adjust(&mut headers);
-        let via = match request.version {
-            Version::HTTP_2 => const { HeaderValue::from_static("2 forestall") },
-            Version::HTTP_10 => const { HeaderValue::from_static("1.0 forestall") },
-            _ => const { HeaderValue::from_static("1.1 forestall") },
-        };
-        headers.append(VIA, via);
-        headers.insert(X_FORWARDED_FOR, self.client.address_text.clone());
-        headers.insert(X_FORWARDED_HOST, request.authority.clone());
-        headers.insert(X_FORWARDED_PROTO, const { HeaderValue::from_static("http") });
-        let capability = const { HeaderValue::from_static("forestall=\"Surrogate/1.0\"") };
-        headers.insert(SURROGATE_CAPABILITY, capability);
-        if request.takes_trailers {
-            // RFC 9110 §10.1.4
-            headers.insert(TE, HeaderValue::from_static("trailers"));
-            headers.insert(CONNECTION, HeaderValue::from_static("te"));
-        }
-        strip_headers(&self.route.request_strip, &mut headers);
-        // The framing is ours alone, so the origin cannot see another end than we did.
-        match body.remaining() {
-            Some(0) if method.is_safe() => headers.remove(CONTENT_LENGTH),
-            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
-            None => {
-                headers.remove(CONTENT_LENGTH);
-                headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))
-            }
-        };
-        let mut outbound = Request::new(body);
-        *outbound.method_mut() = method.clone();
-        *outbound.uri_mut() = Uri::from(request.target.clone());
-        *outbound.headers_mut() = headers;
-        outbound
     }
 
     /// Waits for the response's head. An upload that makes progress never times out.
     async fn wait<F: Future>(
         self,
+        server: &Server,
         mut response: Pin<&mut F>,
         upload: &Upload,
     ) -> Result<F::Output, Failure> {
@@ -216,52 +196,65 @@ impl Way<'_> {
             }
             match upload.last_progress() {
                 Some(moved) if moved > since => since = moved,
-                _ if upload.awaits_client() => return Err(Failure::ClientStalled),
-                _ => {
-                    return Err(
-                        self.fail(Failure::Slow, &io::Error::other("`response_timeout` passed"))
-                    );
+                _ if upload.awaits_client() => {
+                    self.client.broke(Limit::SlowWriter);
+                    return Err(Failure::ClientStalled);
                 }
+                _ => return Err(self.fail(server, Failure::Slow, "`response_timeout` passed")),
             }
         }
     }
 
     fn accept(
         self,
-        response: http::Response<Incoming>,
-        lease: pool::Lease,
+        server: &Server,
+        request: &Inbound,
+        response: Response<Incoming>,
+        lease: Lease,
     ) -> Result<Answer, Failure> {
         let (mut head, incoming) = response.into_parts();
+        let mut upgrade = None;
         if head.status.is_informational() {
-            return Err(self.fail(Failure::Broken, &io::Error::other("it switched protocols")));
+            let to = head.headers.get(UPGRADE).map_or(&[][..], |to| to.as_bytes());
+            if !(request.is_websocket && to.eq_ignore_ascii_case(b"websocket")) {
+                return Err(self.fail(server, Failure::Broken, "it switched protocols, unasked"));
+            }
+            upgrade = head.extensions.remove();
         }
         if head.headers.contains_key(TRANSFER_ENCODING) {
             let compresses = |coding: &[u8]| {
                 TRANSFER_CODINGS.iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))
             };
             if members(&head.headers, TRANSFER_ENCODING).any(compresses) {
-                let cause = io::Error::other("it compressed in Transfer-Encoding, unasked");
-                return Err(self.fail(Failure::Broken, &cause));
+                let cause = "it compressed in Transfer-Encoding, unasked";
+                return Err(self.fail(server, Failure::Broken, cause));
             }
             // RFC 9112 §6.3
             head.headers.remove(CONTENT_LENGTH);
         }
+        server.answered();
         remove_hop_by_hop(&mut head.headers);
         // RFC 9110 §6.6.1
         head.headers.entry(DATE).or_insert_with(|| self.client.edge().clock.now().to_header());
-        let body = Download::new(incoming, lease, self.route.timeouts.idle);
+        let body = Download::new(incoming, lease, self.route.timeouts.idle, upgrade);
         Ok(Answer { status: head.status, headers: head.headers, body })
     }
 
-    /// Counts a failure, and logs it unless another was logged in this second.
-    fn fail(self, failure: Failure, cause: &io::Error) -> Failure {
-        static LOGGED: AtomicU64 = AtomicU64::new(0);
-        self.client.count(Counter::OriginErrors);
-        let second = crate::Clock::default().now().floor().0;
-        if LOGGED.swap(second, Relaxed) != second {
-            let origin = &self.client.edge().origins[self.origin];
-            tracing::warn!("{}: {failure}: {cause}", origin.url());
+    /// Waits for a small body, so that a server that dies in the middle of it fails no request.
+    async fn hold(self, server: &Server, mut answer: Answer) -> Result<Answer, Failure> {
+        if answer.body.remaining().is_some_and(|bytes| bytes <= HELD_BYTES_MAX) {
+            answer.body.hold().await.map_err(|error| self.fail(server, Failure::Broken, error))?;
         }
+        Ok(answer)
+    }
+
+    fn fail(self, server: &Server, failure: Failure, cause: impl Display) -> Failure {
+        static LOG: Throttle = Throttle::new();
+        self.client.count(Counter::OriginErrors);
+        if LOG.allows() {
+            tracing::warn!("{}: {failure}: {cause}", server.url);
+        }
+        server.failed(failure, self.client.edge().clock.now());
         failure
     }
 }

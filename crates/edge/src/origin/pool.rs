@@ -1,6 +1,7 @@
-//! One worker's idle connections to one origin.
+//! One worker's connections to one server.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
@@ -12,46 +13,68 @@ const IDLE_SECONDS_MAX: u32 = 30;
 
 pub(super) type Sender = SendRequest<Body>;
 
-/// Each connection with the seconds that it has been idle, the last used at the end.
 #[derive(Debug, Default)]
-pub(crate) struct Pool(Mutex<Vec<(Sender, u32)>>);
+#[repr(align(128))]
+pub(super) struct Pool {
+    /// Each connection with the seconds that it has been idle, the last used at the end.
+    idle: Mutex<Vec<(Sender, u32)>>,
+    /// Requests under way.
+    pub(super) active: AtomicU32,
+    /// When it was last chosen, in its worker's count of choices.
+    pub(super) turn: AtomicU64,
+    /// Connections that were lent in an earlier era are not taken back.
+    era: AtomicU32,
+}
 
-/// A connection in use. Unless it is given back, it closes.
+/// One request's claim on a server. Unless its connection is given back, that closes.
 #[derive(Debug)]
 pub(super) struct Lease {
     pool: Arc<Pool>,
-    sender: Sender,
+    era: u32,
+    pub(super) sender: Option<Sender>,
 }
 
 impl Pool {
-    /// The last used that is ready. One that still sends a request's body is not.
-    pub(super) fn take(&self) -> Option<Sender> {
-        let mut idle = self.0.lock();
-        let at = idle.iter().rposition(|(sender, _)| sender.is_ready())?;
-        Some(idle.remove(at).0)
-    }
-
-    pub(super) fn lend(self: &Arc<Self>, sender: Sender) -> Lease {
-        Lease { pool: Arc::clone(self), sender }
+    /// It comes with the last used connection that is ready. One that still sends a body is not.
+    pub(super) fn lend(self: &Arc<Self>) -> Lease {
+        self.active.fetch_add(1, Relaxed);
+        let mut idle = self.idle.lock();
+        let at = idle.iter().rposition(|(sender, _)| sender.is_ready());
+        let sender = at.map(|at| idle.remove(at).0);
+        Lease { pool: Arc::clone(self), era: self.era.load(Relaxed), sender }
     }
 
     /// Called once a second.
-    pub(crate) fn prune(&self) {
-        self.0.lock().retain_mut(|(sender, seconds)| {
+    pub(super) fn prune(&self) {
+        self.idle.lock().retain_mut(|(sender, seconds)| {
             *seconds += 1;
             !sender.is_closed() && *seconds <= IDLE_SECONDS_MAX
         });
     }
+
+    /// Closes each connection, as soon as it is idle.
+    pub(super) fn renew(&self) {
+        let mut idle = self.idle.lock();
+        self.era.fetch_add(1, Relaxed);
+        idle.clear();
+    }
 }
 
 impl Lease {
-    pub(super) fn give_back(self) {
-        let mut idle = self.pool.0.lock();
+    pub(super) fn give_back(mut self) {
+        let Some(sender) = self.sender.take().filter(|sender| !sender.is_closed()) else { return };
+        let mut idle = self.pool.idle.lock();
         if idle.len() == IDLE_MAX {
             idle.remove(0);
         }
-        if !self.sender.is_closed() {
-            idle.push((self.sender, 0));
+        if self.era == self.pool.era.load(Relaxed) {
+            idle.push((sender, 0));
         }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.active.fetch_sub(1, Relaxed);
     }
 }

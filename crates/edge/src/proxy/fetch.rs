@@ -14,7 +14,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::{Landing, Trip, pieces, relay};
+use super::{Landing, Trip, pieces, relay, tier};
 use crate::origin::{Answer, Download, Failure, Upload};
 use crate::present::Presentation;
 use crate::reply::{Forward, Reason, Reply};
@@ -108,6 +108,9 @@ impl Fetch {
         }
         if let Some(stale) = &self.stale {
             update::add_validators(headers, &stale.head.stored_headers());
+        }
+        if self.lead.is_some() {
+            headers.append(tier::CDN_LOOP, self.trip.loop_mark());
         }
         match span {
             Some(span) => pieces::ask_for(span, headers),
@@ -269,8 +272,8 @@ impl Fetch {
         let any_coding = recodable.is_some() || (is_plain && !coding::is_text(&headers));
         let variant = Variant::new(&headers, &self.trip.query.request.headers, any_coding);
         let unshared = update::take_unshared(&mut headers);
-        for name in &self.trip.edge().purge.tag_headers {
-            headers.remove(name);
+        if !self.trip.edge().clients.has_children() {
+            self.trip.edge().purge.tag_headers.iter().for_each(|name| _ = headers.remove(name));
         }
         let (tags, generation) = (tags.unwrap_or_default(), self.trip.route().generation);
         let draft =

@@ -16,7 +16,7 @@ use super::fetch::Fetch;
 use super::{Look, Trip, respond};
 use crate::metrics::Counter;
 use crate::origin::Failure;
-use crate::reply::{Forward, Reason, Reply};
+use crate::reply::{Forward, Reason, Reply, STALE_IF_ERROR};
 
 /// One wait to learn that a URL varies, and one for the right variant.
 const WAITS_MAX: usize = 2;
@@ -35,6 +35,9 @@ impl Trip {
     pub(super) async fn miss(self, mut look: Look) -> Reply {
         if self.query.asked.only_if_cached {
             return respond::not_cached();
+        }
+        if self.has_come_round() {
+            return Failure::Loop.reply(Reason::UriMiss);
         }
         let mut is_impatient = false;
         for waits in 0..=WAITS_MAX {
@@ -133,7 +136,7 @@ impl Trip {
             ),
             Landing::Failed(failure) => {
                 // A broken answer may be the leader's doing, so a waiter tries for itself.
-                let is_everyones = matches!(failure, Failure::Unreachable | Failure::SlowToConnect)
+                let is_everyones = failure.is_before_sending()
                     || (failure == Failure::Slow && !self.query.asked.has_credentials());
                 self.stand_in(stale, Outage::Unreachable, forward)
                     .or_else(|| is_everyones.then(|| failure.reply(forward)))
@@ -152,10 +155,11 @@ impl Trip {
         // A purge may have come while the origin was tried.
         let may = self.cache().suits(stale, &query.key, &query.request.headers)
             && self.edge().vouches_for(stale, now)
+            && !self.would_mislead(stale)
             && stale.head.freshness.covers(outage, &query.asked, stale.soft_purged(), now);
         let reply = respond::with_age(may.then(|| self.respond(stale, Visit::Again))??, stale, now);
         self.client.count(Counter::StaleOnError);
-        Some(reply.because(Forward { detail: Some("stale-if-error"), ..forward }))
+        Some(reply.because(Forward { detail: Some(STALE_IF_ERROR), ..forward }))
     }
 
     /// Validates `stale`, or else fetches the whole, with nobody waiting for the answer.

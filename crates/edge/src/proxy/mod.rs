@@ -7,6 +7,8 @@ mod pieces;
 mod query;
 mod relay;
 mod respond;
+mod tier;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -14,7 +16,7 @@ use forestall_cache::{Cache, Found, Seek, Visit, WouldWait};
 use forestall_policy::{Bypass, Refusal, Reuse, Time, bypass};
 use hyper::body::{Body as _, Incoming};
 
-use crate::connection::Client;
+use crate::connection::{Client, Trust};
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::origin::Way;
@@ -23,6 +25,7 @@ use crate::route::Route;
 pub(crate) use miss::Landing;
 pub(crate) use pass::past_the_cache;
 pub(crate) use query::{Look, Query};
+pub(crate) use websocket::answer as websocket;
 
 /// A request that may use the cache, with all that a fetch for it needs. It can outlive its client.
 #[derive(Clone, Debug)]
@@ -41,6 +44,13 @@ pub(crate) fn answer(
     request: Inbound,
     body: Incoming,
 ) -> Step {
+    match client.trust {
+        Trust::Child => tier::answer_child(client, route, origin, request, body),
+        _ => answer_anyone(client, route, origin, request, body),
+    }
+}
+
+fn answer_anyone(client: &Arc<Client>, route: usize, origin: usize, request: Inbound, body: Incoming) -> Step {
     let (client, rules) = (Arc::clone(client), &client.edge().routes[route].rules);
     let (path, has_body) = (request.target.path(), !body.is_end_stream());
     if let Some(why) = bypass(&request.method, path, &request.headers, has_body, rules) {
@@ -74,15 +84,12 @@ impl Trip {
         // Another request may have fetched it meanwhile.
         let answered =
             found.map_or_else(|| self.try_memory(), |f| self.try_found(Some(f), in_memory));
-        match self.go_on(answered) {
-            Step::Now(reply) => reply,
-            Step::Later(reply) => reply.await,
-        }
+        self.go_on(answered).finish().await
     }
 
     fn try_memory(&self) -> Result<Reply, Look> {
         let now = self.now();
-        self.try_hit(self.query.look(self.edge(), now), now)
+        self.try_hit(self.query.look(self.edge(), self.route(), now), now)
     }
 
     fn try_found(&self, on_disk: Option<Found>, in_memory: Look) -> Result<Reply, Look> {
@@ -93,7 +100,7 @@ impl Trip {
     /// The one hit path.
     fn try_hit(&self, look: Look, now: Time) -> Result<Reply, Look> {
         let Look::Stored(found, reuse) = &look else { return Err(look) };
-        if matches!(reuse, Reuse::Validate | Reuse::ValidateForClient) {
+        if matches!(reuse, Reuse::Validate | Reuse::ValidateForClient) || self.would_mislead(found) {
             return Err(look);
         }
         let reply = self.respond(found, Visit::Again).ok_or(Look::Unusable)?;

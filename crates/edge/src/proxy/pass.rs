@@ -26,7 +26,7 @@ pub(crate) async fn past_the_cache(
 ) -> Reply {
     let (client, edge, method) = (&client, client.edge(), &request.method);
     let way = Way { client, route: &edge.routes[route], origin };
-    let upload = match Upload::new(body, method.is_idempotent(), client, route).await {
+    let upload = match Upload::new(body, &request, client, route).await {
         Ok(upload) => upload,
         Err(failure) => return failure.reply(reason),
     };

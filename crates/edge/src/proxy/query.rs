@@ -51,12 +51,15 @@ impl Query {
         if let Some(target) = shorter {
             request.target = target;
         }
-        let key = rules.key("http", request.host(), request.target.as_str(), &request.headers);
+        let scheme = if request.is_secure { "https" } else { "http" };
+        let key = rules.key(scheme, request.host(), request.target.as_str(), &request.headers);
         Query { key: Key::new(key), asked: Asked::read(&request.headers, rules), request }
     }
 
-    pub(crate) fn look(&self, edge: &Edge, now: Time) -> Look {
+    pub(crate) fn look(&self, edge: &Edge, route: &Route, now: Time) -> Look {
         match edge.cache.lookup(&self.key, &self.request.headers) {
+            // A reload has changed what shapes the route's responses.
+            Ok(found) if found.head.generation != route.generation => Look::Nothing,
             Ok(found) => self.judge(edge, found, now),
             Err(Miss::Variant(head)) => Look::OtherVariant(head),
             Err(Miss::Purged) => Look::Purged,

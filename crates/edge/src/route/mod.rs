@@ -3,19 +3,27 @@
 //! The site comes first: an exact host, then the longest `*.suffix`, then the site without hosts.
 //! Within it the most specific path wins, whatever the order in the file.
 
+mod finish;
 mod pattern;
+mod prefix;
+mod template;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_headers::NameSet;
 use forestall_policy::Rules;
 use forestall_policy::admission::Admit;
 use forestall_site::RequestPath;
-use http::HeaderValue;
+use http::{HeaderName, HeaderValue};
 
 use crate::gate::Gate;
+use crate::limits::RateLimit;
+pub(crate) use finish::ErrorPage;
 pub(crate) use pattern::{Parameter, Pattern};
+pub(crate) use prefix::Prefix;
+pub(crate) use template::Template;
 
 /// What to do with the requests that match.
 #[derive(Debug)]
@@ -23,10 +31,13 @@ pub(crate) struct Route {
     /// Its hosts and path, for people.
     pub(crate) name: String,
     pub(crate) backend: Backend,
+    /// What is tried before its origin.
+    pub(crate) files_first: Option<Files>,
+    pub(crate) prefix: Option<Prefix>,
     pub(crate) origin_host: Option<HeaderValue>,
     pub(crate) timeouts: Timeouts,
     pub(crate) rules: Rules,
-    /// A hash of all that shapes its stored responses. Those on disk with another are not reused.
+    /// A hash of all that shapes its stored responses. Those with another are not reused.
     pub(crate) generation: u64,
     pub(crate) admit: Admit,
     pub(crate) gate: Option<Gate>,
@@ -34,13 +45,29 @@ pub(crate) struct Route {
     /// The global names and its own.
     pub(crate) request_strip: NameSet,
     pub(crate) response_strip: NameSet,
+    /// The same without the names of tags, which a child edge needs.
+    pub(crate) child_strip: NameSet,
     pub(crate) has_own_strip: bool,
+    pub(crate) set_request_headers: Vec<(HeaderName, Template)>,
+    pub(crate) set_response_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The first that fits is used.
+    pub(crate) error_pages: Vec<ErrorPage>,
+    pub(crate) replaces_origin_errors: bool,
+    pub(crate) body_bytes_max: u64,
+    pub(crate) rate: Option<Arc<RateLimit>>,
 }
 
-/// An index into the edge's origins, sites or deployments.
+/// An index into the edge's origins, files or fixed answers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Backend {
     Origin(usize),
+    Files(Files),
+    Fixed(usize),
+}
+
+/// An index into the edge's sites or deployments.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Files {
     Folder(usize),
     Deployment(usize),
 }
@@ -54,6 +81,8 @@ pub(crate) struct Timeouts {
     pub(crate) response: Duration,
     /// Between two pieces of the response's body.
     pub(crate) idle: Duration,
+    /// With nothing passing on a WebSocket.
+    pub(crate) websocket: Duration,
 }
 
 #[derive(Debug, Default)]

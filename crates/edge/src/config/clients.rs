@@ -1,0 +1,76 @@
+//! The `[clients]` table: who may speak for whom.
+
+use std::net::IpAddr;
+
+use forestall_setup::Problem;
+use http::HeaderName;
+use ipnet::IpNet;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{FieldName, List, Network, Switch};
+use crate::connection::Trust;
+use crate::inbound::X_FORWARDED_FOR;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [clients] table")]
+pub(super) struct ClientsTable {
+    trusted_proxies: List<Network>,
+    address_header: Option<Spanned<FieldName>>,
+    proxy_protocol: Option<Spanned<Switch>>,
+    child_edges: List<Network>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Clients {
+    proxies: Vec<IpNet>,
+    children: Vec<IpNet>,
+    proxy_protocol: bool,
+    /// Where a trusted proxy names its client.
+    pub(crate) address_header: HeaderName,
+}
+
+impl Clients {
+    pub(super) fn new(table: ClientsTable) -> Result<Clients, Problem> {
+        let networks = |list: List<Network>| list.0.into_iter().map(|network| network.0).collect();
+        let proxy_protocol = table.proxy_protocol.filter(|switch| switch.get_ref().0);
+        let spans = [
+            proxy_protocol.as_ref().map(Spanned::span),
+            table.address_header.as_ref().map(Spanned::span),
+        ];
+        if let Some(span) = spans.into_iter().flatten().next()
+            && table.trusted_proxies.0.is_empty()
+        {
+            let why = "this applies to `trusted_proxies`; list their addresses";
+            return Err(Problem::at(&Spanned::new(span, ()), why));
+        }
+        if let Some(name) = table.address_header.as_ref().filter(|n| n.get_ref().0 == "forwarded") {
+            let why = "this header must hold addresses alone; have the proxy send X-Forwarded-For";
+            return Err(Problem::at(name, why));
+        }
+        Ok(Clients {
+            proxies: networks(table.trusted_proxies),
+            children: networks(table.child_edges),
+            proxy_protocol: proxy_protocol.is_some(),
+            address_header: table.address_header.map_or(X_FORWARDED_FOR, |n| n.into_inner().0),
+        })
+    }
+
+    pub(crate) fn trust(&self, address: IpAddr) -> Trust {
+        let is_in = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&address));
+        match (is_in(&self.children), is_in(&self.proxies)) {
+            (true, _) => Trust::Child,
+            (false, true) => Trust::Proxy,
+            (false, false) => Trust::Stranger,
+        }
+    }
+
+    pub(crate) fn sends_proxy_header(&self, address: IpAddr) -> bool {
+        self.proxy_protocol && self.trust(address) == Trust::Proxy
+    }
+
+    /// If so, stored responses keep the names of their tags.
+    pub(crate) fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+}

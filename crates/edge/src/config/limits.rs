@@ -1,0 +1,119 @@
+//! The `[limits]` table: how much one client, and all of them, may ask.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use forestall_setup::Problem;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::file::{File, RouteTable};
+use super::values::{Size, Timeout, choose, read};
+use crate::limits::RateLimit;
+
+const URL_BYTES: RangeInclusive<u64> = 256..=32 << 10;
+/// hyper needs the least, and its buffer never grows past the most.
+const HEADER_BYTES: RangeInclusive<u64> = 8 << 10..=1 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [limits] table")]
+pub(super) struct LimitsTable {
+    url: Option<Spanned<Size>>,
+    header: Option<Spanned<Size>>,
+    body: Option<Size>,
+    connections: Option<NonZeroUsize>,
+    streams: Option<NonZeroU32>,
+    resets: Option<NonZeroU32>,
+    rate: Option<Rate>,
+    burst: Option<Spanned<NonZeroU32>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limits {
+    pub(crate) url_bytes: usize,
+    pub(crate) header_bytes: usize,
+    body_bytes: u64,
+    /// `None` follows the limit on open files.
+    pub(crate) connections: Option<usize>,
+    pub(crate) streams: u32,
+    pub(crate) resets: u32,
+    /// Shared by the routes that have none of their own.
+    rate: Option<Arc<RateLimit>>,
+    pub(crate) client_timeout: Duration,
+    pub(crate) drain_timeout: Duration,
+}
+
+/// So many requests in so long, or no limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rate(Option<(NonZeroU32, Duration)>);
+
+read! {
+    Rate(text) {
+        if matches!(text, "off" | "false") {
+            return Ok(Rate(None));
+        }
+        let units = [("s", 1), ("m", 60), ("min", 60), ("h", 3600)];
+        let rate = text.split_once('/').and_then(|(count, unit)| {
+            let count = count.trim().trim_end_matches('r').parse().ok()?;
+            Some((count, Duration::from_secs(choose(unit.trim(), &units).ok()?)))
+        });
+        rate.map(|rate| Rate(Some(rate))).ok_or_else(|| {
+            format!("{text:?} is not a rate; write one such as \"100/s\", \"10/m\" or \"off\"")
+        })
+    }
+}
+
+impl Limits {
+    pub(super) fn new(file: &File) -> Result<Limits, Problem> {
+        let table = &file.limits;
+        let size = |set: &Option<Spanned<Size>>, range: RangeInclusive<u64>, default| match set {
+            None => Ok(default),
+            Some(size) if range.contains(&size.get_ref().0) => Ok(size.get_ref().0 as usize),
+            Some(size) => {
+                let (least, most) = (ByteSize(*range.start()), ByteSize(*range.end()));
+                Err(Problem::at(size, format!("write a size from {least} to {most}")))
+            }
+        };
+        let time = |set: Option<Timeout>, seconds| set.map_or(Duration::from_secs(seconds), |t| t.0);
+        Ok(Limits {
+            url_bytes: size(&table.url, URL_BYTES, 16 << 10)?,
+            header_bytes: size(&table.header, HEADER_BYTES, 128 << 10)?,
+            body_bytes: table.body.map_or(10 << 30, |size| size.0),
+            connections: table.connections.map(usize::from),
+            streams: table.streams.map_or(128, u32::from),
+            resets: table.resets.map_or(1000, u32::from),
+            rate: rate_limit("", table.rate, &table.burst)?,
+            client_timeout: time(file.client_timeout, 60),
+            drain_timeout: time(file.drain_timeout, 10),
+        })
+    }
+
+    /// The largest body, and the rate, for the route of this `name`.
+    pub(super) fn of_route(
+        &self,
+        table: &RouteTable,
+        name: &str,
+    ) -> Result<(u64, Option<Arc<RateLimit>>), Problem> {
+        let own = rate_limit(name, table.rate, &table.burst)?;
+        let rate = if table.rate.is_some() { own } else { self.rate.clone() };
+        Ok((table.max_body.map_or(self.body_bytes, |size| size.0), rate))
+    }
+}
+
+fn rate_limit(
+    scope: &str,
+    rate: Option<Rate>,
+    burst: &Option<Spanned<NonZeroU32>>,
+) -> Result<Option<Arc<RateLimit>>, Problem> {
+    match (rate.and_then(|rate| rate.0), burst) {
+        (Some((count, period)), burst) => {
+            let burst = burst.as_ref().map_or(count, |burst| *burst.get_ref());
+            Ok(Some(Arc::new(RateLimit::new(scope, period / count.get(), burst.get()))))
+        }
+        (None, Some(burst)) => Err(Problem::at(burst, "`burst` needs a `rate` beside it; add one")),
+        (None, None) => Ok(None),
+    }
+}

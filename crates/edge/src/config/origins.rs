@@ -1,0 +1,296 @@
+//! Origins: a route's own URLs, and the `[origins.NAME]` tables that routes share.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forestall_setup::{Problem, read_certificates};
+use http::HeaderValue;
+use http::uri::PathAndQuery;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::file::RouteTable;
+use super::values::{HostName, List, Switch, Timeout, UrlPath, authority, choose, read};
+
+/// What a `sockaddr_un` holds on every system.
+const SOCKET_PATH_BYTES_MAX: usize = 103;
+
+/// Where a server is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum OriginUrl {
+    /// The host is without the brackets of an IPv6 address.
+    Tcp { is_secure: bool, host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+/// One item of a route's `origin`.
+#[derive(Debug)]
+pub(super) enum OriginItem {
+    Url(OriginUrl),
+    Name(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Balance {
+    LeastLoaded,
+    UrlHash,
+    ClientHash,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [origins.NAME] table")]
+pub(super) struct OriginTable {
+    servers: Spanned<List<OriginUrl>>,
+    backups: Option<Spanned<List<OriginUrl>>>,
+    balance: Option<Balance>,
+    parents: Option<Switch>,
+    host: Option<HostName>,
+    ca: Option<Spanned<PathBuf>>,
+    health_path: Option<UrlPath>,
+    health_every: Option<Spanned<Timeout>>,
+    health_timeout: Option<Spanned<Timeout>>,
+    resolve_every: Option<Timeout>,
+}
+
+/// Routes with equal settings share their connections, and what is known of the servers' health.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OriginSettings {
+    pub(crate) name: Option<String>,
+    pub(crate) servers: Vec<OriginUrl>,
+    pub(crate) backups: Vec<OriginUrl>,
+    pub(crate) balance: Balance,
+    /// The servers are edges of the tier above.
+    pub(crate) are_parents: bool,
+    pub(crate) host: Option<HostName>,
+    pub(crate) ca: Option<Vec<CertificateDer<'static>>>,
+    pub(crate) health: Option<HealthCheck>,
+    pub(crate) resolve_every: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HealthCheck {
+    pub(crate) path: PathAndQuery,
+    pub(crate) every: Duration,
+    pub(crate) timeout: Duration,
+}
+
+read! {
+    OriginUrl(text) {
+        if let Some(path) = text.strip_prefix("unix:") {
+            return match path.strip_prefix("//").unwrap_or(path) {
+                "" => Err("name the socket, as in unix:/run/app.sock".to_owned()),
+                path => Ok(OriginUrl::Unix(path.into())),
+            };
+        }
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return Err(format!("{text:?} has no scheme; write a URL such as http://127.0.0.1:3000"));
+        };
+        let is_secure = choose(scheme, &[("http", false), ("https", true)])?;
+        let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        if !matches!(path, "" | "/") {
+            return Err(format!("paths reach the origin as they were sent; remove {path:?}"));
+        }
+        let host = authority(host).filter(|host| host.port_u16() != Some(0)).ok_or_else(|| {
+            "the host or port is not valid; write a URL such as http://127.0.0.1:3000".to_owned()
+        })?;
+        let port = host.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let host = host.host().trim_matches(['[', ']']).to_ascii_lowercase();
+        Ok(OriginUrl::Tcp { is_secure, host, port })
+    }
+    OriginItem(text) {
+        match text.is_empty() || text.contains([':', '/']) {
+            true => text.parse().map(OriginItem::Url),
+            false => Ok(OriginItem::Name(text.to_owned())),
+        }
+    }
+    Balance(text) {
+        let kinds = [
+            ("least-loaded", Balance::LeastLoaded),
+            ("url-hash", Balance::UrlHash),
+            ("client-hash", Balance::ClientHash),
+        ];
+        choose(text, &kinds)
+    }
+}
+
+/// What origins are read against.
+#[derive(Debug)]
+pub(super) struct Origins<'a> {
+    named: BTreeMap<String, OriginSettings>,
+    base: &'a Path,
+    /// The edge's own addresses.
+    own: Vec<SocketAddr>,
+}
+
+impl<'a> Origins<'a> {
+    pub(super) fn new(
+        tables: &BTreeMap<String, Spanned<OriginTable>>,
+        base: &'a Path,
+        own: Vec<SocketAddr>,
+    ) -> Result<Origins<'a>, Problem> {
+        let mut origins = Origins { named: BTreeMap::new(), base, own };
+        for (name, table) in tables {
+            let settings = origins.read(name, table.get_ref())?;
+            origins.named.insert(name.clone(), settings);
+        }
+        Ok(origins)
+    }
+
+    /// `host` is the route's `origin_host`.
+    pub(super) fn of_route(
+        &self,
+        items: &Spanned<List<OriginItem>>,
+        table: &RouteTable,
+        host: Option<&HostName>,
+    ) -> Result<OriginSettings, Problem> {
+        let mut urls = Vec::new();
+        for item in &items.get_ref().0 {
+            match (item, items.get_ref().0.len()) {
+                (OriginItem::Url(url), _) => urls.push(url.clone()),
+                (OriginItem::Name(name), 1) if self.named.contains_key(name) => {
+                    if let Some(ca) = &table.origin_ca {
+                        return Err(Problem::at(ca, format!("set `ca` under [origins.{name}]")));
+                    }
+                    return Ok(self.named[name].clone());
+                }
+                (OriginItem::Name(name), _) => {
+                    let why = format!(
+                        "{name:?} has no scheme; write URLs such as http://127.0.0.1:3000, or the \
+                         name of one [origins.NAME] table"
+                    );
+                    return Err(Problem::at(items, why));
+                }
+            }
+        }
+        let servers = self.servers(&urls, items)?;
+        Ok(OriginSettings {
+            name: None,
+            backups: Vec::new(),
+            balance: Balance::LeastLoaded,
+            are_parents: false,
+            host: host.cloned(),
+            ca: self.ca(&table.origin_ca, servers.iter())?,
+            health: None,
+            resolve_every: RESOLVE_EVERY,
+            servers,
+        })
+    }
+
+    fn read(&self, name: &str, table: &OriginTable) -> Result<OriginSettings, Problem> {
+        let list = |urls: &Spanned<List<OriginUrl>>| self.servers(&urls.get_ref().0, urls);
+        let servers = list(&table.servers)?;
+        let backups = table.backups.as_ref().map(list).transpose()?.unwrap_or_default();
+        let times = [&table.health_every, &table.health_timeout];
+        if let (None, Some(time)) = (&table.health_path, times.into_iter().flatten().next()) {
+            return Err(Problem::at(time, "this is for a health check; add its `health_path`"));
+        }
+        let [every, timeout] =
+            times.map(|time| time.as_ref().map_or(Duration::from_secs(2), |t| t.get_ref().0));
+        let are_parents = table.parents.is_some_and(|switch| switch.0);
+        let usual = if are_parents { Balance::UrlHash } else { Balance::LeastLoaded };
+        Ok(OriginSettings {
+            name: Some(name.to_owned()),
+            balance: table.balance.unwrap_or(usual),
+            are_parents,
+            host: table.host.clone(),
+            ca: self.ca(&table.ca, servers.iter().chain(&backups))?,
+            health: (table.health_path.clone()).map(|path| HealthCheck { path: path.0, every, timeout }),
+            resolve_every: table.resolve_every.map_or(RESOLVE_EVERY, |time| time.0),
+            servers,
+            backups,
+        })
+    }
+
+    fn servers<T>(&self, urls: &[OriginUrl], place: &Spanned<T>) -> Result<Vec<OriginUrl>, Problem> {
+        let mut servers = Vec::new();
+        for url in urls {
+            let url = match url {
+                OriginUrl::Unix(path) => OriginUrl::Unix(self.base.join(path)),
+                other => other.clone(),
+            };
+            let why = match &url {
+                _ if servers.contains(&url) => "is listed twice; remove one",
+                _ if self.own.iter().any(|us| url.leads_to(us)) => {
+                    "is the edge's own address; choose another with --listen"
+                }
+                OriginUrl::Unix(path) if path.as_os_str().len() > SOCKET_PATH_BYTES_MAX => {
+                    "is longer than a socket's path can be; move the socket"
+                }
+                _ => {
+                    servers.push(url);
+                    continue;
+                }
+            };
+            return Err(Problem::at(place, format!("{url} {why}")));
+        }
+        match servers.is_empty() {
+            true => Err(Problem::at(place, "list a server, such as http://127.0.0.1:3000")),
+            false => Ok(servers),
+        }
+    }
+
+    fn ca<'u>(
+        &self,
+        file: &Option<Spanned<PathBuf>>,
+        mut urls: impl Iterator<Item = &'u OriginUrl>,
+    ) -> Result<Option<Vec<CertificateDer<'static>>>, Problem> {
+        let Some(file) = file else { return Ok(None) };
+        if !urls.any(|url| matches!(url, OriginUrl::Tcp { is_secure: true, .. })) {
+            return Err(Problem::at(file, "this is for an https origin; remove it"));
+        }
+        let read = read_certificates(&self.base.join(file.get_ref()));
+        read.map(Some).map_err(|why| Problem::at(file, why))
+    }
+}
+
+const RESOLVE_EVERY: Duration = Duration::from_secs(10);
+
+impl OriginSettings {
+    /// What stored responses are known by. A named origin stays the same when its servers change.
+    pub(super) fn identity(&self) -> String {
+        let mut urls: Vec<_> = self.servers.iter().map(OriginUrl::to_string).collect();
+        urls.sort();
+        self.name.as_ref().map_or(urls.join(" "), |name| format!("origins.{name}"))
+    }
+}
+
+impl OriginUrl {
+    /// Whether its host must be resolved.
+    pub(crate) fn has_name(&self) -> bool {
+        matches!(self, OriginUrl::Tcp { host, .. } if host.parse::<IpAddr>().is_err())
+    }
+
+    /// For a request that no client made.
+    pub(crate) fn host_header(&self) -> HeaderValue {
+        let text = self.to_string();
+        let host = text.split_once("://").filter(|_| matches!(self, OriginUrl::Tcp { .. }));
+        let host = host.and_then(|(_, host)| HeaderValue::from_str(host).ok());
+        host.unwrap_or(HeaderValue::from_static("localhost"))
+    }
+
+    fn leads_to(&self, us: &SocketAddr) -> bool {
+        let OriginUrl::Tcp { host, port, .. } = self else { return false };
+        let address = host.parse::<IpAddr>().ok();
+        let is_local = host == "localhost" || address.is_some_and(|ip| ip.is_loopback());
+        let is_everywhere = us.ip().is_unspecified() || host == "localhost" && us.ip().is_loopback();
+        us.port() == *port && (Some(us.ip()) == address || is_local && is_everywhere)
+    }
+}
+
+impl fmt::Display for OriginUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            OriginUrl::Unix(path) => write!(f, "unix:{}", path.display()),
+            OriginUrl::Tcp { is_secure, host, port } => {
+                let scheme = if *is_secure { "https" } else { "http" };
+                let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
+                write!(f, "{scheme}://{open}{host}{close}:{port}")
+            }
+        }
+    }
+}

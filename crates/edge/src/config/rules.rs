@@ -1,0 +1,45 @@
+//! A route's caching keys, as the policy's rules.
+
+use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
+use forestall_setup::Problem;
+use toml::Spanned;
+
+use super::file::RouteTable;
+use super::values::{Lifetime, List, NamePattern, Switch};
+
+pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
+    type Names = Option<Spanned<List<NamePattern>>>;
+    fn names(list: &Names) -> impl Iterator<Item = &str> {
+        list.iter().flat_map(|list| &list.get_ref().0).map(|name| name.0.as_str())
+    }
+    let patterns = |list: &Names| names(list).collect::<Patterns>();
+    let headers = |list: &Names| {
+        names(list).map(|name| name.to_ascii_lowercase().replace('_', "-")).collect()
+    };
+    let time = |set: &Option<Spanned<Lifetime>>| set.as_ref().map(|time| time.get_ref().0);
+    let is_on =
+        |set: &Option<Spanned<Switch>>| set.as_ref().is_some_and(|switch| switch.get_ref().0);
+    if let (Some(_), Some(second)) = (&table.ttl, &table.override_ttl) {
+        return Err(Problem::at(second, "`override_ttl` leaves `ttl` nothing to do; remove one"));
+    }
+    let by_status = table.status_ttl.iter().flat_map(|table| table.get_ref());
+    let lasting = time(&table.override_ttl).or(time(&table.ttl)).map(|t| (Statuses::Lasting, t));
+    let tracking = if is_on(&table.ignore_tracking) { TRACKING_PARAMETERS } else { &[] };
+    Ok(Rules {
+        disabled: table.cache.is_some() && !is_on(&table.cache),
+        lifetimes: by_status.map(|(statuses, time)| (statuses.0, time.0)).chain(lasting).collect(),
+        override_origin: table.override_ttl.is_some(),
+        stale_while_revalidate: time(&table.stale_while_revalidate),
+        stale_if_error: time(&table.stale_if_error),
+        ignore_query: names(&table.ignore_query).chain(tracking.iter().copied()).collect(),
+        keep_query: table.keep_query.is_some().then(|| patterns(&table.keep_query)),
+        key_headers: headers(&table.key_headers),
+        key_cookies: patterns(&table.key_cookies),
+        remove_cookies: patterns(&table.remove_cookies),
+        keep_cookies: table.keep_cookies.is_some().then(|| patterns(&table.keep_cookies)),
+        bypass_cookies: patterns(&table.bypass_cookies),
+        bypass_headers: headers(&table.bypass_headers),
+        ignore_client_no_cache: is_on(&table.ignore_client_no_cache),
+        store_without_set_cookie: is_on(&table.store_without_set_cookie),
+    })
+}

@@ -1,0 +1,48 @@
+//! The settings that a reload cannot change.
+
+use std::path::PathBuf;
+
+use super::cache::CacheDir;
+use super::fleet::FleetSettings;
+use super::{AdminPort, Settings};
+use crate::admin::Token;
+
+#[derive(Debug)]
+pub(crate) struct StartOnly {
+    workers: usize,
+    admin: AdminPort,
+    token: Token,
+    memory: (u64, u64),
+    disk: (u64, Option<PathBuf>, Option<u64>),
+    fleet: Option<FleetSettings>,
+}
+
+impl Settings {
+    pub(crate) fn start_only(&self) -> StartOnly {
+        let cache = &self.cache;
+        let dir = if let CacheDir::Chosen(dir) = &cache.dir { Some(dir.clone()) } else { None };
+        StartOnly {
+            workers: self.workers,
+            admin: self.admin,
+            token: self.token.clone(),
+            memory: (cache.limits.memory_bytes, cache.limits.object_bytes),
+            disk: (cache.disk_bytes, dir, cache.write_budget),
+            fleet: self.fleet.clone(),
+        }
+    }
+}
+
+impl StartOnly {
+    /// What `new` would change, in words.
+    pub(crate) fn differences(&self, new: &StartOnly) -> Vec<&'static str> {
+        let all = [
+            ("`workers`", self.workers != new.workers),
+            ("`admin`", self.admin != new.admin),
+            ("the token", self.token != new.token),
+            ("the cache's memory", self.memory != new.memory),
+            ("the disk tier", self.disk != new.disk),
+            ("[fleet]", self.fleet != new.fleet),
+        ];
+        all.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! The `[tls]` table and its flags: ports, certificates, and ACME.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use forestall_setup::{Problem, read_certificates, state_folder};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Flags;
+use super::file::File;
+use super::values::{Address, List, SiteHost, Switch, choose, read};
+use crate::tls::CertificateFiles;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls] table")]
+pub(super) struct TlsTable {
+    listen: List<Address>,
+    redirect: Option<Switch>,
+    redirect_port: Option<NonZeroU16>,
+    certificate: Vec<Spanned<CertificateTable>>,
+    acme: Option<Spanned<AcmeTable>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[tls.certificate]] table")]
+struct CertificateTable {
+    chain: PathBuf,
+    key: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls.acme] table")]
+struct AcmeTable {
+    accept_terms: Option<Switch>,
+    email: Option<Spanned<String>>,
+    hosts: Option<Spanned<List<SiteHost>>>,
+    challenge: Option<Spanned<Challenge>>,
+    directory: Option<Spanned<String>>,
+    directory_ca: Option<Spanned<PathBuf>>,
+    dir: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TlsSettings {
+    pub(crate) listen: Vec<SocketAddr>,
+    pub(crate) redirects: bool,
+    /// The port that clients see, where that is not the one that we listen on.
+    pub(crate) redirect_port: Option<u16>,
+    pub(crate) files: Vec<CertificateFiles>,
+    pub(crate) acme: Option<AcmeSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AcmeSettings {
+    pub(crate) hosts: Vec<String>,
+    pub(crate) email: Option<String>,
+    pub(crate) challenge: Challenge,
+    pub(crate) directory: String,
+    pub(crate) directory_ca: Option<PathBuf>,
+    pub(crate) dir: PathBuf,
+}
+
+/// How the edge proves that a name is its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Challenge {
+    Handshake,
+    Http,
+}
+
+read! {
+    Challenge(text) {
+        choose(text, &[("tls-alpn-01", Challenge::Handshake), ("http-01", Challenge::Http)])
+    }
+}
+
+impl Challenge {
+    /// Where an authority asks.
+    pub(crate) fn port(self) -> u16 {
+        if self == Challenge::Http { 80 } else { 443 }
+    }
+}
+
+impl TlsSettings {
+    pub(super) fn new(file: &File, base: &Path, flags: &Flags) -> Result<TlsSettings, Problem> {
+        let table = &file.tls;
+        let listen = if flags.tls_listen.is_empty() { &table.listen.0 } else { &flags.tls_listen };
+        let mut files = Vec::new();
+        if let Some(chain) = &flags.tls_cert {
+            let key = flags.tls_key.as_ref().unwrap_or(chain);
+            files.push(CertificateFiles::read(chain.clone(), key.clone()).map_err(Problem::new)?);
+        }
+        for placed in &table.certificate {
+            let CertificateTable { chain, key } = placed.get_ref();
+            let read = CertificateFiles::read(base.join(chain), base.join(key.as_ref().unwrap_or(chain)));
+            files.push(read.map_err(|why| Problem::at(placed, why))?);
+        }
+        let has_port = !(file.listen.0.is_empty() && flags.listen.is_empty());
+        let acme = table.acme.as_ref().map(|it| acme(it, file, &files, base, has_port)).transpose()?;
+        match (listen.is_empty(), files.is_empty() && acme.is_none()) {
+            (false, true) => Err(Problem::new(
+                "the TLS port has no certificate; give --tls-cert and --tls-key, or add a \
+                 [[tls.certificate]] or [tls.acme]",
+            )),
+            (true, false) => Err(Problem::new(
+                "no port uses the certificates; give --tls-listen, or set `listen` under [tls]",
+            )),
+            _ => Ok(TlsSettings {
+                listen: listen.iter().map(|address| address.0).collect(),
+                redirects: table.redirect.is_none_or(|switch| switch.0),
+                redirect_port: table.redirect_port.map(u16::from),
+                files,
+                acme,
+            }),
+        }
+    }
+}
+
+fn acme(
+    placed: &Spanned<AcmeTable>,
+    file: &File,
+    files: &[CertificateFiles],
+    base: &Path,
+    has_plain_port: bool,
+) -> Result<AcmeSettings, Problem> {
+    let (table, here) = (placed.get_ref(), |why: &str| Problem::at(placed, why));
+    if !table.accept_terms.is_some_and(|switch| switch.0) {
+        return Err(here("read the authority's terms of service, then add `accept_terms = true`"));
+    }
+    let is_plain = |host: &&SiteHost| {
+        !host.0.starts_with(['*', '[']) && host.0.parse::<IpAddr>().is_err()
+    };
+    let mut hosts: Vec<_> = match &table.hosts {
+        Some(listed) if !listed.get_ref().0.iter().all(|host| is_plain(&host)) => {
+            let why = "these challenges prove no wildcard or address; give it a [[tls.certificate]]";
+            return Err(Problem::at(listed, why));
+        }
+        Some(listed) => listed.get_ref().0.iter().map(|host| host.0.clone()).collect(),
+        None => (file.site.iter().flat_map(|site| &site.get_ref().hosts))
+            .flat_map(|hosts| &hosts.get_ref().0)
+            .filter(is_plain)
+            .filter(|host| !files.iter().any(|files| files.certificate.covers(&host.0)))
+            .map(|host| host.0.clone())
+            .collect(),
+    };
+    hosts.sort();
+    hosts.dedup();
+    if hosts.is_empty() {
+        return Err(here("no host needs a certificate; list `hosts` here or in a [[site]]"));
+    }
+    let challenge = match &table.challenge {
+        Some(it) if *it.get_ref() == Challenge::Http && !has_plain_port => {
+            return Err(Problem::at(it, "this challenge comes over HTTP; set `listen` to port 80"));
+        }
+        chosen => chosen.as_ref().map_or(Challenge::Handshake, |it| *it.get_ref()),
+    };
+    let directory = match &table.directory {
+        Some(url) if !url.get_ref().trim().starts_with("https://") => {
+            return Err(Problem::at(url, "write the https:// URL of the authority's directory"));
+        }
+        Some(url) => url.get_ref().trim(),
+        None => instant_acme::LetsEncrypt::Production.url(),
+    };
+    if let Some(email) = table.email.as_ref().filter(|email| !email.get_ref().contains('@')) {
+        return Err(Problem::at(email, "write an address such as ops@example.com"));
+    }
+    let ca = |file: &Spanned<PathBuf>| {
+        let path = base.join(file.get_ref());
+        read_certificates(&path).map(|_| path).map_err(|why| Problem::at(file, why))
+    };
+    let dir = table.dir.as_ref().map(|dir| base.join(dir));
+    let dir = dir.or_else(|| Some(state_folder()?.join("acme")));
+    Ok(AcmeSettings {
+        hosts,
+        email: table.email.as_ref().map(|email| email.get_ref().trim().to_owned()),
+        challenge,
+        directory: directory.to_owned(),
+        directory_ca: table.directory_ca.as_ref().map(ca).transpose()?,
+        dir: dir.ok_or_else(|| here("this user has no home folder; set `dir`"))?,
+    })
+}

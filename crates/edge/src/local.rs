@@ -1,0 +1,79 @@
+//! Answers that need neither an origin nor files.
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use crate::body::Body;
+use crate::connection::Client;
+use crate::edge::Edge;
+use crate::inbound::Inbound;
+use crate::present::site::is_read;
+use crate::reply::Reply;
+use crate::route::Template;
+
+const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+
+/// What a route says by itself.
+#[derive(Debug)]
+pub(crate) enum Fixed {
+    Redirect(StatusCode, Template),
+    Text(StatusCode, Bytes),
+}
+
+impl Fixed {
+    pub(crate) fn answer(&self, client: &Client, request: &Inbound) -> Reply {
+        match self {
+            Fixed::Redirect(status, target) => {
+                let location = target.header(client, request);
+                redirect(*status, location.unwrap_or(HeaderValue::from_static("/")))
+            }
+            Fixed::Text(status, text) => {
+                let headers = HeaderMap::from_iter((!text.is_empty()).then_some((CONTENT_TYPE, TEXT)));
+                Reply::new(*status, headers, Body::Full(text.clone()))
+            }
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Fixed::Redirect(status, target) => format!("a {status} to {}", target.text),
+            Fixed::Text(status, _) => format!("a fixed {status}"),
+        }
+    }
+}
+
+/// What comes before any route: the health path, an ACME challenge, and the way to HTTPS.
+#[inline]
+pub(crate) fn before_routes(edge: &Edge, request: &Inbound) -> Option<Reply> {
+    if edge.health_path.as_ref().is_some_and(|path| path == request.target.path()) {
+        return Some(plain("ok\n".to_owned()));
+    }
+    if request.is_secure || !edge.has_tls {
+        return None;
+    }
+    let proof = edge.lasting.tls.certificates.http_proof(request.target.path());
+    proof.map(plain).or_else(|| to_https(request, edge.redirect_port?))
+}
+
+fn to_https(request: &Inbound, port: u16) -> Option<Reply> {
+    let (host, target) = (request.host(), request.target.as_str());
+    let host = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |h| h.0);
+    let port = if port == 443 { String::new() } else { format!(":{port}") };
+    let target = if target.starts_with('/') { target } else { "/" };
+    // After a 301, a client may turn a POST into a GET.
+    let status = match is_read(request) {
+        true => StatusCode::MOVED_PERMANENTLY,
+        false => StatusCode::PERMANENT_REDIRECT,
+    };
+    Some(redirect(status, format!("https://{host}{port}{target}").into_bytes().try_into().ok()?))
+}
+
+fn redirect(status: StatusCode, location: HeaderValue) -> Reply {
+    Reply::new(status, HeaderMap::from_iter([(LOCATION, location)]), Body::EMPTY)
+}
+
+fn plain(text: String) -> Reply {
+    let headers = [(CONTENT_TYPE, TEXT), (CACHE_CONTROL, HeaderValue::from_static("no-store"))];
+    Reply::new(StatusCode::OK, HeaderMap::from_iter(headers), Body::Full(text.into()))
+}
