@@ -3,10 +3,12 @@
 //! Their regular expressions are read, never run: a purge costs the same however much is stored.
 //! One that is more than a list of tags or a prefix is refused, so nothing stays stale in silence.
 
-use forestall_cache::{Purge, Scope};
+use std::sync::Arc;
+
 use http::request::Parts;
 use http::{Method, StatusCode};
 
+use crate::admin::PurgeOrder;
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
@@ -23,20 +25,23 @@ pub(crate) fn is_purge(method: &Method) -> bool {
 }
 
 /// These never reach an origin, which might trust whatever comes from our address.
-pub(crate) fn answer(client: &Client, head: Parts) -> Step {
-    let receipt = match read(client, head) {
-        Ok(scopes) => client.edge().cache.purge(&scopes, Purge::Hard),
+pub(crate) fn answer(client: &Arc<Client>, head: Parts) -> Step {
+    let (order, client) = match read(client, head) {
+        Ok(order) => (order, Arc::clone(client)),
         Err(refusal) => return Step::Now(*refusal),
     };
+    // A task of its own, since some applications hang up without waiting for the answer.
+    let purge = tokio::spawn(async move { order.carry_out(client.edge()).await });
     Step::later(async {
-        match receipt.synced().await {
-            Ok(()) => Reply::refuse(StatusCode::OK, "purged"),
-            Err(why) => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why),
+        match purge.await {
+            Ok(Ok(_)) => Reply::refuse(StatusCode::OK, "purged"),
+            Ok(Err(refusal)) => *refusal,
+            Err(_) => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the edge is stopping"),
         }
     })
 }
 
-fn read(client: &Client, head: Parts) -> Result<Vec<Scope>, Box<Reply>> {
+fn read(client: &Client, head: Parts) -> Result<PurgeOrder, Box<Reply>> {
     let edge = client.edge();
     // Nothing is stripped, since the tags may lie in an internal header.
     let request = &Inbound::clean(head, None, &client.local)?;
@@ -49,21 +54,21 @@ fn read(client: &Client, head: Parts) -> Result<Vec<Scope>, Box<Reply>> {
         let why = format!("{name} shows that a proxy relayed this; send it straight to the edge");
         return Err(Box::new(Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why)));
     }
-    scopes(edge, request).map_err(|why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why)))
+    order(edge, request).map_err(|why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why)))
 }
 
-fn scopes(edge: &Edge, request: &Inbound) -> Result<Vec<Scope>, String> {
-    let mut scopes = Vec::new();
+fn order(edge: &Edge, request: &Inbound) -> Result<PurgeOrder, String> {
+    let mut order = PurgeOrder::default();
     for name in &edge.purge.request_headers {
         for line in request.headers.get_all(name) {
-            let tags = str::from_utf8(line.as_bytes()).ok().and_then(read_tags);
-            scopes.extend(tags.ok_or_else(|| {
+            let text = str::from_utf8(line.as_bytes()).ok();
+            text.and_then(|text| read_tags(text, &mut order)).ok_or_else(|| {
                 format!("{name} is not a list of tags or `.*`; other expressions are not supported")
-            })?);
+            })?;
         }
     }
-    if !scopes.is_empty() {
-        return Ok(scopes);
+    if order.all || !order.tags.is_empty() {
+        return Ok(order);
     }
     let (host, target) = (request.host(), request.target.as_str());
     let prefix = target.strip_suffix(".*").or(target.strip_suffix('*'));
@@ -76,28 +81,32 @@ fn scopes(edge: &Edge, request: &Inbound) -> Result<Vec<Scope>, String> {
         );
     }
     if let Some(prefix) = prefix {
-        return Ok(vec![Scope::Prefix { authority: Some(host.into()), target: prefix.into() }]);
+        return Ok(PurgeOrder { prefixes: vec![format!("http://{host}{prefix}")], ..order });
     }
     if request.method.as_str() == "BAN" && target == "/" {
         return Err(
             "the BAN names no tags; add its header to `request_headers` under [purge]".into()
         );
     }
-    Ok(edge.scopes_of_url(Some(host), target))
+    Ok(PurgeOrder { urls: vec![format!("http://{host}{target}")], ..order })
 }
 
 /// Reads `a b`, `a,b`, Drupal's `a|b`, and Magento's `((^|,)a(,|$))|((^|,)b(,|$))`.
-fn read_tags(text: &str) -> Option<Vec<Scope>> {
+fn read_tags(text: &str, order: &mut PurgeOrder) -> Option<()> {
     let mut text = text.to_owned();
     for boundary in OPENINGS.iter().chain(&CLOSINGS) {
         text = text.replace(boundary, " ");
     }
     let words = text.split([' ', '\t', ',', '|', '(', ')']).filter(|word| !word.is_empty());
-    let scope = |word: &str| match word {
-        ".*" | ".+" | "." => Some(Scope::All),
-        _ => unescape(word).map(Scope::Tag),
-    };
-    words.map(scope).collect::<Option<Vec<_>>>().filter(|scopes| !scopes.is_empty())
+    let mut words = words.peekable();
+    words.peek()?;
+    for word in words {
+        match word {
+            ".*" | ".+" | "." => order.all = true,
+            _ => order.tags.push(unescape(word)?),
+        }
+    }
+    Some(())
 }
 
 /// A bare dot is taken as itself, since Drupal's tags have them.

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use forestall_edge::admin::{self, PurgeOrder, Question, Token};
-use forestall_edge::config::Address;
+use forestall_edge::admin::{self, Confirmations, PurgeOrder, Purged, Question, Token};
+use forestall_edge::config::{Address, Timeout};
 
 use crate::exit::Outcome;
 
@@ -45,6 +45,15 @@ pub(crate) struct Purge {
     /// Mark responses as stale, and do not remove them
     #[arg(long)]
     soft: bool,
+    /// Wait so long for every edge of the fleet, and name any that do not confirm [default: 10s]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "10s")]
+    wait: Option<Timeout>,
+    /// Purge this edge alone, and not the rest of its fleet
+    #[arg(long, conflicts_with = "wait")]
+    local: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     /// Read the admin port's token from this file, not from FORESTALL_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -74,8 +83,6 @@ impl Explain {
             writeln!(output, "{}", serde_json::to_string_pretty(&explanation)?)?;
             return Ok(ExitCode::SUCCESS);
         }
-        // A file's name may hold anything, and must not drive the terminal.
-        let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
         for step in &explanation.steps {
             writeln!(output, "{:<12} {}", step.name, plain(&step.text))?;
         }
@@ -88,10 +95,34 @@ impl Explain {
 impl Purge {
     pub(crate) async fn run(self) -> Outcome {
         let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
-        let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, .. } = self;
-        let order = PurgeOrder { urls, prefixes, tags, all, soft };
-        admin::purge(self.edge.address(), &token, &order).await?;
-        writeln!(io::stdout(), "{}", if soft { "marked as stale" } else { "purged" })?;
-        Ok(ExitCode::SUCCESS)
+        let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, local, .. } = self;
+        let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
+        let order = PurgeOrder { urls, prefixes, tags, all, soft, local, wait };
+        let purged = admin::purge(self.edge.address(), &token, &order).await?;
+        let text = if self.json { serde_json::to_string_pretty(&purged)? } else { tell(&purged, soft) };
+        writeln!(io::stdout(), "{text}")?;
+        match purged.edges {
+            Some(Confirmations { silent, .. }) if !silent.is_empty() => anyhow::bail!(
+                "no answer from {}; each will catch up, and keeps to `max_lag` until then",
+                plain(&silent.join(", "))
+            ),
+            _ => Ok(ExitCode::SUCCESS),
+        }
     }
+}
+
+fn tell(purged: &Purged, is_soft: bool) -> String {
+    let done = if is_soft { "marked as stale" } else { "purged" };
+    match &purged.edges {
+        Some(Confirmations { confirmed, silent }) => {
+            format!("{done} on {} of {} edges", confirmed.len(), confirmed.len() + silent.len())
+        }
+        None if purged.published => format!("{done}, and sent to the fleet"),
+        None => done.to_owned(),
+    }
+}
+
+/// The name of a file or an edge may hold anything, and must not drive the terminal.
+fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,6 +1,7 @@
 //! Talks to a running edge's admin port.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::Request;
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{BODY_BYTES_MAX, Explanation, PATIENCE, PurgeOrder, Question, Token};
+use super::{BODY_BYTES_MAX, Explanation, PATIENCE, PurgeOrder, Purged, Question, Token};
 
 /// Why a command to the admin port did nothing.
 #[derive(Debug, thiserror::Error)]
@@ -29,22 +30,23 @@ pub enum AdminError {
     Refused(SocketAddr, String),
 }
 
-/// Purges. Once this returns, no worker serves what the order covered.
-pub async fn purge(admin: SocketAddr, token: &Token, order: &PurgeOrder) -> Result<(), AdminError> {
-    #[derive(serde::Deserialize)]
-    struct Receipt {
-        #[serde(rename = "accepted")]
-        _accepted: usize,
-    }
+/// Purges. Once this returns, none of that edge's workers serves what the order covered.
+pub async fn purge(
+    admin: SocketAddr,
+    token: &Token,
+    order: &PurgeOrder,
+) -> Result<Purged, AdminError> {
     // A missing edge explains a missing token, so it is reported first.
     let stream = connect(admin).await?;
     let token = token.for_client().map_err(AdminError::Token)?;
-    post::<Receipt>(stream, admin, "/purge", Some(&token), order).await.map(drop)
+    // The edge says what is wrong with a bad one.
+    let patience = PATIENCE + order.wait_time().ok().flatten().unwrap_or_default();
+    post(stream, admin, "/purge", Some(&token), order, patience).await
 }
 
 /// Asks what the edge would do with a request.
 pub async fn explain(admin: SocketAddr, question: &Question) -> Result<Explanation, AdminError> {
-    post(connect(admin).await?, admin, "/explain", None, question).await
+    post(connect(admin).await?, admin, "/explain", None, question, PATIENCE).await
 }
 
 async fn connect(admin: SocketAddr) -> Result<TcpStream, AdminError> {
@@ -59,6 +61,7 @@ async fn post<T: DeserializeOwned>(
     path: &str,
     token: Option<&str>,
     body: &impl Serialize,
+    patience: Duration,
 ) -> Result<T, AdminError> {
     let exchange = async {
         let mut request = Request::post(path)
@@ -74,12 +77,13 @@ async fn post<T: DeserializeOwned>(
         let body = Limited::new(body, BODY_BYTES_MAX).collect().await?.to_bytes();
         Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head, body))
     };
-    let result = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+    let result = timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
     let (head, body) = result.map_err(|error| AdminError::Unreachable(admin, error.to_string()))?;
     let text = String::from_utf8_lossy(&body);
     match head.status.as_u16() {
         _ if head.headers.contains_key("cache-status") => Err(AdminError::Stranger(admin)),
-        200 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
+        // A 504 names the edges that did not answer.
+        200 | 504 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
         _ if text.starts_with(head.status.as_str()) => {
             Err(AdminError::Refused(admin, text.trim().to_owned()))
         }

@@ -1,9 +1,17 @@
-//! The body of `POST /purge`.
+//! An order to purge, which is the body of `POST /purge`, and carrying it out.
 
-use forestall_cache::{Purge, Receipt, Scope};
+use std::time::Duration;
+
+use forestall_cache::{Purge, Scope};
+use forestall_policy::Time;
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Timeout;
 use crate::edge::Edge;
+use crate::reply::Reply;
+
+const WAIT_MAX: Duration = Duration::from_secs(600);
 
 /// What to purge. URLs and prefixes are `http://host/path`, or `/path` for every host.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -19,11 +27,60 @@ pub struct PurgeOrder {
     pub all: bool,
     /// Responses become stale, and are not removed.
     pub soft: bool,
+    /// The rest of the fleet is not told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
+    /// How long to wait for each edge of the fleet to confirm it, such as `10s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+}
+
+/// The answer to an order.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Purged {
+    /// How many things it named.
+    pub accepted: usize,
+    /// NATS has it, for the rest of the fleet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub published: bool,
+    /// Who answered, if the order was to wait for a fleet.
+    #[serde(flatten)]
+    pub edges: Option<Confirmations>,
+}
+
+/// The edges of a fleet, by name.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Confirmations {
+    /// These will never again serve what the purge covered.
+    pub confirmed: Vec<String>,
+    /// These did not answer in time.
+    pub silent: Vec<String>,
 }
 
 impl PurgeOrder {
-    /// Purges all of it or, if any of it is wrong, none. Returns how many things it named.
-    pub(super) fn carry_out(self, edge: &Edge) -> Result<(usize, Receipt), String> {
+    /// Purges all of it or, if any of it is wrong, none: here, and then in the fleet.
+    pub(crate) async fn carry_out(&self, edge: &Edge) -> Result<Purged, Box<Reply>> {
+        let bad = |why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why));
+        let unsure = |why| Box::new(Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why));
+        let (scopes, wait) = (self.scopes(edge).map_err(bad)?, self.patience(edge).map_err(bad)?);
+        let receipt = edge.cache.purge(&scopes, self.purge_at(edge.clock.now()));
+        let fleet = edge.fleet.as_ref().filter(|_| !self.local);
+        let publish = async {
+            match fleet {
+                Some(fleet) => fleet.publish(self, wait).await,
+                None => Ok(None),
+            }
+        };
+        // Both begin at once, so a caller who leaves cannot keep it from the fleet.
+        let (edges, synced) = tokio::join!(publish, receipt.synced());
+        synced.map_err(|why| unsure(why.to_string()))?;
+        let named = self.urls.len() + self.prefixes.len() + self.each_tag().count();
+        let accepted = usize::from(self.all) + named;
+        Ok(Purged { accepted, published: fleet.is_some(), edges: edges.map_err(unsure)? })
+    }
+
+    /// What it covers, as this edge's routes key it.
+    pub(crate) fn scopes(&self, edge: &Edge) -> Result<Vec<Scope>, String> {
         let mut scopes = Vec::from_iter(self.all.then_some(Scope::All));
         for url in &self.urls {
             let (authority, target) = split_url(url)?;
@@ -33,16 +90,45 @@ impl PurgeOrder {
             let (authority, target) = split_url(prefix.strip_suffix('*').unwrap_or(prefix))?;
             scopes.push(Scope::Prefix { authority: authority.map(str::to_owned), target });
         }
-        // A tag ends where it would in a response's header.
-        let tags = self.tags.iter().flat_map(|tags| tags.split([' ', '\t', '\r', '\n', ',']));
-        let tags: Vec<_> = tags.filter(|tag| !tag.is_empty()).collect();
-        scopes.extend(tags.iter().map(|&tag| Scope::Tag(tag.to_owned())));
+        scopes.extend(self.each_tag().map(|tag| Scope::Tag(tag.to_owned())));
         if scopes.is_empty() {
             return Err("nothing is named; give `urls`, `prefixes`, `tags` or `all`".to_owned());
         }
-        let purge = if self.soft { Purge::Soft(edge.clock.now()) } else { Purge::Hard };
-        let count = usize::from(self.all) + self.urls.len() + self.prefixes.len() + tags.len();
-        Ok((count, edge.cache.purge(&scopes, purge)))
+        Ok(scopes)
+    }
+
+    pub(crate) fn purge_at(&self, time: Time) -> Purge {
+        if self.soft { Purge::Soft(time) } else { Purge::Hard }
+    }
+
+    /// Whether an order may name this URL.
+    pub(crate) fn takes(url: &str) -> bool {
+        split_url(url).is_ok()
+    }
+
+    /// How long it waits for the fleet.
+    pub(super) fn wait_time(&self) -> Result<Option<Duration>, String> {
+        let wait = self.wait.as_deref().map(str::parse::<Timeout>).transpose();
+        match wait.map_err(|why| format!("`wait`: {why}"))? {
+            Some(Timeout(time)) if time > WAIT_MAX => Err("`wait` may be 10m at most".to_owned()),
+            wait => Ok(wait.map(|wait| wait.0)),
+        }
+    }
+
+    fn patience(&self, edge: &Edge) -> Result<Option<Duration>, String> {
+        match self.wait_time()? {
+            Some(_) if self.local => Err("a `local` purge has nobody to `wait` for".to_owned()),
+            Some(_) if edge.fleet.is_none() => {
+                Err("this edge has no [fleet], so it cannot wait for one; nothing was purged".into())
+            }
+            wait => Ok(wait),
+        }
+    }
+
+    /// A tag ends where it would in a response's header.
+    fn each_tag(&self) -> impl Iterator<Item = &str> {
+        let tags = self.tags.iter().flat_map(|tags| tags.split([' ', '\t', '\r', '\n', ',']));
+        tags.filter(|tag| !tag.is_empty())
     }
 }
 

@@ -1,0 +1,150 @@
+//! The `[fleet]` table.
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU8, NonZeroU32};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_nats::ServerAddr;
+use forestall_setup::Problem;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{List, Timeout};
+use crate::fleet::{Access, Login};
+
+const MAX_LAG: Duration = Duration::from_secs(30);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
+const KEEP: u32 = 1_000_000;
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FleetTable {
+    nats: Spanned<List<String>>,
+    name: Option<Spanned<String>>,
+    edge: Option<Spanned<String>>,
+    max_lag: Option<Spanned<Timeout>>,
+    forget_after: Option<Spanned<Timeout>>,
+    #[serde(default)]
+    share_writes: bool,
+    keep: Option<NonZeroU32>,
+    replicas: Option<Spanned<NonZeroU8>>,
+    credentials_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
+    user: Option<String>,
+    password_file: Option<PathBuf>,
+    ca: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct FleetSettings {
+    pub(crate) servers: Vec<ServerAddr>,
+    pub(crate) access: Access,
+    pub(crate) name: String,
+    /// This edge's name, if the operator chose one.
+    edge: Option<String>,
+    pub(crate) max_lag: Duration,
+    pub(crate) forget_after: Duration,
+    pub(crate) share_writes: bool,
+    /// These two count only where this edge makes the streams.
+    pub(crate) keep: u32,
+    pub(crate) replicas: u8,
+}
+
+impl FleetSettings {
+    pub(super) fn new(placed: &Spanned<FleetTable>, base: &Path) -> Result<FleetSettings, Problem> {
+        let table = placed.get_ref();
+        let replicas = match &table.replicas {
+            Some(count) if count.get_ref().get() > 5 => {
+                return Err(Problem::at(count, "NATS keeps 5 replicas at most; 3 is usual"));
+            }
+            count => count.as_ref().map_or(1, |count| count.get_ref().get()),
+        };
+        let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(MAX_LAG);
+        let forget_after = duration(&table.forget_after, max_lag.max(Duration::from_secs(30)))?;
+        Ok(FleetSettings {
+            servers: servers(&table.nats.get_ref().0).map_err(|why| Problem::at(&table.nats, why))?,
+            access: table.access(base).map_err(|why| Problem::at(placed, why))?,
+            name: word(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
+            edge: word(&table.edge, "-_.:")?,
+            max_lag,
+            forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
+            share_writes: table.share_writes,
+            keep: table.keep.map_or(KEEP, u32::from),
+            replicas,
+        })
+    }
+
+    /// The name of the edge that listens at `address`. By default, one file serves a whole fleet.
+    pub(crate) fn edge_name(&self, address: SocketAddr) -> String {
+        let usual = || format!("{}:{}", crate::admin::machine_name(), address.port());
+        self.edge.clone().unwrap_or_else(usual)
+    }
+}
+
+impl FleetTable {
+    fn access(&self, base: &Path) -> Result<Access, String> {
+        let file = |path: &Option<PathBuf>| path.as_ref().map(|path| base.join(path));
+        let password = match (&self.user, file(&self.password_file)) {
+            (Some(user), Some(file)) => Some(Login::Password(user.trim().to_owned(), file)),
+            (None, None) => None,
+            _ => return Err("`user` and `password_file` go together; give both".to_owned()),
+        };
+        let (keys, token) = (file(&self.credentials_file), file(&self.token_file));
+        let mut logins =
+            [keys.map(Login::Keys), token.map(Login::Token), password].into_iter().flatten();
+        let login = logins.next();
+        if logins.next().is_some() {
+            return Err("give only one of `credentials_file`, `token_file` and `user`".to_owned());
+        }
+        if self.certificate.is_some() != self.key.is_some() {
+            return Err("`certificate` and `key` go together; give both".to_owned());
+        }
+        let identity = file(&self.certificate).zip(file(&self.key));
+        let access = Access { login, ca: file(&self.ca), identity };
+        access.options().map(|_| access)
+    }
+}
+
+fn servers(urls: &[String]) -> Result<Vec<ServerAddr>, String> {
+    const EXAMPLE: &str = "write nats://HOST:4222, or tls://HOST:4222";
+    let server = |url: &str| {
+        if url.contains('@') {
+            let advice = "set `user` and `password_file`, or `token_file`";
+            return Err(format!("a secret does not belong in the URL; {advice}"));
+        }
+        let server = url.parse::<ServerAddr>().ok().filter(|server| {
+            let url = server.clone().into_inner();
+            matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
+        });
+        server.ok_or_else(|| format!("{url:?} is not a NATS server; {EXAMPLE}"))
+    };
+    // NATS's own tools take several in one string.
+    let urls = urls.iter().flat_map(|urls| urls.split(',')).map(str::trim);
+    let servers = urls.filter(|url| !url.is_empty()).map(server).collect::<Result<Vec<_>, _>>()?;
+    if servers.is_empty() { Err(format!("this names no server; {EXAMPLE}")) } else { Ok(servers) }
+}
+
+/// A name that can be part of a subject.
+fn word(text: &Option<Spanned<String>>, signs: &str) -> Result<Option<String>, Problem> {
+    let Some(text) = text else { return Ok(None) };
+    let word = text.get_ref().trim();
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
+    if is_plain && (1..=100).contains(&word.len()) {
+        return Ok(Some(word.to_owned()));
+    }
+    Err(Problem::at(text, format!("a name has 1 to 100 ASCII letters, digits and `{signs}`")))
+}
+
+fn duration(time: &Option<Spanned<Timeout>>, least: Duration) -> Result<Option<Duration>, Problem> {
+    match time {
+        Some(time) if !(least..=DAY).contains(&time.get_ref().0) => {
+            let least = humantime::format_duration(least);
+            Err(Problem::at(time, format!("this must be between {least} and 1d")))
+        }
+        time => Ok(time.as_ref().map(|time| time.get_ref().0)),
+    }
+}

@@ -1,0 +1,121 @@
+//! A purge as it travels (`spec/fleet.md`).
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::admin::PurgeOrder;
+
+pub(super) const VERSION: u32 = 1;
+
+/// Far below the 1 MiB that NATS takes by default, and above the longest URL.
+const NAMES_BYTES_MAX: usize = 64 << 10;
+
+/// Unknown fields are passed over, so a later release can add some that purge nothing.
+#[derive(Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Message {
+    version: u32,
+    /// By which its sender knows it again.
+    pub(super) id: String,
+    pub(super) from: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    urls: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    prefixes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tags: Vec<String>,
+    all: bool,
+    soft: bool,
+    /// Somebody waits for each edge to say that it has applied this.
+    pub(super) confirm: bool,
+}
+
+impl Message {
+    /// The messages that together say what `order` does. There is at least one.
+    pub(super) fn split(order: &PurgeOrder, from: &str) -> Vec<Message> {
+        type List = fn(&mut Message) -> &mut Vec<String>;
+        let blank = || Message {
+            version: VERSION,
+            id: format!("{:032x}", fastrand::u128(..)),
+            from: from.to_owned(),
+            soft: order.soft,
+            ..Message::default()
+        };
+        let lists: [(_, List); 3] = [
+            (&order.urls, |message| &mut message.urls),
+            (&order.prefixes, |message| &mut message.prefixes),
+            (&order.tags, |message| &mut message.tags),
+        ];
+        let (mut messages, mut last, mut bytes) = (Vec::new(), blank(), 0);
+        for (names, list) in lists {
+            for name in names {
+                if bytes > NAMES_BYTES_MAX {
+                    messages.push(std::mem::replace(&mut last, blank()));
+                    bytes = 0;
+                }
+                bytes += name.len() + "\"\",".len();
+                list(&mut last).push(name.clone());
+            }
+        }
+        messages.push(Message { all: order.all, confirm: order.wait.is_some(), ..last });
+        messages
+    }
+
+    /// What stands in for a message that cannot be sent.
+    pub(super) fn widened(self) -> Message {
+        Message { urls: Vec::new(), prefixes: Vec::new(), tags: Vec::new(), all: true, ..self }
+    }
+
+    pub(super) fn encode(&self) -> Bytes {
+        serde_json::to_vec(self).expect("plain strings").into()
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<Message, String> {
+        let message: Message = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        match message.version {
+            VERSION => Ok(message),
+            0 => Err("it has no `version`".to_owned()),
+            other => Err(format!("version {other} is too new; upgrade this edge")),
+        }
+    }
+
+    /// Moves out what is to be purged.
+    pub(super) fn take_order(&mut self) -> PurgeOrder {
+        let [urls, prefixes, tags] =
+            [&mut self.urls, &mut self.prefixes, &mut self.tags].map(std::mem::take);
+        PurgeOrder { urls, prefixes, tags, all: self.all, soft: self.soft, ..PurgeOrder::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::VECTORS;
+
+    #[test]
+    fn a_message_of_version_1_is_read_and_others_are_refused() {
+        let bytes = std::fs::read(format!("{VECTORS}/purge.json")).expect("the vector");
+        let mut message = Message::decode(&bytes).expect("it is read");
+        let order = message.take_order();
+
+        assert_eq!(order.urls, ["https://shop.example/products/7"]);
+        assert_eq!((order.prefixes, order.tags), (vec!["/lists/".into()], vec!["sale".into()]));
+        assert!(message.confirm && order.soft && !order.all);
+        assert!(Message::decode(br#"{"version": 1, "all": true, "note": "new"}"#).is_ok());
+        for other in [r#"{"version": 2, "all": true}"#, r#"{"all": true}"#, "[]", "\u{0}"] {
+            assert!(Message::decode(other.as_bytes()).is_err(), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_long_order_is_split_and_only_its_end_is_confirmed() {
+        let tags: Vec<_> = (0..100_000).map(|n| n.to_string()).collect();
+        let order = PurgeOrder { tags, wait: Some("1s".into()), ..PurgeOrder::default() };
+
+        let messages = Message::split(&order, "a");
+
+        assert!(messages.iter().all(|message| message.encode().len() < 2 * NAMES_BYTES_MAX));
+        assert!(messages.iter().flat_map(|message| &message.tags).eq(&order.tags));
+        assert_eq!(messages.iter().position(|message| message.confirm), Some(messages.len() - 1));
+    }
+}

@@ -1,0 +1,168 @@
+//! Edges that were away, and NATS that is down or has lost purges.
+
+use std::fs;
+use std::process::Command;
+
+use crate::scene::Page::{Fetched, Hit};
+use crate::scene::{Scene, current, get, send, stop};
+use crate::support::{Server, assert_says, eventually};
+
+/// Stops an edge once its disk has pages 0 and 1, and its position.
+fn put_away(scene: &Scene, at: usize, keys: &str) {
+    let edge = scene.warm(at, keys);
+    let sequence = format!("-{}-", edge.metric("fleet_sequence"));
+    eventually("the position is saved", || {
+        let tiers = fs::read_dir(scene.home.path(crate::scene::NAMES[at])).unwrap().flatten();
+        let mut saved = tiers.filter_map(|tier| fs::read_to_string(tier.path().join("fleet")).ok());
+        saved.any(|position| position.contains(&sequence))
+    });
+    stop(edge);
+}
+
+fn assert_dropped(edge: &Server, why: &str) {
+    eventually("the cache is dropped", || edge.metric("fleet_cache_drops_total") > 0.0);
+    assert_says(&edge.log(), why);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_edge_that_was_away_catches_up_and_keeps_the_rest() {
+    let mut scene = Scene::new();
+    let a = scene.warm(0, "");
+    scene.change(&a, 2);
+    put_away(&scene, 1, "");
+    scene.change(&a, 0);
+    scene.nats.start();
+
+    let b = scene.start(1, "");
+
+    assert_eq!(get(&b, 0), Fetched(1));
+    assert_eq!(get(&current(b), 1), Hit(0));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_edge_that_starts_without_nats_uses_nothing_from_before_and_loses_nothing() {
+    let scene = Scene::new();
+    put_away(&scene, 0, "");
+    scene.wires[0].cut(true);
+
+    let a = scene.start(0, "max_lag = '1h'");
+
+    assert_eq!(get(&a, 0), Fetched(0));
+    eventually("it caches what it has fetched since", || get(&a, 0) == Hit(0));
+    let explained = scene.home.run(&format!("explain http://localhost/1/ --admin {}", a.admin())).1;
+    assert_says(&explained, "may have missed purges");
+    scene.wires[0].cut(false);
+    assert_eq!(get(&current(a), 1), Hit(0));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_edge_that_missed_more_than_the_stream_keeps_drops_its_cache() {
+    let scene = Scene::new();
+    let a = scene.warm(0, "keep = 2");
+    put_away(&scene, 1, "");
+    for page in [0, 2, 3] {
+        scene.change(&a, page);
+    }
+
+    let b = current(scene.start(1, ""));
+
+    assert_dropped(&b, "no longer has purges that this edge missed");
+    assert_eq!([get(&b, 0), get(&b, 1)], [Fetched(1), Fetched(0)]);
+    assert_eq!((get(&a, 1), a.metric("fleet_cache_drops_total")), (Hit(0), 0.0));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_stream_that_is_made_anew_drops_every_cache() {
+    let scene = Scene::new();
+    let a = scene.warm(0, "max_lag = '2s'");
+    put_away(&scene, 1, "");
+
+    scene.nats.ask("$JS.API.STREAM.DELETE.forestall_default_purges", "");
+
+    for edge in [a, scene.start(1, "")] {
+        assert_dropped(&edge, "made anew");
+        assert_eq!(get(&current(edge), 1), Fetched(0));
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_stream_that_is_restored_from_a_backup_is_noticed_though_its_numbers_fit() {
+    let mut scene = Scene::new();
+    let (data, backup) = (scene.nats.data(), scene.home.path("backup"));
+    stop(scene.warm(0, ""));
+    let purge = |scene: &Scene, page: usize| {
+        let message = format!(r#"{{"version": 1, "urls": ["/{page}/"]}}"#);
+        scene.nats.ask("forestall.default.purges", &message);
+    };
+    scene.nats.kill();
+    assert!(Command::new("cp").arg("-R").args([&data, &backup]).status().unwrap().success());
+    scene.nats.start();
+    purge(&scene, 2);
+    put_away(&scene, 1, "");
+
+    scene.nats.kill();
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(backup, data).unwrap();
+    scene.nats.start();
+    scene.origin.change(0);
+    purge(&scene, 0);
+    purge(&scene, 3);
+
+    let b = current(scene.start(1, ""));
+    assert_eq!(get(&b, 0), Fetched(1));
+    assert_dropped(&b, "has lost purges");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_purge_that_cannot_be_read_drops_the_cache() {
+    let scene = Scene::new();
+    let a = scene.warm(0, "");
+
+    scene.nats.ask("forestall.default.purges", r#"{"version": 2, "patterns": ["/0/"]}"#);
+
+    assert_dropped(&a, "version 2 is too new");
+    assert_eq!(get(&a, 1), Fetched(0));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn without_nats_an_edge_serves_on_and_then_only_what_is_young() {
+    let mut scene = Scene::new();
+    let (patient, strict) = (scene.warm(0, "max_lag = '1h'"), scene.warm(1, "max_lag = '1s'"));
+
+    scene.nats.kill();
+    scene.origin.change(0);
+
+    eventually("it stops using the old page", || get(&strict, 0) == Hit(1));
+    assert_eq!(strict.metric("fleet_current"), 0.0);
+    assert_eq!(get(&patient, 0), Hit(0));
+    scene.nats.start();
+    let strict = current(strict);
+    eventually("it is cached", || get(&strict, 1) == Hit(0));
+    assert_eq!(strict.metric("fleet_cache_drops_total"), 0.0);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_purge_while_nats_is_down_says_so_and_is_sent_later() {
+    let mut scene = Scene::new();
+    let [a, b] = [0, 1].map(|at| scene.warm(at, "max_lag = '1h'"));
+    scene.nats.kill();
+    scene.origin.change(0);
+
+    let (head, body) = send(a.address(), "PURGE /0/", "", "").unwrap();
+
+    assert_says(&head, " 503 ");
+    assert_says(&body, "in force on this edge, but has not reached the others");
+    assert_eq!([get(&a, 0), get(&b, 0)], [Fetched(1), Hit(0)]);
+    assert_eq!(a.metric("fleet_unsent"), 1.0);
+    scene.nats.start();
+    eventually("the other edge has it", || get(&b, 0) == Hit(1));
+    assert_eq!(get(&b, 1), Hit(0));
+}

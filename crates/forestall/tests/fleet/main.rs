@@ -1,0 +1,13 @@
+//! A fleet of edges and a real NATS, through the binary. `make test-fleet` runs those that need NATS.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod access;
+mod config;
+mod failures;
+mod kills;
+mod nats;
+mod purges;
+mod scene;
+#[allow(dead_code, reason = "the part about publishers is of no use here")]
+#[path = "../ids/support.rs"]
+mod support;

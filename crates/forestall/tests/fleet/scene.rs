@@ -1,0 +1,161 @@
+//! Edges in front of an origin whose pages have versions.
+
+use std::io::{BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::nats::{Nats, Wire};
+use crate::support::{Home, Server, eventually, read_head};
+
+pub(crate) const PAGES: usize = 16;
+pub(crate) const NAMES: [&str; 3] = ["a", "b", "c"];
+const TOKEN: &str = "a-token-for-tests";
+
+pub(crate) struct Scene {
+    pub(crate) home: Home,
+    pub(crate) nats: Nats,
+    /// One for each of [`NAMES`].
+    pub(crate) wires: [Wire; 3],
+    pub(crate) origin: Origin,
+}
+
+/// `/N/` has the tag `page-N`, and its version as its body.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    address: String,
+    versions: Arc<[AtomicU64; PAGES]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Page {
+    Hit(u64),
+    Fetched(u64),
+}
+
+impl Scene {
+    pub(crate) fn new() -> Scene {
+        Scene::around(Nats::with(""))
+    }
+
+    pub(crate) fn around(nats: Nats) -> Scene {
+        let (home, wires) = (Home::new(), NAMES.map(|_| nats.wire()));
+        home.write("token", TOKEN);
+        Scene { home, nats, wires, origin: Origin::serve() }
+    }
+
+    /// Starts an edge with more `keys` under `[fleet]`. It has the same disk each time.
+    pub(crate) fn start(&self, at: usize, keys: &str) -> Server {
+        let (name, nats, origin) = (NAMES[at], &self.wires[at].address, &self.origin.address);
+        let settings = format!(
+            "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
+             [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
+             [[site]]\n[[site.route]]\npath = '/*'\norigin = 'http://{origin}'\n"
+        );
+        self.home.write(&format!("{name}.toml"), settings);
+        let flags = "--listen 0 --admin 0 --workers 1 --memory 8MiB --disk 32MiB --admit always";
+        self.home.start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2).unwrap()
+    }
+
+    /// An edge that has caught up, and has pages 0 and 1 in its cache.
+    pub(crate) fn warm(&self, at: usize, keys: &str) -> Server {
+        let edge = current(self.start(at, keys));
+        for page in [0, 1] {
+            eventually("it is cached", || matches!(get(&edge, page), Page::Hit(_)));
+        }
+        edge
+    }
+
+    /// Runs `forestall purge`.
+    pub(crate) fn purge(&self, edge: &Server, flags: &str) -> (i32, String, String) {
+        self.home.run(&format!("purge --admin {} --token-file token {flags}", edge.admin()))
+    }
+
+    /// Changes a page, and purges it through `edge`.
+    pub(crate) fn change(&self, edge: &Server, page: usize) {
+        self.origin.change(page);
+        let (code, _, said) = self.purge(edge, &format!("--url /{page}/"));
+        assert_eq!(code, 0, "{said}");
+    }
+}
+
+impl Origin {
+    fn serve() -> Origin {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let origin = Origin { address, versions: Arc::default() };
+        let serving = origin.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let origin = serving.clone();
+                thread::spawn(move || origin.answer(&stream));
+            }
+        });
+        origin
+    }
+
+    /// Returns the new version.
+    pub(crate) fn change(&self, page: usize) -> u64 {
+        self.versions[page].fetch_add(1, SeqCst) + 1
+    }
+
+    fn answer(&self, mut stream: &TcpStream) -> Option<()> {
+        let mut input = BufReader::new(stream);
+        loop {
+            let page: usize = read_head(&mut input)?.split('/').nth(1)?.parse().ok()?;
+            let version = self.versions[page].load(SeqCst).to_string();
+            let response = format!(
+                "HTTP/1.1 200 OK\r\ncache-control: max-age=86400\r\ncache-tag: page-{page}\r\n\
+                 content-length: {}\r\n\r\n{version}",
+                version.len()
+            );
+            stream.write_all(response.as_bytes()).ok()?;
+        }
+    }
+}
+
+pub(crate) fn current(edge: Server) -> Server {
+    eventually("the edge has caught up", || {
+        edge.metric("fleet_current") + edge.metric("fleet_connected") == 2.0
+    });
+    edge
+}
+
+/// Stops an edge in good order.
+pub(crate) fn stop(mut edge: Server) {
+    kill_process(Pid::from_child(&edge.child), Signal::TERM).unwrap();
+    assert!(edge.child.wait().unwrap().success(), "{}", edge.log());
+}
+
+pub(crate) fn get(edge: &Server, page: usize) -> Page {
+    try_get(edge.address(), page).unwrap()
+}
+
+pub(crate) fn try_get(address: &str, page: usize) -> Option<Page> {
+    let (head, body) = send(address, &format!("GET /{page}/"), "", "")?;
+    let version = body.parse().unwrap_or_else(|_| panic!("{head}\n{body}"));
+    Some(if head.contains("forestall; hit") { Page::Hit(version) } else { Page::Fetched(version) })
+}
+
+/// The head and the body, or `None` if the edge went away. Each of `fields` ends in CRLF.
+pub(crate) fn send(address: &str, line: &str, fields: &str, body: &str) -> Option<(String, String)> {
+    let mut stream = TcpStream::connect(address).ok()?;
+    let request = format!(
+        "{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\
+         {fields}\r\n{body}",
+        body.len()
+    );
+    stream.write_all(request.as_bytes()).ok()?;
+    let text = std::io::read_to_string(stream).ok()?;
+    let (head, body) = text.split_once("\r\n\r\n")?;
+    let is_whole = head.lines().any(|line| line == format!("content-length: {}", body.len()));
+    is_whole.then(|| (head.to_owned(), body.to_owned()))
+}
+
+/// Sends an order to the admin port.
+pub(crate) fn order(admin: &str, json: &str) -> Option<(String, String)> {
+    send(admin, "POST /purge", &format!("Authorization: Bearer {TOKEN}\r\n"), json)
+}
