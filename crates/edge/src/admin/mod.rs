@@ -1,15 +1,17 @@
-//! The admin port: figures, health, purges and explanations, and the client that commands use.
+//! The admin port: the status page, figures, purges and explanations, and the commands' client.
 
 mod client;
 mod explain;
+mod guard;
+mod page;
 mod purge;
 
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use forestall_setup::{bearer, same_token};
 use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -18,11 +20,12 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use crate::body::Body;
-use crate::edge::Edge;
+use crate::edge::Current;
 use crate::metrics;
 use crate::reply::Reply;
 use crate::server::accept;
@@ -30,7 +33,8 @@ use crate::worker::Worker;
 pub use client::{AdminError, explain, purge};
 pub use explain::{Explanation, Question, Step};
 pub use forestall_setup::Token;
-pub use purge::PurgeOrder;
+pub(crate) use guard::machine_name;
+pub use purge::{Confirmations, PurgeOrder, Purged};
 
 /// Where the admin port is, unless it is told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -39,19 +43,20 @@ pub const DEFAULT_ADDRESS: SocketAddr =
 const BODY_BYTES_MAX: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Debug)]
 pub(crate) struct Admin {
-    edge: Arc<Edge>,
+    current: Arc<Current>,
     workers: Vec<Arc<Worker>>,
     /// Without one, nothing can be changed.
     token: Option<String>,
 }
 
 impl Admin {
-    pub(crate) fn new(edge: Arc<Edge>, workers: Vec<Arc<Worker>>, token: Option<String>) -> Admin {
-        Admin { edge, workers, token }
+    pub(crate) fn new(current: Arc<Current>, workers: Vec<Arc<Worker>>, token: Option<String>) -> Admin {
+        Admin { current, workers, token }
     }
 
     pub(crate) async fn serve(self, listener: TcpListener) {
@@ -78,37 +83,52 @@ impl Admin {
         let mut response = Response::new(reply.body);
         *response.status_mut() = reply.status;
         *response.headers_mut() = reply.headers;
+        guard::shield(response.headers_mut());
         Ok(response)
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Box<Reply>> {
-        let bad = |why: String| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why));
-        let readings = || metrics::read(&self.edge, &self.workers);
+        let refuse = |status, why: String| Box::new(Reply::refuse(status, why));
+        let edge = self.current.edge();
+        // A load balancer checks health under any name, and no other site has the token.
+        if request.uri().path() != "/healthz" && self.authorise(request.headers()).is_err() {
+            guard::check_host(request.headers(), &edge.admin_hosts)
+                .map_err(|why| refuse(StatusCode::FORBIDDEN, why))?;
+        }
+        guard::check_site(&request).map_err(|why| refuse(StatusCode::FORBIDDEN, why))?;
+
+        let path = request.uri().path();
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-        match (request.uri().path(), is_read, request.method() == Method::POST) {
-            ("/", true, _) => Ok(ok(TEXT, status_page(&readings()))),
-            ("/healthz", true, _) => Ok(ok(TEXT, "ok\n".to_owned())),
-            ("/metrics", true, _) => Ok(ok(OPEN_METRICS, metrics::encode(readings()))),
-            ("/ids", true, _) => Ok(ok("application/json", self.edge.sets.report(&self.edge))),
+        if let Some((media_type, text)) = page::file(path) {
+            return if is_read { Ok(ok(media_type, text)) } else { Err(wrong_method("GET, HEAD")) };
+        }
+        match (path, is_read, request.method() == Method::POST) {
+            ("/healthz", true, _) => Ok(ok(TEXT, "ok\n")),
+            ("/metrics", true, _) => {
+                Ok(ok(OPEN_METRICS, metrics::encode(metrics::read(&edge, &self.workers))))
+            }
+            ("/ids", true, _) => Ok(ok(JSON, edge.sets.report(&edge))),
+            ("/fleet", true, _) => match &edge.fleet {
+                Some(fleet) => Ok(json(&fleet.report().await)),
+                None => Err(refuse(StatusCode::NOT_FOUND, "this edge has no [fleet]".into())),
+            },
             ("/purge", _, true) => {
                 self.authorise(request.headers())?;
-                let (count, receipt) =
-                    read::<PurgeOrder>(request).await?.carry_out(&self.edge).map_err(bad)?;
-                let unsure = |why| Box::new(Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why));
-                receipt.synced().await.map_err(unsure)?;
-                Ok(ok("application/json", format!("{{\"accepted\":{count}}}\n")))
+                let order = read::<PurgeOrder>(request).await?;
+                let purged = order.carry_out(&self.current.edge()).await?;
+                let is_heard = purged.edges.as_ref().is_none_or(|edges| edges.silent.is_empty());
+                let status = if is_heard { StatusCode::OK } else { StatusCode::GATEWAY_TIMEOUT };
+                Ok(Reply { status, ..json(&purged) })
             }
             ("/explain", _, true) => {
-                let question = read::<Question>(request).await?;
-                let explanation = question.answer(&self.edge).await.map_err(bad)?;
-                let json = serde_json::to_string(&explanation).expect("plain strings");
-                Ok(ok("application/json", json + "\n"))
+                let explanation = read::<Question>(request).await?.answer(&edge).await;
+                Ok(json(&explanation.map_err(|why| refuse(StatusCode::BAD_REQUEST, why))?))
             }
-            ("/" | "/healthz" | "/metrics" | "/ids", ..) => Err(wrong_method("GET, HEAD")),
+            ("/healthz" | "/metrics" | "/ids" | "/fleet", ..) => Err(wrong_method("GET, HEAD")),
             ("/purge" | "/explain", ..) => Err(wrong_method("POST")),
             _ => {
-                let known = "this port has /, /healthz, /metrics, /ids, /purge and /explain";
-                Err(Box::new(Reply::refuse(StatusCode::NOT_FOUND, known)))
+                let known = "this port has /, /healthz, /metrics, /ids, /fleet, /purge and /explain";
+                Err(refuse(StatusCode::NOT_FOUND, known.into()))
             }
         }
     }
@@ -140,7 +160,11 @@ async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Box<
         .map_err(|error| refuse(StatusCode::BAD_REQUEST, format!("the body's JSON: {error}")))
 }
 
-fn ok(media_type: &'static str, text: String) -> Reply {
+fn json(value: &impl Serialize) -> Reply {
+    ok(JSON, serde_json::to_string(value).expect("plain strings") + "\n")
+}
+
+fn ok(media_type: &'static str, text: impl Into<Bytes>) -> Reply {
     let headers = HeaderMap::from_iter([
         (CONTENT_TYPE, HeaderValue::from_static(media_type)),
         (CACHE_CONTROL, HeaderValue::from_static("no-store")),
@@ -152,14 +176,4 @@ fn wrong_method(allowed: &'static str) -> Box<Reply> {
     let mut reply = Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
     reply.headers.insert(ALLOW, HeaderValue::from_static(allowed));
     Box::new(reply)
-}
-
-fn status_page(readings: &[metrics::Reading]) -> String {
-    let mut page = format!("Forestall {}\n\n", env!("CARGO_PKG_VERSION"));
-    for reading in readings {
-        let label = reading.label.as_ref().map(|(name, value)| format!(" ({name} {value})"));
-        let _ =
-            writeln!(page, "{:>14}  {}{}", reading.value, reading.help, label.unwrap_or_default());
-    }
-    page
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -63,9 +63,9 @@ impl Fleet {
     }
 
     /// The JSON at `/fleet`.
-    pub(crate) async fn report(&self) -> String {
+    pub(crate) async fn report(&self) -> Value {
         let edges = self.listed().await;
-        let report = json!({
+        json!({
             "fleet": self.settings.name,
             "edge": self.edge_name,
             "connected": self.link().is_some(),
@@ -75,8 +75,7 @@ impl Fleet {
             "sequence": self.applied().map(|position| position.sequence),
             "unsent": self.outbox.len(),
             "edges": edges,
-        });
-        format!("{report}\n")
+        })
     }
 
     async fn listed(&self) -> Option<Vec<Member>> {

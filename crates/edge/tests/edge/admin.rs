@@ -15,7 +15,55 @@ async fn counters_follow_the_traffic() {
     assert_eq!(edge.metric("cache_hits_total").await, 2);
     assert_eq!(edge.metric("origin_requests_total").await, 1);
     assert_eq!(edge.admin.get("/healthz").await.text(), "ok\n");
-    assert!(edge.admin.get("/").await.text().contains(" 3  Requests from clients"));
+}
+
+#[tokio::test]
+async fn the_admin_port_answers_only_under_names_that_no_stranger_controls() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::configured(&format!(
+        "admin_hosts = ['Edge.Corp.test', '*.pods.test']\n\
+         [[site]]\n[[site.route]]\npath = '/*'\norigin = '{}'",
+        origin.url()
+    ));
+    let status = async |path, headers: &[&str]| edge.admin.get_with(path, headers).await.status;
+
+    for name in ["127.0.0.1:1", "[::1]:8790", "LocalHost.", "edge.corp.test:8790", "a.pods.test"] {
+        assert_eq!(status("/metrics", &[&format!("host: {name}")]).await, 200, "{name}");
+    }
+    for name in ["other.test:8790", "127.0.0.1.other.test", "localhost.other.test", "xpods.test", ""] {
+        for path in ["/", "/metrics", "/ids", "/explain"] {
+            assert_eq!(status(path, &[&format!("host: {name}")]).await, 403, "{name}{path}");
+        }
+    }
+    assert_eq!(status("/healthz", &["host: other.test"]).await, 200);
+    let bearer = format!("authorization: Bearer {TOKEN}");
+    assert_eq!(status("/metrics", &["host: other.test", &bearer]).await, 200);
+}
+
+#[tokio::test]
+async fn a_page_from_another_site_may_link_to_the_status_page_and_no_more() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::before(&origin);
+    let (document, frame) = ("sec-fetch-dest: document", "sec-fetch-dest: iframe");
+
+    for (method, path, fields, status) in [
+        ("POST", "/explain", ["origin: http://localhost:1", "x: y"], 200),
+        ("POST", "/explain", ["origin: https://a.test", "sec-fetch-site: same-origin"], 200),
+        ("POST", "/explain", ["origin: http://localhost:2", "x: y"], 403),
+        ("POST", "/explain", ["origin: null", "x: y"], 403),
+        ("POST", "/explain", ["sec-fetch-site: same-site", document], 403),
+        ("OPTIONS", "/purge", ["origin: http://other.test", "x: y"], 403),
+        ("GET", "/metrics", ["sec-fetch-site: cross-site", document], 403),
+        ("GET", "/", ["sec-fetch-site: cross-site", frame], 403),
+        ("GET", "/", ["sec-fetch-site: cross-site", document], 200),
+    ] {
+        let headers = ["host: localhost:1", fields[0], fields[1]];
+        let seen = edge.admin.send(method, path, &headers, r#"{"url": "/"}"#).await;
+
+        assert_eq!(seen.status, status, "{method} {path} {fields:?}");
+        assert_eq!(seen.headers["x-frame-options"], "DENY");
+        assert!(!seen.headers.contains_key("access-control-allow-origin"));
+    }
 }
 
 #[tokio::test]
