@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// Settings for a [`Reader`](crate::Reader) or a [`Writer`](crate::Writer).
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Options {
     pub(crate) token: Option<String>,

@@ -104,6 +104,7 @@ impl Transport {
     }
 
     /// A known length is reserved at once, since growing would hold a large filter twice.
+    /// Lookups probe that very buffer, so it is asked for on huge pages.
     async fn read(
         &self,
         mut body: Incoming,
@@ -111,11 +112,9 @@ impl Transport {
         patience: Duration,
     ) -> Result<Vec<u8>, Error> {
         let too_large = || self.unreachable("the answer is too large to hold");
-        let mut bytes = Vec::new();
-        let length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        if length > bytes_max || bytes.try_reserve_exact(length).is_err() {
-            return Err(too_large());
-        }
+        let length = Some(body.size_hint().lower()).filter(|&length| length <= bytes_max as u64);
+        let room = length.and_then(|length| forestall_filter::reserve(length).ok());
+        let mut bytes: Vec<u8> = room.ok_or_else(too_large)?;
         while let Some(frame) =
             timeout(patience, body.frame()).await.map_err(|_| self.late(patience))?
         {

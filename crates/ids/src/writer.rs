@@ -1,15 +1,18 @@
 //! Tells publishers of ids that are about to exist.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use crate::protocol::random;
-use crate::protocol::wire::{Announce, ID_BYTES_MAX, Tickets, VERSION, check_word};
+use crate::protocol::round::Round;
+use crate::protocol::wire::{
+    Announce, ID_BYTES_MAX, TICKETS_LISTED_MAX, Tickets, VERSION, check_word,
+};
 use crate::transport::Transport;
 use crate::{Error, Options};
 
@@ -84,26 +87,33 @@ impl Writer {
     ///
     /// If any publisher failed.
     pub async fn done(&self, tickets: impl IntoIterator<Item = &Ticket>) -> Result<(), Error> {
-        for tickets in batches(texts(tickets)) {
-            let count = tickets.len();
-            self.post_to_all("done", &Tickets { v: VERSION, tickets }, count).await?;
-        }
-        Ok(())
+        let message = |tickets: Vec<_>| (tickets.len(), Tickets { v: VERSION, tickets });
+        let messages: Vec<_> = batches(texts(tickets)).into_iter().map(message).collect();
+        self.post_to_all("done", &messages).await
     }
 
-    /// The tickets that are open at any of the publishers: up to 10,000 of each, the oldest first.
+    /// The tickets that are open at any of the publishers, the oldest first.
     ///
     /// # Errors
     ///
     /// If any publisher failed.
     pub async fn open_tickets(&self) -> Result<Vec<Ticket>, Error> {
-        let (mut open, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        let (mut open, mut seen) = (Vec::new(), HashSet::new());
         for publisher in &self.publishers {
-            let body = publisher.get("tickets", self.patience).await?;
-            let Tickets { tickets, .. } = serde_json::from_slice(&body)
-                .map_err(|_| publisher.unreachable("what answers is not a publisher"))?;
-            for name in tickets.iter().filter(|&name| seen.insert(name.clone())) {
-                open.push(name.parse()?);
+            let mut first = None;
+            for skip in (0..).step_by(TICKETS_LISTED_MAX) {
+                let body = publisher.get(&format!("tickets?skip={skip}"), self.patience).await?;
+                let Tickets { tickets, .. } = serde_json::from_slice(&body)
+                    .map_err(|_| publisher.unreachable("what answers is not a publisher"))?;
+                for name in tickets.iter().filter(|&name| seen.insert(name.clone())) {
+                    open.push(name.parse()?);
+                }
+                // A publisher that passes over `skip` gives its first page again.
+                let is_repeat = skip > 0 && tickets.first() == first.as_ref();
+                if tickets.len() < TICKETS_LISTED_MAX || is_repeat {
+                    break;
+                }
+                first = tickets.into_iter().next();
             }
         }
         Ok(open)
@@ -118,24 +128,26 @@ impl Writer {
         if ids.iter().any(|id| id.len() > ID_BYTES_MAX) {
             return Err(Error::Invalid(format!("an id has at most {ID_BYTES_MAX} bytes")));
         }
-        for ids in batches(ids) {
-            let count = ids.len();
-            let announce = Announce { v: VERSION, ticket: ticket.0.clone(), ids, committed };
-            self.post_to_all("announce", &announce, count).await?;
-        }
-        Ok(())
+        let message = |ids: Vec<_>| {
+            (ids.len(), Announce { v: VERSION, ticket: ticket.0.clone(), ids, committed })
+        };
+        let messages: Vec<_> = batches(ids).into_iter().map(message).collect();
+        self.post_to_all("announce", &messages).await
     }
 
-    /// One publisher's failure does not keep the message from the others.
+    /// Each message comes with the number of things that it names.
     async fn post_to_all(
         &self,
         route: &str,
-        message: &impl Serialize,
-        count: usize,
+        messages: &[(usize, impl Serialize)],
     ) -> Result<(), Error> {
-        let posts =
-            self.publishers.iter().map(|publisher| self.post(publisher, route, message, count));
-        join_all(posts.collect::<Vec<_>>()).await.into_iter().collect()
+        let post = |index: usize| async move {
+            for (count, message) in messages {
+                self.post(&self.publishers[index], route, message, *count).await?;
+            }
+            Ok(())
+        };
+        Round::new(self.publishers.len()).run(post).await
     }
 
     async fn post(

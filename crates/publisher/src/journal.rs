@@ -2,7 +2,8 @@
 //!
 //! A lost ticket is a row that a restarted publisher's scan can miss.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forestall_store::{Batch, Durability, Options, Store};
@@ -75,10 +76,26 @@ impl Journal {
     }
 }
 
+/// Where a set's tickets are kept if the user names no folder. It goes by the set's name alone, so
+/// that they are found again whatever else has changed.
+pub(crate) fn default_folder(set: &str, port: u16) -> Result<PathBuf, String> {
+    let state = forestall_setup::state_folder();
+    let state = state.ok_or("this user has no home folder; name a `state_dir`")?;
+    let folder = state.join("tickets").join(set);
+    // The first layout went by port.
+    let by_port = state.join(format!("ids/{port}")).join(set);
+    match (by_port.exists(), folder.exists()) {
+        (false, _) => Ok(folder),
+        (true, true) => Ok(by_port),
+        (true, false) => fs::create_dir_all(state.join("tickets"))
+            .and_then(|()| fs::rename(&by_port, &folder))
+            .map_err(|error| format!("cannot move {}: {error}", by_port.display()))
+            .map(|()| folder),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);

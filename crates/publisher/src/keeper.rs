@@ -121,6 +121,9 @@ impl Keeper {
     fn rebuild(&mut self) -> Result<(), SourceError> {
         let set = Arc::clone(&self.set);
         let (settings, too_large) = (&set.settings, |e| SourceError::Wrong(format!("{e}")));
+        while set.feed().has_forgotten() {
+            self.job.pause(RETRY_MIN)?;
+        }
         let expected = set.feed().expected_rows();
         let expected = expected.map_or_else(|| self.count(), Ok)?;
         let note = set.feed().note(expected, clock::now());

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use crate::Settings;
-use crate::journal::Journal;
+use crate::journal::{Journal, default_folder};
 use crate::keeper::Keeper;
 use crate::server::Server;
 use crate::set::Set;
@@ -53,12 +53,6 @@ impl Publisher {
         let listener = TcpListener::bind(listen).map_err(|e| StartError::Listen(listen, e))?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        // By port, so that two publishers of one set can share a machine.
-        let own_dir =
-            || Some(forestall_setup::state_folder()?.join(format!("ids/{}", address.port())));
-        let state_dir = state_dir.or_else(own_dir).ok_or_else(|| {
-            StartError::Settings("this user has no home folder; name a `state_dir`".to_owned())
-        })?;
 
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(WORKERS).enable_all().build()?;
@@ -66,7 +60,11 @@ impl Publisher {
         let (threads, runtime) = (Vec::new(), Some(runtime));
         let mut publisher = Publisher { address, sets: Vec::new(), threads, faults, runtime };
         for set in sets {
-            let opened = Journal::open(&state_dir.join(&set.name), set.terms.lease);
+            let folder = match &state_dir {
+                Some(state_dir) => Ok(state_dir.join(&set.name)),
+                None => default_folder(&set.name, address.port()),
+            };
+            let opened = folder.and_then(|folder| Journal::open(&folder, set.terms.lease));
             let (journal, saved) = opened.map_err(StartError::Settings)?;
             let earlier_lease = saved.lease;
             let set = Arc::new(Set::new(set, saved));

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::SetSettings;
-use crate::feed::{Feed, Refusal, Saved, Wait};
+use crate::feed::{Feed, NotAnId, Saved, Wait};
 use crate::journal::Journal;
 
 const HOLD_MAX: Duration = Duration::from_secs(30);
@@ -67,7 +67,7 @@ pub(crate) struct Counters {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    NotAnId(#[from] NotAnId),
     #[error("the ticket cannot be written to the publisher's disk; see its log")]
     Disk,
 }

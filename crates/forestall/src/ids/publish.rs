@@ -40,7 +40,7 @@ pub(super) struct Publish {
     /// Let web pages of this origin read, or of any with *; repeatable
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<String>,
-    /// Keep open tickets here [default: a folder for this port, in the user's state folder]
+    /// Keep open tickets here [default: forestall/tickets in the user's state folder]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 

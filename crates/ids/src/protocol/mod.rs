@@ -1,10 +1,11 @@
-//! The protocol of `spec/ids.md`: its messages, and the reader's rules without I/O or clocks.
+//! The protocol of `spec/ids.md`: its messages, and the reader's and writer's rules without I/O or clocks.
 //!
 //! **Internal:** the publisher and its simulation use this. It may change in any release.
 
 pub mod claim;
 pub mod clock;
 pub mod follower;
+pub mod round;
 pub mod rules;
 pub mod wire;
 

@@ -46,8 +46,10 @@ rules! {
     TicketsNeverAge,
     /// A scan that saw the id closes no ticket.
     TicketsOutliveScans,
-    /// Past the cap on tickets, claims stop, and no ticket is forgotten.
+    /// Past the cap on tickets, claims stop, and no ticket is passed over.
     CapStopsClaims,
+    /// A scan that began while a forgotten write was open is not published.
+    NoSnapshotWhileForgotten,
     /// A rebuild merges the tickets that were open at its start.
     MergeTickets,
     /// Readers replay from the number that a rebuild noted at its start.

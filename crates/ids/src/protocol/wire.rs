@@ -14,6 +14,8 @@ pub const NUMBER_MAX: u64 = (1 << 53) - 1;
 pub const MESSAGE_BYTES_MAX: usize = 1 << 20;
 /// The longest id that can be announced.
 pub const ID_BYTES_MAX: usize = 4096;
+/// So many tickets are listed at a time. Their names fit in one message.
+pub const TICKETS_LISTED_MAX: usize = 10_000;
 
 /// How a publisher keeps its set true.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

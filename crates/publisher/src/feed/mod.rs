@@ -9,6 +9,7 @@ mod rebuild;
 mod snapshots;
 mod terms;
 mod tickets;
+mod transactions;
 
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ use snapshots::Snapshots;
 pub use terms::{Limits, Terms};
 use tickets::Tickets;
 pub use tickets::{Record, Saved};
+pub use transactions::Transactions;
 
 /// One set, as its publisher knows it.
 #[derive(Debug)]
@@ -73,16 +75,10 @@ pub enum Wait {
     ForDisk,
 }
 
-/// Why an announce was not taken.
+/// An announce was not taken, since one of its ids is not of the set's type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// An id is not of the set's type.
-    #[error("{0}")]
-    NotAnId(String),
-    /// Far too many tickets are open.
-    #[error("too many tickets are open; list them with `forestall ids tickets`, and close them")]
-    Full,
-}
+#[error("{0}")]
+pub struct NotAnId(String);
 
 impl Feed {
     /// Starts with what the last run saved. `entropy` names the epoch and seeds its hashes.
@@ -129,7 +125,7 @@ impl Feed {
         let held = held.and_then(|held| self.epoch.snapshots.touch(held.snapshot, now));
         let to = from.map(|from| from + added.len() as u64);
         let claim = match held {
-            _ if self.epoch.snapshots.newest().is_none() => Err("the first scan is not finished"),
+            _ if self.epoch.snapshots.newest().is_none() => Err(self.why_no_snapshot()),
             None => Err("the reader holds no snapshot that the publisher knows"),
             Some(_) if to != Some(self.epoch.log.head()) && Rule::ClaimOnlyAtHead.holds() => {
                 Err("more additions follow")
@@ -174,9 +170,7 @@ impl Feed {
     /// How long a reader at the head may be trusted, if its snapshot is as good as a scan that
     /// began at `scanned`.
     fn claim_for(&self, scanned: Time, now: Time) -> Result<Duration, &'static str> {
-        if self.tickets.id_count() > self.terms.limits.tickets && Rule::CapStopsClaims.holds() {
-            return Err("too many tickets are open; see `forestall ids tickets`");
-        }
+        self.check_tickets()?;
         let (known, lapsed) = match self.terms.mode {
             Mode::Strict if self.last_scan_failed => return Err("the last scan failed"),
             Mode::Strict => return Ok(self.terms.lease),
@@ -188,17 +182,33 @@ impl Feed {
         left.filter(|left| !left.is_zero()).map(|left| left.min(self.terms.lease)).ok_or(lapsed)
     }
 
+    fn check_tickets(&self) -> Result<(), &'static str> {
+        let is_past_cap = self.tickets.id_count() > self.terms.limits.tickets;
+        if (is_past_cap || self.has_forgotten()) && Rule::CapStopsClaims.holds() {
+            return Err("too many tickets were left open; see `forestall ids tickets`");
+        }
+        Ok(())
+    }
+
+    fn why_no_snapshot(&self) -> &'static str {
+        self.check_tickets().err().unwrap_or("the first scan is not finished")
+    }
+
+    /// Whether a write may be open whose ids are not known. No snapshot can be made meanwhile.
+    pub fn has_forgotten(&self) -> bool {
+        self.tickets.has_forgotten()
+    }
+
     /// Opens the ticket, and adds its ids to the log.
-    pub fn announce(&mut self, announce: &Announce, now: Time) -> Result<Pending, Refusal> {
+    pub fn announce(&mut self, announce: &Announce, now: Time) -> Result<Pending, NotAnId> {
         let spelled = announce.ids.iter().map(|id| spell(self.terms.key_type, id.as_bytes()));
-        let ids: Vec<_> = spelled.collect::<Result<_, _>>().map_err(Refusal::NotAnId)?;
-        let (open, cap) = (self.tickets.id_count(), self.terms.limits.tickets);
-        if !announce.committed && (open <= cap || Rule::CapStopsClaims.holds()) {
-            // Writes go on past the cap, but memory has an end.
-            if open + ids.len() > cap.saturating_mul(2) {
-                return Err(Refusal::Full);
-            }
+        let ids: Vec<_> = spelled.collect::<Result<_, _>>().map_err(NotAnId)?;
+        let cap = self.terms.limits.tickets;
+        if !announce.committed && (self.tickets.id_count() <= cap || Rule::CapStopsClaims.holds()) {
             self.tickets.open(&announce.ticket, &ids);
+            while self.tickets.id_count() > cap.saturating_mul(2).max(1) {
+                self.tickets.forget(cap.div_ceil(2).max(1), &self.epoch.name);
+            }
         }
         self.add(&ids);
         Ok(Pending {
@@ -256,8 +266,20 @@ impl Feed {
         }
     }
 
-    /// Notes that every commit before `sent` has been [added](Self::add).
-    pub fn heartbeat(&mut self, sent: Time, now: Time) {
+    /// A heartbeat to commit to the database. It proves nothing until the stream brings it back.
+    pub fn send_heartbeat(&mut self, now: Time) -> String {
+        if !Rule::HeartbeatThroughDatabase.holds() {
+            self.epoch.heartbeat = Some(now);
+        }
+        now.as_micros().to_string()
+    }
+
+    /// Takes a heartbeat from the stream, once every commit before it has been [added](Self::add).
+    pub fn receive_heartbeat(&mut self, heartbeat: &[u8], now: Time) {
+        let micros = str::from_utf8(heartbeat).ok().and_then(|micros| micros.parse().ok());
+        let Some(sent) = micros.map(Duration::from_micros).filter(|&sent| sent <= now) else {
+            return;
+        };
         self.epoch.heartbeat = Some(if Rule::AgeFromHeartbeatSending.holds() { sent } else { now });
     }
 
@@ -297,7 +319,7 @@ impl Feed {
         };
         let claim = newest.map(|newest| self.claim_for(newest.scanned, now));
         Health {
-            trouble: claim.unwrap_or(Err("the first scan is not finished")).err(),
+            trouble: claim.unwrap_or(Err(self.why_no_snapshot())).err(),
             age: known.map(|known| now.saturating_sub(known)),
             rows: newest.map_or(0, |newest| newest.rows),
             new_ids: newest.map_or(0, |newest| newest.new_ids),

@@ -23,6 +23,10 @@ pub struct Note {
     started: Time,
     seq: u64,
     ticket_ids: Vec<Vec<u8>>,
+    /// The order of the newest ticket.
+    last_ticket: u64,
+    /// Some open tickets' ids are not known, so the snapshot could lack them.
+    had_forgotten: bool,
     capacity: u64,
     previous: Option<Previous>,
     /// More new ids than this are better downloaded as a snapshot.
@@ -54,6 +58,8 @@ pub struct Built {
     rows: u64,
     change: Change,
     new_ids: Vec<PortableHash>,
+    /// The tickets' ids that the scan saw. Empty while [`Rule::TicketsOutliveScans`] holds.
+    seen: Vec<Vec<u8>>,
 }
 
 impl Feed {
@@ -92,6 +98,8 @@ impl Feed {
             started: now,
             seq: log.head(),
             ticket_ids: self.tickets.ids(),
+            had_forgotten: self.has_forgotten(),
+            last_ticket: self.tickets.recorded(),
             capacity,
             previous,
             // An addition takes 32 bytes to send, and an id in a snapshot between 2 and 3.
@@ -100,11 +108,23 @@ impl Feed {
     }
 
     /// Publishes a snapshot, unless the epoch has ended since its note. Returns whether it did.
+    ///
+    /// Nor is one published that may lack a forgotten id. To give no claim for it would not do, since
+    /// a reader carries its claim over to a new snapshot.
     pub fn publish(&mut self, note: &Note, built: Built, now: Time) -> bool {
-        if note.epoch != self.epoch.name {
+        if note.epoch != self.epoch.name
+            || note.had_forgotten && Rule::NoSnapshotWhileForgotten.holds()
+        {
             return false;
         }
-        let Built { file, rows, change, new_ids } = built;
+        let Built { file, rows, change, new_ids, seen } = built;
+        // A write can outlast any number of scans, and the row that one saw can be deleted first.
+        if !Rule::TicketsNeverAge.holds() {
+            self.tickets.close_unasked(|order, _| order <= note.last_ticket);
+        }
+        if !Rule::TicketsOutliveScans.holds() {
+            self.tickets.close_unasked(|_, ids| ids.iter().all(|id| seen.contains(id)));
+        }
         let offer = Offer {
             number: self.epoch.snapshots.next_number(),
             hash: snapshot_hash(&file).expect("our own files have a checksum"),
@@ -172,17 +192,22 @@ impl<'a> Rebuild<'a> {
         if Rule::WholeScansOnly.holds() {
             scan?;
         }
+        let mut seen = Vec::new();
+        if !Rule::TicketsOutliveScans.holds() {
+            let ids = self.note.ticket_ids.iter();
+            seen.extend(ids.filter(|id| self.filter.may_contain(id)).cloned());
+        }
         if Rule::MergeTickets.holds() {
             self.note.ticket_ids.iter().for_each(|id| self.insert(id));
         }
         let (file, rows) = (Bytes::from(self.filter.to_bytes()), self.rows);
         let (Some((_, new_ids)), Some(previous)) = (self.difference, &self.note.previous) else {
-            return Ok(Built { file, rows, change: Change::Replaced, new_ids: Vec::new() });
+            return Ok(Built { file, rows, change: Change::Replaced, new_ids: Vec::new(), seen });
         };
         let only_grew = previous.added.iter().all(|&hash| self.filter.may_contain_hash(hash))
             && has_every_bit(&file, &previous.file);
         let change = if only_grew { Change::Grew } else { Change::AlsoShrank };
-        Ok(Built { file, rows, change, new_ids })
+        Ok(Built { file, rows, change, new_ids, seen })
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Terms {
 pub struct Limits {
     /// Registered readers. Further ones get no claims.
     pub readers: usize,
-    /// Ids in open tickets. Past this no claims are given, and past twice this no ticket is opened.
+    /// Ids in open tickets. Past this no claims are given, and past twice this some are forgotten.
     pub tickets: usize,
     /// Additions that are remembered. A reader that is further behind starts from a snapshot.
     pub log: usize,

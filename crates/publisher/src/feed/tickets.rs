@@ -1,8 +1,14 @@
 //! Writes that were announced and may yet be committed. Every snapshot must hold their ids, since
 //! no scan can be relied on to see them.
+//!
+//! Memory has an end, and writes must not stop at it. So ids are forgotten when there are far too
+//! many, and a ticket for **any** id stands in their place until those writes are known to be over.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// Stands for every id. It is not UTF-8, so no writer can announce it.
+const ANY_ID: &[u8] = b"\xff";
 
 /// What a publisher finds on its disk when it starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +34,8 @@ pub struct Record {
 pub(super) struct Tickets {
     open: BTreeMap<String, Ticket>,
     id_count: usize,
+    /// How many of them are for any id.
+    blanket_count: usize,
     unwritten: Vec<Record>,
     /// How many records there have been, and how many of them are written.
     recorded: u64,
@@ -44,8 +52,9 @@ struct Ticket {
 impl Tickets {
     pub(super) fn new(saved: Saved) -> Tickets {
         let id_count = saved.tickets.values().map(BTreeSet::len).sum();
+        let blanket_count = saved.tickets.values().filter(|ids| ids.contains(ANY_ID)).count();
         let open = saved.tickets.into_iter().map(|(name, ids)| (name, Ticket { order: 0, ids }));
-        Tickets { open: open.collect(), id_count, ..Tickets::default() }
+        Tickets { open: open.collect(), id_count, blanket_count, ..Tickets::default() }
     }
 
     /// A ticket that is open already gains the ids.
@@ -59,6 +68,7 @@ impl Tickets {
                     is_open: true,
                 });
                 self.id_count += 1;
+                self.blanket_count += usize::from(id == ANY_ID);
                 self.recorded += 1;
             }
         }
@@ -66,14 +76,51 @@ impl Tickets {
 
     pub(super) fn close(&mut self, name: &str) {
         for id in self.open.remove(name).into_iter().flat_map(|ticket| ticket.ids) {
+            self.blanket_count -= usize::from(id == ANY_ID);
             self.unwritten.push(Record { ticket: name.to_owned(), id, is_open: false });
             self.id_count -= 1;
             self.recorded += 1;
         }
     }
 
+    /// Closes the tickets that `is_over` picks by their order and ids. No rule allows this.
+    pub(super) fn close_unasked(&mut self, is_over: impl Fn(u64, &BTreeSet<Vec<u8>>) -> bool) {
+        let over = self.open.iter().filter(|(_, ticket)| is_over(ticket.order, &ticket.ids));
+        let over: Vec<_> = over.map(|(name, _)| name.clone()).collect();
+        over.iter().for_each(|name| self.close(name));
+    }
+
+    /// Forgets more than `count` ids, and opens one ticket for any id in their place.
+    ///
+    /// A ticket that has so many by itself keeps its name, so that its writer's `done` mends all.
+    /// Otherwise the oldest go, being the likeliest to have leaked, and no name is used twice.
+    pub(super) fn forget(&mut self, count: usize, epoch: &str) {
+        let (mut names, mut heir) = (Vec::new(), format!("forgotten-{epoch}-{}", self.recorded));
+        if let Some((name, _)) = self.open.iter().find(|(_, ticket)| ticket.ids.len() > count) {
+            names.push(name.clone());
+            heir.clone_from(name);
+        } else {
+            let mut freed = 0;
+            for name in self.names() {
+                names.push(name.to_owned());
+                freed += self.open[name].ids.len();
+                if freed > count {
+                    break;
+                }
+            }
+        }
+        names.iter().for_each(|name| self.close(name));
+        self.open(&heir, &[ANY_ID]);
+    }
+
+    /// Whether a write may be open whose ids are not known.
+    pub(super) fn has_forgotten(&self) -> bool {
+        self.blanket_count > 0
+    }
+
     pub(super) fn ids(&self) -> Vec<Vec<u8>> {
-        self.open.values().flat_map(|ticket| &ticket.ids).cloned().collect()
+        let all = self.open.values().flat_map(|ticket| &ticket.ids);
+        all.filter(|&id| id != ANY_ID).cloned().collect()
     }
 
     pub(super) fn names(&self) -> Vec<&str> {

@@ -119,7 +119,7 @@ impl Server {
             ["sets", name, "leave"] => routes::leave(set(name, Access::Readers)?, body).await,
             ["sets", name, "announce"] => routes::announce(set(name, Access::Writers)?, body).await,
             ["sets", name, "done"] => routes::done(set(name, Access::Writers)?, body).await,
-            ["sets", name, "tickets"] => Ok(routes::tickets(set(name, Access::Writers)?)),
+            ["sets", name, "tickets"] => routes::tickets(set(name, Access::Writers)?, &head.uri),
             _ => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
                 "this port has /healthz, /metrics, and under /sets/NAME: feed, snapshots/HASH, \

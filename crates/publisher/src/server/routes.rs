@@ -1,8 +1,8 @@
 //! The routes that carry the protocol's messages.
 
 use forestall_ids::protocol::wire::{
-    Announce, ID_BYTES_MAX, Leave, MESSAGE_BYTES_MAX, Poll, Receipt, Tickets, VERSION,
-    check_version, check_word,
+    Announce, ID_BYTES_MAX, Leave, MESSAGE_BYTES_MAX, Poll, Receipt, TICKETS_LISTED_MAX, Tickets,
+    VERSION, check_version, check_word,
 };
 use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
@@ -12,11 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{JSON, PATIENCE, Refusal, Response, ok};
-use crate::feed;
 use crate::set::{Set, WriteError};
-
-/// Their names fit in one message.
-const TICKETS_LISTED_MAX: usize = 10_000;
 
 pub(super) async fn feed(set: &Set, uri: &Uri) -> Result<Response, Refusal> {
     let poll = Poll::from_query(uri.query().unwrap_or_default()).map_err(bad)?;
@@ -44,10 +40,13 @@ pub(super) async fn leave(set: &Set, body: Incoming) -> Result<Response, Refusal
     Ok(receipt(1))
 }
 
-pub(super) fn tickets(set: &Set) -> Response {
+pub(super) fn tickets(set: &Set, uri: &Uri) -> Result<Response, Refusal> {
+    let mut pairs = uri.query().unwrap_or_default().split('&');
+    let skip = pairs.find_map(|pair| pair.strip_prefix("skip=")).map_or(Ok(0), str::parse);
+    let skip = skip.map_err(|_| bad("`skip` must be a number".to_owned()))?;
     let feed = set.feed();
-    let oldest = feed.open_tickets().into_iter().take(TICKETS_LISTED_MAX);
-    json(&Tickets { v: VERSION, tickets: oldest.map(str::to_owned).collect() })
+    let page = feed.open_tickets().into_iter().skip(skip).take(TICKETS_LISTED_MAX);
+    Ok(json(&Tickets { v: VERSION, tickets: page.map(str::to_owned).collect() }))
 }
 
 async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Refusal> {
@@ -79,11 +78,10 @@ fn bad(why: String) -> Refusal {
 
 impl From<WriteError> for Refusal {
     fn from(error: WriteError) -> Refusal {
-        match error {
-            WriteError::Refused(feed::Refusal::NotAnId(why)) => {
-                Refusal(StatusCode::UNPROCESSABLE_ENTITY, why)
-            }
-            error => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
-        }
+        let status = match error {
+            WriteError::NotAnId(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            WriteError::Disk => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Refusal::new(status, error)
     }
 }

@@ -4,7 +4,9 @@ use std::io::Write;
 use std::num::NonZeroU64;
 use std::time::Instant;
 
-use forestall_ids::{Answer, Error, KeyType, Mode, Options, Reader, Ticket, Writer};
+use forestall_ids::protocol::wire::TICKETS_LISTED_MAX;
+use forestall_ids::{Answer, KeyType, Mode, Options, Reader, Ticket, Writer};
+use futures_util::{StreamExt, stream};
 
 use crate::relay::Relay;
 use crate::support::*;
@@ -43,7 +45,8 @@ fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
         let passed = (100_000..110_000).filter(|id| reader.may_contain(id.to_string())).count();
         reader.status().filter_bytes as f64 > 5.0 * before && passed < 20
     });
-    assert!(running.figure("false_positive_rate") < 0.001);
+    // The list was sent in parts, so one rebuild may not have been enough.
+    eventually("it is within its rate", || running.figure("false_positive_rate") < 0.001);
     assert!((0.2..0.5).contains(&running.figure("fill")));
 }
 
@@ -124,19 +127,66 @@ fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
 }
 
 #[test]
-fn past_the_cap_on_tickets_claims_stop_and_at_twice_the_cap_announces_do() {
+fn past_the_cap_on_tickets_claims_stop_until_the_writer_is_done() {
     let file = IdFile::new([1]);
     let mut set = file.set(Mode::Strict);
-    set.terms.limits.tickets = 2;
+    (set.terms.limits.tickets, set.terms.every) = (2, NEVER);
     let mut running = Running::start(set);
-    let (reader, writer, ticket) = (running.reader(), running.writer(), Ticket::new());
-    block_on(writer.announce(&ticket, [10, 11, 12])).unwrap();
-    eventually("the claim ends", || reader.check("2") == Answer::NoClaim);
-    let refusal = block_on(writer.announce(&Ticket::new(), [13, 14])).unwrap_err();
-    assert!(matches!(refusal, Error::Refused { status: 503, .. }), "{refusal}");
+    let (reader, writer) = (running.reader(), running.writer());
+    // The second write is past twice the cap, so its ids are forgotten.
+    for (ids, last) in [(10..13, "12"), (20..90, "89")] {
+        let ticket = Ticket::new();
+        block_on(writer.announce(&ticket, ids.clone())).unwrap();
+        assert!(running.figure("ticket_ids") <= 4.0);
+        eventually("the claim ends", || reader.check("2") == Answer::NoClaim);
+        file.replace(ids);
+        block_on(writer.done([&ticket])).unwrap();
+        settles(&reader, &[last], &["2"]);
+    }
+}
 
-    block_on(writer.done([&ticket])).unwrap();
-    settles(&reader, &["1"], &["2"]);
+#[test]
+fn no_number_of_leaked_tickets_stops_a_write_and_the_forgotten_stop_claims_across_a_restart() {
+    let file = IdFile::new([1]);
+    let set = || {
+        let mut set = file.set(Mode::Strict);
+        set.terms.limits.tickets = 4;
+        set
+    };
+    let first = Running::start(set());
+    let (writer, tickets) = (first.writer(), [(); 30].map(|()| Ticket::new()));
+    for (ticket, id) in tickets.iter().zip(10..) {
+        block_on(writer.announce(ticket, [id])).unwrap();
+        assert!(first.figure("ticket_ids") <= 8.0);
+    }
+    block_on(writer.done(&tickets[1..])).unwrap();
+    let Running { publisher, folder } = first;
+    drop(publisher);
+
+    let mut second = Running::start_in(folder, set(), |_| ());
+    assert_says(second.send("GET /healthz", "", "").text(), "tickets were left open");
+    let open = block_on(second.writer().open_tickets()).unwrap();
+    assert!(open.iter().all(|ticket| ticket.to_string().starts_with("forgotten-")), "{open:?}");
+    file.replace([1, 10]);
+    block_on(second.writer().done(&open)).unwrap();
+    let reader = second.reader();
+    assert!(reader.may_contain("10"));
+    settles(&reader, &["1", "10"], &["11"]);
+}
+
+#[test]
+fn more_tickets_than_fit_in_one_message_are_all_listed() {
+    let file = IdFile::new([1]);
+    let mut set = file.set(Mode::Strict);
+    set.terms.lease = ms(50);
+    let running = Running::start(set);
+    let (writer, count) = (running.writer(), TICKETS_LISTED_MAX + 1);
+    let announce = |id| {
+        let writer = writer.clone();
+        async move { writer.announce(&Ticket::new(), [id]).await.unwrap() }
+    };
+    block_on(stream::iter(0..count).for_each_concurrent(100, announce));
+    assert_eq!(block_on(writer.open_tickets()).unwrap().len(), count);
 }
 
 #[test]
@@ -152,6 +202,12 @@ fn a_writer_reaches_every_publisher_and_fails_if_one_is_away() {
 
     relay.point_at(None);
     assert!(block_on(writer.announce(&Ticket::new(), [6])).unwrap_err().is_temporary());
+
+    // The one that is there gets every part of a long list.
+    let writer = Writer::new([url_at(relay.address), both[0].url()], &Options::new().token(TOKEN));
+    let before = both[0].figure("announces");
+    assert!(block_on(writer.unwrap().announce_committed(100_000..120_000)).is_err());
+    assert_eq!(both[0].figure("announces"), before + 2.0);
 }
 
 #[test]

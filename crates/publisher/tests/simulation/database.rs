@@ -2,7 +2,6 @@
 //! publisher.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use forestall_ids::Mode;
 
@@ -13,8 +12,8 @@ use crate::writer::{State, Write};
 #[derive(Default)]
 pub(crate) struct Database {
     pub(crate) rows: BTreeSet<String>,
-    /// Until then, some commit is in the stream but hidden from scans, as if it awaited a standby.
-    pub(crate) open_until: Duration,
+    /// The writes that are in the stream but hidden from scans, as if they awaited a standby.
+    pub(crate) committing: Vec<usize>,
     /// Rises when rows come in that are not streamed.
     pub(crate) shape: u64,
 }
@@ -22,8 +21,7 @@ pub(crate) struct Database {
 /// What a stream carries.
 pub(crate) enum Change {
     Insert(String),
-    /// When it was sent, by the publisher's clock.
-    Heartbeat(Duration),
+    Heartbeat(String),
 }
 
 impl Database {
@@ -37,8 +35,9 @@ impl Database {
             Database::stream(world, publisher, Change::Insert(world.writes[write].id.clone()));
         }
         let hidden = world.delay(0.15, ms(3000));
-        world.database.open_until = world.database.open_until.max(world.now + hidden);
+        world.database.committing.push(write);
         world.plan(None, hidden, move |world| {
+            world.database.committing.retain(|&other| other != write);
             Database::show(world, write);
             Write::committed(world, write);
         });

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use forestall_ids::Mode;
 use forestall_ids::protocol::clock::Time;
-use forestall_ids::protocol::rules::Rule;
 use forestall_ids::protocol::wire::{Announce, Poll};
-use forestall_publisher::feed::{Feed, Note, Pending, Rebuild, Saved, Terms, Wait};
+use forestall_publisher::feed::{Feed, Note, Pending, Rebuild, Saved, Terms, Transactions, Wait};
 
 use crate::database::{Change, Database};
 use crate::reader::Reader;
@@ -140,10 +139,8 @@ impl Publisher {
         if this.stream.as_ref().is_some_and(|stream| stream.shape != world.database.shape) {
             return Publisher::lose_stream(world, index);
         }
-        if Rule::HeartbeatThroughDatabase.holds() {
-            Database::stream(world, index, Change::Heartbeat(world.clock(this.machine)));
-        } else {
-            Publisher::change(world, index, |feed, now| feed.heartbeat(now, now));
+        if let Some(sent) = Publisher::change(world, index, Feed::send_heartbeat) {
+            Database::stream(world, index, Change::Heartbeat(sent));
         }
         Publisher::later(world, index, ms(200), move |world| Publisher::beat(world, index));
     }
@@ -153,7 +150,7 @@ impl Publisher {
         if let Some(change) = stream.and_then(|stream| stream.changes.pop_front()) {
             Publisher::change(world, index, |feed, now| match change {
                 Change::Insert(id) => feed.add(&[id]),
-                Change::Heartbeat(sent) => feed.heartbeat(sent, now),
+                Change::Heartbeat(sent) => feed.receive_heartbeat(sent.as_bytes(), now),
             });
         }
     }
@@ -165,13 +162,19 @@ impl Publisher {
         else {
             return;
         };
-        let open = world.database.open_until.saturating_sub(world.now);
-        let wait = if Rule::AwaitTransactions.holds() { open.mul_f64(1.01) } else { ms(0) };
-        Publisher::later(world, index, wait, move |world| {
-            let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
-            Publisher::later(world, index, time, move |world| {
-                Publisher::publish(world, index, &note, seen)
+        Publisher::scan(world, index, note, Transactions::new(world.database.committing.clone()));
+    }
+
+    fn scan(world: &mut World, index: usize, note: Note, mut open: Transactions<usize>) {
+        if open.awaited().is_some() {
+            return Publisher::later(world, index, ms(100), move |world| {
+                open.look(&world.database.committing);
+                Publisher::scan(world, index, note, open);
             });
+        }
+        let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
+        Publisher::later(world, index, time, move |world| {
+            Publisher::publish(world, index, &note, seen)
         });
     }
 
@@ -180,16 +183,9 @@ impl Publisher {
         seen.retain(|_| scan.is_ok() || world.random.bool());
         let mut rebuild = Rebuild::new(note).expect("a small filter");
         seen.iter().for_each(|id| rebuild.add(id.as_bytes()));
-        let mut closed = Vec::new();
-        if !Rule::TicketsOutliveScans.holds() {
-            closed.extend((0..world.writes.len()).filter(|&w| seen.contains(&world.writes[w].id)));
-        }
-        Publisher::change(world, index, |feed, now| {
-            closed.iter().for_each(|&write| feed.done(&Write::ticket(write)));
-            match rebuild.finish(scan) {
-                Ok(built) => drop(feed.publish(note, built, now)),
-                Err(()) => feed.scan_failed(),
-            }
+        Publisher::change(world, index, |feed, now| match rebuild.finish(scan) {
+            Ok(built) => drop(feed.publish(note, built, now)),
+            Err(()) => feed.scan_failed(),
         });
         Publisher::later(world, index, world.terms.every, move |world| {
             Publisher::rebuild(world, index)
@@ -240,12 +236,6 @@ impl Publisher {
         };
         world.publishers[index].announces.push((write, pending));
         Publisher::serve(world, index);
-        if !Rule::TicketsNeverAge.holds() {
-            let ticket = announce.ticket.clone();
-            world.plan(None, ms(4000), move |world| {
-                Publisher::change(world, index, |feed, _| feed.done(&ticket));
-            });
-        }
     }
 
     /// Answers the polls and the announces whose time has come.

@@ -74,6 +74,7 @@ impl World {
         }
         world.write_now_and_then();
         world.fail_now_and_then();
+        Write::operate(&mut world);
         while let Some(((at, _), (machine, action))) = world.plans.pop_first()
             && at < END
         {
@@ -98,7 +99,7 @@ impl World {
             staleness: Some(ms(if mode == Mode::Scan { 4000 } else { random.u64(800..2500) })),
             limits: Limits {
                 readers: random.usize(2..=4),
-                tickets: random.choice([2, 4, 100, 100]).expect("four caps"),
+                tickets: random.choice([1, 3, 100, 100]).expect("four caps"),
                 log: random.choice([8, 1000, 1000]).expect("three sizes"),
                 additions_per_reply: random.choice([1, 2, 1000]).expect("three sizes"),
             },
@@ -201,8 +202,6 @@ impl World {
             Write::start(self);
             let pause = ms(self.random.u64(..900));
             self.plan(None, pause, World::write_now_and_then);
-        } else {
-            self.plan(None, ms(8000), Write::close_leaked_tickets);
         }
     }
 

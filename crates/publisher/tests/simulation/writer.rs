@@ -1,10 +1,9 @@
 //! Writers: they announce before, after or not at all, take their time, and sometimes roll back.
 
-use std::collections::BTreeSet;
-
 use forestall_ids::Mode;
-use forestall_ids::protocol::rules::Rule;
+use forestall_ids::protocol::round::Round;
 use forestall_ids::protocol::wire::{Announce, VERSION};
+use forestall_publisher::feed::Feed;
 
 use crate::database::Database;
 use crate::publisher::Publisher;
@@ -19,8 +18,7 @@ pub(crate) struct Write {
     pub(crate) id: String,
     pub(crate) state: State,
     has_ticket: bool,
-    /// The publishers whose answer has yet to come.
-    awaited: BTreeSet<usize>,
+    round: Round,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,12 +32,12 @@ pub(crate) enum State {
 
 impl Write {
     pub(crate) fn add(world: &mut World, id: String) -> usize {
-        let awaited = BTreeSet::new();
-        world.writes.push(Write { id, state: State::Announcing, has_ticket: false, awaited });
+        let round = Round::default();
+        world.writes.push(Write { id, state: State::Announcing, has_ticket: false, round });
         world.writes.len() - 1
     }
 
-    pub(crate) fn ticket(write: usize) -> String {
+    fn ticket(write: usize) -> String {
         format!("t{write}")
     }
 
@@ -57,8 +55,7 @@ impl Write {
         let write = Write::add(world, id);
         if world.terms.mode == Mode::Strict || world.random.u8(..3) == 0 {
             world.writes[write].has_ticket = true;
-            let count = if Rule::AnnounceToAll.holds() { world.publishers.len() } else { 1 };
-            world.writes[write].awaited = (0..count).collect();
+            world.writes[write].round = Round::new(world.publishers.len());
             Write::announce(world, write, TRIES);
         } else {
             Write::open(world, write);
@@ -75,7 +72,7 @@ impl Write {
         if tries == 0 {
             return Write::open(world, write);
         }
-        for publisher in world.writes[write].awaited.clone() {
+        for publisher in world.writes[write].round.awaited() {
             Write::send(world, write, publisher, false);
         }
         world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| {
@@ -97,8 +94,8 @@ impl Write {
         }
         world.send(Some(world.publishers[publisher].machine), None, move |world| {
             let this = &mut world.writes[write];
-            this.awaited.remove(&publisher);
-            if this.awaited.is_empty() && this.state == State::Announcing {
+            this.round.receive(publisher);
+            if this.round.is_whole() && this.state == State::Announcing {
                 Write::open(world, write);
             }
         });
@@ -139,12 +136,31 @@ impl Write {
         }
     }
 
-    /// As an operator would, for writes whose outcome is known.
-    pub(crate) fn close_leaked_tickets(world: &mut World) {
-        for write in 0..world.writes.len() {
-            if !matches!(world.writes[write].state, State::Announcing | State::Open) {
-                Write::done(world, write);
-            }
+    fn is_over(&self) -> bool {
+        !matches!(self.state, State::Announcing | State::Open)
+    }
+
+    /// As an operator would: list the tickets, wait until the writes that had begun have ended, and
+    /// close them. That includes those that stand for forgotten ones.
+    pub(crate) fn operate(world: &mut World) {
+        let list = |publisher: &Publisher| {
+            let open = publisher.feed.iter().flat_map(Feed::open_tickets);
+            open.map(str::to_owned).collect()
+        };
+        let lists = world.publishers.iter().map(list).collect();
+        Write::close_listed(world, lists, world.writes.len());
+    }
+
+    fn close_listed(world: &mut World, lists: Vec<Vec<String>>, begun: usize) {
+        if !world.writes[..begun].iter().all(Write::is_over) {
+            return world
+                .plan(None, ms(100), move |world| Write::close_listed(world, lists, begun));
         }
+        for (publisher, tickets) in lists.into_iter().enumerate() {
+            Publisher::change(world, publisher, |feed, _| {
+                tickets.iter().for_each(|ticket| feed.done(ticket));
+            });
+        }
+        world.plan(None, ms(300), Write::operate);
     }
 }

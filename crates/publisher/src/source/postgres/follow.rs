@@ -72,7 +72,7 @@ impl Postgres {
         let pause = (set.feed().staleness() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
         Ok(async move {
             let Err(error) = tokio::select! {
-                ended = beat(&client, &table, &slot, pause) => ended,
+                ended = beat(&client, &table, &slot, &set, pause) => ended,
                 ended = read(&mut replication, &table, &slot, &set) => ended,
             };
             error
@@ -84,11 +84,11 @@ impl Postgres {
 type Ended = Result<std::convert::Infallible, SourceError>;
 
 /// Commits arrive in order, so when a heartbeat comes back, all before its sending have come too.
-async fn beat(client: &Client, table: &Table, slot: &str, pause: Duration) -> Ended {
+async fn beat(client: &Client, table: &Table, slot: &str, set: &Set, pause: Duration) -> Ended {
     const EMIT: &str = "SELECT pg_logical_emit_message(true, $1::text, $2::text)::text";
     loop {
         let beat = async {
-            let sent = clock::now().as_micros().to_string();
+            let sent = set.feed().send_heartbeat(clock::now());
             table.check_unchanged(client).await?;
             Ok::<_, SourceError>(client.execute(EMIT, &[&slot, &sent]).await?)
         };
@@ -110,9 +110,7 @@ async fn read(replication: &mut Replication, table: &Table, slot: &str, set: &Se
                     continue;
                 }
             }
-            Change::Message { prefix, content } if prefix == slot => {
-                heartbeat = str::from_utf8(&content).ok().and_then(|micros| micros.parse().ok());
-            }
+            Change::Message { prefix, content } if prefix == slot => heartbeat = Some(content),
             Change::Commit => {}
             _ => continue,
         }
@@ -120,9 +118,8 @@ async fn read(replication: &mut Replication, table: &Table, slot: &str, set: &Se
             set.change(|feed, _| feed.add(&keys));
             keys.clear();
         }
-        if let Some(sent) = heartbeat.map(Duration::from_micros) {
-            let now = clock::now();
-            set.feed().heartbeat(sent.min(now), now);
+        if let Some(sent) = heartbeat {
+            set.feed().receive_heartbeat(&sent, clock::now());
             replication.acknowledge().await?;
         }
     }

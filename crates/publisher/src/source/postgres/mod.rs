@@ -16,6 +16,7 @@ use tokio_postgres::Client;
 
 use super::url::ServerUrl;
 use super::{Database, SourceError, Take};
+use crate::feed::Transactions;
 use connect::Server;
 use replication::Replication;
 use table::Table;
@@ -92,15 +93,15 @@ async fn await_transactions(client: &Client, table: &Table) -> Result<(), Source
         let writers = rows.iter().map(|row| (row.get(0), row.get(1)));
         Ok::<Vec<(String, Option<i32>)>, SourceError>(writers.collect())
     };
-    let (mut open, mut warn_at) = (writers().await?, Some(Instant::now() + TRANSACTION_WARNING));
-    while let Some((_, pid)) = open.first() {
+    let mut open = Transactions::new(writers().await?);
+    let mut warn_at = Some(Instant::now() + TRANSACTION_WARNING);
+    while let Some((_, pid)) = open.awaited() {
         if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
             let whose = pid.map_or("a prepared one".to_owned(), |pid| format!("process {pid}"));
             tracing::warn!("{}: the scan waits for an open transaction: {whose}", table.name);
         }
         tokio::time::sleep(TRANSACTION_LOOK).await;
-        let still = writers().await?;
-        open.retain(|writer| still.contains(writer));
+        open.look(&writers().await?);
     }
     Ok(())
 }
