@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_ids::protocol::wire::check_word;
@@ -46,6 +47,7 @@ pub(super) struct SetTable {
     #[serde(default)]
     announce_also: List<String>,
     announce_timeout: Option<Timeout>,
+    settle_after: Option<Timeout>,
     token_file: Option<PathBuf>,
     read_token_file: Option<PathBuf>,
     ca: Option<Spanned<PathBuf>>,
@@ -82,7 +84,7 @@ pub(crate) enum Announce {
     Off,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SetSettings {
     pub(crate) name: String,
     /// The publisher that is read, then the others that creates are announced to.
@@ -90,6 +92,8 @@ pub(crate) struct SetSettings {
     pub(crate) mode: GateMode,
     pub(crate) audit_every: u64,
     pub(crate) announce: Announce,
+    /// The operator's word that the origin commits no write later than this after its answer.
+    pub(crate) settle_after: Option<Duration>,
     pub(crate) reading: Options,
     /// Without its token, whose file may have yet to be made.
     pub(crate) writing: Options,
@@ -130,6 +134,7 @@ fn set(name: String, placed: &Spanned<SetTable>, base: &Path) -> Result<SetSetti
         mode: table.mode,
         audit_every: table.audit_every.map_or(DEFAULT_AUDIT_EVERY, u64::from),
         announce: table.announce,
+        settle_after: table.settle_after.map(|time| time.0),
         reading: read_token.into_iter().fold(writing.clone().register("edge"), Options::token),
         writing,
         token: Token::find(file(&table.token_file).as_deref()).map_err(here)?,

@@ -10,12 +10,14 @@ use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
 
 use super::set::{Count, Set};
-use super::{Gate, IdPlace, resolve};
+use super::upload::{HELD_BYTES_MAX, read_ahead};
+use super::{Gate, IdPlace};
+use crate::body::Body;
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::{Inbound, target_of};
 use crate::proxy;
-use crate::reply::{Outcome, Reply};
+use crate::reply::{Outcome, Reason, Reply};
 use crate::route::Parameter;
 
 pub(super) async fn answer(
@@ -25,10 +27,19 @@ pub(super) async fn answer(
     request: Inbound,
     body: Incoming,
 ) -> Reply {
-    let turn = gate(client.edge(), route).set(client.edge()).take_turn().await;
+    let (edge, gate) = (client.edge(), gate(client.edge(), route));
+    let named = gate.place.as_ref().zip(RequestPath::parse(request.target.path()).ok());
+    let named = named.map(|(place, path)| place.possible(&path, request.target.query()));
+    let named = named.unwrap_or_default();
+    let held_bytes = if named.is_empty() { 0 } else { HELD_BYTES_MAX };
+    let body = match read_ahead(body, held_bytes, edge.client_timeout).await {
+        Ok(body) => body,
+        Err(failure) => return failure.reply(Reason::Method),
+    };
+    let turn = gate.set(edge).take_turn().await;
     // A task of its own: if the client leaves, the origin may still commit.
     let write = tokio::spawn(async move {
-        let reply = write(&client, route, origin, request, body).await;
+        let reply = write(&client, route, origin, request, body, &named).await;
         drop(turn);
         reply
     });
@@ -42,18 +53,14 @@ async fn write(
     route: usize,
     origin: usize,
     request: Inbound,
-    body: Incoming,
+    body: Body,
+    named: &[String],
 ) -> Reply {
-    let (edge, gate) = (client.edge(), gate(client.edge(), route));
-    let (set, ticket) = (gate.set(edge), Ticket::new());
-    let path = RequestPath::parse(request.target.path()).ok();
-    let named = gate.place.as_ref().zip(path);
-    let named = named.map(|(place, path)| place.possible(&path, request.target.query()));
-    let named = named.unwrap_or_default();
-
-    let is_announced = set.announce_ahead(&ticket, &named).await;
+    let edge = client.edge();
+    let (set, ticket) = (gate(edge, route).set(edge), Ticket::new());
+    let is_announced = set.announce_ahead(&ticket, named).await;
     if !is_announced && set.needs_announce() {
-        set.close_later(ticket);
+        set.announcer.close(&ticket).await;
         let why = "the new id cannot be announced, so nothing was written; try again";
         let mut reply = Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why);
         reply.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
@@ -61,15 +68,18 @@ async fn write(
     }
 
     let asked = request.clone();
-    let reply = resolve(proxy::answer(client, route, origin, request, body)).await;
+    let client = Arc::clone(client);
+    let reply = proxy::past_the_cache(client, route, origin, request, body, Reason::Method).await;
     if reply.status.as_u16() < 400 {
         if !is_announced {
-            set.announce_committed(&named).await;
+            set.announce_committed(named).await;
         }
         match located(edge, set, &asked, &reply) {
             Some((other, ids)) if std::ptr::eq(other, set) && ids == named => {}
             Some((set, ids)) if reply.status == StatusCode::ACCEPTED => {
-                set.announce_ahead(&Ticket::new(), &ids).await;
+                let ticket = Ticket::new();
+                set.announce_ahead(&ticket, &ids).await;
+                set.leave_open(ticket);
             }
             Some((set, ids)) => set.announce_committed(&ids).await,
             None if reply.status == StatusCode::CREATED && named.is_empty() => {
@@ -78,10 +88,10 @@ async fn write(
             None => {}
         }
     }
-    match (named.is_empty() || !is_settled(&asked, &reply), is_announced) {
-        (true, _) => {}
-        (false, true) => set.close(ticket).await,
-        (false, false) => set.close_later(ticket),
+    match named {
+        [] => {}
+        _ if is_settled(&reply) => set.announcer.close(&ticket).await,
+        _ => set.leave_open(ticket),
     }
     reply
 }
@@ -91,15 +101,15 @@ fn gate(edge: &Edge, route: usize) -> &Gate {
 }
 
 /// Whether the write has certainly been committed, or certainly never will be.
-fn is_settled(request: &Inbound, reply: &Reply) -> bool {
+fn is_settled(reply: &Reply) -> bool {
     let detail =
         if let Outcome::Forwarded(forward) = reply.outcome { forward.detail } else { None };
-    match detail {
-        None => !(reply.status.is_server_error() || reply.status == StatusCode::ACCEPTED),
-        // An idempotent request may have been sent once before its connection was refused.
-        Some("origin-unreachable") => !request.method.is_idempotent(),
-        // The origin may have had the head, and may need no more.
-        Some(failure) => failure == "loop",
+    match (detail, reply.status) {
+        // After any other failure the origin may have had the head, and may need no more.
+        (Some(why), _) => matches!(why, "origin-unreachable" | "origin-connect-timeout" | "loop"),
+        (None, StatusCode::NOT_IMPLEMENTED | StatusCode::HTTP_VERSION_NOT_SUPPORTED) => true,
+        // A database may carry out a write that it has reported as timed out.
+        (None, status) => !(status.is_server_error() || status == StatusCode::ACCEPTED),
     }
 }
 

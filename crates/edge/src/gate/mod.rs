@@ -2,10 +2,12 @@
 //!
 //! A wrong refusal is a 404 for a row that exists, so whatever is in doubt goes to the origin.
 
+mod announcer;
 mod create;
 mod place;
 mod set;
 mod sets;
+mod upload;
 
 use std::sync::Arc;
 
@@ -63,9 +65,7 @@ pub(crate) fn answer(
     }
     let absent_so_far = set.count(Count::Absent);
     if set.mode == GateMode::Enforce && !absent_so_far.is_multiple_of(set.audit_every) {
-        let reply =
-            Reply::new(StatusCode::NOT_FOUND, gate.headers.clone(), Body::Full(gate.body.clone()));
-        return Step::Now(reply.because(Outcome::IdFiltered));
+        return Step::Now(gate.refusal());
     }
 
     // In the shadow, or as an audit: ask the origin, and see whether it agrees.
@@ -90,6 +90,16 @@ enum Verdict {
 impl Gate {
     fn set<'a>(&self, edge: &'a Edge) -> &'a Set {
         edge.sets.get(self.set)
+    }
+
+    fn refusal(&self) -> Reply {
+        // A clone would be full, and would grow again for `Via` and `Cache-Status`.
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 2);
+        for (name, value) in &self.headers {
+            headers.insert(name.clone(), value.clone());
+        }
+        let reply = Reply::new(StatusCode::NOT_FOUND, headers, Body::Full(self.body.clone()));
+        reply.because(Outcome::IdFiltered)
     }
 
     fn judge(&self, edge: &Edge, request: &Inbound) -> Verdict {

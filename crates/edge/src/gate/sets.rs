@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_ids::KeyType;
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use serde_json::{Map, json};
 use tokio::time::sleep;
 
@@ -16,15 +16,21 @@ use crate::metrics::Reading;
 
 const REVIEW_PAUSE: Duration = Duration::from_millis(100);
 const CLOSE_PAUSE: Duration = Duration::from_millis(500);
+const WIND_DOWN_TRIES: u32 = 120;
 
 /// Each count's metric, which is `id_` and its key at `/ids`.
-const COUNTS: [(Count, &str, &str); 7] = [
+const COUNTS: [(Count, &str, &str); 8] = [
     (Count::Absent, "id_absent", "Requests for ids that the filter called absent"),
     (Count::Compared, "id_compared", "Those that were forwarded, in the shadow or as audits"),
     (Count::Mismatched, "id_mismatched", "Those that were then not answered with a 404"),
     (Count::WrongAbsent, "id_wrong_absent", "Those that were answered with a 2xx or a 304"),
     (Count::Announced, "id_announced", "Ids that the edge announced"),
     (Count::AnnounceFailed, "id_announce_failures", "Announces that failed"),
+    (
+        Count::Unsettled,
+        "id_unsettled_writes",
+        "Writes of unknown outcome, whose tickets stayed open",
+    ),
     (Count::Unnamed, "id_unnamed_creates", "201s that named no id to announce"),
 ];
 
@@ -35,6 +41,26 @@ impl Sets {
     pub(crate) fn new(settings: Vec<SetSettings>, workers: usize) -> Result<Sets, StartError> {
         let sets: Result<_, _> = settings.into_iter().map(|set| Set::start(set, workers)).collect();
         sets.map(Sets).map_err(|error| StartError::Source(error.to_string()))
+    }
+
+    /// Closes the tickets of sets that are no longer in use, once nothing else holds them.
+    ///
+    /// Writes that are under way hold them. Tickets that a publisher has not taken back within
+    /// [`WIND_DOWN_TRIES`] tries stay open.
+    #[expect(dead_code, reason = "the server has no reload that drops sets")]
+    pub(crate) async fn wind_down(self: Arc<Self>) {
+        let mut tries = 0;
+        while tries < WIND_DOWN_TRIES {
+            let is_alone = Arc::strong_count(&self) == 1;
+            join_all(self.0.iter().map(|set| set.announcer.close_the_rest()).collect::<Vec<_>>())
+                .await;
+            if is_alone && self.0.iter().all(|set| set.announcer.is_idle()) {
+                return;
+            }
+            tries +=
+                u32::from(is_alone && !self.0.iter().any(|set| set.announcer.awaits_settling()));
+            sleep(CLOSE_PAUSE).await;
+        }
     }
 
     pub(super) fn get(&self, index: usize) -> &Set {
@@ -114,12 +140,11 @@ fn trouble(set: &Set, edge: &Edge) -> Option<String> {
     }
 }
 
-/// Starts each set's upkeep on the control thread, where it is dropped at the stop.
+/// Every set's upkeep. It goes on until it is dropped, and loses nothing by that.
 pub(crate) async fn follow(edge: Arc<Edge>) {
-    for index in 0..edge.sets.0.len() {
-        let edge = Arc::clone(&edge);
-        tokio::spawn(async move { join(review(&edge, index), close(edge.sets.get(index))).await });
-    }
+    let sets = edge.sets.0.iter().enumerate();
+    join_all(sets.map(|(index, set)| join(review(&edge, index), close(set))).collect::<Vec<_>>())
+        .await;
 }
 
 async fn review(edge: &Edge, index: usize) {
@@ -146,6 +171,6 @@ async fn review(edge: &Edge, index: usize) {
 async fn close(set: &Set) {
     loop {
         sleep(CLOSE_PAUSE).await;
-        set.close_the_rest().await;
+        set.announcer.close_the_rest().await;
     }
 }

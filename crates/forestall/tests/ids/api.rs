@@ -1,6 +1,6 @@
 //! An origin that answers as the test tells it to, and one that keeps its things in SQLite.
 
-use std::io::{BufReader, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -24,6 +24,15 @@ pub(crate) type Answer = (u16, String);
 impl Api {
     /// `answer` is given each request's method and target.
     pub(crate) fn new(answer: impl Fn(&str, &str) -> Answer + Send + Sync + 'static) -> Api {
+        Api::start(move |method, target, _| answer(method, target))
+    }
+
+    /// Its `Location` tells how long the request's body was.
+    pub(crate) fn reading_bodies() -> Api {
+        Api::start(|_, _, body| (200, format!("/bytes/{}", body.len())))
+    }
+
+    fn start(answer: impl Fn(&str, &str, &[u8]) -> Answer + Send + Sync + 'static) -> Api {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let api =
             Api { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
@@ -77,14 +86,17 @@ impl Api {
 fn serve(
     stream: TcpStream,
     requests: &AtomicU64,
-    answer: &dyn Fn(&str, &str) -> Answer,
+    answer: &dyn Fn(&str, &str, &[u8]) -> Answer,
 ) -> Option<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let head = read_head(&mut stream)?;
         requests.fetch_add(1, Relaxed);
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = vec![0; length.map_or(0, |text| text.parse().unwrap())];
+        stream.read_exact(&mut body).ok()?;
         let mut words = head.split(' ');
-        let (status, location) = answer(words.next()?, words.next()?);
+        let (status, location) = answer(words.next()?, words.next()?, &body);
         let location =
             if location.is_empty() { location } else { format!("Location: {location}\r\n") };
         let text = format!(

@@ -1,18 +1,18 @@
 //! Rows made through one edge, and read back through another.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::api::{Api, SQLITE};
 use crate::support::*;
 
-const ENFORCE: &str = "mode = 'enforce'\naudit_every = 1000000000";
-const ROUTES: [&str; 2] = ["path = '/things/{id}'", "path = '/things'"];
+pub(crate) const ENFORCE: &str = "mode = 'enforce'\naudit_every = 1000000000";
+pub(crate) const ROUTES: [&str; 2] = ["path = '/things/{id}'", "path = '/things'"];
 const CLIENTS: u64 = 16;
 /// No scan follows the first.
-const ONE_SCAN: &str = "--source ids --key int --every 1h --lease 1s";
+pub(crate) const ONE_SCAN: &str = "--source ids --key int --every 1h --lease 1s";
 
 #[test]
 fn every_create_can_be_read_back_at_once_while_rebuilds_run() {
@@ -42,12 +42,20 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
     let reading = home.serve("").ready();
 
     let [begun, gated, retried] = [(); 3].map(|()| AtomicU64::new(0));
+    // On a fast machine the creates are over before a rebuild is, so they go on until one has been.
+    let is_enough =
+        || gated.load(Relaxed) > creates / 2 && reading.metric("id_downloads_total") > 1.0;
     let client = || {
+        let mut overtime = None;
         let (mut writer, mut reader) =
             (Client::to(writing.address()), Client::to(reading.address()));
         while let n = begun.fetch_add(1, Relaxed)
-            && n < creates
+            && (n < creates || !is_enough())
         {
+            if n >= creates {
+                let since = *overtime.get_or_insert_with(Instant::now);
+                assert!(since.elapsed() < PATIENCE, "the edge had too few claims or snapshots");
+            }
             let own = format!("/things/{n}");
             let request = if n % 2 == 0 { format!("PUT {own}") } else { "POST /things".to_owned() };
             let mut created = writer.ask(&request);
@@ -79,13 +87,13 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
             });
         }
     });
+    let creates = begun.into_inner() - CLIENTS;
     let (gated, downloads) = (gated.into_inner(), reading.metric("id_downloads_total"));
     println!(
         "{mode}: {creates} creates read back in {:.1?}, {gated} of them under a live claim; \
          {downloads} snapshots, {kills} kills, {retried:?} writes refused and tried again",
         start.elapsed()
     );
-    assert!(gated > creates / 2 && downloads > 1.0);
     eventually("no ticket is left", || publisher.metric("publisher_ticket_ids") == 0.0);
 }
 
@@ -123,22 +131,6 @@ fn a_location_is_followed_however_it_is_written() {
 }
 
 #[test]
-fn a_ticket_is_closed_only_when_the_origins_answer_settles_the_write() {
-    let home = Home::new();
-    let api = Api::new(|_, target| (target[8..].parse().unwrap_or(405), String::new()));
-    home.write("ids", "1\n");
-    let publisher = home.publish(&format!("{ONE_SCAN} --mode strict"));
-    let edge = home.edge(publisher.address(), ENFORCE, &api.address, &ROUTES).ready();
-    for status in [200, 201, 202, 403, 500, 504] {
-        assert_eq!(edge.ask(&format!("PUT /things/{status}")).status, status);
-    }
-    assert_eq!(edge.ask("POST /things/search").status, 405);
-    eventually("only the 202's and the 5xxs' stay", || {
-        publisher.metric("publisher_ticket_ids") == 3.0
-    });
-}
-
-#[test]
 fn a_create_is_announced_even_if_its_client_has_left() {
     let (home, (arrived, arrivals), (go_on, may_go_on)) =
         (Home::new(), mpsc::channel(), mpsc::channel());
@@ -152,7 +144,7 @@ fn a_create_is_announced_even_if_its_client_has_left() {
     let publisher = home.publish(ONE_SCAN);
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &ROUTES).ready();
     let mut client = Client::to(edge.address());
-    client.send("POST /things");
+    client.send("POST /things", "");
     arrivals.recv().unwrap();
     drop(client);
     thread::sleep(Duration::from_millis(100));
@@ -168,7 +160,7 @@ fn a_failed_announce_stops_only_a_write_that_needs_it_and_has_not_happened() {
     home.write("ids", "1\n");
     home.write("wrong", "not-the-token");
     let scan = home.publish("--source ids --key int --lease 30s");
-    let strict = home.publish("--source ids --key int --lease 30s --mode strict");
+    let strict = home.publish("--source ids --key int --lease 30s --mode strict --state-dir other");
     for (publisher, keys, status) in [
         (&scan, ENFORCE, 201),
         (&strict, "", 201),
@@ -186,4 +178,22 @@ fn a_failed_announce_stops_only_a_write_that_needs_it_and_has_not_happened() {
         assert!(edge.metric("id_announce_failures_total") >= 2.0);
         assert_says(&edge.log(), "FORESTALL_TOKEN");
     }
+}
+
+#[test]
+fn an_announce_to_a_second_publisher_is_tried_again_though_the_first_is_silent() {
+    let home = Home::new();
+    let api = Api::new(|_, _| (201, "/things/8".to_owned()));
+    let first = Api::always(503);
+    let tries = Arc::new(AtomicU64::new(0));
+    let counted = Arc::clone(&tries);
+    // The second try is refused for good, which ends the tries.
+    let second = Api::new(move |_, target| {
+        let is_first = target.ends_with("announce") && counted.fetch_add(1, Relaxed) == 0;
+        (if is_first { 503 } else { 422 }, String::new())
+    });
+    let keys = format!("announce_also = 'http://{}/sets/things'", second.address);
+    let edge = home.edge(&first.address, &keys, &api.address, &ROUTES);
+    assert_eq!(edge.ask("POST /things").status, 201);
+    assert_eq!(tries.load(Relaxed), 2);
 }

@@ -8,3 +8,4 @@ mod config;
 mod creates;
 mod gate;
 mod support;
+mod tickets;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Generous, since it is only ever waited out by a failing test.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -185,13 +185,19 @@ impl Client {
         Client(BufReader::new(stream))
     }
 
-    pub(crate) fn send(&mut self, request: &str) {
-        let text = format!("{request} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 0\r\n\r\n");
+    pub(crate) fn send(&mut self, request: &str, body: &str) {
+        let head =
+            format!("{request} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {}", body.len());
+        let text = head + "\r\n\r\n" + body;
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
     }
 
     pub(crate) fn ask(&mut self, request: &str) -> Response {
-        self.send(request);
+        self.upload(request, "")
+    }
+
+    pub(crate) fn upload(&mut self, request: &str, body: &str) -> Response {
+        self.send(request, body);
         let head = read_head(&mut self.0).expect("an answer");
         let mut response =
             Response { status: head[9..12].parse().unwrap(), head, body: String::new() };
