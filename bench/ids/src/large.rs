@@ -10,8 +10,8 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use http::Response;
 
-use crate::client::{Client, Protocol};
-use crate::load::{Expected, Load, browser_request};
+use crate::client::{Client, Protocol, SITE};
+use crate::load::{Expected, Load, browser_request, wire_form};
 use crate::pairs::{Comparison, Run, Schedule, Side};
 use crate::process::peak_megabytes;
 use crate::servers::{Server, origin};
@@ -88,21 +88,36 @@ impl Large {
         client.send(browser_request("/hit")?).await?.expect_status(200)?;
         let hit = client.send(browser_request("/hit")?).await?;
         anyhow::ensure!(hit.has_cache_status("hit"), "/hit is not cached");
-        let absent: Vec<_> = (0..ABSENT_IDS).map(|n| format!("/things/{}", self.ids + n)).collect();
-        let refusals = Load::browser(
-            testbed,
-            Protocol::Http1,
-            &absent,
-            Expected { status: 404, body_bytes: 0 },
-        )?;
+        let absent = (0..ABSENT_IDS).map(|n| format!("/things/{}", self.ids + n));
+        let refusals = load(testbed, absent, Expected { status: 404, body_bytes: 0 })?;
         let expected = Expected { status: 200, body_bytes: HIT_BYTES };
-        let hits = Load::browser(testbed, Protocol::Http1, &["/hit".to_owned()], expected)?;
+        let hits = load(testbed, ["/hit".to_owned()].into_iter(), expected)?;
         let run = async |side| {
             let load = if side == Side::Subject { &refusals } else { &hits };
             Run::measure(load, edge.address, edge.process.pid(), self.schedule.seconds)
         };
         Comparison::measure(self.schedule.pairs, run).await
     }
+}
+
+/// A browser's requests, each with an id such as a load balancer adds.
+///
+/// wrk's Lua hashes a long string by a few of its bytes, one group a quarter of the way in. If the
+/// requests are all alike there, it takes many minutes to load them.
+fn load(
+    testbed: &Testbed,
+    paths: impl Iterator<Item = String>,
+    expected: Expected,
+) -> Result<Load> {
+    let browser = browser_request("/")?;
+    let lines = browser.headers().iter().map(|(name, value)| Ok((name.as_str(), value.to_str()?)));
+    let lines: Vec<_> = lines.collect::<Result<_>>()?;
+    let requests = paths.map(|path| {
+        let id = format!("{:032x}", fastrand::u128(..));
+        let first = [("host", SITE), ("x-request-id", &id)];
+        wire_form(&path, first.into_iter().chain(lines.iter().copied()))
+    });
+    Load::raw(testbed, requests, expected)
 }
 
 fn write_ids(file: &Path, ids: impl Iterator<Item = u64>) -> Result<()> {
