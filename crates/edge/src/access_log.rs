@@ -64,7 +64,9 @@ pub(crate) fn open(target: &LogTarget) -> Result<Output, StartError> {
         LogTarget::Stdout => Some(Box::new(io::stdout())),
         LogTarget::File(path) => {
             let file = File::options().create(true).append(true).open(path);
-            Some(Box::new(file.map_err(|error| StartError::AccessLog { path: path.clone(), error })?))
+            Some(Box::new(
+                file.map_err(|error| StartError::AccessLog { path: path.clone(), error })?,
+            ))
         }
     })
 }
@@ -106,10 +108,13 @@ fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
         let mut before = next.ok().and_then(|next| std::mem::replace(&mut output, next));
         for buffer in buffers {
             std::mem::swap(&mut lines, &mut *buffer.lines.lock());
-            if let Some(output) = output.as_mut().or(before.as_mut()).filter(|_| !lines.is_empty()) {
+            if let Some(output) = output.as_mut().or(before.as_mut()).filter(|_| !lines.is_empty())
+            {
                 let result = output.write_all(&lines).and_then(|()| output.flush());
                 if let (Err(error), false) = (&result, failing) {
-                    tracing::warn!("cannot write the access log: {error}; its lines are being lost");
+                    tracing::warn!(
+                        "cannot write the access log: {error}; its lines are being lost"
+                    );
                 }
                 failing = result.is_err();
             }

@@ -51,6 +51,7 @@ pub(crate) struct Edge {
     pub(crate) clients: Clients,
     pub(crate) limits: Limits,
     pub(crate) connections_max: usize,
+    pub(crate) client_timeout: std::time::Duration,
     pub(crate) protocols: Arc<Protocols>,
     pub(crate) health_path: Option<String>,
     pub(crate) has_tls: bool,
@@ -109,7 +110,8 @@ impl Edge {
             *rate = Arc::clone(old_rates().find(|old| old.is_like(rate)).unwrap_or(rate));
         }
         let sources = (settings.deployments, settings.sets);
-        let deployments = before.filter(|old| old.sources.0 == sources.0).map(|old| &old.deployments);
+        let deployments =
+            before.filter(|old| old.sources.0 == sources.0).map(|old| &old.deployments);
         let sets = before.filter(|old| old.sources.1 == sources.1).map(|old| &old.sets);
         // The rest are for origins, files and the cache.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
@@ -130,6 +132,7 @@ impl Edge {
             connections_max: (settings.limits.connections)
                 .unwrap_or(descriptors.min(CONNECTIONS_MAX) as usize),
             protocols: Arc::new(Protocols::new(&settings.limits)),
+            client_timeout: settings.limits.client_timeout,
             limits: settings.limits,
             health_path: settings.health_path,
             has_tls: tls_port.is_some(),

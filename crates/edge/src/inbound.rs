@@ -57,7 +57,9 @@ impl Inbound {
     /// The way to the client's connection, if it asks for a WebSocket (RFC 6455 §4.1).
     #[inline]
     pub(crate) fn take_websocket(head: &mut Parts, body: &Incoming) -> Option<OnUpgrade> {
-        let says = |name, word: &[u8]| members(&head.headers, name).any(|it| it.eq_ignore_ascii_case(word));
+        let says = |name, word: &[u8]| {
+            members(&head.headers, name).any(|it| it.eq_ignore_ascii_case(word))
+        };
         let is_asked = !head.extensions.is_empty()
             && head.method == Method::GET
             && body.is_end_stream()
@@ -100,7 +102,17 @@ impl Inbound {
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
         }
-        Ok(Inbound { method, target, version, authority, headers, takes_trailers, expects_continue, is_websocket: false, is_secure: false })
+        Ok(Inbound {
+            method,
+            target,
+            version,
+            authority,
+            headers,
+            takes_trailers,
+            expects_continue,
+            is_websocket: false,
+            is_secure: false,
+        })
     }
 
     /// The host and port.

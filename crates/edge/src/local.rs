@@ -29,7 +29,8 @@ impl Fixed {
                 redirect(*status, location.unwrap_or(HeaderValue::from_static("/")))
             }
             Fixed::Text(status, text) => {
-                let headers = HeaderMap::from_iter((!text.is_empty()).then_some((CONTENT_TYPE, TEXT)));
+                let headers =
+                    HeaderMap::from_iter((!text.is_empty()).then_some((CONTENT_TYPE, TEXT)));
                 Reply::new(*status, headers, Body::Full(text.clone()))
             }
         }

@@ -99,7 +99,8 @@ impl Purge {
         let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
         let order = PurgeOrder { urls, prefixes, tags, all, soft, local, wait };
         let purged = admin::purge(self.edge.address(), &token, &order).await?;
-        let text = if self.json { serde_json::to_string_pretty(&purged)? } else { tell(&purged, soft) };
+        let text =
+            if self.json { serde_json::to_string_pretty(&purged)? } else { tell(&purged, soft) };
         writeln!(io::stdout(), "{text}")?;
         match purged.edges {
             Some(Confirmations { silent, .. }) if !silent.is_empty() => anyhow::bail!(

@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use super::purge::split_url;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
+use crate::present::site::is_read;
 use crate::proxy::{Look, Query};
 use crate::route::{Backend, Files, Route};
 use crate::strip::strip_headers;
-use crate::present::site::is_read;
 use crate::{deployed, folder, local};
 
 /// What a browser would encode in a URL that was pasted into it.
@@ -60,7 +60,8 @@ pub struct Step {
 impl Question {
     pub(super) async fn answer(&self, edge: &Arc<Edge>) -> Result<Explanation, String> {
         let mut explanation = Explanation::default();
-        explanation.verdict = explanation.follow(edge, self.head(edge)?, self.is_secure(edge)).await;
+        explanation.verdict =
+            explanation.follow(edge, self.head(edge)?, self.is_secure(edge)).await;
         Ok(explanation)
     }
 
@@ -125,7 +126,8 @@ impl Explanation {
             return "Refused with a 414: the URL is too long.".to_owned();
         }
         if let Some(reply) = local::before_routes(edge, &request) {
-            let why = if reply.status.is_redirection() { "HTTP leads to HTTPS" } else { "its own path" };
+            let why =
+                if reply.status.is_redirection() { "HTTP leads to HTTPS" } else { "its own path" };
             return format!("A {}, from the edge itself: {why}.", reply.status.as_u16());
         }
         let path = match RequestPath::parse(target.path()) {
@@ -187,7 +189,9 @@ impl Explanation {
         match (RequestPath::parse(request.target.path()), files) {
             (Err(bad), _) => format!("Refused with a 400: {bad}."),
             (Ok(path), Files::Folder(at)) => folder::explain(self, edge, at, request, &path).await,
-            (Ok(path), Files::Deployment(at)) => deployed::explain(self, edge, at, request, &path).await,
+            (Ok(path), Files::Deployment(at)) => {
+                deployed::explain(self, edge, at, request, &path).await
+            }
         }
     }
 

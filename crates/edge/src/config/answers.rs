@@ -37,7 +37,8 @@ pub(super) fn fixed(table: &RouteTable, route_path: &str) -> Result<Option<Fixed
             if !(text.starts_with(['/', '{']) || text.contains("://")) {
                 return Err(Problem::at(target, "write a URL with its scheme, or a /path"));
             }
-            let template = Template::new(text, route_path).map_err(|why| Problem::at(target, why))?;
+            let template =
+                Template::new(text, route_path).map_err(|why| Problem::at(target, why))?;
             Ok(Some(Fixed::Redirect(status, template)))
         }
         (None, Some(text), _) => {
@@ -63,7 +64,8 @@ pub(super) fn error_pages(table: &PagesTable, base: &Path) -> Result<Vec<ErrorPa
         }
         let (path, mut body) = (base.join(file.get_ref()), Vec::new());
         let here = |why: String| Problem::at(file, format!("{}: {why}", path.display()));
-        let read = File::open(&path).and_then(|it| it.take(PAGE_BYTES_MAX + 1).read_to_end(&mut body));
+        let read =
+            File::open(&path).and_then(|it| it.take(PAGE_BYTES_MAX + 1).read_to_end(&mut body));
         if read.map_err(|error| here(format!("{error}; check the path")))? as u64 > PAGE_BYTES_MAX {
             return Err(here("an error page may have 1 MiB; make it smaller".to_owned()));
         }

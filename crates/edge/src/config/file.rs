@@ -10,13 +10,13 @@ use toml::Spanned;
 use super::answers::PagesTable;
 use super::cache::CacheTable;
 use super::clients::ClientsTable;
+use super::deployment::{DeploymentTable, DeploymentsTable};
+use super::fleet::FleetTable;
 use super::headers::HeadersTable;
+use super::ids::{NotFoundTable, SetTable};
 use super::limits::{LimitsTable, Rate};
 use super::origins::{OriginItem, OriginTable, OriginUrl};
 use super::tls::TlsTable;
-use super::deployment::{DeploymentTable, DeploymentsTable};
-use super::fleet::FleetTable;
-use super::ids::{NotFoundTable, SetTable};
 use super::values::{
     Address, AdminPort, Admission, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
     NamePattern, Network, SiteHost, Size, StatusKey, StripName, Switch, Timeout, UrlPath,

@@ -55,7 +55,9 @@ impl HeaderRules {
             }
             rules.request_names.extend(names(&table.remove_request));
             rules.response_names.extend(names(&table.remove_response));
-            set(&mut rules.set_request, &table.set_request, |text| Template::new(text, route_path))?;
+            set(&mut rules.set_request, &table.set_request, |text| {
+                Template::new(text, route_path)
+            })?;
             set(&mut rules.set_response, &table.set_response, |text| {
                 let why = "a header cannot hold a line break or a control character";
                 HeaderValue::from_bytes(text.as_bytes()).map_err(|_| why.to_owned())

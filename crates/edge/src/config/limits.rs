@@ -77,7 +77,8 @@ impl Limits {
                 Err(Problem::at(size, format!("write a size from {least} to {most}")))
             }
         };
-        let time = |set: Option<Timeout>, seconds| set.map_or(Duration::from_secs(seconds), |t| t.0);
+        let time =
+            |set: Option<Timeout>, seconds| set.map_or(Duration::from_secs(seconds), |t| t.0);
         Ok(Limits {
             url_bytes: size(&table.url, URL_BYTES, 16 << 10)?,
             header_bytes: size(&table.header, HEADER_BYTES, 128 << 10)?,

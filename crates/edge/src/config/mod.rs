@@ -34,8 +34,8 @@ use file::{File, RouteTable, SiteTable};
 pub use origins::OriginUrl;
 pub(crate) use start_only::StartOnly;
 pub use values::{
-    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size,
-    StripName, Switch, Timeout, WriteBudget,
+    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,
+    Timeout, WriteBudget,
 };
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
@@ -169,13 +169,17 @@ impl Settings {
         }
         let cache = cache::CacheSettings::new(take(&mut file.cache), base, flags);
         let memory_bytes = cache.limits.memory_bytes;
-        let access_log = flags.access_log.clone().or(take(&mut file.log.access).map(|log| match log {
-            LogTarget::File(path) => LogTarget::File(base.join(path)),
-            other => other,
-        }));
-        let token_file = flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
-        let tag_headers =
-            header_names(&TAG_HEADERS, take(&mut file.purge.tag_headers.0).into_iter().map(|n| n.0));
+        let access_log =
+            flags.access_log.clone().or(take(&mut file.log.access).map(|log| match log {
+                LogTarget::File(path) => LogTarget::File(base.join(path)),
+                other => other,
+            }));
+        let token_file =
+            flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
+        let tag_headers = header_names(
+            &TAG_HEADERS,
+            take(&mut file.purge.tag_headers.0).into_iter().map(|n| n.0),
+        );
         let own = take(&mut file.purge.request_headers.0).into_iter().map(|name| name.0);
         let request_headers = header_names(&PURGE_HEADERS, own.chain(tag_headers.clone()));
         let allow = take(&mut file.purge.allow.0).into_iter().map(|network| network.0).collect();
@@ -183,7 +187,11 @@ impl Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
             admin_hosts: take(&mut file.admin_hosts.0).into_iter().map(|host| host.0).collect(),
-            fleet: file.fleet.as_ref().map(|table| fleet::FleetSettings::new(table, base)).transpose()?,
+            fleet: file
+                .fleet
+                .as_ref()
+                .map(|table| fleet::FleetSettings::new(table, base))
+                .transpose()?,
             workers,
             cache,
             strip: file.headers.strip.0.iter().chain(&flags.strip).map(|n| n.0.clone()).collect(),

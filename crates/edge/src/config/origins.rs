@@ -24,7 +24,11 @@ const SOCKET_PATH_BYTES_MAX: usize = 103;
 #[allow(missing_docs, reason = "the names say it")]
 pub enum OriginUrl {
     /// The host is without the brackets of an IPv6 address.
-    Tcp { is_secure: bool, host: String, port: u16 },
+    Tcp {
+        is_secure: bool,
+        host: String,
+        port: u16,
+    },
     Unix(PathBuf),
 }
 
@@ -199,14 +203,22 @@ impl<'a> Origins<'a> {
             are_parents,
             host: table.host.clone(),
             ca: self.ca(&table.ca, servers.iter().chain(&backups))?,
-            health: (table.health_path.clone()).map(|path| HealthCheck { path: path.0, every, timeout }),
+            health: (table.health_path.clone()).map(|path| HealthCheck {
+                path: path.0,
+                every,
+                timeout,
+            }),
             resolve_every: table.resolve_every.map_or(RESOLVE_EVERY, |time| time.0),
             servers,
             backups,
         })
     }
 
-    fn servers<T>(&self, urls: &[OriginUrl], place: &Spanned<T>) -> Result<Vec<OriginUrl>, Problem> {
+    fn servers<T>(
+        &self,
+        urls: &[OriginUrl],
+        place: &Spanned<T>,
+    ) -> Result<Vec<OriginUrl>, Problem> {
         let mut servers = Vec::new();
         for url in urls {
             let url = match url {
@@ -277,7 +289,8 @@ impl OriginUrl {
         let OriginUrl::Tcp { host, port, .. } = self else { return false };
         let address = host.parse::<IpAddr>().ok();
         let is_local = host == "localhost" || address.is_some_and(|ip| ip.is_loopback());
-        let is_everywhere = us.ip().is_unspecified() || host == "localhost" && us.ip().is_loopback();
+        let is_everywhere =
+            us.ip().is_unspecified() || host == "localhost" && us.ip().is_loopback();
         us.port() == *port && (Some(us.ip()) == address || is_local && is_everywhere)
     }
 }

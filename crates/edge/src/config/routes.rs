@@ -33,7 +33,12 @@ struct Context<'a> {
 }
 
 impl Settings {
-    pub(super) fn add_sites(&mut self, file: &File, base: &Path, flags: &Flags) -> Result<(), Problem> {
+    pub(super) fn add_sites(
+        &mut self,
+        file: &File,
+        base: &Path,
+        flags: &Flags,
+    ) -> Result<(), Problem> {
         if file.site.is_empty() {
             return Err(Problem::new(
                 "there is nothing to serve; add a [[site]], and under it a [[site.route]] with a \
@@ -50,7 +55,8 @@ impl Settings {
                 let why = "this site has no route; add a [[site.route]] below it";
                 return Err(Problem::at(placed, why));
             }
-            let error_pages = [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
+            let error_pages =
+                [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
             let context = Context { file, base, flags, origins, site, site_name, error_pages };
             for route in &site.route {
                 self.add_route(route, &context)?;
@@ -89,8 +95,11 @@ impl Settings {
 
         let own = table.strip.0.iter().map(|name| name.0.clone());
         let tables = [&at.file.headers, &at.site.headers, &table.headers];
-        let headers =
-            HeaderRules::new(tables, self.strip.iter().cloned().chain(own).collect(), path.get_ref())?;
+        let headers = HeaderRules::new(
+            tables,
+            self.strip.iter().cloned().chain(own).collect(),
+            path.get_ref(),
+        )?;
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
         check_visible(table, &strip::on_entry(&headers.request_names).map_err(invalid)?)?;
         let child_strip = NameSet::new(&headers.response_names).map_err(invalid)?;
@@ -135,8 +144,10 @@ impl Settings {
             child_strip,
             set_request_headers: headers.set_request,
             set_response_headers: headers.set_response,
-            error_pages: [error_pages(&table.error_pages, at.base)?, at.error_pages.clone()].concat(),
-            replaces_origin_errors: (table.replace_origin_errors.as_ref()).is_some_and(|it| it.get_ref().0),
+            error_pages: [error_pages(&table.error_pages, at.base)?, at.error_pages.clone()]
+                .concat(),
+            replaces_origin_errors: (table.replace_origin_errors.as_ref())
+                .is_some_and(|it| it.get_ref().0),
         };
         route.generation = origin.map_or(0, |origin| self.generation(&route, &origin.identity()));
         self.routes.push(route);

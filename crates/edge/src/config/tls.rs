@@ -93,11 +93,13 @@ impl TlsSettings {
         }
         for placed in &table.certificate {
             let CertificateTable { chain, key } = placed.get_ref();
-            let read = CertificateFiles::read(base.join(chain), base.join(key.as_ref().unwrap_or(chain)));
+            let read =
+                CertificateFiles::read(base.join(chain), base.join(key.as_ref().unwrap_or(chain)));
             files.push(read.map_err(|why| Problem::at(placed, why))?);
         }
         let has_port = !(file.listen.0.is_empty() && flags.listen.is_empty());
-        let acme = table.acme.as_ref().map(|it| acme(it, file, &files, base, has_port)).transpose()?;
+        let acme =
+            table.acme.as_ref().map(|it| acme(it, file, &files, base, has_port)).transpose()?;
         match (listen.is_empty(), files.is_empty() && acme.is_none()) {
             (false, true) => Err(Problem::new(
                 "the TLS port has no certificate; give --tls-cert and --tls-key, or add a \
@@ -128,12 +130,12 @@ fn acme(
     if !table.accept_terms.is_some_and(|switch| switch.0) {
         return Err(here("read the authority's terms of service, then add `accept_terms = true`"));
     }
-    let is_plain = |host: &&SiteHost| {
-        !host.0.starts_with(['*', '[']) && host.0.parse::<IpAddr>().is_err()
-    };
+    let is_plain =
+        |host: &&SiteHost| !host.0.starts_with(['*', '[']) && host.0.parse::<IpAddr>().is_err();
     let mut hosts: Vec<_> = match &table.hosts {
         Some(listed) if !listed.get_ref().0.iter().all(|host| is_plain(&host)) => {
-            let why = "these challenges prove no wildcard or address; give it a [[tls.certificate]]";
+            let why =
+                "these challenges prove no wildcard or address; give it a [[tls.certificate]]";
             return Err(Problem::at(listed, why));
         }
         Some(listed) => listed.get_ref().0.iter().map(|host| host.0.clone()).collect(),

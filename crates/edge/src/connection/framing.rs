@@ -63,7 +63,8 @@ mod tests {
     #[test]
     fn both_are_found_however_the_head_is_cut() {
         let both = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\ncontent-LENGTH: 5\r\n\r\n";
-        let apart = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nContent-Length: 5\r\n\r\n";
+        let apart =
+            "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nContent-Length: 5\r\n\r\n";
         let named = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\nX: Content-Length: 5\r\n\r\n";
         for piece_bytes in 1..=both.len() {
             assert!(finds_both(both, piece_bytes), "{piece_bytes}");

@@ -138,7 +138,8 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (Socket { stream, activity, heads, .. }, before) = (self.get_mut(), buffer.filled().len());
+        let (Socket { stream, activity, heads, .. }, before) =
+            (self.get_mut(), buffer.filled().len());
         ready!(match stream {
             Stream::Plain(stream) => Pin::new(stream).poll_read(cx, buffer),
             Stream::Tls(stream) => Pin::new(stream).poll_read(cx, buffer),
@@ -171,7 +172,11 @@ impl AsyncWrite for Socket {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = self.write(cx, data);
-        self.activity.did_write(if let Poll::Ready(Ok(bytes)) = written { Some(bytes) } else { None });
+        self.activity.did_write(if let Poll::Ready(Ok(bytes)) = written {
+            Some(bytes)
+        } else {
+            None
+        });
         written
     }
 

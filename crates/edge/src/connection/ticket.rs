@@ -55,8 +55,15 @@ impl Ticket {
         let is_logged = !matches!(edge.access_log, LogTarget::Off);
         let record = is_logged.then(|| Record::new(head, edge.clock.now()));
         let is_head = head.method == Method::HEAD;
-        let mut ticket =
-            Ticket { client, is_head, has_body, is_answered: false, version, is_waiting: false, record };
+        let mut ticket = Ticket {
+            client,
+            is_head,
+            has_body,
+            is_answered: false,
+            version,
+            is_waiting: false,
+            record,
+        };
         ticket.set_waiting(true);
         ticket
     }
@@ -67,7 +74,12 @@ impl Ticket {
 
     /// Makes `reply` ready to leave, by the rules of its `route`. `began` is when the wait for it
     /// did, if there was one.
-    pub(crate) fn send(mut self, mut reply: Reply, route: Option<usize>, began: Option<Instant>) -> Sent {
+    pub(crate) fn send(
+        mut self,
+        mut reply: Reply,
+        route: Option<usize>,
+        began: Option<Instant>,
+    ) -> Sent {
         if let Some(route) = route {
             self.client.edge().routes[route].finish(&mut reply, self.client.trust);
         }

@@ -71,7 +71,8 @@ pub(crate) fn check_head(client: &Client, head: &Parts, body: &Incoming) -> Resu
     }
     if head.version == Version::HTTP_2 {
         // RFC 9113 §6.5.2
-        let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
+        let fields =
+            head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
         if fields.sum::<usize>() > limits.header_bytes {
             let why = format!("the headers exceed {}", ByteSize(limits.header_bytes as u64));
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;

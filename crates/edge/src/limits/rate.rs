@@ -29,7 +29,13 @@ impl RateLimit {
     /// One request for each `cost`, and `burst` of them at once.
     pub(crate) fn new(scope: &str, cost: Duration, burst: u32) -> RateLimit {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        RateLimit { scope: scope.to_owned(), cost, credit: cost * burst, hasher: RandomState::new(), shards }
+        RateLimit {
+            scope: scope.to_owned(),
+            cost,
+            credit: cost * burst,
+            hasher: RandomState::new(),
+            shards,
+        }
     }
 
     pub(crate) fn is_like(&self, other: &RateLimit) -> bool {

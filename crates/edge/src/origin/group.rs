@@ -40,7 +40,12 @@ impl Origin {
     /// The best server that has not been `tried`: one that is up, then one that is no backup,
     /// then by the balance.
     #[inline]
-    pub(super) fn choose(&self, client: &Client, request: &Inbound, tried: &[usize]) -> Option<usize> {
+    pub(super) fn choose(
+        &self,
+        client: &Client,
+        request: &Inbound,
+        tried: &[usize],
+    ) -> Option<usize> {
         match self.servers.len() {
             1 => tried.is_empty().then_some(0),
             _ => self.choose_among(client, request, tried),
@@ -53,9 +58,10 @@ impl Origin {
         let affinity = match self.settings.balance {
             Balance::LeastLoaded => None,
             Balance::ClientHash => Some(hash(0, client.address_text.as_bytes())),
-            Balance::UrlHash => {
-                Some(hash(hash(0, request.authority.as_bytes()), request.target.as_str().as_bytes()))
-            }
+            Balance::UrlHash => Some(hash(
+                hash(0, request.authority.as_bytes()),
+                request.target.as_str().as_bytes(),
+            )),
         };
         let rank = |&at: &usize| {
             let server = &self.servers[at];
@@ -110,7 +116,8 @@ pub(crate) fn readings(origins: &[Arc<Origin>]) -> Vec<Reading> {
     for server in origins.iter().flat_map(|origin| &origin.servers) {
         let (is_up, active) = servers.entry(server.url.to_string()).or_insert((true, 0));
         *is_up &= server.health.is_up();
-        *active += server.pools.iter().map(|pool| u64::from(pool.active.load(Relaxed))).sum::<u64>();
+        *active +=
+            server.pools.iter().map(|pool| u64::from(pool.active.load(Relaxed))).sum::<u64>();
     }
     let of_server = |(url, (is_up, active)): (String, (bool, u64))| {
         let up = Reading::gauge("origin_up", "1 while a server is up", is_up.into());

@@ -144,7 +144,12 @@ impl<'a> Way<'a> {
             let outbound = errand.unsent.take().map_or_else(
                 || {
                     let (body, adjust) = (errand.upload.body(), &errand.adjust);
-                    errand.upload.prepare(self.outbound(errand.request, errand.method, adjust, body))
+                    errand.upload.prepare(self.outbound(
+                        errand.request,
+                        errand.method,
+                        adjust,
+                        body,
+                    ))
                 },
                 |boxed| *boxed,
             );

@@ -76,7 +76,8 @@ impl Way<'_> {
         let capability = const { HeaderValue::from_static("forestall=\"Surrogate/1.0\"") };
         headers.insert(SURROGATE_CAPABILITY, capability);
         if self.origin().settings.are_parents
-            && let Some(position) = self.client.edge().fleet.as_ref().and_then(|f| f.position_header())
+            && let Some(position) =
+                self.client.edge().fleet.as_ref().and_then(|f| f.position_header())
         {
             headers.insert(POSITION, position);
         }

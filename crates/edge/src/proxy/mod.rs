@@ -50,7 +50,13 @@ pub(crate) fn answer(
     }
 }
 
-fn answer_anyone(client: &Arc<Client>, route: usize, origin: usize, request: Inbound, body: Incoming) -> Step {
+fn answer_anyone(
+    client: &Arc<Client>,
+    route: usize,
+    origin: usize,
+    request: Inbound,
+    body: Incoming,
+) -> Step {
     let (client, rules) = (Arc::clone(client), &client.edge().routes[route].rules);
     let (path, has_body) = (request.target.path(), !body.is_end_stream());
     if let Some(why) = bypass(&request.method, path, &request.headers, has_body, rules) {
@@ -100,7 +106,8 @@ impl Trip {
     /// The one hit path.
     fn try_hit(&self, look: Look, now: Time) -> Result<Reply, Look> {
         let Look::Stored(found, reuse) = &look else { return Err(look) };
-        if matches!(reuse, Reuse::Validate | Reuse::ValidateForClient) || self.would_mislead(found) {
+        if matches!(reuse, Reuse::Validate | Reuse::ValidateForClient) || self.would_mislead(found)
+        {
             return Err(look);
         }
         let reply = self.respond(found, Visit::Again).ok_or(Look::Unusable)?;

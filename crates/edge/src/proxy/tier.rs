@@ -54,6 +54,6 @@ impl Trip {
 
     /// Whether this request is one of our own fetches, which would otherwise wait for itself.
     pub(super) fn has_come_round(&self) -> bool {
-        members(&self.query.request.headers, CDN_LOOP).any(|mark| mark == self.loop_mark())
+        members(&self.query.request.headers, CDN_LOOP).any(|mark| self.loop_mark() == *mark)
     }
 }

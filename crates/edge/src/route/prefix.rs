@@ -18,7 +18,8 @@ impl Prefix {
     pub(crate) fn new(text: &str, route_path: &str) -> Result<Prefix, String> {
         let read = |text| RequestPath::parse(text).map(|path| spell(&path));
         let prefix = read(text).map_err(|bad| bad.to_string())?.trim_end_matches('/').to_owned();
-        let rest = read(route_path).ok().and_then(|path| Some(path.strip_prefix(&prefix)?.to_owned()));
+        let rest =
+            read(route_path).ok().and_then(|path| Some(path.strip_prefix(&prefix)?.to_owned()));
         if prefix.is_empty()
             || text.contains(['*', '{'])
             || !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

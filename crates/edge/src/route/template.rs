@@ -61,7 +61,9 @@ impl Template {
                 Part::Scheme => add(client.scheme().as_bytes()),
                 Part::Host => add(request.authority.as_bytes()),
                 Part::Path => add(path().as_bytes()),
-                Part::Query => add(&request.target.as_str().as_bytes()[request.target.path().len()..]),
+                Part::Query => {
+                    add(&request.target.as_str().as_bytes()[request.target.path().len()..])
+                }
                 Part::Rest(skipped) => add(after_segments(&path(), *skipped).as_bytes()),
                 Part::Parameter(which) => add(which.capture(path().as_bytes()).unwrap_or_default()),
             }
@@ -72,7 +74,9 @@ impl Template {
 
 impl Part {
     fn named(word: &str, route_path: &str) -> Result<Part, String> {
-        if let Some((_, own)) = Parameter::all(route_path).into_iter().find(|(name, _)| name == word) {
+        if let Some((_, own)) =
+            Parameter::all(route_path).into_iter().find(|(name, _)| name == word)
+        {
             return Ok(Part::Parameter(own));
         }
         let segments: Vec<_> = route_path.split('/').filter(|text| !text.is_empty()).collect();

@@ -42,4 +42,3 @@ fn bind_advice(error: &io::Error, flag: &str) -> String {
         _ => format!("give {flag} an address of this machine"),
     }
 }
-

@@ -69,7 +69,9 @@ pub(super) fn plan(
         };
         let (socket, address) = match free.iter().position(is_it) {
             Some(at) => (None, free.remove(at).address),
-            None => bind(asked, flag, inherited).map(|(socket, address)| (Some(socket), address))?,
+            None => {
+                bind(asked, flag, inherited).map(|(socket, address)| (Some(socket), address))?
+            }
         };
         Ok(Planned { asked, address, is_tls, socket })
     };
@@ -90,7 +92,8 @@ pub(super) fn carry_out(
             return Some(kept);
         };
         let is_tls = Arc::new(AtomicBool::new(is_tls));
-        let work = hand_over(socket, Arc::clone(&is_tls), Arc::clone(current), Arc::clone(handoffs));
+        let work =
+            hand_over(socket, Arc::clone(&is_tls), Arc::clone(current), Arc::clone(handoffs));
         Some(Listener { asked, address, is_tls, _accepting: Task::spawn(control, work) })
     };
     plan.into_iter().filter_map(listener).collect()
@@ -170,7 +173,8 @@ async fn hand_over(
     };
     loop {
         let (stream, peer) = accept_or(&listener, out_of_descriptors).await;
-        let (count, most) = (handoffs.iter().map(load).sum::<usize>(), current.edge().connections_max);
+        let (count, most) =
+            (handoffs.iter().map(load).sum::<usize>(), current.edge().connections_max);
         if count >= most - most / 10 {
             make_room();
         }

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::access_log::{self, AccessLog};
 use crate::admin::{self, Admin};
 use crate::config::tls::AcmeSettings;
-use crate::config::{AdminPort, ConfigError, StartOnly, Settings};
+use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
 use crate::edge::{Current, Edge, Lasting};
 use crate::tls::Acme;
 use crate::worker::Worker;

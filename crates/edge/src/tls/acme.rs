@@ -74,7 +74,8 @@ impl Acme {
 
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self, lasting: Arc<Lasting>) {
-        let (certificates, mut hosts) = (&lasting.tls.certificates, std::mem::take(&mut self.hosts));
+        let (certificates, mut hosts) =
+            (&lasting.tls.certificates, std::mem::take(&mut self.hosts));
         loop {
             for host in hosts.iter_mut().filter(|host| host.due <= lasting.clock.now()) {
                 let ordered = timeout(ORDER_PATIENCE, self.order(&host.name, certificates)).await;
@@ -91,7 +92,8 @@ impl Acme {
                     }
                     Err(why) => {
                         let (pause, port) = (host.pause, self.settings.challenge.port());
-                        let causes = std::iter::successors(Some(&*why as &dyn Error), |&e| e.source());
+                        let causes =
+                            std::iter::successors(Some(&*why as &dyn Error), |&e| e.source());
                         tracing::error!(
                             "no certificate for {name}: {}; check that the name leads to this \
                              edge on port {port}; the next try is in {}",
@@ -169,12 +171,17 @@ impl Acme {
     ) -> Result<(), Failure> {
         let answer = challenge.key_authorization();
         if self.settings.challenge == Challenge::Http {
-            certificates.http_proofs.write().insert(challenge.token.clone(), answer.as_str().into());
+            certificates
+                .http_proofs
+                .write()
+                .insert(challenge.token.clone(), answer.as_str().into());
             return Ok(());
         }
         // RFC 8737 §3
         let (mut fields, key) = (CertificateParams::new([host.to_owned()])?, KeyPair::generate()?);
-        fields.custom_extensions.push(CustomExtension::new_acme_identifier(answer.digest().as_ref()));
+        fields
+            .custom_extensions
+            .push(CustomExtension::new_acme_identifier(answer.digest().as_ref()));
         let chain = vec![fields.self_signed(&key)?.into()];
         let proof = CertifiedKey::new(chain, any_supported_type(&key.into())?);
         certificates.handshake_proofs.write().insert(host.to_owned(), proof.into());

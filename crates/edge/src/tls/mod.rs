@@ -53,7 +53,8 @@ struct Shelf {
 
 impl Tls {
     pub(crate) fn new() -> Result<Tls, StartError> {
-        let failed = |error: rustls::Error| StartError::Source(format!("cannot set TLS up: {error}"));
+        let failed =
+            |error: rustls::Error| StartError::Source(format!("cannot set TLS up: {error}"));
         let certificates = Arc::<Certificates>::default();
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(failed)?;
@@ -95,7 +96,8 @@ impl Certificates {
     }
 
     pub(crate) fn readings(&self) -> Vec<Reading> {
-        let (shelf, issued, mut ends) = (self.from_files.load(), self.issued.read(), BTreeMap::new());
+        let (shelf, issued, mut ends) =
+            (self.from_files.load(), self.issued.read(), BTreeMap::new());
         for certificate in shelf.all.iter().chain(issued.values()) {
             let end = ends.entry(certificate.name()).or_insert(u64::MAX);
             *end = (certificate.not_after.0 / 1000).min(*end);
@@ -115,7 +117,8 @@ impl ResolvesServerCert for Certificates {
             return self.handshake_proofs.read().get(host).cloned();
         }
         let (shelf, issued) = (self.from_files.load(), self.issued.read());
-        let shelved = |name| shelf.by_name.get(name).into_iter().flatten().map(|&at| &shelf.all[at]);
+        let shelved =
+            |name| shelf.by_name.get(name).into_iter().flatten().map(|&at| &shelf.all[at]);
         // A wildcard stands for one label.
         let parent = &host[host.find('.').unwrap_or(host.len())..];
         let named = issued.get(host).into_iter().chain(shelved(host)).chain(shelved(parent));
