@@ -28,7 +28,7 @@ pub(super) struct DeploymentsTable {
     memory: Option<Size>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Deployments {
     pub(crate) stores: Vec<StoreUrl>,
     pub(crate) sources: Vec<Source>,
@@ -38,7 +38,7 @@ pub(crate) struct Deployments {
 }
 
 /// What one route serves.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Source {
     /// An index into the stores.
     pub(crate) store: usize,
@@ -46,7 +46,7 @@ pub(crate) struct Source {
 }
 
 /// Which site a request is for.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Naming {
     Fixed(SiteName),
     /// The one that has its host's name.
@@ -109,6 +109,14 @@ impl Deployments {
             Naming::Host | Naming::Subdomain => self.stores[source.store].to_string(),
         };
         self.sources.iter().map(name).collect()
+    }
+}
+
+/// The gate is left out: no configuration sets it, and functions have no reliable equality.
+impl PartialEq for Deployments {
+    fn eq(&self, other: &Deployments) -> bool {
+        let Deployments { stores, sources, memory_bytes, open_gate: _ } = self;
+        (stores, sources, memory_bytes) == (&other.stores, &other.sources, &other.memory_bytes)
     }
 }
 
