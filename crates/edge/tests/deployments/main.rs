@@ -7,6 +7,7 @@ mod support;
 
 #[path = "../edge/path_cases.rs"]
 mod path_cases;
+mod server;
 mod store;
 
 mod failures;

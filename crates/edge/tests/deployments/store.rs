@@ -11,16 +11,18 @@ use forestall_site::publish::{
 use forestall_site::{Id, Patience, SiteStore, Storage};
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 pub(crate) use crate::path_cases::write;
-use crate::support::{Edge, START};
+use crate::support::{Edge, START, until};
 
 pub(crate) type Files<'a> = &'a [(&'a str, &'a str)];
 
@@ -29,7 +31,7 @@ pub(crate) struct Store {
     /// The same store, for looking at and damaging.
     raw: Box<dyn ObjectStore>,
     home: TempDir,
-    /// What the relay in front of MinIO does, if there is one.
+    /// What the relay in front of the server does, if there is one.
     relay: Option<watch::Sender<Fault>>,
 }
 
@@ -44,25 +46,20 @@ enum Fault {
 impl Store {
     pub(crate) async fn new() -> Store {
         let home = TempDir::new().unwrap();
-        let Ok(endpoint) = std::env::var("FORESTALL_TEST_S3") else {
+        let Some((scheme, endpoint)) = crate::server::find() else {
             let folder = home.path().join("store");
             fs::create_dir(&folder).unwrap();
             let raw = Box::new(LocalFileSystem::new_with_prefix(&folder).unwrap());
             return Store { url: folder.display().to_string(), raw, home, relay: None };
         };
-        // Without them the client would look for credentials elsewhere.
-        assert!(
-            std::env::var("AWS_SECRET_ACCESS_KEY").is_ok(),
-            "run this under scripts/with-minio"
-        );
         let prefix = format!("{:016x}", fastrand::u64(..));
-        let raw = AmazonS3Builder::from_env().with_endpoint(&endpoint).with_allow_http(true);
-        let raw =
-            Box::new(PrefixStore::new(raw.with_bucket_name("sites").build().unwrap(), &*prefix));
+        let raw = Box::new(PrefixStore::new(client(scheme, &endpoint).unwrap(), &*prefix));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("s3://sites/{prefix}?endpoint=http://{}", listener.local_addr().unwrap());
+        let server = endpoint.split('/').nth(2).unwrap();
+        let relayed = endpoint.replace(server, &listener.local_addr().unwrap().to_string());
+        let url = format!("{scheme}://sites/{prefix}?endpoint={relayed}");
         let (faults, fault) = watch::channel(Fault::None);
-        tokio::spawn(relay(listener, endpoint.replace("http://", ""), fault));
+        tokio::spawn(relay(listener, server.to_owned(), fault));
         Store { url, raw, home, relay: Some(faults) }
     }
 
@@ -157,9 +154,27 @@ impl Store {
     }
 }
 
-async fn relay(listener: TcpListener, minio: String, fault: watch::Receiver<Fault>) {
+fn client(scheme: &str, endpoint: &str) -> object_store::Result<Box<dyn ObjectStore>> {
+    let (url, options) = (format!("{scheme}://sites"), ClientOptions::new().with_allow_http(true));
+    Ok(match scheme {
+        "s3" => {
+            let builder = AmazonS3Builder::from_env().with_endpoint(endpoint);
+            Box::new(builder.with_url(url).with_client_options(options).build()?)
+        }
+        "az" => {
+            let builder = MicrosoftAzureBuilder::from_env().with_endpoint(endpoint.to_owned());
+            Box::new(builder.with_url(url).with_client_options(options).build()?)
+        }
+        _ => {
+            let builder = GoogleCloudStorageBuilder::from_env().with_base_url(endpoint);
+            Box::new(builder.with_url(url).with_client_options(options).build()?)
+        }
+    })
+}
+
+async fn relay(listener: TcpListener, server: String, fault: watch::Receiver<Fault>) {
     while let Ok((mut client, _)) = listener.accept().await {
-        let (mut server, mut fault) = (TcpStream::connect(&minio).await.unwrap(), fault.clone());
+        let (mut server, mut fault) = (TcpStream::connect(&server).await.unwrap(), fault.clone());
         client.set_nodelay(true).and(server.set_nodelay(true)).unwrap();
         tokio::spawn(async move {
             let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
@@ -167,7 +182,8 @@ async fn relay(listener: TcpListener, minio: String, fault: watch::Receiver<Faul
             let up = async {
                 let mut buffer = vec![0; 64 << 10];
                 while let count @ 1.. = from_client.read(&mut buffer).await.ok()? {
-                    let start = String::from_utf8_lossy(&buffer[..count.min(300)]).into_owned();
+                    let start = String::from_utf8_lossy(&buffer[..count.min(300)]);
+                    let start = start.replace("%2F", "/").replace("%2E", ".");
                     let passes = |fault: &Fault| !matches!(fault, Fault::Stalled(key) if start.contains(key));
                     let is_up = *fault.wait_for(passes).await.ok()? != Fault::Down;
                     is_up.then_some(())?;
@@ -220,4 +236,13 @@ pub(crate) async fn seen(edge: &Edge, target: &str, headers: &[&str]) -> String 
     let seen = edge.get_with(target, headers).await;
     let shown = if seen.status / 100 == 3 { seen.header("location") } else { seen.text() };
     format!("{} {shown}", seen.status)
+}
+
+/// As [`seen`], for an answer that comes only once the edge has waited long enough for storage.
+pub(crate) async fn seen_at_last(edge: &Edge, target: &str) -> String {
+    let time_passes = until(async || {
+        edge.advance(1);
+        false
+    });
+    tokio::select! { seen = seen(edge, target, &[]) => seen, () = time_passes => unreachable!() }
 }

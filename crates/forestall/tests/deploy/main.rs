@@ -4,6 +4,8 @@
 #[allow(dead_code, reason = "the tests of `serve` use the rest")]
 #[path = "../serve/running.rs"]
 mod running;
+#[path = "../../../edge/tests/deployments/server.rs"]
+mod server;
 mod support;
 
 mod commands;

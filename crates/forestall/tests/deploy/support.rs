@@ -16,17 +16,9 @@ pub(crate) struct Project {
 
 impl Project {
     pub(crate) fn new() -> Project {
-        let store = match std::env::var("FORESTALL_TEST_S3") {
-            Ok(endpoint) => {
-                // Without them the client would look for credentials elsewhere.
-                assert!(
-                    std::env::var("AWS_SECRET_ACCESS_KEY").is_ok(),
-                    "run this under scripts/with-minio"
-                );
-                format!("s3://sites/{:016x}?endpoint={endpoint}", fastrand::u64(..))
-            }
-            Err(_) => "store".to_owned(),
-        };
+        let store = crate::server::find().map_or("store".to_owned(), |(scheme, endpoint)| {
+            format!("{scheme}://sites/{:016x}?endpoint={endpoint}", fastrand::u64(..))
+        });
         Project { home: TempDir::new().unwrap(), store }
     }
 
