@@ -5,8 +5,8 @@
 use forestall_policy::coding::Coding;
 use forestall_site::publish::{self, Standing};
 use forestall_site::{
-    Asked, Deployment, File, Gating, Id, Patience, Piece, RequestPath, Shelf, SiteStore, Storage,
-    open_filter,
+    Asked, Deployment, File, Gating, Id, Loading, Patience, Piece, RequestPath, Shelf, SiteStore,
+    Storage, open_filter,
 };
 
 fn site() -> SiteStore {
@@ -16,7 +16,9 @@ fn site() -> SiteStore {
 
 async fn load(shelf: Shelf, id: &Id) -> Deployment {
     let gating = Gating { open: Some(open_filter), bytes_max: 1 << 20 };
-    let (deployment, _) = Deployment::load(&site(), shelf, id, gating).await.unwrap();
+    let site = site();
+    let loading = Loading::begin(&site, shelf, id, gating).await.unwrap();
+    let (deployment, _) = loading.finish().await.unwrap();
     assert_eq!(deployment.filter_trouble(), None);
     deployment
 }

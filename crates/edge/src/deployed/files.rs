@@ -3,12 +3,13 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use forestall_cache::{PIECE_BYTES, piece_range};
 use forestall_policy::Time;
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators};
-use forestall_site::{Action, File, Indexed, Object, Piece, RequestPath, StorageError};
+use forestall_site::{Action, File, Indexed, PART_BYTES, Piece, RequestPath, StorageError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::ETAG;
 use http::{HeaderMap, Method, StatusCode};
@@ -25,6 +26,8 @@ use crate::reply::{Outcome, Reason, Reply};
 /// How many parts of a large file are fetched ahead of its client.
 const PARTS_AHEAD: usize = 4;
 
+const _: () = assert!(PART_BYTES == PIECE_BYTES, "a stored part is one piece in the cache");
+
 /// One deployment, as one request sees it.
 #[derive(Clone, Copy)]
 pub(super) struct Deployed<'a> {
@@ -32,6 +35,8 @@ pub(super) struct Deployed<'a> {
     pub(super) view: &'a View,
     pub(super) compress: bool,
     pub(super) now: Time,
+    /// Set if the store lacks something that the deployment names.
+    pub(super) is_lost: &'a AtomicBool,
 }
 
 impl Files for Deployed<'_> {
@@ -66,7 +71,8 @@ impl Deployed<'_> {
         for deployment in self.view.deployments().filter(|deployment| deployment.may_contain(path))
         {
             let piece;
-            (piece, outcome) = self.objects.piece(deployment.piece(path)).await?;
+            let read = self.objects.in_one_slice(Wanted::Piece(deployment.piece(path))).await;
+            (piece, outcome) = self.noting_loss(read)?;
             let found = Piece::new(&piece).and_then(|piece| piece.locate(path));
             match found.map_err(|bad| StorageError::Failed(bad.to_string()))? {
                 Some(found) if found.file.lasts_at(self.now) => return Ok((Some(found), outcome)),
@@ -101,23 +107,14 @@ impl Deployed<'_> {
         let best = accepted.best(file.codings());
         let mut copy = None;
         if best != Coding::Identity || file.object.length <= PIECE_BYTES {
-            copy = self
-                .objects
-                .get(Wanted::Whole(file.object, best))
-                .await
-                .ok()
-                .map(|got| (best, got));
+            let read = self.objects.get(Wanted::Whole(file.object, best)).await;
+            copy = self.noting_loss(read).ok().map(|got| (best, got));
         } else if request.method == Method::HEAD {
             return Some(
-                Reply::new(
-                    view.status,
-                    headers,
-                    self.parts(file.object, 0..file.object.length, None),
-                )
-                .because(outcome),
+                Reply::new(view.status, headers, self.parts(*file, 0..file.object.length, None))
+                    .because(outcome),
             );
-        } else if let Some(reply) = self.respond_in_parts(&view, headers.clone(), file.object).await
-        {
+        } else if let Some(reply) = self.respond_in_parts(&view, headers.clone(), *file).await {
             return Some(reply);
         }
         let (coding, (content, outcome)) = match copy {
@@ -132,6 +129,13 @@ impl Deployed<'_> {
             None => Reply::new(view.status, headers, content.into_body()),
         };
         Some(reply.because(outcome))
+    }
+
+    fn noting_loss<T>(self, read: Result<T, StorageError>) -> Result<T, StorageError> {
+        if matches!(read, Err(StorageError::Missing(_))) {
+            self.is_lost.store(true, Relaxed);
+        }
+        read
     }
 
     /// With the best copy out of reach, any that is cached will do, decoded if need be.
@@ -161,15 +165,16 @@ impl Deployed<'_> {
         self,
         view: &Presentation<'_>,
         headers: HeaderMap,
-        object: Object,
+        file: File,
     ) -> Option<Reply> {
         self.objects.waiting.begin().await;
+        let object = file.object;
         let ranges = view.ranges(object.length);
         let at =
             ranges.as_ref().and_then(|ranges| ranges.first()).map_or(0, |r| r.start / PIECE_BYTES);
-        let (first, outcome) = self.objects.get(Wanted::Part(object, at)).await.ok()?;
+        let (first, outcome) = self.noting_loss(self.objects.part(file, at).await).ok()?;
         let mut first = Some(first);
-        let mut read = |range| self.parts(object, range, first.take());
+        let mut read = |range| self.parts(file, range, first.take());
         let reply = match ranges {
             Some(ranges) => in_ranges(headers, object.length, ranges, |range| Some(read(range)))?,
             None => Reply::new(view.status, headers, read(0..object.length)),
@@ -178,7 +183,7 @@ impl Deployed<'_> {
     }
 
     /// `range` of a large file. `first` is the part in which it begins, if that is at hand.
-    fn parts(self, object: Object, range: Range<u64>, mut first: Option<Content>) -> Body {
+    fn parts(self, file: File, range: Range<u64>, mut first: Option<Content>) -> Body {
         let (client, site) = (Arc::clone(self.objects.client), Arc::clone(self.objects.site));
         let (Range { start, end }, admit) = (range, self.objects.admit);
         let part = move |at| {
@@ -188,11 +193,9 @@ impl Deployed<'_> {
                     Objects { client: &client, site: &site, admit, waiting: Waiting::Allowed };
                 let content = match held {
                     Some(content) => content,
-                    None => {
-                        objects.get(Wanted::Part(object, at)).await.map_err(io::Error::other)?.0
-                    }
+                    None => objects.part(file, at).await.map_err(io::Error::other)?.0,
                 };
-                let whole = piece_range(at, object.length);
+                let whole = piece_range(at, file.object.length);
                 let inside = content
                     .slice(start.saturating_sub(whole.start)..end.min(whole.end) - whole.start);
                 inside

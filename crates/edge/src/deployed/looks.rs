@@ -3,9 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use forestall_policy::Time;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::Clock;
 
 /// From the start of one look to the start of the next.
 const GAP: Duration = Duration::from_millis(100);
@@ -24,12 +27,15 @@ struct State {
     /// When the last one began.
     began: Option<Instant>,
     is_wanted: bool,
+    running_since: Time,
 }
 
 /// Which look will do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Look {
-    Any,
+#[derive(Clone, Copy)]
+pub(super) enum Look<'a> {
+    /// The one that is under way. Another begins only if this says that one is still due, since
+    /// the last may have ended just now.
+    Any(&'a dyn Fn() -> bool),
     /// One that begins from now on.
     New,
 }
@@ -38,8 +44,8 @@ pub(super) enum Look {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ticket {
     number: u64,
-    /// When that look began, or was asked for.
-    pub(super) since: Instant,
+    /// Since when the edge has been looking without a break.
+    pub(super) since: Time,
 }
 
 impl Looks {
@@ -48,17 +54,39 @@ impl Looks {
     }
 
     /// Calls `start` if nobody is looking. That must have [`Self::run`] called.
-    pub(super) fn ask(&self, look: Look, start: impl FnOnce()) -> Ticket {
+    pub(super) fn ask(&self, look: Look<'_>, now: Time, start: impl FnOnce()) -> Ticket {
         let mut state = self.state.lock();
-        let was_running = self.is_running.swap(true, Relaxed);
-        state.is_wanted |= look == Look::New || !was_running;
-        let since = state.began.filter(|_| !state.is_wanted).unwrap_or_else(Instant::now);
-        let ticket = Ticket { number: state.begun + u64::from(state.is_wanted), since };
+        state.is_wanted |= match look {
+            Look::Any(is_due) => !self.is_running() && is_due(),
+            Look::New => true,
+        };
+        let starts = state.is_wanted && !self.is_running.swap(true, Relaxed);
+        if starts {
+            state.running_since = now;
+        }
+        let number = state.begun + u64::from(state.is_wanted);
+        let ticket = Ticket { number, since: state.running_since };
         drop(state);
-        if !was_running {
+        if starts {
             start();
         }
         ticket
+    }
+
+    /// Waits until the edge's clock is `limit` from `since`, and says whether the look has ended.
+    pub(super) async fn wait_within(
+        &self,
+        ticket: Ticket,
+        clock: &Clock,
+        (since, limit): (Time, Duration),
+    ) -> bool {
+        loop {
+            let left = limit.saturating_sub(apart(clock.now(), since));
+            let has_ended = timeout(left, self.wait(ticket)).await.is_ok();
+            if has_ended || left.is_zero() {
+                return has_ended;
+            }
+        }
     }
 
     pub(super) async fn wait(&self, ticket: Ticket) {
@@ -75,8 +103,8 @@ impl Looks {
             }
             {
                 let mut state = self.state.lock();
-                *state =
-                    State { begun: state.begun + 1, began: Some(Instant::now()), is_wanted: false };
+                state.begun += 1;
+                (state.began, state.is_wanted) = (Some(Instant::now()), false);
             }
             look().await;
             let state = self.state.lock();
@@ -86,4 +114,9 @@ impl Looks {
             }
         }
     }
+}
+
+/// The time between two readings of a clock, which may have been set back.
+pub(super) fn apart(one: Time, other: Time) -> Duration {
+    one.since(other).max(other.since(one))
 }

@@ -8,11 +8,13 @@ mod files;
 mod looks;
 mod objects;
 mod outline;
+mod room;
 mod site;
 mod sites;
 mod store;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use forestall_site::{RequestPath, StorageError, is_asset, is_from_a_page};
@@ -21,13 +23,12 @@ use http::StatusCode;
 
 use crate::connection::Client;
 use crate::inbound::Inbound;
-use crate::present::site::{Answer, Waiting, edits};
+use crate::present::site::{Waiting, edits};
 use crate::reply::{Reason, Reply, Step};
 pub(crate) use explain::explain;
 use files::Deployed;
-use looks::Look;
 use objects::Objects;
-use site::{Known, Site};
+use site::{Known, Need, Site};
 pub(crate) use sites::Deployments;
 
 /// One request for a deployed site.
@@ -39,6 +40,15 @@ struct Query<'a> {
     at: usize,
     request: &'a Inbound,
     path: &'a RequestPath<'a>,
+}
+
+/// What one deployment makes of a request.
+struct Answer {
+    reply: Reply,
+    /// It has no file for the path.
+    is_missing: bool,
+    /// It has one, but the store does not.
+    is_lost: bool,
 }
 
 /// Answers a request whose route leads to a deployment.
@@ -86,10 +96,14 @@ impl Query<'_> {
         let answer = self.answer_from(&site, &known, is_sure, Waiting::Allowed).await;
         // A look that is slow, as the load of a large deployment is, has not failed yet.
         let is_pending = answer.is_missing && !is_sure && known.trouble.is_none();
-        if !(is_pending || is_sure && self.needs_look(&site, &known, &answer, true)) {
+        let need = if answer.is_lost {
+            Need::Successor
+        } else if is_pending || is_sure && self.needs_look(&site, &known, &answer, true) {
+            Need::Newest
+        } else {
             return answer.reply;
-        }
-        let (newer, is_sure) = site.after_look(edge, Look::New).await;
+        };
+        let (newer, is_sure) = site.after_look(edge, need).await;
         if is_sure && !is_pending && newer.is_same(&known) {
             return answer.reply;
         }
@@ -104,9 +118,10 @@ impl Query<'_> {
         waiting: Waiting,
     ) -> Answer {
         let Some(view) = &known.view else {
-            return Answer { reply: no_deployment(is_sure), is_missing: false };
+            return Answer { reply: no_deployment(is_sure), is_missing: false, is_lost: false };
         };
         let edge = self.client.edge();
+        let is_lost = AtomicBool::new(false);
         let files = Deployed {
             objects: Objects {
                 client: self.client,
@@ -117,14 +132,16 @@ impl Query<'_> {
             view,
             compress: edge.routes[self.route].compress,
             now: edge.clock.now(),
+            is_lost: &is_lost,
         };
-        let mut answer =
+        let crate::present::site::Answer { mut reply, is_missing } =
             crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
         let may_be_dropped = view.lacks_dropped && is_asset(self.path.as_bytes());
-        if (!is_sure || may_be_dropped) && answer.reply.status == StatusCode::NOT_FOUND {
-            answer.reply = no_deployment(false);
+        if (!is_sure || may_be_dropped) && reply.status == StatusCode::NOT_FOUND {
+            reply = no_deployment(false);
         }
-        answer
+        let is_lost = is_lost.into_inner() && reply.status == StatusCode::SERVICE_UNAVAILABLE;
+        Answer { reply, is_missing, is_lost }
     }
 
     /// Whether a page from an edge that has a newer deployment may be asking for one of its assets.

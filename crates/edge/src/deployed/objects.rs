@@ -10,12 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use forestall_cache::{
     Cache, Claim, Draft, Found, Join, Key, Lead, Reader, Seek, Sequence, Tags, Visit, WouldWait,
-    piece_range,
 };
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::{Accepted, Coding};
 use forestall_policy::{Freshness, Variant};
-use forestall_site::{Object, StorageError};
+use forestall_site::{File, Object, PartHash, StorageError};
 use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, StatusCode};
 
@@ -40,8 +39,10 @@ pub(super) enum Wanted {
     Whole(Object, Coding),
     /// Of the index.
     Piece(Object),
-    /// So many mebibytes into its plain bytes.
-    Part(Object, u64),
+    /// So many mebibytes into its plain bytes, and what those must hash to.
+    Part(Object, u64, Option<PartHash>),
+    /// The list of those hashes.
+    PartHashes(Object),
 }
 
 /// Bytes in the cache, or bytes that it did not take.
@@ -67,6 +68,28 @@ impl Objects<'_> {
             return Ok(held);
         }
         self.waiting.begin().await;
+        self.fetch(wanted).await
+    }
+
+    /// As [`Self::get`], for the part of a large file that begins `at` mebibytes in.
+    pub(super) async fn part(
+        self,
+        file: File,
+        at: u64,
+    ) -> Result<(Content, Outcome), StorageError> {
+        if let Some(held) = self.cached(Wanted::Part(file.object, at, None)).await {
+            return Ok(held);
+        }
+        self.waiting.begin().await;
+        let mut hash = None;
+        if file.has_part_hashes() {
+            let (list, _) = self.in_one_slice(Wanted::PartHashes(file.object)).await?;
+            hash = Some(list.as_chunks().0.get(at as usize).copied().unwrap_or_default());
+        }
+        self.fetch(Wanted::Part(file.object, at, hash)).await
+    }
+
+    async fn fetch(self, wanted: Wanted) -> Result<(Content, Outcome), StorageError> {
         let ((bytes, found), forward) = Box::pin(self.read(wanted)).await?;
         let visit = if forward.collapsed { Visit::Again } else { Visit::First };
         let stored =
@@ -74,9 +97,11 @@ impl Objects<'_> {
         Ok((stored.unwrap_or(Content::Loose(bytes)), forward.into()))
     }
 
-    /// A piece of the index, in one slice.
-    pub(super) async fn piece(self, object: Object) -> Result<(Bytes, Outcome), StorageError> {
-        let wanted = Wanted::Piece(object);
+    /// As [`Self::get`], for what the edge reads itself.
+    pub(super) async fn in_one_slice(
+        self,
+        wanted: Wanted,
+    ) -> Result<(Bytes, Outcome), StorageError> {
         if let Some((content, outcome)) = self.cached(wanted).await
             && let Ok(bytes) = content.into_bytes().await
         {
@@ -152,15 +177,14 @@ async fn lead_read(
         match wanted {
             Wanted::Whole(object, coding) => site.store.object(object, coding).await,
             Wanted::Piece(object) => site.store.object(object, Coding::Identity).await,
-            Wanted::Part(object, at) => {
-                site.store.part(object, piece_range(at, object.length)).await
-            }
+            Wanted::Part(object, at, hash) => site.store.part(object, at, hash).await,
+            Wanted::PartHashes(object) => site.store.part_hashes(object).await,
         }
     };
     let landing = within(READ_TIMEOUT, read).await.map(|bytes| {
-        // A piece of the index stands for hundreds of paths, so it need not prove itself.
-        let claim =
-            Claim { admit, is_second: lead.has_waiters() || matches!(wanted, Wanted::Piece(_)) };
+        // These stand for many paths or parts, so they need not prove themselves.
+        let is_shared = matches!(wanted, Wanted::Piece(_) | Wanted::PartHashes(_));
+        let claim = Claim { admit, is_second: lead.has_waiters() || is_shared };
         let found = self::admit(cache, &wanted.key(&site), &bytes, claim, born);
         (bytes, found)
     });
@@ -201,14 +225,14 @@ pub(super) fn admit(
 impl Wanted {
     /// The site is part of it, so that no site can tell or change what another has cached.
     fn key(self, site: &Site) -> Key {
-        let (Wanted::Whole(object, _) | Wanted::Piece(object) | Wanted::Part(object, _)) = self;
         let part;
-        let which = match self {
-            Wanted::Whole(_, coding) => coding.name(),
-            Wanted::Piece(_) => "index",
-            Wanted::Part(_, at) => {
+        let (object, which) = match self {
+            Wanted::Whole(object, coding) => (object, coding.name()),
+            Wanted::Piece(object) => (object, "index"),
+            Wanted::PartHashes(object) => (object, "parts"),
+            Wanted::Part(object, at, _) => {
                 part = at.to_string();
-                &part
+                (object, &*part)
             }
         };
         Key::new(

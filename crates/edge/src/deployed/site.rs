@@ -10,11 +10,11 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use forestall_policy::Time;
 use forestall_policy::queues::Hits;
-use forestall_site::{Deployment, Gating, Id, Live, Shelf, SiteStore, StorageError};
+use forestall_site::{Deployment, Id, Live, Loading, Shelf, SiteStore, StorageError};
 use tokio::sync::Semaphore;
-use tokio::time::{timeout, timeout_at};
 
-use super::looks::{Look, Looks, Ticket};
+use super::looks::{Look, Looks, Ticket, apart};
+use super::room::Lease;
 use super::{outline, within};
 use crate::edge::Edge;
 
@@ -27,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const FILTER_RETRY: Duration = Duration::from_secs(30);
+const ROOM_RETRY: Duration = Duration::from_secs(1);
 /// So that one site cannot take all connections to the store.
 const READS_AT_ONCE: usize = 64;
 /// How many misses that may be mere guesses can wait for a look in a row, and then how often.
@@ -68,10 +69,21 @@ pub(super) struct View {
     retry: Option<Time>,
 }
 
+/// What a request waits for a look for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    /// What is known is overdue, but can still answer.
+    Recent,
+    /// It lacks a path that a deployment newer than the last look may have.
+    Newest,
+    /// Its files are gone from the store, as when it has been replaced and pruned.
+    Successor,
+}
+
 impl Known {
     /// A clock that is set back must not keep it young.
     fn age(&self, now: Time) -> Duration {
-        now.since(self.looked).max(self.looked.since(now))
+        apart(now, self.looked)
     }
 
     pub(super) fn is_overdue(&self, now: Time) -> bool {
@@ -119,7 +131,7 @@ impl Site {
     /// Starts a look if one is due.
     pub(super) fn refresh(self: &Arc<Self>, edge: &Arc<Edge>, known: &Known, now: Time) {
         if known.age(now) >= REFRESH_AFTER && !self.looks.is_running() {
-            self.ask(edge, Look::Any);
+            self.ask(edge, Need::Recent);
         }
     }
 
@@ -127,7 +139,7 @@ impl Site {
     pub(super) async fn settled(self: &Arc<Self>, edge: &Arc<Edge>) -> (Arc<Known>, bool) {
         let (known, now) = (self.known.load_full(), edge.clock.now());
         if known.is_overdue(now) {
-            return self.after_look(edge, Look::Any).await;
+            return self.after_look(edge, Need::Recent).await;
         }
         self.refresh(edge, &known, now);
         let is_sure = known.is_sure(now);
@@ -137,15 +149,19 @@ impl Site {
     pub(super) async fn after_look(
         self: &Arc<Self>,
         edge: &Arc<Edge>,
-        look: Look,
+        need: Need,
     ) -> (Arc<Known>, bool) {
-        let ticket = self.ask(edge, look);
-        let (wait, mut has_ended) = (self.looks.wait(ticket), true);
-        match look {
-            _ if self.known.load().view.is_none() => wait.await,
-            Look::Any => has_ended = timeout_at(ticket.since + PATIENCE, wait).await.is_ok(),
-            // The request has no answer without it.
-            Look::New => has_ended = timeout(LOOK_TIMEOUT, wait).await.is_ok(),
+        let ticket = self.ask(edge, need);
+        let limit = match need {
+            Need::Recent => Some((ticket.since, PATIENCE)),
+            Need::Newest => Some((edge.clock.now(), LOOK_TIMEOUT)),
+            Need::Successor => None,
+        };
+        let mut has_ended = true;
+        match limit.filter(|_| self.known.load().view.is_some()) {
+            Some(limit) => has_ended = self.looks.wait_within(ticket, &edge.clock, limit).await,
+            // There is nothing else to answer from.
+            None => self.looks.wait(ticket).await,
         }
         let known = self.known.load_full();
         let is_sure = has_ended && known.trouble.is_none();
@@ -172,8 +188,10 @@ impl Site {
             + deployments.map(|deployment| deployment.bytes()).sum::<u64>()
     }
 
-    fn ask(self: &Arc<Self>, edge: &Arc<Edge>, look: Look) -> Ticket {
-        self.looks.ask(look, || {
+    fn ask(self: &Arc<Self>, edge: &Arc<Edge>, need: Need) -> Ticket {
+        let is_due = || self.known.load().age(edge.clock.now()) >= REFRESH_AFTER;
+        let look = if need == Need::Recent { Look::Any(&is_due) } else { Look::New };
+        self.looks.ask(look, edge.clock.now(), || {
             let (site, shared) = (Arc::clone(self), Arc::clone(edge));
             edge.deployments.spawn(async move { site.looks.run(|| site.look(&shared)).await });
         })
@@ -182,8 +200,9 @@ impl Site {
     async fn look(&self, edge: &Edge) {
         let (before, began) = (self.known.load_full(), edge.clock.now());
         edge.deployments.looks.fetch_add(1, Relaxed);
+        let lease = edge.deployments.room.lease();
         let found = match within(LOOK_TIMEOUT, self.store.live()).await {
-            Ok(Some(live)) => self.view(edge, &live, before.view.as_ref()).await.map(Some),
+            Ok(Some(live)) => self.view(edge, &live, before.view.as_ref(), &lease).await.map(Some),
             Ok(None) if self.is_named && before.view.is_some() => {
                 Err(StorageError::Missing(format!("{}/live.json", self.store.place())))
             }
@@ -218,7 +237,7 @@ impl Site {
         let bytes = self.bytes();
         self.known.store(Arc::new(known));
         if self.bytes() != bytes {
-            edge.deployments.resize(self);
+            edge.deployments.resize(self, lease);
         }
     }
 
@@ -228,30 +247,35 @@ impl Site {
         edge: &Edge,
         live: &Live,
         before: Option<&View>,
+        lease: &Lease<'_>,
     ) -> Result<View, StorageError> {
-        let (now, gating) = (edge.clock.now(), edge.deployments.gating(edge));
-        let before = before.filter(|view| view.retry.is_none_or(|retry| now < retry));
+        let now = edge.clock.now();
+        let retry = before.and_then(|view| view.retry);
+        let is_retry = retry.is_some_and(|retry| retry <= now);
+        let will_do = |held: &&Arc<Deployment>| !is_retry || held.filter_trouble().is_none();
         let lasting = live.dropped.as_ref().filter(|dropped| now.0 / 1000 < dropped.until);
         let dropped = async {
             let Some(dropped) = lasting else {
                 return Ok(None);
             };
-            let held = before.and_then(|view| view.dropped.as_ref());
-            match self.load(edge, (Shelf::Dropped, &dropped.id), held, gating).await {
+            let held = before.and_then(|view| view.dropped.as_ref()).filter(will_do);
+            match self.load(edge, (Shelf::Dropped, &dropped.id), held, lease).await {
                 Err(error @ StorageError::Failed(_)) => Err(error),
                 // The site itself can do without them.
                 other => Ok(other.inspect_err(|error| edge.deployments.warn(error)).ok()),
             }
         };
-        let held = before.map(|view| &view.live);
+        let held = before.map(|view| &view.live).filter(will_do);
         let (live, dropped) = tokio::try_join!(
-            self.load(edge, (Shelf::Deployments, &live.live), held, gating),
+            self.load(edge, (Shelf::Deployments, &live.live), held, lease),
             dropped
         )?;
         let lacks_dropped = lasting.is_some() && dropped.is_none();
         let mut view = View { live, dropped, lacks_dropped, retry: None };
-        if edge.filters && view.deployments().any(|d| d.filter_trouble().is_some()) {
-            view.retry = before.and_then(|view| view.retry).or(Some(now + FILTER_RETRY));
+        if lease.was_refused() {
+            view.retry = Some(now + ROOM_RETRY);
+        } else if edge.filters && view.deployments().any(|d| d.filter_trouble().is_some()) {
+            view.retry = retry.filter(|_| !is_retry).or(Some(now + FILTER_RETRY));
         }
         Ok(view)
     }
@@ -261,13 +285,22 @@ impl Site {
         edge: &Edge,
         (shelf, id): (Shelf, &Id),
         held: Option<&Arc<Deployment>>,
-        gating: Gating,
+        lease: &Lease<'_>,
     ) -> Result<Arc<Deployment>, StorageError> {
         if let Some(held) = held.filter(|held| held.id() == id) {
             return Ok(Arc::clone(held));
         }
         edge.deployments.loads.fetch_add(1, Relaxed);
-        let load = Deployment::load(&self.store, shelf, id, gating);
+        let load = async {
+            let gating = edge.deployments.gating(edge);
+            let mut loading = Loading::begin(&self.store, shelf, id, gating).await?;
+            if !lease.take_for_filter(loading.filter_bytes()) {
+                loading.forgo_filter("other loads leave no room for it in deployments.memory");
+            }
+            lease.take_for_rules(loading.rules_bytes()).await;
+            edge.deployments.make_room();
+            loading.finish().await
+        };
         let (deployment, outline) = within(LOAD_TIMEOUT, load).await?;
         if shelf == Shelf::Deployments {
             outline::keep(edge, &self.store, outline);
@@ -296,6 +329,11 @@ impl Site {
                 if let Some(why) = view.live.filter_trouble().filter(|_| edge.filters) {
                     tracing::warn!("{place} is served without a path filter: {why}");
                 }
+            }
+            None if self.is_named && before.looked == Time::default() => {
+                tracing::warn!(
+                    "nothing has been deployed to {place}; check the store and the site"
+                );
             }
             _ => {}
         }

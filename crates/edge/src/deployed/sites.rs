@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 
 use super::objects::Landing;
+use super::room::{Lease, Room};
 use super::site::Site;
 use super::store::{Presence, Store};
 use super::{no_deployment, outline};
@@ -35,6 +36,7 @@ pub(crate) struct Deployments {
     pub(super) stores: Vec<Arc<Store>>,
     /// The order in which sites leave. No request waits for this lock unless its site is new.
     held: Mutex<Queues<(usize, SiteName), Held>>,
+    pub(super) room: Room,
     pub(super) reads: Flights<Landing>,
     /// `None` on an edge that serves no deployment.
     runtime: Option<Runtime>,
@@ -67,6 +69,7 @@ impl Deployments {
         let runtime = (!stores.is_empty()).then(|| builder.build()).transpose();
         Ok(Deployments {
             held: Mutex::new(Queues::new(settings.memory_bytes)),
+            room: Room::new(settings.memory_bytes),
             settings,
             stores,
             reads: Flights::default(),
@@ -101,8 +104,8 @@ impl Deployments {
             Reading::gauge("sites", "Deployed sites that are loaded", sites),
             Reading::gauge(
                 "sites_bytes",
-                "Bytes that their filters and rules hold",
-                self.held.lock().bytes(),
+                "Bytes that their filters and rules hold, with loads under way",
+                self.held.lock().bytes() + self.room.bytes(),
             ),
         ]
     }
@@ -180,16 +183,24 @@ impl Deployments {
         site
     }
 
-    /// Notes a site's new size. One whose rules alone are over its share must still stay.
-    pub(super) fn resize(&self, site: &Site) {
+    /// Notes a site's new size in place of its load's. One whose rules alone are over its share
+    /// must still stay.
+    pub(super) fn resize(&self, site: &Site, lease: Lease<'_>) {
         let (key, mut held) = ((site.store_index, site.store.name().clone()), self.held.lock());
+        drop(lease);
         if held.get_mut(&key).is_some_and(|Held(ours)| std::ptr::eq(&**ours, site)) {
             held.resize(&key, site.bytes().min(self.share()));
             self.evict(&mut held);
         }
     }
 
+    /// Evicts sites until the loads under way fit beside the rest.
+    pub(super) fn make_room(&self) {
+        self.evict(&mut self.held.lock());
+    }
+
     fn evict(&self, held: &mut Queues<(usize, SiteName), Held>) {
+        held.set_bytes_max(self.settings.memory_bytes.saturating_sub(self.room.bytes()));
         while let Some(Held(site)) = held.evict() {
             let sites = &self.stores[site.store_index].sites;
             let guard = sites.guard();

@@ -71,7 +71,8 @@ impl Store {
         edge: &Arc<Edge>,
         name: &str,
     ) -> Presence {
-        let ticket = self.looks.ask(Look::Any, || {
+        let is_due = || self.presence(name, edge.clock.now()).is_none();
+        let ticket = self.looks.ask(Look::Any(&is_due), edge.clock.now(), || {
             let (store, shared) = (Arc::clone(self), Arc::clone(edge));
             edge.deployments.spawn(async move { store.looks.run(|| store.list(&shared)).await });
         });

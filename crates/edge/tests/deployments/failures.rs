@@ -120,8 +120,8 @@ async fn storage_that_hangs_does_not_take_cached_files_with_it() {
     store.stall("shop/live.json");
     edge.advance(2);
 
-    assert_eq!(seen(&edge, "/", &[]).await, "200 home");
-    assert_eq!(edge.get("/nope").await.status, 503);
+    assert_eq!(seen_at_last(&edge, "/").await, "200 home");
+    assert!(seen_at_last(&edge, "/nope").await.starts_with("503"));
     store.release("shop/live.json");
 }
 
@@ -152,6 +152,36 @@ async fn damaged_or_missing_objects_give_a_503_until_a_deploy_repairs_them() {
     deploy(&store.site("shop"), root.path(), options, &silent()).await.unwrap();
 
     assert_eq!(statuses().await, [200; 3]);
+}
+
+#[tokio::test]
+async fn no_wrong_byte_of_a_large_file_is_sent_and_a_deploy_repairs_it() {
+    let (store, root, large) = (Store::new().await, folder(&[]), noise(1, (2 << 20) + 9));
+    write(root.path(), "large.bin", &large);
+    store.deploy_folder("shop", root.path()).await;
+    // A file that is carried over into a new piece of the index keeps its hashes.
+    write(root.path(), "new.txt", "new");
+    store.deploy_folder("shop", root.path()).await;
+    let flip = async |key: &str, at: usize| {
+        let mut bytes = store.read(key).await;
+        bytes[at] ^= 1;
+        store.write(key, bytes).await;
+    };
+    let status = async |edge: &Edge, at: usize| {
+        edge.get_with("/large.bin", &[&format!("range: bytes={at}-{at}")]).await.status
+    };
+
+    flip(&key_of(&large), (1 << 20) + 77).await;
+    let edge = store.edge();
+    assert_eq!([status(&edge, 0).await, status(&edge, 1 << 20).await], [206, 503]);
+    assert!(edge.try_get("/large.bin", &[]).await.is_err());
+
+    flip(&format!("{}.parts", key_of(&large)), 40).await;
+    assert_eq!(status(&store.edge(), 0).await, 503);
+
+    let options = DeployOptions { repair: true, ..options() };
+    deploy(&store.site("shop"), root.path(), options, &silent()).await.unwrap();
+    assert!(store.edge().get("/large.bin").await.body == large);
 }
 
 #[tokio::test]

@@ -63,8 +63,8 @@ async fn small_and_large_files_answer_conditions_ranges_and_head_alike() {
     assert_eq!(head.header("content-length"), large.len().to_string());
     let middle = edge.get_with("/large.mp4", &["range: bytes=2097150-2097160"]).await;
     assert_eq!(middle.body, large.slice(2097150..=2097160));
-    // The piece of the index, the empty file, and the two parts that the range touches.
-    assert_eq!(edge.metric("storage_reads_total").await, 4);
+    // The piece of the index, the empty file, the two parts that the range touches, and their hashes.
+    assert_eq!(edge.metric("storage_reads_total").await, 5);
 
     for (target, bytes, media_type) in
         [("/small.png", small, "image/png"), ("/large.mp4", large, "video/mp4")]
@@ -182,7 +182,7 @@ async fn files_and_the_index_come_from_disk_after_a_restart_and_a_new_deployment
         store.edge_with("cache = { admit = 'always', memory = '4MiB' }", "site = 'shop'", "");
     edge.get("/a.txt").await;
     edge.get("/large.bin").await;
-    edge.has_written(5).await;
+    edge.has_written(6).await;
 
     store.deploy_folder("shop", root.path()).await;
     edge.restart().await;

@@ -86,6 +86,36 @@ async fn a_filter_that_would_fill_the_cache_is_done_without() {
 }
 
 #[tokio::test]
+async fn loads_under_way_count_against_the_bound_and_a_filter_without_room_comes_later() {
+    let (store, rules) = (Store::new().await, "/old /new");
+    let root = folder(&[("index.html", "heavy"), ("_redirects", rules)]);
+    // Its filter has 28 KB, and a light site's 5 KB.
+    (0..5000).for_each(|n| write(root.path(), &format!("{n}"), ""));
+    for name in ["shop", "second"] {
+        store.deploy_folder(name, root.path()).await;
+    }
+    let edge = store.edge_with("deployments.memory = '64KiB'", "", "");
+    let names: Vec<_> = (0..8).map(|n| format!("s{n}")).collect();
+    futures_util::future::join_all(names.iter().map(|name| deploy_named(&store, name))).await;
+    for name in &names {
+        host(&edge, name).await;
+    }
+    assert_eq!(edge.metric("sites").await, 8);
+
+    store.stall(&key_of(rules));
+    let slow = edge.spawn("/", &["host: shop"]);
+    until(async || edge.metric("sites").await < 8).await;
+    assert_eq!(host(&edge, "second").await, "200 heavy");
+    assert_eq!(edge.metric("filters_unavailable").await, 1);
+    assert!((56 << 10..=64 << 10).contains(&edge.metric("sites_bytes").await));
+
+    store.release(&key_of(rules));
+    slow.await.unwrap();
+    edge.advance(2);
+    assert_eq!(edge.get_with("/x", &["host: second"]).await.outcome(), "detail=path-filter");
+}
+
+#[tokio::test]
 async fn a_site_that_is_slow_to_load_delays_no_other() {
     let store = Store::new().await;
     let filter = format!("heavy/deployments/{}.filter", deploy_named(&store, "heavy").await);

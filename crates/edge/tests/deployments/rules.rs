@@ -84,6 +84,36 @@ async fn redirects_have_splats_placeholders_statuses_hosts_and_queries() {
 }
 
 #[tokio::test]
+async fn a_forced_rule_chooses_a_pages_trailing_slash_and_does_not_loop() {
+    let rules = "
+        /blog/    /blog    301!
+        /about    /about/  301!
+        /docs/:p/ /docs/:p 308!
+        /shop/*   /shop/closed 302!
+        /*        /app     200";
+    let files = ["blog/index", "about", "docs/a b/index", "shop/closed/index", "app", "own/index"]
+        .map(|name| (format!("{name}.html"), name));
+    let mut files = Vec::from_iter(files.iter().map(|(name, text)| (&**name, *text)));
+    files.push(("_redirects", rules));
+    check(
+        &files,
+        &[
+            ("/blog/?a=1", &[], "301 /blog?a=1"),
+            ("/blog?a=1", &[], "200 blog/index"),
+            ("/about", &[], "301 /about/"),
+            ("/about/", &[], "200 about"),
+            ("/docs/a%20b/", &[], "308 /docs/a%20b"),
+            ("/docs/a%20b", &[], "200 docs/a b/index"),
+            ("/docs/none", &[], "200 app"),
+            ("/shop/closed/", &[], "302 /shop/closed"),
+            ("/shop/closed", &[], "200 shop/closed/index"),
+            ("/own", &[], "301 /own/"),
+        ],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn a_file_wins_unless_the_rule_is_forced_and_rewrites_serve_other_files() {
     let rules = "
         /kept       /moved

@@ -1,6 +1,6 @@
 //! From one deployment to the next. An edge's clock stands still, so it lags until it is advanced.
 
-use forestall_site::publish::DeployOptions;
+use forestall_site::publish::{self, DeployOptions, PruneOptions};
 
 use crate::store::*;
 use crate::support::*;
@@ -180,13 +180,32 @@ async fn a_miss_waits_for_a_deployment_that_is_slow_to_load() {
     let filter = format!("shop/deployments/{id}.filter");
     store.stall(&filter);
     edge.advance(2);
-    assert_eq!(edge.get("/").await.text(), "one");
+    assert_eq!(seen_at_last(&edge, "/").await, "200 one");
 
     let script = edge.spawn("/new.js", SCRIPT);
     edge.has_received(3).await;
     store.release(&filter);
 
     assert_eq!(script.await.unwrap().text(), "new");
+}
+
+#[tokio::test]
+async fn an_edge_whose_deployment_is_pruned_under_it_waits_for_the_next() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "one"), ("cold.txt", "old")]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+    let id = store.deploy(&[("index.html", "two"), ("cold.txt", "new")]).await.id;
+    publish::prune(&store.site("shop"), PruneOptions { keep: 1, dry_run: false }).await.unwrap();
+    let filter = format!("shop/deployments/{id}.filter");
+    store.stall(&filter);
+
+    let cold = edge.spawn("/cold.txt", &[]);
+    until(async || edge.metric("deployment_loads_total").await == 2).await;
+    assert_eq!(edge.metric("storage_errors_total").await, 1);
+    store.release(&filter);
+
+    assert_eq!(cold.await.unwrap().text(), "new");
 }
 
 #[tokio::test]

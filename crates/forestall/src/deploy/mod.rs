@@ -80,7 +80,7 @@ enum Command {
         #[command(flatten)]
         place: Place,
         /// How many deployments to keep, the live one among them
-        #[arg(long, value_name = "N", default_value = "10")]
+        #[arg(long, value_name = "N", default_value = "10", value_parser = parse_keep)]
         keep: NonZeroUsize,
         /// Say what would go, and remove nothing
         #[arg(long)]
@@ -177,6 +177,10 @@ impl clap::builder::TypedValueParser for StoreParser {
             clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("--store: {why}\n"))
         })
     }
+}
+
+fn parse_keep(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.trim().parse().map_err(|_| "write a number from 1 up, since the live one always stays")
 }
 
 fn table(records: &[Record]) -> String {

@@ -87,7 +87,8 @@ fn rules_without_effect_and_skipped_links_are_named() {
     let project = Project::new();
     let redirects =
         "/here /there\n/app/* /app.html 200\nhttp://a.test/* https://a.test/:splat 301!";
-    project.build("dist", [("here.html", ""), ("_redirects", redirects)]);
+    let headers = "/*\n  Cache-Control: no-cache # for now";
+    project.build("dist", [("here.html", ""), ("_redirects", redirects), ("_headers", headers)]);
     std::os::unix::fs::symlink("nowhere", project.home().join("dist/link")).unwrap();
 
     let (status, _, warnings) = run(&mut project.command("deploy dist"));
@@ -97,6 +98,7 @@ fn rules_without_effect_and_skipped_links_are_named() {
         "line 1: a file has this path",
         "line 2: the site has no file",
         "line 3: this rule is not applied",
+        "_headers, line 2: what follows the # is sent",
         "link\" is left out",
     ] {
         assert!(warnings.contains(named), "{warnings}");
@@ -112,6 +114,8 @@ fn a_wrong_store_or_site_says_what_to_write() {
 
     for (store, site, status, advice) in [
         ("s3:/sites", "shop", 2, "two slashes"),
+        ("~/sites", "shop", 2, "full path"),
+        ("file://sites", "shop", 2, "file:///"),
         ("ftp://sites", "shop", 2, "s3://bucket"),
         ("s3://key:hunter2@sites", "shop", 2, "environment"),
         ("s3://sites?endpoint=nowhere", "shop", 2, "not a URL"),

@@ -19,6 +19,8 @@ pub(crate) const GZIP: u8 = 2;
 pub(crate) const TEXT: u8 = 4;
 /// It stays reachable for a while after it is dropped.
 pub(crate) const LASTING: u8 = 8;
+/// The hashes of its parts are stored.
+pub(crate) const PARTS: u8 = 16;
 
 /// What the index says of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,11 @@ impl File {
     /// Whether it is still served.
     pub fn lasts_at(&self, now: Time) -> bool {
         self.until == 0 || now.0 / 1000 < self.until
+    }
+
+    /// Whether [`crate::SiteStore::part_hashes`] has a list for it.
+    pub fn has_part_hashes(&self) -> bool {
+        self.flags & PARTS != 0
     }
 
     /// The compressed copies that it has.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::{Read, Write};
-use std::ops::Range;
 
 use bytes::Bytes;
 use forestall_policy::coding::Coding;
@@ -13,6 +12,7 @@ use crate::storage::{SiteStore, StorageError, blocking};
 pub(crate) const OBJECTS: &str = "objects";
 /// The codings that text is stored in, with the endings of their keys.
 pub(crate) const COPIES: [(Coding, &str); 2] = [(Coding::Brotli, ".br"), (Coding::Gzip, ".gz")];
+pub(super) const MISMATCH: &str = "it does not match its hash; deploy with --repair";
 /// Checking less than this takes less time than handing it to another thread.
 const INLINE_BYTES_MAX: u64 = 64 << 10;
 
@@ -115,24 +115,24 @@ pub(crate) fn compress(plain: &[u8], coding: Coding) -> Vec<u8> {
 impl SiteStore {
     /// An object's copy in `coding`, checked against its hash.
     pub async fn object(&self, object: Object, coding: Coding) -> Result<Bytes, StorageError> {
-        let key = object.hash.key(coding);
-        let damaged = || self.damaged(&key, "it does not match its hash; deploy with --repair");
+        let check = move |copy: &Bytes| object.decode(copy, coding).is_some();
         // A copy is stored only if it is the shorter.
-        let copy = self.get(&key, object.length).await.map_err(|error| match error {
+        self.get_checked(&object.hash.key(coding), object.length, check).await
+    }
+
+    pub(super) async fn get_checked(
+        &self,
+        key: &str,
+        bytes_max: u64,
+        is_sound: impl FnOnce(&Bytes) -> bool + Send + 'static,
+    ) -> Result<Bytes, StorageError> {
+        let damaged = || self.damaged(key, MISMATCH);
+        let bytes = self.get(key, bytes_max).await.map_err(|error| match error {
             StorageError::TooLarge(..) => damaged(),
             other => other,
         })?;
-        let check = move || object.decode(&copy, coding).map(|_| copy);
-        let checked =
-            if object.length > INLINE_BYTES_MAX { blocking(check).await } else { check() };
+        let check = move || is_sound(&bytes).then_some(bytes);
+        let checked = if bytes_max > INLINE_BYTES_MAX { blocking(check).await } else { check() };
         checked.ok_or_else(damaged)
-    }
-
-    /// Some of an object's plain bytes. Only their number can be checked.
-    pub async fn part(&self, object: Object, range: Range<u64>) -> Result<Bytes, StorageError> {
-        let (key, length) = (object.hash.key(Coding::Identity), range.end - range.start);
-        let bytes = self.get_range(&key, range).await?;
-        let is_whole = bytes.len() as u64 == length;
-        is_whole.then_some(bytes).ok_or_else(|| self.damaged(&key, "it is cut short"))
     }
 }

@@ -11,7 +11,7 @@ use super::source::{Hashed, Source};
 use super::switch::{Change, Switch};
 use super::upload::{Job, Stock, upload};
 use super::{KEEP_ASSETS, PublishError, Report};
-use crate::deployment::index::{BROTLI, Entry, GZIP, TEXT};
+use crate::deployment::index::{BROTLI, Entry, GZIP, PARTS, TEXT};
 use crate::deployment::manifest::{Manifest, Row};
 use crate::rules::RuleFiles;
 use crate::storage::blocking;
@@ -96,9 +96,8 @@ pub async fn deploy(
     };
     let copies = upload(site, jobs, stock, &switch.tally, report).await?;
     for Entry { file, .. } in fresh.iter_mut().map(|hashed| &mut hashed.entry) {
-        if file.flags & TEXT != 0 {
-            file.flags |= copies.get(&file.object.hash).copied().unwrap_or_default();
-        }
+        let fitting = if file.flags & TEXT != 0 { BROTLI | GZIP | PARTS } else { PARTS };
+        file.flags |= copies.get(&file.object.hash).copied().unwrap_or_default() & fitting;
     }
 
     // Store the index, the filter and the rules, and go live.
@@ -162,7 +161,7 @@ fn carry_over<'a>(
         let old = known.get(&name[..]).filter(|old| old.object == file.object);
         file.modified = old.map_or(created, |old| old.modified);
         match old.filter(|old| old.flags & TEXT == file.flags & TEXT) {
-            Some(old) => file.flags |= old.flags & (BROTLI | GZIP),
+            Some(old) => file.flags |= old.flags & (BROTLI | GZIP | PARTS),
             None => return Some(hashed),
         }
         None

@@ -13,14 +13,14 @@ use object_store::WriteMultipart;
 use tokio::sync::Semaphore;
 
 use super::{Event, PARALLEL, PublishError, Report};
-use crate::deployment::index::flag_of;
+use crate::deployment::index::{PARTS, flag_of};
 use crate::deployment::object::{COPIES, OBJECTS, compress};
 use crate::storage::blocking;
-use crate::{Hash, Object, SiteStore, StorageError, TEXT_BYTES_MAX};
+use crate::{Hash, Object, PART_BYTES, SiteStore, StorageError, TEXT_BYTES_MAX};
 
 /// Larger files are sent in parts.
 const WHOLE_BYTES_MAX: u64 = TEXT_BYTES_MAX;
-const PART_BYTES: u64 = 8 << 20;
+const SENT_PART_BYTES: u64 = 8 << 20;
 /// S3 allows no more.
 const PARTS_MAX: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
@@ -94,7 +94,7 @@ impl Stock {
     }
 }
 
-/// Returns the flags of the compressed copies that each content has.
+/// Returns the flags of what each content has beside it.
 pub(super) async fn upload(
     site: &SiteStore,
     jobs: Vec<Job>,
@@ -113,15 +113,20 @@ pub(super) async fn upload(
 impl Uploader<'_> {
     async fn store(&self, job: Job) -> Result<u8, PublishError> {
         let (object, mut flags, mut wanted) = (job.object, 0, Vec::new());
-        let is_stored = self.length(object, Coding::Identity).await? == Some(object.length);
+        let is_stored =
+            self.length(&object.hash.key(Coding::Identity)).await? == Some(object.length);
         for &(coding, ending) in COPIES.iter().filter(|_| job.is_text) {
-            match self.length(object, coding).await? {
+            match self.length(&object.hash.key(coding)).await? {
                 Some(1..) => flags |= flag_of(coding),
                 _ => wanted.push((coding, ending)),
             }
         }
+        if object.length > PART_BYTES {
+            self.store_part_hashes(&job).await?;
+            flags |= PARTS;
+        }
         self.tally.files.fetch_add(u64::from(!is_stored), Relaxed);
-        let held = object.length.min(PART_BYTES * PARTS_AT_ONCE as u64) >> 10;
+        let held = object.length.min(SENT_PART_BYTES * PARTS_AT_ONCE as u64) >> 10;
         let _held = self.memory.acquire_many(held as u32).await;
         if !is_stored && object.length > WHOLE_BYTES_MAX {
             return self.store_in_parts(&job).await.map(|()| flags);
@@ -140,16 +145,28 @@ impl Uploader<'_> {
         Ok(flags)
     }
 
-    async fn length(&self, object: Object, coding: Coding) -> Result<Option<u64>, StorageError> {
-        let key = object.hash.key(coding);
+    async fn store_part_hashes(&self, job: &Job) -> Result<(), PublishError> {
+        let (object, path, key) = (job.object, job.path.clone(), job.object.parts_key());
+        if self.length(&key).await? == Some(object.parts_bytes()) {
+            return Ok(());
+        }
+        let core = self.cores.acquire().await;
+        let list = blocking(move || object.hash_parts(fs::File::open(path)?)).await;
+        drop(core);
+        let list = list.map_err(|error| PublishError::File(job.path.clone(), error))?;
+        let list = list.ok_or_else(|| PublishError::Changed(job.path.clone()))?;
+        Ok(self.tally.put(self.site, &key, list).await?)
+    }
+
+    async fn length(&self, key: &str) -> Result<Option<u64>, StorageError> {
         match &self.stock {
-            Stock::Listed(lengths) => Ok(lengths.get(&key).copied()),
-            Stock::Unlisted => Ok(self.site.head(&key).await?.map(|found| found.length)),
+            Stock::Listed(lengths) => Ok(lengths.get(key).copied()),
+            Stock::Unlisted => Ok(self.site.head(key).await?.map(|found| found.length)),
         }
     }
 
     async fn store_in_parts(&self, job: &Job) -> Result<(), PublishError> {
-        let part_bytes = PART_BYTES.max(job.object.length.div_ceil(PARTS_MAX));
+        let part_bytes = SENT_PART_BYTES.max(job.object.length.div_ceil(PARTS_MAX));
         let key = job.object.hash.key(Coding::Identity);
         let mut writer = self.site.put_in_parts(&key, part_bytes as usize).await?;
         if let Err(error) = self.send_parts(job, &mut writer, part_bytes).await {

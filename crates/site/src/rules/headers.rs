@@ -61,7 +61,11 @@ pub struct HeaderEdits {
     set: Vec<(HeaderName, HeaderValue)>,
 }
 
-pub(super) fn parse(text: &str, problems: &mut RulesError) -> Table<Block> {
+pub(super) fn parse(
+    text: &str,
+    problems: &mut RulesError,
+    warnings: &mut Vec<String>,
+) -> Table<Block> {
     // A block whose path is bad is still read, so that its lines draw no errors of their own.
     let mut blocks: Vec<(u32, Option<Pattern>, Block)> = Vec::new();
     for (number, line) in lines(text) {
@@ -69,6 +73,12 @@ pub(super) fn parse(text: &str, problems: &mut RulesError) -> Table<Block> {
             if split_url(line).is_none() && !line.starts_with('*') {
                 let no_path = "a path must stand above this line; write /* for every path";
                 let (_, pattern, block) = blocks.last_mut().ok_or(no_path)?;
+                if line.split_whitespace().any(|word| word == "#") {
+                    warnings.push(format!(
+                        "{HEADERS}, line {number}: what follows the # is sent as part of the \
+                         value; give a comment a line of its own"
+                    ));
+                }
                 return block.add(line, pattern.as_ref());
             }
             let pattern = parse_path(line);

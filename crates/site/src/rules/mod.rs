@@ -34,7 +34,7 @@ const QUOTED_CHARS_MAX: usize = 80;
 pub struct Rules {
     redirects: Table<redirects::Redirect>,
     headers: Table<headers::Block>,
-    /// Rules that are sound but have no effect here.
+    /// About rules that are sound, but may not do what was meant.
     warnings: Vec<String>,
     bytes: u64,
 }
@@ -69,7 +69,7 @@ impl Rules {
     pub(crate) fn parse(files: &RuleFiles) -> Result<Option<Rules>, RulesError> {
         let (mut problems, mut warnings) = (RulesError::default(), Vec::new());
         let redirects = redirects::parse(&files.redirects, &mut problems, &mut warnings);
-        let headers = headers::parse(&files.headers, &mut problems);
+        let headers = headers::parse(&files.headers, &mut problems, &mut warnings);
         if problems.count > 0 {
             return Err(problems);
         }

@@ -159,15 +159,25 @@ pub(super) fn choose(table: &Table<Redirect>, asked: Asked<'_>) -> Choice {
     let (subject, mut choice) = (Subject::of(asked), Choice::default());
     for (row, captures) in table.matching(&subject) {
         if row.rule.is_forced {
-            choice.forced = apply(row, &captures, asked);
-            if choice.forced.is_some() {
-                break;
+            if let Some(applied) = apply(row, &captures, asked) {
+                return Choice { forced: Some(applied), ..choice };
             }
+            choice.forced = choice.forced.or_else(|| stay(row, asked));
         } else if choice.if_missing.is_none() {
             choice.if_missing = apply(row, &captures, asked);
         }
     }
     choice
+}
+
+/// For a forced rule that is passed over. If it sends this path's other spelling here, as
+/// `/blog/ /blog 301!` does, the file is served here. The path rules might send the client back.
+fn stay(row: &Row<Redirect>, asked: Asked<'_>) -> Option<Applied> {
+    let path = &asked.path.with_other_slash();
+    let other = Asked { path, ..asked };
+    let sent = apply(row, &row.pattern.matches(&Subject::of(other))?, other)?;
+    let is_sent_here = !path.as_bytes().is_empty() && leads_back(&sent.target, asked);
+    is_sent_here.then(|| Applied { status: StatusCode::OK, target: path.redirect(None), ..sent })
 }
 
 /// `None` if the rule is passed over for this request.

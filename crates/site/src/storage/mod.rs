@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, WriteMultipart};
+use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, WriteMultipart};
 
 pub(crate) use swap::Versioned;
 pub use url::{Patience, SiteName, StoreUrl};
@@ -61,6 +61,16 @@ pub(crate) struct Listed {
     pub(crate) length: u64,
     /// By the store's clock.
     pub(crate) modified: SystemTime,
+}
+
+/// An object that has been found, and whose bytes take no memory yet.
+#[derive(Debug)]
+pub(crate) struct Unread(GetResult);
+
+impl Unread {
+    pub(crate) fn length(&self) -> u64 {
+        self.0.meta.size
+    }
 }
 
 impl Storage {
@@ -148,7 +158,19 @@ impl SiteStore {
     }
 
     pub(crate) async fn get(&self, key: &str, bytes_max: u64) -> Result<Bytes, StorageError> {
-        Ok(self.read(key, GetOptions::default(), bytes_max).await?.bytes)
+        self.read(self.open(key, bytes_max).await?).await
+    }
+
+    pub(crate) async fn open(&self, key: &str, bytes_max: u64) -> Result<Unread, StorageError> {
+        let found = self.checked(key, self.storage.client.get(&self.key(key)).await).await?;
+        if found.meta.size > bytes_max {
+            return Err(StorageError::TooLarge(self.describe(key), bytes_max));
+        }
+        Ok(Unread(found))
+    }
+
+    pub(crate) async fn read(&self, found: Unread) -> Result<Bytes, StorageError> {
+        found.0.bytes().await.map_err(|error| self.failure(&error))
     }
 
     pub(crate) async fn get_range(
@@ -157,7 +179,8 @@ impl SiteStore {
         range: Range<u64>,
     ) -> Result<Bytes, StorageError> {
         let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
-        Ok(self.read(key, options, u64::MAX).await?.bytes)
+        let found = self.storage.client.get_opts(&self.key(key), options).await;
+        self.read(Unread(self.checked(key, found).await?)).await
     }
 
     pub(crate) async fn head(&self, key: &str) -> Result<Option<Listed>, StorageError> {
@@ -204,21 +227,6 @@ impl SiteStore {
 
     pub(crate) fn failure(&self, error: &dyn std::error::Error) -> StorageError {
         self.storage.failure(error)
-    }
-
-    async fn read(
-        &self,
-        key: &str,
-        options: GetOptions,
-        bytes_max: u64,
-    ) -> Result<Versioned, StorageError> {
-        let found = self.storage.client.get_opts(&self.key(key), options).await;
-        let found = self.checked(key, found).await?;
-        if found.meta.size > bytes_max {
-            return Err(StorageError::TooLarge(self.describe(key), bytes_max));
-        }
-        let meta = found.meta.clone();
-        Ok(Versioned { bytes: found.bytes().await.map_err(|error| self.failure(&error))?, meta })
     }
 
     async fn checked<T>(

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use object_store::{GetOptions, ObjectMeta, PutMode, UpdateVersion};
+use object_store::{ObjectMeta, PutMode, UpdateVersion};
 
 use super::{SiteStore, StorageError, blocking, optional};
 
@@ -14,7 +14,7 @@ const SWAPPED_BYTES_MAX: u64 = 1 << 20;
 #[derive(Clone, Debug)]
 pub(crate) struct Versioned {
     pub(crate) bytes: Bytes,
-    pub(super) meta: ObjectMeta,
+    meta: ObjectMeta,
 }
 
 impl Versioned {
@@ -26,7 +26,11 @@ impl Versioned {
 
 impl SiteStore {
     pub(crate) async fn get_versioned(&self, key: &str) -> Result<Option<Versioned>, StorageError> {
-        optional(self.read(key, GetOptions::default(), SWAPPED_BYTES_MAX).await)
+        let Some(found) = optional(self.open(key, SWAPPED_BYTES_MAX).await)? else {
+            return Ok(None);
+        };
+        let meta = found.0.meta.clone();
+        Ok(Some(Versioned { bytes: self.read(found).await?, meta }))
     }
 
     /// Replaces `old` with `new`, unless something else has replaced it. Says whether it did.

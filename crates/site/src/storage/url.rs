@@ -61,8 +61,16 @@ impl FromStr for StoreUrl {
                 return Err(format!("{text:?} needs two slashes; {KINDS}"));
             }
             "" | "file" if rest.is_empty() => return Err(format!("the store is empty; {KINDS}")),
+            "" if text == "~" || text.starts_with("~/") => {
+                return Err("only a shell knows what ~ is; write the folder's full path".to_owned());
+            }
             "" => Place::Folder(text.into()),
-            "file" => Place::Folder(percent_decode_str(rest).decode_utf8_lossy().as_ref().into()),
+            "file" => match rest.strip_prefix("localhost").unwrap_or(rest) {
+                path if path.starts_with('/') => {
+                    Place::Folder(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
+                }
+                _ => return Err("write file:///full/path, or just the folder's path".to_owned()),
+            },
             scheme @ ("s3" | "gs" | "az") => Place::Bucket(Bucket::parse(scheme, rest)?),
             "http" | "https" => {
                 return Err(
