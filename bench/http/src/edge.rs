@@ -14,6 +14,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use crate::client::{Client, Protocol};
 use crate::process::Process;
 use crate::testbed::Testbed;
+use crate::tls::Certificate;
 
 const FILTER_WAIT: Duration = Duration::from_secs(10);
 
@@ -44,6 +45,21 @@ impl Edge {
         let url = format!("http://{origin}");
         let source = ["--origin", &url];
         Self::start(binary, testbed, source.iter().chain(flags).map(OsStr::new))
+    }
+
+    /// As [`Self::proxy`], with its `address` that of its TLS port.
+    pub(crate) fn secure_proxy(
+        testbed: &Testbed,
+        origin: SocketAddr,
+        certificate: &Certificate,
+    ) -> anyhow::Result<Self> {
+        let [chain, key] = &certificate.files();
+        let flags = ["--tls-listen", "127.0.0.1:0", "--tls-cert", chain, "--tls-key", key];
+        let mut edge = Self::proxy(testbed, origin, &flags)?;
+        edge.address = edge.process.wait_until(|output| {
+            output.lines().find_map(|line| line.rsplit_once(" on https://")?.1.parse().ok())
+        })?;
+        Ok(edge)
     }
 
     /// Serves `folder`, and returns once its path filter answers.

@@ -34,6 +34,7 @@ const BROWSER: [(&str, &str); 6] = [
 /// Requests to repeat, and what each must get.
 pub(crate) struct Load {
     protocol: Protocol,
+    scheme: &'static str,
     folder: PathBuf,
     expected: Expected,
 }
@@ -55,7 +56,7 @@ impl Load {
         if protocol == Protocol::Http2 {
             need("h2load", "nghttp2-client")?;
             let folder = testbed.folder_of(&[("requests", paths.join("\n").as_bytes())])?;
-            return Ok(Self { protocol, folder, expected });
+            return Ok(Self { protocol, scheme: "http", folder, expected });
         }
         let lines = || [("Host", SITE)].into_iter().chain(BROWSER);
         Self::raw(testbed, paths.iter().map(|path| wire_form(path, lines())), expected)
@@ -70,7 +71,11 @@ impl Load {
         need("wrk", "wrk")?;
         let requests: String = requests.collect();
         let files = [("requests", requests.as_bytes()), ("wrk.lua", include_bytes!("../wrk.lua"))];
-        Ok(Self { protocol: Protocol::Http1, folder: testbed.folder_of(&files)?, expected })
+        Ok(Self { protocol: Protocol::Http1, scheme: "http", folder: testbed.folder_of(&files)?, expected })
+    }
+
+    pub(crate) fn over_tls(self) -> Self {
+        Self { scheme: "https", ..self }
     }
 
     /// Returns how many requests were answered.
@@ -88,7 +93,7 @@ impl Load {
             Command::new("wrk")
                 .current_dir(&self.folder)
                 .args(["-t1", &format!("-c{IN_FLIGHT}"), &format!("-d{seconds}s"), "-s", "wrk.lua"])
-                .args([&format!("http://{address}/"), "--", "requests"]),
+                .args([&format!("{}://{address}/", self.scheme), "--", "requests"]),
         )?;
         let totals = serde_json::from_str(output.lines().last().unwrap_or_default());
         totals.with_context(|| format!("wrk printed no totals:\n{output}"))
@@ -101,7 +106,7 @@ impl Load {
             Command::new("h2load")
                 .current_dir(&self.folder)
                 .args([format!("-c{}", IN_FLIGHT / streams), format!("-m{streams}")])
-                .args([format!("-D{seconds}"), format!("--base-uri=http://{address}")])
+                .args([format!("-D{seconds}"), format!("--base-uri={}://{address}", self.scheme)])
                 .args(headers.map(|(name, value)| format!("--header={name}: {value}")))
                 .arg("--input-file=requests"),
         )?;

@@ -17,6 +17,7 @@ mod ratios;
 mod stream;
 mod strip_share;
 mod testbed;
+mod tls;
 mod verdicts;
 
 use std::path::PathBuf;

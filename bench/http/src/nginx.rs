@@ -12,6 +12,7 @@ use nix::unistd::{Pid, geteuid};
 use crate::client::{Client, Protocol};
 use crate::process::{Process, child_titled};
 use crate::testbed::{Testbed, need, noise};
+use crate::tls::Certificate;
 
 /// The sizes of the origin's files `1k`, `2k` and `100k`, which are made of [`noise`].
 pub(crate) const SMALL_BYTES: usize = 1024;
@@ -44,8 +45,13 @@ impl Nginx {
         testbed: &Testbed,
         origin: SocketAddr,
         protocol: Protocol,
+        certificate: Option<&Certificate>,
     ) -> anyhow::Result<Self> {
+        let tls = certificate.map(Certificate::files).map_or(String::new(), |[chain, key]| {
+            format!(" ssl; ssl_protocols TLSv1.3; ssl_certificate {chain}; ssl_certificate_key {key}")
+        });
         let role = include_str!("../nginx/contender.conf")
+            .replace("@TLS@", &tls)
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@NOT_FOUND@", NOT_FOUND);
         Self::start(&testbed.folder()?, testbed.server_core, &role, protocol)

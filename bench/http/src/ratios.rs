@@ -16,6 +16,7 @@ use crate::nginx::{LARGE_BYTES, NOT_FOUND, Nginx, SMALL_BYTES};
 use crate::pairs::{Comparison, Run, Schedule, Side};
 use crate::perf::{self, Unwind};
 use crate::testbed::{Testbed, noise};
+use crate::tls::Certificate;
 use crate::verdicts::Verdicts;
 
 /// Enough different paths that remembering the last few does not pass for a filter.
@@ -45,12 +46,17 @@ enum Row {
     PassThrough,
     #[value(name = "hit-h2")]
     Http2Hit,
+    #[value(name = "hit-tls")]
+    TlsHit,
+    #[value(name = "hit-h2-tls")]
+    TlsHttp2Hit,
 }
 
 /// What a row asks for, and what it claims to get.
 struct Case {
     title: &'static str,
-    target: Option<f64>,
+    target: f64,
+    certificate: Option<Certificate>,
     protocol: Protocol,
     paths: Vec<String>,
     body: Vec<u8>,
@@ -73,7 +79,7 @@ pub(crate) async fn run(
     let origin = Nginx::origin(testbed)?;
     let mut table = Vec::new();
     for row in rows {
-        let case = row.case();
+        let case = row.case(testbed)?;
         let name = row.to_possible_value().context("every row has a name")?;
         let recording = options.perf.clone().map(|file| match rows {
             [_] => file,
@@ -82,8 +88,7 @@ pub(crate) async fn run(
         eprintln!("{}: Forestall / nginx", case.title);
         let comparison = case.compare(testbed, &origin, &options.schedule, recording.as_deref());
         let comparison = comparison.await.context(case.title)?;
-        let verdict = case.target.map(|most| verdicts.at_most(case.title, comparison.ratio, most));
-        let verdict = verdict.unwrap_or_default();
+        let verdict = verdicts.at_most(case.title, comparison.ratio, case.target);
         table.push(format!("| {} | {} | {verdict} |", case.title, comparison.cells()));
     }
     let Schedule { pairs, seconds } = options.schedule;
@@ -94,38 +99,50 @@ pub(crate) async fn run(
 }
 
 impl Row {
-    fn case(self) -> Case {
+    fn case(self, testbed: &Testbed) -> anyhow::Result<Case> {
         let file = |title, target, path: &str, bytes, source| Case {
             title,
             target,
+            certificate: None,
             protocol: Protocol::Http1,
             paths: vec![path.to_owned()],
             body: noise(bytes),
             source,
         };
-        match self {
-            Self::SmallHit => file("1 KB hit", Some(0.95), "/hit/1k", SMALL_BYTES, Source::Cache),
+        Ok(match self {
+            Self::SmallHit => file("1 KB hit", 0.95, "/hit/1k", SMALL_BYTES, Source::Cache),
             Self::LargeHit => {
-                file("100 KB hit", Some(1.10), "/hit/100k", LARGE_BYTES, Source::Cache)
+                file("100 KB hit", 1.10, "/hit/100k", LARGE_BYTES, Source::Cache)
             }
             Self::PassThrough => {
-                file("Pass-through", Some(1.40), "/pass/1k", SMALL_BYTES, Source::Origin)
+                file("Pass-through", 1.40, "/pass/1k", SMALL_BYTES, Source::Origin)
             }
             Self::Http2Hit => Case {
                 title: "1 KB hit, HTTP/2",
-                target: None,
+                target: 0.75,
                 protocol: Protocol::Http2,
-                ..Self::SmallHit.case()
+                ..Self::SmallHit.case(testbed)?
+            },
+            Self::TlsHit => Case {
+                title: "1 KB hit, TLS",
+                certificate: Some(Certificate::new(testbed)?),
+                ..Self::SmallHit.case(testbed)?
+            },
+            Self::TlsHttp2Hit => Case {
+                title: "1 KB hit, HTTP/2 over TLS",
+                certificate: Some(Certificate::new(testbed)?),
+                ..Self::Http2Hit.case(testbed)?
             },
             Self::Filtered => Case {
                 title: "Filtered 404",
-                target: Some(1.05),
+                target: 1.05,
+                certificate: None,
                 protocol: Protocol::Http1,
                 paths: (0..UNKNOWN_PATHS).map(|n| format!("/blog/{n}/wp-login.php")).collect(),
                 body: NOT_FOUND.into(),
                 source: Source::Filter,
             },
-        }
+        })
     }
 }
 
@@ -139,8 +156,12 @@ impl Case {
     ) -> anyhow::Result<Comparison> {
         let expected = Expected { status: self.status(), body_bytes: self.body.len() };
         let load = Load::browser(testbed, self.protocol, &self.paths, expected)?;
-        let nginx = Nginx::contender(testbed, origin.address, self.protocol)?;
-        let edge = if self.source == Source::Filter {
+        let certificate = self.certificate.as_ref();
+        let load = if certificate.is_some() { load.over_tls() } else { load };
+        let nginx = Nginx::contender(testbed, origin.address, self.protocol, certificate)?;
+        let edge = if let Some(certificate) = certificate {
+            Edge::secure_proxy(testbed, origin.address, certificate)?
+        } else if self.source == Source::Filter {
             let site = testbed.folder_of(&[("index.html", b"Home"), ("404.html", &self.body)])?;
             Edge::site(testbed, &site, &[]).await?
         } else {
@@ -207,8 +228,11 @@ impl Case {
 
     /// Asks once as the load does, and checks the status and every byte.
     async fn ask(&self, address: SocketAddr) -> anyhow::Result<Answer> {
-        let mut client = Client::connect(address, self.protocol).await?;
-        let answer = client.send(browser_request(&self.paths[0])?).await?;
+        let (protocol, path) = (self.protocol, &self.paths[0]);
+        let answer = match &self.certificate {
+            Some(certificate) => certificate.ask(address, protocol, path)?,
+            None => Client::connect(address, protocol).await?.send(browser_request(path)?).await?,
+        };
         answer.expect_status(self.status())?.expect_body(&self.body)?;
         Ok(answer)
     }

@@ -3,9 +3,13 @@
 
 mod support;
 
+mod acme;
+mod actions;
 mod admin;
 mod admission;
+mod balancing;
 mod cache;
+mod clients;
 mod compression;
 mod config;
 mod disk;
@@ -15,11 +19,16 @@ mod examples;
 mod explain;
 mod folder;
 mod headers;
+mod limits;
 mod model;
 mod proxy;
 mod purge;
 mod ranges;
+mod reload;
 mod routes;
 mod rules;
 mod shared_fetches;
 mod stale;
+mod tiers;
+mod tls;
+mod tunnels;

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 mod commands;
+mod crowds;
 mod disk;
 mod kills;
 mod memory;
 mod pages;
 mod running;
+mod signals;

@@ -55,9 +55,7 @@ fn two_million_long_urls_with_empty_answers_stay_within_the_cap() {
         clients.into_iter().map(|client| client.join().unwrap()).sum()
     });
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", edge.child.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak_mib = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10;
+    let peak_mib = edge.peak_bytes() >> 20;
     println!("the process peaked at {peak_mib} MiB with a cap of 256 MiB");
     assert_eq!(answered, URLS);
     // The program and its connections come on top of the cache.

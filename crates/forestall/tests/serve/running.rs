@@ -34,7 +34,15 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(command: &mut Command) -> Running {
-        command.args(["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
+        Running::on_its_own_ports(command.args([
+            "--listen",
+            "127.0.0.1:0",
+            "--admin",
+            "127.0.0.1:0",
+        ]))
+    }
+
+    pub(crate) fn on_its_own_ports(command: &mut Command) -> Running {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut messages = BufReader::new(child.stderr.take().unwrap());
         let mut warnings = String::new();
@@ -64,9 +72,20 @@ impl Running {
         get(&self.address, target)
     }
 
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The most memory that it has had.
+    pub(crate) fn peak_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+    }
+
     /// Its exit status and standard output, after `signal`.
     pub(crate) fn stop(mut self, signal: Signal) -> (Option<i32>, String) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         let output = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
         (self.child.wait().unwrap().code(), output)
     }
@@ -76,6 +95,33 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+/// A connection that is kept between requests.
+pub(crate) struct Kept(pub(crate) BufReader<TcpStream>);
+
+impl Kept {
+    pub(crate) fn open(address: &str) -> Kept {
+        Kept(BufReader::with_capacity(512, TcpStream::connect(address).unwrap()))
+    }
+
+    /// The head and the body, which must have a length.
+    pub(crate) fn get(&mut self, target: &str) -> (String, Vec<u8>) {
+        let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        self.0.get_mut().write_all(request.as_bytes()).unwrap();
+        let head = self.head();
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = vec![0; length.unwrap_or_else(|| panic!("{head:?}")).parse().unwrap()];
+        self.0.read_exact(&mut body).unwrap();
+        (head, body)
+    }
+
+    /// Empty if the other end has closed.
+    pub(crate) fn head(&mut self) -> String {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") && self.0.read_line(&mut head).unwrap_or(0) > 0 {}
+        head
     }
 }
 

@@ -105,7 +105,12 @@ impl Client {
     }
 }
 
-fn request(method: &str, target: &str, headers: &[&str], body: &str) -> Request<Full<Bytes>> {
+pub(super) fn request(
+    method: &str,
+    target: &str,
+    headers: &[&str],
+    body: &str,
+) -> Request<Full<Bytes>> {
     let request = Request::builder().method(method).uri(target);
     let mut request = request.body(Full::from(body.to_owned())).unwrap();
     *request.headers_mut() = header_map(headers);

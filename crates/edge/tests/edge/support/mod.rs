@@ -1,8 +1,10 @@
 //! What the stories are told with.
 
 mod client;
+mod kept;
 mod origin;
 
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use forestall_policy::Time;
 use tempfile::TempDir;
 
 pub(crate) use client::{Client, Seen, next_bytes};
+pub(crate) use kept::{Authority, Kept, shake_hands, shown};
 pub(crate) use origin::{Answer, Asked, Gate, Origin, channel, ok, status};
 
 pub(crate) const FRESH: &str = "cache-control: max-age=60";
@@ -42,10 +45,7 @@ impl Edge {
 
     /// In front of `origin`, with `keys` on its one route. Other tables may follow them.
     pub(crate) fn with_route(origin: &Origin, keys: &str) -> Edge {
-        let url = origin.url();
-        Edge::configured(&format!(
-            "[[site]]\n[[site.route]]\npath = '/*'\norigin = '{url}'\n{keys}"
-        ))
+        Edge::configured(&(route_to(origin) + keys))
     }
 
     /// In front of `origin`, writing every response to disk, with `keys` in its `[cache]`.
@@ -54,26 +54,40 @@ impl Edge {
     }
 
     pub(crate) fn configured(text: &str) -> Edge {
-        let home = TempDir::new().unwrap();
-        std::fs::write(home.path().join("forestall.toml"), text).unwrap();
-        Edge::start(&Source::File(home.path().join("forestall.toml")), Flags::default(), home)
+        Edge::from_text(text, Flags::default(), START)
+    }
+
+    /// For stories in which it matters what a worker has seen before.
+    pub(crate) fn with_one_worker(text: &str) -> Edge {
+        Edge::from_text(text, Flags { workers: 1.try_into().ok(), ..Flags::default() }, START)
+    }
+
+    /// For stories with a peer whose clock is real. The edge's still stands until it is advanced.
+    pub(crate) fn at_the_true_time(text: &str) -> Edge {
+        Edge::from_text(text, Flags::default(), Clock::default().now())
     }
 
     pub(crate) fn serving(root: &Path, flags: Flags) -> Edge {
-        Edge::start(&Source::Folder(root.to_owned()), flags, TempDir::new().unwrap())
+        Edge::start(&Source::Folder(root.to_owned()), flags, TempDir::new().unwrap(), START)
     }
 
-    fn start(source: &Source, flags: Flags, home: TempDir) -> Edge {
+    fn from_text(text: &str, flags: Flags, now: Time) -> Edge {
+        let home = TempDir::new().unwrap();
+        std::fs::write(home.path().join("forestall.toml"), text).unwrap();
+        Edge::start(&Source::File(home.path().join("forestall.toml")), flags, home, now)
+    }
+
+    fn start(source: &Source, flags: Flags, home: TempDir, now: Time) -> Edge {
         std::fs::write(home.path().join("token"), TOKEN).unwrap();
         let flags = Flags {
             listen: vec!["127.0.0.1:0".parse().unwrap()],
             admin: Some("127.0.0.1:0".parse().unwrap()),
-            workers: 2.try_into().ok(),
+            workers: flags.workers.or(2.try_into().ok()),
             token_file: Some(home.path().join("token")),
             cache_dir: Some(home.path().join("cache")),
             ..flags
         };
-        let clock = Clock::manual(START);
+        let clock = Clock::manual(now);
         let (server, client, admin) = launch(source, &flags, &clock);
         Edge { server, client, admin, clock, home: Arc::new(home), source: source.clone(), flags }
     }
@@ -82,6 +96,24 @@ impl Edge {
     pub(crate) async fn restart(&mut self) {
         self.stop().await;
         (self.server, self.client, self.admin) = launch(&self.source, &self.flags, &self.clock);
+    }
+
+    /// Gives it `text` as its file. Returns what would need a restart.
+    pub(crate) fn reload(&mut self, text: &str) -> Result<Vec<&'static str>, String> {
+        std::fs::write(self.file("forestall.toml"), text).unwrap();
+        let settings = Settings::new(&self.source, &self.flags);
+        self.server.as_mut().unwrap().reload(settings).map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn tls(&self) -> SocketAddr {
+        self.server.as_ref().unwrap().tls_addresses()[0]
+    }
+
+    /// Waits until `limit` has been met so many times, and no more.
+    pub(crate) async fn has_refused(&self, limit: &str, count: u64) {
+        let name = format!("limit_refusals_total{{limit=\"{limit}\"}}");
+        until(async || self.metric(&name).await >= count).await;
+        assert_eq!(self.metric(&name).await, count, "{limit}");
     }
 
     /// Waits until so many heads have been written since its start, and nothing more is waiting.
@@ -131,6 +163,11 @@ impl Edge {
         let server = self.server.take();
         tokio::task::spawn_blocking(|| drop(server)).await.unwrap();
     }
+}
+
+/// A file with one route, which more keys and tables may follow.
+pub(crate) fn route_to(origin: &Origin) -> String {
+    format!("[[site]]\n[[site.route]]\npath = '/*'\norigin = '{}'\n", origin.url())
 }
 
 fn launch(source: &Source, flags: &Flags, clock: &Clock) -> (Option<Server>, Client, Client) {

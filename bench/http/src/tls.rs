@@ -1,0 +1,59 @@
+//! A certificate for both contenders, and a client that checks their answers over TLS.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Context;
+use http::Response;
+
+use crate::client::{Answer, Protocol};
+use crate::load::browser_request;
+use crate::process::output_of;
+use crate::testbed::{Testbed, need};
+
+/// Both contenders speak TLS 1.3 with this suite, which is the first that the load offers.
+const SUITE: &str = "TLS_AES_256_GCM_SHA384";
+
+/// An ECDSA certificate for 127.0.0.1.
+pub(crate) struct Certificate(PathBuf);
+
+impl Certificate {
+    pub(crate) fn new(testbed: &Testbed) -> anyhow::Result<Self> {
+        need("openssl", "openssl")?;
+        need("curl", "curl")?;
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/make-certificate");
+        let folder = testbed.folder()?;
+        output_of(Command::new(script).arg(&folder))?;
+        Ok(Self(folder))
+    }
+
+    /// The chain's file, and the key's.
+    pub(crate) fn files(&self) -> [String; 2] {
+        ["server.pem", "server.key"].map(|name| self.0.join(name).display().to_string())
+    }
+
+    /// Asks once as the load does.
+    pub(crate) fn ask(
+        &self,
+        address: SocketAddr,
+        protocol: Protocol,
+        path: &str,
+    ) -> anyhow::Result<Answer> {
+        let mut curl = Command::new("curl");
+        curl.current_dir(&self.0).args(["-sS", "--noproxy", "*", "--cacert", "ca.pem"]);
+        curl.args(["--tlsv1.3", "--tls13-ciphers", SUITE, "--dump-header", "-", "--output", "body"]);
+        curl.arg(if protocol == Protocol::Http2 { "--http2" } else { "--http1.1" });
+        curl.args(["--header", &format!("Host: {}", crate::client::SITE)]);
+        for (name, value) in browser_request(path)?.headers() {
+            curl.args(["--header", &format!("{name}: {}", value.to_str()?)]);
+        }
+        let head = output_of(curl.arg(format!("https://{address}{path}")))?;
+        let mut response = Response::builder().status(head.split(' ').nth(1).context("no status")?);
+        for (name, value) in head.lines().filter_map(|line| line.split_once(": ")) {
+            response = response.header(name, value);
+        }
+        let response = response.body(std::fs::read(self.0.join("body"))?.into())?;
+        Ok(Answer { path: path.to_owned(), response })
+    }
+}

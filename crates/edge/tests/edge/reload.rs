@@ -1,0 +1,119 @@
+//! New settings, with the old connections and the old cache.
+
+use std::fs;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_kept_connection_takes_new_settings_and_the_cache_stays() {
+    let origin = Origin::counting(&[FRESH]);
+    let mut edge = Edge::before(&origin);
+    let stream = tokio::net::TcpStream::connect(edge.0).await.unwrap();
+    let mut clients = [Kept::open(edge.0).await, Kept::over(stream, true).await];
+    for client in &mut clients {
+        client.get("/", &[]).await;
+    }
+
+    let first = "[[site]]\n[[site.route]]\npath = '/new'\nrespond = 'new'\n";
+    let then = route_to(&origin).replace("[[site]]\n", first) + "headers.set_response.X = 'y'";
+    assert_eq!(edge.reload(&then), Ok(vec![]));
+
+    for client in &mut clients {
+        assert_eq!(client.get("/new", &[]).await.text(), "new");
+        let seen = client.get("/", &[]).await;
+        assert!(seen.is_hit() && seen.header("x") == "y");
+    }
+    edge.send("POST", "/other", &[], "").await;
+    assert_eq!(edge.metric("requests_total").await, 7);
+    assert_eq!(edge.metric("reloads_total").await, 1);
+}
+
+#[tokio::test]
+async fn a_request_under_way_ends_under_the_settings_that_it_began_with() {
+    let gate = Gate::closed();
+    let (old, new) =
+        (Origin::behind(&gate, |_| ok(&[FRESH], "old")), Origin::new(|_| ok(&[FRESH], "new")));
+    let mut edge = Edge::before(&old);
+    let under_way = edge.spawn("/", &[]);
+    old.has_received(1).await;
+
+    edge.reload(&route_to(&new)).unwrap();
+    assert_eq!(edge.get("/").await.text(), "new");
+    gate.set_open(true);
+
+    assert_eq!(under_way.await.unwrap().text(), "old");
+    assert_eq!(edge.get("/").await.text(), "new");
+}
+
+#[tokio::test]
+async fn a_named_origin_keeps_its_cache_when_its_servers_change() {
+    let (old, new) = (Origin::counting(&[FRESH]), Origin::counting(&[FRESH]));
+    let config = |origin: &Origin| {
+        let route = "[[site]]\n[[site.route]]\npath = '/*'\norigin = 'app'";
+        format!("{route}\n[origins.app]\nservers = '{}'", origin.url())
+    };
+    let mut edge = Edge::configured(&config(&old));
+    edge.get("/kept").await;
+
+    edge.reload(&config(&new)).unwrap();
+
+    assert!(edge.get("/kept").await.is_hit());
+    edge.get("/other").await;
+    assert_eq!((old.count(), new.count()), (1, 1));
+}
+
+#[tokio::test]
+async fn one_folders_files_are_never_served_for_another() {
+    let folders = ["blue", "green"].map(|name| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("index.html"), name).unwrap();
+        (name, folder)
+    });
+    let config = |at: usize| {
+        format!("[[site]]\n[[site.route]]\npath = '/*'\ndir = {:?}", folders[at].1.path())
+    };
+    let mut edge = Edge::configured(&config(0));
+
+    for at in [0, 1, 1, 0] {
+        edge.reload(&config(at)).unwrap();
+        assert_eq!(edge.get("/").await.text(), folders[at].0);
+    }
+}
+
+#[tokio::test]
+async fn settings_that_are_wrong_or_cannot_be_had_change_nothing() {
+    let (origin, authority) = (Origin::counting(&[]), Authority::new());
+    let mut edge = Edge::before(&origin);
+    authority.issue("shop", "shop.test");
+    let fixed = "[[site]]\n[[site.route]]\npath = '/*'\nrespond = 'new'\n";
+    let taken = format!("[tls]\nlisten = '{}'\n{}", origin.address, authority.table("shop"));
+
+    for (rest, advice) in [
+        ("colour = 'red'", "forestall.toml:5"),
+        ("[log]\naccess = 'no/such/folder'", "cannot open the access log"),
+        (&taken, "cannot listen"),
+    ] {
+        let error = edge.reload(&format!("{fixed}{rest}")).unwrap_err();
+        assert!(error.contains(advice), "{error}");
+        assert_eq!(edge.get("/").await.text(), origin.count().to_string());
+    }
+    assert_eq!(edge.metric("reload_failures_total").await, 3);
+}
+
+#[tokio::test]
+async fn ports_open_and_close_and_what_needs_a_restart_is_named() {
+    let (origin, authority) = (Origin::counting(&[]), Authority::new());
+    let mut edge = Edge::before(&origin);
+    authority.issue("shop", "shop.test");
+
+    let tls = format!("[tls]\nlisten = '127.0.0.1:0'\n{}", authority.table("shop"));
+    let later = edge.reload(&format!("{}{tls}[cache]\nmemory = '9MiB'", route_to(&origin)));
+    assert_eq!(later, Ok(vec!["the cache's memory"]));
+    let address = edge.tls();
+    let open = async || shake_hands(address, authority.root(), "shop.test", &[]).await;
+    let mut client = Kept::over(open().await.unwrap(), false).await;
+
+    edge.reload(&route_to(&origin)).unwrap();
+    until(async || tokio::net::TcpStream::connect(address).await.is_err()).await;
+    assert_eq!(client.get("/", &[]).await.status, 200);
+}

@@ -1,0 +1,126 @@
+//! A client that keeps its connection, plain or over TLS, and certificates for it to meet.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::client::request;
+use super::{Seen, patiently};
+
+pub(crate) enum Kept {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+impl Kept {
+    pub(crate) async fn open(address: SocketAddr) -> Kept {
+        Kept::over(TcpStream::connect(address).await.unwrap(), false).await
+    }
+
+    pub(crate) async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_http2: bool,
+    ) -> Kept {
+        let stream = TokioIo::new(stream);
+        if is_http2 {
+            let (sender, connection) =
+                http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+            tokio::spawn(connection);
+            return Kept::Http2(sender);
+        }
+        let (sender, connection) = http1::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        Kept::Http1(sender)
+    }
+
+    pub(crate) async fn get(&mut self, target: &str, headers: &[&str]) -> Seen {
+        let response = match self {
+            Kept::Http1(sender) => {
+                let mut request = request("GET", target, headers, "");
+                request.headers_mut().entry("host").or_insert("shop.test".parse().unwrap());
+                sender.ready().await.unwrap();
+                patiently(sender.send_request(request)).await
+            }
+            Kept::Http2(sender) => {
+                let request = request("GET", &format!("https://shop.test{target}"), headers, "");
+                patiently(sender.send_request(request)).await
+            }
+        };
+        Seen::read(response.unwrap()).await.unwrap()
+    }
+}
+
+/// Shakes hands as a client that trusts `root` alone, and asks for `name`.
+pub(crate) async fn shake_hands(
+    address: SocketAddr,
+    root: &CertificateDer<'static>,
+    name: &str,
+    protocols: &[&str],
+) -> std::io::Result<TlsStream<TcpStream>> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(root.clone()).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ClientConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let mut config = config.with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+    let (name, stream) = (name.to_owned().try_into().unwrap(), TcpStream::connect(address).await?);
+    patiently(TlsConnector::from(Arc::new(config)).connect(name, stream)).await
+}
+
+pub(crate) fn shown(stream: &TlsStream<TcpStream>) -> CertificateDer<'static> {
+    stream.get_ref().1.peer_certificates().unwrap()[0].clone()
+}
+
+/// Issues certificates into a folder of its own.
+pub(crate) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    folder: tempfile::TempDir,
+}
+
+impl Authority {
+    pub(crate) fn new() -> Authority {
+        let mut fields = CertificateParams::default();
+        fields.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        fields.distinguished_name.push(rcgen::DnType::CommonName, "an authority for tests");
+        let issuer = CertifiedIssuer::self_signed(fields, KeyPair::generate().unwrap()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("root.pem"), issuer.pem()).unwrap();
+        Authority { issuer, folder }
+    }
+
+    pub(crate) fn root(&self) -> &CertificateDer<'static> {
+        self.issuer.der()
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes `FILE.pem` and `FILE.key`.
+    pub(crate) fn issue(&self, file: &str, name: &str) -> CertificateDer<'static> {
+        let (fields, key) =
+            (CertificateParams::new([name.to_owned()]), KeyPair::generate().unwrap());
+        let certificate = fields.unwrap().signed_by(&key, &self.issuer).unwrap();
+        std::fs::write(self.folder().join(format!("{file}.key")), key.serialize_pem()).unwrap();
+        std::fs::write(self.folder().join(format!("{file}.pem")), certificate.pem()).unwrap();
+        certificate.der().clone()
+    }
+
+    /// The table that names those two files.
+    pub(crate) fn table(&self, file: &str) -> String {
+        let path = self.folder().join(file);
+        format!("[[tls.certificate]]\nchain = '{0}.pem'\nkey = '{0}.key'\n", path.display())
+    }
+}
