@@ -81,7 +81,7 @@ impl Edge {
 
     pub(crate) fn metric(&self, name: &str) -> anyhow::Result<f64> {
         let mut client = Client::connect(&self.admin)?;
-        client.get("admin", "/metrics")?;
+        client.get("localhost", "/metrics")?;
         let prefix = format!("forestall_{name} ");
         let value =
             str::from_utf8(&client.body)?.lines().find_map(|line| line.strip_prefix(&prefix));

@@ -50,6 +50,11 @@ impl Client {
         self.send(Request::get(path).body(Bytes::new())?).await
     }
 
+    /// An admin port does not answer under the site's name.
+    pub(crate) async fn metrics(&mut self) -> anyhow::Result<Answer> {
+        self.send(Request::get("/metrics").header(HOST, "localhost").body(Bytes::new())?).await
+    }
+
     /// Sends a request whose URI is only a path, and reads the whole answer.
     pub(crate) async fn send(&mut self, request: Request<Bytes>) -> anyhow::Result<Answer> {
         let path = request.uri().to_string();
@@ -67,7 +72,7 @@ impl Client {
     ) -> anyhow::Result<Response<Incoming>> {
         match self {
             Self::Http1(sender) => {
-                request.headers_mut().insert(HOST, HeaderValue::from_static(SITE));
+                request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static(SITE));
                 sender.ready().await?;
                 Ok(sender.send_request(request).await?)
             }

@@ -46,6 +46,17 @@ impl Edge {
         Self::start(binary, testbed, source.iter().chain(flags).map(OsStr::new))
     }
 
+    /// With `settings` as its configuration file.
+    pub(crate) fn configured(
+        testbed: &Testbed,
+        settings: &str,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
+        let file = testbed.folder_of(&[("edge.toml", settings.as_bytes())])?.join("edge.toml");
+        let arguments = flags.iter().chain(&["--config"]).map(OsStr::new).chain([file.as_os_str()]);
+        Self::start(Command::new(&testbed.forestall), testbed, arguments)
+    }
+
     /// Serves `folder`, and returns once its path filter answers.
     pub(crate) async fn site(
         testbed: &Testbed,
@@ -65,7 +76,7 @@ impl Edge {
 
     /// The sum of a counter over all its labels.
     pub(crate) async fn counter(&self, name: &str) -> anyhow::Result<u64> {
-        let answer = self.admin().await?.get("/metrics").await?;
+        let answer = self.admin().await?.metrics().await?;
         let metrics = str::from_utf8(answer.expect_status(200)?.response.body())?;
         sum_of(name, metrics).with_context(|| format!("/metrics has no {name}"))
     }

@@ -83,7 +83,7 @@ impl Server {
     }
 
     pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
-        let answer = Client::connect(self.admin, Protocol::Http1).await?.get("/metrics").await?;
+        let answer = Client::connect(self.admin, Protocol::Http1).await?.metrics().await?;
         let opening = format!("forestall_{name}{{set=\"things\"}} ");
         let mut lines = str::from_utf8(answer.response.body())?.lines();
         let value = lines.find_map(|line| line.strip_prefix(&opening)?.parse().ok());

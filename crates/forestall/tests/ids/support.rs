@@ -186,7 +186,7 @@ impl Client {
     }
 
     pub(crate) fn send(&mut self, request: &str) {
-        let text = format!("{request} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 0\r\n\r\n");
+        let text = format!("{request} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n");
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
     }
 

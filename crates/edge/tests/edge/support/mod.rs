@@ -99,7 +99,7 @@ impl Edge {
     }
 
     pub(crate) async fn metric(&self, name: &str) -> u64 {
-        let text = self.admin.get("/metrics").await.text();
+        let text = self.admin.get_with("/metrics", &["host: localhost"]).await.text();
         let prefix = format!("forestall_{name} ");
         let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
         value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
