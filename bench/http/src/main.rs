@@ -7,6 +7,7 @@ mod client;
 mod crawl;
 mod disk;
 mod edge;
+mod fleet;
 mod load;
 mod nginx;
 mod pairs;
@@ -45,6 +46,8 @@ enum Command {
     Crawl(crawl::Options),
     /// Measure the disk tier
     Disk(disk::Options),
+    /// Time a purge, and what it costs NATS, as a fleet grows
+    Fleet(fleet::Options),
     /// Pass gigabytes to slow readers in both directions, and watch the edge's memory
     Stream(stream::Options),
     /// Time the purge of a huge tag, and what many purges add to a hit
@@ -71,6 +74,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         None => ratios::run(&testbed, &arguments.ratios, &mut verdicts).await?,
         Some(Command::Crawl(options)) => crawl::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Disk(options)) => disk::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Fleet(options)) => fleet::run(&testbed, &options).await?,
         Some(Command::Stream(options)) => stream::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Purge(options)) => purge::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::StripShare(options)) => strip_share::run(&testbed, &options).await?,

@@ -30,7 +30,9 @@ async fn the_admin_port_answers_only_under_names_that_no_stranger_controls() {
     for name in ["127.0.0.1:1", "[::1]:8790", "LocalHost.", "edge.corp.test:8790", "a.pods.test"] {
         assert_eq!(status("/metrics", &[&format!("host: {name}")]).await, 200, "{name}");
     }
-    for name in ["other.test:8790", "127.0.0.1.other.test", "localhost.other.test", "xpods.test", ""] {
+    for name in
+        ["other.test:8790", "127.0.0.1.other.test", "localhost.other.test", "xpods.test", ""]
+    {
         for path in ["/", "/metrics", "/ids", "/explain"] {
             assert_eq!(status(path, &[&format!("host: {name}")]).await, 403, "{name}{path}");
         }
@@ -82,7 +84,7 @@ async fn a_purge_needs_the_token_and_a_wrong_order_purges_nothing() {
         ("POST", &bearer, r#"{"urls": ["/", "shop.test/x"]}"#, 400),
     ] {
         assert_eq!(
-            edge.admin.send(method, "/purge", &[header], body).await.status,
+            edge.admin.send(method, "/purge", &["host: localhost", header], body).await.status,
             status,
             "{body}"
         );

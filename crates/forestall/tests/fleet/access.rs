@@ -42,7 +42,9 @@ fn both_sides_show_certificates_and_an_edge_with_a_ca_never_talks_in_the_clear()
         home
     });
     let [ca, certificate, key] = ["ca.pem", "server.pem", "server.key"].map(|name| ours.path(name));
-    let tls = format!("tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}");
+    let tls = format!(
+        "tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}"
+    );
     let (scene, plain) = (Scene::around(Nats::with(&tls)), Scene::new());
     let identity = format!("certificate = {certificate:?}\nkey = {key:?}");
 

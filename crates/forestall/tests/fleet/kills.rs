@@ -52,7 +52,10 @@ impl Ledger {
         let seen = try_get(&self.ports(at)?.0, page)?;
 
         let ((Page::Hit(version) | Page::Fetched(version)), name) = (seen, NAMES[at]);
-        assert!(version >= confirmed, "{name} has page {page} at {seen:?}, but confirmed {confirmed}");
+        assert!(
+            version >= confirmed,
+            "{name} has page {page} at {seen:?}, but confirmed {confirmed}"
+        );
         assert!(version >= overdue, "{name} has page {page} at {seen:?}, but {overdue} is overdue");
         self.reads.fetch_add(1, SeqCst);
         self.hits.fetch_add(matches!(seen, Page::Hit(_)).into(), SeqCst);
@@ -101,7 +104,8 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
     println!("FORESTALL_SEED={seed}");
     let (mut rng, rounds) = (Rng::with_seed(seed), number("FORESTALL_ROUNDS").unwrap_or(10));
     let (mut scene, ledger) = (Scene::new(), &Ledger::default());
-    let (origin, mut edges) = (&scene.origin.clone(), [0, 1, 2].map(|at| Some(scene.warm(at, KEYS))));
+    let (origin, mut edges) =
+        (&scene.origin.clone(), [0, 1, 2].map(|at| Some(scene.warm(at, KEYS))));
 
     thread::scope(|scope| {
         let _ending = Ending(ledger);
@@ -150,6 +154,8 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
     eventually("all confirm", || scene.purge(&edges[0], "--all --wait").1.contains("3 of 3"));
     edges.iter().for_each(|edge| assert_eq!(get(edge, 0), Page::Fetched(version)));
     let Ledger { reads, hits, confirmations, .. } = ledger;
-    println!("{rounds} faults, {reads:?} responses, {hits:?} hits, {confirmations:?} confirmations");
+    println!(
+        "{rounds} faults, {reads:?} responses, {hits:?} hits, {confirmations:?} confirmations"
+    );
     assert!(hits.load(SeqCst) > 0);
 }

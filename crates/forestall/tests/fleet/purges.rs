@@ -13,7 +13,9 @@ fn each_kind_of_purge_is_confirmed_by_every_edge_and_covers_no_more() {
     let scene = Scene::new();
     let edges = [0, 1, 2].map(|at| scene.warm(at, ""));
 
-    for (turn, flags) in ["--url /0/", "--prefix http://localhost/0", "--tag page-0"].iter().enumerate() {
+    for (turn, flags) in
+        ["--url /0/", "--prefix http://localhost/0", "--tag page-0"].iter().enumerate()
+    {
         let version = scene.origin.change(0);
         let (code, said, _) = scene.purge(&edges[turn], &format!("{flags} --wait 1m"));
 
@@ -23,7 +25,8 @@ fn each_kind_of_purge_is_confirmed_by_every_edge_and_covers_no_more() {
         }
     }
     let said = scene.purge(&edges[0], "--all --soft --wait 1m --json").1;
-    let expected = json!({"accepted": 1, "published": true, "confirmed": ["a", "b", "c"], "silent": []});
+    let expected =
+        json!({"accepted": 1, "published": true, "confirmed": ["a", "b", "c"], "silent": []});
     assert_eq!(serde_json::from_str::<Value>(&said).unwrap(), expected);
     assert_says(&send(edges[2].address(), "GET /1/", "", "").unwrap().0, "fwd=stale");
 }
@@ -36,7 +39,12 @@ fn purge_ban_and_an_applications_own_message_reach_the_others() {
     let purges: [&dyn Fn(); 4] = [
         &|| assert_says(&send(a.address(), "PURGE /0/", "", "").unwrap().1, "purged"),
         &|| assert_says(&send(a.address(), "PURGE /0*", "", "").unwrap().1, "purged"),
-        &|| assert_says(&send(a.address(), "BAN /", "Cache-Tags: x|page-0\r\n", "").unwrap().1, "purged"),
+        &|| {
+            assert_says(
+                &send(a.address(), "BAN /", "Cache-Tags: x|page-0\r\n", "").unwrap().1,
+                "purged",
+            )
+        },
         &|| _ = scene.nats.ask("forestall.default.purges", r#"{"version":1,"tags":["page-0"]}"#),
     ];
 
@@ -85,8 +93,10 @@ fn a_killed_edge_is_named_and_a_stopped_one_is_not_waited_for() {
         let (head, body) = order(a.admin(), r#"{"all": true, "wait": "1s"}"#).unwrap();
         head.contains(" 504 ") && body.contains(r#""silent":["c"]"#)
     });
-    let report: Value = serde_json::from_str(&send(a.admin(), "GET /fleet", "", "").unwrap().1).unwrap();
-    let names: Vec<_> = report["edges"].as_array().unwrap().iter().map(|edge| &edge["name"]).collect();
+    let report: Value =
+        serde_json::from_str(&send(a.admin(), "GET /fleet", "", "").unwrap().1).unwrap();
+    let names: Vec<_> =
+        report["edges"].as_array().unwrap().iter().map(|edge| &edge["name"]).collect();
     assert_eq!(names, ["a", "c"]);
 
     std::thread::scope(|scope| {
@@ -102,7 +112,8 @@ fn a_mebibyte_of_tags_is_split_and_a_purge_that_nats_cannot_take_is_widened() {
     let scene = Scene::around(Nats::with("max_payload: 100000"));
     let [a, b] = [0, 1].map(|at| scene.warm(at, ""));
     let purge = |tags: Vec<String>| {
-        let (head, body) = order(a.admin(), &json!({"tags": tags, "wait": "1m"}).to_string()).unwrap();
+        let (head, body) =
+            order(a.admin(), &json!({"tags": tags, "wait": "1m"}).to_string()).unwrap();
         assert!(head.contains(" 200 "), "{body}");
     };
 

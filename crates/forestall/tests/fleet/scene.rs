@@ -57,7 +57,9 @@ impl Scene {
         );
         self.home.write(&format!("{name}.toml"), settings);
         let flags = "--listen 0 --admin 0 --workers 1 --memory 8MiB --disk 32MiB --admit always";
-        self.home.start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2).unwrap()
+        self.home
+            .start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2)
+            .unwrap()
     }
 
     /// An edge that has caught up, and has pages 0 and 1 in its cache.
@@ -141,7 +143,12 @@ pub(crate) fn try_get(address: &str, page: usize) -> Option<Page> {
 }
 
 /// The head and the body, or `None` if the edge went away. Each of `fields` ends in CRLF.
-pub(crate) fn send(address: &str, line: &str, fields: &str, body: &str) -> Option<(String, String)> {
+pub(crate) fn send(
+    address: &str,
+    line: &str,
+    fields: &str,
+    body: &str,
+) -> Option<(String, String)> {
     let mut stream = TcpStream::connect(address).ok()?;
     let request = format!(
         "{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\

@@ -1,0 +1,93 @@
+// An edge with one of everything that it reports on, and the servers around it, all on loopback.
+import { execFileSync, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { tmpdir } from 'node:os'
+import { join, resolve } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+
+export const TOKEN = 'a-token-for-tests'
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
+/** Generous, since it is only ever waited out by a failing test. */
+export const PATIENCE_MS = 60_000
+
+const forestall = resolve(process.env.FORESTALL ?? 'target/debug/forestall')
+
+export async function until (what, holds) {
+  for (const deadline = Date.now() + PATIENCE_MS; !await holds(); await sleep(20)) {
+    if (Date.now() > deadline) throw new Error(`it never came about that ${what}`)
+  }
+}
+
+export class Servers {
+  folder = mkdtempSync(join(tmpdir(), 'forestall-status-'))
+  #children = []
+  #sites = []
+
+  /** Starts everything but the edges. */
+  async start () {
+    mkdirSync(join(this.folder, 'site'))
+    writeFileSync(join(this.folder, 'site/index.html'), 'Hello')
+    writeFileSync(join(this.folder, 'ids'), '1\n2\n')
+    execFileSync(join(ROOT, 'scripts/make-certificate'), [this.folder])
+    this.origins = await Promise.all([0, 1].map(() => this.site((request, response) => {
+      response.writeHead(request.url === '/api/broken' ? 500 : 200, { 'cache-control': 'max-age=600', 'cache-tag': 'all' }).end('A page')
+    })))
+    this.nats = await this.#run('nats-server', '-a 127.0.0.1 -p -1 -js -sd nats', /client connections on (\S+)\n/)
+    this.publisher = await this.#run(forestall, 'ids publish products --source ids --key int --rate 1e-9 --listen 0', / on (http:\/\/[\d.:]+)\D/)
+  }
+
+  /** A web server of the test's own. */
+  async site (answer) {
+    const server = createServer(answer).listen(0, '127.0.0.1')
+    this.#sites.push(server)
+    await once(server, 'listening')
+    return { server, url: `http://127.0.0.1:${server.address().port}` }
+  }
+
+  /** An edge that has caught up with its fleet and its ids. */
+  async edge (name) {
+    const origins = JSON.stringify(this.origins.map(it => it.url))
+    writeFileSync(join(this.folder, `${name}.toml`), `
+      listen = "127.0.0.1:0"
+      headers.strip = ["x-internal-*"]
+      fleet = { nats = "${this.nats.found[1]}", edge = "${name}" }
+      ids.products = { url = "${this.publisher.found[1]}/sets/products", mode = "enforce" }
+      [[site]]
+      route = [
+        { path = "/api/products/{id}", origin = ${origins}, ids = "products" },
+        { path = "/api/*", origin = ${origins} },
+        { path = "/*", dir = "site" },
+      ]`)
+    const { child, found: [, url, admin] } = await this.serve(`--config ${name}.toml --disk 64MiB --cache-dir ${name}`)
+    const metrics = () => fetch(`${admin}/metrics`).then(response => response.text())
+    await until('the edge is ready', async () => /filters_unavailable 0[^]*fleet_current 1/.test(await metrics()))
+    return { child, url, admin, metrics }
+  }
+
+  serve (flags) {
+    return this.#run(forestall, `serve ${flags} --admin 0 --workers 1 --memory 16MiB`, /serving .* on (http:\S+)\n[^]*admin.* on (http:\S+)\n/)
+  }
+
+  async stop () {
+    const running = this.#children.filter(child => child.kill('SIGKILL'))
+    await Promise.all(running.map(child => once(child, 'exit')))
+    this.#sites.forEach(server => server.close().closeAllConnections())
+    rmSync(this.folder, { recursive: true })
+  }
+
+  async #run (program, line, ready) {
+    const env = { PATH: process.env.PATH, HOME: this.folder, FORESTALL_TOKEN: TOKEN }
+    const child = spawn(program, line.split(' '), { cwd: this.folder, env, stdio: ['ignore', 'ignore', 'pipe'] })
+    this.#children.push(child)
+    let log = ''
+    child.stderr.on('data', text => { log += text })
+    await until(`${program} has started`, () => {
+      if (child.exitCode !== null) throw new Error(log)
+      return ready.test(log)
+    })
+    return { child, found: ready.exec(log) }
+  }
+}
