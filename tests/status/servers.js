@@ -52,6 +52,7 @@ export class Servers {
     const origins = JSON.stringify(this.origins.map(it => it.url))
     writeFileSync(join(this.folder, `${name}.toml`), `
       listen = "127.0.0.1:0"
+      tls = { listen = "127.0.0.1:0", redirect = false, certificate = [{ chain = "server.pem", key = "server.key" }] }
       headers.strip = ["x-internal-*"]
       fleet = { nats = "${this.nats.found[1]}", edge = "${name}" }
       ids.products = { url = "${this.publisher.found[1]}/sets/products", mode = "enforce" }

@@ -55,7 +55,11 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    pub(crate) fn new(current: Arc<Current>, workers: Vec<Arc<Worker>>, token: Option<String>) -> Admin {
+    pub(crate) fn new(
+        current: Arc<Current>,
+        workers: Vec<Arc<Worker>>,
+        token: Option<String>,
+    ) -> Admin {
         Admin { current, workers, token }
     }
 
@@ -127,7 +131,8 @@ impl Admin {
             ("/healthz" | "/metrics" | "/ids" | "/fleet", ..) => Err(wrong_method("GET, HEAD")),
             ("/purge" | "/explain", ..) => Err(wrong_method("POST")),
             _ => {
-                let known = "this port has /, /healthz, /metrics, /ids, /fleet, /purge and /explain";
+                let known =
+                    "this port has /, /healthz, /metrics, /ids, /fleet, /purge and /explain";
                 Err(refuse(StatusCode::NOT_FOUND, known.into()))
             }
         }

@@ -119,7 +119,8 @@ impl PurgeOrder {
         match self.wait_time()? {
             Some(_) if self.local => Err("a `local` purge has nobody to `wait` for".to_owned()),
             Some(_) if edge.fleet.is_none() => {
-                Err("this edge has no [fleet], so it cannot wait for one; nothing was purged".into())
+                Err("this edge has no [fleet], so it cannot wait for one; nothing was purged"
+                    .into())
             }
             wait => Ok(wait),
         }

@@ -66,7 +66,8 @@ impl FleetSettings {
         let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(MAX_LAG);
         let forget_after = duration(&table.forget_after, max_lag.max(Duration::from_secs(30)))?;
         Ok(FleetSettings {
-            servers: servers(&table.nats.get_ref().0).map_err(|why| Problem::at(&table.nats, why))?,
+            servers: servers(&table.nats.get_ref().0)
+                .map_err(|why| Problem::at(&table.nats, why))?,
             access: table.access(base).map_err(|why| Problem::at(placed, why))?,
             name: word(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
             edge: word(&table.edge, "-_.:")?,

@@ -55,7 +55,9 @@ impl Outbox {
 
         let mut queue = self.queue.lock();
         if queue.bytes > BYTES_MAX {
-            tracing::error!("too many purges wait for NATS; the fleet will purge everything instead");
+            tracing::error!(
+                "too many purges wait for NATS; the fleet will purge everything instead"
+            );
             *queue = Queue { numbered: queue.numbered, ..Queue::default() };
             let everything = PurgeOrder { all: true, ..PurgeOrder::default() };
             messages = Message::split(&everything, from);
@@ -84,7 +86,8 @@ impl Outbox {
     /// since a purge can be repeated.
     pub(super) async fn send(&self, link: &Link) -> Result<Infallible, Trouble> {
         loop {
-            let batch = Vec::from_iter(self.queue.lock().messages.iter().take(IN_FLIGHT_MAX).cloned());
+            let batch =
+                Vec::from_iter(self.queue.lock().messages.iter().take(IN_FLIGHT_MAX).cloned());
             let Some(&(last, _)) = batch.last() else {
                 self.arrived.notified().await;
                 continue;
@@ -122,7 +125,8 @@ mod tests {
     #[test]
     fn a_full_outbox_purges_everything_in_place_of_what_it_held() {
         let outbox = Outbox::default();
-        let order = PurgeOrder { tags: vec!["t".repeat(1 << 20)], soft: true, ..Default::default() };
+        let order =
+            PurgeOrder { tags: vec!["t".repeat(1 << 20)], soft: true, ..Default::default() };
 
         for _ in 0..17 {
             outbox.post(&order, "a");

@@ -57,7 +57,11 @@ impl Fleet {
             gauge("fleet_unsent", "Purges that wait to be published", self.outbox.len() as u64),
             counter("fleet_published", "Purges that this edge published", &self.outbox.published),
             counter("fleet_received", "Purges from the stream that were applied", &self.received),
-            counter("fleet_cache_drops", "Times that purges were lost, and so the cache", &self.drops),
+            counter(
+                "fleet_cache_drops",
+                "Times that purges were lost, and so the cache",
+                &self.drops,
+            ),
             counter("fleet_failures", "Connections to NATS that failed or ended", &self.failures),
         ]
     }

@@ -120,7 +120,8 @@ impl Fleet {
     }
 
     pub(super) async fn members(&self, link: &Link) -> Result<Vec<Member>, Trouble> {
-        let (roster, stream) = (Roster::read(link).await?.0, self.applied().map(|ours| ours.stream));
+        let (roster, stream) =
+            (Roster::read(link).await?.0, self.applied().map(|ours| ours.stream));
         let member = |(entry, silence): (&Entry, Duration)| Member {
             name: entry.edge.clone(),
             release: entry.release.clone(),
@@ -170,14 +171,16 @@ impl Roster {
     /// entry, so that only NATS's clock matters.
     fn members(&self, remembered: Duration) -> impl Iterator<Item = (&Entry, Duration)> {
         let newest = self.0.values().map(|(_, stored)| *stored).max().unwrap_or(0);
-        let all = self.0.values().map(move |(entry, at)| (entry, Duration::from_nanos(newest - at)));
+        let all =
+            self.0.values().map(move |(entry, at)| (entry, Duration::from_nanos(newest - at)));
         all.filter(move |(entry, silence)| !entry.left && *silence <= remembered)
     }
 
     fn confirmations(&self, purge: Position, remembered: Duration) -> Confirmations {
         let mut answers = Confirmations::default();
         for (entry, _) in self.members(remembered) {
-            let list = if entry.covers(purge) { &mut answers.confirmed } else { &mut answers.silent };
+            let list =
+                if entry.covers(purge) { &mut answers.confirmed } else { &mut answers.silent };
             list.push(entry.edge.clone());
         }
         answers.confirmed.sort();

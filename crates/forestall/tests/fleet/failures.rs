@@ -166,3 +166,20 @@ fn a_purge_while_nats_is_down_says_so_and_is_sent_later() {
     eventually("the other edge has it", || get(&b, 0) == Hit(1));
     assert_eq!(get(&b, 1), Hit(0));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_child_does_not_refill_from_a_parent_that_lacks_its_purge() {
+    let scene = Scene::new();
+    let parent = scene.warm(0, "max_lag = '1h'\n[clients]\nchild_edges = ['127.0.0.1']");
+    let above = format!("[origins.above]\nservers = 'http://{}'\nparents = true", parent.address());
+    let child = current(scene.start_before("above", 1, &above));
+    scene.origin.change(1);
+    assert_eq!(get(&child, 1).version(), 0, "the parent's cache is used");
+    scene.wires[0].cut(true);
+
+    scene.change(&child, 0);
+
+    assert_eq!(get(&parent, 0), Hit(0));
+    assert_eq!(get(&child, 0).version(), 1);
+}

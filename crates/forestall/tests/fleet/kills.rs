@@ -51,7 +51,7 @@ impl Ledger {
 
         let seen = try_get(&self.ports(at)?.0, page)?;
 
-        let ((Page::Hit(version) | Page::Fetched(version)), name) = (seen, NAMES[at]);
+        let (version, name) = (seen.version(), NAMES[at]);
         assert!(
             version >= confirmed,
             "{name} has page {page} at {seen:?}, but confirmed {confirmed}"

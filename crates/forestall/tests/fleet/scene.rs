@@ -36,6 +36,13 @@ pub(crate) enum Page {
     Fetched(u64),
 }
 
+impl Page {
+    pub(crate) fn version(self) -> u64 {
+        let (Page::Hit(version) | Page::Fetched(version)) = self;
+        version
+    }
+}
+
 impl Scene {
     pub(crate) fn new() -> Scene {
         Scene::around(Nats::with(""))
@@ -49,11 +56,16 @@ impl Scene {
 
     /// Starts an edge with more `keys` under `[fleet]`. It has the same disk each time.
     pub(crate) fn start(&self, at: usize, keys: &str) -> Server {
-        let (name, nats, origin) = (NAMES[at], &self.wires[at].address, &self.origin.address);
+        self.start_before(&format!("http://{}", self.origin.address), at, keys)
+    }
+
+    /// The same, in front of another origin.
+    pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
+        let (name, nats) = (NAMES[at], &self.wires[at].address);
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
              [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
-             [[site]]\n[[site.route]]\npath = '/*'\norigin = 'http://{origin}'\n"
+             [[site]]\n[[site.route]]\npath = '/*'\norigin = '{origin}'\n"
         );
         self.home.write(&format!("{name}.toml"), settings);
         let flags = "--listen 0 --admin 0 --workers 1 --memory 8MiB --disk 32MiB --admit always";
