@@ -84,7 +84,7 @@ async fn a_purge_needs_the_token_and_a_wrong_order_purges_nothing() {
         ("POST", &bearer, r#"{"urls": ["/", "shop.test/x"]}"#, 400),
     ] {
         assert_eq!(
-            edge.admin.send(method, "/purge", &[header], body).await.status,
+            edge.admin.send(method, "/purge", &["host: localhost", header], body).await.status,
             status,
             "{body}"
         );

@@ -31,7 +31,7 @@ fn each_mistake_is_placed_and_says_what_to_do() {
         (route("ttl = \"1m\"\noverride_ttl = \"1m\""), ":6:", "remove one"),
         (route("status_ttl = { 99 = \"1m\" }"), ":5:", "404, 5xx or any"),
         (route("response_timeout = \"0s\""), ":5:", "cannot be 0"),
-        (route("dir = \".\""), ":5:", "remove the other"),
+        (route("respond = \"\""), ":5:", "remove the other"),
         (route("origin_ca = \"ca.pem\""), ":5:", "https origin"),
         (route("strip = [\"a\", \"x-*-y\"]"), ":5:", "before its end"),
         (route("strip = [\"content-*\"]"), ":5:", "which HTTP needs"),

@@ -65,6 +65,8 @@ async fn other_variants_age_and_purges_are_told_apart() {
     edge.advance(70);
     assert!(edge.explain("/", &[]).await.contains("it is stale by `Cache-Control: max-age`"));
     edge.purge(r#"{"urls": ["/"]}"#).await;
-    assert!(edge.explain("/", &[]).await.contains("it was purged"));
+    // Once the sweep has freed it, a purge is only one of the reasons that are offered.
+    let purged = edge.explain("/", &[]).await;
+    assert!(purged.contains("A miss") && purged.contains("purged"), "{purged}");
     assert!(edge.explain("/%zz", &[]).await.contains("Refused with a 400"));
 }

@@ -36,6 +36,13 @@ pub(crate) enum Page {
     Fetched(u64),
 }
 
+impl Page {
+    pub(crate) fn version(self) -> u64 {
+        let (Page::Hit(version) | Page::Fetched(version)) = self;
+        version
+    }
+}
+
 impl Scene {
     pub(crate) fn new() -> Scene {
         Scene::around(Nats::with(""))
@@ -49,15 +56,22 @@ impl Scene {
 
     /// Starts an edge with more `keys` under `[fleet]`. It has the same disk each time.
     pub(crate) fn start(&self, at: usize, keys: &str) -> Server {
-        let (name, nats, origin) = (NAMES[at], &self.wires[at].address, &self.origin.address);
+        self.start_before(&format!("http://{}", self.origin.address), at, keys)
+    }
+
+    /// The same, in front of another origin.
+    pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
+        let (name, nats) = (NAMES[at], &self.wires[at].address);
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
              [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
-             [[site]]\n[[site.route]]\npath = '/*'\norigin = 'http://{origin}'\n"
+             [[site]]\n[[site.route]]\npath = '/*'\norigin = '{origin}'\n"
         );
         self.home.write(&format!("{name}.toml"), settings);
         let flags = "--listen 0 --admin 0 --workers 1 --memory 8MiB --disk 32MiB --admit always";
-        self.home.start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2).unwrap()
+        self.home
+            .start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2)
+            .unwrap()
     }
 
     /// An edge that has caught up, and has pages 0 and 1 in its cache.
@@ -141,7 +155,12 @@ pub(crate) fn try_get(address: &str, page: usize) -> Option<Page> {
 }
 
 /// The head and the body, or `None` if the edge went away. Each of `fields` ends in CRLF.
-pub(crate) fn send(address: &str, line: &str, fields: &str, body: &str) -> Option<(String, String)> {
+pub(crate) fn send(
+    address: &str,
+    line: &str,
+    fields: &str,
+    body: &str,
+) -> Option<(String, String)> {
     let mut stream = TcpStream::connect(address).ok()?;
     let request = format!(
         "{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\

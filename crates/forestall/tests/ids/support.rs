@@ -187,7 +187,7 @@ impl Client {
 
     pub(crate) fn send(&mut self, request: &str, body: &str) {
         let head =
-            format!("{request} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {}", body.len());
+            format!("{request} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
         let text = head + "\r\n\r\n" + body;
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
     }
