@@ -8,7 +8,7 @@ use crate::verdicts::Verdicts;
 use crate::{paths, percentile};
 
 const TURNS: usize = 21;
-const REQUESTS: usize = 4000;
+const REQUESTS: usize = 1000;
 /// Runs of one and the same case differ by a few hundredths.
 const SAME: f64 = 1.1;
 

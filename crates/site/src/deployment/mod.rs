@@ -13,7 +13,7 @@ pub(crate) mod parts;
 
 use std::fmt::Debug;
 
-use forestall_filter::PortableFilter;
+use forestall_filter::PortableView;
 
 use crate::{RequestPath, Rules};
 use manifest::{Id, Manifest};
@@ -49,20 +49,36 @@ pub struct Gating {
     pub bytes_max: u64,
 }
 
-impl Gate for PortableFilter {
+self_cell::self_cell!(
+    /// A path filter, which is probed where its file lies.
+    struct Filter {
+        owner: Vec<u8>,
+        #[covariant]
+        dependent: PortableView,
+    }
+);
+
+impl Debug for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.borrow_dependent().fmt(f)
+    }
+}
+
+impl Gate for Filter {
     fn may_contain(&self, name: &[u8]) -> bool {
-        PortableFilter::may_contain(self, name)
+        self.borrow_dependent().may_contain(name)
     }
 
     fn bytes(&self) -> u64 {
-        self.size_bytes() as u64
+        self.borrow_owner().len() as u64
     }
 }
 
 /// Verifies a path filter, and keeps it as it is.
 pub fn open_filter(file: Vec<u8>, seed: u64) -> Result<Box<dyn Gate>, String> {
-    let filter = PortableFilter::from_bytes(file).map_err(|error| error.to_string())?;
-    if filter.header().seed() != seed {
+    let filter = Filter::try_new(file, |file| PortableView::new(file));
+    let filter = filter.map_err(|error| error.to_string())?;
+    if filter.borrow_dependent().header().seed() != seed {
         return Err("the filter is another deployment's".to_owned());
     }
     Ok(Box::new(filter))
