@@ -25,7 +25,7 @@ test-ids-example: $(IDS_LINT)/installed example-ids
 	$(IDS_LINT)/bin/mypy --strict --cache-dir $(IDS_LINT)/cache examples/ids
 
 test-ids-long: ## 10,000 simulated runs of the id protocol, and 100,000 creates through two edges
-	FORESTALL_RUNS=10000 cargo test --release -p forestall-publisher --test simulation -- --nocapture
+	FORESTALL_SEED=0 FORESTALL_RUNS=10000 cargo test --release -p forestall-publisher --test simulation -- --nocapture
 	cargo test --release -p forestall --test ids -- --ignored --nocapture
 
 example-ids: ## Start a small API, a publisher and an edge, and show the requests saved

@@ -9,6 +9,9 @@ mod reader;
 mod world;
 mod writer;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
 use forestall_ids::protocol::rules::Rule;
 
 use world::World;
@@ -24,12 +27,23 @@ fn number(variable: &str) -> Option<u64> {
 fn no_id_is_ever_wrongly_called_absent() {
     let first = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
     let runs = number("FORESTALL_RUNS").unwrap_or(50);
-    let (mut checks, mut refusals) = (0, 0);
-    for seed in first..first + runs {
-        let world = World::run(seed).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
-        assert_eq!(world.unhealed(), None, "seed {seed}");
-        (checks, refusals) = (checks + world.checks, refusals + world.checks_under_claim);
-    }
+    let [next, checks, refusals] = [first, 0, 0].map(AtomicU64::new);
+    let work = || {
+        while let seed = next.fetch_add(1, Relaxed)
+            && seed < first + runs
+        {
+            let world = World::run(seed).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
+            assert_eq!(world.unhealed(), None, "seed {seed}");
+            checks.fetch_add(world.checks, Relaxed);
+            refusals.fetch_add(world.checks_under_claim, Relaxed);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    let (checks, refusals) = (checks.into_inner(), refusals.into_inner());
     println!("seeds from {first}: {runs} runs, {checks} lookups, {refusals} under a live claim");
     // A reader that always said "maybe" would pass the rest.
     assert!(refusals > checks / 3);
