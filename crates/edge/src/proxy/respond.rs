@@ -15,8 +15,9 @@ use http::header::{ACCEPT_ENCODING, ACCEPT_RANGES, AGE};
 use http::{HeaderMap, Method, StatusCode};
 use twox_hash::XxHash64;
 
-use super::Trip;
+use super::{Trip, tier};
 use crate::body::Body;
+use crate::connection::Trust;
 use crate::origin::Upload;
 use crate::present::Presentation;
 use crate::reply::{Outcome, Reply};
@@ -27,6 +28,13 @@ const SEEK_BYTES_MAX: u64 = 2 * PIECE_BYTES;
 impl Trip {
     /// `None` if the client had better ask the origin.
     pub(super) fn respond(&self, found: &Found, visit: Visit) -> Option<Reply> {
+        match self.client.trust {
+            Trust::Child => self.present(found, visit).map(|reply| tier::for_child(reply, found)),
+            _ => self.present(found, visit),
+        }
+    }
+
+    fn present(&self, found: &Found, visit: Visit) -> Option<Reply> {
         let view = Presentation::of(&self.query.request, found, Role::Cache);
         if let Some(reply) = view.unmet_by(found, visit) {
             return Some(reply);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use forestall_cache::Found;
 use forestall_policy::fields::members;
+use forestall_policy::update::is_for_us;
 use http::{HeaderName, HeaderValue};
 use hyper::body::Incoming;
 use twox_hash::XxHash3_64;
@@ -12,7 +13,7 @@ use super::{Trip, past_the_cache};
 use crate::connection::{Client, Trust};
 use crate::fleet::POSITION;
 use crate::inbound::Inbound;
-use crate::reply::{Reason, Step};
+use crate::reply::{Reason, Reply, Step};
 
 /// RFC 8586
 pub(super) const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
@@ -38,6 +39,14 @@ pub(super) fn answer_child(
             past_the_cache(client, route, origin, request, body, Reason::Bypass).await
         }
     })
+}
+
+/// A child is a cache of our kind, so what the origin addressed to us is for it too.
+pub(super) fn for_child(mut reply: Reply, found: &Found) -> Reply {
+    for (name, value) in found.head.stored_headers().iter().filter(|(name, _)| is_for_us(name)) {
+        reply.headers.append(name, value.clone());
+    }
+    reply
 }
 
 impl Trip {

@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn format_1_opens() {
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/acme");
-        let vault = Vault(fixture.join("v1/localhost-14000-dir"));
+        let vault = Vault(fixture.join("v1/localhost-39005-dir"));
 
         assert!(vault.account().is_some());
         assert!(vault.certificate("localhost").is_some_and(|found| found.covers("localhost")));

@@ -104,9 +104,6 @@ async fn production_a_certificate_is_issued_kept_and_renewed_by_either_challenge
         edge.restart().await;
         assert_eq!(pebble.issued_to(&edge).await, second);
         assert_eq!(origin.count(), 0);
-        if let Some(copy) = std::env::var_os("FORESTALL_FIXTURE") {
-            Command::new("cp").arg("-r").arg(edge.file("acme")).arg(copy).status().unwrap();
-        }
     }
 }
 
