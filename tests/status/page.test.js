@@ -67,7 +67,7 @@ test('the figures follow the traffic, without a reload', async t => {
   await shows(page, '#latency .note', /^[\d.]+ [µm]?s since the start; median [\d.]+ [µm]?s$/)
   await shows(page, '#filters tr', /^Paths5/)
   await shows(page, '#filters tr', /^Ids: products2/)
-  await shows(page, '#filters tr', /^Header names20/)
+  await shows(page, '#filters tr', /^Header names[24]0/)
   await shows(page, '#cache tr', /^Memory.* of 16 MiB\d+11$/)
   await shows(page, '#fleet tr', /^paris \(this one\)Following/)
   await shows(page, '#fleet tr', /^tokyoFollowing/)

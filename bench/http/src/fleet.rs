@@ -20,7 +20,7 @@ const WAITS: u32 = 9;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The fleet's sizes, rising. Each edge takes about 6 MB
+    /// The fleet's sizes, rising. Each edge is a process of its own
     #[arg(long, value_delimiter = ',', default_value = "10,100,1000")]
     edges: Vec<u32>,
     /// Purges that are sent one after another, without waiting for the edges

@@ -41,7 +41,6 @@ pub(crate) const POSITION: HeaderName = HeaderName::from_static("forestall-posit
 
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
 const START_PATIENCE: Duration = Duration::from_secs(2);
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
 const CHILD_PATIENCE: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
@@ -133,7 +132,7 @@ impl Fleet {
             }
             let _ = self.sign(&link).await;
         };
-        let _ = timeout(STOP_PATIENCE, farewell).await;
+        let _ = timeout(PATIENCE, farewell).await;
         if let count @ 1.. = self.outbox.len() {
             tracing::error!("{count} purges never reached NATS; purge again on another edge");
         }
@@ -146,7 +145,8 @@ impl Fleet {
         wait: Option<Duration>,
     ) -> Result<Option<Confirmations>, String> {
         let mut echo = self.outbox.post(order, &self.edge_name);
-        let Ok(Ok(position)) = timeout(PATIENCE, &mut echo.heard).await else {
+        let (began, patience) = (Instant::now(), PATIENCE.max(wait.unwrap_or_default()));
+        let Ok(Ok(position)) = timeout(patience, &mut echo.heard).await else {
             return Err(format!(
                 "the purge is in force on this edge, but has not reached the others ({}); it \
                  will, unless this edge stops first",
@@ -154,7 +154,7 @@ impl Fleet {
             ));
         };
         let Some(wait) = wait else { return Ok(None) };
-        let answers = self.confirmations(position, Instant::now() + wait).await;
+        let answers = self.confirmations(position, began + wait).await;
         let unread = "NATS has the purge, but the list of edges did not come in time; wait longer";
         answers.map(Some).ok_or_else(|| unread.to_owned())
     }

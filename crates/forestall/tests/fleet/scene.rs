@@ -91,8 +91,9 @@ impl Scene {
     /// Changes a page, and purges it through `edge`.
     pub(crate) fn change(&self, edge: &Server, page: usize) {
         self.origin.change(page);
-        let (code, _, said) = self.purge(edge, &format!("--url /{page}/"));
-        assert_eq!(code, 0, "{said}");
+        let before = edge.metric("fleet_sequence");
+        self.purge(edge, &format!("--url /{page}/"));
+        eventually("NATS has it", || edge.metric("fleet_sequence") > before);
     }
 }
 

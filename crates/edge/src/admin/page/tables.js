@@ -37,7 +37,7 @@ function showFilters (all) {
     ...sets,
     ['Admission', size(all.sum('admission_refused_bytes_total')), `not written at a first request, in ${count(all.sum('admission_refusals_total'))} responses`],
     ['Index tables', count(all.sum('disk_index_tables_skipped_total')), 'reads of tables that did not hold the key'],
-    ['Header names', count(all.sum('stripped_headers_total')), 'internal headers removed, in one pass a request']
+    ['Header names', count(all.sum('stripped_headers_total')), 'internal and hop-by-hop headers removed']
   ])
 }
 
