@@ -27,7 +27,7 @@ bench-simulate: bench-binary $(SIMULATE_PEER)/installed ## simulate beside libCa
 bench-replay: bench-binary $(SIMULATE_PEER)/installed ## Real logs to each policy and nginx; needs TRACES
 	$(WITH_NGINX) $(BENCH_SIMULATE) -- logs
 
-bench-forecast: bench-binary $(SIMULATE_PEER)/installed ## simulate beside a replay in order; needs TRACES
+bench-forecast: bench-binary $(SIMULATE_PEER)/installed ## simulate beside a replay at its default pace; needs TRACES
 	$(BENCH_SIMULATE) -- forecast
 
 bench-replay-million: bench-binary $(SIMULATE_PEER)/installed ## A million requests, faster and faster

@@ -75,7 +75,7 @@ def check_forecasts(bench: Bench, runs: dict[str, Json]) -> None:
         points = 100 * (predicted["hit_ratio"] - run["hit_ratio"])
         written = predicted["disk_bytes_written"] / run["disk_bytes_written"] - 1
         is_met = abs(points) <= 1 and abs(written) <= 0.1
-        figure = f"{points:+.2f} points and {written:+.1%}"
+        figure = f"{points:+.2f} points and {written:+.1%} ({run['overlapping_requests']} overlaps)"
         bench.hold(f"simulate predicts {policy} within 1 point and 10%", figure, is_met)
 
 
@@ -84,15 +84,13 @@ def logs(bench: Bench, folder: Path, caches: Sequence[str]) -> None:
         log = find_trace(folder, name)
         runs = {cache: replay(bench, cache, log, disk_bytes, ("--rate", rate)) for cache in caches}
         show(f"{name}, with a disk of {disk_bytes >> 20} MiB, at {rate:,} a second", runs)
-        check_forecasts(bench, runs)
 
 
 def forecast(bench: Bench, folder: Path) -> None:
-    """Over one connection no request overlaps another, which is what `simulate` assumes."""
-    for name, disk_bytes, rate in LOGS:
+    """At the pace that a user gets by naming none, with as many connections as that takes."""
+    for name, disk_bytes, _ in LOGS:
         sizes = ("--disk", disk_bytes, "--cache-dir", bench.scratch)
-        pace = ("--rate", rate, "--connections", 1, "--timeout", "5m")
-        call = ("replay", find_trace(folder, name), "--compare", ",".join(POLICIES), *sizes, *pace)
+        call = ("replay", find_trace(folder, name), "--compare", ",".join(POLICIES), *sizes)
         print(name)
         check_forecasts(bench, {run["name"]: run for run in bench.json(*call)["runs"]})
 

@@ -8,6 +8,9 @@ pub const DISK_BYTES_MIN: u64 = 2 << 20;
 /// and the allocator's rounding. A response is two residents, its head and its body.
 pub const RESIDENT_OVERHEAD_BYTES: u64 = 384;
 
+/// Admission's state is saved whenever it has judged this many times its own size since the last time.
+pub const ADMISSION_SAVE_SHARE: u64 = 256;
+
 /// The size of a segment, which is evicted whole.
 pub fn segment_bytes(disk_bytes: u64) -> u64 {
     (disk_bytes / 64).clamp(32 << 10, 1 << 30)

@@ -45,7 +45,7 @@ pub(crate) struct Replay {
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 
-    /// This many times as fast as logged [default: for 2,000 requests a second, on average]
+    /// This many times as fast as logged [default: 2,000 requests or 100 MB a second, evenly]
     #[arg(long, value_name = "X", value_parser = parse_factor, help_heading = PACE)]
     speed: Option<f64>,
 

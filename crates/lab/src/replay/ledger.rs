@@ -17,6 +17,7 @@ pub(super) struct Ledger {
     warm_step: usize,
     pub(super) warm_gets: u64,
     pub(super) warm_hits: u64,
+    pub(super) overlapping: u64,
     pub(super) faults: Faults,
 }
 
@@ -55,6 +56,7 @@ pub(super) struct Reply {
     pub(super) bytes: u64,
     pub(super) latency: Duration,
     pub(super) was_fetched: bool,
+    pub(super) was_overlapping: bool,
     pub(super) fault: Option<(Uri, Fault)>,
 }
 
@@ -71,7 +73,7 @@ pub(super) struct Latency {
 impl Ledger {
     pub(super) fn new(warm_step: usize) -> Self {
         let (all, recent, faults) = (Counts::new(), Counts::new(), Faults::default());
-        Self { all, recent, warm_step, warm_gets: 0, warm_hits: 0, faults }
+        Self { all, recent, warm_step, warm_gets: 0, warm_hits: 0, overlapping: 0, faults }
     }
 
     pub(super) fn release(&mut self, requests: u64, lag: Duration) {
@@ -90,6 +92,7 @@ impl Ledger {
             counts.bytes = counts.bytes.saturating_add(reply.bytes);
             counts.latencies.saturating_record(reply.latency.as_micros() as u64);
         }
+        self.overlapping += u64::from(reply.was_overlapping);
         if reply.step >= self.warm_step {
             self.warm_gets += gets;
             self.warm_hits += hits;

@@ -5,7 +5,7 @@
 //! the limit it waits its turn, and that wait is part of its latency.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use hyper::Method;
@@ -31,6 +31,8 @@ pub(super) struct Load {
     pub(super) ledger: Arc<Mutex<Ledger>>,
     pub(super) progress: Arc<AtomicU64>,
     pub(super) start: Instant,
+    /// By object: the requests that have left and not ended.
+    pub(super) under_way: Vec<AtomicU32>,
 }
 
 /// Steps are released as they fall due, then taken by a connection, then finished.
@@ -98,11 +100,14 @@ impl Load {
         let target = self.plan.target(request.object());
         let (due, now) = (self.due(step), Instant::now());
         let deadline = due + self.settings.timeout;
+        let under_way = &self.under_way[request.object()];
+        let was_overlapping = under_way.fetch_add(1, Relaxed) > 0;
         let result = if now < deadline {
             timeout_at(deadline, client.check(method, &target, step.into(), body)).await.ok()
         } else {
             None
         };
+        under_way.fetch_sub(1, Relaxed);
         let late = || Err(Fault::NoReply("no whole reply within --timeout".to_owned()));
         let reply = Reply {
             step,
@@ -110,6 +115,7 @@ impl Load {
             bytes: body.left(),
             latency: now.min(due + TIMER_SLACK).elapsed(),
             was_fetched: self.seen.was_fetched(step),
+            was_overlapping,
             fault: result.unwrap_or_else(late).err().map(|fault| (target, fault)),
         };
         self.ledger.lock().record(reply);

@@ -10,6 +10,9 @@ use crate::simulate::{Policy, describe_trace};
 
 /// Past this, the replay's own lateness shows in the latencies.
 const LAG_MS_MAX: f64 = 100.0;
+/// A forecast should be this near, in hit ratio and as a share of the bytes written.
+const HIT_RATIO_ERROR_MAX: f64 = 0.01;
+const WRITTEN_ERROR_MAX: f64 = 0.1;
 
 /// A label, a place in a run's JSON, and the unit of the number there.
 type Row = (&'static str, &'static str, Unit);
@@ -38,6 +41,7 @@ const DETAILS: &[Row] = &[
     ("Time taken", "seconds", Unit::Seconds),
     ("Byte hit ratio", "byte_hit_ratio", Unit::Share),
     ("Requests to the origin", "origin_requests", Unit::Count),
+    ("Requests that overlapped one for the same URL", "overlapping_requests", Unit::Count),
     ("Latency, 99.9th percentile", "latency_ms/p999", Unit::Milliseconds),
     ("Longest latency", "latency_ms/max", Unit::Milliseconds),
     ("Reads of the disk tier", "metrics/disk_reads", Unit::Count),
@@ -194,6 +198,11 @@ fn caveats(run: &Run) -> Vec<String> {
     let lag = Value::new(run.lag_ms, Unit::Milliseconds);
     let [cached, strays] = [run.objects_cached_before, run.stray_requests].map(Value::count);
     let dropped = run.metrics.map_or(0, |metrics| metrics.dropped_fills);
+    let is_off = run.predicted.zip(run.disk_bytes_written).is_some_and(|(predicted, written)| {
+        let error = predicted.disk_bytes_written.abs_diff(written) as f64;
+        (predicted.hit_ratio - run.hit_ratio).abs() > HIT_RATIO_ERROR_MAX
+            || error > WRITTEN_ERROR_MAX * written as f64
+    });
     let caveats = [
         (run.lag_ms > LAG_MS_MAX).then(|| {
             format!("Replay itself sent up to {lag} late to {name}, which its latencies include.")
@@ -206,7 +215,14 @@ fn caveats(run: &Run) -> Vec<String> {
         }),
         (dropped > 0).then(|| {
             let dropped = Value::count(dropped);
-            format!("{name} left {dropped} objects unwritten, as the disk was behind.")
+            format!("Objects that {name} left unwritten, as its disk was behind: {dropped}.")
+        }),
+        (is_off && run.overlapping_requests > 0).then(|| {
+            format!(
+                "{name} strayed from the forecast, which takes one request at a time: here {} \
+                 overlapped another for the same URL. Send more slowly, or with --connections 1.",
+                Value::count(run.overlapping_requests),
+            )
         }),
         run.process.is_none().then(|| {
             format!("No process was found for {name}; on Linux, --pid adds its CPU and memory.")

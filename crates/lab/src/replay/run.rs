@@ -43,6 +43,8 @@ pub(super) struct Run {
     pub(super) stray_requests: u64,
     /// Objects that were served and never fetched, so the cache had them before.
     pub(super) objects_cached_before: u64,
+    /// Requests that left while another for the same object was unanswered.
+    pub(super) overlapping_requests: u64,
     pub(super) latency_ms: Option<Latency>,
     /// The longest that the replay itself was late in sending.
     pub(super) lag_ms: f64,
@@ -120,6 +122,7 @@ impl Stage<'_> {
             ledger: Arc::clone(&ledger),
             progress: Arc::clone(progress),
             start: first.time.into(),
+            under_way: plan.trace.sizes.iter().map(|_| 0.into()).collect(),
         };
         let mut sending = tokio::task::JoinSet::new();
         sending.spawn(load.send());
@@ -160,6 +163,7 @@ impl Stage<'_> {
             } else {
                 0
             },
+            overlapping_requests: ledger.overlapping,
             latency_ms: ledger.all.latency(),
             lag_ms: ledger.all.lag.as_secs_f64() * 1e3,
             fell_behind_at: fell_behind_at(&timeline, settings.origin_delay),

@@ -1,13 +1,17 @@
 //! Says when each request is due.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::simulate::Trace;
 
-/// The mean rate when none is asked for: one that any cache on any machine should manage.
-const DEFAULT_RATE: f64 = 2000.0;
-/// A short log is stretched to this, so that its requests do not all overlap.
-const DEFAULT_SECONDS_MIN: f64 = 5.0;
+/// When no pace is asked for, each request is given time for itself and for its body, at rates that
+/// any cache on any machine should manage. Logged times will not do: sped up, a minute's downloads
+/// come all at once, the cache drops writes, and the run says little about the logged traffic.
+const GENTLE_REQUESTS_A_SECOND: f64 = 2000.0;
+const GENTLE_BYTES_A_SECOND: f64 = 100e6;
+/// A short log is stretched to this.
+const GENTLE_SECONDS_MIN: f64 = 5.0;
 
 /// How fast to send.
 #[derive(Debug, Clone, Copy)]
@@ -16,21 +20,31 @@ pub enum Pace {
     Speed(f64),
     /// This many requests a second, whatever the logged times.
     Rate(f64),
-    /// By the logged times, at a gentle mean rate.
+    /// With time for each body, but no slower in all than the log.
     Gentle,
 }
 
 /// A pace, laid over a trace.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Schedule {
-    /// Over the logged times. `None` for an even rate.
+    /// Over the logged times, on average. `None` for an even rate, or with no times.
     pub(super) speed: Option<f64>,
     /// The pace at the end, as a multiple of that at the start.
     pub(super) ramp: f64,
     /// When the last request has left.
     pub(super) seconds: f64,
-    /// Requests logged at one time are spread over this long, the finest step that the log shows.
-    grain_ms: u64,
+    spacing: Spacing,
+}
+
+#[derive(Debug, Clone)]
+enum Spacing {
+    Even,
+    /// Requests logged at one time are spread over the finest step that the log shows.
+    Logged {
+        grain_ms: u64,
+    },
+    /// By step: the share of the run that is given to those before it.
+    BySize(Arc<[f64]>),
 }
 
 impl Schedule {
@@ -39,16 +53,17 @@ impl Schedule {
         let gaps = trace.ticks.windows(2).map(|pair| pair[1].milliseconds - pair[0].milliseconds);
         let grain_ms = gaps.fold(1000, u64::min);
         let logged = trace.milliseconds().saturating_add(grain_ms) as f64 / 1e3;
-        let requests = trace.steps.len() as f64;
-        let gentle = (requests / DEFAULT_RATE).max(DEFAULT_SECONDS_MIN);
-        let (speed, seconds) = match pace {
-            Pace::Speed(_) if trace.ticks.is_empty() => return None,
-            Pace::Speed(speed) => (Some(speed), logged / speed),
-            Pace::Rate(rate) => (None, requests / rate),
-            Pace::Gentle if trace.ticks.is_empty() => (None, gentle),
-            Pace::Gentle => (Some((logged / gentle).max(1.0)), gentle.min(logged)),
+        let logged = Some(logged).filter(|_| !trace.ticks.is_empty());
+        let (speed, seconds, spacing) = match pace {
+            Pace::Speed(speed) => (Some(speed), logged? / speed, Spacing::Logged { grain_ms }),
+            Pace::Rate(rate) => (None, trace.steps.len() as f64 / rate, Spacing::Even),
+            Pace::Gentle => {
+                let (needed, spacing) = Spacing::by_size(trace);
+                let seconds = needed.max(GENTLE_SECONDS_MIN).min(logged.unwrap_or(f64::MAX));
+                (logged.map(|logged| logged / seconds), seconds, spacing)
+            }
         };
-        Some(Self { speed, ramp, seconds: seconds * 2.0 / (1.0 + ramp), grain_ms })
+        Some(Self { speed, ramp, seconds: seconds * 2.0 / (1.0 + ramp), spacing })
     }
 
     /// How long one run takes, if the cache keeps up.
@@ -58,24 +73,41 @@ impl Schedule {
 
     /// When a step is due, from the run's start.
     pub(super) fn due(&self, trace: &Trace, step: usize) -> Duration {
-        let done = match self.speed {
-            Some(_) => self.logged_share(trace, step),
-            None => step as f64 / trace.steps.len() as f64,
+        let done = match &self.spacing {
+            Spacing::Even => step as f64 / trace.steps.len() as f64,
+            Spacing::Logged { grain_ms } => logged_share(trace, step, *grain_ms),
+            Spacing::BySize(shares) => shares[step],
         };
         // The pace grows evenly with time, so the share that is done grows with its square.
         let pace = (1.0 + (self.ramp * self.ramp - 1.0) * done).sqrt();
         let elapsed = done * (1.0 + self.ramp) / (1.0 + pace);
         Duration::from_secs_f64(self.seconds * elapsed)
     }
+}
 
-    fn logged_share(&self, trace: &Trace, step: usize) -> f64 {
-        let next = trace.ticks.partition_point(|tick| tick.step <= step);
-        let tick = trace.ticks[next - 1];
-        let end = trace.ticks.get(next).map_or(trace.steps.len(), |tick| tick.step);
-        let within = (step - tick.step) as f64 / (end - tick.step) as f64;
-        let grain = self.grain_ms as f64;
-        (tick.milliseconds as f64 + within * grain) / (trace.milliseconds() as f64 + grain)
+impl Spacing {
+    /// With the seconds that all requests need.
+    fn by_size(trace: &Trace) -> (f64, Self) {
+        let needs = trace.steps.iter().map(|step| {
+            let bytes = if step.is_head() { 0 } else { trace.sizes[step.object()] };
+            1.0 / GENTLE_REQUESTS_A_SECOND + bytes as f64 / GENTLE_BYTES_A_SECOND
+        });
+        let (all, mut so_far) = (needs.clone().sum::<f64>(), 0.0);
+        let shares = needs.map(|need| {
+            so_far += need;
+            (so_far - need) / all
+        });
+        (all, Self::BySize(shares.collect()))
     }
+}
+
+fn logged_share(trace: &Trace, step: usize, grain_ms: u64) -> f64 {
+    let next = trace.ticks.partition_point(|tick| tick.step <= step);
+    let tick = trace.ticks[next - 1];
+    let end = trace.ticks.get(next).map_or(trace.steps.len(), |tick| tick.step);
+    let within = (step - tick.step) as f64 / (end - tick.step) as f64;
+    let grain = grain_ms as f64;
+    (tick.milliseconds as f64 + within * grain) / (trace.milliseconds() as f64 + grain)
 }
 
 #[cfg(test)]
@@ -95,6 +127,15 @@ mod tests {
 
         assert_eq!(milliseconds(&trace, Pace::Speed(10.0), 1.0), [0, 25, 50, 75, 400, 450]);
         assert_eq!(milliseconds(&trace, Pace::Rate(100.0), 1.0), [0, 10, 20, 30, 40, 50]);
+    }
+
+    #[test]
+    fn by_default_a_large_body_is_given_time_to_pass_but_the_log_is_never_slowed() {
+        let mut trace = Trace::of([(1, 50_000), (2, 599_950_000), (3, 50_000), (1, 50_000)]);
+        assert_eq!(Schedule::new(&trace, Pace::Gentle, 1.0).unwrap().seconds(), 4.0);
+
+        trace.ticks[3].milliseconds = 86_400_000;
+        assert_eq!(milliseconds(&trace, Pace::Gentle, 1.0), [0, 1, 6001, 6002]);
     }
 
     #[test]

@@ -149,6 +149,9 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
          first requests away asks more of the origin at first. It asks less later, if what it \
          stored is wanted more than what the others did.",
     );
+    // Seven lines that swing together hide each other, and the references are not on offer.
+    let is_server = |run: &Run| matches!(run.policy, Policy::Server(_));
+    let has_rivals = runs.iter().filter(|run| is_server(run)).count() > 1;
     let has_times = runs[0].timeline.iter().all(|period| period.end.seconds.is_some());
     let chart = |title: &str, y: Axis, figures: &dyn Fn(&Run) -> Vec<f64>| {
         let x = match has_times {
@@ -156,7 +159,7 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
             false => Axis::new("Requests", Unit::Count),
         };
         let mut chart = LineChart::new(title, x, y);
-        for run in runs {
+        for run in runs.iter().filter(|run| is_server(run) || !has_rivals) {
             let requests = sums(run, |period| period.requests);
             let places = run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
             chart.series(run.policy.name(), places.zip(figures(run)));
@@ -174,11 +177,11 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
             sums(run, |period| period.origin_requests)
                 .iter()
                 .zip(&base)
-                .map(|(a, b)| a / b)
+                .map(|(a, b)| a / b - 1.0)
                 .collect()
         };
         let title = format!("Origin requests so far, relative to {}", everything.policy);
-        page.lines(chart(&title, Axis::new("Multiple", Unit::Times), &relative));
+        page.lines(chart(&title, Axis::new("More, or fewer", Unit::Share), &relative));
     }
     page.lines(chart("Hit ratio", Axis::new("Hit ratio", Unit::Share), &each(|p| p.hit_ratio)));
     let written = |run: &Run| sums(run, |period| period.disk_bytes_written);

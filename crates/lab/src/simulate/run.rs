@@ -19,6 +19,9 @@ pub(super) trait Cache {
     /// Handles a `GET`, counts its disk operations, and says whether it was a hit.
     fn get(&mut self, request: Get, disk: &mut DiskWork) -> bool;
 
+    /// Handles a `HEAD`, which is not counted but may leave its mark.
+    fn head(&mut self, _request: Get, _disk: &mut DiskWork) {}
+
     /// Reads any of what [`Self::get`] will read first, to bring that into the CPU's cache.
     fn peek(&self, _object: usize) -> u64 {
         0
@@ -190,14 +193,16 @@ impl<'a> Course<'a> {
         black_box(objects.fold(0, |all, at| all ^ cache.peek(at) ^ self.trace.sizes[at]));
         let mut tally = Tally::default();
         for (step, request) in steps.clone().zip(&self.trace.steps[steps]) {
-            if request.is_head() {
-                continue;
-            }
             let object = request.object();
             let bytes = self.trace.sizes[object];
+            let get = Get { step, object, bytes: bytes.max(1) };
+            if request.is_head() {
+                cache.head(get, &mut tally.disk);
+                continue;
+            }
             tally.requests += 1;
             tally.bytes += bytes;
-            if !cache.get(Get { step, object, bytes: bytes.max(1) }, &mut tally.disk) {
+            if !cache.get(get, &mut tally.disk) {
                 tally.origin_requests += 1;
                 tally.origin_bytes += bytes;
             }

@@ -39,6 +39,8 @@ pub(super) struct Server<'a> {
     memory: Queues<u32, Seat<'a>>,
     log: Log,
     filter_bytes: u64,
+    /// Since admission's state was last saved.
+    judged_bytes: u64,
 }
 
 /// What an object costs beyond its body.
@@ -100,6 +102,7 @@ impl<'a> Server<'a> {
             states,
             memory: Queues::new(memory_bytes),
             log: Log::default(),
+            judged_bytes: 0,
         }
     }
 
@@ -156,8 +159,20 @@ impl<'a> Server<'a> {
         }
     }
 
+    /// Where large objects pass by unstored, these saves are a good part of all that is written.
+    fn save_admission(&mut self, judged_bytes: u64, disk: &mut DiskWork) {
+        if !self.costs.is_counted() || self.tiers.disk_bytes == 0 {
+            return;
+        }
+        self.judged_bytes += judged_bytes;
+        if self.judged_bytes >= layout::ADMISSION_SAVE_SHARE * self.filter_bytes {
+            self.judged_bytes = 0;
+            disk.write(self.filter_bytes);
+        }
+    }
+
     fn log_bytes_max(&self) -> u64 {
-        if self.costs.in_index == 0 {
+        if !self.costs.is_counted() {
             return self.tiers.disk_bytes;
         }
         let spare = layout::index_spare_bytes(self.tiers.disk_bytes);
@@ -193,6 +208,7 @@ impl Cache for Server<'_> {
             return true;
         }
         let verdict = self.admission.miss(self.admit, hash, bytes, false);
+        self.save_admission(bytes, disk);
         if verdict != Verdict::Neither {
             self.seat(object, bytes);
         }
@@ -204,6 +220,14 @@ impl Cache for Server<'_> {
             }
         }
         false
+    }
+
+    /// The server fetches the whole object for a `HEAD`, if memory could hold it.
+    fn head(&mut self, request: Get, disk: &mut DiskWork) {
+        let fits = request.bytes <= layout::memory_object_bytes_max(self.tiers.memory_bytes);
+        if self.costs.is_counted() && (fits || self.states[request.object].is_on_disk.get()) {
+            self.get(request, disk);
+        }
     }
 
     fn usage(&self) -> Usage {
@@ -224,6 +248,10 @@ impl Costs {
         in_index: INDEX_BYTES,
         index_written: INDEX_WRITTEN_BYTES,
     };
+
+    fn is_counted(&self) -> bool {
+        self.in_index > 0
+    }
 
     fn bodies_only(trace: &Trace, tiers: Tiers) -> Self {
         let mean = (trace.facts.unique_bytes / trace.facts.objects).max(1);

@@ -42,6 +42,22 @@ fn hot_set_in_a_flood() -> Trace {
 }
 
 #[test]
+fn a_forecast_of_the_server_counts_the_saves_of_admissions_state() {
+    let options = Options {
+        policies: vec!["second-hit".parse().unwrap()],
+        disks: vec![Size::Bytes(64 << 20)],
+        memory: None,
+        warmup: 0.0,
+        bookkeeping: None,
+    };
+    let downloads = Trace::of((0..10).map(|id| (id, 1 << 30)));
+
+    let run = run_all(&downloads, &options, &AtomicU64::new(0)).remove(0);
+
+    assert_eq!(run.disk_bytes_written, 10 * run.filter_bytes);
+}
+
+#[test]
 fn lru_is_a_list_with_the_newest_in_front() {
     let requests = skewed(&mut random(), 5000, 3000);
     for capacity in [1, 2000, 50_000] {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Scratch, number, web_traffic};
+use crate::support::{Scratch, line, number, web_traffic};
 
 #[test]
 fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
@@ -33,6 +33,17 @@ fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
         }
     }
     assert_eq!(scratch.files(), ["log"]);
+}
+
+#[test]
+fn the_forecast_knows_that_a_head_fetches_its_object() {
+    let pair = |id| ["HEAD", "GET"].map(|method| line(id, &format!("{method} /{id}"), 200, 900));
+    let scratch = Scratch::with_log((0..50).flat_map(pair));
+
+    let call = "replay log --compare probation --rate 1000 --connections 1 --timeout 10m";
+    let run = &scratch.json(call, 0)["runs"][0];
+
+    assert!(run["hit_ratio"] == 1.0 && run["predicted"]["hit_ratio"] == 1.0, "{run}");
 }
 
 #[test]

@@ -18,9 +18,15 @@ pub(super) struct Proxy {
     tamper: Box<Tamper>,
 }
 
-/// A loopback port that was free a moment ago.
+/// A loopback port that a server may bind by its number.
+///
+/// A closed connection lingers on it, so for a minute the system gives it to no other test.
 pub(super) fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let _closes_last = TcpStream::connect(address).unwrap();
+    drop(listener.accept().unwrap());
+    address
 }
 
 impl Proxy {

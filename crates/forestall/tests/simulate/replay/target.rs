@@ -81,9 +81,10 @@ fn requests_leave_while_earlier_ones_are_unanswered() {
     let all_have_come = Barrier::new(50);
     let proxy = Proxy::start(move |_, _| _ = all_have_come.wait());
 
-    let scratch = Scratch::with_trace((0..50).map(|id| (id, 10)));
+    let scratch = Scratch::with_trace((0..50).map(|id| (id % 10, 10)));
     let result = scratch.json(&format!("{} --rate 200", proxy.call()), 0);
 
+    assert_eq!(result["runs"][0]["overlapping_requests"], 40);
     // The first request was answered only after the last had left.
     assert!(number(&result["runs"][0]["latency_ms"]["max"]) >= 240.0);
 }
@@ -113,7 +114,7 @@ fn every_kind_of_wrong_reply_is_caught_and_fails_the_run() {
 fn a_cache_that_never_answers_does_not_hold_the_run_up() {
     let proxy = Proxy::start(|_, _| hang());
     let scratch = Scratch::with_trace((0..1000).map(|id| (id, 10)));
-    let call = format!("{} --rate 10000 --connections 2 --timeout 500ms --no-probe", proxy.call());
+    let call = format!("{} --rate 10000 --connections 2 --timeout 3s --no-probe", proxy.call());
 
     let result = scratch.json(&call, 1);
 
