@@ -1,5 +1,6 @@
 //! `forestall analyze`.
 
+use std::io::{self, BufWriter};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, thread};
 
-use forestall_lab::analyze::{Counted, Limits};
+use anyhow::Result;
+use forestall_lab::analyze::{Counted, Limits, Step};
 use forestall_lab::report::Value;
 
 use super::{LogFlags, OutputFlags, Progress, parse_size, warn_about};
@@ -28,6 +30,10 @@ pub(crate) struct Analyze {
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
 
+    /// Run one step of the Spark job, from standard input to standard output
+    #[arg(long, hide = true, value_parser = parse_step)]
+    step: Option<Step>,
+
     #[command(flatten)]
     logs: LogFlags,
 
@@ -37,20 +43,34 @@ pub(crate) struct Analyze {
 
 impl Analyze {
     pub(crate) fn run(self) -> Outcome {
-        self.output.check()?;
-        if self.memory_limit < Limits::MEMORY_BYTES_MIN {
-            let least = Value::bytes(Limits::MEMORY_BYTES_MIN);
-            warn(format_args!("analyze may need up to {least}, which is more than --memory-limit"));
+        if matches!(self.step, None | Some(Step::Plan(_))) {
+            self.check()?;
         }
         let cores = || thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN);
         let limits = Limits {
             memory_bytes: self.memory_limit,
             threads: self.threads.unwrap_or_else(cores),
-            temp_dir: self.temp_dir.unwrap_or_else(env::temp_dir),
+            temp_dir: self.temp_dir.clone().unwrap_or_else(env::temp_dir),
         };
+        match self.step {
+            None => self.run_whole(&limits)?,
+            Some(step) => self.run_step(step, &limits)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.memory_limit < Limits::MEMORY_BYTES_MIN {
+            let least = Value::bytes(Limits::MEMORY_BYTES_MIN);
+            warn(format_args!("analyze may need up to {least}, which is more than --memory-limit"));
+        }
+        self.output.check()
+    }
+
+    fn run_whole(&self, limits: &Limits) -> Result<()> {
         let (logs, reading) = self.logs.open()?;
         let (steps, mut bar) = (Arc::new(AtomicU64::new(0)), Some(reading));
-        let counted = Counted::from_logs(logs, &limits, &steps, || {
+        let counted = Counted::from_logs(logs, limits, &steps, || {
             let steps = Arc::clone(&steps);
             let position = move || steps.load(Ordering::Relaxed);
             bar = Some(Progress::follow("Adding up", Some(Counted::STEPS), position));
@@ -62,7 +82,29 @@ impl Analyze {
             let (size, folder) = (Value::bytes(spilled_bytes), limits.temp_dir.display());
             tell(format_args!("to stay within --memory-limit, {size} went through {folder}"));
         }
-        self.output.show(&analysis, &analysis.report())?;
-        Ok(ExitCode::SUCCESS)
+        self.output.show(&analysis, &analysis.report())
     }
+
+    fn run_step(&self, step: Step, limits: &Limits) -> Result<()> {
+        let (paths, options) = (&self.logs.paths, self.logs.options());
+        let (input, output) = (io::stdin(), BufWriter::new(io::stdout()));
+        let Some(analysis) = step.run(paths, &options, limits, input, output)? else {
+            return Ok(());
+        };
+        warn_about(&analysis.summary);
+        self.output.show(&analysis, &analysis.report())
+    }
+}
+
+fn parse_step(text: &str) -> Result<Step, &'static str> {
+    let shares = |count: &str| count.parse().map_err(|_| "give 1 to 65,535 shares");
+    Ok(match text.split_once('=').unwrap_or((text, "")) {
+        ("plan", size) => Step::Plan(parse_size(size)?),
+        ("parse", count) => Step::Parse(shares(count)?),
+        ("sum", "") => Step::Sum,
+        ("review", "") => Step::Review,
+        ("survey", count) => Step::Survey(shares(count)?),
+        ("report", "") => Step::Report,
+        _ => return Err("use the Spark job that came with this release"),
+    })
 }

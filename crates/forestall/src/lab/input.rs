@@ -14,7 +14,7 @@ use crate::messages::{tell, warn};
 pub(super) struct LogFlags {
     /// Files, folders or - for standard input; plain, gzip, zstd, xz, bzip2 or zip
     #[arg(value_name = "LOG", required = true)]
-    paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
 
     /// An nginx log_format string, or a format's name, where detection is not enough
     #[arg(long, value_name = "FORMAT", help_heading = HEADING)]
@@ -36,15 +36,18 @@ pub(super) struct LogFlags {
 const HEADING: &str = "Reading logs";
 
 impl LogFlags {
-    /// The logs, and a bar that follows their reading.
-    pub(super) fn open(&self) -> Result<(Logs, Progress)> {
-        let options = Options {
+    pub(super) fn options(&self) -> Options {
+        Options {
             format: self.log_format.clone(),
             fields: self.field.clone(),
             exclude: self.exclude.clone(),
             ignore_host: self.ignore_host,
-        };
-        let logs = Logs::open(&self.paths, &options)?;
+        }
+    }
+
+    /// The logs, and a bar that follows their reading.
+    pub(super) fn open(&self) -> Result<(Logs, Progress)> {
+        let logs = Logs::open(&self.paths, &self.options())?;
         let read = logs.bytes_read();
         let position = move || read.load(Ordering::Relaxed);
         let progress = Progress::follow_bytes("Reading", logs.stored_bytes(), position);

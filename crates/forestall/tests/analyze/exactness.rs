@@ -43,6 +43,9 @@ fn any_cores_memory_and_parts_give_the_very_same_report() {
     assert_eq!(whole.counts(["gets", "unique", "one_hit"]), expected);
     assert_eq!(whole.stderr, "");
 
+    // Of over 4 MiB, so that it is cut into runs.
+    assert_eq!(analyze(lines.concat(), &["--threads=3"]).json(), whole.json());
+
     let folder = Folder::new();
     lines.reverse();
     for (index, part) in lines.chunks(6_001).enumerate() {

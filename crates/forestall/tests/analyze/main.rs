@@ -8,4 +8,5 @@ mod exactness;
 mod findings;
 mod formats;
 mod output;
+mod steps;
 mod support;

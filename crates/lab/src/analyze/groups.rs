@@ -23,7 +23,11 @@ use super::spill::{Chain, Spill};
 use super::table::{Sum, Table};
 use crate::cores::on_each;
 
-pub(super) const PARTS: usize = 1024;
+/// Each part takes a few lines of the processor's cache while values are added. So a small log gets
+/// few parts, and a large one enough that a part's table still fits there.
+pub(super) const PARTS_MAX: usize = 1024;
+const PARTS_MIN: usize = 128;
+const TEXT_BYTES_A_PART: u64 = 2 << 20;
 /// Parts are chosen by the hash's bits from here up. The table uses the lowest and the highest.
 const FIRST_PART_BIT: u32 = 24;
 const LAST_PART_BIT: u32 = 44;
@@ -32,14 +36,16 @@ const BUDGET_BYTES_MIN: usize = 2 << 20;
 const POPULAR_KEYS: usize = 1 << 11;
 const POPULAR_BYTES: usize = 384 << 10;
 const POPULAR_MISSES_MAX: usize = 1 << 19;
-/// A part is first added up early at this size, and then whenever it has grown so many times.
-const EARLY_BYTES: usize = 64 << 10;
+/// A part is first added up early at its share of this, and then whenever it has grown so many times.
+const EARLY_BYTES: usize = 64 << 20;
 const EARLY_GROWTH: usize = 4;
 
 /// What all the groups of one analysis share.
 #[derive(Debug)]
 pub(super) struct Room {
     folder: PathBuf,
+    /// A power of two.
+    parts: usize,
     /// Seeded at random, since clients choose the keys.
     hasher: RandomState,
     pub(super) spilled_bytes: AtomicU64,
@@ -74,8 +80,11 @@ struct Piece {
 struct Part(Vec<Piece>);
 
 impl Room {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, hasher: RandomState::default(), spilled_bytes: AtomicU64::new(0) }
+    /// For about `text_bytes` of logs, if that is known.
+    pub(super) fn new(folder: PathBuf, text_bytes: Option<u64>) -> Self {
+        let parts = text_bytes.unwrap_or(u64::MAX) / TEXT_BYTES_A_PART;
+        let parts = (parts.clamp(PARTS_MIN as u64, PARTS_MAX as u64) as usize).next_power_of_two();
+        Self { folder, parts, hasher: RandomState::default(), spilled_bytes: AtomicU64::new(0) }
     }
 
     #[inline]
@@ -96,7 +105,7 @@ impl<'a, S: Sum> Groups<'a, S> {
             room,
             popular: Table::default(),
             misses: 0,
-            pieces: (0..PARTS).map(|_| Piece::default()).collect(),
+            pieces: (0..room.parts).map(|_| Piece::default()).collect(),
             table: Table::default(),
             bytes: 0,
             budget: budget.max(BUDGET_BYTES_MIN),
@@ -130,7 +139,7 @@ impl<'a, S: Sum> Groups<'a, S> {
 
     #[inline]
     fn append(&mut self, hash: u64, key: &[u8], sum: &S) -> Result<(), Error> {
-        let index = (hash >> self.part_bit) as usize % PARTS;
+        let index = (hash >> self.part_bit) as usize & (self.pieces.len() - 1);
         match self.pieces[index].records.push(key, sum) {
             0 => Ok(()),
             bytes => self.keep_budget(index, bytes),
@@ -140,7 +149,8 @@ impl<'a, S: Sum> Groups<'a, S> {
     /// Follows a piece's growth by so many bytes.
     fn keep_budget(&mut self, index: usize, bytes: usize) -> Result<(), Error> {
         let piece = &mut self.pieces[index];
-        let (size, least) = (piece.records.bytes(), EARLY_BYTES.min(self.budget / PARTS / 2));
+        let (size, least) =
+            (piece.records.bytes(), EARLY_BYTES.min(self.budget / 2) / self.room.parts);
         self.bytes += bytes;
         if size > least.max(piece.added_up_bytes * EARLY_GROWTH) && size < self.budget / 16 {
             piece.add_up_early(self.room, &mut self.table);
@@ -181,7 +191,7 @@ impl<'a, S: Sum> Groups<'a, S> {
     }
 
     /// Shows each key and its whole sum to one of the workers, each of which may use `budget`
-    /// bytes more. Counts the parts in `done`.
+    /// bytes more. Counts up to [`PARTS_MAX`] in `done`.
     pub(super) fn visit<W: Send>(
         all: Vec<Self>,
         budget: usize,
@@ -190,7 +200,8 @@ impl<'a, S: Sum> Groups<'a, S> {
         visit: impl Fn(&mut W, &[u8], &S) -> Result<(), Error> + Sync,
     ) -> Result<(), Error> {
         let Some(room) = all.first().map(|groups| groups.room) else { return Ok(()) };
-        let (parts, budget) = (Mutex::new(Self::into_parts(all)?), budget.max(BUDGET_BYTES_MIN));
+        let (parts, budget) =
+            (Mutex::new(Self::into_parts(room, all)?), budget.max(BUDGET_BYTES_MIN));
         on_each(workers, |worker| {
             let mut table = Table::default();
             loop {
@@ -198,13 +209,13 @@ impl<'a, S: Sum> Groups<'a, S> {
                 let mut visit = |key: &[u8], sum: &S| visit(worker, key, sum);
                 let result = part.add_up(room, &mut table, budget, FIRST_PART_BIT, &mut visit);
                 result.inspect_err(|_| parts.lock().clear())?;
-                done.fetch_add(1, Ordering::Relaxed);
+                done.fetch_add((PARTS_MAX / room.parts) as u64, Ordering::Relaxed);
             }
         })
     }
 
-    fn into_parts(all: impl IntoIterator<Item = Self>) -> Result<Vec<Part>, Error> {
-        let mut joined: Vec<_> = (0..PARTS).map(|_| Part::default()).collect();
+    fn into_parts(room: &Room, all: impl IntoIterator<Item = Self>) -> Result<Vec<Part>, Error> {
+        let mut joined: Vec<_> = (0..room.parts).map(|_| Part::default()).collect();
         for mut groups in all {
             groups.close()?;
             joined.iter_mut().zip(groups.pieces).for_each(|(part, piece)| part.0.push(piece));
@@ -247,7 +258,7 @@ impl Part {
             }
             records::read(&block).for_each(|(key, sum)| table.add(room.hash(key), key, &sum));
             if table.bytes() > budget && part_bit < LAST_PART_BIT {
-                let part_bit = part_bit + PARTS.ilog2();
+                let part_bit = part_bit + room.parts.ilog2();
                 let finer = finer.insert(Groups { part_bit, ..Groups::new(room, budget / 2) });
                 mem::take(table).iter().try_for_each(|(key, sum)| finer.add(key, sum))?;
             }
@@ -258,7 +269,7 @@ impl Part {
             return Ok(());
         };
         let part_bit = finer.part_bit;
-        let mut parts = Groups::into_parts([finer])?.into_iter();
+        let mut parts = Groups::into_parts(room, [finer])?.into_iter();
         parts.try_for_each(|part| part.add_up(room, table, budget, part_bit, visit))
     }
 }
@@ -282,9 +293,9 @@ mod tests {
     #[test]
     fn sums_are_exact_even_when_one_part_outgrows_the_budget() {
         let folder = tempfile::tempdir().unwrap();
-        let room = Room::new(folder.path().to_owned());
+        let room = Room::new(folder.path().to_owned(), None);
         let is_in_first_part =
-            |key: &Vec<u8>| ((room.hash(key) >> FIRST_PART_BIT) as usize).is_multiple_of(PARTS);
+            |key: &Vec<u8>| ((room.hash(key) >> FIRST_PART_BIT) as usize).is_multiple_of(PARTS_MAX);
         let key = |number: u32| [&number.to_le_bytes()[..], &[b'x'; 4000]].concat();
         let keys: Vec<_> = (0..).map(key).filter(is_in_first_part).take(800).collect();
         let mut all = vec![Groups::new(&room, 0), Groups::new(&room, 0)];
@@ -303,7 +314,7 @@ mod tests {
 
     #[test]
     fn many_values_of_few_keys_need_no_disk() {
-        let room = Room::new("/nonexistent".into());
+        let room = Room::new("/nonexistent".into(), None);
         let mut groups = Groups::new(&room, 4 << 20);
         for index in 0..600_000u64 {
             groups.add(&(index % 5_000).to_le_bytes(), &(1 << 40)).unwrap();

@@ -3,12 +3,15 @@
 //! There are two rounds of grouping. The first sums requests by URL (`count`). The second visits
 //! each distinct URL once, and sums by path, route and query (`survey`). Every sum is of whole
 //! numbers, and comes out the same in any order and from any parts; ties in rankings go by name.
-//! So the result does not depend on the cores, the memory or how the log was cut up.
+//! So the result does not depend on the cores, the memory or how the log was cut up, and
+//! the same rounds can run on many machines (`job`).
 
 mod config;
 mod count;
 mod findings;
+mod frames;
 mod groups;
+mod job;
 mod page;
 mod parameters;
 mod paths;
@@ -27,6 +30,7 @@ use std::path::PathBuf;
 
 pub use count::Counted;
 pub use findings::Analysis;
+pub use job::Step;
 
 /// What the program takes beside its tables, and what each worker's buffers do.
 const BASE_BYTES: u64 = 24 << 20;
@@ -74,6 +78,9 @@ pub enum Error {
         /// What the system said.
         error: io::Error,
     },
+    /// What one step of a job gave another is.
+    #[error("cannot pass counts between the job's steps: {0}")]
+    Job(io::Error),
 }
 
 /// A part of a whole, or 0 of nothing.

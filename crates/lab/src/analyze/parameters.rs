@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 
 use forestall_policy::{Patterns, TRACKING_PARAMETERS};
+use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::findings::{Parameter, Queries};
@@ -21,6 +22,9 @@ use crate::report::excerpt;
 const NAMES_MAX: usize = 30;
 const ANY_TRACKING: usize = NAMES_MAX;
 const LOGGED: u64 = 1 << (ANY_TRACKING + 1);
+
+/// Names, ranked by their GETs.
+pub(super) type MostUsed = Top<u64, NAMES_MAX>;
 
 /// The names under examination.
 pub(super) struct Names {
@@ -41,10 +45,10 @@ pub(super) struct RestSum {
     largest: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Splits([Split; NAMES_MAX + 1]);
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 struct Split {
     urls: u64,
     requests: u64,
@@ -80,7 +84,7 @@ fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 }
 
 impl Names {
-    pub(super) fn new(most_used: &Top<u64, NAMES_MAX>) -> Self {
+    pub(super) fn new(most_used: &MostUsed) -> Self {
         let names: Vec<_> = most_used.iter().map(|(_, name)| name.to_vec()).collect();
         let tracking: Patterns = TRACKING_PARAMETERS.iter().copied().collect();
         let bit = |(at, name): (usize, &Vec<u8>)| u64::from(tracking.matches(name)) << at;

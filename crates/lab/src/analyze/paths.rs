@@ -1,5 +1,7 @@
 //! The 404s that a path filter would stop: those for paths that were never found, with any query.
 
+use serde::{Deserialize, Serialize};
+
 use super::survey::Totals;
 use super::table::Sum;
 use super::top::Top;
@@ -11,7 +13,7 @@ pub(super) struct PathSum {
     not_found: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Missing {
     pub(super) paths: u64,
     pub(super) requests: u64,

@@ -1,5 +1,7 @@
 //! How often URLs are asked for, and how soon again.
 
+use serde::{Deserialize, Serialize};
+
 use super::survey::Totals;
 use super::top::Top;
 use super::url::{Url, UrlSum};
@@ -19,14 +21,14 @@ pub(super) const BANDS: [(u64, &str); 8] = [
 /// The longest wait for a second request in each band, in seconds. One more band takes the rest.
 pub(super) const WAITS: [u64; 9] = [1, 10, 60, 600, 3_600, 21_600, 86_400, 259_200, 604_800];
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Traffic {
     pub(super) urls: u64,
     pub(super) requests: u64,
     pub(super) bytes: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Popularity {
     pub(super) all: Traffic,
     pub(super) bands: [Traffic; BANDS.len()],

@@ -1,4 +1,4 @@
-//! Keys and sums as bytes, in memory or on disk. Only the process that wrote them reads them.
+//! Keys and sums as bytes, in memory or on disk. Only the release that wrote them reads them.
 //!
 //! ```text
 //! | widths: 4 bits for each number | key's length | the sum's numbers | key |

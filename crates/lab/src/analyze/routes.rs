@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use serde::{Deserialize, Serialize};
+
 use super::survey::Totals;
 use super::table::Sum;
 use super::top::Top;
@@ -12,7 +14,7 @@ const REFUSED_MIN: u64 = 10;
 const REFUSED_ONE_IN: u64 = 100;
 
 /// Ordered by what a filter would refuse, then by traffic.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct RouteSum {
     /// 404s for URLs that were never found, and how many URLs those are.
     pub(super) absent_requests: u64,
@@ -22,7 +24,7 @@ pub(super) struct RouteSum {
     found: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Routes(pub(super) Top<RouteSum>);
 
 /// Writes the key of the URL's route, and returns whether its path holds an id at all.

@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
+use serde::{Deserialize, Serialize};
+
 use super::survey::Totals;
 
 /// How many are kept for a table in the report.
 pub(super) const SHOWN: usize = 10;
 
 /// The `N` keys with the highest ranks, best first. Of equals, the lower key wins.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Top<R, const N: usize = SHOWN>(Vec<(R, Vec<u8>)>);
 
 impl<R: Ord, const N: usize> Top<R, N> {

@@ -76,7 +76,7 @@ impl Requests {
 
     /// Says what was read, or that a file was mostly unreadable.
     pub fn finish(self) -> Result<Summary, Error> {
-        self.logs.summarise(self.files)
+        self.logs.into_reading(self.files).summarise()
     }
 
     /// Makes the file whose request is due first the current one.

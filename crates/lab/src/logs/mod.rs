@@ -13,6 +13,7 @@ mod packing;
 mod parallel;
 mod request;
 mod sources;
+mod split;
 mod stream;
 mod summary;
 mod time;
@@ -29,6 +30,8 @@ pub use merge::Requests;
 pub use packing::{Packing, Unpacked};
 pub use request::{Method, Object, Request};
 use sources::Source;
+pub(crate) use split::Batch;
+pub(crate) use summary::Reading;
 pub use summary::{Malformed, Summary};
 
 /// How to read logs, where detection is not enough.

@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::stream::{Chunk, Stream};
 use super::summary::FileSummary;
-use super::{Error, Logs, Request, Summary};
+use super::{Error, Logs, Reading, Request};
 use crate::cores::on_each;
 
 struct Pool<'a> {
@@ -31,7 +31,7 @@ impl Logs {
         self,
         workers: &mut [W],
         take: impl Fn(&mut W, &Request<'_>) -> Result<(), E> + Sync,
-    ) -> Result<Summary, E> {
+    ) -> Result<Reading, E> {
         let files = vec![FileSummary::default(); self.sources.len()];
         let state = Mutex::new(State { files, ..State::default() });
         let pool = Pool { logs: &self, state, changed: Condvar::new() };
@@ -42,7 +42,7 @@ impl Logs {
             result
         })?;
         let files = pool.state.into_inner().files;
-        Ok(self.summarise(files)?)
+        Ok(self.into_reading(files))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Turns the user's paths into a list of files to read.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Cursor, IsTerminal, Read};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,44 +12,84 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{Error, zip};
 use crate::report::printable;
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
-/// One file, pipe or member of an archive.
+/// One file, run of lines, pipe or member of an archive.
 pub(super) struct Source {
     pub(super) name: String,
     /// Whether it merely lay in a folder or an archive, where not every file is a log.
     pub(super) is_incidental: bool,
-    place: Place,
+    pub(super) place: Place,
 }
 
-enum Place {
-    File(PathBuf, u64),
-    Member(zip::Member),
+pub(super) enum Place {
+    File(Stored),
+    /// In the copy of an archive that came through a pipe.
+    Copy(Arc<File>, zip::Member),
     Pipe(Mutex<Option<Bytes>>),
+}
+
+/// A file, or a part of one, that any process can open.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub(super) path: OsString,
+    /// The whole file's, when it was found.
+    pub(super) len: u64,
+    pub(super) part: Part,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Part {
+    Whole,
+    Lines(Range<u64>),
+    Member(zip::Member),
 }
 
 impl Source {
     /// `None` for a pipe, which can also be opened only once.
     pub(super) fn stored_bytes(&self) -> Option<u64> {
+        let range = match &self.place {
+            Place::File(Stored { part: Part::Whole, len, .. }) => &(0..*len),
+            Place::File(Stored { part: Part::Lines(range), .. }) => range,
+            Place::File(Stored { part: Part::Member(member), .. }) | Place::Copy(_, member) => {
+                &member.data
+            }
+            Place::Pipe(_) => return None,
+        };
+        Some(range.end - range.start)
+    }
+
+    /// The file's path, if this is a run of its lines other than the first.
+    pub(super) fn continues(&self) -> Option<&OsString> {
         match &self.place {
-            Place::File(_, len) => Some(*len),
-            Place::Member(member) => Some(member.data.len()),
-            Place::Pipe(_) => None,
+            Place::File(Stored { part: Part::Lines(Range { start: 1.., .. }), path, .. }) => {
+                Some(path)
+            }
+            _ => None,
         }
     }
 
     /// Adds to `count` as stored bytes are read.
     pub(super) fn open(&self, count: &Arc<AtomicU64>) -> io::Result<Bytes> {
-        let count = Arc::clone(count);
+        let span = |file, range| Counted(zip::Span::new(file, range), Arc::clone(count));
         Ok(match &self.place {
-            Place::File(path, _) => Box::new(Counted(File::open(path)?, count)),
-            Place::Member(member) => member.unpack(Counted(member.data.clone(), count)),
+            Place::File(Stored { path, len, part }) => match (File::open(path)?, part) {
+                (file, Part::Whole) => Box::new(Counted(file, Arc::clone(count))),
+                (file, _) if file.metadata()?.len() < *len => {
+                    return Err(io::Error::other("it has shrunk meanwhile; was it rotated?"));
+                }
+                (file, Part::Lines(range)) => Box::new(span(file.into(), range)),
+                (file, Part::Member(member)) => member.unpack(span(file.into(), &member.data)),
+            },
+            Place::Copy(file, member) => member.unpack(span(Arc::clone(file), &member.data)),
             Place::Pipe(pipe) => {
-                Box::new(Counted(pipe.lock().take().ok_or(io::ErrorKind::NotSeekable)?, count))
+                let pipe = pipe.lock().take().ok_or(io::ErrorKind::NotSeekable)?;
+                Box::new(Counted(pipe, Arc::clone(count)))
             }
         })
     }
@@ -124,11 +166,13 @@ impl Found {
             return self.add_folder(path, &name);
         }
         let mut file = File::open(path).map_err(Error::io(&name))?;
+        let place = |part| Place::File(Stored { path: path.into(), len: metadata.len(), part });
         if head(&mut file).map_err(Error::io(&name))? == zip::MEMBER {
-            return self.add_archive(&name, file).map_err(Error::io(&name));
+            return self
+                .add_archive(&name, file.into(), |member| place(Part::Member(member)))
+                .map_err(Error::io(&name));
         }
-        let place = Place::File(path.to_owned(), metadata.len());
-        self.sources.push(Source { name, is_incidental, place });
+        self.sources.push(Source { name, is_incidental, place: place(Part::Whole) });
         Ok(())
     }
 
@@ -152,16 +196,22 @@ impl Found {
         let mut pipe = Cursor::new(head).chain(pipe);
         if is_archive {
             // Its members may have to be read side by side.
-            let mut copy = tempfile::tempfile()?;
-            io::copy(&mut pipe, &mut copy)?;
-            return self.add_archive(name, copy);
+            let copy = Arc::new(tempfile::tempfile()?);
+            io::copy(&mut pipe, &mut &*copy)?;
+            let place = |member| Place::Copy(Arc::clone(&copy), member);
+            return self.add_archive(name, Arc::clone(&copy), place);
         }
         let place = Place::Pipe(Mutex::new(Some(Box::new(pipe))));
         self.sources.push(Source { name: name.to_owned(), is_incidental: false, place });
         Ok(())
     }
 
-    fn add_archive(&mut self, name: &str, file: File) -> io::Result<()> {
+    fn add_archive(
+        &mut self,
+        name: &str,
+        file: Arc<File>,
+        place: impl Fn(zip::Member) -> Place,
+    ) -> io::Result<()> {
         let (mut members, is_whole) = zip::list(file)?;
         if !is_whole {
             self.warnings
@@ -173,7 +223,7 @@ impl Found {
         let is_incidental = true;
         self.sources.extend(members.into_iter().map(|member| {
             let name = format!("{name}/{}", printable(&member.name));
-            Source { name, is_incidental, place: Place::Member(member) }
+            Source { name, is_incidental, place: place(member) }
         }));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Unpacks and decodes one file, and cuts it into chunks that can be parsed on their own.
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,7 +14,9 @@ use super::summary::FileSummary;
 use super::{Error, Options, Request, zip};
 
 /// Small enough to stay in a core's cache from reading to parsing.
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
+/// What a format is detected from.
+const SAMPLE_BYTES: usize = 256 << 10;
 /// Enough for a tar header, and for telling a binary trace from text.
 const HEAD_BYTES: usize = 4 << 10;
 const PACKINGS_MAX: usize = 3;
@@ -42,6 +45,8 @@ struct Input {
     bytes: Bytes,
     has_ended: bool,
     damage: Option<String>,
+    /// Whether they are unpacked or decoded on the way.
+    is_changed: bool,
 }
 
 impl Stream {
@@ -52,11 +57,15 @@ impl Stream {
         bytes_read: &Arc<AtomicU64>,
         summary: &mut FileSummary,
     ) -> Result<Option<Self>, Error> {
-        let bytes = source.open(bytes_read);
-        let opened = bytes.and_then(|bytes| Self::detect(bytes, options));
+        let opened = source.open(bytes_read).and_then(|bytes| {
+            let Some(path) = source.continues() else { return Self::detect(bytes, options) };
+            let start = Self::detect(Box::new(File::open(path)?), options)?;
+            Ok(start.map(|start| Self { input: Input::new(bytes), carried: Vec::new(), ..start }))
+        });
         match opened.map_err(Error::io(&source.name))? {
+            Ok(stream) if source.continues().is_some() => Ok(Some(stream)),
             Ok(stream) => {
-                summary.format = Some(stream.format.name());
+                summary.format = Some(stream.format.name().into());
                 summary.warnings.extend(stream.format.warnings());
                 Ok(Some(stream))
             }
@@ -66,6 +75,14 @@ impl Stream {
             }
             Err(reason) => Err(Error::unreadable(&source.name, reason)),
         }
+    }
+
+    /// The byte that ends a line, if reading could start after any of them in the stored file.
+    pub(super) fn may_be_cut_after(&self) -> Option<u8> {
+        // A W3C log's columns are those of the last `#Fields:` line, however far back that is.
+        let is_plain =
+            !self.input.is_changed && !matches!(self.format, Format::W3c(_) | Format::Oracle);
+        is_plain.then_some(self.line_end)
     }
 
     /// The inner error says why this is not a log.
@@ -95,7 +112,7 @@ impl Stream {
         let has_bare_returns = !head.contains(&b'\n') && head.trim_ascii_end().contains(&b'\r');
         let line_end = if has_bare_returns { b'\r' } else { b'\n' };
         let (mut stream, mut sample) = (stream(input, Format::default(), line_end), Vec::new());
-        stream.fill(&mut sample)?;
+        stream.fill(&mut sample, SAMPLE_BYTES)?;
         let format = formats::detect(&sample, line_end, options);
         sample.append(&mut stream.carried);
         Ok(match (format, &stream.input.damage) {
@@ -113,7 +130,7 @@ impl Stream {
         chunk: &mut Chunk,
         summary: &mut FileSummary,
     ) -> io::Result<bool> {
-        self.fill(&mut chunk.bytes)?;
+        self.fill(&mut chunk.bytes, CHUNK_BYTES)?;
         if chunk.bytes.is_empty() {
             let damage = self.input.damage.take();
             summary.warnings.extend(damage.map(|damage| format!("{damage}; read up to there")));
@@ -129,13 +146,13 @@ impl Stream {
         Ok(true)
     }
 
-    fn fill(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+    fn fill(&mut self, bytes: &mut Vec<u8>, more: usize) -> io::Result<()> {
         // Overwriting the last chunk spares clearing the buffer.
         let mut len = self.carried.len();
         bytes.resize(len.max(bytes.len()), 0);
         bytes[..len].copy_from_slice(&std::mem::take(&mut self.carried));
         loop {
-            self.input.append(bytes, len, CHUNK_BYTES)?;
+            self.input.append(bytes, len, more)?;
             let end = match self.format {
                 _ if self.input.has_ended => return Ok(()),
                 Format::Oracle => Some(bytes.len() - bytes.len() % oracle::RECORD_BYTES),
@@ -184,11 +201,11 @@ impl Chunk {
 
 impl Input {
     fn new(bytes: Bytes) -> Self {
-        Self { bytes, has_ended: false, damage: None }
+        Self { bytes, has_ended: false, damage: None, is_changed: false }
     }
 
     fn through(self, wrap: impl FnOnce(Bytes) -> io::Result<Bytes>) -> io::Result<Self> {
-        Ok(Self { bytes: wrap(self.bytes)?, ..self })
+        Ok(Self { bytes: wrap(self.bytes)?, is_changed: true, ..self })
     }
 
     /// The first bytes, without consuming them.
@@ -198,7 +215,7 @@ impl Input {
         if std::mem::take(&mut self.has_ended) {
             self.bytes = Box::new(io::empty());
         }
-        Ok((self.through(|rest| Ok(Box::new(Cursor::new(head.clone()).chain(rest))))?, head))
+        Ok((Self { bytes: Box::new(Cursor::new(head.clone()).chain(self.bytes)), ..self }, head))
     }
 
     /// Keeps the first `len` of `bytes`, and adds `more`, or as many as are left.

@@ -1,18 +1,19 @@
 //! Counts what was read. The counts of any parts add up to those of the whole, in any order.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::formats::ADVICE;
-use super::{Error, Logs};
+use super::{Error, Logs, Source};
 use crate::report::{Report, Table, Value, excerpt};
 
 const EXAMPLES_MAX: usize = 5;
 const WARNINGS_MAX: usize = 20;
 
 /// What was read.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// Every line, headers included.
     pub lines: u64,
@@ -27,7 +28,7 @@ pub struct Summary {
     /// How many files were read.
     pub files: u64,
     /// Their formats.
-    pub formats: BTreeSet<&'static str>,
+    pub formats: BTreeSet<Cow<'static, str>>,
     /// The first few malformed lines.
     pub malformed_examples: Vec<Malformed>,
     /// What else the user should know, such as that an archive was cut short.
@@ -35,7 +36,7 @@ pub struct Summary {
 }
 
 /// A line that could not be read. Its text is safe to print.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Malformed {
     /// The file's name.
     pub file: String,
@@ -45,14 +46,22 @@ pub struct Malformed {
     pub text: String,
 }
 
+/// What was read of each file, in order, before it is judged and added up.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    warnings: Vec<String>,
+    /// With no name, a run of lines that continues the file before it.
+    files: Vec<(Option<String>, FileSummary)>,
+}
+
 /// What was read of one file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct FileSummary {
     pub(super) lines: u64,
     pub(super) requests: u64,
     pub(super) excluded: u64,
     pub(super) untimed: u64,
-    pub(super) format: Option<&'static str>,
+    pub(super) format: Option<Cow<'static, str>>,
     /// Why the file is not a log.
     pub(super) skipped: Option<String>,
     pub(super) warnings: Vec<String>,
@@ -87,7 +96,7 @@ impl Summary {
             report.table(table);
         }
         if !self.formats.is_empty() {
-            let formats: Vec<_> = self.formats.iter().copied().collect();
+            let formats: Vec<_> = self.formats.iter().cloned().collect();
             report.text(format!("The logs were read as {}.", formats.join("; ")));
         }
     }
@@ -107,12 +116,18 @@ impl FileSummary {
         self.excluded += other.excluded;
         self.untimed += other.untimed;
         self.malformed += other.malformed;
-        self.format = self.format.or(other.format);
+        self.format = self.format.take().or(other.format);
         self.skipped = self.skipped.take().or(other.skipped);
         self.warnings.extend(other.warnings);
         self.examples.extend(other.examples);
         self.examples.sort_unstable();
         self.examples.truncate(EXAMPLES_MAX);
+    }
+
+    /// Merges the lines that follow these, which were numbered from 1.
+    fn append(&mut self, mut later: Self) {
+        later.examples.iter_mut().for_each(|(line, _)| *line += self.lines);
+        self.merge(later);
     }
 
     fn why_unreadable(&self) -> Option<String> {
@@ -121,7 +136,7 @@ impl FileSummary {
             format!(
                 "most of it is unreadable. Tried as {}, {} of its {} lines are malformed.\n\
                  Line {line}: {text}\n{ADVICE}",
-                self.format.unwrap_or_default(),
+                self.format.as_deref().unwrap_or_default(),
                 self.malformed,
                 self.lines,
             )
@@ -130,12 +145,30 @@ impl FileSummary {
 }
 
 impl Logs {
-    /// Adds up the files, each of which has its place in `files`.
-    pub(super) fn summarise(self, files: Vec<FileSummary>) -> Result<Summary, Error> {
+    /// Each source has its place in `files`.
+    pub(super) fn into_reading(self, files: Vec<FileSummary>) -> Reading {
+        let name = |source: Source| source.continues().is_none().then_some(source.name);
+        let files = self.sources.into_iter().map(name).zip(files).collect();
+        Reading { warnings: self.warnings, files }
+    }
+}
+
+impl Reading {
+    pub(crate) fn append(&mut self, later: Self) {
+        self.warnings.extend(later.warnings);
+        self.files.extend(later.files);
+    }
+
+    /// Adds up the files, or says that one was mostly unreadable.
+    pub(crate) fn summarise(self) -> Result<Summary, Error> {
         let mut sum = Summary { warnings: self.warnings, ..Summary::default() };
         let mut first_skipped = None;
-        for (source, file) in self.sources.iter().zip(files) {
-            let name = &source.name;
+        let mut files = self.files.into_iter().peekable();
+        while let Some((name, mut file)) = files.next() {
+            let name = &name.unwrap_or_default();
+            while let Some((_, later)) = files.next_if(|(name, _)| name.is_none()) {
+                file.append(later);
+            }
             if let Some(reason) = file.why_unreadable() {
                 return Err(Error::unreadable(name, reason));
             }

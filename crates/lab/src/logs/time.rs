@@ -61,7 +61,12 @@ pub(super) fn seconds(text: &[u8]) -> Option<i64> {
 
 /// Seconds, milliseconds, microseconds or nanoseconds: whichever gives a year before 5000.
 fn since_1970(text: &[u8]) -> Option<i64> {
-    Some(match decimal(text)? {
+    // JSON may write a number as 1.7e9.
+    let with_exponent = || {
+        let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+        (0.0..9e18).contains(&number).then(|| (number as i64, (number.fract() * 1e3) as i64))
+    };
+    Some(match decimal(text).or_else(with_exponent)? {
         (whole @ ..100_000_000_000, millis) => whole * 1000 + millis,
         (whole @ ..100_000_000_000_000, _) => whole,
         (whole @ ..100_000_000_000_000_000, _) => whole / 1000,
@@ -161,6 +166,7 @@ mod tests {
             "2000-10-11T02:25:36.250999+05:30",
             "2000/10/10 20:55:36,250 UTC",
             "971211336.25",
+            "9.7121133625e+08",
             "971211336250",
             "971211336250000",
             "971211336250000000",

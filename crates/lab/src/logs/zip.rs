@@ -5,11 +5,13 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
+use serde::{Deserialize, Serialize};
 
 use super::packing::blame;
 
@@ -25,10 +27,11 @@ const DEFLATED: u64 = 8;
 const SELF_DESCRIBING: [u64; 3] = [12, 93, 95];
 
 /// One file in an archive.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Member {
     pub(super) name: Vec<u8>,
-    pub(super) data: Span,
+    /// Its place in the archive.
+    pub(super) data: Range<u64>,
     method: u64,
     crc: Option<u32>,
 }
@@ -42,8 +45,8 @@ pub(super) struct Span {
 }
 
 /// The members, and whether the archive goes on to its directory as it should.
-pub(super) fn list(file: File) -> io::Result<(Vec<Member>, bool)> {
-    let mut rest = Span { end: file.metadata()?.len(), start: 0, file: Arc::new(file) };
+pub(super) fn list(file: Arc<File>) -> io::Result<(Vec<Member>, bool)> {
+    let mut rest = Span { end: file.metadata()?.len(), start: 0, file };
     let mut members = Vec::new();
     loop {
         let header = rest.take_bytes(HEADER_BYTES)?;
@@ -74,7 +77,7 @@ impl Member {
             0xffff_ffff => zip64_len(&extra),
             len => len,
         };
-        let data = Span { end: rest.start.saturating_add(len).min(rest.end), ..rest.clone() };
+        let data = rest.start..rest.start.saturating_add(len).min(rest.end);
         rest.start = data.end;
         let mut crc = Some(number(header, 14, 4) as u32);
         if has_descriptor {
@@ -141,7 +144,11 @@ fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
 }
 
 impl Span {
-    pub(super) fn len(&self) -> u64 {
+    pub(super) fn new(file: Arc<File>, range: &Range<u64>) -> Self {
+        Self { file, start: range.start, end: range.end }
+    }
+
+    fn len(&self) -> u64 {
         self.end - self.start
     }
 

@@ -1,0 +1,168 @@
+//! What one step of a job hands to the next. spec/spark.md has the format.
+//!
+//! Records are read without checks of their own, so nothing is used unless its checksum holds.
+
+use std::io::{self, Read, Write};
+use std::mem;
+use std::num::NonZero;
+use std::sync::atomic::AtomicU64;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use twox_hash::XxHash3_64;
+
+use super::Error;
+use super::groups::Groups;
+use super::records::{self, Records};
+use super::table::Sum;
+
+const MAGIC: [u8; 3] = *b"FSJ";
+const VERSION: u8 = 1;
+const HEADER_BYTES: usize = 20;
+const CHECKSUM_START: usize = 12;
+/// Two releases may count differently even in one format, so each has checksums of its own.
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+const ZSTD_LEVEL: i32 = 1;
+/// About a megabyte, since whoever moves a frame holds it whole.
+const BLOCKS_A_FRAME: usize = 128;
+const WAITING_BYTES_MIN: usize = 1 << 20;
+
+/// What a frame holds: JSON, or the records of one grouping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Batch = 1,
+    Partial = 2,
+    Review = 3,
+    Urls = 4,
+    Names = 5,
+    Paths = 6,
+    Routes = 7,
+    Rests = 8,
+}
+
+pub(super) struct Frame {
+    kind: u8,
+    payload: Vec<u8>,
+}
+
+pub(super) struct Output<W>(pub(super) W);
+
+impl Frame {
+    /// The next one, or `None` at the end.
+    pub(super) fn read(input: &mut impl Read) -> Result<Option<Self>, Error> {
+        let mut take = |len: u64| {
+            let mut bytes = Vec::new();
+            input.by_ref().take(len).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::Job)
+        };
+        let header: [u8; HEADER_BYTES] = match take(HEADER_BYTES as u64)?.try_into() {
+            Ok(header) => header,
+            Err(bytes) if bytes.is_empty() => return Ok(None),
+            Err(_) => return Err(refuse("they are cut short")),
+        };
+        let [f, s, j, version, kind, _, _, _, a, b, c, d, checksum @ ..] = header;
+        if [f, s, j] != MAGIC {
+            return Err(refuse("they are not from `forestall analyze --step`"));
+        }
+        if version != VERSION {
+            return Err(refuse(format!(
+                "they are in format {version}, and this release reads {VERSION}; \
+                 use one release of forestall on every machine"
+            )));
+        }
+        let packed = take(u32::from_le_bytes([a, b, c, d]).into())?;
+        if checksum_of(&header[..CHECKSUM_START], &packed) != checksum {
+            return Err(refuse(format!("they are damaged, or not from release {RELEASE}")));
+        }
+        Ok(Some(Self { kind, payload: zstd::decode_all(&packed[..]).map_err(Error::Job)? }))
+    }
+
+    pub(super) fn is(&self, kind: Kind) -> bool {
+        self.kind == kind as u8
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&self, kind: Kind) -> Result<T, Error> {
+        self.expect(kind)?;
+        serde_json::from_slice(&self.payload).map_err(refuse)
+    }
+
+    pub(super) fn records<S: Sum>(
+        &self,
+        kind: Kind,
+        mut take: impl FnMut(&[u8], &S) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.expect(kind)?;
+        records::read(&self.payload).try_for_each(|(key, sum)| take(key, &sum))
+    }
+
+    fn expect(&self, kind: Kind) -> Result<(), Error> {
+        if self.is(kind) { Ok(()) } else { Err(refuse("they are meant for another step")) }
+    }
+}
+
+impl<W: Write + Send> Output<W> {
+    pub(super) fn json(
+        &mut self,
+        kind: Kind,
+        share: u16,
+        value: &impl Serialize,
+    ) -> Result<(), Error> {
+        self.write(kind, share, &serde_json::to_vec(value).map_err(refuse)?)
+    }
+
+    /// Writes each key's sum once, for the share that its hash names on every machine.
+    pub(super) fn records<S: Sum>(
+        &mut self,
+        kind: Kind,
+        groups: Vec<Groups<'_, S>>,
+        shares: NonZero<u16>,
+        budget: usize,
+    ) -> Result<(), Error> {
+        let waiting: Vec<_> = (0..shares.get()).map(|_| Records::default()).collect();
+        let mut workers = [(self, waiting, 0)];
+        let done = AtomicU64::new(0);
+        Groups::visit(
+            groups,
+            budget,
+            &mut workers,
+            &done,
+            |(output, waiting, bytes), key, sum| {
+                let share = XxHash3_64::oneshot(key) % u64::from(shares.get());
+                *bytes += waiting[share as usize].push(key, sum);
+                if *bytes > budget.max(WAITING_BYTES_MIN) {
+                    *bytes = 0;
+                    output.empty(kind, waiting)?;
+                }
+                Ok(())
+            },
+        )?;
+        let [(output, mut waiting, _)] = workers;
+        output.empty(kind, &mut waiting)
+    }
+
+    fn empty(&mut self, kind: Kind, waiting: &mut [Records]) -> Result<(), Error> {
+        for (records, share) in waiting.iter_mut().zip(0..) {
+            let blocks: Vec<_> = mem::take(records).into_blocks().collect();
+            blocks
+                .chunks(BLOCKS_A_FRAME)
+                .try_for_each(|some| self.write(kind, share, &some.concat()))?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, kind: Kind, share: u16, payload: &[u8]) -> Result<(), Error> {
+        let packed = zstd::bulk::compress(payload, ZSTD_LEVEL).map_err(Error::Job)?;
+        let len = u32::try_from(packed.len()).map_err(refuse)?.to_le_bytes();
+        let header = [&MAGIC[..], &[VERSION, kind as u8, 0], &share.to_le_bytes(), &len].concat();
+        let parts = [&header[..], &checksum_of(&header, &packed), &packed];
+        parts.into_iter().try_for_each(|bytes| self.0.write_all(bytes)).map_err(Error::Job)
+    }
+}
+
+fn checksum_of(header: &[u8], packed: &[u8]) -> [u8; 8] {
+    let chain = |seed, bytes| XxHash3_64::oneshot_with_seed(seed, bytes);
+    [RELEASE.as_bytes(), header, packed].into_iter().fold(0, chain).to_le_bytes()
+}
+
+pub(super) fn refuse(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::Job(io::Error::other(why))
+}
