@@ -1,0 +1,103 @@
+// Answers in the place of an API, for ids that it does not have. Whatever the API might read in
+// another way than we do is sent on.
+
+import type { IdReader } from './reader.js'
+import { parseUrl } from './url.js'
+
+/** `{id}`, as a URL's path spells it. */
+const PLACEHOLDER = '%7Bid%7D'
+const NOT_FOUND = '{"error":"not found","why":"the id filter does not hold this id, so no request was sent"}'
+
+export interface WrapFetchOptions {
+  /**
+   * What a whole id looks like, such as `/sku-[0-9]+/`. With a set of `text` keys nothing is skipped
+   * without it, so that `/products/search` never is.
+   */
+  idPattern?: RegExp | undefined
+  /** Sends what is not skipped: the global `fetch`, unless this gives another, such as another wrapper. */
+  fetch?: typeof fetch | undefined
+}
+
+/**
+ * Returns a `fetch` that answers a `GET` or `HEAD` of an absent id with a local 404.
+ *
+ * So that a program reads its own writes, nothing is skipped while a write to the API's origin is
+ * under way through this function, nor for one lease after it.
+ *
+ * @param template The URL of an item, such as `https://api.example/products/{id}`.
+ * @throws TypeError if the template is not an HTTP URL with one `{id}` in its path.
+ */
+export function wrapFetch (reader: IdReader, template: string | URL, options: WrapFetchOptions = {}): typeof fetch {
+  const route = new Route(template)
+  const { fetch: send = globalThis.fetch } = options
+  const idPattern = options.idPattern && anchored(options.idPattern)
+  let writing = 0
+  // On the steady clock alone: if that stands still, the wait is only longer.
+  let lastWrite = -Infinity
+
+  function isAbsent (id: string | undefined): boolean {
+    if (id === undefined || writing > 0) return false
+    const { keyType, leaseMs = Infinity } = reader.status()
+    if (performance.now() - lastWrite <= leaseMs) return false
+    return (idPattern?.test(id) ?? keyType !== 'text') && !reader.mayContain(id)
+  }
+
+  return async (input, init) => {
+    const request = typeof input === 'object' && 'url' in input ? input : undefined
+    const url = parseUrl(request?.url ?? input as string | URL)
+    if (url?.origin !== route.origin) return send(input, init)
+    const method = (init?.method ?? request?.method ?? 'GET').toUpperCase()
+    if (method === 'GET' || method === 'HEAD') {
+      // `fetch` rejects these, and so must we.
+      const isFaulty = init?.body != null || request?.body != null || (init?.signal ?? request?.signal)?.aborted === true
+      return !isFaulty && isAbsent(route.idOf(url)) ? notFound(url, method) : send(input, init)
+    }
+    if (method === 'OPTIONS') return send(input, init)
+    writing++
+    try {
+      return await send(input, init)
+    } finally {
+      writing--
+      lastWrite = performance.now()
+    }
+  }
+}
+
+class Route {
+  readonly origin: string
+  readonly #before: string
+  readonly #after: string
+
+  constructor (template: string | URL) {
+    const url = parseUrl(template)
+    const [before = '', after, extra] = url?.pathname.split(PLACEHOLDER) ?? []
+    if (url === undefined || after === undefined || extra !== undefined || /%7B/.test(before + after) || url.search + url.hash !== '') {
+      throw new TypeError('the template is a URL with one {id} in its path, and no query, such as https://api.example/products/{id}')
+    }
+    this.origin = url.origin
+    this.#before = before
+    this.#after = after
+  }
+
+  idOf ({ pathname }: URL): string | undefined {
+    if (!pathname.startsWith(this.#before) || !pathname.endsWith(this.#after)) return undefined
+    const id = pathname.slice(this.#before.length, pathname.length - this.#after.length)
+    return /^[^/%;]+$/.test(id) ? id : undefined
+  }
+}
+
+/** The flags that are dropped would make it keep state, or match a part. */
+function anchored (pattern: RegExp): RegExp {
+  if (typeof pattern.source !== 'string') throw new TypeError('idPattern must be a regular expression, such as /sku-[0-9]+/')
+  return new RegExp(`^(?:${pattern.source})$`, pattern.flags.replace(/[gmy]/g, ''))
+}
+
+function notFound (url: URL, method: string): Response {
+  const response = new Response(method === 'HEAD' ? null : NOT_FOUND, {
+    status: 404,
+    statusText: 'Not Found',
+    headers: { 'content-type': 'application/json', 'cache-control': 'no-store', 'cache-status': 'forestall-client; detail=id-filter' }
+  })
+  url.hash = ''
+  return Object.defineProperty(response, 'url', { value: url.href })
+}

@@ -1,0 +1,7 @@
+export { FilterError, PublisherError } from './errors.js'
+export { type BuildOptions, Filter } from './filter/filter.js'
+export type { Key, KeyType } from './filter/key.js'
+export type { Answer } from './ids/follower.js'
+export { IdReader, type IdReaderOptions, type IdReaderStatus } from './ids/reader.js'
+export { wrapFetch, type WrapFetchOptions } from './ids/wrap-fetch.js'
+export { type Id, IdWriter, type IdWriterOptions, newTicket } from './ids/writer.js'
