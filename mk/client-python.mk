@@ -34,7 +34,8 @@ $(PYTHON_TOOLS)/installed: clients/python/pyproject.toml mk/client-python.mk
 	python3 -c 'import ensurepip' 2>/dev/null || scripts/need /usr/share/doc/python3-venv python3-venv
 	python3 -m venv $(PYTHON_TOOLS)/venv
 	$(PYTHON_BIN)/pip install --quiet --disable-pip-version-check --editable clients/python \
-	    'build==1.6.1' 'flit-core==4.2.0' 'mypy==2.5.0' 'pytest==9.2.0' 'ruff==0.17.8'
+	    'build==1.6.1' 'flit-core==4.2.0' 'mypy==2.5.0' 'pytest==9.2.0' 'ruff==0.17.8' \
+	    'trustme==1.2.1'
 	touch $@
 
 $(PYTHON_TOOLS)/peers-installed: $(PYTHON_TOOLS)/installed

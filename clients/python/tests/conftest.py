@@ -2,6 +2,8 @@
 
 import os
 import re
+import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -70,6 +72,7 @@ def publish(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Publish]:
 @dataclass
 class Stub:
     origin: str = ""
+    tls: ssl.SSLContext | None = None
     status: int = 200
     body: bytes = b""
     requests: list[tuple[str, bytes]] = field(default_factory=list)
@@ -97,7 +100,12 @@ def stub() -> Iterator[Stub]:
 
         do_GET = do_POST = answer
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        def get_request(self) -> tuple[socket.socket, object]:
+            plain, address = super().get_request()
+            return made.tls.wrap_socket(plain, server_side=True) if made.tls else plain, address
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         made.origin = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield made

@@ -60,11 +60,12 @@ def test_a_file_with_any_byte_changed_is_refused_or_the_same_filter() -> None:
     ("file", "message"),
     [
         (Filter.build([]).to_bytes().decode().encode("utf-16"), "UTF-16"),
+        (Filter.build([]).to_bytes().replace(b"\n", b"\r"), "carriage returns"),
         (b'{"a":' * 10_000, "not a filter's header"),
         (b'{"version":"forestall-2"}\n', "upgrade"),
         (b"{" + b" " * 70_000 + Filter.build([]).to_bytes()[1:], "not a filter's header"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_refusal_says_why(file: bytes, message: str) -> None:
     with pytest.raises(FilterError, match=message):

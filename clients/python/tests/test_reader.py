@@ -3,9 +3,13 @@
 import gc
 import json
 import os
+import ssl
+import subprocess
+import sys
 import threading
 
 import pytest
+import trustme
 from conftest import PATIENCE, Publish, Stub, wait_until
 
 from forestall import Answer, IdReader
@@ -119,3 +123,25 @@ def test_a_bad_name_or_token_is_refused(stub: Stub) -> None:
         IdReader(stub.url, register="a&b")
     with pytest.raises(ValueError, match="token"):
         IdReader(stub.url, token="a\r\nb")
+
+
+def test_https_needs_an_authority_that_is_trusted(stub: Stub) -> None:
+    authority, trust = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trust)
+    stub.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(stub.tls)
+    url = stub.url.replace("http", "https")
+    with IdReader(url) as reader:
+        wait_until(lambda: "CERTIFICATE_VERIFY_FAILED" in str(reader.status().trouble))
+    assert not stub.requests
+    with IdReader(url, ssl_context=trust):
+        wait_until(lambda: stub.requests)
+
+
+def test_a_program_that_never_closes_its_reader_ends_quietly(publish: Publish) -> None:
+    program = (
+        f"import forestall; reader = forestall.IdReader({publish().url!r}, register='shop');"
+        f"assert reader.wait_for_claim({PATIENCE})"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert ended.stderr == b""

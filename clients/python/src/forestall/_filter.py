@@ -97,7 +97,10 @@ class Filter:
         first = _first_line(view)
         if first is None:
             raise damaged("it does not start with a JSON header" if view else "it is empty")
-        header, claimed = Header.parse(bytes(first[1]))
+        line = bytes(first[1])
+        if b'}\r"' in line:
+            raise damaged("its line feeds have been turned into carriage returns")
+        header, claimed = Header.parse(line)
         second = _second_line(view, first.end())
         if second is None:
             raise damaged("its second line is missing or cut short, or text follows it")
