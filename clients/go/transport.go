@@ -1,0 +1,149 @@
+package forestall
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const notFoundBody = `{"error":"not found","why":"the id filter does not hold this id, so no request was sent"}`
+
+// TransportOptions are a [Transport]'s settings. The zero value is ready to use.
+type TransportOptions struct {
+	// Base sends the requests that are not skipped. The default is [http.DefaultTransport].
+	Base http.RoundTripper
+	// IDPattern is a regular expression that a whole id matches, such as sku-[0-9]+. With text
+	// keys nothing is skipped without one, so that /products/search never is.
+	IDPattern string
+}
+
+// Transport is an [http.RoundTripper] that answers a GET or HEAD for an absent id with a local
+// 404, whose Cache-Status is "forestall-client; detail=id-filter".
+//
+// So that a program reads its own writes, it skips nothing while a request with an unsafe method
+// is under way to the same origin, nor for one of the publisher's leases afterwards. Transports
+// with one reader heed each other's writes.
+type Transport struct {
+	reader         *IDReader
+	base           http.RoundTripper
+	origin         origin
+	prefix, suffix string
+	idPattern      *regexp.Regexp
+}
+
+type origin struct{ scheme, host, port string }
+
+// NewTransport gates the URLs that match template, such as https://api.example/products/{id},
+// whatever their query. For several sets, make each Transport the Base of the next.
+func NewTransport(reader *IDReader, template string, options TransportOptions) (*Transport, error) {
+	if reader == nil {
+		return nil, errors.New("forestall: a transport needs a reader")
+	}
+	before, suffix, found := strings.Cut(template, "{id}")
+	start, err := url.Parse(before)
+	if !found || err != nil || !isHTTP(start) || start.Path == "" || strings.ContainsAny(before+suffix, "{}?#") {
+		return nil, errors.New("forestall: a template is a URL with one {id} in its path, and no query; " +
+			"write one such as https://api.example/products/{id}")
+	}
+	t := &Transport{
+		reader: reader,
+		base:   options.Base,
+		origin: originOf(start),
+		prefix: start.EscapedPath(),
+		suffix: suffix,
+	}
+	if t.base == nil {
+		t.base = http.DefaultTransport
+	}
+	if options.IDPattern != "" {
+		if t.idPattern, err = regexp.Compile(options.IDPattern); err != nil {
+			return nil, fmt.Errorf("forestall: the id pattern: %w", err)
+		}
+		t.idPattern.Longest()
+	}
+	return t, nil
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL == nil || originOf(request.URL) != t.origin {
+		return t.base.RoundTrip(request)
+	}
+	switch request.Method {
+	case "", http.MethodGet, http.MethodHead:
+		if t.isAbsent(request) {
+			return notFound(request), nil
+		}
+	case http.MethodOptions:
+	default:
+		t.reader.writes.begin()
+		defer t.reader.writes.end()
+	}
+	return t.base.RoundTrip(request)
+}
+
+// CloseIdleConnections passes [http.Client.CloseIdleConnections] on to the base.
+func (t *Transport) CloseIdleConnections() {
+	(&http.Client{Transport: t.base}).CloseIdleConnections()
+}
+
+func (t *Transport) isAbsent(request *http.Request) bool {
+	hasBody := request.Body != nil && request.Body != http.NoBody
+	isOtherSite := request.Host != "" && request.Host != request.URL.Host
+	id, ok := t.idIn(request.URL.EscapedPath())
+	if !ok || hasBody || isOtherSite || request.Context().Err() != nil {
+		return false
+	}
+	claim := t.reader.current.Load()
+	if claim == nil || claim.filter.KeyType() == KeyText && t.idPattern == nil {
+		return false
+	}
+	return t.reader.writes.areSettled(claim.lease) && t.reader.checkUnder(claim, id) == Absent
+}
+
+// idIn returns false for anything that the API might read in another way than we do.
+func (t *Transport) idIn(path string) (string, bool) {
+	id, hasPrefix := strings.CutPrefix(path, t.prefix)
+	id, hasSuffix := strings.CutSuffix(id, t.suffix)
+	if !hasPrefix || !hasSuffix || id == "" || id == "." || id == ".." || strings.ContainsAny(id, "/%;") {
+		return "", false
+	}
+	return id, t.idPattern == nil || t.idPattern.FindString(id) == id
+}
+
+func originOf(u *url.URL) origin {
+	defaultPort := "80"
+	if u.Scheme == "https" {
+		defaultPort = "443"
+	}
+	return origin{u.Scheme, strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPort)}
+}
+
+func notFound(request *http.Request) *http.Response {
+	var body io.ReadCloser = http.NoBody
+	if request.Method != http.MethodHead {
+		body = io.NopCloser(strings.NewReader(notFoundBody))
+	}
+	return &http.Response{
+		Status:     "404 Not Found",
+		StatusCode: http.StatusNotFound,
+		Proto:      "HTTP/1.1",
+		ProtoMajor: 1,
+		ProtoMinor: 1,
+		Header: http.Header{
+			"Content-Type":   {"application/json"},
+			"Content-Length": {strconv.Itoa(len(notFoundBody))},
+			"Cache-Control":  {"no-store"},
+			"Cache-Status":   {"forestall-client; detail=id-filter"},
+		},
+		ContentLength: int64(len(notFoundBody)),
+		Body:          body,
+		Request:       request,
+	}
+}

@@ -1,0 +1,32 @@
+package forestall.client;
+
+import java.util.function.Supplier;
+
+/**
+ * All that a lookup touches. A new one is published after each reply, so a deadline is never seen
+ * before its additions.
+ *
+ * @param filter null until there is one
+ * @param deadline until when the filter may say "absent", or null if it may not
+ */
+record Claim(Filter filter, Moment deadline, long leaseNanos) {
+  static final Claim NONE = new Claim(null, null, 0);
+
+  /** Reads the clock only if the filter lacks the id. */
+  Answer check(String id, Supplier<Moment> clock) {
+    if (filter == null) {
+      return Answer.NO_CLAIM;
+    }
+    byte[] key = id == null ? null : filter.keyType().canonical(id);
+    if (key == null) {
+      return Answer.ODD_SPELLING;
+    } else if (filter.holds(key)) {
+      return Answer.PASSES;
+    }
+    return nanosLeft(clock.get()) > 0 ? Answer.ABSENT : Answer.NO_CLAIM;
+  }
+
+  long nanosLeft(Moment now) {
+    return deadline == null ? 0 : now.until(deadline);
+  }
+}

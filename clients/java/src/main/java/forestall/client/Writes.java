@@ -1,0 +1,24 @@
+package forestall.client;
+
+/** A program's own writes, which a reader that is not registered may learn of a lease late. */
+final class Writes {
+  private volatile State state = new State(0, false, 0);
+
+  private record State(int underWay, boolean anyEnded, long lastEndNanos) {}
+
+  synchronized void begin() {
+    state = new State(state.underWay() + 1, state.anyEnded(), state.lastEndNanos());
+  }
+
+  synchronized void end(long nowNanos) {
+    boolean isLatest = !state.anyEnded() || nowNanos - state.lastEndNanos() > 0;
+    state = new State(state.underWay() - 1, true, isLatest ? nowNanos : state.lastEndNanos());
+  }
+
+  /** Whether none is under way, and none has ended within the lease. It takes no lock. */
+  boolean areSettled(long leaseNanos, long nowNanos) {
+    State seen = state;
+    return seen.underWay() == 0
+        && (!seen.anyEnded() || nowNanos - seen.lastEndNanos() >= leaseNanos);
+  }
+}
