@@ -30,6 +30,12 @@ def test_a_reader_refuses_absent_ids_until_it_is_closed(publish: Publish) -> Non
     assert not threads()
 
 
+def test_bytes_that_are_not_utf8_may_be_any_text(publish: Publish) -> None:
+    with IdReader(publish("café", "text").url) as reader:
+        wait_until(lambda: "thé".encode() not in reader)
+        assert reader.check("café".encode("latin-1")) is Answer.ODD_SPELLING
+
+
 def test_the_claim_lapses_when_the_publisher_dies(publish: Publish) -> None:
     publisher = publish(lease="1s")
     with IdReader(publisher.url) as reader:

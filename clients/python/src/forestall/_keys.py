@@ -41,3 +41,7 @@ def canonical(key: object, key_type: KeyType) -> bytes | None:
         return spelled if _is_integer(spelled) else None
     spelled = spelled.lower()
     return spelled if _is_uuid(spelled) else None
+
+
+def is_utf8(key: bytes) -> bool:
+    return key.isascii() or key.decode(errors="replace").encode() == key

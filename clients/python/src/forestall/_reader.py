@@ -14,7 +14,7 @@ from typing import Self
 
 from . import _clock
 from ._endpoint import Endpoint
-from ._keys import Key, KeyType, canonical
+from ._keys import Key, KeyType, canonical, is_utf8
 from ._refresh import Refresh
 from ._wire import is_word
 
@@ -144,7 +144,7 @@ class IdReader:
         deadline = held.deadline
         key_type = held.filter.key_type
         key = canonical(id, key_type)
-        if key is None or (key_type == "text" and not may_be_text):
+        if key is None or (key_type == "text" and not (may_be_text and is_utf8(key))):
             return _ODD_SPELLING
         if held.filter._passes(key):
             return _PASSES
