@@ -8,6 +8,9 @@ import { parseUrl } from './url.js'
 const PLACEHOLDER = '%7Bid%7D'
 const NOT_FOUND = '{"error":"not found","why":"the id filter does not hold this id, so no request was sent"}'
 
+/** Shared by a reader's wrappers. Times are on the steady clock alone: if that stands still, the wait is only longer. */
+const writesByReader = new WeakMap<IdReader, { underWay: number, lastEnd: number }>()
+
 export interface WrapFetchOptions {
   /**
    * What a whole id looks like, such as `/sku-[0-9]+/`. With a set of `text` keys nothing is skipped
@@ -22,7 +25,7 @@ export interface WrapFetchOptions {
  * Returns a `fetch` that answers a `GET` or `HEAD` of an absent id with a local 404.
  *
  * So that a program reads its own writes, nothing is skipped while a write to the API's origin is
- * under way through this function, nor for one lease after it.
+ * under way through any of the reader's wrappers, nor for one lease after it.
  *
  * @param template The URL of an item, such as `https://api.example/products/{id}`.
  * @throws TypeError if the template is not an HTTP URL with one `{id}` in its path.
@@ -31,14 +34,13 @@ export function wrapFetch (reader: IdReader, template: string | URL, options: Wr
   const route = new Route(template)
   const { fetch: send = globalThis.fetch } = options
   const idPattern = options.idPattern && anchored(options.idPattern)
-  let writing = 0
-  // On the steady clock alone: if that stands still, the wait is only longer.
-  let lastWrite = -Infinity
+  const writes = writesByReader.get(reader) ?? { underWay: 0, lastEnd: -Infinity }
+  writesByReader.set(reader, writes)
 
   function isAbsent (id: string | undefined): boolean {
-    if (id === undefined || writing > 0) return false
+    if (id === undefined || writes.underWay > 0) return false
     const { keyType, leaseMs = Infinity } = reader.status()
-    if (performance.now() - lastWrite <= leaseMs) return false
+    if (performance.now() - writes.lastEnd <= leaseMs) return false
     return (idPattern?.test(id) ?? keyType !== 'text') && !reader.mayContain(id)
   }
 
@@ -53,12 +55,12 @@ export function wrapFetch (reader: IdReader, template: string | URL, options: Wr
       return !isFaulty && isAbsent(route.idOf(url)) ? notFound(url, method) : send(input, init)
     }
     if (method === 'OPTIONS') return send(input, init)
-    writing++
+    writes.underWay++
     try {
       return await send(input, init)
     } finally {
-      writing--
-      lastWrite = performance.now()
+      writes.underWay--
+      writes.lastEnd = performance.now()
     }
   }
 }

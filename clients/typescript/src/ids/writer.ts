@@ -67,8 +67,8 @@ export class IdWriter {
   }
 
   async #sendIds (ticket: string, ids: Iterable<Id>, committed: boolean): Promise<void> {
-    // A string is iterable too, and would be announced letter by letter.
-    if (typeof ids !== 'object') throw new TypeError('the ids must be a list, such as [id]')
+    // A string or a buffer is iterable too, and would be announced piece by piece.
+    if (typeof ids !== 'object' || ids instanceof Uint8Array) throw new TypeError('the ids must be a list, such as [id]')
     for (const batch of batches([...ids].map(checkId))) {
       await this.#postToAll('announce', { ticket, ids: batch, committed }, batch.length)
     }
