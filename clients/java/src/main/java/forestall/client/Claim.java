@@ -26,6 +26,10 @@ record Claim(Filter filter, Moment deadline, long leaseNanos) {
     return nanosLeft(clock.get()) > 0 ? Answer.ABSENT : Answer.NO_CLAIM;
   }
 
+  boolean hasKeys(KeyType type) {
+    return filter != null && filter.keyType() == type;
+  }
+
   long nanosLeft(Moment now) {
     return deadline == null ? 0 : now.until(deadline);
   }

@@ -103,9 +103,9 @@ public final class Filter {
     return mayContain(Long.toString(key));
   }
 
-  /** Looks up a UUID's text. */
+  /** Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways. */
   public boolean mayContain(UUID key) {
-    return mayContain(key.toString());
+    return keyType() != KeyType.UUID || mayContain(key.toString());
   }
 
   /** Returns what the filter's keys spell. */
@@ -221,9 +221,7 @@ public final class Filter {
 
     /** Adds a key that is given as bytes. Text is UTF-8. */
     public Builder add(byte[] key) {
-      return keyType == KeyType.TEXT
-          ? addCanonical(key)
-          : add(new String(key, UTF_8));
+      return keyType == KeyType.TEXT ? addCanonical(key) : add(new String(key, UTF_8));
     }
 
     /** Adds a number's decimal text. */
@@ -231,8 +229,11 @@ public final class Filter {
       return add(Long.toString(key));
     }
 
-    /** Adds a UUID's text. */
+    /** Adds a UUID. The key type must be {@link KeyType#UUID}. */
     public Builder add(UUID key) {
+      if (keyType != KeyType.UUID) {
+        throw new IllegalArgumentException("set the key type to UUID, or add the UUID's text");
+      }
       return add(key.toString());
     }
 

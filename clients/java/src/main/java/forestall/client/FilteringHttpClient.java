@@ -23,11 +23,12 @@ import javax.net.ssl.SSLParameters;
 
 /**
  * An {@link HttpClient} that answers a GET or HEAD for an absent id with a local 404, whose {@code
- * Cache-Status} is {@code forestall-client; detail=id-filter}. It passes all else to another client.
+ * Cache-Status} is {@code forestall-client; detail=id-filter}. It passes all else to another
+ * client.
  *
  * <p>So that a program reads its own writes, it skips nothing while a request with an unsafe method
- * is under way to the same origin, nor for one of the publisher's leases afterwards. Wrappers
- * with one reader heed each other's writes.
+ * is under way to the same origin, nor for one of the publisher's leases afterwards. Wrappers with
+ * one reader heed each other's writes.
  *
  * <p>It closes neither that client nor the reader. For several sets, wrap one in another.
  */
@@ -170,8 +171,7 @@ public final class FilteringHttpClient extends HttpClient {
     Claim claim = reader.claim();
     return id != null
         && route.isAtOrigin(request.uri())
-        && claim.filter() != null
-        && (claim.filter().keyType() != KeyType.TEXT || route.idPattern() != null)
+        && (!claim.hasKeys(KeyType.TEXT) || route.idPattern() != null)
         && writes.areSettled(claim.leaseNanos(), System.nanoTime())
         && reader.checkUnder(claim, id) == Answer.ABSENT;
   }

@@ -43,9 +43,10 @@ public final class IdReader implements AutoCloseable {
     return mayContain(Long.toString(id));
   }
 
-  /** Looks up a UUID's text. */
+  /** Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways. */
   public boolean mayContain(UUID id) {
-    return id == null || mayContain(id.toString());
+    Claim claim = claim();
+    return id == null || !claim.hasKeys(KeyType.UUID) || checkUnder(claim, id.toString()) != Answer.ABSENT;
   }
 
   /** Like {@link #mayContain(String)}, with the reason for a "maybe". */

@@ -31,7 +31,8 @@ public final class Driver {
         case "query 2" -> query(Path.of(args[1]), Path.of(args[2]));
         case "follow 1" -> follow(URI.create(args[1]), null);
         case "follow 2" -> follow(URI.create(args[1]), args[2]);
-        default -> throw new IllegalArgumentException("see clients/conformance/README.md for usage");
+        default ->
+            throw new IllegalArgumentException("see clients/conformance/README.md for usage");
       }
     } catch (IOException | IllegalArgumentException e) {
       System.err.println(e);

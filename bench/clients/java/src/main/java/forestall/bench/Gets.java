@@ -1,0 +1,90 @@
+package forestall.bench;
+
+import forestall.client.FilteringHttpClient;
+import forestall.client.IdReader;
+import forestall.testing.MockServer;
+import forestall.testing.RealPublisher;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse.BodyHandlers;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Set;
+import java.util.UUID;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Stream;
+
+/** Times 50,001 gets of which one succeeds, one after another, with the filter and without. */
+public final class Gets {
+  private static final int ROWS = 620_000;
+  private static final int ABSENT = 50_000;
+  private static final long API_NANOS = 1_000_000;
+  private static final double TARGET = 50;
+
+  private Gets() {}
+
+  /** Fails if the filter makes them less than 50 times as fast. */
+  public static void main(String[] args) throws Exception {
+    List<String> rows = uuids(ROWS);
+    List<String> asked = new ArrayList<>(uuids(ABSENT));
+    asked.add(ABSENT / 2, rows.get(0));
+    try (var publisher = new RealPublisher(rows, "--key uuid");
+        MockServer api = startApi(Set.copyOf(rows))) {
+      HttpClient plain = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+      System.out.println("| | Reached the API | Seconds |\n|---|--:|--:|");
+      // The filter goes first, so it is the one that meets a cold JVM.
+      long start = System.nanoTime();
+      double filtered;
+      double withStart;
+      try (IdReader reader = publisher.claimingReader()) {
+        var http = FilteringHttpClient.wrap(plain, reader, api.origin() + "/products/{id}");
+        filtered = time("With the filter", http, api, asked);
+        withStart = (System.nanoTime() - start) / 1e9;
+      }
+      double unfiltered = time("Without", plain, api, asked);
+      System.out.printf(
+          Locale.ROOT,
+          "%n%.0f times as fast; %.0f with the wait for the first scan and the download%n",
+          unfiltered / filtered,
+          unfiltered / withStart);
+      if (unfiltered / filtered < TARGET) {
+        throw new IllegalStateException("the target is " + TARGET + " times");
+      }
+    }
+  }
+
+  private static MockServer startApi(Set<String> rows) throws Exception {
+    return new MockServer(
+        exchange -> {
+          long end = System.nanoTime() + API_NANOS;
+          String id = exchange.getRequestURI().getPath().substring("/products/".length());
+          while (end - System.nanoTime() > 0) {
+            LockSupport.parkNanos(end - System.nanoTime());
+          }
+          MockServer.answer(exchange, rows.contains(id) ? 200 : 404, "{}");
+        });
+  }
+
+  private static double time(String name, HttpClient http, MockServer api, List<String> ids)
+      throws Exception {
+    String prefix = api.origin() + "/products/";
+    int before = api.requests();
+    long start = System.nanoTime();
+    for (int i = 0; i < ids.size(); i++) {
+      var request = HttpRequest.newBuilder(URI.create(prefix + ids.get(i))).build();
+      int status = http.send(request, BodyHandlers.ofString()).statusCode();
+      if (status != (i == ABSENT / 2 ? 200 : 404)) {
+        throw new IllegalStateException(request + " got " + status);
+      }
+    }
+    double seconds = (System.nanoTime() - start) / 1e9;
+    System.out.printf(Locale.ROOT, "| %s | %d | %.2f |%n", name, api.requests() - before, seconds);
+    return seconds;
+  }
+
+  private static List<String> uuids(int count) {
+    return Stream.generate(UUID::randomUUID).limit(count).map(UUID::toString).toList();
+  }
+}
