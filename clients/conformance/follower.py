@@ -46,7 +46,9 @@ class Follower:
         assert process.stdout
         process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
         try:
-            line = await asyncio.wait_for(process.stdout.readline(), PATIENCE)
+            # Not wait_for, which can swallow a cancellation, and so keep a failed run going.
+            async with asyncio.timeout(PATIENCE):
+                line = await process.stdout.readline()
         except TimeoutError:
             raise self.failure(f"does not answer `{words[0]}`") from None
         if not line:
@@ -71,7 +73,8 @@ class Follower:
         assert self._process.stdin
         self._process.stdin.close()
         try:
-            code = await asyncio.wait_for(self._process.wait(), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                code = await self._process.wait()
         except TimeoutError:
             raise self.failure("does not close") from None
         if code:
