@@ -29,6 +29,12 @@ describe('a reader', { concurrency: true }, () => {
     assert.equal(await reader.waitForClaim(Infinity), false)
   })
 
+  test('says "maybe" to text that is not Unicode', async t => {
+    const reader = await follow(t, (await publish(t, { key: 'text' })).url)
+    const answers = ['é', Buffer.from('é'), '\ud800', Buffer.from('é', 'latin1')].map(id => reader.check(id))
+    assert.deepEqual(answers, ['absent', 'absent', 'odd_spelling', 'odd_spelling'])
+  })
+
   test('loses its claim when the publisher dies, and says why', async t => {
     const publisher = await publish(t, { lease: '1s' })
     const reader = await follow(t, publisher.url)

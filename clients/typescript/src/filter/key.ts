@@ -13,6 +13,7 @@ const LOWER_CASE = 0x20
 const LONE_SURROGATE = /\p{Surrogate}/u
 
 const encoder = new TextEncoder()
+const strictDecoder = new TextDecoder('utf-8', { fatal: true })
 const scratch = new Uint8Array(256)
 /** A view for each length, so that a lookup allocates none. */
 const views: Uint8Array[] = Array.from({ length: scratch.length + 1 }, (_, length) => scratch.subarray(0, length))
@@ -33,6 +34,15 @@ export function canonical (key: Key, type: KeyType): Uint8Array | undefined {
 export function exactText (key: unknown): string | undefined {
   if (typeof key === 'string') return LONE_SURROGATE.test(key) ? undefined : key
   return typeof key === 'bigint' || Number.isSafeInteger(key) ? String(key) : undefined
+}
+
+export function isUtf8 (bytes: Uint8Array): boolean {
+  try {
+    strictDecoder.decode(bytes)
+    return true
+  } catch {
+    return false
+  }
 }
 
 function encode (key: unknown): Uint8Array | undefined {

@@ -2,7 +2,7 @@
 // one poll at a time, and downloads beside the polls. A mistake here is a 404 for a row that exists.
 
 import type { Bloom } from '../filter/bloom.js'
-import { canonical, type Key, type KeyType } from '../filter/key.js'
+import { canonical, isUtf8, type Key, type KeyType } from '../filter/key.js'
 import { type Clock, type Moment, now, since } from './clock.js'
 import type { Offer, Poll, Reply } from './wire.js'
 
@@ -57,7 +57,8 @@ export class Follower {
     const bloom = this.#held?.bloom
     if (bloom === undefined) return 'no_claim'
     const key = canonical(id, bloom.header.keyType)
-    if (key === undefined) return 'odd_spelling'
+    // An id that is not Unicode could never be announced.
+    if (key === undefined || (id instanceof Uint8Array && !isUtf8(id))) return 'odd_spelling'
     if (bloom.has(key)) return 'passes'
     return this.claimLeftMs() > 0 ? 'absent' : 'no_claim'
   }
