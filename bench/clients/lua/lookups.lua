@@ -7,7 +7,7 @@
 local Filter = require "forestall.filter"
 local ffi = require "ffi"
 
-local KEYS, RATE, ROUNDS = 1000000, 0.001, 7
+local KEYS, LOOKUPS, RATE, ROUNDS = 1000000, 100000, 0.001, 7
 
 ffi.cdef [[
   int bloom_init(void *bloom, int entries, double error);
@@ -16,9 +16,9 @@ ffi.cdef [[
 ]]
 local libbloom = ffi.load("libbloom.so.1")
 
-local function keys_from(first, pattern)
+local function keys_from(first, count, pattern)
   local keys = {}
-  for index = 1, KEYS do
+  for index = 1, count do
     keys[index] = pattern:format(first + index)
   end
   return keys
@@ -36,7 +36,7 @@ local function ours(members)
   assert(filter, err)
   return function(keys)
     local passed = 0
-    for index = 1, #keys do
+    for index = 1, LOOKUPS do
       passed = passed + (filter:may_contain(keys[index]) and 1 or 0)
     end
     return passed
@@ -52,7 +52,7 @@ local function theirs(members)
   end
   return function(keys)
     local passed = 0
-    for index = 1, #keys do
+    for index = 1, LOOKUPS do
       passed = passed + libbloom.bloom_check(bloom, keys[index], #keys[index])
     end
     return passed
@@ -61,10 +61,9 @@ end
 
 --- Returns nanoseconds a key, and how many keys passed.
 local function time(count, keys)
-  collectgarbage()
   local start = os.clock()
   local passed = count(keys)
-  return (os.clock() - start) * 1e9 / KEYS, passed
+  return (os.clock() - start) * 1e9 / LOOKUPS, passed
 end
 
 local function summary(times)
@@ -74,21 +73,22 @@ end
 
 print("| Keys | Library | Absent key, ns | Present key, ns | Measured rate |\n|---|---|---|---|---|")
 for _, shape in ipairs { { "Ids", "%d" }, { "Paths", "/catalogue/products/%d/index.html" } } do
-  local members, others = keys_from(0, shape[2]), keys_from(KEYS, shape[2])
+  local members, others = keys_from(0, KEYS, shape[2]), keys_from(KEYS, LOOKUPS, shape[2])
   local contenders = {
     { name = "forestall", count = ours(members), absent = {}, present = {} },
     { name = "libbloom", count = theirs(members), absent = {}, present = {} },
   }
+  collectgarbage()
   -- Round 0 warms up.
   for round = 0, ROUNDS do
     for _, each in ipairs(contenders) do
       each.absent[round], each.passed = time(each.count, others)
       each.present[round], each.found = time(each.count, members)
-      assert(each.found == KEYS, each.name .. " has lost a key")
+      assert(each.found == LOOKUPS, each.name .. " has lost a key")
     end
   end
   for _, each in ipairs(contenders) do
     local row = "| %s | %s | %s | %s | %.3f%% |"
-    print(row:format(shape[1], each.name, summary(each.absent), summary(each.present), each.passed * 100 / KEYS))
+    print(row:format(shape[1], each.name, summary(each.absent), summary(each.present), each.passed * 100 / LOOKUPS))
   end
 end

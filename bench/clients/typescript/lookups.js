@@ -7,7 +7,6 @@ import { BloomFilter } from 'bloomfilter'
 
 import { Filter } from '../../../clients/typescript/build/src/index.js'
 
-const KEYS = 1_000_000
 const RATE = 0.001
 const ROUNDS = 7
 const SHAPES = { Ids: id => `${id}`, Paths: id => `/catalogue/products/${id}/index.html` }
@@ -15,7 +14,7 @@ const SHAPES = { Ids: id => `${id}`, Paths: id => `/catalogue/products/${id}/ind
 /** Each is given the members, and returns a function that counts the keys which pass, in a loop of its own. */
 const LIBRARIES = {
   async forestall (members) {
-    const filter = await Filter.build(members, { rate: RATE })
+    const filter = await Filter.build(members, { rate: RATE, expect: members.length })
     return keys => keys.reduce((passed, key) => passed + filter.mayContain(key), 0)
   },
   bloomfilter (members) {
@@ -29,12 +28,12 @@ const LIBRARIES = {
   }
 }
 
-/** A million keys would take it many minutes. The smaller filter can only favour it. */
-const FEWER_KEYS = { 'bloom-filters': 10_000 }
+/** The members, and the lookups in a round. A million would take bloom-filters minutes; the smaller filter can only favour it. */
+const SIZES = { forestall: [1_000_000, 100_000], bloomfilter: [1_000_000, 100_000], 'bloom-filters': [10_000, 2000] }
 
 /** Flat strings, as keys from a request are. */
-function keysFrom (first, shape) {
-  return JSON.parse(JSON.stringify(Array.from({ length: KEYS }, (_, index) => shape(first + index + 1))))
+function keysFrom (first, length, shape) {
+  return JSON.parse(JSON.stringify(Array.from({ length }, (_, index) => shape(first + index + 1))))
 }
 
 function time (count, keys) {
@@ -51,11 +50,11 @@ function summary (rounds) {
 
 console.log('| Keys | Library | Members | Absent key, ns | Present key, ns | Measured rate |\n|---|---|---|---|---|---|')
 for (const [title, shape] of Object.entries(SHAPES)) {
-  const lists = [keysFrom(0, shape), keysFrom(KEYS, shape)]
   const contenders = []
   for (const [name, make] of Object.entries(LIBRARIES)) {
-    const [members, others] = lists.map(keys => keys.slice(0, FEWER_KEYS[name]))
-    contenders.push({ name, members, others, count: await make(members), absent: [], present: [] })
+    const [size, lookups] = SIZES[name]
+    const count = await make(keysFrom(0, size, shape))
+    contenders.push({ name, count, members: keysFrom(0, lookups, shape), others: keysFrom(size, lookups, shape), absent: [], present: [] })
   }
   for (let round = 0; round <= ROUNDS; round++) {
     for (const { name, members, others, count, absent, present } of contenders) {
@@ -64,8 +63,8 @@ for (const [title, shape] of Object.entries(SHAPES)) {
       assert.equal(present[round].passed, members.length, `${name} has lost a key`)
     }
   }
-  for (const { name, members, others, absent, present } of contenders) {
+  for (const { name, others, absent, present } of contenders) {
     const rate = (absent[0].passed * 100 / others.length).toFixed(3)
-    console.log(`| ${title} | ${name} | ${members.length} | ${summary(absent)} | ${summary(present)} | ${rate}% |`)
+    console.log(`| ${title} | ${name} | ${SIZES[name][0]} | ${summary(absent)} | ${summary(present)} | ${rate}% |`)
   }
 }
