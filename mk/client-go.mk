@@ -31,6 +31,8 @@ test-client-go: client-go-tools clients-forestall ## The Go client's lints, and 
 	FORESTALL='$(FORESTALL)' go -C $(GO_CLIENT) test -race -count=1 .
 
 test-client-go-package: client-go-tools clients-forestall
+	scripts/need shellcheck shellcheck
+	shellcheck clients/with-example-servers $(GO_CLIENT)/test-package
 	clients/with-example-servers '$(FORESTALL)' $(GO_CLIENT)/test-package
 
 bench-client-go: client-go-tools clients-forestall ## Time the Go client's lookups beside bits-and-blooms/bloom

@@ -28,6 +28,8 @@ test-client-java: client-java-bench clients-forestall ## The Java client's lints
 	FORESTALL='$(FORESTALL)' $(JAVA_MAVEN) -f $(JAVA_CLIENT) -Plint test
 
 test-client-java-package: $(JAVA_INSTALLED) clients-forestall
+	scripts/need shellcheck shellcheck
+	shellcheck $(JAVA_CLIENT)/test-package
 	$(JAVA_MAVEN_ENV) clients/with-example-servers '$(FORESTALL)' $(JAVA_CLIENT)/test-package
 
 bench-client-java: client-java-bench clients-forestall ## Time the Java client's lookups beside Guava's

@@ -20,7 +20,7 @@ const (
 func hashKey(key string, seed uint64) keyHash {
 	h1, h2, length := seed+prime5, seed+1+prime5, uint64(len(key))
 	if len(key) >= 32 {
-		h1, h2 = hashStripes(key, seed), hashStripes(key, seed+1)
+		h1, h2 = hashStripes(key, seed)
 		key = key[len(key)&^31:]
 	}
 	h1, h2 = h1+length, h2+length
@@ -44,17 +44,28 @@ func hashKey(key string, seed uint64) keyHash {
 }
 
 // hashStripes takes in every whole 32 bytes of key.
-func hashStripes(key string, seed uint64) uint64 {
-	a, b, c, d := seed+prime1+prime2, seed+prime2, seed, seed-prime1
+func hashStripes(key string, seed uint64) (h1, h2 uint64) {
+	a1, b1, c1, d1 := seed+prime1+prime2, seed+prime2, seed, seed-prime1
+	a2, b2, c2, d2 := a1+1, b1+1, c1+1, d1+1
 	for ; len(key) >= 32; key = key[32:] {
-		a, b = round(a, uint64At(key, 0)), round(b, uint64At(key, 8))
-		c, d = round(c, uint64At(key, 16)), round(d, uint64At(key, 24))
+		lane := uint64At(key, 0)
+		a1, a2 = round(a1, lane), round(a2, lane)
+		lane = uint64At(key, 8)
+		b1, b2 = round(b1, lane), round(b2, lane)
+		lane = uint64At(key, 16)
+		c1, c2 = round(c1, lane), round(c2, lane)
+		lane = uint64At(key, 24)
+		d1, d2 = round(d1, lane), round(d2, lane)
 	}
-	h := bits.RotateLeft64(a, 1) + bits.RotateLeft64(b, 7) + bits.RotateLeft64(c, 12) + bits.RotateLeft64(d, 18)
-	return merge(merge(merge(merge(h, a), b), c), d)
+	h1, h2 = converge(a1, b1, c1, d1), converge(a2, b2, c2, d2)
+	return merge(merge(merge(merge(h1, a1), b1), c1), d1), merge(merge(merge(merge(h2, a2), b2), c2), d2)
 }
 
 func round(sum, lane uint64) uint64 { return bits.RotateLeft64(sum+lane*prime2, 31) * prime1 }
+
+func converge(a, b, c, d uint64) uint64 {
+	return bits.RotateLeft64(a, 1) + bits.RotateLeft64(b, 7) + bits.RotateLeft64(c, 12) + bits.RotateLeft64(d, 18)
+}
 
 func merge(h, sum uint64) uint64 { return (h^round(0, sum))*prime1 + prime4 }
 

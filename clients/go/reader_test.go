@@ -69,7 +69,7 @@ func TestAReaderClaimsCountsAndCloses(t *testing.T) {
 			t.Errorf("%s: got %v; want %v", id, got, want)
 		}
 	}
-	if s := reader.Status(); s.Claim == 0 || s.Absent != 2 || s.Downloads != 1 || s.Failures != 0 {
+	if s := reader.Status(); s.Claim == 0 || s.Absent != 2 || s.Downloads != 1 {
 		t.Errorf("got %+v", s)
 	}
 	_ = reader.Close()

@@ -103,7 +103,9 @@ public final class Filter {
     return mayContain(Long.toString(key));
   }
 
-  /** Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways. */
+  /**
+   * Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways.
+   */
   public boolean mayContain(UUID key) {
     return keyType() != KeyType.UUID || mayContain(key.toString());
   }

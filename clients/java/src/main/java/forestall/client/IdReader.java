@@ -43,10 +43,14 @@ public final class IdReader implements AutoCloseable {
     return mayContain(Long.toString(id));
   }
 
-  /** Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways. */
+  /**
+   * Looks up a UUID. It returns true unless the keys are UUIDs, since text spells one many ways.
+   */
   public boolean mayContain(UUID id) {
     Claim claim = claim();
-    return id == null || !claim.hasKeys(KeyType.UUID) || checkUnder(claim, id.toString()) != Answer.ABSENT;
+    return id == null
+        || !claim.hasKeys(KeyType.UUID)
+        || checkUnder(claim, id.toString()) != Answer.ABSENT;
   }
 
   /** Like {@link #mayContain(String)}, with the reason for a "maybe". */

@@ -15,7 +15,7 @@ final class Refresher implements Runnable {
   private static final Duration POLL_PATIENCE = Duration.ofSeconds(5);
 
   private static final Duration DOWNLOAD_PATIENCE = Duration.ofSeconds(30);
-  private static final Duration LEAVE_PATIENCE = Duration.ofMillis(500);
+  private static final Duration LEAVE_PATIENCE = Duration.ofSeconds(1);
 
   private final Publisher publisher;
   private final String name;

@@ -115,13 +115,18 @@ class IdReaderTest {
           seen.add(exchange.getRequestURI() + body);
         };
     try (var server = new MockServer(handler)) {
-      try (IdReader reader = IdReader.builder(server.set()).register("test").start()) {
-        eventually("a poll", () -> !seen.isEmpty());
-        assertEquals(Answer.NO_CLAIM, reader.check("1"));
-      }
-      String name = seen.get(0).replaceFirst(".*reader=", "");
-      String leave = "/sets/products/leave{\"v\":1,\"reader\":\"" + name + "\"}";
-      eventually("a leave", () -> seen.contains(leave));
+      // A reader soon gives up on leaving, so a slow machine may need several.
+      eventually(
+          "a leave",
+          () -> {
+            int before = seen.size();
+            try (IdReader reader = IdReader.builder(server.set()).register("test").start()) {
+              eventually("a poll", () -> seen.size() > before);
+              assertEquals(Answer.NO_CLAIM, reader.check("1"));
+            }
+            String name = seen.get(before).replaceFirst(".*reader=", "");
+            return seen.contains("/sets/products/leave{\"v\":1,\"reader\":\"" + name + "\"}");
+          });
       eventually(
           "the thread's end",
           () ->
