@@ -1,15 +1,15 @@
 package forestall.client;
 
 import java.net.URI;
-import java.util.Locale;
 import java.util.regex.Pattern;
 
 /**
  * The URLs at which an API serves rows by their ids.
  *
+ * @param start the URL up to the id
  * @param idPattern what a whole id matches, or null
  */
-record Route(String origin, String prefix, String suffix, Pattern idPattern) {
+record Route(URI start, String suffix, Pattern idPattern) {
   private static final Pattern TEMPLATE =
       Pattern.compile("([^{}?#]+://[^{}?#/]+/[^{}?#]*)\\{id}([^{}?#]*)");
 
@@ -21,16 +21,19 @@ record Route(String origin, String prefix, String suffix, Pattern idPattern) {
           "a template is a URL with one {id} in its path, and no query;"
               + " write one such as https://api.example/products/{id}");
     }
-    return new Route(originOf(start), start.getRawPath(), parts.group(2), idPattern);
+    return new Route(start, parts.group(2), idPattern);
   }
 
   boolean isAtOrigin(URI url) {
-    return originOf(url).equals(origin);
+    return start.getHost().equalsIgnoreCase(url.getHost())
+        && start.getScheme().equalsIgnoreCase(url.getScheme())
+        && portOf(start) == portOf(url);
   }
 
   /** The id in a URL's path, or null if it has none, or the API might read it in another way. */
   String idIn(URI url) {
     String path = url.getRawPath();
+    String prefix = start.getRawPath();
     int end = path.length() - suffix.length();
     if (end <= prefix.length() || !path.startsWith(prefix) || !path.endsWith(suffix)) {
       return null;
@@ -47,9 +50,8 @@ record Route(String origin, String prefix, String suffix, Pattern idPattern) {
     return isDots || (idPattern != null && !idPattern.matcher(id).matches()) ? null : id;
   }
 
-  private static String originOf(URI url) {
+  private static int portOf(URI url) {
     int defaultPort = url.getScheme().equalsIgnoreCase("https") ? 443 : 80;
-    int port = url.getPort() < 0 ? defaultPort : url.getPort();
-    return (url.getScheme() + "://" + url.getHost() + ":" + port).toLowerCase(Locale.ROOT);
+    return url.getPort() < 0 ? defaultPort : url.getPort();
   }
 }

@@ -13,7 +13,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Set;
 import java.util.UUID;
-import java.util.concurrent.locks.LockSupport;
 import java.util.stream.Stream;
 
 /** Times 50,001 gets of which one succeeds, one after another, with the filter and without. */
@@ -30,26 +29,22 @@ public final class Gets {
     List<String> rows = uuids(ROWS);
     List<String> asked = new ArrayList<>(uuids(ABSENT));
     asked.add(ABSENT / 2, rows.get(0));
-    try (var publisher = new RealPublisher(rows, "--key uuid");
-        MockServer api = startApi(Set.copyOf(rows))) {
+    try (MockServer api = startApi(Set.copyOf(rows));
+        var publisher = new RealPublisher(rows, "--key uuid --every 1h");
+        IdReader reader = publisher.claimingReader()) {
       HttpClient plain = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+      var gated = FilteringHttpClient.wrap(plain, reader, api.origin() + "/products/{id}");
       System.out.println("| | Reached the API | Seconds |\n|---|--:|--:|");
-      // The filter goes first, so it is the one that meets a cold JVM.
-      long start = System.nanoTime();
-      double filtered;
-      double withStart;
-      try (IdReader reader = publisher.claimingReader()) {
-        var http = FilteringHttpClient.wrap(plain, reader, api.origin() + "/products/{id}");
-        filtered = time("With the filter", http, api, asked);
-        withStart = (System.nanoTime() - start) / 1e9;
-      }
-      double unfiltered = time("Without", plain, api, asked);
+      // The first run is mostly the JIT compiler's. The long one after it has time to warm up.
+      double cold = time("With the filter, in a cold JVM", gated, api, asked);
+      double without = time("Without", plain, api, asked);
+      double warm = time("With the filter, again", gated, api, asked);
       System.out.printf(
           Locale.ROOT,
-          "%n%.0f times as fast; %.0f with the wait for the first scan and the download%n",
-          unfiltered / filtered,
-          unfiltered / withStart);
-      if (unfiltered / filtered < TARGET) {
+          "%n%.0f times as fast, and %.0f when cold%n",
+          without / warm,
+          without / cold);
+      if (without / warm < TARGET) {
         throw new IllegalStateException("the target is " + TARGET + " times");
       }
     }
@@ -61,7 +56,7 @@ public final class Gets {
           long end = System.nanoTime() + API_NANOS;
           String id = exchange.getRequestURI().getPath().substring("/products/".length());
           while (end - System.nanoTime() > 0) {
-            LockSupport.parkNanos(end - System.nanoTime());
+            Thread.onSpinWait(); // A sleep would overshoot, and so flatter the filter.
           }
           MockServer.answer(exchange, rows.contains(id) ? 200 : 404, "{}");
         });
@@ -70,6 +65,7 @@ public final class Gets {
   private static double time(String name, HttpClient http, MockServer api, List<String> ids)
       throws Exception {
     String prefix = api.origin() + "/products/";
+    System.gc();
     int before = api.requests();
     long start = System.nanoTime();
     for (int i = 0; i < ids.size(); i++) {
