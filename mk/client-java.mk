@@ -38,7 +38,7 @@ bench-client-java: client-java-bench clients-forestall ## Time the Java client's
 
 bench-client-java-gets: client-java-bench clients-forestall ## 50,001 gets through the Java client, with and without its filter
 	FORESTALL='$(FORESTALL)' java -cp '$(JAVA_BENCH)/target/classes:$(JAVA_BENCH)/target/dependency/*' \
-	    forestall.bench.Gets
+	    forestall.bench.Gets $(ARGS)
 
 client-java-bench: $(JAVA_INSTALLED)
 	rm -rf $(JAVA_BENCH)/target/dependency

@@ -24,11 +24,12 @@ public final class Gets {
 
   private Gets() {}
 
-  /** Fails if the filter makes them less than 50 times as fast. */
+  /** Takes another number of absent ids, if given. Fails if the filter makes them less than 50 times as fast. */
   public static void main(String[] args) throws Exception {
     List<String> rows = uuids(ROWS);
-    List<String> asked = new ArrayList<>(uuids(ABSENT));
-    asked.add(ABSENT / 2, rows.get(0));
+    int absent = args.length > 0 ? Integer.parseInt(args[0]) : ABSENT;
+    List<String> asked = new ArrayList<>(uuids(absent));
+    asked.add(asked.size() / 2, rows.get(0));
     try (MockServer api = startApi(Set.copyOf(rows));
         var publisher = new RealPublisher(rows, "--key uuid --every 1h");
         IdReader reader = publisher.claimingReader()) {
@@ -71,7 +72,7 @@ public final class Gets {
     for (int i = 0; i < ids.size(); i++) {
       var request = HttpRequest.newBuilder(URI.create(prefix + ids.get(i))).build();
       int status = http.send(request, BodyHandlers.ofString()).statusCode();
-      if (status != (i == ABSENT / 2 ? 200 : 404)) {
+      if (status != (i == (ids.size() - 1) / 2 ? 200 : 404)) {
         throw new IllegalStateException(request + " got " + status);
       }
     }
