@@ -33,7 +33,12 @@ public final class Gets {
     try (MockServer api = startApi(Set.copyOf(rows));
         var publisher = new RealPublisher(rows, "--key uuid --every 1h");
         IdReader reader = publisher.claimingReader()) {
-      HttpClient plain = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+      // Without hops between threads, a request takes as little beyond the API's time as it can.
+      HttpClient plain =
+          HttpClient.newBuilder()
+              .version(HttpClient.Version.HTTP_1_1)
+              .executor(Runnable::run)
+              .build();
       var gated = FilteringHttpClient.wrap(plain, reader, api.origin() + "/products/{id}");
       System.out.println("| | Reached the API | Seconds |\n|---|--:|--:|");
       // The first run is mostly the JIT compiler's. The long one after it has time to warm up.
