@@ -20,10 +20,12 @@ mkdirSync(join(cwd, 'dist'))
 writeFileSync(join(cwd, 'dist/index.html'), '')
 
 test("the README's examples print what their comments say", async t => {
-  const { url } = await publish(t, { lease: '2s' })
+  // A reader's claim must outlast a slow machine, but a new publisher keeps writers waiting for a lease.
+  const [forReaders, forWriters] = [await publish(t), await publish(t, { lease: '100ms' })]
   const api = await serve(t, (_, response) => response.end())
   assert.equal(examples.length, 4)
   for (const example of examples) {
+    const { url } = example.includes('IdWriter') ? forWriters : forReaders
     writeFileSync(join(cwd, 'example.js'), example.replaceAll('http://127.0.0.1:7070/sets/products', url).replaceAll('http://127.0.0.1:3000', api))
     const { stdout } = await run(process.execPath, ['example.js'], { cwd, env: { FORESTALL_TOKEN: TOKEN } })
     assert.equal(stdout, [...example.matchAll(/console\.log\(.*\) +\/\/ (.*\n)/g)].map(match => match[1]).join(''))
