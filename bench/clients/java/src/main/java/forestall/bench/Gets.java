@@ -24,7 +24,7 @@ public final class Gets {
 
   private Gets() {}
 
-  /** Takes another number of absent ids, if given. Fails if the filter makes them less than 50 times as fast. */
+  /** Takes another count of absent ids, if given. Fails if the filter misses its target. */
   public static void main(String[] args) throws Exception {
     List<String> rows = uuids(ROWS);
     int absent = args.length > 0 ? Integer.parseInt(args[0]) : ABSENT;
