@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use forestall_policy::layout::ADMISSION_SAVE_SHARE;
 use tokio::sync::oneshot;
 
 use super::log::Writer;
@@ -29,7 +30,6 @@ const EXTENTS_MAX: usize = 16_384;
 
 /// The admission filters are saved at a stop, and whenever that is a small share of the bytes that
 /// they have judged since, or else after this long.
-const SAVE_SHARE: u64 = 256;
 const SAVE_AFTER: Duration = Duration::from_secs(600);
 
 /// When the admission filters were last saved, and how many bytes they had judged by then.
@@ -243,7 +243,7 @@ impl Writer<'_> {
     fn save_admission(&mut self, saved: &mut Saved, after: Duration) {
         let judged = self.disk.counts.get(Count::JudgedBytes);
         let is_due = saved.0.elapsed() >= after
-            || judged - saved.1 >= SAVE_SHARE * self.disk.admission.size_bytes();
+            || judged - saved.1 >= ADMISSION_SAVE_SHARE * self.disk.admission.size_bytes();
         if judged == saved.1 || !is_due {
             return;
         }
