@@ -221,8 +221,8 @@ impl Set {
         outcome
     }
 
-    /// The lease, if a publisher's claims may be live. One that has died gave the last of them about
-    /// when it fell silent.
+    /// The lease, if a publisher's claims may be live. One that has died gave the last of them
+    /// about when it fell silent.
     fn live_lease(&self, index: usize) -> Option<Duration> {
         let status = self.reader.status();
         let (lease, silence) = if index == 0 {

@@ -1,7 +1,7 @@
 //! Reads a create's body before its id is announced.
 //!
-//! An origin that has a request's head may act on it, so an upload that breaks off after that leaves
-//! a ticket that nobody can close. One that breaks off here has cost nothing.
+//! An origin that has a request's head may act on it, so an upload that breaks off after that
+//! leaves a ticket that nobody can close. One that breaks off here has cost nothing.
 
 use std::io;
 use std::time::Duration;

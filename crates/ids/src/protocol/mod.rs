@@ -1,4 +1,4 @@
-//! The protocol of `spec/ids.md`: its messages, and the reader's and writer's rules without I/O or clocks.
+//! The protocol of `spec/ids.md`: its messages, and its clients' rules without I/O or clocks.
 //!
 //! **Internal:** the publisher and its simulation use this. It may change in any release.
 

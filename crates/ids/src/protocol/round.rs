@@ -1,6 +1,6 @@
-//! The writer's rule: one message goes to every publisher, and has succeeded once all have taken it.
+//! The writer's rule: one message goes to every publisher, and succeeds once all have it.
 //!
-//! Publishers know nothing of each other, so the readers of one that was left out would refuse the row.
+//! Publishers are independent, so the readers of one that was left out would refuse the row.
 
 use futures_util::future::join_all;
 

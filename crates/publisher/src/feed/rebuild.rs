@@ -109,8 +109,8 @@ impl Feed {
 
     /// Publishes a snapshot, unless the epoch has ended since its note. Returns whether it did.
     ///
-    /// Nor is one published that may lack a forgotten id. To give no claim for it would not do, since
-    /// a reader carries its claim over to a new snapshot.
+    /// Nor is one published that may lack a forgotten id. To give no claim for it would not do,
+    /// since a reader carries its claim over to a new snapshot.
     pub fn publish(&mut self, note: &Note, built: Built, now: Time) -> bool {
         if note.epoch != self.epoch.name
             || note.had_forgotten && Rule::NoSnapshotWhileForgotten.holds()

@@ -1,5 +1,6 @@
 //! A seeded simulation of the real [`Feed`](forestall_publisher::feed::Feed) and the real
-//! reader, under lost, late, doubled and damaged messages, pauses, partitions, crashes and clock drift.
+//! reader, under lost, late, doubled and damaged messages, pauses, partitions, crashes and clock
+//! drift.
 //!
 //! `FORESTALL_RUNS` sets the number of runs, and `FORESTALL_SEED` the first seed.
 
