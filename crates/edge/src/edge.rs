@@ -51,7 +51,6 @@ pub(crate) struct Edge {
     pub(crate) clients: Clients,
     pub(crate) limits: Limits,
     pub(crate) connections_max: usize,
-    pub(crate) client_timeout: std::time::Duration,
     pub(crate) protocols: Arc<Protocols>,
     pub(crate) health_path: Option<String>,
     pub(crate) has_tls: bool,
@@ -132,7 +131,6 @@ impl Edge {
             connections_max: (settings.limits.connections)
                 .unwrap_or(descriptors.min(CONNECTIONS_MAX) as usize),
             protocols: Arc::new(Protocols::new(&settings.limits)),
-            client_timeout: settings.limits.client_timeout,
             limits: settings.limits,
             health_path: settings.health_path,
             has_tls: tls_port.is_some(),

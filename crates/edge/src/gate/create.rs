@@ -32,7 +32,7 @@ pub(super) async fn answer(
     let named = named.map(|(place, path)| place.possible(&path, request.target.query()));
     let named = named.unwrap_or_default();
     let held_bytes = if named.is_empty() { 0 } else { HELD_BYTES_MAX };
-    let body = match read_ahead(body, held_bytes, edge.client_timeout).await {
+    let body = match read_ahead(body, held_bytes, edge.limits.client_timeout).await {
         Ok(body) => body,
         Err(failure) => return failure.reply(Reason::Method),
     };

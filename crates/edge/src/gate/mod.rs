@@ -72,7 +72,7 @@ pub(crate) fn answer(
     set.count(Count::Compared);
     let (edge, asked) = (Arc::clone(edge), request.clone());
     let reply = proxy::answer(client, route, origin, request, body);
-    Step::later(resolve(reply).inspect(move |reply| {
+    Step::later(reply.finish().inspect(move |reply| {
         if let Some(gate) = &edge.routes[route].gate {
             gate.compare(&edge, &asked, reply);
         }
@@ -200,11 +200,4 @@ fn is_read(request: &Inbound) -> bool {
 
 fn is_create(set: &Set, request: &Inbound) -> bool {
     matches!(request.method, Method::PUT | Method::POST) && set.announce != Announce::Off
-}
-
-async fn resolve(step: Step) -> Reply {
-    match step {
-        Step::Now(reply) => reply,
-        Step::Later(reply) => reply.await,
-    }
 }

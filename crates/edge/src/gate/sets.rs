@@ -47,7 +47,6 @@ impl Sets {
     ///
     /// Writes that are under way hold them. Tickets that a publisher has not taken back within
     /// [`WIND_DOWN_TRIES`] tries stay open.
-    #[expect(dead_code, reason = "the server has no reload that drops sets")]
     pub(crate) async fn wind_down(self: Arc<Self>) {
         let mut tries = 0;
         while tries < WIND_DOWN_TRIES {
