@@ -128,6 +128,12 @@ impl Link {
         })
     }
 
+    /// How many entries the roster has, and the newest one's sequence.
+    pub(super) async fn roster_size(&self) -> Result<(u64, u64), Trouble> {
+        let state = self.roster.get_info().await.map_err(failed("count the edges"))?.state;
+        Ok((state.messages, state.last_sequence))
+    }
+
     /// Reads `stream` from a sequence on, or from its oldest message if that is later.
     pub(super) async fn feed(&self, stream: &Stream, from: u64) -> Result<Feed, Trouble> {
         let inbox = self.context.client().new_inbox();

@@ -143,11 +143,14 @@ impl Entry {
 impl Roster {
     /// The whole of it, and its changes from then on. It has our own entry, so it is not empty.
     async fn read(link: &Link) -> Result<(Roster, Feed), Trouble> {
+        let (count, newest) = link.roster_size().await?;
         let (mut roster, mut feed) = (Roster::default(), link.feed(&link.roster, 1).await?);
         loop {
             let delivery = feed.next().await?;
             roster.note(&delivery);
-            if delivery.pending == 0 {
+            // NATS's count of what is pending cannot be trusted while entries are being replaced.
+            let has_all = roster.0.len() as u64 >= count || delivery.pending == 0;
+            if has_all && delivery.sequence >= newest {
                 return Ok((roster, feed));
             }
         }
