@@ -17,10 +17,10 @@ lint-spark: $(SPARK_TOOLS)/installed
 	$(SPARK_TOOLS)/bin/ruff format --no-cache --check spark
 	cd spark && ../$(SPARK_TOOLS)/bin/mypy --cache-dir ../$(SPARK_TOOLS)/cache .
 
-bench-spark: bench-binary $(SPARK_TOOLS)/installed ## The Spark job's CPU, shuffles and memory on 4 GB
+bench-spark: bench-binary $(SPARK_TOOLS)/installed ## The Spark job's CPU, shuffles and memory on 2 GB
 	scripts/need java default-jre-headless
 	scripts/need /usr/bin/time time
-	$(BENCH_ANALYZE) log $(SPARK_LOG) --bytes 4000000000
+	$(BENCH_ANALYZE) log $(SPARK_LOG) --bytes 2000000000
 	$(SPARK_TOOLS)/bin/python spark/bench.py $(SPARK_LOG) $(ARGS); status=$$?; rm $(SPARK_LOG); exit $$status
 
 $(SPARK_TOOLS)/installed: mk/spark.mk
