@@ -71,7 +71,12 @@ impl Load {
         need("wrk", "wrk")?;
         let requests: String = requests.collect();
         let files = [("requests", requests.as_bytes()), ("wrk.lua", include_bytes!("../wrk.lua"))];
-        Ok(Self { protocol: Protocol::Http1, scheme: "http", folder: testbed.folder_of(&files)?, expected })
+        Ok(Self {
+            protocol: Protocol::Http1,
+            scheme: "http",
+            folder: testbed.folder_of(&files)?,
+            expected,
+        })
     }
 
     pub(crate) fn over_tls(self) -> Self {

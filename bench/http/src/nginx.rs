@@ -48,7 +48,9 @@ impl Nginx {
         certificate: Option<&Certificate>,
     ) -> anyhow::Result<Self> {
         let tls = certificate.map(Certificate::files).map_or(String::new(), |[chain, key]| {
-            format!(" ssl; ssl_protocols TLSv1.3; ssl_certificate {chain}; ssl_certificate_key {key}")
+            format!(
+                " ssl; ssl_protocols TLSv1.3; ssl_certificate {chain}; ssl_certificate_key {key}"
+            )
         });
         let role = include_str!("../nginx/contender.conf")
             .replace("@TLS@", &tls)

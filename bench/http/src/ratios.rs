@@ -111,9 +111,7 @@ impl Row {
         };
         Ok(match self {
             Self::SmallHit => file("1 KB hit", 0.95, "/hit/1k", SMALL_BYTES, Source::Cache),
-            Self::LargeHit => {
-                file("100 KB hit", 1.10, "/hit/100k", LARGE_BYTES, Source::Cache)
-            }
+            Self::LargeHit => file("100 KB hit", 1.10, "/hit/100k", LARGE_BYTES, Source::Cache),
             Self::PassThrough => {
                 file("Pass-through", 1.40, "/pass/1k", SMALL_BYTES, Source::Origin)
             }

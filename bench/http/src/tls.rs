@@ -42,7 +42,15 @@ impl Certificate {
     ) -> anyhow::Result<Answer> {
         let mut curl = Command::new("curl");
         curl.current_dir(&self.0).args(["-sS", "--noproxy", "*", "--cacert", "ca.pem"]);
-        curl.args(["--tlsv1.3", "--tls13-ciphers", SUITE, "--dump-header", "-", "--output", "body"]);
+        curl.args([
+            "--tlsv1.3",
+            "--tls13-ciphers",
+            SUITE,
+            "--dump-header",
+            "-",
+            "--output",
+            "body",
+        ]);
         curl.arg(if protocol == Protocol::Http2 { "--http2" } else { "--http1.1" });
         curl.args(["--header", &format!("Host: {}", crate::client::SITE)]);
         for (name, value) in browser_request(path)?.headers() {
