@@ -3,6 +3,8 @@
 use forestall_headers::{Error, NameSet};
 use http::{HeaderMap, HeaderName};
 
+use crate::route::SHARING;
+
 /// What belongs to one connection (RFC 9110 §7.6.1), and `Expect`, which is sent anew.
 pub(crate) const HOP_BY_HOP: &[&str] = &[
     "connection",
@@ -38,6 +40,14 @@ pub(crate) fn strip_headers(names: &NameSet, headers: &mut HeaderMap) {
 pub(crate) fn on_entry(names: &[String]) -> Result<NameSet, Error> {
     let ours = HOP_BY_HOP.iter().chain(FORGEABLE).copied();
     NameSet::new(ours.chain(names.iter().map(String::as_str)))
+}
+
+/// What no response takes to a child edge: the operator's `names`, but for any that it needs.
+pub(crate) fn toward_child(names: &[String], tag_headers: &[HeaderName]) -> Result<NameSet, Error> {
+    let needed = || tag_headers.iter().map(HeaderName::as_str).chain(SHARING);
+    let spares =
+        |name: &&String| NameSet::new([name]).is_ok_and(|it| !needed().any(|n| it.contains(n)));
+    NameSet::new(names.iter().filter(spares))
 }
 
 /// What no response takes out: the operator's `names`, and what an origin says to us alone.

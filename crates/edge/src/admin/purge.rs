@@ -136,7 +136,7 @@ impl PurgeOrder {
 /// A URL's authority if it has one, and its path and query.
 pub(super) fn split_url(url: &str) -> Result<(Option<&str>, String), String> {
     let url = url.trim().split('#').next().unwrap_or_default();
-    if url.len() > 17 << 10 {
+    if url.len() > 33 << 10 {
         return Err("a URL is longer than any that is served".to_owned());
     }
     if url.starts_with('/') {

@@ -102,7 +102,8 @@ impl Settings {
         )?;
         let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
         check_visible(table, &strip::on_entry(&headers.request_names).map_err(invalid)?)?;
-        let child_strip = NameSet::new(&headers.response_names).map_err(invalid)?;
+        let child_strip = strip::toward_child(&headers.response_names, &self.purge.tag_headers)
+            .map_err(invalid)?;
         let response_strip = match backend {
             Backend::Origin(_) => strip::on_exit(&headers.response_names, &self.purge.tag_headers),
             _ => NameSet::new(&headers.response_names),
@@ -149,19 +150,22 @@ impl Settings {
             replaces_origin_errors: (table.replace_origin_errors.as_ref())
                 .is_some_and(|it| it.get_ref().0),
         };
-        route.generation = origin.map_or(0, |origin| self.generation(&route, &origin.identity()));
+        route.generation = origin.map_or(0, |origin| {
+            self.generation(&route, &origin.identity(), &headers.request_names)
+        });
         self.routes.push(route);
         Ok(())
     }
 
     /// A hash of all that shapes a route's stored responses. The disk keeps it, so the same
     /// settings must give the same text in every release.
-    fn generation(&self, route: &Route, origin: &str) -> u64 {
+    fn generation(&self, route: &Route, origin: &str, removed: &[String]) -> u64 {
         let host = route.origin_host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or("");
         let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
         let (compress, tags, rules) = (route.compress, tags.join(" "), route.rules.shaping_text());
         let mut text = format!("{origin}\n{host}\n{compress}\n{tags}\n{rules}");
         text.extend(route.prefix.iter().map(|prefix| format!("\nprefix {}", prefix.0)));
+        text.extend(removed.iter().map(|name| format!("\nremove {name}")));
         let set = route.set_request_headers.iter();
         text.extend(set.map(|(name, value)| format!("\nset {name} {}", value.text)));
         text.extend(self.clients.has_children().then_some("\nchildren"));

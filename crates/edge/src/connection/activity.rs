@@ -76,7 +76,8 @@ impl Activity {
             return None;
         }
         let is_lingering = self.is_lingering.load(Relaxed);
-        let patience = if is_lingering { LINGER_SECONDS } else { limits.client_timeout.as_secs() };
+        let patience =
+            if is_lingering { LINGER_SECONDS } else { limits.client_timeout.as_secs().max(1) };
         if u64::from(self.still_seconds.fetch_add(1, Relaxed)) < patience {
             return None;
         }

@@ -78,6 +78,7 @@ impl Server {
     }
 
     fn bring_up(&self) {
+        self.health.failures.store(0, Relaxed);
         if self.health.down_until.swap(0, Relaxed) != 0 {
             tracing::info!("{} is up again", self.url);
         }

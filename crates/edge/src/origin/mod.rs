@@ -10,13 +10,16 @@ mod server;
 mod upload;
 
 use std::fmt::Display;
+use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use forestall_policy::fields::{members, remove_hop_by_hop};
 use http::header::{CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
+use rustix::io::Errno;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::body::Body;
@@ -181,6 +184,12 @@ impl<'a> Way<'a> {
                 self.client.count(Counter::OriginConnections);
                 Ok(sender)
             }
+            // Our own shortage says nothing of the server's health.
+            Ok(Err(error)) if is_our_shortage(&error) => {
+                self.client.broke(Limit::Descriptors);
+                self.client.worker.must_make_room.store(true, Relaxed);
+                Err(self.report(server, Failure::Unreachable, error))
+            }
             Ok(Err(error)) => Err(self.fail(server, Failure::Unreachable, error)),
             Err(_) => Err(self.fail(server, Failure::SlowToConnect, "`connect_timeout` passed")),
         }
@@ -254,12 +263,20 @@ impl<'a> Way<'a> {
     }
 
     fn fail(self, server: &Server, failure: Failure, cause: impl Display) -> Failure {
+        server.failed(failure, self.client.edge().clock.now());
+        self.report(server, failure, cause)
+    }
+
+    fn report(self, server: &Server, failure: Failure, cause: impl Display) -> Failure {
         static LOG: Throttle = Throttle::new();
         self.client.count(Counter::OriginErrors);
         if LOG.allows() {
             tracing::warn!("{}: {failure}: {cause}", server.url);
         }
-        server.failed(failure, self.client.edge().clock.now());
         failure
     }
+}
+
+fn is_our_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS))
 }

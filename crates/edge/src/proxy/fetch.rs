@@ -253,6 +253,9 @@ impl Fetch {
     ) -> Result<Judged, Refusal> {
         let trip = &self.trip;
         let freshness = judge(status, headers, &trip.query.asked, &trip.route().rules, timing)?;
+        if trip.route().varies_by_client(headers) {
+            return Err(Refusal::Vary);
+        }
         Ok(Judged { freshness, tags: Tags::read(headers, &trip.edge().purge.tag_headers)?, born })
     }
 

@@ -6,6 +6,7 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_cache::Effort;
@@ -14,12 +15,15 @@ use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, Verdict};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use http::header::{ETAG, RANGE, TRAILER};
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Version};
 use hyper::body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
 
 use crate::body::Body;
+use crate::connection::Client;
 use crate::inbound::Inbound;
+use crate::limits::Limit;
 use crate::origin::{Answer, Download, Way};
 use crate::reply::Reply;
 
@@ -41,8 +45,8 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
     if request.method == Method::HEAD {
         return Reply::new(status, headers, Body::EMPTY);
     }
-    let budget = &way.client.worker.read_ahead;
-    let mut body = read_ahead(body, budget);
+    let reader = Reader { client: way.client, is_stream: request.version == Version::HTTP_2 };
+    let mut body = read_ahead(body, reader);
     let recoder = way.client.edge().cache.recoder();
     if way.route.compress && coding::recodable(status, &headers) == Some(Coding::Identity) {
         coding::vary_by_coding(&mut headers);
@@ -54,7 +58,7 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
             && !recoder.is_busy()
         {
             coding::describe_recoded(&mut headers, to);
-            let (pump, recoded) = pipe(None, budget);
+            let (pump, recoded) = pipe(None, reader);
             let consume = |output| pump.run(TryStreamExt::map_ok(output, Frame::data));
             recoder.spawn(body.into_bytes(), Coding::Identity, to, Effort::Passing, consume);
             body = recoded;
@@ -63,7 +67,16 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
     Reply::new(status, headers, body)
 }
 
-fn read_ahead(mut download: Download, budget: &Arc<Semaphore>) -> Body {
+/// Whom a body is for.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    client: &'a Arc<Client>,
+    /// One stream of many can stand still while its connection moves, so it needs a time-out of
+    /// its own, or it would hold the origin's connection for ever.
+    is_stream: bool,
+}
+
+fn read_ahead(mut download: Download, reader: Reader<'_>) -> Body {
     let length = download.remaining();
     // Most small bodies came with their head, and need no task.
     let first = match download.next().now_or_never() {
@@ -73,7 +86,7 @@ fn read_ahead(mut download: Download, budget: &Arc<Semaphore>) -> Body {
         }
         first => first.flatten(),
     };
-    let (pump, body) = pipe(length, budget);
+    let (pump, body) = pipe(length, reader);
     tokio::spawn(pump.run(stream::iter(first).chain(download)));
     body
 }
@@ -82,10 +95,11 @@ fn read_ahead(mut download: Download, budget: &Arc<Semaphore>) -> Body {
 struct Pump {
     /// Each item holds its room until it is read.
     sender: mpsc::UnboundedSender<(Option<Item>, [Option<OwnedSemaphorePermit>; 2])>,
-    budget: Arc<Semaphore>,
+    client: Arc<Client>,
+    patience: Duration,
 }
 
-fn pipe(length: Option<u64>, budget: &Arc<Semaphore>) -> (Pump, Body) {
+fn pipe(length: Option<u64>, Reader { client, is_stream }: Reader<'_>) -> (Pump, Body) {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let frames = stream::poll_fn(move |cx| {
         receiver.poll_recv(cx).map(|next| match next {
@@ -94,7 +108,11 @@ fn pipe(length: Option<u64>, budget: &Arc<Semaphore>) -> (Pump, Body) {
             None => Some(Err(io::Error::other("the response was given up"))),
         })
     });
-    (Pump { sender, budget: Arc::clone(budget) }, Body::Frames(frames.fuse().boxed(), length))
+    let patience = if is_stream { client.edge().limits.client_timeout } else { Duration::MAX };
+    (
+        Pump { sender, client: Arc::clone(client), patience },
+        Body::Frames(frames.fuse().boxed(), length),
+    )
 }
 
 impl Pump {
@@ -107,20 +125,28 @@ impl Pump {
             let mut source = pin!(source);
             loop {
                 let item = source.next().await;
-                let Some(Ok(frame)) = &item else { return self.sender.send((item, [None, None])) };
+                let Some(Ok(frame)) = &item else {
+                    return self.sender.send((item, [None, None])).ok();
+                };
                 let bytes = frame.data_ref().map_or(0, Bytes::len);
                 let bytes = bytes.clamp(FRAME_BYTES_MIN, READ_AHEAD_BYTES) as u32;
-                let own = Arc::clone(&room).acquire_many_owned(bytes).await.ok();
-                let shared = match Arc::clone(&self.budget).try_acquire_many_owned(bytes) {
-                    Ok(permit) => Some(permit),
-                    Err(_) => Arc::clone(&last_resort).acquire_owned().await.ok(),
+                let own = self.wait_for(&room, bytes).await?;
+                let budget = Arc::clone(&self.client.worker.read_ahead);
+                let shared = match budget.try_acquire_many_owned(bytes) {
+                    Ok(permit) => permit,
+                    Err(_) => self.wait_for(&last_resort, 1).await?,
                 };
-                self.sender.send((item, [own, shared]))?;
+                self.sender.send((item, [Some(own), Some(shared)])).ok()?;
             }
         };
         tokio::select! {
             _ = copy => {}
             () = self.sender.closed() => {}
         }
+    }
+
+    async fn wait_for(&self, room: &Arc<Semaphore>, count: u32) -> Option<OwnedSemaphorePermit> {
+        let permit = timeout(self.patience, Arc::clone(room).acquire_many_owned(count)).await;
+        permit.inspect_err(|_| self.client.broke(Limit::SlowReader)).ok()?.ok()
     }
 }

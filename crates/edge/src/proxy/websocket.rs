@@ -12,7 +12,7 @@ use http::{HeaderValue, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::relay;
 use crate::body::Body;
@@ -43,11 +43,13 @@ pub(crate) async fn answer(
     client.count(Counter::WebSockets);
     client.activity.is_tunnel.store(true, Relaxed);
     let (activity, patience) = (Arc::clone(&client.activity), way.route.timeouts.websocket);
-    let claim = answer.body;
+    let (claim, first_wait) = (answer.body, client.edge().limits.client_timeout);
     tokio::spawn(async move {
         // So that the server counts as that much busier.
         let _claim = claim;
-        let Ok((near, far)) = try_join(upgrade, origins).await else { return };
+        let Ok(Ok((near, far))) = timeout(first_wait, try_join(upgrade, origins)).await else {
+            return activity.close();
+        };
         let (mut near, mut far) = (TokioIo::new(near), TokioIo::new(far));
         tokio::select! {
             _ = copy_bidirectional(&mut near, &mut far) => {}

@@ -2,17 +2,29 @@
 
 use bytes::Bytes;
 use forestall_policy::Statuses;
+use http::HeaderValue;
 use http::header::{
-    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
-    TRAILER, VIA,
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, LAST_MODIFIED, TRAILER, VIA,
 };
-use http::{HeaderName, HeaderValue};
 
 use super::{Backend, Route};
 use crate::body::Body;
 use crate::connection::Trust;
 use crate::reply::Reply;
 use crate::strip::strip_headers;
+
+const LIFETIMES: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
+/// What tells a cache whether a response may be shared, and for how long. A child edge gets these
+/// as the origin sent them, or a rule meant for browsers could make it share a private page.
+pub(crate) const SHARING: [&str; 7] = [
+    "age",
+    "cache-control",
+    "cdn-cache-control",
+    "expires",
+    "set-cookie",
+    "surrogate-control",
+    "vary",
+];
 
 #[derive(Clone, Debug)]
 pub(crate) struct ErrorPage {
@@ -28,13 +40,16 @@ impl Route {
         if is_error && !self.error_pages.is_empty() {
             self.use_error_page(reply);
         }
-        if matches!(self.backend, Backend::Origin(_)) {
+        let is_proxied = matches!(self.backend, Backend::Origin(_));
+        if is_proxied {
             reply.headers.append(VIA, const { HeaderValue::from_static("1.1 forestall") });
         }
         strip_headers(self.names_kept_from(trust), &mut reply.headers);
         for (name, value) in &self.set_response_headers {
             // A year's lifetime for a route's assets is not meant for a missing one.
-            if !(is_error && is_lifetime(name)) {
+            let is_withheld = is_error && LIFETIMES.contains(&name.as_str())
+                || is_proxied && trust == Trust::Child && SHARING.contains(&name.as_str());
+            if !is_withheld {
                 reply.headers.insert(name, value.clone());
             }
         }
@@ -62,8 +77,4 @@ impl Route {
             reply.body = Body::Full(page.body.clone());
         }
     }
-}
-
-fn is_lifetime(name: &HeaderName) -> bool {
-    name == CACHE_CONTROL || name == EXPIRES || name == "cdn-cache-control"
 }

@@ -15,12 +15,14 @@ use std::time::Duration;
 use forestall_headers::NameSet;
 use forestall_policy::Rules;
 use forestall_policy::admission::Admit;
+use forestall_policy::fields::members;
 use forestall_site::RequestPath;
-use http::{HeaderName, HeaderValue};
+use http::header::VARY;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::gate::Gate;
 use crate::limits::RateLimit;
-pub(crate) use finish::ErrorPage;
+pub(crate) use finish::{ErrorPage, SHARING};
 pub(crate) use pattern::{Parameter, Pattern};
 pub(crate) use prefix::Prefix;
 pub(crate) use template::Template;
@@ -45,7 +47,7 @@ pub(crate) struct Route {
     /// The global names and its own.
     pub(crate) request_strip: NameSet,
     pub(crate) response_strip: NameSet,
-    /// The same without the names of tags, which a child edge needs.
+    /// The same without the names that a child edge needs.
     pub(crate) child_strip: NameSet,
     pub(crate) has_own_strip: bool,
     pub(crate) set_request_headers: Vec<(HeaderName, Template)>,
@@ -55,6 +57,17 @@ pub(crate) struct Route {
     pub(crate) replaces_origin_errors: bool,
     pub(crate) body_bytes_max: u64,
     pub(crate) rate: Option<Arc<RateLimit>>,
+}
+
+impl Route {
+    /// Whether a response varies by a header in which this route names the client. That is set
+    /// after the lookup, so it would look the same for every client.
+    pub(crate) fn varies_by_client(&self, response: &HeaderMap) -> bool {
+        let is_listed = |name: &HeaderName| {
+            members(response, VARY).any(|it| it.eq_ignore_ascii_case(name.as_str().as_bytes()))
+        };
+        self.set_request_headers.iter().any(|(name, it)| it.names_the_client() && is_listed(name))
+    }
 }
 
 /// An index into the edge's origins, files or fixed answers.

@@ -49,6 +49,10 @@ impl Template {
         Ok(Template { text: text.to_owned(), parts })
     }
 
+    pub(crate) fn names_the_client(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Client))
+    }
+
     /// `None` if it comes to nothing.
     pub(crate) fn header(&self, client: &Client, request: &Inbound) -> Option<HeaderValue> {
         let path = || RequestPath::parse(request.target.path()).map_or("/".into(), |p| spell(&p));

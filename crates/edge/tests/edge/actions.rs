@@ -183,3 +183,13 @@ async fn keys_that_cannot_work_are_errors_that_say_what_to_do() {
         assert!(error.contains(advice) && error.contains("forestall.toml:"), "{keys}: {error}");
     }
 }
+
+#[tokio::test]
+async fn a_response_that_varies_by_a_header_that_names_the_client_is_not_stored() {
+    let origin = Origin::counting(&[FRESH, "vary: X-Real-IP"]);
+    let edge = Edge::with_route(&origin, "headers.set_request.X-Real-IP = '{client}'");
+
+    edge.get("/").await;
+
+    assert_eq!(edge.get("/").await.text(), "2");
+}

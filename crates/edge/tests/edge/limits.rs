@@ -135,24 +135,30 @@ async fn past_the_limit_a_connection_is_refused_and_idle_ones_make_room() {
 async fn streams_wait_at_their_limit_and_a_flood_of_resets_ends_the_connection() {
     let gate = Gate::closed();
     let origin = Origin::behind(&gate, |_| ok(&[], "x"));
-    let edge = limited(&origin, "streams = 2\nresets = 5");
+    let edge = limited(&origin, "streams = 2\nresets = 3");
     let stream = TcpStream::connect(edge.0).await.unwrap();
     let (mut sender, connection) = h2::client::handshake(stream).await.unwrap();
     let connection = tokio::spawn(connection);
 
     let request = |number| http::Request::get(format!("http://a/{number}")).body(()).unwrap();
-    let open = [0, 1].map(|number| sender.send_request(request(number), true).unwrap());
+    let open = [0_usize, 1].map(|number| sender.send_request(request(number), true).unwrap());
     origin.has_received(2).await;
     edge.has_refused("streams", 1).await;
     assert_eq!(sender.current_max_send_streams(), 2);
     drop(open);
 
-    for number in 2..1000 {
-        let Ok(mut ready) = sender.clone().ready().await else { break };
-        let _cancelled = ready.send_request(request(number), true);
-        until(async || origin.count() > number || connection.is_finished()).await;
-    }
-    assert!(connection.is_finished());
+    // Two at a time, each once it has reached the origin.
+    until(async || {
+        let before = origin.count();
+        let mut pair = Vec::new();
+        for number in [before, before + 1] {
+            let ready = sender.clone().ready().await;
+            pair.push(ready.and_then(|mut ready| ready.send_request(request(number), true)));
+        }
+        until(async || origin.count() >= before + pair.len() || connection.is_finished()).await;
+        connection.is_finished()
+    })
+    .await;
     edge.has_refused("resets", 1).await;
 }
 
@@ -160,7 +166,7 @@ async fn streams_wait_at_their_limit_and_a_flood_of_resets_ends_the_connection()
 async fn a_trickled_head_a_trickled_body_and_an_unread_response_are_cut_off() {
     let origin = Origin::new(|_| ok(&[], noise(1, 32 << 20)));
     let slow = format!(
-        "[[site.route]]\npath = '/slow'\norigin = '{}'\nresponse_timeout = '200ms'",
+        "[[site.route]]\npath = '/slow'\norigin = '{}'\nresponse_timeout = '2s'",
         origin.url()
     );
     let edge = Edge::configured(&format!("client_timeout = '1s'\n{}{slow}", route_to(&origin)));
@@ -183,4 +189,26 @@ async fn a_trickled_head_a_trickled_body_and_an_unread_response_are_cut_off() {
     let mut received = Vec::new();
     let _ = patiently(deaf.read_to_end(&mut received)).await;
     assert!(received.len() < 32 << 20);
+}
+
+#[tokio::test]
+async fn a_stream_that_is_not_read_lets_its_origin_go_while_its_connection_is_in_use() {
+    let origin =
+        Origin::new(|asked| ok(&[], noise(1, if asked.target == "/" { 1 } else { 32 << 20 })));
+    let edge = Edge::configured(&format!("client_timeout = '2s'\n{}", route_to(&origin)));
+    let stream = TcpStream::connect(edge.0).await.unwrap();
+    let mut builder = h2::client::Builder::new();
+    let handshake = builder.initial_connection_window_size(1 << 20).handshake::<_, &[u8]>(stream);
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let mut get = |path| {
+        let request = http::Request::get(format!("http://a{path}")).body(()).unwrap();
+        sender.send_request(request, true).unwrap().0
+    };
+
+    let _unread = get("/large").await.unwrap();
+
+    let active = format!("origin_requests_active{{origin=\"{}\"}}", origin.url());
+    until(async || get("/").await.is_ok() && edge.metric(&active).await == 0).await;
+    edge.has_refused("slow_reader", 1).await;
 }

@@ -117,3 +117,14 @@ async fn ports_open_and_close_and_what_needs_a_restart_is_named() {
     until(async || tokio::net::TcpStream::connect(address).await.is_err()).await;
     assert_eq!(client.get("/", &[]).await.status, 200);
 }
+
+#[tokio::test]
+async fn what_a_header_shaped_is_not_reused_once_that_header_is_removed() {
+    let origin = Origin::new(|asked| ok(&[FRESH], asked.header("x-poison")));
+    let mut edge = Edge::before(&origin);
+    edge.get_with("/", &["x-poison: yes"]).await;
+
+    edge.reload(&(route_to(&origin) + "strip = 'x-poison'")).unwrap();
+
+    assert_eq!(edge.get("/").await.text(), "");
+}

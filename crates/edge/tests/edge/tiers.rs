@@ -92,3 +92,21 @@ async fn edges_that_lead_to_each_other_refuse_at_once() {
     assert_eq!(first.send("POST", "/", &[], "x").await.status, 508);
     assert_eq!(origin.count(), 0);
 }
+
+#[tokio::test]
+async fn a_parents_header_rules_cannot_make_a_child_share_a_private_page() {
+    let origin = Origin::new(|asked| match asked.target.as_str() {
+        "/private" => ok(&["cache-control: private"], ""),
+        _ => ok(&[FRESH, "set-cookie: a=b", "x-internal: 1"], ""),
+    });
+    let rules = "headers.set_response.Cache-Control = 'max-age=60'\n\
+                 headers.remove_response = ['set-*', 'x-internal']\n";
+    let parent = Edge::with_route(&origin, &format!("{rules}{CHILDREN}"));
+    let child = Edge::configured(&child_of(&[&parent], ""));
+
+    for target in ["/private", "/private", "/cookie", "/cookie"] {
+        assert_eq!(child.get(target).await.header("x-internal"), "");
+    }
+
+    assert_eq!(origin.count(), 4);
+}

@@ -57,9 +57,10 @@ fn a_hundred_reloads_and_the_death_of_one_of_two_origins_fail_no_request() {
         let clients = ["/", "/", "/", "/", "/cached/", "/new-connections/../"].map(|target| {
             let (address, page, answered, is_over) = (&address, &page, &answered, &is_over);
             scope.spawn(move || {
-                let mut client = Kept::open(address);
+                let (mut client, mut opened) = (Kept::open(address), 0..5000);
                 while !is_over.load(SeqCst) {
-                    if target.starts_with("/new") {
+                    // Few enough that a slow run cannot use up the ports.
+                    if target.starts_with("/new") && opened.next().is_some() {
                         client = Kept::open(address);
                     }
                     let (head, body) = client.get(target);
