@@ -41,7 +41,7 @@ pub(crate) struct Inbound {
 
 impl Inbound {
     /// What a client asks, without what it may not say.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(client: &Client, head: Parts) -> Result<Inbound, Box<Reply>> {
         let fields = head.headers.keys_len();
         let position = (client.trust == Trust::Child).then(|| head.headers.get(POSITION).cloned());

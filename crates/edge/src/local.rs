@@ -45,14 +45,16 @@ impl Fixed {
 }
 
 /// What comes before any route: the health path, an ACME challenge, and the way to HTTPS.
-#[inline]
+#[inline(always)]
 pub(crate) fn before_routes(edge: &Edge, request: &Inbound) -> Option<Reply> {
     if edge.health_path.as_ref().is_some_and(|path| path == request.target.path()) {
         return Some(plain("ok\n".to_owned()));
     }
-    if request.is_secure || !edge.has_tls {
-        return None;
-    }
+    (edge.has_tls && !request.is_secure).then(|| without_tls(edge, request))?
+}
+
+#[inline(never)]
+fn without_tls(edge: &Edge, request: &Inbound) -> Option<Reply> {
     let proof = edge.lasting.tls.certificates.http_proof(request.target.path());
     proof.map(plain).or_else(|| to_https(request, edge.redirect_port?))
 }

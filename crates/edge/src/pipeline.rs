@@ -1,4 +1,6 @@
 //! A request's way, step by step.
+//!
+//! The steps are inlined by force: a request and its reply are large, and each call would copy them.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -36,7 +38,7 @@ pub(crate) fn answer(
 }
 
 /// The answer, or a refusal. `routed` gets the route as soon as there is one.
-#[inline]
+#[inline(always)]
 fn steps(
     client: &Arc<Client>,
     mut head: Parts,
@@ -89,7 +91,7 @@ fn steps(
     })
 }
 
-#[inline]
+#[inline(always)]
 fn from_origin(
     client: &Arc<Client>,
     route: usize,
@@ -110,7 +112,7 @@ fn from_origin(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn from_files(
     client: &Arc<Client>,
     route: usize,
@@ -118,14 +120,26 @@ fn from_files(
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> Step {
-    let look = |request: &Inbound, path: &RequestPath<'_>| match files {
+    match &client.edge().routes[route].prefix {
+        None => look_in(client, route, files, request, path),
+        Some(prefix) => {
+            prefix.around(request, |request, path| look_in(client, route, files, request, path))
+        }
+    }
+}
+
+#[inline(always)]
+fn look_in(
+    client: &Arc<Client>,
+    route: usize,
+    files: Files,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> Step {
+    match files {
         // Gate by the path filter, try memory, then read the file.
         Files::Folder(at) => folder::answer(client, route, at, request, path),
         // The same, with the disk tier between memory and storage.
         Files::Deployment(at) => deployed::answer(client, route, at, request, path),
-    };
-    match &client.edge().routes[route].prefix {
-        None => look(request, path),
-        Some(prefix) => prefix.around(request, look),
     }
 }

@@ -12,13 +12,22 @@ const CHUNKS: &[u8] = b"transfer-encoding:";
 pub(super) struct HeadWatch {
     /// The start of a line whose end has not come yet.
     unfinished: Vec<u8>,
+    is_midway: bool,
     has_length: bool,
     has_chunks: bool,
 }
 
 impl HeadWatch {
     /// Whether a head with both ends in `bytes`. What follows the first head's end is not read.
+    #[inline]
     pub(super) fn finds_both(&mut self, bytes: &[u8]) -> bool {
+        let is_whole = !self.is_midway && bytes.ends_with(b"\r\n\r\n");
+        (!is_whole || has_line_with_t(bytes)) && self.read_lines(bytes)
+    }
+
+    #[inline(never)]
+    fn read_lines(&mut self, bytes: &[u8]) -> bool {
+        self.is_midway = true;
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', bytes) {
             let mut line = &bytes[std::mem::replace(&mut start, end + 1)..end];
@@ -49,6 +58,13 @@ impl HeadWatch {
         let room = CHUNKS.len() - self.unfinished.len();
         self.unfinished.extend_from_slice(&more[..more.len().min(room)]);
     }
+}
+
+/// Most heads have none, and so no `Transfer-Encoding`. Reading their lines would add a tenth to
+/// the instructions of a hit; this has no branches, so that it runs on vector instructions.
+fn has_line_with_t(bytes: &[u8]) -> bool {
+    let pairs = bytes.iter().zip(&bytes[1..]);
+    pairs.fold(0, |any, (&a, &b)| any | u8::from(a == b'\n') & u8::from(b | 0x20 == b't')) != 0
 }
 
 #[cfg(test)]

@@ -44,6 +44,7 @@ impl Prefix {
     }
 
     /// Has files `answer` the request as if it had come without the prefix.
+    #[inline(never)]
     pub(crate) fn around(
         &self,
         request: &Inbound,
