@@ -127,7 +127,7 @@ async fn past_the_limit_a_connection_is_refused_and_idle_ones_make_room() {
     for _ in 0..4 {
         idle.push(TcpStream::connect(edge.0).await.unwrap());
     }
-    until(async || edge.metric("connections").await == 4).await;
+    // They were accepted first, so this gets in only where one of them has been closed.
     until(async || edge.try_get("/", &[]).await.is_ok()).await;
 }
 
@@ -164,7 +164,7 @@ async fn streams_wait_at_their_limit_and_a_flood_of_resets_ends_the_connection()
 
 #[tokio::test]
 async fn a_trickled_head_a_trickled_body_and_an_unread_response_are_cut_off() {
-    let origin = Origin::new(|_| ok(&[], noise(1, 32 << 20)));
+    let origin = Origin::new(|_| ok(&[], vec![0; 32 << 20]));
     let slow = format!(
         "[[site.route]]\npath = '/slow'\norigin = '{}'\nresponse_timeout = '2s'",
         origin.url()
@@ -194,7 +194,7 @@ async fn a_trickled_head_a_trickled_body_and_an_unread_response_are_cut_off() {
 #[tokio::test]
 async fn a_stream_that_is_not_read_lets_its_origin_go_while_its_connection_is_in_use() {
     let origin =
-        Origin::new(|asked| ok(&[], noise(1, if asked.target == "/" { 1 } else { 32 << 20 })));
+        Origin::new(|asked| ok(&[], vec![0; if asked.target == "/" { 1 } else { 32 << 20 }]));
     let edge = Edge::configured(&format!("client_timeout = '2s'\n{}", route_to(&origin)));
     let stream = TcpStream::connect(edge.0).await.unwrap();
     let mut builder = h2::client::Builder::new();

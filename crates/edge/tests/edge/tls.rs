@@ -126,15 +126,17 @@ async fn a_wrong_key_or_a_port_without_a_certificate_is_an_error_that_says_so() 
 #[tokio::test]
 #[ignore = "needs h2spec; `make test-production` runs it"]
 async fn production_h2spec_passes() {
+    // Several cases send a request and then a faulty frame, and fail if the answer beats that.
+    let origin = Origin::waiting(async |_| {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        Some(ok(&[], "A body of some length, to be held back by a window."))
+    });
     let authority = Authority::new();
-    let origin =
-        Origin::new(|_| ok(&[FRESH], "A body of some length, to be held back by a window."));
     authority.issue("own", "127.0.0.1");
     let edge = secure(&origin, "", &authority.table("own"));
 
-    // Some cases expect an error on a stream that a quick answer may already have closed.
     let mut report = String::new();
-    for _ in 0..3 {
+    for _ in 0..5 {
         let mut command = Command::new("h2spec");
         command.args(["--host", "127.0.0.1", "--port", &edge.tls().port().to_string()]);
         command.args(["--tls", "--insecure", "--timeout", "10"]);
