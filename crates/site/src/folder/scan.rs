@@ -106,7 +106,7 @@ impl Walk<'_> {
             let before = kind.is_symlink().then(|| Identity::of(&path));
             let step = self.tree.step(trail, path.clone(), kind).map_err(unreadable)?;
             if let Some(identity) = before {
-                self.link(path, identity, &step)?;
+                self.link(path.clone(), identity, &step)?;
             }
             let parent_length = name.len();
             name.push(b'/');
@@ -121,6 +121,7 @@ impl Walk<'_> {
                     self.folder(trail, name)?;
                     trail.pop();
                 }
+                Step::Skipped(why) if !kind.is_symlink() => self.scan.skipped.push((path, why)),
                 Step::Skipped(_) | Step::Special => {}
             }
             name.truncate(parent_length);

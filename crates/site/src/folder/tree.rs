@@ -14,6 +14,9 @@ use rustix::io::Errno;
 use super::SiteFile;
 use crate::path::{has_other_spellings, is_servable, nfc};
 
+/// Each folder on the way takes stack, and links can make the way endless.
+const DEPTH_MAX: usize = 256;
+
 /// The real paths of a site's root and of the other folders that its links may lead into.
 #[derive(Debug)]
 pub(super) struct Tree {
@@ -26,7 +29,7 @@ pub(super) struct Tree {
 pub(super) enum Step {
     File(PathBuf),
     Folder(PathBuf),
-    /// A link that is not followed, and why.
+    /// A link that is not followed or a folder that is not entered, and why.
     Skipped(String),
     /// A device, a socket or a pipe.
     Special,
@@ -40,6 +43,15 @@ impl Tree {
         path: PathBuf,
         kind: FileType,
     ) -> io::Result<Step> {
+        Ok(match self.follow(trail, path, kind)? {
+            Step::Folder(_) if trail.len() > DEPTH_MAX => {
+                Step::Skipped(format!("it is more than {DEPTH_MAX} folders deep"))
+            }
+            step => step,
+        })
+    }
+
+    fn follow(&self, trail: &[PathBuf], path: PathBuf, kind: FileType) -> io::Result<Step> {
         if !kind.is_symlink() {
             return Ok(plain(path, kind));
         }

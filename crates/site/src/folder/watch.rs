@@ -95,7 +95,7 @@ impl Keeper {
             if self.named_links.len() < SKIPPED_LINKS_NAMED_MAX
                 && self.named_links.insert(link.clone())
             {
-                tracing::warn!("the link {link:?} is not served: {why}");
+                tracing::warn!("{link:?} is not served: {why}");
             }
         }
         let problem = scan.filter.as_ref().err().cloned();

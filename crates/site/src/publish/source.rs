@@ -47,8 +47,7 @@ impl Source {
         let bad = |error| FolderError::Rules(root.to_owned(), error);
         let rule_files = RuleFiles::read(root).map_err(bad)?;
         let rules = Rules::parse(&rule_files).map_err(bad)?;
-        let skipped =
-            skipped.iter().map(|(link, why)| format!("the link {link:?} is left out: {why}"));
+        let skipped = skipped.iter().map(|(link, why)| format!("{link:?} is left out: {why}"));
         warn(skipped.collect(), report);
         if let Some(rules) = &rules {
             let names: HashSet<_> = files.iter().map(|(name, _)| nfc(name)).collect();

@@ -246,8 +246,8 @@ impl FromStr for SiteName {
             && name.len() <= SITE_NAME_BYTES_MAX;
         is_sound.then(|| SiteName(name.into())).ok_or_else(|| {
             format!(
-                "{text:?} is not a site's name; write one such as shop or shop.example, in ASCII \
-                 letters, digits, dots, dashes and underscores"
+                "{text:?} is not a site's name; write one such as shop or shop.example, in up \
+                 to {SITE_NAME_BYTES_MAX} ASCII letters, digits, dots, dashes and underscores"
             )
         })
     }
