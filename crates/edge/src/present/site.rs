@@ -69,6 +69,10 @@ pub(crate) async fn answer(
 ) -> Answer {
     let asked = asked(request, path);
     let (choice, edits) = rules.map(|r| (r.choose(asked), r.edits(asked))).unwrap_or_default();
+    if let Some(why) = edits.refusal() {
+        let reply = Reply::refuse(StatusCode::INTERNAL_SERVER_ERROR, why);
+        return Answer { reply, is_missing: false };
+    }
     if !is_read(request) {
         // These two are the redirects that keep the method.
         let rule =
@@ -244,6 +248,9 @@ pub(crate) fn explain(
         unforced => unforced.or(choice.forced),
     };
     let edits = edits(rules, request, path);
+    if let Some(why) = edits.refusal() {
+        return Some(format!("A 500: {why}."));
+    }
     let names: Vec<_> = edits.names().map(HeaderName::as_str).collect();
     if !names.is_empty() {
         steps.step("_headers", names.join(", "));

@@ -12,6 +12,9 @@ use super::{HEADERS, RulesError, lines, quoted, template};
 
 /// A response with more than this would be refused by most clients.
 const BLOCK_FIELDS_MAX: usize = 100;
+/// What all the blocks that match one request may add up to.
+const MATCHED_FIELDS_MAX: usize = 256;
+const MATCHED_BYTES_MAX: usize = 256 << 10;
 
 /// Fields that frame the message or say which version it is.
 const RESERVED: [&str; 13] = [
@@ -59,6 +62,7 @@ pub(super) struct Block {
 pub struct HeaderEdits {
     removed: Vec<HeaderName>,
     set: Vec<(HeaderName, HeaderValue)>,
+    is_too_much: bool,
 }
 
 pub(super) fn parse(
@@ -131,8 +135,7 @@ impl Block {
         let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii()).ok_or(
             "the value is not plain ASCII; retype curly quotes and dashes, and percent-encode the rest",
         )?;
-        let is_known = |name| pattern.is_some_and(|p| p.names().any(|known| known == name));
-        self.has_placeholders |= template::placeholders(text).any(|(name, _)| is_known(name));
+        self.has_placeholders |= pattern.map_or(Ok(0), |it| template::count_used(text, it))? > 0;
         join(&mut self.set, name, value);
         Ok(())
     }
@@ -169,9 +172,14 @@ fn joined(first: &HeaderValue, second: &HeaderValue) -> HeaderValue {
 pub(super) fn edits(table: &Table<Block>, subject: &Subject<'_>) -> HeaderEdits {
     let mut matching = table.matching(subject);
     matching.sort_by_key(|(row, _)| row.pattern.specificity());
-    let mut edits = HeaderEdits::default();
+    let (mut edits, mut fields, mut bytes) = (HeaderEdits::default(), 0, 0);
+    let too_much = || HeaderEdits { is_too_much: true, ..HeaderEdits::default() };
     for (row, captures) in matching {
         let block = &row.rule;
+        fields += block.removed.len() + block.set.len();
+        if fields > MATCHED_FIELDS_MAX {
+            return too_much();
+        }
         edits.set.retain(|(name, _)| {
             let is_replaced = || block.set.iter().any(|(other, _)| other == name);
             !block.removed.contains(name) && (!is_replaced() || LISTS.contains(&name.as_str()))
@@ -180,13 +188,23 @@ pub(super) fn edits(table: &Table<Block>, subject: &Subject<'_>) -> HeaderEdits 
         for (name, value) in &block.set {
             let filled = value.to_str().ok().filter(|_| block.has_placeholders);
             let filled = filled.and_then(|text| template::fill(text, &captures).try_into().ok());
-            join(&mut edits.set, name.clone(), filled.unwrap_or_else(|| value.clone()));
+            let value = filled.unwrap_or_else(|| value.clone());
+            bytes += value.len();
+            if bytes > MATCHED_BYTES_MAX {
+                return too_much();
+            }
+            join(&mut edits.set, name.clone(), value);
         }
     }
     edits
 }
 
 impl HeaderEdits {
+    /// Why the response must not be sent. Without some of its headers it might not be safe.
+    pub fn refusal(&self) -> Option<&'static str> {
+        self.is_too_much.then_some("_headers gives this path more than 256 headers or 256 KiB")
+    }
+
     /// Edits a response. What describes the path's own file, or how long that may be kept, goes
     /// only onto that file: a missing asset's 404 must not be kept for a year.
     pub fn apply(self, status: StatusCode, headers: &mut HeaderMap, is_own_file: bool) {

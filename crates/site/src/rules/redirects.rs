@@ -91,14 +91,12 @@ fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
                     path, and for another server give the edge a route with an `origin`"
             .to_owned());
     }
-    let mut is_fixed = true;
+    let is_fixed = template::count_used(to, &pattern)? == 0;
     for (name, is_meant) in template::placeholders(to) {
-        let is_known = pattern.names().any(|known| known == name);
-        if is_meant && !is_known {
+        if is_meant && !pattern.names().any(|known| known == name) {
             let needed = if name == "splat" { "*".to_owned() } else { format!(":{name}") };
             return Err(format!("the target uses :{name}, but the source has no {needed}"));
         }
-        is_fixed &= !is_known;
     }
     if let (Some((_, from)), Some((_, to))) = (from.split_once("://"), to.split_once("://"))
         && from.replace('*', ":splat") == to

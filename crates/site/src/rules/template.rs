@@ -4,11 +4,23 @@
 
 use percent_encoding::{AsciiSet, percent_encode};
 
-use super::pattern::{Captures, split_name, split_url};
+use super::pattern::{Captures, Pattern, split_name, split_url};
 use crate::path::{ENCODED_SLASH, SEGMENT};
 
 const IN_PATH: &AsciiSet = &SEGMENT.remove(b'/');
 const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'=').add(b'+').add(b';');
+
+/// Each can stand for most of a URL.
+const PLACEHOLDERS_MAX: usize = 32;
+
+/// How many of `pattern`'s placeholders `template` uses, if that is not too many.
+pub(super) fn count_used(template: &str, pattern: &Pattern) -> Result<usize, String> {
+    let used = placeholders(template).filter(|(name, _)| pattern.names().any(|it| it == *name));
+    match used.take(PLACEHOLDERS_MAX + 1).count() {
+        count @ ..=PLACEHOLDERS_MAX => Ok(count),
+        _ => Err(format!("a line may use at most {PLACEHOLDERS_MAX} placeholders")),
+    }
+}
 
 /// `template` with each placeholder that `captures` has replaced.
 pub(super) fn fill(template: &str, captures: &Captures<'_, '_>) -> String {
