@@ -158,7 +158,8 @@ impl Edge {
     /// What to purge for one URL: its target as each route that could serve it would key it.
     pub(crate) fn scopes_of_url(&self, authority: Option<&str>, target: &str) -> Vec<Scope> {
         let mut targets = Vec::new();
-        if let Ok(path) = RequestPath::parse(target.split('?').next().unwrap_or(target)) {
+        // Routes differ only in what they keep of a query.
+        if let Some(Ok(path)) = target.split_once('?').map(|(path, _)| RequestPath::parse(path)) {
             let routes = match authority {
                 Some(host) => {
                     Vec::from_iter(self.router.find(host.to_ascii_lowercase().as_bytes(), &path))

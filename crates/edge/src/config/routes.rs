@@ -20,6 +20,11 @@ use super::{Flags, FolderSettings, Settings, ids};
 use crate::route::{Backend, ErrorPage, Files, Prefix, Route, Timeouts};
 use crate::strip;
 
+/// A site's routes are compared with each other as they load, and tried in turn for a request.
+const ROUTES_MAX: usize = 10_000;
+/// Each route has its site's name in its own.
+const HOSTS_NAMED_MAX: usize = 8;
+
 /// What a route is read against.
 struct Context<'a> {
     file: &'a File,
@@ -44,6 +49,10 @@ impl Settings {
                 "there is nothing to serve; add a [[site]], and under it a [[site.route]] with a \
                  `path` and an `origin`, a `dir` or a `deployment`",
             ));
+        }
+        if let Some(route) = file.site.iter().flat_map(|it| &it.get_ref().route).nth(ROUTES_MAX) {
+            let advice = "put redirects in a _redirects file, and many sites in one store";
+            return Err(Problem::at(route, format!("an edge takes {ROUTES_MAX} routes; {advice}")));
         }
         let own = self.listen.iter().chain(&self.tls.listen).copied().collect();
         let origins = &Origins::new(&file.origins, base, own)?;
@@ -78,6 +87,9 @@ impl Settings {
         }
         match names.iter().find(|name| !self.router.add_host(Some(name))) {
             Some(name) => Err(Problem::at(hosts, format!("another site has {name}; remove one"))),
+            None if names.len() > HOSTS_NAMED_MAX => {
+                Ok(names[..HOSTS_NAMED_MAX].join(", ") + " and more")
+            }
             None => Ok(names.join(", ")),
         }
     }
