@@ -9,6 +9,9 @@ use forestall_filter::{Error, GuavaFilter, PortableView};
 use crate::messages::warn;
 use crate::text::input::Input;
 
+/// More than the longest header.
+const START_BYTES: u64 = 128 << 10;
+
 pub(super) struct FilterFile {
     pub(super) name: String,
     pub(super) bytes: Vec<u8>,
@@ -32,8 +35,13 @@ impl FilterFile {
                  `forestall filter build` makes one"
             ),
         };
-        let mut bytes = Vec::new();
-        reader.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        let (mut bytes, unreadable) = (Vec::new(), || format!("cannot read {name}"));
+        reader.by_ref().take(START_BYTES).read_to_end(&mut bytes).with_context(unreadable)?;
+        // A JSON log starts as a portable filter does. `open` refuses it by this much.
+        let second_line = bytes.trim_ascii_start().splitn(2, |&byte| byte == b'\n').nth(1);
+        if is_guava || second_line.is_some_and(|line| line.trim_ascii_start().starts_with(b"\"")) {
+            reader.read_to_end(&mut bytes).with_context(unreadable)?;
+        }
         Ok(Self { name, bytes, is_guava })
     }
 
