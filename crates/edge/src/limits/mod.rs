@@ -20,6 +20,9 @@ pub(crate) use rate::RateLimit;
 /// A client that sends or reads less than this in a whole time-out counts as standing still.
 pub(crate) const PROGRESS_BYTES: u64 = 1 << 10;
 
+/// More than fit in a head of the default size, and far fewer than would fill a `HeaderMap`.
+const HTTP2_FIELDS_MAX: usize = 4096;
+
 macro_rules! limits {
     ($($variant:ident $label:literal)*) => {
         /// Something that a client can have too much of.
@@ -73,8 +76,9 @@ pub(crate) fn check_head(client: &Client, head: &Parts, body: &Incoming) -> Resu
         // RFC 9113 §6.5.2
         let fields =
             head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
-        if fields.sum::<usize>() > limits.header_bytes {
-            let why = format!("the headers exceed {}", ByteSize(limits.header_bytes as u64));
+        if head.headers.len() > HTTP2_FIELDS_MAX || fields.sum::<usize>() > limits.header_bytes {
+            let most = ByteSize(limits.header_bytes as u64);
+            let why = format!("the headers exceed {most} or {HTTP2_FIELDS_MAX} fields");
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
             return Err(refuse(client, Limit::Header, status, &why));
         }

@@ -10,7 +10,7 @@ use forestall_policy::Time;
 use parking_lot::Mutex;
 
 const SHARDS: usize = 64;
-/// With all shards, half a million clients that owe time at once, in about 30 MB. More go free.
+/// With all shards, some 450,000 clients that owe time at once, in about 30 MB. More go free.
 const SHARD_CLIENTS_MAX: usize = 7168;
 
 #[derive(Debug)]
