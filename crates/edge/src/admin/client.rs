@@ -16,12 +16,17 @@ use tokio::time::timeout;
 
 use super::{BODY_BYTES_MAX, Explanation, PATIENCE, PurgeOrder, Purged, Question, Token};
 
-/// Why a command to the admin port did nothing.
+/// An explanation can quote all of its question, and escape it.
+const ANSWER_BYTES_MAX: usize = 16 * BODY_BYTES_MAX;
+
+/// Why a command to the admin port failed.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum AdminError {
     #[error("no edge answers at {0}: {1}; start one, or name its admin port with --admin")]
     Unreachable(SocketAddr, String),
+    #[error("{0} gave no whole answer: {1}; check that it is an admin port, and try again")]
+    Unanswered(SocketAddr, String),
     #[error("what answers at {0} is not an edge's admin port; name that with --admin")]
     Stranger(SocketAddr),
     #[error("{0}")]
@@ -74,11 +79,11 @@ async fn post<T: DeserializeOwned>(
         let (mut sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, BODY_BYTES_MAX).collect().await?.to_bytes();
+        let body = Limited::new(body, ANSWER_BYTES_MAX).collect().await?.to_bytes();
         Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head, body))
     };
     let result = timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
-    let (head, body) = result.map_err(|error| AdminError::Unreachable(admin, error.to_string()))?;
+    let (head, body) = result.map_err(|error| AdminError::Unanswered(admin, error.to_string()))?;
     let text = String::from_utf8_lossy(&body);
     match head.status.as_u16() {
         _ if head.headers.contains_key("cache-status") => Err(AdminError::Stranger(admin)),

@@ -20,9 +20,12 @@ use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::present::site::is_read;
 use crate::proxy::{Look, Query};
+use crate::purge_method::is_purge;
 use crate::route::{Backend, Files, Route};
 use crate::strip::strip_headers;
 use crate::{deployed, folder, local};
+
+const HEADERS_MAX: usize = 256;
 
 /// What a browser would encode in a URL that was pasted into it.
 const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -79,8 +82,8 @@ impl Question {
         let target = utf8_percent_encode(&target, TYPED).to_string();
         let request = Request::builder().method(method.as_str()).uri(target).body(());
         let mut head = request.map_err(|error| format!("{:?}: {error}", self.url))?.into_parts().0;
-        if self.headers.len() > 256 {
-            return Err("no request may have more than 256 headers".to_owned());
+        if self.headers.len() > HEADERS_MAX {
+            return Err(format!("a question may have {HEADERS_MAX} headers at most"));
         }
         for line in &self.headers {
             let field = line.split_once(':').and_then(|(name, value)| {
@@ -97,7 +100,8 @@ impl Question {
         }
         // Clients leave a default port out.
         let host = authority.map_or_else(|| own.to_string(), str::to_owned);
-        let host = host.strip_suffix(":80").or(host.strip_suffix(":443")).unwrap_or(&host);
+        let host =
+            host.strip_suffix(if self.is_secure(edge) { ":443" } else { ":80" }).unwrap_or(&host);
         let host = HeaderValue::try_from(host).map_err(|error| error.to_string())?;
         head.headers.entry(HOST).or_insert(host);
         Ok(head)
@@ -124,6 +128,11 @@ impl Explanation {
         let target = request.target.clone();
         if target.as_str().len() > edge.limits.url_bytes {
             return "Refused with a 414: the URL is too long.".to_owned();
+        }
+        if is_purge(&request.method) {
+            return "A purge, if the client is in `allow` under [purge], and else a 405. It reaches \
+                    no route."
+                .to_owned();
         }
         if let Some(reply) = local::before_routes(edge, &request) {
             let why =

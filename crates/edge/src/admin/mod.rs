@@ -15,13 +15,14 @@ use bytes::Bytes;
 use forestall_setup::{bearer, same_token};
 use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::body::Body;
@@ -40,8 +41,12 @@ pub use purge::{Confirmations, PurgeOrder, Purged};
 pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8790));
 
+/// The port shares its process's descriptors and memory with the visitors.
+const CONNECTIONS_MAX: usize = 256;
+const HEAD_BYTES_MAX: usize = 64 << 10;
 const BODY_BYTES_MAX: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
+const LINGER: Duration = Duration::from_secs(5);
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -68,14 +73,22 @@ impl Admin {
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot watch the admin port: {error}"),
         };
-        let admin = Arc::new(self);
-        loop {
+        let (admin, places) = (Arc::new(self), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        builder.half_close(true).max_buf_size(HEAD_BYTES_MAX);
+        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
             let ((stream, _), admin) = (accept(&listener).await, Arc::clone(&admin));
             let _ = stream.set_nodelay(true);
+            // A client that reads no answer must not keep its place.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE));
             let service = service_fn(move |request| Arc::clone(&admin).respond(request));
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).half_close(true);
-            tokio::spawn(builder.serve_connection(TokioIo::new(stream), service));
+            let connection = builder.serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(async move {
+                let _ = connection.await;
+                drop(place);
+            });
         }
     }
 
@@ -156,13 +169,27 @@ impl Admin {
 
 async fn read<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Box<Reply>> {
     let refuse = |status, why: String| Box::new(Reply::refuse(status, why));
-    let body = timeout(PATIENCE, Limited::new(request.into_body(), BODY_BYTES_MAX).collect()).await;
-    let body = body.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "the body stalled".into()))?;
-    let too_large = "the body is cut short or larger than 1 MiB; send it in parts";
-    let body =
-        body.map_err(|_| refuse(StatusCode::PAYLOAD_TOO_LARGE, too_large.into()))?.to_bytes();
+    let mut incoming = request.into_body();
+    let body = timeout(PATIENCE, read_whole(&mut incoming)).await;
+    let body = body.unwrap_or(Err((StatusCode::REQUEST_TIMEOUT, "the body stalled")));
+    let body = body.map_err(|(status, why)| {
+        // A client that sends all before it reads would otherwise see only a reset.
+        let drain = async move { while let Some(Ok(_)) = incoming.frame().await {} };
+        tokio::spawn(timeout(LINGER, drain));
+        refuse(status, why.to_owned())
+    })?;
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
         .map_err(|error| refuse(StatusCode::BAD_REQUEST, format!("the body's JSON: {error}")))
+}
+
+async fn read_whole(body: &mut Incoming) -> Result<Vec<u8>, (StatusCode, &'static str)> {
+    let mut bytes = Vec::new();
+    while body.size_hint().lower().saturating_add(bytes.len() as u64) <= BODY_BYTES_MAX as u64 {
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut short"))?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    Err((StatusCode::PAYLOAD_TOO_LARGE, "the request is larger than 1 MiB; send it in parts"))
 }
 
 fn json(value: &impl Serialize) -> Reply {

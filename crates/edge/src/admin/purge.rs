@@ -11,6 +11,8 @@ use crate::config::Timeout;
 use crate::edge::Edge;
 use crate::reply::Reply;
 
+/// The highest `limits.url`, and room for a scheme and a host.
+const URL_BYTES_MAX: usize = 33 << 10;
 const WAIT_MAX: Duration = Duration::from_secs(600);
 
 /// What to purge. URLs and prefixes are `http://host/path`, or `/path` for every host.
@@ -87,7 +89,7 @@ impl PurgeOrder {
             scopes.extend(edge.scopes_of_url(authority, &target));
         }
         for prefix in &self.prefixes {
-            let (authority, target) = split_url(prefix.strip_suffix('*').unwrap_or(prefix))?;
+            let (authority, target) = split_url(prefix.trim().strip_suffix('*').unwrap_or(prefix))?;
             scopes.push(Scope::Prefix { authority: authority.map(str::to_owned), target });
         }
         scopes.extend(self.each_tag().map(|tag| Scope::Tag(tag.to_owned())));
@@ -127,7 +129,7 @@ impl PurgeOrder {
     }
 
     /// A tag ends where it would in a response's header.
-    fn each_tag(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn each_tag(&self) -> impl Iterator<Item = &str> {
         let tags = self.tags.iter().flat_map(|tags| tags.split([' ', '\t', '\r', '\n', ',']));
         tags.filter(|tag| !tag.is_empty())
     }
@@ -136,8 +138,8 @@ impl PurgeOrder {
 /// A URL's authority if it has one, and its path and query.
 pub(super) fn split_url(url: &str) -> Result<(Option<&str>, String), String> {
     let url = url.trim().split('#').next().unwrap_or_default();
-    if url.len() > 33 << 10 {
-        return Err("a URL is longer than any that is served".to_owned());
+    if url.len() > URL_BYTES_MAX {
+        return Err("a URL is longer than 33 KiB, and no such URL is served".to_owned());
     }
     if url.starts_with('/') {
         return Ok((None, url.to_owned()));
@@ -148,6 +150,8 @@ pub(super) fn split_url(url: &str) -> Result<(Option<&str>, String), String> {
         .map(|rest| rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
         .filter(|(authority, _)| authority.parse::<http::uri::Authority>().is_ok())
         .ok_or_else(|| format!("{url:?} is not a URL; write http://host/path, or /path"))?;
+    // A client sends the user in a header, so it is no part of what is stored.
+    let authority = authority.rsplit('@').next().unwrap_or(authority);
     let slash = if target.starts_with('/') { "" } else { "/" };
     Ok((Some(authority), format!("{slash}{target}")))
 }

@@ -70,3 +70,18 @@ async fn other_variants_age_and_purges_are_told_apart() {
     assert!(purged.contains("A miss") && purged.contains("purged"), "{purged}");
     assert!(edge.explain("/%zz", &[]).await.contains("Refused with a 400"));
 }
+
+#[tokio::test]
+async fn a_question_is_read_as_the_request_itself_would_be() {
+    let edge = Edge::before(&Origin::counting(&[FRESH]));
+    let ask = async |method: &str, url: &str| {
+        let question = serde_json::json!({"method": method, "url": url});
+        let question = serde_json::from_value(question).unwrap();
+        forestall_edge::admin::explain(edge.admin.0, &question).await.unwrap()
+    };
+
+    assert!(ask("purge", "/").await.verdict.starts_with("A purge"));
+    for (url, key) in [("http://a:80/", "http://a/"), ("http://a:443/", "http://a:443/")] {
+        assert!(ask("GET", url).await.steps.iter().any(|step| step.text == key), "{url}");
+    }
+}

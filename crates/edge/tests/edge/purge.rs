@@ -35,6 +35,8 @@ async fn a_purge_covers_what_it_names_and_no_more() {
             (r#"{"urls": ["/b", "http://other.test/a/1", "/a"]}"#, &TARGETS[3..]),
             (r#"{"prefixes": ["http://shop.test/a/"]}"#, &TARGETS[..2]),
             (r#"{"prefixes": ["/a*", "http://other.test/"]}"#, &TARGETS[..3]),
+            (r#"{"urls": ["http://user:secret@shop.test/b"]}"#, &TARGETS[3..]),
+            (r#"{"prefixes": [" /a/*\r\n"]}"#, &TARGETS[..2]),
             (r#"{"tags": ["node:b", "node"]}"#, &TARGETS[3..]),
             (r#"{"all": true}"#, &TARGETS),
         ] {
