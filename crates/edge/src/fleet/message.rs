@@ -41,10 +41,11 @@ impl Message {
             soft: order.soft,
             ..Message::default()
         };
-        let lists: [(_, List); 3] = [
-            (&order.urls, |message| &mut message.urls),
-            (&order.prefixes, |message| &mut message.prefixes),
-            (&order.tags, |message| &mut message.tags),
+        // Each tag by itself: a string of many may be too long for NATS, and blanks name nothing.
+        let lists: [(Vec<&str>, List); 3] = [
+            (order.urls.iter().map(String::as_str).collect(), |message| &mut message.urls),
+            (order.prefixes.iter().map(String::as_str).collect(), |message| &mut message.prefixes),
+            (order.each_tag().collect(), |message| &mut message.tags),
         ];
         let (mut messages, mut last, mut bytes) = (Vec::new(), blank(), 0);
         for (names, list) in lists {
@@ -54,7 +55,7 @@ impl Message {
                     bytes = 0;
                 }
                 bytes += name.len() + "\"\",".len();
-                list(&mut last).push(name.clone());
+                list(&mut last).push(name.to_owned());
             }
         }
         messages.push(Message { all: order.all, confirm: order.wait.is_some(), ..last });
@@ -117,5 +118,15 @@ mod tests {
         assert!(messages.iter().all(|message| message.encode().len() < 2 * NAMES_BYTES_MAX));
         assert!(messages.iter().flat_map(|message| &message.tags).eq(&order.tags));
         assert_eq!(messages.iter().position(|message| message.confirm), Some(messages.len() - 1));
+    }
+
+    #[test]
+    fn tags_are_split_one_by_one_and_no_message_names_nothing() {
+        let mut tags = vec![String::new(); 100_000];
+        tags.insert(0, "tag ".repeat(100_000));
+
+        for message in Message::split(&PurgeOrder { tags, ..PurgeOrder::default() }, "a") {
+            assert!(message.encode().len() < 2 * NAMES_BYTES_MAX && message.tags[0] == "tag");
+        }
     }
 }

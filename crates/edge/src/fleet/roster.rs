@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::link::{Delivery, Feed, Link, Trouble};
 use super::message::VERSION;
@@ -101,12 +101,9 @@ impl Fleet {
             let (roster, settled) = (latest.insert(roster), (link.opened + SETTLING).into());
             loop {
                 let is_answered = roster.members(remembered).all(|(entry, _)| entry.covers(purge));
-                let until = if is_answered { settled } else { deadline };
-                if is_answered && Instant::now() >= settled {
-                    return Ok::<_, Trouble>(());
-                }
-                if let Ok(delivery) = timeout_at(until, feed.next()).await {
-                    roster.note(&delivery?);
+                tokio::select! {
+                    () = sleep_until(settled), if is_answered => return Ok::<_, Trouble>(()),
+                    delivery = feed.next() => roster.note(&delivery?),
                 }
             }
         };
