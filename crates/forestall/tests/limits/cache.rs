@@ -1,0 +1,214 @@
+//! What the cache holds. Past each of these limits, clients still get the right bytes.
+
+use std::fs;
+use std::path::Path;
+
+use crate::http::{AllX, FRESH, Gate, Origin, request};
+use crate::page::row;
+use crate::support::{Home, MEMORY, MIB, Server, eventually, many, x};
+
+const ON_DISK: &str = "--memory 8MiB --cache-dir cache --admit always";
+
+#[test]
+fn memory_and_its_largest_object() {
+    row("Memory").is("A quarter of the machine's");
+    row("Object in memory").is("An eighth of that");
+    let (origin, home) = (Origin::sized(), Home::new());
+    let edge = home.proxy(&origin, "--memory 8MiB");
+    let (mut client, largest) = (edge.connect(), MIB - 4096);
+
+    for n in 0..6 {
+        is_stored(&edge, &format!("/{largest}/{n}"), largest);
+    }
+    assert_eq!(edge.metric("cache_evictions_total"), 0);
+
+    for n in 0..=MEMORY / largest {
+        assert_eq!(client.download(&format!("/{largest}/more/{n}")), largest);
+    }
+    assert!(edge.metric("cache_bytes") <= 8 * MIB);
+    is_not_stored(&edge, &origin, 32 * MIB);
+}
+
+#[test]
+#[ignore = "downloads 2 GiB; `make test-limits` runs it"]
+fn unknown_length() {
+    let (most, home) = (row("Object of unknown length in memory").number(), Home::new());
+    let origin = Origin::new(|asked| asked.stream_x(FRESH, asked.number()));
+    let edge = home.proxy(&origin, "--memory 4GiB");
+
+    is_not_stored(&edge, &origin, 32 * most);
+    is_stored(&edge, &format!("/{}", most - 4096), most - 4096);
+}
+
+#[test]
+fn disk_and_its_largest_object() {
+    row("Disk").is("1 GiB");
+    row("Object on disk").is("A quarter of that");
+    let (origin, home, cap) = (Origin::sized(), Home::new(), 16 * MIB);
+    let edge = home.proxy(&origin, &format!("{ON_DISK} --disk {cap}"));
+    let largest = cap / 4 - 64 * 1024;
+
+    is_not_stored(&edge, &origin, 2 * cap);
+    is_stored(&edge, &format!("/{largest}"), largest);
+
+    for n in 0..16 {
+        assert_eq!(edge.connect().download(&format!("/{largest}/{n}")), largest);
+        assert!(bytes_in(&home.path("cache")) <= cap);
+    }
+    is_stored(&edge, &format!("/{largest}/last"), largest);
+}
+
+#[test]
+fn write_budget() {
+    row("Writes to disk").is("None");
+    let (origin, home, hourly, each) = (Origin::sized(), Home::new(), 4 * MIB, MIB / 4);
+    let edge =
+        home.proxy(&origin, &format!("{ON_DISK} --disk 1GiB --write-budget {}", 24 * hourly));
+
+    for n in 0..hourly / each - 2 {
+        assert_eq!(edge.connect().download(&format!("/{each}/{n}")), each);
+        eventually("it is written", || edge.metric("disk_objects") == n + 1);
+    }
+    for n in 0..10 * hourly / each {
+        assert_eq!(edge.connect().download(&format!("/{each}/more/{n}")), each);
+    }
+    eventually("nothing waits", || edge.metric("disk_queued_bytes") == 0);
+    assert!(edge.metric("disk_written_bytes_total") < hourly + 4 * each);
+}
+
+#[test]
+fn variants() {
+    let (most, home) = (row("Variants of a URL").number(), Home::new());
+    let origin =
+        Origin::new(|it| it.reply(&format!("{FRESH}vary: x-kind\r\n"), it.field("x-kind")));
+    let edge = home.proxy(&origin, "");
+    let is_hit = |kind: usize| {
+        let response = edge.get_with("/", &format!("x-kind: {kind}\r\n"));
+        assert_eq!(response.body, kind.to_string());
+        response.is_hit()
+    };
+
+    (0..most).for_each(|kind| eventually("it is stored", || is_hit(kind)));
+    assert!((0..most).all(is_hit));
+    assert!(!(most..10 * most).any(is_hit));
+    assert!(!is_hit(0));
+}
+
+#[test]
+fn tags() {
+    let (most, home) = (row("Tags of a response").number(), Home::new());
+    let origin = Origin::new(|asked| {
+        let tags = many(asked.number(), |n| format!("{n:x} "));
+        asked.reply(&format!("{FRESH}cache-tag: {tags}\r\n"), &x(asked.number()))
+    });
+    let edge = home.proxy(&origin, "");
+
+    is_not_stored(&edge, &origin, 3 * most);
+    is_stored(&edge, &format!("/{most}"), most);
+    edge.post("/purge", &format!(r#"{{"tags": ["{:x}"]}}"#, most - 1)).ok();
+    assert!(!edge.get(&format!("/{most}")).is_hit());
+}
+
+#[test]
+#[ignore = "downloads 1 GiB; `make test-limits` runs it"]
+fn lag_behind_a_shared_fetch() {
+    let (most, home) = (row("Lag behind a shared fetch").number(), Home::new());
+    for (bytes, fetches) in [(2 * MEMORY, 2), (most - MIB, 1)] {
+        let gate = Gate::default();
+        let held = gate.clone();
+        let origin = Origin::new(move |asked| {
+            asked.send(&format!("HTTP/1.1 200 OK\r\n{FRESH}connection: close\r\n\r\nx"))?;
+            held.wait();
+            crate::support::pour(crate::support::repeated("x", bytes - 1), asked.stream)?;
+            asked.stream.shutdown(std::net::Shutdown::Write)
+        });
+        let edge = home.proxy(&origin, "--memory 8MiB");
+        let mut clients = [(); 2].map(|()| {
+            let mut client = edge.connect();
+            client.send(&request("GET /", ""));
+            (client.head(), client)
+        });
+        gate.open();
+
+        // The second reads nothing until the first has it all.
+        for (response, client) in &mut clients {
+            assert_eq!(client.body(response, AllX).unwrap(), bytes);
+        }
+        assert_eq!(origin.requests(), fetches);
+    }
+}
+
+#[test]
+#[ignore = "keeps 600 responses open; `make test-limits` runs it"]
+fn compression_jobs() {
+    let (most, gate) = (row("Responses being compressed").number(), Gate::default());
+    let (held, home) = (gate.clone(), Home::new().with_memory(2 * MEMORY));
+    let origin = Origin::new(move |asked| {
+        let fields = "content-type: text/plain\r\ncontent-length: 4000\r\n";
+        asked.send(&format!("HTTP/1.1 200 OK\r\n{fields}\r\n{}", x(2000)))?;
+        held.wait();
+        asked.send(&x(2000))
+    });
+    let edge = home.proxy(&origin, "");
+    let begin = |_| {
+        let mut client = edge.connect();
+        client.send(&request("POST /", "Accept-Encoding: gzip\r\n"));
+        (client.head(), client)
+    };
+    let mut clients: Vec<_> = (0..10 * most).map(begin).collect();
+    gate.open();
+
+    for (n, (response, client)) in clients.iter_mut().enumerate() {
+        let mut body = Vec::new();
+        client.body(response, &mut body).unwrap();
+        let text = match n < most {
+            true => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
+            false => String::from_utf8(body).unwrap(),
+        };
+        assert_eq!(text, x(4000));
+    }
+}
+
+#[test]
+#[ignore = "purges a million tags; `make test-limits` runs it"]
+fn purge_records() {
+    let (most, home) = (row("Purge records").number(), Home::new());
+    let origin = Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", it.target()), ""));
+    let edge = home.proxy(&origin, "");
+    let purge = |first: &str, round: usize| {
+        let others = many(most - 1000, |n| format!(" {round}{n:x}"));
+        edge.post("/purge", &format!(r#"{{"tags": ["{first}{others}"]}}"#)).ok();
+    };
+    ["/kept", "/early", "/late"].into_iter().for_each(|target| is_stored(&edge, target, 0));
+
+    purge("/early", 0);
+    assert!(edge.get("/kept").is_hit() && !edge.get("/early").is_hit());
+
+    (1..10).for_each(|round| purge(if round == 1 { "/late" } else { "" }, round));
+    assert!(!edge.get("/late").is_hit());
+    is_stored(&edge, "/late", 0);
+}
+
+#[track_caller]
+fn is_stored(edge: &Server, target: &str, bytes: usize) {
+    eventually("it is stored", || {
+        let response = edge.get(target);
+        assert!(response.is_whole && response.body == x(bytes));
+        response.is_hit()
+    });
+}
+
+#[track_caller]
+fn is_not_stored(edge: &Server, origin: &Origin, bytes: usize) {
+    let before = origin.requests();
+    (0..2).for_each(|_| assert_eq!(edge.connect().download(&format!("/{bytes}")), bytes));
+    assert_eq!(origin.requests(), before + 2);
+}
+
+/// A file that goes while it is counted counts for nothing.
+fn bytes_in(path: &Path) -> usize {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| bytes_in(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len() as usize),
+    }
+}
