@@ -130,6 +130,7 @@ def test_an_executor_that_sees_another_file_says_so(folder: Path) -> None:
         ("log --no-such-flag", 2, "--no-such-flag"),
         ("log --batch-size lots", 2, "such as 512MiB"),
         ("log --shares 0", 2, "from 1 to"),
+        ("log --shares 65535000", 2, "from 1 to 65535"),
         ("log --html absent/page.html", 1, "cannot write absent/page.html"),
         ("log --output log", 2, "a new file"),
         ("log --forestall absent", 2, "name it with --forestall"),

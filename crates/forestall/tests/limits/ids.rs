@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::http::{Client, Origin, Response, request};
 use crate::page::row;
 use crate::support::{
-    AUTHORIZATION, HUGE, Home, MIB, Server, assert_says, eventually, pour, repeated, route, x,
+    AUTHORIZATION, HUGE, Home, MEMORY, MIB, Server, assert_says, eventually, pour, repeated, route,
+    x,
 };
 
 const PUBLISH: &str = "--source ids --key text --listen 0 --rate 1e-9 --every 1h";
@@ -215,6 +216,19 @@ fn hold_of_a_poll() {
             });
         }
     });
+}
+
+#[test]
+fn body_before_an_announce() {
+    let (most, home) = (row("Body that is read before an announce").number(), Home::new());
+    let (publisher, origin) = (publisher(&home, "--lease 50ms"), Origin::measuring());
+    let edge = gate(&home, &format!("http://{}", publisher.address()), "enforce", &origin);
+    for (id, bytes) in [("a", MEMORY), ("b", most)] {
+        let head = request(&format!("PUT /things/{id}"), &format!("Content-Length: {bytes}\r\n"));
+        let measured = edge.connect().ask(&head, repeated("x", bytes)).ok();
+        assert_eq!(measured, format!("target 9, body {bytes}"));
+    }
+    assert_eq!(edge.metric("id_announced_total"), 2);
 }
 
 #[test]

@@ -100,6 +100,18 @@ fn memory_of_analyze() {
 }
 
 #[test]
+fn shares_of_a_spark_job() {
+    let (most, home) = (row("Shares of a Spark job").number(), Home::new());
+    home.write("log", many(100, |n| line(&format!("/{n}"))));
+    let batch = home.run("analyze log --step plan=1MB").0.stdout;
+    let parse = |shares| home.run_on(&format!("analyze log --step parse={shares}"), &batch[..]);
+
+    parse(1000 * most).refused("--step");
+    let (frames, urls) = (parse(most).0, |bytes: &[u8]| bytes.windows(3).any(|it| it == b"/99"));
+    assert!(frames.status.success() && urls(&frames.stdout));
+}
+
+#[test]
 fn replayed_url() {
     let (most, home) = (row("URL that `replay` sends").number(), Home::new());
     let targets = Arc::new(Mutex::new(Vec::new()));
@@ -108,7 +120,8 @@ fn replayed_url() {
         seen.lock().unwrap().push(asked.target().to_owned());
         asked.reply("", "hello")
     });
-    let logged = [x(most - 1), x(100 * most) + "a", x(100 * most) + "b"].map(|it| format!("/{it}"));
+    let logged =
+        [x(most - 10), x(100 * most) + "a", x(100 * most) + "b"].map(|it| format!("/{it}"));
     home.write("log", logged.each_ref().map(|target| line(target)).concat());
 
     let flags = "--rate 1000 --origin-listen 127.0.0.1:0 --no-probe";

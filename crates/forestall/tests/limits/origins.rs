@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use crate::http::{FRESH, Gate, Origin, request};
+use crate::http::{AllX, FRESH, Gate, Origin, request};
 use crate::page::row;
 use crate::support::{HUGE, Home, MEMORY, MIB, Server, eventually, many, pour, repeated, route, x};
 
@@ -67,11 +67,30 @@ fn body() {
     let home = Home::new();
     let edge = home.proxy(&origin, "");
 
-    // One client never reads, and the origin's bytes must not pile up for it.
-    let mut deaf = edge.connect();
-    deaf.send(&request("POST /plain", ""));
     assert_eq!(edge.connect().download("/plain"), HUGE);
     assert_eq!(edge.connect().download("/packed"), 4 * MEMORY);
+}
+
+#[test]
+#[ignore = "fills the buffers of 800 sockets; `make test-limits` runs it"]
+fn reading_ahead() {
+    row("Reading ahead of a client").is("1.25 MiB, and 64 MiB");
+    let (origin, home) = (Origin::sized(), Home::new().with_memory(8 * MEMORY));
+    let edge = home.configured(&route(&format!("origin = '{}'\ncache = false", origin.url)));
+    let deaf = |bytes: usize| {
+        let mut client = edge.connect();
+        client.send(&request(&format!("GET /{bytes}"), ""));
+        (client.head(), client)
+    };
+
+    let (response, mut client) = deaf(MIB);
+    eventually("the origin is free", || edge.metric("origin_requests_active") == 0);
+    assert_eq!(client.body(&response, AllX).unwrap(), MIB);
+
+    let _crowd: Vec<_> = (0..400).map(|_| deaf(HUGE)).collect();
+    assert_eq!(edge.connect().download(&format!("/{MEMORY}")), MEMORY);
+    assert_eq!(origin.requests(), 402);
+    assert!(edge.peak_bytes() < 400 * MIB * 5 / 4, "it has read all the way ahead of each");
 }
 
 #[test]
