@@ -13,8 +13,8 @@ macro_rules! counts {
 
 counts! {
     Admissions "admissions" "Responses that earned a place: on disk, or with none in memory",
-    Refusals "admission_refusals" "Responses that had not earned it when they were fetched",
-    RefusedBytes "admission_refused_bytes" "The bytes of those, which were not written then",
+    Refusals "admission_refusals" "Responses with no place earned at their fetch",
+    RefusedBytes "admission_refused_bytes" "Bytes not written at a fetch, for want of a place",
     JudgedBytes "admission_judged_bytes" "Bytes of all fetched responses that admission judged",
     DiskWrittenBytes "disk_written_bytes" "Bytes written to the disk tier, with its index",
     DiskWrites "disk_writes" "Responses, pieces and refreshed heads written to disk",

@@ -221,7 +221,7 @@ impl Lasting {
     pub(crate) fn readings(&self) -> impl Iterator<Item = Reading> {
         let counts = [
             ("reloads", "Times that new settings were taken", &self.reloads),
-            ("reload_failures", "Times that they were refused", &self.reload_failures),
+            ("reload_failures", "Times that new settings were refused", &self.reload_failures),
             ("certificate_failures", "ACME orders that failed", &self.certificate_failures),
         ];
         (counts.into_iter())

@@ -31,7 +31,7 @@ macro_rules! counters {
 counters! {
     Requests "requests" "Requests from clients",
     Hits "cache_hits" "Requests answered from the cache alone",
-    DiskHits "disk_hits" "Those of them that were answered from the disk",
+    DiskHits "disk_hits" "Cache hits that came from the disk",
     Collapsed "collapsed_requests" "Requests that joined another's fetch",
     StaleOnError "stale_on_error" "Stale responses that stood in for a failing origin",
     OriginRequests "origin_requests" "Requests sent to origins",
@@ -39,7 +39,7 @@ counters! {
     OriginRetries "origin_retries" "Requests that went on to another of an origin's servers",
     WebSockets "websockets" "WebSockets that were opened",
     TlsHandshakes "tls_handshakes" "TLS handshakes with clients that were completed",
-    TlsFailures "tls_handshake_failures" "Those that failed",
+    TlsFailures "tls_handshake_failures" "TLS handshakes with clients that failed",
     Stripped "stripped_headers" "Internal, forged and hop-by-hop headers removed as requests came in",
     OriginErrors "origin_errors" "Requests to origins that got no response",
     StorageReads "storage_reads" "Times that a site's storage was asked for a path",
@@ -147,13 +147,17 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let counted = (COUNTERS.iter().enumerate())
         .map(|(at, &(name, help))| counter(name, help, sum(&|all| &all.named[at])));
     let classes = CLASSES.iter().enumerate().map(|(at, class)| {
-        counter("responses", "Responses", sum(&|all| &all.classes[at])).labelled("class", class)
+        counter("responses", "Responses by status", sum(&|all| &all.classes[at]))
+            .labelled("class", class)
     });
     let bucket = |(at, &bound): (usize, &u64)| {
         let bound = if bound == u64::MAX { f64::MAX } else { bound as f64 / 1e6 };
         (bound, sum(&|all| &all.durations[at]))
     };
-    let (help, seconds) = ("The time to a response's head", sum(&|all| &all.micros) as f64 / 1e6);
+    let (help, seconds) = (
+        "The time to a response's head; 0 if it needed no wait",
+        sum(&|all| &all.micros) as f64 / 1e6,
+    );
     let durations = Reading {
         kind: MetricType::Histogram,
         buckets: BOUNDS.iter().enumerate().map(bucket).collect(),
@@ -169,34 +173,34 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         unsure + edge.deployments.filters_unavailable() + edge.sets.filters_unavailable(edge);
     let others = [
         counter("cache_evictions", "Things that left memory to make room", usage.evictions),
-        gauge("cache_bytes", "Bytes that the cache holds, with keys and bookkeeping", usage.bytes),
-        gauge("cache_limit_bytes", "Bytes that it may hold", edge.cache.limits().memory_bytes),
-        gauge("cache_entries", "Stored responses", usage.entries),
+        gauge("cache_bytes", "Bytes cached in memory, with keys and bookkeeping", usage.bytes),
+        gauge("cache_limit_bytes", "Bytes that memory may hold", edge.cache.limits().memory_bytes),
+        gauge("cache_entries", "Responses in memory", usage.entries),
         counter("admission_rotations", "Swaps of the two admission filters", admission.rotations),
         Reading::fraction(
             "admission_fill",
-            "The share of its keys that the primary holds",
+            "How full admission's primary filter is, from 0 to 1",
             admission.fill,
         ),
         gauge("admission_bytes", "Memory in admission's filters and counts", usage.admission_bytes),
         gauge("disk_bytes", "Bytes in the disk tier's segments and index", disk.bytes),
-        gauge("disk_limit_bytes", "Bytes that its folder may hold", disk.bytes_max),
+        gauge("disk_limit_bytes", "Bytes that the tier's folder may hold", disk.bytes_max),
         gauge("disk_objects", "Responses on disk, with those replaced or purged", disk.objects),
         gauge("disk_queued_bytes", "Bytes that wait to be written", disk.queued_bytes),
         gauge("disk_index_filter_bytes", "Memory in the index's filters", disk.index_filter_bytes),
         gauge(
             "disk_index_cache_bytes",
-            "Memory in its block cache and memtables",
+            "Memory in the index's block cache and memtables",
             disk.index_cache_bytes,
         ),
         counter(
             "disk_index_tables_skipped",
-            "Reads that its filters saved",
+            "Reads that the index's filters saved",
             disk.index_tables_skipped,
         ),
         gauge("purge_records", "Purges that are remembered", usage.purge_records),
         gauge("connections", "Open connections from clients", connections),
-        gauge("connections_limit", "How many there may be", edge.connections_max as u64),
+        gauge("connections_limit", "The most connections", edge.connections_max as u64),
         durations,
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];

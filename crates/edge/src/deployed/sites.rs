@@ -98,13 +98,13 @@ impl Deployments {
         let sites = self.stores.iter().map(|store| store.sites.len() as u64).sum();
         vec![
             counter("deployment_looks", "Looks at which deployment is live", &self.looks),
-            counter("deployment_look_errors", "Those of them that failed", &self.failed_looks),
+            counter("deployment_look_errors", "Looks at a store that failed", &self.failed_looks),
             counter("deployment_loads", "Times that a filter and rules were loaded", &self.loads),
             counter("site_listings", "Times that a store's sites were listed", &self.listings),
             Reading::gauge("sites", "Deployed sites that are loaded", sites),
             Reading::gauge(
                 "sites_bytes",
-                "Bytes that their filters and rules hold, with loads under way",
+                "Bytes in sites' filters and rules, with loads under way",
                 self.held.lock().bytes() + self.room.bytes(),
             ),
         ]

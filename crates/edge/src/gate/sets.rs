@@ -21,9 +21,9 @@ const WIND_DOWN_TRIES: u32 = 120;
 /// Each count's metric, which is `id_` and its key at `/ids`.
 const COUNTS: [(Count, &str, &str); 8] = [
     (Count::Absent, "id_absent", "Requests for ids that the filter called absent"),
-    (Count::Compared, "id_compared", "Those that were forwarded, in the shadow or as audits"),
-    (Count::Mismatched, "id_mismatched", "Those that were then not answered with a 404"),
-    (Count::WrongAbsent, "id_wrong_absent", "Those that were answered with a 2xx or a 304"),
+    (Count::Compared, "id_compared", "Absent ids that were forwarded, in the shadow or as audits"),
+    (Count::Mismatched, "id_mismatched", "Absent ids that the origin gave no 404"),
+    (Count::WrongAbsent, "id_wrong_absent", "Absent ids that the origin gave a 2xx or a 304"),
     (Count::Announced, "id_announced", "Ids that the edge announced"),
     (Count::AnnounceFailed, "id_announce_failures", "Announces that failed"),
     (
@@ -82,7 +82,7 @@ impl Sets {
                     "1 while the set may call ids absent",
                     is_gating.into(),
                 ),
-                Reading::gauge("id_filter_bytes", "Its filter's size", status.filter_bytes as u64),
+                Reading::gauge("id_filter_bytes", "The filter's size", status.filter_bytes as u64),
                 Reading::counter(
                     "id_downloads",
                     "Snapshots that were downloaded",

@@ -121,7 +121,7 @@ pub(crate) fn readings(origins: &[Arc<Origin>]) -> Vec<Reading> {
     }
     let of_server = |(url, (is_up, active)): (String, (bool, u64))| {
         let up = Reading::gauge("origin_up", "1 while a server is up", is_up.into());
-        let active = Reading::gauge("origin_requests_active", "Requests under way to it", active);
+        let active = Reading::gauge("origin_requests_active", "Open requests to a server", active);
         [up, active].map(|reading| reading.labelled("origin", &url))
     };
     servers.into_iter().flat_map(of_server).collect()
