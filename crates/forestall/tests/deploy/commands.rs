@@ -106,6 +106,29 @@ fn rules_without_effect_and_skipped_links_are_named() {
 }
 
 #[test]
+fn a_stores_refusal_is_told_in_its_words_and_without_its_xml() {
+    let project = Project::new();
+    project.build("dist", [("index.html", "")]);
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let store = format!("s3://sites?endpoint=http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        use std::io::{BufRead, BufReader, Write};
+        for mut client in server.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let xml = "<Error><Code>AccessDenied</Code><Message>Access Denied.</Message></Error>";
+            let _ = write!(client, "HTTP/1.0 403 Forbidden\r\n\r\n{xml}");
+        }
+    });
+
+    let mut command = forestall(project.home(), &["deploy", "dist", "--site", "shop"]);
+    command.env("AWS_ACCESS_KEY_ID", "dummy").env("AWS_SECRET_ACCESS_KEY", "dummy");
+    let (_, _, errors) = run(command.args(["--store", &store]).env("NO_PROXY", "127.0.0.1"));
+
+    assert!(errors.contains("used: Access Denied (AccessDenied, for http://127."), "{errors}");
+    assert!(!errors.contains('<'), "{errors}");
+}
+
+#[test]
 fn a_wrong_store_or_site_says_what_to_write() {
     let project = Project::new();
     project.build("dist", [("index.html", "")]);

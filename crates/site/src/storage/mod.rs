@@ -116,8 +116,19 @@ impl Storage {
         {
             text = format!("{text}: {cause}");
         }
-        failed(&self.url, &text)
+        failed(&self.url, &refusal(&text).unwrap_or(text))
     }
+}
+
+/// The gist of an error that quotes a server's whole answer in XML.
+fn refusal(text: &str) -> Option<String> {
+    let element = |name: &str| {
+        let (_, rest) = text.split_once(&format!("<{name}>"))?;
+        rest.split(['<', '\n']).next()
+    };
+    let url = text.split_whitespace().find(|word| word.contains("://"))?;
+    let (code, message) = (element("Code")?, element("Message")?.trim_end_matches('.'));
+    Some(format!("{message} ({code}, for {url})"))
 }
 
 fn failed(url: &StoreUrl, why: &str) -> StorageError {
