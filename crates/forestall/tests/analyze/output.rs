@@ -1,4 +1,4 @@
-//! The summary and the page. tests/reports opens the page in a browser.
+//! The summary and the page. tests/browser opens the page in a browser.
 
 use std::fs;
 use std::io::Write;

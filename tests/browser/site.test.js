@@ -1,6 +1,6 @@
 // Loads a site through the edge in Chromium, over HTTP/2, and holds a WebSocket through a reload.
 //
-//     FORESTALL=target/debug/forestall node --test tests/status/site.test.js
+//     FORESTALL=target/debug/forestall node --test tests/browser/site.test.js
 import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
@@ -8,8 +8,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { after, before, test } from 'node:test'
 
-import { chromium } from 'playwright-core'
-
+import { launch } from './chromium.js'
 import { PATIENCE_MS, ROOT, Servers, until } from './servers.js'
 
 const servers = new Servers()
@@ -39,9 +38,7 @@ before(async () => {
   const { child, found: [, plain, admin] } = await servers.serve('--config edge.toml --disk 0')
   edge = { child, metrics: () => fetch(`${admin}/metrics`).then(response => response.text()) }
 
-  const executablePath = process.env.CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium']).toString().trim()
-  const names = '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'
-  browser = await chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic', '--no-proxy-server', names] })
+  browser = await launch()
   page = await browser.newPage({ ignoreHTTPSErrors: true })
   page.setDefaultTimeout(PATIENCE_MS)
   await page.goto(plain)

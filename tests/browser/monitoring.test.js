@@ -39,5 +39,5 @@ test("promtool takes the settings, the rules and the dashboard's queries", () =>
 
   assert.match(promtool('check', 'config', example('prometheus.yml')), /SUCCESS: \d+ rules found/)
   assert.match(promtool('check', 'rules', file), new RegExp(`SUCCESS: ${queries.length} rules found`))
-  assert.match(promtool('test', 'rules', join(ROOT, 'tests/status/alerts.test.yml')), /SUCCESS/)
+  assert.match(promtool('test', 'rules', join(ROOT, 'tests/browser/alerts.test.yml')), /SUCCESS/)
 })

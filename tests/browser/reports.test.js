@@ -1,10 +1,8 @@
 // Opens each command's page in Chromium, offline, and checks it against the same run's JSON.
 //
-//     FORESTALL=target/debug/forestall node --test tests/reports/reports.test.js
-//
-// CHROMIUM names the browser, if `chromium` is not on the PATH.
+//     FORESTALL=target/debug/forestall node --test tests/browser/reports.test.js
 import assert from 'node:assert/strict'
-import { execFile, execFileSync } from 'node:child_process'
+import { execFile } from 'node:child_process'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
@@ -12,10 +10,9 @@ import { after, before, describe, test } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import { promisify } from 'node:util'
 
-import { chromium } from 'playwright-core'
-
-import { assertShows } from './figures.js'
-import { HOSTILE, log } from './log.js'
+import { launch } from './chromium.js'
+import { assertShows } from './report-figures.js'
+import { HOSTILE, log } from './report-log.js'
 
 const forestall = resolve(process.env.FORESTALL ?? 'target/debug/forestall')
 const folder = mkdtempSync(join(tmpdir(), 'forestall-reports-'))
@@ -31,8 +28,7 @@ let browser
 
 before(async () => {
   writeFileSync(join(folder, 'access.log'), log())
-  const executablePath = process.env.CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium']).toString().trim()
-  browser = await chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] })
+  browser = await launch()
 })
 
 after(async () => {

@@ -1,14 +1,10 @@
 // Drives the status page in Chromium, and tries to use the admin port from a site of the test's own.
 //
-//     FORESTALL=target/debug/forestall node --test tests/status/page.test.js
-//
-// CHROMIUM names the browser, if `chromium` is not on the PATH.
+//     FORESTALL=target/debug/forestall node --test tests/browser/status-page.test.js
 import assert from 'node:assert/strict'
-import { execFileSync } from 'node:child_process'
 import { after, before, test } from 'node:test'
 
-import { chromium } from 'playwright-core'
-
+import { launch } from './chromium.js'
 import { PATIENCE_MS, Servers, TOKEN, until } from './servers.js'
 
 const MARKUP = '<img src=x onerror=alert(1)>'
@@ -19,10 +15,8 @@ before(async () => {
   await servers.start()
   edge = await servers.edge('paris')
   other = await servers.edge('tokyo')
-  const executablePath = process.env.CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium']).toString().trim()
-  // As after a DNS rebinding, a stranger's name leads to this machine. No other name leads anywhere.
-  const names = '--host-resolver-rules=MAP stranger.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'
-  browser = await chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic', '--no-proxy-server', names] })
+  // As after a DNS rebinding, a stranger's name leads to this machine.
+  browser = await launch(['stranger.test'])
 })
 
 after(async () => {
