@@ -34,7 +34,7 @@ pub(crate) struct Purge {
     #[arg(long, group = "what")]
     url: Vec<String>,
     /// Every URL that begins so; a bare path is purged on every host; repeatable
-    #[arg(long, group = "what")]
+    #[arg(long, group = "what", value_name = "URL")]
     prefix: Vec<String>,
     /// Every response with this tag in Surrogate-Key or Cache-Tag; repeatable
     #[arg(long, group = "what")]
@@ -45,7 +45,7 @@ pub(crate) struct Purge {
     /// Mark responses as stale, and do not remove them
     #[arg(long)]
     soft: bool,
-    /// Wait so long for every edge of the fleet, and name any that do not confirm [default: 10s]
+    /// Wait so long, or 10s, for every edge of the fleet, and name any that do not confirm
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "10s")]
     wait: Option<Timeout>,
     /// Purge this edge alone, and not the rest of its fleet
@@ -99,8 +99,11 @@ impl Purge {
         let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
         let order = PurgeOrder { urls, prefixes, tags, all, soft, local, wait };
         let purged = admin::purge(self.edge.address(), &token, &order).await?;
-        let text =
-            if self.json { serde_json::to_string_pretty(&purged)? } else { tell(&purged, soft) };
+        let text = if self.json {
+            serde_json::to_string_pretty(&purged)?
+        } else {
+            in_words(&purged, soft)
+        };
         writeln!(io::stdout(), "{text}")?;
         match purged.edges {
             Some(Confirmations { silent, .. }) if !silent.is_empty() => anyhow::bail!(
@@ -112,7 +115,7 @@ impl Purge {
     }
 }
 
-fn tell(purged: &Purged, is_soft: bool) -> String {
+fn in_words(purged: &Purged, is_soft: bool) -> String {
     let done = if is_soft { "marked as stale" } else { "purged" };
     match &purged.edges {
         Some(Confirmations { confirmed, silent }) => {

@@ -9,9 +9,9 @@ use tracing_subscriber::prelude::*;
 
 /// Sends the libraries' messages to standard error.
 pub(crate) fn start_logging() {
-    // NATS's client logs each retry, and the edge says the same once.
-    let wanted =
-        Targets::new().with_default(Level::INFO).with_target("async_nats", LevelFilter::OFF);
+    // These clients log each retry, and the edge says the same once.
+    let quiet = ["async_nats", "object_store"].map(|client| (client, LevelFilter::OFF));
+    let wanted = Targets::new().with_default(Level::INFO).with_targets(quiet);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
@@ -34,5 +34,15 @@ impl StopSignals {
     pub(crate) async fn next(&mut self) {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    }
+
+    /// Stops a server by dropping it. Returns `false` if a signal comes before that is done.
+    pub(crate) async fn wait_for_drop(&mut self, server: impl Send + 'static) -> bool {
+        let (stopped, done) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            drop(server);
+            stopped.send(())
+        });
+        tokio::select! { _ = done => true, () = self.next() => false }
     }
 }

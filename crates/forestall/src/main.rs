@@ -2,13 +2,18 @@
 
 mod admin;
 mod allocator;
+mod check;
+mod choices;
 mod daemon;
 mod deploy;
 mod exit;
 mod filter;
 mod ids;
 mod lab;
+mod manual;
 mod messages;
+#[cfg(test)]
+mod reference;
 mod serve;
 mod store;
 mod systemd;
@@ -16,7 +21,7 @@ mod text;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use exit::Outcome;
 
@@ -30,10 +35,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Serve a folder, cache an origin, or do as a configuration file says
+    /// Serve a folder or a deployed site, cache an origin, or do as a configuration file says
     Serve(Box<serve::Serve>),
     /// Check a configuration file
-    Check(serve::Check),
+    Check(check::Check),
     /// Say what the running edge would do with a URL, and why
     Explain(admin::Explain),
     /// Remove responses from the running edge's cache
@@ -57,10 +62,15 @@ enum Command {
     Filter(filter::Command),
     /// Read and write a folder of sorted keys and values
     Store(store::Arguments),
+    /// Print the script with which a shell completes these commands
+    Completions(manual::Completions),
+    /// Write a man page for each command
+    Man(manual::Man),
 }
 
 fn main() -> ExitCode {
-    exit::report(match Cli::parse().command {
+    let cli = Cli::from_arg_matches(&command_line().get_matches());
+    exit::report(match cli.unwrap_or_else(|error| error.exit()).command {
         Command::Serve(command) => {
             allocator::start_on_small_pages();
             command.run()
@@ -77,7 +87,15 @@ fn main() -> ExitCode {
         Command::Replay(command) => command.run(),
         Command::Filter(command) => filter::run(command),
         Command::Store(arguments) => store::run(arguments),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
     })
+}
+
+/// Every command, with its flags and its examples.
+fn command_line() -> clap::Command {
+    let command = Cli::command().mut_subcommand("serve", serve::with_hints);
+    manual::examples::add_to_help("forestall", command)
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {

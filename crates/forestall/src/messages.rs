@@ -9,6 +9,11 @@ pub(crate) fn tell(message: impl Display) {
     let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
+/// As in "1 file" and "2,000 files".
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
 pub(crate) fn warn(message: impl Display) {
     tell(format_args!("warning: {message}"));
 }

@@ -1,10 +1,10 @@
-//! `forestall serve` and `forestall check`.
+//! `forestall serve`.
 
-use std::io::{self, Write};
 use std::net::TcpListener;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::str::FromStr;
 
 use forestall_edge::config::{
     Address, AdminPort, Admission, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl,
@@ -13,10 +13,16 @@ use forestall_edge::config::{
 use forestall_edge::{Clock, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::choices::one_of;
 use crate::daemon::{StopSignals, start_logging};
 use crate::exit::{Outcome, WrongCall};
 use crate::messages::tell;
 use crate::systemd;
+
+const PORTS: &str = "Ports";
+const CACHE: &str = "The cache";
+const REQUESTS: &str = "Requests";
+const PROCESS: &str = "Threads and logs";
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -39,66 +45,65 @@ pub(crate) struct Serve {
     config: Option<PathBuf>,
 
     /// Where to listen; repeatable [default: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, help_heading = PORTS, value_name = "ADDR")]
     listen: Vec<Address>,
     /// Where to listen for HTTPS; repeatable. --listen then redirects to it
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, help_heading = PORTS, value_name = "ADDR")]
     tls_listen: Vec<Address>,
     /// The certificate for that and its chain, in PEM; read again when it changes
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, help_heading = PORTS, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key [default: in the same file]
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, help_heading = PORTS, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// Where to serve metrics, purges and explanations, or off [default: 127.0.0.1:8790]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, help_heading = PORTS, value_name = "ADDR")]
     admin: Option<AdminPort>,
     /// Read the admin port's token from this file, not from FORESTALL_TOKEN
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, help_heading = PORTS, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Threads that serve clients [default: one for each core]
-    #[arg(long, value_name = "N")]
-    workers: Option<NonZeroUsize>,
-    /// Remove this header from requests and responses; repeatable, and may end in *
-    #[arg(long, value_name = "NAME")]
-    strip: Vec<StripName>,
+
     /// The cache's memory, such as 512MiB [default: a quarter of what there is]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, help_heading = CACHE, value_name = "SIZE")]
     memory: Option<Size>,
     /// The cap on the disk tier's folder, or 0 for no disk tier [default: 1GiB]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, help_heading = CACHE, value_name = "SIZE")]
     disk: Option<Disk>,
     /// The disk tier's folder [default: one in your cache folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, help_heading = CACHE, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// What is stored, and what reaches the disk [default: probation]
-    #[arg(long, value_name = "probation|second-hit|always")]
+    #[arg(long, help_heading = CACHE, value_name = "POLICY")]
+    #[arg(value_parser = one_of(&["probation", "second-hit", "always"], Admission::from_str))]
     admit: Option<Admission>,
     /// The most that the disk tier writes in a day, such as 500GB [default: no limit]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, help_heading = CACHE, value_name = "SIZE")]
     write_budget: Option<WriteBudget>,
-    /// Log requests to this file, or to standard output with - [default: off]
-    #[arg(long, value_name = "FILE|-|off")]
-    access_log: Option<LogTarget>,
-    /// The access log's format [default: combined]
-    #[arg(long, value_name = "combined|json")]
-    log_format: Option<LogFormat>,
+
     /// Send this Host to the origin, not the client's
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, help_heading = REQUESTS, value_name = "NAME")]
     origin_host: Option<HostName>,
     /// Follow links that lead into this folder; repeatable
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, help_heading = REQUESTS, value_name = "DIR")]
     allow_link: Vec<PathBuf>,
+    /// Remove this header from requests and responses; repeatable, and may end in *
+    #[arg(long, help_heading = REQUESTS, value_name = "NAME")]
+    strip: Vec<StripName>,
     /// With off, every filter says "maybe" [default: on]
-    #[arg(long, value_name = "on|off")]
+    #[arg(long, help_heading = REQUESTS, value_name = "SWITCH")]
+    #[arg(value_parser = one_of(&["on", "off"], Switch::from_str))]
     filters: Option<Switch>,
-}
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Check {
-    /// The file to check
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    /// Threads that serve clients [default: one for each core]
+    #[arg(long, help_heading = PROCESS, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    /// Log requests to this file, to standard output with -, or not at all with off [default: off]
+    #[arg(long, help_heading = PROCESS, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    access_log: Option<LogTarget>,
+    /// The access log's format [default: combined]
+    #[arg(long, help_heading = PROCESS, value_name = "FORMAT")]
+    #[arg(value_parser = one_of(&["combined", "json"], LogFormat::from_str))]
+    log_format: Option<LogFormat>,
 }
 
 impl Serve {
@@ -160,6 +165,15 @@ impl Serve {
     }
 }
 
+/// Points from the flags that other servers have to ours. Clap's own tip would be to escape them.
+pub(crate) fn with_hints(command: clap::Command) -> clap::Command {
+    let hints = [("port", "--listen"), ("host", "--listen"), ("upstream", "--origin")];
+    command.args(hints.map(|(theirs, ours)| {
+        let hint = clap::builder::UnknownArgumentValueParser::suggest_arg(ours);
+        clap::Arg::new(theirs).long(theirs).hide(true).value_parser(hint)
+    }))
+}
+
 async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListener>) -> Outcome {
     let mut stop = StopSignals::catch()?;
     let mut reload = signal(SignalKind::hangup())?;
@@ -190,15 +204,7 @@ async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListe
     }
     systemd::stopping();
     tell("forestall: finishing the requests under way; signal again to stop at once");
-    let (stopped, done) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || {
-        drop(server);
-        stopped.send(())
-    });
-    tokio::select! {
-        _ = done => Ok(ExitCode::SUCCESS),
-        () = stop.next() => Ok(ExitCode::FAILURE),
-    }
+    Ok(if stop.wait_for_drop(server).await { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns the server's URLs, and prints those that are not `known`.
@@ -228,15 +234,5 @@ fn reload_settings(server: &mut Server, source: &Source, flags: &Flags) -> Strin
 fn reopen_log(server: &Server) {
     if let Err(error) = server.reopen_log() {
         tracing::warn!("{error}; its lines go on to the old file");
-    }
-}
-
-impl Check {
-    pub(crate) fn run(self) -> Outcome {
-        let count =
-            Settings::new(&Source::File(self.config.clone()), &Flags::default())?.route_count();
-        let routes = if count == 1 { "route" } else { "routes" };
-        writeln!(io::stdout(), "{} is valid: {count} {routes}", self.config.display())?;
-        Ok(ExitCode::SUCCESS)
     }
 }

@@ -264,7 +264,8 @@ impl Explanation {
             }
             (Look::Nothing | Look::Unusable, _) => {
                 "A miss: this key has not been asked for, or has been evicted or purged. Request it \
-                 once and explain it again to see what the origin's response allows."
+                 once and explain it again to see what the origin's response allows. The key has \
+                 the host, so if clients use another, such as localhost, give the whole URL."
                     .to_owned()
             }
         }

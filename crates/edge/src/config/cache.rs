@@ -13,14 +13,25 @@ use super::{Flags, machine};
 
 const DEFAULT_DISK_BYTES: u64 = 1 << 30;
 
+/// See [caching](../caching.md) and [the disk tier](../disk.md).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [cache] table")]
 pub(super) struct CacheTable {
+    /// Bodies, headers, keys and bookkeeping together. Connections and their buffers come on top.
+    /// [default: a quarter of the machine's or container's] [flag: --memory]
     memory: Option<Size>,
+    /// The largest response that memory holds whole; never over half of `memory`. [default: an
+    /// eighth of `memory`, at most 256 MiB]
     max_object: Option<Size>,
+    /// The cap on the disk tier's folder: at least 2 MiB, or 0 for none. [default: `1GiB`] [flag:
+    /// --disk]
     disk: Option<Disk>,
+    /// That folder. [default: one in the user's cache folder] [flag: --cache-dir]
     dir: Option<PathBuf>,
+    /// `probation`, `second-hit` or `always`: [what is stored](../disk.md#admission). [default:
+    /// `probation`] [flag: --admit]
     admit: Option<Admission>,
+    /// The bytes that the disk tier may write in a day. [default: no limit] [flag: --write-budget]
     write_budget: Option<WriteBudget>,
 }
 

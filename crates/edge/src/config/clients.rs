@@ -8,16 +8,24 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{FieldName, List, Network, Switch};
+use super::reading::List;
+use super::values::{FieldName, Network, Switch};
 use crate::connection::Trust;
 use crate::inbound::X_FORWARDED_FOR;
 
+/// See [behind a load balancer](../clients-and-limits.md#behind-a-load-balancer).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [clients] table")]
 pub(super) struct ClientsTable {
+    /// Addresses and networks. Their `X-Forwarded-Proto` counts, so they must set it or remove it.
     trusted_proxies: List<Network>,
+    /// It is read from the right, and the first address that is no trusted proxy's is the client's.
+    /// [default: `X-Forwarded-For`]
     address_header: Option<Spanned<FieldName>>,
+    /// Whether connections from `trusted_proxies` must begin with a PROXY header, of version 1 or
+    /// 2. Version 2 can say that the client used TLS. Others connect as usual. [default: `false`]
     proxy_protocol: Option<Spanned<Switch>>,
+    /// The edges of [the tier below](../origins.md#two-tiers).
     child_edges: List<Network>,
 }
 

@@ -12,19 +12,26 @@ use super::{Settings, Size};
 /// Enough for the filter of a hundred thousand paths, however small the cache is.
 const DEFAULT_MEMORY_BYTES_MIN: u64 = 16 << 20;
 
+/// See [deployments](../deployments.md#on-the-edge).
 #[derive(Debug, Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table such as { store = \"s3://sites\", site = \"shop\" }"
 )]
 pub(super) struct DeploymentTable {
+    /// A folder, `s3://…`, `gs://…` or `az://…`. [flag: --store]
     store: String,
+    /// A site's name; `{host}` for the request's host, or `{subdomain}` for its first label.
+    /// [default: `{host}`] [flag: --site]
     site: Option<String>,
 }
 
+/// See [many sites](../deployments.md#many-sites).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [deployments] table")]
 pub(super) struct DeploymentsTable {
+    /// For the filters and rules of all sites together: at least `64KiB`. [default: a quarter of
+    /// `cache.memory`, and at least 16 MiB]
     memory: Option<Size>,
 }
 

@@ -1,4 +1,7 @@
-//! The configuration file's shape. `docs/configuration.md` says what each key means.
+//! The configuration file's shape.
+//!
+//! `make reference` turns the comments on these tables, and on those that they hold, into
+//! `docs/reference/configuration.md`. So links are relative to that page.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -16,117 +19,219 @@ use super::headers::HeadersTable;
 use super::ids::{NotFoundTable, SetTable};
 use super::limits::{LimitsTable, Rate};
 use super::origins::{OriginItem, OriginTable, OriginUrl};
+use super::reading::List;
 use super::tls::TlsTable;
 use super::values::{
-    Address, AdminPort, Admission, FieldName, HostName, Lifetime, List, LogFormat, LogTarget,
+    Address, AdminPort, Admission, FieldName, HostName, Lifetime, LogFormat, LogTarget,
     NamePattern, Network, SiteHost, Size, StatusKey, StripName, Switch, Timeout, UrlPath,
 };
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
+    /// Addresses to serve on. A bare port is on loopback, and port 0 takes a free one. `[::]` is
+    /// IPv6 only. [default: `127.0.0.1:8080`] [flag: --listen]
     pub(super) listen: List<Address>,
+    /// The [admin port](../operations.md#the-admin-port), or `off`. If the default is busy, the
+    /// edge warns and goes on. [default: `127.0.0.1:8790`] [flag: --admin]
     pub(super) admin: Option<AdminPort>,
+    /// More [names](../status.md#other-web-sites) under which the admin port answers.
     pub(super) admin_hosts: List<SiteHost>,
-    pub(super) fleet: Option<Spanned<FleetTable>>,
-    pub(super) workers: Option<NonZeroUsize>,
-    pub(super) filters: Option<Switch>,
-    pub(super) client_timeout: Option<Timeout>,
-    pub(super) drain_timeout: Option<Timeout>,
-    pub(super) health_path: Option<UrlPath>,
-    pub(super) tls: TlsTable,
-    pub(super) clients: ClientsTable,
-    pub(super) limits: LimitsTable,
-    pub(super) origins: BTreeMap<String, Spanned<OriginTable>>,
-    pub(super) error_pages: PagesTable,
+    /// The admin port's [token](../operations.md#the-token). [default: `FORESTALL_TOKEN`, or the
+    /// user's private file] [flag: --token-file]
     pub(super) token_file: Option<PathBuf>,
-    pub(super) cache: CacheTable,
-    pub(super) headers: HeadersTable,
-    pub(super) log: LogTable,
-    pub(super) purge: PurgeTable,
-    pub(super) deployments: DeploymentsTable,
-    pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
+    /// Threads that serve clients. [default: one for each core] [flag: --workers]
+    pub(super) workers: Option<NonZeroUsize>,
+    /// With `off`, every filter says "maybe". Statuses stay the same. [default: `on`] [flag:
+    /// --filters]
+    pub(super) filters: Option<Switch>,
+    /// How long a client may take to send a request's head or to make room for a response, and how
+    /// long its connection may idle. [default: `60s`]
+    pub(super) client_timeout: Option<Timeout>,
+    /// How long [a stop](../operations.md#signals) waits for the requests under way. [default:
+    /// `10s`]
+    pub(super) drain_timeout: Option<Timeout>,
+    /// A path that answers `ok` on the public ports, for any host.
+    pub(super) health_path: Option<UrlPath>,
+    /// [Error pages](../routes.md#error-pages) for every route.
+    pub(super) error_pages: PagesTable,
+    /// What is served.
     pub(super) site: Vec<Spanned<SiteTable>>,
+    /// Header rules for every route.
+    pub(super) headers: HeadersTable,
+    /// The memory and disk tiers.
+    pub(super) cache: CacheTable,
+    /// Origins that routes name.
+    pub(super) origins: BTreeMap<String, Spanned<OriginTable>>,
+    /// HTTPS.
+    pub(super) tls: TlsTable,
+    /// Who may speak for a client.
+    pub(super) clients: ClientsTable,
+    /// How much clients may ask.
+    pub(super) limits: LimitsTable,
+    /// The access log.
+    pub(super) log: LogTable,
+    /// Purges from applications.
+    pub(super) purge: PurgeTable,
+    /// What deployed sites may take.
+    pub(super) deployments: DeploymentsTable,
+    /// Id sets that routes name.
+    pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
+    /// Purges for many edges.
+    pub(super) fleet: Option<Spanned<FleetTable>>,
 }
 
+/// See [the access log](../operations.md#the-access-log).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [log] table")]
 pub(super) struct LogTable {
+    /// A file, `-` for standard output, or `off`. [default: `off`] [flag: --access-log]
     pub(super) access: Option<LogTarget>,
+    /// `combined` or `json`. [default: `combined`] [flag: --log-format]
     pub(super) format: Option<LogFormat>,
 }
 
+/// See [purging](../purging.md#from-applications).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [purge] table")]
 pub(super) struct PurgeTable {
+    /// Addresses and networks that may send `PURGE` and `BAN`. [default: nobody]
     pub(super) allow: List<Network>,
+    /// Response headers that hold tags, beside `Surrogate-Key` and `Cache-Tag`.
     pub(super) tag_headers: List<FieldName>,
+    /// More headers in which a `PURGE` or a `BAN` names tags.
     pub(super) request_headers: List<FieldName>,
 }
 
+/// A file has at least one site, and a site at least one route.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [[site]] table")]
 pub(super) struct SiteTable {
+    /// Names such as `shop.example` and `*.shop.example`. [default: any host]
     pub(super) hosts: Option<Spanned<List<SiteHost>>>,
-    pub(super) headers: HeadersTable,
+    /// [Error pages](../routes.md#error-pages) for this site.
     pub(super) error_pages: PagesTable,
+    /// Its routes.
     pub(super) route: Vec<Spanned<RouteTable>>,
+    /// Header rules for this site.
+    pub(super) headers: HeadersTable,
 }
 
+/// A route has a `path`, and an `origin`, a `dir`, a `deployment`, a `redirect` or a `respond`. It
+/// may also have [files and then an origin](../routes.md#files-and-then-an-origin).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [[site.route]] table")]
 pub(super) struct RouteTable {
+    /// [The paths that it matches](../configuration.md#which-route-a-request-gets).
     pub(super) path: Option<Spanned<String>>,
-    pub(super) strip: List<StripName>,
-    pub(super) compress: Option<Switch>,
-    pub(super) admit: Option<Spanned<Admission>>,
-    pub(super) headers: HeadersTable,
+    /// `http://host:port`, `https://host:port` or `unix:PATH`, or the name of one
+    /// [`[origins.NAME]`](#originsname). [flag: --origin]
+    pub(super) origin: Option<Spanned<List<OriginItem>>>,
+    /// A [folder to serve](../folders.md).
+    pub(super) dir: Option<Spanned<PathBuf>>,
+    /// Folders outside `dir` that its links may lead into. [flag: --allow-link]
+    pub(super) allow_link: Option<Spanned<List<PathBuf>>>,
+    /// A deployed site.
+    pub(super) deployment: Option<Spanned<DeploymentTable>>,
+    /// A URL or a path, with [placeholders](../routes.md#placeholders).
+    pub(super) redirect: Option<Spanned<String>>,
+    /// A fixed body. It is plain text, unless `set_response` gives it a type.
+    pub(super) respond: Option<Spanned<String>>,
+    /// For a `redirect`, 301, 302, 303, 307 or 308. For a `respond`, 200 to 599. [default: 301, and
+    /// 200]
+    pub(super) status: Option<Spanned<u16>>,
+    /// The first literal segments of `path`, which the origin or the files [do not
+    /// get](../routes.md#prefixes).
     pub(super) strip_prefix: Option<Spanned<String>>,
+    /// Header rules for this route.
+    pub(super) headers: HeadersTable,
+    /// Short for `headers.strip`.
+    pub(super) strip: List<StripName>,
+    /// [Error pages](../routes.md#error-pages) for this route.
     pub(super) error_pages: PagesTable,
+    /// With `false`, the edge compresses and decodes nothing. [default: `true`]
+    pub(super) compress: Option<Switch>,
+    /// This route's [admission policy](../disk.md#admission). It is not for a `dir`. [default:
+    /// `cache.admit`]
+    pub(super) admit: Option<Spanned<Admission>>,
+    /// The largest body of a request. [default: `limits.body`]
     pub(super) max_body: Option<Size>,
+    /// This route's own [rate](../clients-and-limits.md#rates), or `off`. [default: `limits.rate`]
     pub(super) rate: Option<Rate>,
+    /// How many requests of that rate may come at once. [default: the rate's count]
     pub(super) burst: Option<Spanned<NonZeroU32>>,
 
-    pub(super) redirect: Option<Spanned<String>>,
-    pub(super) respond: Option<Spanned<String>>,
-    pub(super) status: Option<Spanned<u16>>,
-
-    pub(super) dir: Option<Spanned<PathBuf>>,
-    pub(super) allow_link: Option<Spanned<List<PathBuf>>>,
-
-    pub(super) deployment: Option<Spanned<DeploymentTable>>,
-
-    pub(super) origin: Option<Spanned<List<OriginItem>>>,
+    /// # Asking the origin
+    ///
+    /// The `Host` to send. If `origin` is an IP address, also the name that its certificate must
+    /// have. [default: the client's] [flag: --origin-host]
     pub(super) origin_host: Option<Spanned<HostName>>,
+    /// A PEM file of the certificates to trust. [default: the system's]
     pub(super) origin_ca: Option<Spanned<PathBuf>>,
+    /// To resolve, connect and shake hands. [default: `5s`]
     pub(super) connect_timeout: Option<Spanned<Timeout>>,
+    /// From the request's last progress to the response's head. [default: `60s`]
     pub(super) response_timeout: Option<Spanned<Timeout>>,
+    /// Between two pieces of the response's body. [default: `60s`]
     pub(super) idle_timeout: Option<Spanned<Timeout>>,
+    /// With nothing passing on a WebSocket. [default: `1h`]
     pub(super) websocket_timeout: Option<Spanned<Timeout>>,
+    /// Whether `error_pages` replace the origin's errors too. [default: `false`]
     pub(super) replace_origin_errors: Option<Spanned<Switch>>,
 
-    pub(super) ids: Option<Spanned<String>>,
-    pub(super) id_query: Option<Spanned<String>>,
-    pub(super) id_pattern: Option<Spanned<String>>,
-    pub(super) id_not_found: Option<Spanned<NotFoundTable>>,
-
+    /// # Caching rules
+    ///
+    /// With `false`, nothing is stored or reused. [default: `true`]
     pub(super) cache: Option<Spanned<Switch>>,
+    /// The lifetime of a 200, 203, 204, 300, 301 or 308 that names none.
     pub(super) ttl: Option<Spanned<Lifetime>>,
+    /// The same by status: `{ 404 = "10s", 5xx = "1s", any = "1m" }`. The narrowest wins.
     pub(super) status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
+    /// Like `ttl`, but it and `status_ttl` then replace the origin's lifetime, `no-cache` and
+    /// `must-revalidate`, also for requests with cookies. It never beats `private`, `no-store` or
+    /// `Set-Cookie`.
     pub(super) override_ttl: Option<Spanned<Lifetime>>,
+    /// How long a stale response is served while it is refreshed, if the origin does not say.
     pub(super) stale_while_revalidate: Option<Spanned<Lifetime>>,
+    /// How long one stands in for a failing origin, if the origin does not say.
     pub(super) stale_if_error: Option<Spanned<Lifetime>>,
+    /// Parameters to drop from the key and from the request to the origin.
     pub(super) ignore_query: Option<Spanned<List<NamePattern>>>,
+    /// Also drops the usual [tracking parameters](#tracking-parameters). [default: `false`]
     pub(super) ignore_tracking: Option<Spanned<Switch>>,
+    /// Drops every other parameter; `[]` drops all.
     pub(super) keep_query: Option<Spanned<List<NamePattern>>>,
+    /// Request headers whose values are part of the key.
     pub(super) key_headers: Option<Spanned<List<NamePattern>>>,
+    /// Cookies whose values are part of the key.
     pub(super) key_cookies: Option<Spanned<List<NamePattern>>>,
+    /// Cookies that neither the cache nor the origin sees.
     pub(super) remove_cookies: Option<Spanned<List<NamePattern>>>,
+    /// Removes every other cookie, except those in `key_cookies`; `[]` removes all.
     pub(super) keep_cookies: Option<Spanned<List<NamePattern>>>,
+    /// A request with one of these cookies goes to the origin, and its response is not stored.
     pub(super) bypass_cookies: Option<Spanned<List<NamePattern>>>,
+    /// The same for headers.
     pub(super) bypass_headers: Option<Spanned<List<NamePattern>>>,
+    /// With `true`, a client's `no-cache`, `max-age` and `min-fresh` cannot force a trip to the
+    /// origin. [default: `false`]
     pub(super) ignore_client_no_cache: Option<Spanned<Switch>>,
+    /// With `true`, a response with `Set-Cookie` is stored without it. Only the client that fetched
+    /// it gets the cookie. [default: `false`]
     pub(super) store_without_set_cookie: Option<Spanned<Switch>>,
+
+    /// # An id gate
+    ///
+    /// The name of an [`[ids.NAME]`](#idsname). The id is the path's `{id}`. A route without one
+    /// gates nothing, and announces what is created there.
+    pub(super) ids: Option<Spanned<String>>,
+    /// Takes the id from this query parameter instead.
+    pub(super) id_query: Option<Spanned<String>>,
+    /// A regular expression that a whole id matches, such as `'sku-[0-9]+'`. With `text` keys
+    /// nothing is refused without one, so that `/products/search` never is.
+    pub(super) id_pattern: Option<Spanned<String>>,
+    /// The gate's 404.
+    pub(super) id_not_found: Option<Spanned<NotFoundTable>>,
 }
 
 impl SiteTable {

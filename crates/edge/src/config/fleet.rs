@@ -10,7 +10,8 @@ use forestall_setup::Problem;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{List, Timeout};
+use super::reading::List;
+use super::values::{Switch, Timeout};
 use crate::fleet::{Access, Login};
 
 const MAX_LAG: Duration = Duration::from_secs(30);
@@ -18,24 +19,45 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 const KEEP: u32 = 1_000_000;
 const DAY: Duration = Duration::from_secs(86_400);
 
+/// See [a fleet](../fleet.md). The files are read for each connection.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a [fleet] table")]
 pub(super) struct FleetTable {
+    /// The servers, as `nats://HOST:PORT` or `tls://HOST:PORT`. List them all.
     nats: Spanned<List<String>>,
+    /// Fleets with other names share a NATS, and no purges. [default: `default`]
     name: Option<Spanned<String>>,
+    /// This edge's name. Two of one name would confirm for each other, and log an error. [default:
+    /// the machine's name and the first port]
     edge: Option<Spanned<String>>,
+    /// [The bound](../fleet.md#the-promise), from `1s` to `1d`. A longer one rides out longer
+    /// failures of NATS. [default: `30s`]
     max_lag: Option<Spanned<Timeout>>,
+    /// How long `purge --wait` expects a silent edge. [default: `10m`, or `max_lag` if that is
+    /// longer]
     forget_after: Option<Spanned<Timeout>>,
-    #[serde(default)]
-    share_writes: bool,
+    /// Whether the URLs that a `POST`, `PUT` or `DELETE` makes stale are purged on every edge. Each
+    /// such request then costs the fleet a purge. [default: `false`]
+    share_writes: Option<Switch>,
+    /// The purges that the stream keeps, up to 256 MiB. Like `replicas`, it counts only when the
+    /// streams are made; change it later with `nats stream edit`. [default: 1000000]
     keep: Option<NonZeroU32>,
+    /// Copies of each stream in a NATS cluster, up to 5. [default: 1]
     replicas: Option<Spanned<NonZeroU8>>,
+    /// A `.creds` file, or a user's NKey seed.
     credentials_file: Option<PathBuf>,
+    /// A token for NATS.
     token_file: Option<PathBuf>,
+    /// A user's name.
     user: Option<String>,
+    /// That user's password.
     password_file: Option<PathBuf>,
+    /// The certificates that NATS's must come from. With this, or the next two, TLS is required.
+    /// [default: the system's]
     ca: Option<PathBuf>,
+    /// The edge's own, for a NATS that verifies clients.
     certificate: Option<PathBuf>,
+    /// Its private key.
     key: Option<PathBuf>,
 }
 
@@ -73,7 +95,7 @@ impl FleetSettings {
             edge: word(&table.edge, "-_.:")?,
             max_lag,
             forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
-            share_writes: table.share_writes,
+            share_writes: table.share_writes.is_some_and(|switch| switch.0),
             keep: table.keep.map_or(KEEP, u32::from),
             replicas,
         })

@@ -7,19 +7,30 @@ use http::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{List, StripName, Text};
+use super::reading::List;
+use super::values::{StripName, Text};
 use crate::route::Template;
 use crate::strip::HOP_BY_HOP;
 
 type Fields = BTreeMap<String, Spanned<Text>>;
 
+/// The file, a site and a route may each have [these rules](../routes.md#headers). All three apply,
+/// and for one name the nearest wins. Names to remove may end in `*`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of header rules")]
 pub(super) struct HeadersTable {
+    /// [Internal headers](../proxy.md#stripping), to remove from requests and responses. [flag:
+    /// --strip]
     pub(super) strip: List<StripName>,
+    /// Headers to remove from requests.
     remove_request: List<StripName>,
+    /// Headers to remove from responses.
     remove_response: List<StripName>,
+    /// Headers for the origin, in place of the client's. A value may have
+    /// [placeholders](../routes.md#placeholders); one that comes to nothing removes the header.
     set_request: Fields,
+    /// Headers for the client. `Cache-Control`, `CDN-Cache-Control` and `Expires` are not set on
+    /// errors.
     set_response: Fields,
 }
 
@@ -58,10 +69,7 @@ impl HeaderRules {
             set(&mut rules.set_request, &table.set_request, |text| {
                 Template::new(text, route_path)
             })?;
-            set(&mut rules.set_response, &table.set_response, |text| {
-                let why = "a header cannot hold a line break or a control character";
-                HeaderValue::from_bytes(text.as_bytes()).map_err(|_| why.to_owned())
-            })?;
+            set(&mut rules.set_response, &table.set_response, Template::literal)?;
         }
         for names in [&mut rules.request_names, &mut rules.response_names] {
             names.sort();

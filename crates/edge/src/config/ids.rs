@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::file::RouteTable;
-use super::values::{List, Timeout};
+use super::reading::{List, choose, read};
+use super::values::{Switch, Timeout};
 use crate::gate::{Gate, IdPlace};
 use crate::route::Parameter;
 
@@ -35,35 +36,52 @@ const OWN_HEADERS: [&str; 8] = [
     "transfer-encoding",
 ];
 
+/// See [id filters](../ids.md).
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an [ids.NAME] table")]
 pub(super) struct SetTable {
+    /// The set's URL at the publisher to read.
     url: Spanned<String>,
+    /// `shadow` forwards everything, and counts what `enforce` would refuse. [default: `shadow`]
     #[serde(default)]
     mode: GateMode,
+    /// When enforcing, forwards one refusal in so many. [default: 10000]
     audit_every: Option<NonZeroU64>,
+    /// `on`, `required` or `off`: whether [creates](../ids.md#creates-through-the-edge) are
+    /// announced. [default: `on`]
     #[serde(default)]
     announce: Announce,
+    /// The set's URLs at its other publishers.
     #[serde(default)]
     announce_also: List<String>,
+    /// It must exceed the publisher's lease. [default: `10s`]
     announce_timeout: Option<Timeout>,
+    /// Your word that the origin commits no [write](../ids.md#writes-of-unknown-outcome) later than
+    /// this after the edge's answer. [default: never]
     settle_after: Option<Timeout>,
+    /// The publisher's token for writers. [default: `FORESTALL_TOKEN`, or the user's private file]
     token_file: Option<PathBuf>,
+    /// Its token for readers. [default: `FORESTALL_READ_TOKEN`]
     read_token_file: Option<PathBuf>,
+    /// A PEM file of the certificates to trust for `https`. [default: the system's]
     ca: Option<Spanned<PathBuf>>,
 }
 
+/// Make it the same as the API's own 404. Its type is JSON, HTML or text, as the body looks.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { body = \"not found\" }")]
 pub(super) struct NotFoundTable {
+    /// Such as `'{"error":"not found"}'`. [default: a line of text]
     body: Option<String>,
+    /// A file with the body.
     file: Option<Spanned<PathBuf>>,
+    /// Such as `{ Access-Control-Allow-Origin = "*" }`.
     #[serde(default)]
     headers: BTreeMap<String, Spanned<String>>,
 }
 
 /// What a gate does with an absent id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum GateMode {
     /// It forwards the request, and notes what the origin said.
@@ -73,8 +91,7 @@ pub(crate) enum GateMode {
 }
 
 /// Whether creates are announced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Announce {
     /// A failure stops the write if the gate enforces, and the publisher is known to be strict.
     #[default]
@@ -82,6 +99,20 @@ pub(crate) enum Announce {
     /// A failure always stops the write.
     Required,
     Off,
+}
+
+read! {
+    GateMode(text) {
+        choose(text, &[("shadow", GateMode::Shadow), ("enforce", GateMode::Enforce)])
+    }
+    Announce(text) {
+        let ways = [("on", Announce::On), ("required", Announce::Required), ("off", Announce::Off)];
+        match text.parse() {
+            Ok(Switch(true)) => Ok(Announce::On),
+            Ok(Switch(false)) => Ok(Announce::Off),
+            Err(_) => choose(text, &ways),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

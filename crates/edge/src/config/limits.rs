@@ -11,23 +11,35 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{File, RouteTable};
-use super::values::{Size, Timeout, choose, read};
+use super::reading::{choose, read};
+use super::values::{Size, Timeout};
 use crate::limits::RateLimit;
 
 const URL_BYTES: RangeInclusive<u64> = 256..=32 << 10;
 /// hyper needs the least, and its buffer never grows past the most.
 const HEADER_BYTES: RangeInclusive<u64> = 8 << 10..=1 << 20;
 
+/// See [what happens past each](../clients-and-limits.md#limits).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [limits] table")]
 pub(super) struct LimitsTable {
+    /// A request's path and query: from 256 bytes to `32KiB`. [default: `16KiB`]
     url: Option<Spanned<Size>>,
+    /// A request's head: from `8KiB` to `1MiB`. [default: `128KiB`]
     header: Option<Spanned<Size>>,
+    /// A request's body. [default: `10GiB`]
     body: Option<Size>,
+    /// Open connections from clients. [default: three quarters of the limit on open files, at most
+    /// 100,000]
     connections: Option<NonZeroUsize>,
+    /// Streams at once on an HTTP/2 connection. [default: 128]
     streams: Option<NonZeroU32>,
+    /// Streams that an HTTP/2 connection may cancel before their answer, forgiven over 10 s.
+    /// [default: 1000]
     resets: Option<NonZeroU32>,
+    /// One client's requests, such as `"100/s"`, `"10/m"` or `"500/h"`. [default: `off`]
     rate: Option<Rate>,
+    /// How many may come at once. [default: the rate's count]
     burst: Option<Spanned<NonZeroU32>>,
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod ids;
 pub(crate) mod limits;
 mod machine;
 pub(crate) mod origins;
+mod reading;
 mod routes;
 mod rules;
 mod start_only;
@@ -32,6 +33,7 @@ use crate::local::Fixed;
 use crate::route::{Route, Router};
 use file::{File, RouteTable, SiteTable};
 pub use origins::OriginUrl;
+pub use reading::List;
 pub(crate) use start_only::StartOnly;
 pub use values::{
     Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,

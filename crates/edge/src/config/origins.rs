@@ -14,7 +14,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::RouteTable;
-use super::values::{HostName, List, Switch, Timeout, UrlPath, authority, choose, read};
+use super::reading::{List, choose, read};
+use super::values::{HostName, Switch, Timeout, UrlPath, authority};
 
 /// What a `sockaddr_un` holds on every system.
 const SOCKET_PATH_BYTES_MAX: usize = 103;
@@ -46,18 +47,31 @@ pub(crate) enum Balance {
     ClientHash,
 }
 
+/// See [origins](../origins.md).
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [origins.NAME] table")]
 pub(super) struct OriginTable {
+    /// `http://host:port`, `https://host:port` or `unix:PATH`.
     servers: Spanned<List<OriginUrl>>,
+    /// Servers that are asked only when the others are down or have failed this request.
     backups: Option<Spanned<List<OriginUrl>>>,
+    /// `least-loaded`, `url-hash` or `client-hash`: [which server is
+    /// asked](../origins.md#balancing). [default: `least-loaded`; `url-hash` for parents]
     balance: Option<Balance>,
+    /// Whether the servers are [parent edges](../origins.md#two-tiers). [default: `false`]
     parents: Option<Switch>,
+    /// The `Host` to send. For a server that is an IP address, also the name that its certificate
+    /// must have. [default: the client's]
     host: Option<HostName>,
+    /// A PEM file of the certificates to trust. [default: the system's]
     ca: Option<Spanned<PathBuf>>,
+    /// What to `GET` from each server. A 2xx or 3xx passes.
     health_path: Option<UrlPath>,
+    /// The pause between checks. [default: `2s`]
     health_every: Option<Spanned<Timeout>>,
+    /// The time that a check may take. [default: `2s`]
     health_timeout: Option<Spanned<Timeout>>,
+    /// How often a server's name is resolved for the connections that are kept. [default: `10s`]
     resolve_every: Option<Timeout>,
 }
 

@@ -5,7 +5,8 @@ use forestall_setup::Problem;
 use toml::Spanned;
 
 use super::file::RouteTable;
-use super::values::{Lifetime, List, NamePattern, Switch};
+use super::reading::List;
+use super::values::{Lifetime, NamePattern, Switch};
 
 pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     type Names = Option<Spanned<List<NamePattern>>>;

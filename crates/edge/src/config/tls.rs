@@ -10,35 +10,56 @@ use toml::Spanned;
 
 use super::Flags;
 use super::file::File;
-use super::values::{Address, List, SiteHost, Switch, choose, read};
+use super::reading::{List, choose, read};
+use super::values::{Address, SiteHost, Switch};
 use crate::tls::CertificateFiles;
 
+/// See [HTTPS](../tls.md).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [tls] table")]
 pub(super) struct TlsTable {
+    /// Addresses for HTTPS. With these alone, there is no plain port. [flag: --tls-listen]
     listen: List<Address>,
+    /// Whether the plain ports answer with a 301 to HTTPS, or a 308 unless the method is `GET` or
+    /// `HEAD`. [default: `true`]
     redirect: Option<Switch>,
+    /// The port in that redirect, where clients see another. [default: that of the first `listen`]
     redirect_port: Option<NonZeroU16>,
+    /// Certificates from files.
     certificate: Vec<Spanned<CertificateTable>>,
+    /// Automatic certificates.
     acme: Option<Spanned<AcmeTable>>,
 }
 
+/// The files are read again when they change.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[tls.certificate]] table")]
 struct CertificateTable {
+    /// The certificate and its chain, in PEM. [flag: --tls-cert]
     chain: PathBuf,
+    /// Its private key. [default: in the same file] [flag: --tls-key]
     key: Option<PathBuf>,
 }
 
+/// See [automatic certificates](../tls.md#automatic-certificates).
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [tls.acme] table")]
 struct AcmeTable {
+    /// Must be `true`: you agree to the authority's terms of service.
     accept_terms: Option<Switch>,
+    /// The account's contact.
     email: Option<Spanned<String>>,
+    /// One certificate is ordered for each. Wildcards and addresses cannot be. [default: each
+    /// site's host that no certificate file covers]
     hosts: Option<Spanned<List<SiteHost>>>,
+    /// `tls-alpn-01`, which comes on port 443, or `http-01`, on port 80. [default: `tls-alpn-01`]
     challenge: Option<Spanned<Challenge>>,
+    /// The URL of the authority's directory. [default: Let's Encrypt's]
     directory: Option<Spanned<String>>,
+    /// A PEM file with the root that a private authority's own HTTPS has. [default: the system's]
     directory_ca: Option<Spanned<PathBuf>>,
+    /// Where the account and the certificates are [kept](../../spec/acme.md). [default:
+    /// `~/.local/state/forestall/acme`]
     dir: Option<PathBuf>,
 }
 

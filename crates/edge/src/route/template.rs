@@ -29,9 +29,7 @@ enum Part {
 impl Template {
     /// Braces around anything but a word, as in JSON, stand for themselves.
     pub(crate) fn new(text: &str, route_path: &str) -> Result<Template, String> {
-        if HeaderValue::from_bytes(text.as_bytes()).is_err() {
-            return Err("a header cannot hold a line break or a control character".to_owned());
-        }
+        Template::literal(text)?;
         let (mut parts, mut rest) = (Vec::new(), text);
         while let Some((before, after)) = rest.split_once('{') {
             let is_word = |word: &str| {
@@ -47,6 +45,12 @@ impl Template {
         }
         parts.push(Part::Text(rest.to_owned()));
         Ok(Template { text: text.to_owned(), parts })
+    }
+
+    /// The text as a header's value, braces and all.
+    pub(crate) fn literal(text: &str) -> Result<HeaderValue, String> {
+        let why = "a header cannot hold a line break or a control character";
+        HeaderValue::from_bytes(text.as_bytes()).map_err(|_| why.to_owned())
     }
 
     pub(crate) fn names_the_client(&self) -> bool {

@@ -13,6 +13,7 @@ use forestall_site::publish::{self, DeployOptions, PruneOptions, Record, RolledB
 use forestall_site::{Id, Patience, SiteName, SiteStore, Storage, StoreUrl};
 
 use crate::exit::Outcome;
+use crate::messages::counted;
 use progress::Progress;
 
 #[derive(Debug, clap::Args)]
@@ -102,7 +103,7 @@ impl Deploy {
                 done.id,
                 site.name(),
                 counted(done.files, "file"),
-                done.uploaded_files,
+                indicatif::HumanCount(done.uploaded_files),
                 ByteSize(done.uploaded_bytes)
             )
         })
@@ -203,10 +204,6 @@ fn table(records: &[Record]) -> String {
     let lines: Vec<_> =
         [row(["ID", "STATE", "CREATED", "FILES", "SIZE"])].into_iter().chain(rows).collect();
     lines.join("\n")
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, publish::PublishError>>) -> anyhow::Result<T> {

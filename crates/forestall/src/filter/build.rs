@@ -45,6 +45,7 @@ pub(crate) struct Arguments {
     seed: Option<u64>,
 
     /// What the keys spell; other spellings of an int or a uuid are then never "absent"
+    /// [default: text]
     #[arg(long, value_enum, value_name = "TYPE", help_heading = "With --format jsonl")]
     key: Option<Key>,
 

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use crate::exit::Outcome;
+pub(crate) use spelling::Key;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {

@@ -55,7 +55,7 @@ struct Target {
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     /// How long to wait for a publisher; more than its lease
-    #[arg(long, value_name = "D", default_value = "10s")]
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
     timeout: Timeout,
 }
 

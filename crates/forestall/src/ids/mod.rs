@@ -5,6 +5,7 @@ mod publish;
 mod settings;
 
 use crate::exit::Outcome;
+pub(crate) use publish::settings_in;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Ids {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Error, Result};
-use forestall_edge::config::Address;
+use forestall_edge::config::{Address, List};
 use forestall_publisher::{Publisher, SetSettings, Settings};
 use forestall_setup::{ConfigError, Problem, Token, decode_text};
 use serde::Deserialize;
@@ -19,7 +19,7 @@ use crate::messages::tell;
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 7070);
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(super) struct Publish {
     /// The set's name, as in /sets/NAME
     #[arg(required_unless_present = "config", requires_all = ["source", "key"])]
@@ -48,14 +48,26 @@ pub(super) struct Publish {
     set: SetOptions,
 }
 
+// `make reference` prints these comments.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
+    /// It speaks plain HTTP, so put TLS in front of it on a network that you do not trust.
+    /// [default: `127.0.0.1:7070`] [flag: --listen]
     listen: Option<Address>,
+    /// The token for writers. [default: `FORESTALL_TOKEN`, or the user's private file] [flag:
+    /// --token-file]
     token_file: Option<PathBuf>,
+    /// The token for readers. Beyond loopback it is required, and must differ. [default:
+    /// `FORESTALL_READ_TOKEN`] [flag: --read-token-file]
     read_token_file: Option<PathBuf>,
-    allow_origin: Vec<String>,
+    /// The web origins whose pages may read, or `*`. [flag: --allow-origin]
+    allow_origin: List<String>,
+    /// Where open tickets are kept, in a folder for each set. It must outlast restarts. Two
+    /// publishers of one set on one machine each need their own. [default:
+    /// `~/.local/state/forestall/tickets`] [flag: --state-dir]
     state_dir: Option<PathBuf>,
+    /// What is published.
     sets: BTreeMap<String, Spanned<SetOptions>>,
 }
 
@@ -77,12 +89,7 @@ impl Publish {
             () = signals.next() => Ok(ExitCode::SUCCESS),
         };
         // A scan may be inside a call that cannot be cut short.
-        let (stopped, done) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || {
-            drop(publisher);
-            stopped.send(())
-        });
-        tokio::select! { _ = done => {}, () = signals.next() => {} }
+        signals.wait_for_drop(publisher).await;
         outcome
     }
 
@@ -101,7 +108,7 @@ impl Publish {
         let read_token =
             Token::find_for_reading(path(self.read_token_file, file.read_token_file).as_deref());
         let origins =
-            if self.allow_origin.is_empty() { file.allow_origin } else { self.allow_origin };
+            if self.allow_origin.is_empty() { file.allow_origin.0 } else { self.allow_origin };
         let settings = Settings {
             listen: self.listen.or(file.listen).map_or(SocketAddr::from(DEFAULT_LISTEN), |at| at.0),
             token: token.map_err(Error::msg)?,
@@ -116,6 +123,11 @@ impl Publish {
         settings.check().map_err(WrongCall)?;
         Ok(settings)
     }
+}
+
+/// What a publisher's file comes to, with no flag beside it.
+pub(crate) fn settings_in(path: &Path) -> Result<Settings> {
+    Publish { config: Some(path.to_owned()), ..Publish::default() }.settings()
 }
 
 fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), ConfigError> {

@@ -11,13 +11,14 @@ use forestall_publisher::feed::Terms;
 use forestall_publisher::{Database, SetSettings, Source};
 use serde::Deserialize;
 
-use crate::filter::keys;
+use crate::filter::{Key, keys};
 use crate::text::input::{Input, is_standard_stream};
 use crate::text::{parse_delimiter, parse_encoding};
 
+/// Each key is also a flag of `ids publish`, which then holds for every set.
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[command(next_help_heading = "The set")]
+#[command(next_help_heading = "The set", about = None, long_about = None)]
 #[allow(rustdoc::bare_urls, reason = "this is the command's help")]
 pub(super) struct SetOptions {
     /// A file of ids, sqlite:///absolute/path, postgres://USER@HOST/DB or cassandra://HOST/KEYSPACE
@@ -29,28 +30,28 @@ pub(super) struct SetOptions {
     /// The ids' column; in a CSV or TSV file, its name or its number from 1
     #[arg(long)]
     column: Option<String>,
-    /// What the ids spell
-    #[arg(long)]
+    /// What the ids spell: text, int or uuid
+    #[arg(long, value_name = "TYPE")]
     key: Option<Key>,
     /// Read the database's password from this file, not from FORESTALL_SOURCE_PASSWORD
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// How the set is kept true [default: scan]
+    /// How the set is kept true: scan, follow or strict [default: scan]
     #[arg(long)]
     mode: Option<Mode>,
     /// The share of absent ids that may pass; 0.01 is 1% [default: 0.001]
     #[arg(long, value_name = "P")]
     rate: Option<f64>,
     /// The pause between scans [default: 60s]
-    #[arg(long, value_name = "D")]
+    #[arg(long, value_name = "DURATION")]
     every: Option<Timeout>,
     /// The longest that a reader may trust one reply [default: 2s]
-    #[arg(long, value_name = "D")]
+    #[arg(long, value_name = "DURATION")]
     lease: Option<Timeout>,
     /// The longest that a new row may be called absent [default: two scans and three pauses, or 2s
     /// when following]
-    #[arg(long, value_name = "D")]
+    #[arg(long, value_name = "DURATION")]
     staleness: Option<Timeout>,
     /// Read at most this many rows a second
     #[arg(long, value_name = "ROWS")]
@@ -77,17 +78,6 @@ pub(super) struct SetOptions {
     /// Drop white space around each id
     #[arg(long, help_heading = "Reading a file")]
     trim: bool,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Key {
-    /// Any text, compared byte for byte
-    Text,
-    /// Integers
-    Int,
-    /// UUIDs
-    Uuid,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
@@ -126,11 +116,7 @@ impl SetOptions {
 
     /// Checks the options. Their paths are relative to `base`.
     pub(super) fn settings(&self, name: String, base: &Path) -> Result<SetSettings, String> {
-        let mut terms = Terms::new(match self.key.ok_or("set `key` to text, int or uuid")? {
-            Key::Text => KeyType::Text,
-            Key::Int => KeyType::Int,
-            Key::Uuid => KeyType::Uuid,
-        });
+        let mut terms = Terms::new(self.key.ok_or("set `key` to text, int or uuid")?.into());
         terms.mode = match self.mode {
             None | Some(Mode::Scan) => forestall_ids::Mode::Scan,
             Some(Mode::Follow) => forestall_ids::Mode::Follow,
@@ -158,7 +144,9 @@ impl SetOptions {
             return Err("`header`, `delimiter`, `encoding` and `trim` are for files".to_owned());
         }
         let named = self.table.as_deref().zip(self.column.as_deref());
-        let (table, column) = named.ok_or("a database needs a `table` and a `column`")?;
+        let (table, column) = named.ok_or(
+            "a database needs a `table` and a `column`, as in --table products --column id",
+        )?;
         let (key_type, mode, password_file) =
             (terms.key_type, terms.mode, self.password_file.as_deref());
         Source::database(Database { url, table, column, key_type, mode, password_file, base })

@@ -12,7 +12,8 @@ use anyhow::Result;
 use forestall_lab::analyze::{Counted, Limits, Step};
 use forestall_lab::report::Value;
 
-use super::{LogFlags, OutputFlags, Progress, parse_size, warn_about};
+use super::values::parse_size;
+use super::{LogFlags, OutputFlags, Progress, warn_about};
 use crate::exit::Outcome;
 use crate::messages::{tell, warn};
 

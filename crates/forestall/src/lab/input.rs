@@ -20,11 +20,11 @@ pub(super) struct LogFlags {
     #[arg(long, value_name = "FORMAT", help_heading = HEADING)]
     log_format: Option<LogFormat>,
 
-    /// Say which key or column holds a field, as in url=resource (repeatable)
+    /// Say which key or column holds a field, as in url=resource; repeatable
     #[arg(long, value_name = "FIELD=NAME", value_delimiter = ',', help_heading = HEADING)]
     field: Vec<Mapping>,
 
-    /// Leave out a path and all below it; * stands for any text (repeatable)
+    /// Leave out a path and all below it; * stands for any text; repeatable
     #[arg(long, value_name = "PATH", help_heading = HEADING)]
     exclude: Vec<Exclude>,
 

@@ -1,5 +1,7 @@
 //! A progress bar on standard error, if that is a terminal.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -26,6 +28,13 @@ impl Progress {
         position: impl Fn() -> u64 + Send + 'static,
     ) -> Self {
         Self::start(label, total, "{bytes} ({bytes_per_sec})", position)
+    }
+
+    /// A counter, and a bar that follows it.
+    pub(super) fn counting(label: &'static str, total: u64) -> (Arc<AtomicU64>, Self) {
+        let counter = Arc::new(AtomicU64::new(0));
+        let followed = Arc::clone(&counter);
+        (counter, Self::follow(label, Some(total), move || followed.load(Relaxed)))
     }
 
     fn start(

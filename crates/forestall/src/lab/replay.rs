@@ -13,8 +13,8 @@ use forestall_lab::report::{Unit, Value};
 use forestall_lab::simulate::{Policy, Size, Tiers, Trace};
 use forestall_policy::layout::DISK_BYTES_MIN;
 
-use super::simulate::{check_some_tier, counter, distinct, parse_tier};
-use super::{LogFlags, OutputFlags, warn_about};
+use super::values::{check_some_tier, distinct, parse_tier};
+use super::{LogFlags, OutputFlags, Progress, warn_about};
 use crate::daemon::StopSignals;
 use crate::exit::{Outcome, WrongCall};
 use crate::messages::tell;
@@ -41,7 +41,7 @@ pub(crate) struct Replay {
     #[arg(long, group = "caches", value_name = "URL")]
     target: Option<Url>,
 
-    /// Where the edges keep their disk tiers [default: $TMPDIR, or /var/tmp], or the target does
+    /// Where the edges keep their disk tiers, or the target does [default: $TMPDIR, or /var/tmp]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 
@@ -185,7 +185,7 @@ fn send(plan: Plan, caches: &Caches, settings: &Settings) -> Result<replay::Repl
             "sending {} requests in {time} to {whom}",
             Value::count(plan.requests())
         ));
-        let (ended, _bar) = counter("Replaying", runs * plan.requests());
+        let (ended, _bar) = Progress::counting("Replaying", runs * plan.requests());
         tokio::select! {
             biased;
             () = signals.next() => bail!("interrupted"),

@@ -1,13 +1,12 @@
 //! `forestall simulate`.
 
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forestall_lab::simulate::{Options, Policy, Simulation, Size, Trace};
 
-use super::{LogFlags, OutputFlags, Progress, parse_size, warn_about};
-use crate::exit::{Outcome, WrongCall};
+use super::values::{check_some_tier, distinct, parse_tier, percentage};
+use super::{LogFlags, OutputFlags, Progress, warn_about};
+use crate::exit::Outcome;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Simulate {
@@ -60,7 +59,7 @@ impl Simulate {
         drop(reading);
         let (trace, summary) = read?;
         warn_about(&summary);
-        let (steps, bar) = counter("Simulating", options.steps(&trace));
+        let (steps, bar) = Progress::counting("Simulating", options.steps(&trace));
         let simulation = Simulation::new(&trace, summary, &options, &steps);
         drop(bar);
         self.output.show(&simulation, &simulation.report())?;
@@ -68,41 +67,7 @@ impl Simulate {
     }
 }
 
-/// A counter, and a bar that follows it.
-pub(super) fn counter(label: &'static str, total: u64) -> (Arc<AtomicU64>, Progress) {
-    let counter = Arc::new(AtomicU64::new(0));
-    let followed = Arc::clone(&counter);
-    (counter, Progress::follow(label, Some(total), move || followed.load(Relaxed)))
-}
-
-/// Each item where it first stands.
-pub(super) fn distinct<T: Copy + PartialEq>(items: &[T]) -> Vec<T> {
-    let firsts = items.iter().enumerate().filter(|&(at, item)| !items[..at].contains(item));
-    firsts.map(|(_, &item)| item).collect()
-}
-
-pub(super) fn check_some_tier(disk: Size, memory: Option<Size>) -> Result<(), WrongCall> {
-    if disk == Size::Bytes(0) && memory.is_none_or(|memory| memory == Size::Bytes(0)) {
-        return Err(WrongCall("--disk 0 leaves only memory; give --memory a size".to_owned()));
-    }
-    Ok(())
-}
-
-pub(super) fn parse_tier(text: &str) -> Result<Size, &'static str> {
-    let size = match percentage(text) {
-        Some(0.0) => Some(Size::Bytes(0)),
-        Some(share) => Some(Size::Share(share)),
-        None => parse_size(text).ok().map(Size::Bytes),
-    };
-    size.ok_or("give a size such as 512MiB or 10GB, or a share such as 5%")
-}
-
 fn parse_warmup(text: &str) -> Result<f64, &'static str> {
     let share = if text.trim() == "0" { Some(0.0) } else { percentage(text) };
     share.filter(|&share| share < 1.0).ok_or("give a share below 100%, such as 20%")
-}
-
-fn percentage(text: &str) -> Option<f64> {
-    let percent: f64 = text.trim().strip_suffix('%')?.trim().parse().ok()?;
-    (percent.is_finite() && percent >= 0.0).then_some(percent / 100.0)
 }

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use forestall_store::{Batch, Store};
-use indicatif::HumanCount;
 
 use super::{finish_writing, records};
-use crate::messages::tell;
+use crate::messages::{counted, tell};
 use crate::text::input::is_standard_stream;
 
 /// Records go to the log in batches of about this size, each with one system call.
@@ -41,7 +40,7 @@ pub(super) fn run(dir: &Path, arguments: &Arguments) -> Result<()> {
         bail!("{error:#}; nothing was loaded");
     }
     let written = loader.write_batch();
-    let stored = count(loader.stored);
+    let stored = counted(loader.stored, "record");
     let doubts = read.and_then(|doubts| written.map(|()| doubts));
     let doubts = doubts.map_err(|error| anyhow!("{error:#}; stopped after loading {stored}"))?;
     finish_writing(loader.store.expect("a write has opened the store"))?;
@@ -76,8 +75,4 @@ impl Loader<'_> {
         self.stored += records;
         Ok(())
     }
-}
-
-fn count(records: u64) -> String {
-    format!("{} record{}", HumanCount(records), if records == 1 { "" } else { "s" })
 }

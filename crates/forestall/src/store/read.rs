@@ -32,7 +32,7 @@ pub(super) struct Get {
     counters: bool,
 
     /// Whether to ask the Bloom filters, which never changes the answer
-    #[arg(long, value_parser = ["on", "off"], default_value = "on")]
+    #[arg(long, value_name = "SWITCH", value_parser = ["on", "off"], default_value = "on")]
     filters: String,
 }
 

@@ -51,6 +51,9 @@ fn each_mistake_gets_its_exit_status_and_says_what_to_do() {
         (&["serve", "--origin", "localhost:3000"], 2, "http://127.0.0.1:3000"),
         (&["serve", SITE, "--disk", "1KB"], 2, "at least 2MiB"),
         (&["serve", SITE, "--strip", "*"], 2, "x-internal-*"),
+        (&["serve", SITE, "--port", "80"], 2, "a similar argument exists: '--listen'"),
+        (&["serve", SITE, "--admit", "never"], 2, "probation, second-hit, always"),
+        (&["man", "typo.toml"], 1, "cannot make the folder typo.toml"),
         (&["purge"], 2, "--all"),
     ] {
         let (seen, output, message) = run(&mut forestall(home.path(), arguments));
@@ -74,6 +77,36 @@ fn a_flag_overrides_the_file_and_paths_in_the_file_are_relative_to_it() {
     assert_eq!(checked, (0, "conf/edge.toml is valid: 1 route\n".into(), String::new()));
     assert_ne!(edge.address, "127.0.0.1:1");
     assert!(edge.get("/").ends_with("from dist"));
+}
+
+#[test]
+fn check_knows_a_publishers_file_by_its_sets() {
+    let home = tempdir().unwrap();
+    let check = |text: &str| {
+        std::fs::write(home.path().join("a.toml"), text).unwrap();
+        run(&mut forestall(home.path(), &["check", "--config", "a.toml"]))
+    };
+
+    let sound = check("allow_origin = '*'\n[sets.skus]\nsource = 'skus.txt'\nkey = 'text'");
+    let (status, _, complaint) = check("[sets.skus]\nsorce = 'skus.txt'");
+
+    assert_eq!(sound, (0, "a.toml is valid: 1 set\n".into(), String::new()));
+    assert!(status == 1 && complaint.contains("did you mean `source`"), "{complaint}");
+}
+
+#[test]
+fn every_switch_in_the_file_is_spelt_alike() {
+    let home = tempdir().unwrap();
+    for switch in ["true", "false", "'on'", "'off'"] {
+        let text = format!(
+            "fleet = {{ nats = 'nats://127.0.0.1:1', share_writes = {switch} }}\n\
+             ids.a = {{ url = 'http://127.0.0.1:1/sets/a', announce = {switch} }}\n\
+             site = [{{ route = [{{ path = '/*', respond = '', compress = {switch} }}] }}]"
+        );
+        std::fs::write(home.path().join("a.toml"), text).unwrap();
+
+        assert_eq!(run(&mut forestall(home.path(), &["check", "--config", "a.toml"])).2, "");
+    }
 }
 
 #[test]

@@ -1,0 +1,39 @@
+//! `forestall check`: reads an edge's or a publisher's file as it would, and starts nothing.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use forestall_edge::config::{Flags, Settings, Source};
+use forestall_setup::decode_text;
+
+use crate::exit::Outcome;
+use crate::messages::counted;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Check {
+    /// The file of an edge, or of an id publisher
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Outcome {
+        let holds = if is_for_a_publisher(&self.config) {
+            counted(crate::ids::settings_in(&self.config)?.sets.len() as u64, "set")
+        } else {
+            let settings = Settings::new(&Source::File(self.config.clone()), &Flags::default())?;
+            counted(settings.route_count() as u64, "route")
+        };
+        writeln!(io::stdout(), "{} is valid: {holds}", self.config.display())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A file that cannot be read is left to the edge's reader, which says why.
+fn is_for_a_publisher(path: &Path) -> bool {
+    // A pipe can be read only once.
+    let text = path.is_file().then(|| decode_text(path).ok()).flatten();
+    let table = text.and_then(|text| text.parse::<toml::Table>().ok());
+    table.is_some_and(|table| table.contains_key("sets") && !table.contains_key("site"))
+}

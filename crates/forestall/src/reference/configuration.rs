@@ -1,0 +1,206 @@
+//! The page of configuration keys, from the source of the structs that the files are read into.
+//!
+//! A field's comment is the key's meaning. It may end in `[default: …]` and then `[flag: …]`, and
+//! may begin with a `# Heading` for the keys from there on.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use clap::Command;
+use forestall_policy::TRACKING_PARAMETERS;
+use syn::{Attribute, Expr, Field, GenericArgument, Item, ItemStruct, Lit, PathArguments, Type};
+
+use super::{in_repository, table, take_note};
+
+const OPENING: &str = "\
+# Configuration keys
+
+[The guide](../configuration.md) shows a whole file, and how it is read. A flag beside a key is one of
+`forestall serve`, or in [the publisher's file](#the-publishers-file), of `forestall ids publish`.
+";
+
+pub(super) fn page() -> String {
+    let root = crate::manual::described();
+    let serve = root.find_subcommand("serve").unwrap();
+    let publish = root.find_subcommand("ids").unwrap().find_subcommand("publish").unwrap();
+    let edge = Tables::read("crates/edge/src/config", serve).describe("The edge's file");
+    let publisher = Tables::read("crates/forestall/src/ids", publish);
+    let tracking: Vec<_> = TRACKING_PARAMETERS.iter().map(|name| format!("`{name}`")).collect();
+    format!(
+        "{OPENING}{edge}\n## Tracking parameters\n\n`ignore_tracking` drops {}.\n{}",
+        tracking.join(", "),
+        publisher.describe("The publisher's file")
+    )
+}
+
+/// The tables of one kind of file, of which the outermost is `File`.
+struct Tables<'a> {
+    structs: BTreeMap<String, ItemStruct>,
+    /// The command whose flags stand for keys.
+    command: &'a Command,
+}
+
+/// A table, as it is written in the file.
+struct Place {
+    name: String,
+    path: String,
+    is_repeated: bool,
+}
+
+impl<'a> Tables<'a> {
+    fn read(folder: &str, command: &'a Command) -> Tables<'a> {
+        let files = fs::read_dir(in_repository(folder)).unwrap();
+        let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+        let items = texts.flat_map(|text| syn::parse_file(&text).unwrap().items);
+        let structs = items.filter_map(|item| match item {
+            Item::Struct(it) if has_serde(&it.attrs, "deny_unknown_fields") => {
+                Some((it.ident.to_string(), it))
+            }
+            _ => None,
+        });
+        Tables { structs: structs.collect(), command }
+    }
+
+    /// A table that can stand in several places is described at the outermost.
+    fn describe(&self, title: &str) -> String {
+        let mut places = vec![Place { name: "File".into(), path: "".into(), is_repeated: false }];
+        let mut sections = BTreeMap::new();
+        let mut order = vec![Vec::new()];
+        for at in 0.. {
+            let Some(place) = places.get(at) else { break };
+            let heading = if at == 0 { title.to_owned() } else { place.heading() };
+            let known = places.len();
+            let text = self.section(at, &mut places);
+            // Inner tables follow the one that holds them.
+            let outer: Vec<usize> = order[at].clone();
+            order.extend((known..places.len()).map(|inner| [&outer[..], &[inner]].concat()));
+            sections.insert(outer, format!("\n## {heading}\n{text}"));
+        }
+        sections.into_values().collect()
+    }
+
+    /// Describes `places[at]`, and adds the tables that it is the first to hold.
+    fn section(&self, at: usize, places: &mut Vec<Place>) -> String {
+        let (shape, outer) = (&self.structs[&places[at].name], places[at].path.clone());
+        let about = comment(&shape.attrs);
+        let mut text = if about.is_empty() { about } else { format!("\n{about}\n") };
+        let (head, mut rows) = (["Key", "Value", "Default", "Meaning"], Vec::new());
+        for field in &shape.fields {
+            let key = field.ident.as_ref().unwrap().to_string();
+            let mut meaning = comment(&field.attrs);
+            assert!(!meaning.is_empty(), "the key {outer}{key} needs a comment");
+            if let Some((heading, rest)) = meaning.clone().split_once("  ") {
+                text += &format!("{}\n##{heading}\n", table(head, rows.drain(..)));
+                meaning = rest.to_owned();
+            }
+            let flag = take_note(&mut meaning, "flag").map(|flag| self.flag(&flag));
+            let default = take_note(&mut meaning, "default");
+            let default = default.or(is_required(shape, field).then(|| "required".to_owned()));
+            let value = self.value(&field.ty, format!("{outer}{key}"), false, places);
+            let (key, meaning) = (format!("`{key}`"), meaning.trim_end_matches('.').to_owned());
+            rows.push([
+                key + &flag.unwrap_or_default(),
+                value,
+                default.unwrap_or_default(),
+                meaning,
+            ]);
+        }
+        text + &table(head, rows)
+    }
+
+    fn flag(&self, flag: &str) -> String {
+        let exists =
+            self.command.get_arguments().any(|it| it.get_long() == flag.strip_prefix("--"));
+        assert!(exists, "{flag} is no flag of {}", self.command);
+        format!(", `{flag}`")
+    }
+
+    /// What is written at `path`, in words.
+    fn value(
+        &self,
+        kind: &Type,
+        path: String,
+        is_repeated: bool,
+        places: &mut Vec<Place>,
+    ) -> String {
+        let (name, inner) = split(kind);
+        match (name.as_str(), &inner[..]) {
+            ("Option" | "Spanned", [inner]) => self.value(inner, path, is_repeated, places),
+            ("Vec", [inner]) => self.value(inner, path, true, places),
+            ("List", [_]) => "list".to_owned(),
+            ("BTreeMap", [_, inner]) => match self.value(inner, path + ".NAME", false, places) {
+                link if link.starts_with('[') => link,
+                _ => "table".to_owned(),
+            },
+            (name, []) if self.structs.contains_key(name) => {
+                let at = places.iter().position(|place| place.name == name).unwrap_or_else(|| {
+                    places.push(Place { name: name.to_owned(), path: path + ".", is_repeated });
+                    places.len() - 1
+                });
+                places[at].link()
+            }
+            (name, _) => scalar(name).to_owned(),
+        }
+    }
+}
+
+impl Place {
+    fn heading(&self) -> String {
+        let path = self.path.trim_end_matches('.');
+        if self.is_repeated { format!("`[[{path}]]`") } else { format!("`[{path}]`") }
+    }
+
+    fn link(&self) -> String {
+        format!("[{}](#{})", self.heading(), self.path.replace('.', "").to_lowercase())
+    }
+}
+
+fn scalar(name: &str) -> &'static str {
+    match name {
+        "Switch" | "bool" => "true or false",
+        "Size" | "Disk" | "WriteBudget" => "size",
+        "Timeout" | "Lifetime" => "duration",
+        "PathBuf" | "LogTarget" => "path",
+        "Address" | "AdminPort" => "address",
+        "PagesTable" | "Fields" => "table",
+        "u16" | "usize" | "f64" => "number",
+        _ if name.starts_with("NonZero") => "number",
+        _ => "text",
+    }
+}
+
+fn is_required(shape: &ItemStruct, field: &Field) -> bool {
+    split(&field.ty).0 != "Option"
+        && !has_serde(&shape.attrs, "default")
+        && !has_serde(&field.attrs, "default")
+}
+
+/// A type's name and its arguments.
+fn split(kind: &Type) -> (String, Vec<&Type>) {
+    let Type::Path(path) = kind else { panic!("a key's type is a path") };
+    let last = path.path.segments.last().unwrap();
+    let mut inner = Vec::new();
+    if let PathArguments::AngleBracketed(list) = &last.arguments {
+        inner.extend(list.args.iter().filter_map(|argument| match argument {
+            GenericArgument::Type(kind) => Some(kind),
+            _ => None,
+        }));
+    }
+    (last.ident.to_string(), inner)
+}
+
+fn has_serde(attributes: &[Attribute], word: &str) -> bool {
+    let serde = attributes.iter().filter(|it| it.path().is_ident("serde"));
+    let mut words = serde.flat_map(|it| it.meta.require_list().unwrap().tokens.clone());
+    words.any(|token| token.to_string() == word)
+}
+
+/// The doc comment on one line, where a blank line has become two spaces.
+fn comment(attributes: &[Attribute]) -> String {
+    let docs = attributes.iter().filter(|it| it.path().is_ident("doc"));
+    let lines = docs.filter_map(|it| match &it.meta.require_name_value().ok()?.value {
+        Expr::Lit(syn::ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
+        _ => None,
+    });
+    lines.collect::<Vec<_>>().join(" ")
+}
