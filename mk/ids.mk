@@ -20,9 +20,9 @@ test-ids-cassandra:
 	scripts/with-cassandra $(IDS_TEST) --ignored cassandra::
 
 test-ids-example: $(IDS_LINT)/installed example-ids
-	$(IDS_LINT)/bin/ruff check --no-cache --line-length 100 examples/ids
-	$(IDS_LINT)/bin/ruff format --no-cache --line-length 100 --check examples/ids
-	$(IDS_LINT)/bin/mypy --strict --cache-dir $(IDS_LINT)/cache examples/ids
+	$(IDS_LINT)/bin/ruff check --no-cache --line-length 100 examples
+	$(IDS_LINT)/bin/ruff format --no-cache --line-length 100 --check examples
+	$(IDS_LINT)/bin/mypy --strict --cache-dir $(IDS_LINT)/cache examples
 
 test-ids-long: ## 10,000 simulated runs of the id protocol, and 100,000 creates through two edges
 	FORESTALL_SEED=0 FORESTALL_RUNS=10000 cargo test --release -p forestall-publisher --test simulation -- --nocapture

@@ -82,7 +82,8 @@ def main() -> None:
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        api = stack.enter_context(server(folder, "API", [sys.executable, str(HERE / "api.py")]))
+        start = [sys.executable, str(HERE.parent / "api.py"), "0"]
+        api = stack.enter_context(server(folder, "API", start))
         publish = [forestall, *PUBLISH.split(), "--listen", "0", "--state-dir", "state"]
         publisher = stack.enter_context(server(folder, "publisher", publish))
 
