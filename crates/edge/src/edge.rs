@@ -19,7 +19,7 @@ use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings, deployment, i
 use crate::connection::Protocols;
 use crate::deployed::Deployments;
 use crate::fleet::Fleet;
-use crate::folder::Site;
+use crate::folder::ServedFolder;
 use crate::gate::Sets;
 use crate::limits::Refusals;
 use crate::local::Fixed;
@@ -38,7 +38,7 @@ pub(crate) struct Edge {
     pub(crate) router: Router,
     pub(crate) routes: Vec<Route>,
     pub(crate) origins: Vec<Arc<Origin>>,
-    pub(crate) sites: Vec<Arc<Site>>,
+    pub(crate) folders: Vec<Arc<ServedFolder>>,
     pub(crate) fixed: Vec<Fixed>,
     pub(crate) deployments: Arc<Deployments>,
     pub(crate) sets: Arc<Sets>,
@@ -96,9 +96,9 @@ impl Edge {
         before: Option<&Edge>,
     ) -> Result<Edge, StartError> {
         let (workers, tls) = (lasting.workers, settings.tls);
-        let sites = settings.folders.into_iter().map(|new| {
-            let old = before.and_then(|old| old.sites.iter().find(|site| site.settings == new));
-            kept_or(old, || Site::open(new))
+        let folders = settings.folders.into_iter().map(|new| {
+            let old = before.and_then(|old| old.folders.iter().find(|it| it.settings == new));
+            kept_or(old, || ServedFolder::open(new))
         });
         let origins = settings.origins.into_iter().map(|new| {
             let old = before.and_then(|old| old.origins.iter().find(|it| it.settings == new));
@@ -115,7 +115,7 @@ impl Edge {
         // The rest are for origins, files and the cache.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
         Ok(Edge {
-            sites: sites.collect::<Result<_, _>>()?,
+            folders: folders.collect::<Result<_, _>>()?,
             origins: origins.collect::<Result<_, _>>()?,
             deployments: kept_or(deployments, || Deployments::new(sources.0.clone()))?,
             sets: kept_or(sets, || Sets::new(sources.1.clone(), workers))?,

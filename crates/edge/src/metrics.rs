@@ -167,8 +167,8 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let (admission, disk) = (usage.admission, usage.disk);
     let tiers = edge.cache.counts().map(|(name, help, total)| counter(name, help, total));
     let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
-    let unsure = edge.sites.iter().filter(|site| site.folder.filter_state() != FilterState::Ready);
-    let unsure = if edge.filters { unsure.count() } else { edge.sites.len() };
+    let unsure = edge.folders.iter().filter(|it| it.folder.filter_state() != FilterState::Ready);
+    let unsure = if edge.filters { unsure.count() } else { edge.folders.len() };
     let unsure =
         unsure + edge.deployments.filters_unavailable() + edge.sets.filters_unavailable(edge);
     let others = [

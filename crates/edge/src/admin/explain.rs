@@ -149,7 +149,7 @@ impl Explanation {
         let route = &edge.routes[index];
         strip_headers(&route.request_strip, &mut request.headers);
         let describe = |files| match files {
-            Files::Folder(at) => format!("the folder {}", edge.sites[at].name),
+            Files::Folder(at) => format!("the folder {}", edge.folders[at].name),
             Files::Deployment(at) => edge.deployments.describe(at),
         };
         let first = route.files_first.map_or(String::new(), |it| describe(it) + ", and then ");
@@ -182,7 +182,7 @@ impl Explanation {
                 match &route.gate {
                     None => self.step("filters", "none on this route"),
                     Some(gate) => {
-                        if let Some(refusal) = gate.explain(self, edge, &request, &path) {
+                        if let Some(refusal) = gate.explain(self, edge, &request) {
                             return refusal;
                         }
                     }

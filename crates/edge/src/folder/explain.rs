@@ -17,26 +17,26 @@ pub(crate) async fn explain(
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> String {
-    let site = &edge.sites[at];
-    let rules = site.folder.rules();
+    let served = &edge.folders[at];
+    let rules = served.folder.rules();
     let by_rules = |steps: &mut Explanation, exists| {
         present::site::explain(steps, rules.as_deref(), request, path, exists)
     };
-    match site.folder.filter_state() {
+    match served.folder.filter_state() {
         _ if !edge.filters => steps.step("path filter", "maybe, since filters are off"),
         FilterState::Maybe(why) => steps.step("path filter", format_args!("maybe, since {why}")),
-        FilterState::Ready if site.folder.may_contain(path) => steps.step("path filter", "maybe"),
+        FilterState::Ready if served.folder.may_contain(path) => steps.step("path filter", "maybe"),
         FilterState::Ready => {
             steps.step("path filter", "absent");
             let verdict = "A 404 from the path filter, without touching storage.";
             return by_rules(steps, false).unwrap_or_else(|| verdict.to_owned());
         }
     }
-    let stored = edge.cache.lookup(&site.key(path), &request.headers).ok();
-    let is_held = stored.is_some_and(|found| site.folder.is_current(found.head.generation));
+    let stored = edge.cache.lookup(&served.key(path), &request.headers).ok();
+    let is_held = stored.is_some_and(|found| served.folder.is_current(found.head.generation));
     steps.step("stored", if is_held { "in memory, until the folder changes" } else { "nothing" });
     let (shared, owned) = (Arc::clone(edge), path.to_owned());
-    let located = tokio::task::spawn_blocking(move || shared.sites[at].folder.locate(&owned));
+    let located = tokio::task::spawn_blocking(move || shared.folders[at].folder.locate(&owned));
     let located = located.await.unwrap_or_else(|error| Err(error.into()));
     let exists = |located: &Located| !matches!(located, Located::Nothing);
     if let Some(verdict) = located.as_ref().ok().and_then(|found| by_rules(steps, exists(found))) {

@@ -24,12 +24,13 @@ use crate::metrics::Counter;
 use crate::present::site::{Files, Waiting};
 use crate::present::{self, Presentation, in_ranges};
 use crate::reply::{Forward, Outcome, Reason, Reply, Step};
+use crate::throttle::Throttle;
 pub(crate) use explain::explain;
 use load::{Loaded, Order};
 
 /// A folder that is being served.
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct ServedFolder {
     pub(crate) folder: Folder,
     pub(crate) name: String,
     pub(crate) settings: FolderSettings,
@@ -44,26 +45,26 @@ pub(crate) struct Site {
 struct Lookup<'a> {
     client: &'a Arc<Client>,
     route: usize,
-    site: usize,
+    at: usize,
     waiting: Waiting,
 }
 
-/// One thing that a request needs from a site: what its path stands for, or else the 404 page.
+/// One thing that a request needs from a folder: what its path stands for, or else the 404 page.
 #[derive(Clone, Copy)]
 struct Need<'a> {
     client: &'a Arc<Client>,
     route: usize,
-    site: usize,
+    at: usize,
     request: &'a Inbound,
     file: Option<(&'a Key, &'a RequestPath<'a>)>,
 }
 
-impl Site {
-    pub(crate) fn open(settings: FolderSettings) -> Result<Site, FolderError> {
+impl ServedFolder {
+    pub(crate) fn open(settings: FolderSettings) -> Result<ServedFolder, FolderError> {
         // Not its index, which a reload may give to another folder.
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let prefix = format!("folder {} ", OPENED.fetch_add(1, Relaxed)).into_bytes();
-        Ok(Site {
+        Ok(ServedFolder {
             folder: Folder::open(&settings.root, &settings.allow_link)?,
             name: settings.root.display().to_string(),
             not_found: Key::new([&prefix, &b"404"[..]].concat()),
@@ -84,13 +85,13 @@ impl Site {
 pub(crate) fn answer(
     client: &Arc<Client>,
     route: usize,
-    site: usize,
+    at: usize,
     request: &Inbound,
     path: &RequestPath<'_>,
 ) -> Step {
     let edge = client.edge();
-    let rules = edge.sites[site].folder.rules();
-    let lookup = Lookup { client, route, site, waiting: Waiting::Never };
+    let rules = edge.folders[at].folder.rules();
+    let lookup = Lookup { client, route, at, waiting: Waiting::Never };
     let at_once = match &rules {
         None if present::site::is_read(request) => lookup.without_rules(request, path),
         rules => lookup.by_rules(rules.as_deref(), request, path),
@@ -100,7 +101,7 @@ pub(crate) fn answer(
     }
     let (client, request, path) = (Arc::clone(client), request.clone(), path.to_owned());
     Step::later(async move {
-        let lookup = Lookup { client: &client, route, site, waiting: Waiting::Allowed };
+        let lookup = Lookup { client: &client, route, at, waiting: Waiting::Allowed };
         present::site::answer(&lookup, rules.as_deref(), &request, &path).await.reply
     })
 }
@@ -129,12 +130,12 @@ impl<'a> Lookup<'a> {
     #[inline]
     fn key(self, path: &RequestPath<'_>) -> Option<Key> {
         let edge = self.client.edge();
-        let site = &edge.sites[self.site];
-        (!edge.filters || site.folder.may_contain(path)).then(|| site.key(path))
+        let served = &edge.folders[self.at];
+        (!edge.filters || served.folder.may_contain(path)).then(|| served.key(path))
     }
 
     fn need(self, request: &'a Inbound, file: Option<(&'a Key, &'a RequestPath<'a>)>) -> Need<'a> {
-        Need { client: self.client, route: self.route, site: self.site, request, file }
+        Need { client: self.client, route: self.route, at: self.at, request, file }
     }
 
     async fn fetch(self, need: Need<'_>) -> Option<Reply> {
@@ -153,7 +154,8 @@ impl Files for Lookup<'_> {
         let key = self.key(path).ok_or(Outcome::Filtered)?;
         let need = self.need(request, Some((&key, path)));
         self.fetch(need).await.ok_or_else(|| {
-            if self.client.edge().filters && need.site().folder.filter_state() == FilterState::Ready
+            if self.client.edge().filters
+                && need.served().folder.filter_state() == FilterState::Ready
             {
                 self.client.count(Counter::FilterFalsePositives);
             }
@@ -171,17 +173,17 @@ impl Need<'_> {
     fn try_memory(self) -> Result<Reply, Option<Found>> {
         let found =
             self.client.edge().cache.lookup(self.key(), &self.request.headers).map_err(|_| None)?;
-        let is_current = self.site().folder.is_current(found.head.generation);
+        let is_current = self.served().folder.is_current(found.head.generation);
         let reply = is_current.then(|| self.respond(&found, Visit::Again)).flatten();
         reply.map(|reply| reply.because(Outcome::Hit(Tier::Memory))).ok_or(Some(found))
     }
 
     /// Reads from storage, unless another request is reading the same. `None` if there is no such file.
     async fn read(self, outdated: Option<Found>) -> Option<Reply> {
-        let folder = &self.site().folder;
+        let folder = &self.served().folder;
         let (edge, headers) = (self.client.edge(), &self.request.headers);
         let reason = if outdated.is_some() { Reason::Stale } else { Reason::UriMiss };
-        let lead = match self.site().reads.join(self.key(), &Variant::default()) {
+        let lead = match self.served().reads.join(self.key(), &Variant::default()) {
             Join::Lead(lead) => Some(lead),
             Join::Wait(wait) => {
                 if let Some(found) = wait.landed().await
@@ -200,11 +202,11 @@ impl Need<'_> {
             Ok(loaded) => loaded?,
             Err(error) => {
                 self.client.count(Counter::StorageErrors);
-                tracing::warn!(
-                    "{}: cannot read {:?}: {error}",
-                    self.site().name,
-                    self.request.target
-                );
+                static LOG: Throttle = Throttle::new();
+                if LOG.allows() {
+                    let (name, target) = (&self.served().name, &self.request.target);
+                    tracing::warn!("{name}: cannot read {target:?}: {error}");
+                }
                 let reply =
                     Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read");
                 return Some(reply.because(reason));
@@ -232,7 +234,7 @@ impl Need<'_> {
     }
 
     async fn load(self) -> std::io::Result<Option<Loaded>> {
-        let (edge, site) = (Arc::clone(self.client.edge()), self.site);
+        let (edge, at) = (Arc::clone(self.client.edge()), self.at);
         let order = Order {
             path: self.file.map(|(_, path)| path.to_owned()),
             accepted: Accepted::read(&self.request.headers),
@@ -240,7 +242,7 @@ impl Need<'_> {
             bytes_max: edge.cache.limits().object_bytes,
         };
         self.client.count(Counter::StorageReads);
-        tokio::task::spawn_blocking(move || order.load(&edge.sites[site].folder)).await?
+        tokio::task::spawn_blocking(move || order.load(&edge.folders[at].folder)).await?
     }
 
     /// Stores a small file. If it has not changed, its compressed copies stay.
@@ -293,10 +295,10 @@ impl Need<'_> {
     }
 
     fn key(&self) -> &Key {
-        self.file.map_or(&self.site().not_found, |(key, _)| key)
+        self.file.map_or(&self.served().not_found, |(key, _)| key)
     }
 
-    fn site(&self) -> &Site {
-        &self.client.edge().sites[self.site]
+    fn served(&self) -> &ServedFolder {
+        &self.client.edge().folders[self.at]
     }
 }

@@ -170,7 +170,6 @@ impl Gate {
         steps: &mut Explanation,
         edge: &Edge,
         request: &Inbound,
-        _path: &RequestPath<'_>,
     ) -> Option<String> {
         let set = self.set(edge);
         let verdict = is_read(request).then(|| self.judge(edge, request));
