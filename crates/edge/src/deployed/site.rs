@@ -151,10 +151,10 @@ impl Site {
         edge: &Arc<Edge>,
         need: Need,
     ) -> (Arc<Known>, bool) {
-        let ticket = self.ask(edge, need);
+        let (asked, ticket) = (edge.clock.now(), self.ask(edge, need));
         let limit = match need {
             Need::Recent => Some((ticket.since, PATIENCE)),
-            Need::Newest => Some((edge.clock.now(), LOOK_TIMEOUT)),
+            Need::Newest => Some((asked, LOOK_TIMEOUT)),
             Need::Successor => None,
         };
         let mut has_ended = true;
@@ -164,7 +164,9 @@ impl Site {
             None => self.looks.wait(ticket).await,
         }
         let known = self.known.load_full();
-        let is_sure = has_ended && known.trouble.is_none();
+        // A site's first load has no limit, so the look that was joined may have begun long before.
+        let is_recent = asked.since(known.looked) < OVERDUE_AFTER;
+        let is_sure = has_ended && is_recent && known.trouble.is_none();
         (known, is_sure)
     }
 

@@ -190,6 +190,25 @@ async fn a_miss_waits_for_a_deployment_that_is_slow_to_load() {
 }
 
 #[tokio::test]
+async fn a_slow_first_load_gives_no_404_for_a_page_that_was_deployed_meanwhile() {
+    let store = Store::new().await;
+    let id = store.deploy(&[("index.html", "one")]).await.id;
+    let (edge, filter) = (store.edge(), format!("shop/deployments/{id}.filter"));
+    store.stall(&filter);
+    let first = edge.spawn("/", &[]);
+    until(async || edge.metric("deployment_loads_total").await == 1).await;
+    store.deploy(&[("index.html", "one"), ("new.html", "new")]).await;
+    edge.advance(2);
+
+    let page = edge.spawn("/new", &[]);
+    edge.has_received(2).await;
+    store.release(&filter);
+
+    assert_eq!(page.await.unwrap().text(), "new");
+    assert_eq!(first.await.unwrap().text(), "one");
+}
+
+#[tokio::test]
 async fn an_edge_whose_deployment_is_pruned_under_it_waits_for_the_next() {
     let store = Store::new().await;
     store.deploy(&[("index.html", "one"), ("cold.txt", "old")]).await;
