@@ -34,7 +34,9 @@ impl Cache {
             return Err(Refusal::NoRoom);
         }
         let (hash, tiers) = self.judge(key, PIECE_BYTES, claim);
-        let standing = self.standing(hash, claim, tiers)?;
+        // A file that is stored is counted piece by piece.
+        let refused = |_: &Refusal| self.counts.judged(false, length.min(PIECE_BYTES));
+        let standing = self.standing(hash, claim, tiers).inspect_err(refused)?;
         let head = Arc::new(Head::new(draft));
         let content = Content::Pieces(Default::default());
         let entry = Entry::new(key.clone(), Arc::clone(&head), content, Some(length));

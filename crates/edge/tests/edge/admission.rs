@@ -52,6 +52,17 @@ async fn second_hit_stores_nothing_until_it_is_asked_again_with_or_without_a_dis
 }
 
 #[tokio::test]
+async fn a_first_range_that_second_hit_refuses_is_counted() {
+    let origin = crate::ranges::file_server(&Default::default(), true, FRESH);
+    let edge = admitting(&origin, "second-hit");
+
+    assert_eq!(edge.get_with("/film", &["range: bytes=0-9"]).await.status, 206);
+
+    assert_eq!(edge.metric("admission_refusals_total").await, 1);
+    assert_eq!(edge.metric("admission_refused_bytes_total").await, 1 << 20);
+}
+
+#[tokio::test]
 async fn always_writes_a_first_hit() {
     let origin = Origin::counting(&[FRESH]);
     let mut edge = admitting(&origin, "always");
