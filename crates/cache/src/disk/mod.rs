@@ -15,12 +15,14 @@ mod index;
 mod log;
 mod lookup;
 mod object;
+mod plan;
 mod purger;
 mod queue;
 mod record;
 mod renewal;
 mod rescue;
 mod room;
+mod running;
 mod segments;
 mod spool;
 mod standing;
@@ -30,14 +32,13 @@ mod tests;
 mod tier;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Weak, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use arc_swap::ArcSwapOption;
+use forestall_policy::Time;
 use forestall_policy::admission::Admission;
-use forestall_policy::{Time, layout};
 use siphasher::sip::SipHasher13;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -46,18 +47,20 @@ pub(crate) use chunks::{Chunks, Reading};
 pub use folder::{Folder, FolderError};
 use index::Digest;
 pub use lookup::{Seek, WouldWait};
+use plan::Plan;
 use purger::Purger;
 pub use purger::{NotDurable, Receipt};
 use queue::Queue;
+pub(crate) use running::Running;
 pub(crate) use spool::Spool;
 pub(crate) use standing::Standing;
 use tier::Tier;
 
+use crate::Key;
 use crate::counts::{Count, Counts};
 use crate::entry::Entry;
 use crate::memory::Memory;
-use crate::purges::{History, Ledger};
-use crate::{Cache, Key};
+use crate::purges::Ledger;
 
 const TICK: Duration = Duration::from_secs(1);
 const ADMISSION_FILE: &str = "admission";
@@ -82,22 +85,6 @@ pub struct DiskSettings {
 /// Tells the time.
 pub struct Now(pub Box<dyn Fn() -> Time + Send + Sync>);
 
-/// How the cap is shared out.
-#[derive(Debug)]
-struct Plan {
-    bytes_max: u64,
-    segment_bytes: u64,
-    object_bytes_max: u64,
-    /// What the index has for its logs and for compaction, beyond twice its size.
-    index_spare_bytes: u64,
-    index_bytes_max: u64,
-    /// Enough for the index to write its memtables out, on a file system that is full.
-    reserve_bytes: u64,
-    /// The index's block cache.
-    cache_bytes: u64,
-    write_budget: Option<u64>,
-}
-
 #[derive(Debug)]
 pub(crate) struct Disk {
     folder: Folder,
@@ -120,14 +107,6 @@ pub(crate) struct Disk {
     pub(crate) ledger: Arc<Ledger>,
     admission: Arc<Admission>,
     counts: Arc<Counts>,
-}
-
-/// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
-#[derive(Debug)]
-pub(crate) struct Running {
-    disk: Arc<Disk>,
-    stop_syncing: Option<mpsc::Sender<()>>,
-    threads: Vec<JoinHandle<()>>,
 }
 
 /// Whether a read may wait for the disk.
@@ -158,106 +137,6 @@ pub(crate) enum Fault {
     Overrun,
     #[error("the disk failed: {0}")]
     Io(#[from] io::Error),
-}
-
-impl Plan {
-    fn new(settings: &DiskSettings, memory_bytes: u64) -> Plan {
-        // On a file system that is smaller than the cap, the parts are in proportion to that.
-        let bytes =
-            settings.bytes_max.min(settings.folder.size_bytes().max(layout::DISK_BYTES_MIN));
-        let index_spare_bytes = layout::index_spare_bytes(bytes);
-        Plan {
-            bytes_max: settings.bytes_max,
-            segment_bytes: layout::segment_bytes(bytes),
-            object_bytes_max: layout::disk_object_bytes_max(bytes)
-                .min(settings.write_budget.unwrap_or(u64::MAX)),
-            index_spare_bytes,
-            index_bytes_max: (bytes / 2).max(index_spare_bytes),
-            reserve_bytes: index_spare_bytes / 4,
-            cache_bytes: (memory_bytes / 16).clamp(8 << 20, 256 << 20).min(bytes / 16),
-            write_budget: settings.write_budget,
-        }
-    }
-}
-
-impl Running {
-    /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
-    pub(crate) fn start(settings: DiskSettings, cache: &Cache) -> io::Result<Running> {
-        let Cache { memory, admission, counts, .. } = cache;
-        let plan = Plan::new(&settings, memory.bytes_max);
-        let (tier, history) = renewal::reopen(&settings.folder, &plan, counts).unzip();
-        let history = history.unwrap_or_else(|| History::default().next_run());
-        let random = || getrandom::u64().map_err(io::Error::other);
-        let disk = Arc::new(Disk {
-            secret: tier.as_ref().map_or([random()?, random()?], |tier| tier.state.secret()),
-            tier: ArcSwapOption::empty(),
-            oldest: 1.into(),
-            last_object: random()?.into(),
-            index_needs_sync: false.into(),
-            queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
-            purger: Purger::new(history.sequence),
-            spools: Default::default(),
-            blocking: cache.recoder.runtime.clone(),
-            readers: Arc::new(Semaphore::new(READERS_MAX)),
-            memory: Arc::downgrade(memory),
-            ledger: Arc::new(Ledger::resume(history)),
-            admission: Arc::clone(admission),
-            counts: Arc::clone(counts),
-            folder: settings.folder,
-            now: settings.now,
-            plan,
-        });
-        match tier {
-            Some(tier) => {
-                let saved = fs::read(tier.dir.join(ADMISSION_FILE));
-                if saved.is_ok_and(|bytes| !admission.restore(&bytes)) {
-                    counts.add(Count::DiskDamage, 1);
-                    tracing::warn!("the admission filters on disk are damaged, and start empty");
-                }
-                disk.adopt(tier);
-            }
-            // If this fails the purger tries again, and says why.
-            None => drop(disk.create_tier(Default::default())),
-        }
-
-        let (stop_syncing, stopped) = mpsc::channel();
-        let mut running = Running { disk, stop_syncing: Some(stop_syncing), threads: Vec::new() };
-        running.spawn("disk-fills", Disk::write_until_closed)?;
-        running.spawn("disk-purges", Disk::record_until_closed)?;
-        running.spawn("disk-sync", move |disk| {
-            while stopped.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
-                disk.sync();
-            }
-            disk.sync();
-        })?;
-        Ok(running)
-    }
-
-    pub(crate) fn disk(&self) -> &Arc<Disk> {
-        &self.disk
-    }
-
-    fn spawn(&mut self, name: &str, work: impl FnOnce(&Disk) + Send + 'static) -> io::Result<()> {
-        let disk = Arc::clone(&self.disk);
-        self.threads.push(thread::Builder::new().name(name.to_owned()).spawn(move || work(&disk))?);
-        Ok(())
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let mut threads = self.threads.drain(..);
-        // A panic has been printed already.
-        let mut join_next = || threads.next().map(JoinHandle::join);
-        self.disk.queue.close();
-        join_next();
-        self.disk.purger.close();
-        join_next();
-        self.stop_syncing = None;
-        join_next();
-        self.disk.tier.swap(None).into_iter().for_each(Tier::close);
-        self.disk.folder.unlock();
-    }
 }
 
 impl Disk {
@@ -341,23 +220,6 @@ impl Disk {
             memory.read(key.hash, |slot| slot.entries.iter().filter(is_it).cloned().collect())
         };
         self.memory.upgrade().and_then(read).unwrap_or_default()
-    }
-
-    /// Bounds what a power cut can take. A sync that fails loses at worst what checksums catch.
-    fn sync(&self) {
-        let Some(tier) = self.sound_tier() else { return };
-        for segment in tier.segments.all().values() {
-            if segment.needs_sync.swap(false, SeqCst) && segment.file.sync_data().is_err() {
-                self.counts.add(Count::DiskErrors, 1);
-            }
-        }
-        if self.index_needs_sync.swap(false, SeqCst) && tier.index.store.sync().is_err() {
-            self.counts.add(Count::DiskErrors, 1);
-            self.index_needs_sync.store(true, SeqCst);
-        }
-        let idle =
-            tier.log.try_lock().map(|log| (log.progress.last_segment + 1, self.ledger.newest()));
-        tier.advance_horizon(idle);
     }
 }
 

@@ -1,5 +1,8 @@
 //! What only the inside can stage: a writer that stalls, and a log whose end is lost.
 
+use std::sync::mpsc;
+use std::{fs, thread};
+
 use std::path::Path;
 
 use forestall_policy::admission::Admit;

@@ -4,7 +4,6 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use forestall_cache::Flights;
 use forestall_policy::queues::{Hits, Queues};
@@ -26,9 +25,9 @@ use crate::inbound::Inbound;
 use crate::metrics::Reading;
 use crate::present::site::host_name;
 use crate::reply::Reply;
+use crate::throttle::Throttle;
 
 const THREADS_MAX: usize = 4;
-const WARNINGS_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Deployments {
@@ -40,7 +39,7 @@ pub(crate) struct Deployments {
     pub(super) reads: Flights<Landing>,
     /// `None` on an edge that serves no deployment.
     runtime: Option<Runtime>,
-    warned: Mutex<Option<Instant>>,
+    warnings: Throttle,
     pub(super) looks: AtomicU64,
     pub(super) failed_looks: AtomicU64,
     pub(super) listings: AtomicU64,
@@ -74,7 +73,7 @@ impl Deployments {
             stores,
             reads: Flights::default(),
             runtime: runtime.map_err(StartError::Thread)?,
-            warned: Mutex::default(),
+            warnings: Throttle::new(),
             looks: AtomicU64::default(),
             failed_looks: AtomicU64::default(),
             listings: AtomicU64::default(),
@@ -228,10 +227,7 @@ impl Deployments {
 
     /// Logs a failure, unless one has just been. A store that is down fails every request.
     pub(super) fn warn(&self, why: impl Display) {
-        let mut warned = self.warned.lock();
-        if warned.is_none_or(|at| at.elapsed() >= WARNINGS_GAP) {
-            *warned = Some(Instant::now());
-            drop(warned);
+        if self.warnings.allows() {
             tracing::warn!("{why}");
         }
     }

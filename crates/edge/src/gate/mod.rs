@@ -7,6 +7,7 @@ mod create;
 mod place;
 mod set;
 mod sets;
+mod upkeep;
 mod upload;
 
 use std::sync::Arc;
@@ -29,7 +30,8 @@ use crate::proxy;
 use crate::reply::{Outcome, Reply, Step};
 pub(crate) use place::IdPlace;
 use set::{Count, Set};
-pub(crate) use sets::{Sets, follow};
+pub(crate) use sets::Sets;
+pub(crate) use upkeep::upkeep;
 
 /// What a route that names a set does with it.
 #[derive(Debug)]

@@ -34,7 +34,7 @@ pub(super) fn start(edge: &Arc<Edge>, control: &Handle) -> Vec<Task> {
     let origins = edge.origins.iter().map(|it| Task::spawn(control, Arc::clone(it).look_after()));
     let others = [
         Task::spawn(control, files),
-        Task::spawn(control, gate::follow(Arc::clone(edge))),
+        Task::spawn(control, gate::upkeep(Arc::clone(edge))),
         Task::spawn(control, forget_clients(Arc::clone(edge))),
     ];
     origins.chain(others).collect()

@@ -1,0 +1,124 @@
+//! Starts the tier and its threads, syncs it each second, and stops it.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{fs, io};
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::Semaphore;
+
+use super::purger::Purger;
+use super::queue::Queue;
+use super::tier::Tier;
+use super::{ADMISSION_FILE, Disk, DiskSettings, Plan, READERS_MAX, TICK, renewal};
+use crate::Cache;
+use crate::counts::Count;
+use crate::purges::{History, Ledger};
+
+/// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
+#[derive(Debug)]
+pub(crate) struct Running {
+    disk: Arc<Disk>,
+    stop_syncing: Option<mpsc::Sender<()>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Running {
+    /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
+    pub(crate) fn start(settings: DiskSettings, cache: &Cache) -> io::Result<Running> {
+        let Cache { memory, admission, counts, .. } = cache;
+        let plan = Plan::new(&settings, memory.bytes_max);
+        let (tier, history) = renewal::reopen(&settings.folder, &plan, counts).unzip();
+        let history = history.unwrap_or_else(|| History::default().next_run());
+        let random = || getrandom::u64().map_err(io::Error::other);
+        let disk = Arc::new(Disk {
+            secret: tier.as_ref().map_or([random()?, random()?], |tier| tier.state.secret()),
+            tier: ArcSwapOption::empty(),
+            oldest: 1.into(),
+            last_object: random()?.into(),
+            index_needs_sync: false.into(),
+            queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
+            purger: Purger::new(history.sequence),
+            spools: Default::default(),
+            blocking: cache.recoder.runtime.clone(),
+            readers: Arc::new(Semaphore::new(READERS_MAX)),
+            memory: Arc::downgrade(memory),
+            ledger: Arc::new(Ledger::resume(history)),
+            admission: Arc::clone(admission),
+            counts: Arc::clone(counts),
+            folder: settings.folder,
+            now: settings.now,
+            plan,
+        });
+        match tier {
+            Some(tier) => {
+                let saved = fs::read(tier.dir.join(ADMISSION_FILE));
+                if saved.is_ok_and(|bytes| !admission.restore(&bytes)) {
+                    counts.add(Count::DiskDamage, 1);
+                    tracing::warn!("the admission filters on disk are damaged, and start empty");
+                }
+                disk.adopt(tier);
+            }
+            // If this fails the purger tries again, and says why.
+            None => drop(disk.create_tier(Default::default())),
+        }
+
+        let (stop_syncing, stopped) = mpsc::channel();
+        let mut running = Running { disk, stop_syncing: Some(stop_syncing), threads: Vec::new() };
+        running.spawn("disk-fills", Disk::write_until_closed)?;
+        running.spawn("disk-purges", Disk::record_until_closed)?;
+        running.spawn("disk-sync", move |disk| {
+            while stopped.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                disk.sync();
+            }
+            disk.sync();
+        })?;
+        Ok(running)
+    }
+
+    pub(crate) fn disk(&self) -> &Arc<Disk> {
+        &self.disk
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce(&Disk) + Send + 'static) -> io::Result<()> {
+        let disk = Arc::clone(&self.disk);
+        self.threads.push(thread::Builder::new().name(name.to_owned()).spawn(move || work(&disk))?);
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut threads = self.threads.drain(..);
+        // A panic has been printed already.
+        let mut join_next = || threads.next().map(JoinHandle::join);
+        self.disk.queue.close();
+        join_next();
+        self.disk.purger.close();
+        join_next();
+        self.stop_syncing = None;
+        join_next();
+        self.disk.tier.swap(None).into_iter().for_each(Tier::close);
+        self.disk.folder.unlock();
+    }
+}
+
+impl Disk {
+    /// Bounds what a power cut can take. A sync that fails loses at worst what checksums catch.
+    fn sync(&self) {
+        let Some(tier) = self.sound_tier() else { return };
+        for segment in tier.segments.all().values() {
+            if segment.needs_sync.swap(false, SeqCst) && segment.file.sync_data().is_err() {
+                self.counts.add(Count::DiskErrors, 1);
+            }
+        }
+        if self.index_needs_sync.swap(false, SeqCst) && tier.index.store.sync().is_err() {
+            self.counts.add(Count::DiskErrors, 1);
+            self.index_needs_sync.store(true, SeqCst);
+        }
+        let idle =
+            tier.log.try_lock().map(|log| (log.progress.last_segment + 1, self.ledger.newest()));
+        tier.advance_horizon(idle);
+    }
+}
