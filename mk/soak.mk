@@ -1,4 +1,4 @@
-# The soak. Options go in ARGS: make soak ARGS='--duration 5m --seed 7 --rate 400'
+# The soak. Options go in ARGS: make soak ARGS='--duration 10m --seed 7 --rate 400'
 
 SOAK_BINARY ?= $(or $(CARGO_TARGET_DIR),target)/release/forestall
 SOAK_LOGS ?= target/soak
