@@ -76,6 +76,7 @@ figures! {
         stalls, Stalls: "Times that writes had to wait for a flush or a merge.",
         stall_micros, StallMicros: "Microseconds of those waits.",
         background_errors, BackgroundErrors: "Flushes and merges that failed, to be tried again.",
+        background_damage, BackgroundDamage: "Flushes and merges that met a damaged file, which no retry mends.",
     }
 }
 

@@ -114,6 +114,10 @@ impl Writer<'_> {
         if !State::is_in(&self.tier.dir) {
             return self.disk.condemn(self.tier, &Fault::State);
         }
+        // No lookup may ever meet that damage, and the index would grow until writes stall.
+        if self.tier.index.store.stats().background_damage > 0 {
+            return self.disk.condemn(self.tier, &Fault::Stuck);
+        }
         self.trim_lingering();
         self.disk.admission.fit(self.tier.segments.objects());
         self.count_index_writes();

@@ -127,6 +127,8 @@ pub(crate) enum Fault {
     Index(#[from] forestall_store::Error),
     #[error("its index holds a row that cannot be read")]
     Unreadable,
+    #[error("its index is damaged, and cannot be compacted")]
+    Stuck,
     #[error("its index has lost purges or removals")]
     LostChanges,
     #[error("its state file is missing or damaged")]

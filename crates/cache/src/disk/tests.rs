@@ -1,9 +1,8 @@
 //! What only the inside can stage: a writer that stalls, and a log whose end is lost.
 
+use std::path::Path;
 use std::sync::mpsc;
 use std::{fs, thread};
-
-use std::path::Path;
 
 use forestall_policy::admission::Admit;
 use futures_util::TryStreamExt;
@@ -170,6 +169,31 @@ async fn an_index_whose_log_lost_a_purge_is_not_used() {
 
     let cache = open(dir.path(), 8 << 20);
     assert_eq!((on_disk(&cache, "/").await, cache.counts.get(Count::DiskDiscards)), (None, 1));
+}
+
+#[tokio::test]
+async fn an_index_whose_damage_only_a_merge_meets_is_discarded() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 64 << 20);
+    let damaged = tier(&cache);
+    let write_a_table = || {
+        // Rows of no kind, which the tier never looks up.
+        (0..100).try_for_each(|n| damaged.index.store.put([b'a', n], [n; 100]))?;
+        damaged.index.store.flush()
+    };
+    write_a_table().unwrap();
+    for file in fs::read_dir(damaged.dir.join("index")).unwrap() {
+        let path = file.unwrap().path();
+        if path.extension() == Some("table".as_ref()) {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            std::os::unix::fs::FileExt::write_all_at(&file, b"damage", 50).unwrap();
+        }
+    }
+
+    while write_a_table().and_then(|()| damaged.index.store.wait_for_compaction()).is_ok() {}
+    cache.disk.as_ref().unwrap().with_writer(|writer| writer.tick());
+
+    assert_eq!(damaged.condemned.get(), Some(&Fault::Stuck.to_string()));
 }
 
 #[tokio::test]

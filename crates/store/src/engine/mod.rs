@@ -136,6 +136,9 @@ impl Engine {
             Err(error) => {
                 tracing::warn!(%error, ?job, "background work failed, and will be tried again");
                 self.counters.add(Counter::BackgroundErrors, 1);
+                if matches!(error, Error::Damaged { .. }) {
+                    self.counters.add(Counter::BackgroundDamage, 1);
+                }
                 attempts.failures += 1;
                 attempts.last_error = Some(error);
                 attempts.backoff = (attempts.backoff * 2).clamp(TICK, BACKOFF_MAX);

@@ -180,6 +180,7 @@ fn compaction_stops_at_damage_and_does_not_write_it_into_a_new_table() {
     assert_eq!(place(store.wait_for_compaction().unwrap_err()), (table.clone(), 0));
     assert_eq!(place(store.compact().unwrap_err()), (table.clone(), 0));
     assert!(store.stats().background_errors > 0 && table.exists());
+    assert!(store.stats().background_damage > 0);
 }
 
 #[test]
