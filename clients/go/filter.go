@@ -30,12 +30,6 @@ func (f *Filter) MayContainBytes(key []byte) bool {
 // KeyType returns what the filter's keys spell.
 func (f *Filter) KeyType() KeyType { return f.header.keyType }
 
-// PlannedKeys returns the number of keys that the filter was sized for.
-func (f *Filter) PlannedKeys() uint64 { return f.header.keys }
-
-// PlannedRate returns the false-positive rate that the filter was sized for.
-func (f *Filter) PlannedRate() float64 { return f.header.rate }
-
 func newFilter(h header) *Filter {
 	return &Filter{header: h, words: make([]uint64, h.wordCount())}
 }

@@ -37,7 +37,7 @@ func TestALargeFilterSurvivesItsFileAndKeepsItsRate(t *testing.T) {
 	keys := numbers(0, 50_000)
 	file := mustBuild(t, append(keys, keys[:999]...), FilterOptions{KeyType: KeyInt}).Bytes()
 	filter, err := ReadFilter(bytes.NewReader(file))
-	if err != nil || filter.PlannedKeys() != 50_000 || filter.PlannedRate() != DefaultRate || !bytes.Equal(filter.Bytes(), file) {
+	if err != nil || filter.header.keys != 50_000 || filter.header.rate != DefaultRate || !bytes.Equal(filter.Bytes(), file) {
 		t.Fatalf("another filter, or %v", err)
 	}
 	passed := 0

@@ -115,16 +115,6 @@ public final class Filter {
     return header.keyType();
   }
 
-  /** Returns the number of keys that the filter was sized for. */
-  public long plannedKeys() {
-    return header.keys();
-  }
-
-  /** Returns the false-positive rate that the filter was sized for. */
-  public double plannedRate() {
-    return header.rate();
-  }
-
   /**
    * Probes three bits for each branch. Half of all bits are set, so a branch on one bit is a coin
    * toss for the processor, whereas three turn away seven absent keys in eight.

@@ -25,8 +25,7 @@ class FilterTest {
     byte[] file = builder.addAll(numbers(0, 999)).build().toBytes();
     Filter filter = Filter.readFrom(new ByteArrayInputStream(file));
     assertArrayEquals(file, filter.toBytes());
-    assertEquals(50_000, filter.plannedKeys());
-    assertEquals(0.001, filter.plannedRate());
+    assertTrue(new String(file, UTF_8).contains("\"n\":50000,\"p\":0.001,"));
     assertTrue(LongStream.range(0, 50_000).allMatch(filter::mayContain));
     long wrong = LongStream.range(50_000, 150_000).filter(filter::mayContain).count();
     assertTrue(wrong > 50 && wrong < 200, wrong + " of 100,000 absent keys passed");
@@ -45,7 +44,8 @@ class FilterTest {
     var id = new UUID(0xabcdefL, -2);
     byte[] capitals = id.toString().toUpperCase(Locale.ROOT).getBytes(UTF_8);
     Filter filter = Filter.builder().keyType(KeyType.UUID).add(capitals).add(id).build();
-    assertEquals(1, filter.plannedKeys());
+    assertArrayEquals(
+        Filter.builder().keyType(KeyType.UUID).add(id).build().toBytes(), filter.toBytes());
     assertTrue(filter.mayContain(id) && filter.mayContain(capitals) && filter.mayContain(7));
     assertEquals('A', capitals[11], "the caller's array is left alone");
     assertFalse(filter.mayContain(new UUID(1, 2)));
