@@ -63,13 +63,17 @@ fn line() {
 
 #[test]
 fn placeholders() {
-    let (most, site) = (row("Placeholders in a target or a value").number(), Site::new());
+    let (most, site) = (row("Placeholders in a path, a target or a value").number(), Site::new());
     let (splats, path) = (|count| "/:splat".repeat(count), format!("/{}", x(4000)));
     for (file, start, field) in [("_headers", "/*\n x: ", "x"), ("_redirects", "/* ", "location")] {
         site.refuses(file, &format!("{start}{}", splats(100 * most)), "at most 32 placeholders");
         let edge = site.serves(file, &format!("{start}{}", splats(most)));
         assert!(edge.get(&path).field(field) == path.repeat(most));
     }
+    let rule = |count| format!("{} /to/:a{}", many(count, |n| format!("/:a{n}")), count - 1);
+    site.refuses("_redirects", &rule(100 * most), "at most 32 placeholders");
+    let edge = site.serves("_redirects", &rule(most));
+    assert_eq!(edge.get(&("/a".repeat(most - 1) + "/last")).field("location"), "/to/last");
 }
 
 #[test]
@@ -82,6 +86,17 @@ fn rules_that_begin_alike() {
         edge.get(&format!("/de/{}", most - 1)).field("location"),
         format!("/to/{}", most - 1)
     );
+}
+
+#[test]
+fn the_longest_url_is_not_copied_for_each_rule_that_matches_it() {
+    let (count, bytes) = (row("Rules that begin alike").number(), row("URL").number());
+    let rules = ["/* q=:q /to\n", "/a/* q=:q /to\n"].map(|rule| rule.repeat(count)).concat();
+    let site = Site::new();
+    let edge = site.serves("_redirects", &rules);
+    for target in [format!("/a/{}/?q=1", x(bytes - 10)), format!("/a/?q=+{}", x(bytes - 10))] {
+        assert_eq!(edge.get(&target).field("location"), "/to");
+    }
 }
 
 #[test]

@@ -3,11 +3,18 @@
 //! Matching never backtracks, so it takes no longer than reading the path.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
+use memchr::memchr;
 use percent_encoding::percent_decode;
 
 use super::{Asked, quoted};
 use crate::path::{ENCODED_SLASH, nfc};
+
+/// In a pattern, and in a target or a value, where each can stand for most of a URL.
+pub(super) const PLACEHOLDERS_MAX: usize = 32;
+/// Each may be looked up once for each segment.
+const PARAMETERS_MAX: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Pattern {
@@ -41,10 +48,13 @@ pub(super) struct Subject<'a> {
     pub(super) path: Cow<'a, [u8]>,
     pub(super) has_trailing_slash: bool,
     query: &'a str,
+    /// Thousands of rules may need these two, so each is made once.
+    parameters: OnceCell<Vec<[Cow<'a, [u8]>; 2]>>,
+    slashed_path: OnceCell<Vec<u8>>,
 }
 
 /// What each placeholder stood for, decoded.
-pub(super) type Captures<'p, 's> = Vec<(&'p str, Cow<'s, [u8]>)>;
+pub(super) type Captures<'p, 's> = Vec<(&'p str, &'s [u8])>;
 
 impl Pattern {
     /// Reads a path or a URL, and conditions such as `id=:id`.
@@ -76,6 +86,9 @@ impl Pattern {
         let rest = (rest != Rest::default()).then(|| Box::new(rest));
         let pattern = Pattern { literal: literal.into(), rest };
         let mut names: Vec<_> = pattern.names().collect();
+        if names.len() > PLACEHOLDERS_MAX {
+            return Err(format!("a path may have at most {PLACEHOLDERS_MAX} placeholders"));
+        }
         names.sort_unstable();
         match names.windows(2).find(|pair| pair[0] == pair[1]) {
             Some(pair) => Err(format!("the placeholder :{} stands twice; rename one", pair[0])),
@@ -89,8 +102,8 @@ impl Pattern {
         let Some(rest) = &self.rest else { return path.is_empty().then_some(captures) };
         for part in &rest.segments {
             let inside = path.strip_prefix(b"/")?;
-            let end = inside.iter().position(|&byte| byte == b'/').unwrap_or(inside.len());
-            part.take(inside[..end].into(), &mut captures)?;
+            let end = memchr(b'/', inside).unwrap_or(inside.len());
+            part.take(&inside[..end], &mut captures)?;
             path = &inside[end..];
         }
         match &rest.splat {
@@ -98,9 +111,11 @@ impl Pattern {
             None => return None,
             Some((before, after)) => {
                 let inside = if path.is_empty() { path } else { path.strip_prefix(b"/")? };
-                let mut splat = Cow::from(inside.strip_prefix(&**before)?.strip_suffix(&**after)?);
+                let mut splat = inside.strip_prefix(&**before)?.strip_suffix(&**after)?;
                 if subject.has_trailing_slash && after.is_empty() && !inside.is_empty() {
-                    splat.to_mut().push(b'/');
+                    let slashed =
+                        subject.slashed_path.get_or_init(|| [&*subject.path, b"/"].concat());
+                    splat = &slashed[subject.path.len() - splat.len()..];
                 }
                 captures.push(("splat", splat));
             }
@@ -108,7 +123,7 @@ impl Pattern {
         if !rest.labels.is_empty() {
             let mut labels = subject.host.split('.');
             for part in &rest.labels {
-                part.take(labels.next()?.as_bytes().into(), &mut captures)?;
+                part.take(labels.next()?.as_bytes(), &mut captures)?;
             }
             labels.next().is_none().then_some(())?;
         }
@@ -213,13 +228,9 @@ impl Part {
         Ok(Part { name: Some(name.to_owned()), text: decode(after) })
     }
 
-    fn take<'p, 's>(&'p self, found: Cow<'s, [u8]>, captures: &mut Captures<'p, 's>) -> Option<()> {
+    fn take<'p, 's>(&'p self, found: &'s [u8], captures: &mut Captures<'p, 's>) -> Option<()> {
         let Some(name) = &self.name else { return (*found == *self.text).then_some(()) };
-        let length = found.strip_suffix(&*self.text).filter(|value| !value.is_empty())?.len();
-        let value = match found {
-            Cow::Borrowed(found) => found[..length].into(),
-            Cow::Owned(found) => found[..length].to_vec().into(),
-        };
+        let value = found.strip_suffix(&*self.text).filter(|value| !value.is_empty())?;
         captures.push((name, value));
         Some(())
     }
@@ -232,15 +243,18 @@ impl<'a> Subject<'a> {
             path: nfc(asked.path.as_bytes()),
             has_trailing_slash: asked.path.has_trailing_slash(),
             query: asked.query.unwrap_or_default(),
+            parameters: OnceCell::new(),
+            slashed_path: OnceCell::new(),
         }
     }
 
-    pub(super) fn parameters(&self) -> impl Iterator<Item = (Cow<'a, [u8]>, Cow<'a, [u8]>)> {
-        /// Each may be looked up once for each segment.
-        const PARAMETERS_MAX: usize = 64;
-        let pairs = self.query.split('&').filter(|pair| !pair.is_empty()).take(PARAMETERS_MAX);
-        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        pairs.map(|(name, value)| (decode_query(name), decode_query(value)))
+    pub(super) fn parameters(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let decoded = self.parameters.get_or_init(|| {
+            let pairs = self.query.split('&').filter(|pair| !pair.is_empty()).take(PARAMETERS_MAX);
+            let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+            pairs.map(|(name, value)| [name, value].map(decode_query)).collect()
+        });
+        decoded.iter().map(|[name, value]| (&**name, &**value))
     }
 }
 

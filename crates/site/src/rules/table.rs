@@ -3,7 +3,7 @@
 //! Rules are chained by a hash of what they spell out: their leading segments, and one query
 //! parameter if they fix one. A request follows one chain for each prefix of its path.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
 
@@ -41,7 +41,8 @@ impl<T> Table<T> {
     }
 
     pub(super) fn push(&mut self, line: u32, pattern: Pattern, rule: T) -> Result<(), String> {
-        let key = self.key(&pattern.literal, pattern.fixed_parameter());
+        let key =
+            self.key(&*pattern.literal) ^ pattern.fixed_parameter().map_or(0, |it| self.key(it));
         let (last, length) = self.chains.entry(key).or_insert((END, 0));
         if *length == CHAIN_MAX {
             let advice = "spell out more of each before its first placeholder";
@@ -75,17 +76,16 @@ impl<T> Table<T> {
         };
         let mut parameters = Vec::new();
         if self.has_fixed_parameters {
-            parameters.extend(subject.parameters());
+            parameters.extend(subject.parameters().map(|parameter| self.key(parameter)));
             parameters.sort_unstable();
             parameters.dedup();
         }
         let path = &*subject.path;
         let ends = (0..path.len().min(self.prefix_bytes_max + 1)).filter(|&at| path[at] == b'/');
         for prefix in ends.map(|end| &path[..end]).chain([path]) {
-            follow(self.key(prefix, None));
-            parameters
-                .iter()
-                .for_each(|(name, value)| follow(self.key(prefix, Some((name, value)))));
+            let key = self.key(prefix);
+            follow(key);
+            parameters.iter().for_each(|parameter| follow(key ^ parameter));
         }
         found.sort_by_key(|(row, _)| row.line);
         found
@@ -107,8 +107,9 @@ impl<T> Table<T> {
         (rows + chains + wild * WILD_EXTRA_BYTES) as u64
     }
 
-    fn key(&self, prefix: &[u8], parameter: Option<(&[u8], &[u8])>) -> u64 {
-        self.chains.hasher().hash_one((prefix, parameter))
+    /// A prefix and a parameter are hashed apart, so that a request hashes each of its own once.
+    fn key(&self, part: impl Hash) -> u64 {
+        self.chains.hasher().hash_one(part)
     }
 }
 

@@ -4,14 +4,11 @@
 
 use percent_encoding::{AsciiSet, percent_encode};
 
-use super::pattern::{Captures, Pattern, split_name, split_url};
+use super::pattern::{Captures, PLACEHOLDERS_MAX, Pattern, split_name, split_url};
 use crate::path::{ENCODED_SLASH, SEGMENT};
 
 const IN_PATH: &AsciiSet = &SEGMENT.remove(b'/');
 const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'=').add(b'+').add(b';');
-
-/// Each can stand for most of a URL.
-const PLACEHOLDERS_MAX: usize = 32;
 
 /// How many of `pattern`'s placeholders `template` uses, if that is not too many.
 pub(super) fn count_used(template: &str, pattern: &Pattern) -> Result<usize, String> {
