@@ -12,6 +12,9 @@ use super::values::{StripName, Text};
 use crate::route::Template;
 use crate::strip::HOP_BY_HOP;
 
+/// What a route may set on a request, and on a response.
+const SET_MAX: usize = 256;
+
 type Fields = BTreeMap<String, Spanned<Text>>;
 
 /// The file, a site and a route may each have [these rules](../routes.md#headers). All three apply,
@@ -96,6 +99,9 @@ fn set<T>(
             return Err(here(format!("the edge sets {name} itself, WebSockets' too; remove it")));
         }
         all.retain(|(other, _)| *other != name);
+        if all.len() == SET_MAX {
+            return Err(here(format!("a route may set {SET_MAX} headers at most; remove some")));
+        }
         all.push((name, read(&value.get_ref().0).map_err(here)?));
     }
     Ok(())

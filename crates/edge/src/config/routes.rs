@@ -1,5 +1,6 @@
 //! Checks the file's sites and routes, and turns them into the router's.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -151,7 +152,8 @@ impl Settings {
             compress: table.compress.is_none_or(|switch| switch.0),
             body_bytes_max,
             rate,
-            has_own_strip: headers.request_names.iter().any(|name| !self.strip.contains(name)),
+            // Its names include the global ones, each once.
+            has_own_strip: headers.request_names.len() > HashSet::<_>::from_iter(&self.strip).len(),
             request_strip: NameSet::new(&headers.request_names).map_err(invalid)?,
             response_strip: response_strip.map_err(invalid)?,
             child_strip,

@@ -85,6 +85,29 @@ fn workers() {
 }
 
 #[test]
+fn headers_that_are_set() {
+    let (most, home) = (row("Headers that a route sets").number(), Home::new());
+    let setting = |count| {
+        route("respond = ''\n[site.route.headers.set_response]")
+            + &many(count, |n| format!("x{n} = 'y'\n"))
+    };
+    check(&home, &setting(100 * most)).refused("256 headers at most");
+    assert_eq!(home.configured(&setting(most)).get("/").head.matches(": y\r\n").count(), most);
+}
+
+#[test]
+#[ignore = "compiles 500,000 names; `make test-limits` runs it"]
+fn names_to_strip() {
+    row("Names to strip").is("None");
+    let origin =
+        Origin::new(|it| it.reply("", &[it.field("x-499999"), it.field("x-kept")].concat()));
+    let strip = format!("headers.strip = [{}]\n", many(500_000, |n| format!("'x-{n}',")));
+    let home = Home::new().with_memory(HUGE);
+    let edge = home.configured(&(strip + &route(&format!("origin = '{}'", origin.url))));
+    assert_eq!(edge.get_with("/", "x-499999: stripped\r\nx-kept: kept\r\n").ok(), "kept");
+}
+
+#[test]
 fn error_page() {
     let (most, home) = (row("Error page").number(), Home::new());
     let settings = route("dir = 'site'\nerror_pages.404 = 'page.txt'");
