@@ -111,12 +111,13 @@ impl Home {
     }
 
     pub(crate) fn capped(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut caps = format!("ulimit -d {} && ulimit -t {}", self.memory >> 10, self.cpu_seconds);
+        // Some commands start a thread for each core, and its stack counts as memory.
+        let memory = self.memory + 2 * MIB * thread::available_parallelism().unwrap().get();
+        let mut caps = format!("ulimit -d {} && ulimit -t {}", memory >> 10, self.cpu_seconds);
         caps.extend(self.open_files.map(|count| format!(" && ulimit -n {count}")));
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{caps} && exec \"$@\""), "sh"]).arg(program);
         command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
-        // Stacks count as memory, so the number of threads must not follow the machine's cores.
         command.env("TOKIO_WORKER_THREADS", "2").env("FORESTALL_TOKEN", "a-token-for-tests");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
