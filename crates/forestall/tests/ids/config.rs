@@ -18,7 +18,7 @@ fn a_gate_that_could_not_work_is_an_error_that_shows_its_line() {
     let sets = [
         ("", "missing field `url`"),
         ("url = 'http://127.0.0.1:1'", "not a set's URL"),
-        (&format!("{URL}\nmode = 'on'"), "`shadow` or `enforce`"),
+        (&format!("{URL}\nmode = 'on'"), "none of shadow, enforce"),
         (&format!("{URL}\nmod = 'enforce'"), "did you mean `mode`?"),
         (&format!("{URL}\nannounce_also = 'x'"), "`announce_also`"),
         (&format!("{URL}\nread_token_file = 'none'"), "check the path"),
