@@ -57,10 +57,10 @@ def show(api: HTTPConnection, edge: HTTPConnection) -> None:
     for name, connection in [("Straight to the API", api), ("Through the edge", edge)]:
         # It opens again by itself. The server may have closed it while it was idle.
         connection.close()
-        before, start = int(ask(api, "/requests")[2]), time.monotonic()
+        before = int(ask(api, "/requests")[2])
         answers.append([ask(connection, f"/api/products/{key}")[::2] for key in keys])
-        reached, seconds = int(ask(api, "/requests")[2]) - before, time.monotonic() - start
-        print(f"{name:>19}: {reached:>6,} reached the API, in {seconds:.1f} s")
+        reached = int(ask(api, "/requests")[2]) - before
+        print(f"{name:>19}: {reached:>6,} reached the API")
     if answers[0] != answers[1]:
         sys.exit("the edge changed an answer")
     print(f"\nThe edge saved {1 - reached / REQUESTS:.1%} of the requests, and changed no answer.")
