@@ -27,7 +27,7 @@ def has_work(page: Page) -> bool:
     return any(block.is_run or block.language == "toml" for block in page.blocks())
 
 
-@pytest.mark.parametrize("page", list(filter(has_work, manual())), ids=str)
+@pytest.mark.parametrize("page", [page for page in manual() if has_work(page)], ids=str)
 def test_a_reader_can_follow(page: Page, binary: Path) -> None:
     problem = follow(page.path, binary.parent)
     assert not problem, problem
