@@ -1,5 +1,5 @@
 # Benchmarks of the edge and of header stripping. They install their own peers.
-# Options go in ARGS: make bench ARGS='--rows hit-1k,pass --pairs 4 --perf perf.data'
+# Options go in ARGS: make bench ARGS='--rows hit-1k,pass --pairs 4'
 
 BENCH_WORKSPACE := --manifest-path bench/Cargo.toml
 BENCH_HTTP := cargo run --release $(BENCH_WORKSPACE) -p bench-http --
@@ -9,10 +9,26 @@ STRIP_STAND_IN := bench/headers/stand-in
 STRIP_STAND_IN_TARGET := bench/target/stand-in
 
 .PHONY: bench bench-crawl bench-stream bench-purge bench-headers bench-strip-share
-.PHONY: bench-binary test-bench
+.PHONY: bench-latency bench-workers bench-mix bench-counts profile bench-binary test-bench
 
-bench: bench-binary ## CPU per request, as a ratio to a tuned nginx
+bench: bench-binary ## CPU per request, as a ratio to a tuned nginx, with Varnish beside them
 	$(BENCH_HTTP) $(ARGS)
+
+bench-latency: bench-binary ## p99 at half of nginx's full load
+	$(BENCH_HTTP) latency $(ARGS)
+
+bench-workers: bench-binary ## CPU per request with two workers, as a ratio to one
+	$(BENCH_HTTP) workers $(ARGS)
+
+bench-mix: bench-binary ## A whole site's traffic beside nginx: CPU with the origins', and disk writes
+	$(BENCH_HTTP) --help >/dev/null
+	scripts/with-postgres $(BENCH_HTTP) mix $(ARGS)
+
+bench-counts: bench-binary ## The instructions, allocations and system calls of a request
+	$(BENCH_HTTP) counts $(ARGS)
+
+profile: bench-binary ## Draw a flame graph of each row of `bench`, in target/profile
+	$(BENCH_HTTP) profile $(ARGS)
 
 bench-crawl: bench-binary ## Crawl Python's documentation, then ask for unknown paths
 	$(BENCH_HTTP) crawl $(ARGS)

@@ -1,4 +1,4 @@
-//! The edge under test, with one worker and no access log.
+//! The edge under test, with no access log.
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
@@ -12,6 +12,7 @@ use http::Request;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 
 use crate::client::{Client, Protocol};
+use crate::pairs::Contender;
 use crate::process::Process;
 use crate::testbed::Testbed;
 use crate::tls::Certificate;
@@ -47,15 +48,16 @@ impl Edge {
         Self::start(binary, testbed, source.iter().chain(flags).map(OsStr::new))
     }
 
-    /// As [`Self::proxy`], with its `address` that of its TLS port.
+    /// As [`Self::proxy_from`], with its `address` that of its TLS port.
     pub(crate) fn secure_proxy(
+        binary: Command,
         testbed: &Testbed,
         origin: SocketAddr,
         certificate: &Certificate,
     ) -> anyhow::Result<Self> {
         let [chain, key] = &certificate.files();
         let flags = ["--tls-listen", "127.0.0.1:0", "--tls-cert", chain, "--tls-key", key];
-        let mut edge = Self::proxy(testbed, origin, &flags)?;
+        let mut edge = Self::proxy_from(binary, testbed, origin, &flags)?;
         edge.address = edge.process.wait_until(|output| {
             output.lines().find_map(|line| line.rsplit_once(" on https://")?.1.parse().ok())
         })?;
@@ -79,8 +81,18 @@ impl Edge {
         folder: &Path,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
+        Self::site_from(Command::new(&testbed.forestall), testbed, folder, flags).await
+    }
+
+    /// As [`Self::site`], from another build.
+    pub(crate) async fn site_from(
+        binary: Command,
+        testbed: &Testbed,
+        folder: &Path,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
         let arguments = flags.iter().map(OsStr::new).chain([folder.as_os_str()]);
-        let edge = Self::start(Command::new(&testbed.forestall), testbed, arguments)?;
+        let edge = Self::start(binary, testbed, arguments)?;
         let mut client = Client::connect(edge.address, Protocol::Http1).await?;
         let started = Instant::now();
         while !client.get("/never-deployed").await?.has_cache_status("detail=path-filter") {
@@ -88,6 +100,10 @@ impl Edge {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(edge)
+    }
+
+    pub(crate) fn contender(&self) -> Contender {
+        Contender { address: self.address, pids: vec![self.process.pid()] }
     }
 
     /// The sum of a counter over all its labels.
@@ -125,7 +141,7 @@ impl Edge {
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])
-            .args(["--workers", "1", "--access-log", "off"])
+            .args(["--workers", &testbed.workers.to_string(), "--access-log", "off"])
             .args(arguments)
             .env("XDG_CACHE_HOME", &folder)
             .env("FORESTALL_TOKEN", &token);

@@ -58,8 +58,7 @@ impl Load {
             let folder = testbed.folder_of(&[("requests", paths.join("\n").as_bytes())])?;
             return Ok(Self { protocol, scheme: "http", folder, expected });
         }
-        let lines = || [("Host", SITE)].into_iter().chain(BROWSER);
-        Self::raw(testbed, paths.iter().map(|path| wire_form(path, lines())), expected)
+        Self::raw(testbed, paths.iter().map(|path| browser_wire_form(path)), expected)
     }
 
     /// HTTP/1.1 requests from [`wire_form`].
@@ -85,52 +84,48 @@ impl Load {
 
     /// Returns how many requests were answered.
     pub(crate) fn run(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<u64> {
+        self.answered(&output_of(&mut self.command(address, seconds))?)
+    }
+
+    pub(crate) fn command(&self, address: SocketAddr, seconds: u32) -> Command {
+        let (url, streams) = (format!("{}://{address}", self.scheme), 8);
+        let mut command;
+        if self.protocol == Protocol::Http1 {
+            command = Command::new("wrk");
+            command
+                .args(["-t1", &format!("-c{IN_FLIGHT}"), &format!("-d{seconds}s"), "-s", "wrk.lua"])
+                .args(["--timeout", "30s", &url, "--", "requests"]);
+        } else {
+            let headers = [(":authority", SITE)].into_iter().chain(BROWSER);
+            command = Command::new("h2load");
+            command
+                .args([format!("-c{}", IN_FLIGHT / streams), format!("-m{streams}")])
+                .args([format!("-D{seconds}"), format!("--base-uri={url}")])
+                .args(headers.map(|(name, value)| format!("--header={name}: {value}")))
+                .arg("--input-file=requests");
+        }
+        command.current_dir(&self.folder);
+        command
+    }
+
+    /// Checks what [`Self::command`] printed, and returns how many requests were answered.
+    pub(crate) fn answered(&self, output: &str) -> anyhow::Result<u64> {
         let totals = match self.protocol {
-            Protocol::Http1 => self.wrk(address, seconds)?,
-            Protocol::Http2 => self.h2load(address, seconds)?,
+            Protocol::Http1 => Totals::of_wrk(output),
+            Protocol::Http2 => Totals::of_h2load(output),
         };
+        let totals = totals.with_context(|| format!("the load printed no totals:\n{output}"))?;
         totals.check(self.expected).with_context(|| format!("the load ended with {totals:?}"))?;
         Ok(totals.answered)
     }
-
-    fn wrk(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<Totals> {
-        let output = output_of(
-            Command::new("wrk")
-                .current_dir(&self.folder)
-                .args(["-t1", &format!("-c{IN_FLIGHT}"), &format!("-d{seconds}s"), "-s", "wrk.lua"])
-                .args([&format!("{}://{address}/", self.scheme), "--", "requests"]),
-        )?;
-        let totals = serde_json::from_str(output.lines().last().unwrap_or_default());
-        totals.with_context(|| format!("wrk printed no totals:\n{output}"))
-    }
-
-    fn h2load(&self, address: SocketAddr, seconds: u32) -> anyhow::Result<Totals> {
-        let streams = 8;
-        let headers = [(":authority", SITE)].into_iter().chain(BROWSER);
-        let output = output_of(
-            Command::new("h2load")
-                .current_dir(&self.folder)
-                .args([format!("-c{}", IN_FLIGHT / streams), format!("-m{streams}")])
-                .args([format!("-D{seconds}"), format!("--base-uri={}://{address}", self.scheme)])
-                .args(headers.map(|(name, value)| format!("--header={name}: {value}")))
-                .arg("--input-file=requests"),
-        )?;
-        let number = |pattern| {
-            let found = Regex::new(pattern)?.captures(&output);
-            anyhow::Ok(
-                found.with_context(|| format!("h2load printed:\n{output}"))?[1].parse::<u64>()?,
-            )
-        };
-        Ok(Totals {
-            answered: number(r"(\d+) done")?,
-            bytes: number(r"\((\d+)\) total")?,
-            error_statuses: number(r"(\d+) 4xx")? + number(r"(\d+) 5xx")?,
-            broken: number(r"(\d+) errored")? + number(r"(\d+) timeout")?,
-        })
-    }
 }
 
-/// What [`Load::browser`] sends, for a client that checks the answer.
+/// What [`Load::browser`] sends over HTTP/1.1.
+pub(crate) fn browser_wire_form(path: &str) -> String {
+    wire_form(path, [("Host", SITE)].into_iter().chain(BROWSER))
+}
+
+/// The same, for a client that checks the answer.
 pub(crate) fn browser_request(path: &str) -> http::Result<Request<Bytes>> {
     let add = |request: http::request::Builder, (name, value)| request.header(name, value);
     BROWSER.into_iter().fold(Request::get(path), add).body(Bytes::new())
@@ -152,6 +147,20 @@ struct Totals {
 }
 
 impl Totals {
+    fn of_wrk(output: &str) -> Option<Self> {
+        serde_json::from_str(output.lines().last()?).ok()
+    }
+
+    fn of_h2load(output: &str) -> Option<Self> {
+        let number = |pattern| Regex::new(pattern).ok()?.captures(output)?[1].parse::<u64>().ok();
+        Some(Self {
+            answered: number(r"(\d+) done")?,
+            bytes: number(r"\((\d+)\) total")?,
+            error_statuses: number(r"(\d+) 4xx")? + number(r"(\d+) 5xx")?,
+            broken: number(r"(\d+) errored")? + number(r"(\d+) timeout")?,
+        })
+    }
+
     fn check(self, Expected { status, body_bytes }: Expected) -> anyhow::Result<()> {
         let body_bytes = body_bytes as u64;
         let least = self.answered * body_bytes;

@@ -4,22 +4,30 @@
 //! output and progress to standard error. A wrong response or a missed target exits with 1.
 
 mod client;
+mod counts;
 mod crawl;
 mod disk;
+mod driver;
 mod edge;
 mod fleet;
+mod latency;
 mod load;
+mod mix;
 mod nginx;
 mod pairs;
 mod perf;
 mod process;
+mod profile;
 mod purge;
 mod ratios;
+mod rows;
 mod stream;
 mod strip_share;
 mod testbed;
 mod tls;
+mod varnish;
 mod verdicts;
+mod workers;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -43,6 +51,19 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// The 99th percentile of the time to an answer, at half of nginx's full load
+    Latency(latency::Options),
+    /// CPU per request with two workers, as a ratio to one
+    Workers(workers::Options),
+    /// A whole site's traffic: CPU with the origins', and disk writes
+    Mix,
+    /// The API behind the mix, which starts it
+    #[command(hide = true)]
+    MixApi,
+    /// Count the instructions, allocations and system calls of a request
+    Counts(counts::Options),
+    /// Draw a flame graph of each row
+    Profile(profile::Options),
     /// Serve Python's documentation, compare every file, and count reads for unknown paths
     Crawl(crawl::Options),
     /// Measure the disk tier
@@ -69,10 +90,19 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    if let Some(Command::MixApi) = arguments.command {
+        return mix::api::serve().await;
+    }
     let testbed = Testbed::new(arguments.forestall)?;
     let mut verdicts = Verdicts::default();
     match arguments.command {
         None => ratios::run(&testbed, &arguments.ratios, &mut verdicts).await?,
+        Some(Command::Latency(options)) => latency::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Workers(options)) => workers::run(&testbed, &options, &mut verdicts).await?,
+        Some(Command::Mix) => mix::run(&testbed, &mut verdicts).await?,
+        Some(Command::MixApi) => unreachable!("it needs no testbed"),
+        Some(Command::Counts(options)) => counts::run(&testbed, &options).await?,
+        Some(Command::Profile(options)) => profile::run(&testbed, &options).await?,
         Some(Command::Crawl(options)) => crawl::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Disk(options)) => disk::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Fleet(options)) => fleet::run(&testbed, &options).await?,

@@ -1,7 +1,7 @@
 //! nginx, as the origin and as the contender. Its settings are in `../nginx/`.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,11 +10,13 @@ use nix::sched::CpuSet;
 use nix::unistd::{Pid, geteuid};
 
 use crate::client::{Client, Protocol};
-use crate::process::{Process, child_titled};
-use crate::testbed::{Testbed, need, noise};
+use crate::pairs::Contender;
+use crate::process::{Process, children_titled};
+use crate::testbed::{Testbed, free_address, need, noise, with_sbin};
 use crate::tls::Certificate;
 
-/// The sizes of the origin's files `1k`, `2k` and `100k`, which are made of [`noise`].
+/// The sizes of the origin's files, such as `100k`, which are made of [`noise`].
+pub(crate) const KIBIBYTES: [usize; 7] = [1, 2, 4, 8, 16, 32, 100];
 pub(crate) const SMALL_BYTES: usize = 1024;
 pub(crate) const OBJECT_BYTES: usize = 2048;
 pub(crate) const LARGE_BYTES: usize = 100 * 1024;
@@ -24,24 +26,23 @@ pub(crate) const NOT_FOUND: &str = "<!doctype html><title>Not found</title><h1>N
 
 pub(crate) struct Nginx {
     pub(crate) address: SocketAddr,
-    /// The process that serves. The master's and the cache manager's time is not charged.
-    pub(crate) worker: Pid,
-    _master: Process,
+    /// The processes that serve.
+    pub(crate) workers: Vec<Pid>,
+    master: Process,
 }
 
 impl Nginx {
     pub(crate) fn origin(testbed: &Testbed) -> anyhow::Result<Self> {
-        let files = testbed.folder_of(&[
-            ("1k", &noise(SMALL_BYTES)),
-            ("2k", &noise(OBJECT_BYTES)),
-            ("100k", &noise(LARGE_BYTES)),
-        ])?;
+        let files = testbed.folder()?;
+        for kibibytes in KIBIBYTES {
+            fs::write(files.join(format!("{kibibytes}k")), noise(kibibytes << 10))?;
+        }
         let role =
             include_str!("../nginx/origin.conf").replace("@FILES@", &files.to_string_lossy());
-        Self::start(&testbed.folder()?, testbed.load_core, &role, Protocol::Http1)
+        Self::start(testbed, (testbed.load_core, 1), &role, Protocol::Http1)
     }
 
-    pub(crate) fn contender(
+    pub(crate) fn for_rows(
         testbed: &Testbed,
         origin: SocketAddr,
         protocol: Protocol,
@@ -56,7 +57,7 @@ impl Nginx {
             .replace("@TLS@", &tls)
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@NOT_FOUND@", NOT_FOUND);
-        Self::start(&testbed.folder()?, testbed.server_core, &role, protocol)
+        Self::serving(testbed, &role, protocol)
     }
 
     /// A disk cache in `dir`, with `open_files` as its `open_file_cache`.
@@ -70,7 +71,17 @@ impl Nginx {
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@DIR@", &dir.to_string_lossy())
             .replace("@OPEN_FILES@", open_files);
-        Self::start(&testbed.folder()?, testbed.server_core, &role, Protocol::Http1)
+        Self::serving(testbed, &role, Protocol::Http1)
+    }
+
+    /// The master's and the cache manager's time is not charged.
+    pub(crate) fn contender(&self) -> Contender {
+        Contender { address: self.address, pids: self.workers.clone() }
+    }
+
+    /// The process that evicts, if there is a cache.
+    pub(crate) fn cache_manager(&self) -> Vec<Pid> {
+        children_titled(self.master.pid(), "cache manager")
     }
 
     /// How many requests an origin has had, this question included.
@@ -82,28 +93,43 @@ impl Nginx {
         count.with_context(|| format!("nginx's status page is unreadable:\n{status}"))
     }
 
-    fn start(folder: &Path, core: CpuSet, role: &str, protocol: Protocol) -> anyhow::Result<Self> {
-        need("nginx", "nginx")?;
-        // nginx cannot choose a port. If another program takes this one first, no worker starts.
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let listen = match protocol {
-            Protocol::Http1 => address.to_string(),
-            Protocol::Http2 => format!("{address} http2"),
-        };
-        let config = include_str!("../nginx/main.conf").replace("@ROLE@", role);
-        fs::write(folder.join("nginx.conf"), config.replace("@LISTEN@", &listen))?;
+    /// On the server's core, with `role` in its `http` block.
+    pub(crate) fn serving(
+        testbed: &Testbed,
+        role: &str,
+        protocol: Protocol,
+    ) -> anyhow::Result<Self> {
+        Self::start(testbed, (testbed.server_core, testbed.workers), role, protocol)
+    }
 
-        let mut command = Command::new("nginx");
-        let path = std::env::var("PATH").unwrap_or_default();
-        command.env("PATH", format!("{path}:/usr/local/sbin:/usr/sbin:/sbin"));
-        command.arg("-p").arg(folder).args(["-c", "nginx.conf", "-e", "stderr"]);
+    fn start(
+        testbed: &Testbed,
+        (core, workers): (CpuSet, usize),
+        role: &str,
+        protocol: Protocol,
+    ) -> anyhow::Result<Self> {
+        need("nginx", "nginx")?;
+        let (folder, address) = (testbed.folder()?, free_address()?);
+        let http2 = if protocol == Protocol::Http2 { " http2" } else { "" };
+        // Without it, one worker would take nearly every connection.
+        let spread = if workers > 1 { " reuseport" } else { "" };
+        let config = include_str!("../nginx/main.conf")
+            .replace("@ROLE@", role)
+            .replace("@WORKERS@", &workers.to_string())
+            .replace("@LISTEN@", &format!("{address}{http2}{spread}"));
+        fs::write(folder.join("nginx.conf"), config)?;
+
+        let mut command = with_sbin(Command::new("nginx"));
+        command.arg("-p").arg(&folder).args(["-c", "nginx.conf", "-e", "stderr"]);
         if geteuid().is_root() {
             // The worker would become `nobody`, who may not enter the scratch folder.
             command.args(["-g", "user root;"]);
         }
-        let mut master = Process::start(command, core, folder)?;
+        let mut master = Process::start(command, core, &folder)?;
         let pid = master.pid();
-        let worker = master.wait_until(|_| child_titled(pid, "worker process"))?;
-        Ok(Self { address, worker, _master: master })
+        let workers = master.wait_until(|_| {
+            Some(children_titled(pid, "worker process")).filter(|found| found.len() == workers)
+        })?;
+        Ok(Self { address, workers, master })
     }
 }

@@ -1,16 +1,21 @@
-//! Compares the CPU that two servers spend on a request.
+//! Compares the CPU that servers spend on a request.
 //!
-//! A shared machine's speed drifts by a tenth and more. So the two run back to back, taking
-//! turns to go first, and the result is the median of the ratios within those pairs. CPU is
-//! compared rather than throughput, because the load generator saturates first.
+//! A shared machine's speed drifts by a tenth and more. So they take turns, and the result is the
+//! median of the ratios between neighbours in time. CPU is compared rather than throughput,
+//! because the load generator saturates first.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clap::value_parser;
 use nix::unistd::Pid;
 
 use crate::load::Load;
-use crate::process::cpu_time;
+use crate::process::{Process, cpu_time, total_cpu_time};
+use crate::testbed::Testbed;
+
+/// Short against the machine's drift, and long against the time that caches take to warm.
+const TURN: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub(crate) struct Schedule {
@@ -26,6 +31,12 @@ pub(crate) struct Schedule {
 pub(crate) enum Side {
     Subject,
     Reference,
+}
+
+/// A running server, and the processes whose time it is charged.
+pub(crate) struct Contender {
+    pub(crate) address: SocketAddr,
+    pub(crate) pids: Vec<Pid>,
 }
 
 /// One server's run under a load.
@@ -44,8 +55,40 @@ impl Run {
     ) -> anyhow::Result<Self> {
         let before = cpu_time(pid)?;
         let requests = load.run(address, seconds)?;
-        let spent = cpu_time(pid)? - before;
-        Ok(Self { requests, micros: spent.as_secs_f64() * 1e6 / requests as f64 })
+        Ok(Self::new(requests, cpu_time(pid)? - before))
+    }
+
+    /// Gives each contender `seconds` of a load of its own, with all loads but one stopped at any
+    /// time.
+    pub(crate) fn in_turns(
+        testbed: &Testbed,
+        load: &Load,
+        contenders: &[Contender],
+        seconds: u32,
+    ) -> anyhow::Result<Vec<Self>> {
+        let mut running = Vec::new();
+        for Contender { address, pids } in contenders {
+            let command = load.command(*address, seconds * contenders.len() as u32);
+            let before = total_cpu_time(pids)?;
+            let mut process = Process::start(command, testbed.load_core, &testbed.folder()?)?;
+            process.run_for(TURN)?;
+            running.push((process, before));
+        }
+        let mut any_runs = true;
+        while std::mem::take(&mut any_runs) {
+            for (process, _) in &mut running {
+                any_runs |= process.run_for(TURN)?;
+            }
+        }
+        let finish = |((process, before), contender): ((Process, _), &Contender)| {
+            let requests = load.answered(&process.finish()?)?;
+            Ok(Self::new(requests, total_cpu_time(&contender.pids)? - before))
+        };
+        running.into_iter().zip(contenders).map(finish).collect()
+    }
+
+    pub(crate) fn new(requests: u64, spent: Duration) -> Self {
+        Self { requests, micros: spent.as_secs_f64() * 1e6 / requests as f64 }
     }
 }
 
@@ -59,11 +102,12 @@ pub(crate) struct Comparison {
 }
 
 impl Comparison {
+    /// Runs the two back to back, and each goes first in every other pair.
     pub(crate) async fn measure(
         pairs: u32,
         mut run: impl AsyncFnMut(Side) -> anyhow::Result<Run>,
     ) -> anyhow::Result<Self> {
-        let (mut subject, mut reference, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+        let mut figures = Vec::new();
         for pair in 1..=pairs {
             let (ours, theirs);
             if pair % 2 == 1 {
@@ -74,17 +118,21 @@ impl Comparison {
                 ours = run(Side::Subject).await?.micros;
             }
             eprintln!("  pair {pair}: {ours:.2} / {theirs:.2} µs = {:.3}", ours / theirs);
-            subject.push(ours);
-            reference.push(theirs);
-            ratios.push(ours / theirs);
+            figures.push((ours, theirs));
         }
-        Ok(Self {
-            subject_micros: median(subject),
-            reference_micros: median(reference),
-            least: ratios.iter().copied().fold(f64::INFINITY, f64::min),
-            most: ratios.iter().copied().fold(0.0, f64::max),
-            ratio: median(ratios),
-        })
+        Ok(Self::of(&figures))
+    }
+
+    /// Each pair has the subject's microseconds, and then the reference's.
+    pub(crate) fn of(pairs: &[(f64, f64)]) -> Self {
+        let ratios = || pairs.iter().map(|(ours, theirs)| ours / theirs);
+        Self {
+            subject_micros: median(pairs.iter().map(|pair| pair.0).collect()),
+            reference_micros: median(pairs.iter().map(|pair| pair.1).collect()),
+            least: ratios().fold(f64::INFINITY, f64::min),
+            most: ratios().fold(0.0, f64::max),
+            ratio: median(ratios().collect()),
+        }
     }
 
     /// Four cells of a table: each side's microseconds, the ratio and its range.

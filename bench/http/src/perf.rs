@@ -16,8 +16,8 @@ use crate::testbed::{Testbed, need};
 pub(crate) enum Unwind {
     /// Quick to read. It sees the kernel's callers, and ours in a build with frame pointers.
     FramePointers,
-    /// Sees the callers in any build.
-    Dwarf,
+    /// Sees the callers in any build, as far as so many bytes of the stack reach.
+    Dwarf(u16),
 }
 
 /// Writes samples of `edge` under `load` to `file`. Sampling slows it, so time it in another run.
@@ -31,19 +31,20 @@ pub(crate) fn record(
 ) -> anyhow::Result<()> {
     need("perf", "linux-perf")?;
     let call_graph = match unwind {
-        Unwind::FramePointers => "fp",
-        Unwind::Dwarf => "dwarf,2048",
+        Unwind::FramePointers => "fp".to_owned(),
+        Unwind::Dwarf(stack_bytes) => format!("dwarf,{stack_bytes}"),
     };
     let mut command = Command::new("perf");
     command
         // Virtual machines often have no hardware counters, but all have this clock.
-        .args(["record", "--event", "cpu-clock", "--freq", "3999", "--call-graph", call_graph])
+        .args(["record", "--event", "cpu-clock", "--freq", "3999", "--call-graph", &call_graph])
         .args(["--no-buildid-cache", "--mmap-pages", "8M", "--output"])
         .arg(file)
         .args(["--pid", &edge.process.pid().to_string(), "--", "sleep", &seconds.to_string()]);
     let perf = Process::start(command, testbed.load_core, &testbed.folder()?)?;
     Run::measure(load, edge.address, edge.process.pid(), seconds)?;
-    perf.finish().context("perf needs root, or `sysctl kernel.perf_event_paranoid=1`")
+    perf.finish().context("perf needs root, or `sysctl kernel.perf_event_paranoid=1`")?;
+    Ok(())
 }
 
 /// How many samples a recording has, and how many of them lie in or under certain functions.

@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 
 use crate::testbed::THIS_THREAD;
 
-const START_WAIT: Duration = Duration::from_secs(20);
+const START_WAIT: Duration = Duration::from_secs(60);
 const STOP_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -66,12 +66,23 @@ impl Process {
         }
     }
 
-    /// Waits for a child that ends by itself.
-    pub(crate) fn finish(mut self) -> anyhow::Result<()> {
+    /// Lets a stopped child run for `turn`, and stops it again. `false` once it has ended.
+    pub(crate) fn run_for(&mut self, turn: Duration) -> anyhow::Result<bool> {
+        if self.child.try_wait()?.is_some() {
+            return Ok(false);
+        }
+        kill(self.pid(), Signal::SIGCONT)?;
+        sleep(turn);
+        kill(self.pid(), Signal::SIGSTOP)?;
+        Ok(true)
+    }
+
+    /// Waits for a child that ends by itself, and returns its output.
+    pub(crate) fn finish(mut self) -> anyhow::Result<String> {
         let status = self.child.wait()?;
         let output = fs::read_to_string(&self.log)?;
         ensure!(status.success(), "{} ended with {status}:\n{output}", self.name);
-        Ok(())
+        Ok(output)
     }
 }
 
@@ -83,6 +94,7 @@ impl Drop for Process {
         }
         // SIGKILL at once would orphan nginx's worker.
         let _ = kill(self.pid(), Signal::SIGTERM);
+        let _ = kill(self.pid(), Signal::SIGCONT);
         let asked = Instant::now();
         while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < STOP_WAIT {
             sleep(POLL);
@@ -107,6 +119,11 @@ pub(crate) fn cpu_time(pid: Pid) -> anyhow::Result<Duration> {
     Ok(time.with_context(|| format!("process {pid} is gone"))?.into())
 }
 
+/// The same for several processes together.
+pub(crate) fn total_cpu_time(pids: &[Pid]) -> anyhow::Result<Duration> {
+    pids.iter().copied().map(cpu_time).sum()
+}
+
 /// The most memory that was ever resident, in millions of bytes.
 pub(crate) fn peak_megabytes(pid: Pid) -> anyhow::Result<f64> {
     let kibibytes = status_number(pid, "VmHWM:").with_context(|| format!("process {pid} is gone"));
@@ -125,16 +142,17 @@ pub(crate) fn written_bytes(pid: Pid) -> anyhow::Result<u64> {
     count.context("the kernel does not count writes")
 }
 
-/// The child of `parent` whose command line contains `title`.
-pub(crate) fn child_titled(parent: Pid, title: &str) -> Option<Pid> {
-    let entries = fs::read_dir("/proc").ok()?.flatten();
+/// The children of `parent` whose command lines contain `title`.
+pub(crate) fn children_titled(parent: Pid, title: &str) -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut children = pids
+    let children = pids
         .map(Pid::from_raw)
         .filter(|&pid| status_number(pid, "PPid:") == Some(parent.as_raw().into()));
-    children.find(|pid| {
+    let has_title = |pid: &Pid| {
         fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(title))
-    })
+    };
+    children.filter(has_title).collect()
 }
 
 fn status_number(pid: Pid, label: &str) -> Option<i64> {

@@ -114,7 +114,7 @@ async fn sample(
 
     let asked_before = origin.requests().await?;
     let run = Run::measure(load, edge.address, edge.process.pid(), seconds)?;
-    perf::record(testbed, edge, load, seconds, Unwind::Dwarf, file)?;
+    perf::record(testbed, edge, load, seconds, Unwind::Dwarf(2048), file)?;
     let misses = origin.requests().await? - asked_before - 1;
     ensure!(misses == 0, "{misses} requests were not hits");
 

@@ -1,6 +1,7 @@
 //! What every measurement shares: the binary, two cores, a scratch folder and the peers.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -18,6 +19,8 @@ pub(crate) struct Testbed {
     pub(crate) server_core: CpuSet,
     /// The harness, the load and the origin share this one.
     pub(crate) load_core: CpuSet,
+    /// How many workers each contender has.
+    pub(crate) workers: usize,
     scratch: TempDir,
 }
 
@@ -37,7 +40,18 @@ impl Testbed {
         let (server_core, load_core) = (only(first)?, only(last)?);
         sched_setaffinity(THIS_THREAD, &load_core)?;
         let scratch = TempDir::with_prefix("forestall-bench-")?;
-        Ok(Self { forestall: std::path::absolute(forestall)?, server_core, load_core, scratch })
+        let forestall = std::path::absolute(forestall)?;
+        Ok(Self { forestall, server_core, load_core, workers: 1, scratch })
+    }
+
+    /// One where contenders have `workers`, and may use the load's core too.
+    pub(crate) fn on_both_cores(&self, workers: usize) -> anyhow::Result<Self> {
+        let mut both = self.server_core;
+        for core in (0..CpuSet::count()).filter(|&core| self.load_core.is_set(core) == Ok(true)) {
+            both.set(core)?;
+        }
+        let (forestall, scratch) = (self.forestall.clone(), TempDir::new_in(&self.scratch)?);
+        Ok(Self { forestall, server_core: both, load_core: both, workers, scratch })
     }
 
     /// A new, empty folder that lasts until the end of the run.
@@ -62,6 +76,18 @@ pub(crate) fn need(wanted: &str, package: &str) -> anyhow::Result<()> {
     let status = status.with_context(|| format!("cannot run {}", script.display()))?;
     ensure!(status.success(), "{package} could not be installed");
     Ok(())
+}
+
+/// For a server that cannot choose a port. If another program takes it first, that fails to start.
+pub(crate) fn free_address() -> std::io::Result<SocketAddr> {
+    TcpListener::bind("127.0.0.1:0")?.local_addr()
+}
+
+/// Debian keeps servers in folders that are not on an ordinary user's `PATH`.
+pub(crate) fn with_sbin(mut command: Command) -> Command {
+    let path = std::env::var("PATH").unwrap_or_default();
+    command.env("PATH", format!("{path}:/usr/local/sbin:/usr/sbin:/sbin"));
+    command
 }
 
 /// Bytes that no server can compress.

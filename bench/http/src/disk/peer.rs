@@ -46,9 +46,9 @@ pub(super) async fn run(
     eprintln!("filling the edge, and then nginx");
     let ours = fill(edge.address, edge.process.pid(), &paths).await?;
     settle(&edge).await?;
-    let theirs = fill(nginx.address, nginx.worker, &paths).await?;
+    let theirs = fill(nginx.address, nginx.workers[0], &paths).await?;
     sync();
-    let written = [written_bytes(edge.process.pid())?, written_bytes(nginx.worker)?];
+    let written = [written_bytes(edge.process.pid())?, written_bytes(nginx.workers[0])?];
 
     // nginx keeps running for its hits: after a start it takes minutes to load its keys.
     drop(edge);
@@ -73,7 +73,7 @@ pub(super) async fn run(
             Run::measure(&load, edge.address, edge.process.pid(), options.schedule.seconds)
         }
         Side::Reference => {
-            Run::measure(&load, nginx.address, nginx.worker, options.schedule.seconds)
+            Run::measure(&load, nginx.address, nginx.workers[0], options.schedule.seconds)
         }
     })
     .await?;
@@ -87,7 +87,7 @@ pub(super) async fn run(
 
     drop(nginx);
     let (nginx, asked) = (start_nginx()?, origin.requests().await?);
-    fill(nginx.address, nginx.worker, &paths).await?;
+    fill(nginx.address, nginx.workers[0], &paths).await?;
     let kept =
         [from_disk.get(), objects - (origin.requests().await? - asked - 1) as u32].map(f64::from);
 

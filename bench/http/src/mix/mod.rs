@@ -1,0 +1,108 @@
+//! A whole site's traffic: requests for each CPU second, the origins' counted, and bytes written.
+//!
+//! The contenders get the same requests in the same order, in turns. The first two fifths fill
+//! their disks and are not counted, since a cache in service is a full one.
+
+pub(crate) mod api;
+mod contenders;
+mod traffic;
+
+use std::time::{Duration, Instant};
+
+use crate::driver::{Driver, Pace};
+use crate::nginx::Nginx;
+use crate::process::{total_cpu_time, written_bytes};
+use crate::testbed::Testbed;
+use crate::verdicts::Verdicts;
+use api::{Api, Database};
+use contenders::{Entrant, Site};
+use traffic::Traffic;
+
+const REQUESTS: usize = 1_000_000;
+const UNCOUNTED: usize = REQUESTS / 5 * 2;
+const TURN: usize = 5_000;
+const MEMORY_BYTES: usize = 64 << 20;
+const DISK_BYTES: usize = 512 << 20;
+/// Until its cache loader has run, a minute after its start, nginx looks on disk for every miss.
+const NGINX_WARM: Duration = Duration::from_secs(65);
+
+/// What one contender's counted requests cost.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    own: Duration,
+    origins: Duration,
+    written_bytes: u64,
+}
+
+pub(crate) async fn run(testbed: &Testbed, verdicts: &mut Verdicts) -> anyhow::Result<()> {
+    let (traffic, database) = (Traffic::new(REQUESTS), Database::find()?);
+    let (media, api) = (Nginx::origin(testbed)?, Api::start(testbed, &database).await?);
+    let site = Site::new(testbed, &traffic, media.address, api.address)?;
+    let entrants = [site.forestall(&database).await?, site.nginx(1)?, site.nginx(2)?];
+    let (began, origins) = (Instant::now(), [&media.workers[..], &api.pids].concat());
+
+    let mut streams = entrants.each_ref().map(|_| traffic.exchanges());
+    let mut drivers = Vec::new();
+    for entrant in &entrants {
+        drivers.push(Driver::connect(entrant.address)?);
+    }
+    let mut round = |requests| {
+        let mut spent = [Duration::ZERO; 3];
+        for (at, spent) in spent.iter_mut().enumerate() {
+            let before = total_cpu_time(&origins)?;
+            drivers[at].run(streams[at].by_ref().take(requests), Pace::Full)?;
+            *spent = total_cpu_time(&origins)? - before;
+        }
+        anyhow::Ok(spent)
+    };
+
+    eprintln!("Filling the disks");
+    for done in (TURN..=UNCOUNTED).step_by(TURN) {
+        round(TURN)?;
+        let due = NGINX_WARM.mul_f64(done as f64 / UNCOUNTED as f64);
+        std::thread::sleep(due.saturating_sub(began.elapsed()));
+    }
+    eprintln!("Measuring");
+    let pids = entrants.each_ref().map(Entrant::pids);
+    let so_far = |at: usize| {
+        let written: anyhow::Result<u64> = pids[at].iter().copied().map(written_bytes).sum();
+        anyhow::Ok((total_cpu_time(&pids[at])?, written?))
+    };
+    let (before, mut costs) = ([so_far(0)?, so_far(1)?, so_far(2)?], [Cost::default(); 3]);
+    for _ in (UNCOUNTED..REQUESTS).step_by(TURN) {
+        costs.iter_mut().zip(round(TURN)?).for_each(|(cost, spent)| cost.origins += spent);
+    }
+    // What the edge has put off is its cost too.
+    std::thread::sleep(Duration::from_secs(2));
+    for (at, cost) in costs.iter_mut().enumerate() {
+        let (spent, written) = so_far(at)?;
+        (cost.own, cost.written_bytes) = (spent - before[at].0, written - before[at].1);
+    }
+    report(&traffic, &entrants, costs, verdicts);
+    Ok(())
+}
+
+fn report(traffic: &Traffic, entrants: &[Entrant; 3], costs: [Cost; 3], verdicts: &mut Verdicts) {
+    let (once, other_bytes) = traffic.shape();
+    let (once, others) = (once * 100.0, other_bytes / 1_000_000);
+    println!("{once:.1}% of the origin's URLs are asked for once. The others are {others} MB.\n");
+    println!(
+        "| Contender | Its CPU, s | The origins', s | Requests a CPU second | Written, MB \
+         | Forestall's requests | Forestall's writes |\n|---|--:|--:|--:|--:|---|---|"
+    );
+    let rate = |cost: Cost| (REQUESTS - UNCOUNTED) as f64 / (cost.own + cost.origins).as_secs_f64();
+    for (at, (Entrant { name, .. }, cost)) in entrants.iter().zip(costs).enumerate() {
+        let (own, origins) = (cost.own.as_secs_f64(), cost.origins.as_secs_f64());
+        let megabytes = cost.written_bytes / 1_000_000;
+        print!("| {name} | {own:.1} | {origins:.1} | {:.0} | {megabytes} |", rate(cost));
+        if at == 0 {
+            println!(" | |");
+            continue;
+        }
+        let requests = rate(costs[0]) / rate(cost);
+        let writes = costs[0].written_bytes as f64 / cost.written_bytes as f64;
+        let is_faster = verdicts.at_least(&format!("requests beside {name}"), requests, 1.5);
+        let is_gentler = verdicts.at_most(&format!("writes beside {name}"), writes, 0.25);
+        println!(" {requests:.2}, {is_faster} | {writes:.3}, {is_gentler} |");
+    }
+}
