@@ -15,8 +15,6 @@ use crate::rows::Choice;
 use crate::testbed::{Testbed, need};
 
 const REQUESTS: usize = 10_000;
-/// The allocator's doors. `realloc` is one, since it may move what it grows.
-const ALLOCATORS: [&str; 3] = ["mi_malloc_aligned", "mi_realloc_aligned", "mi_zalloc_aligned"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -70,23 +68,34 @@ pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<
 
 impl Counts {
     fn read(profile: &str) -> Option<Self> {
-        let (mut counts, mut is_inside, mut enters) = (Self::default(), false, false);
+        let (mut counts, mut caller, mut callee, mut clock_reads) = (Self::default(), "", "", 0);
+        let first = |text: &str| text.split_whitespace().next()?.parse::<u64>().ok();
         for line in profile.lines() {
-            let numbers = |text: &str| -> Vec<u64> {
-                text.split_whitespace().map_while(|number| number.parse().ok()).collect()
-            };
             match line.split_once(['=', ':']) {
-                Some(("fn", caller)) => is_inside = caller.contains("mi_"),
-                Some(("cfn", callee)) => enters = !is_inside && ALLOCATORS.contains(&callee),
-                Some(("calls", calls)) if enters => counts.allocations += numbers(calls).first()?,
-                Some(("totals", totals)) => {
-                    [counts.instructions, counts.system_calls] = *numbers(totals).first_chunk()?;
+                Some(("fn", name)) => caller = name,
+                Some(("cfn", name)) => callee = name,
+                Some(("calls", calls)) if allocates(callee) && !caller.contains("mi_") => {
+                    counts.allocations += first(calls)?;
+                }
+                // Only under Valgrind is this a system call.
+                Some(("calls", calls)) if callee.starts_with("clock_gettime") => {
+                    clock_reads += first(calls)?;
+                }
+                Some(("summary", sums)) => {
+                    counts.instructions = first(sums)?;
+                    counts.system_calls = first(sums.trim_start().split_once(' ')?.1)?;
                 }
                 _ => {}
             }
         }
+        counts.system_calls = counts.system_calls.checked_sub(clock_reads)?;
         (counts.instructions > 0 && counts.allocations > 0).then_some(counts)
     }
+}
+
+/// `realloc` counts, since it may move what it grows.
+fn allocates(function: &str) -> bool {
+    function.starts_with("mi_") && function.contains("alloc")
 }
 
 #[cfg(test)]
@@ -95,14 +104,13 @@ mod tests {
 
     #[test]
     fn an_allocation_counts_once_however_the_allocator_calls_itself() {
-        let profile = "events: Ir sysCount sysTime\n\
+        let profile = "events: Ir sysCount sysTime\nsummary: 160 6 9\n\
                        fn=edge::answer\n0 50\ncfn=mi_realloc_aligned\ncalls=3 0\n0 90\n\
-                       cfn=mi_free\ncalls=7 0\n0 20\n\
-                       fn=mi_realloc_aligned\ncfn=mi_malloc_aligned\ncalls=3 0\n0 30\n\
-                       totals: 160 2 9\n";
+                       cfn=mi_free\ncalls=7 0\n0 20\ncfn=clock_gettime\ncalls=4 0\n0 8\n\
+                       fn=mi_realloc_aligned\ncfn=mi_malloc_aligned\ncalls=3 0\n0 30\n";
 
         let expected = Counts { instructions: 160, allocations: 3, system_calls: 2 };
         assert_eq!(Counts::read(profile), Some(expected));
-        assert_eq!(Counts::read("totals: 160 2 9\n"), None);
+        assert_eq!(Counts::read("summary: 160 2 9\n"), None);
     }
 }
