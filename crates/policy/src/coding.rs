@@ -32,9 +32,14 @@ impl Coding {
     }
 
     fn named(name: &[u8]) -> Option<Coding> {
-        let known =
-            Coding::ALL.into_iter().find(|c| name.eq_ignore_ascii_case(c.name().as_bytes()));
-        known.or(name.eq_ignore_ascii_case(b"x-gzip").then_some(Coding::Gzip))
+        let is = |known: &[u8]| name.eq_ignore_ascii_case(known);
+        match name.len() {
+            2 if is(b"br") => Some(Coding::Brotli),
+            4 if is(b"zstd") => Some(Coding::Zstd),
+            4 | 6 if is(b"gzip") || is(b"x-gzip") => Some(Coding::Gzip),
+            8 if is(b"identity") => Some(Coding::Identity),
+            _ => None,
+        }
     }
 
     /// A response's coding, unless it is unknown or there are several.
@@ -54,6 +59,16 @@ pub struct Accepted([u16; 4]);
 impl Accepted {
     /// Reads a request.
     pub fn read(request: &HeaderMap) -> Accepted {
+        // Nearly every browser sends one of these, and reading it would take a twentieth of a hit.
+        let mut lines = request.get_all(ACCEPT_ENCODING).into_iter().map(HeaderValue::as_bytes);
+        match (lines.next(), lines.next()) {
+            (Some(b"gzip, deflate, br, zstd"), None) => Accepted([0, 1000, 1000, 1000]),
+            (Some(b"gzip, deflate, br"), None) => Accepted([0, 1000, 0, 1000]),
+            _ => Accepted::parse(request),
+        }
+    }
+
+    fn parse(request: &HeaderMap) -> Accepted {
         let (mut named, mut others) = ([None; 4], 0);
         for (name, weight) in members(request, ACCEPT_ENCODING).map(weighted) {
             match Coding::named(name) {
@@ -191,6 +206,14 @@ mod tests {
         ] {
             let accepted = Accepted::read(&headers(&[&format!("accept-encoding: {sent}")]));
             assert_eq!(accepted.best(Coding::ALL), best, "{sent}");
+        }
+    }
+
+    #[test]
+    fn a_browsers_usual_line_means_what_it_would_if_it_were_read() {
+        for sent in ["gzip, deflate, br, zstd", "gzip, deflate, br"] {
+            let request = headers(&[&format!("accept-encoding: {sent}")]);
+            assert_eq!(Accepted::read(&request), Accepted::parse(&request), "{sent}");
         }
     }
 

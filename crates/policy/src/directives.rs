@@ -45,6 +45,9 @@ impl Directives {
             let (name, argument) = cut(member, b'=');
             general.apply(name, argument.map(unquote));
             // `private; max-age=0` is malformed, but its author's meaning is plain.
+            if !member.iter().any(|byte| matches!(byte, b';' | b' ' | b'\t' | b'"')) {
+                continue;
+            }
             let unquoted = member.split(|&byte| byte == b'"').next().unwrap_or_default();
             let forbids = |word: &&[u8]| PROHIBITIONS.iter().any(|p| word.eq_ignore_ascii_case(p));
             for word in unquoted.split(|byte| b"; \t".contains(byte)).filter(forbids) {

@@ -59,8 +59,8 @@ pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
 pub(crate) fn weighted(member: &[u8]) -> (&[u8], u16) {
     let (name, parameter) = cut(member, b';');
     let weight = match parameter.map(|parameter| cut(parameter, b'=')) {
-        Some((b"q" | b"Q", Some(q))) => str::from_utf8(q).ok().and_then(|q| q.parse().ok()),
-        _ => Some(1.0f32),
+        Some((b"q" | b"Q", Some(q))) => str::from_utf8(q).ok().and_then(|q| q.parse::<f32>().ok()),
+        _ => return (name, 1000),
     };
     (name, (weight.unwrap_or(0.0).clamp(0.0, 1.0) * 1000.0).round() as u16)
 }
@@ -91,14 +91,11 @@ pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<Time> {
 
 /// Removes what belongs to one connection (RFC 9110 §7.6.1) or to one proxy (§3.1).
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let doomed: Vec<_> = headers.keys().filter(|n| is_hop_by_hop(n)).cloned().collect();
-    if doomed.is_empty() {
-        return;
+    // Most responses say just this, and it names nothing but what goes anyway.
+    if headers.get_all(CONNECTION).iter().any(|line| line != "keep-alive") {
+        remove_named_by_connection(headers);
     }
-    remove_named_by_connection(headers);
-    for name in doomed {
-        headers.remove(name);
-    }
+    headers.retain(|name, _| !is_hop_by_hop(name));
 }
 
 /// Removes the fields that `Connection` names, but for `Keep-Alive`, which goes by its own name.
