@@ -5,20 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use bytes::BytesMut;
+use forestall_policy::Time;
 use forestall_policy::coding::Coding;
-use forestall_policy::conditional::Validators;
 use forestall_policy::queues::Hits;
-use forestall_policy::update::is_for_us;
-use forestall_policy::{Freshness, Time, Variant};
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 
 use crate::body::Body;
 use crate::disk::Standing;
-use crate::purges::Stamp;
-use crate::{Key, Sequence, Tags, Visit};
+use crate::{Draft, Head, Key, Visit};
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -115,115 +109,6 @@ impl Entry {
     /// The memory that it holds, apart from its bodies.
     pub(crate) fn bytes(&self) -> u64 {
         (size_of::<Entry>() + self.key.as_bytes().len() + self.head.load().bytes()) as u64
-    }
-}
-
-/// A response's head, on its way into the cache.
-#[derive(Debug)]
-pub struct Draft {
-    /// Its status.
-    pub status: StatusCode,
-    /// The fields that every client may see.
-    pub headers: HeaderMap,
-    /// The policy's judgement of it.
-    pub freshness: Freshness,
-    /// The requests that it is for.
-    pub variant: Variant,
-    /// What it can be purged by.
-    pub tags: Tags,
-    /// The coding that it arrives in, if it may be served in others.
-    pub recodable: Option<Coding>,
-    /// What it was made under: the version of a site's folder, or of a route's rules.
-    pub generation: u64,
-    /// [`crate::Cache::sequence`] from before its fetch began.
-    pub born: Sequence,
-}
-
-/// A stored response's head. The public fields are the [`Draft`]'s.
-#[derive(Debug)]
-#[allow(missing_docs, reason = "documented on Draft")]
-pub struct Head {
-    pub status: StatusCode,
-    pub freshness: Freshness,
-    pub variant: Variant,
-    pub tags: Tags,
-    pub recodable: Option<Coding>,
-    pub generation: u64,
-    pub validators: Validators,
-    fields: Box<[(HeaderName, HeaderValue)]>,
-    /// The fields from here on are addressed to us alone.
-    fields_passed_on: usize,
-    pub(crate) stamp: Stamp,
-}
-
-impl Head {
-    pub(crate) fn new(mut draft: Draft) -> Head {
-        let headers = &mut draft.headers;
-        headers.remove(CONTENT_LENGTH);
-        // The values point into a read buffer, all of which they would keep alive.
-        let mut buffer = BytesMut::with_capacity(headers.values().map(HeaderValue::len).sum());
-        for value in headers.values_mut() {
-            buffer.extend_from_slice(value.as_bytes());
-            *value = HeaderValue::from_maybe_shared(buffer.split().freeze())
-                .expect("the bytes of a valid value");
-        }
-        let stamp = Stamp::new(draft.born);
-        Head::in_place(draft, stamp)
-    }
-
-    /// The same head, with no hold on the record that it was read from.
-    pub(crate) fn detached(self) -> Head {
-        let headers = self.stored_headers();
-        let Head { status, freshness, variant, tags, recodable, generation, stamp, .. } = self;
-        let born = Sequence::default();
-        let draft =
-            Draft { status, headers, freshness, variant, tags, recodable, generation, born };
-        Head { stamp, ..Head::new(draft) }
-    }
-
-    /// A head whose values stay where they are.
-    pub(crate) fn in_place(draft: Draft, stamp: Stamp) -> Head {
-        let headers = draft.headers;
-        let mut fields = Vec::with_capacity(headers.len());
-        fields.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        fields.sort_by_key(|(name, _)| is_for_us(name));
-        Head {
-            status: draft.status,
-            freshness: draft.freshness,
-            variant: draft.variant,
-            tags: draft.tags,
-            recodable: draft.recodable,
-            generation: draft.generation,
-            validators: Validators::of(&headers),
-            fields_passed_on: fields.partition_point(|(name, _)| !is_for_us(name)),
-            fields: fields.into(),
-            stamp,
-        }
-    }
-
-    /// The fields for a client, with room for the few that a response adds.
-    pub fn headers(&self) -> HeaderMap {
-        // hyper keeps the map for the connection's next request, which would outgrow a small one.
-        let mut headers = HeaderMap::with_capacity((self.fields_passed_on + 4).max(12));
-        for (name, value) in &self.fields[..self.fields_passed_on] {
-            headers.append(name.clone(), value.clone());
-        }
-        headers
-    }
-
-    /// All stored fields, for validation.
-    pub fn stored_headers(&self) -> HeaderMap {
-        self.fields.iter().cloned().collect()
-    }
-
-    pub(crate) fn fields(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        self.fields.iter()
-    }
-
-    fn bytes(&self) -> usize {
-        let text: usize = self.fields.iter().map(|(n, v)| n.as_str().len() + v.len() + 16).sum();
-        let heap = text + size_of_val(&*self.fields) + self.variant.heap_bytes();
-        size_of::<Head>() + heap + self.tags.heap_bytes()
     }
 }
 

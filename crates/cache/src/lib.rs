@@ -14,6 +14,7 @@ mod disk;
 mod entry;
 mod filler;
 mod flights;
+mod head;
 mod key;
 mod memory;
 mod pages;
@@ -30,9 +31,10 @@ pub use copies::{Opened, Visit};
 pub use disk::{
     DiskSettings, DiskUsage, Folder, FolderError, NotDurable, Now, Receipt, Seek, WouldWait,
 };
-pub use entry::{Draft, Found, Head, Tier};
+pub use entry::{Found, Tier};
 pub use filler::Filler;
 pub use flights::{Flights, Join, Lead, Wait};
+pub use head::{Draft, Head};
 pub use key::Key;
 pub use pages::Sealed;
 pub use pieces::{PIECE_BYTES, piece_range};

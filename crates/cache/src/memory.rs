@@ -14,7 +14,8 @@ use forestall_policy::queues::{Hits, Queues};
 use parking_lot::Mutex;
 
 use crate::body::Body;
-use crate::entry::{Content, Entry, Head, Place};
+use crate::entry::{Content, Entry, Place};
+use crate::head::Head;
 
 /// The oldest of a URL's variants makes way past this many.
 pub(crate) const VARIANTS_MAX: usize = 32;

@@ -73,6 +73,7 @@ pub(crate) struct Lasting {
     /// Tells this process from every other edge.
     pub(crate) id: u64,
     pub(crate) workers: usize,
+    pub(crate) io_uring: bool,
     pub(crate) cache: Arc<Cache>,
     pub(crate) clock: Clock,
     pub(crate) fleet: Option<Arc<Fleet>>,
@@ -199,6 +200,7 @@ impl Lasting {
             address,
             id: fastrand::u64(..),
             workers: settings.workers,
+            io_uring: settings.io_uring,
             fleet: settings.fleet.clone().map(fleet),
             tls: Tls::new()?,
             cache,

@@ -121,6 +121,12 @@ impl Inbound {
     }
 }
 
+/// An authority's name or address.
+pub(crate) fn without_port(authority: &str) -> &str {
+    let parts = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    parts.map_or(authority, |(name, _)| name)
+}
+
 /// The path by which a request is routed. `OPTIONS *` asks about the whole site.
 pub(crate) fn routed_path<'a>(method: &Method, target: &'a PathAndQuery) -> &'a str {
     match target.path() {

@@ -11,6 +11,7 @@ pub mod config;
 mod connection;
 mod deployed;
 mod edge;
+mod fields;
 mod fleet;
 mod folder;
 mod gate;

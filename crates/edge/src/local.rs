@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use crate::body::Body;
 use crate::connection::Client;
 use crate::edge::Edge;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, without_port};
 use crate::present::site::is_read;
 use crate::reply::Reply;
 use crate::route::Template;
@@ -60,8 +60,7 @@ fn without_tls(edge: &Edge, request: &Inbound) -> Option<Reply> {
 }
 
 fn to_https(request: &Inbound, port: u16) -> Option<Reply> {
-    let (host, target) = (request.host(), request.target.as_str());
-    let host = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |h| h.0);
+    let (host, target) = (without_port(request.host()), request.target.as_str());
     let port = if port == 443 { String::new() } else { format!(":{port}") };
     let target = if target.starts_with('/') { target } else { "/" };
     // After a 301, a client may turn a POST into a GET.

@@ -166,6 +166,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
     let usage = edge.cache.usage();
     let (admission, disk) = (usage.admission, usage.disk);
     let tiers = edge.cache.counts().map(|(name, help, total)| counter(name, help, total));
+    let rings = workers.iter().filter(|worker| worker.has_ring.load(Relaxed)).count() as u64;
     let connections = workers.iter().map(|worker| worker.connections.load(Relaxed) as u64).sum();
     let unsure = edge.folders.iter().filter(|it| it.folder.filter_state() != FilterState::Ready);
     let unsure = if edge.filters { unsure.count() } else { edge.folders.len() };
@@ -201,6 +202,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         gauge("purge_records", "Purges that are remembered", usage.purge_records),
         gauge("connections", "Open connections from clients", connections),
         gauge("connections_limit", "The most connections", edge.connections_max as u64),
+        gauge("io_uring_workers", "Workers whose sockets are on io_uring, and not epoll", rings),
         durations,
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];

@@ -14,6 +14,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
 use crate::connection::{Client, Sent, Ticket};
+use crate::fields::Fields;
 use crate::inbound::{Inbound, routed_path};
 use crate::present::site::is_read;
 use crate::reply::{Reply, Step};
@@ -87,7 +88,11 @@ fn steps(
             }
         }
         (Backend::Origin(origin), _) => from_origin(client, index, origin, request, body, upgrade),
-        (Backend::Files(files), _) => from_files(client, index, files, &request, &path),
+        (Backend::Files(files), _) => {
+            let step = from_files(client, index, files, &request, &path);
+            Fields::recycle(request.headers);
+            step
+        }
     })
 }
 

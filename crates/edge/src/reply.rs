@@ -10,6 +10,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::body::Body;
+use crate::fields::Fields;
 
 /// The one `detail` of a forwarded request that names no failure.
 pub(crate) const STALE_IF_ERROR: &str = "stale-if-error";
@@ -44,7 +45,7 @@ impl Step {
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
+    pub(crate) headers: Fields,
     pub(crate) body: Body,
     pub(crate) outcome: Outcome,
 }
@@ -88,8 +89,8 @@ pub(crate) enum Reason {
 }
 
 impl Reply {
-    pub(crate) fn new(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
-        Reply { status, headers, body, outcome: Outcome::Local }
+    pub(crate) fn new(status: StatusCode, headers: impl Into<Fields>, body: Body) -> Reply {
+        Reply { status, headers: headers.into(), body, outcome: Outcome::Local }
     }
 
     /// A short answer in our own words, which no cache may keep.
@@ -137,6 +138,9 @@ impl Outcome {
                 return const { HeaderValue::from_static("forestall; detail=id-filter") };
             }
             Outcome::Local => return const { HeaderValue::from_static("forestall; detail=edge") },
+            Outcome::Forwarded(forward) if forward == Reason::UriMiss.into() => {
+                return const { HeaderValue::from_static("forestall; fwd=uri-miss") };
+            }
             Outcome::StaleHit(tier, seconds) => {
                 let tier = if tier == Tier::Disk { "disk" } else { "memory" };
                 format!("forestall; hit; ttl=-{}; detail={tier}", seconds.max(1))

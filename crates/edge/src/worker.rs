@@ -1,11 +1,9 @@
 //! One thread with a runtime of its own, which serves the connections that it is handed.
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -33,15 +31,8 @@ pub(crate) struct Worker {
     pub(crate) connections: AtomicUsize,
     /// Connections or file descriptors are running out, so some that are idle must go.
     pub(crate) must_make_room: AtomicBool,
-}
-
-/// A connection on its way to a worker.
-#[derive(Debug)]
-pub(crate) struct Accepted {
-    pub(crate) stream: std::net::TcpStream,
-    pub(crate) peer: SocketAddr,
-    pub(crate) is_tls: bool,
-    pub(crate) counted: Counted,
+    /// Its sockets are on io_uring.
+    pub(crate) has_ring: AtomicBool,
 }
 
 /// Keeps a connection counted until it ends, however it ends.
@@ -75,24 +66,36 @@ impl Worker {
             log,
             connections: AtomicUsize::new(0),
             must_make_room: AtomicBool::new(false),
+            has_ring: AtomicBool::new(false),
         }
     }
 
     /// Serves until `accepted` closes, then lets the requests under way finish.
-    pub(crate) async fn run(self: Arc<Self>, mut accepted: Receiver<Accepted>) {
+    pub(crate) async fn run(self: Arc<Self>, mut accepted: Receiver<Arrival>) {
+        self.choose_sockets();
         let mut open: Vec<Weak<Activity>> = Vec::new();
         let mut seconds = interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 next = accepted.recv() => match next {
-                    Some(connection) => open.extend(adopt(connection)),
+                    Some(connection) => open.push(adopt(connection)),
                     None => break,
                 },
                 _ = seconds.tick() => self.tick(&mut open),
             }
         }
         self.drain(open).await;
+    }
+
+    /// io_uring only saves work, so a system without it is no error.
+    fn choose_sockets(&self) {
+        if self.current.edge().lasting.io_uring {
+            let started = forestall_tcp::start_ring();
+            let started =
+                started.inspect_err(|why| tracing::debug!("no io_uring, so epoll: {why}"));
+            self.has_ring.store(started.is_ok(), Relaxed);
+        }
     }
 
     fn tick(&self, open: &mut Vec<Weak<Activity>>) {
@@ -134,12 +137,9 @@ impl Worker {
     }
 }
 
-fn adopt(Accepted { stream, peer, is_tls, counted }: Accepted) -> Option<Weak<Activity>> {
-    // Each of these fails only if the client has already gone.
-    let stream = TcpStream::from_std(stream).ok()?;
-    stream.set_nodelay(true).ok()?;
+fn adopt(arrival: Arrival) -> Weak<Activity> {
     let activity = Arc::<Activity>::default();
     let watched = Arc::downgrade(&activity);
-    tokio::spawn(connection::serve(activity, Arrival { stream, peer, is_tls, counted }));
-    Some(watched)
+    tokio::spawn(connection::serve(activity, arrival));
+    watched
 }

@@ -99,7 +99,7 @@ impl Admin {
         let reply = self.answer(request).await.unwrap_or_else(|refusal| *refusal);
         let mut response = Response::new(reply.body);
         *response.status_mut() = reply.status;
-        *response.headers_mut() = reply.headers;
+        *response.headers_mut() = reply.headers.into_map();
         guard::shield(response.headers_mut());
         Ok(response)
     }

@@ -42,6 +42,9 @@ pub(super) struct File {
     pub(super) token_file: Option<PathBuf>,
     /// Threads that serve clients. [default: one for each core] [flag: --workers]
     pub(super) workers: Option<NonZeroUsize>,
+    /// With `off`, sockets use epoll, as they do anyway before Linux 6.0 and where io_uring is
+    /// forbidden. That takes about a tenth more CPU. [default: `on`]
+    pub(super) io_uring: Option<Switch>,
     /// With `off`, every filter says "maybe". Statuses stay the same. [default: `on`] [flag:
     /// --filters]
     pub(super) filters: Option<Switch>,

@@ -99,6 +99,7 @@ pub struct Settings {
     pub(crate) admin_hosts: Vec<String>,
     pub(crate) fleet: Option<fleet::FleetSettings>,
     pub(crate) workers: usize,
+    pub(crate) io_uring: bool,
     pub(crate) cache: cache::CacheSettings,
     pub(crate) strip: Vec<String>,
     pub(crate) access_log: LogTarget,
@@ -195,6 +196,7 @@ impl Settings {
                 .map(|table| fleet::FleetSettings::new(table, base))
                 .transpose()?,
             workers,
+            io_uring: file.io_uring.is_none_or(|switch| switch.0),
             cache,
             strip: file.headers.strip.0.iter().chain(&flags.strip).map(|n| n.0.clone()).collect(),
             access_log: access_log.unwrap_or(LogTarget::Off),

@@ -10,6 +10,7 @@ use crate::admin::Token;
 #[derive(Debug)]
 pub(crate) struct StartOnly {
     workers: usize,
+    io_uring: bool,
     admin: AdminPort,
     token: Token,
     memory: (u64, u64),
@@ -23,6 +24,7 @@ impl Settings {
         let dir = if let CacheDir::Chosen(dir) = &cache.dir { Some(dir.clone()) } else { None };
         StartOnly {
             workers: self.workers,
+            io_uring: self.io_uring,
             admin: self.admin,
             token: self.token.clone(),
             memory: (cache.limits.memory_bytes, cache.limits.object_bytes),
@@ -37,6 +39,7 @@ impl StartOnly {
     pub(crate) fn differences(&self, new: &StartOnly) -> Vec<&'static str> {
         let all = [
             ("`workers`", self.workers != new.workers),
+            ("`io_uring`", self.io_uring != new.io_uring),
             ("`admin`", self.admin != new.admin),
             ("the token", self.token != new.token),
             ("the cache's memory", self.memory != new.memory),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
+use bytes::Bytes;
 use forestall_cache::Sealed;
 use parking_lot::Mutex;
 
@@ -56,6 +57,11 @@ pub(crate) struct Activity {
     /// The file behind the bytes that are about to be written, if they have one.
     pub(super) sealed: Mutex<Option<Arc<Sealed>>>,
     pub(super) has_sealed: AtomicBool,
+    /// Some of the last response may still be in hyper's buffer.
+    is_unflushed: AtomicBool,
+    /// Header lines that belong in the head that is about to be written.
+    stored_lines: Mutex<Bytes>,
+    has_stored_lines: AtomicBool,
 }
 
 impl Activity {
@@ -131,6 +137,7 @@ impl Activity {
 
     pub(super) fn request_ended(&self) {
         self.has_read.store(false, Relaxed);
+        self.is_unflushed.store(true, Relaxed);
         add(&self.open, -1);
     }
 
@@ -166,6 +173,29 @@ impl Activity {
     pub(super) fn set_sealed(&self, sealed: Option<&Arc<Sealed>>) {
         self.has_sealed.store(sealed.is_some(), Relaxed);
         *self.sealed.lock() = sealed.cloned();
+    }
+
+    /// hyper has written all that it had.
+    pub(super) fn did_flush(&self) {
+        self.is_unflushed.store(false, Relaxed);
+    }
+
+    /// Whether hyper has nothing left to write of earlier responses.
+    pub(super) fn may_splice(&self) -> bool {
+        !self.is_unflushed.load(Relaxed)
+    }
+
+    pub(super) fn set_stored_lines(&self, lines: Bytes) {
+        self.has_stored_lines.store(!lines.is_empty(), Relaxed);
+        *self.stored_lines.lock() = lines;
+    }
+
+    #[inline]
+    pub(super) fn take_stored_lines(&self) -> Option<Bytes> {
+        self.has_stored_lines.load(Relaxed).then(|| {
+            self.has_stored_lines.store(false, Relaxed);
+            std::mem::take(&mut *self.stored_lines.lock())
+        })
     }
 
     fn is_busy(&self) -> bool {

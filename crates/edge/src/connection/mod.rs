@@ -5,22 +5,23 @@ mod client;
 mod framing;
 mod proxied;
 mod socket;
+mod splice;
 mod ticket;
 
 use std::cell::RefCell;
 use std::error::Error;
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
+use forestall_tcp::Tcp;
 use http::Request;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use tokio::net::TcpStream;
 
 use crate::config::limits::Limits;
 use crate::limits::Limit;
@@ -62,7 +63,7 @@ impl Protocols {
     }
 }
 
-/// A connection as it was accepted.
+/// A connection as it was accepted, on its way to a worker.
 #[derive(Debug)]
 pub(crate) struct Arrival {
     pub(crate) stream: TcpStream,
@@ -88,9 +89,13 @@ async fn talk(activity: &Arc<Activity>, arrival: Arrival) -> Option<()> {
     let edge = worker.current.edge();
     let mut peer = Peer { address: peer.ip().to_canonical(), is_secure: is_tls };
     if edge.clients.sends_proxy_header(peer.address) {
-        let read = Box::pin(proxied::read_header(&mut stream, peer)).await;
+        let mut watched = tokio::net::TcpStream::from_std(stream).ok()?;
+        let read = Box::pin(proxied::read_header(&mut watched, peer)).await;
         peer = read.inspect_err(|why| proxied::note_failure(&edge, peer, why)).ok()?;
+        stream = watched.into_std().ok()?;
     }
+    // This fails only if the client has already gone.
+    let stream = Tcp::new(stream).ok()?;
     let mut is_http2 = false;
     let stream = if is_tls {
         let stream = Box::pin(edge.lasting.tls.accept(stream)).await;

@@ -1,62 +1,57 @@
 //! A client's socket, plain or under TLS, which writes by whichever system call costs least.
 
-use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
+use forestall_tcp::Tcp;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
 use super::Activity;
 use super::framing::HeadWatch;
+use super::splice::Splice;
 use crate::worker::Counted;
-
-/// Up to this size, joining the slices for one `send` costs less than `writev` does.
-const JOINED_BYTES_MAX: usize = 4 << 10;
-
-thread_local! {
-    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
 
 /// A stream that notes what passes.
 pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
     heads: HeadWatch,
+    splice: Option<Splice>,
     /// Here, since a WebSocket outlives the task that accepted it.
     _counted: Counted,
 }
 
 pub(super) enum Stream {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Plain(Tcp),
+    Tls(Box<TlsStream<Tcp>>),
 }
 
 impl Socket {
     pub(super) fn new(stream: Stream, activity: Arc<Activity>, counted: Counted) -> Socket {
-        Socket { stream, activity, heads: HeadWatch::default(), _counted: counted }
+        Socket { stream, activity, heads: HeadWatch::default(), splice: None, _counted: counted }
     }
 
     fn write(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let stream = match &mut self.stream {
-            Stream::Plain(stream) => stream,
-            Stream::Tls(stream) => return Pin::new(stream).poll_write_vectored(cx, data),
-        };
-        #[cfg(target_os = "linux")]
-        if self.activity.has_sealed.load(Relaxed)
-            && let Some(sent) = send_sealed(stream, &self.activity, cx, data)
-        {
-            return sent;
+        let Socket { stream, activity, splice, .. } = self;
+        if let Some(lines) = activity.take_stored_lines() {
+            *splice = Some(Splice::new(lines, data)?);
         }
-        send(stream, cx, data)
+        Splice::write(splice, data, |data| {
+            let written = stream.write(activity, cx, data);
+            activity.did_write(if let Poll::Ready(Ok(bytes)) = written {
+                Some(bytes)
+            } else {
+                None
+            });
+            written
+        })
     }
 
-    fn tcp(&mut self) -> &mut TcpStream {
+    fn tcp(&mut self) -> &mut Tcp {
         match &mut self.stream {
             Stream::Plain(stream) => stream,
             Stream::Tls(stream) => stream.get_mut().0,
@@ -76,57 +71,52 @@ impl Socket {
     }
 }
 
-fn send(
-    stream: &mut TcpStream,
-    cx: &mut Context<'_>,
-    data: &[IoSlice<'_>],
-) -> Poll<io::Result<usize>> {
-    let stream = Pin::new(stream);
-    if data.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_BYTES_MAX {
-        return stream.poll_write_vectored(cx, data);
+impl Stream {
+    fn write(
+        &mut self,
+        activity: &Activity,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let stream = match self {
+            Stream::Plain(stream) => stream,
+            Stream::Tls(stream) => return Pin::new(stream).poll_write_vectored(cx, data),
+        };
+        #[cfg(target_os = "linux")]
+        if activity.has_sealed.load(Relaxed)
+            && let Some(sent) = send_sealed(stream, activity, cx, data)
+        {
+            return sent;
+        }
+        Pin::new(stream).poll_write_vectored(cx, data)
     }
-    JOINED.with_borrow_mut(|joined| {
-        joined.clear();
-        data.iter().for_each(|slice| joined.extend_from_slice(slice));
-        stream.poll_write(cx, joined)
-    })
 }
 
 /// Sends the first slice that lies in a sealed file from there, once those before it are out.
 /// `None` if no slice does.
 #[cfg(target_os = "linux")]
 fn send_sealed(
-    stream: &mut TcpStream,
+    stream: &mut Tcp,
     activity: &Activity,
     cx: &mut Context<'_>,
     data: &[IoSlice<'_>],
 ) -> Option<Poll<io::Result<usize>>> {
     let sealed = activity.sealed.lock().clone()?;
     let mut slices = data.iter().enumerate();
-    let (at, (file, offset)) = slices.find_map(|(at, slice)| Some((at, sealed.find(slice)?)))?;
-    if at > 0 {
+    let (at, place) = slices.find_map(|(at, slice)| Some((at, sealed.find(slice)?)))?;
+    Some(match at {
+        0 => stream.poll_send_file(cx, place, data[0].len()),
         // With `MSG_MORE` the head would share a packet, but under BBR that burst sets off the
         // kernel's pacing timer, which costs a fifth of a 100 KB hit.
-        return Some(send(stream, cx, &data[..at]));
-    }
-    let send = || rustix::fs::sendfile(&*stream, file, Some(&mut { offset }), data[0].len());
-    loop {
-        match stream.poll_write_ready(cx) {
-            Poll::Ready(Ok(())) => {}
-            waiting => return Some(waiting.map_ok(|()| 0)),
-        }
-        match stream.try_io(tokio::io::Interest::WRITABLE, || Ok(send()?)) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            sent => return Some(Poll::Ready(sent)),
-        }
-    }
+        _ => stream.poll_write_now(cx, &data[..at]),
+    })
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         // Only a reset tells an HTTP/1.0 client that a body of unknown length was cut short.
         if self.activity.ends_by_closing.load(Relaxed) {
-            let _ = socket2::SockRef::from(&*self.tcp()).set_linger(Some(Duration::ZERO));
+            self.tcp().reset_on_close();
         }
         self.activity.close();
     }
@@ -171,13 +161,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = self.write(cx, data);
-        self.activity.did_write(if let Poll::Ready(Ok(bytes)) = written {
-            Some(bytes)
-        } else {
-            None
-        });
-        written
+        self.write(cx, data)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -189,8 +173,11 @@ impl AsyncWrite for Socket {
         if self.activity.has_sealed.load(Relaxed) {
             self.activity.set_sealed(None);
         }
-        let Stream::Tls(stream) = &mut self.stream else { return Poll::Ready(Ok(())) };
-        let flushed = Pin::new(stream).poll_flush(cx);
+        self.activity.did_flush();
+        let flushed = match &mut self.stream {
+            Stream::Plain(stream) => Pin::new(stream).poll_flush(cx),
+            Stream::Tls(stream) => Pin::new(stream).poll_flush(cx),
+        };
         self.activity.did_write(flushed.is_ready().then_some(0));
         flushed
     }

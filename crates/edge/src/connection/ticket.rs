@@ -112,6 +112,16 @@ impl Ticket {
         if self.version == Version::HTTP_10 && body.remaining().is_none() {
             self.client.activity.ends_by_closing.store(true, Relaxed);
         }
+        // With a body, a `100 Continue` might be written first.
+        let may_splice =
+            self.version != Version::HTTP_2 && !self.has_body && self.client.activity.may_splice();
+        let headers = if may_splice {
+            let (lines, rest) = headers.into_lines_and_rest();
+            lines.into_iter().for_each(|lines| self.client.activity.set_stored_lines(lines));
+            rest
+        } else {
+            headers.into_map()
+        };
         self.client.activity.must_linger.store(self.has_body && status.as_u16() >= 300, Relaxed);
 
         self.is_answered = true;

@@ -62,7 +62,7 @@ impl Order {
             Located::Redirect => {
                 let Reply { status, headers, .. } =
                     site::redirect(StatusCode::MOVED_PERMANENTLY, "/");
-                Some(Loaded::ours(status, headers, Bytes::new()))
+                Some(Loaded::ours(status, headers.into_map(), Bytes::new()))
             }
             Located::Nothing => None,
         })
@@ -74,7 +74,7 @@ impl Order {
         let Located::File(file) = folder.locate(&path)? else {
             let reply = Reply::refuse(status, NO_SUCH_FILE);
             let text = reply.text();
-            return Ok(Loaded::ours(status, reply.headers, text));
+            return Ok(Loaded::ours(status, reply.headers.into_map(), text));
         };
         let mut page = Loaded { status, ..self.file(folder, *file)? };
         site::describe_as_error(&mut page.headers);

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use forestall_tcp::Tcp;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -24,7 +25,6 @@ use crate::config::origins::OriginSettings;
 
 /// Room for a great many tags. It also bounds what one read of a body takes.
 const HEAD_BYTES_MAX: usize = 256 << 10;
-const HEADERS_MAX: usize = 256;
 /// How long an address may stay silent while its name has others to try.
 const ADDRESS_PATIENCE: Duration = Duration::from_millis(1500);
 
@@ -77,8 +77,7 @@ impl Server {
         if let OriginUrl::Unix(path) = &self.url {
             return handshake(UnixStream::connect(path).await?).await;
         }
-        let stream = connect_to_any(self.resolve().await?).await?;
-        stream.set_nodelay(true)?;
+        let stream = Tcp::new(connect_to_any(self.resolve().await?).await?.into_std()?)?;
         match &self.tls {
             None => handshake(stream).await,
             Some((config, name)) => {
@@ -119,8 +118,9 @@ async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> io::Result<Sender> {
     let mut builder = http1::Builder::new();
-    // One buffer goes out with `send`, which costs less than `writev`.
-    builder.writev(false).max_buf_size(HEAD_BYTES_MAX).max_headers(HEADERS_MAX);
+    // One buffer costs less than a list of them. The count of fields stays at hyper's 100, since a
+    // higher one would cost every response two large allocations.
+    builder.writev(false).max_buf_size(HEAD_BYTES_MAX);
     // RFC 9112 §5.1 and §5.2 ask a proxy to mend these two.
     builder.allow_spaces_after_header_name_in_responses(true);
     builder.allow_obsolete_multiline_headers_in_responses(true);

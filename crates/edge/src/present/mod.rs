@@ -18,6 +18,7 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::body::Body;
+use crate::fields::Fields;
 use crate::inbound::Inbound;
 use crate::reply::Reply;
 
@@ -101,9 +102,9 @@ impl<'a> Presentation<'a> {
             Some(_) => Accepted::read(&self.request.headers),
         };
         let Opened { reader, recoded } = cache.open(found, accepted, visit)?;
-        let mut headers = found.head.headers();
+        let mut headers = Fields::stored(&found.head);
         if let Some(coding) = recoded {
-            describe_recoded(&mut headers, coding);
+            describe_recoded(headers.map(), coding);
         }
         // `If-Range` vouched for the origin's bytes, and only decoding gives the same bytes twice.
         let is_stable =
@@ -112,7 +113,8 @@ impl<'a> Presentation<'a> {
             && recoded.is_none_or(is_stable)
             && let Some(ranges) = range::resolve(&specs, length)
         {
-            return in_ranges(headers, length, ranges, |r| slice(&reader, r).map(Body::Stored));
+            let read = |range| slice(&reader, range).map(Body::Stored);
+            return in_ranges(headers.into_map(), length, ranges, read);
         }
         Some(Reply::new(self.status, headers, whole(reader, recoded.is_none())))
     }

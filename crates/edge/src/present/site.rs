@@ -14,7 +14,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use crate::admin::Explanation;
 use crate::body::Body;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, without_port};
 use crate::reply::{Outcome, Reply};
 
 pub(crate) const NO_SUCH_FILE: &str = "there is no such file";
@@ -108,7 +108,9 @@ pub(crate) async fn answer(
                 .because(outcome)
         }
     };
-    edits.apply(reply.status, &mut reply.headers, is_own_file);
+    if edits.names().next().is_some() {
+        edits.apply(reply.status, reply.headers.map(), is_own_file);
+    }
     Answer { reply, is_missing }
 }
 
@@ -138,7 +140,7 @@ pub(crate) async fn error_page(
 ) -> Option<Reply> {
     let page = file_at(files, &without(request, &CONDITIONS), target).await;
     let mut page = page.ok().filter(|page| page.status == StatusCode::OK)?;
-    describe_as_error(&mut page.headers);
+    describe_as_error(page.headers.map());
     Some(Reply { status, ..page })
 }
 
@@ -208,9 +210,7 @@ pub(crate) fn describe_as_error(headers: &mut HeaderMap) {
 
 /// The request's host without its port or a final dot.
 pub(crate) fn host_name(request: &Inbound) -> &str {
-    let host = request.host();
-    let without_port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
-    without_port.map_or(host, |(name, _)| name).trim_end_matches('.')
+    without_port(request.host()).trim_end_matches('.')
 }
 
 fn asked<'a>(request: &'a Inbound, path: &'a RequestPath<'a>) -> Asked<'a> {

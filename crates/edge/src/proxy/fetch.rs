@@ -21,7 +21,7 @@ use crate::reply::{Forward, Reason, Reply};
 
 #[derive(Debug)]
 pub(super) struct Fetch {
-    pub(super) trip: Trip,
+    pub(super) trip: Box<Trip>,
     pub(super) reason: Reason,
     /// The stored response that the origin is asked to validate.
     pub(super) stale: Option<Found>,
@@ -349,6 +349,8 @@ impl Fetch {
 
 /// Gives the client whose request fetched a response the fields that nobody else may see.
 fn own(mut reply: Reply, unshared: HeaderMap) -> Reply {
-    reply.headers.extend(unshared);
+    if !unshared.is_empty() {
+        reply.headers.map().extend(unshared);
+    }
     reply
 }

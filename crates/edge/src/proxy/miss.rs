@@ -32,7 +32,7 @@ pub(crate) enum Landing {
 }
 
 impl Trip {
-    pub(super) async fn miss(self, mut look: Look) -> Reply {
+    pub(super) async fn miss(self: Box<Self>, mut look: Look) -> Reply {
         if self.query.asked.only_if_cached {
             return respond::not_cached();
         }
@@ -177,7 +177,7 @@ impl Trip {
         {
             return;
         }
-        let mut trip = self.clone();
+        let mut trip = Box::new(self.clone());
         trip.query.request.method = Method::GET;
         if !stale.as_ref().is_some_and(Found::is_in_pieces) {
             trip.query.request.headers.remove(RANGE);

@@ -18,6 +18,7 @@ use hyper::body::{Body as _, Incoming};
 
 use crate::connection::{Client, Trust};
 use crate::edge::Edge;
+use crate::fields::Fields;
 use crate::inbound::Inbound;
 use crate::origin::Way;
 use crate::reply::{Outcome, Reason, Reply, Step};
@@ -80,8 +81,12 @@ impl Trip {
             Ok(reply) if matches!(reply.outcome, Outcome::Forwarded(_)) => {
                 Step::later(self.await_first_piece(reply))
             }
-            Ok(reply) => Step::Now(reply),
-            Err(look) => Step::later(self.miss(look)),
+            Ok(reply) => {
+                Fields::recycle(self.query.request.headers);
+                Step::Now(reply)
+            }
+            // In a box, or each step of the future would hold a copy of it.
+            Err(look) => Step::later(Box::new(self).miss(look)),
         }
     }
 

@@ -45,8 +45,8 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
     if request.method == Method::HEAD {
         return Reply::new(status, headers, Body::EMPTY);
     }
-    let reader = Reader { client: way.client, is_stream: request.version == Version::HTTP_2 };
-    let mut body = read_ahead(body, reader);
+    let recipient = Recipient { client: way.client, is_stream: request.version == Version::HTTP_2 };
+    let mut body = read_ahead(body, recipient);
     let recoder = way.client.edge().cache.recoder();
     if way.route.compress && coding::recodable(status, &headers) == Some(Coding::Identity) {
         coding::vary_by_coding(&mut headers);
@@ -58,7 +58,7 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
             && !recoder.is_busy()
         {
             coding::describe_recoded(&mut headers, to);
-            let (pump, recoded) = pipe(None, reader);
+            let (pump, recoded) = pipe(None, recipient);
             let consume = |output| pump.run(TryStreamExt::map_ok(output, Frame::data));
             recoder.spawn(body.into_bytes(), Coding::Identity, to, Effort::Passing, consume);
             body = recoded;
@@ -69,14 +69,14 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
 
 /// Whom a body is for.
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+struct Recipient<'a> {
     client: &'a Arc<Client>,
     /// One stream of many can stand still while its connection moves, so it needs a time-out of
     /// its own, or it would hold the origin's connection for ever.
     is_stream: bool,
 }
 
-fn read_ahead(mut download: Download, reader: Reader<'_>) -> Body {
+fn read_ahead(mut download: Download, recipient: Recipient<'_>) -> Body {
     let length = download.remaining();
     // Most small bodies came with their head, and need no task.
     let first = match download.next().now_or_never() {
@@ -86,7 +86,7 @@ fn read_ahead(mut download: Download, reader: Reader<'_>) -> Body {
         }
         first => first.flatten(),
     };
-    let (pump, body) = pipe(length, reader);
+    let (pump, body) = pipe(length, recipient);
     tokio::spawn(pump.run(stream::iter(first).chain(download)));
     body
 }
@@ -99,7 +99,7 @@ struct Pump {
     patience: Duration,
 }
 
-fn pipe(length: Option<u64>, Reader { client, is_stream }: Reader<'_>) -> (Pump, Body) {
+fn pipe(length: Option<u64>, Recipient { client, is_stream }: Recipient<'_>) -> (Pump, Body) {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let frames = stream::poll_fn(move |cx| {
         receiver.poll_recv(cx).map(|next| match next {

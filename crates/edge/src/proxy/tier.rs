@@ -44,7 +44,7 @@ pub(super) fn answer_child(
 /// A child is a cache of our kind, so what the origin addressed to us is for it too.
 pub(super) fn for_child(mut reply: Reply, found: &Found) -> Reply {
     for (name, value) in found.head.stored_headers().iter().filter(|(name, _)| is_for_us(name)) {
-        reply.headers.append(name, value.clone());
+        reply.headers.append(name.clone(), value.clone());
     }
     reply
 }

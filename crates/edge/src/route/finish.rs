@@ -11,7 +11,6 @@ use super::{Backend, Route};
 use crate::body::Body;
 use crate::connection::Trust;
 use crate::reply::Reply;
-use crate::strip::strip_headers;
 
 const LIFETIMES: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
 /// What tells a cache whether a response may be shared, and for how long. A child edge gets these
@@ -44,13 +43,13 @@ impl Route {
         if is_proxied {
             reply.headers.append(VIA, const { HeaderValue::from_static("1.1 forestall") });
         }
-        strip_headers(self.names_kept_from(trust), &mut reply.headers);
+        reply.headers.strip(self.names_kept_from(trust));
         for (name, value) in &self.set_response_headers {
             // A year's lifetime for a route's assets is not meant for a missing one.
             let is_withheld = is_error && LIFETIMES.contains(&name.as_str())
                 || is_proxied && trust == Trust::Child && SHARING.contains(&name.as_str());
             if !is_withheld {
-                reply.headers.insert(name, value.clone());
+                reply.headers.insert(name.clone(), value.clone());
             }
         }
     }

@@ -21,6 +21,7 @@ use http::header::VARY;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::gate::Gate;
+use crate::inbound::without_port;
 use crate::limits::RateLimit;
 pub(crate) use finish::{ErrorPage, SHARING};
 pub(crate) use pattern::{Parameter, Pattern};
@@ -147,8 +148,7 @@ impl Router {
     }
 
     fn site_of(&self, authority: &str) -> Option<usize> {
-        let without_port = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
-        let host = without_port.map_or(authority, |(host, _)| host).trim_matches('.');
+        let host = without_port(authority).trim_matches('.');
         let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]);
         [host].into_iter().chain(suffixes).find_map(|name| self.hosts.get(name)).copied()
     }

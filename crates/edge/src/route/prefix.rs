@@ -57,7 +57,7 @@ impl Prefix {
         };
         let prefix = self.clone();
         step.map(move |mut reply| {
-            prefix.restore(&mut reply.headers);
+            prefix.restore(reply.headers.map());
             reply
         })
     }

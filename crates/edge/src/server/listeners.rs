@@ -17,16 +17,17 @@ use tokio::time::sleep;
 
 use super::{StartError, Task};
 use crate::config::Settings;
+use crate::connection::Arrival;
 use crate::edge::Current;
 use crate::limits::Limit;
 use crate::throttle::Throttle;
-use crate::worker::{Accepted, Counted, Worker};
+use crate::worker::{Counted, Worker};
 
 const BACKLOG: i32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Each worker, and the way to it.
-pub(super) type Handoffs = Arc<[(Arc<Worker>, Sender<Accepted>)]>;
+pub(super) type Handoffs = Arc<[(Arc<Worker>, Sender<Arrival>)]>;
 
 /// A port for clients. Dropping it closes the socket, but none of its connections.
 #[derive(Debug)]
@@ -185,7 +186,7 @@ async fn hand_over(
         {
             let (is_tls, counted) = (is_tls.load(Relaxed), Counted::new(worker));
             // A worker has gone only at a stop.
-            let _ = handoff.send(Accepted { stream, peer, is_tls, counted }).await;
+            let _ = handoff.send(Arrival { stream, peer, is_tls, counted }).await;
         }
     }
 }

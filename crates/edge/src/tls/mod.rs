@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use forestall_tcp::Tcp;
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tokio::net::TcpStream;
 use tokio_rustls::{Accept, TlsAcceptor};
 
 use crate::StartError;
@@ -66,7 +66,7 @@ impl Tls {
         Ok(Tls { config: config.into(), certificates })
     }
 
-    pub(crate) fn accept(&self, stream: TcpStream) -> Accept<TcpStream> {
+    pub(crate) fn accept(&self, stream: Tcp) -> Accept<Tcp> {
         TlsAcceptor::from(Arc::clone(&self.config)).accept(stream)
     }
 }

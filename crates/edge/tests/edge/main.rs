@@ -28,6 +28,7 @@ mod reload;
 mod routes;
 mod rules;
 mod shared_fetches;
+mod sockets;
 mod stale;
 mod tiers;
 mod tls;

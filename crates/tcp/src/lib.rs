@@ -1,0 +1,172 @@
+//! TCP streams on io_uring, or on epoll where there is none. **Internal:** this API may change in
+//! any release.
+//!
+//! On epoll a request costs two system calls: a read and a write. On a thread that has called
+//! [`start_ring`], one call sends all the responses that are ready and fetches all the requests
+//! that have come. Either way a [`Tcp`] behaves as a socket does.
+
+mod epoll;
+#[cfg_attr(not(target_os = "linux"), path = "no_ring.rs")]
+mod ring;
+
+use std::io::{self, IoSlice};
+use std::net::TcpStream;
+use std::os::fd::BorrowedFd;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+pub use ring::start as start_ring;
+
+/// A connection. It must be used on the thread that made it.
+#[derive(Debug)]
+pub struct Tcp(Driver);
+
+#[derive(Debug)]
+enum Driver {
+    Ring(ring::Stream),
+    Epoll(tokio::net::TcpStream),
+}
+
+impl Tcp {
+    /// Takes a socket that is in non-blocking mode. Call it inside a runtime.
+    pub fn new(socket: TcpStream) -> io::Result<Tcp> {
+        socket.set_nodelay(true)?;
+        Ok(Tcp(match ring::Stream::new(socket) {
+            Ok(stream) => Driver::Ring(stream),
+            Err(socket) => Driver::Epoll(tokio::net::TcpStream::from_std(socket)?),
+        }))
+    }
+
+    /// Writes without waiting for the ring's next turn, for when more is about to follow from a file.
+    pub fn poll_write_now(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_with(cx, |socket| send(socket, data))
+    }
+
+    /// Sends up to `length` bytes of `file`, from `offset` on, without copying them.
+    #[cfg(target_os = "linux")]
+    pub fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        (file, offset): (BorrowedFd<'_>, u64),
+        length: usize,
+    ) -> Poll<io::Result<usize>> {
+        self.poll_with(cx, |socket| {
+            Ok(rustix::fs::sendfile(socket, file, Some(&mut { offset }), length)?)
+        })
+    }
+
+    /// Makes it end with a reset, so that the other end cannot take the end for a complete one.
+    pub fn reset_on_close(&mut self) {
+        let reset = |socket: BorrowedFd<'_>| {
+            // It fails only if the other end has gone.
+            let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+        };
+        match &self.0 {
+            Driver::Ring(stream) => stream.with_socket(reset),
+            Driver::Epoll(stream) => reset(std::os::fd::AsFd::as_fd(stream)),
+        }
+    }
+
+    /// Calls `write` once the socket has room, and all that was written before is in it.
+    fn poll_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl Fn(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.0 {
+            Driver::Ring(stream) => stream.poll_with(cx, write),
+            Driver::Epoll(stream) => epoll::poll_with(stream, cx, write),
+        }
+    }
+}
+
+impl AsyncRead for Tcp {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Driver::Ring(stream) => stream.poll_read(cx, buffer),
+            Driver::Epoll(stream) => Pin::new(stream).poll_read(cx, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for Tcp {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        match &mut this.0 {
+            Driver::Ring(stream) if length_of(data) <= SMALL_BYTES => stream.poll_queue(cx, data),
+            _ => this.poll_write_now(cx, data),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Driver::Ring(stream) => stream.poll_flush(cx),
+            Driver::Epoll(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Driver::Ring(stream) => {
+                let shut = |socket: BorrowedFd<'_>| {
+                    rustix::net::shutdown(socket, rustix::net::Shutdown::Write)?;
+                    Ok(0)
+                };
+                stream.poll_with(cx, shut).map_ok(drop)
+            }
+            Driver::Epoll(stream) => Pin::new(stream).poll_shutdown(cx),
+        }
+    }
+}
+
+/// Up to this size, copying slices together costs less than handing the kernel a list of them.
+const SMALL_BYTES: usize = 8 << 10;
+
+fn length_of(data: &[IoSlice<'_>]) -> usize {
+    data.iter().map(|slice| slice.len()).sum()
+}
+
+fn send(socket: BorrowedFd<'_>, data: &[IoSlice<'_>]) -> io::Result<usize> {
+    thread_local! {
+        static JOINED: std::cell::RefCell<Vec<u8>> = const { std::cell::RefCell::new(Vec::new()) };
+    }
+    let flags = rustix::net::SendFlags::empty();
+    Ok(match data {
+        [slice] => rustix::net::send(socket, slice, flags),
+        _ if length_of(data) > SMALL_BYTES => {
+            rustix::net::sendmsg(socket, data, &mut Default::default(), flags)
+        }
+        _ => JOINED.with_borrow_mut(|joined| {
+            joined.clear();
+            data.iter().for_each(|slice| joined.extend_from_slice(slice));
+            rustix::net::send(socket, joined, flags)
+        }),
+    }?)
+}

@@ -1,0 +1,48 @@
+//! Stands in for the ring on systems that have none.
+
+use std::io::{self, IoSlice};
+use std::net::TcpStream;
+use std::os::fd::BorrowedFd;
+use std::task::{Context, Poll};
+
+use tokio::io::ReadBuf;
+
+/// Always fails, so that connections stay on the runtime's own poller.
+pub fn start() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[derive(Debug)]
+pub(crate) enum Stream {}
+
+type Polled<T> = Poll<io::Result<T>>;
+
+impl Stream {
+    pub(crate) fn new(socket: TcpStream) -> Result<Stream, TcpStream> {
+        Err(socket)
+    }
+
+    pub(crate) fn poll_read(&mut self, _: &mut Context<'_>, _: &mut ReadBuf<'_>) -> Polled<()> {
+        match *self {}
+    }
+
+    pub(crate) fn poll_queue(&mut self, _: &mut Context<'_>, _: &[IoSlice<'_>]) -> Polled<usize> {
+        match *self {}
+    }
+
+    pub(crate) fn poll_with(
+        &mut self,
+        _: &mut Context<'_>,
+        _: impl Fn(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Polled<usize> {
+        match *self {}
+    }
+
+    pub(crate) fn poll_flush(&mut self, _: &mut Context<'_>) -> Polled<()> {
+        match *self {}
+    }
+
+    pub(crate) fn with_socket(&self, _: impl FnOnce(BorrowedFd<'_>)) {
+        match *self {}
+    }
+}

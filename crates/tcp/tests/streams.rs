@@ -1,0 +1,259 @@
+//! A `Tcp` behaves as a socket does, on either driver. The other end is always a plain socket.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::future::poll_fn;
+use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use forestall_tcp::{Tcp, start_ring};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinSet, yield_now};
+
+/// A guard against a lost wake-up, which would otherwise hang the run.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+macro_rules! on_both_drivers {
+    ($($test:ident)*) => {
+        mod epoll {$(
+            #[test]
+            fn $test() {
+                super::run(false, super::$test());
+            }
+        )*}
+
+        mod ring {$(
+            #[test]
+            #[ignore = "needs a system that allows io_uring; `make test-ring` runs it"]
+            fn $test() {
+                super::run(true, super::$test());
+            }
+        )*}
+    };
+}
+
+on_both_drivers! {
+    every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses
+    more_connections_than_buffers_are_all_heard
+    a_reader_that_stops_holds_its_sender_back
+    a_writer_waits_for_room_and_loses_nothing
+    what_was_written_arrives_before_the_end_of_a_dropped_stream
+    a_stream_that_is_dropped_while_it_waits_closes
+    a_reset_is_an_error_and_not_an_end
+    a_file_follows_what_was_written_before_it
+    a_sleeping_thread_wakes_for_bytes
+}
+
+fn run(has_ring: bool, test: impl Future<Output = ()> + Send + 'static) {
+    let work = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            if has_ring {
+                start_ring().unwrap();
+            }
+            tokio::time::timeout(PATIENCE, tokio::spawn(test)).await.unwrap().unwrap();
+        });
+    };
+    std::thread::spawn(work).join().unwrap();
+}
+
+async fn pair() -> (Tcp, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let other = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    other.set_nodelay(true).unwrap();
+    let ours = listener.accept().await.unwrap().0;
+    (Tcp::new(ours.into_std().unwrap()).unwrap(), other)
+}
+
+fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Up to 128 KiB, and as often small as large.
+fn some_size(random: &mut fastrand::Rng) -> usize {
+    let bits = random.u32(0..=17);
+    random.usize(1..=1 << bits)
+}
+
+async fn every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses() {
+    let seed = std::env::var("FORESTALL_SEED").map_or(fastrand::u64(..), |it| it.parse().unwrap());
+    println!("FORESTALL_SEED={seed}");
+    let (mut random, mut tasks) = (fastrand::Rng::with_seed(seed), JoinSet::new());
+    for _ in 0..20 {
+        let ((mut ours, other), bytes) = (pair().await, noise(random.usize(..2 << 20)));
+        let ((mut reader, mut writer), expected) = (other.into_split(), bytes.clone());
+        let [mut echoing, mut sending, mut reading] = [(); 3].map(|()| random.fork());
+        tasks.spawn(async move {
+            let mut buffer = vec![0; 128 << 10];
+            while let count @ 1.. = ours.read(&mut buffer[..some_size(&mut echoing)]).await.unwrap()
+            {
+                ours.write_all(&buffer[..count]).await.unwrap();
+            }
+            ours.shutdown().await.unwrap();
+        });
+        tasks.spawn(async move {
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let piece = rest.split_off(..some_size(&mut sending).min(rest.len())).unwrap();
+                writer.write_all(piece).await.unwrap();
+                yield_now().await;
+            }
+        });
+        tasks.spawn(async move {
+            let (mut echoed, mut buffer) = (Vec::new(), vec![0; 128 << 10]);
+            while let count @ 1.. =
+                reader.read(&mut buffer[..some_size(&mut reading)]).await.unwrap()
+            {
+                echoed.extend_from_slice(&buffer[..count]);
+                yield_now().await;
+            }
+            assert!(echoed == expected, "{} of {} bytes came back", echoed.len(), expected.len());
+        });
+    }
+    tasks.join_all().await;
+}
+
+async fn more_connections_than_buffers_are_all_heard() {
+    let (mut tasks, mut others) = (JoinSet::new(), Vec::new());
+    for number in 0..150 {
+        let (mut ours, other) = pair().await;
+        others.push(other.into_std().unwrap());
+        tasks.spawn(async move {
+            let mut bytes = Vec::new();
+            ours.read_to_end(&mut bytes).await.unwrap();
+            assert!(bytes == noise(10_000 + number), "{number}");
+        });
+    }
+    yield_now().await;
+    // With no turn between them, so that no buffer is given back meanwhile.
+    for (number, mut other) in others.into_iter().enumerate() {
+        other.write_all(&noise(10_000 + number)).unwrap();
+    }
+    tasks.join_all().await;
+}
+
+async fn a_reader_that_stops_holds_its_sender_back() {
+    let ((mut ours, other), bytes) = (pair().await, noise(64 << 20));
+    let (mut first, mut sent, mut refusals) = ([0], 0, 0);
+    let mut other = other.into_std().unwrap();
+    sent += other.write(&bytes[..1]).unwrap();
+    ours.read_exact(&mut first).await.unwrap();
+    while refusals < 1000 {
+        match other.write(&bytes[sent..]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => refusals += 1,
+            written => (sent, refusals) = (sent + written.unwrap(), 0),
+        }
+        assert!(sent < bytes.len(), "all of it was taken, though nobody reads");
+        yield_now().await;
+    }
+    drop(other);
+
+    let mut received = first.to_vec();
+    ours.read_to_end(&mut received).await.unwrap();
+    assert!(received == bytes[..sent]);
+}
+
+async fn a_writer_waits_for_room_and_loses_nothing() {
+    let ((mut ours, mut other), bytes) = (pair().await, noise(64 << 20));
+    let (mut written, mut refusals) = (0, 0);
+    while refusals < 1000 {
+        tokio::select! {
+            biased;
+            count = ours.write(&bytes[written..][..7001]) => {
+                (written, refusals) = (written + count.unwrap(), 0);
+            }
+            () = yield_now() => refusals += 1,
+        }
+    }
+
+    let mut received = Vec::new();
+    let (shut, read) = tokio::join!(ours.shutdown(), other.read_to_end(&mut received));
+    assert_eq!((shut.unwrap(), read.unwrap()), ((), written));
+    assert!(received == bytes[..written]);
+}
+
+async fn what_was_written_arrives_before_the_end_of_a_dropped_stream() {
+    let (mut ours, mut other) = pair().await;
+    ours.write_all(b"last words").await.unwrap();
+    drop(ours);
+
+    let mut text = String::new();
+    other.read_to_string(&mut text).await.unwrap();
+    assert_eq!(text, "last words");
+}
+
+async fn a_stream_that_is_dropped_while_it_waits_closes() {
+    for turns in 0..4 {
+        let (mut ours, mut other) = pair().await;
+        let waiting = tokio::spawn(async move { ours.read_u8().await });
+        for _ in 0..turns {
+            yield_now().await;
+        }
+        waiting.abort();
+
+        assert_eq!(other.read(&mut [0]).await.unwrap(), 0);
+    }
+}
+
+async fn a_reset_is_an_error_and_not_an_end() {
+    let (mut ours, mut other) = pair().await;
+    ours.reset_on_close();
+    drop(ours);
+    assert_eq!(other.read_u8().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+
+    let (mut ours, other) = pair().await;
+    rustix::net::sockopt::set_socket_linger(&other, Some(Duration::ZERO)).unwrap();
+    let (read, ()) = tokio::join!(ours.read_u8(), async { drop(other) });
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    let write = async {
+        loop {
+            ours.write_all(b"anybody?").await?;
+        }
+    };
+    let failed: std::io::Result<()> = write.await;
+    assert_eq!(failed.unwrap_err().kind(), ErrorKind::BrokenPipe);
+}
+
+async fn a_file_follows_what_was_written_before_it() {
+    let ((mut ours, mut other), bytes) = (pair().await, noise(8 << 20));
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&bytes).unwrap();
+    let (mut at, length) = (100, bytes.len());
+    let send = async {
+        ours.write_all(&bytes[..at]).await.unwrap();
+        while at < length {
+            let place = (file.as_fd(), at as u64);
+            at += poll_fn(|cx| ours.poll_send_file(cx, place, length - at)).await.unwrap();
+        }
+        ours.shutdown().await.unwrap();
+    };
+
+    let mut received = Vec::new();
+    tokio::join!(send, other.read_to_end(&mut received)).1.unwrap();
+    assert!(received == bytes);
+}
+
+async fn a_sleeping_thread_wakes_for_bytes() {
+    let (mut ours, other) = pair().await;
+    let mut other = other.into_std().unwrap();
+    other.set_nonblocking(false).unwrap();
+    // On a thread of its own, so that nothing else wakes this one.
+    let asking = std::thread::spawn(move || {
+        let ask = |number: u16| {
+            let mut answer = number.to_be_bytes();
+            other.write_all(&answer).unwrap();
+            std::io::Read::read_exact(&mut other, &mut answer).unwrap();
+            u16::from_be_bytes(answer)
+        };
+        (0..2000).map(ask).collect::<Vec<_>>()
+    });
+    while let Ok(number) = ours.read_u16().await {
+        ours.write_u16(number + 1).await.unwrap();
+    }
+
+    assert_eq!(asking.join().unwrap(), Vec::from_iter(1..=2000));
+}
