@@ -22,7 +22,7 @@ lint: $(NODE_MODULES) ## rustfmt, clippy, the documentation build, ESLint and Sh
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 	cd $(HTTP_CACHE) && npx --no-install eslint .
 	scripts/need shellcheck shellcheck
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* fuzz/instrument
 
 test-rust: ## The tests that need no other program
 	cargo test --locked --workspace

@@ -28,6 +28,8 @@ pub use admit::Claim;
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
 pub use copies::{Opened, Visit};
+#[cfg(feature = "fuzzing")]
+pub use disk::fuzzing;
 pub use disk::{
     DiskSettings, DiskUsage, Folder, FolderError, NotDurable, Now, Receipt, Seek, WouldWait,
 };

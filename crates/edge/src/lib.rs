@@ -14,6 +14,8 @@ mod edge;
 mod fields;
 mod fleet;
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gate;
 mod inbound;
 mod limits;

@@ -92,7 +92,7 @@ fn order(edge: &Edge, request: &Inbound) -> Result<PurgeOrder, String> {
 }
 
 /// Reads `a b`, `a,b`, Drupal's `a|b`, and Magento's `((^|,)a(,|$))|((^|,)b(,|$))`.
-fn read_tags(text: &str, order: &mut PurgeOrder) -> Option<()> {
+pub(crate) fn read_tags(text: &str, order: &mut PurgeOrder) -> Option<()> {
     let mut text = text.to_owned();
     for boundary in OPENINGS.iter().chain(&CLOSINGS) {
         text = text.replace(boundary, " ");

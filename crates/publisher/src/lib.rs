@@ -5,6 +5,8 @@
 //! gives them sockets, a disk, databases and a clock.
 
 pub mod feed;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod guava;
 mod journal;
 mod keeper;

@@ -7,6 +7,8 @@
 mod asset;
 mod deployment;
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod media_type;
 mod path;
 pub mod publish;

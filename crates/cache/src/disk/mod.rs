@@ -11,6 +11,8 @@ mod budget;
 mod chunks;
 mod fills;
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod index;
 mod log;
 mod lookup;

@@ -133,7 +133,7 @@ impl Client {
 }
 
 /// Some proxies add the port.
-fn read_address(text: &[u8]) -> Option<IpAddr> {
+pub(super) fn read_address(text: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(text).ok()?;
     let with_port = || text.parse::<SocketAddr>().ok().map(|address| address.ip());
     text.trim_matches(['[', ']']).parse().ok().or_else(with_port).map(|a: IpAddr| a.to_canonical())

@@ -3,6 +3,8 @@
 mod activity;
 mod client;
 mod framing;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod proxied;
 mod socket;
 mod splice;

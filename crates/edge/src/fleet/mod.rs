@@ -6,6 +6,8 @@
 
 mod access;
 mod follow;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod lease;
 mod link;
 mod message;

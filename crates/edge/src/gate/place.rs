@@ -21,7 +21,7 @@ pub(crate) enum IdPlace {
 
 impl IdPlace {
     /// The id, if no origin could read it any other way.
-    pub(super) fn certain<'a>(
+    pub(crate) fn certain<'a>(
         &self,
         path: &'a RequestPath<'_>,
         query: Option<&'a str>,
@@ -41,7 +41,7 @@ impl IdPlace {
     }
 
     /// Every id that an origin might take the target to name.
-    pub(super) fn possible(&self, path: &RequestPath<'_>, query: Option<&str>) -> Vec<String> {
+    pub(crate) fn possible(&self, path: &RequestPath<'_>, query: Option<&str>) -> Vec<String> {
         let mut ids: Vec<String> = match self {
             IdPlace::Segment(parameter) => {
                 let text =

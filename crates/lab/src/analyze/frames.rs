@@ -149,7 +149,7 @@ impl<W: Write + Send> Output<W> {
         Ok(())
     }
 
-    fn write(&mut self, kind: Kind, share: u16, payload: &[u8]) -> Result<(), Error> {
+    pub(super) fn write(&mut self, kind: Kind, share: u16, payload: &[u8]) -> Result<(), Error> {
         let packed = zstd::bulk::compress(payload, ZSTD_LEVEL).map_err(Error::Job)?;
         let len = u32::try_from(packed.len()).map_err(refuse)?.to_le_bytes();
         let header = [&MAGIC[..], &[VERSION, kind as u8, 0], &share.to_le_bytes(), &len].concat();

@@ -10,6 +10,8 @@ mod config;
 mod count;
 mod findings;
 mod frames;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod groups;
 mod job;
 mod page;

@@ -3,6 +3,8 @@
 
 mod cassandra;
 mod file;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod job;
 mod postgres;
 mod sqlite;

@@ -3,6 +3,8 @@
 //! A rule that is dropped in silence can expose what it was meant to hide, so whatever is not
 //! understood is an error that names its line. `docs/rules.md` describes the syntax.
 
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod headers;
 mod pattern;
 mod redirects;

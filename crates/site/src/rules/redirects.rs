@@ -15,7 +15,7 @@ const UNSAFE: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'\\').add
 
 #[derive(Debug)]
 pub(super) struct Redirect {
-    to: Box<str>,
+    pub(super) to: Box<str>,
     status: StatusCode,
     is_forced: bool,
     /// It gives one page for a whole tree of paths, as a single-page application needs.

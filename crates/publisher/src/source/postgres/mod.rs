@@ -3,6 +3,8 @@
 mod changes;
 mod connect;
 mod follow;
+#[cfg(feature = "fuzzing")]
+pub(super) mod fuzzing;
 mod replication;
 mod table;
 

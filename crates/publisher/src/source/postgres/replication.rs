@@ -32,10 +32,13 @@ pub(super) struct Replication {
 
 impl Replication {
     pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
-        let (input, output) = (BytesMut::new(), BytesMut::new());
-        let mut this = Replication { socket: server.socket().await?, input, output, position: 0 };
+        let mut this = Replication::over(server.socket().await?);
         timeout(PATIENCE, this.log_in(server)).await.map_err(io::Error::from)??;
         Ok(this)
+    }
+
+    pub(super) fn over(socket: Box<dyn Socket>) -> Replication {
+        Replication { socket, input: BytesMut::new(), output: BytesMut::new(), position: 0 }
     }
 
     async fn log_in(&mut self, server: &Server) -> Result<(), SourceError> {

@@ -1,0 +1,20 @@
+//! What must hold for any message from the fleet.
+
+use super::message::Message;
+use super::position::{Extent, Position};
+
+/// A purge that is passed on names what it did when it came, and a position reads back the same.
+pub fn fleet_message(text: &str) {
+    if let Ok(mut message) = Message::decode(text.as_bytes()) {
+        assert_eq!(Message::decode(&message.encode()).as_ref(), Ok(&message));
+        let order = message.take_order();
+        let [sent] = &Message::split(&order, "edge")[..] else { return };
+        let again = Message::decode(&sent.encode()).expect("we wrote it").take_order();
+        assert_eq!(format!("{again:?}"), format!("{order:?}"));
+    }
+    if let Ok(position) = text.parse::<Position>() {
+        assert_eq!(position.to_string().parse(), Ok(position));
+        let extent = Extent { first: 1, last: position, has_holes: false };
+        assert!(position.covers(position) && position.leads_into(extent).is_ok());
+    }
+}

@@ -1,0 +1,203 @@
+//! A request's fields, a response's, another request's, a request's target, and names to strip.
+//!
+//! What is private is not stored, nothing is fresh for longer than it says, and no request gets
+//! another's variant. Ranges stay inside the body. What is written reads back the same.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use forestall_cache::Tags;
+use forestall_headers::NameSet;
+use forestall_policy::coding::{self, Accepted, Coding};
+use forestall_policy::conditional::{Role, Validators, Verdict, restore_origin_tags};
+use forestall_policy::fields::{members, remove_hop_by_hop};
+use forestall_policy::range::{self, Part};
+use forestall_policy::{Asked, Freshness, Reuse, Rules, Time, Timing, Variant, judge, update};
+use http::header::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, IF_NONE_MATCH, RANGE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+
+use super::Target;
+use crate::input::{dice, fields, join, parts};
+
+pub(super) const TARGET: Target =
+    Target { name: "headers", sources: &["policy/src"], seeds, start: || Box::new(check) };
+
+/// 12 May 2024, at 09:30.
+const NOW: Time = Time(1_715_506_200_000);
+
+fn seeds() -> Vec<Vec<u8>> {
+    let requests = [
+        "range: bytes=0-9, -5, 20-\nif-range: \"a\"\naccept-encoding: gzip;q=0.5, br, *;q=0",
+        "if-none-match: W/\"a-forestall-br\", \"b\"\ncookie: id=1; _ga=2\nx_a: 1\nx-a: 2",
+        "cache-control: max-stale=5, min-fresh=1\naccept-language: de, en;q=0.8\nx-a: 1, 2",
+        "if-modified-since: sunday, 12-may-24 09:00:00 gmt\nauthorization: a\nconnection: x-a",
+    ];
+    let responses = [
+        "cache-control: max-age=60, no-cache=\"x-a\"\nage: 5\netag: \"a\"\nvary: x-a, cookie",
+        "date: Sun, 12 May 2024 09:30:00 GMT\nexpires: Sun May 12 10:00:00 2024\nstatus: 404",
+        "cdn-cache-control: max-age=9, private=?0\nvary: accept-language\ncontent-language: de",
+        "surrogate-control: max-age=30+600;forestall\nsurrogate-key: a b,c\ncontent-type: text/css",
+        "content-range: bytes 0-9/100\ncontent-length: 100\ncache-control: private; no-store",
+    ];
+    let seed = |(request, response)| {
+        join([request, response, requests[2], "/a?utm_a=1&b=%20&c", "x-* X_A cookie"])
+    };
+    requests.iter().flat_map(|&request| responses.map(|it| (request, it))).map(seed).collect()
+}
+
+fn check(input: &[u8]) {
+    let [request, response, other, target, names] = parts(input);
+    let [request, response, other] = [request, response, other].map(fields);
+    storing(&request, &response);
+    variants(&request, &response, &other);
+    ranges(&request, &response, dice(input) as u64 % 200);
+    codings(&request, &response);
+    keys(&request, &String::from_utf8_lossy(target));
+    stripping(&request, &String::from_utf8_lossy(names));
+    for time in request.values().chain(response.values()).filter_map(|v| Time::parse(v.as_ref())) {
+        assert_eq!(Time::parse(time.to_header().as_bytes()), Some(time));
+    }
+    let name = HeaderName::from_static("surrogate-key");
+    let lines = response.get_all(&name).iter().map(HeaderValue::as_bytes);
+    let words = lines.flat_map(|line| line.split(|byte| b" \t,".contains(byte)));
+    let words: BTreeSet<_> = words.filter(|word| !word.is_empty()).collect();
+    assert_eq!(Tags::read(&response, &[name]).unwrap().map_or(0, |it| it.count()), words.len());
+}
+
+/// A list's members in lower case. There are none if a quote makes that less than plain.
+fn plain_list(headers: &HeaderMap, name: &str) -> Vec<String> {
+    let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_ref()));
+    let text = lines.collect::<Vec<_>>().join(",").to_ascii_lowercase();
+    let all = text.split(',').map(|member| member.trim_ascii().to_owned());
+    all.filter(|_| !text.contains('"')).collect()
+}
+
+fn storing(request: &HeaderMap, response: &HeaderMap) {
+    let rules = Rules::default();
+    let status = response.get("status").and_then(|it| StatusCode::from_bytes(it.as_ref()).ok());
+    let (asked, timing) = (Asked::read(request, &rules), Timing { requested: NOW, received: NOW });
+    let Ok(freshness) = judge(status.unwrap_or_default(), response, &asked, &rules, timing) else {
+        return;
+    };
+    assert!(!response.contains_key("set-cookie"));
+    assert!(!plain_list(response, "vary").contains(&"*".to_owned()));
+    assert_eq!(freshness.fits(&asked), Ok(()));
+    let numbers = freshness.to_numbers();
+    assert_eq!(Freshness::from_numbers(numbers).unwrap().to_numbers(), numbers);
+    assert_ne!(freshness.reuse(&asked, None, freshness.expiry(None)), Reuse::Fresh);
+    if response.contains_key("cdn-cache-control") || response.contains_key("surrogate-control") {
+        return;
+    }
+    let directives = plain_list(response, "cache-control");
+    let says = |word: &str| directives.iter().any(|directive| directive == word);
+    let mentions = |word: &str| directives.iter().any(|directive| directive.contains(word));
+    assert!(!says("private") && (!says("no-store") || mentions("must-understand")));
+    assert!(!says("no-cache") || freshness.reuse(&asked, None, NOW) == Reuse::Validate);
+    let first = directives.iter().find(|directive| directive.starts_with("max-age"));
+    let seconds = first.and_then(|directive| directive.strip_prefix("max-age=")?.parse().ok());
+    if let Some(seconds) = seconds.filter(|_| !mentions("s-maxage")) {
+        assert!(freshness.expiry(None) <= NOW + Duration::from_secs(seconds));
+    }
+    let mut stored = response.clone();
+    assert_eq!(update::take_unshared(&mut stored).get("age"), response.get("age"));
+}
+
+fn variants(request: &HeaderMap, response: &HeaderMap, other: &HeaderMap) {
+    let variant = Variant::new(response, request, false);
+    assert_eq!(variant.mismatch(request), None);
+    if variant.mismatch(other).is_some() {
+        return;
+    }
+    // Only blanks and commas may differ, but for the two fields that are negotiated.
+    for name in plain_list(response, "vary").iter().filter(|name| !name.starts_with("accept-")) {
+        let essence = |headers: &HeaderMap| -> Vec<u8> {
+            let bytes = headers.get_all(name).iter().flat_map(HeaderValue::as_bytes);
+            bytes.copied().filter(|byte| !b" \t,".contains(byte)).collect()
+        };
+        assert_eq!(essence(request), essence(other), "{name} differs");
+    }
+}
+
+fn ranges(request: &HeaderMap, response: &HeaderMap, small: u64) {
+    let length = coding::content_length(response).unwrap_or(small);
+    let selected = range::requested(request).and_then(|specs| range::resolve(&specs, length));
+    let mut left = length;
+    for bytes in selected.into_iter().flatten() {
+        assert!(bytes.start < bytes.end && bytes.end <= length);
+        left = left.checked_sub(bytes.end - bytes.start).expect("no more than the body is sent");
+        let again = range::requested(&HeaderMap::from_iter([(RANGE, range::to_header(&bytes))]));
+        assert_eq!(range::resolve(&again.unwrap(), length), Some(vec![bytes]));
+    }
+    if let Some(part) = Part::of(response) {
+        assert!(part.range.start < part.range.end && part.range.end <= part.length);
+        let again = HeaderMap::from_iter([(CONTENT_RANGE, part.to_string().parse().unwrap())]);
+        assert_eq!(Part::of(&again), Some(part));
+    }
+    let validators = Validators::of(response);
+    if let Some(value) = validators.for_if_range().filter(|it| Time::parse(it.as_ref()).is_none()) {
+        assert!(validators.allows_range(&HeaderMap::from_iter([(http::header::IF_RANGE, value)])));
+    }
+    for role in [Role::Cache, Role::Site] {
+        let is_conditional = request.keys().any(|name| name.as_str().starts_with("if-"));
+        assert!(validators.evaluate(request, role) == Verdict::Proceed || is_conditional);
+    }
+}
+
+fn codings(request: &HeaderMap, response: &HeaderMap) {
+    let accepted = Accepted::read(request);
+    let again = Accepted::read(&HeaderMap::from_iter([(ACCEPT_ENCODING, accepted.to_header())]));
+    assert!(Coding::ALL.iter().all(|&coding| accepted.allows(coding) == again.allows(coding)));
+    let best = accepted.best(Coding::ALL);
+    let names = |line: &HeaderValue| {
+        let line = String::from_utf8_lossy(line.as_bytes()).to_ascii_lowercase();
+        line.contains(best.name()) || line.contains('*')
+    };
+    assert!(best == Coding::Identity || request.get_all(ACCEPT_ENCODING).iter().any(names));
+
+    let mut recoded = response.clone();
+    coding::recodable(StatusCode::OK, response);
+    coding::vary_by_coding(&mut recoded);
+    coding::describe_recoded(&mut recoded, best);
+    assert_eq!(Coding::of(&recoded), Some(best));
+    let Some(tag) = recoded.get(ETAG) else { return };
+    let mut asking = HeaderMap::from_iter([(IF_NONE_MATCH, tag.clone())]);
+    if members(&asking, IF_NONE_MATCH).eq([tag.as_bytes()]) {
+        assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Verdict::Proceed);
+        restore_origin_tags(&mut asking);
+        assert_eq!(asking[IF_NONE_MATCH], response[ETAG]);
+    }
+}
+
+fn keys(request: &HeaderMap, target: &str) {
+    let rules = Rules {
+        ignore_query: ["utm_*"].into_iter().collect(),
+        key_cookies: ["id"].into_iter().collect(),
+        remove_cookies: ["_g*"].into_iter().collect(),
+        bypass_cookies: ["session"].into_iter().collect(),
+        ..Rules::default()
+    };
+    let kept = rules.target(target);
+    assert_eq!(rules.target(&kept), kept);
+    assert_eq!(kept.split('?').next(), target.split('?').next());
+    let mut filtered = request.clone();
+    rules.filter_cookies(&mut filtered);
+    assert_eq!(rules.key("http", "a", "/", &filtered), rules.key("http", "a", "/", request));
+    let bypass = forestall_policy::bypass(&Method::GET, target, request, false, &rules);
+    assert!(bypass.is_some() || !target.contains("/../"));
+    remove_hop_by_hop(&mut filtered);
+    let named = plain_list(request, "connection");
+    assert!(filtered.keys().all(|name| !named.iter().any(|it| it == name.as_str())));
+}
+
+fn stripping(request: &HeaderMap, names: &str) {
+    let Ok(set) = NameSet::new(names.split(' ')) else { return };
+    let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+    let is_listed = |name: &HeaderName| {
+        let name = fold(name.as_str());
+        let covers = |it: String| it.strip_suffix('*').map_or(name == it, |p| name.starts_with(p));
+        names.split(' ').map(fold).any(covers)
+    };
+    let mut stripped = request.clone();
+    set.strip(&mut stripped);
+    assert!(request.keys().all(|name| stripped.contains_key(name) != is_listed(name)));
+}
