@@ -27,6 +27,7 @@ pub enum Error {
 
     /// The system refused the memory.
     #[error("there is no memory for a filter of {bytes} bytes; allow a higher rate, or fewer keys")]
+    #[non_exhaustive]
     OutOfMemory {
         /// How much was asked for.
         bytes: u64,

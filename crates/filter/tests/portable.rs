@@ -110,12 +110,9 @@ fn a_builder_sizes_for_distinct_keys_whatever_their_order() {
     let mut builder = PortableBuilder::new(0.01, 5).unwrap();
     repeated.iter().for_each(|key| builder.insert(key));
 
-    for (built, planned) in [(builder.clone().build(), 4_000), (builder.build_with_room(9), 4_009)]
-    {
-        let expected = PortableFilter::with_capacity(planned, 0.01, 5).unwrap();
-        keys.iter().for_each(|key| expected.insert(key));
-        assert_eq!(built.unwrap().to_bytes(), expected.to_bytes());
-    }
+    let expected = PortableFilter::with_capacity(4_000, 0.01, 5).unwrap();
+    keys.iter().for_each(|key| expected.insert(key));
+    assert_eq!(builder.build().unwrap().to_bytes(), expected.to_bytes());
 }
 
 #[test]

@@ -43,3 +43,8 @@ mod trie;
 
 pub use error::Error;
 pub use set::NameSet;
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -121,7 +121,8 @@ impl Reader {
     }
 
     /// Like [`check`](Self::check), for text that may be no id at all. `is_id` is told the set's
-    /// key type, and if it says no, the answer is [`Answer::OddSpelling`].
+    /// key type, and if it says no, the answer is [`Answer::OddSpelling`]. Outside the semver promise.
+    #[doc(hidden)]
     #[inline]
     pub fn check_if(&self, id: impl AsRef<[u8]>, is_id: impl FnOnce(KeyType) -> bool) -> Answer {
         self.current.check(id.as_ref(), is_id, clock::now)

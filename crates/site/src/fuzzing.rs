@@ -1,7 +1,7 @@
 //! What the targets in `fuzz/` check of private parsers. Each function panics at a fault.
 
 use crate::deployment::index::{self, Entry};
-use crate::deployment::manifest::to_json;
+use crate::deployment::record::to_json;
 use crate::path::nfc;
 pub use crate::rules::fuzzing::rules;
 use crate::{File, Live, Object, Piece, RequestPath, SiteStore};

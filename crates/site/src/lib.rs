@@ -16,10 +16,10 @@ mod rules;
 mod storage;
 
 pub use asset::{is_asset, is_from_a_page};
+pub use deployment::id::{Id, Shelf};
 pub use deployment::index::{BadPiece, File, Indexed, Piece};
 pub use deployment::live::{Dropped, Live};
 pub use deployment::load::Loading;
-pub use deployment::manifest::{Id, Shelf};
 pub use deployment::object::{Hash, Object};
 pub use deployment::parts::{PART_BYTES, PartHash};
 pub use deployment::{Deployment, Gate, Gating, OpenGate, open_filter};

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 use forestall_policy::coding::Coding;
-use forestall_site::publish::{self, Standing};
+use forestall_site::publish::{self, State};
 use forestall_site::{
     Asked, Deployment, File, Gating, Id, Loading, Patience, Piece, RequestPath, Shelf, SiteStore,
     Storage, open_filter,
@@ -58,5 +58,5 @@ async fn the_first_format_still_opens() {
     let (script, text) = read(&load(Shelf::Dropped, &dropped.id).await, "/app.3f9a1c2e.js").await;
     assert_eq!((script.until, &*text), (dropped.until, "one\n"));
     let records = publish::list(&site()).await.unwrap();
-    assert!(records.iter().map(|record| record.state).eq([Standing::Live, Standing::Ready]));
+    assert!(records.iter().map(|record| record.state).eq([State::Live, State::Ready]));
 }

@@ -42,6 +42,7 @@ mod cache;
 mod codec;
 mod cursor;
 #[cfg(feature = "simulation")]
+#[doc(hidden)]
 pub mod disk;
 #[cfg(not(feature = "simulation"))]
 #[expect(unreachable_pub, reason = "the module is public with the `simulation` feature")]
@@ -78,3 +79,8 @@ pub const VALUE_BYTES_MAX: usize = 256 << 20;
 
 /// The most that one [`Batch`] holds: 1 GiB.
 pub const BATCH_BYTES_MAX: usize = 1 << 30;
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

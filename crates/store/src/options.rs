@@ -181,6 +181,7 @@ impl Options {
 
     /// Puts the store on another disk than the operating system's.
     #[cfg(feature = "simulation")]
+    #[doc(hidden)]
     pub fn disk(self, disk: impl Disk + 'static) -> Self {
         Self { disk: Arc::new(disk), ..self }
     }

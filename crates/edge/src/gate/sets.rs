@@ -81,8 +81,8 @@ impl Sets {
             let status = set.reader.status();
             let mut object = json!({
                 "mode": set.mode,
-                "key": status.key_type,
-                "publisher_mode": status.mode,
+                "key": status.key_type.map(KeyType::name),
+                "publisher_mode": status.mode.map(forestall_ids::Mode::name),
                 "trouble": trouble(set, edge),
                 "mismatches": mismatches.collect::<Vec<_>>(),
             });

@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, Mutex, mpsc};
 
-use forestall_site::publish::{
-    self, Deployed, Event, PruneOptions, PublishError, Report, Standing,
-};
+use forestall_site::publish::{self, Deployed, Event, PruneOptions, PublishError, Report, State};
 use tempfile::TempDir;
 
 use crate::store::*;
@@ -51,7 +49,7 @@ async fn prune(store: &Store, keep: usize) -> Result<publish::Pruned, PublishErr
     publish::prune(&store.site("shop"), PruneOptions { keep, dry_run: false }).await
 }
 
-async fn standings(store: &Store) -> Vec<Standing> {
+async fn states(store: &Store) -> Vec<State> {
     publish::list(&store.site("shop")).await.unwrap().iter().map(|record| record.state).collect()
 }
 
@@ -109,7 +107,7 @@ async fn of_two_deploys_at_once_one_wins_whole_and_the_other_says_so() {
             (edge.get("/").await.text(), edge.get("/slow.txt").await.status),
             ("quick".into(), 404)
         );
-        assert_eq!(standings(&store).await.len(), round);
+        assert_eq!(states(&store).await.len(), round);
     }
 }
 
@@ -163,7 +161,7 @@ async fn a_prune_leaves_what_kept_deployments_dropped_assets_and_an_unfinished_d
     assert_eq!(["one", "two", "three", "four", "asset"].map(has), [false, false, true, true, true]);
     assert!(
         keys.contains(&"shop/notes.txt".to_owned())
-            && standings(&store).await.contains(&Standing::Unfinished)
+            && states(&store).await.contains(&State::Unfinished)
     );
     assert_eq!(unfinished.finish().await.unwrap().uploaded_files, 0);
     let edge = store.edge();
@@ -202,5 +200,5 @@ async fn a_prune_that_cannot_read_a_kept_index_removes_nothing() {
     assert!(prune(&store, 1).await.unwrap_err().to_string().contains("is damaged"));
 
     assert_eq!(store.keys("shop").await, before);
-    assert!(standings(&store).await.contains(&Standing::Damaged));
+    assert!(states(&store).await.contains(&State::Damaged));
 }

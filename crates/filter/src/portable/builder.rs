@@ -54,18 +54,9 @@ impl PortableBuilder {
     /// # Errors
     ///
     /// If the filter is too large.
-    pub fn build(self) -> Result<PortableFilter, Error> {
-        self.build_with_room(0)
-    }
-
-    /// Makes a filter that keeps its rate until `more_keys` further keys have been inserted.
-    ///
-    /// # Errors
-    ///
-    /// If the filter is too large.
-    pub fn build_with_room(mut self, more_keys: u64) -> Result<PortableFilter, Error> {
+    pub fn build(mut self) -> Result<PortableFilter, Error> {
         self.drop_repeats();
-        let keys = more_keys.saturating_add(self.hashes.len() as u64);
+        let keys = self.hashes.len() as u64;
         let filter = PortableFilter::with_capacity(keys, self.rate, self.seed)?;
         self.hashes.into_iter().for_each(|hash| filter.insert_hash(hash));
         Ok(filter)

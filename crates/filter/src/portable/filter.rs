@@ -68,8 +68,10 @@ impl PortableFilter {
         let view = PortableView::new(&file)?;
         let (header, text) = (view.header().clone(), view.text_range());
         file.truncate(text.end);
-        // The two cell types have one layout, so this reuses the allocation.
-        let cells = file.into_iter().map(AtomicU8::new).collect();
+        let (start, len, capacity) = file.into_raw_parts();
+        // SAFETY: `AtomicU8` has the size, alignment and valid values of `u8`, and the allocation has
+        // no other owner. Collecting an iterator would keep it too, but write every byte again.
+        let cells = unsafe { Vec::from_raw_parts(start.cast::<AtomicU8>(), len, capacity) };
         Ok(Self { header, cells, text_offset: text.start })
     }
 

@@ -156,6 +156,16 @@ struct Bloom {
 /// Our additions to the header, under a name of their own so that other readers pass over them.
 #[derive(Serialize, Deserialize)]
 struct Extras {
+    #[serde(with = "StoredKeyType")]
     key: KeyType,
     xxh64: String,
+}
+
+/// Keeps serde out of the public type.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "KeyType", rename_all = "lowercase")]
+enum StoredKeyType {
+    Text,
+    Int,
+    Uuid,
 }

@@ -2,14 +2,11 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
-
 /// What a portable filter's keys spell.
 ///
 /// The filter itself compares bytes. The type travels with it, so that whoever asks can tell which
 /// spellings of an id were inserted, and say "maybe" to the rest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyType {
     /// Any text, compared byte for byte.

@@ -174,12 +174,15 @@ impl SplitBlockFilter {
         size_of_val(self.blocks.as_slice())
     }
 
-    /// The instructions in use: `avx2`, `neon` or `scalar`.
+    /// The instructions in use: `avx2`, `neon` or `scalar`. Outside the semver promise.
+    #[doc(hidden)]
     pub fn instruction_set(&self) -> &'static str {
         self.kernel.name()
     }
 
-    /// The same filter without vector instructions, to measure or check them against.
+    /// The same filter without vector instructions, to measure or check them against. Outside the
+    /// semver promise.
+    #[doc(hidden)]
     #[must_use]
     pub fn into_scalar(self) -> Self {
         Self { kernel: Kernel::SCALAR, ..self }

@@ -1,7 +1,9 @@
 //! What becomes of a create's ticket when the write goes wrong.
 
-use std::io::Write;
-use std::net::{Shutdown, TcpStream};
+use std::io::{BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::api::Api;
 use crate::creates::{ENFORCE, ONE_SCAN, ROUTES};
@@ -93,6 +95,28 @@ fn with_settle_after_the_edge_closes_the_tickets_that_it_left_open() {
     assert_eq!(patient.ask("PUT /things/500").status, 500);
     assert_eq!(["PUT /things/202", "PUT /things/503"].map(|put| hasty.ask(put).status), [202, 503]);
     eventually("only the first stays", || publisher.metric("publisher_ticket_ids") == 1.0);
+}
+
+#[test]
+fn a_set_that_a_reload_replaces_still_closes_its_tickets() {
+    // The origin holds its answer until the reload is over.
+    let (home, origin) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (publisher, address) = (strict(&home, ""), origin.local_addr().unwrap().to_string());
+    let keys = format!("{ENFORCE}\nsettle_after = '50ms'");
+    let edge = home.edge(publisher.address(), &keys, &address, &ROUTES).ready();
+    let mut client = Client::to(edge.address());
+    client.send("PUT /things/7", "");
+    let mut write = BufReader::new(origin.accept().unwrap().0);
+    read_head(&mut write).unwrap();
+
+    let settings = std::fs::read_to_string(home.path("edge.toml")).unwrap();
+    home.write("edge.toml", settings.replace("50ms", "1h"));
+    kill_process(Pid::from_child(&edge.child), Signal::HUP).unwrap();
+    eventually("it has reloaded", || edge.log().contains("reloaded"));
+    assert_eq!(publisher.metric("publisher_ticket_ids"), 1.0);
+
+    write.get_mut().write_all(b"HTTP/1.1 500 \r\nContent-Length: 0\r\n\r\n").unwrap();
+    eventually("the old set closes it", || publisher.metric("publisher_ticket_ids") == 0.0);
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl Follower {
     }
 
     /// Says "maybe" until the next claim.
-    pub fn end_claim(&mut self) {
+    pub(crate) fn end_claim(&mut self) {
         if let Some(held) = &self.held {
             held.claimed.set_deadline(Time::ZERO);
         }

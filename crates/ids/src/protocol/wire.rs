@@ -18,8 +18,7 @@ pub const ID_BYTES_MAX: usize = 4096;
 pub const TICKETS_LISTED_MAX: usize = 10_000;
 
 /// How a publisher keeps its set true.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
     /// By following the database's change stream.
@@ -28,6 +27,15 @@ pub enum Mode {
     Strict,
     /// By scanning again and again. It promises the least, so an unknown mode is read as this.
     #[default]
+    Scan,
+}
+
+/// Keeps serde out of the public type.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Mode", rename_all = "lowercase")]
+enum SentMode {
+    Follow,
+    Strict,
     #[serde(other)]
     Scan,
 }
@@ -66,6 +74,7 @@ pub struct Reply {
     /// The publisher's present epoch.
     pub epoch: String,
     /// The set's mode.
+    #[serde(with = "SentMode")]
     pub mode: Mode,
     /// The set's lease.
     pub lease_ms: u64,

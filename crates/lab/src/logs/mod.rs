@@ -5,6 +5,7 @@
 //! be merged by time (`merge`). Being wrong here makes every later figure wrong, so whatever is
 //! not understood is counted and shown.
 
+mod batch;
 mod error;
 mod exclude;
 mod formats;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+pub(crate) use batch::Batch;
 pub use error::Error;
 pub use exclude::Exclude;
 pub use formats::{LogFormat, Mapping};
@@ -30,7 +32,6 @@ pub use merge::Requests;
 pub use packing::{Packing, Unpacked};
 pub use request::{Method, Object, Request};
 use sources::Source;
-pub(crate) use split::Batch;
 pub(crate) use summary::Reading;
 pub use summary::{Malformed, Summary};
 

@@ -71,7 +71,7 @@ pub(super) struct FileSummary {
 
 impl Summary {
     /// Adds a section on what was read. `pointer` says where this stands in the command's JSON.
-    pub fn add_to(&self, report: &mut Report, pointer: &str) {
+    pub(crate) fn add_to(&self, report: &mut Report, pointer: &str) {
         let count = |label, count, key| (label, Value::count(count).at(format!("{pointer}/{key}")));
         report.heading("What was read").figures([
             count("Files", self.files, "files"),

@@ -4,7 +4,7 @@ use super::Unit;
 
 /// What an axis measures.
 #[derive(Debug, Clone)]
-pub struct Axis {
+pub(crate) struct Axis {
     pub(super) label: String,
     pub(super) unit: Unit,
     pub(super) is_logarithmic: bool,
@@ -12,19 +12,19 @@ pub struct Axis {
 
 impl Axis {
     /// An axis with even steps. Upright, it starts at zero.
-    pub fn new(label: impl Into<String>, unit: Unit) -> Self {
+    pub(crate) fn new(label: impl Into<String>, unit: Unit) -> Self {
         Self { label: label.into(), unit, is_logarithmic: false }
     }
 
     /// An axis of orders of magnitude. Points at or below zero are left out.
-    pub fn logarithmic(label: impl Into<String>, unit: Unit) -> Self {
+    pub(crate) fn logarithmic(label: impl Into<String>, unit: Unit) -> Self {
         Self { is_logarithmic: true, ..Self::new(label, unit) }
     }
 }
 
 /// Named lines over shared axes. A name keeps its colour throughout a report.
 #[derive(Debug, Clone)]
-pub struct LineChart {
+pub(crate) struct LineChart {
     pub(super) title: String,
     pub(super) x: Axis,
     pub(super) y: Axis,
@@ -33,12 +33,12 @@ pub struct LineChart {
 
 impl LineChart {
     /// Starts a chart with no lines.
-    pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
+    pub(crate) fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
         Self { title: title.into(), x, y, series: Vec::new() }
     }
 
     /// Adds a line through `(x, y)` points. Points that are not finite are left out.
-    pub fn series(
+    pub(crate) fn series(
         &mut self,
         name: impl Into<String>,
         points: impl IntoIterator<Item = (f64, f64)>,
@@ -50,7 +50,7 @@ impl LineChart {
 
 /// Bars in named groups, with one bar of each series in each group.
 #[derive(Debug, Clone)]
-pub struct BarChart {
+pub(crate) struct BarChart {
     pub(super) title: String,
     pub(super) x_label: String,
     pub(super) groups: Vec<String>,
@@ -60,7 +60,7 @@ pub struct BarChart {
 
 impl BarChart {
     /// Starts a chart with no bars. `x_label` says what the groups are.
-    pub fn new<G: Into<String>>(
+    pub(crate) fn new<G: Into<String>>(
         title: impl Into<String>,
         x_label: impl Into<String>,
         groups: impl IntoIterator<Item = G>,
@@ -71,7 +71,7 @@ impl BarChart {
     }
 
     /// Adds one bar to each group.
-    pub fn series(
+    pub(crate) fn series(
         &mut self,
         name: impl Into<String>,
         heights: impl IntoIterator<Item = f64>,

@@ -10,7 +10,7 @@ mod terminal;
 mod text;
 mod value;
 
-pub use chart::{Axis, BarChart, LineChart};
+pub(crate) use chart::{Axis, BarChart, LineChart};
 pub(crate) use text::excerpt;
 pub use text::printable;
 pub use value::{Unit, Value};
@@ -42,27 +42,27 @@ enum Shown {
 
 impl Report {
     /// Starts a report. The conclusion is one sentence.
-    pub fn new(title: impl Into<String>, conclusion: impl Into<String>) -> Self {
+    pub(crate) fn new(title: impl Into<String>, conclusion: impl Into<String>) -> Self {
         Self { title: title.into(), conclusion: conclusion.into(), blocks: Vec::new() }
     }
 
     /// Starts a section.
-    pub fn heading(&mut self, text: impl Into<String>) -> &mut Self {
+    pub(crate) fn heading(&mut self, text: impl Into<String>) -> &mut Self {
         self.push(Block::Heading(text.into()))
     }
 
     /// Adds a paragraph.
-    pub fn text(&mut self, text: impl Into<String>) -> &mut Self {
+    pub(crate) fn text(&mut self, text: impl Into<String>) -> &mut Self {
         self.push(Block::Text(text.into()))
     }
 
     /// Adds lines to be copied, such as a configuration.
-    pub fn code(&mut self, text: impl Into<String>) -> &mut Self {
+    pub(crate) fn code(&mut self, text: impl Into<String>) -> &mut Self {
         self.push(Block::Code(text.into()))
     }
 
     /// Adds a row of labelled headline figures.
-    pub fn figures<L: Into<String>>(
+    pub(crate) fn figures<L: Into<String>>(
         &mut self,
         figures: impl IntoIterator<Item = (L, Value)>,
     ) -> &mut Self {
@@ -70,22 +70,22 @@ impl Report {
     }
 
     /// Adds a table.
-    pub fn table(&mut self, table: Table) -> &mut Self {
+    pub(crate) fn table(&mut self, table: Table) -> &mut Self {
         self.push(Block::Table(table))
     }
 
     /// Adds a line chart to the page.
-    pub fn lines(&mut self, chart: LineChart) -> &mut Self {
+    pub(crate) fn lines(&mut self, chart: LineChart) -> &mut Self {
         self.push(Block::Lines(chart))
     }
 
     /// Adds a bar chart to the page.
-    pub fn bars(&mut self, chart: BarChart) -> &mut Self {
+    pub(crate) fn bars(&mut self, chart: BarChart) -> &mut Self {
         self.push(Block::Bars(chart))
     }
 
     /// Keeps whatever `add` adds out of the terminal, whose summary should be short.
-    pub fn page_only(&mut self, add: impl FnOnce(&mut Self)) -> &mut Self {
+    pub(crate) fn page_only(&mut self, add: impl FnOnce(&mut Self)) -> &mut Self {
         let start = self.blocks.len();
         add(self);
         for (_, shown) in &mut self.blocks[start..] {
@@ -112,7 +112,7 @@ impl Report {
 
 /// Rows of values under named columns.
 #[derive(Debug, Clone)]
-pub struct Table {
+pub(crate) struct Table {
     columns: Vec<String>,
     rows: Vec<Vec<Value>>,
     terminal_rows_max: usize,
@@ -120,19 +120,19 @@ pub struct Table {
 
 impl Table {
     /// Starts a table with these columns.
-    pub fn new<C: Into<String>>(columns: impl IntoIterator<Item = C>) -> Self {
+    pub(crate) fn new<C: Into<String>>(columns: impl IntoIterator<Item = C>) -> Self {
         let columns = columns.into_iter().map(Into::into).collect();
         Self { columns, rows: Vec::new(), terminal_rows_max: usize::MAX }
     }
 
     /// Adds a row, with one value for each column.
-    pub fn row(&mut self, values: impl IntoIterator<Item = Value>) -> &mut Self {
+    pub(crate) fn row(&mut self, values: impl IntoIterator<Item = Value>) -> &mut Self {
         self.rows.push(values.into_iter().collect());
         self
     }
 
     /// Adds a row whose values are keys of the JSON object at `pointer`. See [`Value::at`].
-    pub fn row_at<'a>(
+    pub(crate) fn row_at<'a>(
         &mut self,
         pointer: &str,
         values: impl IntoIterator<Item = (&'a str, Value)>,
@@ -142,7 +142,7 @@ impl Table {
 
     /// Shows only the first rows in the terminal.
     #[must_use]
-    pub fn brief(self, terminal_rows_max: usize) -> Self {
+    pub(crate) fn brief(self, terminal_rows_max: usize) -> Self {
         Self { terminal_rows_max, ..self }
     }
 

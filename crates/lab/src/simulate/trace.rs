@@ -101,7 +101,7 @@ impl Trace {
     }
 
     /// The size of all distinct objects.
-    pub fn unique_bytes(&self) -> u64 {
+    pub(crate) fn unique_bytes(&self) -> u64 {
         self.facts.unique_bytes
     }
 

@@ -195,7 +195,7 @@ impl Feed {
     }
 
     /// Whether a write may be open whose ids are not known. No snapshot can be made meanwhile.
-    pub fn has_forgotten(&self) -> bool {
+    pub(crate) fn has_forgotten(&self) -> bool {
         self.tickets.has_forgotten()
     }
 
@@ -244,7 +244,7 @@ impl Feed {
     }
 
     /// A wait for every change to the tickets so far to be written.
-    pub fn all_written(&self) -> impl Fn(&Feed) -> bool + use<> {
+    pub(crate) fn all_written(&self) -> impl Fn(&Feed) -> bool + use<> {
         let record = self.tickets.recorded();
         move |feed| feed.tickets.is_synced(record)
     }

@@ -64,12 +64,12 @@ pub struct Built {
 
 impl Feed {
     /// How many ids the next scan should find. `None` if they must be counted.
-    pub fn expected_rows(&self) -> Option<u64> {
+    pub(crate) fn expected_rows(&self) -> Option<u64> {
         self.epoch.snapshots.newest().map(|newest| newest.rows + newest.new_ids)
     }
 
     /// Whether the filter has filled past its rate, or the log is about to lose its start.
-    pub fn needs_rebuild(&self) -> bool {
+    pub(crate) fn needs_rebuild(&self) -> bool {
         self.epoch.snapshots.newest().is_none_or(|newest| {
             let added = self.epoch.log.head() - newest.offer.seq;
             newest.rows + newest.new_ids > newest.capacity

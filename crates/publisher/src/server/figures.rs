@@ -78,7 +78,8 @@ pub(super) fn health(sets: &[Arc<Set>]) -> Response {
     let (mut all, mut is_well) = (Map::new(), true);
     for set in sets {
         let ((trouble, figures), terms) = (read(set), &set.settings.terms);
-        let mut object = json!({ "mode": terms.mode, "key": terms.key_type, "trouble": trouble });
+        let mut object =
+            json!({ "mode": terms.mode.name(), "key": terms.key_type.name(), "trouble": trouble });
         for Figure { name, value, .. } in figures {
             let whole = value.filter(|value| value.fract() == 0.0).map(|value| json!(value as u64));
             object[name] = whole.unwrap_or(json!(value));

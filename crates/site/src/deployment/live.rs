@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Id;
+use super::id::Id;
 use crate::storage::{SiteStore, StorageError, Versioned};
 
 pub(crate) const LIVE: &str = "live.json";

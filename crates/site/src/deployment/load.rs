@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use forestall_policy::coding::Coding;
 
-use super::manifest::{Header, Id, Manifest, Shelf};
+use super::id::{Id, Shelf};
+use super::manifest::{Header, Manifest};
 use super::object::Object;
 use super::{Deployment, Gating, OpenGate};
 use crate::rules::{RuleFiles, Rules};

@@ -1,34 +1,15 @@
 //! A deployment's manifest: what it is, and where the pieces of its index lie.
 
-use std::fmt;
-use std::str::FromStr;
-
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::id::{Id, Shelf};
 use super::object::{Hash, Object};
+use super::record::to_json;
 use crate::storage::{SiteStore, StorageError};
 
-/// The format of every record that this release writes.
-pub(crate) const VERSION: u64 = 1;
-const ID_DIGITS: usize = 12;
 const ROW_BYTES: usize = 32 + 4 + 16;
 /// Enough for a hundred million paths.
 const MANIFEST_BYTES_MAX: u64 = 32 << 20;
-
-/// Names a deployment within its site.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Id(String);
-
-/// Which of the two kinds of index an id names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shelf {
-    /// A deployment's own files.
-    Deployments,
-    /// The assets that had lately been dropped when a deploy or a rollback went live.
-    Dropped,
-}
 
 #[derive(Debug)]
 pub(crate) struct Manifest {
@@ -60,60 +41,6 @@ pub(crate) struct Row {
     pub(crate) fingerprint: [u8; 16],
 }
 
-impl Id {
-    pub(crate) fn new() -> Id {
-        Id(format!("{:0ID_DIGITS$x}", fastrand::u64(..1 << (4 * ID_DIGITS))))
-    }
-
-    /// The id at the start of a key's last part.
-    pub(crate) fn of_key(key: &str) -> Option<Id> {
-        key.rsplit('/').next()?.split('.').next()?.parse().ok()
-    }
-}
-
-impl FromStr for Id {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Id, String> {
-        let id = text.trim().to_ascii_lowercase();
-        let is_sound = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_sound.then_some(Id(id)).ok_or_else(|| {
-            format!("{text:?} is not a deployment's id; `forestall deployments list` shows them")
-        })
-    }
-}
-
-impl TryFrom<String> for Id {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Id, String> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl Shelf {
-    pub(crate) fn folder(self) -> &'static str {
-        match self {
-            Shelf::Deployments => "deployments",
-            Shelf::Dropped => "dropped",
-        }
-    }
-
-    pub(crate) fn manifest_key(self, id: &Id) -> String {
-        format!("{}/{id}.manifest", self.folder())
-    }
-
-    pub(crate) fn filter_key(self, id: &Id) -> String {
-        format!("{}/{id}.filter", self.folder())
-    }
-}
-
 impl Manifest {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = to_json(&self.header);
@@ -142,13 +69,6 @@ impl Row {
     }
 }
 
-/// One line of JSON.
-pub(crate) fn to_json(record: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(record).expect("our records have only strings for keys");
-    line.push(b'\n');
-    line
-}
-
 impl SiteStore {
     pub(crate) async fn manifest(&self, shelf: Shelf, id: &Id) -> Result<Manifest, StorageError> {
         let key = shelf.manifest_key(id);
@@ -168,23 +88,5 @@ impl SiteStore {
         });
         let pieces = pieces.ok_or_else(|| self.damaged(key, "its checksum does not match"))?;
         Ok(Manifest { header, pieces })
-    }
-
-    /// Reads a record, once its version is known to be ours.
-    pub(crate) fn read_json<T: DeserializeOwned>(
-        &self,
-        key: &str,
-        text: &[u8],
-    ) -> Result<T, StorageError> {
-        #[derive(Deserialize)]
-        struct Any {
-            version: u64,
-        }
-        match serde_json::from_slice(text).map_err(|error| self.damaged(key, error))? {
-            Any { version: VERSION } => {
-                serde_json::from_slice(text).map_err(|e| self.damaged(key, e))
-            }
-            Any { version } => Err(StorageError::TooNew(self.describe(key), version)),
-        }
     }
 }

@@ -4,19 +4,22 @@
 //! Only the index may say that a file exists, and only a filter that is proven to be this
 //! deployment's own may say that none does.
 
+pub(crate) mod id;
 pub(crate) mod index;
 pub(crate) mod live;
 pub(crate) mod load;
 pub(crate) mod manifest;
 pub(crate) mod object;
 pub(crate) mod parts;
+pub(crate) mod record;
 
 use std::fmt::Debug;
 
 use forestall_filter::PortableView;
 
 use crate::{RequestPath, Rules};
-use manifest::{Id, Manifest};
+use id::Id;
+use manifest::Manifest;
 use object::Object;
 
 /// All of a deployment but its index and its files.

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{Event, PARALLEL, Report};
-use crate::deployment::manifest::{VERSION, to_json};
+use crate::deployment::record::{VERSION, to_json};
 use crate::storage::{Listed, optional};
 use crate::{Hash, Id, SiteStore, StorageError};
 

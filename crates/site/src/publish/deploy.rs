@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::claim::shortened;
-use super::pieces::{self, Draft};
+use super::draft::Draft;
+use super::pieces;
 use super::source::{Hashed, Source};
 use super::switch::{Change, Switch};
 use super::upload::{Job, Stock, upload};
@@ -105,7 +106,7 @@ pub async fn deploy(
     let pieces: Vec<Vec<Entry>> = pieces.into_iter().map(entries).collect();
     let id = claim.id.clone();
     let mut draft = Draft::new((Shelf::Deployments, id.clone()), created, &pieces, &kept);
-    add_rules(&mut draft, rule_files, base.as_ref());
+    draft.add_rules(rule_files, base.as_ref());
     let files = draft.manifest.header.files;
     let changed = pieces.iter().zip(&kept).filter(|(_, row)| row.is_none());
     let after = changed.flat_map(|(piece, _)| piece).map(|entry| &entry.name[..]).collect();
@@ -182,17 +183,4 @@ fn jobs(files: &[&mut Hashed]) -> Vec<Job> {
         job.is_text |= hashed.entry.file.flags & TEXT != 0;
     }
     jobs.into_values().collect()
-}
-
-fn add_rules(draft: &mut Draft, files: RuleFiles, base: Option<&Manifest>) {
-    let stored = base.map(|base| [base.header.redirects, base.header.headers]).unwrap_or_default();
-    let mut add = |text: String| {
-        let object = (!text.is_empty()).then(|| Object::of(text.as_bytes()))?;
-        if !stored.contains(&Some(object)) {
-            draft.objects.push((object, text.into_bytes()));
-        }
-        Some(object)
-    };
-    let header = &mut draft.manifest.header;
-    (header.redirects, header.headers) = (add(files.redirects), add(files.headers));
 }

@@ -5,9 +5,11 @@
 
 mod claim;
 mod deploy;
-mod history;
+mod draft;
+mod list;
 mod pieces;
 mod prune;
+mod rollback;
 mod source;
 mod switch;
 mod upload;
@@ -18,8 +20,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::{FolderError, Id, StorageError};
 pub use deploy::{DeployOptions, Deployed, deploy};
-pub use history::{Record, RolledBack, Standing, list, rollback};
+pub use list::{Record, State, list};
 pub use prune::{PruneOptions, Pruned, prune};
+pub use rollback::{RolledBack, rollback};
 pub use source::Source;
 
 /// How long a dropped asset stays reachable, unless a command is told otherwise.

@@ -1,30 +1,17 @@
-//! Cuts an index into pieces, builds its filter, and stores both.
+//! Cuts an index into pieces, tells which of them differ from another's, and reads those.
 
 use std::collections::HashSet;
 
-use forestall_filter::PortableFilter;
 use forestall_policy::coding::Coding;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
-use super::upload::Tally;
 use crate::deployment::index::{self, Entry, LASTING, TEXT};
-use crate::deployment::manifest::{Header, Manifest, Row, VERSION};
-use crate::path::{FALSE_POSITIVE_RATE, nfc};
-use crate::{Id, Object, Piece, Shelf, SiteStore, StorageError};
+use crate::deployment::manifest::Row;
+use crate::{Object, Piece, SiteStore, StorageError};
 
 /// Pieces of 128 to 256 entries are 14 to 28 KB: one quick read, and little to upload again.
 const ENTRIES_A_PIECE: usize = 256;
-
-/// An index that is yet to be stored.
-#[derive(Debug)]
-pub(super) struct Draft {
-    pub(super) shelf: Shelf,
-    pub(super) manifest: Manifest,
-    filter: Vec<u8>,
-    /// Its pieces and rules that the store does not have.
-    pub(super) objects: Vec<(Object, Vec<u8>)>,
-}
 
 /// Deals `items` into pieces, each in its order. While a site keeps roughly its size it keeps its
 /// `earlier` number of pieces, since another number changes them all.
@@ -51,62 +38,6 @@ pub(super) fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> [u8; 
     let mut fingerprint = [0; 16];
     blake3::Hasher::new().update(&bytes).finalize_xof().fill(&mut fingerprint);
     fingerprint
-}
-
-impl Draft {
-    /// `kept` has a row for each piece that the store has as it is.
-    pub(super) fn new(
-        (shelf, id): (Shelf, Id),
-        created: u64,
-        pieces: &[Vec<Entry>],
-        kept: &[Option<Row>],
-    ) -> Draft {
-        let (mut rows, mut objects) = (Vec::new(), Vec::new());
-        for (at, entries) in pieces.iter().enumerate() {
-            rows.push(kept.get(at).copied().flatten().unwrap_or_else(|| {
-                let bytes = index::encode(entries.iter());
-                let object = Object::of(&bytes);
-                objects.push((object, bytes));
-                Row { object, fingerprint: fingerprint(entries.iter()) }
-            }));
-        }
-        let files = pieces.iter().map(Vec::len).sum::<usize>() as u64;
-        let bytes = pieces.iter().flatten().map(|entry| entry.file.object.length).sum();
-        // A seed that nobody knows, so that nobody can work out the false positives.
-        let seed = fastrand::u64(..1 << 52);
-        let filter = PortableFilter::with_capacity(files, FALSE_POSITIVE_RATE, seed)
-            .expect("the filter is smaller than the names, which are in memory");
-        pieces.iter().flatten().for_each(|entry| filter.insert(&nfc(&entry.name)));
-        let header = Header {
-            version: VERSION,
-            id,
-            created,
-            files,
-            bytes,
-            seed,
-            redirects: None,
-            headers: None,
-        };
-        Draft {
-            shelf,
-            manifest: Manifest { header, pieces: rows },
-            filter: filter.to_bytes(),
-            objects,
-        }
-    }
-
-    /// Stores it. The manifest comes last, so one that exists is whole.
-    pub(super) async fn store(self, site: &SiteStore, tally: &Tally) -> Result<(), StorageError> {
-        let id = &self.manifest.header.id;
-        let objects =
-            self.objects.into_iter().map(|(o, bytes)| (o.hash.key(Coding::Identity), bytes));
-        stream::iter(objects.chain([(self.shelf.filter_key(id), self.filter)]))
-            .map(async |(key, bytes)| tally.put(site, &key, bytes).await)
-            .buffer_unordered(PARALLEL)
-            .try_collect::<()>()
-            .await?;
-        tally.put(site, &self.shelf.manifest_key(id), self.manifest.encode()).await
-    }
 }
 
 /// The pieces of `ours` that differ from all of `theirs`.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use super::claim::{self, PRUNE_LEASE, PRUNING, shortened};
-use super::history::{Standing, records};
+use super::list::{State, records};
 use super::{PublishError, pieces, unix_seconds};
 use crate::deployment::object::OBJECTS;
 use crate::storage::{Listed, optional};
@@ -125,7 +125,7 @@ impl Prune<'_> {
 
         // Where rollbacks lead comes before what was rolled back from.
         let records = records(self.site, live).await?;
-        let ready = records.iter().filter(|r| r.state == Standing::Ready).map(|record| &record.id);
+        let ready = records.iter().filter(|r| r.state == State::Ready).map(|record| &record.id);
         let earlier = live.iter().flat_map(|live| &live.earlier);
         let earlier = earlier.filter(|&id| ready.clone().any(|ready| ready == id));
         let mut kept: HashSet<_> = live.iter().map(|live| live.live.clone()).collect();

@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::claim::{Claim, UNFINISHED};
-use super::pieces::{self, Draft};
+use super::draft::Draft;
+use super::pieces;
 use super::upload::Tally;
 use super::{Event, PublishError, Report, unix_seconds};
 use crate::deployment::index::{Entry, LASTING};
 use crate::deployment::live::LIVE;
-use crate::deployment::manifest::{VERSION, to_json};
+use crate::deployment::record::{VERSION, to_json};
 use crate::storage::Versioned;
 use crate::{Dropped, Id, Live, Shelf, SiteStore, StorageError};
 
