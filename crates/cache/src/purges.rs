@@ -206,6 +206,11 @@ impl Newest {
 }
 
 impl History {
+    /// Whether later purges can still be numbered after it. Any that we wrote has room.
+    pub(crate) fn has_room(&self) -> bool {
+        self.run.max(self.sequence / RUN_SEQUENCES) < u64::MAX / RUN_SEQUENCES / 2
+    }
+
     pub(crate) fn next_run(self) -> History {
         History { run: self.run.max(self.sequence / RUN_SEQUENCES) + 1, ..self }
     }

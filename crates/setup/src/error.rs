@@ -23,7 +23,12 @@ pub struct Problem {
 impl ConfigError {
     /// A fault of the whole file.
     pub fn about(path: &Path, why: String) -> ConfigError {
-        ConfigError(format!("{}: {why}", path.display()))
+        ConfigError::new(&format!("{}: {why}", path.display()))
+    }
+
+    /// A message may quote a key or a value, in which TOML can spell any character.
+    fn new(message: &str) -> ConfigError {
+        ConfigError(message.replace(|c: char| c.is_control() && c != '\n', " "))
     }
 }
 
@@ -57,7 +62,7 @@ impl Problem {
             let line = line.replace(char::is_control, " ");
             message += &format!("\n{number:>5} | {line}\n      | {:column$}{marks}", "");
         }
-        ConfigError(message)
+        ConfigError::new(&message)
     }
 }
 
@@ -85,7 +90,7 @@ fn advice(line: &str, message: &str) -> Option<&'static str> {
 
 impl From<Problem> for ConfigError {
     fn from(problem: Problem) -> ConfigError {
-        ConfigError(problem.message)
+        ConfigError::new(&problem.message)
     }
 }
 
@@ -112,4 +117,18 @@ fn unknown_key(message: &str) -> Option<String> {
             None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_message_steers_a_terminal() {
+        let (path, why) = (Path::new("edge.toml"), "unknown key `\u{1b}[2J`");
+        let placed = Problem::at(&Spanned::new(0..1, ()), why).in_file(path, "a = 1");
+        for error in [placed, Problem::new(why).in_file(path, ""), Problem::new(why).into()] {
+            assert!(error.to_string().contains("unknown key ` [2J`"), "{error:?}");
+        }
+    }
 }

@@ -35,6 +35,8 @@ fn seeds() -> Vec<Vec<u8>> {
             _ => format!("{block}{SITE}"),
         }));
     }
+    seeds.push(format!("\"\\u001b\" = 1\n{SITE}"));
+    seeds.push(format!("{SITE}ids = \"\\u001b\""));
     let utf16 = SITE.encode_utf16().flat_map(u16::to_le_bytes).collect();
     seeds.into_iter().map(String::into_bytes).chain([utf16]).collect()
 }

@@ -121,7 +121,7 @@ fn portable(file: &[u8], keys: &[&[u8]], dice: usize) {
     let Ok(filter) = PortableFilter::from_bytes(file.to_vec()) else {
         return assert!(PortableView::new(file).is_err());
     };
-    assert!(keys.iter().all(|key| filter.may_contain(key) || !view.may_contain(key)));
+    assert!(keys.iter().all(|key| view.try_may_contain(key) != Ok(!filter.may_contain(key))));
     keys.iter().for_each(|key| filter.insert(key));
     let mut written = filter.to_bytes();
     let again = PortableView::new(&written).unwrap();

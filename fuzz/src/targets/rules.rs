@@ -25,6 +25,7 @@ fn seeds() -> Vec<Vec<u8>> {
         ["/a/:x.html /:x 200\n/* /index.html 200", "/a/b.html"],
         ["/s id=:id k=v /item/:id?k=:id#top 308", "/s?id=%2F7&k=v"],
         ["https://:sub.a.test/* https://:sub.b.test/:splat 301!", "/%C3%A9/"],
+        ["/f* /pub/.:splat/a 200", "/f."],
         ["/blog/ /blog 301!\n/x*.js /404.html 404", "/blog"],
     ];
     let seed = |[redirects, target]: [&str; 2]| {

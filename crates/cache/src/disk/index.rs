@@ -106,7 +106,8 @@ impl Index {
     pub(super) fn history(&self) -> Result<History, Fault> {
         let (run, sequence, newest_broad) = self.get(Row::Ledger, 0, Patience::Wait)?;
         let lengths = self.all::<()>(Row::PrefixLength)?.into_keys().map(|n| n as usize);
-        Ok(History { run, sequence, newest_broad, prefix_lengths: lengths.collect() })
+        let history = History { run, sequence, newest_broad, prefix_lengths: lengths.collect() };
+        Some(history).filter(History::has_room).ok_or(Fault::Unreadable)
     }
 
     /// Every row of a kind, by its number.
@@ -189,4 +190,21 @@ fn number(key: &[u8]) -> Option<u64> {
 
 fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, Fault> {
     postcard::from_bytes(value).map_err(|_| Fault::Unreadable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ledger_whose_numbers_would_wrap_is_not_gone_on_from() {
+        let dir = tempfile::tempdir().unwrap();
+        let index = Index::open(dir.path(), 1 << 20, 0).unwrap();
+        for (run, sequence, is_read) in [(9, 9 << 36, true), (1 << 28, 0, false), (1, !0, false)] {
+            let mut batch = Batch::new();
+            Row::Ledger.put(&mut batch, 0, &[run, sequence, 0_u64]);
+            index.store.write(&batch).unwrap();
+            assert_eq!(index.history().is_ok(), is_read);
+        }
+    }
 }

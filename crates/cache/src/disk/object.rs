@@ -56,7 +56,7 @@ pub(super) struct Stored {
 }
 
 /// A record's head. The order and types of the fields are the format.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Description<'a> {
     generation: u64,
     checked: u64,
@@ -131,9 +131,17 @@ impl Extent {
         self.first..self.first.saturating_add(self.count)
     }
 
+    /// Whether it has chunks, and its bytes reach the last of them.
+    fn is_sound(&self, key: &[u8]) -> bool {
+        let before_last = self.count.checked_sub(1).map(u64::from);
+        before_last.is_some_and(|count| count.saturating_mul(stride(key)) < self.spot.bytes.into())
+            && self.first.checked_add(self.count).is_some()
+            && self.spot.end() <= u32::MAX.into()
+    }
+
     /// Where one of its chunks lies. All records but the last have one size.
     pub(super) fn spot_of(&self, chunk: u32, key: &Key) -> Spot {
-        let stride = (HEADER_BYTES + key.as_bytes().len() + CHUNK_BYTES) as u32;
+        let stride = stride(key.as_bytes()) as u32;
         let skipped = (chunk - self.first).saturating_mul(stride);
         let is_last = chunk + 1 == self.chunks().end;
         Spot {
@@ -148,6 +156,10 @@ impl Stored {
     /// Reads the head of `record`, which lies in `bytes`. The result points into them.
     pub(super) fn read(bytes: &Bytes, record: &Record<'_>, spot: Spot) -> Option<Stored> {
         let stored: Description<'_> = postcard::from_bytes(record.head).ok()?;
+        let is_in_order = stored.extents.is_sorted_by(|a, b| a.chunks().end <= b.first);
+        if !is_in_order || !stored.extents.iter().all(|extent| extent.is_sound(record.key)) {
+            return None;
+        }
         let coding = |code: u8| CODINGS.get(usize::from(code)).copied();
         let name = |name| HeaderName::from_lowercase(name).ok();
         let mut headers = HeaderMap::try_with_capacity(stored.fields.len()).ok()?;
@@ -187,6 +199,11 @@ impl Stored {
     }
 }
 
+/// The length of the record of a full chunk.
+fn stride(key: &[u8]) -> u64 {
+    (HEADER_BYTES + key.len() + CHUNK_BYTES) as u64
+}
+
 /// The oldest segment that an object with its head at `head` cannot do without.
 pub(super) fn anchor(object: &Object, head: Spot) -> u64 {
     let needed = object.extents.iter().filter(|_| object.whole.is_some());
@@ -196,4 +213,33 @@ pub(super) fn anchor(object: &Object, head: Spot) -> u64 {
 /// The chunks of a body of `bytes`. Even an empty one has a chunk.
 pub(super) fn chunks_of(bytes: u64) -> u32 {
     bytes.div_ceil(CHUNK_BYTES as u64).clamp(1, u32::MAX.into()) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each extent is its first chunk, its count, its offset and its bytes.
+    fn opens(extents: &[[u32; 4]]) -> bool {
+        let extent = |&[first, count, offset, bytes]: &[u32; 4]| Extent {
+            first,
+            count,
+            spot: Spot { segment: 1, offset, bytes },
+        };
+        let extents = extents.iter().map(extent).collect();
+        let description = Description { status: 200, extents, ..Description::default() };
+        let head = Bytes::from(postcard::to_allocvec(&description).unwrap());
+        let record = Record { object: 1, chunk: 0, key: b"/", head: &head, data: b"" };
+        Stored::read(&head, &record, Spot { segment: 1, offset: 8, bytes: 99 }).is_some()
+    }
+
+    #[test]
+    fn a_head_whose_extents_cannot_hold_their_chunks_is_damaged() {
+        let full = stride(b"/") as u32;
+        assert!(opens(&[[0, 2, 8, full + 30], [2, 1, 8, 30]]));
+        assert!(!opens(&[[0, 2, 8, full + 30], [1, 1, 8, 30]]));
+        for extent in [[0, 0, 8, 30], [0, 2, 8, full], [u32::MAX, 1, 8, 30], [0, 1, u32::MAX, 30]] {
+            assert!(!opens(&[extent]), "{extent:?}");
+        }
+    }
 }

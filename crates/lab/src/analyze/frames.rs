@@ -1,6 +1,6 @@
 //! What one step of a job hands to the next. spec/spark.md has the format.
 //!
-//! Records are read without checks of their own, so nothing is used unless its checksum holds.
+//! Any bytes can pass for a count, so nothing is used unless its checksum holds.
 
 use std::io::{self, Read, Write};
 use std::mem;
@@ -91,7 +91,12 @@ impl Frame {
         mut take: impl FnMut(&[u8], &S) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.expect(kind)?;
-        records::read(&self.payload).try_for_each(|(key, sum)| take(key, &sum))
+        let mut rest = &self.payload[..];
+        while !rest.is_empty() {
+            let (key, sum) = records::take(&mut rest).ok_or_else(|| refuse("one is cut short"))?;
+            take(key, &sum)?;
+        }
+        Ok(())
     }
 
     fn expect(&self, kind: Kind) -> Result<(), Error> {
@@ -165,4 +170,24 @@ fn checksum_of(header: &[u8], packed: &[u8]) -> [u8; 8] {
 
 pub(super) fn refuse(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
     Error::Job(io::Error::other(why))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_cut_short_under_a_right_checksum_is_an_error() {
+        let mut records = Records::default();
+        records.push(b"/path", &70_000_u64);
+        let whole = records.into_blocks().next().unwrap();
+        for len in 1..=whole.len() {
+            let frame = Frame { kind: Kind::Names as u8, payload: whole[..len].to_vec() };
+            let read = frame.records(Kind::Names, |key, &count: &u64| {
+                assert_eq!((key, count), (&b"/path"[..], 70_000));
+                Ok(())
+            });
+            assert_eq!(read.is_ok(), len == whole.len());
+        }
+    }
 }

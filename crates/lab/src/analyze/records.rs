@@ -93,27 +93,31 @@ const fn widths_bytes<S: Sum>() -> usize {
     (1 + S::NUMBERS).div_ceil(2)
 }
 
-/// The records of one block.
+/// The records of a block that this process wrote.
 #[inline(always)]
 pub(super) fn read<S: Sum>(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], S)> {
     std::iter::from_fn(
         #[inline(always)]
-        move || {
-            rest.first()?;
-            let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
-            let mut get = || {
-                let width = widths as usize & 0xf;
-                let number = eight_bytes(&rest[len..]) & MASKS[width];
-                (widths, len) = (widths >> 4, len + width);
-                number
-            };
-            let (key_len, mut sum) = (get() as usize, S::default());
-            sum.numbers().into_iter().for_each(|number| *number = get());
-            let key;
-            (key, rest) = rest[len..].split_at(key_len);
-            Some((key, sum))
-        },
+        move || take(&mut rest),
     )
+}
+
+/// Takes the first record off `rest`, if a whole one is there.
+#[inline(always)]
+pub(super) fn take<'a, S: Sum>(rest: &mut &'a [u8]) -> Option<(&'a [u8], S)> {
+    rest.first()?;
+    let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
+    let mut get = || {
+        let width = widths as usize & 0xf;
+        let number = eight_bytes(rest.get(len..).unwrap_or_default()) & MASKS[width];
+        (widths, len) = (widths >> 4, len + width);
+        number
+    };
+    let (key_len, mut sum) = (get() as usize, S::default());
+    sum.numbers().into_iter().for_each(|number| *number = get());
+    let key;
+    (key, *rest) = rest.get(len..)?.split_at_checked(key_len)?;
+    Some((key, sum))
 }
 
 /// Keeps as many bytes as its index.

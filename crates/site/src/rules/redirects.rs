@@ -1,7 +1,7 @@
 //! `_redirects`: reads its lines, and chooses the rule for a request.
 
 use http::StatusCode;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::pattern::{Captures, Pattern, Subject, split_url};
 use super::table::{Row, Table};
@@ -189,6 +189,10 @@ fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> 
         return None;
     }
     let mut target = template::fill(&rule.to, captures);
+    // Nor may a placeholder make a `..` together with the dot beside it.
+    if !captures.is_empty() && climbs_in(&target) > climbs_in(&rule.to) {
+        return None;
+    }
     // An empty or slashed placeholder must not turn a path into another host's URL.
     if target.starts_with("//") && !rule.to.starts_with("//") {
         target = format!("/{}", target.trim_start_matches('/'));
@@ -207,6 +211,12 @@ fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> 
     }
     let hides_an_asset = rule.is_fallback && is_asset(name);
     Some(Applied { line: row.line, status: rule.status, target, hides_an_asset })
+}
+
+/// The `..` segments in a target's path, however they are spelt.
+fn climbs_in(target: &str) -> usize {
+    let segments = without_query(target).split('/');
+    segments.filter(|segment| percent_decode_str(segment).eq(*b"..")).count()
 }
 
 /// Since a rule matches with and without a trailing slash, `/a /a/` would otherwise never end.

@@ -42,6 +42,19 @@ fn each_bad_redirect_is_named_with_its_line_and_its_cause() {
 }
 
 #[test]
+fn a_placeholder_makes_no_climb_with_what_stands_beside_it() {
+    let rules = "/f* /pub/.:splat/a 200\n/g* /pub/%2E:splat 302\n/h a=:a b=:b /pub/:a:b 200";
+    let rules = parse(rules, "").unwrap().unwrap();
+    let target = |path, query| {
+        let (path, headers) = (&RequestPath::parse(path).unwrap(), &HeaderMap::new());
+        rules.choose(Asked { host: "", path, query, headers }).if_missing.map(|it| it.target)
+    };
+    assert_eq!([target("/f.", None), target("/g.", None)], [None, None]);
+    assert_eq!(target("/h", Some("a=.&b=.")), None);
+    assert_eq!(target("/f.x", None).unwrap(), "/pub/..x/a");
+}
+
+#[test]
 fn each_bad_header_is_named_with_its_line_and_its_cause() {
     for (text, start) in [
         ("X-A: 1", "line 1: a path must stand above"),

@@ -71,6 +71,23 @@ impl Data {
         Ok(None)
     }
 
+    /// Checks that the restarts are in order from the first entry on, each on a whole key. A scan
+    /// that goes forward never looks at them.
+    pub(super) fn verify(&self) -> Result<(), Malformed> {
+        let restarts = 0..self.restart_offsets().len();
+        let mut restarts = restarts.map(|restart| self.restart_offset(restart)).peekable();
+        let mut decoder = self.decoder_at(0)?;
+        while let [first, ..] = *decoder.0 {
+            let offset = self.entries_end - decoder.0.len();
+            let is_restart = restarts.next_if_eq(&offset).is_some();
+            if is_restart && first != 0 || !is_restart && offset == 0 {
+                return Err(Malformed);
+            }
+            Stored::decode(&mut decoder)?;
+        }
+        restarts.next().map_or(Ok(()), |_| Err(Malformed))
+    }
+
     /// The last restart whose key is not greater than `key`, or else the first.
     #[inline]
     fn restart_for(&self, key: &[u8]) -> Result<usize, Malformed> {
@@ -223,6 +240,22 @@ impl DataBuilder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_restart_that_is_not_on_a_whole_key_fails_verification() {
+        let (mut builder, mut sound) = (DataBuilder::default(), Vec::new());
+        (0..20).for_each(|n| builder.add(Entry { key: &[1, n], value: Some(b"\0\0") }, 1));
+        builder.finish(&mut sound);
+        sound.truncate(sound.len() - CHECKSUM_BYTES);
+        for (restart, offset) in (0..3).flat_map(|restart| (0..=255).map(move |at| (restart, at))) {
+            let mut bytes = sound.clone();
+            bytes[sound.len() - (4 - restart) * WORD_BYTES] = offset;
+            let is_sound = bytes == sound;
+            codec::seal(&mut bytes, 0);
+            let data = Block::check(bytes.into()).and_then(Data::parse).unwrap();
+            assert_eq!(data.verify().is_ok(), is_sound, "restart {restart} at {offset}");
+        }
+    }
 
     #[test]
     fn nonsense_under_a_right_checksum_is_an_error_and_never_a_panic() {

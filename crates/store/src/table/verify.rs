@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use forestall_filter::KeyHash;
 
+use super::summary::Extent;
 use super::{Table, TableCursor};
 use crate::cursor::{Cursor, Start};
 use crate::{Options, Result};
@@ -17,13 +18,18 @@ impl Table {
 
         let mut cursor = TableCursor::new(Arc::clone(&table), Start::From(b""), None)?;
         let (mut entries, mut tombstones, mut last_key) = (0, 0, Vec::new());
+        let mut verified = None;
         while let Some(entry) = cursor.entry() {
             let is_in_order = entries == 0 || last_key.as_slice() < entry.key;
             if !is_in_order || !table.covers(entry.key) {
                 return Err(table.file.damaged(cursor.offset(), "keys are out of order"));
             }
-            if table.block_for(entry.key)? != cursor.offset() {
+            let at = table.block_for(entry.key)?;
+            if at.offset != cursor.offset() {
                 return Err(table.file.damaged(cursor.offset(), "the index misses this block"));
+            }
+            if verified.replace(at) != Some(at) {
+                table.data(at, None)?.verify().map_err(table.malformed(at))?;
             }
             if filter.as_ref().is_some_and(|f| !f.may_contain_hash(KeyHash::new(entry.key))) {
                 let offset = table.summary.filter.offset;
@@ -40,10 +46,10 @@ impl Table {
         Ok(())
     }
 
-    /// The offset of the data block that a lookup of `key` would read.
-    fn block_for(&self, key: &[u8]) -> Result<u64> {
+    /// The data block that a lookup of `key` would read.
+    fn block_for(&self, key: &[u8]) -> Result<Extent> {
         let (slot, _) = self.route(&self.root, self.summary.root, key)?;
         let (at, index) = self.index(slot, None)?;
-        Ok(self.route(&index, at, key)?.1.offset)
+        Ok(self.route(&index, at, key)?.1)
     }
 }
