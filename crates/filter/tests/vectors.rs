@@ -127,7 +127,8 @@ fn assert_answers(case: &Value, may_contain: impl Fn(&str) -> bool) {
 }
 
 fn key_type(name: &Value) -> KeyType {
-    serde_json::from_value(name.clone()).expect("a key type")
+    let mut types = [KeyType::Text, KeyType::Int, KeyType::Uuid].into_iter();
+    types.find(|it| name == it.name()).expect("a key type")
 }
 
 fn int(value: &Value) -> u64 {

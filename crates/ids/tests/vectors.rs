@@ -24,7 +24,8 @@ fn bytes(text: &Value) -> &[u8] {
 #[test]
 fn only_canonical_spellings_are_looked_up() {
     for case in cases("spellings") {
-        let key_type: KeyType = serde_json::from_value(case["type"].clone()).unwrap();
+        let mut types = [KeyType::Text, KeyType::Int, KeyType::Uuid].into_iter();
+        let key_type = types.find(|it| case["type"] == it.name()).unwrap();
         let expected = case["looked_up"].as_str().map(str::as_bytes);
         assert_eq!(key_type.canonical(bytes(&case["id"])).as_deref(), expected, "{case}");
     }

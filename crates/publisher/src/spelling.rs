@@ -68,7 +68,8 @@ mod tests {
         let vectors: serde_json::Value =
             serde_json::from_str(include_str!("../../../spec/vectors/ids.json")).unwrap();
         for case in vectors["spellings"].as_array().unwrap() {
-            let key_type = serde_json::from_value(case["type"].clone()).unwrap();
+            let mut types = [KeyType::Text, KeyType::Int, KeyType::Uuid].into_iter();
+            let key_type = types.find(|it| case["type"] == it.name()).unwrap();
             let spelled = spell(key_type, case["id"].as_str().unwrap().as_bytes()).ok();
             assert_eq!(spelled.as_deref(), case["added"].as_str().map(str::as_bytes), "{case}");
         }

@@ -2,16 +2,18 @@
 //! first byte says which.
 //!
 //! Whatever a publisher says, a reader calls no id of its snapshot absent, and none at all beyond
-//! its claims. A change that is cut short is never passed over.
+//! its claims. Whatever a reader asks, it gets no claim without what was announced. A change that is
+//! cut short is never passed over.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_filter::PortableFilter;
+use forestall_filter::{KeyType, PortableFilter};
 use forestall_ids::Answer;
 use forestall_ids::protocol::claim::Current;
 use forestall_ids::protocol::follower::Follower;
 use forestall_ids::protocol::wire::{Announce, Poll, Reply, snapshot_hash};
+use forestall_publisher::feed::{Feed, Rebuild, Saved, Terms};
 use forestall_publisher::fuzzing;
 use twox_hash::XxHash64;
 
@@ -39,7 +41,11 @@ fn seeds() -> Vec<Vec<u8>> {
             reply(r#""from":1,"added":"","valid_ms":0,"why":"scanning""#),
         ]),
         join([r#"{"v":1,"ticket":"t","ids":["+042.0","{6BA7B810-9dad11d180b400c04fd430c8}"]}"#]),
-        join(["v=1&nonce=n&wait_ms=5&reader=r&epoch=e&snapshot=1&seq=2"]),
+        join([
+            "v=1&nonce=n",
+            r#"{"v":1,"ticket":"t","ids":["7","8"],"committed":false}"#,
+            "v=1&nonce=n&wait_ms=5&reader=r&epoch=0000000000000000&snapshot=1&seq=1",
+        ]),
         join(["user@a.test:5432,[::1]/shop%20a?sslmode=disable&port=1"]),
         join([
             change(b"R\0\0\0\x07s\0t\0d\0\x02\0name\0\0\0\0\0\0\0\0\0\x01id\0\0\0\0\0\0\0\0\0"),
@@ -65,12 +71,9 @@ fn start() -> Check {
             snapshot_hash(input);
         }
         Some(b'd') => runtime.block_on(fuzzing::changes(split(input).flat_map(framed).collect())),
+        Some(b'v') => publish(input),
         _ => {
-            let text = String::from_utf8_lossy(input);
-            if let Ok(poll) = Poll::from_query(&text) {
-                assert_eq!(Poll::from_query(&poll.to_query()), Ok(poll));
-            }
-            fuzzing::server_url(&text);
+            fuzzing::server_url(&String::from_utf8_lossy(input));
             fuzzing::spelling(input);
         }
     })
@@ -80,6 +83,26 @@ fn start() -> Check {
 fn framed(message: &[u8]) -> Vec<u8> {
     let Some((tag, body)) = message.split_first() else { return Vec::new() };
     [&[*tag][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat()
+}
+
+/// Each part is a poll's query or an announce, to a publisher that has one snapshot.
+fn publish(input: &[u8]) {
+    let now = Duration::ZERO;
+    let mut feed = Feed::new(Terms::new(KeyType::Int), Saved::default(), [0, 0], now);
+    let note = feed.note(0, now);
+    feed.publish(&note, Rebuild::new(&note).unwrap().finish(Ok::<_, ()>(())).unwrap(), now);
+    let mut announced = 0;
+    for part in split(input) {
+        if let Ok(announce) = serde_json::from_slice::<Announce>(part) {
+            announced += feed.announce(&announce, now).map_or(0, |_| announce.ids.len());
+        } else if let Ok(poll) = Poll::from_query(&String::from_utf8_lossy(part)) {
+            assert_eq!(Poll::from_query(&poll.to_query()).as_ref(), Ok(&poll));
+            feed.acknowledge(&poll);
+            let reply = Reply::from_bytes(&feed.reply(&poll, now, now).to_bytes()).unwrap();
+            let has = reply.from.map(|from| from as usize + reply.added.len());
+            assert!(reply.valid_ms == 0 || has == Some(announced));
+        }
+    }
 }
 
 /// Each part answers one poll, a second after the last.

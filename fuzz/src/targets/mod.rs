@@ -8,6 +8,7 @@ mod deployments;
 mod feed;
 mod filters;
 mod headers;
+mod keys;
 mod logs;
 mod paths;
 mod requests;
@@ -21,6 +22,7 @@ pub(crate) const TARGETS: &[Target] = &[
     feed::TARGET,
     filters::TARGET,
     headers::TARGET,
+    keys::TARGET,
     logs::TARGET,
     paths::TARGET,
     requests::TARGET,

@@ -81,7 +81,7 @@ impl Sets {
             let status = set.reader.status();
             let mut object = json!({
                 "mode": set.mode,
-                "key": status.key_type.map(KeyType::name),
+                "key": status.key_type.map(forestall_ids::KeyType::name),
                 "publisher_mode": status.mode.map(forestall_ids::Mode::name),
                 "trouble": trouble(set, edge),
                 "mismatches": mismatches.collect::<Vec<_>>(),

@@ -72,7 +72,7 @@ mod tests {
     fn read(log: &[u8], bytes: u64) -> (usize, (Vec<Vec<u8>>, serde_json::Value)) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        fs::write(&path, log).unwrap();
+        std::fs::write(&path, log).unwrap();
         let logs = Logs::open(&[path], &Options::default()).unwrap().split(bytes).unwrap();
         let (runs, mut targets) = (logs.sources.len(), [Vec::new(), Vec::new()]);
         let reading = logs.share_out(&mut targets, |targets, request| {

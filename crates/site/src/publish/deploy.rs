@@ -14,9 +14,8 @@ use super::upload::{Job, Stock, upload};
 use super::{KEEP_ASSETS, PublishError, Report};
 use crate::deployment::index::{BROTLI, Entry, GZIP, PARTS, TEXT};
 use crate::deployment::manifest::{Manifest, Row};
-use crate::rules::RuleFiles;
 use crate::storage::blocking;
-use crate::{Id, Object, Shelf, SiteStore};
+use crate::{Id, Shelf, SiteStore};
 
 /// How to deploy.
 #[derive(Clone, Copy, Debug)]
