@@ -98,7 +98,11 @@ impl Client {
             Some(kept) => kept,
             None => (self.connect(protocol).await?, 0),
         };
-        let request = request(ask, protocol)?;
+        let mut request = request(ask, protocol)?;
+        // The last bytes before a close are the easiest to lose.
+        if !protocol.is_http2() && fastrand::u32(..USES_MAX / 2) == 0 {
+            request.headers_mut().insert("connection", http::HeaderValue::from_static("close"));
+        }
         let response = match &mut sender {
             Sender::One(sender) => sender.send_request(request).await?,
             Sender::Two(sender) => {

@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 
 use crate::clock;
 use crate::deck::Deck;
+use crate::edge::TWIN;
 use crate::rig::Rig;
 
 /// What a reload changes. Each makes the edge build that part anew, and changes no answer.
@@ -45,9 +46,14 @@ impl Config {
 }
 
 fn replace(rig: &Rig, text: &str) -> Result<()> {
-    let new = rig.launcher.home.join("edge.toml.new");
-    fs::write(&new, text)?;
-    Ok(fs::rename(&new, new.with_extension(""))?)
+    for edge in &rig.edges {
+        // So that both kinds of socket are watched for a whole run.
+        let sockets = if edge.index == TWIN { "io_uring = 'off'\n" } else { "" };
+        let new = rig.launcher.home.join("new.toml");
+        fs::write(&new, [sockets, text].concat())?;
+        fs::rename(new, &edge.config)?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn keep_reloading(rig: &Rig, mut random: Rng) -> Result<()> {

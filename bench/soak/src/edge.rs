@@ -17,7 +17,7 @@ use crate::process::{Launcher, PATIENCE, Process, TOKEN};
 
 /// It runs throughout, so a leak shows.
 pub(crate) const STEADY: usize = 0;
-/// The same, with `--filters off`.
+/// The same, with `--filters off` and without io_uring.
 pub(crate) const TWIN: usize = 1;
 /// It is killed and started again.
 pub(crate) const VICTIM: usize = 2;
@@ -26,6 +26,7 @@ pub(crate) const NAMES: [&str; 3] = ["steady", "twin", "victim"];
 pub(crate) struct Edge {
     pub(crate) index: usize,
     pub(crate) name: &'static str,
+    pub(crate) config: PathBuf,
     /// Its cache folder is in this one.
     pub(crate) disk: PathBuf,
     running: Mutex<Option<Running>>,
@@ -42,7 +43,8 @@ impl Edge {
         let name = NAMES[index];
         let disk = launcher.home.join(format!("{name}-disk"));
         fs::create_dir(&disk)?;
-        Ok(Edge { index, name, disk, running: Mutex::new(None) })
+        let config = launcher.home.join(format!("{name}.toml"));
+        Ok(Edge { index, name, config, disk, running: Mutex::new(None) })
     }
 
     pub(crate) fn cache(&self) -> PathBuf {
@@ -50,10 +52,9 @@ impl Edge {
     }
 
     pub(crate) async fn start(&self, launcher: &Launcher) -> Result<()> {
-        let cache = self.cache().display().to_string();
+        let [config, cache] = [&self.config, &self.cache()].map(|path| path.display().to_string());
         let filters = if self.index == TWIN { "off" } else { "on" };
-        let arguments =
-            ["serve", "--config", "edge.toml", "--cache-dir", &cache, "--filters", filters];
+        let arguments = ["serve", "--config", &config, "--cache-dir", &cache, "--filters", filters];
         let mut process = launcher.start(self.name, &arguments)?;
         let addresses =
             process.addresses(["admin on http://", " on http://", " on https://"]).await;

@@ -118,6 +118,11 @@ async fn soak(rig: &Rig, options: &Options, mut random: Rng) -> Result<bool> {
     let interrupted = interruption()?;
     let (folder, deployment) = (Folder::make(rig).await?, Deployment::make(rig).await?);
     rig.start().await?;
+    let metrics = rig.edges[STEADY].admin(http::Method::GET, "/metrics", "").await?;
+    println!(
+        "The steady edge has {} workers on io_uring.",
+        watch::metric(&metrics, "io_uring_workers")
+    );
 
     let mut levels: [Levels; 3] = Default::default();
     let end = clock::now() + options.duration;

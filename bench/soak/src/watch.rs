@@ -80,7 +80,7 @@ pub(crate) async fn progress(rig: &Rig) -> Result<()> {
 }
 
 /// The sum over its labels.
-fn metric(text: &str, name: &str) -> u64 {
+pub(crate) fn metric(text: &str, name: &str) -> u64 {
     let lines = text.lines().filter_map(|line| line.strip_prefix("forestall_")?.strip_prefix(name));
     lines.filter_map(|rest| rest.rsplit(' ').next()?.parse::<u64>().ok()).sum()
 }
