@@ -106,8 +106,8 @@ impl Head {
 
     /// The same but for `Date`, as the lines of an HTTP/1 head. One that is read from the disk for
     /// a single response has none.
-    pub fn lines(&self) -> Option<&Bytes> {
-        self.lines.as_ref()
+    pub fn lines(&self) -> Option<&[u8]> {
+        self.lines.as_deref()
     }
 
     /// All stored fields, for validation.

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use forestall_cache::Head;
 use forestall_headers::NameSet;
 use http::header::DATE;
@@ -67,7 +66,9 @@ impl Fields {
         if self.stored.as_ref().is_some_and(|head| head.passed_on().iter().any(is_named)) {
             self.map();
         }
-        strip_headers(names, &mut self.added);
+        if !self.added.is_empty() {
+            strip_headers(names, &mut self.added);
+        }
     }
 
     /// All of them, for any other change.
@@ -87,18 +88,17 @@ impl Fields {
         self.added
     }
 
-    /// Those that are encoded for HTTP/1 already, if any, and the others.
+    /// The stored head, if it has [`Head::lines`], and the fields that are not among those.
     #[inline]
-    pub(crate) fn into_lines_and_rest(mut self) -> (Option<Bytes>, HeaderMap) {
-        let Some((head, lines)) = self.stored.as_ref().and_then(|it| Some((it, it.lines()?)))
-        else {
+    pub(crate) fn into_encoded_and_rest(mut self) -> (Option<Arc<Head>>, HeaderMap) {
+        let Some(head) = self.stored.take_if(|head| head.lines().is_some()) else {
             return (None, self.into_map());
         };
         // hyper adds a date to a map that has none.
         for (_, date) in head.passed_on().iter().filter(|(name, _)| name == DATE) {
             self.added.append(DATE, date.clone());
         }
-        (Some(lines.clone()), self.added)
+        (Some(head), self.added)
     }
 
     /// A map that has every field of this name.

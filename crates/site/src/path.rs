@@ -158,17 +158,12 @@ impl<'a> RequestPath<'a> {
         // Each suffix begins with a character that combines with nothing, so one
         // normalising serves all.
         let stem = nfc(self.as_bytes());
-        let (mut short, mut long) = ([0; 128], Vec::new());
-        let room = stem.len() + "/index.html".len();
-        let name = short.get_mut(..room).unwrap_or_else(|| {
-            long.resize(room, 0);
-            &mut long
-        });
-        name[..stem.len()].copy_from_slice(&stem);
-        self.candidates().iter().any(|Candidate { suffix, .. }| {
-            let name = &mut name[..stem.len() + suffix.len()];
-            name[stem.len()..].copy_from_slice(suffix.as_bytes());
-            holds(name)
+        let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
+        name.extend_from_slice(&stem);
+        self.candidates().iter().any(|candidate| {
+            name.truncate(stem.len());
+            name.extend_from_slice(candidate.suffix.as_bytes());
+            holds(&name)
         })
     }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub use ring::start as start_ring;
+pub use ring::{on_wake, start as start_ring};
 
 /// A connection. It must be used on the thread that made it.
 #[derive(Debug)]

@@ -12,6 +12,9 @@ pub fn start() -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+/// Does nothing.
+pub fn on_wake() {}
+
 #[derive(Debug)]
 pub(crate) enum Stream {}
 

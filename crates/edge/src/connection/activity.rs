@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
-use bytes::Bytes;
 use forestall_cache::Sealed;
 use parking_lot::Mutex;
 
+use super::splice::ToSplice;
 use crate::config::limits::Limits;
 use crate::limits::{Limit, PROGRESS_BYTES};
 
@@ -59,9 +59,7 @@ pub(crate) struct Activity {
     pub(super) has_sealed: AtomicBool,
     /// Some of the last response may still be in hyper's buffer.
     is_unflushed: AtomicBool,
-    /// Header lines that belong in the head that is about to be written.
-    stored_lines: Mutex<Bytes>,
-    has_stored_lines: AtomicBool,
+    pub(super) to_splice: ToSplice,
 }
 
 impl Activity {
@@ -183,19 +181,6 @@ impl Activity {
     /// Whether hyper has nothing left to write of earlier responses.
     pub(super) fn may_splice(&self) -> bool {
         !self.is_unflushed.load(Relaxed)
-    }
-
-    pub(super) fn set_stored_lines(&self, lines: Bytes) {
-        self.has_stored_lines.store(!lines.is_empty(), Relaxed);
-        *self.stored_lines.lock() = lines;
-    }
-
-    #[inline]
-    pub(super) fn take_stored_lines(&self) -> Option<Bytes> {
-        self.has_stored_lines.load(Relaxed).then(|| {
-            self.has_stored_lines.store(false, Relaxed);
-            std::mem::take(&mut *self.stored_lines.lock())
-        })
     }
 
     fn is_busy(&self) -> bool {

@@ -12,7 +12,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::Activity;
 use super::framing::HeadWatch;
-use super::splice::Splice;
+use super::splice::{Lines, Splice};
 use crate::worker::Counted;
 
 /// A stream that notes what passes.
@@ -20,7 +20,7 @@ pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
     heads: HeadWatch,
-    splice: Option<Splice>,
+    splice: Option<Splice<Lines>>,
     /// Here, since a WebSocket outlives the task that accepted it.
     _counted: Counted,
 }
@@ -37,8 +37,8 @@ impl Socket {
 
     fn write(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let Socket { stream, activity, splice, .. } = self;
-        if let Some(lines) = activity.take_stored_lines() {
-            *splice = Some(Splice::new(lines, data)?);
+        if let Some(head) = activity.to_splice.0.take() {
+            *splice = Some(Splice::new(Lines(head), data)?);
         }
         Splice::write(splice, data, |data| {
             let written = stream.write(activity, cx, data);

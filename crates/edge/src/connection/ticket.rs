@@ -116,8 +116,8 @@ impl Ticket {
         let may_splice =
             self.version != Version::HTTP_2 && !self.has_body && self.client.activity.may_splice();
         let headers = if may_splice {
-            let (lines, rest) = headers.into_lines_and_rest();
-            lines.into_iter().for_each(|lines| self.client.activity.set_stored_lines(lines));
+            let (encoded, rest) = headers.into_encoded_and_rest();
+            self.client.activity.to_splice.0.store(encoded);
             rest
         } else {
             headers.into_map()

@@ -25,6 +25,7 @@ use crate::config::origins::OriginSettings;
 
 /// Room for a great many tags. It also bounds what one read of a body takes.
 const HEAD_BYTES_MAX: usize = 256 << 10;
+const HEADERS_MAX: usize = 256;
 /// How long an address may stay silent while its name has others to try.
 const ADDRESS_PATIENCE: Duration = Duration::from_millis(1500);
 
@@ -118,9 +119,8 @@ async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> io::Result<Sender> {
     let mut builder = http1::Builder::new();
-    // One buffer costs less than a list of them. The count of fields stays at hyper's 100, since a
-    // higher one would cost every response two large allocations.
-    builder.writev(false).max_buf_size(HEAD_BYTES_MAX);
+    // One buffer costs less than a list of them.
+    builder.writev(false).max_buf_size(HEAD_BYTES_MAX).max_headers(HEADERS_MAX);
     // RFC 9112 §5.1 and §5.2 ask a proxy to mend these two.
     builder.allow_spaces_after_header_name_in_responses(true);
     builder.allow_obsolete_multiline_headers_in_responses(true);

@@ -256,6 +256,7 @@ fn spawn(
 ) -> Result<(Handle, JoinHandle<()>), StartError> {
     let mut builder = runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(32).thread_name("storage");
+    builder.on_thread_unpark(forestall_tcp::on_wake);
     let runtime = builder.build().map_err(StartError::Thread)?;
     let handle = runtime.handle().clone();
     let thread = thread::Builder::new().name(name).spawn(move || {

@@ -3,6 +3,7 @@
 //! The filter is used only while it is known to be complete. From the moment a name may have
 //! appeared until a new scan has finished, and wherever a watch could miss that, it says "maybe".
 
+mod filter;
 mod list;
 mod rules;
 mod scan;
@@ -17,9 +18,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use forestall_filter::PortableFilter;
 
 use crate::{Action, RequestPath, Rules, RulesError};
+use filter::PathFilter;
 pub(crate) use list::Listing;
 use rules::FolderRules;
 use tree::Tree;
@@ -54,7 +55,7 @@ struct Scanned {
     /// `State::names` when the scan began.
     names: u64,
     /// The filter, or the reason that there is none.
-    filter: Result<PortableFilter, String>,
+    filter: Result<PathFilter, String>,
 }
 
 /// Whether a folder's filter is in use.
@@ -148,7 +149,7 @@ impl Folder {
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
         let scanned = self.state.scanned.load();
         let filter = self.state.current(&scanned);
-        filter.is_none_or(|filter| path.any_name(|name| filter.may_contain(name)))
+        filter.is_none_or(|filter| filter.may_contain(path))
     }
 
     /// Its `_redirects` and `_headers`, if it has any.
@@ -214,7 +215,7 @@ impl Folder {
 }
 
 impl State {
-    fn current<'a>(&self, scanned: &'a Scanned) -> Option<&'a PortableFilter> {
+    fn current<'a>(&self, scanned: &'a Scanned) -> Option<&'a PathFilter> {
         scanned.filter.as_ref().ok().filter(|_| scanned.names == self.names.load(SeqCst))
     }
 

@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use forestall_filter::{PortableBuilder, PortableFilter};
 use notify::{RecursiveMode, Watcher};
 
+use super::filter::{PathFilter, PathFilterBuilder};
 use super::tree::{Step, Tree, present};
-use crate::path::{FALSE_POSITIVE_RATE, is_servable, nfc};
+use crate::path::is_servable;
 
 /// Links can make a small folder look endless. Past this, the site is served without a filter.
 pub(super) const NAMES_MAX: u64 = 20_000_000;
@@ -22,7 +22,7 @@ const POLLED_MAX: usize = 4096;
 #[derive(Debug)]
 pub(super) struct Scan {
     /// The filter, or the reason that one could not be trusted.
-    pub(super) filter: Result<PortableFilter, String>,
+    pub(super) filter: Result<PathFilter, String>,
     pub(super) files: u64,
     /// Links that are not followed, and why.
     pub(super) skipped: Vec<(PathBuf, String)>,
@@ -56,15 +56,13 @@ struct Walk<'a> {
     tree: &'a Tree,
     watcher: &'a mut dyn Watcher,
     watched: HashSet<PathBuf>,
-    keys: PortableBuilder,
+    keys: PathFilterBuilder,
     names: u64,
     scan: Scan,
 }
 
 pub(super) fn scan(tree: &Tree, watcher: &mut dyn Watcher) -> Scan {
-    // A seed that nobody knows, so that nobody can work out the false positives.
-    let keys = PortableBuilder::new(FALSE_POSITIVE_RATE, fastrand::u64(..1 << 52))
-        .expect("the rate and the seed are in range");
+    let keys = PathFilter::builder();
     let scan = Scan::failed(String::new());
     let mut walk = Walk { tree, watcher, watched: HashSet::new(), keys, names: 0, scan };
     let walked = walk.folder(&mut vec![tree.root.clone()], &mut Vec::new());
@@ -113,7 +111,7 @@ impl Walk<'_> {
             name.extend_from_slice(file_name.as_bytes());
             match step {
                 Step::File(_) => {
-                    self.keys.insert(&nfc(name));
+                    self.keys.insert(name);
                     self.scan.files += 1;
                 }
                 Step::Folder(real) => {

@@ -39,6 +39,18 @@ pub fn start() -> io::Result<()> {
     Ok(())
 }
 
+/// For the runtime's `on_thread_unpark`. The kernel interrupts a sleeping thread to make its
+/// completions, and without this the runtime learns of them only from another system call.
+pub fn on_wake() {
+    ENGINE.with_borrow_mut(|engine| {
+        if let Some(engine) = engine
+            && engine.is_due()
+        {
+            engine.driver.wake();
+        }
+    });
+}
+
 fn drive(ring: &AsyncFd<OwnedFd>, cx: &mut Context<'_>) -> Poll<()> {
     ENGINE.with_borrow_mut(|engine| {
         let Some(engine) = engine else { return Poll::Ready(()) };
