@@ -105,7 +105,8 @@ impl<'a> Driver<'a> {
             ensure!(now - last_answer < ANSWER_WAIT, "the server has stopped answering");
             while due <= now
                 && !free.is_empty()
-                && let Some((exchange, at)) = exchanges.next().and_then(|it| Some((it, free.pop_front()?)))
+                && let Some((exchange, at)) =
+                    exchanges.next().and_then(|it| Some((it, free.pop_front()?)))
             {
                 self.connections[at].ask(exchange, due)?;
                 due = match pace {

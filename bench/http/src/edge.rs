@@ -70,9 +70,19 @@ impl Edge {
         settings: &str,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
+        Self::configured_from(Command::new(&testbed.forestall), testbed, settings, flags)
+    }
+
+    /// As [`Self::configured`], from another build.
+    pub(crate) fn configured_from(
+        binary: Command,
+        testbed: &Testbed,
+        settings: &str,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
         let file = testbed.folder_of(&[("edge.toml", settings.as_bytes())])?.join("edge.toml");
         let arguments = flags.iter().chain(&["--config"]).map(OsStr::new).chain([file.as_os_str()]);
-        Self::start(Command::new(&testbed.forestall), testbed, arguments)
+        Self::start(binary, testbed, arguments)
     }
 
     /// Serves `folder`, and returns once its path filter answers.

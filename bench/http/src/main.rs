@@ -56,7 +56,7 @@ enum Command {
     /// CPU per request with two workers, as a ratio to one
     Workers(workers::Options),
     /// A whole site's traffic: CPU with the origins', and disk writes
-    Mix,
+    Mix(mix::Options),
     /// The API behind the mix, which starts it
     #[command(hide = true)]
     MixApi,
@@ -99,7 +99,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         None => ratios::run(&testbed, &arguments.ratios, &mut verdicts).await?,
         Some(Command::Latency(options)) => latency::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Workers(options)) => workers::run(&testbed, &options, &mut verdicts).await?,
-        Some(Command::Mix) => mix::run(&testbed, &mut verdicts).await?,
+        Some(Command::Mix(options)) => mix::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::MixApi) => unreachable!("it needs no testbed"),
         Some(Command::Counts(options)) => counts::run(&testbed, &options).await?,
         Some(Command::Profile(options)) => profile::run(&testbed, &options).await?,

@@ -47,7 +47,9 @@ pub(crate) async fn run(
     }
     let Schedule { pairs, seconds } = options.schedule;
     println!("Server CPU per request: the median of {pairs} rounds of {seconds} s each.\n");
-    println!("| Row | Forestall, µs | nginx, µs | Ratio | Range | Target | {third}, µs | Its ratio |");
+    println!(
+        "| Row | Forestall, µs | nginx, µs | Ratio | Range | Target | {third}, µs | Its ratio |"
+    );
     println!("|---|--:|--:|--:|--:|---|--:|--:|\n{}", table.join("\n"));
     Ok(())
 }

@@ -81,7 +81,9 @@ fn compare(
             };
             let threads: Vec<_> = drivers[side].iter_mut().map(start).collect();
             let mut ends = threads.into_iter().map(|thread| thread.join());
-            ends.try_for_each(|end| end.unwrap_or_else(|it| std::panic::resume_unwind(it)).map(drop))
+            ends.try_for_each(|end| {
+                end.unwrap_or_else(|it| std::panic::resume_unwind(it)).map(drop)
+            })
         })?;
         let all = (requests * drivers[side].len()) as u64;
         anyhow::Ok(Run::new(all, total_cpu_time(pids)? - before).micros)

@@ -84,7 +84,8 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
     let client = Database::find()?.connect().await?;
     let backend: i32 = client.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
     let statement = client.prepare("SELECT body FROM products WHERE id = $1").await?;
-    let (shared, listener) = (Arc::new((client, statement)), TcpListener::bind("127.0.0.1:0").await?);
+    let (shared, listener) =
+        (Arc::new((client, statement)), TcpListener::bind("127.0.0.1:0").await?);
     println!("{} {backend}", listener.local_addr()?);
     loop {
         let ((stream, _), shared) = (listener.accept().await?, Arc::clone(&shared));

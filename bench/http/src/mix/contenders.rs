@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -64,9 +64,14 @@ impl<'a> Site<'a> {
     }
 
     /// Returns once its id filter answers.
-    pub(super) async fn forestall(&self, database: &Database) -> anyhow::Result<Entrant> {
+    pub(super) async fn forestall(
+        &self,
+        name: &str,
+        binary: &Path,
+        database: &Database,
+    ) -> anyhow::Result<Entrant> {
         let (testbed, feed, state) = (self.testbed, free_address()?, self.testbed.folder()?);
-        let mut command = Command::new(&testbed.forestall);
+        let mut command = Command::new(binary);
         command
             .args(["ids", "publish", "products", "--source", &database.url, "--key", "int"])
             .args(["--table", "products", "--column", "id", "--listen", &feed.to_string()])
@@ -76,7 +81,8 @@ impl<'a> Site<'a> {
         let publisher = Process::start(command, testbed.server_core, &state)?;
 
         let settings = self.fill_in(include_str!("../../mix.toml"));
-        let edge = Edge::configured(testbed, &settings.replace("@FEED@", &feed.to_string()), &[])?;
+        let settings = settings.replace("@FEED@", &feed.to_string());
+        let edge = Edge::configured_from(Command::new(binary), testbed, &settings, &[])?;
         let began = Instant::now();
         while edge.counter("forestall_id_claiming").await.unwrap_or(0) == 0 {
             ensure!(began.elapsed() < CLAIM_WAIT, "the edge got no id filter");
@@ -84,7 +90,7 @@ impl<'a> Site<'a> {
         }
         let address = edge.address;
         let servers = Servers::Forestall { edge: Box::new(edge), publisher };
-        Ok(Entrant { name: "Forestall".to_owned(), address, servers })
+        Ok(Entrant { name: name.to_owned(), address, servers })
     }
 
     /// It stores a response at its `min_uses`th request.

@@ -7,6 +7,7 @@ pub(crate) mod api;
 mod contenders;
 mod traffic;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::driver::{Driver, Pace};
@@ -26,6 +27,13 @@ const DISK_BYTES: usize = 512 << 20;
 /// Until its cache loader has run, a minute after its start, nginx looks on disk for every miss.
 const NGINX_WARM: Duration = Duration::from_secs(65);
 
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Measure this build of Forestall in nginx's place, to see what a change has done
+    #[arg(long, value_name = "PATH")]
+    beside: Option<PathBuf>,
+}
+
 /// What one contender's counted requests cost.
 #[derive(Clone, Copy, Default)]
 struct Cost {
@@ -34,43 +42,51 @@ struct Cost {
     written_bytes: u64,
 }
 
-pub(crate) async fn run(testbed: &Testbed, verdicts: &mut Verdicts) -> anyhow::Result<()> {
+pub(crate) async fn run(
+    testbed: &Testbed,
+    options: &Options,
+    verdicts: &mut Verdicts,
+) -> anyhow::Result<()> {
     let (traffic, database) = (Traffic::new(REQUESTS), Database::find()?);
     let (media, api) = (Nginx::origin(testbed)?, Api::start(testbed, &database).await?);
     let site = Site::new(testbed, &traffic, media.address, api.address)?;
-    let entrants = [site.forestall(&database).await?, site.nginx(1)?, site.nginx(2)?];
+    let mut entrants = vec![site.forestall("Forestall", &testbed.forestall, &database).await?];
+    match &options.beside {
+        Some(binary) => entrants.push(site.forestall("The other build", binary, &database).await?),
+        None => entrants.extend([site.nginx(1)?, site.nginx(2)?]),
+    }
     let (began, origins) = (Instant::now(), [&media.workers[..], &api.pids].concat());
 
-    let mut streams = entrants.each_ref().map(|_| traffic.exchanges());
-    let mut drivers = Vec::new();
-    for entrant in &entrants {
-        drivers.push(Driver::connect(entrant.address)?);
-    }
-    let mut round = |requests| {
-        let mut spent = [Duration::ZERO; 3];
-        for (at, spent) in spent.iter_mut().enumerate() {
+    let connect = |entrant: &Entrant| Ok((Driver::connect(entrant.address)?, traffic.exchanges()));
+    let mut loads = entrants.iter().map(connect).collect::<anyhow::Result<Vec<_>>>()?;
+    // Returns what each contender's turn has cost the origins.
+    let mut round = || -> anyhow::Result<Vec<Duration>> {
+        let turn = |(driver, exchanges): &mut (_, _)| {
             let before = total_cpu_time(&origins)?;
-            drivers[at].run(streams[at].by_ref().take(requests), Pace::Full)?;
-            *spent = total_cpu_time(&origins)? - before;
-        }
-        anyhow::Ok(spent)
+            Driver::run(driver, Iterator::take(exchanges, TURN), Pace::Full)?;
+            Ok(total_cpu_time(&origins)? - before)
+        };
+        loads.iter_mut().map(turn).collect()
     };
 
     eprintln!("Filling the disks");
     for done in (TURN..=UNCOUNTED).step_by(TURN) {
-        round(TURN)?;
-        let due = NGINX_WARM.mul_f64(done as f64 / UNCOUNTED as f64);
-        std::thread::sleep(due.saturating_sub(began.elapsed()));
+        round()?;
+        if options.beside.is_none() {
+            let due = NGINX_WARM.mul_f64(done as f64 / UNCOUNTED as f64);
+            std::thread::sleep(due.saturating_sub(began.elapsed()));
+        }
     }
     eprintln!("Measuring");
-    let pids = entrants.each_ref().map(Entrant::pids);
+    let pids: Vec<_> = entrants.iter().map(Entrant::pids).collect();
     let so_far = |at: usize| {
         let written: anyhow::Result<u64> = pids[at].iter().copied().map(written_bytes).sum();
         anyhow::Ok((total_cpu_time(&pids[at])?, written?))
     };
-    let (before, mut costs) = ([so_far(0)?, so_far(1)?, so_far(2)?], [Cost::default(); 3]);
+    let before = (0..entrants.len()).map(so_far).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut costs = vec![Cost::default(); entrants.len()];
     for _ in (UNCOUNTED..REQUESTS).step_by(TURN) {
-        costs.iter_mut().zip(round(TURN)?).for_each(|(cost, spent)| cost.origins += spent);
+        costs.iter_mut().zip(round()?).for_each(|(cost, spent)| cost.origins += spent);
     }
     // What the edge has put off is its cost too.
     std::thread::sleep(Duration::from_secs(2));
@@ -78,11 +94,11 @@ pub(crate) async fn run(testbed: &Testbed, verdicts: &mut Verdicts) -> anyhow::R
         let (spent, written) = so_far(at)?;
         (cost.own, cost.written_bytes) = (spent - before[at].0, written - before[at].1);
     }
-    report(&traffic, &entrants, costs, verdicts);
+    report(&traffic, &entrants, &costs, verdicts);
     Ok(())
 }
 
-fn report(traffic: &Traffic, entrants: &[Entrant; 3], costs: [Cost; 3], verdicts: &mut Verdicts) {
+fn report(traffic: &Traffic, entrants: &[Entrant], costs: &[Cost], verdicts: &mut Verdicts) {
     let (once, other_bytes) = traffic.shape();
     let (once, others) = (once * 100.0, other_bytes / 1_000_000);
     println!("{once:.1}% of the origin's URLs are asked for once. The others are {others} MB.\n");
@@ -91,7 +107,7 @@ fn report(traffic: &Traffic, entrants: &[Entrant; 3], costs: [Cost; 3], verdicts
          | Forestall's requests | Forestall's writes |\n|---|--:|--:|--:|--:|---|---|"
     );
     let rate = |cost: Cost| (REQUESTS - UNCOUNTED) as f64 / (cost.own + cost.origins).as_secs_f64();
-    for (at, (Entrant { name, .. }, cost)) in entrants.iter().zip(costs).enumerate() {
+    for (at, (Entrant { name, .. }, &cost)) in entrants.iter().zip(costs).enumerate() {
         let (own, origins) = (cost.own.as_secs_f64(), cost.origins.as_secs_f64());
         let megabytes = cost.written_bytes / 1_000_000;
         print!("| {name} | {own:.1} | {origins:.1} | {:.0} | {megabytes} |", rate(cost));
