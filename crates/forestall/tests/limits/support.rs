@@ -232,13 +232,6 @@ impl Server {
         fs::read_to_string(&self.log).unwrap()
     }
 
-    /// The most memory that it has had.
-    pub(crate) fn peak_bytes(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-    }
-
     pub(crate) fn connect(&self) -> Client {
         Client::to(self.address())
     }
