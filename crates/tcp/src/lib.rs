@@ -3,7 +3,8 @@
 //!
 //! On epoll a request costs two system calls: a read and a write. On a thread that has called
 //! [`start_ring`], one call sends all the responses that are ready and fetches all the requests
-//! that have come. Either way a [`Tcp`] behaves as a socket does.
+//! that have come. Either way a [`Tcp`] behaves as a socket does, with one exception: if it is
+//! dropped without a shutdown while its socket is full, its last write may be lost.
 
 mod epoll;
 #[cfg_attr(not(target_os = "linux"), path = "no_ring.rs")]

@@ -5,6 +5,8 @@
 use std::future::poll_fn;
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use forestall_tcp::{Tcp, start_ring};
@@ -39,8 +41,10 @@ on_both_drivers! {
     more_connections_than_buffers_are_all_heard
     a_reader_that_stops_holds_its_sender_back
     a_writer_waits_for_room_and_loses_nothing
+    a_writer_sleeps_while_a_half_closed_reader_is_slow
     what_was_written_arrives_before_the_end_of_a_dropped_stream
     a_stream_that_is_dropped_while_it_waits_closes
+    a_stream_that_is_dropped_while_it_waits_both_ways_closes
     a_reset_is_an_error_and_not_an_end
     a_file_follows_what_was_written_before_it
     a_sleeping_thread_wakes_for_bytes
@@ -176,6 +180,26 @@ async fn a_writer_waits_for_room_and_loses_nothing() {
     assert!(received == bytes[..written]);
 }
 
+async fn a_writer_sleeps_while_a_half_closed_reader_is_slow() {
+    let ((mut ours, mut other), bytes) = (pair().await, noise(32 << 20));
+    other.shutdown().await.unwrap();
+    let (polls, expected) = (Arc::new(AtomicUsize::new(0)), bytes.clone());
+    let mut write = Box::pin(async move { ours.write_all(&bytes).await.unwrap() });
+    let counted = Arc::clone(&polls);
+    tokio::spawn(poll_fn(move |cx| {
+        counted.fetch_add(1, Relaxed);
+        write.as_mut().poll(cx)
+    }));
+    for _ in 0..10_000 {
+        yield_now().await;
+    }
+    assert!(polls.load(Relaxed) < 500, "it was woken {polls:?} times, with no room");
+
+    let mut received = Vec::new();
+    other.read_to_end(&mut received).await.unwrap();
+    assert!(received == expected);
+}
+
 async fn what_was_written_arrives_before_the_end_of_a_dropped_stream() {
     let (mut ours, mut other) = pair().await;
     ours.write_all(b"last words").await.unwrap();
@@ -197,6 +221,21 @@ async fn a_stream_that_is_dropped_while_it_waits_closes() {
 
         assert_eq!(other.read(&mut [0]).await.unwrap(), 0);
     }
+}
+
+async fn a_stream_that_is_dropped_while_it_waits_both_ways_closes() {
+    let ((ours, mut other), bytes) = (pair().await, noise(32 << 20));
+    let waiting = tokio::spawn(async move {
+        let (mut reader, mut writer) = tokio::io::split(ours);
+        tokio::join!(reader.read_u8(), writer.write_all(&bytes))
+    });
+    for _ in 0..1000 {
+        yield_now().await;
+    }
+    waiting.abort();
+
+    let sent = other.read_to_end(&mut Vec::new()).await.unwrap();
+    assert!((1..32 << 20).contains(&sent), "{sent}");
 }
 
 async fn a_reset_is_an_error_and_not_an_end() {

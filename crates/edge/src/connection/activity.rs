@@ -180,7 +180,7 @@ impl Activity {
 
     /// Whether hyper has nothing left to write of earlier responses.
     pub(super) fn may_splice(&self) -> bool {
-        !self.is_unflushed.load(Relaxed)
+        self.open.load(Relaxed) == 1 && !self.is_unflushed.load(Relaxed)
     }
 
     fn is_busy(&self) -> bool {

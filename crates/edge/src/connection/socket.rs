@@ -184,11 +184,14 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.activity.is_lingering.load(Relaxed) {
-            self.activity.ends_by_closing.store(false, Relaxed);
-            ready!(match &mut self.stream {
+            let shut = match &mut self.stream {
                 Stream::Plain(stream) => Pin::new(stream).poll_shutdown(cx),
                 Stream::Tls(stream) => Pin::new(stream).poll_shutdown(cx),
-            })?;
+            };
+            // Until then, the response's last bytes may still be waiting for room.
+            self.activity.did_write(shut.is_ready().then_some(0));
+            ready!(shut)?;
+            self.activity.ends_by_closing.store(false, Relaxed);
             if !self.activity.must_linger.load(Relaxed) {
                 return Poll::Ready(Ok(()));
             }

@@ -6,7 +6,7 @@
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use io_uring::types::{CancelBuilder, Fd};
+use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -14,13 +14,13 @@ use rustix::net::SendFlags;
 use slab::Slab;
 
 use super::inbox::{self, Inbox};
-use super::link::{Link, Reading, Waiter, Writing};
+use super::link::{Link, Purpose, Reading, Waiter, Writing};
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
 /// Past this, the outbox goes out without waiting for the other tasks, while it is still in cache.
 const OUTBOX_BYTES: usize = 48 << 10;
-/// A link that has this much unread is no longer delivered to.
+/// With this much unread, deliveries to a link are cancelled. Until the next turn, more may come.
 const UNREAD_BYTES_MAX: usize = 16 << 10;
 
 pub(super) struct Engine {
@@ -34,29 +34,6 @@ pub(super) struct Engine {
     pub(super) links: Slab<Link>,
     /// The task that takes turns.
     pub(super) driver: Waiter,
-}
-
-/// What a request is for. With its link's index, that is all that its completions carry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Deliver,
-    AwaitBytes,
-    Send,
-    AwaitRoom,
-    Cancel,
-}
-
-impl Purpose {
-    const ALL: [Purpose; 5] =
-        [Purpose::Deliver, Purpose::AwaitBytes, Purpose::Send, Purpose::AwaitRoom, Purpose::Cancel];
-
-    fn tag(self, link: usize) -> u64 {
-        (link as u64) << 8 | self as u64
-    }
-
-    fn of(tag: u64) -> (Purpose, usize) {
-        (Purpose::ALL[usize::from(tag as u8)], (tag >> 8) as usize)
-    }
 }
 
 impl Engine {
@@ -89,26 +66,32 @@ impl Engine {
         unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }.try_clone_to_owned()
     }
 
-    /// Asks for a link's next bytes, or for room to write.
+    /// Asks for a link's next bytes, or for room to write, unless that is being waited for already.
     pub(super) fn ask(&mut self, index: usize, purpose: Purpose) {
         let link = &mut self.links[index];
+        if link.has(purpose) {
+            return;
+        }
+        link.begin(purpose);
         let socket = Fd(link.socket.as_raw_fd());
-        let poll = |flags: PollFlags| opcode::PollAdd::new(socket, flags.bits().into()).build();
+        let poll = |flags: PollFlags| opcode::PollAdd::new(socket, flags.bits().into());
         let request = match purpose {
             Purpose::Deliver => opcode::RecvMulti::new(socket, inbox::GROUP).build(),
-            Purpose::AwaitBytes => poll(PollFlags::IN),
-            Purpose::AwaitRoom => poll(PollFlags::OUT),
+            Purpose::AwaitBytes => poll(PollFlags::IN).build(),
+            // Every poll also ends once the other end has finished sending, so to ask anew each
+            // time would spin for as long as such a client is slow to read.
+            Purpose::AwaitRoom => poll(PollFlags::OUT).multi(true).build(),
             Purpose::Send | Purpose::Cancel => unreachable!("they have functions of their own"),
         };
-        link.requests += 1;
         self.requests.push(request.user_data(purpose.tag(index)));
         self.driver.wake();
     }
 
-    /// Counted as one of the link's own, so that it cannot hit another link at the same index.
-    fn cancel(&mut self, index: usize, which: CancelBuilder) {
-        self.links[index].requests += 1;
-        let request = opcode::AsyncCancel2::new(which).build();
+    /// Counted as one of the link's own, so that it cannot hit another link at the same index. To
+    /// cancel by socket instead would search the requests of every link.
+    fn cancel(&mut self, index: usize, purpose: Purpose) {
+        self.links[index].begin(Purpose::Cancel);
+        let request = opcode::AsyncCancel::new(purpose.tag(index)).build();
         self.requests.push(request.user_data(Purpose::Cancel.tag(index)));
         self.driver.wake();
     }
@@ -142,16 +125,21 @@ impl Engine {
             self.turn();
         }
         let link = &mut self.links[index];
-        (link.is_abandoned, link.received) = (true, Vec::new());
+        (link.is_abandoned, link.must_cancel, link.received) = (true, true, Vec::new());
         self.wind_up(index);
     }
 
     /// Frees an abandoned link, or else cancels what it still waits for.
     fn wind_up(&mut self, index: usize) {
-        let link = &self.links[index];
-        match link.requests {
-            0 => drop(self.links.remove(index)),
-            _ => self.cancel(index, CancelBuilder::fd(Fd(link.socket.as_raw_fd())).all()),
+        let link = &mut self.links[index];
+        if link.is_done() {
+            self.links.remove(index);
+        } else if !link.has(Purpose::Cancel) && std::mem::take(&mut link.must_cancel) {
+            for purpose in [Purpose::Deliver, Purpose::AwaitBytes, Purpose::AwaitRoom] {
+                if self.links[index].has(purpose) {
+                    self.cancel(index, purpose);
+                }
+            }
         }
     }
 
@@ -176,7 +164,7 @@ impl Engine {
             // It never waits for room, so it is complete by the time that it has been submitted.
             let flags = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL).bits().cast_signed();
             let send = opcode::Send::new(socket, bytes.as_ptr(), bytes.len() as u32).flags(flags);
-            link.requests += 1;
+            link.begin(Purpose::Send);
             // SAFETY: the outbox does not change until the loop below has seen every send complete.
             unsafe { self.submit(&send.build().user_data(Purpose::Send.tag(index))) };
         }
@@ -228,16 +216,16 @@ impl Engine {
         let result = usize::try_from(completion.result())
             .map_err(|_| Errno::from_raw_os_error(-completion.result()));
         let (link, is_last) = (&mut self.links[index], !cqueue::more(completion.flags()));
-        link.requests -= u8::from(is_last);
+        if is_last {
+            link.end(purpose);
+        }
         if let Some(buffer) = cqueue::buffer_select(completion.flags()) {
             self.inbox.take(buffer, result.unwrap_or(0), |bytes| link.received.extend(bytes));
         }
         if link.is_abandoned {
             // A cancel can miss a request that the kernel is just then at work on.
-            if link.requests == 0 || purpose == Purpose::Cancel {
-                self.wind_up(index);
-            }
-            return;
+            link.must_cancel |= purpose == Purpose::Cancel && result.is_err();
+            return self.wind_up(index);
         }
         match purpose {
             Purpose::Deliver => self.delivered(index, result, is_last),
@@ -251,7 +239,7 @@ impl Engine {
                 self.sent(index);
             }
             Purpose::AwaitRoom => {
-                let Writing::Blocked(rest) = &link.writing else { unreachable!("it waited") };
+                let Writing::Blocked(rest) = &link.writing else { return };
                 let result = match rest.is_empty() {
                     true => Ok(0),
                     false => rustix::net::send(&link.socket, rest, SendFlags::NOSIGNAL),
@@ -278,7 +266,7 @@ impl Engine {
             };
         } else if link.received.len() >= UNREAD_BYTES_MAX && link.reading == Reading::Delivered {
             link.reading = Reading::Stopping;
-            self.cancel(index, CancelBuilder::user_data(Purpose::Deliver.tag(index)));
+            self.cancel(index, Purpose::Deliver);
         }
     }
 

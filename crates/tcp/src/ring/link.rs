@@ -9,10 +9,13 @@ use rustix::io::Errno;
 #[derive(Debug)]
 pub(super) struct Link {
     pub(super) socket: TcpStream,
-    /// Its requests that the kernel has not finished. The link and its socket outlast them all.
-    pub(super) requests: u8,
+    /// For each purpose, its requests that the kernel has not finished. The link and its socket
+    /// outlast them all.
+    requests: [u8; Purpose::ALL.len()],
     /// Its stream has been dropped.
     pub(super) is_abandoned: bool,
+    /// It may have requests that no cancel has reached.
+    pub(super) must_cancel: bool,
 
     pub(super) reading: Reading,
     /// What has been received, of which `read_bytes` have been read.
@@ -22,6 +25,29 @@ pub(super) struct Link {
 
     pub(super) writing: Writing,
     pub(super) writer: Waiter,
+}
+
+/// What a request is for. With its link's index, that is all that its completions carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Deliver,
+    AwaitBytes,
+    Send,
+    AwaitRoom,
+    Cancel,
+}
+
+impl Purpose {
+    const ALL: [Purpose; 5] =
+        [Purpose::Deliver, Purpose::AwaitBytes, Purpose::Send, Purpose::AwaitRoom, Purpose::Cancel];
+
+    pub(super) fn tag(self, link: usize) -> u64 {
+        (link as u64) << 8 | self as u64
+    }
+
+    pub(super) fn of(tag: u64) -> (Purpose, usize) {
+        (Purpose::ALL[usize::from(tag as u8)], (tag >> 8) as usize)
+    }
 }
 
 /// How the next bytes come, after those in `received`.
@@ -56,8 +82,9 @@ impl Link {
     pub(super) fn new(socket: TcpStream) -> Link {
         Link {
             socket,
-            requests: 0,
+            requests: [0; _],
             is_abandoned: false,
+            must_cancel: false,
             reading: Reading::Idle,
             received: Vec::new(),
             read_bytes: 0,
@@ -65,6 +92,22 @@ impl Link {
             writing: Writing::Idle,
             writer: Waiter::default(),
         }
+    }
+
+    pub(super) fn begin(&mut self, purpose: Purpose) {
+        self.requests[purpose as usize] += 1;
+    }
+
+    pub(super) fn end(&mut self, purpose: Purpose) {
+        self.requests[purpose as usize] -= 1;
+    }
+
+    pub(super) fn has(&self, purpose: Purpose) -> bool {
+        self.requests[purpose as usize] > 0
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.requests == [0; _]
     }
 }
 

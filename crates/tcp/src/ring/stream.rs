@@ -11,9 +11,9 @@ use tokio::io::ReadBuf;
 use tokio::task::coop;
 
 use super::ENGINE;
-use super::engine::{Engine, Purpose};
+use super::engine::Engine;
 use super::inbox::BUFFER_BYTES;
-use super::link::{Link, Reading, Writing};
+use super::link::{Link, Purpose, Reading, Writing};
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -115,7 +115,7 @@ impl Stream {
         })
     }
 
-    /// What is queued counts as flushed, since it goes out before the thread sleeps.
+    /// What is queued counts as flushed, since it is offered to the socket before the thread sleeps.
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.poll(|engine, index| poll_unblocked(&mut engine.links[index], cx))
     }
