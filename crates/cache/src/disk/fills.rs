@@ -60,7 +60,7 @@ impl Disk {
             if ticked.elapsed() >= TICK {
                 ticked = Instant::now();
                 self.with_writer(|writer| {
-                    writer.tick();
+                    writer.tick(Rescue::Yes);
                     writer.save_admission(&mut saved, SAVE_AFTER);
                 });
             }
@@ -110,7 +110,7 @@ impl Disk {
 
 impl Writer<'_> {
     /// Sees to the cap, the budget and the filters' size, and lets fills try again.
-    pub(super) fn tick(&mut self) {
+    pub(super) fn tick(&mut self, rescue: Rescue) {
         if !State::is_in(&self.tier.dir) {
             return self.disk.condemn(self.tier, &Fault::State);
         }
@@ -125,7 +125,7 @@ impl Writer<'_> {
             budget.advance((self.disk.now.0)());
         }
         self.disk.queue.is_paused.store(false, SeqCst);
-        self.fit_index(Rescue::No);
+        self.fit_index(rescue);
         self.restore_reserve();
         self.note_oldest();
         self.may_fill();

@@ -159,7 +159,13 @@ impl Disk {
         let (tier, hash) = (self.tier.load(), self.hash(seek.key.as_bytes()));
         let tier = tier.as_ref().filter(|tier| tier.condemned.get().is_none());
         let (Some(tier), Some(version)) = (tier, self.queue.version(hash)) else { return Ok(None) };
-        match self.choose(tier, hash, seek, patience) {
+        let oldest = tier.segments.oldest_id();
+        let mut chosen = self.choose(tier, hash, seek, patience);
+        if matches!(chosen, Ok(None)) && tier.segments.oldest_id() != oldest {
+            // It may have been written again, elsewhere, after its listing was read.
+            chosen = self.choose(tier, hash, seek, patience);
+        }
+        match chosen {
             Ok(found) => Ok(found.map(|(stored, chunks)| Hit { hash, version, stored, chunks })),
             Err(Fault::WouldWait) => Err(WouldWait),
             Err(Fault::Damaged) => Ok(None),

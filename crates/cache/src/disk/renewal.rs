@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::folder::Folder;
 use super::index::Progress;
 use super::log::Log;
+use super::room::Rescue;
 use super::state::State;
 use super::tier::Tier;
 use super::{Disk, Fault, Plan};
@@ -96,7 +97,7 @@ impl Disk {
         let saved = fs::metadata(tier.dir.join(super::ADMISSION_FILE));
         writer.log.admission_bytes = saved.map_or(0, |file| file.len());
         writer.log.index_written = tier.index.store.stats().written_bytes;
-        writer.tick();
+        writer.tick(Rescue::No);
         drop(writer);
         self.tier.store(Some(Arc::new(tier)));
     }

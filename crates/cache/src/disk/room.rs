@@ -156,7 +156,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn note_oldest(&self) {
-        let oldest = self.tier.segments.oldest().map(|segment| segment.id);
+        let oldest = self.tier.segments.oldest_id();
         self.disk.oldest.store(oldest.unwrap_or(self.log.progress.last_segment + 1), SeqCst);
     }
 

@@ -92,6 +92,11 @@ impl Segments {
         self.live.load().values().next().cloned()
     }
 
+    /// It changes with each eviction.
+    pub(super) fn oldest_id(&self) -> Option<u64> {
+        self.live.load().keys().next().copied()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.live.load().values().map(|segment| segment.bytes()).sum()
     }

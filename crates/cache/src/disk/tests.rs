@@ -191,7 +191,7 @@ async fn an_index_whose_damage_only_a_merge_meets_is_discarded() {
     }
 
     while write_a_table().and_then(|()| damaged.index.store.wait_for_compaction()).is_ok() {}
-    cache.disk.as_ref().unwrap().with_writer(|writer| writer.tick());
+    cache.disk.as_ref().unwrap().with_writer(|writer| writer.tick(room::Rescue::Yes));
 
     assert_eq!(damaged.condemned.get(), Some(&Fault::Stuck.to_string()));
 }
