@@ -262,6 +262,11 @@ async fn ten_times_the_cap_is_written_the_cap_holds_and_what_is_wanted_stays() {
         sizes.take_while(|_| watching.load(SeqCst) == 0).max().unwrap()
     });
     let wanted = ["/5000?wanted", "/900000?wanted"];
+    // Only a full counter clears every bar. The bar for a large object depends on the mean size,
+    // which is taken once a second.
+    for target in wanted.repeat(16) {
+        edge.get(target).await;
+    }
 
     let mut round = 0;
     while edge.metric("disk_written_bytes_total").await < 10 * CAP {
@@ -269,10 +274,10 @@ async fn ten_times_the_cap_is_written_the_cap_holds_and_what_is_wanted_stays() {
         for length in [10, 3000, 40_000, 300_000] {
             edge.get(&format!("/{length}?{round}")).await;
         }
+        edge.has_written(round * 4 + 2).await;
         for target in wanted {
-            assert!(edge.get(target).await.is_hit() || round == 1, "{target} in round {round}");
+            assert!(edge.get(target).await.is_hit(), "{target} in round {round}");
         }
-        edge.has_written(round * 4).await;
     }
     is_done.store(1, SeqCst);
 
