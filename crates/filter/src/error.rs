@@ -47,8 +47,9 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn damaged(what: impl Into<String>) -> Self {
-        Self::Damaged(what.into())
+    /// `what` may quote the file, in which JSON can spell any character.
+    pub(crate) fn damaged(what: impl AsRef<str>) -> Self {
+        Self::Damaged(what.as_ref().replace(char::is_control, "\u{fffd}"))
     }
 
     /// Succeeds if two filters agree on a setting.

@@ -102,6 +102,21 @@ fn a_later_version_with_other_fields_asks_for_an_upgrade() {
 }
 
 #[test]
+fn no_text_of_a_header_reaches_a_message_as_control_characters() {
+    let file = PortableFilter::with_capacity(10, 0.01, 0).unwrap().to_bytes();
+    let file = String::from_utf8(file).unwrap();
+    for value in ["forestall-1", "text", r#""xxh64":""#, r#""s":"#] {
+        let hostile = match value.ends_with(':') {
+            true => format!(r#"{value}"\u001b[2J\n","was":"#),
+            false => format!(r"{value}\u001b[2J\n"),
+        };
+        let edited = file.replacen(value, &hostile, 1);
+        let message = PortableFilter::from_bytes(edited.into_bytes()).unwrap_err().to_string();
+        assert!(message.contains("[2J") && !message.contains(char::is_control), "{message:?}");
+    }
+}
+
+#[test]
 fn a_builder_sizes_for_distinct_keys_whatever_their_order() {
     let mut random = support::random();
     let keys = support::keys(&mut random, 4_000);

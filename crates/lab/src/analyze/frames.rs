@@ -15,6 +15,7 @@ use super::Error;
 use super::groups::Groups;
 use super::records::{self, Records};
 use super::table::Sum;
+use crate::report::printable;
 
 const MAGIC: [u8; 3] = *b"FSJ";
 const VERSION: u8 = 1;
@@ -82,7 +83,7 @@ impl Frame {
 
     pub(super) fn json<T: DeserializeOwned>(&self, kind: Kind) -> Result<T, Error> {
         self.expect(kind)?;
-        serde_json::from_slice(&self.payload).map_err(refuse)
+        serde_json::from_slice(&self.payload).map_err(|why| refuse(printable(why.to_string())))
     }
 
     pub(super) fn records<S: Sum>(
@@ -189,5 +190,12 @@ mod tests {
             });
             assert_eq!(read.is_ok(), len == whole.len());
         }
+    }
+
+    #[test]
+    fn a_name_that_is_not_understood_is_quoted_as_text() {
+        let frame = Frame { kind: Kind::Names as u8, payload: br#"{"\u001b[2J":0}"#.to_vec() };
+        let refusal = frame.json::<Result<u8, u8>>(Kind::Names).unwrap_err().to_string();
+        assert!(refusal.contains(r"\x1B[2J"), "{refusal:?}");
     }
 }
