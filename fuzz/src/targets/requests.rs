@@ -39,6 +39,7 @@ fn seeds() -> Vec<Vec<u8>> {
         b"t[::ffff:192.0.2.1]:80".to_vec(),
         b"thttps://a.test/a/../b?c#d".to_vec(),
         [b"t", &corpus::read("spec/vectors/fleet/purge.json")[..]].concat(),
+        br#"t{"version": 1, "tags": ["a b,c", " "]}"#.to_vec(),
         b"t1-1798200000000000000-42-1798227000123456789".to_vec(),
     ]
 }

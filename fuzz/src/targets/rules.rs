@@ -27,6 +27,7 @@ fn seeds() -> Vec<Vec<u8>> {
         ["https://:sub.a.test/* https://:sub.b.test/:splat 301!", "/%C3%A9/"],
         ["/f* /pub/.:splat/a 200", "/f."],
         ["/blog/ /blog 301!\n/x*.js /404.html 404", "/blog"],
+        ["/a /b", "/a?q=é"],
     ];
     let seed = |[redirects, target]: [&str; 2]| {
         join([redirects, headers, target, "www.a.test", "sec-fetch-dest: script"])

@@ -7,9 +7,11 @@ use super::position::{Extent, Position};
 pub fn fleet_message(text: &str) {
     if let Ok(mut message) = Message::decode(text.as_bytes()) {
         assert_eq!(Message::decode(&message.encode()).as_ref(), Ok(&message));
-        let order = message.take_order();
+        let mut order = message.take_order();
         let [sent] = &Message::split(&order, "edge")[..] else { return };
         let again = Message::decode(&sent.encode()).expect("we wrote it").take_order();
+        // A string of several tags is passed on as those tags.
+        order.tags = order.each_tag().map(str::to_owned).collect();
         assert_eq!(format!("{again:?}"), format!("{order:?}"));
     }
     if let Ok(position) = text.parse::<Position>() {

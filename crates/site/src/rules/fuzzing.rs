@@ -40,7 +40,8 @@ fn finds_all<T>(table: &Table<T>, subject: &Subject<'_>) {
 fn stays_put(to: &str, Applied { target, status, .. }: &Applied) {
     let is_local = |text: &str| text.starts_with('/') && !text[1..].starts_with(['/', '\\']);
     assert!(!is_local(to) || is_local(target), "{to} became {target}");
-    assert!(HeaderValue::from_str(target).is_ok(), "{target:?}");
+    // As the edge makes it: a query is passed on as it came, which need not be in ASCII.
+    assert!(HeaderValue::from_bytes(target.as_bytes()).is_ok(), "{target:?}");
     if let Some((Some(ours), _)) = split_url(to).filter(|_| status.is_redirection()) {
         let theirs = split_url(target).and_then(|(host, _)| host).unwrap_or_default();
         let shape = |host: &str| host.matches(['.', '@', '%']).count();
