@@ -199,11 +199,13 @@ fn production_sockets_from_systemd_are_served_by_their_names_and_the_units_are_v
 
     let mut verify = Command::new("systemd-analyze");
     verify.args(["verify", "--man=no"]);
-    for unit in fs::read_dir(Path::new(SITE).join("../systemd")).unwrap().map(Result::unwrap) {
+    let units = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/systemd");
+    // The units name the installed program, and systemd checks that it exists.
+    let built = concat!("=", env!("CARGO_BIN_EXE_forestall"), " ");
+    for unit in fs::read_dir(units).unwrap().map(Result::unwrap) {
         let text = fs::read_to_string(unit.path()).unwrap();
         let copy = home.path().join(unit.file_name());
-        fs::write(&copy, text.replace("/usr/local/bin/forestall", env!("CARGO_BIN_EXE_forestall")))
-            .unwrap();
+        fs::write(&copy, text.replace("=forestall ", built)).unwrap();
         verify.arg(copy);
     }
     let (code, _, said) = crate::running::run(&mut verify);
