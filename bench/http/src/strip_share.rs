@@ -1,7 +1,7 @@
 //! Stripping's share of the running edge's CPU, beside what the benchmark of it predicts.
 //!
 //! The edge serves 1 KB hits to the criterion benchmark's own requests. A sample counts as
-//! stripping if the edge's function for it is anywhere on the stack. The slow methods come
+//! stripping if one of the edge's functions for it is on the stack. The slow methods come
 //! from a second build, with `../../headers/stand-in` in place of `forestall-headers`.
 
 use std::collections::HashMap;
@@ -124,7 +124,8 @@ async fn sample(
     Ok((run, samples))
 }
 
-/// A tail call leaves the edge's function no frame, so the set's own counts as well.
+/// This takes in `would_strip_headers`. A tail call leaves the edge's function no frame, so the
+/// set's own counts as well.
 fn is_stripping(frame: &str) -> bool {
     frame.contains("strip_headers") || frame.contains("NameSet") && frame.contains("::strip")
 }

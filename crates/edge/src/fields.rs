@@ -8,7 +8,7 @@ use forestall_headers::NameSet;
 use http::header::DATE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::strip::strip_headers;
+use crate::strip::{strip_headers, would_strip_headers};
 
 /// hyper reads a connection's next request into its last response's map, which a browser's fields
 /// would outgrow if it were smaller.
@@ -62,8 +62,7 @@ impl Fields {
 
     #[inline]
     pub(crate) fn strip(&mut self, names: &NameSet) {
-        let is_named = |(name, _): &(HeaderName, _)| names.contains(name.as_str());
-        if self.stored.as_ref().is_some_and(|head| head.passed_on().iter().any(is_named)) {
+        if self.stored.as_ref().is_some_and(|head| would_strip_headers(names, head)) {
             self.map();
         }
         if !self.added.is_empty() {

@@ -1,5 +1,6 @@
 //! The header names that stop at the edge.
 
+use forestall_cache::Head;
 use forestall_headers::{Error, NameSet};
 use http::{HeaderMap, HeaderName};
 
@@ -34,6 +35,12 @@ const FORGEABLE: &[&str] = &[
 #[inline(never)]
 pub(crate) fn strip_headers(names: &NameSet, headers: &mut HeaderMap) {
     names.strip(headers);
+}
+
+/// Whether a stored response must be copied and stripped. A profile counts this as stripping too.
+#[inline(never)]
+pub(crate) fn would_strip_headers(names: &NameSet, stored: &Head) -> bool {
+    stored.passed_on().iter().any(|(name, _)| names.contains(name.as_str()))
 }
 
 /// What no request brings in: the operator's `names`, and ours.
