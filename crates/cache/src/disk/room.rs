@@ -90,12 +90,15 @@ impl Writer<'_> {
     }
 
     /// Tries a write to the index again, after `error`, for as long as room can be found for it.
+    /// The last try comes when there was nothing more to give up, since compaction alone may do.
     pub(super) fn insist(
         &mut self,
         mut error: Error,
         write: impl Fn(&Tier) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        while error.is_full() && self.relieve(&error) {
+        let mut may_have_more = true;
+        while error.is_full() && may_have_more {
+            may_have_more = self.relieve(&error);
             match write(self.tier) {
                 Ok(()) => return Ok(()),
                 Err(next) => error = next,
@@ -112,7 +115,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Nothing is written again here, since the caller may hold removals that the index lacks.
+    /// Makes room for the index, and says whether anything was given up for it. Nothing is written
+    /// again here, since the caller may hold removals that the index lacks.
     fn relieve(&mut self, error: &Error) -> bool {
         let is_our_cap = matches!(error, Error::Full { .. });
         if is_our_cap && self.fit_index(Rescue::No) {
@@ -127,7 +131,7 @@ impl Writer<'_> {
         let oldest: Vec<_> = all.values().take(all.len().div_ceil(4)).cloned().collect();
         drop(all);
         let has_evicted = !oldest.is_empty() && oldest.into_iter().all(|s| self.evict(s, None));
-        if is_our_cap && has_evicted {
+        if is_our_cap {
             self.tier.advance_horizon(Some((self.log.progress.last_segment + 1, self.sequence)));
             // If this fails, so will the write, and more is evicted.
             let _ = self.tier.index.store.compact();

@@ -154,6 +154,23 @@ async fn purges_that_outgrow_the_index_evict_objects_rather_than_pass_the_cap_or
 }
 
 #[tokio::test]
+async fn an_index_that_fills_with_nothing_left_to_evict_is_compacted_and_not_discarded() {
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 2 << 20);
+
+    // Several times what the index may hold.
+    for round in 0..20 {
+        let scopes: Vec<_> = (0..8000).map(|n| url(&format!("/{round}/{n}"))).collect();
+        cache.purge(&scopes, Purge::Hard).synced().await.unwrap();
+    }
+
+    assert_eq!(cache.counts.get(Count::DiskDiscards), 0);
+    put(&cache, "/after", b"x");
+    drained(&cache).await;
+    assert_eq!(on_disk(&cache, "/after").await.unwrap(), b"x");
+}
+
+#[tokio::test]
 async fn an_index_whose_log_lost_a_purge_is_not_used() {
     let dir = tempfile::tempdir().unwrap();
     let cache = open(dir.path(), 8 << 20);
