@@ -137,8 +137,17 @@ pub(crate) fn resident_bytes(pid: Pid) -> anyhow::Result<i64> {
 
 /// What the kernel counts as sent to storage for it.
 pub(crate) fn written_bytes(pid: Pid) -> anyhow::Result<u64> {
+    io_count(pid, "write_bytes: ")
+}
+
+/// What it has passed to `writev` and `sendfile`, which is how nginx sends its responses.
+pub(crate) fn sent_bytes(pid: Pid) -> anyhow::Result<u64> {
+    io_count(pid, "wchar: ")
+}
+
+fn io_count(pid: Pid, label: &str) -> anyhow::Result<u64> {
     let counts = fs::read_to_string(format!("/proc/{pid}/io"))?;
-    let count = counts.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok());
+    let count = counts.lines().find_map(|line| line.strip_prefix(label)?.parse().ok());
     count.context("the kernel does not count writes")
 }
 

@@ -1,6 +1,6 @@
 //! A whole site's traffic: requests for each CPU second, the origins' counted, and bytes written.
 //!
-//! The contenders get the same requests in the same order, in turns. The first two fifths fill
+//! The contenders get the same requests in the same order, in turns. The first three fifths fill
 //! their disks and are not counted, since a cache in service is a full one.
 
 pub(crate) mod api;
@@ -12,15 +12,15 @@ use std::time::{Duration, Instant};
 
 use crate::driver::{Driver, Pace};
 use crate::nginx::Nginx;
-use crate::process::{total_cpu_time, written_bytes};
+use crate::process::{sent_bytes, total_cpu_time, written_bytes};
 use crate::testbed::Testbed;
 use crate::verdicts::Verdicts;
 use api::{Api, Database};
 use contenders::{Entrant, Site};
 use traffic::Traffic;
 
-const REQUESTS: usize = 1_000_000;
-const UNCOUNTED: usize = REQUESTS / 5 * 2;
+const REQUESTS: usize = 2_500_000;
+const UNCOUNTED: usize = REQUESTS / 5 * 3;
 const TURN: usize = 5_000;
 const MEMORY_BYTES: usize = 64 << 20;
 const DISK_BYTES: usize = 512 << 20;
@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// Measure this build of Forestall in nginx's place, to see what a change has done
     #[arg(long, value_name = "PATH")]
     beside: Option<PathBuf>,
+    /// Run an nginx for each of these values of `proxy_cache_min_uses`
+    #[arg(long, value_delimiter = ',', default_value = "1,2,6,20,100", conflicts_with = "beside")]
+    min_uses: Vec<u8>,
 }
 
 /// What one contender's counted requests cost.
@@ -39,6 +42,8 @@ pub(crate) struct Options {
 struct Cost {
     own: Duration,
     origins: Duration,
+    /// From the origin of the media, heads included.
+    fetched_bytes: u64,
     written_bytes: u64,
 }
 
@@ -53,18 +58,27 @@ pub(crate) async fn run(
     let mut entrants = vec![site.forestall("Forestall", &testbed.forestall, &database).await?];
     match &options.beside {
         Some(binary) => entrants.push(site.forestall("The other build", binary, &database).await?),
-        None => entrants.extend([site.nginx(1)?, site.nginx(2)?]),
+        None => {
+            for &min_uses in &options.min_uses {
+                entrants.push(site.nginx(min_uses)?);
+            }
+        }
     }
     let (began, origins) = (Instant::now(), [&media.workers[..], &api.pids].concat());
 
     let connect = |entrant: &Entrant| Ok((Driver::connect(entrant.address)?, traffic.exchanges()));
     let mut loads = entrants.iter().map(connect).collect::<anyhow::Result<Vec<_>>>()?;
-    // Returns what each contender's turn has cost the origins.
-    let mut round = || -> anyhow::Result<Vec<Duration>> {
+    let origins_so_far = || {
+        let sent: anyhow::Result<u64> = media.workers.iter().copied().map(sent_bytes).sum();
+        anyhow::Ok((total_cpu_time(&origins)?, sent?))
+    };
+    // Returns what each contender's turn has cost the origins, in CPU time and in bytes.
+    let mut round = || -> anyhow::Result<Vec<(Duration, u64)>> {
         let turn = |(driver, exchanges): &mut (_, _)| {
-            let before = total_cpu_time(&origins)?;
+            let before = origins_so_far()?;
             Driver::run(driver, Iterator::take(exchanges, TURN), Pace::Full)?;
-            Ok(total_cpu_time(&origins)? - before)
+            let after = origins_so_far()?;
+            Ok((after.0 - before.0, after.1 - before.1))
         };
         loads.iter_mut().map(turn).collect()
     };
@@ -86,7 +100,10 @@ pub(crate) async fn run(
     let before = (0..entrants.len()).map(so_far).collect::<anyhow::Result<Vec<_>>>()?;
     let mut costs = vec![Cost::default(); entrants.len()];
     for _ in (UNCOUNTED..REQUESTS).step_by(TURN) {
-        costs.iter_mut().zip(round()?).for_each(|(cost, spent)| cost.origins += spent);
+        for (cost, (spent, sent)) in costs.iter_mut().zip(round()?) {
+            cost.origins += spent;
+            cost.fetched_bytes += sent;
+        }
     }
     // What the edge has put off is its cost too.
     std::thread::sleep(Duration::from_secs(2));
@@ -99,18 +116,18 @@ pub(crate) async fn run(
 }
 
 fn report(traffic: &Traffic, entrants: &[Entrant], costs: &[Cost], verdicts: &mut Verdicts) {
-    let (once, other_bytes) = traffic.shape();
+    let (once, other_bytes) = traffic.shape(REQUESTS);
     let (once, others) = (once * 100.0, other_bytes / 1_000_000);
     println!("{once:.1}% of the origin's URLs are asked for once. The others are {others} MB.\n");
     println!(
-        "| Contender | Its CPU, s | The origins', s | Requests a CPU second | Written, MB \
-         | Forestall's requests | Forestall's writes |\n|---|--:|--:|--:|--:|---|---|"
+        "| Contender | Its CPU, s | The origins', s | Requests a CPU second | Fetched, MB \
+         | Written, MB | Forestall's requests | Forestall's writes |\n|---|--:|--:|--:|--:|--:|---|---|"
     );
     let rate = |cost: Cost| (REQUESTS - UNCOUNTED) as f64 / (cost.own + cost.origins).as_secs_f64();
     for (at, (Entrant { name, .. }, &cost)) in entrants.iter().zip(costs).enumerate() {
         let (own, origins) = (cost.own.as_secs_f64(), cost.origins.as_secs_f64());
-        let megabytes = cost.written_bytes / 1_000_000;
-        print!("| {name} | {own:.1} | {origins:.1} | {:.0} | {megabytes} |", rate(cost));
+        let (fetched, written) = (cost.fetched_bytes / 1_000_000, cost.written_bytes / 1_000_000);
+        print!("| {name} | {own:.1} | {origins:.1} | {:.0} | {fetched} | {written} |", rate(cost));
         if at == 0 {
             println!(" | |");
             continue;

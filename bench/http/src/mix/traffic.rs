@@ -10,8 +10,8 @@ use super::api::{self, NO_SUCH_PRODUCT, PRODUCTS};
 
 /// Each kind's share of a hundred requests.
 const SHARES: [(Kind, u8); 6] = [
-    (Kind::Media, 57),
-    (Kind::OneHit, 8),
+    (Kind::Media, 56),
+    (Kind::OneHit, 9),
     (Kind::File, 10),
     (Kind::Scan, 10),
     (Kind::Product, 5),
@@ -90,10 +90,11 @@ impl Traffic {
         &self.bodies[size_of(number)]
     }
 
-    /// Of the origin's objects: the share that is asked for once, and the bytes of the others.
-    pub(super) fn shape(&self) -> (f64, usize) {
+    /// Of the origin's objects in the first `requests`: the share that is asked for once, and the
+    /// bytes of the others.
+    pub(super) fn shape(&self, requests: usize) -> (f64, usize) {
         let mut counts = HashMap::<_, u32>::new();
-        for request in &self.requests {
+        for request in &self.requests[..requests] {
             if matches!(request.0, Kind::Media | Kind::OneHit) {
                 *counts.entry(request).or_default() += 1;
             }
@@ -139,14 +140,20 @@ impl Zipf {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{DISK_BYTES, MEMORY_BYTES, REQUESTS};
+    use super::super::{DISK_BYTES, MEMORY_BYTES, REQUESTS, UNCOUNTED};
     use super::*;
 
     #[test]
-    fn seven_urls_in_ten_are_asked_for_once_and_the_others_fit_neither_tier() {
-        let (once, other_bytes) = Traffic::new(REQUESTS).shape();
+    fn seven_urls_in_ten_are_asked_for_once() {
+        let (once, _) = Traffic::new(REQUESTS).shape(REQUESTS);
 
         assert!((0.69..0.71).contains(&once), "{once}");
+    }
+
+    #[test]
+    fn the_others_overfill_both_tiers_before_the_counting_begins() {
+        let (_, other_bytes) = Traffic::new(REQUESTS).shape(UNCOUNTED);
+
         assert!(other_bytes > DISK_BYTES + MEMORY_BYTES, "{other_bytes}");
     }
 }
