@@ -2,15 +2,16 @@
 
 mod error;
 mod listeners;
+mod runtimes;
 mod upkeep;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use forestall_cache::Recoder;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::runtime::{self, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::access_log::{self, AccessLog};
@@ -24,6 +25,7 @@ use crate::{Clock, DiskTier, tiers};
 pub use error::StartError;
 pub(crate) use listeners::accept;
 use listeners::{Handoffs, Listener, Planned};
+use runtimes::{let_go, spawn};
 use upkeep::Task;
 
 /// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
@@ -80,14 +82,7 @@ impl Server {
         let token = admin.as_ref().and_then(|_| settings.token.for_server());
         let (output, start_only) = (access_log::open(&settings.access_log)?, settings.start_only());
         let acme = settings.tls.acme.clone().map(Acme::open).transpose()?;
-        let recoding = runtime::Builder::new_multi_thread()
-            .worker_threads(settings.workers)
-            // The disk tier's reads wait on these.
-            .max_blocking_threads(64)
-            .thread_name("recoder")
-            .enable_time()
-            .build()
-            .map_err(StartError::Thread)?;
+        let recoding = runtimes::for_recoding(settings.workers).map_err(StartError::Thread)?;
         // It must not be dropped in the usual way by an error below, which would wait for it.
         let (recoder, mut recoding) = (Recoder::new(recoding.handle().clone()), Some(recoding));
         let start = || {
@@ -248,27 +243,6 @@ impl Control {
             let _ = thread.join();
         }
     }
-}
-
-fn spawn(
-    name: String,
-    work: impl Future<Output = ()> + Send + 'static,
-) -> Result<(Handle, JoinHandle<()>), StartError> {
-    let mut builder = runtime::Builder::new_current_thread();
-    builder.enable_all().max_blocking_threads(32).thread_name("storage");
-    builder.on_thread_unpark(forestall_tcp::on_wake);
-    let runtime = builder.build().map_err(StartError::Thread)?;
-    let handle = runtime.handle().clone();
-    let thread = thread::Builder::new().name(name).spawn(move || {
-        runtime.block_on(work);
-        let_go(runtime);
-    });
-    Ok((handle, thread.map_err(StartError::Thread)?))
-}
-
-/// A read from a hung file system must not hold up the stop.
-fn let_go(runtime: Runtime) {
-    runtime.shutdown_background();
 }
 
 fn tls_port(ports: &[Planned]) -> Option<u16> {
