@@ -48,6 +48,12 @@ impl Cache {
         self.store_whole(key, draft, length, self.standing(hash, claim, tiers)?)
     }
 
+    /// Records a request whose own response cannot be stored, and says whether there was another.
+    pub fn was_asked_for_before(&self, key: &Key, bytes: u64) -> bool {
+        let claim = Claim { admit: Admit::SecondHit, is_second: false };
+        self.judge(key, bytes, claim).1 != Tiers::Neither
+    }
+
     /// What the filters know a key by, and the tiers that it has earned.
     pub(crate) fn judge(&self, key: &Key, bytes: u64, claim: Claim) -> (u64, Tiers) {
         let hash = self.disk.as_ref().map_or(key.hash, |disk| disk.hash(key.as_bytes()));

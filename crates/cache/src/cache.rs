@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forestall_policy::Refusal;
 use forestall_policy::admission::{self, Admission};
+use forestall_policy::{Comparison, Refusal};
 use http::HeaderMap;
 use parking_lot::Mutex;
 
 use crate::counts::Counts;
 use crate::disk::{Disk, Running};
 use crate::entry::Entry;
-use crate::memory::{Memory, Slot};
+use crate::memory::{Memory, Remark, Slot, Topic};
 use crate::purges::{History, Ledger};
 use crate::sealed::Sealer;
 use crate::{
@@ -199,18 +199,45 @@ impl Cache {
     /// Why the last response for `key` was not stored, for clients with or without credentials.
     /// Such requests do not wait for each other. With `counts`, the note is kept for longer.
     pub fn refusal(&self, key: &Key, credentials: bool, counts: bool) -> Option<Refusal> {
-        self.memory.read(key.hash, |slot| {
-            let note = slot.notes[usize::from(credentials)].as_ref()?;
-            if counts {
-                note.hits.record();
-            }
-            Some(note.refusal)
-        })?
+        match self.memory.note(key.hash, Topic::refusal(credentials), counts)? {
+            Remark::Refusal(refusal) => Some(refusal),
+            Remark::Comparison(_) => None,
+        }
     }
 
     /// Sets or clears what [`Self::refusal`] returns.
     pub fn note(&self, key: &Key, credentials: bool, refusal: Option<Refusal>) {
-        self.memory.set_note(key.hash, credentials, refusal);
+        let (topic, remark) = (Topic::refusal(credentials), refusal.map(Remark::Refusal));
+        // Most calls change nothing, and need no lock.
+        if self.memory.note(key.hash, topic, false) != remark {
+            self.memory.update_note(key.hash, topic, |_| remark);
+        }
+    }
+
+    /// What is known of whether `key` gives clients with credentials what it gives anonymous ones.
+    pub fn comparison(&self, key: &Key) -> Option<Comparison> {
+        self.memory.note(key.hash, Topic::Comparison, true).and_then(Remark::comparison)
+    }
+
+    /// Changes what [`Self::comparison`] returns.
+    pub fn update_comparison(
+        &self,
+        key: &Key,
+        change: impl FnOnce(Option<Comparison>) -> Option<Comparison>,
+    ) {
+        self.memory.update_note(key.hash, Topic::Comparison, |before| {
+            change(before.and_then(Remark::comparison)).map(Remark::Comparison)
+        });
+    }
+
+    /// Keeps a stored response from clients with credentials, in both tiers.
+    pub fn keep_for_anonymous(&self, found: &Found) {
+        let head = Arc::new(found.head.without_credentialed_use());
+        // Asked after the copy was made, which has seen the same purges and not their effect.
+        if !self.ledger.covers(&found.entry.key, &found.head) {
+            self.memory.replace_head(&found.entry, head);
+            found.entry.freshened(&found.head);
+        }
     }
 
     /// The latest purge. A fetch takes this before it begins, so that later purges cover it.

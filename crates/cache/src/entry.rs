@@ -9,6 +9,7 @@ use forestall_policy::Time;
 use forestall_policy::coding::Coding;
 use forestall_policy::queues::Hits;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::body::Body;
 use crate::disk::Standing;
@@ -24,6 +25,8 @@ pub(crate) struct Entry {
     pub(crate) length: OnceLock<u64>,
     /// Compression was tried, and did not pay.
     pub(crate) incompressible: AtomicBool,
+    /// Set once a body that the origin compressed is known to decode to its end.
+    pub(crate) was_decoded: OnceCell<()>,
     pub(crate) hits: Hits,
     /// `None` if it is for memory alone.
     pub(crate) standing: Option<Standing>,
@@ -55,6 +58,7 @@ impl Entry {
             content,
             length: length.map_or_else(OnceLock::new, OnceLock::from),
             incompressible: AtomicBool::new(false),
+            was_decoded: OnceCell::new(),
             hits: Hits::default(),
             standing: None,
         }

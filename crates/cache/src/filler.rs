@@ -95,6 +95,9 @@ impl Filler {
                     }
                     if self.finish(written) {
                         self.cache.compress_at_rest(&self.entry);
+                        if self.is_first {
+                            self.cache.check_decoding_at_rest(&self.entry);
+                        }
                     }
                     return;
                 }

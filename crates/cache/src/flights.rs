@@ -79,6 +79,11 @@ impl<T> Lead<T> {
         self.result.receiver_count() > 1
     }
 
+    /// A place among the waiters, for a request that has another make the fetch.
+    pub fn subscribe(&self) -> Wait<T> {
+        Wait(self.result.subscribe())
+    }
+
     /// Ends the flight.
     pub fn land(self, result: T) {
         let waiters = self.result.clone();

@@ -60,12 +60,31 @@ impl Head {
 
     /// The same head, with no hold on the record that it was read from.
     pub(crate) fn detached(self) -> Head {
-        let headers = self.stored_headers();
-        let Head { status, freshness, variant, tags, recodable, generation, stamp, .. } = self;
-        let born = Sequence::default();
-        let draft =
-            Draft { status, headers, freshness, variant, tags, recodable, generation, born };
-        Head { stamp, ..Head::new(draft) }
+        let draft = self.to_draft();
+        Head { stamp: self.stamp, ..Head::new(draft) }
+    }
+
+    /// The same head, for anonymous clients alone. The same purges cover it.
+    pub(crate) fn without_credentialed_use(&self) -> Head {
+        let mut draft = self.to_draft();
+        draft.freshness = draft.freshness.without_credentialed_use();
+        Head {
+            stamp: Stamp::resumed(self.stamp.checked(), self.stamp.soft_purged()),
+            ..Head::new(draft)
+        }
+    }
+
+    fn to_draft(&self) -> Draft {
+        Draft {
+            status: self.status,
+            headers: self.stored_headers(),
+            freshness: self.freshness.clone(),
+            variant: self.variant.clone(),
+            tags: self.tags.clone(),
+            recodable: self.recodable,
+            generation: self.generation,
+            born: Sequence::default(),
+        }
     }
 
     /// A head whose values stay where they are.

@@ -10,6 +10,7 @@ mod body;
 mod cache;
 mod copies;
 mod counts;
+mod decoding;
 mod disk;
 mod entry;
 mod filler;

@@ -1,16 +1,16 @@
 //! The memory tier: an index that is read without a lock, and the books that bound it.
 //!
 //! Everything that takes memory is a resident of the policy's queues: an entry with its key and
-//! head, each of its bodies, and each note that a URL is uncacheable. Writers take one lock.
+//! head, each of its bodies, and each note about a URL. Writers take one lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use forestall_policy::Refusal;
 use forestall_policy::coding::Coding;
 use forestall_policy::layout::RESIDENT_OVERHEAD_BYTES;
 use forestall_policy::queues::{Hits, Queues};
+use forestall_policy::{Comparison, Refusal};
 use parking_lot::Mutex;
 
 use crate::body::Body;
@@ -39,23 +39,52 @@ pub(crate) struct Memory {
 pub(crate) struct Slot {
     /// The newest first.
     pub(crate) entries: Vec<Arc<Entry>>,
-    /// For clients without credentials, and with them.
-    pub(crate) notes: [Option<Arc<Note>>; 2],
+    /// One for each [`Topic`].
+    notes: [Option<Arc<Note>>; 3],
 }
 
-/// Says that the last response for a URL was not stored, and why.
+/// Something that is remembered of a URL, apart from its responses.
 #[derive(Debug)]
-pub(crate) struct Note {
+struct Note {
     id: u64,
-    pub(crate) refusal: Refusal,
-    pub(crate) hits: Hits,
+    remark: Remark,
+    hits: Hits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Topic {
+    AnonymousRefusal,
+    CredentialedRefusal,
+    Comparison,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remark {
+    /// Why the last response was not stored.
+    Refusal(Refusal),
+    Comparison(Comparison),
+}
+
+impl Topic {
+    pub(crate) fn refusal(credentials: bool) -> Topic {
+        if credentials { Topic::CredentialedRefusal } else { Topic::AnonymousRefusal }
+    }
+}
+
+impl Remark {
+    pub(crate) fn comparison(self) -> Option<Comparison> {
+        match self {
+            Remark::Comparison(comparison) => Some(comparison),
+            Remark::Refusal(_) => None,
+        }
+    }
 }
 
 #[derive(Debug)]
 enum Resident {
     Entry(Arc<Entry>),
     Body(Arc<Entry>, Place, Arc<Body>),
-    Note(u64, bool, Arc<Note>),
+    Note(u64, Topic, Arc<Note>),
 }
 
 impl AsRef<Hits> for Resident {
@@ -208,22 +237,40 @@ impl Memory {
         ids.into_iter().flatten().for_each(|id| self.remove(id));
     }
 
-    pub(crate) fn set_note(&self, hash: u64, credentials: bool, refusal: Option<Refusal>) {
-        let current = || self.read(hash, |slot| slot.notes[usize::from(credentials)].clone())?;
-        if current().map(|note| note.refusal) == refusal {
+    /// With `counts`, the note is kept for longer.
+    pub(crate) fn note(&self, hash: u64, topic: Topic, counts: bool) -> Option<Remark> {
+        self.read(hash, |slot| {
+            let note = slot.notes[topic as usize].as_ref()?;
+            if counts {
+                note.hits.record();
+            }
+            Some(note.remark)
+        })?
+    }
+
+    pub(crate) fn update_note(
+        &self,
+        hash: u64,
+        topic: Topic,
+        change: impl FnOnce(Option<Remark>) -> Option<Remark>,
+    ) {
+        let books = &mut *self.queues.lock();
+        let old = self.read(hash, |slot| slot.notes[topic as usize].clone()).flatten();
+        let before = old.as_ref().map(|note| note.remark);
+        let after = change(before);
+        if after == before {
             return;
         }
-        let books = &mut *self.queues.lock();
-        if let Some(old) = current() {
+        if let Some(old) = old {
             books.remove(&old.id);
         }
-        let note = refusal
-            .map(|refusal| Arc::new(Note { id: crate::next_id(), refusal, hits: Hits::default() }));
+        let note = after
+            .map(|remark| Arc::new(Note { id: crate::next_id(), remark, hits: Hits::default() }));
         if let Some(note) = &note {
-            let resident = Resident::Note(hash, credentials, Arc::clone(note));
+            let resident = Resident::Note(hash, topic, Arc::clone(note));
             books.insert(note.id, resident, size_of::<Note>() as u64 + RESIDENT_OVERHEAD_BYTES);
         }
-        self.change(hash, |slot| slot.notes[usize::from(credentials)] = note);
+        self.change(hash, |slot| slot.notes[topic as usize] = note);
         self.make_room(books);
     }
 
@@ -271,8 +318,8 @@ impl Memory {
                     _ => entry.set_body(place, None),
                 }
             }
-            Resident::Note(hash, credentials, _) => {
-                self.change(hash, |slot| slot.notes[usize::from(credentials)] = None);
+            Resident::Note(hash, topic, _) => {
+                self.change(hash, |slot| slot.notes[topic as usize] = None);
             }
         }
     }

@@ -25,7 +25,7 @@ use crate::limits::Refusals;
 use crate::local::Fixed;
 use crate::metrics::Reading;
 use crate::origin::Origin;
-use crate::proxy::Landing;
+use crate::proxy::{Comparisons, Landing};
 use crate::route::{Route, Router};
 use crate::tls::{CertificateFiles, Tls};
 use crate::{Clock, StartError, strip};
@@ -61,6 +61,7 @@ pub(crate) struct Edge {
     pub(crate) access_log: LogTarget,
     pub(crate) log_format: LogFormat,
     pub(crate) flights: Flights<Landing>,
+    pub(crate) comparisons: Comparisons,
     is_retired: AtomicBool,
     pub(crate) lasting: Arc<Lasting>,
 }
@@ -141,6 +142,7 @@ impl Edge {
             access_log: settings.access_log,
             log_format: settings.log_format,
             flights: Flights::default(),
+            comparisons: Comparisons::default(),
             is_retired: false.into(),
             lasting: Arc::clone(lasting),
         })

@@ -37,6 +37,8 @@ pub(crate) struct Inbound {
     pub(crate) is_websocket: bool,
     /// The client uses HTTPS.
     pub(crate) is_secure: bool,
+    /// It uses the cache, so others may get its response.
+    pub(crate) may_be_stored: bool,
 }
 
 impl Inbound {
@@ -112,6 +114,7 @@ impl Inbound {
             expects_continue,
             is_websocket: false,
             is_secure: false,
+            may_be_stored: false,
         })
     }
 

@@ -117,13 +117,18 @@ impl Validators {
             && (&self.etag, self.modified) == (&other.etag, other.modified)
     }
 
+    /// The origin's own entity tag, if it is strong.
+    pub fn origin_strong_etag(&self) -> Option<Vec<u8>> {
+        self.strong_etag().map(|tag| without_mark(tag.as_bytes()).into_owned())
+    }
+
     fn strong_etag(&self) -> Option<&HeaderValue> {
         self.etag.as_ref().filter(|tag| !tag.as_bytes().starts_with(b"W/"))
     }
 
     /// A date is strong once its second has passed (RFC 9110 §8.8.2.2). Our own files have no
     /// `Date` yet, and theirs is taken as it is.
-    fn strong_date(&self) -> Option<Time> {
+    pub(crate) fn strong_date(&self) -> Option<Time> {
         self.modified.filter(|&at| self.date.is_none_or(|date| at + Duration::from_secs(1) <= date))
     }
 }

@@ -6,7 +6,8 @@ use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderName};
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
-use crate::fields::{cut, members, seconds, split};
+use crate::Time;
+use crate::fields::{cut, members, number, seconds, split};
 
 /// The name by which `Surrogate-Control` addresses us.
 const DEVICE: &[u8] = b"forestall";
@@ -15,6 +16,7 @@ const PROHIBITIONS: [&[u8]; 3] = [b"private", b"no-store", b"no-cache"];
 
 pub(crate) const CACHE_CONTROL_NAME: &str = "Cache-Control";
 pub(crate) const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
+const X_ACCEL_EXPIRES: HeaderName = HeaderName::from_static("x-accel-expires");
 const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
 /// The directives of §5.2.2 and RFC 5861.
@@ -156,6 +158,17 @@ impl Directives {
             _ => None,
         }
     }
+}
+
+/// The lifetime that a response names for nginx: in seconds, or as `@` and a Unix time. Anything
+/// else, such as `off`, is none at all.
+pub(crate) fn accel_expires(headers: &HeaderMap, generated: Time) -> Option<Duration> {
+    let value = headers.get(X_ACCEL_EXPIRES)?.as_bytes();
+    let lifetime = match value.strip_prefix(b"@") {
+        Some(time) => number(time).map(|time| Time(time.saturating_mul(1000)).since(generated)),
+        None => seconds(value),
+    };
+    Some(lifetime.unwrap_or_default())
 }
 
 /// An argument may be a token or a quoted string (§5.2).

@@ -3,10 +3,17 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Asked, Time};
+use http::{HeaderName, StatusCode};
+
+use crate::directives::CACHE_CONTROL_NAME;
+use crate::{Asked, Rules, Time, Variant};
+
+/// How long a stale response is served for an unreachable origin, if nobody says otherwise. It
+/// covers a restart of the application.
+const UNREACHABLE_GRACE: Duration = Duration::from_secs(10);
 
 /// A stored basis is its place here, so this list only grows at its end.
-const BASES: [Basis; 11] = [
+const BASES: [Basis; 12] = [
     Basis::Nothing,
     Basis::Expires,
     Basis::Override,
@@ -18,6 +25,7 @@ const BASES: [Basis; 11] = [
     Basis::Directive("CDN-Cache-Control", "s-maxage"),
     Basis::Directive("Surrogate-Control", "max-age"),
     Basis::Directive("Surrogate-Control", "s-maxage"),
+    Basis::AccelExpires,
 ];
 
 /// All that is needed to judge a stored response later, worked out once by [`crate::judge`].
@@ -32,11 +40,24 @@ pub struct Freshness {
     pub(crate) shareable: bool,
     /// No directive forbids stale use.
     pub(crate) may_be_stale: bool,
-    pub(crate) while_revalidating: Duration,
-    pub(crate) if_error: Duration,
-    pub(crate) if_unreachable: Duration,
+    /// The origin's own windows. The route's are added at each use, so a reload can change them.
+    pub(crate) while_revalidating: Option<Duration>,
+    pub(crate) if_error: Option<Duration>,
     pub(crate) for_cookies: bool,
     pub(crate) for_authorized: bool,
+    /// The route's lifetimes had a say. This is needed only as the response is stored.
+    pub(crate) has_route_lifetime: bool,
+    /// Release 0.1 stored it, under rules that let in responses to requests with credentials.
+    pub(crate) is_unverified: bool,
+}
+
+/// How far a response may be shared with or by a request that has credentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// The credentials do not count for it.
+    Permitted,
+    /// It claims to be the same for everyone, but only an anonymous client's copy is believed.
+    AnonymousOnly,
 }
 
 /// What set a response's lifetime.
@@ -46,6 +67,8 @@ pub enum Basis {
     Directive(&'static str, &'static str),
     /// The `Expires` field.
     Expires,
+    /// The `X-Accel-Expires` field.
+    AccelExpires,
     /// The route, in place of the origin.
     Override,
     /// The route, as the origin named none.
@@ -62,7 +85,7 @@ pub enum Basis {
 pub enum Reuse {
     /// Serve it.
     Fresh,
-    /// Serve it: it is stale, but the request's `max-stale` covers that.
+    /// Serve it, and validate it in the background: the request's `max-stale` accepts it.
     StaleAccepted,
     /// Serve it, and validate it in the background.
     StaleWhileRevalidate,
@@ -76,13 +99,35 @@ pub enum Reuse {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum Unfit {
-    #[error("the request has Cookie, and the stored response named no lifetime above 0")]
+    #[error(
+        "the stored response named no lifetime above 0, or members were seen to get another; send \
+         `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
+    )]
     Cookie,
     #[error(
-        "the request has Authorization, and the stored response does not say `public`, \
-         `s-maxage` or `must-revalidate`"
+        "the stored response does not say `public`, `s-maxage` or `must-revalidate`; send \
+         `public` from the origin, or name the header in `key_headers`"
     )]
     Authorization,
+    #[error(
+        "the stored {0} may be meant for anonymous clients only, and no comparison has shown \
+         otherwise; `share_credentialed` on the route would serve it"
+    )]
+    Status(u16),
+    #[error(
+        "only `override_ttl` says that the stored response is the same for everyone, and no \
+         comparison has shown it yet; `share_credentialed` on the route would serve it"
+    )]
+    Override,
+    #[error(
+        "the URL is personal: the origin gave a client with credentials another response than an \
+         anonymous one; `share_credentialed` on the route would share it all the same"
+    )]
+    Personal,
+    #[error(
+        "the stored response is being compared with the one that a client with credentials got"
+    )]
+    Pending,
 }
 
 /// How the origin failed.
@@ -121,33 +166,96 @@ impl Freshness {
         self.shareable
     }
 
-    /// A client with credentials gets only what the origin knowingly shared.
-    pub fn fits(&self, asked: &Asked) -> Result<(), Unfit> {
-        if asked.authorization && !self.for_authorized {
+    /// Whether an earlier release stored it, so that it must be revalidated before its first use.
+    pub fn is_unverified(&self) -> bool {
+        self.is_unverified
+    }
+
+    /// The same, for anonymous clients alone.
+    pub fn without_credentialed_use(self) -> Freshness {
+        Freshness { for_cookies: false, for_authorized: false, ..self }
+    }
+
+    /// Whether a stored response with this `status` and `variant` is for a request. `has_matched`
+    /// says whether a comparison found it to be the same for credentials like the request's.
+    #[inline]
+    pub fn fits(
+        &self,
+        asked: &Asked,
+        status: StatusCode,
+        variant: &Variant,
+        has_matched: impl FnOnce() -> bool,
+    ) -> Result<(), Unfit> {
+        if !asked.has_credentials() {
+            return Ok(());
+        }
+        let is_varied = |name: &HeaderName| variant.names().any(|varied| varied == name);
+        if self.sharing(asked, is_varied)? == Sharing::Permitted {
+            return Ok(());
+        }
+        let doubt = match self.basis {
+            _ if !status.is_success() => Unfit::Status(status.as_u16()),
+            Basis::Override => Unfit::Override,
+            _ => return Ok(()),
+        };
+        if can_be_compared(status) && has_matched() { Ok(()) } else { Err(doubt) }
+    }
+
+    /// The one rule for storing and for reuse. `is_varied` says which headers `Vary` names.
+    pub(crate) fn sharing(
+        &self,
+        asked: &Asked,
+        is_varied: impl Fn(&HeaderName) -> bool,
+    ) -> Result<Sharing, Unfit> {
+        if asked.may_be_shared {
+            let counted = asked.credentials.counted(|_| false);
+            return match counted {
+                _ if counted.header && !self.for_authorized => Err(Unfit::Authorization),
+                _ if counted.cookie && !self.for_cookies => Err(Unfit::Cookie),
+                _ => Ok(Sharing::Permitted),
+            };
+        }
+        // Even one user's own variant needs the origin's word that it stays the same for a while.
+        if !self.for_cookies {
+            return Err(Unfit::Cookie);
+        }
+        let counted = asked.credentials.counted(is_varied);
+        if !counted.any() || self.basis.is_targeted() {
+            Ok(Sharing::Permitted)
+        } else if counted.header && !self.for_authorized {
             Err(Unfit::Authorization)
-        } else if asked.cookie && !self.for_cookies {
-            Err(Unfit::Cookie)
         } else {
-            Ok(())
+            Ok(Sharing::AnonymousOnly)
         }
     }
 
     /// Decides for a request that it [fits](Self::fits).
-    pub fn reuse(&self, asked: &Asked, soft_purged: Option<Time>, now: Time) -> Reuse {
+    #[inline]
+    pub fn reuse(
+        &self,
+        asked: &Asked,
+        rules: &Rules,
+        soft_purged: Option<Time>,
+        now: Time,
+    ) -> Reuse {
+        if self.is_unverified {
+            return Reuse::Validate;
+        }
         let expiry = self.expiry(soft_purged);
         // A clock that steps back must not revive anything.
         let now = now.max(self.received).max(soft_purged.unwrap_or_default());
-        let fresh = now < expiry && !self.no_cache;
         // §5.2.1.1, §5.2.1.3, §5.2.1.4
         let client_objects = asked.no_cache
             || asked.max_age.is_some_and(|max| self.age(now) > max || max.is_zero())
             || asked.min_fresh.is_some_and(|min| expiry.since(now) < min);
+        if now < expiry && !self.no_cache {
+            return if client_objects { Reuse::ValidateForClient } else { Reuse::Fresh };
+        }
         let staleness = now.since(expiry);
-        if fresh {
-            if client_objects { Reuse::ValidateForClient } else { Reuse::Fresh }
-        } else if client_objects {
+        let (while_revalidating, if_error) = self.windows(rules);
+        if client_objects {
             Reuse::Validate
-        } else if staleness < self.while_revalidating
+        } else if staleness < while_revalidating.unwrap_or_default()
             && (asked.max_age.is_none() || asked.max_stale.is_some())
             && asked.max_stale.is_none_or(|max| staleness <= max)
         {
@@ -155,6 +263,7 @@ impl Freshness {
         } else if self.may_be_stale
             && self.shareable
             && soft_purged.is_none()
+            && staleness < if_error.unwrap_or_default()
             && asked.max_stale.is_some_and(|max| staleness <= max)
         {
             Reuse::StaleAccepted
@@ -163,21 +272,47 @@ impl Freshness {
         }
     }
 
-    /// Whether it may stand in for an origin that has failed (§4.2.4, RFC 5861 §4).
+    /// Whether it may be served in place of an origin that has failed (§4.2.4, RFC 5861 §4).
     pub fn covers(
         &self,
         outage: Outage,
         asked: &Asked,
+        rules: &Rules,
         soft_purged: Option<Time>,
         now: Time,
     ) -> bool {
-        let window = match outage {
-            Outage::Unreachable => self.if_unreachable,
-            Outage::ServerError => self.if_error,
-        };
-        let clients = asked.stale_if_error.filter(|_| self.may_be_stale && self.shareable);
-        !self.no_cache && now < self.expiry(soft_purged) + window.max(clients.unwrap_or_default())
+        if self.no_cache || self.is_unverified {
+            return false;
+        }
+        let (while_revalidating, if_error) = self.windows(rules);
+        let has_grace =
+            outage == Outage::Unreachable && self.takes_route_windows() && !asked.no_cache;
+        let window = if_error.or(has_grace.then_some(UNREACHABLE_GRACE));
+        // A client may use a window that somebody else gave, but cannot make one.
+        let clients = asked.stale_if_error.min(while_revalidating);
+        window.max(clients).is_some_and(|window| now < self.expiry(soft_purged) + window)
     }
+
+    /// The windows while revalidating and on an error: the origin's, or else the route's.
+    fn windows(&self, rules: &Rules) -> (Option<Duration>, Option<Duration>) {
+        if !self.takes_route_windows() {
+            return (self.while_revalidating, self.if_error);
+        }
+        (
+            self.while_revalidating.or(rules.stale_while_revalidate),
+            self.if_error.or(rules.stale_if_error),
+        )
+    }
+
+    fn takes_route_windows(&self) -> bool {
+        self.may_be_stale && self.shareable
+    }
+}
+
+/// Whether a match could ever let a client with credentials have a response with this status. An
+/// expired session gets the same temporary redirect to the login as a stranger, and a live one not.
+pub fn can_be_compared(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), 302 | 303 | 307)
 }
 
 /// Its form on disk, which `spec/cache.md` describes.
@@ -190,6 +325,9 @@ impl Freshness {
             self.may_be_stale,
             self.for_cookies,
             self.for_authorized,
+            !self.is_unverified,
+            self.while_revalidating.is_some(),
+            self.if_error.is_some(),
         ];
         let basis = BASES.iter().position(|&basis| basis == self.basis);
         debug_assert!(basis.is_some(), "{:?} has no number", self.basis);
@@ -200,31 +338,31 @@ impl Freshness {
             self.received.0,
             millis(self.lifetime),
             millis(self.initial_age),
-            millis(self.while_revalidating),
-            millis(self.if_error),
-            millis(self.if_unreachable),
+            millis(self.while_revalidating.unwrap_or_default()),
+            millis(self.if_error.unwrap_or_default()),
+            0,
         ]
     }
 
     /// `None` if no [`Self::to_numbers`] gave these.
     pub fn from_numbers([flags, basis, received, durations @ ..]: [u64; 8]) -> Option<Freshness> {
-        let [lifetime, initial_age, while_revalidating, if_error, if_unreachable] =
+        let [lifetime, initial_age, while_revalidating, if_error, _] =
             durations.map(Duration::from_millis);
-        let [no_cache, shareable, may_be_stale, for_cookies, for_authorized] =
-            std::array::from_fn(|bit| flags >> bit & 1 == 1);
+        let flag = |bit: u32| flags >> bit & 1 == 1;
         Some(Freshness {
             basis: *BASES.get(usize::try_from(basis).ok()?)?,
             lifetime,
             initial_age,
             received: Time(received),
-            no_cache,
-            shareable,
-            may_be_stale,
-            while_revalidating,
-            if_error,
-            if_unreachable,
-            for_cookies,
-            for_authorized,
+            no_cache: flag(0),
+            shareable: flag(1),
+            may_be_stale: flag(2),
+            for_cookies: flag(3),
+            for_authorized: flag(4),
+            is_unverified: !flag(5),
+            while_revalidating: flag(6).then_some(while_revalidating),
+            if_error: flag(7).then_some(if_error),
+            has_route_lifetime: false,
         })
     }
 }
@@ -232,7 +370,12 @@ impl Freshness {
 impl Basis {
     /// Whether somebody decided that this very response is the same for everyone.
     pub(crate) fn is_explicit(self) -> bool {
-        matches!(self, Basis::Directive(..) | Basis::Expires | Basis::Override)
+        !matches!(self, Basis::Route | Basis::Heuristic | Basis::Nothing)
+    }
+
+    /// Whether the origin gave the lifetime in a field that is meant for shared caches alone.
+    fn is_targeted(self) -> bool {
+        matches!(self, Basis::Directive(field, _) if field != CACHE_CONTROL_NAME)
     }
 }
 
@@ -241,6 +384,7 @@ impl fmt::Display for Basis {
         match self {
             Basis::Directive(field, directive) => write!(f, "by `{field}: {directive}`"),
             Basis::Expires => f.write_str("by Expires"),
+            Basis::AccelExpires => f.write_str("by X-Accel-Expires"),
             Basis::Override => f.write_str("by the route's `override_ttl`"),
             Basis::Route => f.write_str("by the route's `ttl`"),
             Basis::Heuristic => f.write_str("by a guess from Last-Modified"),

@@ -16,22 +16,30 @@ use crate::request::cookies;
 pub const SEPARATOR: u8 = b'\n';
 
 impl Rules {
+    /// Whether the route ignores any query parameters.
+    #[inline]
+    pub fn drops_parameters(&self) -> bool {
+        !self.ignore_query.is_empty() || self.keep_query.is_some()
+    }
+
     /// The path and query without the ignored parameters. All else stays as it was sent.
     pub fn target<'a>(&self, sent: &'a str) -> Cow<'a, str> {
-        if self.ignore_query.is_empty() && self.keep_query.is_none() {
+        if !self.drops_parameters() {
             return Cow::Borrowed(sent);
         }
         let Some((path, query)) = sent.split_once('?') else { return Cow::Borrowed(sent) };
-        let wanted = |parameter: &&str| {
-            let name = parameter.split_once('=').map_or(*parameter, |(name, _)| name);
-            let name = Cow::from(percent_decode_str(name));
-            !self.ignore_query.matches(&name)
-                && self.keep_query.as_ref().is_none_or(|keep| keep.matches(&name))
-        };
+        let wanted = |parameter: &&str| !self.ignores(parameter);
         match query.split('&').filter(wanted).collect::<Vec<_>>()[..] {
             [] => Cow::Borrowed(path),
             ref kept => Cow::Owned(format!("{path}?{}", kept.join("&"))),
         }
+    }
+
+    /// Whether the route drops this `name=value` from a query.
+    pub(crate) fn ignores(&self, parameter: &str) -> bool {
+        let name = parameter_name(parameter);
+        self.ignore_query.matches(&name)
+            || self.keep_query.as_ref().is_some_and(|keep| !keep.matches(&name))
     }
 
     /// The key: the URL, then a line for each keyed header and cookie that the request has.
@@ -61,6 +69,11 @@ impl Rules {
         }
         key
     }
+}
+
+/// The decoded name of a query's `name=value`.
+pub(crate) fn parameter_name(parameter: &str) -> Cow<'_, [u8]> {
+    percent_decode_str(parameter.split_once('=').map_or(parameter, |(name, _)| name)).into()
 }
 
 #[cfg(test)]

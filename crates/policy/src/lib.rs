@@ -6,15 +6,19 @@
 
 pub mod admission;
 pub mod coding;
+mod comparison;
 pub mod conditional;
+pub mod credentials;
 mod directives;
 pub mod fields;
 mod freshness;
+pub mod generation;
 pub mod key;
 pub mod layout;
 mod patterns;
 pub mod queues;
 pub mod range;
+mod redirect;
 mod request;
 mod rules;
 mod storing;
@@ -22,13 +26,14 @@ mod time;
 pub mod update;
 mod vary;
 
-pub use freshness::{Basis, Freshness, Outage, Reuse, Unfit};
+pub use comparison::Comparison;
+pub use freshness::{Basis, Freshness, Outage, Reuse, Unfit, can_be_compared};
 pub use patterns::Patterns;
 pub use request::{Asked, Bypass, bypass};
 pub use rules::{Rules, Statuses, TRACKING_PARAMETERS};
-pub use storing::{Refusal, Timing, judge};
+pub use storing::{Refusal, Timing, is_about_the_request, judge};
 pub use time::Time;
-pub use vary::Variant;
+pub use vary::{Variant, vary_names};
 
 #[cfg(test)]
 pub(crate) fn headers(lines: &[&str]) -> http::HeaderMap {

@@ -7,10 +7,7 @@ pub struct Patterns(Vec<String>);
 impl Patterns {
     /// Whether any pattern covers `name`.
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.0.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => name.starts_with(prefix.as_bytes()),
-            None => name == pattern.as_bytes(),
-        })
+        self.0.iter().any(|pattern| matches(pattern, name))
     }
 
     /// The patterns as they were written, with a space after each.
@@ -21,6 +18,14 @@ impl Patterns {
     /// Whether there are no patterns.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+/// Whether one pattern covers `name`.
+pub(crate) fn matches(pattern: &str, name: &[u8]) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix.as_bytes()),
+        None => name == pattern.as_bytes(),
     }
 }
 

@@ -35,6 +35,28 @@ pub fn requested(request: &HeaderMap) -> Option<Vec<Spec>> {
         .then_some(specs)
 }
 
+/// Whether a request's `Range` counts bytes. Some APIs count rows in it.
+pub(crate) fn is_in_bytes(request: &HeaderMap) -> bool {
+    let unit = |line: &HeaderValue| cut(line.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes");
+    request.get_all(RANGE).iter().all(unit)
+}
+
+/// Whether a response that is no 206 may hold only a part all the same. Some download scripts
+/// honour `Range` and forget the status. `sent` is the `Range` that the origin saw, and `length`
+/// that of the body.
+pub fn is_partial(response: &HeaderMap, sent: Option<&[Spec]>, length: Option<u64>) -> bool {
+    if let Some(stated) = response.get(CONTENT_RANGE) {
+        let is_whole = Part::of(response).is_some_and(|part| part.range == (0..part.length));
+        // PostgREST counts the rows of every response in this field.
+        return !is_whole && (sent.is_some() || stated.as_bytes().starts_with(b"bytes"));
+    }
+    let has_its_length = |spec: &Spec| match *spec {
+        Spec::Span(first, last) => length == (last - first).checked_add(1),
+        Spec::Suffix(count) => length == Some(count),
+    };
+    length.is_some() && sent.is_some_and(|specs| specs.iter().any(has_its_length))
+}
+
 /// The bytes that `specs` select of `length`; none of them means a 416.
 ///
 /// `None` means "send the whole body": it is empty, or the ranges add up to more than it.

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA};
+use http::header::{
+    AUTHORIZATION, CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA, RANGE,
+};
 use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::percent_decode;
 
 use crate::Rules;
+use crate::credentials::{Credentials, logs_in_connection};
 use crate::directives::unquote;
 use crate::fields::{cut, dashed, members, seconds};
 
@@ -17,9 +20,10 @@ const METHOD_OVERRIDES: [&str; 3] =
 /// A request's credentials and its directives (§5.2.1).
 #[derive(Clone, Debug, Default)]
 pub struct Asked {
-    /// It has a cookie that the key does not account for.
-    pub(crate) cookie: bool,
-    pub(crate) authorization: bool,
+    /// Those that count on its route.
+    pub credentials: Credentials,
+    /// Its route says `share_credentialed`.
+    pub(crate) may_be_shared: bool,
     pub(crate) no_cache: bool,
     pub(crate) max_age: Option<Duration>,
     pub(crate) max_stale: Option<Duration>,
@@ -36,18 +40,21 @@ pub struct Asked {
 impl Asked {
     /// Reads a request whose cookies have been through [`Rules::filter_cookies`].
     pub fn read(headers: &HeaderMap, rules: &Rules) -> Asked {
-        // One pass over the names costs less than four lookups, and most requests end here.
-        let matters = |name| {
-            name == COOKIE || name == AUTHORIZATION || name == CACHE_CONTROL || name == PRAGMA
-        };
-        if !headers.keys().any(matters) {
-            return Asked::default();
+        let mut asked = Asked { may_be_shared: rules.share_credentialed, ..Asked::default() };
+        let mut has_directives = false;
+        // One pass over the names costs less than a lookup for each.
+        for name in headers.keys() {
+            if name == COOKIE {
+                asked.credentials.cookie = rules.login_cookies(headers).next().is_some();
+            } else if name == CACHE_CONTROL || name == PRAGMA {
+                has_directives = true;
+            } else if rules.counts_header(name) {
+                asked.credentials.headers.push(name.clone());
+            }
         }
-        let mut asked = Asked {
-            cookie: cookies(headers).any(|(name, _)| !rules.key_cookies.matches(name)),
-            authorization: headers.contains_key(AUTHORIZATION),
-            ..Asked::default()
-        };
+        if !has_directives {
+            return asked;
+        }
         if !headers.contains_key(CACHE_CONTROL) {
             // §5.4: the way of HTTP/1.0.
             asked.no_cache = members(headers, PRAGMA).any(|m| m.eq_ignore_ascii_case(b"no-cache"));
@@ -86,7 +93,13 @@ impl Asked {
 
     /// Whether the origin might answer this client differently from a stranger.
     pub fn has_credentials(&self) -> bool {
-        self.cookie || self.authorization
+        !self.credentials.is_empty()
+    }
+
+    /// Whether it has credentials that the cache must keep apart: it reaches the origin unchanged,
+    /// and its response is not stored for others.
+    pub fn is_private(&self) -> bool {
+        self.has_credentials() && !self.may_be_shared
     }
 }
 
@@ -102,6 +115,10 @@ pub enum Bypass {
     Body,
     #[error("only the origin can judge If-Match and If-Unmodified-Since")]
     Precondition,
+    #[error("its Range is not in bytes, so only the origin knows what it means")]
+    RangeUnit,
+    #[error("it logs in its connection, with NTLM or Negotiate")]
+    ConnectionLogin,
     #[error("the request has {0}, with which an origin may answer as for another method")]
     MethodOverride(String),
     #[error("the path has `..`, which the origin may resolve to a page of another route")]
@@ -136,6 +153,12 @@ pub fn bypass(
         // §4.3.2
         if name == IF_MATCH || name == IF_UNMODIFIED_SINCE {
             return Some(Bypass::Precondition);
+        }
+        if name == RANGE && !crate::range::is_in_bytes(headers) {
+            return Some(Bypass::RangeUnit);
+        }
+        if name == AUTHORIZATION && logs_in_connection(headers) {
+            return Some(Bypass::ConnectionLogin);
         }
         if name.as_str().starts_with('x') && METHOD_OVERRIDES.contains(&&*dashed(name)) {
             return Some(Bypass::MethodOverride(name.to_string()));
@@ -172,12 +195,19 @@ impl Rules {
             let kept = self.keep_cookies.as_ref().is_none_or(|keep| keep.matches(name));
             self.key_cookies.matches(name) || (kept && !self.remove_cookies.matches(name))
         };
-        let kept: Vec<_> = cookies(headers).filter(|(n, _)| wanted(n)).map(|(_, c)| c).collect();
-        match HeaderValue::try_from(kept.join(&b"; "[..])) {
-            Ok(line) if !line.is_empty() => headers.insert(COOKIE, line),
-            _ => headers.remove(COOKIE),
+        let kept = cookies(headers).filter(|(name, _)| wanted(name)).map(|(_, pair)| pair);
+        let line = join_cookies(kept);
+        match line {
+            Some(line) => headers.insert(COOKIE, line),
+            None => headers.remove(COOKIE),
         };
     }
+}
+
+/// A `Cookie` line, unless there are no `pairs`.
+pub(crate) fn join_cookies<'a>(pairs: impl Iterator<Item = &'a [u8]>) -> Option<HeaderValue> {
+    let line = pairs.collect::<Vec<_>>().join(&b"; "[..]);
+    HeaderValue::try_from(line).ok().filter(|line| !line.is_empty())
 }
 
 /// Each cookie's name, and its whole `name=value`.

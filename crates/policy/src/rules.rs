@@ -1,23 +1,50 @@
 //! What an operator may set about caching, for one route.
 
+use std::fmt;
 use std::time::Duration;
 
 use http::StatusCode;
 
 use crate::Patterns;
 
-/// Query parameters that name a campaign or a click, and never change a page.
+/// Query parameters that name a campaign or a click, and never change a page. Each is named in
+/// full, since applications use the same prefixes: `pk__in` is a primary key, `utm_zone` a map grid.
 pub const TRACKING_PARAMETERS: &[&str] = &[
-    "utm_*",
-    "mtm_*",
-    "pk_*",
+    "utm_source",
+    "utm_medium",
+    "utm_campaign",
+    "utm_term",
+    "utm_content",
+    "utm_id",
+    "utm_name",
+    "utm_referrer",
+    "utm_source_platform",
+    "utm_creative_format",
+    "utm_marketing_tactic",
+    "mtm_source",
+    "mtm_medium",
+    "mtm_campaign",
+    "mtm_keyword",
+    "mtm_kwd",
+    "mtm_content",
+    "mtm_cid",
+    "mtm_group",
+    "mtm_placement",
+    "pk_source",
+    "pk_medium",
+    "pk_campaign",
+    "pk_keyword",
+    "pk_kwd",
+    "pk_content",
+    "pk_cid",
     "_ga",
     "_gl",
     "_hsenc",
     "_hsmi",
     "dclid",
     "fbclid",
-    "gad_*",
+    "gad_campaignid",
+    "gad_source",
     "gbraid",
     "gclid",
     "gclsrc",
@@ -34,7 +61,7 @@ pub const TRACKING_PARAMETERS: &[&str] = &[
     "yclid",
 ];
 
-/// One route's caching rules. The default follows the origin in everything.
+/// One route's caching rules. The default follows the origin wherever that is safe.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// Nothing is stored or reused.
@@ -43,6 +70,10 @@ pub struct Rules {
     pub lifetimes: Vec<(Statuses, Duration)>,
     /// The lifetimes also replace the origin's. They never beat `private` or `no-store`.
     pub override_origin: bool,
+    /// A response that names no lifetime gets one from its `Last-Modified` (§4.2.2).
+    pub guess_ttl: bool,
+    /// Responses to requests with credentials are stored wherever RFC 9111 permits it.
+    pub share_credentialed: bool,
     /// The window for responses that name none (RFC 5861 §3).
     pub stale_while_revalidate: Option<Duration>,
     /// The window for responses that name none (RFC 5861 §4).
@@ -83,32 +114,9 @@ pub enum Statuses {
 }
 
 impl Rules {
-    /// The rules that shape what is stored, as text. What was stored under others is not reused,
-    /// so the same rules must give the same text in every release.
-    pub fn shaping_text(&self) -> String {
-        let millis = |time: Option<Duration>| time.map(|time| time.as_millis().to_string());
-        let flag = |is_set: bool| is_set.then(String::new);
-        let list = |patterns: &Patterns| (!patterns.is_empty()).then(|| patterns.to_text());
-        let lifetimes = self.lifetimes.iter().map(|&(statuses, time)| match statuses {
-            Statuses::Exactly(code) => (format!("ttl {code}"), millis(Some(time))),
-            Statuses::Class(hundreds) => (format!("ttl {hundreds}xx"), millis(Some(time))),
-            Statuses::Lasting => ("ttl".to_owned(), millis(Some(time))),
-            Statuses::Any => ("ttl any".to_owned(), millis(Some(time))),
-        });
-        let others = [
-            ("override", flag(self.override_origin)),
-            ("stale_while_revalidate", millis(self.stale_while_revalidate)),
-            ("stale_if_error", millis(self.stale_if_error)),
-            ("key_headers", list(&self.key_headers)),
-            ("key_cookies", list(&self.key_cookies)),
-            ("remove_cookies", list(&self.remove_cookies)),
-            ("keep_cookies", self.keep_cookies.as_ref().map(Patterns::to_text)),
-            ("bypass_cookies", list(&self.bypass_cookies)),
-            ("bypass_headers", list(&self.bypass_headers)),
-            ("store_without_set_cookie", flag(self.store_without_set_cookie)),
-        ];
-        let all = lifetimes.chain(others.map(|(name, value)| (name.to_owned(), value)));
-        all.filter_map(|(name, value)| Some(format!("{name}={}\n", value?))).collect()
+    /// Whether `status_ttl` names this very status, and not only its class.
+    pub(crate) fn names_status(&self, status: u16) -> bool {
+        self.lifetimes.iter().any(|&(statuses, _)| statuses == Statuses::Exactly(status))
     }
 
     pub(crate) fn lifetime(&self, status: StatusCode) -> Option<Duration> {
@@ -120,5 +128,16 @@ impl Rules {
             Statuses::Any => true,
         });
         covering.min().map(|&(_, lifetime)| lifetime)
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Statuses::Exactly(code) => write!(f, "{code}"),
+            Statuses::Class(hundreds) => write!(f, "{hundreds}xx"),
+            Statuses::Lasting => f.write_str("lasting"),
+            Statuses::Any => f.write_str("any"),
+        }
     }
 }

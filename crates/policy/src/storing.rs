@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use http::header::{AGE, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
+use http::header::{AGE, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY, VIA};
 use http::{HeaderMap, StatusCode};
 
-use crate::directives::{CACHE_CONTROL_NAME, Directives};
+use crate::directives::{CACHE_CONTROL_NAME, Directives, accel_expires};
 use crate::fields::{date, members, seconds};
-use crate::{Asked, Basis, Freshness, Rules, Time};
+use crate::freshness::Sharing;
+use crate::{Asked, Basis, Freshness, Rules, Time, Unfit, vary_names};
 
 /// A guessed lifetime is a tenth of the time since the last change, up to this (§4.2.2).
 const HEURISTIC_MAX: Duration = Duration::from_secs(24 * 3600);
 
-/// How long a stale response stands in for an unreachable origin, if nobody says otherwise.
-const UNREACHABLE_GRACE: Duration = Duration::from_secs(3600);
+/// A lifetime on a 5xx is mostly a blanket one that was meant for the page, so it is cut to this.
+const SERVER_ERROR_MAX: Duration = Duration::from_secs(10);
 
 /// When a request left and its response's head arrived.
 #[derive(Clone, Copy, Debug)]
@@ -35,21 +36,38 @@ pub enum Refusal {
     #[error("the response has Set-Cookie; `store_without_set_cookie` on the route would store it")]
     SetCookie,
     #[error(
-        "the request has Authorization, and the response does not say `public`, `s-maxage` or \
-         `must-revalidate`"
+        "the request has a key or a token, and the response does not say `public`, `s-maxage` or \
+         `must-revalidate`; send `public` from the origin, or name the header in `key_headers`"
     )]
     Authorization,
     #[error(
-        "the request has Cookie, and the response names no lifetime above 0; send `Cache-Control: \
-         max-age` from the origin, or set `remove_cookies` on the route"
+        "the request has credentials, and the response names no lifetime above 0; send \
+         `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
     )]
     Cookie,
+    /// In all else it could be stored, so an anonymous fetch is worth a try.
+    #[error(
+        "the request has credentials, so only an anonymous fetch of the URL can be stored; \
+         `share_credentialed` on the route would store this response"
+    )]
+    Credentials,
+    #[error("the response says `X-Accel-Expires: 0`")]
+    AccelExpires,
+    #[error("the response holds only a part, though its status is not 206")]
+    Partial,
+    #[error("the response's body cannot be decoded as its Content-Encoding says")]
+    Undecodable,
     #[error("the request says `Cache-Control: no-store`")]
     RequestNoStore,
     #[error("the response's Vary names `*`, the client's address or something that is no header")]
     Vary,
     #[error("a response with status {0} is about one request only")]
     Status(u16),
+    #[error(
+        "a {0} is about one request or its sender; `status_ttl = {{ {0} = … }}` on the route would \
+         store it"
+    )]
+    ClientError(u16),
     #[error("the response says `must-understand`, and its status {0} is unknown")]
     NotUnderstood(u16),
     #[error("it answered with the error {0}; `status_ttl` on the route would store that")]
@@ -92,67 +110,24 @@ pub fn judge(
 ) -> Result<Freshness, Refusal> {
     let directives = Directives::of(headers);
     permit(status, headers, &directives, asked, rules)?;
-
-    let generated = date(headers, DATE).unwrap_or(timing.received.floor());
-    let (mut lifetime, basis) = lifetime(status, headers, &directives, rules, generated)?;
-
-    // §4.2.3. The first member of Age counts, and an invalid one is ignored (§5.1).
-    let age_value = members(headers, AGE).next().and_then(seconds).unwrap_or_default();
-    let apparent_age = timing.received.floor().since(generated);
-    let initial_age = apparent_age.max(age_value + timing.received.since(timing.requested));
-
-    let overridden = basis == Basis::Override;
-    let no_cache = directives.no_cache && !overridden;
-    let shareable = !no_cache
-        && match basis {
-            Basis::Route | Basis::Override => !lifetime.is_zero(),
-            _ => lifetime > apparent_age.max(age_value),
-        };
-    // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
-    let for_cookies =
-        basis.is_explicit() && (shareable || directives.public || directives.s_maxage.is_some());
-    if asked.cookie && !for_cookies {
-        return Err(Refusal::Cookie);
-    }
-    if matches!(basis, Basis::Route | Basis::Override) {
-        // An operator's lifetime runs from now, whatever age the response came with.
-        lifetime = lifetime.saturating_add(initial_age);
-    }
-
-    // §4.2.4. `s-maxage` forbids stale use too, but not against the origin's own RFC 5861 windows.
-    let forbidden =
-        no_cache || (!overridden && (directives.must_revalidate || directives.proxy_revalidate));
-    let ours_allowed = !forbidden && (overridden || directives.s_maxage.is_none());
-    let window = |origins: Option<Duration>, ours: Option<Duration>| {
-        origins.filter(|_| !forbidden).or(ours.filter(|_| ours_allowed && shareable))
-    };
-    let if_error = window(directives.stale_if_error, rules.stale_if_error);
-    let freshness = Freshness {
-        basis,
-        lifetime,
-        initial_age,
-        received: timing.received,
-        no_cache,
-        shareable,
-        may_be_stale: ours_allowed,
-        while_revalidating: window(directives.stale_while_revalidate, rules.stale_while_revalidate)
-            .unwrap_or_default(),
-        if_error: if_error.unwrap_or_default(),
-        if_unreachable: if_error.or(window(None, Some(UNREACHABLE_GRACE))).unwrap_or_default(),
-        for_cookies,
-        for_authorized: allows_authorization(&directives),
-    };
+    let freshness = freshness(status, headers, &directives, rules, timing)?;
 
     let has_validator = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
-    let has_window = !freshness.while_revalidating.is_zero() || !freshness.if_error.is_zero();
-    match basis {
-        _ if shareable || has_window || (has_validator && status == StatusCode::OK) => {
-            Ok(freshness)
-        }
-        _ if no_cache => Err(Refusal::Expired(Basis::Directive(directives.field, "no-cache"))),
-        Basis::Nothing => Err(Refusal::NoLifetime(status.as_u16())),
-        _ => Err(Refusal::Expired(basis)),
+    let windows = [freshness.while_revalidating, freshness.if_error];
+    let has_window = windows.iter().flatten().any(|window| !window.is_zero());
+    if !(freshness.shareable || has_window || (has_validator && status == StatusCode::OK)) {
+        return Err(match freshness.basis {
+            _ if freshness.no_cache => {
+                Refusal::Expired(Basis::Directive(directives.field, "no-cache"))
+            }
+            Basis::Nothing => Refusal::NoLifetime(status.as_u16()),
+            basis => Refusal::Expired(basis),
+        });
     }
+    if asked.has_credentials() {
+        permit_credentials(&freshness, headers, asked)?;
+    }
+    Ok(freshness)
 }
 
 /// The prohibitions of §3, and ours.
@@ -172,12 +147,12 @@ fn permit(
         Refusal::NoStore(directives.field)
     } else if directives.private {
         Refusal::Private(directives.field)
-    } else if matches!(code, ..200 | 206 | 304 | 407 | 408 | 411..=413 | 416 | 417 | 421 | 431) {
+    } else if matches!(code, ..200 | 206 | 304 | 416) {
         Refusal::Status(code)
+    } else if is_about_the_request(status) && !route_stores_error(status, rules) {
+        Refusal::ClientError(code)
     } else if asked.no_store {
         Refusal::RequestNoStore
-    } else if asked.authorization && !allows_authorization(directives) {
-        Refusal::Authorization
     } else if headers.contains_key(SET_COOKIE) && !rules.store_without_set_cookie {
         Refusal::SetCookie
     } else if !members(headers, VARY).all(crate::vary::can_match) {
@@ -190,9 +165,93 @@ fn permit(
     Err(refusal)
 }
 
-/// §3.5
-fn allows_authorization(directives: &Directives) -> bool {
-    directives.public || directives.must_revalidate || directives.s_maxage.is_some()
+/// Whether an error says something of one request or its sender, and nothing of the URL.
+pub fn is_about_the_request(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 400 | 401 | 403 | 406..=409 | 411..=413 | 415..=417 | 421..=431 | 511)
+}
+
+/// The errors that any client can cause at will must be named one by one, not as `4xx` or `any`.
+fn route_stores_error(status: StatusCode, rules: &Rules) -> bool {
+    match status.as_u16() {
+        code @ (407 | 408 | 411..=413 | 417 | 421 | 431) => rules.names_status(code),
+        _ => rules.lifetime(status).is_some(),
+    }
+}
+
+/// Decides on a response that could be stored if its request had no credentials.
+fn permit_credentials(
+    freshness: &Freshness,
+    headers: &HeaderMap,
+    asked: &Asked,
+) -> Result<(), Refusal> {
+    let vary = vary_names(headers);
+    match freshness.sharing(asked, |name| vary.contains(name)) {
+        Ok(Sharing::Permitted) => Ok(()),
+        Ok(Sharing::AnonymousOnly) if freshness.shareable => Err(Refusal::Credentials),
+        Err(Unfit::Authorization) => Err(Refusal::Authorization),
+        Ok(Sharing::AnonymousOnly) | Err(_) => Err(Refusal::Cookie),
+    }
+}
+
+/// §4.2
+fn freshness(
+    status: StatusCode,
+    headers: &HeaderMap,
+    directives: &Directives,
+    rules: &Rules,
+    timing: Timing,
+) -> Result<Freshness, Refusal> {
+    let generated = date(headers, DATE).unwrap_or(timing.received.floor());
+    let (mut lifetime, basis) = lifetime(status, headers, directives, rules, generated)?;
+    let is_error = status.is_server_error() || is_about_the_request(status);
+    let error_max = rules.lifetime(status).unwrap_or(SERVER_ERROR_MAX);
+    if is_error {
+        lifetime = lifetime.min(error_max);
+    }
+
+    // §4.2.3. The first member of Age counts, and an invalid one is ignored (§5.1).
+    let age_value = members(headers, AGE).next().and_then(seconds).unwrap_or_default();
+    let apparent_age = timing.received.floor().since(generated);
+    let initial_age = apparent_age.max(age_value + timing.received.since(timing.requested));
+
+    // A route's lifetime ignores the origin's clock, but not the time spent in the tier above, or
+    // two tiers would add theirs together. `override_ttl` believes only an edge of our own.
+    let is_from_edge = || members(headers, VIA).any(|hop| hop.ends_with(b" forestall"));
+    let used = match basis {
+        Basis::Route => age_value,
+        Basis::Override if is_from_edge() => age_value,
+        Basis::Override => Duration::ZERO,
+        _ => apparent_age.max(age_value),
+    };
+    let overridden = basis == Basis::Override;
+    let no_cache = directives.no_cache && !overridden;
+    let shareable = !no_cache && lifetime > used;
+    if matches!(basis, Basis::Route | Basis::Override) {
+        lifetime = lifetime.saturating_add(initial_age).saturating_sub(used);
+    }
+
+    // §4.2.4. `s-maxage` forbids stale use too, but not against the origin's own RFC 5861 windows.
+    let forbids_stale = no_cache
+        || is_error
+        || (!overridden && (directives.must_revalidate || directives.proxy_revalidate));
+    let says_shared = directives.public || directives.s_maxage.is_some();
+    Ok(Freshness {
+        basis,
+        lifetime,
+        initial_age,
+        received: timing.received,
+        no_cache,
+        shareable,
+        may_be_stale: !forbids_stale && (overridden || directives.s_maxage.is_none()),
+        while_revalidating: directives.stale_while_revalidate.filter(|_| !forbids_stale),
+        if_error: directives.stale_if_error.filter(|_| !forbids_stale),
+        // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
+        for_cookies: basis.is_explicit() && (shareable || says_shared),
+        // §3.5
+        for_authorized: says_shared || directives.must_revalidate,
+        has_route_lifetime: is_error || matches!(basis, Basis::Route | Basis::Heuristic),
+        is_unverified: false,
+    })
 }
 
 /// §4.2.1, with the operator's lifetime before or after the origin's.
@@ -204,22 +263,27 @@ fn lifetime(
     generated: Time,
 ) -> Result<(Duration, Basis), Refusal> {
     let ours = rules.lifetime(status);
-    // A targeted field sets `Expires` aside (RFC 9213 §2.2).
-    let has_expires = directives.field == CACHE_CONTROL_NAME && headers.contains_key(EXPIRES);
+    let is_targeted = directives.field != CACHE_CONTROL_NAME;
+    let for_nginx = accel_expires(headers, generated);
+    if for_nginx == Some(Duration::ZERO) {
+        return Err(Refusal::AccelExpires);
+    }
     Ok(if let Some(lifetime) = ours.filter(|_| rules.override_origin) {
         (lifetime, Basis::Override)
+    } else if let Some(lifetime) = for_nginx.filter(|_| !is_targeted) {
+        (lifetime, Basis::AccelExpires)
     } else if let Some(lifetime) = directives.s_maxage {
         (lifetime, Basis::Directive(directives.field, "s-maxage"))
     } else if let Some(lifetime) = directives.max_age {
         (lifetime, Basis::Directive(directives.field, "max-age"))
-    } else if has_expires {
-        // An invalid date is in the past (§5.3).
+    } else if !is_targeted && headers.contains_key(EXPIRES) {
+        // A targeted field sets it aside (RFC 9213 §2.2). An invalid date is in the past (§5.3).
         (date(headers, EXPIRES).unwrap_or_default().since(generated), Basis::Expires)
     } else if let Some(lifetime) = ours {
         (lifetime, Basis::Route)
     } else if !directives.public && !is_heuristically_cacheable(status) {
         return Err(Refusal::NoLifetime(status.as_u16()));
-    } else if let Some(modified) = date(headers, LAST_MODIFIED) {
+    } else if let Some(modified) = date(headers, LAST_MODIFIED).filter(|_| rules.guess_ttl) {
         ((generated.since(modified) / 10).min(HEURISTIC_MAX), Basis::Heuristic)
     } else {
         (Duration::ZERO, Basis::Nothing)

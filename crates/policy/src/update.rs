@@ -6,6 +6,8 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName};
 
+use crate::Freshness;
+use crate::conditional::Validators;
 use crate::directives::{Directives, SURROGATE_CONTROL};
 
 /// Takes out the fields that are only for the client whose request fetched the response.
@@ -34,12 +36,23 @@ pub fn remove_conditions(request: &mut HeaderMap) {
     }
 }
 
-/// Makes `request` ask whether `stored` is still current (§4.3.1).
-pub fn add_validators(request: &mut HeaderMap, stored: &HeaderMap) {
-    for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
-        if let Some(value) = stored.get(validator) {
-            request.insert(condition, value.clone());
-        }
+/// Makes `request` ask whether `stored` is still current (§4.3.1), if a 304 would prove that.
+pub fn add_validators(request: &mut HeaderMap, stored: &HeaderMap, freshness: &Freshness) {
+    // Release 0.1 could store a part as the whole, or the empty body of an X-Accel-Redirect.
+    let is_incomplete =
+        stored.contains_key(CONTENT_RANGE) || stored.contains_key("x-accel-redirect");
+    if freshness.is_unverified && is_incomplete {
+        return;
+    }
+    if let Some(tag) = stored.get(ETAG) {
+        request.insert(IF_NONE_MATCH, tag.clone());
+    }
+    // A date cannot tell one user's page from another's, nor two changes within one second.
+    if !freshness.is_unverified
+        && Validators::of(stored).strong_date().is_some()
+        && let Some(date) = stored.get(LAST_MODIFIED)
+    {
+        request.insert(IF_MODIFIED_SINCE, date.clone());
     }
 }
 

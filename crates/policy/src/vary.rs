@@ -24,10 +24,8 @@ impl Variant {
     ///
     /// With `any_coding`, it serves every client whatever their `Accept-Encoding`.
     pub fn new(response: &HeaderMap, request: &HeaderMap, any_coding: bool) -> Variant {
-        let mut names: Vec<HeaderName> = members(response, VARY)
-            .filter_map(|name| HeaderName::from_bytes(name).ok())
-            .filter(|name| !(any_coding && name == ACCEPT_ENCODING))
-            .collect();
+        let mut names = vary_names(response);
+        names.retain(|name| !(any_coding && name == ACCEPT_ENCODING));
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
         let languages: Vec<_> = members(response, CONTENT_LANGUAGE).collect();
@@ -108,6 +106,11 @@ impl Variant {
         }
         ours > others
     }
+}
+
+/// The headers that a response's `Vary` names.
+pub fn vary_names(response: &HeaderMap) -> Vec<HeaderName> {
+    members(response, VARY).filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
 }
 
 /// Whether a member of `Vary` is something that a later request can be compared on.

@@ -39,10 +39,12 @@ proptest! {
         let rules = Rules::default();
         let asked = Asked::read(&request, &rules);
         if let Ok(freshness) = judge(StatusCode::OK, &response, &asked, &rules, TIMING) {
-            prop_assert!(freshness.fits(&asked).is_ok(), "it is not for its own client");
+            let variant = Variant::new(&response, &request, false);
+            let fits = freshness.fits(&asked, StatusCode::OK, &variant, || false);
+            prop_assert!(fits.is_ok(), "it is not for its own client");
             for now in [Time(0), TIMING.received, Time(u64::MAX)] {
-                freshness.reuse(&asked, None, now);
-                freshness.covers(Outage::Unreachable, &asked, Some(now), now);
+                freshness.reuse(&asked, &rules, None, now);
+                freshness.covers(Outage::Unreachable, &asked, &rules, Some(now), now);
             }
         }
         prop_assert_eq!(Variant::new(&response, &request, false).mismatch(&request).cloned(), None);

@@ -75,24 +75,29 @@ fn plain_list(headers: &HeaderMap, name: &str) -> Vec<String> {
 fn storing(request: &HeaderMap, response: &HeaderMap) {
     let rules = Rules::default();
     let status = response.get("status").and_then(|it| StatusCode::from_bytes(it.as_ref()).ok());
+    let status = status.unwrap_or_default();
+    let variant = Variant::new(response, request, false);
     let (asked, timing) = (Asked::read(request, &rules), Timing { requested: NOW, received: NOW });
-    let Ok(freshness) = judge(status.unwrap_or_default(), response, &asked, &rules, timing) else {
+    let Ok(freshness) = judge(status, response, &asked, &rules, timing) else {
         return;
     };
     assert!(!response.contains_key("set-cookie"));
     assert!(!plain_list(response, "vary").contains(&"*".to_owned()));
-    assert_eq!(freshness.fits(&asked), Ok(()));
+    assert_eq!(freshness.fits(&asked, status, &variant, || false), Ok(()));
     let numbers = freshness.to_numbers();
     assert_eq!(Freshness::from_numbers(numbers).unwrap().to_numbers(), numbers);
-    assert_ne!(freshness.reuse(&asked, None, freshness.expiry(None)), Reuse::Fresh);
-    if response.contains_key("cdn-cache-control") || response.contains_key("surrogate-control") {
+    assert_ne!(freshness.reuse(&asked, &rules, None, freshness.expiry(None)), Reuse::Fresh);
+    if response.contains_key("cdn-cache-control")
+        || response.contains_key("surrogate-control")
+        || response.contains_key("x-accel-expires")
+    {
         return;
     }
     let directives = plain_list(response, "cache-control");
     let says = |word: &str| directives.iter().any(|directive| directive == word);
     let mentions = |word: &str| directives.iter().any(|directive| directive.contains(word));
     assert!(!says("private") && (!says("no-store") || mentions("must-understand")));
-    assert!(!says("no-cache") || freshness.reuse(&asked, None, NOW) == Reuse::Validate);
+    assert!(!says("no-cache") || freshness.reuse(&asked, &rules, None, NOW) == Reuse::Validate);
     let first = directives.iter().find(|directive| directive.starts_with("max-age"));
     let seconds = first.and_then(|directive| directive.strip_prefix("max-age=")?.parse().ok());
     if let Some(seconds) = seconds.filter(|_| !mentions("s-maxage")) {

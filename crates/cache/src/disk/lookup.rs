@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::{Accepted, Coding};
+use forestall_policy::generation::Generations;
 use http::HeaderMap;
 use http::header::RANGE;
 
@@ -29,8 +30,8 @@ pub struct Seek<'a> {
     pub key: &'a Key,
     /// The request's fields, which choose the variant.
     pub request: &'a HeaderMap,
-    /// What its [`Draft`](crate::Draft) must have had.
-    pub generation: u64,
+    /// What its [`Draft`](crate::Draft) may have had.
+    pub generations: Generations,
     /// The route's policy.
     pub admit: Admit,
 }
@@ -140,12 +141,12 @@ impl Cache {
 impl Disk {
     async fn find_elsewhere(self: &Arc<Self>, seek: Seek<'_>) -> Option<Hit> {
         let (disk, key, request) = (Arc::clone(self), seek.key.clone(), seek.request.clone());
-        let Seek { generation, admit, .. } = seek;
+        let Seek { generations, admit, .. } = seek;
         // Behind a disk that has stalled, the origin is the quicker way.
         let place = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
             let _place = place;
-            disk.find(Seek { key: &key, request: &request, generation, admit }, Patience::Wait)
+            disk.find(Seek { key: &key, request: &request, generations, admit }, Patience::Wait)
         };
         let found = tokio::time::timeout(super::READ_PATIENCE, self.blocking.spawn_blocking(find));
         found.await.ok()?.ok()?.ok()?
@@ -200,7 +201,7 @@ impl Disk {
                 wanted = Some(Digest::of(&stored.head.variant.sibling(seek.request)));
                 continue;
             }
-            let is_gone = stored.head.generation != seek.generation
+            let is_gone = !seek.generations.accept(stored.head.generation, &stored.head.freshness)
                 || tier.is_purged(self, (seek.key, &stored.head), patience)?
                 // Asked last, since its purges are forgotten once it is evicted.
                 || tier.segments.holding(stored.spot).is_none();

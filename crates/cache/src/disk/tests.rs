@@ -44,7 +44,9 @@ fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
 
 async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
     let (key, request) = (&key(target), &HeaderMap::new());
-    let found = cache.peek_disk(Seek { key, request, generation: 0, admit: Admit::Always }).await?;
+    let found = cache
+        .peek_disk(Seek { key, request, generations: Default::default(), admit: Admit::Always })
+        .await?;
     let reader = cache.open(&found, Default::default(), Visit::First)?.reader;
     Some(reader.map_ok(Vec::from).try_concat().await.unwrap())
 }

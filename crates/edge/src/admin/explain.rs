@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forestall_cache::{Found, Tier};
 use forestall_policy::admission::Admit;
-use forestall_policy::{Reuse, Time, bypass};
+use forestall_policy::{Basis, Comparison, Reuse, Time, Unfit, bypass};
 use forestall_site::RequestPath;
 use http::header::HOST;
 use http::request::Parts;
@@ -212,15 +212,31 @@ impl Explanation {
         }
         let (query, now) = (Query::new(request, &route.rules), edge.clock.now());
         self.step("key", String::from_utf8_lossy(query.key.as_bytes()).replace('\n', " + "));
+        let credentials = route.rules.credentials(&query.request.headers);
+        let credentials: Vec<_> = credentials.map(|credential| credential.to_string()).collect();
+        if !credentials.is_empty() {
+            self.step("credentials", credentials.join(", "));
+        }
+        if let Some(comparison) =
+            edge.cache.comparison(&query.key).filter(|_| query.asked.is_private())
+        {
+            self.step("compared", describe_comparison(comparison));
+        }
         let mut look = query.look(edge, route, now);
         if look.is_absent()
             && let Some(found) = edge.cache.peek_disk(query.seek(route)).await
         {
-            look = query.judge(edge, found, now);
+            look = query.judge(edge, route, found, now);
+        }
+        // The check changes nothing for a body that decodes, and nearly all do.
+        if let Look::Unchecked(found) = look {
+            let reuse =
+                found.head.freshness.reuse(&query.asked, &route.rules, found.soft_purged(), now);
+            look = Look::Stored(found, reuse);
         }
         match &look {
             Look::Stored(found, _) => self.stored(found, now),
-            Look::Unfit(_) => self.step("stored", "a response, but not for this client"),
+            Look::Unfit(..) => self.step("stored", "a response, but not for this client"),
             Look::OtherVariant(_) => self.step("stored", "other variants only"),
             _ => self.step("stored", "nothing"),
         }
@@ -228,7 +244,11 @@ impl Explanation {
             self.step("fleet", doubt);
         }
         let refusal = query.last_refusal(&edge.cache, false);
+        let has_credential = |why: &dyn Display| {
+            format!("Not served from the cache: the request has {}, and {why}.", credentials[0])
+        };
         match (look, refusal) {
+            _ if query.is_personal(&edge.cache) => has_credential(&Unfit::Personal),
             (Look::Stored(found, Reuse::Fresh), _) => {
                 format!("A hit: it is fresh {}.", found.head.freshness.basis())
             }
@@ -243,7 +263,7 @@ impl Explanation {
                  `ignore_client_no_cache` on the route would make this a hit."
                     .to_owned()
             }
-            (Look::Unfit(unfit), _) => format!("Not served from the cache: {unfit}."),
+            (Look::Unfit(_, unfit), _) => has_credential(&unfit),
             (_, Some(refusal)) => format!("Not cached: when the origin was last asked, {refusal}."),
             (Look::Stored(found, Reuse::Validate), _) => {
                 format!("The origin is asked: {}.", why_stale(&found, now))
@@ -262,7 +282,13 @@ impl Explanation {
                  for again. Request it twice and explain it again."
                     .to_owned()
             }
-            (Look::Nothing | Look::Unusable, _) => {
+            (Look::Nothing, _) if query.asked.is_private() => format!(
+                "A miss: the request has {}, so its own response is not stored. If that claims to be \
+                 shareable, the URL is fetched once more, anonymously, and that response is stored. \
+                 `share_credentialed` on the route would store the first.",
+                credentials[0]
+            ),
+            (Look::Nothing | Look::Unusable | Look::Unchecked(_), _) => {
                 "A miss: this key has not been asked for, or has been evicted or purged. Request it \
                  once and explain it again to see what the origin's response allows. The key has \
                  the host, so if clients use another, such as localhost, give the whole URL."
@@ -300,12 +326,26 @@ impl Explanation {
 
 fn why_stale(found: &Found, now: Time) -> String {
     let freshness = &found.head.freshness;
-    if freshness.says_no_cache() {
+    if freshness.is_unverified() {
+        "an earlier release stored it, so it is revalidated before its first use".to_owned()
+    } else if freshness.basis() == Basis::Nothing {
+        "the response names no lifetime, so every use is revalidated; `ttl` or `guess_ttl` on the \
+         route would give it one"
+            .to_owned()
+    } else if freshness.says_no_cache() {
         "the response says `no-cache`, so every use is validated".to_owned()
     } else if found.soft_purged().is_some() && now < freshness.expiry(None) {
         "a soft purge made it stale".to_owned()
     } else {
         format!("it is stale {}", freshness.basis())
+    }
+}
+
+fn describe_comparison(comparison: Comparison) -> &'static str {
+    match comparison {
+        Comparison::Pending => "an anonymous fetch has begun",
+        Comparison::Matched { .. } => "an anonymous client got the same response",
+        Comparison::Personal { .. } => "an anonymous client got another response",
     }
 }
 

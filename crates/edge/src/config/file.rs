@@ -188,15 +188,24 @@ pub(super) struct RouteTable {
     pub(super) cache: Option<Spanned<Switch>>,
     /// The lifetime of a 200, 203, 204, 300, 301 or 308 that names none.
     pub(super) ttl: Option<Spanned<Lifetime>>,
-    /// The same by status: `{ 404 = "10s", 5xx = "1s", any = "1m" }`. The narrowest wins.
+    /// The same by status: `{ 404 = "10s", 5xx = "1s", any = "1m" }`. The narrowest wins. For a 5xx, or
+    /// [an error about the request](../caching.md#errors), it is also the most that the origin may name.
     pub(super) status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
     /// Like `ttl`, but it and `status_ttl` then replace the origin's lifetime, `no-cache` and
-    /// `must-revalidate`, also for requests with cookies. It never beats `private`, `no-store` or
-    /// `Set-Cookie`.
+    /// `must-revalidate`. It never beats `private`, `no-store` or `Set-Cookie`, and is no
+    /// permission to share a response to a request with credentials.
     pub(super) override_ttl: Option<Spanned<Lifetime>>,
+    /// With `true`, a response that names no lifetime gets a tenth of the time since its
+    /// `Last-Modified`, at most a day. Otherwise it is revalidated at each use. [default: `false`]
+    pub(super) guess_ttl: Option<Spanned<Switch>>,
+    /// With `true`, a response to a request with [credentials](../caching.md#credentials) is stored
+    /// for everyone wherever RFC 9111 permits it. That is safe only if the origin marks every
+    /// personal response as `private`. [default: `false`]
+    pub(super) share_credentialed: Option<Spanned<Switch>>,
     /// How long a stale response is served while it is refreshed, if the origin does not say.
     pub(super) stale_while_revalidate: Option<Spanned<Lifetime>>,
-    /// How long one stands in for a failing origin, if the origin does not say.
+    /// How long one is served for a failing origin, if the origin does not say. [default: `10s`, and
+    /// only while the origin gives no answer]
     pub(super) stale_if_error: Option<Spanned<Lifetime>>,
     /// Parameters to drop from the key and from the request to the origin.
     pub(super) ignore_query: Option<Spanned<List<NamePattern>>>,
@@ -212,7 +221,8 @@ pub(super) struct RouteTable {
     pub(super) remove_cookies: Option<Spanned<List<NamePattern>>>,
     /// Removes every other cookie, except those in `key_cookies`; `[]` removes all.
     pub(super) keep_cookies: Option<Spanned<List<NamePattern>>>,
-    /// A request with one of these cookies goes to the origin, and its response is not stored.
+    /// The login cookies. A request with one goes to the origin, and its response is not stored.
+    /// Other cookies then do not count as [credentials](../caching.md#credentials).
     pub(super) bypass_cookies: Option<Spanned<List<NamePattern>>>,
     /// The same for headers.
     pub(super) bypass_headers: Option<Spanned<List<NamePattern>>>,
@@ -274,7 +284,7 @@ impl RouteTable {
             override_ttl stale_while_revalidate stale_if_error ignore_query ignore_tracking
             keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
             bypass_headers ignore_client_no_cache store_without_set_cookie ids id_query id_pattern
-            id_not_found websocket_timeout replace_origin_errors
+            id_not_found websocket_timeout replace_origin_errors guess_ttl share_credentialed
         )
     }
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forestall_headers::NameSet;
+use forestall_policy::generation::Generations;
 use forestall_setup::Problem;
 use forestall_site::Folder;
 use toml::Spanned;
-use twox_hash::XxHash64;
 
 use super::answers::{error_pages, fixed};
 use super::file::{File, RouteTable, SiteTable};
@@ -145,7 +145,8 @@ impl Settings {
                 websocket: timeout(&table.websocket_timeout, 3600),
             },
             rules: rules(table)?,
-            generation: 0,
+            shaping: Vec::new(),
+            generations: Generations::default(),
             // A route's own policy is the more specific, even beside a flag.
             admit: table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0),
             gate: ids::gate(table, path, &self.sets, at.base)?,
@@ -164,26 +165,12 @@ impl Settings {
             replaces_origin_errors: (table.replace_origin_errors.as_ref())
                 .is_some_and(|it| it.get_ref().0),
         };
-        route.generation = origin.map_or(0, |origin| {
-            self.generation(&route, &origin.identity(), &headers.request_names)
-        });
+        if let Some(origin) = origin {
+            route.shaping = self.shaping(&route, origin.identity(), &headers.request_names);
+            route.generations = Generations::of(&route.shaping);
+        }
         self.routes.push(route);
         Ok(())
-    }
-
-    /// A hash of all that shapes a route's stored responses. The disk keeps it, so the same
-    /// settings must give the same text in every release.
-    fn generation(&self, route: &Route, origin: &str, removed: &[String]) -> u64 {
-        let host = route.origin_host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or("");
-        let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
-        let (compress, tags, rules) = (route.compress, tags.join(" "), route.rules.shaping_text());
-        let mut text = format!("{origin}\n{host}\n{compress}\n{tags}\n{rules}");
-        text.extend(route.prefix.iter().map(|prefix| format!("\nprefix {}", prefix.0)));
-        text.extend(removed.iter().map(|name| format!("\nremove {name}")));
-        let set = route.set_request_headers.iter();
-        text.extend(set.map(|(name, value)| format!("\nset {name} {}", value.text)));
-        text.extend(self.clients.has_children().then_some("\nchildren"));
-        XxHash64::oneshot(0, text.as_bytes())
     }
 
     /// Where the route leads, and the files that are tried before an origin.

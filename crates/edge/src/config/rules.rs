@@ -1,12 +1,15 @@
-//! A route's caching keys, as the policy's rules.
+//! A route's caching keys, as the policy's rules, and the settings that shape what it stores.
 
+use forestall_policy::generation::{Setting, Shapes};
 use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
 use forestall_setup::Problem;
 use toml::Spanned;
 
+use super::Settings;
 use super::file::RouteTable;
 use super::reading::List;
 use super::values::{Lifetime, NamePattern, Switch};
+use crate::route::Route;
 
 pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     type Names = Option<Spanned<List<NamePattern>>>;
@@ -30,6 +33,8 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
         disabled: table.cache.is_some() && !is_on(&table.cache),
         lifetimes: by_status.map(|(statuses, time)| (statuses.0, time.0)).chain(lasting).collect(),
         override_origin: table.override_ttl.is_some(),
+        guess_ttl: is_on(&table.guess_ttl),
+        share_credentialed: is_on(&table.share_credentialed),
         stale_while_revalidate: time(&table.stale_while_revalidate),
         stale_if_error: time(&table.stale_if_error),
         ignore_query: names(&table.ignore_query).chain(tracking.iter().copied()).collect(),
@@ -43,4 +48,32 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
         ignore_client_no_cache: is_on(&table.ignore_client_no_cache),
         store_without_set_cookie: is_on(&table.store_without_set_cookie),
     })
+}
+
+impl Settings {
+    /// All that shapes a route's stored responses. `removed` are the request headers it strips.
+    pub(super) fn shaping(
+        &self,
+        route: &Route,
+        origin: String,
+        removed: &[String],
+    ) -> Vec<Setting> {
+        let host = route.origin_host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or("");
+        let tags: Vec<_> = self.purge.tag_headers.iter().map(|name| name.as_str()).collect();
+        let prefix = route.prefix.as_ref().map(|prefix| prefix.0.to_string());
+        let set = route.set_request_headers.iter();
+        let set = set.map(|(name, value)| format!("{name}: {}\n", value.text));
+        let edges = [
+            ("origin", origin),
+            ("origin_host", host.to_owned()),
+            ("compress", route.compress.to_string()),
+            ("purge.tag_headers", tags.join(" ")),
+            ("strip_prefix", prefix.unwrap_or_default()),
+            ("headers.strip or headers.remove_request", removed.join(" ")),
+            ("headers.set_request", set.collect()),
+            ("clients.child_edges", self.clients.has_children().to_string()),
+        ];
+        let edges = edges.map(|(key, value)| Setting { key, value, shapes: Shapes::All });
+        edges.into_iter().chain(route.rules.settings()).collect()
+    }
 }

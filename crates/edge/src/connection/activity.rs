@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::splice::ToSplice;
 use crate::config::limits::Limits;
 use crate::limits::{Limit, PROGRESS_BYTES};
+use crate::origin::Logins;
 
 /// How long the rest of a refused body is read, so that a reset does not overtake the refusal.
 const LINGER_SECONDS: u64 = 5;
@@ -60,6 +61,7 @@ pub(crate) struct Activity {
     /// Some of the last response may still be in hyper's buffer.
     is_unflushed: AtomicBool,
     pub(super) to_splice: ToSplice,
+    pub(crate) logins: Logins,
 }
 
 impl Activity {

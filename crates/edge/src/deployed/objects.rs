@@ -116,7 +116,12 @@ impl Objects<'_> {
     pub(super) async fn cached(self, wanted: Wanted) -> Option<(Content, Outcome)> {
         let (cache, key, request) =
             (&self.client.edge().cache, wanted.key(self.site), HeaderMap::new());
-        let seek = Seek { key: &key, request: &request, generation: 0, admit: self.admit };
+        let seek = Seek {
+            key: &key,
+            request: &request,
+            generations: Default::default(),
+            admit: self.admit,
+        };
         let found = match cache.lookup(&key, &request).map(Some).or_else(|_| cache.try_disk(seek)) {
             Ok(found) => found?,
             Err(WouldWait) => {

@@ -27,7 +27,12 @@ pub(super) fn keep(edge: &Edge, site: &SiteStore, outline: Bytes) {
 /// The outline of the deployment that was last known to be live.
 pub(super) async fn find(edge: &Edge, site: &SiteStore) -> Option<Bytes> {
     let (cache, key, request) = (&edge.cache, key(site), HeaderMap::new());
-    let seek = Seek { key: &key, request: &request, generation: 0, admit: Admit::Always };
+    let seek = Seek {
+        key: &key,
+        request: &request,
+        generations: Default::default(),
+        admit: Admit::Always,
+    };
     let found = match cache.lookup(&key, &request) {
         Ok(found) => found,
         Err(_) => cache.read_disk(seek).await?,

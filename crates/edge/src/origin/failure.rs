@@ -22,6 +22,8 @@ pub(crate) enum Failure {
     TooLarge,
     #[error("the origin leads back to this edge")]
     Loop,
+    #[error("the origin named a file for the proxy to send, which this edge cannot do")]
+    InternalRedirect,
 }
 
 impl Failure {
@@ -40,6 +42,7 @@ impl Failure {
             Failure::ClientStalled => (StatusCode::REQUEST_TIMEOUT, "client-timeout"),
             Failure::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),
             Failure::Loop => (StatusCode::LOOP_DETECTED, "loop"),
+            Failure::InternalRedirect => (StatusCode::BAD_GATEWAY, "internal-redirect"),
         };
         Reply::refuse(status, self).because(Forward { detail: Some(detail), ..forward.into() })
     }

@@ -4,6 +4,7 @@ mod download;
 mod failure;
 mod group;
 mod health;
+mod login;
 mod outbound;
 mod pool;
 mod server;
@@ -15,9 +16,10 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use forestall_policy::credentials::logs_in_connection;
 use forestall_policy::fields::{members, remove_hop_by_hop};
 use http::header::{CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE, VIA};
-use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use rustix::io::Errno;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -32,12 +34,16 @@ use crate::throttle::Throttle;
 pub(crate) use download::Download;
 pub(crate) use failure::Failure;
 pub(crate) use group::{Origin, readings};
-use pool::{Lease, Sender};
+pub(crate) use login::Logins;
+use pool::{Lease, Pool, Sender};
 use server::Server;
 pub(crate) use upload::Upload;
 
 /// RFC 9112 §7.2
 const TRANSFER_CODINGS: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
+
+/// With these an application leaves a download to its proxy, and sends no body itself.
+const INTERNAL_REDIRECTS: [&str; 3] = ["x-accel-redirect", "x-sendfile", "x-lighttpd-send-file"];
 
 /// A request that has been through this many of us is going round in circles.
 const HOPS_MAX: usize = 8;
@@ -96,7 +102,7 @@ impl<'a> Way<'a> {
         }
         let mut errand = Errand { request, method, adjust, upload, unsent: None, was_sent: false };
         let (origin, mut tried, mut last) = (self.origin(), Vec::new(), Err(Failure::Unreachable));
-        while let Some(at) = origin.choose(self.client, request, &tried) {
+        while let Some(at) = self.choose(request, &tried) {
             let result = self.attempt(&origin.servers[at], &mut errand).await;
             let may_go_on = errand.may_be_sent()
                 && tried.len() + 1 < SERVERS_TRIED_MAX.min(origin.servers.len());
@@ -130,6 +136,34 @@ impl<'a> Way<'a> {
         &self.client.edge().origins[self.origin]
     }
 
+    /// A client that has logged in a connection stays with that server.
+    fn choose(self, request: &Inbound, tried: &[usize]) -> Option<usize> {
+        let origin = self.origin();
+        let has_login = |server| self.logged_in(server).is_some();
+        if self.client.activity.logins.any()
+            && tried.is_empty()
+            && let Some(at) = origin.servers.iter().position(has_login)
+        {
+            return Some(at);
+        }
+        origin.choose(self.client, request, tried)
+    }
+
+    fn logged_in(self, server: &Server) -> Option<Arc<Pool>> {
+        let shared = &server.pools[self.client.worker.index];
+        self.client.activity.logins.find(shared, self.client.address)
+    }
+
+    fn lend(self, server: &Server, request: &Inbound) -> Lease {
+        let shared = &server.pools[self.client.worker.index];
+        if logs_in_connection(&request.headers) {
+            let own = self.client.activity.logins.find_or_add(shared, self.client.address);
+            return shared.lend(Some(own));
+        }
+        // What is fetched for the cache must not use a login that its client has made since.
+        shared.lend(self.logged_in(server).filter(|_| !request.may_be_stored))
+    }
+
     /// A server may close a kept connection just as it is used. What is safe to repeat then goes
     /// again, on a new one (RFC 9112 §9.3.1).
     async fn attempt(
@@ -137,7 +171,7 @@ impl<'a> Way<'a> {
         server: &Server,
         errand: &mut Errand<'_, impl Fn(&mut HeaderMap)>,
     ) -> Result<Answer, Failure> {
-        let mut lease = server.pools[self.client.worker.index].lend();
+        let mut lease = self.lend(server, errand.request);
         loop {
             let is_kept = lease.sender.is_some();
             let mut sender = match lease.sender.take() {
@@ -247,6 +281,12 @@ impl<'a> Way<'a> {
             head.headers.remove(CONTENT_LENGTH);
         }
         server.answered();
+        let is_internal = |name: &&HeaderName| INTERNAL_REDIRECTS.contains(&name.as_str());
+        if let Some(name) = head.headers.keys().find(is_internal) {
+            let cause =
+                format_args!("its answer to {} has {name}", request.target.path().escape_debug());
+            return Err(self.report(server, Failure::InternalRedirect, cause));
+        }
         remove_hop_by_hop(&mut head.headers);
         // RFC 9110 §6.6.1
         head.headers.entry(DATE).or_insert_with(|| self.client.edge().clock.now().to_header());

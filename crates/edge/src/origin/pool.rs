@@ -30,18 +30,24 @@ pub(super) struct Pool {
 #[derive(Debug)]
 pub(super) struct Lease {
     pool: Arc<Pool>,
+    /// The one client's pool that its connection belongs to, if it does.
+    own: Option<Arc<Pool>>,
     era: u32,
     pub(super) sender: Option<Sender>,
 }
 
 impl Pool {
     /// It comes with the last used connection that is ready. One that still sends a body is not.
-    pub(super) fn lend(self: &Arc<Self>) -> Lease {
+    /// With `own`, connections come from there and go back there, and only the load counts here.
+    pub(super) fn lend(self: &Arc<Self>, own: Option<Arc<Pool>>) -> Lease {
         self.active.fetch_add(1, Relaxed);
-        let mut idle = self.idle.lock();
+        let home = own.as_ref().unwrap_or(self);
+        let mut idle = home.idle.lock();
         let at = idle.iter().rposition(|(sender, _)| sender.is_ready());
         let sender = at.map(|at| idle.remove(at).0);
-        Lease { pool: Arc::clone(self), era: self.era.load(Relaxed), sender }
+        let era = home.era.load(Relaxed);
+        drop(idle);
+        Lease { pool: Arc::clone(self), own, era, sender }
     }
 
     /// Called once a second.
@@ -63,11 +69,12 @@ impl Pool {
 impl Lease {
     pub(super) fn give_back(mut self) {
         let Some(sender) = self.sender.take().filter(|sender| !sender.is_closed()) else { return };
-        let mut idle = self.pool.idle.lock();
+        let home = self.own.as_ref().unwrap_or(&self.pool);
+        let mut idle = home.idle.lock();
         if idle.len() == IDLE_MAX {
             idle.remove(0);
         }
-        if self.era == self.pool.era.load(Relaxed) {
+        if self.era == home.era.load(Relaxed) {
             idle.push((sender, 0));
         }
     }

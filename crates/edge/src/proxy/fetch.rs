@@ -8,13 +8,16 @@ use std::ops::Range;
 use forestall_cache::{Claim, Draft, Filler, Found, Lead, Sequence, Tags, Visit};
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
-use forestall_policy::{Freshness, Outage, Refusal, Timing, Variant, judge, update};
+use forestall_policy::{
+    Comparison, Freshness, Outage, Refusal, Timing, Variant, credentials, is_about_the_request,
+    judge, range, update,
+};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::{Landing, Trip, pieces, relay, tier};
+use super::{Landing, Trip, credentialed, pieces, relay, tier};
 use crate::origin::{Answer, Download, Failure, Upload};
 use crate::present::Presentation;
 use crate::reply::{Forward, Reason, Reply};
@@ -25,9 +28,21 @@ pub(super) struct Fetch {
     pub(super) reason: Reason,
     /// The stored response that the origin is asked to validate.
     pub(super) stale: Option<Found>,
-    /// The response is unlikely to be stored, so the client's own conditions and ranges stay.
-    pub(super) as_sent: bool,
+    pub(super) mode: Mode,
     pub(super) lead: Option<Lead<Landing>>,
+}
+
+/// What the origin is asked for.
+#[derive(Debug)]
+pub(super) enum Mode {
+    /// What can be stored, in place of what this one client wants.
+    Shared,
+    /// The response is unlikely to be stored, so the client's own conditions and ranges stay.
+    AsSent,
+    /// The request has credentials, and may be signed, so nothing in it changes.
+    Credentialed { stored: Option<Found>, lead: Option<Lead<()>> },
+    /// The whole of what an anonymous client gets, to compare with a credentialed response.
+    Comparison,
 }
 
 /// When a fetch ran, by the clock and in the order of purges.
@@ -48,9 +63,9 @@ pub(super) struct Judged {
 impl Fetch {
     pub(super) async fn run(mut self) -> Reply {
         let request = &self.trip.query.request;
-        let stays_head = self.as_sent || self.stale.is_some();
+        let stays_head = self.is_as_sent() || self.stale.is_some();
         let method = if stays_head { request.method.clone() } else { Method::GET };
-        let span = pieces::first_wanted(request).filter(|_| !self.as_sent);
+        let span = pieces::first_wanted(request).filter(|_| !self.is_as_sent());
         let (born, requested) = (self.trip.cache().sequence(), self.trip.now());
         let adjust = |headers: &mut HeaderMap| self.adjust(headers, span.as_ref());
         let answer = match self.trip.way().send(request, &method, adjust, Upload::NONE).await {
@@ -60,7 +75,7 @@ impl Fetch {
                 let is_own = failure == Failure::Slow && self.trip.query.asked.has_credentials();
                 self.land(Landing::Failed(if is_own { Failure::Broken } else { failure }));
                 let reason = self.reason.into();
-                let stale = self.trip.stand_in(self.stale.as_ref(), Outage::Unreachable, reason);
+                let stale = self.trip.stand_in(self.stale_to_serve(), Outage::Unreachable, reason);
                 return stale.unwrap_or_else(|| failure.reply(reason));
             }
         };
@@ -68,11 +83,21 @@ impl Fetch {
         if matches!(answer.status.as_u16(), 500 | 502..=504) {
             let forward = Forward { status: Some(answer.status), ..self.reason.into() };
             if let Some(reply) =
-                self.trip.stand_in(self.stale.as_ref(), Outage::ServerError, forward)
+                self.trip.stand_in(self.stale_to_serve(), Outage::ServerError, forward)
             {
                 self.land(Landing::ServerError(answer.status));
                 return reply;
             }
+        }
+        if let Mode::Credentialed { stored, lead } = &mut self.mode {
+            let (stored, lead) = (stored.take(), lead.take());
+            return Box::pin(self.credentialed(answer, moment, stored, lead)).await;
+        }
+        if self.is_partial(&answer, span.as_ref()) {
+            self.refused(Refusal::Partial, answer.status);
+            // If the range was ours, these are not the bytes that the client asked for.
+            let reply = span.is_none().then(|| self.relay(answer));
+            return self.or_pass(reply).await;
         }
         match (answer.status.as_u16(), self.stale.clone(), span) {
             (304, Some(stale), _) => Box::pin(self.validated(&stale, answer, moment)).await,
@@ -81,7 +106,10 @@ impl Fetch {
             }
             (206 | 416, _, Some(span)) => Box::pin(self.first_piece(span, answer, moment)).await,
             (304 | 206, ..) => self.about_one_request(answer, moment),
-            _ if method == Method::HEAD => self.about_one_request(answer, moment),
+            _ if method == Method::HEAD => {
+                self.remove_outdated(answer.status);
+                self.about_one_request(answer, moment)
+            }
             _ => {
                 let reply =
                     self.whole(answer, moment).unwrap_or_else(|answer| Some(self.relay(*answer)));
@@ -95,19 +123,45 @@ impl Fetch {
         tokio::spawn(self.run_boxed().map(drop));
     }
 
-    fn run_boxed(self) -> BoxFuture<'static, Reply> {
+    pub(super) fn run_boxed(self) -> BoxFuture<'static, Reply> {
         Box::pin(self.run())
     }
 
-    /// Asks for what can be stored, in place of what this one client wants.
-    fn adjust(&self, headers: &mut HeaderMap, span: Option<&Range<u64>>) {
-        if self.as_sent {
-            restore_origin_tags(headers);
-        } else {
-            update::remove_conditions(headers);
+    fn is_as_sent(&self) -> bool {
+        matches!(self.mode, Mode::AsSent | Mode::Credentialed { .. })
+    }
+
+    /// A comparison has no client, and needs the origin's own answer.
+    fn stale_to_serve(&self) -> Option<&Found> {
+        self.stale.as_ref().filter(|_| !matches!(self.mode, Mode::Comparison))
+    }
+
+    /// Whether a 2xx that is no 206 may hold only a part. `span` is the range that we asked for.
+    pub(super) fn is_partial(&self, answer: &Answer, span: Option<&Range<u64>>) -> bool {
+        if !answer.status.is_success() || answer.status == StatusCode::PARTIAL_CONTENT {
+            return false;
         }
-        if let Some(stale) = &self.stale {
-            update::add_validators(headers, &stale.head.stored_headers());
+        let sent = match span {
+            Some(span) => Some(vec![range::Spec::Span(span.start, span.end - 1)]),
+            None if self.is_as_sent() => range::requested(&self.trip.query.request.headers),
+            None => None,
+        };
+        range::is_partial(&answer.headers, sent.as_deref(), answer.body.remaining())
+    }
+
+    fn adjust(&self, headers: &mut HeaderMap, span: Option<&Range<u64>>) {
+        match (&self.mode, &self.stale) {
+            (Mode::Credentialed { .. }, _) => return restore_origin_tags(headers),
+            (Mode::AsSent, _) => restore_origin_tags(headers),
+            (Mode::Shared, Some(stale)) => {
+                update::remove_conditions(headers);
+                update::add_validators(
+                    headers,
+                    &stale.head.stored_headers(),
+                    &stale.head.freshness,
+                );
+            }
+            (Mode::Shared | Mode::Comparison, _) => update::remove_conditions(headers),
         }
         if self.lead.is_some() {
             headers.append(tier::CDN_LOOP, self.trip.loop_mark());
@@ -225,9 +279,7 @@ impl Fetch {
         {
             return self.validated(stale, answer, moment).await;
         }
-        if !self.trip.query.asked.has_credentials() {
-            self.trip.cache().remove(stale);
-        }
+        self.remove_outdated(answer.status);
         self.relay(answer)
     }
 
@@ -252,7 +304,14 @@ impl Fetch {
         Moment { timing, born }: Moment,
     ) -> Result<Judged, Refusal> {
         let trip = &self.trip;
-        let freshness = judge(status, headers, &trip.query.asked, &trip.route().rules, timing)?;
+        let mut freshness = judge(status, headers, &trip.query.asked, &trip.route().rules, timing)?;
+        // The mark can be evicted, or lost in a restart, before the response is.
+        if matches!(self.mode, Mode::Shared | Mode::AsSent)
+            && !trip.query.asked.has_credentials()
+            && matches!(trip.cache().comparison(&trip.query.key), Some(Comparison::Personal { .. }))
+        {
+            freshness = freshness.without_credentialed_use();
+        }
         if trip.route().varies_by_client(headers) {
             return Err(Refusal::Vary);
         }
@@ -278,7 +337,9 @@ impl Fetch {
         if !self.trip.edge().clients.has_children() {
             self.trip.edge().purge.tag_headers.iter().for_each(|name| _ = headers.remove(name));
         }
-        let (tags, generation) = (tags.unwrap_or_default(), self.trip.route().generation);
+        let tags = tags.unwrap_or_default();
+        let is_credentialed = credentials::has_any(&self.trip.query.request.headers);
+        let generation = self.trip.route().generations.for_response(is_credentialed, &freshness);
         let draft =
             Draft { status, headers, freshness, variant, tags, recodable, generation, born };
         (draft, unshared)
@@ -300,20 +361,26 @@ impl Fetch {
 
     /// Remembers that this URL is not worth waiting for, and lets the waiters go.
     pub(super) fn refused(&mut self, refusal: Refusal, status: StatusCode) {
-        let is_trouble = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        let noted = if is_trouble { Refusal::Trouble(status.as_u16()) } else { refusal };
-        // The next one is a second hit, and is worth waiting for.
-        self.trip.note(Some(noted).filter(|_| refusal != Refusal::FirstHit));
-        // What a stranger is told outdates the stored response. An error, or what one user is
-        // told, does not.
-        if let Some(stale) = &self.stale
-            && !self.trip.query.asked.has_credentials()
-            && !is_trouble
-            && !matches!(refusal, Refusal::Status(_))
-        {
-            self.trip.cache().remove(stale);
+        self.trip.note_refusal(refusal, status);
+        if !matches!(refusal, Refusal::Status(_) | Refusal::Partial) {
+            self.remove_outdated(status);
         }
         self.lead = None;
+    }
+
+    /// The origin has answered with `status`, and not with the stored response. That withdraws it,
+    /// unless the origin is failing, or spoke only of this one request or user.
+    fn remove_outdated(&self, status: StatusCode) {
+        let Some(stale) = &self.stale else { return };
+        let credentials = &self.trip.query.asked.credentials;
+        let is_for_one_user = self.trip.query.asked.has_credentials()
+            && !matches!(status.as_u16(), 404 | 410)
+            && !stale.head.variant.names().any(|name| credentials.are_in(name));
+        let is_for_one_request =
+            is_about_the_request(status) && !matches!(status.as_u16(), 401 | 403);
+        if !(credentialed::is_trouble(status) || is_for_one_user || is_for_one_request) {
+            self.trip.cache().remove(stale);
+        }
     }
 
     fn land(&mut self, landing: Landing) {
@@ -324,9 +391,9 @@ impl Fetch {
 
     /// Passes on a response that is not stored. The client's conditions are ours to answer, if the
     /// origin never saw them.
-    fn relay(&self, answer: Answer) -> Reply {
+    pub(super) fn relay(&self, answer: Answer) -> Reply {
         let request = &self.trip.query.request;
-        if !self.as_sent {
+        if !self.is_as_sent() {
             let validators = &Validators::of(&answer.headers);
             let view =
                 Presentation { request, status: answer.status, validators, role: Role::Cache };

@@ -7,21 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_cache::{Found, Join, Visit};
-use forestall_policy::{Outage, Refusal, Reuse, Variant};
+use forestall_policy::credentials::signs_request;
+use forestall_policy::{Outage, Reuse, Variant};
 use http::header::RANGE;
 use http::{Method, StatusCode};
 use tokio::time::timeout;
 
-use super::fetch::Fetch;
-use super::{Look, Trip, respond};
+use super::fetch::{Fetch, Mode};
+use super::{Look, Trip, credentialed, respond};
 use crate::metrics::Counter;
 use crate::origin::Failure;
 use crate::reply::{Forward, Reason, Reply, STALE_IF_ERROR};
 
 /// One wait to learn that a URL varies, and one for the right variant.
 const WAITS_MAX: usize = 2;
-/// A client with credentials is the likeliest to be waiting for a page that is not for it.
-const USER_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// How a shared fetch ended, if that is of any use to its waiters.
 #[derive(Clone, Debug)]
@@ -39,17 +38,20 @@ impl Trip {
         if self.has_come_round() {
             return Failure::Loop.reply(Reason::UriMiss);
         }
+        if self.query.asked.is_private() {
+            return Box::pin(self.miss_with_credentials(look)).await;
+        }
+        let request = &self.query.request;
+        if request.target.query().is_some_and(|query| signs_request(&request.method, query)) {
+            return Box::pin(self.pass(self.plan(&look).0)).await;
+        }
         let mut is_impatient = false;
         for waits in 0..=WAITS_MAX {
-            let (reason, stale, variant) = self.plan(look);
+            let (reason, stale, variant) = self.plan(&look);
             if reason == Reason::Partial || self.query.asked.no_store {
                 return Box::pin(self.pass(reason)).await;
             }
-            // An origin in trouble is the last that should lose the queue in front of it.
-            let is_refused = self
-                .query
-                .last_refusal(self.cache(), true)
-                .is_some_and(|refusal| !matches!(refusal, Refusal::Trouble(_)));
+            let is_refused = self.was_refused();
             let is_futile = stale.as_ref().is_some_and(|stale| {
                 !stale.head.freshness.is_shareable() || self.query.request.method == Method::HEAD
             });
@@ -59,8 +61,8 @@ impl Trip {
                 || waits == WAITS_MAX
                 || self.query.asked.demands_origin()
             {
-                let as_sent = is_refused && stale.is_none();
-                return Fetch { trip: self, reason, stale, as_sent, lead: None }.run().await;
+                let mode = if is_refused && stale.is_none() { Mode::AsSent } else { Mode::Shared };
+                return Fetch { trip: self, reason, stale, mode, lead: None }.run().await;
             }
             match self.edge().flights.join(&self.query.key, &variant) {
                 Join::Lead(lead) => {
@@ -69,7 +71,7 @@ impl Trip {
                         return reply;
                     }
                     let fetch =
-                        Fetch { trip: self, reason, stale, as_sent: false, lead: Some(lead) };
+                        Fetch { trip: self, reason, stale, mode: Mode::Shared, lead: Some(lead) };
                     // A task of its own, so that the fetch outlives this client.
                     let reply = tokio::spawn(fetch.run()).await;
                     return reply.unwrap_or_else(|_| Failure::Broken.reply(reason));
@@ -77,7 +79,7 @@ impl Trip {
                 Join::Wait(wait) => {
                     let forward = Forward { collapsed: true, ..reason.into() };
                     let patience = if self.query.asked.has_credentials() {
-                        USER_WAIT_MAX
+                        credentialed::WAIT_MAX
                     } else {
                         Duration::MAX
                     };
@@ -90,7 +92,7 @@ impl Trip {
                     }
                 }
             }
-            look = match self.try_memory() {
+            look = match self.try_memory_checked().await {
                 Ok(reply) => return reply,
                 Err(look) => look,
             };
@@ -99,33 +101,44 @@ impl Trip {
     }
 
     /// Why the origin is asked, what it is asked to validate, and the flight that would do.
-    fn plan(&self, look: Look) -> (Reason, Option<Found>, Variant) {
+    pub(super) fn plan(&self, look: &Look) -> (Reason, Option<Found>, Variant) {
         let sibling = |variant: &Variant| variant.sibling(&self.query.request.headers);
         match look {
             Look::Stored(found, reuse) => {
-                let is_fresh = reuse == Reuse::ValidateForClient;
+                let is_fresh = *reuse == Reuse::ValidateForClient;
                 let variant = sibling(&found.head.variant);
-                (if is_fresh { Reason::Request } else { Reason::Stale }, Some(found), variant)
+                (
+                    if is_fresh { Reason::Request } else { Reason::Stale },
+                    Some(found.clone()),
+                    variant,
+                )
             }
             Look::OtherVariant(head) => (Reason::VaryMiss, None, sibling(&head.variant)),
-            Look::Unfit(_) => (Reason::Request, None, Variant::default()),
+            Look::Unfit(found, _) => (Reason::Request, None, sibling(&found.head.variant)),
             Look::Purged | Look::Nothing => (Reason::UriMiss, None, Variant::default()),
-            Look::Unusable => (Reason::Partial, None, Variant::default()),
+            Look::Unusable | Look::Unchecked(_) => (Reason::Partial, None, Variant::default()),
         }
     }
 
     /// A waiter's answer from another's fetch, if the result is for this client too.
-    fn share(&self, landing: Landing, stale: Option<&Found>, forward: Forward) -> Option<Reply> {
+    pub(super) fn share(
+        &self,
+        landing: Landing,
+        stale: Option<&Found>,
+        forward: Forward,
+    ) -> Option<Reply> {
         match landing {
             Landing::Stored(found) => {
                 let (query, freshness) = (&self.query, &found.head.freshness);
+                let rules = &self.route().rules;
                 let is_ours = self.cache().suits(&found, &query.key, &query.request.headers)
                     && self.edge().vouches_for(&found, self.now())
                     && freshness.is_shareable()
-                    && freshness.fits(&query.asked).is_ok()
+                    && query.fits(self.cache(), self.route(), &found, self.now()).is_ok()
+                    && !found.needs_decoding_check(&query.request.headers)
                     && found.soft_purged().is_none()
                     && (!query.asked.limits_age()
-                        || freshness.reuse(&query.asked, None, self.now()) == Reuse::Fresh);
+                        || freshness.reuse(&query.asked, rules, None, self.now()) == Reuse::Fresh);
                 let reply = is_ours.then(|| self.respond(&found, Visit::Again))??;
                 Some(respond::with_age(reply, &found, self.now()).because(forward))
             }
@@ -152,11 +165,13 @@ impl Trip {
         forward: Forward,
     ) -> Option<Reply> {
         let (stale, query, now) = (stale?, &self.query, self.now());
+        let rules = &self.route().rules;
         // A purge may have come while the origin was tried.
         let may = self.cache().suits(stale, &query.key, &query.request.headers)
             && self.edge().vouches_for(stale, now)
             && !self.would_mislead(stale)
-            && stale.head.freshness.covers(outage, &query.asked, stale.soft_purged(), now);
+            && query.fits(self.cache(), self.route(), stale, now).is_ok()
+            && stale.head.freshness.covers(outage, &query.asked, rules, stale.soft_purged(), now);
         let reply = respond::with_age(may.then(|| self.respond(stale, Visit::Again))??, stale, now);
         self.client.count(Counter::StaleOnError);
         Some(reply.because(Forward { detail: Some(STALE_IF_ERROR), ..forward }))
@@ -169,7 +184,8 @@ impl Trip {
         if self.query.asked.no_store || self.query.asked.only_if_cached {
             return;
         }
-        let join = self.edge().flights.join(&self.query.key, &variant.unwrap_or_default());
+        let variant = variant.unwrap_or_default();
+        let join = self.edge().flights.join(&self.query.key, &variant);
         let Join::Lead(lead) = join else { return };
         // Another fetch may have landed between the lookup and the join.
         if let (Some(stale), Ok(stored)) = (&stale, self.cache().lookup(&self.query.key, headers))
@@ -177,12 +193,14 @@ impl Trip {
         {
             return;
         }
-        let mut trip = Box::new(self.clone());
+        let mut trip = self.for_everybody(&variant);
         trip.query.request.method = Method::GET;
-        if !stale.as_ref().is_some_and(Found::is_in_pieces) {
-            trip.query.request.headers.remove(RANGE);
-        }
-        let fetch = Fetch { trip, reason: Reason::Stale, stale, as_sent: false, lead: Some(lead) };
-        fetch.run_unattended();
+        let range = headers.get(RANGE).filter(|_| stale.as_ref().is_some_and(Found::is_in_pieces));
+        match range {
+            Some(range) => trip.query.request.headers.insert(RANGE, range.clone()),
+            None => trip.query.request.headers.remove(RANGE),
+        };
+        let mode = Mode::Shared;
+        Fetch { trip, reason: Reason::Stale, stale, mode, lead: Some(lead) }.run_unattended();
     }
 }

@@ -165,7 +165,8 @@ impl Trip {
         if tier.is_none() && (self.query.asked.only_if_cached || self.query.asked.no_store) {
             return None;
         }
-        let (trip, headers) = (Arc::new(self.clone()), found.head.headers());
+        let trip = Arc::<Trip>::from(self.for_everybody(&found.head.variant));
+        let headers = found.head.headers();
         let read = |range| Arc::clone(&trip).read_pieces(found.clone(), range, visit);
         let reply = match ranges {
             Some(ranges) => in_ranges(headers, length, ranges, |range| Some(read(range)))?,

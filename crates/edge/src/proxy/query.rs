@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use forestall_cache::{Cache, Found, Head, Key, Miss, Seek};
-use forestall_policy::{Asked, Refusal, Reuse, Rules, Time, Unfit};
+use forestall_policy::{Asked, Comparison, Refusal, Reuse, Rules, Time, Unfit};
 use http::header::RANGE;
 
 use crate::edge::Edge;
@@ -25,7 +25,9 @@ pub(crate) struct Query {
 pub(crate) enum Look {
     Stored(Found, Reuse),
     /// What is stored is not for a client with these credentials.
-    Unfit(Unfit),
+    Unfit(Found, Unfit),
+    /// This client needs it decoded, and that has not been tried.
+    Unchecked(Found),
     /// Only other variants are stored, and this is the newest.
     OtherVariant(Arc<Head>),
     Purged,
@@ -39,10 +41,19 @@ impl Look {
     pub(crate) fn is_absent(&self) -> bool {
         matches!(self, Look::Nothing | Look::Purged | Look::OtherVariant(_))
     }
+
+    /// The stored response, whatever it is good for.
+    pub(crate) fn into_found(self) -> Option<Found> {
+        match self {
+            Look::Stored(found, _) | Look::Unfit(found, _) | Look::Unchecked(found) => Some(found),
+            _ => None,
+        }
+    }
 }
 
 impl Query {
     pub(crate) fn new(mut request: Inbound, rules: &Rules) -> Query {
+        request.may_be_stored = true;
         rules.filter_cookies(&mut request.headers);
         let shorter = match rules.target(request.target.as_str()) {
             Cow::Borrowed(target) if target.len() == request.target.as_str().len() => None,
@@ -59,8 +70,12 @@ impl Query {
     pub(crate) fn look(&self, edge: &Edge, route: &Route, now: Time) -> Look {
         match edge.cache.lookup(&self.key, &self.request.headers) {
             // A reload has changed what shapes the route's responses.
-            Ok(found) if found.head.generation != route.generation => Look::Nothing,
-            Ok(found) => self.judge(edge, found, now),
+            Ok(found)
+                if !route.generations.accept(found.head.generation, &found.head.freshness) =>
+            {
+                Look::Nothing
+            }
+            Ok(found) => self.judge(edge, route, found, now),
             Err(Miss::Variant(head)) => Look::OtherVariant(head),
             Err(Miss::Purged) => Look::Purged,
             Err(Miss::Unknown) => Look::Nothing,
@@ -68,22 +83,51 @@ impl Query {
     }
 
     /// What a stored response is good for.
-    pub(crate) fn judge(&self, edge: &Edge, found: Found, now: Time) -> Look {
+    pub(crate) fn judge(&self, edge: &Edge, route: &Route, found: Found, now: Time) -> Look {
         if !edge.vouches_for(&found, now) {
             return Look::Purged;
         }
-        match found.head.freshness.fits(&self.asked) {
-            Ok(()) => {
-                let reuse = found.head.freshness.reuse(&self.asked, found.soft_purged(), now);
-                Look::Stored(found, reuse)
-            }
-            Err(unfit) => Look::Unfit(unfit),
+        if let Err(unfit) = self.fits(&edge.cache, route, &found, now) {
+            return Look::Unfit(found, unfit);
+        }
+        if found.needs_decoding_check(&self.request.headers) {
+            return Look::Unchecked(found);
+        }
+        let reuse = found.head.freshness.reuse(&self.asked, &route.rules, found.soft_purged(), now);
+        Look::Stored(found, reuse)
+    }
+
+    /// Whether a stored response is for a client with this request's credentials.
+    #[inline]
+    pub(crate) fn fits(
+        &self,
+        cache: &Cache,
+        route: &Route,
+        found: &Found,
+        now: Time,
+    ) -> Result<(), Unfit> {
+        let Head { freshness, status, variant, .. } = &*found.head;
+        // Read after the response was, since it is set before that is stored.
+        let comparison = if self.asked.is_private() { cache.comparison(&self.key) } else { None };
+        match comparison {
+            Some(Comparison::Personal { .. }) => Err(Unfit::Personal),
+            Some(Comparison::Pending) => Err(Unfit::Pending),
+            _ => freshness.fits(&self.asked, *status, variant, || {
+                let names = route.rules.credential_names(&self.request.headers);
+                comparison.is_some_and(|it| it.vouches_for(*status, names, now))
+            }),
         }
     }
 
+    /// Whether this request has credentials, and the URL is known to depend on them.
+    pub(crate) fn is_personal(&self, cache: &Cache) -> bool {
+        self.asked.is_private()
+            && matches!(cache.comparison(&self.key), Some(Comparison::Personal { .. }))
+    }
+
     pub(crate) fn seek(&self, route: &Route) -> Seek<'_> {
-        let Route { generation, admit, .. } = *route;
-        Seek { key: &self.key, request: &self.request.headers, generation, admit }
+        let Route { generations, admit, .. } = *route;
+        Seek { key: &self.key, request: &self.request.headers, generations, admit }
     }
 
     /// Why the last response to a request like this was not stored.

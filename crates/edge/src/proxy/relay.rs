@@ -8,14 +8,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_stream::try_stream;
 use bytes::Bytes;
 use forestall_cache::Effort;
-use forestall_policy::Asked;
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, Verdict};
+use forestall_policy::{Asked, credentials};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use http::header::{ETAG, RANGE, TRAILER};
-use http::{Method, StatusCode, Version};
+use http::{HeaderValue, Method, StatusCode, Version};
 use hyper::body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
@@ -33,7 +34,19 @@ const FRAME_BYTES_MIN: usize = 32;
 
 type Item = io::Result<Frame<Bytes>>;
 
+/// Takes a copy of each piece of a body as it passes, and then `None` for its end.
+pub(super) type BodyCopy = mpsc::Sender<Option<Bytes>>;
+
 pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply {
+    unstored_with_copy(way, request, answer, None)
+}
+
+pub(super) fn unstored_with_copy(
+    way: Way<'_>,
+    request: &Inbound,
+    answer: Answer,
+    copy: Option<BodyCopy>,
+) -> Reply {
     let Answer { status, mut headers, body } = answer;
     // The origin knows its own tag, and the client the one that we gave it.
     if status == StatusCode::NOT_MODIFIED
@@ -46,7 +59,14 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
         return Reply::new(status, headers, Body::EMPTY);
     }
     let recipient = Recipient { client: way.client, is_stream: request.version == Version::HTTP_2 };
-    let mut body = read_ahead(body, recipient);
+    let mut body = match copy {
+        None => read_ahead(body, recipient),
+        Some(copy) => {
+            let (pump, piped) = pipe(body.remaining(), recipient);
+            tokio::spawn(pump.run(copied(body, copy)));
+            piped
+        }
+    };
     let recoder = way.client.edge().cache.recoder();
     if way.route.compress && coding::recodable(status, &headers) == Some(Coding::Identity) {
         coding::vary_by_coding(&mut headers);
@@ -55,6 +75,7 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
             && !headers.contains_key(TRAILER)
             && !request.headers.contains_key(RANGE)
             && !Asked::read(&request.headers, &way.route.rules).no_transform
+            && !could_leak_by_length(way, request)
             && !recoder.is_busy()
         {
             coding::describe_recoded(&mut headers, to);
@@ -65,6 +86,28 @@ pub(super) fn unstored(way: Way<'_>, request: &Inbound, answer: Answer) -> Reply
         }
     }
     Reply::new(status, headers, body)
+}
+
+/// BREACH: another site can make a member's browser ask for a page that shows text of its choosing
+/// beside a secret, and guess the secret from the compressed length.
+fn could_leak_by_length(way: Way<'_>, request: &Inbound) -> bool {
+    let is_from_elsewhere = |site: &HeaderValue| site == "cross-site" || site == "same-site";
+    request.headers.get("sec-fetch-site").is_some_and(is_from_elsewhere)
+        && (credentials::has_any(&request.headers) || way.client.activity.logins.any())
+}
+
+/// The frames of `download`. Each is copied first, so the copy is whole by the time the client is.
+fn copied(mut download: Download, copy: BodyCopy) -> impl Stream<Item = Item> {
+    try_stream! {
+        while let Some(frame) = download.try_next().await? {
+            if let Some(data) = frame.data_ref() {
+                // Whoever wanted the copy may have seen enough.
+                let _ = copy.send(Some(data.clone())).await;
+            }
+            yield frame;
+        }
+        let _ = copy.send(None).await;
+    }
 }
 
 /// Whom a body is for.

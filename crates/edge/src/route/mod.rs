@@ -16,6 +16,7 @@ use forestall_headers::NameSet;
 use forestall_policy::Rules;
 use forestall_policy::admission::Admit;
 use forestall_policy::fields::members;
+use forestall_policy::generation::{Generations, Setting};
 use forestall_site::RequestPath;
 use http::header::VARY;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -40,8 +41,10 @@ pub(crate) struct Route {
     pub(crate) origin_host: Option<HeaderValue>,
     pub(crate) timeouts: Timeouts,
     pub(crate) rules: Rules,
-    /// A hash of all that shapes its stored responses. Those with another are not reused.
-    pub(crate) generation: u64,
+    /// All that shapes its stored responses.
+    pub(crate) shaping: Vec<Setting>,
+    /// Hashes of that. A response that was stored with none of them is not reused.
+    pub(crate) generations: Generations,
     pub(crate) admit: Admit,
     pub(crate) gate: Option<Gate>,
     pub(crate) compress: bool,

@@ -1,0 +1,76 @@
+//! Checks that a body which the origin compressed can be decoded to its end.
+//!
+//! A client that needs another coding cannot be given an error once its head has gone out. So it
+//! gets a stored body only after this check, and one that fails is removed.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use forestall_policy::Refusal;
+use forestall_policy::coding::{Accepted, Coding};
+use futures_util::TryStreamExt;
+use futures_util::future::{Either, select};
+use http::HeaderMap;
+use tokio::sync::oneshot;
+
+use crate::entry::{Entry, Place};
+use crate::{Cache, Effort, Found, Reader};
+
+impl Found {
+    /// Whether [`Cache::check_decoding`] must pass before this request is given the body.
+    #[inline]
+    pub fn needs_decoding_check(&self, request: &HeaderMap) -> bool {
+        self.head.recodable.is_some_and(|coding| {
+            coding != Coding::Identity
+                && !self.entry.was_decoded.initialized()
+                && !Accepted::read(request).allows(coding)
+        })
+    }
+}
+
+impl Cache {
+    /// Waits for the whole body, and says whether it decodes. That is tried once for all who ask.
+    pub async fn check_decoding(&self, found: &Found) -> bool {
+        self.check(&found.entry).await
+    }
+
+    /// Checks a body that has just arrived, so that a broken one is not kept for anybody.
+    pub(crate) fn check_decoding_at_rest(self: &Arc<Self>, entry: &Arc<Entry>) {
+        let is_compressed = entry.head.load().recodable.is_some_and(|it| it != Coding::Identity);
+        if is_compressed && self.memory.has(entry) && !self.recoder.is_busy() {
+            let cache = Arc::clone(self);
+            let entry = Arc::clone(entry);
+            self.recoder.runtime.spawn(async move { cache.check(&entry).await });
+        }
+    }
+
+    async fn check(&self, entry: &Entry) -> bool {
+        entry.was_decoded.get_or_try_init(|| self.decode(entry)).await.is_ok()
+    }
+
+    async fn decode(&self, entry: &Entry) -> Result<(), ()> {
+        let coding = entry.head.load().recodable.ok_or(())?;
+        // The origin's copy makes way only for one that was made from all of it.
+        let Some(body) = entry.body(Place::Copy(coding)) else { return Ok(()) };
+        let source = Reader::new(Arc::clone(&body)).ok_or(())?;
+        let (mut sender, result) = oneshot::channel();
+        self.recoder.spawn(source, coding, Coding::Identity, Effort::Passing, async |output| {
+            let read = pin!(output.try_for_each(async |_| Ok(())));
+            // An endless body is read only while somebody waits.
+            let decodes = match select(read, pin!(sender.closed())).await {
+                Either::Left((read, _)) => read.is_ok(),
+                Either::Right(_) => return,
+            };
+            let _ = sender.send(decodes);
+        });
+        if result.await.map_err(drop)? {
+            return Ok(());
+        }
+        // If the fetch itself broke, the body has gone already.
+        if body.complete.get().is_some() || body.on_disk.is_some() {
+            self.note(&entry.key, false, Some(Refusal::Undecodable));
+            self.discard(entry);
+        }
+        Err(())
+    }
+}

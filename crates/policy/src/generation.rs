@@ -1,0 +1,95 @@
+//! Ties a stored response to the settings that shaped it, so that a reload drops only those
+//! responses that its changes could have made different.
+
+use twox_hash::XxHash64;
+
+use crate::{Freshness, Rules};
+
+/// The hashes that a route's stored responses may carry: one for each combination of the settings
+/// that shape only some responses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Generations([u64; 4]);
+
+/// The responses that a setting shapes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shapes {
+    /// Every one.
+    All,
+    /// Those that were fetched with a cookie or another credential.
+    Credentialed,
+    /// Those that the route gave a lifetime.
+    RouteLifetime,
+}
+
+/// A setting that shapes stored responses, by its key in the file.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// The key.
+    pub key: &'static str,
+    /// Its value, as text. The same value must give the same text in every release.
+    pub value: String,
+    /// What it shapes.
+    pub shapes: Shapes,
+}
+
+impl Generations {
+    /// For a route with these settings. Those with no value do not count, so adding a key to a
+    /// later release changes no hash.
+    pub fn of(settings: &[Setting]) -> Generations {
+        let hash = |is_credentialed: bool, has_route_lifetime: bool| {
+            let applies = |setting: &&Setting| match setting.shapes {
+                _ if setting.value.is_empty() => false,
+                Shapes::All => true,
+                Shapes::Credentialed => is_credentialed,
+                Shapes::RouteLifetime => has_route_lifetime,
+            };
+            let mut text = format!("{is_credentialed} {has_route_lifetime}\n");
+            for Setting { key, value, .. } in settings.iter().filter(applies) {
+                text += &format!("{key}={value}\n");
+            }
+            XxHash64::oneshot(0, text.as_bytes())
+        };
+        Generations([hash(false, false), hash(false, true), hash(true, false), hash(true, true)])
+    }
+
+    /// The hash for a response that is being stored.
+    pub fn for_response(self, is_credentialed: bool, freshness: &Freshness) -> u64 {
+        self.0[usize::from(is_credentialed) * 2 + usize::from(freshness.has_route_lifetime)]
+    }
+
+    /// Whether a response that was stored with the hash `generation` may be used. One from release
+    /// 0.1 has a hash of another kind, but is revalidated first in any case.
+    #[inline]
+    pub fn accept(&self, generation: u64, freshness: &Freshness) -> bool {
+        self.0.contains(&generation) || freshness.is_unverified
+    }
+}
+
+impl Rules {
+    /// The rules that shape what is stored. The stale windows do not: they are applied at each use.
+    pub fn settings(&self) -> Vec<Setting> {
+        let flag = |is_set: bool| if is_set { "true".to_owned() } else { String::new() };
+        let mut lifetimes = self.lifetimes.clone();
+        lifetimes.sort();
+        let lifetimes =
+            lifetimes.iter().map(|(statuses, time)| format!("{statuses}:{} ", time.as_millis()));
+        let lifetimes: String = lifetimes.collect();
+        let overrides = if self.override_origin { lifetimes.clone() } else { String::new() };
+        // `[]` removes every cookie, so it is not the same as no list.
+        let kept = self.keep_cookies.as_ref().map(|names| format!("[{}]", names.to_text()));
+        let setting = |key, value, shapes| Setting { key, value, shapes };
+        vec![
+            setting("override_ttl", overrides, Shapes::All),
+            setting("key_headers", self.key_headers.to_text(), Shapes::All),
+            setting("key_cookies", self.key_cookies.to_text(), Shapes::All),
+            setting("bypass_headers", self.bypass_headers.to_text(), Shapes::All),
+            setting("store_without_set_cookie", flag(self.store_without_set_cookie), Shapes::All),
+            setting("ttl or status_ttl", lifetimes, Shapes::RouteLifetime),
+            setting("guess_ttl", flag(self.guess_ttl), Shapes::RouteLifetime),
+            setting("remove_cookies", self.remove_cookies.to_text(), Shapes::Credentialed),
+            setting("keep_cookies", kept.unwrap_or_default(), Shapes::Credentialed),
+            setting("bypass_cookies", self.bypass_cookies.to_text(), Shapes::Credentialed),
+            setting("share_credentialed", flag(self.share_credentialed), Shapes::Credentialed),
+        ]
+    }
+}
