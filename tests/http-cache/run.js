@@ -3,6 +3,7 @@
 //     node run.js FORESTALL             fails if a test in passing.txt does not pass
 //     node run.js FORESTALL --update    rewrites passing.txt
 //     node run.js FORESTALL --suite DIR only reports, on another copy of the suite
+//     node run.js FORESTALL --rfc       only reports, with all that RFC 9111 permits switched on
 import { execFile, spawn } from 'node:child_process'
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
@@ -10,10 +11,12 @@ import { join, resolve } from 'node:path'
 import { fileURLToPath, pathToFileURL } from 'node:url'
 import { parseArgs, promisify } from 'node:util'
 
+const FULL_PERMISSION = 'share_credentialed = true\nguess_ttl = true\nstatus_ttl = { 400 = "1h" }\n'
+
 const here = fileURLToPath(new URL('.', import.meta.url))
 const passingFile = join(here, 'passing.txt')
 const { values: options, positionals: [binary] } = parseArgs({
-  options: { update: { type: 'boolean' }, suite: { type: 'string' } },
+  options: { update: { type: 'boolean' }, suite: { type: 'string' }, rfc: { type: 'boolean' } },
   allowPositionals: true
 })
 const suite = resolve(options.suite ?? join(here, 'node_modules/http-cache-tests'))
@@ -44,7 +47,10 @@ async function runSuite () {
     const origin = await start(children, process.execPath, server, {
       npm_config_protocol: 'http', npm_config_port: '0', npm_config_pidfile: join(scratch, 'pid')
     })
-    const serve = ['serve', '--origin', origin, '--listen', '127.0.0.1:0', '--admin', 'off']
+    const config = join(scratch, 'rfc.toml')
+    writeFileSync(config, `[[site]]\n[[site.route]]\npath = "/*"\norigin = "${origin}"\n${FULL_PERMISSION}`)
+    const source = options.rfc ? ['--config', config] : ['--origin', origin]
+    const serve = ['serve', ...source, '--listen', '127.0.0.1:0', '--admin', 'off']
     serve.push('--cache-dir', join(scratch, 'cache'))
     const edge = await start(children, resolve(binary), serve)
     const env = { ...process.env, npm_config_base: edge, npm_package_config_id: '' }
@@ -86,7 +92,7 @@ function score (tests, results) {
 const passed = score(await readTests(), await runSuite())
 if (options.update) {
   writeFileSync(passingFile, passed.join('\n') + '\n')
-} else if (!options.suite) {
+} else if (!options.suite && !options.rfc) {
   const lost = readFileSync(passingFile, 'utf8').split('\n').filter(id => id && !passed.includes(id))
   if (lost.length > 0) {
     console.error(`these passed before, and no longer do: ${lost.join(', ')}`)

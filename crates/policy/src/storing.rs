@@ -36,18 +36,18 @@ pub enum Refusal {
     #[error("the response has Set-Cookie; `store_without_set_cookie` on the route would store it")]
     SetCookie,
     #[error(
-        "the request has a key or a token, and the response does not say `public`, `s-maxage` or \
-         `must-revalidate`; send `public` from the origin, or name the header in `key_headers`"
+        "the response does not say `public`, `s-maxage` or `must-revalidate`; \
+         send `public` from the origin, or name the header in `key_headers`"
     )]
     Authorization,
     #[error(
-        "the request has credentials, and the response names no lifetime above 0; send \
+        "the response names no lifetime above 0; send \
          `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
     )]
     Cookie,
     /// In all else it could be stored, so an anonymous fetch is worth a try.
     #[error(
-        "the request has credentials, so only an anonymous fetch of the URL can be stored; \
+        "only an anonymous fetch of the URL can be stored; \
          `share_credentialed` on the route would store this response"
     )]
     Credentials,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forestall_cache::{Found, Tier};
 use forestall_policy::admission::Admit;
-use forestall_policy::{Basis, Comparison, Reuse, Time, Unfit, bypass};
+use forestall_policy::{Basis, Comparison, Refusal, Reuse, Time, Unfit, bypass};
 use forestall_site::RequestPath;
 use http::header::HOST;
 use http::request::Parts;
@@ -244,8 +244,9 @@ impl Explanation {
             self.step("fleet", doubt);
         }
         let refusal = query.last_refusal(&edge.cache, false);
+        let credential = credentials.first().map_or("credentials", String::as_str);
         let has_credential = |why: &dyn Display| {
-            format!("Not served from the cache: the request has {}, and {why}.", credentials[0])
+            format!("Not served from the cache: the request has {credential}, and {why}.")
         };
         match (look, refusal) {
             _ if query.is_personal(&edge.cache) => has_credential(&Unfit::Personal),
@@ -264,6 +265,9 @@ impl Explanation {
                     .to_owned()
             }
             (Look::Unfit(_, unfit), _) => has_credential(&unfit),
+            (_, Some(why @ (Refusal::Authorization | Refusal::Cookie | Refusal::Credentials))) => {
+                has_credential(&why)
+            }
             (_, Some(refusal)) => format!("Not cached: when the origin was last asked, {refusal}."),
             (Look::Stored(found, Reuse::Validate), _) => {
                 format!("The origin is asked: {}.", why_stale(&found, now))
@@ -283,10 +287,9 @@ impl Explanation {
                     .to_owned()
             }
             (Look::Nothing, _) if query.asked.is_private() => format!(
-                "A miss: the request has {}, so its own response is not stored. If that claims to be \
-                 shareable, the URL is fetched once more, anonymously, and that response is stored. \
-                 `share_credentialed` on the route would store the first.",
-                credentials[0]
+                "A miss: the request has {credential}, so its own response is not stored. If that \
+                 claims to be shareable, the URL is fetched once more, anonymously, and that \
+                 response is stored. `share_credentialed` on the route would store the first."
             ),
             (Look::Nothing | Look::Unusable | Look::Unchecked(_), _) => {
                 "A miss: this key has not been asked for, or has been evicted or purged. Request it \
@@ -328,7 +331,7 @@ fn why_stale(found: &Found, now: Time) -> String {
     let freshness = &found.head.freshness;
     if freshness.is_unverified() {
         "an earlier release stored it, so it is revalidated before its first use".to_owned()
-    } else if freshness.basis() == Basis::Nothing {
+    } else if freshness.basis() == Basis::Nothing && !freshness.says_no_cache() {
         "the response names no lifetime, so every use is revalidated; `ttl` or `guess_ttl` on the \
          route would give it one"
             .to_owned()

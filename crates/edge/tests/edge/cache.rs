@@ -58,7 +58,7 @@ async fn a_route_that_opts_in_stores_a_response_without_its_cookie() {
 }
 
 #[tokio::test]
-async fn an_authorized_response_is_shared_only_if_it_says_so() {
+async fn with_share_credentialed_an_authorized_response_is_shared_if_it_says_so() {
     const CASES: &[(&[&str], &str)] = &[
         (&[FRESH], "2"),
         (&["cache-control: max-age=60, public"], "1"),
@@ -67,7 +67,7 @@ async fn an_authorized_response_is_shared_only_if_it_says_so() {
     ];
     for (headers, expected) in CASES {
         let origin = Origin::counting(headers);
-        let edge = Edge::before(&origin);
+        let edge = Edge::with_route(&origin, "share_credentialed = true");
 
         edge.get_with("/", &["authorization: Bearer secret"]).await;
 
@@ -76,14 +76,100 @@ async fn an_authorized_response_is_shared_only_if_it_says_so() {
 }
 
 #[tokio::test]
+async fn a_response_with_no_lifetime_is_revalidated_at_each_use() {
+    let origin = Origin::new(|asked| match asked.header("if-modified-since").as_str() {
+        "" => ok(&["last-modified: Wed, 01 Jan 2020 00:00:00 GMT"], "page"),
+        _ => status(304, &[], ""),
+    });
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+
+    let again = edge.get("/").await;
+
+    assert_eq!(again.text(), "page");
+    assert_eq!(again.outcome(), "fwd=stale; fwd-status=304; stored");
+}
+
+#[tokio::test]
+async fn a_date_in_the_second_of_its_response_is_no_validator() {
+    let origin = Origin::new(|_| {
+        ok(&[&format!("last-modified: {}", START.to_header().to_str().unwrap())], "page")
+    });
+    let edge = Edge::before(&origin);
+
+    for condition_is_sent in [false, false, true] {
+        edge.get("/").await;
+        assert_eq!(origin.last().headers.contains_key("if-modified-since"), condition_is_sent);
+        edge.advance(1);
+    }
+}
+
+#[tokio::test]
 async fn a_guessed_lifetime_is_never_used_for_a_client_with_a_cookie() {
     let origin = Origin::counting(&["last-modified: Wed, 01 Jan 2020 00:00:00 GMT"]);
-    let edge = Edge::before(&origin);
+    let edge = Edge::with_route(&origin, "guess_ttl = true");
 
     assert_eq!(edge.get_with("/", &["cookie: user=a"]).await.text(), "1");
     assert_eq!(edge.get("/").await.text(), "2");
     assert_eq!(edge.get_with("/", &["cookie: user=b"]).await.text(), "3");
     assert_eq!(edge.get("/").await.text(), "2");
+}
+
+#[tokio::test]
+async fn one_clients_error_is_stored_only_if_the_route_asks_for_that() {
+    let origin = Origin::new(|asked| status(asked.target[1..].parse().unwrap(), &[FRESH], ""));
+    let by_default = Edge::before(&origin);
+    let asked_for =
+        Edge::with_route(&origin, "status_ttl = { 4xx = '1m', 431 = '1m', 511 = '1m' }");
+
+    for code in [400, 401, 403, 406, 409, 415, 422, 428, 429, 431, 511] {
+        for (edge, is_stored) in [(&by_default, false), (&asked_for, true)] {
+            edge.get(&format!("/{code}")).await;
+            assert_eq!(edge.get(&format!("/{code}")).await.is_hit(), is_stored, "{code}");
+        }
+    }
+    asked_for.get("/413").await;
+    assert!(!asked_for.get("/413").await.is_hit());
+}
+
+#[tokio::test]
+async fn a_server_error_is_stored_for_ten_seconds_or_what_the_route_says() {
+    let headers = &["cache-control: max-age=60, stale-while-revalidate=60"];
+    let origin = Origin::new(|_| status(503, headers, ""));
+    for (keys, seconds) in [("", 10), ("status_ttl = { 5xx = '30s' }", 30)] {
+        let edge = Edge::with_route(&origin, keys);
+        edge.get("/").await;
+
+        edge.advance(seconds - 1);
+        assert!(edge.get("/").await.is_hit());
+        edge.advance(1);
+        assert!(!edge.get("/").await.is_hit());
+    }
+}
+
+#[tokio::test]
+async fn x_accel_expires_is_read_as_nginx_reads_it() {
+    const CASES: &[(&str, &[&str], u64)] = &[
+        ("", &[FRESH, "x-accel-expires: 0"], 0),
+        ("override_ttl = '1m'", &["x-accel-expires: 0"], 0),
+        ("", &[FRESH, "x-accel-expires: @1"], 0),
+        ("", &[FRESH, "x-accel-expires: 5"], 5),
+        ("", &["x-accel-expires: @1900000007"], 7),
+        ("", &["cache-control: private", "x-accel-expires: 5"], 0),
+    ];
+    for &(keys, headers, seconds) in CASES {
+        let origin = Origin::counting(headers);
+        let edge = Edge::with_route(&origin, keys);
+        edge.get("/").await;
+
+        let mut lifetime = 0;
+        while edge.get("/").await.is_hit() {
+            edge.advance(1);
+            lifetime += 1;
+        }
+
+        assert_eq!(lifetime, seconds, "{headers:?}");
+    }
 }
 
 #[tokio::test]

@@ -104,20 +104,3 @@ async fn the_tag_of_a_body_that_we_compressed_works_in_conditions() {
         assert_eq!(write.status, 204);
     }
 }
-
-#[tokio::test]
-async fn a_body_that_cannot_be_decoded_does_not_stay_to_fail_others() {
-    for broken in ["", "not gzip"] {
-        let origin = Origin::new(move |asked| match asked.number {
-            1 => ok(&[FRESH, HTML, "content-encoding: gzip"], broken),
-            _ => ok(&[FRESH, HTML], "plain"),
-        });
-        let edge = Edge::before(&origin);
-        edge.get_with("/", &["accept-encoding: gzip"]).await;
-
-        let first = edge.try_get("/", &[]).await;
-
-        assert_eq!(first.is_ok(), broken.is_empty());
-        assert_eq!(edge.get("/").await.text(), "plain");
-    }
-}

@@ -26,8 +26,9 @@ fn copy(from: &Path, to: &Path) {
 }
 
 #[tokio::test]
-async fn format_1_opens_with_its_objects_and_its_purges() {
-    let mut edge = Edge::configured(ROUTE);
+async fn format_1_opens_with_its_purges_and_each_object_is_revalidated_before_its_first_use() {
+    let origin = Origin::new(|_| status(304, &["etag: \"a\""], ""));
+    let mut edge = Edge::configured(&ROUTE.replace("http://127.0.0.1:18471", &origin.url()));
     edge.stop().await;
     fs::remove_dir_all(edge.file("cache")).unwrap();
     copy(&Path::new(FIXTURES).join("cache-v1"), &edge.file("cache"));
@@ -43,18 +44,19 @@ async fn format_1_opens_with_its_objects_and_its_purges() {
         ("/large", "x: y", large()),
         ("/pieces", "range: bytes=2097152-", "end".to_owned()),
     ] {
-        let seen = edge.get_with(target, &[KEPT, header]).await;
-        assert_eq!(
-            (seen.outcome(), seen.header("age")),
-            ("hit; detail=disk".into(), "100".into()),
-            "{target}"
-        );
+        assert_eq!(edge.get_with(target, &[KEPT, header]).await.status, 504, "{target}");
+
+        let seen = edge.get_with(target, &[header]).await;
+
+        assert_eq!(seen.outcome(), "fwd=stale; fwd-status=304; stored", "{target}");
         assert!(seen.decoded().await == body, "{target}");
+        assert!(edge.get_with(target, &[header]).await.is_hit(), "{target}");
     }
-    for target in ["/by-url", "/by-prefix/a", "/by-tag", "/soft"] {
-        assert_eq!(edge.get_with(target, &[KEPT]).await.status, 504, "{target}");
+    for target in ["/by-url", "/by-prefix/a", "/by-tag"] {
+        assert!(edge.explain(target, &[]).await.contains("stored: nothing"), "{target}");
     }
-    assert!(edge.explain("/soft", &[]).await.contains("a soft purge made it stale"));
+    let soft = edge.explain("/soft", &[]).await;
+    assert!(soft.contains("stale for 1m 40s") && soft.contains("an earlier release"), "{soft}");
     assert_eq!(edge.metric("disk_damage_total").await, 0);
 }
 

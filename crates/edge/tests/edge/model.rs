@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::support::*;
 
-const PAGES: usize = 8;
+const PAGES: usize = 12;
 const LIFETIME: u64 = 10;
 const WINDOW: u64 = 5;
 
@@ -24,11 +24,30 @@ enum Kind {
     Private,
     SetsCookie,
     NoCache,
-    /// The same for all strangers, and private for users.
+    /// The same for all strangers, and each user's own, though it claims to be shareable.
     ByLogin,
+    /// The same, and it says `public`.
+    ByLoginAndPublic,
+    /// The same, with one `ETag` for everybody's, and revalidated at each use.
+    ByLoginWithOneTag,
+    /// Each user's own, and its `Vary` names some kinds of credential only.
+    ByLoginWithVary,
+    /// Each user's own, and strangers get a 404 that is stored.
+    MembersOnly,
 }
 
-const KINDS: [Kind; 7] = [
+/// Each kind of credential, up to the user's name.
+const CREDENTIALS: [(&str, &str); 7] = [
+    ("authorization", "Bearer "),
+    ("cookie", "session="),
+    ("cookie", "_ga=1; id="),
+    ("x-api-key", ""),
+    ("x_auth_token", ""),
+    ("x-amz-signature", ""),
+    ("remote-user", ""),
+];
+
+const KINDS: [Kind; 11] = [
     Kind::Public,
     Kind::WithWindow,
     Kind::ByTheme,
@@ -36,6 +55,10 @@ const KINDS: [Kind; 7] = [
     Kind::SetsCookie,
     Kind::NoCache,
     Kind::ByLogin,
+    Kind::ByLoginAndPublic,
+    Kind::ByLoginWithOneTag,
+    Kind::ByLoginWithVary,
+    Kind::MembersOnly,
 ];
 
 /// One version of a page.
@@ -70,7 +93,13 @@ impl World {
         let (seconds, tick, number) = (self.seconds, self.next_tick(), self.pages[page].len() - 1);
         let version = &mut self.pages[page][number];
         (version.vouched, version.vouched_tick) = (seconds, tick);
-        let (client, user) = (asked.header("x-client"), asked.header("authorization"));
+        let client = asked.header("x-client");
+        let user = CREDENTIALS.iter().find_map(|(name, prefix)| {
+            let value = asked.header(name);
+            value.strip_prefix(prefix).filter(|user| !user.is_empty()).map(str::to_owned)
+        });
+        let code = if version.kind == Kind::MembersOnly && user.is_none() { 404 } else { 200 };
+        let user = user.unwrap_or_else(|| "stranger".to_owned());
         let (header, audience) = match version.kind {
             Kind::Public => ("x: y", "all".to_owned()),
             Kind::WithWindow => ("cache-control: stale-while-revalidate=5", "all".to_owned()),
@@ -78,12 +107,17 @@ impl World {
             Kind::Private => ("cache-control: private", client),
             Kind::SetsCookie => ("set-cookie: a=1", client),
             Kind::NoCache => ("cache-control: no-cache", "all".to_owned()),
-            Kind::ByLogin if user.is_empty() => ("x: y", "stranger".to_owned()),
             Kind::ByLogin => ("x: y", user),
+            Kind::ByLoginAndPublic | Kind::MembersOnly => ("cache-control: public", user),
+            Kind::ByLoginWithOneTag => ("cache-control: no-cache, must-revalidate", user),
+            Kind::ByLoginWithVary => ("vary: cookie, x-api-key", user),
         };
         let label = format!("{page} {number} {audience}");
-        let (etag, tag) =
-            (format!("\"{}\"", label.replace(' ', "-")), format!("cache-tag: t{}", page % 3));
+        let etag = match version.kind {
+            Kind::ByLoginWithOneTag => format!("\"{number}\""),
+            _ => format!("\"{}\"", label.replace(' ', "-")),
+        };
+        let tag = format!("cache-tag: t{}", page % 3);
         let headers = [
             "cache-control: max-age=10",
             "content-type: text/plain",
@@ -94,7 +128,7 @@ impl World {
         if asked.header("if-none-match") == etag {
             return status(304, &headers, "");
         }
-        ok(&headers, format!("{label}\n").repeat(300))
+        status(code, &headers, format!("{label}\n").repeat(300))
     }
 }
 
@@ -105,14 +139,19 @@ fn path(page: usize) -> String {
 async fn request(edge: &Edge, world: &Mutex<World>, mut rng: Rng) {
     let (page, client) = (rng.usize(..PAGES), format!("client{}", rng.u64(..)));
     let theme = ["light", "dark"][rng.usize(..2)];
-    let user = (rng.u8(..5) == 0).then(|| format!("user{}", rng.u8(..3)));
+    let user = rng.bool().then(|| format!("user{}", rng.u8(..3)));
     let insists = rng.u8(..10) == 0;
     let mut headers = vec![
         format!("x-client: {client}"),
         format!("x-theme: {theme}"),
         format!("accept-encoding: {}", ["", "gzip", "br", "zstd"][rng.usize(..4)]),
     ];
-    headers.extend(user.iter().map(|user| format!("authorization: {user}")));
+    let (name, prefix) = CREDENTIALS[rng.usize(..CREDENTIALS.len())];
+    match &user {
+        Some(user) => headers.push(format!("{name}: {prefix}{user}")),
+        None if rng.bool() => headers.push("cookie: _ga=1".to_owned()),
+        None => {}
+    }
     headers.extend(insists.then(|| "cache-control: no-cache".to_owned()));
     let (began, purged) = {
         let mut world = world.lock();
@@ -131,7 +170,12 @@ async fn request(edge: &Edge, world: &Mutex<World>, mut rng: Rng) {
     };
     let world = world.lock();
     let version = &world.pages[page][number.parse::<usize>().unwrap()];
-    let ours = ["all", theme, &client, user.as_deref().unwrap_or("stranger")];
+    // A user may get what an anonymous client would, if that is a 2xx and was said to be shareable.
+    let is_for_strangers =
+        user.is_none() || (seen.status == 200 && version.kind != Kind::ByLoginWithOneTag);
+    let mut ours = vec!["all", theme, &client];
+    ours.extend(user.as_deref());
+    ours.extend(is_for_strangers.then_some("stranger"));
     assert!(
         its_page == page.to_string() && ours.contains(&audience),
         "not for this client: {story}"
@@ -139,7 +183,7 @@ async fn request(edge: &Edge, world: &Mutex<World>, mut rng: Rng) {
     assert!(version.vouched_tick > purged, "it survived a purge: {story}");
     let allowed = LIFETIME + if version.kind == Kind::WithWindow { WINDOW } else { 0 };
     assert!(world.seconds < version.vouched + allowed, "too old: {story}");
-    if insists || version.kind == Kind::NoCache {
+    if insists || matches!(version.kind, Kind::NoCache | Kind::ByLoginWithOneTag) {
         assert!(version.vouched_tick > began, "it was not validated: {story}");
     }
 }

@@ -128,3 +128,42 @@ async fn what_a_header_shaped_is_not_reused_once_that_header_is_removed() {
 
     assert_eq!(edge.get("/").await.text(), "");
 }
+
+#[tokio::test]
+async fn a_reload_drops_only_the_responses_that_it_could_have_changed() {
+    let origin = Origin::new(|asked| match asked.target.as_str() {
+        "/no-lifetime" => ok(&[], ""),
+        _ => ok(&[FRESH], ""),
+    });
+    let requests = [("/", "x: y"), ("/no-lifetime", "x: y"), ("/with-cookie", "cookie: cart=1")];
+    for (keys, hits) in [
+        ("ttl = '1m'\nbypass_cookies = ['id']\nstale_if_error = '1d'", [true, true, true]),
+        ("ttl = '1m'\nbypass_cookies = ['id', 'cart']", [true, true, false]),
+        ("ttl = '2m'\nbypass_cookies = ['id']", [true, false, true]),
+        ("ttl = '1m'\nbypass_cookies = ['id']\nbypass_headers = ['preview']", [false; 3]),
+    ] {
+        let mut edge = Edge::with_route(&origin, "ttl = '1m'\nbypass_cookies = ['id']");
+        for (target, header) in requests {
+            edge.get_with(target, &[header]).await;
+        }
+
+        edge.reload(&(route_to(&origin) + keys)).unwrap();
+
+        for ((target, _), is_hit) in requests.into_iter().zip(hits) {
+            assert_eq!(edge.get(target).await.is_hit(), is_hit, "{target} after {keys}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_stale_window_holds_for_what_is_stored_already() {
+    let origin =
+        Origin::new(|asked| status(if asked.number == 1 { 200 } else { 503 }, &[FRESH], ""));
+    let mut edge = Edge::before(&origin);
+    edge.get("/").await;
+
+    edge.reload(&(route_to(&origin) + "stale_if_error = '1d'")).unwrap();
+    edge.advance(3600);
+
+    assert_eq!(edge.get("/").await.status, 200);
+}

@@ -80,7 +80,9 @@ async fn an_ignored_parameter_reaches_neither_the_origin_nor_another_client() {
     let second = edge.get("/?id=1&gclid=bob").await;
 
     assert!(second.is_hit());
-    assert_eq!(second.header("location"), "/new/?id=1");
+    assert_eq!(second.header("location"), "/new/?id=1&gclid=bob");
+    assert_eq!(edge.get("/?id=1").await.header("location"), "/new/?id=1");
+    assert_eq!(origin.last().target, "/?id=1");
     assert!(!edge.get("/?id=2").await.is_hit());
 }
 
@@ -155,4 +157,14 @@ async fn a_clients_no_cache_reaches_the_origin_unless_the_route_ignores_it() {
             assert_eq!(edge.get_with("/", &[header]).await.outcome(), outcome);
         }
     }
+}
+
+#[tokio::test]
+async fn ignore_tracking_leaves_parameters_that_only_begin_like_a_campaigns() {
+    let origin = Origin::new(|asked| ok(&[FRESH], asked.target));
+    let edge = Edge::with_route(&origin, "ignore_tracking = true");
+
+    let seen = edge.get("/?pk__in=1,2&pk_campaign=a&pk_id=7&utm_zone=33&utm_source=b").await;
+
+    assert_eq!(seen.text(), "/?pk__in=1,2&pk_id=7&utm_zone=33");
 }

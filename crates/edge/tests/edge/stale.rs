@@ -122,7 +122,7 @@ async fn stale_if_error_covers_server_errors_for_its_window_only() {
 }
 
 #[tokio::test]
-async fn an_unreachable_origin_is_covered_for_an_hour_unless_a_directive_forbids_it() {
+async fn an_unreachable_origin_is_covered_for_ten_seconds_unless_a_directive_forbids_it() {
     const CASES: &[(&[&str], u16)] = &[
         (&[FRESH], 200),
         (&["cache-control: max-age=60, must-revalidate"], 502),
@@ -135,9 +135,43 @@ async fn an_unreachable_origin_is_covered_for_an_hour_unless_a_directive_forbids
         let edge = Edge::before(&origin);
         edge.get("/").await;
 
-        edge.advance(61);
+        edge.advance(69);
         assert_eq!(edge.get("/").await.status, status, "{headers:?}");
-        edge.advance(3600);
+        assert_eq!(edge.get_with("/", &["cache-control: no-cache"]).await.status, 502);
+        edge.advance(1);
         assert_eq!(edge.get("/").await.status, 502, "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_client_gets_a_stale_response_only_inside_a_window_that_somebody_else_gave() {
+    for directive in ["cache-control: max-stale", "cache-control: stale-if-error=999"] {
+        for (keys, seconds, status) in [
+            ("", 61, 503),
+            ("stale_if_error = '30s'", 89, 200),
+            ("stale_if_error = '30s'", 90, 503),
+        ] {
+            let origin = changing(&[FRESH], || Some(crate::support::status(503, &[], "")));
+            let edge = Edge::with_route(&origin, keys);
+            edge.get("/").await;
+            edge.advance(seconds);
+
+            assert_eq!(edge.get_with("/", &[directive]).await.status, status, "{directive} {keys}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_head_request_can_find_a_page_withdrawn_but_one_clients_bad_request_cannot() {
+    for (method, code, entries) in [("HEAD", 404, 0), ("GET", 403, 0), ("GET", 400, 1)] {
+        let origin = Origin::new(move |asked| {
+            status(if asked.number == 1 { 200 } else { code }, &[FRESH], "")
+        });
+        let edge = Edge::before(&origin);
+        edge.get("/").await;
+
+        edge.send(method, "/", &["cache-control: no-cache"], "").await;
+
+        assert_eq!(edge.metric("cache_entries").await, entries, "{method} {code}");
     }
 }

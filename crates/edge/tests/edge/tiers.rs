@@ -110,3 +110,22 @@ async fn a_parents_header_rules_cannot_make_a_child_share_a_private_page() {
 
     assert_eq!(origin.count(), 4);
 }
+
+#[tokio::test]
+async fn two_tiers_do_not_add_their_lifetimes_together() {
+    for key in ["ttl = '60s'", "override_ttl = '60s'"] {
+        let origin = Origin::counting(&[]);
+        let parent = Edge::with_route(&origin, &format!("{key}\n{CHILDREN}"));
+        let child =
+            Edge::configured(&child_of(&[&parent], "").replace("'up'", &format!("'up'\n{key}")));
+        let advance = |seconds| [&parent, &child].map(|edge| edge.advance(seconds));
+        parent.get("/").await;
+
+        advance(50);
+        assert_eq!(child.get("/").await.text(), "1");
+        advance(9);
+        assert!(child.get("/").await.is_hit());
+        advance(1);
+        assert_eq!(child.get("/").await.text(), "2", "{key}");
+    }
+}

@@ -8,6 +8,7 @@ use std::fs;
 
 use clap::Command;
 use forestall_policy::TRACKING_PARAMETERS;
+use forestall_policy::credentials::{ANALYTICS_COOKIES, CREDENTIAL_MARKERS, CREDENTIAL_WORDS};
 use syn::{Attribute, Expr, Field, GenericArgument, Item, ItemStruct, Lit, PathArguments, Type};
 
 use super::{in_repository, table, take_note};
@@ -25,10 +26,16 @@ pub(super) fn page() -> String {
     let publish = root.find_subcommand("ids").unwrap().find_subcommand("publish").unwrap();
     let edge = Tables::read("crates/edge/src/config", serve).describe("The edge's file");
     let publisher = Tables::read("crates/forestall/src/ids", publish);
-    let tracking: Vec<_> = TRACKING_PARAMETERS.iter().map(|name| format!("`{name}`")).collect();
+    let list = |names: &[&str]| format!("`{}`", names.join("`, `"));
     format!(
-        "{OPENING}{edge}\n## Tracking parameters\n\n`ignore_tracking` drops {}.\n{}",
-        tracking.join(", "),
+        "{OPENING}{edge}\n## Tracking parameters\n\n`ignore_tracking` drops {}.\n\n\
+         ## Credentials\n\nA header is a [credential](../caching.md#credentials) if its name \
+         contains {}, or has {} as a word of its own. `Sec-Fetch-*`, `Sec-CH-*` and `User-Agent` \
+         are none.\n\nEvery cookie is one, except {}.\n{}",
+        list(TRACKING_PARAMETERS),
+        list(CREDENTIAL_MARKERS),
+        list(CREDENTIAL_WORDS),
+        list(ANALYTICS_COOKIES),
         publisher.describe("The publisher's file")
     )
 }
