@@ -6,6 +6,7 @@
 mod access_log;
 pub mod admin;
 mod body;
+mod cache_effects;
 mod clock;
 pub mod config;
 mod connection;

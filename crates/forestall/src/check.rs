@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use forestall_edge::config::{Flags, Settings, Source};
+use forestall_edge::admin;
+use forestall_edge::config::{AdminPort, Flags, Settings, Source};
 use forestall_setup::decode_text;
 
 use crate::exit::Outcome;
@@ -15,14 +16,22 @@ pub(crate) struct Check {
     /// The file of an edge, or of an id publisher
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+    /// The running edge's admin port, to learn what a reload would drop from its cache [default:
+    /// the file's]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<AdminPort>,
 }
 
 impl Check {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) async fn run(self) -> Outcome {
         let holds = if is_for_a_publisher(&self.config) {
             counted(crate::ids::settings_in(&self.config)?.sets.len() as u64, "set")
         } else {
-            let settings = Settings::new(&Source::File(self.config.clone()), &Flags::default())?;
+            let flags = Flags { admin: self.admin, ..Flags::default() };
+            let settings = Settings::new(&Source::File(self.config.clone()), &flags)?;
+            for loss in admin::cache_losses(&settings).await {
+                writeln!(io::stderr(), "forestall: at a reload, {loss}")?;
+            }
             counted(settings.route_count() as u64, "route")
         };
         writeln!(io::stdout(), "{} is valid: {holds}", self.config.display())?;

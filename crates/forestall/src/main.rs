@@ -75,7 +75,7 @@ fn main() -> ExitCode {
             allocator::start_on_small_pages();
             command.run()
         }
-        Command::Check(command) => command.run(),
+        Command::Check(command) => block_on(command.run()),
         Command::Explain(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),
         Command::Deploy(command) => command.run(),

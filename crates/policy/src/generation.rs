@@ -11,7 +11,7 @@ use crate::{Freshness, Rules};
 pub struct Generations([u64; 4]);
 
 /// The responses that a setting shapes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shapes {
     /// Every one.
     All,

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{Method, Request};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::handshake;
 use hyper_util::rt::TokioIo;
@@ -14,7 +14,14 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{BODY_BYTES_MAX, Explanation, PATIENCE, PurgeOrder, Purged, Question, Token};
+use super::{
+    BODY_BYTES_MAX, DEFAULT_ADDRESS, Explanation, PATIENCE, PurgeOrder, Purged, Question, Token,
+};
+use crate::cache_effects::Shaping;
+use crate::config::{AdminPort, Settings};
+
+/// `check` must stay quick, whatever has the port.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An explanation can quote all of its question, and escape it.
 const ANSWER_BYTES_MAX: usize = 16 * BODY_BYTES_MAX;
@@ -54,6 +61,24 @@ pub async fn explain(admin: SocketAddr, question: &Question) -> Result<Explanati
     post(connect(admin).await?, admin, "/explain", None, question, PATIENCE).await
 }
 
+/// What the edge at the admin port of `settings` would lose from its cache by taking them, a
+/// sentence for each route. There is none if no edge answers there.
+pub async fn cache_losses(settings: &Settings) -> Vec<String> {
+    let admin = match settings.admin {
+        AdminPort::Default => DEFAULT_ADDRESS,
+        AdminPort::At(address) => address,
+        AdminPort::Off => return Vec::new(),
+    };
+    let running = async {
+        let request = (Method::GET, "/shaping", Vec::new());
+        exchange::<Shaping>(connect(admin).await?, admin, request, None, PATIENCE).await
+    };
+    match timeout(CHECK_TIMEOUT, running).await {
+        Ok(Ok(running)) => running.losses(&settings.routes),
+        _ => Vec::new(),
+    }
+}
+
 async fn connect(admin: SocketAddr) -> Result<TcpStream, AdminError> {
     let stream = timeout(PATIENCE, TcpStream::connect(admin)).await;
     let stream = stream.unwrap_or_else(|late| Err(late.into()));
@@ -68,14 +93,27 @@ async fn post<T: DeserializeOwned>(
     body: &impl Serialize,
     patience: Duration,
 ) -> Result<T, AdminError> {
+    let body = serde_json::to_vec(body).expect("our own types can be written");
+    exchange(stream, admin, (Method::POST, path, body), token, patience).await
+}
+
+async fn exchange<T: DeserializeOwned>(
+    stream: TcpStream,
+    admin: SocketAddr,
+    (method, path, body): (Method, &str, Vec<u8>),
+    token: Option<&str>,
+    patience: Duration,
+) -> Result<T, AdminError> {
     let exchange = async {
-        let mut request = Request::post(path)
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
             .header(HOST, admin.to_string())
             .header(CONTENT_TYPE, "application/json");
         if let Some(token) = token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let request = request.body(Full::new(Bytes::from(serde_json::to_vec(body)?)))?;
+        let request = request.body(Full::new(Bytes::from(body)))?;
         let (mut sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();

@@ -26,12 +26,13 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::body::Body;
+use crate::cache_effects::Shaping;
 use crate::edge::Current;
 use crate::metrics;
 use crate::reply::Reply;
 use crate::server::accept;
 use crate::worker::Worker;
-pub use client::{AdminError, explain, purge};
+pub use client::{AdminError, cache_losses, explain, purge};
 pub use explain::{Explanation, Question, Step};
 pub use forestall_setup::Token;
 pub(crate) use guard::machine_name;
@@ -124,6 +125,7 @@ impl Admin {
             ("/metrics", true, _) => {
                 Ok(ok(OPEN_METRICS, metrics::encode(metrics::read(&edge, &self.workers))))
             }
+            ("/shaping", true, _) => Ok(json(&Shaping::of(&edge.routes))),
             ("/ids", true, _) => Ok(ok(JSON, edge.sets.report(&edge))),
             ("/fleet", true, _) => match &edge.fleet {
                 Some(fleet) => Ok(json(&fleet.report().await)),

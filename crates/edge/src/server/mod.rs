@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::access_log::{self, AccessLog};
 use crate::admin::{self, Admin};
+use crate::cache_effects::Shaping;
 use crate::config::tls::AcmeSettings;
 use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
 use crate::edge::{Current, Edge, Lasting};
@@ -134,6 +135,9 @@ impl Server {
         let is_new = |new: &AcmeSettings| self.acme.as_ref().is_none_or(|(old, _)| old != new);
         let acme = settings.tls.acme.clone().filter(is_new).map(Acme::open).transpose()?;
         let edge = Edge::new(settings, &before.lasting, tls_port(&ports), Some(&before))?;
+        for loss in Shaping::of(&before.routes).losses(&edge.routes) {
+            tracing::warn!("{loss}");
+        }
         self.log.switch_to(output);
         self.current.replace(edge);
         self.put_to_use(ports, acme);

@@ -11,7 +11,7 @@ use std::thread;
 
 use rustix::process::Signal;
 
-use crate::running::{Kept, Running, SITE, forestall, until};
+use crate::running::{Kept, Running, SITE, forestall, run, until};
 
 fn serve(home: &Path, text: &str) -> Running {
     fs::write(home.join("edge.toml"), text).unwrap();
@@ -210,4 +210,33 @@ fn production_sockets_from_systemd_are_served_by_their_names_and_the_units_are_v
     }
     let (code, _, said) = crate::running::run(&mut verify);
     assert!(code == 0 && !said.contains("forestall"), "{said}");
+}
+
+#[test]
+fn check_and_a_reload_say_what_a_change_drops_from_the_cache() {
+    let home = tempfile::tempdir().unwrap();
+    let route = "[[site]]\n[[site.route]]\npath = '/*'\norigin = 'unix:app.sock'\n";
+    let mut edge = serve(home.path(), route);
+
+    for (keys, loss) in [
+        ("stale_if_error = '1d'", None),
+        ("bypass_cookies = ['id']", Some("fetched with credentials, as bypass_cookies changed")),
+        (
+            "bypass_headers = ['preview']",
+            Some("loses all of its cached responses, as bypass_headers"),
+        ),
+    ] {
+        fs::write(home.path().join("edge.toml"), format!("{route}{keys}")).unwrap();
+        let check = ["check", "--config", "edge.toml", "--admin", &edge.admin];
+        let (code, _, checked) = run(&mut forestall(home.path(), &check));
+        edge.signal(Signal::HUP);
+        let messages = std::iter::repeat_with(|| edge.next_message());
+        let reloaded: String = messages.take_while(|line| !line.contains("reloaded")).collect();
+
+        assert_eq!(code, 0);
+        for said in [checked, reloaded] {
+            assert_eq!(said.contains("the route /* on any host loses"), loss.is_some(), "{said}");
+            assert!(said.contains(loss.unwrap_or_default()), "{said}");
+        }
+    }
 }
