@@ -1,6 +1,8 @@
 //! A cache key, hashed once.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
+use std::net::Ipv6Addr;
 use std::sync::LazyLock;
 
 use forestall_policy::key::SEPARATOR;
@@ -33,4 +35,27 @@ impl Key {
         let rest = rest.unwrap_or_default();
         rest.split_at(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len()))
     }
+}
+
+/// The host that an authority names, spelt in one way: in lower case, without a port or outer
+/// dots, and an IPv6 address in its shortest form. Keys keep the client's spelling, since the
+/// origin sees that, but a purge must cover them all.
+pub fn canonical_host(authority: &[u8]) -> Cow<'_, [u8]> {
+    if let Some(address) = ipv6_address(authority) {
+        return format!("[{address}]").into_bytes().into();
+    }
+    let mut host = authority.split(|&byte| byte == b':').next().unwrap_or_default();
+    while let [b'.', rest @ ..] | [rest @ .., b'.'] = host {
+        host = rest;
+    }
+    if host.iter().any(u8::is_ascii_uppercase) {
+        host.to_ascii_lowercase().into()
+    } else {
+        host.into()
+    }
+}
+
+fn ipv6_address(authority: &[u8]) -> Option<Ipv6Addr> {
+    let rest = str::from_utf8(authority.strip_prefix(b"[")?).ok()?;
+    rest.split_once(']')?.0.parse().ok()
 }

@@ -31,13 +31,14 @@ pub use copies::{Opened, Visit};
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
 pub use disk::{
-    DiskSettings, DiskUsage, Folder, FolderError, NotDurable, Now, Receipt, Seek, WouldWait,
+    DiskSettings, DiskUsage, Folder, FolderError, IfInUse, NotDurable, Now, Receipt, Seek,
+    WouldWait,
 };
 pub use entry::{Found, Tier};
 pub use filler::Filler;
 pub use flights::{Flights, Join, Lead, Wait};
 pub use head::{Draft, Head};
-pub use key::Key;
+pub use key::{Key, canonical_host};
 pub use pages::Sealed;
 pub use pieces::{PIECE_BYTES, piece_range};
 pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};

@@ -22,10 +22,21 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 use twox_hash::XxHash3_64;
 
-use crate::{Head, Key};
+use crate::{Head, Key, canonical_host};
 
 /// A response with more tags than this is served but not stored.
 pub const TAGS_MAX: usize = 16_384;
+
+/// Where applications name tags for Varnish. They are read even if the operator has not listed
+/// them, or a purge of such a tag would succeed and cover nothing.
+static VARNISH_TAG_HEADERS: [HeaderName; 6] = [
+    HeaderName::from_static("cache-tags"),
+    HeaderName::from_static("purge-cache-tags"),
+    HeaderName::from_static("x-cache-tags"),
+    HeaderName::from_static("x-drupal-cache-tags"),
+    HeaderName::from_static("x-magento-tags"),
+    HeaderName::from_static("xkey"),
+];
 
 /// About 12 MB.
 const RECORDS_MAX: usize = 1 << 17;
@@ -38,7 +49,8 @@ const RUN_SEQUENCES: u64 = 1 << 36;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sequence(u64);
 
-/// What a purge covers. A URL's scheme never counts, and nor does how it is percent-encoded.
+/// What a purge covers. A URL's scheme and port never count, and nor does how its host is spelt or
+/// how it is percent-encoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Every variant of one URL.
@@ -75,10 +87,11 @@ pub enum Purge {
 pub struct Tags(Box<[u64]>);
 
 impl Tags {
-    /// Reads the tags in the fields `names`, which are separated by spaces or commas.
-    /// `None` if there is no such field.
+    /// Reads the tags in the fields `names`, and in those that are usual with Varnish. They are
+    /// separated by spaces or commas. `None` if there is no such field.
     pub fn read(response: &HeaderMap, names: &[HeaderName]) -> Result<Option<Tags>, Refusal> {
-        let mut lines = names.iter().flat_map(|name| response.get_all(name)).peekable();
+        let names = names.iter().chain(&VARNISH_TAG_HEADERS);
+        let mut lines = names.flat_map(|name| response.get_all(name)).peekable();
         if lines.peek().is_none() {
             return Ok(None);
         }
@@ -288,7 +301,7 @@ impl Ledger {
     /// The hash of what it names, and for a prefix its length.
     fn name(&self, scope: &Scope) -> (u64, Option<usize>) {
         let seed = |kind, authority: &Option<String>| {
-            authority.as_ref().map_or(kind, |a| seed(kind, a.to_ascii_lowercase().as_bytes()))
+            authority.as_ref().map_or(kind, |a| hash(kind, &canonical_host(a.as_bytes())))
         };
         match scope {
             Scope::Url { authority, target } => {
@@ -361,15 +374,21 @@ impl Ledger {
     fn for_each_name(&self, key: &Key, head: &Head, checked: u64, mut look: impl FnMut(u64)) {
         let (authority, target) = key.url();
         let target = decode(target);
-        look(hash(URL, &target));
-        look(hash(seed(URL, authority), &target));
+        let host = canonical_host(authority);
+        let old_host = Some(host_in_format_1(authority)).filter(|&old| old != &*host);
+        let seeds = |kind| {
+            let hosts = [Some(&*host), old_host].into_iter().flatten();
+            hosts.map(move |host| hash(kind, host)).chain([kind])
+        };
+        seeds(URL).for_each(|seed| look(hash(seed, &target)));
         if self.newest_broad.load(SeqCst) > checked {
             look(ALL);
             head.tags.0.iter().copied().for_each(&mut look);
-            let on_host = seed(PREFIX, authority);
-            for prefix in self.prefix_lengths.load().iter().map_while(|&n| target.get(..n)) {
-                look(hash(PREFIX, prefix));
-                look(hash(on_host, prefix));
+            let lengths = self.prefix_lengths.load();
+            for seed in seeds(PREFIX) {
+                for prefix in lengths.iter().map_while(|&n| target.get(..n)) {
+                    look(hash(seed, prefix));
+                }
             }
         }
     }
@@ -395,10 +414,10 @@ fn hash(seed: u64, bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot_with_seed(seed, bytes)
 }
 
-/// The seed for one host's names of a kind.
-fn seed(kind: u64, authority: &[u8]) -> u64 {
+/// The host under which format 1 recorded a purge. Its records stay in the archive.
+fn host_in_format_1(authority: &[u8]) -> &[u8] {
     let host = authority.strip_suffix(b":80").or(authority.strip_suffix(b":443"));
-    hash(kind, host.unwrap_or(authority))
+    host.unwrap_or(authority)
 }
 
 fn decode(target: &[u8]) -> Cow<'_, [u8]> {

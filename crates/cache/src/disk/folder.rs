@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::fs::{Access, access, fstatvfs};
 
+use super::state::State;
+
 const TIER_PREFIX: &str = "forestall-";
 /// Backup programs skip a folder with this file: <https://bford.info/cachedir/>.
 const TAG: (&str, &str) = (
@@ -52,7 +54,29 @@ pub enum FolderError {
     Unusable { path: PathBuf, error: io::Error },
 }
 
+/// What [`Folder::mark_missed_purges`] does with a folder that an edge has locked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfInUse {
+    /// Nothing: that edge takes its own purges.
+    Skip,
+    /// It is marked all the same.
+    Mark,
+}
+
 impl Folder {
+    /// Makes sure that the next edge to open the folder at `path` discards what it holds.
+    pub fn mark_missed_purges(path: &Path, if_in_use: IfInUse) -> io::Result<()> {
+        // The lock keeps an edge from opening the tier meanwhile.
+        let handle = File::open(path)?;
+        match handle.try_lock() {
+            Err(TryLockError::WouldBlock) if if_in_use == IfInUse::Skip => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Ok(()) | Err(TryLockError::WouldBlock) => {}
+        }
+        let folder = Folder { path: path.to_owned(), handle: Mutex::new(handle) };
+        folder.tiers()?.iter().try_for_each(|dir| State::mark_missed_purges(dir))
+    }
+
     /// Makes the folder if it is missing, and locks it. An edge that is stopping, or was just
     /// killed, has `patience` to let go.
     pub fn claim(path: &Path, patience: Duration) -> Result<Folder, FolderError> {

@@ -44,7 +44,7 @@ fn read(bytes: &Bytes) -> Option<(Stored, Key)> {
 pub fn state(dir: &Path, bytes: &[u8]) {
     std::fs::write(dir.join("state"), bytes).expect("the folder is ours");
     if let Ok(state) = State::open(dir) {
-        assert!(bytes.starts_with(b"FSCA\x01\0\0\0"));
+        assert!(matches!(bytes[..], [b'F', b'S', b'C', b'A', 1 | 2, 0, 0, 0, ..]));
         assert_eq!(state.secret().map(u64::to_le_bytes), [&bytes[16..24], &bytes[32..40]]);
     }
 }

@@ -46,7 +46,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 pub(crate) use chunks::{Chunks, Reading};
-pub use folder::{Folder, FolderError};
+pub use folder::{Folder, FolderError, IfInUse};
 use index::Digest;
 pub use lookup::{Seek, WouldWait};
 use plan::Plan;
@@ -133,6 +133,8 @@ pub(crate) enum Fault {
     Stuck,
     #[error("its index has lost purges or removals")]
     LostChanges,
+    #[error("it missed a purge or a write while an edge ran without this folder")]
+    MissedPurges,
     #[error("its state file is missing or damaged")]
     State,
     #[error("it has format {0}, which is a later release's")]

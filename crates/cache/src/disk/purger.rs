@@ -182,6 +182,12 @@ impl Disk {
         let write = |tier: &Tier| tier.index.store.write_with(&batch, durability);
         write(tier).or_else(|error| Writer::new(self, tier).insist(error, write))?;
         self.index_needs_sync.fetch_or(!sync, SeqCst);
-        if notes.is_empty() { Ok(()) } else { Ok(tier.state.witness(Witness::Purges, newest)?) }
+        if notes.is_empty() {
+            return Ok(());
+        }
+        if !sync {
+            tier.state.note_unsynced_purges()?;
+        }
+        Ok(tier.state.witness(Witness::Purges, newest)?)
     }
 }

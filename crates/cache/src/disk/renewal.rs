@@ -110,6 +110,7 @@ pub(super) fn reopen(folder: &Folder, plan: &Plan, counts: &Counts) -> Option<(T
     let outcome = match &dirs[..] {
         [] => return None,
         [dir] if State::is_in(dir) => Tier::open(dir, plan),
+        [dir] if State::has_missed_purges(dir) => Err(Fault::MissedPurges),
         _ => Err(Fault::State),
     };
     outcome.inspect_err(|fault| announce(folder, &fault.to_string(), counts)).ok()

@@ -6,15 +6,16 @@ use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
 use arc_swap::ArcSwapOption;
+use forestall_policy::Time;
 use tokio::sync::Semaphore;
 
 use super::purger::Purger;
 use super::queue::Queue;
 use super::tier::Tier;
 use super::{ADMISSION_FILE, Disk, DiskSettings, Plan, READERS_MAX, TICK, renewal};
-use crate::Cache;
 use crate::counts::Count;
 use crate::purges::{History, Ledger};
+use crate::{Cache, Purge, Scope};
 
 /// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
 #[derive(Debug)]
@@ -58,6 +59,15 @@ impl Running {
                     counts.add(Count::DiskDamage, 1);
                     tracing::warn!("the admission filters on disk are damaged, and start empty");
                 }
+                if tier.state.may_have_lost_purges() {
+                    tracing::warn!(
+                        "the system went down while the edge ran, and the last writes' purges may \
+                         be lost; each response on disk is revalidated before its next use"
+                    );
+                    // So long ago that every stale window has passed.
+                    let purge = Purge::Soft(Time(0));
+                    disk.ledger.record(&[Scope::All], purge, |notes| disk.note_purges(notes));
+                }
                 disk.adopt(tier);
             }
             // If this fails the purger tries again, and says why.
@@ -99,6 +109,12 @@ impl Drop for Running {
         join_next();
         self.stop_syncing = None;
         join_next();
+        if let Some(tier) = self.disk.sound_tier()
+            && tier.index.store.sync().is_ok()
+        {
+            // If this fails, the price is revalidations.
+            let _ = tier.state.note_clean_stop();
+        }
         self.disk.tier.swap(None).into_iter().for_each(Tier::close);
         self.disk.folder.unlock();
     }

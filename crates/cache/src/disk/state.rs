@@ -3,11 +3,18 @@
 //! After a crash, the store cannot tell a damaged end of its log from one that was never written,
 //! and drops it. A purge may have been there. So each purge and removal is counted here too, after
 //! the index has it, and an index that knows of fewer is not used.
+//!
+//! A write's purge is not synced, so a power cut can take it from both. Before the first one, the
+//! file notes the system's boot. If the next start finds another there, nothing stays fresh.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use twox_hash::XxHash64;
 
 use super::Fault;
 use super::folder::sync_dir;
@@ -15,11 +22,24 @@ use super::record::checksum;
 
 const NAME: &str = "state";
 const MAGIC: u32 = u32::from_le_bytes(*b"FSCA");
-const VERSION: u32 = 1;
+/// Format 1 notes no boot, and names hosts in its purges in another way, which is still looked up.
+const VERSION: u32 = 2;
+/// What the file is renamed to when its tier has missed a purge.
+const MISSED_PURGES: &str = "state.missed-purges";
+
+const FORMAT: u64 = MAGIC as u64 | (VERSION as u64) << 32;
 
 /// Each is a number, four zeros and a checksum.
 const SLOT_BYTES: usize = 16;
 const SLOTS: usize = 5;
+/// Where one more slot lies while there may be purges that are not synced.
+const BOOT_OFFSET: u64 = (SLOTS * SLOT_BYTES) as u64;
+
+/// Differs after each start of the system. Where that cannot be told, it differs for each process.
+static BOOT: LazyLock<u64> = LazyLock::new(|| match fs::read("/proc/sys/kernel/random/boot_id") {
+    Ok(id) => XxHash64::oneshot(0, &id),
+    Err(_) => getrandom::u64().unwrap_or_default(),
+});
 
 /// What keys are hashed with, so that clients cannot make them collide.
 pub(super) type Secret = [u64; 2];
@@ -35,16 +55,17 @@ pub(super) enum Witness {
 pub(super) struct State {
     file: File,
     slots: [u64; SLOTS],
+    has_noted_boot: AtomicBool,
 }
 
 impl State {
     pub(super) fn create(dir: &Path, secret: Secret) -> io::Result<State> {
-        let slots = [u64::from(MAGIC) | u64::from(VERSION) << 32, secret[0], secret[1], 0, 0];
+        let slots = [FORMAT, secret[0], secret[1], 0, 0];
         let file = File::create_new(dir.join(NAME))?;
         file.write_all_at(slots.map(seal).as_flattened(), 0)?;
         file.sync_all()?;
         sync_dir(dir)?;
-        Ok(State { file, slots })
+        Ok(State { file, slots, has_noted_boot: false.into() })
     }
 
     pub(super) fn open(dir: &Path) -> Result<State, Fault> {
@@ -57,21 +78,59 @@ impl State {
             (MAGIC, version) if version > VERSION && seal(slots[0]) == bytes[0] => {
                 Err(Fault::TooNew(version))
             }
-            (MAGIC, VERSION) if slots.map(seal) == bytes => Ok(State { file, slots }),
+            (MAGIC, VERSION) if slots.map(seal) == bytes => {
+                Ok(State { file, slots, has_noted_boot: false.into() })
+            }
+            (MAGIC, 1) if slots.map(seal) == bytes => {
+                // A reader of format 1 would overlook purges that are recorded from now on.
+                file.write_all_at(&seal(FORMAT), 0)?;
+                file.sync_data()?;
+                Ok(State { file, slots, has_noted_boot: false.into() })
+            }
             _ => Err(Fault::State),
         }
     }
 
     /// From when this returns, no start will use the tier in `dir`.
     pub(super) fn revoke(dir: &Path) -> io::Result<()> {
-        match fs::remove_file(dir.join(NAME)).and_then(|()| sync_dir(dir)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            outcome => outcome,
-        }
+        unless_missing(fs::remove_file(dir.join(NAME)).and_then(|()| sync_dir(dir)))
+    }
+
+    /// The same, and the next start can say why.
+    pub(super) fn mark_missed_purges(dir: &Path) -> io::Result<()> {
+        let renamed = fs::rename(dir.join(NAME), dir.join(MISSED_PURGES));
+        unless_missing(renamed.and_then(|()| sync_dir(dir)))
+    }
+
+    pub(super) fn has_missed_purges(dir: &Path) -> bool {
+        dir.join(MISSED_PURGES).exists()
     }
 
     pub(super) fn is_in(dir: &Path) -> bool {
         fs::exists(dir.join(NAME)).unwrap_or(true)
+    }
+
+    /// Notes, once in a run, that a power cut could lose a purge.
+    pub(super) fn note_unsynced_purges(&self) -> io::Result<()> {
+        if !self.has_noted_boot.swap(true, SeqCst) {
+            self.file.write_all_at(&seal(*BOOT), BOOT_OFFSET)?;
+            self.file.sync_data()?;
+        }
+        Ok(())
+    }
+
+    /// Every purge has been synced, and no more will come.
+    pub(super) fn note_clean_stop(&self) -> io::Result<()> {
+        self.file.set_len(BOOT_OFFSET)
+    }
+
+    /// Whether the system went down while there may have been purges that were not synced.
+    pub(super) fn may_have_lost_purges(&self) -> bool {
+        let mut slot = [0; SLOT_BYTES];
+        match self.file.read_at(&mut slot, BOOT_OFFSET) {
+            Ok(0) => false,
+            _ => slot != seal(*BOOT),
+        }
     }
 
     pub(super) fn secret(&self) -> Secret {
@@ -85,6 +144,13 @@ impl State {
 
     pub(super) fn witness(&self, witness: Witness, count: u64) -> io::Result<()> {
         self.file.write_all_at(&seal(count), (witness as usize * SLOT_BYTES) as u64)
+    }
+}
+
+fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
     }
 }
 

@@ -234,3 +234,68 @@ async fn a_tier_that_is_condemned_as_it_runs_is_replaced_and_a_purge_waits_for_t
     assert!(!condemned.dir.exists());
     assert_eq!(on_disk(&open(dir.path(), 8 << 20), "/new").await.unwrap(), b"y");
 }
+
+#[tokio::test]
+async fn purges_that_format_1_recorded_with_a_port_still_cover_what_they_did() {
+    use twox_hash::XxHash3_64 as Xxh3;
+    let dir = tempfile::tempdir().unwrap();
+    let cache = open(dir.path(), 16 << 20);
+    // These follow the host `a` in their keys.
+    let targets = [":8080/url", ".:443/prefix/a", ":8080/kept"];
+    targets.iter().for_each(|target| put(&cache, target, b"old"));
+    drained(&cache).await;
+
+    cache.purge(&[Scope::Tag("none".to_owned())], Purge::Hard);
+    let disk = cache.disk.as_ref().unwrap();
+    let note = |kind, host: &[u8], text: &[u8]| crate::purges::Noted {
+        name: Xxh3::oneshot_with_seed(Xxh3::oneshot_with_seed(kind, host), text),
+        sequence: disk.ledger.newest(),
+        purge: Purge::Hard,
+        prefix_length: Some(text.len()),
+    };
+    disk.note_purges(vec![note(1, b"a:8080", b"/url"), note(2, b"a.", b"/prefix/")]);
+    cache.close();
+
+    let cache = open(dir.path(), 16 << 20);
+    for (target, is_kept) in targets.into_iter().zip([false, false, true]) {
+        assert_eq!(on_disk(&cache, target).await.is_some(), is_kept, "{target}");
+    }
+    cache.close();
+}
+
+#[tokio::test]
+async fn after_a_power_cut_that_may_have_taken_a_writes_purge_nothing_is_fresh() {
+    for (end, is_stale) in [("a stop", false), ("a kill", false), ("a power cut", true)] {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = open(dir.path(), 16 << 20);
+        put(&cache, "/page", b"old");
+        drained(&cache).await;
+        let file = tier(&cache).dir.join("state");
+        cache.purge(&[url("/written")], Purge::Hard);
+        let disk = cache.disk.as_ref().unwrap();
+        while disk.purger.written() < disk.ledger.newest() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        let mut while_running = fs::read(&file).unwrap();
+        cache.close();
+        assert!(fs::read(&file).unwrap().len() < while_running.len());
+
+        if end == "a power cut" {
+            // The boot that it noted is no longer this one.
+            while_running[80] ^= 1;
+        }
+        if end != "a stop" {
+            fs::write(&file, while_running).unwrap();
+        }
+
+        // The second start must still know.
+        for _ in 0..2 {
+            let cache = open(dir.path(), 16 << 20);
+            let (key, request) = (&key("/page"), &HeaderMap::new());
+            let seek = Seek { key, request, generation: 0, admit: Admit::Always };
+            let found = cache.peek_disk(seek).await.unwrap();
+            assert_eq!(found.soft_purged().is_some(), is_stale, "{end}");
+            cache.close();
+        }
+    }
+}
