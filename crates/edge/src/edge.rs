@@ -12,6 +12,7 @@ use forestall_policy::Time;
 use forestall_site::RequestPath;
 use rustix::process::{Resource, getrlimit};
 
+use crate::cache_folders::CacheFolders;
 use crate::config::clients::Clients;
 use crate::config::limits::Limits;
 use crate::config::tls::AcmeSettings;
@@ -28,6 +29,7 @@ use crate::origin::Origin;
 use crate::proxy::Landing;
 use crate::route::{Route, Router};
 use crate::tls::{CertificateFiles, Tls};
+use crate::writes::Unanswered;
 use crate::{Clock, StartError, strip};
 
 const CONNECTIONS_MAX: u64 = 100_000;
@@ -75,6 +77,8 @@ pub(crate) struct Lasting {
     pub(crate) workers: usize,
     pub(crate) io_uring: bool,
     pub(crate) cache: Arc<Cache>,
+    pub(crate) cache_folders: Arc<CacheFolders>,
+    pub(crate) unanswered: Unanswered,
     pub(crate) clock: Clock,
     pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) tls: Tls,
@@ -193,9 +197,12 @@ impl Lasting {
         settings: &Settings,
         address: SocketAddr,
         cache: Arc<Cache>,
+        cache_folders: CacheFolders,
         clock: Clock,
     ) -> Result<Arc<Lasting>, StartError> {
-        let fleet = |it| Arc::new(Fleet::new(it, address, Arc::clone(&cache), clock.clone()));
+        let state_dir = settings.cache.state_dir.as_deref();
+        let fleet =
+            |it| Arc::new(Fleet::new(it, address, state_dir, Arc::clone(&cache), clock.clone()));
         Ok(Arc::new(Lasting {
             address,
             id: fastrand::u64(..),
@@ -204,6 +211,8 @@ impl Lasting {
             fleet: settings.fleet.clone().map(fleet),
             tls: Tls::new()?,
             cache,
+            cache_folders: Arc::new(cache_folders),
+            unanswered: Unanswered::default(),
             clock,
             refusals: Refusals::default(),
             reloads: 0.into(),

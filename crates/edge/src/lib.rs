@@ -6,6 +6,7 @@
 mod access_log;
 pub mod admin;
 mod body;
+mod cache_folders;
 mod clock;
 pub mod config;
 mod connection;
@@ -26,14 +27,17 @@ mod pipeline;
 mod present;
 mod proxy;
 mod purge_method;
+mod purge_names;
 mod reply;
 mod route;
 mod server;
+mod state_file;
 mod strip;
 mod throttle;
 mod tiers;
 mod tls;
 mod worker;
+mod writes;
 
 pub use clock::Clock;
 pub use server::{Server, StartError};

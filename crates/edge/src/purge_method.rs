@@ -3,25 +3,75 @@
 //! Their regular expressions are read, never run: a purge costs the same however much is stored.
 //! One that is more than a list of tags or a prefix is refused, so nothing stays stale in silence.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{Method, StatusCode};
+use http::{HeaderName, Method, StatusCode, Version};
 
 use crate::admin::PurgeOrder;
 use crate::connection::Client;
 use crate::edge::Edge;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, without_port};
+use crate::purge_names;
 use crate::reply::{Reply, Step};
 
-const RELAYED: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
+/// How the names of headers begin that proxies add, or that only browsers send.
+const RELAYED: [&str; 10] = [
+    "cdn-loop",
+    "cf-connecting-ip",
+    "forwarded",
+    "sec-fetch-site",
+    "true-client-ip",
+    "via",
+    "x-client-ip",
+    "x-forwarded-",
+    "x-real-ip",
+    "x-varnish",
+];
+
+/// Proxy Cache Purge and its like say here how the URL is to be read.
+const PURGE_METHOD: &str = "x-purge-method";
+
+/// A header with one of these words in its name says what to purge, in some plugin's way.
+const NAMING_WORDS: [&str; 20] = [
+    "ban",
+    "host",
+    "invalidate",
+    "invalidation",
+    "keys",
+    "path",
+    "pattern",
+    "prefix",
+    "purge",
+    "regex",
+    "regexp",
+    "softpurge",
+    "surrogate",
+    "tag",
+    "tags",
+    "uri",
+    "url",
+    "urls",
+    "xkey",
+    "ykey",
+];
+/// Unless its name ends so. A hard purge does for a soft one.
+const HARMLESS_ENDINGS: [&str; 4] = ["-auth", "-secret", "-token", "soft-purge"];
+/// Beside tags, FOSHttpCache sends these. They can only narrow what the tags cover.
+const NARROWING: [&str; 2] = ["x-host", "x-url"];
 
 /// What applications put around a tag so that it matches only as a whole.
 const OPENINGS: [&str; 5] = ["(^|,)", "(^|\\s)", "(^| )", "(\\s|^)", "\\b"];
 const CLOSINGS: [&str; 5] = ["(,|$)", "(\\s|$)", "( |$)", "($|\\s)", "\\b"];
 
 pub(crate) fn is_purge(method: &Method) -> bool {
-    matches!(method.as_str(), "PURGE" | "BAN")
+    // The others are refused. An origin that answers any method would say 200 to them.
+    matches!(
+        method.as_str(),
+        "PURGE" | "BAN" | "PURGEALL" | "PURGEKEYS" | "SOFTPURGE" | "FULLBAN" | "URIBAN"
+    )
 }
 
 /// These never reach an origin, which might trust whatever comes from our address.
@@ -42,53 +92,140 @@ pub(crate) fn answer(client: &Arc<Client>, head: Parts) -> Step {
 }
 
 fn read(client: &Client, head: Parts) -> Result<PurgeOrder, Box<Reply>> {
-    let edge = client.edge();
     // Nothing is stripped, since the tags may lie in an internal header.
     let request = &Inbound::clean(head, None, &client.local)?;
+    let refuse = |status, why| Box::new(Reply::refuse(status, why));
+    check_sender(client, request).map_err(|why| refuse(StatusCode::METHOD_NOT_ALLOWED, why))?;
+    order(client.edge(), request).map_err(|why| refuse(StatusCode::BAD_REQUEST, why))
+}
+
+/// A proxy on a listed address would lend that address to every visitor, so any sign of one counts.
+fn check_sender(client: &Client, request: &Inbound) -> Result<(), String> {
+    let edge = client.edge();
     if !edge.purge.allow.iter().any(|network| network.contains(&client.address)) {
-        let why = format!("{} is not in `allow` under [purge]", client.address);
-        return Err(Box::new(Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why)));
+        return Err(format!("{} is not in `allow` under [purge]", client.address));
     }
-    // A proxy on a listed address would lend that address to every visitor.
-    if let Some(name) = RELAYED.iter().find(|&&name| request.headers.contains_key(name)) {
-        let why = format!("{name} shows that a proxy relayed this; send it straight to the edge");
-        return Err(Box::new(Reply::refuse(StatusCode::METHOD_NOT_ALLOWED, why)));
+    let shows_proxy = |name: &&HeaderName| {
+        *name == edge.clients.address_header
+            || RELAYED.iter().any(|start| name.as_str().starts_with(start))
+    };
+    if let Some(name) = request.headers.keys().find(shows_proxy) {
+        return Err(format!(
+            "{name} shows that a proxy relayed this; send it straight to the edge"
+        ));
     }
-    order(edge, request).map_err(|why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why)))
+    match edge.purge.listen {
+        Some(address) if !has_connected_to(client, address) => {
+            Err("this port takes no purges; send them to `listen` under [purge]".to_owned())
+        }
+        // With no settings, nginx adds no header, and only this gives it away.
+        None if request.version == Version::HTTP_10 => {
+            Err("HTTP/1.0 suggests that a proxy relayed this; send HTTP/1.1 straight to the edge, \
+                 or set `listen` under [purge]"
+                .to_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn has_connected_to(client: &Client, listener: SocketAddr) -> bool {
+    let local = client.local.to_str().ok().and_then(|text| text.parse::<SocketAddr>().ok());
+    local.is_some_and(|local| {
+        let is_on_any = listener.ip().is_unspecified() && listener.is_ipv4() == local.is_ipv4();
+        local == listener || (is_on_any && local.port() == listener.port())
+    })
 }
 
 fn order(edge: &Edge, request: &Inbound) -> Result<PurgeOrder, String> {
-    let mut order = PurgeOrder::default();
+    if !matches!(request.method.as_str(), "PURGE" | "BAN") {
+        return Err(format!("{} is not supported; send PURGE or BAN", request.method));
+    }
+    let length = request.headers.get(CONTENT_LENGTH);
+    if length.is_some_and(|length| length != "0") || request.headers.contains_key(TRANSFER_ENCODING)
+    {
+        return Err("a body is not read; name a URL in the path, or tags in a header".to_owned());
+    }
+    // Names are checked here, since these requests have their own ways to escape a character.
+    let mut order = PurgeOrder { literal: true, ..PurgeOrder::default() };
     for name in &edge.purge.request_headers {
         for line in request.headers.get_all(name) {
             let text = str::from_utf8(line.as_bytes()).ok();
             text.and_then(|text| read_tags(text, &mut order)).ok_or_else(|| {
-                format!("{name} is not a list of tags or `.*`; other expressions are not supported")
+                format!(
+                    "{name} is not a list of tags or `.*`; other expressions and URLs are not \
+                     supported. In a tag that only looks like one, put `\\` before each sign"
+                )
             })?;
         }
     }
-    if order.all || !order.tags.is_empty() {
-        return Ok(order);
+    let has_tags = order.all || !order.tags.is_empty();
+    if let Some(name) = request.headers.keys().find(|name| is_unread(edge, name, has_tags)) {
+        return Err(format!(
+            "{name} seems to name what to purge, and is not read. Under [purge], add it to \
+             `request_headers` if it lists tags, or to `ignore_headers` if it names nothing"
+        ));
     }
-    let (host, target) = (request.host(), request.target.as_str());
-    let prefix = target.strip_suffix(".*").or(target.strip_suffix('*'));
-    let is_pattern = prefix.is_some() || request.method.as_str() == "BAN" || target.contains(".*");
-    if is_pattern
-        && prefix.unwrap_or(target).contains(['*', '+', '[', '(', '|', '^', '$', '\\', '{'])
-    {
-        return Err(
-            "the path is an expression; only a URL, or a prefix and `.*`, can be purged".into()
-        );
+    if !has_tags {
+        read_target(edge, request, &mut order)?;
     }
-    if let Some(prefix) = prefix {
-        return Ok(PurgeOrder { prefixes: vec![format!("http://{host}{prefix}")], ..order });
-    }
-    if request.method.as_str() == "BAN" && target == "/" {
+    Ok(order)
+}
+
+/// Whether a header may name something that the purge would then not cover.
+fn is_unread(edge: &Edge, name: &HeaderName, has_tags: bool) -> bool {
+    let text = name.as_str();
+    let is_known = matches!(text, "host" | PURGE_METHOD)
+        || edge.purge.request_headers.contains(name)
+        || edge.purge.ignore_headers.contains(name)
+        || HARMLESS_ENDINGS.iter().any(|ending| text.ends_with(ending))
+        || text.starts_with("x-datadog-")
+        || (has_tags && NARROWING.contains(&text));
+    !is_known && text.split(['-', '_']).any(|word| NAMING_WORDS.contains(&word))
+}
+
+/// Reads the request's own URL, which may end in `*` or `.*`.
+fn read_target(edge: &Edge, request: &Inbound, order: &mut PurgeOrder) -> Result<(), String> {
+    let target = request.target.as_str();
+    let is_ban = request.method.as_str() == "BAN";
+    if is_ban && target == "/" {
         return Err(
             "the BAN names no tags; add its header to `request_headers` under [purge]".into()
         );
     }
-    Ok(PurgeOrder { urls: vec![format!("http://{host}{target}")], ..order })
+    let prefix = target.strip_suffix(".*").or(target.strip_suffix('*'));
+    let name = prefix.unwrap_or(target);
+    let is_expression = prefix.is_some() || is_ban;
+    if purge_names::check_url(name).is_err() || (is_expression && name.contains(['+', '(', '$'])) {
+        return Err("the path is an expression or a list; only a URL, or a prefix and `.*`, can \
+                    be purged. In a URL that only looks like one, percent-encode the signs"
+            .into());
+    }
+    let ignores_method = edge.purge.ignore_headers.iter().any(|name| name == PURGE_METHOD);
+    if let Some(method) = request.headers.get(PURGE_METHOD).filter(|_| !ignores_method) {
+        let is = |word: &str| method.as_bytes().eq_ignore_ascii_case(word.as_bytes());
+        if !(is("default") || is("exact") || (is("regex") && prefix.is_some())) {
+            return Err(format!(
+                "{PURGE_METHOD} must be `default` or `exact`, or `regex` with a path that ends in \
+                 `.*`"
+            ));
+        }
+    }
+    let url = match names_no_site(request.host()) {
+        true => name.to_owned(),
+        false => format!("http://{}{name}", request.host()),
+    };
+    match prefix {
+        Some(_) => order.prefixes.push(url),
+        None => order.urls.push(url),
+    }
+    Ok(())
+}
+
+/// Whether a `Host` is only the address that the request was sent to. Visitors use other names, so
+/// such a purge covers every host.
+fn names_no_site(authority: &str) -> bool {
+    let host = without_port(authority);
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 /// Reads `a b`, `a,b`, Drupal's `a|b`, and Magento's `((^|,)a(,|$))|((^|,)b(,|$))`.
@@ -103,6 +240,7 @@ pub(crate) fn read_tags(text: &str, order: &mut PurgeOrder) -> Option<()> {
     for word in words {
         match word {
             ".*" | ".+" | "." => order.all = true,
+            _ if purge_names::is_url(word) => return None,
             _ => order.tags.push(unescape(word)?),
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use forestall_cache::{Cache, DiskSettings, Folder, FolderError, Now, Recoder};
 
+use crate::cache_folders;
 use crate::config::cache::{CacheDir, CacheSettings};
 use crate::{Clock, StartError};
 
@@ -29,6 +30,7 @@ pub(crate) fn open(
     let Some(folder) = claim(settings)? else {
         return Ok((Cache::new(settings.limits, recoder), None));
     };
+    cache_folders::catch_up(settings, &folder)?;
     let (bytes_max, clock) = (settings.disk_bytes, clock.clone());
     let tier = DiskTier { dir: folder.path().to_owned(), bytes_max };
     let now = Now(Box::new(move || clock.now()));
@@ -38,14 +40,14 @@ pub(crate) fn open(
 
 /// A folder that the operator chose must work. Without the usual one, memory will do.
 fn claim(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
-    let why = match (&settings.dir, dirs::cache_dir()) {
+    let why = match (&settings.dir, settings.folder()) {
         _ if settings.disk_bytes == 0 => return Ok(None),
         (CacheDir::Chosen(dir), _) => return Folder::claim(dir, KILLED_EDGE_PATIENCE).map(Some),
-        (&CacheDir::Usual { ref name, has_own_port }, Some(caches)) => {
+        (&CacheDir::Usual { has_own_port, .. }, Some(usual)) => {
             // We have the port, so whoever has the folder is stopping. Going on without it would
             // leave it with what we purge.
             let patience = if has_own_port { STOPPING_EDGE_PATIENCE } else { KILLED_EDGE_PATIENCE };
-            match Folder::claim(&caches.join("forestall").join(name), patience) {
+            match Folder::claim(&usual, patience) {
                 Ok(folder) => return Ok(Some(folder)),
                 Err(error @ FolderError::InUse(_)) if has_own_port => return Err(error),
                 Err(error) => error.to_string(),

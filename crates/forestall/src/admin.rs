@@ -45,6 +45,9 @@ pub(crate) struct Purge {
     /// Mark responses as stale, and do not remove them
     #[arg(long)]
     soft: bool,
+    /// Take names as they are, even if they look like patterns, lists or URLs
+    #[arg(long)]
+    literal: bool,
     /// Wait so long, or 10s, for every edge of the fleet, and name any that do not confirm
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "10s")]
     wait: Option<Timeout>,
@@ -95,9 +98,9 @@ impl Explain {
 impl Purge {
     pub(crate) async fn run(self) -> Outcome {
         let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
-        let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, local, .. } = self;
+        let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, literal, local, .. } = self;
         let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
-        let order = PurgeOrder { urls, prefixes, tags, all, soft, local, wait };
+        let order = PurgeOrder { urls, prefixes, tags, all, soft, literal, local, wait };
         let purged = admin::purge(self.edge.address(), &token, &order).await?;
         let text = if self.json {
             serde_json::to_string_pretty(&purged)?

@@ -178,7 +178,8 @@ async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListe
     let mut stop = StopSignals::catch()?;
     let mut reload = signal(SignalKind::hangup())?;
     let mut reopen = signal(SignalKind::user_defined1())?;
-    let mut server = Server::start_on(Settings::new(source, flags)?, Clock::default(), sockets)?;
+    let settings = Settings::new(source, flags)?.with_state_dir(forestall_setup::state_folder());
+    let mut server = Server::start_on(settings, Clock::default(), sockets)?;
     let mut urls = announce(&server, name, &[]);
     if let Some(address) = server.admin() {
         tell(format!("forestall: admin on http://{address}"));

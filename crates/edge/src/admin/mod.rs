@@ -35,7 +35,7 @@ pub use client::{AdminError, explain, purge};
 pub use explain::{Explanation, Question, Step};
 pub use forestall_setup::Token;
 pub(crate) use guard::machine_name;
-pub use purge::{Confirmations, PurgeOrder, Purged};
+pub use purge::{Accepted, Confirmations, PurgeOrder, Purged};
 
 /// Where the admin port is, unless it is told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =

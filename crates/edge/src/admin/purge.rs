@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use forestall_cache::{Purge, Scope};
+use forestall_cache::{Purge, Scope, canonical_host};
 use forestall_policy::Time;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Timeout;
 use crate::edge::Edge;
+use crate::purge_names;
 use crate::reply::Reply;
 
 /// The highest `limits.url`, and room for a scheme and a host.
@@ -29,6 +30,9 @@ pub struct PurgeOrder {
     pub all: bool,
     /// Responses become stale, and are not removed.
     pub soft: bool,
+    /// Names are taken as they are, even if they look like patterns or lists.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub literal: bool,
     /// The rest of the fleet is not told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
@@ -42,12 +46,32 @@ pub struct PurgeOrder {
 pub struct Purged {
     /// How many things it named.
     pub accepted: usize,
+    /// Those things, as they were read.
+    #[serde(flatten)]
+    pub names: Accepted,
     /// NATS has it, for the rest of the fleet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub published: bool,
     /// Who answered, if the order was to wait for a fleet.
     #[serde(flatten)]
     pub edges: Option<Confirmations>,
+}
+
+/// What an order was taken to name. URLs and prefixes are `host/path`, or `/path` on every host.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "each is as in `PurgeOrder`")]
+pub struct Accepted {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prefixes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub soft: bool,
 }
 
 /// The edges of a fleet, by name.
@@ -65,6 +89,7 @@ impl PurgeOrder {
         let bad = |why| Box::new(Reply::refuse(StatusCode::BAD_REQUEST, why));
         let unsure = |why| Box::new(Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why));
         let (scopes, wait) = (self.scopes(edge).map_err(bad)?, self.patience(edge).map_err(bad)?);
+        self.check_names().map_err(bad)?;
         let receipt = edge.cache.purge(&scopes, self.purge_at(edge.clock.now()));
         let fleet = edge.fleet.as_ref().filter(|_| !self.local);
         let publish = async {
@@ -73,12 +98,48 @@ impl PurgeOrder {
                 None => Ok(None),
             }
         };
-        // Both begin at once, so a caller who leaves cannot keep it from the fleet.
-        let (edges, synced) = tokio::join!(publish, receipt.synced());
+        // All begin at once, so a caller who leaves cannot keep it from the fleet.
+        let (edges, synced, marked) =
+            tokio::join!(publish, receipt.synced(), edge.cache_folders.mark());
         synced.map_err(|why| unsure(why.to_string()))?;
+        marked.map_err(unsure)?;
         let named = self.urls.len() + self.prefixes.len() + self.each_tag().count();
         let accepted = usize::from(self.all) + named;
-        Ok(Purged { accepted, published: fleet.is_some(), edges: edges.map_err(unsure)? })
+        let names = self.accepted(scopes);
+        Ok(Purged { accepted, names, published: fleet.is_some(), edges: edges.map_err(unsure)? })
+    }
+
+    /// Refuses names that would cover less than their sender thinks.
+    fn check_names(&self) -> Result<(), String> {
+        if self.literal {
+            return Ok(());
+        }
+        let advice = r#"If it is meant as it is written, add --literal, or "literal": true"#;
+        let check = || {
+            self.urls.iter().try_for_each(|url| purge_names::check_url(url))?;
+            self.prefixes.iter().try_for_each(|prefix| purge_names::check_prefix(prefix))?;
+            self.each_tag().try_for_each(purge_names::check_tag)
+        };
+        check().map_err(|why| format!("{why}. {advice}"))
+    }
+
+    fn accepted(&self, scopes: Vec<Scope>) -> Accepted {
+        let url = |authority: Option<String>, target: String| {
+            let host = canonical_host(authority.as_deref().unwrap_or_default().as_bytes());
+            format!("{}{target}", String::from_utf8_lossy(&host))
+        };
+        let mut accepted = Accepted { soft: self.soft, ..Accepted::default() };
+        for scope in scopes {
+            match scope {
+                Scope::Url { authority, target } => accepted.urls.push(url(authority, target)),
+                Scope::Prefix { authority, target } => {
+                    accepted.prefixes.push(url(authority, target));
+                }
+                Scope::Tag(tag) => accepted.tags.push(tag),
+                Scope::All => accepted.all = true,
+            }
+        }
+        accepted
     }
 
     /// What it covers, as this edge's routes key it.

@@ -9,7 +9,7 @@ use forestall_policy::layout::memory_object_bytes_max;
 use serde::Deserialize;
 
 use super::values::{Admission, Disk, Size, WriteBudget};
-use super::{Flags, machine};
+use super::{Flags, Settings, machine};
 
 const DEFAULT_DISK_BYTES: u64 = 1 << 30;
 
@@ -44,6 +44,8 @@ pub(crate) struct CacheSettings {
     pub(crate) disk_bytes: u64,
     pub(crate) dir: CacheDir,
     pub(crate) write_budget: Option<u64>,
+    /// Where this user's edges keep what must outlast them and their caches.
+    pub(crate) state_dir: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -56,7 +58,24 @@ pub(crate) enum CacheDir {
     },
 }
 
+impl Settings {
+    /// Lets the edge keep the list of cache folders, and purges that wait for NATS, under `dir`.
+    pub fn with_state_dir(mut self, dir: Option<PathBuf>) -> Settings {
+        self.cache.state_dir = dir;
+        self
+    }
+}
+
 impl CacheSettings {
+    /// The folder that the disk tier has, or would have if it were on.
+    pub(crate) fn folder(&self) -> Option<PathBuf> {
+        match &self.dir {
+            CacheDir::Chosen(dir) => std::path::absolute(dir).ok(),
+            CacheDir::Usual { name, .. } if name.is_empty() => None,
+            CacheDir::Usual { name, .. } => Some(dirs::cache_dir()?.join("forestall").join(name)),
+        }
+    }
+
     pub(super) fn new(table: CacheTable, base: &Path, flags: &Flags) -> CacheSettings {
         let memory = flags.memory.or(table.memory);
         let memory_bytes = memory.map_or_else(|| machine::memory_bytes() / 4, |size| size.0);
@@ -74,6 +93,7 @@ impl CacheSettings {
                 CacheDir::Chosen,
             ),
             write_budget: flags.write_budget.or(table.write_budget).map(|budget| budget.0),
+            state_dir: None,
         }
     }
 

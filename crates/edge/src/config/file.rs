@@ -100,10 +100,16 @@ pub(super) struct LogTable {
 pub(super) struct PurgeTable {
     /// Addresses and networks that may send `PURGE` and `BAN`. [default: nobody]
     pub(super) allow: List<Network>,
-    /// Response headers that hold tags, beside `Surrogate-Key` and `Cache-Tag`.
+    /// One more address to serve on, and then the only one that takes `PURGE` and `BAN`. Send no
+    /// visitors to it. [default: every address takes them]
+    pub(super) listen: Option<Address>,
+    /// Response headers that hold tags, beside `Surrogate-Key` and `Cache-Tag`. Clients never see
+    /// them.
     pub(super) tag_headers: List<FieldName>,
     /// More headers in which a `PURGE` or a `BAN` names tags.
     pub(super) request_headers: List<FieldName>,
+    /// Headers of a `PURGE` or a `BAN` that look as if they named something to purge, and do not.
+    pub(super) ignore_headers: List<FieldName>,
 }
 
 /// A file has at least one site, and a site at least one route.

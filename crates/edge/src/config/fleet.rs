@@ -36,9 +36,12 @@ pub(super) struct FleetTable {
     /// How long `purge --wait` expects a silent edge. [default: `10m`, or `max_lag` if that is
     /// longer]
     forget_after: Option<Spanned<Timeout>>,
-    /// Whether the URLs that a `POST`, `PUT` or `DELETE` makes stale are purged on every edge. Each
-    /// such request then costs the fleet a purge. [default: `false`]
+    /// Whether the URLs that a `POST`, `PUT` or `DELETE` makes stale are purged on every edge, [in
+    /// batches](../fleet.md#writes). [default: `true`]
     share_writes: Option<Switch>,
+    /// Where purges wait for NATS, so that they outlast a restart. Edges may share it. [default:
+    /// `outbox` in the user's state folder]
+    outbox_dir: Option<PathBuf>,
     /// The purges that the stream keeps, up to 256 MiB. Like `replicas`, it counts only when the
     /// streams are made; change it later with `nats stream edit`. [default: 1000000]
     keep: Option<NonZeroU32>,
@@ -71,6 +74,7 @@ pub(crate) struct FleetSettings {
     pub(crate) max_lag: Duration,
     pub(crate) forget_after: Duration,
     pub(crate) share_writes: bool,
+    pub(crate) outbox_dir: Option<PathBuf>,
     /// These two count only where this edge makes the streams.
     pub(crate) keep: u32,
     pub(crate) replicas: u8,
@@ -95,7 +99,8 @@ impl FleetSettings {
             edge: word(&table.edge, "-_.:")?,
             max_lag,
             forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
-            share_writes: table.share_writes.is_some_and(|switch| switch.0),
+            share_writes: table.share_writes.is_none_or(|switch| switch.0),
+            outbox_dir: table.outbox_dir.as_ref().map(|dir| base.join(dir)),
             keep: table.keep.map_or(KEEP, u32::from),
             replicas,
         })

@@ -124,6 +124,9 @@ pub struct Settings {
 pub(crate) struct PurgeSettings {
     /// Who may send `PURGE` and `BAN`.
     pub(crate) allow: Vec<IpNet>,
+    /// The only address that takes them, if there is one.
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) ignore_headers: Vec<HeaderName>,
     pub(crate) tag_headers: Vec<HeaderName>,
     pub(crate) request_headers: Vec<HeaderName>,
 }
@@ -207,7 +210,13 @@ impl Settings {
             limits: limits::Limits::new(&file)?,
             health_path: file.health_path.as_ref().map(|path| path.0.path().to_owned()),
             token: Token::find(token_file.as_deref()).map_err(Problem::new)?,
-            purge: PurgeSettings { allow, tag_headers, request_headers },
+            purge: PurgeSettings {
+                allow,
+                listen: file.purge.listen.map(|address| address.0),
+                ignore_headers: file.purge.ignore_headers.0.iter().map(|n| n.0.clone()).collect(),
+                tag_headers,
+                request_headers,
+            },
             router: Router::default(),
             routes: Vec::new(),
             origins: Vec::new(),

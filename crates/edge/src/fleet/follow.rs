@@ -65,6 +65,7 @@ impl Fleet {
                 end = self.keep_signing(&link) => end,
                 end = self.watch_for_namesakes(&link) => end,
                 end = self.outbox.send(&link) => end,
+                end = self.outbox.keep_flushing(self.settings.max_lag / 2) => end,
             }
         };
         tokio::select! {
@@ -115,6 +116,8 @@ impl Fleet {
         let time = self.clock.now().min(Time(position.stored / 1_000_000));
         self.advance(position, &order.scopes(edge)?, order.purge_at(time));
         self.received.fetch_add(1, Relaxed);
+        self.outbox.heard_from(&message.from);
+        edge.cache_folders.mark_soon();
         if message.confirm {
             self.must_confirm.notify_one();
         }

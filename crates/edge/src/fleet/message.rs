@@ -8,7 +8,7 @@ use crate::admin::PurgeOrder;
 pub(super) const VERSION: u32 = 1;
 
 /// Far below the 1 MiB that NATS takes by default, and above the longest URL.
-const NAMES_BYTES_MAX: usize = 64 << 10;
+pub(super) const NAMES_BYTES_MAX: usize = 64 << 10;
 
 /// Unknown fields are passed over, so a later release can add some that purge nothing.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -60,6 +60,11 @@ impl Message {
         }
         messages.push(Message { all: order.all, confirm: order.wait.is_some(), ..last });
         messages
+    }
+
+    /// A write's URLs, as the journal keeps them until they are in a batch.
+    pub(super) fn of_urls(urls: Vec<String>, soft: bool) -> Message {
+        Message { version: VERSION, urls, soft, ..Message::default() }
     }
 
     /// What stands in for a message that cannot be sent.

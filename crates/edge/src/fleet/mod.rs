@@ -5,9 +5,11 @@
 //! responses that are younger than that. So without NATS it still shields its origins.
 
 mod access;
+mod batch;
 mod follow;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+mod journal;
 mod lease;
 mod link;
 mod message;
@@ -17,6 +19,7 @@ mod report;
 mod roster;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -33,8 +36,10 @@ use crate::Clock;
 use crate::admin::{Confirmations, PurgeOrder};
 use crate::config::fleet::FleetSettings;
 pub(crate) use access::{Access, Login};
+use journal::{Journal, Owner};
 use lease::{Lease, Moment};
 use link::{Link, PATIENCE, Trouble};
+pub(crate) use outbox::Change;
 use outbox::Outbox;
 use position::Position;
 
@@ -57,7 +62,8 @@ pub(crate) struct Fleet {
     cache: Arc<Cache>,
     clock: Clock,
     lease: Lease,
-    outbox: Outbox,
+    outbox: Arc<Outbox>,
+    journal: Journal,
 
     /// A purge passes these three in turn: it is about to be applied, it is, and it is on disk.
     claimed: ArcSwapOption<Position>,
@@ -82,15 +88,22 @@ impl Fleet {
     pub(crate) fn new(
         settings: FleetSettings,
         address: SocketAddr,
+        state_dir: Option<&Path>,
         cache: Arc<Cache>,
         clock: Clock,
     ) -> Fleet {
         let saved = cache.tier_dir().and_then(|tier| Position::load(&tier));
+        let edge_name = settings.edge_name(address);
+        let run = format!("{:016x}", fastrand::u64(..));
+        let outbox = Arc::new(Outbox::new(&edge_name));
+        let dir = settings.outbox_dir.clone().or(state_dir.map(|dir| dir.join("outbox")));
+        let journal = Journal::start(dir, Owner::new(&settings, &edge_name), &run, &outbox);
         Fleet {
-            edge_name: settings.edge_name(address),
-            run: format!("{:016x}", fastrand::u64(..)),
+            edge_name,
+            run,
             lease: Lease::new(settings.max_lag, Moment::at(clock.now())),
-            outbox: Outbox::default(),
+            outbox,
+            journal,
             claimed: ArcSwapOption::from_pointee(saved),
             applied: watch::Sender::new(saved),
             durable: Mutex::new(saved),
@@ -127,6 +140,7 @@ impl Fleet {
     pub(crate) async fn leave(&self) {
         self.has_left.store(true, SeqCst);
         self.must_confirm.notify_one();
+        self.outbox.flush_writes();
         let farewell = async {
             let Some(link) = self.link() else { return };
             while self.outbox.len() > 0 {
@@ -135,8 +149,15 @@ impl Fleet {
             let _ = self.sign(&link).await;
         };
         let _ = timeout(PATIENCE, farewell).await;
-        if let count @ 1.. = self.outbox.len() {
-            tracing::error!("{count} purges never reached NATS; purge again on another edge");
+        let is_saved = self.journal.close().await;
+        match self.outbox.len() {
+            0 => {}
+            count if is_saved => {
+                tracing::warn!("{count} purges have not reached NATS; the next start sends them");
+            }
+            count => {
+                tracing::error!("{count} purges never reached NATS; purge again on another edge");
+            }
         }
     }
 
@@ -146,12 +167,16 @@ impl Fleet {
         order: &PurgeOrder,
         wait: Option<Duration>,
     ) -> Result<Option<Confirmations>, String> {
-        let mut echo = self.outbox.post(order, &self.edge_name);
+        let mut echo = self.outbox.post(order);
         let (began, patience) = (Instant::now(), PATIENCE.max(wait.unwrap_or_default()));
         let Ok(Ok(position)) = timeout(patience, &mut echo.heard).await else {
+            let outlook = match self.journal.synced(echo.change).await {
+                true => "it is saved, and will be sent when this edge reaches NATS",
+                false => "it could not be saved, and is lost if this edge stops first",
+            };
             return Err(format!(
-                "the purge is in force on this edge, but has not reached the others ({}); it \
-                 will, unless this edge stops first",
+                "the purge is in force on this edge, but has not reached the others ({}); \
+                 {outlook}",
                 self.why_behind()
             ));
         };
@@ -161,17 +186,21 @@ impl Fleet {
         answers.map(Some).ok_or_else(|| unread.to_owned())
     }
 
-    /// Passes on what a write to an origin has made stale, if the operator wants that.
-    pub(crate) fn share_write(&self, host: &str, targets: &[String], soft: bool) {
-        if self.settings.share_writes {
-            let paths = targets.iter().filter(|target| target.starts_with('/'));
-            let urls = paths.map(|target| format!("http://{host}{target}"));
-            // One that the others could not read would cost them their caches.
-            let urls: Vec<_> = urls.filter(|url| PurgeOrder::takes(url)).collect();
-            if !urls.is_empty() {
-                self.outbox.post(&PurgeOrder { urls, soft, ..Default::default() }, &self.edge_name);
-            }
+    /// Passes on what a write to an origin has made stale, with the next batch. Returns what to
+    /// give [`Self::has_saved`].
+    pub(crate) fn share_write(&self, host: &str, targets: &[String], soft: bool) -> Option<Change> {
+        if !self.settings.share_writes {
+            return None;
         }
+        let paths = targets.iter().filter(|target| target.starts_with('/'));
+        let urls = paths.map(|target| format!("http://{host}{target}"));
+        // One that the others could not read would cost them their caches.
+        Some(self.outbox.post_write(urls.filter(|url| PurgeOrder::takes(url)), soft))
+    }
+
+    /// Waits, but not for long, until a shared write would survive the death of the process.
+    pub(crate) async fn has_saved(&self, change: Change) {
+        self.journal.written(change).await;
     }
 
     /// The value of [`POSITION`] for a fetch that has taken its sequence from the cache.

@@ -1,11 +1,15 @@
 //! Requests that neither read from the cache nor write to it, and what they make stale.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use forestall_cache::{Purge, Receipt};
+use forestall_cache::{Purge, canonical_host};
 use forestall_policy::conditional::restore_origin_tags;
+use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LOCATION, LOCATION};
-use http::{HeaderValue, Uri};
+use http::{HeaderValue, StatusCode, Uri};
+use tokio::runtime::Handle;
 
 use super::{Trip, relay};
 use crate::body::RequestBody;
@@ -14,9 +18,27 @@ use crate::edge::Edge;
 use crate::inbound::{Inbound, target_of};
 use crate::origin::{Answer, Failure, Upload, Way};
 use crate::reply::{Reason, Reply};
+use crate::worker::{Counted, Worker};
+use crate::writes::{self, Invalidation};
 
 /// Sends a request to the origin as it came.
 pub(crate) async fn past_the_cache(
+    client: Arc<Client>,
+    route: usize,
+    origin: usize,
+    request: Inbound,
+    body: impl RequestBody,
+    reason: Reason,
+) -> Reply {
+    if request.method.is_safe() {
+        return forward(client, route, origin, request, body, reason).await;
+    }
+    let worker = Arc::clone(&client.worker);
+    let write = Box::pin(forward(client, route, origin, request, body, reason));
+    Uncancellable { write: Some(write), worker }.await
+}
+
+async fn forward(
     client: Arc<Client>,
     route: usize,
     origin: usize,
@@ -30,25 +52,51 @@ pub(crate) async fn past_the_cache(
         Ok(upload) => upload,
         Err(failure) => return failure.reply(reason),
     };
-    let mut write = Write { edge, request: &request, targets: Vec::new(), is_done: false };
-    if !method.is_safe() {
-        write.targets.push(request.target.as_str().to_owned());
+    let write = Write { edge, request: &request, is_pending: !method.is_safe() };
+    let result = way.send(&request, method, restore_origin_tags, upload).await;
+    if let Some(invalidation) = write.ended(result.as_ref()) {
+        // So that a client who has seen its write succeed never reads the old copy, even if the
+        // edge is killed now.
+        Box::pin(invalidation.written(edge)).await;
     }
-    match way.send(&request, method, restore_origin_tags, upload).await {
-        Ok(answer) => {
-            if let Some(receipt) = write.answered(&answer) {
-                // So that a client who has seen its write succeed never reads the old copy, even
-                // if the edge is killed now.
-                Box::pin(receipt.written()).await;
-            }
-            relay::unstored(way, &request, answer).because(reason)
+    match result {
+        Ok(answer) => relay::unstored(way, &request, answer).because(reason),
+        Err(failure) => failure.reply(reason),
+    }
+}
+
+/// A write that goes on in a task of its own if its client leaves. The origin may still commit it,
+/// and only its answer says when a fetch is sure to see that.
+struct Uncancellable {
+    write: Option<BoxFuture<'static, Reply>>,
+    worker: Arc<Worker>,
+}
+
+impl Future for Uncancellable {
+    type Output = Reply;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
+        // Taken out, so that a write that has ended or panicked is not resumed.
+        let mut write = self.write.take().expect("it is not polled after its end");
+        let poll = write.as_mut().poll(cx);
+        if poll.is_pending() {
+            self.write = Some(write);
         }
-        Err(failure) => {
-            // In all other cases the origin never had the whole request.
-            if !matches!(failure, Failure::Slow | Failure::Broken) {
-                write.targets.clear();
-            }
-            failure.reply(reason)
+        poll
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        if let Some(write) = self.write.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            // It counts as a connection, so the limit on those bounds it and a stop waits for it.
+            let counted = Counted::new(&self.worker);
+            runtime.spawn(async move {
+                write.await;
+                drop(counted);
+            });
         }
     }
 }
@@ -64,49 +112,50 @@ impl Trip {
     }
 }
 
-/// The URLs that an unsafe request makes stale (RFC 9111 §4.4). They are purged when this is
-/// dropped, so also if the client leaves and nobody learns what the origin did.
+/// Purges the URLs that an unsafe request makes stale (RFC 9111 §4.4).
 struct Write<'a> {
     edge: &'a Edge,
     request: &'a Inbound,
-    targets: Vec<String>,
-    /// Without an answer the purge is soft, since a failing origin needs its stand-ins.
-    is_done: bool,
+    /// The request is unsafe, and has not ended.
+    is_pending: bool,
 }
 
 impl Write<'_> {
-    fn answered(mut self, answer: &Answer) -> Option<Receipt> {
-        self.is_done = true;
-        if answer.status.as_u16() >= 400 {
-            self.targets.clear();
-        } else if !self.targets.is_empty() {
-            let named = [LOCATION, CONTENT_LOCATION].map(|name| answer.headers.get(name));
-            let request = self.request;
-            self.targets
-                .extend(named.into_iter().filter_map(|value| same_host_target(request, value?)));
+    fn ended(mut self, result: Result<&Answer, &Failure>) -> Option<Invalidation> {
+        if !std::mem::take(&mut self.is_pending) {
+            return None;
         }
-        self.purge()
+        match result {
+            Ok(answer) => match answer.status {
+                // A gateway before the application has lost sight of the request.
+                StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Some(self.unanswered()),
+                status if status.as_u16() >= 400 => None,
+                _ => Some(self.succeeded(answer)),
+            },
+            Err(Failure::Slow | Failure::Broken) => Some(self.unanswered()),
+            // In all other cases the origin never had the whole request.
+            Err(_) => None,
+        }
     }
 
-    fn purge(&mut self) -> Option<Receipt> {
-        let (edge, host) = (self.edge, Some(self.request.host()));
-        if let Some(fleet) = edge.fleet.as_ref().filter(|_| !self.targets.is_empty()) {
-            fleet.share_write(self.request.host(), &self.targets, !self.is_done);
-        }
-        let scopes = self.targets.drain(..).flat_map(|target| edge.scopes_of_url(host, &target));
-        let scopes = Some(scopes.collect::<Vec<_>>()).filter(|scopes| !scopes.is_empty())?;
-        Some(
-            edge.cache.purge(
-                &scopes,
-                if self.is_done { Purge::Hard } else { Purge::Soft(edge.clock.now()) },
-            ),
-        )
+    fn succeeded(&self, answer: &Answer) -> Invalidation {
+        let named = [LOCATION, CONTENT_LOCATION].map(|name| answer.headers.get(name));
+        let named = named.into_iter().filter_map(|value| same_host_target(self.request, value?));
+        let targets: Vec<_> = named.chain([self.request.target.as_str().to_owned()]).collect();
+        writes::invalidate(self.edge, self.request.host(), &targets, Purge::Hard)
+    }
+
+    fn unanswered(&self) -> Invalidation {
+        writes::invalidate_unanswered(self.edge, self.request.host(), self.request.target.as_str())
     }
 }
 
 impl Drop for Write<'_> {
+    /// The edge is stopping, and cannot wait for the answer any longer.
     fn drop(&mut self) {
-        self.purge();
+        if self.is_pending {
+            self.unanswered();
+        }
     }
 }
 
@@ -117,7 +166,10 @@ fn same_host_target(request: &Inbound, reference: &HeaderValue) -> Option<String
     let target = if reference.starts_with("//") || first_segment.contains(':') {
         let (_, rest) = reference.split_once("//")?;
         let uri: Uri = format!("http://{rest}").parse().ok()?;
-        uri.authority().filter(|host| host.as_str().eq_ignore_ascii_case(request.host()))?;
+        let host = canonical_host(uri.authority()?.as_str().as_bytes());
+        if host != canonical_host(request.authority.as_bytes()) {
+            return None;
+        }
         uri.path_and_query()?.to_string()
     } else {
         target_of(request.target.path(), reference)?

@@ -23,6 +23,7 @@ use crate::limits::Limit;
 use crate::throttle::Throttle;
 use crate::worker::{Counted, Worker};
 
+const PURGE_KEY: &str = "`listen` under [purge]";
 const BACKLOG: i32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -45,6 +46,8 @@ pub(super) struct Planned {
     asked: SocketAddr,
     pub(super) address: SocketAddr,
     pub(super) is_tls: bool,
+    /// It is `listen` under `[purge]`.
+    pub(super) is_for_purges: bool,
     /// `None` if a listener has it already.
     socket: Option<TcpListener>,
 }
@@ -63,6 +66,7 @@ pub(super) fn plan(
 ) -> Result<Vec<Planned>, StartError> {
     let plain = settings.listen.iter().map(|&asked| (asked, false, "--listen"));
     let secure = settings.tls.listen.iter().map(|&asked| (asked, true, "--tls-listen"));
+    let for_purges = settings.purge.listen.map(|asked| (asked, false, PURGE_KEY));
     let mut free: Vec<_> = open.iter().collect();
     let plan = |(asked, is_tls, flag): (SocketAddr, bool, _)| {
         let is_it = |listener: &&Listener| {
@@ -74,9 +78,9 @@ pub(super) fn plan(
                 bind(asked, flag, inherited).map(|(socket, address)| (Some(socket), address))?
             }
         };
-        Ok(Planned { asked, address, is_tls, socket })
+        Ok(Planned { asked, address, is_tls, is_for_purges: flag == PURGE_KEY, socket })
     };
-    plain.chain(secure).map(plan).collect()
+    plain.chain(secure).chain(for_purges).map(plan).collect()
 }
 
 /// Starts to accept on the new ports, and closes those of `open` that are not in the plan.
@@ -86,7 +90,7 @@ pub(super) fn carry_out(
     control: &Handle,
     (current, handoffs): (&Arc<Current>, &Handoffs),
 ) -> Vec<Listener> {
-    let listener = |Planned { asked, address, is_tls, socket }| {
+    let listener = |Planned { asked, address, is_tls, socket, .. }| {
         let Some(socket) = socket else {
             let kept = open.swap_remove(open.iter().position(|open| open.address == address)?);
             kept.is_tls.store(is_tls, Relaxed);

@@ -16,12 +16,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::access_log::{self, AccessLog};
 use crate::admin::{self, Admin};
+use crate::cache_folders::{CacheFolders, Service};
 use crate::config::tls::AcmeSettings;
 use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
 use crate::edge::{Current, Edge, Lasting};
 use crate::tls::Acme;
 use crate::worker::Worker;
-use crate::{Clock, DiskTier, tiers};
+use crate::{Clock, DiskTier, tiers, writes};
 pub use error::StartError;
 pub(crate) use listeners::accept;
 use listeners::{Handoffs, Listener, Planned};
@@ -87,9 +88,11 @@ impl Server {
         let (recoder, mut recoding) = (Recoder::new(recoding.handle().clone()), Some(recoding));
         let start = || {
             let (cache, disk) = tiers::open(&settings.cache, &clock, recoder)?;
-            let lasting = Lasting::new(&settings, ports[0].address, cache, clock)?;
+            let folders = CacheFolders::new(&settings.cache, disk.is_some());
+            folders.register(Service::of(&settings));
+            let lasting = Lasting::new(&settings, ports[0].address, cache, folders, clock)?;
             let log = AccessLog::start(settings.workers)?;
-            let edge = Edge::new(settings, &lasting, tls_port(&ports), None);
+            let edge = Edge::new(bound(settings, &ports), &lasting, tls_port(&ports), None);
             let edge = edge.inspect_err(|_| lasting.cache.close())?;
             Ok::<_, StartError>((edge, disk, log, Control::start(lasting)?))
         };
@@ -133,7 +136,10 @@ impl Server {
         let output = access_log::open(&settings.access_log)?;
         let is_new = |new: &AcmeSettings| self.acme.as_ref().is_none_or(|(old, _)| old != new);
         let acme = settings.tls.acme.clone().filter(is_new).map(Acme::open).transpose()?;
+        let service = Service::of(&settings);
+        let settings = bound(settings, &ports);
         let edge = Edge::new(settings, &before.lasting, tls_port(&ports), Some(&before))?;
+        before.cache_folders.register(service);
         self.log.switch_to(output);
         self.current.replace(edge);
         self.put_to_use(ports, acme);
@@ -194,6 +200,8 @@ impl Server {
             control.spawn(async move { fleet.run(move || current.edge()).await });
         }
         control.spawn(upkeep::sweep(Arc::clone(&edge.cache)));
+        control.spawn(Arc::clone(&edge.cache_folders).keep_marking());
+        control.spawn(writes::repeat_purges(Arc::clone(&self.current)));
     }
 
     /// Starts what the current settings need. `acme` is there only if those for it are new.
@@ -233,6 +241,7 @@ impl Control {
             if let Some(fleet) = &lasting.fleet {
                 fleet.leave().await;
             }
+            lasting.cache_folders.mark_if_due().await;
         })?;
         Ok(Control { handle, running: Some((stop, thread)) })
     }
@@ -243,6 +252,12 @@ impl Control {
             let _ = thread.join();
         }
     }
+}
+
+/// The settings with the address that the port for purges got, which differs if it asked for 0.
+fn bound(mut settings: Settings, ports: &[Planned]) -> Settings {
+    settings.purge.listen = ports.iter().find(|port| port.is_for_purges).map(|port| port.address);
+    settings
 }
 
 fn tls_port(ports: &[Planned]) -> Option<u16> {

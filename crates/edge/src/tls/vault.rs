@@ -1,13 +1,14 @@
 //! The folder that keeps an ACME account and its certificates. `spec/acme.md` has the format.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use instant_acme::AccountCredentials;
 
 use super::Certificate;
+use crate::state_file;
 
 const FORMAT: &str = "v1";
 const ACCOUNT_FILE: &str = "account.json";
@@ -51,13 +52,7 @@ impl Vault {
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let draft = self.0.join(format!(".draft-{}", std::process::id()));
-        let mut options = File::options();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(draft, self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        state_file::replace(&self.0.join(name), |file| file.write_all(bytes)).map(drop)
     }
 }
 

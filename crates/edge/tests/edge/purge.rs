@@ -142,6 +142,14 @@ async fn purge_and_ban_are_refused_by_default_from_unlisted_addresses_and_throug
         ("", "x: y"),
         ("[purge]\nallow = ['10.0.0.0/8']", "x: y"),
         ("[purge]\nallow = ['127.0.0.1', '10.0.0.0/8']", "x-forwarded-for: 10.0.0.1"),
+        ("[purge]\nallow = ['127.0.0.1']", "x-forwarded-proto: https"),
+        ("[purge]\nallow = ['127.0.0.1']", "sec-fetch-site: same-origin"),
+        ("[purge]\nallow = ['127.0.0.1']\nlisten = '127.0.0.1:0'", "x: y"),
+        (
+            "[purge]\nallow = ['127.0.0.1']\n\
+             [clients]\ntrusted_proxies = ['127.0.0.1']\naddress_header = 'x-visitor'",
+            "x-visitor: 127.0.0.1",
+        ),
     ] {
         let origin = tagging("cache-tag");
         let edge = Edge::with_route(&origin, keys);
@@ -152,6 +160,66 @@ async fn purge_and_ban_are_refused_by_default_from_unlisted_addresses_and_throug
         }
 
         assert_eq!((missing(&edge).await, origin.count()), (vec![], 4));
+    }
+}
+
+#[tokio::test]
+async fn what_nginx_relays_with_no_settings_is_refused_except_on_the_port_for_purges() {
+    let request = "PURGE /.* HTTP/1.0\r\nHost: 127.0.0.1:8080\r\nConnection: close\r\n\r\n";
+    let origin = tagging("cache-tag");
+    let settings = route_to(&origin) + "[purge]\nallow = ['127.0.0.1']\n";
+    let mut edge = Edge::configured(&settings);
+    missing(&edge).await;
+
+    assert!(edge.raw(request).await.contains("405 Method Not Allowed: HTTP/1.0 suggests"));
+    assert!(missing(&edge).await.is_empty());
+
+    edge.reload(&(settings + "listen = '127.0.0.1:0'")).unwrap();
+    assert!(edge.purge_port().raw(request).await.contains("200 OK: purged"));
+    assert_eq!(missing(&edge).await, TARGETS);
+}
+
+#[tokio::test]
+async fn a_purge_or_a_write_covers_every_spelling_of_its_host() {
+    let names = ["shop.test", "SHOP.test.", "shop.test:1234", "shop.test.:443", "shop.test:"];
+    let addresses = ["[::1]", "[0:0::01]:8080"];
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::with_route(&origin, "[purge]\nallow = ['127.0.0.1']");
+    let is_hit = async |host: &str| edge.get_with("/p", &[&format!("host: {host}")]).await.is_hit();
+
+    for spellings in [&names[..], &addresses] {
+        for named in spellings {
+            for way in ["urls", "prefixes", "PURGE", "POST"] {
+                for host in spellings.iter().chain(&["other.test"]) {
+                    is_hit(host).await;
+                }
+                match way {
+                    "PURGE" | "POST" => {
+                        _ = edge.send(way, "/p", &[&format!("host: {named}")], "").await
+                    }
+                    _ => edge.purge(&format!(r#"{{"{way}": ["https://{named}/p"]}}"#)).await,
+                }
+                for host in spellings {
+                    assert!(!is_hit(host).await, "{way} for {named} left {host}");
+                }
+                // A `PURGE` that names only an address covers every host.
+                let covers_all = way == "PURGE" && named.starts_with('[');
+                assert_eq!(is_hit("other.test").await, !covers_all, "{way} for {named}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn tags_in_the_headers_of_varnish_plugins_are_purgeable_without_being_listed() {
+    for header in ["xkey", "cache-tags", "x-cache-tags", "x-magento-tags"] {
+        let origin = tagging(header);
+        let edge = Edge::before(&origin);
+        missing(&edge).await;
+
+        edge.purge(r#"{"tags": ["node:b"]}"#).await;
+
+        assert_eq!(missing(&edge).await, ["/b"], "{header}");
     }
 }
 

@@ -169,6 +169,52 @@ fn a_purge_while_nats_is_down_says_so_and_is_sent_later() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_purge_and_a_write_while_nats_is_down_outlast_a_stop_and_a_kill() {
+    for end in [stop, drop] {
+        let mut scene = Scene::new();
+        let [a, b] = [0, 1].map(|at| scene.warm(at, "max_lag = '1h'"));
+        eventually("it is cached", || get(&b, 2) == Hit(0));
+        scene.nats.kill();
+        scene.origin.change(0);
+        scene.origin.change(1);
+
+        assert_says(&scene.purge(&a, "--tag page-0").2, "it is saved, and will be sent");
+        send(a.address(), "POST /1/", "", "").unwrap();
+        eventually("the write is saved", || saved_outboxes(&scene).contains("localhost/1/"));
+        end(a);
+        // Neither a second start without NATS nor the loss of the cache loses them.
+        end(scene.start(0, ""));
+        fs::remove_dir_all(scene.home.path("a")).unwrap();
+        scene.nats.start();
+        let _a = scene.start(0, "");
+
+        eventually("the other edge has both", || [get(&b, 0), get(&b, 1)] == [Hit(1), Hit(1)]);
+        assert_eq!(get(&b, 2), Hit(0));
+        eventually("they are struck off", || !saved_outboxes(&scene).contains("page-0"));
+    }
+}
+
+fn saved_outboxes(scene: &Scene) -> String {
+    let files = fs::read_dir(scene.home.path(".local/state/forestall/outbox")).unwrap().flatten();
+    files.filter_map(|file| fs::read_to_string(file.path()).ok()).collect()
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_purge_that_neither_nats_nor_the_outbox_has_says_so() {
+    let mut scene = Scene::new();
+    let a = scene.warm(0, "outbox_dir = 'token/outbox'");
+    scene.nats.kill();
+
+    let (code, _, complaint) = scene.purge(&a, "--url /0/");
+
+    assert_eq!(code, 1);
+    assert_says(&complaint, "it could not be saved, and is lost if this edge stops first");
+    assert_says(&a.log(), "set `outbox_dir` under [fleet]");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn a_child_does_not_refill_from_a_parent_that_lacks_its_purge() {
     let scene = Scene::new();
     let parent = scene.warm(0, "max_lag = '1h'\n[clients]\nchild_edges = ['127.0.0.1']");

@@ -11,3 +11,4 @@ mod scene;
 #[allow(dead_code, reason = "the part about publishers is of no use here")]
 #[path = "../ids/support.rs"]
 mod support;
+mod writes;

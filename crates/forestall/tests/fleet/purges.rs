@@ -25,8 +25,7 @@ fn each_kind_of_purge_is_confirmed_by_every_edge_and_covers_no_more() {
         }
     }
     let said = scene.purge(&edges[0], "--all --soft --wait 1m --json").1;
-    let expected =
-        json!({"accepted": 1, "published": true, "confirmed": ["a", "b", "c"], "silent": []});
+    let expected = json!({"accepted": 1, "all": true, "soft": true, "published": true, "confirmed": ["a", "b", "c"], "silent": []});
     assert_eq!(serde_json::from_str::<Value>(&said).unwrap(), expected);
     assert_says(&send(edges[2].address(), "GET /1/", "", "").unwrap().0, "fwd=stale");
 }
@@ -56,7 +55,7 @@ fn purge_ban_and_an_applications_own_message_reach_the_others() {
 #[ignore = "needs nats-server"]
 fn local_purges_unshared_writes_and_other_fleets_are_kept_apart() {
     let scene = Scene::new();
-    let (a, b) = (scene.warm(0, ""), scene.warm(1, "share_writes = true"));
+    let (a, b) = (scene.warm(0, "share_writes = false"), scene.warm(1, ""));
     let stranger = scene.warm(2, "name = 'staging'");
 
     assert_eq!(scene.purge(&a, "--url /0/ --local").1, "purged\n");

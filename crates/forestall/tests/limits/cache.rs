@@ -177,7 +177,7 @@ fn purge_records() {
     let edge = home.proxy(&origin, "");
     let purge = |first: &str, round: usize| {
         let others = many(most - 1000, |n| format!(" {round}{n:x}"));
-        edge.post("/purge", &format!(r#"{{"tags": ["{first}{others}"]}}"#)).ok();
+        edge.post("/purge", &format!(r#"{{"tags": ["{first}{others}"], "literal": true}}"#)).ok();
     };
     ["/kept", "/early", "/late"].into_iter().for_each(|target| is_stored(&edge, target, 0));
 

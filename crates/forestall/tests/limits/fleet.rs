@@ -9,7 +9,7 @@ use crate::nats::{Nats, Wire};
 use crate::page::row;
 use crate::support::{Home, MIB, Server, assert_says, eventually, many, route, x};
 
-/// Two edges, each with `/kept` and `/changed` in its cache. A page's path is its tag.
+/// Two edges, each with `/kept` and `/changed` in its cache. A page's name is its tag.
 struct Pair {
     edges: [Server; 2],
     wires: [Wire; 2],
@@ -21,7 +21,7 @@ impl Pair {
     fn new(keys: &str) -> Pair {
         let (nats, home) = (Nats::with(""), Home::new());
         let origin =
-            Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", it.target()), ""));
+            Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", &it.target()[1..]), ""));
         let wires = [nats.wire(), nats.wire()];
         let edges = wires.each_ref().map(|wire| {
             let fleet = format!("[fleet]\nnats = '{}'\nmax_lag = '1h'\n{keys}\n", wire.address);
@@ -54,8 +54,8 @@ fn wait() {
         pair.edges[0]
             .post("/purge", &json!({"tags": [tag], "wait": format!("{seconds}s")}).to_string())
     };
-    purge("/kept", 1000 * most).refused(400, "10m at most");
-    assert_says(&purge("/changed", most).ok(), r#""silent":[]"#);
+    purge("kept", 1000 * most).refused(400, "10m at most");
+    assert_says(&purge("changed", most).ok(), r#""silent":[]"#);
     assert!(pair.has_kept_the_rest());
 }
 
@@ -70,7 +70,7 @@ fn names_in_a_message() {
     };
     let words = |bytes: usize| many(bytes / 100, |n| format!("{n:099} "));
 
-    assert_eq!(purge(json!({"tags": [words(most - 2000), "/changed"]})), 1);
+    assert_eq!(purge(json!({"tags": [words(most - 2000), "changed"]})), 1);
     assert!(purge(json!({"tags": [words(MIB - 20)]})) >= MIB / most);
     purge(json!({"urls": ["/a"], "tags": vec![""; 300_000]}));
     assert!(pair.has_kept_the_rest());
@@ -87,7 +87,7 @@ fn purges_that_wait() {
             pair.edges[0].post("/purge", &order).refused(503, "in force on this edge");
         };
         pair.wires[0].cut(true);
-        purge(&["/changed".to_owned()]);
+        purge(&["changed".to_owned()]);
         for _ in 0..bytes.div_ceil(most) {
             thread::scope(|scope| {
                 for _ in 0..bytes.min(most) / 1_000_000 {
@@ -107,7 +107,7 @@ fn purges_that_are_kept() {
     for (count, keeps) in [(1000, false), (98, true)] {
         let pair = Pair::new("keep = 100");
         pair.wires[1].cut(true);
-        for tag in std::iter::once("/changed").chain(["other"].repeat(count)) {
+        for tag in std::iter::once("changed").chain(["other"].repeat(count)) {
             pair.edges[0].post("/purge", &json!({"tags": [tag]}).to_string()).ok();
         }
         pair.wires[1].cut(false);

@@ -105,6 +105,11 @@ impl Edge {
         self.server.as_mut().unwrap().reload(settings).map_err(|error| error.to_string())
     }
 
+    /// A client of `listen` under `[purge]`.
+    pub(crate) fn purge_port(&self) -> Client {
+        Client(self.server.as_ref().unwrap().addresses()[1])
+    }
+
     pub(crate) fn tls(&self) -> SocketAddr {
         self.server.as_ref().unwrap().tls_addresses()[0]
     }

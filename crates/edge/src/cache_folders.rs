@@ -1,0 +1,276 @@
+//! Keeps a cache folder that is not in use from bringing back what was purged meanwhile.
+//!
+//! An edge may run without its disk, or on another folder because its origin or its port changed.
+//! So each edge lists its folder in the user's state folder, with what it serves (`spec/cache.md`).
+//! A purge or a write marks every other folder that serves the same, and the next edge to open one
+//! discards it. Marking too much costs misses; marking too little serves a purged page.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use forestall_cache::{Folder, FolderError, IfInUse};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::config::Settings;
+use crate::config::cache::CacheSettings;
+use crate::state_file;
+
+const VERSION: u32 = 1;
+const LIST: &str = "cache-folders";
+const ORIGINS_MAX: usize = 4096;
+/// The entry of a folder that is missing is removed at this age.
+const FORGET_AFTER: Duration = Duration::from_secs(7 * 86_400);
+
+/// Writes and the fleet's purges cause one look at the list in this time.
+const MARK_PAUSE: Duration = Duration::from_secs(1);
+const MARK_PATIENCE: Duration = Duration::from_secs(20);
+const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub(crate) struct CacheFolders {
+    /// The folder that holds an [`Entry`] for each cache folder.
+    list: Option<PathBuf>,
+    /// This edge's cache folder, or the one that it would have with a disk tier.
+    own: Option<PathBuf>,
+    has_disk: bool,
+    /// Held throughout a marking, so that none returns while another is half done.
+    service: Mutex<Service>,
+    is_due: AtomicBool,
+    became_due: Notify,
+    has_marked: watch::Sender<bool>,
+}
+
+/// What an edge serves, as far as that shows which edges stand in for each other.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Service {
+    listen: Vec<SocketAddr>,
+    /// A hash of each origin server's URL.
+    origins: Vec<String>,
+    fleet: Option<String>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+struct Entry {
+    version: u32,
+    folder: PathBuf,
+    #[serde(flatten)]
+    service: Service,
+    /// The folder missed a purge, and could not be written to then.
+    missed_purges: bool,
+}
+
+impl CacheFolders {
+    pub(crate) fn new(settings: &CacheSettings, has_disk: bool) -> CacheFolders {
+        CacheFolders {
+            list: settings.state_dir.as_ref().map(|dir| dir.join(LIST)),
+            own: settings.folder().map(resolved),
+            has_disk,
+            service: Mutex::default(),
+            is_due: false.into(),
+            became_due: Notify::new(),
+            has_marked: watch::Sender::new(false),
+        }
+    }
+
+    /// Notes what this edge serves, at a start and at each reload.
+    pub(crate) fn register(&self, mut service: Service) {
+        *self.service.lock() = service.clone();
+        let (Some(list), Some(own), true) = (&self.list, &self.own, self.has_disk) else { return };
+        let file = entry_file(list, own);
+        // The folder may still hold what earlier origins sent.
+        let earlier = Entry::read(&file).map(|entry| entry.service.origins).unwrap_or_default();
+        let gone = earlier.into_iter().filter(|origin| !service.origins.contains(origin));
+        let gone: Vec<_> = gone.take(ORIGINS_MAX).collect();
+        service.origins.extend(gone);
+        let entry = Entry { version: VERSION, folder: own.clone(), service, missed_purges: false };
+        if let Err(error) = entry.write(&file) {
+            tracing::warn!(
+                "cannot list the cache folder in {}: {error}; set XDG_STATE_HOME, or delete that \
+                 cache folder if this edge ever runs on another",
+                list.display()
+            );
+        }
+        for (file, entry) in self.entries() {
+            // A folder may be missing only because its volume is not mounted.
+            let is_old = |facts: fs::Metadata| {
+                facts
+                    .modified()
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > FORGET_AFTER))
+            };
+            let is_missing = entry.folder.try_exists().is_ok_and(|exists| !exists);
+            if is_missing && fs::metadata(&file).is_ok_and(is_old) {
+                let _ = fs::remove_file(file);
+            }
+        }
+    }
+
+    /// Marks the folders that have missed a purge which this edge has just taken.
+    pub(crate) async fn mark(self: &Arc<Self>) -> Result<(), String> {
+        let this = Arc::clone(self);
+        match timeout(MARK_PATIENCE, spawn_blocking(move || this.mark_now())).await {
+            Ok(Ok(outcome)) => outcome,
+            _ => Err("the purge is in force, but cache folders that are not in use could not be \
+                      told of it in time; purge again"
+                .to_owned()),
+        }
+    }
+
+    /// The same within a second, without waiting.
+    pub(crate) fn mark_soon(&self) {
+        if !self.is_due.swap(true, SeqCst) {
+            self.became_due.notify_one();
+        }
+    }
+
+    /// Waits, but not for long, for this run's first marking. Later ones seldom find anything.
+    pub(crate) async fn marked_once(&self) {
+        if !*self.has_marked.borrow() {
+            let mut has_marked = self.has_marked.subscribe();
+            let _ = timeout(WRITE_PATIENCE, has_marked.wait_for(|&has| has)).await;
+        }
+    }
+
+    /// Never returns.
+    pub(crate) async fn keep_marking(self: Arc<Self>) {
+        loop {
+            self.became_due.notified().await;
+            self.mark_if_due().await;
+            sleep(MARK_PAUSE).await;
+        }
+    }
+
+    pub(crate) async fn mark_if_due(self: &Arc<Self>) {
+        if self.is_due.swap(false, SeqCst) {
+            if let Err(why) = self.mark().await {
+                tracing::error!("{why}");
+            }
+            self.has_marked.send_replace(true);
+        }
+    }
+
+    fn mark_now(&self) -> Result<(), String> {
+        let service = self.service.lock();
+        let mut outcome = Ok(());
+        let mut is_own_listed = false;
+        for (file, entry) in self.entries() {
+            let is_own = self.own.as_ref() == Some(&entry.folder);
+            is_own_listed |= is_own;
+            let if_in_use = match (is_own, self.has_disk) {
+                (true, true) => continue,
+                // We have its port, so whoever has the folder is stopping.
+                _ if service.shares_a_port(&entry.service) => IfInUse::Mark,
+                (true, false) => IfInUse::Skip,
+                _ if service.shares_an_origin(&entry.service) => IfInUse::Skip,
+                _ => continue,
+            };
+            outcome = outcome.and(entry.mark(&file, if_in_use));
+        }
+        // Another user may have filled it. If we cannot even read it, it is none of ours.
+        if let Some(own) = &self.own
+            && !self.has_disk
+            && !is_own_listed
+            && fs::read_dir(own).is_ok()
+        {
+            let marked = Folder::mark_missed_purges(own, IfInUse::Skip);
+            outcome = outcome.and(marked.map_err(|error| cannot_mark(own, &error)));
+        }
+        outcome
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (PathBuf, Entry)> {
+        let files = self.list.iter().flat_map(fs::read_dir).flatten().flatten();
+        let files = files.map(|file| file.path());
+        let files = files.filter(|file| file.extension().is_some_and(|it| it == "json"));
+        files.filter_map(|file| Entry::read(&file).map(|entry| (file, entry)))
+    }
+}
+
+/// Marks the folder that was just claimed, if that could not be done when it missed a purge.
+pub(crate) fn catch_up(settings: &CacheSettings, folder: &Folder) -> Result<(), FolderError> {
+    let Some(state_dir) = &settings.state_dir else { return Ok(()) };
+    let path = resolved(folder.path().to_owned());
+    let entry = Entry::read(&entry_file(&state_dir.join(LIST), &path));
+    if entry.is_some_and(|entry| entry.missed_purges) {
+        let marked = Folder::mark_missed_purges(&path, IfInUse::Mark);
+        marked.map_err(|error| FolderError::Unusable { path, error })?;
+    }
+    Ok(())
+}
+
+impl Service {
+    pub(crate) fn of(settings: &Settings) -> Service {
+        let listen = settings.listen.iter().chain(&settings.tls.listen);
+        let servers = settings.origins.iter().flat_map(|origin| &origin.servers);
+        Service {
+            listen: listen.copied().filter(|address| address.port() != 0).collect(),
+            origins: servers.map(|url| short_hash(url.to_string().as_bytes())).collect(),
+            fleet: settings.fleet.as_ref().map(|fleet| fleet.name.clone()),
+        }
+    }
+
+    fn shares_a_port(&self, other: &Service) -> bool {
+        let overlap = |a: &SocketAddr, b: &SocketAddr| {
+            let is_on_any = a.ip().is_unspecified() || b.ip().is_unspecified();
+            a == b || (is_on_any && a.port() == b.port() && a.is_ipv4() == b.is_ipv4())
+        };
+        self.listen.iter().any(|a| other.listen.iter().any(|b| overlap(a, b)))
+    }
+
+    /// Another edge of our fleet does not count, since it catches up from NATS.
+    fn shares_an_origin(&self, other: &Service) -> bool {
+        let is_in_our_fleet = self.fleet.is_some() && self.fleet == other.fleet;
+        !is_in_our_fleet && self.origins.iter().any(|origin| other.origins.contains(origin))
+    }
+}
+
+impl Entry {
+    fn read(file: &Path) -> Option<Entry> {
+        serde_json::from_slice(&fs::read(file).ok()?).ok()
+    }
+
+    fn write(&self, file: &Path) -> io::Result<()> {
+        let json = serde_json::to_vec(self)?;
+        state_file::replace(file, |draft| draft.write_all(&json)).map(drop)
+    }
+
+    fn mark(self, file: &Path, if_in_use: IfInUse) -> Result<(), String> {
+        match Folder::mark_missed_purges(&self.folder, if_in_use) {
+            Ok(()) => Ok(()),
+            Err(_) if self.missed_purges => Ok(()),
+            Err(error) => {
+                let entry = Entry { missed_purges: true, ..self };
+                entry.write(file).map_err(|_| cannot_mark(&entry.folder, &error))
+            }
+        }
+    }
+}
+
+fn cannot_mark(folder: &Path, error: &io::Error) -> String {
+    format!(
+        "the purge is in force, but the cache folder {}, which is not in use, could not be told \
+         of it: {error}; delete that folder",
+        folder.display()
+    )
+}
+
+/// One name for a folder, however it is reached.
+fn resolved(path: PathBuf) -> PathBuf {
+    fs::canonicalize(&path).unwrap_or(path)
+}
+
+fn entry_file(list: &Path, folder: &Path) -> PathBuf {
+    list.join(short_hash(folder.as_os_str().as_encoded_bytes()) + ".json")
+}
+
+fn short_hash(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..16].to_owned()
+}
