@@ -7,12 +7,15 @@ import ssl
 import subprocess
 import sys
 import threading
+import traceback
+from collections.abc import Callable
 
 import pytest
 import trustme
 from conftest import PATIENCE, Publish, Stub, wait_until
 
 from forestall import Answer, IdReader
+from forestall._wire import Poll
 
 
 def threads() -> list[threading.Thread]:
@@ -86,22 +89,61 @@ def test_a_reader_that_is_dropped_ends_its_thread(stub: Stub) -> None:
     wait_until(lambda: not threads())
 
 
+def in_a_forked_child(work: Callable[[], None]) -> None:
+    if not (child := os.fork()):
+        try:
+            work()
+            os._exit(0)
+        except BaseException:  # noqa: BLE001 - the child must not return into pytest
+            os.write(2, traceback.format_exc().encode())
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_drops_its_parents_claim_and_gets_its_own(publish: Publish) -> None:
     with IdReader(publish().url, register="shop") as reader:
         assert reader.wait_for_claim(PATIENCE)
         parents_name = reader._refresh.follower.name
-        if not (child := os.fork()):
-            code = 1
-            try:
-                assert reader.status().claim == 0
-                wait_until(lambda: 9 not in reader)
-                assert reader._refresh.follower.name != parents_name
-                reader.close()
-                code = 0
-            finally:
-                os._exit(code)
-        assert os.waitpid(child, 0)[1] == 0
+
+        def child() -> None:
+            assert reader.status().claim == 0
+            wait_until(lambda: 9 not in reader)
+            assert reader._refresh.follower.name != parents_name
+            reader.close()
+
+        in_a_forked_child(child)
+        wait_until(lambda: 9 not in reader)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_inherits_no_lock_that_the_readers_thread_held(
+    publish: Publish, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # It stands for the import locks that httpx takes during each request.
+    lock = threading.Lock()
+    is_forking = threading.Event()
+    to_query = Poll.to_query
+
+    def to_query_under_the_lock(poll: Poll) -> str:
+        if not is_forking.is_set():
+            with lock:
+                is_forking.wait(PATIENCE)
+        return to_query(poll)
+
+    url = publish().url
+    monkeypatch.setattr(Poll, "to_query", to_query_under_the_lock)
+    monkeypatch.setattr("forestall._fork._FORK_WAIT_MAX", PATIENCE)
+    os.register_at_fork(before=is_forking.set)
+    with IdReader(url) as reader:
+        wait_until(lock.locked)
+
+        def child() -> None:
+            assert not lock.locked()
+            wait_until(lambda: 9 not in reader)
+
+        in_a_forked_child(child)
         wait_until(lambda: 9 not in reader)
 
 

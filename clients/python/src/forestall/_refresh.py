@@ -17,6 +17,7 @@ import httpx
 from . import _clock
 from ._endpoint import LIMITS, Endpoint, append, check_status, describe
 from ._follower import Follower, open_snapshot
+from ._fork import fork_safe_loop
 from ._wire import MESSAGE_BYTES_MAX, Offer, Poll, write_message
 
 _POLL_PATIENCE = 5.0
@@ -39,6 +40,8 @@ class Refresh:
         self.trouble: str | None = None
         self.downloads = 0
         self.failures = 0
+        # A forked child reads this, and so cannot ask the future, which has a lock.
+        self.is_stopped = False
         self._endpoint = endpoint
         self._transport = httpx.AsyncHTTPTransport(verify=trust, limits=LIMITS)
         self._stopped: Future[None] = Future()
@@ -46,10 +49,6 @@ class Refresh:
         self._thread = threading.Thread(target=self._run, name="forestall-ids", daemon=True)
         self._download: tuple[Offer, asyncio.Task[None]] | None = None
         self._download_pause = _PAUSE_MIN
-
-    @property
-    def is_stopped(self) -> bool:
-        return self._stopped.done()
 
     def start(self) -> None:
         """Starts the thread, unless that has been done."""
@@ -61,18 +60,18 @@ class Refresh:
 
     def stop(self, *, wait: bool) -> None:
         self._unstarted.acquire(blocking=False)
+        self.is_stopped = True
         self._stopped.cancel()
         if wait and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _run(self) -> None:
         # Not asyncio.run, which would wait for a name lookup that hangs.
-        loop = asyncio.new_event_loop()
         try:
-            loop.run_until_complete(self._follow())
-            loop.run_until_complete(loop.shutdown_asyncgens())
+            with fork_safe_loop() as loop:
+                loop.run_until_complete(self._follow())
+                loop.run_until_complete(loop.shutdown_asyncgens())
         finally:
-            loop.close()
             with self.changed:
                 self.changed.notify_all()
 
