@@ -52,7 +52,8 @@ async function open (command, flags) {
 
 /** Runs in the browser. */
 function describeChart (figure) {
-  const plot = figure.querySelector('.plot svg')
+  const drawing = [...figure.querySelectorAll('.plot')].find(it => it.checkVisibility())
+  const plot = drawing.querySelector('svg')
   const all = (selector, parent = plot) => [...parent.querySelectorAll(selector)]
   const box = element => element.getBoundingClientRect()
   const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom
@@ -60,11 +61,20 @@ function describeChart (figure) {
   const texts = all('text')
   return {
     title: figure.querySelector('figcaption').textContent,
-    labels: [...all('.label'), ...all('.legend li', figure)].map(label => label.textContent),
+    labels: [...all('.label', drawing), ...all('.legend li', figure)].map(label => label.textContent),
+    smallestText: Math.min(...texts.map(it => parseFloat(getComputedStyle(it).fontSize) * plot.getScreenCTM().a)),
     marks: all('.mark, .line').length,
     outside: all('text, .mark, .line').filter(it => !isInside(box(it), box(plot))).map(it => it.outerHTML),
     crowded: texts.filter(a => texts.some(b => a !== b && overlap(box(a), box(b)))).map(it => it.textContent)
   }
+}
+
+/** Runs in the browser. What reaches past the screen's edge or its own box, and cells that have lost their heading. */
+function findUnreadable () {
+  const all = selector => [...document.querySelectorAll(selector)].filter(it => it.checkVisibility())
+  const isCut = it => it.getBoundingClientRect().right > innerWidth || (it instanceof HTMLElement && it.scrollWidth > it.clientWidth + 1)
+  const hasHeading = cell => cell.closest('table').tHead.checkVisibility() || getComputedStyle(cell, '::before').content !== 'none'
+  return [...all('body *').filter(isCut), ...all('td').filter(cell => !hasHeading(cell))].map(it => it.outerHTML.slice(0, 100))
 }
 
 for (const [command, [flags, required]] of Object.entries(COMMANDS)) {
@@ -83,15 +93,20 @@ for (const [command, [flags, required]] of Object.entries(COMMANDS)) {
       assert.deepEqual(required.filter(wanted => !figures.some(([, pointer]) => pointer === wanted)), [])
     })
 
-    test('every chart is drawn, labelled and legible', async () => {
-      const figures = await page.locator('figure').all()
-      assert.ok(figures.length >= 2)
-      for (const figure of figures) {
-        const { title, labels, marks, outside, crowded } = await figure.evaluate(describeChart)
-        assert.ok(title && marks > 0 && labels.length >= 3 && labels.every(Boolean), `${title}: ${labels}`)
-        assert.deepEqual({ outside, crowded }, { outside: [], crowded: [] }, title)
-      }
-    })
+    for (const width of [360, 390, 650, 810, 910, 1280]) {
+      test(`at ${width} px every chart is drawn, labelled and legible, and nothing needs scrolling sideways`, async () => {
+        await page.setViewportSize({ width, height: 720 })
+        const figures = await page.locator('figure').all()
+        assert.ok(figures.length >= 2)
+        for (const figure of figures) {
+          const { title, labels, marks, smallestText, outside, crowded } = await figure.evaluate(describeChart)
+          assert.ok(title && marks > 0 && labels.length >= 3 && labels.every(Boolean), `${title}: ${labels}`)
+          assert.ok(smallestText >= 10, `${title}: ${smallestText} px`)
+          assert.deepEqual({ outside, crowded }, { outside: [], crowded: [] }, title)
+        }
+        assert.deepEqual(await page.evaluate(findUnreadable), [])
+      })
+    }
 
     test('it fetches nothing, runs nothing, and shows logged text as text', async () => {
       assert.equal(await page.locator('script, img').count(), 0)
@@ -99,14 +114,10 @@ for (const [command, [flags, required]] of Object.entries(COMMANDS)) {
       assert.deepEqual(events, [])
     })
 
-    test('it fits a phone', async () => {
-      await page.setViewportSize({ width: 360, height: 640 })
-      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360)
-    })
-
     if (command === 'analyze') {
       test('the bars are as tall as the JSON says, by their own axis', async () => {
-        const chart = page.locator('figure .plot').first()
+        await page.setViewportSize({ width: 1280, height: 720 })
+        const chart = page.locator('figure .plot.wide').first()
         const rules = await chart.locator('.grid').evaluateAll(all =>
           all.map(rule => [rule.getBBox().y, parseFloat(rule.nextElementSibling.textContent) / 100]))
         const [[base], [top, most]] = [rules[0], rules.at(-1)]

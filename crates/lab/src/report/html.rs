@@ -42,7 +42,7 @@ fn block(block: &Block, charts: &mut Charts) -> String {
         }
         Block::Figures(figures) => {
             let figure = |(label, value): &(String, Value)| {
-                format!("<div><dt>{}</dt>{}</div>", escaped(label), element("dd", value))
+                format!("<div><dt>{}</dt>{}</div>", escaped(label), element("dd", "", value))
             };
             format!("<dl>{}</dl>", figures.iter().map(figure).collect::<String>())
         }
@@ -57,20 +57,29 @@ fn table(table: &Table) -> String {
     let heading = |(column, name): (usize, &String)| {
         format!(r#"<th scope="col"{}>{}</th>"#, class(table.is_numeric(column)), escaped(name))
     };
+    // On a narrow screen, page.css puts each cell under its column's name.
+    let cell = |(value, name): (&Value, &String)| {
+        element("td", &format!(r#" data-label="{}""#, escaped(name)), value)
+    };
     let row = |row: &Vec<Value>| {
-        format!("<tr>{}</tr>\n", row.iter().map(|value| element("td", value)).collect::<String>())
+        format!("<tr>{}</tr>\n", row.iter().zip(&table.columns).map(cell).collect::<String>())
     };
     let head: String = table.columns.iter().enumerate().map(heading).collect();
     let body: String = table.rows.iter().map(row).collect();
+    let width = match table.columns.len() {
+        ..=3 => "narrow",
+        4..=6 => "wide",
+        _ => "widest",
+    };
     format!(
-        "<div class=\"table\"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>"
+        "<table class=\"{width}\"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>"
     )
 }
 
-fn element(tag: &str, value: &Value) -> String {
+fn element(tag: &str, attributes: &str, value: &Value) -> String {
     let pointer = value.pointer.as_ref().map(|at| format!(r#" data-json="{}""#, escaped(at)));
     let (class, pointer) = (class(value.is_number()), pointer.unwrap_or_default());
-    format!("<{tag}{class}{pointer}>{}</{tag}>", escaped(&value.to_string()))
+    format!("<{tag}{class}{pointer}{attributes}>{}</{tag}>", escaped(&value.to_string()))
 }
 
 fn class(is_number: bool) -> &'static str {

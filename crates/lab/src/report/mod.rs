@@ -3,6 +3,7 @@
 //! Callers pass plain text, logged text included. Each output escapes it for itself.
 
 mod chart;
+mod frame;
 mod html;
 mod scale;
 mod svg;
