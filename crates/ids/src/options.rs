@@ -34,7 +34,8 @@ impl Options {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Trusts this certificate authority, in DER, instead of the system's. It may be repeated.
+    /// Trusts this certificate, in DER, instead of the system's: an authority's, or the publisher's
+    /// own. It may be repeated.
     pub fn trust(mut self, certificate: impl Into<Vec<u8>>) -> Self {
         self.roots.push(certificate.into());
         self

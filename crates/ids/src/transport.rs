@@ -1,9 +1,9 @@
 //! HTTP to one set's URL, with every wait and every body bounded.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use forestall_tls::Trust;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
@@ -12,7 +12,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -175,16 +175,13 @@ fn authorization(token: &str) -> Result<HeaderValue, Error> {
 }
 
 fn tls(options: &Options, is_needed: bool) -> Result<ClientConfig, Error> {
-    let invalid = |error| Error::Invalid(format!("a trusted certificate cannot be used: {error}"));
-    let mut roots = RootCertStore::empty();
-    for certificate in &options.roots {
-        roots.add(certificate.as_slice().into()).map_err(invalid)?;
+    let trust = if is_needed && options.roots.is_empty() {
+        Trust::new(None)
+    } else {
+        Trust::new(Some(options.roots.iter().map(|root| root.clone().into()).collect()))
+    };
+    if trust.count() < options.roots.len() {
+        return Err(Error::Invalid("a trusted certificate is not X.509 in DER".to_owned()));
     }
-    if is_needed && roots.is_empty() {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    Ok(config.map_err(invalid)?.with_root_certificates(roots).with_no_client_auth())
+    Ok(trust.into_builder().with_no_client_auth())
 }

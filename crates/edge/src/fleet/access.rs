@@ -3,13 +3,13 @@
 //! The files are read for each connection, so a secret can be replaced without a restart.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_nats::ConnectOptions;
 use forestall_setup::{decode_text, read_certificates};
+use forestall_tls::Trust;
+use rustls::ClientConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Access {
@@ -44,15 +44,8 @@ impl Access {
     }
 
     fn tls(&self) -> Result<ClientConfig, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca {
-            Some(path) => read_certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
+        let ca = self.ca.as_deref().map(read_certificates).transpose()?;
+        let builder = Trust::new(ca).into_builder();
         let Some((certificate, path)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_tcp::Tcp;
+use forestall_tls::Trust;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
@@ -133,20 +134,13 @@ async fn handshake(
 
 /// Trusts the certificates in `ca`, or else the system's.
 fn tls_config(ca: Option<Vec<CertificateDer<'static>>>) -> Result<Arc<ClientConfig>, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        ca.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-    );
-    if roots.is_empty() {
+    let trust = Trust::new(ca);
+    if trust.count() == 0 {
         return Err("no trusted certificate was found; install the system's \
                     ca-certificates, or set `origin_ca` on the route"
             .to_owned());
     }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?;
-    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+    let mut config = trust.into_builder().with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }

@@ -3,13 +3,19 @@
 //! Each host has a certificate of its own, so one whose challenge fails holds up no other.
 
 use std::error::Error;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_policy::Time;
+use forestall_setup::read_certificates;
+use forestall_tls::Trust;
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeHandle, ChallengeType, Identifier, NewAccount, NewOrder,
-    Order, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, ChallengeHandle, ChallengeType, HttpClient, Identifier,
+    NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
@@ -145,7 +151,7 @@ impl Acme {
     async fn account(&self) -> Result<Account, Failure> {
         let AcmeSettings { directory, directory_ca, email, .. } = &self.settings;
         let builder = match directory_ca {
-            Some(path) => Account::builder_with_root(path)?,
+            Some(path) => Account::builder_with_http(client_trusting(path)?),
             None => Account::builder()?,
         };
         if let Some(credentials) = self.vault.account() {
@@ -187,6 +193,13 @@ impl Acme {
         certificates.handshake_proofs.write().insert(host.to_owned(), proof.into());
         Ok(())
     }
+}
+
+fn client_trusting(ca: &Path) -> Result<Box<dyn HttpClient>, Failure> {
+    let tls = Trust::new(Some(read_certificates(ca)?)).into_builder().with_no_client_auth();
+    let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
+    let connector = connector.enable_http1().enable_http2().build();
+    Ok(Box::new(Client::builder(TokioExecutor::new()).build(connector)))
 }
 
 /// The authority's own words, which are in the challenge and not in the order.

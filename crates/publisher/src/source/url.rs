@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use forestall_setup::{decode_text, read_certificates};
+use forestall_tls::Trust;
 use percent_encoding::percent_decode_str;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 
 use super::Database;
 
@@ -85,16 +86,11 @@ impl ServerUrl {
             None | Some("require" | "verify-ca" | "verify-full") => {}
             Some(_) => return Err("`sslmode` must be verify-full or disable".to_owned()),
         }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match authority.filter(|path| path != "system") {
-            Some(path) => read_certificates(&database.base.join(path))?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let config = config.map_err(|error| error.to_string())?;
-        Ok(Some(Arc::new(config.with_root_certificates(roots).with_no_client_auth())))
+        let ca = match authority.filter(|path| path != "system") {
+            Some(path) => Some(read_certificates(&database.base.join(path))?),
+            None => None,
+        };
+        Ok(Some(Arc::new(Trust::new(ca).into_builder().with_no_client_auth())))
     }
 }
 

@@ -1,0 +1,122 @@
+//! Which servers Forestall's TLS clients trust. **Internal:** this API may change in any release.
+//!
+//! A server is trusted if its certificate comes from a trusted authority, or if the user's CA file
+//! holds that very certificate. Either way it must be in date and have the server's name. A mistake
+//! here lets a stranger pose as an origin.
+
+mod pinned;
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{
+    WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+
+use pinned::Pinned;
+
+/// The certificates that a client trusts.
+#[derive(Debug)]
+pub struct Trust {
+    roots: RootCertStore,
+    /// What the user named. A server may show one of these as its own.
+    named: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Trust {
+    /// Trusts the certificates of a user's CA file, or else the system's authorities. Any that
+    /// cannot be parsed is left out.
+    pub fn new(ca: Option<Vec<CertificateDer<'static>>>) -> Trust {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &ca {
+            Some(named) => named.clone(),
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let algorithms = default_provider().signature_verification_algorithms;
+        Trust { roots, named: ca.unwrap_or_default(), algorithms }
+    }
+
+    /// How many certificates it trusts.
+    pub fn count(&self) -> usize {
+        self.roots.len()
+    }
+
+    /// A client's settings, which lack only the choice of a certificate of its own.
+    pub fn into_builder(self) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+        ClientConfig::builder_with_provider(Arc::new(default_provider()))
+            .with_safe_default_protocol_versions()
+            .expect("the default provider has ciphers for the default versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self))
+    }
+
+    fn pinned<'a>(&self, certificate: &'a CertificateDer<'_>) -> Option<Pinned<'a>> {
+        if !self.named.iter().any(|named| named == certificate) {
+            return None;
+        }
+        Pinned::parse(certificate)
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Some(pinned) = self.pinned(certificate) {
+            pinned.verify_dates(now)?;
+            pinned.verify_name(name)?;
+        } else {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self.pinned(certificate) {
+            Some(pinned) => pinned.verify_tls12_signature(message, signed, &self.algorithms),
+            None => crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms),
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self.pinned(certificate) {
+            Some(pinned) => pinned.verify_tls13_signature(message, signed, &self.algorithms),
+            None => crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms),
+        }
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
