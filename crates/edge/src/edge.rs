@@ -81,6 +81,7 @@ pub(crate) struct Lasting {
     pub(crate) refusals: Refusals,
     reloads: AtomicU64,
     reload_failures: AtomicU64,
+    last_reload_failed: AtomicBool,
     certificate_failures: AtomicU64,
 }
 
@@ -208,12 +209,14 @@ impl Lasting {
             refusals: Refusals::default(),
             reloads: 0.into(),
             reload_failures: 0.into(),
+            last_reload_failed: false.into(),
             certificate_failures: 0.into(),
         }))
     }
 
     pub(crate) fn count_reload(&self, has_worked: bool) {
         if has_worked { &self.reloads } else { &self.reload_failures }.fetch_add(1, Relaxed);
+        self.last_reload_failed.store(!has_worked, Relaxed);
     }
 
     pub(crate) fn count_certificate_failure(&self) {
@@ -226,8 +229,14 @@ impl Lasting {
             ("reload_failures", "Times that new settings were refused", &self.reload_failures),
             ("certificate_failures", "ACME orders that failed", &self.certificate_failures),
         ];
+        let last_reload = Reading::gauge(
+            "last_reload_failed",
+            "1 from a reload that failed until one that works",
+            self.last_reload_failed.load(Relaxed).into(),
+        );
         (counts.into_iter())
             .map(|(name, help, count)| Reading::counter(name, help, count.load(Relaxed)))
+            .chain([last_reload])
             .chain(self.refusals.readings())
             .chain(self.tls.certificates.readings())
             .chain(self.fleet.iter().flat_map(|fleet| fleet.readings()))

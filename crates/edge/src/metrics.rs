@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use forestall_policy::Time;
 use forestall_site::FilterState;
 use http::StatusCode;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -41,7 +42,8 @@ counters! {
     TlsHandshakes "tls_handshakes" "TLS handshakes with clients that were completed",
     TlsFailures "tls_handshake_failures" "TLS handshakes with clients that failed",
     Stripped "stripped_headers" "Internal, forged and hop-by-hop headers removed as requests came in",
-    OriginErrors "origin_errors" "Requests to origins that got no response",
+    OriginErrors "origin_errors" "Requests to origins that got no response, or a 5xx",
+    Origin5xx "origin_5xx_responses" "Responses from origins with a 5xx status",
     StorageReads "storage_reads" "Times that a site's storage was asked for a path",
     StorageErrors "storage_errors" "Times that a site's storage failed",
     FilterRejections "filter_rejections" "Requests that a filter answered with a 404",
@@ -49,23 +51,23 @@ counters! {
     LogLinesDropped "access_log_dropped_lines" "Lines lost because the log could not keep up",
 }
 
-/// The upper bounds of the times to a response's head, in microseconds.
-const BOUNDS: [u64; 15] = [
-    500,
-    1_000,
-    2_500,
-    5_000,
-    10_000,
-    25_000,
-    50_000,
-    100_000,
-    250_000,
-    500_000,
-    1_000_000,
-    2_500_000,
-    5_000_000,
-    10_000_000,
-    u64::MAX,
+pub(crate) const MEDIA_TYPE: &str = prometheus_text::CONTENT_TYPE;
+
+/// The upper bounds of the times to a response's head, in microseconds. Each is at most a fifth
+/// above the one before, so a percentile is within 20% wherever in its bucket it lies.
+#[rustfmt::skip]
+const BOUNDS: [u64; 72] = [
+    500, 600, 700, 840,
+    1_000, 1_200, 1_400, 1_600, 1_800, 2_100, 2_500,
+    3_000, 3_500, 4_200, 5_000, 6_000, 7_000, 8_400,
+    10_000, 12_000, 14_000, 16_000, 18_000, 21_000, 25_000,
+    30_000, 35_000, 42_000, 50_000, 60_000, 70_000, 84_000,
+    100_000, 120_000, 140_000, 160_000, 180_000, 210_000, 250_000,
+    300_000, 350_000, 420_000, 500_000, 600_000, 700_000, 840_000,
+    1_000_000, 1_200_000, 1_400_000, 1_600_000, 1_800_000, 2_100_000, 2_500_000,
+    3_000_000, 3_500_000, 4_200_000, 5_000_000, 6_000_000, 7_000_000, 8_400_000,
+    10_000_000, 12_000_000, 14_000_000, 16_000_000, 18_000_000, 21_000_000, 25_000_000,
+    30_000_000, 35_000_000, 42_000_000, 50_000_000, 60_000_000,
 ];
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 
@@ -75,8 +77,18 @@ const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 pub(crate) struct Counters {
     named: [AtomicU64; COUNTERS.len()],
     classes: [AtomicU64; CLASSES.len()],
-    durations: [AtomicU64; BOUNDS.len()],
+    durations: Durations,
     micros: AtomicU64,
+}
+
+/// A count for each of the bounds, and one for times beyond the last.
+#[derive(Debug)]
+struct Durations([AtomicU64; BOUNDS.len() + 1]);
+
+impl Default for Durations {
+    fn default() -> Durations {
+        Durations([const { AtomicU64::new(0) }; BOUNDS.len() + 1])
+    }
 }
 
 impl Counters {
@@ -92,9 +104,9 @@ impl Counters {
     pub(crate) fn answered(&self, status: StatusCode, wait: Option<Duration>) {
         add(&self.classes[usize::from(status.as_u16() / 100).min(CLASSES.len()) - 1], 1);
         let Some(micros) = wait.map(|wait| wait.as_micros() as u64) else {
-            return add(&self.durations[0], 1);
+            return add(&self.durations.0[0], 1);
         };
-        add(&self.durations[BOUNDS.partition_point(|&bound| bound < micros)], 1);
+        add(&self.durations.0[BOUNDS.partition_point(|&bound| bound < micros)], 1);
         add(&self.micros, micros);
     }
 }
@@ -132,14 +144,12 @@ impl Reading {
     }
 
     pub(crate) fn labelled(self, name: &'static str, value: &str) -> Reading {
-        // The encoder escapes nothing.
-        let value = value.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_");
-        Reading { label: Some((name, value)), ..self }
+        Reading { label: Some((name, value.to_owned())), ..self }
     }
 }
 
 /// Reads every figure.
-pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
+pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<Reading> {
     let (counter, gauge) = (Reading::counter, Reading::gauge);
     let sum = |cell: &dyn Fn(&Counters) -> &AtomicU64| {
         workers.iter().map(|worker| cell(&worker.counters).load(Relaxed)).sum::<u64>()
@@ -150,17 +160,16 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         counter("responses", "Responses by status", sum(&|all| &all.classes[at]))
             .labelled("class", class)
     });
-    let bucket = |(at, &bound): (usize, &u64)| {
-        let bound = if bound == u64::MAX { f64::MAX } else { bound as f64 / 1e6 };
-        (bound, sum(&|all| &all.durations[at]))
-    };
+    // Without the `+Inf` bucket, Prometheus gives NaN for every quantile.
+    let bounds = BOUNDS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
+    let bucket = |(at, bound): (usize, f64)| (bound, sum(&|all| &all.durations.0[at]));
     let (help, seconds) = (
         "The time to a response's head; 0 if it needed no wait",
         sum(&|all| &all.micros) as f64 / 1e6,
     );
     let durations = Reading {
         kind: MetricType::Histogram,
-        buckets: BOUNDS.iter().enumerate().map(bucket).collect(),
+        buckets: bounds.enumerate().map(bucket).collect(),
         ..Reading::fraction("request_duration_seconds", help, seconds)
     };
     let usage = edge.cache.usage();
@@ -204,6 +213,11 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         gauge("connections_limit", "The most connections", edge.connections_max as u64),
         gauge("io_uring_workers", "Workers whose sockets are on io_uring, and not epoll", rings),
         durations,
+        Reading::fraction(
+            "start_time_seconds",
+            "When this process started, in Unix time",
+            started.0 as f64 / 1e3,
+        ),
         gauge("filters_unavailable", "Filters that let every request pass", unsure as u64),
     ];
     counted
@@ -217,13 +231,13 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>]) -> Vec<Reading> {
         .collect()
 }
 
-/// The figures in the OpenMetrics text format.
+/// The figures in Prometheus's text format.
 pub(crate) fn encode(mut readings: Vec<Reading>) -> String {
     readings.sort_by_key(|reading| reading.name);
     let mut registry = Registry::with_prefix("forestall");
     registry.register_collector(Box::new(Readings(readings)));
     let mut output = String::new();
-    text::encode(&mut output, &registry).expect("a string takes any text");
+    prometheus_text::encode(&mut output, &registry).expect("a string takes any text");
     output
 }
 
@@ -250,5 +264,32 @@ impl Collector for Readings {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_bucket_is_so_wide_that_a_percentile_could_be_off_by_over_a_fifth() {
+        for pair in BOUNDS.windows(2) {
+            assert!(pair[0] < pair[1] && pair[1] * 5 <= pair[0] * 6, "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_counted_under_the_first_bound_that_it_does_not_pass() {
+        let bound_of = |millis| {
+            let counters = Counters::default();
+            counters.answered(StatusCode::OK, Some(Duration::from_millis(millis)));
+            let at = counters.durations.0.iter().position(|count| count.load(Relaxed) == 1);
+            BOUNDS.get(at.expect("it is counted")).map(|micros| micros / 1000)
+        };
+
+        assert_eq!(bound_of(120), Some(120));
+        assert_eq!(bound_of(123), Some(140));
+        assert_eq!(bound_of(11_000), Some(12_000));
+        assert_eq!(bound_of(3_600_000), None);
     }
 }

@@ -171,7 +171,7 @@ impl Explanation {
             self.step("sent on as", &inner.target);
         }
         match route.backend {
-            Backend::Origin(_) => {
+            Backend::Origin(at) => {
                 if let Some(files) = route.files_first.filter(|_| is_read(&request)) {
                     let verdict = self.files(edge, files, &inner).await;
                     if !verdict.starts_with("A 404") {
@@ -187,7 +187,8 @@ impl Explanation {
                         }
                     }
                 }
-                self.proxied(edge, route, request).await
+                let verdict = self.proxied(edge, route, request).await;
+                self.with_origin_status(&edge.origins[at], verdict)
             }
             Backend::Files(files) => self.files(edge, files, &inner).await,
             Backend::Fixed(_) => "The edge answers by itself.".to_owned(),

@@ -2,6 +2,7 @@
 
 mod client;
 mod explain;
+mod explain_origin;
 mod guard;
 mod page;
 mod purge;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use forestall_policy::Time;
 use forestall_setup::{bearer, same_token};
 use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -25,9 +27,11 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::Clock;
 use crate::body::Body;
 use crate::edge::Current;
 use crate::metrics;
+use crate::origin::Prober;
 use crate::reply::Reply;
 use crate::server::accept;
 use crate::worker::Worker;
@@ -49,7 +53,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(5);
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Debug)]
 pub(crate) struct Admin {
@@ -57,6 +60,8 @@ pub(crate) struct Admin {
     workers: Vec<Arc<Worker>>,
     /// Without one, nothing can be changed.
     token: Option<String>,
+    started: Time,
+    prober: Prober,
 }
 
 impl Admin {
@@ -65,7 +70,7 @@ impl Admin {
         workers: Vec<Arc<Worker>>,
         token: Option<String>,
     ) -> Admin {
-        Admin { current, workers, token }
+        Admin { current, workers, token, started: Clock::default().now(), prober: Prober::new() }
     }
 
     pub(crate) async fn serve(self, listener: TcpListener) {
@@ -122,7 +127,9 @@ impl Admin {
         match (path, is_read, request.method() == Method::POST) {
             ("/healthz", true, _) => Ok(ok(TEXT, "ok\n")),
             ("/metrics", true, _) => {
-                Ok(ok(OPEN_METRICS, metrics::encode(metrics::read(&edge, &self.workers))))
+                self.prober.refresh(&edge).await;
+                let readings = metrics::read(&edge, &self.workers, self.started);
+                Ok(ok(metrics::MEDIA_TYPE, metrics::encode(readings)))
             }
             ("/ids", true, _) => Ok(ok(JSON, edge.sets.report(&edge))),
             ("/fleet", true, _) => match &edge.fleet {
@@ -138,7 +145,9 @@ impl Admin {
                 Ok(Reply { status, ..json(&purged) })
             }
             ("/explain", _, true) => {
-                let explanation = read::<Question>(request).await?.answer(&edge).await;
+                let question = read::<Question>(request).await?;
+                self.prober.refresh(&edge).await;
+                let explanation = question.answer(&edge).await;
                 Ok(json(&explanation.map_err(|why| refuse(StatusCode::BAD_REQUEST, why))?))
             }
             ("/healthz" | "/metrics" | "/ids" | "/fleet", ..) => Err(wrong_method("GET, HEAD")),

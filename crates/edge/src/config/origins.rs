@@ -21,7 +21,7 @@ use super::values::{HostName, Switch, Timeout, UrlPath, authority};
 const SOCKET_PATH_BYTES_MAX: usize = 103;
 
 /// Where a server is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum OriginUrl {
     /// The host is without the brackets of an IPv6 address.
@@ -63,7 +63,7 @@ pub(super) struct OriginTable {
     /// The `Host` to send. For a server that is an IP address, also the name that its certificate
     /// must have. [default: the client's]
     host: Option<HostName>,
-    /// A PEM file of the certificates to trust. [default: the system's]
+    /// A PEM file of the [certificates to trust](../origins.md#https-origins). [default: the system's]
     ca: Option<Spanned<PathBuf>>,
     /// What to `GET` from each server. A 2xx or 3xx passes.
     health_path: Option<UrlPath>,

@@ -1,7 +1,7 @@
 //! An origin's servers, and the choice among them.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,6 @@ use crate::StartError;
 use crate::config::origins::{Balance, OriginSettings};
 use crate::connection::Client;
 use crate::inbound::Inbound;
-use crate::metrics::Reading;
 
 thread_local! {
     /// How many choices this worker has made.
@@ -110,27 +109,10 @@ impl Origin {
     }
 }
 
-/// A server that several origins have is listed once.
-pub(crate) fn readings(origins: &[Arc<Origin>]) -> Vec<Reading> {
-    let mut servers = BTreeMap::new();
-    for server in origins.iter().flat_map(|origin| &origin.servers) {
-        let (is_up, active) = servers.entry(server.url.to_string()).or_insert((true, 0));
-        *is_up &= server.health.is_up();
-        *active +=
-            server.pools.iter().map(|pool| u64::from(pool.active.load(Relaxed))).sum::<u64>();
-    }
-    let of_server = |(url, (is_up, active)): (String, (bool, u64))| {
-        let up = Reading::gauge("origin_up", "1 while a server is up", is_up.into());
-        let active = Reading::gauge("origin_requests_active", "Open requests to a server", active);
-        [up, active].map(|reading| reading.labelled("origin", &url))
-    };
-    servers.into_iter().flat_map(of_server).collect()
-}
-
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let describe = |server: &Server| {
-            format!("{}{}", server.url, if server.health.is_up() { "" } else { " (down)" })
+            format!("{}{}", server.url, if server.status.is_up() { "" } else { " (down)" })
         };
         if let Some(name) = &self.settings.name {
             write!(f, "{name}: ")?;

@@ -1,21 +1,24 @@
-//! Whether a server is up, as requests and health checks find it.
+//! Whether a server should get requests, as requests and health checks find it.
 //!
 //! This only orders the servers. When all of them are down they are tried all the same, so a
 //! check that is wrong cannot take a site away.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use forestall_policy::Time;
 use http::header::{CONNECTION, HOST, USER_AGENT};
-use http::{HeaderValue, Request};
+use http::{HeaderValue, Request, StatusCode};
 use tokio::time::{sleep, timeout};
 
 use super::Failure;
 use super::server::Server;
+use super::status::ProblemKind;
 use crate::body::Body;
 use crate::config::origins::HealthCheck;
+use crate::connection::Client;
 
 /// How long a server that has no check is left alone, before one request tries it again.
 const REST: Duration = Duration::from_secs(5);
@@ -38,7 +41,7 @@ impl Health {
         Health { down_until: 0.into(), failures: 0.into(), is_checked }
     }
 
-    pub(super) fn is_up(&self) -> bool {
+    fn is_up(&self) -> bool {
         self.down_until.load(Relaxed) == 0
     }
 
@@ -53,35 +56,45 @@ impl Health {
         }
     }
 
-    fn take_down(&self, now: Time) -> bool {
+    fn take_down(&self, now: Time) {
         let until = if self.is_checked { u64::MAX } else { (now + REST).0 };
-        self.down_until.swap(until, Relaxed) == 0
+        self.down_until.store(until, Relaxed);
     }
 }
 
 impl Server {
     /// Every worker comes here, so nothing is written while all is well.
-    pub(super) fn answered(&self) {
+    pub(super) fn answered(&self, status: StatusCode, client: &Client) {
         if self.health.failures.load(Relaxed) > 0 {
             self.health.failures.store(0, Relaxed);
         }
-        if !self.health.is_up() && !self.health.is_checked {
+        if self.health.is_up() {
+            self.clear_problem();
+        } else if !self.health.is_checked {
             self.bring_up();
         }
+        self.record_answer(status, client);
     }
 
-    pub(super) fn failed(&self, failure: Failure, now: Time) {
+    pub(super) fn failed(&self, failure: Failure, cause: impl Display, now: Time) {
         let failures = self.health.failures.fetch_add(1, Relaxed).saturating_add(1);
-        if (failure.is_before_sending() || failures >= FAILURES_MAX) && self.health.take_down(now) {
-            tracing::warn!("{} is down: {failure}", self.url);
+        let kind = if failure.is_before_sending() {
+            ProblemKind::Unreachable
+        } else if failures >= FAILURES_MAX {
+            ProblemKind::Failing
+        } else {
+            ProblemKind::FailedRequest
+        };
+        if kind != ProblemKind::FailedRequest {
+            self.health.take_down(now);
         }
+        self.record_problem(kind, format!("{failure}: {cause}"));
     }
 
     fn bring_up(&self) {
         self.health.failures.store(0, Relaxed);
-        if self.health.down_until.swap(0, Relaxed) != 0 {
-            tracing::info!("{} is up again", self.url);
-        }
+        self.health.down_until.store(0, Relaxed);
+        self.clear_problem();
     }
 
     /// Runs until it is dropped.
@@ -95,11 +108,16 @@ impl Server {
                 contrary = 0;
                 match verdict {
                     Ok(()) => self.bring_up(),
-                    Err(why) => {
-                        self.health.take_down(Time(0));
-                        tracing::warn!("{} is down: its health check failed: {why}", self.url);
-                    }
+                    Err(_) => self.health.take_down(Time(0)),
                 }
+            }
+            match verdict {
+                Ok(()) if self.health.is_up() => self.clear_problem(),
+                Err(why) if !self.health.is_up() => {
+                    let cause = format!("its health check failed: {why}");
+                    self.record_problem(ProblemKind::Failing, cause);
+                }
+                _ => {}
             }
             sleep(check.every).await;
         }

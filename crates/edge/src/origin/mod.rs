@@ -6,7 +6,9 @@ mod group;
 mod health;
 mod outbound;
 mod pool;
+mod probe;
 mod server;
+mod status;
 mod upload;
 
 use std::fmt::Display;
@@ -31,9 +33,11 @@ use crate::route::Route;
 use crate::throttle::Throttle;
 pub(crate) use download::Download;
 pub(crate) use failure::Failure;
-pub(crate) use group::{Origin, readings};
+pub(crate) use group::Origin;
 use pool::{Lease, Sender};
+pub(crate) use probe::Prober;
 use server::Server;
+pub(crate) use status::readings;
 pub(crate) use upload::Upload;
 
 /// RFC 9112 §7.2
@@ -246,7 +250,7 @@ impl<'a> Way<'a> {
             // RFC 9112 §6.3
             head.headers.remove(CONTENT_LENGTH);
         }
-        server.answered();
+        server.answered(head.status, self.client);
         remove_hop_by_hop(&mut head.headers);
         // RFC 9110 §6.6.1
         head.headers.entry(DATE).or_insert_with(|| self.client.edge().clock.now().to_header());
@@ -263,7 +267,7 @@ impl<'a> Way<'a> {
     }
 
     fn fail(self, server: &Server, failure: Failure, cause: impl Display) -> Failure {
-        server.failed(failure, self.client.edge().clock.now());
+        server.failed(failure, &cause, self.client.edge().clock.now());
         self.report(server, failure, cause)
     }
 

@@ -20,6 +20,7 @@ use twox_hash::XxHash3_64;
 
 use super::health::Health;
 use super::pool::{Pool, Sender};
+use super::status::Status;
 use crate::StartError;
 use crate::config::OriginUrl;
 use crate::config::origins::OriginSettings;
@@ -37,11 +38,12 @@ pub(super) struct Server {
     /// The same on every edge, so that all of them hash a URL to one server.
     pub(super) seed: u64,
     pub(super) health: Health,
+    pub(super) status: Status,
     /// One for each worker.
     pub(super) pools: Box<[Arc<Pool>]>,
-    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub(super) tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     /// What its name last stood for, which serves while it cannot be resolved.
-    addresses: Mutex<Vec<SocketAddr>>,
+    pub(super) addresses: Mutex<Vec<SocketAddr>>,
 }
 
 impl Server {
@@ -69,6 +71,7 @@ impl Server {
             is_backup,
             seed: XxHash3_64::oneshot(url.to_string().as_bytes()),
             health: Health::new(settings.health.is_some()),
+            status: Status::default(),
             pools: (0..workers).map(|_| Arc::default()).collect(),
             tls,
             addresses: Mutex::default(),

@@ -21,6 +21,8 @@ mod folder;
 mod headers;
 mod limits;
 mod model;
+mod origin_status;
+mod origin_tls;
 mod proxy;
 mod purge;
 mod ranges;

@@ -98,6 +98,10 @@ async fn settings_that_are_wrong_or_cannot_be_had_change_nothing() {
         assert_eq!(edge.get("/").await.text(), origin.count().to_string());
     }
     assert_eq!(edge.metric("reload_failures_total").await, 3);
+    assert_eq!(edge.metric("last_reload_failed").await, 1);
+
+    edge.reload(fixed).unwrap();
+    assert_eq!(edge.metric("last_reload_failed").await, 0);
 }
 
 #[tokio::test]

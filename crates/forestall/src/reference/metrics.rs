@@ -14,8 +14,8 @@ use super::table;
 const OPENING: &str = "\
 # Metrics
 
-An edge's [admin port](../operations.md#the-admin-port) and a publisher's port each serve `/metrics` in the
-OpenMetrics format, with no token. [Monitoring](../status.md#what-to-watch) says which to watch.
+An edge's [admin port](../operations.md#the-admin-port) and a publisher's port each serve `/metrics` in
+Prometheus's text format, with no token. [Monitoring](../status.md#what-to-watch) says which to watch.
 Those of origins, certificates, id sets and the fleet are there only if the edge has such a thing.
 ";
 
@@ -89,7 +89,7 @@ fn describe(metrics: &str, prefix: &str) -> String {
         let kind = lines.next().unwrap().rsplit(' ').next().unwrap();
         let labels = lines.next().unwrap().split_once('{').and_then(|(_, it)| it.split_once('='));
         [
-            format!("`{name}{}`", if kind == "counter" { "_total" } else { "" }),
+            format!("`{name}`"),
             kind.to_owned(),
             labels.map(|(label, _)| format!("`{label}`")).unwrap_or_default(),
             help.trim_end_matches('.').to_owned(),

@@ -8,7 +8,7 @@ use forestall_ids::Mode;
 use forestall_ids::protocol::clock;
 use http::StatusCode;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -99,8 +99,8 @@ pub(super) fn metrics(sets: &[Arc<Set>]) -> Response {
     let mut registry = Registry::with_prefix("forestall_publisher");
     registry.register_collector(Box::new(Readings(readings.collect())));
     let mut output = String::new();
-    text::encode(&mut output, &registry).expect("a string takes any text");
-    ok("application/openmetrics-text; version=1.0.0; charset=utf-8", output)
+    prometheus_text::encode(&mut output, &registry).expect("a string takes any text");
+    ok(prometheus_text::CONTENT_TYPE, output)
 }
 
 /// Each set's name and figures.
