@@ -7,9 +7,10 @@ BROWSER_MODULES := $(BROWSER_TESTS)/node_modules/.package-lock.json
 
 test: test-browser
 
-test-browser: need-nats $(BROWSER_MODULES) ## Open the status page and the reports in Chromium; check the dashboard and the alerts
+test-browser: need-nats $(BROWSER_MODULES) ## Open the status page and the reports in Chromium; run the dashboard and the alerts in Prometheus
 	scripts/need "$${CHROMIUM:-chromium}" chromium
 	scripts/need promtool prometheus
+	scripts/need prometheus prometheus
 	$(BROWSER_TESTS)/node_modules/.bin/eslint --config $(BROWSER_TESTS)/eslint.config.js $(BROWSER_TESTS) crates/edge/src/admin/page
 	$(BROWSER_TESTS)/node_modules/.bin/tsc --project $(BROWSER_TESTS)
 	cargo build --locked -p forestall

@@ -32,6 +32,14 @@ groups:
         annotations:
           summary: "At least one edge cannot use the origin {{ $labels.origin }}"
 
+      # Stale responses can hide these from clients, and so from ForestallServerErrors.
+      - alert: ForestallOriginErrors
+        expr: rate(forestall_origin_5xx_responses_total[5m]) / rate(forestall_origin_requests_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Origins answer {{ $value | humanizePercentage }} of the requests from {{ $labels.instance }} with a 5xx"
+
       - alert: ForestallCertificateExpiring
         expr: min by (name) (forestall_certificate_expiry_seconds) - time() < 7 * 86400
         for: 1h
@@ -40,7 +48,7 @@ groups:
           summary: "The certificate for {{ $labels.name }} expires within a week"
 
       - alert: ForestallReloadFailed
-        expr: increase(forestall_reload_failures_total[15m]) > 0
+        expr: forestall_last_reload_failed == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused its new settings and runs the old ones; see its log"

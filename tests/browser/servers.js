@@ -21,6 +21,13 @@ export async function until (what, holds) {
   }
 }
 
+/** Fetches a URL to the end of its body. */
+export async function visit (url, options) {
+  const response = await fetch(url, options)
+  await response.arrayBuffer()
+  return response
+}
+
 export class Servers {
   folder = mkdtempSync(join(tmpdir(), 'forestall-status-'))
   #children = []
@@ -32,11 +39,18 @@ export class Servers {
     writeFileSync(join(this.folder, 'site/index.html'), 'Hello')
     writeFileSync(join(this.folder, 'ids'), '1\n2\n')
     execFileSync(join(ROOT, 'scripts/make-certificate'), [this.folder])
-    this.origins = await Promise.all([0, 1].map(() => this.site((request, response) => {
-      response.writeHead(request.url === '/api/broken' ? 500 : 200, { 'cache-control': 'max-age=600', 'cache-tag': 'all' }).end('A page')
-    })))
-    this.nats = await this.#run('nats-server', '-a 127.0.0.1 -p -1 -js -sd nats', /client connections on (\S+)\n/)
-    this.publisher = await this.#run(forestall, 'ids publish products --source ids --key int --rate 1e-9 --listen 0', / on (http:\/\/[\d.:]+)\D/)
+    this.origins = [await this.origin(), await this.origin()]
+    this.nats = await this.run('nats-server', '-a 127.0.0.1 -p -1 -js -sd nats', /client connections on (\S+)\n/)
+    this.publisher = await this.run(forestall, 'ids publish products --source ids --key int --rate 1e-9 --listen 0', / on (http:\/\/[\d.:]+)\D/)
+  }
+
+  /** Its pages can be cached, but `/api/broken` is a 500, and `/api/wait/N` takes N milliseconds. */
+  origin () {
+    return this.site(async (request, response) => {
+      if (request.url === '/api/broken') return response.writeHead(500).end('Broken')
+      await sleep(Number(/^\/api\/wait\/(\d+)$/.exec(request.url)?.[1] ?? 0))
+      response.writeHead(200, { 'cache-control': 'max-age=600', 'cache-tag': 'all' }).end('A page')
+    })
   }
 
   /** A web server of the test's own. */
@@ -48,13 +62,14 @@ export class Servers {
   }
 
   /** An edge that has caught up with its fleet and its ids. */
-  async edge (name) {
+  async edge (name, maxLag = '30s') {
     const origins = JSON.stringify(this.origins.map(it => it.url))
-    writeFileSync(join(this.folder, `${name}.toml`), `
+    const file = join(this.folder, `${name}.toml`)
+    writeFileSync(file, `
       listen = "127.0.0.1:0"
       tls = { listen = "127.0.0.1:0", redirect = false, certificate = [{ chain = "server.pem", key = "server.key" }] }
       headers.strip = ["x-internal-*"]
-      fleet = { nats = "${this.nats.found[1]}", edge = "${name}" }
+      fleet = { nats = "${this.nats.found[1]}", edge = "${name}", max_lag = "${maxLag}" }
       ids.products = { url = "${this.publisher.found[1]}/sets/products", mode = "enforce" }
       [[site]]
       route = [
@@ -65,11 +80,11 @@ export class Servers {
     const { child, found: [, url, admin] } = await this.serve(`--config ${name}.toml --disk 64MiB --cache-dir ${name}`)
     const metrics = () => fetch(`${admin}/metrics`).then(response => response.text())
     await until('the edge is ready', async () => /filters_unavailable 0[^]*fleet_current 1/.test(await metrics()))
-    return { child, url, admin, metrics }
+    return { child, url, admin, file }
   }
 
-  serve (flags) {
-    return this.#run(forestall, `serve ${flags} --admin 0 --workers 1 --memory 16MiB`, /serving .* on (http:\S+)\n[^]*admin.* on (http:\S+)\n/)
+  serve (flags, adminPort = 0) {
+    return this.run(forestall, `serve ${flags} --admin ${adminPort} --workers 1 --memory 16MiB`, /serving .* on (http:\S+)\n[^]*admin.* on (http:\S+)\n/)
   }
 
   async stop () {
@@ -79,7 +94,8 @@ export class Servers {
     rmSync(this.folder, { recursive: true })
   }
 
-  async #run (program, line, ready) {
+  /** Starts a program, and waits until its log matches `ready`. */
+  async run (program, line, ready) {
     const env = { PATH: process.env.PATH, HOME: this.folder, FORESTALL_TOKEN: TOKEN }
     const child = spawn(program, line.split(' '), { cwd: this.folder, env, stdio: ['ignore', 'ignore', 'pipe'] })
     this.#children.push(child)
@@ -89,6 +105,6 @@ export class Servers {
       if (child.exitCode !== null) throw new Error(log)
       return ready.test(log)
     })
-    return { child, found: ready.exec(log) }
+    return { child, found: ready.exec(log), log: () => log }
   }
 }

@@ -6,6 +6,7 @@ import { after, before, test } from 'node:test'
 
 import { launch } from './chromium.js'
 import { PATIENCE_MS, Servers, TOKEN, until } from './servers.js'
+import { openStatus, shows } from './status.js'
 
 const MARKUP = '<img src=x onerror=alert(1)>'
 const servers = new Servers()
@@ -24,23 +25,7 @@ after(async () => {
   await servers.stop()
 })
 
-/** The page must load nothing from elsewhere, break no rule of its policy, and throw nothing. */
-async function open (t, admin, options) {
-  const [page, faults] = [await browser.newPage(options), []]
-  page.setDefaultTimeout(PATIENCE_MS)
-  page.on('request', request => request.url().startsWith(`${admin}/`) || faults.push(request.url()))
-  page.on('console', message => message.text().startsWith('Failed to load resource') || faults.push(message.text()))
-  page.on('pageerror', error => faults.push(error.message))
-  t.after(async () => {
-    await page.close()
-    assert.deepEqual(faults, [])
-  })
-  await page.goto(admin)
-  await shows(page, '#state', 'Live')
-  return page
-}
-
-const shows = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor()
+const open = (t, admin, options) => openStatus(t, browser, admin, options)
 
 async function isHit (path, at = edge) {
   const response = await fetch(at.url + path, { headers: { 'x-internal-a': '1' } })
@@ -58,7 +43,7 @@ test('the figures follow the traffic, without a reload', async t => {
   await shows(page, '#requests', '20 since the start')
   await shows(page, '#hits', '55.0% since the start')
   await shows(page, '#errors', '1 since the start')
-  await shows(page, '#latency .note', /^[\d.]+ [µm]?s since the start; median [\d.]+ [µm]?s$/)
+  await shows(page, '#latency .note', /^[\d.]+ [µm]?s since the start; median under 500 µs$/)
   await shows(page, '#filters tr', /^Paths5/)
   await shows(page, '#filters tr', /^Ids: products2/)
   await shows(page, '#filters tr', /^Header names[24]0/)
@@ -68,7 +53,7 @@ test('the figures follow the traffic, without a reload', async t => {
   await until('the chart has a line', async () => await isHit('/api/a') && /L/.test(await page.locator('#hits path').getAttribute('d')))
 })
 
-test('a percentile is found as Prometheus finds it', async t => {
+test('a percentile is interpolated, but in the first and the last bucket it is only a bound', async t => {
   const page = await open(t, edge.admin)
   const found = await page.evaluate(async () => {
     const { Metrics } = await import('./page/metrics.js')
@@ -76,7 +61,7 @@ test('a percentile is found as Prometheus finds it', async t => {
     const recent = read([1050, 1090, 1100]).since(read([1000, 1000, 1000]))
     return [recent.latency(0.25), recent.latency(0.7), recent.latency(0.99), read([0, 0, 0]).latency(0.5)]
   })
-  assert.deepEqual(found.map(it => it.toFixed(2)), ['0.05', '0.30', '0.50', 'NaN'])
+  assert.deepEqual(found.map(it => `${it.bound ?? 'about'} ${it.seconds.toFixed(2)}`), ['under 0.10', 'about 0.30', 'over 0.50', 'about NaN'])
 })
 
 test('explain gives the steps and the verdict, and text stays text', async t => {
@@ -120,6 +105,35 @@ test('purge needs the token, asks before purging everything, and can wait for th
   await purge()
   await shows(page, '#purge output', 'Purged, and sent to the fleet.')
   assert.ok(!await isHit('/api/d'))
+})
+
+test('purge shows a refusal, or exactly what was purged', async t => {
+  const page = await open(t, edge.admin)
+  await page.getByLabel('Admin token').fill(TOKEN)
+  async function purge (kind, names) {
+    await page.locator('[name=kind]').selectOption(kind)
+    await page.getByLabel('What, one a line').fill(names)
+    const answered = page.waitForResponse('**/purge')
+    await page.getByRole('button', { name: 'Purge' }).click()
+    const response = await answered
+    await page.locator('#purge output p').waitFor()
+    const lines = await page.locator('#purge output :is(p, div, li)').allTextContents()
+    return { response, lines }
+  }
+
+  assert.deepEqual((await purge('Tag', 'a, b\nc')).lines.slice(1), ['Every response with one of the tags:', 'a', 'b', 'c'])
+  assert.deepEqual((await purge('Prefix', '/api/')).lines.slice(1), ['Every URL that begins with:', '/api/'])
+  assert.equal((await purge('URL', 'shop.test/a')).response.status(), 400)
+  for (const [kind, name, covers] of [
+    ['URL', 'shop.test/a'],
+    ['Tag', '/api/a', 'Every response with the tag:'],
+    ['URL', '/api/*', 'Exactly this URL:'],
+    ['URL', '/api/a /api/b', 'Exactly this URL:']
+  ]) {
+    const { response, lines } = await purge(kind, name)
+    assert.deepEqual(lines, response.ok() ? ['Purged, and sent to the fleet.', covers, name] : [await response.text()])
+    assert.equal(await page.locator('#purge .good').count(), Number(response.ok()))
+  }
 })
 
 test('it is legible in light and dark, and fits a phone', async t => {
@@ -197,10 +211,7 @@ test('the death of an origin and of NATS shows', async t => {
   server.close().closeAllConnections()
   servers.nats.child.kill('SIGKILL')
 
-  await until('the origin is down', async () => {
-    await isHit(`/api/${Math.random()}`)
-    return row.getByText('Down').isVisible()
-  })
+  await row.getByText('Down').waitFor()
   await shows(page, '#notices', 'is down')
   await shows(page, '#fleet-note', 'NATS')
 })

@@ -11,6 +11,7 @@ pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/page/icon.svg" => ("image/svg+xml", include_str!("page/icon.svg")),
         "/page/main.js" => (SCRIPT, include_str!("page/main.js")),
         "/page/metrics.js" => (SCRIPT, include_str!("page/metrics.js")),
+        "/page/history.js" => (SCRIPT, include_str!("page/history.js")),
         "/page/show.js" => (SCRIPT, include_str!("page/show.js")),
         "/page/traffic.js" => (SCRIPT, include_str!("page/traffic.js")),
         "/page/tables.js" => (SCRIPT, include_str!("page/tables.js")),

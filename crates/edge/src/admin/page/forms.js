@@ -3,13 +3,27 @@ import { byId, element } from './show.js'
 
 const WAIT = '10s'
 
+/**
+ * What each kind of purge covers, and an example of what it takes.
+ * @type {Record<string, {one: string, many: string, example: string}>}
+ */
+const KINDS = {
+  urls: { one: 'Exactly this URL:', many: 'Exactly these URLs:', example: '/products/7' },
+  prefixes: { one: 'Every URL that begins with:', many: 'Every URL that begins with one of:', example: '/products/' },
+  tags: { one: 'Every response with the tag:', many: 'Every response with one of the tags:', example: 'product-7' },
+  all: { one: '', many: 'Everything.', example: '' }
+}
+
 /** @param {string} text */
 const lines = text => text.split('\n').map(line => line.trim()).filter(Boolean)
 
 export function handleForms () {
   onSubmit('explain', explain)
   const form = onSubmit('purge', purge)
-  const offerNames = () => { form.names.disabled = form.kind.value === 'all' }
+  const offerNames = () => {
+    form.names.disabled = form.kind.value === 'all'
+    form.names.placeholder = KINDS[form.kind.value].example
+  }
   form.kind.addEventListener('change', offerNames)
   offerNames()
 }
@@ -27,12 +41,34 @@ async function purge (form) {
   const [kind, soft, token] = [form.kind.value, form.soft.checked, form.token.value.trim()]
   if (!/^[!-~]+$/.test(token)) throw new Error('A token is one word of ASCII letters, digits and signs.')
   if (kind === 'all' && !confirm('Purge everything? The origins will get every request until the cache fills again.')) return []
-  const order = { [kind]: kind === 'all' || lines(form.names.value), soft, wait: form.wait.checked ? WAIT : undefined }
-  const { published, confirmed, silent } = await post('purge', order, { authorization: `Bearer ${token}` })
-  const done = soft ? 'Marked as stale' : 'Purged'
-  if (!confirmed) return [element('p', 'good', published ? `${done}, and sent to the fleet.` : `${done}.`)]
+  const names = kind === 'all' ? [] : readNames(kind, form.names.value)
+  const order = { [kind]: kind === 'all' || names, soft, wait: form.wait.checked ? WAIT : undefined }
+  const answer = await post('purge', order, { authorization: `Bearer ${token}` })
+  return [
+    describeOutcome(answer, soft ? 'Marked as stale' : 'Purged'),
+    element('div', 'note', names.length === 1 ? KINDS[kind].one : KINDS[kind].many),
+    element('ul', '', ...names.map(name => element('li', '', name)))
+  ]
+}
+
+/**
+ * Each name as the edge will take it. Whether it is a valid one is for the edge to say.
+ * @param {string} kind
+ * @param {string} text
+ */
+function readNames (kind, text) {
+  if (kind === 'tags') return text.split(/[ \t\r\n,]+/).filter(Boolean)
+  return lines(text)
+}
+
+/**
+ * @param {{published?: boolean, confirmed?: string[], silent: string[]}} answer
+ * @param {string} done
+ */
+function describeOutcome ({ published, confirmed, silent }, done) {
+  if (!confirmed) return element('p', 'good', published ? `${done}, and sent to the fleet.` : `${done}.`)
   const tally = `${done} on ${confirmed.length} of ${confirmed.length + silent.length} edges.`
-  return [silent.length ? element('p', 'warn', `${tally} No answer from ${silent.join(', ')}.`) : element('p', 'good', tally)]
+  return silent.length ? element('p', 'warn', `${tally} No answer from ${silent.join(', ')}.`) : element('p', 'good', tally)
 }
 
 /**

@@ -4,6 +4,7 @@ const SAMPLE = /^forestall_(\w+)(?:\{(.*)\})? (\S+)$/
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g
 
 /** @typedef {{labels: Record<string, string>, value: number}} Sample */
+/** @typedef {{seconds: number, bound?: 'under' | 'over'}} Percentile */
 
 export class Metrics {
   /**
@@ -16,7 +17,7 @@ export class Metrics {
   }
 
   /**
-   * @param {string} text In the OpenMetrics format.
+   * @param {string} text In Prometheus's text format.
    * @param {number} seconds
    */
   static parse (text, seconds) {
@@ -60,19 +61,22 @@ export class Metrics {
   }
 
   /**
-   * The time within which this share of requests were answered, found as Prometheus finds it.
-   * It is NaN if there were none.
+   * The time within which this share of requests were answered, interpolated as Prometheus does it.
+   * It is NaN if there were none. The first and the last bucket give only their bound.
    * @param {number} share
+   * @returns {Percentile}
    */
   latency (share) {
     const buckets = this.each('request_duration_seconds_bucket')
     const rank = share * (buckets.at(-1)?.value || NaN)
-    let [floor, below] = [0, 0]
-    for (const { labels, value } of buckets) {
-      const ceiling = labels.le === '+Inf' ? floor : Number(labels.le)
-      if (value >= rank) return floor + (ceiling - floor) * (rank - below) / (value - below)
-      ;[floor, below] = [ceiling, value]
-    }
-    return NaN
+    const at = buckets.findIndex(bucket => bucket.value >= rank)
+    if (at < 0) return { seconds: NaN }
+    const bucket = buckets[at]
+    if (at === 0) return { seconds: Number(bucket.labels.le), bound: 'under' }
+    const below = buckets[at - 1]
+    const floor = Number(below.labels.le)
+    if (bucket.labels.le === '+Inf') return { seconds: floor, bound: 'over' }
+    const part = (rank - below.value) / (bucket.value - below.value)
+    return { seconds: floor + (Number(bucket.labels.le) - floor) * part }
   }
 }

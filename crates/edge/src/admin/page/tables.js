@@ -1,4 +1,5 @@
 // The filters, the origins, the cache, the fleet, and what needs attention.
+import { History } from './history.js'
 import { byId, count, duration, element, fill, size, update } from './show.js'
 
 /** @typedef {import('./metrics.js').Metrics} Metrics */
@@ -13,13 +14,19 @@ import { byId, count, duration, element, fill, size, update } from './show.js'
 const DAY_SECONDS = 86400
 /** An edge reports every ten seconds. */
 const SILENCE_SECONDS = 25
+/** So many 5xx answers in a row are more than one broken page. */
+const FAILING_5XX = 3
+
+/** A notice about a counter goes once that has stood still for this long. */
+const history = new History(120)
 
 /** @param {Metrics} all */
 export function showTables (all) {
   showFilters(all)
   showOrigins(all)
   showCache(all)
-  const notices = listNotices(all)
+  showRefusals(all)
+  const notices = listNotices(all, history.add(all))
   update(byId('notices'), notices.map(text => element('li', '', text)))
   byId('notices').hidden = notices.length === 0
 }
@@ -44,15 +51,21 @@ function showFilters (all) {
 /** @param {Metrics} all */
 function showOrigins (all) {
   const origins = all.each('origin_up')
-  fill('origins', origins.map(({ labels, value }) => [
-    labels.origin,
-    value ? element('span', 'good', 'Up') : element('span', 'bad', 'Down'),
-    count(all.sum('origin_requests_active', labels))
-  ]))
-  const [sent, failed, stale] = ['origin_requests', 'origin_errors', 'stale_on_error'].map(name => count(all.sum(`${name}_total`)))
-  byId('origins-note').textContent = origins.length
-    ? `Requests sent: ${sent}. With no response: ${failed}. Stale responses that stood in: ${stale}.`
-    : 'No route leads to an origin.'
+  /** @param {import('./metrics.js').Sample} up */
+  const health = ({ labels, value }) => {
+    if (!value) return element('span', 'bad', 'Down')
+    if (all.sum('origin_consecutive_5xx', labels) >= FAILING_5XX) return element('span', 'warn', 'Answers 5xx')
+    return element('span', 'good', 'Up')
+  }
+  fill('origins', origins.map(up => [up.labels.origin, health(up), count(all.sum('origin_requests_active', up.labels))]))
+  const with5xx = all.sum('origin_5xx_responses_total')
+  const totals = [
+    `Requests sent: ${count(all.sum('origin_requests_total'))}.`,
+    `With no response: ${count(Math.max(0, all.sum('origin_errors_total') - with5xx))}.`,
+    `With a 5xx: ${count(with5xx)}.`,
+    `Stale responses that stood in: ${count(all.sum('stale_on_error_total'))}.`
+  ]
+  byId('origins-note').textContent = origins.length ? totals.join(' ') : 'No route leads to an origin.'
 }
 
 /** @param {Metrics} all */
@@ -67,17 +80,30 @@ function showCache (all) {
     ['Memory', used('cache'), count(all.sum('cache_entries')), count(all.sum('cache_hits_total') - diskHits)],
     ['Disk', used('disk'), count(all.sum('disk_objects')), count(diskHits)]
   ])
+  const failed = all.sum('disk_errors_total')
+  byId('cache-note').textContent = failed ? `Writes that the disk failed since the start: ${count(failed)}.` : ''
 }
 
 /** @param {Metrics} all */
-function listNotices (all) {
+function showRefusals (all) {
+  const refusals = all.each('limit_refusals_total').filter(it => it.value).map(it => `${it.labels.limit} ${count(it.value)}`)
+  byId('refusals').textContent = refusals.length ? `Refusals by a limit since the start: ${refusals.join(', ')}.` : ''
+}
+
+/**
+ * @param {Metrics} all
+ * @param {Metrics} recent How far the counters have risen lately.
+ */
+function listNotices (all, recent) {
   /**
    * @param {string} name
    * @param {(sample: import('./metrics.js').Sample) => string | false | 0} notice
+   * @param {Metrics} metrics
    */
-  const about = (name, notice) => all.each(name).flatMap(sample => notice(sample) || [])
+  const about = (name, notice, metrics = all) => metrics.each(name).flatMap(sample => notice(sample) || [])
   return [
     about('origin_up', ({ labels, value }) => !value && `The origin ${labels.origin} is down.`),
+    about('origin_consecutive_5xx', ({ labels, value }) => value >= FAILING_5XX && `The origin ${labels.origin} answered its last ${count(value)} requests with a 5xx.`),
     about('fleet_current', ({ value }) => !value && 'This edge may have missed purges, so it uses only what it fetched lately.'),
     about('fleet_unsent', ({ value }) => !all.sum('fleet_connected') && value && `Purges that wait for NATS: ${count(value)}.`),
     about('filters_unavailable', ({ value }) => value && `Filters that let every request pass: ${count(value)}.`),
@@ -86,9 +112,9 @@ function listNotices (all) {
       const days = (value - Date.now() / 1000) / DAY_SECONDS
       return days < 7 && `The certificate for ${labels.name} ${days < 0 ? 'has expired' : `expires in ${days.toFixed(1)} days`}.`
     }),
-    about('reload_failures_total', ({ value }) => value && `Reloads that failed, and left the old settings running: ${count(value)}.`),
-    about('disk_errors_total', ({ value }) => value && `Writes that the disk failed: ${count(value)}.`),
-    about('limit_refusals_total', ({ labels, value }) => value && `Refusals by the limit ${labels.limit}: ${count(value)}.`)
+    about('last_reload_failed', ({ value }) => value && 'The last reload failed, so the old settings are still running. The log says why.'),
+    about('disk_errors_total', ({ value }) => value && `Writes that the disk failed in the last two minutes: ${count(value)}.`, recent),
+    about('limit_refusals_total', ({ labels, value }) => value && `Refusals by the limit ${labels.limit} in the last two minutes: ${count(value)}.`, recent)
   ].flat()
 }
 

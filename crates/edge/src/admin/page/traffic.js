@@ -1,4 +1,5 @@
 // The four tiles: a figure for the last ten seconds, one since the start, and a chart of the first.
+import { History } from './history.js'
 import { byId, count, duration, element, percent, rate, update } from './show.js'
 
 /** @typedef {import('./metrics.js').Metrics} Metrics */
@@ -8,16 +9,28 @@ const CHART_SECONDS = 120
 /** A longer pause between readings breaks the line. */
 const GAP_SECONDS = 5
 
-/** @param {Metrics} metrics */
-const hitRatio = metrics => metrics.sum('cache_hits_total') / metrics.sum('requests_total')
+/**
+ * A hit is counted with its response, which may be a reading later than its request.
+ * @param {Metrics} metrics
+ */
+const hitRatio = metrics => Math.min(1, metrics.sum('cache_hits_total') / metrics.sum('responses_total'))
 /** @param {Metrics} metrics */
 const errors = metrics => metrics.sum('responses_total', { class: '5xx' })
 
 /**
- * `least` is the lowest that a chart's top may be.
+ * @param {Metrics} metrics
+ * @param {number} share
+ */
+function latency (metrics, share) {
+  const { seconds, bound } = metrics.latency(share)
+  return bound ? `${bound} ${duration(seconds)}` : duration(seconds)
+}
+
+/**
+ * `least` is the lowest that a chart's top may be. `headline` stands in for the formatted value.
  * @type {Record<string, {
  *   value: (recent: Metrics) => number, format: (value: number) => string, least: number,
- *   note: (all: Metrics) => string
+ *   headline?: (recent: Metrics) => string, note: (all: Metrics) => string
  * }>}
  */
 const TILES = {
@@ -34,10 +47,11 @@ const TILES = {
     note: all => `${percent(hitRatio(all))} since the start`
   },
   latency: {
-    value: recent => recent.latency(0.99),
+    value: recent => recent.latency(0.99).seconds,
+    headline: recent => latency(recent, 0.99),
     format: duration,
     least: 0.001,
-    note: all => `${duration(all.latency(0.99))} since the start; median ${duration(all.latency(0.5))}`
+    note: all => `${latency(all, 0.99)} since the start; median ${latency(all, 0.5)}`
   },
   errors: {
     value: recent => errors(recent) / recent.sum('responses_total'),
@@ -47,25 +61,21 @@ const TILES = {
   }
 }
 
-/** @type {Metrics[]} */
-let readings = []
+const history = new History(WINDOW_SECONDS)
 /** @type {{seconds: number, values: Record<string, number>}[]} */
 let points = []
 
 /** @param {Metrics} all */
 export function showTraffic (all) {
-  // Counters only fall when the edge is restarted.
-  readings = readings.filter(it => all.seconds - it.seconds <= WINDOW_SECONDS && it.sum('requests_total') <= all.sum('requests_total'))
-  readings.push(all)
-  const recent = all.since(readings[0])
+  const recent = history.add(all)
   const values = Object.fromEntries(Object.entries(TILES).map(([id, tile]) => [id, tile.value(recent)]))
   points = [...points.filter(it => all.seconds - it.seconds <= CHART_SECONDS), { seconds: all.seconds, values }]
 
-  for (const [id, { format, least, note }] of Object.entries(TILES)) {
+  for (const [id, { format, headline, least, note }] of Object.entries(TILES)) {
     const top = roundUp(Math.max(least, ...points.map(it => it.values[id] || 0)))
     update(byId(id), [
       byId(id).children[0],
-      element('strong', '', format(values[id])),
+      element('strong', '', headline?.(recent) ?? format(values[id])),
       element('p', 'note', note(all)),
       element('div', 'axis top', format(top).replace('.0%', '%')),
       chart(id, top, all.seconds),
