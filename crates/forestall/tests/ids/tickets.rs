@@ -106,8 +106,9 @@ fn a_set_that_a_reload_replaces_still_closes_its_tickets() {
     let edge = home.edge(publisher.address(), &keys, &address, &ROUTES).ready();
     let mut client = Client::to(edge.address());
     client.send("PUT /things/7", "");
-    let mut write = BufReader::new(origin.accept().unwrap().0);
-    read_head(&mut write).unwrap();
+    // Reading the edge's metrics has made it probe the origin, with no request.
+    let mut connections = origin.incoming().map(|stream| BufReader::new(stream.unwrap()));
+    let mut write = connections.find_map(|mut it| read_head(&mut it).map(|_| it)).unwrap();
 
     let settings = std::fs::read_to_string(home.path("edge.toml")).unwrap();
     home.write("edge.toml", settings.replace("50ms", "1h"));
