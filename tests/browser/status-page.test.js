@@ -123,17 +123,14 @@ test('purge shows a refusal, or exactly what was purged', async t => {
 
   assert.deepEqual((await purge('Tag', 'a, b\nc')).lines.slice(1), ['Every response with one of the tags:', 'a', 'b', 'c'])
   assert.deepEqual((await purge('Prefix', '/api/')).lines.slice(1), ['Every URL that begins with:', '/api/'])
-  assert.equal((await purge('URL', 'shop.test/a')).response.status(), 400)
-  for (const [kind, name, covers] of [
-    ['URL', 'shop.test/a'],
-    ['Tag', '/api/a', 'Every response with the tag:'],
-    ['URL', '/api/*', 'Exactly this URL:'],
-    ['URL', '/api/a /api/b', 'Exactly this URL:']
-  ]) {
+  for (const [kind, name] of [['URL', 'shop.test/a'], ['Tag', '/api/a'], ['URL', '/api/*'], ['URL', '/api/a /api/b']]) {
     const { response, lines } = await purge(kind, name)
-    assert.deepEqual(lines, response.ok() ? ['Purged, and sent to the fleet.', covers, name] : [await response.text()])
-    assert.equal(await page.locator('#purge .good').count(), Number(response.ok()))
+    assert.equal(response.status(), 400, name)
+    assert.deepEqual(lines, [await response.text()])
+    assert.equal(await page.locator('#purge .good').count(), 0)
   }
+  await page.getByLabel('Literal').check()
+  assert.deepEqual((await purge('URL', '/api/*')).lines.slice(1), ['Exactly this URL:', '/api/*'])
 })
 
 test('it is legible in light and dark, and fits a phone', async t => {

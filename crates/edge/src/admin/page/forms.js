@@ -41,24 +41,20 @@ async function purge (form) {
   const [kind, soft, token] = [form.kind.value, form.soft.checked, form.token.value.trim()]
   if (!/^[!-~]+$/.test(token)) throw new Error('A token is one word of ASCII letters, digits and signs.')
   if (kind === 'all' && !confirm('Purge everything? The origins will get every request until the cache fills again.')) return []
-  const names = kind === 'all' ? [] : readNames(kind, form.names.value)
-  const order = { [kind]: kind === 'all' || names, soft, wait: form.wait.checked ? WAIT : undefined }
+  const order = {
+    [kind]: kind === 'all' || lines(form.names.value),
+    soft,
+    literal: form.literal.checked || undefined,
+    wait: form.wait.checked ? WAIT : undefined
+  }
   const answer = await post('purge', order, { authorization: `Bearer ${token}` })
+  /** @type {string[]} The names as the edge read them. */
+  const names = Array.isArray(answer[kind]) ? answer[kind] : []
   return [
     describeOutcome(answer, soft ? 'Marked as stale' : 'Purged'),
     element('div', 'note', names.length === 1 ? KINDS[kind].one : KINDS[kind].many),
     element('ul', '', ...names.map(name => element('li', '', name)))
   ]
-}
-
-/**
- * Each name as the edge will take it. Whether it is a valid one is for the edge to say.
- * @param {string} kind
- * @param {string} text
- */
-function readNames (kind, text) {
-  if (kind === 'tags') return text.split(/[ \t\r\n,]+/).filter(Boolean)
-  return lines(text)
 }
 
 /**
