@@ -83,7 +83,7 @@ describe('the status page', { concurrency: 3 }, () => {
     for (let count = 0; count < 20; count++) await visit(`${url}/api/broken`)
 
     const seconds = Math.ceil((Date.now() - began) / 1000) + 1
-    await shows(page, '#origins-note', 'With no response: 0. With a 5xx: 20.')
+    await shows(page, '#origins-note', 'With no usable response: 0. With a 5xx: 20.')
     await shows(page, '#origins td', 'Answers 5xx')
     await shows(page, '#notices', 'answered its last 20 requests with a 5xx')
     const lines = log().split('the origin answered 500').length - 1

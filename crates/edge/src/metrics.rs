@@ -42,7 +42,7 @@ counters! {
     TlsHandshakes "tls_handshakes" "TLS handshakes with clients that were completed",
     TlsFailures "tls_handshake_failures" "TLS handshakes with clients that failed",
     Stripped "stripped_headers" "Internal, forged and hop-by-hop headers removed as requests came in",
-    OriginErrors "origin_errors" "Requests to origins that got no response, or a 5xx",
+    OriginErrors "origin_errors" "Requests to origins that got no usable response, or a 5xx",
     Origin5xx "origin_5xx_responses" "Responses from origins with a 5xx status",
     StorageReads "storage_reads" "Times that a site's storage was asked for a path",
     StorageErrors "storage_errors" "Times that a site's storage failed",

@@ -61,7 +61,7 @@ function showOrigins (all) {
   const with5xx = all.sum('origin_5xx_responses_total')
   const totals = [
     `Requests sent: ${count(all.sum('origin_requests_total'))}.`,
-    `With no response: ${count(Math.max(0, all.sum('origin_errors_total') - with5xx))}.`,
+    `With no usable response: ${count(Math.max(0, all.sum('origin_errors_total') - with5xx))}.`,
     `With a 5xx: ${count(with5xx)}.`,
     `Stale responses that stood in: ${count(all.sum('stale_on_error_total'))}.`
   ]
