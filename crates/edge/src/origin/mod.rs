@@ -7,7 +7,9 @@ mod health;
 mod login;
 mod outbound;
 mod pool;
+mod probe;
 mod server;
+mod status;
 mod upload;
 
 use std::fmt::Display;
@@ -33,10 +35,12 @@ use crate::route::Route;
 use crate::throttle::Throttle;
 pub(crate) use download::Download;
 pub(crate) use failure::Failure;
-pub(crate) use group::{Origin, readings};
+pub(crate) use group::Origin;
 pub(crate) use login::Logins;
 use pool::{Lease, Pool, Sender};
+pub(crate) use probe::Prober;
 use server::Server;
+pub(crate) use status::readings;
 pub(crate) use upload::Upload;
 
 /// RFC 9112 §7.2
@@ -280,7 +284,7 @@ impl<'a> Way<'a> {
             // RFC 9112 §6.3
             head.headers.remove(CONTENT_LENGTH);
         }
-        server.answered();
+        server.answered(head.status, self.client);
         let is_internal = |name: &&HeaderName| INTERNAL_REDIRECTS.contains(&name.as_str());
         if let Some(name) = head.headers.keys().find(is_internal) {
             let cause =
@@ -303,7 +307,7 @@ impl<'a> Way<'a> {
     }
 
     fn fail(self, server: &Server, failure: Failure, cause: impl Display) -> Failure {
-        server.failed(failure, self.client.edge().clock.now());
+        server.failed(failure, &cause, self.client.edge().clock.now());
         self.report(server, failure, cause)
     }
 

@@ -23,6 +23,8 @@ mod headers;
 mod incomplete;
 mod limits;
 mod model;
+mod origin_status;
+mod origin_tls;
 mod proxy;
 mod purge;
 mod purge_input;
