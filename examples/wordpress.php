@@ -8,7 +8,7 @@ define('VHP_VARNISH_IP', '127.0.0.1:8081');
 // later pages of a list, search results and the REST API's lists.
 define('VHP_VARNISH_MAXPOSTS', 1);
 
-// WordPress forbids caching its 404s. Leave a visitor's to `status_ttl`.
+// Newer releases of WordPress mark a 404 as `private`, which no setting of the edge overrides.
 add_filter('nocache_headers', function ($headers) {
     $is_not_found = isset($GLOBALS['wp_query']) && is_404();
     return $is_not_found && !is_user_logged_in() ? [] : $headers;

@@ -1,9 +1,11 @@
 //! Ties a stored response to the settings that shaped it, so that a reload drops only those
 //! responses that its changes could have made different.
 
+use std::time::Duration;
+
 use twox_hash::XxHash64;
 
-use crate::{Freshness, Rules};
+use crate::{Freshness, Rules, Statuses};
 
 /// The hashes that a route's stored responses may carry: one for each combination of the settings
 /// that shape only some responses.
@@ -69,22 +71,16 @@ impl Rules {
     /// The rules that shape what is stored. The stale windows do not: they are applied at each use.
     pub fn settings(&self) -> Vec<Setting> {
         let flag = |is_set: bool| if is_set { "true".to_owned() } else { String::new() };
-        let mut lifetimes = self.lifetimes.clone();
-        lifetimes.sort();
-        let lifetimes =
-            lifetimes.iter().map(|(statuses, time)| format!("{statuses}:{} ", time.as_millis()));
-        let lifetimes: String = lifetimes.collect();
-        let overrides = if self.override_origin { lifetimes.clone() } else { String::new() };
         // `[]` removes every cookie, so it is not the same as no list.
         let kept = self.keep_cookies.as_ref().map(|names| format!("[{}]", names.to_text()));
         let setting = |key, value, shapes| Setting { key, value, shapes };
         vec![
-            setting("override_ttl", overrides, Shapes::All),
+            setting("override_ttl or override_status_ttl", text_of(&self.overrides), Shapes::All),
             setting("key_headers", self.key_headers.to_text(), Shapes::All),
             setting("key_cookies", self.key_cookies.to_text(), Shapes::All),
             setting("bypass_headers", self.bypass_headers.to_text(), Shapes::All),
             setting("store_without_set_cookie", flag(self.store_without_set_cookie), Shapes::All),
-            setting("ttl or status_ttl", lifetimes, Shapes::RouteLifetime),
+            setting("ttl or status_ttl", text_of(&self.lifetimes), Shapes::RouteLifetime),
             setting("guess_ttl", flag(self.guess_ttl), Shapes::RouteLifetime),
             setting("remove_cookies", self.remove_cookies.to_text(), Shapes::Credentialed),
             setting("keep_cookies", kept.unwrap_or_default(), Shapes::Credentialed),
@@ -92,4 +88,10 @@ impl Rules {
             setting("share_credentialed", flag(self.share_credentialed), Shapes::Credentialed),
         ]
     }
+}
+
+fn text_of(lifetimes: &[(Statuses, Duration)]) -> String {
+    let mut sorted = lifetimes.to_vec();
+    sorted.sort();
+    sorted.iter().map(|(statuses, time)| format!("{statuses}:{} ", time.as_millis())).collect()
 }

@@ -68,8 +68,8 @@ pub struct Rules {
     pub disabled: bool,
     /// Lifetimes for responses that name none.
     pub lifetimes: Vec<(Statuses, Duration)>,
-    /// The lifetimes also replace the origin's. They never beat `private` or `no-store`.
-    pub override_origin: bool,
+    /// Lifetimes that replace the origin's. They never beat `private` or `no-store`.
+    pub overrides: Vec<(Statuses, Duration)>,
     /// A response that names no lifetime gets one from its `Last-Modified` (§4.2.2).
     pub guess_ttl: bool,
     /// Responses to requests with credentials are stored wherever RFC 9111 permits it.
@@ -116,19 +116,29 @@ pub enum Statuses {
 impl Rules {
     /// Whether `status_ttl` names this very status, and not only its class.
     pub(crate) fn names_status(&self, status: u16) -> bool {
-        self.lifetimes.iter().any(|&(statuses, _)| statuses == Statuses::Exactly(status))
+        let mut all = self.lifetimes.iter().chain(&self.overrides);
+        all.any(|&(statuses, _)| statuses == Statuses::Exactly(status))
     }
 
+    /// The route's lifetime for a status, of either kind.
     pub(crate) fn lifetime(&self, status: StatusCode) -> Option<Duration> {
-        let status = status.as_u16();
-        let covering = self.lifetimes.iter().filter(|(statuses, _)| match *statuses {
-            Statuses::Exactly(code) => code == status,
-            Statuses::Class(hundreds) => hundreds == status / 100,
-            Statuses::Lasting => matches!(status, 200 | 203 | 204 | 300 | 301 | 308),
-            Statuses::Any => true,
-        });
-        covering.min().map(|&(_, lifetime)| lifetime)
+        self.override_for(status).or_else(|| narrowest(&self.lifetimes, status))
     }
+
+    pub(crate) fn override_for(&self, status: StatusCode) -> Option<Duration> {
+        narrowest(&self.overrides, status)
+    }
+}
+
+fn narrowest(lifetimes: &[(Statuses, Duration)], status: StatusCode) -> Option<Duration> {
+    let status = status.as_u16();
+    let covering = lifetimes.iter().filter(|(statuses, _)| match *statuses {
+        Statuses::Exactly(code) => code == status,
+        Statuses::Class(hundreds) => hundreds == status / 100,
+        Statuses::Lasting => matches!(status, 200 | 203 | 204 | 300 | 301 | 308),
+        Statuses::Any => true,
+    });
+    covering.min().map(|&(_, lifetime)| lifetime)
 }
 
 impl fmt::Display for Statuses {

@@ -268,7 +268,7 @@ fn lifetime(
     if for_nginx == Some(Duration::ZERO) {
         return Err(Refusal::AccelExpires);
     }
-    Ok(if let Some(lifetime) = ours.filter(|_| rules.override_origin) {
+    Ok(if let Some(lifetime) = rules.override_for(status) {
         (lifetime, Basis::Override)
     } else if let Some(lifetime) = for_nginx.filter(|_| !is_targeted) {
         (lifetime, Basis::AccelExpires)

@@ -294,7 +294,7 @@ async fn after_a_power_cut_that_may_have_taken_a_writes_purge_nothing_is_fresh()
         for _ in 0..2 {
             let cache = open(dir.path(), 16 << 20);
             let (key, request) = (&key("/page"), &HeaderMap::new());
-            let seek = Seek { key, request, generation: 0, admit: Admit::Always };
+            let seek = Seek { key, request, generations: Default::default(), admit: Admit::Always };
             let found = cache.peek_disk(seek).await.unwrap();
             assert_eq!(found.soft_purged().is_some(), is_stale, "{end}");
             cache.close();

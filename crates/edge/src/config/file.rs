@@ -201,6 +201,8 @@ pub(super) struct RouteTable {
     /// `must-revalidate`. It never beats `private`, `no-store` or `Set-Cookie`, and is no
     /// permission to share a response to a request with credentials.
     pub(super) override_ttl: Option<Spanned<Lifetime>>,
+    /// Like `override_ttl`, for these statuses alone: `{ 404 = "10s" }`.
+    pub(super) override_status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
     /// With `true`, a response that names no lifetime gets a tenth of the time since its
     /// `Last-Modified`, at most a day. Otherwise it is revalidated at each use. [default: `false`]
     pub(super) guess_ttl: Option<Spanned<Switch>>,
@@ -291,6 +293,7 @@ impl RouteTable {
             keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
             bypass_headers ignore_client_no_cache store_without_set_cookie ids id_query id_pattern
             id_not_found websocket_timeout replace_origin_errors guess_ttl share_credentialed
+            override_status_ttl
         )
     }
 }

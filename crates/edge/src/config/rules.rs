@@ -1,5 +1,8 @@
 //! A route's caching keys, as the policy's rules, and the settings that shape what it stores.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use forestall_policy::generation::{Setting, Shapes};
 use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
 use forestall_setup::Problem;
@@ -8,7 +11,7 @@ use toml::Spanned;
 use super::Settings;
 use super::file::RouteTable;
 use super::reading::List;
-use super::values::{Lifetime, NamePattern, Switch};
+use super::values::{Lifetime, NamePattern, StatusKey, Switch};
 use crate::route::Route;
 
 pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
@@ -26,13 +29,17 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     if let (Some(_), Some(second)) = (&table.ttl, &table.override_ttl) {
         return Err(Problem::at(second, "`override_ttl` leaves `ttl` nothing to do; remove one"));
     }
-    let by_status = table.status_ttl.iter().flat_map(|table| table.get_ref());
     let lasting = time(&table.override_ttl).or(time(&table.ttl)).map(|t| (Statuses::Lasting, t));
+    let mut lifetimes: Vec<_> = by_status(&table.status_ttl).chain(lasting).collect();
+    let mut overrides: Vec<_> = by_status(&table.override_status_ttl).collect();
+    if table.override_ttl.is_some() {
+        overrides.append(&mut lifetimes);
+    }
     let tracking = if is_on(&table.ignore_tracking) { TRACKING_PARAMETERS } else { &[] };
     Ok(Rules {
         disabled: table.cache.is_some() && !is_on(&table.cache),
-        lifetimes: by_status.map(|(statuses, time)| (statuses.0, time.0)).chain(lasting).collect(),
-        override_origin: table.override_ttl.is_some(),
+        lifetimes,
+        overrides,
         guess_ttl: is_on(&table.guess_ttl),
         share_credentialed: is_on(&table.share_credentialed),
         stale_while_revalidate: time(&table.stale_while_revalidate),
@@ -48,6 +55,12 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
         ignore_client_no_cache: is_on(&table.ignore_client_no_cache),
         store_without_set_cookie: is_on(&table.store_without_set_cookie),
     })
+}
+
+fn by_status(
+    table: &Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
+) -> impl Iterator<Item = (Statuses, Duration)> {
+    table.iter().flat_map(Spanned::get_ref).map(|(statuses, time)| (statuses.0, time.0))
 }
 
 impl Settings {

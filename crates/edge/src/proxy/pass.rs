@@ -8,7 +8,7 @@ use forestall_cache::{Purge, canonical_host};
 use forestall_policy::conditional::restore_origin_tags;
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LOCATION, LOCATION};
-use http::{HeaderValue, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use tokio::runtime::Handle;
 
 use super::{Trip, relay};
@@ -130,16 +130,17 @@ impl Write<'_> {
                 // A gateway before the application has lost sight of the request.
                 StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Some(self.unanswered()),
                 status if status.as_u16() >= 400 => None,
-                _ => Some(self.succeeded(answer)),
+                _ => Some(self.succeeded(&answer.headers)),
             },
             Err(Failure::Slow | Failure::Broken) => Some(self.unanswered()),
+            Err(Failure::InternalRedirect) => Some(self.succeeded(&HeaderMap::new())),
             // In all other cases the origin never had the whole request.
             Err(_) => None,
         }
     }
 
-    fn succeeded(&self, answer: &Answer) -> Invalidation {
-        let named = [LOCATION, CONTENT_LOCATION].map(|name| answer.headers.get(name));
+    fn succeeded(&self, response: &HeaderMap) -> Invalidation {
+        let named = [LOCATION, CONTENT_LOCATION].map(|name| response.get(name));
         let named = named.into_iter().filter_map(|value| same_host_target(self.request, value?));
         let targets: Vec<_> = named.chain([self.request.target.as_str().to_owned()]).collect();
         writes::invalidate(self.edge, self.request.host(), &targets, Purge::Hard)

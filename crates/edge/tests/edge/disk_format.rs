@@ -25,17 +25,9 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-#[tokio::test]
-async fn format_1_opens_with_its_purges_and_each_object_is_revalidated_before_its_first_use() {
-    let origin = Origin::new(|_| status(304, &["etag: \"a\""], ""));
-    let mut edge = Edge::configured(&ROUTE.replace("http://127.0.0.1:18471", &origin.url()));
-    edge.stop().await;
-    fs::remove_dir_all(edge.file("cache")).unwrap();
-    copy(&Path::new(FIXTURES).join("cache-v1"), &edge.file("cache"));
-    edge.restart().await;
-    edge.advance(100);
-
-    for (target, header, body) in [
+/// Each object in a fixture: its target, a header to ask with, and its body.
+fn objects() -> [(&'static str, &'static str, String); 7] {
+    [
         ("/plain", "x: y", "/plain".to_owned()),
         ("/refreshed", "x: y", "/refreshed".to_owned()),
         ("/varies", "x-theme: a", "a".to_owned()),
@@ -43,7 +35,34 @@ async fn format_1_opens_with_its_purges_and_each_object_is_revalidated_before_it
         ("/text", "accept-encoding: gzip", prose()),
         ("/large", "x: y", large()),
         ("/pieces", "range: bytes=2097152-", "end".to_owned()),
-    ] {
+    ]
+}
+
+/// An edge on a copy of `fixture`, 100 seconds after that was written.
+async fn opened(fixture: &str, config: &str) -> Edge {
+    let mut edge = Edge::configured(config);
+    edge.stop().await;
+    fs::remove_dir_all(edge.file("cache")).unwrap();
+    copy(&Path::new(FIXTURES).join(fixture), &edge.file("cache"));
+    edge.restart().await;
+    edge.advance(100);
+    edge
+}
+
+async fn has_kept_its_purges(edge: &Edge) {
+    for target in ["/by-url", "/by-prefix/a", "/by-tag"] {
+        assert!(edge.explain(target, &[]).await.contains("stored: nothing"), "{target}");
+    }
+    assert!(edge.explain("/soft", &[]).await.contains("stale for 1m 40s"));
+    assert_eq!(edge.metric("disk_damage_total").await, 0);
+}
+
+#[tokio::test]
+async fn format_1_opens_with_its_purges_and_each_object_is_revalidated_before_its_first_use() {
+    let origin = Origin::new(|_| status(304, &["etag: \"a\""], ""));
+    let edge = opened("cache-v1", &ROUTE.replace("http://127.0.0.1:18471", &origin.url())).await;
+
+    for (target, header, body) in objects() {
         assert_eq!(edge.get_with(target, &[KEPT, header]).await.status, 504, "{target}");
 
         let seen = edge.get_with(target, &[header]).await;
@@ -52,12 +71,21 @@ async fn format_1_opens_with_its_purges_and_each_object_is_revalidated_before_it
         assert!(seen.decoded().await == body, "{target}");
         assert!(edge.get_with(target, &[header]).await.is_hit(), "{target}");
     }
-    for target in ["/by-url", "/by-prefix/a", "/by-tag"] {
-        assert!(edge.explain(target, &[]).await.contains("stored: nothing"), "{target}");
+    has_kept_its_purges(&edge).await;
+}
+
+#[tokio::test]
+async fn format_2_opens_with_its_objects_and_its_purges() {
+    let edge = opened("cache-v2", ROUTE).await;
+
+    for (target, header, body) in objects() {
+        let seen = edge.get_with(target, &[KEPT, header]).await;
+
+        assert_eq!(seen.outcome(), "hit; detail=disk", "{target}");
+        assert_eq!(seen.header("age"), "100", "{target}");
+        assert!(seen.decoded().await == body, "{target}");
     }
-    let soft = edge.explain("/soft", &[]).await;
-    assert!(soft.contains("stale for 1m 40s") && soft.contains("an earlier release"), "{soft}");
-    assert_eq!(edge.metric("disk_damage_total").await, 0);
+    has_kept_its_purges(&edge).await;
 }
 
 #[tokio::test]

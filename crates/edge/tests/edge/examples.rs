@@ -50,10 +50,9 @@ async fn wordpress_gets_the_cookie_of_a_password_reset() {
 
 #[tokio::test]
 async fn wordpress_keeps_a_404_for_ten_seconds_and_never_a_page_that_says_no_cache() {
-    // `wordpress.php` takes this header off a visitor's 404.
-    let origin = Origin::new(|asked| match asked.target.as_str() {
-        "/cart/" => ok(&["cache-control: no-cache, must-revalidate, max-age=0"], ""),
-        _ => status(404, &[], ""),
+    let origin = Origin::new(|asked| {
+        let code = if asked.target == "/cart/" { 200 } else { 404 };
+        status(code, &["cache-control: no-cache, must-revalidate, max-age=0"], "")
     });
     let edge = example(WORDPRESS, &origin);
 
