@@ -1,8 +1,8 @@
 //! Answers that need neither an origin nor files.
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, MAX_FORWARDS};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::body::Body;
 use crate::connection::Client;
@@ -13,6 +13,9 @@ use crate::reply::Reply;
 use crate::route::Template;
 
 const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+
+/// nginx's status for closing the connection without an answer.
+pub(crate) const CLOSE_CONNECTION: u16 = 444;
 
 /// What a route says by itself.
 #[derive(Debug)]
@@ -39,6 +42,9 @@ impl Fixed {
     pub(crate) fn describe(&self) -> String {
         match self {
             Fixed::Redirect(status, target) => format!("a {status} to {}", target.text),
+            Fixed::Text(status, _) if *status == CLOSE_CONNECTION => {
+                "a closed connection".to_owned()
+            }
             Fixed::Text(status, _) => format!("a fixed {status}"),
         }
     }
@@ -51,6 +57,30 @@ pub(crate) fn before_routes(edge: &Edge, request: &Inbound) -> Option<Reply> {
         return Some(plain("ok\n".to_owned()));
     }
     (edge.has_tls && !request.is_secure).then(|| without_tls(edge, request))?
+}
+
+/// Counts this hop in `Max-Forwards`, and answers if none is left (RFC 9110 §7.6.2).
+#[inline(always)]
+pub(crate) fn count_forward(request: &mut Inbound) -> Option<Reply> {
+    if matches!(request.method, Method::OPTIONS | Method::TRACE) {
+        count_hop(request)
+    } else {
+        None
+    }
+}
+
+#[cold]
+fn count_hop(request: &mut Inbound) -> Option<Reply> {
+    let left: u64 = request.headers.get(MAX_FORWARDS)?.to_str().ok()?.parse().ok()?;
+    if left > 0 {
+        request.headers.insert(MAX_FORWARDS, (left - 1).into());
+        return None;
+    }
+    if request.method == Method::TRACE {
+        // An echo would hand a script the request's cookies.
+        return Some(Reply::refuse(StatusCode::NOT_IMPLEMENTED, "this server echoes no requests"));
+    }
+    Some(Reply::new(StatusCode::OK, HeaderMap::new(), Body::EMPTY))
 }
 
 #[inline(never)]

@@ -2,7 +2,7 @@
 //!
 //! The steps are inlined by force: a request and its reply are large, and each call would copy them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use forestall_site::RequestPath;
@@ -16,11 +16,19 @@ use hyper::upgrade::OnUpgrade;
 use crate::connection::{Client, Sent, Ticket};
 use crate::fields::Fields;
 use crate::inbound::{Inbound, routed_path};
-use crate::present::site::is_read;
+use crate::present::site::{FileName, Waiting, is_read, unreadable};
 use crate::reply::{Reply, Step};
-use crate::route::{Backend, Files};
+use crate::route::{Backend, Files, RouteEntry, SiteRoutes, find_file};
 use crate::strip::strip_headers;
 use crate::{deployed, folder, gate, limits, local, proxy, purge_method};
+
+/// The route that a request has taken, whose rules its response follows.
+#[derive(Default)]
+struct Routed {
+    route: Option<usize>,
+    /// For one that is known only after a look at storage.
+    later: Option<Arc<OnceLock<usize>>>,
+}
 
 /// Answers one request. On the way out its response is stripped, labelled and logged.
 pub(crate) fn answer(
@@ -28,12 +36,17 @@ pub(crate) fn answer(
     request: Request<Incoming>,
 ) -> impl Future<Output = Sent> {
     let (head, body) = request.into_parts();
-    let (ticket, mut route) = (Ticket::new(client, &head, !body.is_end_stream()), None);
-    match steps(ticket.client(), head, body, &mut route).unwrap_or_else(|reply| Step::Now(*reply)) {
-        Step::Now(reply) => Either::Left(ready(ticket.send(reply, route, None))),
+    let ticket = Ticket::new(client, &head, !body.is_end_stream());
+    let mut routed = Routed::default();
+    let step = steps(ticket.client(), head, body, &mut routed);
+    match step.unwrap_or_else(|reply| Step::Now(*reply)) {
+        Step::Now(reply) => Either::Left(ready(ticket.send(reply, routed.route, None))),
         Step::Later(reply) => {
             let began = Instant::now();
-            Either::Right(reply.map(move |reply| ticket.send(reply, route, Some(began))))
+            Either::Right(reply.map(move |reply| {
+                let route = routed.later.and_then(|later| later.get().copied()).or(routed.route);
+                ticket.send(reply, route, Some(began))
+            }))
         }
     }
 }
@@ -44,27 +57,45 @@ fn steps(
     client: &Arc<Client>,
     mut head: Parts,
     body: Incoming,
-    routed: &mut Option<usize>,
+    routed: &mut Routed,
 ) -> Result<Step, Box<Reply>> {
-    let edge = client.edge();
     limits::check_head(client, &head, &body)?;
     if purge_method::is_purge(&head.method) {
         return Ok(purge_method::answer(client, head));
     }
 
-    // Clean the headers, and normalise the path.
+    // Clean the headers.
     let upgrade = Inbound::take_websocket(&mut head, &body);
-    let mut request = Inbound::of(client, head)?;
-    if let Some(reply) = local::before_routes(edge, &request) {
+    let request = Inbound::of(client, head)?;
+    if let Some(reply) = local::before_routes(client.edge(), &request) {
         return Ok(Step::Now(reply));
     }
-    let path = RequestPath::parse(routed_path(&request.method, &request.target))
-        .map_err(|bad| Reply::refuse(StatusCode::BAD_REQUEST, bad))?;
+    route_and_answer(client, request, body, upgrade, routed)
+}
 
-    // Route.
-    let unrouted = || Reply::refuse(StatusCode::NOT_FOUND, "no route matches this host and path");
-    let index = edge.router.find(request.authority.as_bytes(), &path).ok_or_else(unrouted)?;
-    let route = &edge.routes[*routed.insert(index)];
+/// The steps from the router on. A route that `routed` has already is kept.
+#[inline(always)]
+fn route_and_answer(
+    client: &Arc<Client>,
+    mut request: Inbound,
+    body: Incoming,
+    upgrade: Option<OnUpgrade>,
+    routed: &mut Routed,
+) -> Result<Step, Box<Reply>> {
+    // Normalise the path, and route.
+    let edge = client.edge();
+    let raw = routed_path(&request.method, &request.target);
+    let path =
+        RequestPath::parse(raw).map_err(|bad| Reply::refuse(StatusCode::BAD_REQUEST, bad))?;
+    let (site, entry) = edge.router.choose(request.authority.as_bytes(), raw, &path)?;
+    let mut index = entry.route;
+    if site.depends_on_file(entry, &path) && is_read(&request) {
+        match routed.route.or_else(|| route_by_file_at_once(client, site, entry, &request)) {
+            Some(by_file) => index = by_file,
+            None => return Ok(route_by_file_later(client, request, body, upgrade, routed)),
+        }
+    }
+    let route = &edge.routes[*routed.route.insert(index)];
     limits::check_route(client, route, &body)?;
     if route.has_own_strip {
         strip_headers(&route.request_strip, &mut request.headers);
@@ -96,6 +127,53 @@ fn steps(
     })
 }
 
+/// The route for the file that a request stands for, if memory says which that is.
+#[inline(never)]
+fn route_by_file_at_once(
+    client: &Arc<Client>,
+    site: &SiteRoutes,
+    entry: &RouteEntry,
+    request: &Inbound,
+) -> Option<usize> {
+    match find_file(client, entry, request, Waiting::Never).now_or_never()? {
+        FileName::Found(file) => Some(site.route_of_file(entry, &file)),
+        FileName::None => Some(entry.route),
+        FileName::Unknown => None,
+    }
+}
+
+/// Asks storage which file a request stands for, and then goes on with that file's route.
+#[inline(never)]
+fn route_by_file_later(
+    client: &Arc<Client>,
+    request: Inbound,
+    body: Incoming,
+    upgrade: Option<OnUpgrade>,
+    routed: &mut Routed,
+) -> Step {
+    let client = Arc::clone(client);
+    let later = Arc::clone(routed.later.insert(Arc::default()));
+    let answer = async move {
+        let raw = request.target.path();
+        let path =
+            RequestPath::parse(raw).map_err(|bad| Reply::refuse(StatusCode::BAD_REQUEST, bad))?;
+        let (site, entry) =
+            client.edge().router.choose(request.authority.as_bytes(), raw, &path)?;
+        let file = find_file(&client, entry, &request, Waiting::Allowed).await;
+        let route = *later.get_or_init(|| match &file {
+            FileName::Found(file) => site.route_of_file(entry, file),
+            FileName::None | FileName::Unknown => entry.route,
+        });
+        if file == FileName::Unknown {
+            return Ok(unreadable());
+        }
+        let mut routed = Routed { route: Some(route), later: None };
+        let step = route_and_answer(&client, request, body, upgrade, &mut routed)?;
+        Ok(step.finish().await)
+    };
+    Step::later(answer.map(|reply| reply.unwrap_or_else(|refusal: Box<Reply>| *refusal)))
+}
+
 #[inline(always)]
 fn from_origin(
     client: &Arc<Client>,
@@ -105,6 +183,9 @@ fn from_origin(
     body: Incoming,
     upgrade: Option<OnUpgrade>,
 ) -> Step {
+    if let Some(reply) = local::count_forward(&mut request) {
+        return Step::Now(reply);
+    }
     match (upgrade, &client.edge().routes[route].gate) {
         (Some(upgrade), _) => {
             request.is_websocket = true;

@@ -1,7 +1,7 @@
 //! Tells assets from pages, by their names and by how they are asked for.
 //!
 //! These are guesses. A hash that is seen where there is none keeps a deleted file reachable for a
-//! day, so the test is strict for documents and lenient for scripts, styles and fonts.
+//! day, so it is looked for only in scripts, styles and fonts.
 
 use http::HeaderMap;
 use http::header::{ACCEPT, REFERER};
@@ -9,7 +9,7 @@ use http::header::{ACCEPT, REFERER};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Page,
-    /// What a bundler makes.
+    /// A script, a style or a font.
     Code,
     /// What else a page loads.
     Media,
@@ -26,7 +26,7 @@ fn kind(name: &[u8]) -> (Kind, &[u8]) {
     match () {
         () if ending[0] == b'/' => (Kind::Other, name),
         () if is(".html .htm") => (Kind::Page, stem),
-        () if is(".map") => (Kind::Code, kind(stem).1),
+        () if is(".map") => (Kind::Media, stem),
         () if is(".js .mjs .cjs .css .wasm .woff2 .woff .ttf .otf .eot") => (Kind::Code, stem),
         () if is(".png .jpg .jpeg .gif .webp .avif .svg .ico .json .webmanifest")
             || is(".mp4 .webm .mp3 .ogg .vtt .txt .xml") =>
@@ -46,30 +46,20 @@ pub fn is_asset(name: &[u8]) -> bool {
     matches!(kind(name).0, Kind::Code | Kind::Media)
 }
 
-/// Whether a name looks as if a build tool put a hash of the content into it.
-pub(crate) fn has_hash(name: &[u8]) -> bool {
-    let (kind, stem) = kind(name);
+/// Whether it is a script, a style or a font, named as if a build tool put a hash into it.
+pub(crate) fn is_hashed_code(name: &[u8]) -> bool {
+    let (Kind::Code, stem) = kind(name) else { return false };
     let own = stem.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let words = |text| <[u8]>::split(text, |byte| !byte.is_ascii_alphanumeric());
-    let is_hex =
-        |word: &[u8], length| word.len() >= length && word.iter().all(u8::is_ascii_hexdigit);
-    let is_mixed_hex = |word: &[u8]| {
-        is_hex(word, 8)
+    let is_hex = |word: &[u8]| {
+        word.len() >= 5
+            && word.iter().all(u8::is_ascii_hexdigit)
             && word.iter().any(u8::is_ascii_digit)
-            && word.iter().any(u8::is_ascii_alphabetic)
     };
-    match kind {
-        Kind::Page => false,
-        Kind::Other => words(own).any(is_mixed_hex),
-        Kind::Media => words(stem).any(is_mixed_hex) || tail(own).is_some_and(|t| turns(t) >= 2),
-        Kind::Code => {
-            words(stem).any(|word| is_hex(word, 5) && word.iter().any(u8::is_ascii_digit))
-                || stem.split(|&byte| byte == b'/').any(|part| part.len() > 8 && turns(part) >= 5)
-                || tail(own).is_some_and(|tail| {
-                    tail.iter().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
-                })
-        }
-    }
+    stem.split(|byte| !byte.is_ascii_alphanumeric()).any(is_hex)
+        || stem.split(|&byte| byte == b'/').any(|part| part.len() > 8 && turns(part) >= 5)
+        || tail(own).is_some_and(|tail| {
+            tail.iter().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        })
 }
 
 /// The eight characters of Base64 or Base32 in which Vite, Rollup and esbuild end a name.
@@ -128,21 +118,18 @@ mod tests {
             "/static/js/main.39481726.chunk.js",
             "/assets/index-BxK3_a-Z.js",
             "/assets/index-DiwrgTda.css",
-            "/assets/index-DiwrgTda.js.map",
             "/chunk-QWERTZUI.js",
             "/_nuxt/Cq8zLm0p.js",
             "/_next/static/Xk2pQ9vLm4Rt7sWb1nYc0/_buildManifest.js",
             "/app.abc123.js",
-            "/assets/logo-Cq8zLm0p.svg",
-            "/static/0c5e7a9d41b2/photo.webp",
-            "/model.9f86d081884c.bin",
+            "/fonts/inter-Cq8zLm0p.woff2",
         ] {
-            assert!(has_hash(name.as_bytes()), "{name}");
+            assert!(is_hashed_code(name.as_bytes()), "{name}");
         }
     }
 
     #[test]
-    fn pages_and_the_names_that_people_give_have_none() {
+    fn documents_and_the_names_that_people_give_are_no_hashed_code() {
         for name in [
             "/post-3f9a1c2e.html",
             "/app.js",
@@ -154,8 +141,11 @@ mod tests {
             "/photos/20240101-holidays.jpg",
             "/team-MyFamily.png",
             "/LICENSE",
+            "/salaries-2f9a1c2e.pdf",
+            "/passport-scan-Jan2024a.jpg",
+            "/assets/index-DiwrgTda.js.map",
         ] {
-            assert!(!has_hash(name.as_bytes()), "{name}");
+            assert!(!is_hashed_code(name.as_bytes()), "{name}");
         }
     }
 }

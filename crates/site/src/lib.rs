@@ -10,10 +10,13 @@ mod folder;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod media_type;
+mod names;
 mod path;
 pub mod publish;
 mod rules;
+mod server_side;
 mod storage;
+mod unpublished;
 
 pub use asset::{is_asset, is_from_a_page};
 pub use deployment::id::{Id, Shelf};
@@ -24,7 +27,9 @@ pub use deployment::object::{Hash, Object};
 pub use deployment::parts::{PART_BYTES, PartHash};
 pub use deployment::{Deployment, Gate, Gating, OpenGate, open_filter};
 pub use folder::{FilterState, Folder, FolderError, Located, SiteFile};
-pub use media_type::{TEXT_BYTES_MAX, media_type};
-pub use path::{Action, BadPath, Candidate, RequestPath};
+pub use media_type::{Charset, TEXT_BYTES_MAX, content_coding, media_type};
+pub use names::{names_of_file, uncompressed_name};
+pub use path::{Action, BadPath, Candidate, ENCODED_SLASH, RequestPath, has_other_spellings, nfc};
 pub use rules::{Applied, Asked, Choice, HeaderEdits, Rules, RulesError};
+pub use server_side::{is_server_script, is_server_side};
 pub use storage::{Patience, SiteName, SiteStore, Storage, StorageError, StoreUrl};

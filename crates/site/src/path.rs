@@ -11,7 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 pub(crate) const FALSE_POSITIVE_RATE: f64 = 1e-7;
 
 /// Stands for a `%2F` inside a segment. No path holds a real NUL, and no file's name does.
-pub(crate) const ENCODED_SLASH: u8 = 0;
+pub const ENCODED_SLASH: u8 = 0;
 
 /// What a segment of a `Location` leaves as it is (RFC 3986 §3.3).
 pub(crate) const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
@@ -105,7 +105,7 @@ impl<'a> RequestPath<'a> {
     }
 
     /// The path that spells a file's name.
-    pub(crate) fn of_name(name: &'a [u8]) -> RequestPath<'a> {
+    pub fn of_name(name: &'a [u8]) -> RequestPath<'a> {
         RequestPath { segments: Cow::Borrowed(name), trailing_slash: name.is_empty() }
     }
 
@@ -150,6 +150,12 @@ impl<'a> RequestPath<'a> {
             (true, false) => &FOLDER,
             (true, true) => &FOLDER[..1],
         }
+    }
+
+    /// The names of the files that it may serve without a redirect, in order.
+    pub fn possible_files(&self) -> impl Iterator<Item = Vec<u8>> {
+        let served = self.candidates().iter().filter(|it| it.action == Action::Serve);
+        served.map(|candidate| [self.as_bytes(), candidate.suffix.as_bytes()].concat())
     }
 
     /// Whether `holds` for any name that it may stand for, in NFC, as a filter has its keys.
@@ -202,7 +208,7 @@ fn decode(segment: &[u8]) -> Result<Cow<'_, [u8]>, BadPath> {
 }
 
 /// A name or a path in Unicode's NFC. Bytes that are not UTF-8 stay as they are.
-pub(crate) fn nfc(name: &[u8]) -> Cow<'_, [u8]> {
+pub fn nfc(name: &[u8]) -> Cow<'_, [u8]> {
     if name.is_ascii() {
         return Cow::Borrowed(name);
     }
@@ -216,7 +222,7 @@ pub(crate) fn nfc(name: &[u8]) -> Cow<'_, [u8]> {
 
 /// Whether another spelling could be equal to `name` in NFC. Three ASCII characters have one: the
 /// Kelvin sign, the Greek question mark and the Greek varia.
-pub(crate) fn has_other_spellings(name: &[u8]) -> bool {
+pub fn has_other_spellings(name: &[u8]) -> bool {
     name.iter().any(|byte| !byte.is_ascii() || b"K;`".contains(byte))
 }
 

@@ -143,8 +143,9 @@ impl Explanation {
             Ok(path) => path,
             Err(bad) => return format!("Refused with a 400: {bad}."),
         };
-        let Some(index) = edge.router.find(request.authority.as_bytes(), &path) else {
-            return format!("A 404: no route matches {} on {}.", target.path(), request.host());
+        let index = match crate::route::explain(self, edge, &request, &path).await {
+            Ok(index) => index,
+            Err(verdict) => return verdict,
         };
         let route = &edge.routes[index];
         strip_headers(&route.request_strip, &mut request.headers);
@@ -172,7 +173,8 @@ impl Explanation {
         }
         match route.backend {
             Backend::Origin(_) => {
-                if let Some(files) = route.files_first.filter(|_| is_read(&request)) {
+                let tries_files = is_read(&request) && !route.withholds(&path);
+                if let Some(files) = route.files_first.filter(|_| tries_files) {
                     let verdict = self.files(edge, files, &inner).await;
                     if !verdict.starts_with("A 404") {
                         return verdict;

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use forestall_policy::Statuses;
 use forestall_setup::Problem;
+use forestall_site::Charset;
 use http::{HeaderValue, StatusCode};
 use toml::Spanned;
 
 use super::file::RouteTable;
 use super::values::StatusKey;
-use crate::local::Fixed;
+use crate::local::{CLOSE_CONNECTION, Fixed};
 use crate::route::{ErrorPage, Template};
 
 const PAGE_BYTES_MAX: u64 = 1 << 20;
@@ -44,10 +45,26 @@ pub(super) fn fixed(table: &RouteTable, route_path: &str) -> Result<Option<Fixed
         (None, Some(text), _) => {
             let is_allowed = |code| (200..600).contains(&code);
             let status = status(StatusCode::OK, is_allowed, "write a status from 200 to 599")?;
-            if matches!(status.as_u16(), 204 | 304) && !text.get_ref().is_empty() {
-                return Err(Problem::at(text, format!("a {status} has no body; write \"\"")));
+            if matches!(status.as_u16(), 204 | 304 | CLOSE_CONNECTION) && !text.get_ref().is_empty()
+            {
+                return Err(Problem::at(
+                    text,
+                    format!("a {} has no body; write \"\"", status.as_str()),
+                ));
+            }
+            let is_url =
+                ["/", "http://", "https://"].iter().any(|it| text.get_ref().starts_with(it));
+            if status.is_redirection() && is_url {
+                return Err(Problem::at(
+                    text,
+                    "this would be the body; write `redirect` for a target",
+                ));
             }
             Ok(Some(Fixed::Text(status, text.get_ref().clone().into())))
+        }
+        (None, None, Some(code)) if *code.get_ref() == CLOSE_CONNECTION && !table.serves() => {
+            let status = StatusCode::from_u16(CLOSE_CONNECTION).expect("it has three digits");
+            Ok(Some(Fixed::Text(status, Default::default())))
         }
         (None, None, Some(code)) => {
             Err(Problem::at(code, "`status` is for a `redirect` or a `respond`; add one"))
@@ -69,7 +86,8 @@ pub(super) fn error_pages(table: &PagesTable, base: &Path) -> Result<Vec<ErrorPa
         if read.map_err(|error| here(format!("{error}; check the path")))? as u64 > PAGE_BYTES_MAX {
             return Err(here("an error page may have 1 MiB; make it smaller".to_owned()));
         }
-        let media_type = forestall_site::media_type(path.as_os_str().as_encoded_bytes());
+        let media_type =
+            forestall_site::media_type(path.as_os_str().as_encoded_bytes(), Charset::of(&body));
         let media_type = HeaderValue::try_from(&*media_type).map_err(|e| here(e.to_string()))?;
         Ok(ErrorPage { statuses, media_type, body: body.into() })
     };

@@ -105,8 +105,7 @@ impl Deployments {
             Some(name) => Naming::Fixed(name.parse().map_err(at)?),
         };
         let store = super::routes::index_of(url, &mut self.stores);
-        self.sources.push(Source { store, naming });
-        Ok(self.sources.len() - 1)
+        Ok(super::routes::index_of(Source { store, naming }, &mut self.sources))
     }
 
     /// What tells this edge's deployments from another's, for the name of its cache folder.

@@ -140,8 +140,8 @@ pub(super) struct RouteTable {
     pub(super) redirect: Option<Spanned<String>>,
     /// A fixed body. It is plain text, unless `set_response` gives it a type.
     pub(super) respond: Option<Spanned<String>>,
-    /// For a `redirect`, 301, 302, 303, 307 or 308. For a `respond`, 200 to 599. [default: 301, and
-    /// 200]
+    /// For a `redirect`, 301, 302, 303, 307 or 308. For a `respond`, 200 to 599. 444 closes the
+    /// connection without an answer. [default: 301, and 200]
     pub(super) status: Option<Spanned<u16>>,
     /// The first literal segments of `path`, which the origin or the files [do not
     /// get](../routes.md#prefixes).
@@ -157,7 +157,7 @@ pub(super) struct RouteTable {
     /// This route's [admission policy](../disk.md#admission). It is not for a `dir`. [default:
     /// `cache.admit`]
     pub(super) admit: Option<Spanned<Admission>>,
-    /// The largest body of a request. [default: `limits.body`]
+    /// The largest body of a request, or 0 for no limit. [default: `limits.body`]
     pub(super) max_body: Option<Size>,
     /// This route's own [rate](../clients-and-limits.md#rates), or `off`. [default: `limits.rate`]
     pub(super) rate: Option<Rate>,
@@ -260,6 +260,33 @@ impl RouteTable {
 
     fn everything() -> RouteTable {
         RouteTable { path: Some(unplaced("/*".to_owned())), ..RouteTable::default() }
+    }
+
+    /// Whether it leads to an origin or to files.
+    pub(super) fn serves(&self) -> bool {
+        self.origin.is_some() || self.dir.is_some() || self.deployment.is_some()
+    }
+
+    /// Whether its own keys refuse, limit or change requests, or keep them from the cache. Such a
+    /// route also holds for other spellings of its paths.
+    pub(super) fn restricts(&self) -> bool {
+        let is_fixed = self.respond.is_some() || self.status.is_some();
+        let by_client = [
+            &self.bypass_cookies,
+            &self.bypass_headers,
+            &self.key_cookies,
+            &self.key_headers,
+            &self.keep_cookies,
+            &self.remove_cookies,
+        ];
+        self.redirect.is_none()
+            && (is_fixed
+                || self.rate.is_some_and(Rate::is_on)
+                || self.max_body.is_some_and(|size| size.0 > 0)
+                || !self.strip.0.is_empty()
+                || self.headers.restricts()
+                || self.cache.as_ref().is_some_and(|switch| !switch.get_ref().0)
+                || by_client.iter().any(|names| names.is_some()))
     }
 
     /// The first key that means something only for an origin, and where it stands.

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::reading::List;
 use super::values::{StripName, Text};
-use crate::route::Template;
+use crate::route::{LIFETIMES, Template};
 use crate::strip::HOP_BY_HOP;
 
 /// What a route may set on a request, and on a response.
@@ -45,6 +45,18 @@ pub(super) struct HeaderRules {
     pub(super) response_names: Vec<String>,
     pub(super) set_request: Vec<(HeaderName, Template)>,
     pub(super) set_response: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl HeadersTable {
+    /// Whether it has any rule but a lifetime for browsers.
+    pub(super) fn restricts(&self) -> bool {
+        let is_lifetime =
+            |name: &String| LIFETIMES.iter().any(|it| name.trim().eq_ignore_ascii_case(it));
+        let removals = [&self.strip, &self.remove_request, &self.remove_response];
+        removals.iter().any(|names| !names.0.is_empty())
+            || !self.set_request.is_empty()
+            || !self.set_response.keys().all(is_lifetime)
+    }
 }
 
 impl HeaderRules {

@@ -27,7 +27,7 @@ pub(super) struct LimitsTable {
     url: Option<Spanned<Size>>,
     /// A request's head: from `8KiB` to `1MiB`. [default: `128KiB`]
     header: Option<Spanned<Size>>,
-    /// A request's body. [default: `10GiB`]
+    /// A request's body, or 0 for no limit. [default: `10GiB`]
     body: Option<Size>,
     /// Open connections from clients. [default: three quarters of the limit on open files, at most
     /// 100,000]
@@ -94,7 +94,7 @@ impl Limits {
         Ok(Limits {
             url_bytes: size(&table.url, URL_BYTES, 16 << 10)?,
             header_bytes: size(&table.header, HEADER_BYTES, 128 << 10)?,
-            body_bytes: table.body.map_or(10 << 30, |size| size.0),
+            body_bytes: table.body.map_or(10 << 30, body_bytes_max),
             connections: table.connections.map(usize::from),
             streams: table.streams.map_or(128, u32::from),
             resets: table.resets.map_or(1000, u32::from),
@@ -112,7 +112,18 @@ impl Limits {
     ) -> Result<(u64, Option<Arc<RateLimit>>), Problem> {
         let own = rate_limit(name, table.rate, &table.burst)?;
         let rate = if table.rate.is_some() { own } else { self.rate.clone() };
-        Ok((table.max_body.map_or(self.body_bytes, |size| size.0), rate))
+        Ok((table.max_body.map_or(self.body_bytes, body_bytes_max), rate))
+    }
+}
+
+/// As in nginx, 0 is no limit.
+fn body_bytes_max(size: Size) -> u64 {
+    if size.0 == 0 { u64::MAX } else { size.0 }
+}
+
+impl Rate {
+    pub(super) fn is_on(self) -> bool {
+        self.0.is_some()
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod clients;
 pub(crate) mod deployment;
 mod file;
 pub(crate) mod fleet;
+mod habits;
 mod headers;
 pub(crate) mod ids;
 pub(crate) mod limits;
@@ -18,6 +19,7 @@ mod start_only;
 pub(crate) mod tls;
 mod values;
 
+use std::io::ErrorKind;
 use std::mem::take;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -27,6 +29,7 @@ pub use forestall_setup::ConfigError;
 use forestall_setup::{Problem, decode_text};
 use http::HeaderName;
 use ipnet::IpNet;
+use serde::Deserialize;
 
 use crate::admin::Token;
 use crate::local::Fixed;
@@ -148,8 +151,7 @@ impl Settings {
             Source::File(path) => {
                 let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
                 let base = path.parent().unwrap_or(Path::new(""));
-                let file = toml::from_str(&text).map_err(Problem::from);
-                let settings = file.and_then(|file| Settings::build(file, base, flags));
+                let settings = read_file(&text).and_then(|file| Settings::build(file, base, flags));
                 return settings.map_err(|problem| problem.in_file(path, &text));
             }
         };
@@ -177,6 +179,9 @@ impl Settings {
                 LogTarget::File(path) => LogTarget::File(base.join(path)),
                 other => other,
             }));
+        if let Some(LogTarget::File(path)) = &access_log {
+            check_log_path(path)?;
+        }
         let token_file =
             flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
         let tag_headers = header_names(
@@ -228,6 +233,24 @@ impl Settings {
     pub fn route_count(&self) -> usize {
         self.routes.len()
     }
+}
+
+fn read_file(text: &str) -> Result<File, Problem> {
+    let document = toml::de::DeTable::parse(text)?;
+    habits::check(document.get_ref())?;
+    Ok(File::deserialize(toml::de::Deserializer::from(document))?)
+}
+
+/// Makes no file, since `check` may run as another user than the edge.
+fn check_log_path(path: &Path) -> Result<(), Problem> {
+    let folder = path.parent().unwrap_or(Path::new("")).join(".");
+    let why = match folder.metadata() {
+        Ok(_) if path.is_dir() => "it is a folder; name a file in it".to_owned(),
+        Ok(_) => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+        Err(error) => format!("{error}; make its folder, or correct the path"),
+    };
+    Err(Problem::new(format!("cannot open the access log {}: {why}", path.display())))
 }
 
 fn header_names(ours: &[&'static str], more: impl Iterator<Item = HeaderName>) -> Vec<HeaderName> {

@@ -18,7 +18,11 @@ use super::origins::Origins;
 use super::rules::rules;
 use super::values::Timeout;
 use super::{Flags, FolderSettings, Settings, ids};
-use crate::route::{Backend, ErrorPage, Files, Prefix, Route, Timeouts};
+use crate::local::Fixed;
+use crate::route::{
+    Backend, ErrorPage, Files, Handler, Pattern, Prefix, ReservedNames, Route, RouteEntry,
+    Timeouts, Withheld,
+};
 use crate::strip;
 
 /// A site's routes are compared with each other as they load, and tried in turn for a request.
@@ -34,6 +38,8 @@ struct Context<'a> {
     origins: &'a Origins<'a>,
     site: &'a SiteTable,
     site_name: String,
+    /// Some route of the site leads to an origin.
+    has_origin: bool,
     /// The site's, and then the file's.
     error_pages: Vec<ErrorPage>,
 }
@@ -67,10 +73,13 @@ impl Settings {
             }
             let error_pages =
                 [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
-            let context = Context { file, base, flags, origins, site, site_name, error_pages };
+            let has_origin = site.route.iter().any(|route| route.get_ref().origin.is_some());
+            let context =
+                Context { file, base, flags, origins, site, site_name, has_origin, error_pages };
             for route in &site.route {
                 self.add_route(route, &context)?;
             }
+            self.router.finish_site();
         }
         Ok(())
     }
@@ -100,9 +109,6 @@ impl Settings {
         let no_path = || Problem::at(placed, "this route has no `path`; \"/*\" matches every one");
         let path = table.path.as_ref().ok_or_else(no_path)?;
         let pattern = path.get_ref().parse().map_err(|why: String| Problem::at(path, why))?;
-        if !self.router.add_route(pattern, self.routes.len()) {
-            return Err(Problem::at(path, "an earlier route matches the same paths; remove one"));
-        }
         let (backend, files_first) = self.add_backend(placed, path.get_ref(), at)?;
         check_keys(table)?;
 
@@ -136,6 +142,7 @@ impl Settings {
             name,
             backend,
             files_first,
+            withheld: at.withheld(table, &pattern),
             prefix: prefix.transpose()?,
             origin_host: origin_host.map(|host| host.value()),
             timeouts: Timeouts {
@@ -157,6 +164,7 @@ impl Settings {
             request_strip: NameSet::new(&headers.request_names).map_err(invalid)?,
             response_strip: response_strip.map_err(invalid)?,
             child_strip,
+            reserved_names: reserved_names(table, &headers).map_err(invalid)?,
             set_request_headers: headers.set_request,
             set_response_headers: headers.set_response,
             error_pages: [error_pages(&table.error_pages, at.base)?, at.error_pages.clone()]
@@ -167,8 +175,32 @@ impl Settings {
         route.generation = origin.map_or(0, |origin| {
             self.generation(&route, &origin.identity(), &headers.request_names)
         });
+        if !self.router.add_route(self.router_entry(&route, table, pattern)) {
+            return Err(Problem::at(path, "an earlier route matches the same paths; remove one"));
+        }
         self.routes.push(route);
         Ok(())
+    }
+
+    /// For the route that is about to be added.
+    fn router_entry(&self, route: &Route, table: &RouteTable, pattern: Pattern) -> RouteEntry {
+        let (handler, files) = match route.backend {
+            Backend::Origin(at) => (Handler::Origin(at), route.files_first),
+            Backend::Files(files) => (Handler::Files, Some(files)),
+            Backend::Fixed(at) => match &self.fixed[at] {
+                Fixed::Redirect(_, target) => (Handler::Redirect(target.fixed_path()), None),
+                Fixed::Text(..) => (Handler::Respond, None),
+            },
+        };
+        RouteEntry {
+            route: self.routes.len(),
+            restricts: table.restricts().then(|| pattern.folded()),
+            pattern,
+            handler,
+            files,
+            prefix: route.prefix.clone(),
+            has_gate: route.gate.is_some(),
+        }
     }
 
     /// A hash of all that shapes a route's stored responses. The disk keeps it, so the same
@@ -260,6 +292,18 @@ impl Settings {
 }
 
 impl Context<'_> {
+    fn withheld(&self, table: &RouteTable, pattern: &Pattern) -> Withheld {
+        if table.dir.is_none() && table.deployment.is_none() {
+            Withheld::Nothing
+        } else if table.origin.is_some() {
+            Withheld::ServerSide
+        } else if self.has_origin && !pattern.names_a_script() {
+            Withheld::Scripts
+        } else {
+            Withheld::Nothing
+        }
+    }
+
     fn origin_host<'t>(&'t self, table: &'t RouteTable) -> Option<&'t super::HostName> {
         self.flags.origin_host.as_ref().or(table.origin_host.as_ref().map(Spanned::get_ref))
     }
@@ -292,6 +336,16 @@ fn check_visible(table: &RouteTable, unseen: &NameSet) -> Result<(), Problem> {
         }
     }
     Ok(())
+}
+
+/// The request headers that a route sets, or by which it decides what is shared.
+fn reserved_names(
+    table: &RouteTable,
+    headers: &HeaderRules,
+) -> Result<ReservedNames, forestall_headers::Error> {
+    let lists = [&table.key_headers, &table.bypass_headers].into_iter().flatten();
+    let deciding = lists.flat_map(|list| &list.get_ref().0).map(|name| name.0.as_str());
+    ReservedNames::new(headers.set_request.iter().map(|(name, _)| name.as_str()).chain(deciding))
 }
 
 fn span<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {

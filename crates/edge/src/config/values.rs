@@ -162,6 +162,12 @@ read! {
             "" | "true" | "on" => Err("name a file, - for standard output, or off".to_owned()),
             "off" | "false" => Ok(LogTarget::Off),
             "-" => Ok(LogTarget::Stdout),
+            _ if matches!(text, "stdout" | "stderr") || text.starts_with("syslog:") => {
+                Err(format!("{text:?} would be a file's name; write - for standard output"))
+            }
+            _ if [" main", " combined", " json"].iter().any(|format| text.ends_with(format)) => {
+                Err("the last word would be part of the file's name; set `format` instead".to_owned())
+            }
             path => Ok(LogTarget::File(path.into())),
         }
     }
@@ -211,7 +217,11 @@ read! {
     }
     SiteHost(text) {
         let name = text.strip_prefix("*.").unwrap_or(text);
-        match authority(name).filter(|_| !name.contains('*') && !name.starts_with('.')) {
+        if text == "_" {
+            return Err("\"_\" matches no host here; leave `hosts` out to match any".to_owned());
+        }
+        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c));
+        match authority(name).filter(|_| is_name && !name.starts_with('.')) {
             Some(host) if host.port().is_none() => {
                 Ok(SiteHost(text.trim_end_matches('.').to_ascii_lowercase()))
             }

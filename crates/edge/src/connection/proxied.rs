@@ -14,6 +14,8 @@ use crate::throttle::Throttle;
 
 const V1_BYTES_MAX: usize = 107;
 const V2_FIXED_BYTES: usize = 16;
+/// Version 2 and the command `LOCAL`, in the byte after the signature.
+const V2_LOCAL: u8 = 0x20;
 /// In the first byte of an SSL field: the client used TLS.
 const CLIENT_SSL: u8 = 1;
 
@@ -67,6 +69,10 @@ async fn read_v2(stream: &mut TcpStream, mut bytes: Vec<u8>) -> io::Result<(Opti
     read_more(stream, &mut bytes, lacking).await?;
     let rest = u16::from_be_bytes([bytes[14], bytes[15]]);
     read_more(stream, &mut bytes, rest.into()).await?;
+    // The rest of a `LOCAL` header is to be ignored, even a family without its addresses.
+    if bytes.strip_prefix(v2::PROTOCOL_PREFIX).is_some_and(|rest| rest[0] == V2_LOCAL) {
+        return Ok((None, false));
+    }
     let header = v2::Header::try_from(&bytes[..]).map_err(invalid)?;
     let address = match (header.command, header.addresses) {
         (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => ends.source_address.into(),

@@ -1,6 +1,5 @@
 //! One request's stay: counted as it comes, stripped and labelled as it leaves, then logged.
 
-use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,6 +19,7 @@ use crate::access_log::Record;
 use crate::body::Body;
 use crate::config::LogTarget;
 use crate::limits::Limit;
+use crate::local::CLOSE_CONNECTION;
 use crate::metrics::Counter;
 use crate::reply::{Outcome, Reply};
 use crate::strip::strip_headers;
@@ -27,7 +27,12 @@ use crate::strip::strip_headers;
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 /// What hyper takes. Every failure has become a response by now.
-pub(crate) type Sent = Result<Response<Outgoing>, Infallible>;
+pub(crate) type Sent = Result<Response<Outgoing>, Unanswered>;
+
+/// Makes hyper close an HTTP/1 connection, or reset an HTTP/2 stream, without a response.
+#[derive(Debug, thiserror::Error)]
+#[error("the route gives no answer")]
+pub(crate) struct Unanswered;
 
 /// One request, from its arrival until its response has been sent or given up.
 #[derive(Debug)]
@@ -101,6 +106,10 @@ impl Ticket {
         let cache_status = outcome.to_header();
         if let Some(record) = &mut self.record {
             record.answered(status, cache_status.clone());
+        }
+        if status == CLOSE_CONNECTION && outcome == Outcome::Local {
+            self.is_answered = true;
+            return Err(Unanswered);
         }
         headers.append(CACHE_STATUS, cache_status);
         if self.is_head {

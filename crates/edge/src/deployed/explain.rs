@@ -6,11 +6,12 @@ use std::sync::Arc;
 use forestall_policy::coding::Coding;
 use forestall_site::{Action, Indexed, Piece, RequestPath};
 
+use super::files::name_of;
 use super::site::{Site, View};
 use crate::admin::Explanation;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
-use crate::present::site;
+use crate::present::site::{self, FileName};
 
 /// Notes what a deployment would do with a request, and returns the verdict.
 pub(crate) async fn explain(
@@ -42,7 +43,9 @@ pub(crate) async fn explain(
         Ok(found) => found,
         Err(why) => return format!("A 503, unless it is cached: {why}."),
     };
-    if let Some(verdict) = site::explain(steps, view.live.rules(), request, path, found.is_some()) {
+    let file = found.as_ref().filter(|it| it.action == Action::Serve).map(|it| &it.name[..]);
+    let rules = view.live.rules();
+    if let Some(verdict) = site::explain(steps, rules, request, path, found.is_some(), file) {
         return verdict;
     }
     match found {
@@ -62,6 +65,19 @@ pub(crate) async fn explain(
     }
 }
 
+/// Which file a path stands for.
+pub(crate) async fn explain_file_name(
+    edge: &Arc<Edge>,
+    at: usize,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+) -> FileName {
+    let Ok(site) = edge.deployments.site(edge, at, request).await else { return FileName::None };
+    let (known, _) = site.settled(edge).await;
+    let Some(view) = known.view.clone() else { return FileName::None };
+    locate(edge, site, view, path.to_owned()).await.map_or(FileName::Unknown, name_of)
+}
+
 async fn locate(
     edge: &Edge,
     site: Arc<Site>,
@@ -77,7 +93,7 @@ async fn locate(
             let found = Piece::new(&bytes)
                 .and_then(|piece| piece.locate(&path))
                 .map_err(|e| e.to_string())?;
-            if let Some(found) = found.filter(|found| found.file.lasts_at(now)) {
+            if let Some(found) = found.filter(|found| found.is_served(now, view.live.rules())) {
                 return Ok(Some(found));
             }
         }

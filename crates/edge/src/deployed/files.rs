@@ -11,7 +11,7 @@ use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators};
 use forestall_site::{Action, File, Indexed, PART_BYTES, Piece, RequestPath, StorageError};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::ETAG;
+use http::header::{CONTENT_ENCODING, ETAG};
 use http::{HeaderMap, Method, StatusCode};
 
 use super::objects::{Content, Objects, Wanted};
@@ -19,9 +19,10 @@ use super::site::View;
 use crate::body::Body;
 use crate::inbound::Inbound;
 use crate::metrics::Counter;
-use crate::present::site::{self, Files, NOT_FOUND_PAGE, Waiting};
+use crate::present::site::{self, FileName, Files, NOT_FOUND_PAGE, Waiting};
 use crate::present::{Presentation, in_ranges};
-use crate::reply::{Outcome, Reason, Reply};
+use crate::reply::{Outcome, Reply};
+use crate::route::Route;
 
 /// How many parts of a large file are fetched ahead of its client.
 const PARTS_AHEAD: usize = 4;
@@ -33,7 +34,7 @@ const _: () = assert!(PART_BYTES == PIECE_BYTES, "a stored part is one piece in 
 pub(super) struct Deployed<'a> {
     pub(super) objects: Objects<'a>,
     pub(super) view: &'a View,
-    pub(super) compress: bool,
+    pub(super) route: &'a Route,
     pub(super) now: Time,
     /// Set if the store lacks something that the deployment names.
     pub(super) is_lost: &'a AtomicBool,
@@ -43,6 +44,7 @@ impl Files for Deployed<'_> {
     async fn get(&self, request: &Inbound, path: &RequestPath<'_>) -> Result<Reply, Outcome> {
         let reply = match self.locate(path).await {
             Ok((None, outcome)) => return Err(outcome),
+            Ok(_) if self.route.withholds(path) => return Err(Outcome::Local),
             Ok((Some(Indexed { action: Action::Redirect, .. }), outcome)) => {
                 let location = path.redirect(request.target.query());
                 Some(site::redirect(StatusCode::MOVED_PERMANENTLY, &location).because(outcome))
@@ -50,14 +52,22 @@ impl Files for Deployed<'_> {
             Ok((Some(found), outcome)) => self.respond(request, &found, outcome).await,
             Err(_) => None,
         };
-        Ok(reply.unwrap_or_else(|| {
-            Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read")
-                .because(Reason::UriMiss)
-        }))
+        Ok(reply.unwrap_or_else(site::unreadable))
+    }
+
+    async fn name(&self, _: &Inbound, path: &RequestPath<'_>) -> FileName {
+        self.locate(path).await.map_or(FileName::Unknown, |(found, _)| name_of(found))
     }
 
     async fn not_found(&self, request: &Inbound) -> Option<Reply> {
         site::error_page(self, request, NOT_FOUND_PAGE, StatusCode::NOT_FOUND).await
+    }
+}
+
+pub(super) fn name_of(found: Option<Indexed>) -> FileName {
+    match found {
+        Some(Indexed { action: Action::Serve, name, .. }) => FileName::Found(name),
+        _ => FileName::None,
     }
 }
 
@@ -75,7 +85,9 @@ impl Deployed<'_> {
             (piece, outcome) = self.noting_loss(read)?;
             let found = Piece::new(&piece).and_then(|piece| piece.locate(path));
             match found.map_err(|bad| StorageError::Failed(bad.to_string()))? {
-                Some(found) if found.file.lasts_at(self.now) => return Ok((Some(found), outcome)),
+                Some(found) if found.is_served(self.now, self.view.live.rules()) => {
+                    return Ok((Some(found), outcome));
+                }
                 None if deployment.filter_trouble().is_none() => {
                     self.objects.client.count(Counter::FilterFalsePositives);
                 }
@@ -88,9 +100,11 @@ impl Deployed<'_> {
     /// `None` if the bytes cannot be had. `outcome` is that of the look at the index.
     async fn respond(self, request: &Inbound, found: &Indexed, outcome: Outcome) -> Option<Reply> {
         let Indexed { name, file, .. } = found;
-        let mut headers = site::describe_file(name, file.modified);
+        let mut headers = site::describe_file(name, file.charset(), Some(file.modified));
         headers.insert(ETAG, site::entity_tag(&file.object.hash.to_hex()));
-        let is_compressed = self.compress && file.codings().next().is_some();
+        let is_compressed = self.route.compress
+            && file.codings().next().is_some()
+            && !headers.contains_key(CONTENT_ENCODING);
         if is_compressed {
             coding::vary_by_coding(&mut headers);
         }

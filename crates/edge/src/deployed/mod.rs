@@ -23,12 +23,12 @@ use http::StatusCode;
 
 use crate::connection::Client;
 use crate::inbound::Inbound;
-use crate::present::site::{Waiting, edits};
+use crate::present::site::{FileName, Files, Waiting, edits};
 use crate::reply::{Reason, Reply, Step};
-pub(crate) use explain::explain;
+pub(crate) use explain::{explain, explain_file_name};
 use files::Deployed;
 use objects::Objects;
-use site::{Known, Need, Site};
+use site::{Known, Need, Site, View};
 pub(crate) use sites::Deployments;
 
 /// One request for a deployed site.
@@ -68,7 +68,50 @@ pub(crate) fn answer(
     })
 }
 
-impl Query<'_> {
+/// Which file of the live deployment a path stands for.
+pub(crate) async fn file_name(
+    client: &Arc<Client>,
+    route: usize,
+    at: usize,
+    request: &Inbound,
+    path: &RequestPath<'_>,
+    waiting: Waiting,
+) -> FileName {
+    let edge = client.edge();
+    let (store, name) = edge.deployments.place(at, request);
+    let loaded = store.sites.pin().get(name).cloned();
+    let site = match loaded.filter(|site| !site.known.load().is_overdue(edge.clock.now())) {
+        Some(site) => site,
+        None => {
+            waiting.begin().await;
+            match edge.deployments.site(edge, at, request).await {
+                Ok(site) => site,
+                Err(reply) if reply.status.is_server_error() => return FileName::Unknown,
+                Err(_) => return FileName::None,
+            }
+        }
+    };
+    let (known, _) = site.settled(edge).await;
+    let Some(view) = &known.view else { return FileName::None };
+    let is_lost = AtomicBool::new(false);
+    let query = Query { client, route, at, request, path };
+    query.files(&site, view, &is_lost, waiting).name(request, path).await
+}
+
+impl<'a> Query<'a> {
+    fn files(
+        self,
+        site: &'a Arc<Site>,
+        view: &'a View,
+        is_lost: &'a AtomicBool,
+        waiting: Waiting,
+    ) -> Deployed<'a> {
+        let edge = self.client.edge();
+        let route = &edge.routes[self.route];
+        let objects = Objects { client: self.client, site, admit: route.admit, waiting };
+        Deployed { objects, view, route, now: edge.clock.now(), is_lost }
+    }
+
     /// The answer, if the site is loaded and nothing has to be waited for.
     fn at_once(self) -> Option<Reply> {
         let edge = self.client.edge();
@@ -107,7 +150,20 @@ impl Query<'_> {
         if is_sure && !is_pending && newer.is_same(&known) {
             return answer.reply;
         }
+        if self.is_new_file_of_another_route(&site, &newer).await {
+            return no_deployment(false);
+        }
         self.answer_from(&site, &newer, is_sure, Waiting::Allowed).await.reply
+    }
+
+    /// The route was chosen by the files of an earlier deployment than `newer`.
+    async fn is_new_file_of_another_route(self, site: &Arc<Site>, newer: &Known) -> bool {
+        let Some(view) = &newer.view else { return false };
+        let is_lost = AtomicBool::new(false);
+        let files = self.files(site, view, &is_lost, Waiting::Allowed);
+        let FileName::Found(file) = files.name(self.request, self.path).await else { return false };
+        let authority = self.request.authority.as_bytes();
+        self.client.edge().router.has_other_route_for_file(authority, self.route, &file)
     }
 
     async fn answer_from(
@@ -120,20 +176,8 @@ impl Query<'_> {
         let Some(view) = &known.view else {
             return Answer { reply: no_deployment(is_sure), is_missing: false, is_lost: false };
         };
-        let edge = self.client.edge();
         let is_lost = AtomicBool::new(false);
-        let files = Deployed {
-            objects: Objects {
-                client: self.client,
-                site,
-                admit: edge.routes[self.route].admit,
-                waiting,
-            },
-            view,
-            compress: edge.routes[self.route].compress,
-            now: edge.clock.now(),
-            is_lost: &is_lost,
-        };
+        let files = self.files(site, view, &is_lost, waiting);
         let crate::present::site::Answer { mut reply, is_missing } =
             crate::present::site::answer(&files, view.live.rules(), self.request, self.path).await;
         let may_be_dropped = view.lacks_dropped && is_asset(self.path.as_bytes());

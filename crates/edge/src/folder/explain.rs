@@ -19,8 +19,8 @@ pub(crate) async fn explain(
 ) -> String {
     let served = &edge.folders[at];
     let rules = served.folder.rules();
-    let by_rules = |steps: &mut Explanation, exists| {
-        present::site::explain(steps, rules.as_deref(), request, path, exists)
+    let by_rules = |steps: &mut Explanation, exists, file: Option<&[u8]>| {
+        present::site::explain(steps, rules.as_deref(), request, path, exists, file)
     };
     match served.folder.filter_state() {
         _ if !edge.filters => steps.step("path filter", "maybe, since filters are off"),
@@ -29,17 +29,20 @@ pub(crate) async fn explain(
         FilterState::Ready => {
             steps.step("path filter", "absent");
             let verdict = "A 404 from the path filter, without touching storage.";
-            return by_rules(steps, false).unwrap_or_else(|| verdict.to_owned());
+            return by_rules(steps, false, None).unwrap_or_else(|| verdict.to_owned());
         }
     }
     let stored = edge.cache.lookup(&served.key(path), &request.headers).ok();
     let is_held = stored.is_some_and(|found| served.folder.is_current(found.head.generation));
     steps.step("stored", if is_held { "in memory, until the folder changes" } else { "nothing" });
-    let (shared, owned) = (Arc::clone(edge), path.to_owned());
-    let located = tokio::task::spawn_blocking(move || shared.folders[at].folder.locate(&owned));
-    let located = located.await.unwrap_or_else(|error| Err(error.into()));
-    let exists = |located: &Located| !matches!(located, Located::Nothing);
-    if let Some(verdict) = located.as_ref().ok().and_then(|found| by_rules(steps, exists(found))) {
+    let located = super::file_name::locate(edge, at, path).await;
+    let verdict = match &located {
+        Ok(Located::File(file)) => by_rules(steps, true, Some(&file.name)),
+        Ok(Located::Redirect) => by_rules(steps, true, None),
+        Ok(Located::Nothing) => by_rules(steps, false, None),
+        Err(_) => None,
+    };
+    if let Some(verdict) = verdict {
         return verdict;
     }
     match located {

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use forestall_policy::coding::{self, Accepted, COMPRESS_BYTES_MIN, Coding};
@@ -11,7 +11,7 @@ use forestall_site::{Folder, Located, RequestPath, SiteFile, TEXT_BYTES_MAX};
 use http::header::{CONTENT_ENCODING, ETAG};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::stream;
+use super::{dates, stream};
 use crate::body::Body;
 use crate::present::site::{self, NO_SUCH_FILE, NOT_FOUND_PAGE};
 use crate::reply::Reply;
@@ -20,11 +20,6 @@ use crate::reply::Reply;
 const SMALL_BYTES_MAX: u64 = 1 << 20;
 /// A slow client may hold this much memory outside the cache.
 const UNCOUNTED_BYTES_MAX: usize = 128 << 10;
-/// A sibling that is older than its file by more than this was made from an earlier version.
-const SIBLING_LAG_SECONDS_MAX: i64 = 2;
-
-const SIBLINGS: [(Coding, &str); 3] =
-    [(Coding::Brotli, ".br"), (Coding::Zstd, ".zst"), (Coding::Gzip, ".gz")];
 
 /// What to read.
 #[derive(Debug)]
@@ -82,24 +77,17 @@ impl Order {
     }
 
     fn file(&self, folder: &Folder, mut file: SiteFile) -> io::Result<Loaded> {
-        let modified = file.metadata.mtime();
-        let mut headers = site::describe_file(&file.name, modified.max(0) as u64);
-        let mut siblings = Vec::new();
-        for (coding, suffix) in SIBLINGS {
-            let is_current = |s: &SiteFile| {
-                s.metadata.mtime().saturating_add(SIBLING_LAG_SECONDS_MAX) >= modified
-            };
-            // A sibling that cannot be read is one that we do without.
-            let sibling = folder.sibling(&file, suffix).ok().flatten().filter(is_current);
-            siblings.extend(sibling.map(|sibling| (coding, sibling)));
-        }
+        let modified = dates::if_meaningful(file.metadata.mtime());
+        let mut headers = site::describe_file(&file.name, file.charset()?, modified);
+        let is_coded = headers.contains_key(CONTENT_ENCODING);
+        let siblings = if is_coded { Vec::new() } else { folder.siblings(&file)? };
         let has_siblings = !siblings.is_empty();
         let best = self.accepted.best(siblings.iter().map(|&(coding, _)| coding));
         if let Some((coding, sibling)) = siblings.into_iter().find(|&(coding, _)| coding == best) {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
             file = sibling;
         }
-        let is_text = self.compress && !has_siblings && coding::is_text(&headers);
+        let is_text = self.compress && !has_siblings && !is_coded && coding::is_text(&headers);
         // Only what is held is compressed.
         let small = if is_text { TEXT_BYTES_MAX } else { SMALL_BYTES_MAX };
         let content = Content::of(file, small.min(self.bytes_max))?;
@@ -159,14 +147,21 @@ impl Content {
     }
 
     /// A small file's tag is a hash of its bytes, so every edge gives the same. A large file's
-    /// includes its change time, which no program can set back.
+    /// includes its change time, which no program can set back. In a read-only image even that is
+    /// fixed, so there the tag lasts only as long as this process.
     fn entity_tag(&self) -> HeaderValue {
+        static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
         let hash = match (&self.bytes, &self.file) {
             (None, Some(file)) => {
                 let m = &file.metadata;
                 let (inode, length) = (m.ino() as i64, m.len() as i64);
                 let facts = [inode, length, m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()];
-                blake3::hash(facts.map(i64::to_le_bytes).as_flattened())
+                let mut hasher = blake3::Hasher::new();
+                hasher.update(facts.map(i64::to_le_bytes).as_flattened());
+                if dates::if_meaningful(m.ctime()).is_none() {
+                    hasher.update([*PROCESS, m.dev()].map(u64::to_le_bytes).as_flattened());
+                }
+                hasher.finalize()
             }
             (bytes, _) => blake3::hash(bytes.as_deref().unwrap_or_default()),
         };

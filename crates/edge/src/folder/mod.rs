@@ -1,6 +1,8 @@
 //! Serves a folder: its rules, the path filter, then memory, then storage.
 
+mod dates;
 mod explain;
+mod file_name;
 mod load;
 mod stream;
 
@@ -21,11 +23,12 @@ use crate::config::FolderSettings;
 use crate::connection::Client;
 use crate::inbound::Inbound;
 use crate::metrics::Counter;
-use crate::present::site::{Files, Waiting};
+use crate::present::site::{FileName, Files, Waiting};
 use crate::present::{self, Presentation, in_ranges};
 use crate::reply::{Forward, Outcome, Reason, Reply, Step};
 use crate::throttle::Throttle;
 pub(crate) use explain::explain;
+pub(crate) use file_name::file_name;
 use load::{Loaded, Order};
 
 /// A folder that is being served.
@@ -111,6 +114,9 @@ impl<'a> Lookup<'a> {
     #[inline]
     fn without_rules(self, request: &Inbound, path: &RequestPath<'_>) -> Option<Reply> {
         let key = self.key(path);
+        if key.is_some() && self.withholds(path) {
+            return self.need(request, None).try_memory().ok().map(|it| it.because(Outcome::Local));
+        }
         let reply = self.need(request, key.as_ref().map(|key| (key, path))).try_memory().ok()?;
         Some(if key.is_some() { reply } else { reply.because(Outcome::Filtered) })
     }
@@ -134,6 +140,11 @@ impl<'a> Lookup<'a> {
         (!edge.filters || served.folder.may_contain(path)).then(|| served.key(path))
     }
 
+    #[inline]
+    fn withholds(self, path: &RequestPath<'_>) -> bool {
+        self.client.edge().routes[self.route].withholds(path)
+    }
+
     fn need(self, request: &'a Inbound, file: Option<(&'a Key, &'a RequestPath<'a>)>) -> Need<'a> {
         Need { client: self.client, route: self.route, at: self.at, request, file }
     }
@@ -152,6 +163,9 @@ impl<'a> Lookup<'a> {
 impl Files for Lookup<'_> {
     async fn get(&self, request: &Inbound, path: &RequestPath<'_>) -> Result<Reply, Outcome> {
         let key = self.key(path).ok_or(Outcome::Filtered)?;
+        if self.withholds(path) {
+            return Err(Outcome::Local);
+        }
         let need = self.need(request, Some((&key, path)));
         self.fetch(need).await.ok_or_else(|| {
             if self.client.edge().filters
@@ -161,6 +175,10 @@ impl Files for Lookup<'_> {
             }
             Reason::UriMiss.into()
         })
+    }
+
+    async fn name(&self, request: &Inbound, path: &RequestPath<'_>) -> FileName {
+        file_name(self.client.edge(), self.at, request, path, self.waiting).await
     }
 
     async fn not_found(&self, request: &Inbound) -> Option<Reply> {
@@ -207,9 +225,7 @@ impl Need<'_> {
                     let (name, target) = (&self.served().name, &self.request.target);
                     tracing::warn!("{name}: cannot read {target:?}: {error}");
                 }
-                let reply =
-                    Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read");
-                return Some(reply.because(reason));
+                return Some(present::site::unreadable().because(reason));
             }
         };
         if let Some(bytes) = &loaded.content.bytes {

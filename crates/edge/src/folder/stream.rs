@@ -2,13 +2,14 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
 use forestall_site::SiteFile;
 
+use super::dates;
 use crate::body::Body;
 
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -61,5 +62,11 @@ fn read_warm(_: &SiteFile, _: &mut [u8], _: u64) -> Option<usize> {
 
 fn has_changed(file: &SiteFile) -> io::Result<bool> {
     let now = file.file.metadata()?;
-    Ok(now.len() != file.metadata.len() || now.modified()? != file.metadata.modified()?)
+    let before = &file.metadata;
+    // Where the date is fixed, only the change time shows a rewrite. It also moves when the file
+    // is replaced by a rename, which leaves our copy whole and takes a link from it.
+    let is_rewritten = dates::if_meaningful(before.mtime()).is_none()
+        && (now.ctime(), now.ctime_nsec()) != (before.ctime(), before.ctime_nsec())
+        && now.nlink() == before.nlink();
+    Ok(is_rewritten || now.len() != before.len() || now.modified()? != before.modified()?)
 }

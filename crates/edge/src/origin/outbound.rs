@@ -30,6 +30,7 @@ impl Way<'_> {
         adjust(&mut headers);
         self.add_ours(request, &mut headers);
         strip_headers(&route.request_strip, &mut headers);
+        route.remove_forgeries(&client.edge().entry_strip, &mut headers);
         // After the stripping, so that the edge alone can send an internal header.
         for (name, template) in &route.set_request_headers {
             match template.header(client, request) {

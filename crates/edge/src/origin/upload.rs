@@ -157,6 +157,7 @@ fn watch(
                 if let Some(trailers) = frame.trailers_mut() {
                     strip_headers(&client.edge().entry_strip, trailers);
                     strip_headers(&route.request_strip, trailers);
+                    route.remove_forgeries(&client.edge().entry_strip, trailers);
                 }
             }
             Poll::Ready(None) => {}

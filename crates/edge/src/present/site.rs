@@ -5,17 +5,18 @@
 
 use std::borrow::Cow;
 
-use forestall_site::{Applied, Asked, HeaderEdits, RequestPath, Rules};
+use forestall_site::{Applied, Asked, Charset, Choice, HeaderEdits, RequestPath, Rules};
 use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, ALLOW, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH,
-    IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, LAST_MODIFIED, LOCATION, RANGE,
+    ACCEPT_ENCODING, ACCEPT_RANGES, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG,
+    IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, LAST_MODIFIED, LOCATION,
+    RANGE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use crate::admin::Explanation;
 use crate::body::Body;
 use crate::inbound::{Inbound, without_port};
-use crate::reply::{Outcome, Reply};
+use crate::reply::{Outcome, Reason, Reply};
 
 pub(crate) const NO_SUCH_FILE: &str = "there is no such file";
 pub(crate) const NOT_FOUND_PAGE: &str = "/404.html";
@@ -33,8 +34,25 @@ pub(crate) trait Files: Sync {
         path: &RequestPath<'_>,
     ) -> impl Future<Output = Result<Reply, Outcome>> + Send;
 
+    /// Which file `get` would serve.
+    fn name(
+        &self,
+        request: &Inbound,
+        path: &RequestPath<'_>,
+    ) -> impl Future<Output = FileName> + Send;
+
     /// The site's 404 page, if it has one and that can be read.
     fn not_found(&self, request: &Inbound) -> impl Future<Output = Option<Reply>> + Send;
+}
+
+/// Which file a path stands for.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum FileName {
+    Found(Vec<u8>),
+    /// It gets a 404, or a redirect to its other spelling.
+    None,
+    /// Storage has failed.
+    Unknown,
 }
 
 /// Whether a look at a site's files may wait. The first is made without, so that a hit needs no
@@ -68,7 +86,15 @@ pub(crate) async fn answer(
     path: &RequestPath<'_>,
 ) -> Answer {
     let asked = asked(request, path);
-    let (choice, edits) = rules.map(|r| (r.choose(asked), r.edits(asked))).unwrap_or_default();
+    let mut file = None;
+    if is_read(request) && rules.is_some_and(|rules| rules.depend_on_file(asked)) {
+        match files.name(request, path).await {
+            FileName::Found(name) => file = Some(name),
+            FileName::None => {}
+            FileName::Unknown => return Answer { reply: unreadable(), is_missing: false },
+        }
+    }
+    let (choice, edits) = matching_rules(rules, asked, file.as_deref());
     if let Some(why) = edits.refusal() {
         let reply = Reply::refuse(StatusCode::INTERNAL_SERVER_ERROR, why);
         return Answer { reply, is_missing: false };
@@ -112,6 +138,25 @@ pub(crate) async fn answer(
         edits.apply(reply.status, reply.headers.map(), is_own_file);
     }
     Answer { reply, is_missing }
+}
+
+/// What the rules say of a request. Those for the other names of its `file` hold too.
+fn matching_rules(
+    rules: Option<&Rules>,
+    asked: Asked<'_>,
+    file: Option<&[u8]>,
+) -> (Choice, HeaderEdits) {
+    let Some(rules) = rules else { return Default::default() };
+    let mut choice = rules.choose(asked);
+    let Some(file) = file else { return (choice, rules.edits(asked)) };
+    choice.forced = choice.forced.or_else(|| rules.error_for_file(asked, file));
+    (choice, rules.edits_for_file(asked, file))
+}
+
+/// The answer when storage has failed.
+pub(crate) fn unreadable() -> Reply {
+    Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read")
+        .because(Reason::UriMiss)
 }
 
 async fn follow(files: &impl Files, request: &Inbound, rule: Applied) -> Result<Reply, Outcome> {
@@ -185,14 +230,19 @@ pub(crate) fn redirect(status: StatusCode, location: &str) -> Reply {
 }
 
 /// The fields of a file, but for its entity tag. `modified` is in Unix seconds.
-pub(crate) fn describe_file(name: &[u8], modified: u64) -> HeaderMap {
-    let media_type = HeaderValue::from_str(&forestall_site::media_type(name));
+pub(crate) fn describe_file(name: &[u8], charset: Charset, modified: Option<u64>) -> HeaderMap {
+    let media_type = HeaderValue::from_str(&forestall_site::media_type(name, charset));
     let mut headers = HeaderMap::with_capacity(12);
     headers.extend(media_type.ok().map(|value| (CONTENT_TYPE, value)));
     headers.insert(CACHE_CONTROL, REVALIDATE);
     headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-    headers
-        .insert(LAST_MODIFIED, forestall_policy::Time(modified.saturating_mul(1000)).to_header());
+    if let Some(coding) = forestall_site::content_coding(name) {
+        headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
+    }
+    if let Some(seconds) = modified {
+        let date = forestall_policy::Time(seconds.saturating_mul(1000));
+        headers.insert(LAST_MODIFIED, date.to_header());
+    }
     headers
 }
 
@@ -230,16 +280,17 @@ pub(crate) fn edits(
     rules.map(|rules| rules.edits(asked(request, path))).unwrap_or_default()
 }
 
-/// Notes what the rules do with a request, given whether the path has a file. Returns the verdict
-/// if the file is not what decides.
+/// Notes what the rules do with a request, given whether the path has a file, and the `file` that
+/// it serves. Returns the verdict if the file is not what decides.
 pub(crate) fn explain(
     steps: &mut Explanation,
     rules: Option<&Rules>,
     request: &Inbound,
     path: &RequestPath<'_>,
     exists: bool,
+    file: Option<&[u8]>,
 ) -> Option<String> {
-    let choice = rules.map(|rules| rules.choose(asked(request, path))).unwrap_or_default();
+    let (choice, edits) = matching_rules(rules, asked(request, path), file);
     let rule = match choice.if_missing {
         Some(rule) if exists && is_read(request) => {
             steps.step("_redirects", format_args!("line {} matches, but a file wins", rule.line));
@@ -247,7 +298,6 @@ pub(crate) fn explain(
         }
         unforced => unforced.or(choice.forced),
     };
-    let edits = edits(rules, request, path);
     if let Some(why) = edits.refusal() {
         return Some(format!("A 500: {why}."));
     }

@@ -12,7 +12,7 @@ use crate::body::Body;
 use crate::connection::Trust;
 use crate::reply::Reply;
 
-const LIFETIMES: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
+pub(crate) const LIFETIMES: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
 /// What tells a cache whether a response may be shared, and for how long. A child edge gets these
 /// as the origin sent them, or a rule meant for browsers could make it share a private page.
 pub(crate) const SHARING: [&str; 7] = [

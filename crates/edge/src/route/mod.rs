@@ -1,14 +1,16 @@
-//! Finds the route for a host and a path.
-//!
-//! The site comes first: an exact host, then the longest `*.suffix`, then the site without hosts.
-//! Within it the most specific path wins, whatever the order in the file.
+//! Routes: what each does with a request, and which one a request gets.
 
+mod explain;
+mod file_names;
 mod finish;
+mod header_twins;
 mod pattern;
 mod prefix;
+mod readings;
+mod router;
+mod spellings;
 mod template;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,16 +18,19 @@ use forestall_headers::NameSet;
 use forestall_policy::Rules;
 use forestall_policy::admission::Admit;
 use forestall_policy::fields::members;
-use forestall_site::RequestPath;
+use forestall_site::{RequestPath, is_server_script, is_server_side};
 use http::header::VARY;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::gate::Gate;
-use crate::inbound::without_port;
 use crate::limits::RateLimit;
-pub(crate) use finish::{ErrorPage, SHARING};
+pub(crate) use explain::explain;
+pub(crate) use file_names::find_file;
+pub(crate) use finish::{ErrorPage, LIFETIMES, SHARING};
+pub(crate) use header_twins::ReservedNames;
 pub(crate) use pattern::{Parameter, Pattern};
 pub(crate) use prefix::Prefix;
+pub(crate) use router::{Handler, RouteEntry, Router, SiteRoutes, Unrouted};
 pub(crate) use template::Template;
 
 /// What to do with the requests that match.
@@ -36,6 +41,7 @@ pub(crate) struct Route {
     pub(crate) backend: Backend,
     /// What is tried before its origin.
     pub(crate) files_first: Option<Files>,
+    pub(crate) withheld: Withheld,
     pub(crate) prefix: Option<Prefix>,
     pub(crate) origin_host: Option<HeaderValue>,
     pub(crate) timeouts: Timeouts,
@@ -51,6 +57,7 @@ pub(crate) struct Route {
     /// The same without the names that a child edge needs.
     pub(crate) child_strip: NameSet,
     pub(crate) has_own_strip: bool,
+    pub(crate) reserved_names: ReservedNames,
     pub(crate) set_request_headers: Vec<(HeaderName, Template)>,
     pub(crate) set_response_headers: Vec<(HeaderName, HeaderValue)>,
     /// The first that fits is used.
@@ -60,7 +67,27 @@ pub(crate) struct Route {
     pub(crate) rate: Option<Arc<RateLimit>>,
 }
 
+/// Which of its files a route treats as missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Withheld {
+    Nothing,
+    /// Scripts such as PHP's, since another route of its site leads to an origin.
+    Scripts,
+    /// All source, settings and backups, since its files stand in front of an origin.
+    ServerSide,
+}
+
 impl Route {
+    /// Whether its files must not answer for `path`.
+    #[inline]
+    pub(crate) fn withholds(&self, path: &RequestPath<'_>) -> bool {
+        match self.withheld {
+            Withheld::Nothing => false,
+            Withheld::Scripts => is_server_script(path.as_bytes()),
+            Withheld::ServerSide => is_server_side(path.as_bytes()),
+        }
+    }
+
     /// Whether a response varies by a header in which this route names the client. That is set
     /// after the lookup, so it would look the same for every client.
     pub(crate) fn varies_by_client(&self, response: &HeaderMap) -> bool {
@@ -80,7 +107,7 @@ pub(crate) enum Backend {
 }
 
 /// An index into the edge's sites or deployments.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Files {
     Folder(usize),
     Deployment(usize),
@@ -97,63 +124,4 @@ pub(crate) struct Timeouts {
     pub(crate) idle: Duration,
     /// With nothing passing on a WebSocket.
     pub(crate) websocket: Duration,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Router {
-    /// Each site's patterns, the most specific first, with their routes' indexes.
-    sites: Vec<Vec<(Pattern, usize)>>,
-    /// `*.example.com` is here as `.example.com`.
-    hosts: HashMap<String, usize>,
-    any_host: Option<usize>,
-}
-
-impl Router {
-    /// Starts a site, which the calls below then fill.
-    pub(crate) fn add_site(&mut self) {
-        self.sites.push(Vec::new());
-    }
-
-    /// Gives the newest site a host, or any host. `false` if another has it.
-    pub(crate) fn add_host(&mut self, host: Option<&str>) -> bool {
-        let site = self.sites.len() - 1;
-        let before = match host {
-            Some(host) => self.hosts.insert(host.trim_start_matches('*').to_owned(), site),
-            None => self.any_host.replace(site),
-        };
-        before.is_none_or(|other| other == site)
-    }
-
-    /// Gives the newest site a route. `false` if it has one that matches the same paths.
-    pub(crate) fn add_route(&mut self, pattern: Pattern, route: usize) -> bool {
-        let Some(site) = self.sites.last_mut() else { return false };
-        let is_new = site.iter().all(|(other, _)| *other != pattern);
-        let at = site.partition_point(|(other, _)| other.rank().ge(pattern.rank()));
-        site.insert(at, (pattern, route));
-        is_new
-    }
-
-    /// `authority` is in lower case. Its port does not count.
-    pub(crate) fn find(&self, authority: &[u8], path: &RequestPath<'_>) -> Option<usize> {
-        let site = if self.hosts.is_empty() {
-            None
-        } else {
-            self.site_of(str::from_utf8(authority).ok()?)
-        };
-        first_match(&self.sites[site.or(self.any_host)?], path)
-    }
-
-    pub(crate) fn find_on_every_site(&self, path: &RequestPath<'_>) -> Vec<usize> {
-        self.sites.iter().filter_map(|site| first_match(site, path)).collect()
-    }
-
-    fn site_of(&self, authority: &str) -> Option<usize> {
-        let host = without_port(authority).trim_matches('.');
-        let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]);
-        [host].into_iter().chain(suffixes).find_map(|name| self.hosts.get(name)).copied()
-    }
-}
-
-fn first_match(site: &[(Pattern, usize)], path: &RequestPath<'_>) -> Option<usize> {
-    site.iter().find(|(pattern, _)| pattern.matches(path.as_bytes())).map(|&(_, route)| route)
 }

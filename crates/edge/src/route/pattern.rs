@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use forestall_site::RequestPath;
+use forestall_site::{RequestPath, has_other_spellings, is_server_script, nfc, uncompressed_name};
 
 /// Two patterns are equal if they differ only in the names of their parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +76,43 @@ impl Pattern {
         texts.next().is_none()
     }
 
+    pub(super) fn matches_everything(&self) -> bool {
+        self.0 == [Segment::Rest]
+    }
+
+    /// Whether it is all below one folder, as `/api/*` is, whose name no file could have in
+    /// another form.
+    pub(super) fn is_plain_folder(&self) -> bool {
+        let is_plain = |part: &Segment| match part {
+            Segment::Literal(text) => {
+                !text.ends_with(b".html")
+                    && !has_other_spellings(text)
+                    && uncompressed_name(text).is_none()
+            }
+            _ => false,
+        };
+        matches!(&self.0[..], [folders @ .., Segment::Rest] if folders.iter().all(is_plain))
+    }
+
+    /// Whether it asks for scripts by name, as `/**/*.php` and `/index.php/*` do.
+    pub(crate) fn names_a_script(&self) -> bool {
+        self.0.iter().any(|part| match part {
+            Segment::Literal(text) => is_server_script(text),
+            Segment::Glob(texts) => texts.last().is_some_and(|ending| is_server_script(ending)),
+            _ => false,
+        })
+    }
+
+    /// The same for paths that have been through [`fold`].
+    pub(crate) fn folded(&self) -> Pattern {
+        let fold_part = |part: &Segment| match part {
+            Segment::Literal(text) => Segment::Literal(fold(text)),
+            Segment::Glob(texts) => Segment::Glob(texts.iter().map(|text| fold(text)).collect()),
+            other => other.clone(),
+        };
+        Pattern(self.0.iter().map(fold_part).collect())
+    }
+
     /// Compared from the left, the greater rank is the more specific.
     pub(crate) fn rank(&self) -> impl Iterator<Item = (u8, usize)> {
         let ranks = self.0.iter().enumerate().map(|(at, part)| match part {
@@ -142,7 +179,16 @@ fn glob_matches(texts: &[Vec<u8>], text: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+/// In lower case, and in Unicode's NFC.
+pub(super) fn fold(text: &[u8]) -> Vec<u8> {
+    let normal = nfc(text);
+    match str::from_utf8(&normal) {
+        Ok(text) if !text.is_ascii() => text.to_lowercase().into_bytes(),
+        _ => normal.to_ascii_lowercase(),
+    }
+}
+
+pub(super) fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|segment| !segment.is_empty())
 }
 

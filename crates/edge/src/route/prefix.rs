@@ -5,12 +5,13 @@ use http::header::LOCATION;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use super::pattern::segments;
 use super::template::{after_segments, spell};
 use crate::inbound::Inbound;
 use crate::reply::{Reply, Step};
 
 /// As a URL has it, with no slash at its end.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Prefix(pub(crate) String);
 
 impl Prefix {
@@ -41,6 +42,22 @@ impl Prefix {
         let as_sent = path.strip_prefix(&self.0).filter(|&sent| read(sent).as_ref() == Some(&rest));
         let stripped = format!("{}{query}", as_sent.unwrap_or(&rest));
         stripped.parse().unwrap_or(PathAndQuery::from_static("/"))
+    }
+
+    /// The same for a route that may have no prefix.
+    pub(super) fn strip_any(prefix: Option<&Prefix>, target: &PathAndQuery) -> PathAndQuery {
+        prefix.map_or_else(|| target.clone(), |prefix| prefix.strip(target))
+    }
+
+    /// Puts it back before a decoded path.
+    pub(super) fn before(&self, path: &[u8]) -> Vec<u8> {
+        let own = RequestPath::parse(&self.0).expect("it was made from a path");
+        [own.as_bytes(), path].concat()
+    }
+
+    /// Whether nothing is left of `path`, which begins with it.
+    pub(super) fn is_all_of(&self, path: &RequestPath<'_>) -> bool {
+        segments(path.as_bytes()).count() == self.0.matches('/').count()
     }
 
     /// Has files `answer` the request as if it had come without the prefix.

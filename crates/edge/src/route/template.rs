@@ -57,6 +57,21 @@ impl Template {
         self.parts.iter().any(|part| matches!(part, Part::Client))
     }
 
+    /// The decoded path of a redirect's target, unless it depends on the request.
+    pub(crate) fn fixed_path(&self) -> Option<Vec<u8>> {
+        let url = self.text.replace("{query}", "");
+        let url = url.split(['?', '#']).next().unwrap_or_default();
+        let path = match url.split_once("://") {
+            Some((_, rest)) if rest.contains("{path}") => return None,
+            Some((_, rest)) => rest.find('/').map_or("/", |at| &rest[at..]),
+            None => url,
+        };
+        if path.contains('{') {
+            return None;
+        }
+        RequestPath::parse(path).ok().map(|path| path.as_bytes().to_vec())
+    }
+
     /// `None` if it comes to nothing.
     pub(crate) fn header(&self, client: &Client, request: &Inbound) -> Option<HeaderValue> {
         let path = || RequestPath::parse(request.target.path()).map_or("/".into(), |p| spell(&p));

@@ -14,5 +14,7 @@ mod failures;
 mod files;
 mod history;
 mod many_sites;
+mod names;
+mod published;
 mod rules;
 mod switching;

@@ -88,6 +88,8 @@ async fn the_proxy_protocol_names_the_client_in_either_version_however_it_is_cut
         (v2(0x21, &ends), "192.0.2.1 http"),
         (v2(0x21, &over_tls), "192.0.2.1 https"),
         (v2(0x20, &ends), "127.0.0.1 http"),
+        // A balancer's own check, with a family and no addresses.
+        (v2(0x20, &[]), "127.0.0.1 http"),
     ] {
         for piece_bytes in [1, 1000] {
             let mut stream = TcpStream::connect(edge.0).await.unwrap();

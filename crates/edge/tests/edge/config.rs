@@ -4,7 +4,7 @@ use forestall_edge::config::{Flags, Settings, Source};
 
 const ROUTE: &str = "[[site]]\n[[site.route]]\npath = \"/*\"\norigin = \"http://127.0.0.1:3000\"\n";
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<usize, String> {
+pub(crate) fn read(bytes: impl AsRef<[u8]>) -> Result<usize, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("edge.toml");
     std::fs::write(&path, bytes).unwrap();

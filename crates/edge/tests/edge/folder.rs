@@ -6,9 +6,13 @@ mod path_cases;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
+use async_compression::Level;
+use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZstdEncoder};
 use forestall_edge::config::Flags;
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
 
 use crate::support::*;
 use path_cases::write;
@@ -98,36 +102,171 @@ async fn small_and_large_files_answer_conditions_ranges_and_head_alike() {
     }
 }
 
-#[tokio::test]
-async fn siblings_are_served_to_clients_that_can_read_them_and_other_text_is_compressed() {
-    let page = prose();
-    let (edge, root) = serve(&[
-        ("a.js", b"plain"),
-        ("a.js.br", b"br"),
-        ("a.js.zst", b"zstd"),
-        ("a.js.gz", b"gzip"),
-        ("b.html", page.as_bytes()),
-        ("b.html.gz", b"from an earlier build"),
-    ])
-    .await;
-    File::open(root.path().join("b.html.gz")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+/// `plain` in the coding of the sibling with this `suffix`.
+async fn packed(plain: &[u8], suffix: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    match suffix {
+        "br" => BrotliEncoder::with_quality(plain, Level::Fastest).read_to_end(&mut bytes).await,
+        "zst" => ZstdEncoder::with_quality(plain, Level::Fastest).read_to_end(&mut bytes).await,
+        _ => GzipEncoder::with_quality(plain, Level::Fastest).read_to_end(&mut bytes).await,
+    }
+    .unwrap();
+    bytes
+}
 
-    for (accepted, body) in
-        [("gzip, br", "br"), ("zstd", "zstd"), ("gzip", "gzip"), ("", "plain")].repeat(2)
+const SIBLINGS: [(&str, &str); 3] = [("br", "br"), ("zst", "zstd"), ("gz", "gzip")];
+
+#[tokio::test]
+async fn siblings_are_served_to_clients_that_can_read_them() {
+    let root = TempDir::new().unwrap();
+    write(root.path(), "a.js", "plain");
+    for (suffix, _) in SIBLINGS {
+        write(root.path(), &format!("a.js.{suffix}"), packed(b"plain", suffix).await);
+    }
+    // A true copy is used whatever its date.
+    File::open(root.path().join("a.js.gz")).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    let edge = Edge::serving(root.path(), Flags::default());
+
+    for (accepted, coding) in
+        [("gzip, br", "br"), ("zstd", "zstd"), ("gzip", "gzip"), ("", "")].repeat(2)
     {
         let seen = edge.get_with("/a.js", &[&format!("accept-encoding: {accepted}")]).await;
-        assert_eq!(
-            (seen.text(), seen.header("content-encoding")),
-            (body.into(), body.replace("plain", ""))
-        );
+        assert_eq!(seen.header("content-encoding"), coding);
+        assert_eq!(seen.decoded().await, "plain");
         assert_eq!(seen.header("content-type"), "text/javascript; charset=utf-8");
         assert_eq!(seen.header("vary"), "Accept-Encoding");
     }
-    let compressed = edge.get_with("/b", &["accept-encoding: gzip"]).await;
-    assert_eq!(
-        (compressed.header("content-encoding"), compressed.decoded().await),
-        ("gzip".into(), page)
-    );
+}
+
+#[tokio::test]
+async fn a_sibling_that_is_outdated_or_damaged_is_not_served_however_new_it_is() {
+    let (old, new) = (prose(), prose().replace("line 399", "LINE 399"));
+    let root = TempDir::new().unwrap();
+    for (suffix, _) in SIBLINGS {
+        let whole = packed(new.as_bytes(), suffix).await;
+        for (name, sibling) in [
+            ("outdated", packed(old.as_bytes(), suffix).await),
+            ("longer", packed(format!("{new}.").as_bytes(), suffix).await),
+            ("cut", whole[..whole.len() / 2].to_vec()),
+            ("plain", new.clone().into_bytes()),
+        ] {
+            write(root.path(), &format!("{name}.html"), &new);
+            write(root.path(), &format!("{name}.html.{suffix}"), sibling);
+        }
+    }
+    let edge = Edge::serving(root.path(), Flags::default());
+
+    for target in ["/outdated", "/longer", "/cut", "/plain"] {
+        for (_, coding) in SIBLINGS {
+            let seen = edge.get_with(target, &[&format!("accept-encoding: {coding}")]).await;
+            assert_eq!(seen.header("content-encoding"), coding);
+            assert!(seen.decoded().await == new, "{target} in {coding}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_large_files_sibling_is_dropped_when_the_file_changes() {
+    let mut bytes = noise(1, 2 << 20).to_vec();
+    let sibling = packed(&bytes, "zst").await;
+    let (edge, root) = serve(&[("a.bin", &bytes), ("a.bin.zst", &sibling)]).await;
+    assert!(edge.get_with("/a.bin", &["accept-encoding: zstd"]).await.body == sibling);
+
+    bytes.push(0);
+    write(root.path(), "a.bin", &bytes);
+
+    assert!(edge.get_with("/a.bin", &["accept-encoding: zstd"]).await.body == bytes);
+}
+
+#[tokio::test]
+async fn a_date_that_a_build_gives_to_every_file_is_no_validator() {
+    let root = TempDir::new().unwrap();
+    let dates = [
+        (1, "Thu, 01 Jan 1970 00:00:01 GMT"),
+        (315_532_801, "Tue, 01 Jan 1980 00:00:01 GMT"),
+        (499_162_500, "Sat, 26 Oct 1985 08:15:00 GMT"),
+        (1_262_304_000, "Fri, 01 Jan 2010 00:00:00 GMT"),
+        (1_540_000_000, "Sat, 20 Oct 2018 01:46:40 GMT"),
+        (4_102_444_801, "Fri, 01 Jan 2100 00:00:01 GMT"),
+    ];
+    for (seconds, _) in dates {
+        write(root.path(), &seconds.to_string(), "new");
+        let file = File::open(root.path().join(seconds.to_string())).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    }
+    let edge = Edge::serving(root.path(), Flags::default());
+
+    for (seconds, date) in dates {
+        let target = format!("/{seconds}");
+        let seen = edge.get_with(&target, &[&format!("if-modified-since: {date}")]).await;
+        assert_eq!((seen.text(), seen.header("last-modified")), ("new".into(), "".into()));
+        let rest = edge.get_with(&target, &["range: bytes=1-", &format!("if-range: {date}")]).await;
+        assert_eq!(rest.status, 200);
+        let tag = format!("if-none-match: {}", seen.header("etag"));
+        assert_eq!(edge.get_with(&target, &[&tag]).await.status, 304);
+    }
+}
+
+#[tokio::test]
+async fn a_configmap_is_served_and_its_swap_shows_while_its_dot_names_stay_hidden() {
+    let home = TempDir::new().unwrap();
+    let root = home.path();
+    let publish = |version: &str| {
+        write(root, &format!("..{version}/index.html"), version);
+        write(root, &format!("..{version}/css/a.css"), version);
+        write(root, &format!("..{version}/_headers"), format!("/*\n  X-Version: {version}"));
+        symlink(format!("..{version}"), root.join("..data_tmp")).unwrap();
+        fs::rename(root.join("..data_tmp"), root.join("..data")).unwrap();
+    };
+    publish("one");
+    for name in ["index.html", "css", "_headers"] {
+        symlink(format!("..data/{name}"), root.join(name)).unwrap();
+    }
+    let edge = Edge::serving(root, Flags::default());
+    settled(&edge).await;
+    assert_eq!(edge.get("/").await.text() + &edge.get("/css/a.css").await.text(), "oneone");
+
+    publish("two");
+    fs::remove_dir_all(root.join("..one")).unwrap();
+
+    until(async || edge.get("/").await.text() == "two").await;
+    until(async || edge.get("/css/a.css").await.text() == "two").await;
+    until(async || edge.get("/").await.header("x-version") == "two").await;
+    for target in ["/..data/index.html", "/..two/index.html", "/_headers"] {
+        assert_eq!(edge.get(target).await.status, 404, "{target}");
+    }
+}
+
+#[tokio::test]
+async fn a_link_leads_through_a_dot_folder_but_not_to_a_dot_file_or_into_git() {
+    let root = TempDir::new().unwrap();
+    for (link, target) in
+        [("a.js", ".store/a.js"), ("env", ".store/.env"), ("config", ".git/config")]
+    {
+        write(root.path(), target, "old");
+        symlink(target, root.path().join(link)).unwrap();
+    }
+    let edge = Edge::serving(root.path(), Flags::default());
+    settled(&edge).await;
+    assert_eq!(edge.get("/a.js").await.text(), "old");
+    assert_eq!((edge.get("/env").await.status, edge.get("/config").await.status), (404, 404));
+
+    // No watch is set on a dot folder. Change times move in ticks, so the write is repeated.
+    until(async || {
+        write(root.path(), ".store/a.js", "new");
+        edge.get("/a.js").await.text() == "new"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_file_that_assetsignore_comes_to_list_is_withdrawn() {
+    let (edge, root) = serve(&[("notes.txt", b"secret")]).await;
+    assert_eq!(edge.get("/notes.txt").await.status, 200);
+
+    write(root.path(), ".assetsignore", "*.txt");
+
+    until(async || edge.get("/notes.txt").await.status == 404).await;
 }
 
 #[tokio::test]
@@ -216,7 +355,7 @@ async fn a_large_file_that_is_rewritten_while_it_is_sent_is_aborted() {
 
     let file = File::options().write(true).open(root.path().join("big.bin")).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, b"new", 39 << 20).unwrap();
-    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    file.set_modified(UNIX_EPOCH).unwrap();
 
     assert!(Seen::read(response).await.is_err());
 }

@@ -31,7 +31,7 @@ struct Place {
 
 #[derive(Debug, clap::Args)]
 struct Keeping {
-    /// How long assets with a hash in their name, or marked immutable, stay reachable once dropped
+    /// How long hashed scripts, styles and fonts, and immutable files, stay reachable once dropped
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     keep_assets: Duration,
 }

@@ -30,6 +30,24 @@ fn url() {
 }
 
 #[test]
+fn readings_of_a_path() {
+    let most = row("Readings of a path").number();
+    let (origin, home) = (Origin::measuring(), Home::new());
+    let closed = "[[site.route]]\npath = '/admin/*'\nrespond = ''";
+    let edge =
+        home.configured(&format!("{}\n{closed}", route(&format!("origin = '{}'", origin.url))));
+    // Each of these doubles the readings, however often it stands.
+    let segments = ["/a;b", "/a%2Fb", "/%2561", "/a%5Cb", "/a.", "/.", "/a%3Bb", "/a\\b"];
+    let target = |kinds: usize, times| segments[..kinds].concat().repeat(times);
+    let kinds = most.ilog2() as usize;
+
+    edge.get(&target(segments.len(), 1)).refused(400, "another route");
+    edge.get(&target(kinds, 300)).refused(400, "another route");
+    edge.get(&target(kinds, 30)).ok();
+    edge.get(&target(2, 1400)).ok();
+}
+
+#[test]
 fn head() {
     let most = row("Request head").number();
     on_a_proxy(|edge| {

@@ -109,6 +109,25 @@ fn files_in_memory() {
 }
 
 #[test]
+fn file_with_siblings() {
+    let (most, home) = (row("File with compressed siblings").number(), with_a_page());
+    for (name, bytes) in [("site/most.bin", most), ("site/more.bin", most + 1)] {
+        home.write(name, "");
+        home.stretch(name, bytes);
+        let sibling = zstd::encode_all(fs::File::open(home.path(name)).unwrap(), 1).unwrap();
+        home.write(&format!("{name}.zst"), sibling);
+    }
+    let edge = home.serve("site");
+    let coding = |target| {
+        let start = edge.get_with(target, "Accept-Encoding: zstd\r\nRange: bytes=0-0\r\n");
+        assert_eq!(start.status, 206);
+        start.field("content-encoding").to_owned()
+    };
+
+    assert_eq!([coding("/more.bin"), coding("/most.bin")], ["", "zstd"]);
+}
+
+#[test]
 fn site_name() {
     let (most, home) = (row("Name of a site").number(), with_a_page());
     let store = |bytes| format!("--store store --site {}", x(bytes));

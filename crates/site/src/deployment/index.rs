@@ -7,8 +7,10 @@ use forestall_policy::coding::Coding;
 use twox_hash::XxHash64;
 
 use super::object::{Hash, Object};
+use crate::asset::is_hashed_code;
 use crate::path::nfc;
-use crate::{Action, RequestPath};
+use crate::unpublished::is_worker_file;
+use crate::{Action, Charset, RequestPath, Rules};
 
 const MAGIC: &[u8; 4] = b"FSI1";
 const FIXED_BYTES: usize = 32 + 8 + 8 + 8 + 1;
@@ -21,6 +23,10 @@ pub(crate) const TEXT: u8 = 4;
 pub(crate) const LASTING: u8 = 8;
 /// The hashes of its parts are stored.
 pub(crate) const PARTS: u8 = 16;
+/// `_headers` marked it `immutable` when it was deployed.
+pub(crate) const IMMUTABLE: u8 = 32;
+/// It has a text type, but is not UTF-8.
+pub(crate) const NOT_UTF8: u8 = 64;
 
 /// What the index says of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,9 +71,20 @@ pub struct Piece<'a> {
 }
 
 impl File {
-    /// Whether it is still served.
-    pub fn lasts_at(&self, now: Time) -> bool {
-        self.until == 0 || now.0 / 1000 < self.until
+    /// Whether it may stay reachable under `name` once it is dropped.
+    ///
+    /// Release 0.1 set [`LASTING`] on documents too, and had no [`IMMUTABLE`]. For its entries,
+    /// `rules` say which are immutable.
+    pub(crate) fn may_outlast(&self, name: &[u8], rules: Option<&Rules>) -> bool {
+        self.flags & LASTING != 0
+            && (self.flags & IMMUTABLE != 0
+                || is_hashed_code(name)
+                || rules.is_some_and(|rules| rules.edits_of(name).is_immutable()))
+    }
+
+    /// What it is written in, if it is text.
+    pub fn charset(&self) -> Charset {
+        if self.flags & NOT_UTF8 == 0 { Charset::Utf8 } else { Charset::Other }
     }
 
     /// Whether [`crate::SiteStore::part_hashes`] has a list for it.
@@ -79,6 +96,18 @@ impl File {
     pub fn codings(&self) -> impl Iterator<Item = Coding> + use<> {
         let flags = self.flags;
         [Coding::Brotli, Coding::Gzip].into_iter().filter(move |&c| flags & flag_of(c) != 0)
+    }
+}
+
+impl Indexed {
+    /// Whether it is served at `now`. `rules` are the live deployment's.
+    pub fn is_served(&self, now: Time, rules: Option<&Rules>) -> bool {
+        let Indexed { name, file, .. } = self;
+        // A deployment of release 0.1 may hold these.
+        if is_worker_file(name) {
+            return false;
+        }
+        file.until == 0 || now.0 / 1000 < file.until && file.may_outlast(name, rules)
     }
 }
 

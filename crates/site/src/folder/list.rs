@@ -25,8 +25,8 @@ impl Listing {
     pub(crate) fn of(root: &Path, allowed: &[PathBuf]) -> Result<Listing, FolderError> {
         let allowed =
             allowed.iter().map(|folder| Folder::check(folder)).collect::<Result<_, _>>()?;
-        let (tree, mut listing) =
-            (Tree { root: Folder::check(root)?, allowed }, Listing::default());
+        let tree = Tree::new(Folder::check(root)?, allowed);
+        let mut listing = Listing::default();
         listing.folder(&tree, &mut vec![tree.root.clone()], b"")?;
         Ok(listing)
     }

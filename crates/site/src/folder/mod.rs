@@ -7,22 +7,29 @@ mod filter;
 mod list;
 mod rules;
 mod scan;
+mod siblings;
 mod tree;
 mod watch;
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use forestall_policy::coding::Coding;
 
-use crate::{Action, RequestPath, Rules, RulesError};
+use crate::media_type::has_charset;
+use crate::names::SIBLINGS;
+use crate::unpublished::Unpublished;
+use crate::{Action, Charset, RequestPath, Rules, RulesError};
 use filter::PathFilter;
 pub(crate) use list::Listing;
 use rules::FolderRules;
+use siblings::VerifiedSiblings;
 use tree::Tree;
 
 /// How long a file that was read is trusted, where no watch would tell of a change.
@@ -34,6 +41,7 @@ const FIRST_SCAN_WAIT: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct Folder {
     state: Arc<State>,
+    siblings: VerifiedSiblings,
 }
 
 /// What the watching thread shares with the workers.
@@ -112,10 +120,13 @@ impl Folder {
         })
     }
 
-    /// Checks a folder's `_redirects` and `_headers`.
+    /// Checks a folder's `_redirects`, `_headers` and `.assetsignore`.
     pub fn check_rules(root: &Path) -> Result<(), FolderError> {
         let rules = crate::rules::RuleFiles::read(root).and_then(|files| Rules::parse(&files));
-        rules.map(drop).map_err(|error| FolderError::Rules(root.to_owned(), error))
+        rules
+            .and(Unpublished::read(root))
+            .map(drop)
+            .map_err(|error| FolderError::Rules(root.to_owned(), error))
     }
 
     /// Starts to scan and watch `root`. Links may also lead into the folders `allowed`.
@@ -142,7 +153,7 @@ impl Folder {
         while state.scanned.load().names == 0 && state.opened.elapsed() < FIRST_SCAN_WAIT {
             std::thread::sleep(Duration::from_millis(1));
         }
-        Ok(Folder { state })
+        Ok(Folder { state, siblings: VerifiedSiblings::default() })
     }
 
     /// `false` means that [`Self::locate`] would find nothing. Touches no storage.
@@ -196,9 +207,13 @@ impl Folder {
     /// Searches storage, and may wait for it.
     pub fn locate(&self, path: &RequestPath<'_>) -> io::Result<Located> {
         let tree = self.state.tree()?;
+        let unpublished = self.state.rules.unpublished.load();
         let mut name = Vec::new();
         for &candidate in path.candidates() {
             path.write_name(candidate, &mut name);
+            if unpublished.contains(&name) {
+                continue;
+            }
             match (tree.open(&name)?, candidate.action) {
                 (Some(file), Action::Serve) => return Ok(Located::File(Box::new(file))),
                 (Some(_), Action::Redirect) => return Ok(Located::Redirect),
@@ -208,9 +223,31 @@ impl Folder {
         Ok(Located::Nothing)
     }
 
-    /// Opens the file whose name is that of `file` with `suffix` added.
-    pub fn sibling(&self, file: &SiteFile, suffix: &str) -> io::Result<Option<SiteFile>> {
-        self.state.tree()?.open(&[&file.name, suffix.as_bytes()].concat())
+    /// The compressed siblings of `file` that decode to its very bytes. May wait for storage.
+    pub fn siblings(&self, file: &SiteFile) -> io::Result<Vec<(Coding, SiteFile)>> {
+        let tree = self.state.tree()?;
+        let mut found = Vec::new();
+        for (coding, suffix) in SIBLINGS {
+            // A sibling that cannot be read is one that we do without.
+            if let Ok(Some(sibling)) = tree.open(&[&file.name, suffix.as_bytes()].concat())
+                && self.siblings.is_copy(&sibling, coding, file)?
+            {
+                found.push((coding, sibling));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl SiteFile {
+    /// What it is written in, if it is text. May wait for storage.
+    pub fn charset(&self) -> io::Result<Charset> {
+        if !has_charset(&self.name) {
+            return Ok(Charset::Utf8);
+        }
+        let mut start = vec![0; self.metadata.len().min(Charset::SAMPLE_BYTES as u64) as usize];
+        let count = self.file.read_at(&mut start, 0)?;
+        Ok(Charset::of(&start[..count]))
     }
 }
 
@@ -221,7 +258,7 @@ impl State {
 
     fn tree(&self) -> io::Result<Tree> {
         let allowed = self.allowed.iter().filter_map(|folder| folder.canonicalize().ok());
-        Ok(Tree { root: self.root.canonicalize()?, allowed: allowed.collect() })
+        Ok(Tree::new(self.root.canonicalize()?, allowed.collect()))
     }
 
     /// Notes that a file changed or, with `new_names`, that one may have appeared.

@@ -1,13 +1,14 @@
-//! Keeps a served folder's `_redirects` and `_headers` current.
+//! Keeps a served folder's `_redirects`, `_headers` and `.assetsignore` current.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 
 use super::scan::Identity;
 use crate::rules::{HEADERS, REDIRECTS, RuleFiles};
+use crate::unpublished::{ASSETS_IGNORE, Unpublished};
 use crate::{Rules, RulesError};
 
 #[derive(Debug, Default)]
@@ -15,8 +16,9 @@ pub(super) struct FolderRules {
     /// Spares a folder that has none even the look at `rules`.
     has_any: AtomicBool,
     rules: ArcSwapOption<Rules>,
-    /// What the two files were when they were last read.
-    read: Mutex<Option<[Option<Identity>; 2]>>,
+    pub(super) unpublished: ArcSwap<Unpublished>,
+    /// What the files were when they were last read.
+    read: Mutex<Option<[Option<Identity>; 3]>>,
 }
 
 impl FolderRules {
@@ -25,17 +27,21 @@ impl FolderRules {
         self.has_any.load(SeqCst).then(|| self.rules.load_full()).flatten()
     }
 
-    /// Reads the files if they have changed. If they are bad, the rules stay as they were.
-    pub(super) fn refresh(&self, root: &Path) -> Result<(), RulesError> {
-        let now = Some([REDIRECTS, HEADERS].map(|name| Identity::of(&root.join(name))));
+    /// Reads the files if they have changed, and says whether they had. If they are bad, the rules
+    /// stay as they were.
+    pub(super) fn refresh(&self, root: &Path) -> Result<bool, RulesError> {
+        let files = [REDIRECTS, HEADERS, ASSETS_IGNORE];
+        let now = Some(files.map(|name| Identity::of(&root.join(name))));
         if self.read.lock().is_ok_and(|mut read| std::mem::replace(&mut *read, now) == now) {
-            return Ok(());
+            return Ok(false);
         }
+        let unpublished = Unpublished::read(root)?;
         let rules = Rules::parse(&RuleFiles::read(root)?)?;
         rules.iter().flat_map(Rules::warnings).for_each(|warning| tracing::warn!("{warning}"));
         let has_any = rules.is_some();
+        self.unpublished.store(Arc::new(unpublished));
         self.rules.store(rules.map(Arc::new));
         self.has_any.store(has_any, SeqCst);
-        Ok(())
+        Ok(true)
     }
 }

@@ -145,17 +145,21 @@ impl Walk<'_> {
         })
     }
 
-    /// Watches see all that can happen to a link which leads straight to a name inside the root.
-    /// Any other is polled.
+    /// Watches see all that can happen to a link which leads straight to a servable name inside
+    /// the root. Any other is polled, since dot folders are not watched.
     fn link(
         &mut self,
         path: PathBuf,
         identity: Option<Identity>,
         step: &Step,
     ) -> Result<(), String> {
+        let is_watched = |real: &Path| {
+            let inside = real.strip_prefix(&self.tree.root);
+            inside.is_ok_and(|rest| rest.iter().all(|name| is_servable(name.as_bytes())))
+        };
         match step {
             Step::File(real) | Step::Folder(real)
-                if real.starts_with(&self.tree.root) && leads_straight_to(&path, real) =>
+                if is_watched(real) && leads_straight_to(&path, real) =>
             {
                 return Ok(());
             }

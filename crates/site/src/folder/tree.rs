@@ -2,6 +2,7 @@
 //!
 //! The scan and a request's search both go through [`Tree::step`], so they see the same site.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File, FileType};
 use std::io::{self, ErrorKind};
@@ -16,12 +17,15 @@ use crate::path::{has_other_spellings, is_servable, nfc};
 
 /// Each folder on the way takes stack, and links can make the way endless.
 const DEPTH_MAX: usize = 256;
+/// The dot folders that no link may lead into, since they hold history or credentials.
+const SECRET_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".ssh", ".aws", ".gnupg"];
 
 /// The real paths of a site's root and of the other folders that its links may lead into.
 #[derive(Debug)]
 pub(super) struct Tree {
     pub(super) root: PathBuf,
-    pub(super) allowed: Vec<PathBuf>,
+    allowed: Vec<PathBuf>,
+    has_met_link: Cell<bool>,
 }
 
 /// What one name in a folder is, by its real path.
@@ -36,6 +40,10 @@ pub(super) enum Step {
 }
 
 impl Tree {
+    pub(super) fn new(root: PathBuf, allowed: Vec<PathBuf>) -> Tree {
+        Tree { root, allowed, has_met_link: Cell::new(false) }
+    }
+
     /// Judges `path`, which lies in the last of `trail`: the real folders that led here.
     pub(super) fn step(
         &self,
@@ -55,6 +63,7 @@ impl Tree {
         if !kind.is_symlink() {
             return Ok(plain(path, kind));
         }
+        self.has_met_link.set(true);
         let Some(target) = present(path.canonicalize())? else {
             return Ok(Step::Skipped("it leads nowhere".to_owned()));
         };
@@ -68,14 +77,24 @@ impl Tree {
             let advice = format!("to follow it, pass --allow-link {}", folder.display());
             return Ok(Step::Skipped(format!("it leads out of the folder; {advice}")));
         }
-        if !inside.any(|rest| rest.iter().all(|name| is_servable(name.as_bytes()))) {
+        let Some(metadata) = present(target.metadata())? else { return Ok(Step::Special) };
+        if !inside.any(|rest| may_link_to(rest, metadata.is_dir())) {
             return Ok(Step::Skipped("it leads to a name that is not served".to_owned()));
         }
-        Ok(present(target.metadata())?.map_or(Step::Special, |m| plain(target, m.file_type())))
+        Ok(plain(target, metadata.file_type()))
     }
 
     /// Opens the file with the site path `name`.
     pub(super) fn open(&self, name: &[u8]) -> io::Result<Option<SiteFile>> {
+        self.has_met_link.set(false);
+        match self.open_once(name)? {
+            // The link may have been swapped, and its old target removed, while we followed it.
+            None if self.has_met_link.get() => self.open_once(name),
+            found => Ok(found),
+        }
+    }
+
+    fn open_once(&self, name: &[u8]) -> io::Result<Option<SiteFile>> {
         let segments: Vec<_> = name.split(|&byte| byte == b'/').skip(1).collect();
         if !segments.iter().all(|segment| is_servable(segment)) {
             return Ok(None);
@@ -125,6 +144,13 @@ impl Tree {
             _ => Ok(None),
         }
     }
+}
+
+/// A link may lead through dot folders, as in a Kubernetes ConfigMap, but not to a hidden file.
+fn may_link_to(target: &Path, is_folder: bool) -> bool {
+    let is_secret = |name: &OsStr| SECRET_FOLDERS.iter().any(|it| name.eq_ignore_ascii_case(it));
+    let has_servable_name = target.file_name().is_some_and(|name| is_servable(name.as_bytes()));
+    (is_folder || has_servable_name) && !target.iter().any(is_secret)
 }
 
 fn plain(path: PathBuf, kind: FileType) -> Step {

@@ -46,11 +46,14 @@ struct Keeper {
 impl Keeper {
     /// Does what is due, and says how long to rest.
     fn tick(&mut self, state: &Arc<State>) -> Duration {
-        if let Err(error) = state.rules.refresh(&state.root) {
-            let root = state.root.display();
-            tracing::error!(
-                "{root} keeps its earlier rules, since the new cannot be used:\n{error}"
-            );
+        match state.rules.refresh(&state.root) {
+            // A file that is in memory may no longer be published.
+            Ok(true) => state.changed(false),
+            Ok(false) => {}
+            Err(error) => tracing::error!(
+                "{} keeps its earlier rules, since the new cannot be used:\n{error}",
+                state.root.display()
+            ),
         }
         if self.polled.iter().any(|(path, identity)| Identity::of(path) != *identity)
             || self.retry.is_some_and(|at| at <= Instant::now())

@@ -65,10 +65,10 @@ pub async fn deploy(
 
     // Hash the files, and find the pieces of the index that change.
     let (count, reporter) = (base.as_ref().map(|base| base.pieces.len()), Arc::clone(report));
-    let (rule_files, mut pieces) = blocking(move || {
+    let (rule_files, unpublished, mut pieces) = blocking(move || {
         let files = source.hash(&reporter)?;
         let pieces = pieces::deal(files, count, |file| &file.entry.name);
-        Ok::<_, PublishError>((source.rule_files, pieces))
+        Ok::<_, PublishError>((source.rule_files, source.unpublished, pieces))
     })
     .await?;
     let prints: Vec<_> = pieces
@@ -109,7 +109,7 @@ pub async fn deploy(
     let files = draft.manifest.header.files;
     let changed = pieces.iter().zip(&kept).filter(|(_, row)| row.is_none());
     let after = changed.flat_map(|(piece, _)| piece).map(|entry| &entry.name[..]).collect();
-    let change = Change { before: &before, after, keep_assets: options.keep_assets };
+    let change = Change { before: &before, after, unpublished, keep_assets: options.keep_assets };
     let (dropped, dropped_draft) = switch.dropped(&id, change).await?;
     let earlier = switch.live().into_iter().flat_map(|l| [&l.live].into_iter().chain(&l.earlier));
     let drafts = dropped_draft.into_iter().chain([draft]).collect();

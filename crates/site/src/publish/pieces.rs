@@ -6,7 +6,7 @@ use forestall_policy::coding::Coding;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
-use crate::deployment::index::{self, Entry, LASTING, TEXT};
+use crate::deployment::index::{self, Entry, IMMUTABLE, LASTING, NOT_UTF8, TEXT};
 use crate::deployment::manifest::Row;
 use crate::{Object, Piece, SiteStore, StorageError};
 
@@ -31,7 +31,7 @@ pub(super) fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> [u8; 
     let mut bytes = Vec::new();
     for Entry { name, file } in entries {
         bytes.extend(file.object.hash.0);
-        bytes.push(file.flags & (TEXT | LASTING));
+        bytes.push(file.flags & (TEXT | LASTING | IMMUTABLE | NOT_UTF8));
         bytes.extend(name);
         bytes.push(0);
     }

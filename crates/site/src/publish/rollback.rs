@@ -8,6 +8,7 @@ use super::switch::{Change, Switch};
 use super::{PublishError, Report, pieces};
 use crate::deployment::manifest::Row;
 use crate::storage::optional;
+use crate::unpublished::Unpublished;
 use crate::{Id, Shelf, SiteStore};
 
 /// A claim's purpose, for a command that stores no deployment.
@@ -68,8 +69,9 @@ pub async fn rollback(
         switch.unless_damaged(only_in(&current, &target.pieces).await)?.unwrap_or_default();
     let after = only_in(&target.pieces, &current).await?;
     let after = after.iter().map(|entry| &entry.name[..]).collect();
-    let (dropped, draft) =
-        switch.dropped(&claim.id, Change { before: &before, after, keep_assets }).await?;
+    let change =
+        Change { before: &before, after, unpublished: Unpublished::default(), keep_assets };
+    let (dropped, draft) = switch.dropped(&claim.id, change).await?;
     switch
         .finish(claim, Vec::from_iter(draft), (to.clone(), switch.time()), dropped, earlier)
         .await?;

@@ -12,12 +12,16 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 
 use super::{Event, PublishError, Report};
-use crate::asset::{has_hash, is_page};
-use crate::deployment::index::{Entry, LASTING, TEXT};
+use crate::asset::{is_hashed_code, is_page};
+use crate::deployment::index::{Entry, IMMUTABLE, LASTING, NOT_UTF8, TEXT};
 use crate::folder::Listing;
+use crate::media_type::has_charset;
 use crate::path::nfc;
 use crate::rules::RuleFiles;
-use crate::{File, FolderError, Object, Rules, TEXT_BYTES_MAX, media_type};
+use crate::unpublished::Unpublished;
+use crate::{
+    Charset, File, FolderError, Object, Rules, TEXT_BYTES_MAX, content_coding, media_type,
+};
 
 const WARNINGS_MAX: usize = 20;
 const FILES_A_TURN: usize = 64;
@@ -31,6 +35,7 @@ pub struct Source {
     pub(super) files: Vec<(Vec<u8>, PathBuf)>,
     pub(super) rule_files: RuleFiles,
     rules: Option<Rules>,
+    pub(super) unpublished: Unpublished,
 }
 
 /// A file that has been hashed.
@@ -43,8 +48,15 @@ pub(super) struct Hashed {
 impl Source {
     /// Lists a folder by the path rules, and checks its `_redirects` and `_headers`.
     pub fn read(root: &Path, allowed: &[PathBuf], report: &Report) -> Result<Source, PublishError> {
-        let Listing { files, skipped, .. } = Listing::of(root, allowed)?;
+        let Listing { mut files, skipped, .. } = Listing::of(root, allowed)?;
         let bad = |error| FolderError::Rules(root.to_owned(), error);
+        let unpublished = Unpublished::read(root).map_err(bad)?;
+        if files.iter().any(|(name, _)| name.starts_with(b"/_worker.js")) {
+            let why =
+                "_worker.js is neither published nor run; give its paths a route to an origin";
+            report(Event::Warning(why.to_owned()));
+        }
+        files.retain(|(name, _)| !unpublished.contains(name));
         let rule_files = RuleFiles::read(root).map_err(bad)?;
         let rules = Rules::parse(&rule_files).map_err(bad)?;
         let skipped = skipped.iter().map(|(link, why)| format!("{link:?} is left out: {why}"));
@@ -54,7 +66,7 @@ impl Source {
             warn(rules.warnings().to_vec(), report);
             warn(rules.misfits(|path| path.any_name(|name| names.contains(name))), report);
         }
-        Ok(Source { root: root.to_owned(), files, rule_files, rules })
+        Ok(Source { root: root.to_owned(), files, rule_files, rules, unpublished })
     }
 
     /// A site without rules, of files that lie anywhere. Each name begins with a slash.
@@ -78,10 +90,10 @@ impl Source {
                 }
                 let count = turn.len() as u64;
                 for (name, path) in turn {
-                    let object = hash_file(&path, &mut buffer)
+                    let (object, charset) = hash_file(&path, &mut buffer)
                         .map_err(|error| PublishError::File(path.clone(), error))?;
-                    let file =
-                        File { object, modified: 0, until: 0, flags: self.flags(&name, object) };
+                    let flags = self.flags(&name, object, charset);
+                    let file = File { object, modified: 0, until: 0, flags };
                     done.push(Hashed { entry: Entry { name, file }, path });
                 }
                 report(Event::Advanced(count));
@@ -98,31 +110,48 @@ impl Source {
         Ok(shares?.into_iter().flatten().collect())
     }
 
-    fn flags(&self, name: &[u8], object: Object) -> u8 {
+    fn flags(&self, name: &[u8], object: Object, charset: Charset) -> u8 {
         let edits = self.rules.as_ref().map(|rules| rules.edits_of(name)).unwrap_or_default();
         let is_text = || {
-            let by_name = || HeaderValue::from_str(&media_type(name)).ok();
+            let by_name = || HeaderValue::from_str(&media_type(name, charset)).ok();
             let media_type = edits.media_type().cloned().or_else(by_name);
             coding::is_text(&HeaderMap::from_iter(media_type.map(|value| (CONTENT_TYPE, value))))
         };
         let is_compressible = (COMPRESS_BYTES_MIN..=TEXT_BYTES_MAX).contains(&object.length)
             && !edits.sets_coding()
+            && content_coding(name).is_none()
             && is_text();
-        let is_lasting = !is_page(name) && (edits.is_immutable() || has_hash(name));
-        (if is_compressible { TEXT } else { 0 }) | (if is_lasting { LASTING } else { 0 })
+        let mut flags = if is_compressible { TEXT } else { 0 };
+        if is_hashed_code(name) {
+            flags |= LASTING;
+        } else if edits.is_immutable() && !is_page(name) {
+            flags |= LASTING | IMMUTABLE;
+        }
+        if charset == Charset::Other && has_charset(name) {
+            flags |= NOT_UTF8;
+        }
+        flags
     }
 }
 
-fn hash_file(path: &Path, buffer: &mut [u8]) -> io::Result<Object> {
-    let (mut file, mut hasher) = (fs::File::open(path)?, blake3::Hasher::new());
+fn hash_file(path: &Path, buffer: &mut [u8]) -> io::Result<(Object, Charset)> {
+    let mut file = fs::File::open(path)?;
+    let mut hasher = blake3::Hasher::new();
+    let mut charset = Charset::Utf8;
     loop {
         match file.read(buffer) {
-            Ok(0) => return Ok(Object { hash: hasher.finalize().into(), length: hasher.count() }),
-            Ok(count) => drop(hasher.update(&buffer[..count])),
+            Ok(0) => break,
+            Ok(count) => {
+                if hasher.count() == 0 {
+                    charset = Charset::of(&buffer[..count]);
+                }
+                hasher.update(&buffer[..count]);
+            }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }
     }
+    Ok((Object { hash: hasher.finalize().into(), length: hasher.count() }, charset))
 }
 
 fn warn(mut warnings: Vec<String>, report: &Report) {

@@ -8,11 +8,12 @@ use super::draft::Draft;
 use super::pieces;
 use super::upload::Tally;
 use super::{Event, PublishError, Report, unix_seconds};
-use crate::deployment::index::{Entry, LASTING};
+use crate::deployment::index::{Entry, IMMUTABLE, LASTING};
 use crate::deployment::live::LIVE;
 use crate::deployment::record::{VERSION, to_json};
 use crate::storage::Versioned;
-use crate::{Dropped, Id, Live, Shelf, SiteStore, StorageError};
+use crate::unpublished::Unpublished;
+use crate::{Deployment, Dropped, File, Gating, Id, Live, Loading, Shelf, SiteStore, StorageError};
 
 /// How many steps a plain rollback can go back. `--to` reaches any deployment.
 const EARLIER_MAX: usize = 50;
@@ -32,6 +33,8 @@ pub(super) struct Change<'a> {
     pub(super) before: &'a [Entry],
     /// The next one's names, of the pieces that differ.
     pub(super) after: HashSet<&'a [u8]>,
+    /// What the next one withholds on purpose, which is not kept either.
+    pub(super) unpublished: Unpublished,
     pub(super) keep_assets: Duration,
 }
 
@@ -90,8 +93,11 @@ impl<'a> Switch<'a> {
         let fresh = change.before.iter().filter(|entry| entry.file.flags & LASTING != 0);
         let mut files: HashMap<_, _> =
             carried.iter().flatten().map(|e| (&e.name, e.file)).collect();
-        files.extend(fresh.map(|entry| (&entry.name, crate::File { until, ..entry.file })));
-        files.retain(|name, _| !change.after.contains(&name[..]));
+        files.extend(fresh.map(|entry| (&entry.name, File { until, ..entry.file })));
+        files.retain(|name, _| {
+            !change.after.contains(&name[..]) && !change.unpublished.contains(name)
+        });
+        self.withdraw_documents(&mut files).await?;
         // A shorter time reaches the assets of earlier switches too, so that 0 withdraws them all.
         files.values_mut().for_each(|file| file.until = file.until.min(until));
         files.retain(|_, file| file.until > now);
@@ -110,6 +116,31 @@ impl<'a> Switch<'a> {
         let pieces = pieces::deal(entries.collect(), None, |entry| &entry.name);
         let draft = Draft::new((Shelf::Dropped, id.clone()), now, &pieces, &[]);
         Ok((Some(Dropped { id: id.clone(), until }), Some(draft)))
+    }
+
+    /// Removes what release 0.1 marked as lasting only for its name, which may be a document.
+    async fn withdraw_documents(
+        &self,
+        files: &mut HashMap<&Vec<u8>, File>,
+    ) -> Result<(), StorageError> {
+        if files.iter().all(|(name, file)| file.may_outlast(name, None)) {
+            return Ok(());
+        }
+        let Some(live) = self.live() else { return Ok(()) };
+        let load = async {
+            let no_filter = Gating { open: None, bytes_max: 0 };
+            let loading = Loading::begin(self.site, Shelf::Deployments, &live.live, no_filter);
+            Ok(loading.await?.finish().await?.0)
+        };
+        let outgoing = self.unless_damaged(load.await)?;
+        let rules = outgoing.as_ref().and_then(Deployment::rules);
+        files.retain(|name, file| file.may_outlast(name, rules));
+        for (name, file) in files {
+            if !file.may_outlast(name, None) {
+                file.flags |= IMMUTABLE;
+            }
+        }
+        Ok(())
     }
 
     /// Stores what is left to store, and then makes the one conditional write.

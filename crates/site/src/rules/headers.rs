@@ -1,5 +1,6 @@
 //! `_headers`: reads its blocks, and edits a response's fields.
 
+use foldhash::{HashSet, HashSetExt};
 use forestall_policy::fields::members;
 use http::header::{
     CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, EXPIRES, SET_COOKIE, VARY,
@@ -169,9 +170,33 @@ fn joined(first: &HeaderValue, second: &HeaderValue) -> HeaderValue {
         .expect("valid values with a comma between them")
 }
 
-pub(super) fn edits(table: &Table<Block>, subject: &Subject<'_>) -> HeaderEdits {
+/// Whether a block matches that also holds for a page's other names.
+pub(super) fn has_page_block(table: &Table<Block>, subject: &Subject<'_>) -> bool {
+    table.matching(subject).iter().any(|(row, _)| row.pattern.may_name_a_page())
+}
+
+/// `others` are the other names of the file that `subject` stands for.
+pub(super) fn edits<'s>(
+    table: &Table<Block>,
+    subject: &'s Subject<'_>,
+    others: &'s [Subject<'_>],
+) -> HeaderEdits {
     let mut matching = table.matching(subject);
-    matching.sort_by_key(|(row, _)| row.pattern.specificity());
+    let mut borrowed_lines = HashSet::new();
+    if !others.is_empty() {
+        let own_lines: HashSet<_> = matching.iter().map(|(row, _)| row.line).collect();
+        for (row, captures) in others.iter().flat_map(|other| table.matching(other)) {
+            let applies = row.pattern.may_name_a_page() && !own_lines.contains(&row.line);
+            if applies && borrowed_lines.insert(row.line) {
+                matching.push((row, captures));
+            }
+        }
+    }
+    matching.sort_by_key(|(row, _)| {
+        // Of two blocks without a `*`, the one for the path that was asked for wins.
+        let (is_whole, length) = row.pattern.specificity();
+        (is_whole, is_whole && !borrowed_lines.contains(&row.line), length)
+    });
     let (mut edits, mut fields, mut bytes) = (HeaderEdits::default(), 0, 0);
     let too_much = || HeaderEdits { is_too_much: true, ..HeaderEdits::default() };
     for (row, captures) in matching {

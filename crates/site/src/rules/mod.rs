@@ -19,7 +19,7 @@ use std::path::Path;
 use forestall_setup::decode_text;
 use http::HeaderMap;
 
-use crate::RequestPath;
+use crate::{RequestPath, names_of_file, uncompressed_name};
 pub use headers::HeaderEdits;
 use pattern::Subject;
 pub use redirects::{Applied, Choice};
@@ -36,6 +36,10 @@ const QUOTED_CHARS_MAX: usize = 80;
 pub struct Rules {
     redirects: Table<redirects::Redirect>,
     headers: Table<headers::Block>,
+    /// Some forced rule of `_redirects` answers with an error.
+    has_forced_errors: bool,
+    /// Some block of `_headers` could match one name of a page and not another.
+    has_page_headers: bool,
     /// About rules that are sound, but may not do what was meant.
     warnings: Vec<String>,
     bytes: u64,
@@ -78,7 +82,12 @@ impl Rules {
         let text = (files.redirects.len() + files.headers.len()) as u64;
         let bytes = text + redirects.bytes() + headers.bytes();
         let is_empty = redirects.is_empty() && headers.is_empty() && warnings.is_empty();
-        Ok((!is_empty).then_some(Rules { redirects, headers, warnings, bytes }))
+        if is_empty {
+            return Ok(None);
+        }
+        let has_forced_errors = redirects.rows().iter().any(|row| row.rule.is_forced_error());
+        let has_page_headers = headers.rows().iter().any(|row| row.pattern.may_name_a_page());
+        Ok(Some(Rules { redirects, headers, has_forced_errors, has_page_headers, warnings, bytes }))
     }
 
     /// The rules of `_redirects` that bear on a request.
@@ -88,7 +97,42 @@ impl Rules {
 
     /// What `_headers` does to the response.
     pub fn edits(&self, asked: Asked<'_>) -> HeaderEdits {
-        headers::edits(&self.headers, &Subject::of(asked))
+        headers::edits(&self.headers, &Subject::of(asked), &[])
+    }
+
+    /// Whether the answer may depend on which file the path stands for, since a rule matches
+    /// another name of one of them.
+    pub fn depend_on_file(&self, asked: Asked<'_>) -> bool {
+        if !self.has_forced_errors && !self.has_page_headers {
+            return false;
+        }
+        asked.path.possible_files().any(|file| {
+            let has_block = |path: RequestPath<'_>| {
+                headers::has_page_block(&self.headers, &Subject::of(Asked { path: &path, ..asked }))
+            };
+            self.has_page_headers && other_paths(asked, &file).any(has_block)
+                || self.error_for_file(asked, &file).is_some()
+        })
+    }
+
+    /// What `_headers` does to the response, if the path stands for `file`.
+    pub fn edits_for_file(&self, asked: Asked<'_>, file: &[u8]) -> HeaderEdits {
+        let paths: Vec<_> = other_paths(asked, file).collect();
+        let others: Vec<_> =
+            paths.iter().map(|path| Subject::of(Asked { path, ..asked })).collect();
+        headers::edits(&self.headers, &Subject::of(asked), &others)
+    }
+
+    /// The forced error that `_redirects` has for another name of `file`, or of the file of which
+    /// it is a compressed copy.
+    pub fn error_for_file(&self, asked: Asked<'_>, file: &[u8]) -> Option<Applied> {
+        if !self.has_forced_errors {
+            return None;
+        }
+        other_paths(asked, uncompressed_name(file).unwrap_or(file)).find_map(|path| {
+            let forced = self.choose(Asked { path: &path, ..asked }).forced;
+            forced.filter(|rule| rule.status.as_u16() >= 400)
+        })
     }
 
     /// What `_headers` does to a file, on any host.
@@ -112,25 +156,42 @@ impl Rules {
     }
 }
 
+/// The paths that serve `file`, but for the one that was asked for.
+fn other_paths<'a>(asked: Asked<'a>, file: &'a [u8]) -> impl Iterator<Item = RequestPath<'a>> {
+    let others = names_of_file(file).filter(move |&name| name != asked.path.as_bytes());
+    others.map(RequestPath::of_name)
+}
+
 impl RuleFiles {
     /// Reads them from a site's folder.
     pub(crate) fn read(root: &Path) -> Result<RuleFiles, RulesError> {
-        let read = |name: &str| {
-            let path = root.join(name);
-            let text = match path.metadata() {
-                Err(_) if path.symlink_metadata().is_err() => Ok(String::new()),
-                // Opening a pipe would wait for ever.
-                Ok(found) if !found.is_file() => Err("this is not a file; remove it".to_owned()),
-                _ => decode_text(&path),
-            };
-            text.map_err(|why| RulesError { shown: vec![format!("{name}: {why}")], count: 1 })
-        };
-        Ok(RuleFiles { redirects: read(REDIRECTS)?, headers: read(HEADERS)? })
+        let redirects = read_rules_file(root, REDIRECTS)?;
+        Ok(RuleFiles { redirects, headers: read_rules_file(root, HEADERS)? })
     }
 }
 
+/// The text of a file in a site's root. One that is not there is empty.
+pub(crate) fn read_rules_file(root: &Path, name: &str) -> Result<String, RulesError> {
+    let path = root.join(name);
+    let text = match path.metadata() {
+        Err(_) if path.symlink_metadata().is_err() => Ok(String::new()),
+        // Opening a pipe would wait for ever.
+        Ok(found) if !found.is_file() => Err("this is not a file; remove it".to_owned()),
+        _ => decode_text(&path),
+    };
+    text.map_err(|why| RulesError::about(name, why))
+}
+
 impl RulesError {
-    fn add(&mut self, file: &str, line: u32, why: impl fmt::Display) {
+    pub(crate) fn about(file: &str, why: impl fmt::Display) -> RulesError {
+        RulesError { shown: vec![format!("{file}: {why}")], count: 1 }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub(crate) fn add(&mut self, file: &str, line: u32, why: impl fmt::Display) {
         self.count += 1;
         if self.shown.len() < PROBLEMS_SHOWN_MAX {
             self.shown.push(format!("{file}, line {line}: {why}"));

@@ -9,6 +9,7 @@ use memchr::memchr;
 use percent_encoding::percent_decode;
 
 use super::{Asked, quoted};
+use crate::is_asset;
 use crate::path::{ENCODED_SLASH, nfc};
 
 /// In a pattern, and in a target or a value, where each can stand for most of a URL.
@@ -159,6 +160,17 @@ impl Pattern {
 
     pub(super) fn has_splat(&self) -> bool {
         self.rest.as_ref().is_some_and(|rest| rest.splat.is_some())
+    }
+
+    /// Whether it could be meant for one page, and so for that page's other names. `/assets/*` is
+    /// not meant for `/assets.html`, nor `/*.js` for `/a.js.html`.
+    pub(super) fn may_name_a_page(&self) -> bool {
+        let Some(rest) = &self.rest else { return !is_asset(&self.literal) };
+        match (&rest.splat, rest.segments.last()) {
+            (Some((_, after)), _) => !after.is_empty() && !is_asset(after),
+            (None, Some(last)) => !is_asset(&last.text),
+            (None, None) => !is_asset(&self.literal),
+        }
     }
 
     pub(super) fn has_query(&self) -> bool {

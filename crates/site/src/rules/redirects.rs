@@ -22,6 +22,12 @@ pub(super) struct Redirect {
     is_fallback: bool,
 }
 
+impl Redirect {
+    pub(super) fn is_forced_error(&self) -> bool {
+        self.is_forced && self.status.as_u16() >= 400
+    }
+}
+
 /// The rules that bear on one request. Which of them applies depends on the site's files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choice {
