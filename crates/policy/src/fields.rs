@@ -78,10 +78,10 @@ pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(|count| Duration::from_secs(count.min(1 << 31)))
 }
 
-/// A name as CGI and its heirs read it, to whom `X_Tenant` is `X-Tenant`.
+/// A name as CGI and its heirs read it, to whom `X_Tenant` is `X-Tenant`. PHP reads `X.Tenant` so too.
 pub(crate) fn dashed(name: &HeaderName) -> Cow<'_, str> {
     let name = name.as_str();
-    if name.contains('_') { name.replace('_', "-").into() } else { name.into() }
+    if name.contains(['_', '.']) { name.replace(['_', '.'], "-").into() } else { name.into() }
 }
 
 /// The date in the first line of a field.

@@ -21,7 +21,7 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
     }
     let patterns = |list: &Names| names(list).collect::<Patterns>();
     let headers = |list: &Names| {
-        names(list).map(|name| name.to_ascii_lowercase().replace('_', "-")).collect()
+        names(list).map(|name| name.to_ascii_lowercase().replace(['_', '.'], "-")).collect()
     };
     let time = |set: &Option<Spanned<Lifetime>>| set.as_ref().map(|time| time.get_ref().0);
     let is_on =

@@ -384,12 +384,14 @@ async fn a_header_with_an_underscore_counts_as_the_one_that_an_origin_may_take_i
         (&[FRESH, "x: y"], "key_headers = ['X-Tenant']"),
         (&[FRESH, "x: y"], "bypass_headers = ['X-Tenant']"),
     ] {
-        let origin = Origin::new(|asked| ok(headers, asked.header("x_tenant")));
-        let edge = Edge::with_route(&origin, keys);
+        for name in ["x_tenant", "x.tenant"] {
+            let origin = Origin::new(|asked| ok(headers, asked.header(name)));
+            let edge = Edge::with_route(&origin, keys);
 
-        edge.get_with("/", &["x_tenant: other"]).await;
+            edge.get_with("/", &[&format!("{name}: other")]).await;
 
-        assert_eq!(edge.get("/").await.text(), "", "{headers:?} {keys}");
+            assert_eq!(edge.get("/").await.text(), "", "{name} {headers:?} {keys}");
+        }
     }
 }
 
