@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::counts::Counts;
 use crate::disk::{Disk, Running};
 use crate::entry::Entry;
-use crate::memory::{Memory, Remark, Slot, Topic};
+use crate::memory::{Memory, NoteKind, NoteValue, Slot};
 use crate::purges::{History, Ledger};
 use crate::sealed::Sealer;
 use crate::{
@@ -199,24 +199,24 @@ impl Cache {
     /// Why the last response for `key` was not stored, for clients with or without credentials.
     /// Such requests do not wait for each other. With `counts`, the note is kept for longer.
     pub fn refusal(&self, key: &Key, credentials: bool, counts: bool) -> Option<Refusal> {
-        match self.memory.note(key.hash, Topic::refusal(credentials), counts)? {
-            Remark::Refusal(refusal) => Some(refusal),
-            Remark::Comparison(_) => None,
+        match self.memory.note(key.hash, NoteKind::refusal(credentials), counts)? {
+            NoteValue::Refusal(refusal) => Some(refusal),
+            NoteValue::Comparison(_) => None,
         }
     }
 
     /// Sets or clears what [`Self::refusal`] returns.
     pub fn note(&self, key: &Key, credentials: bool, refusal: Option<Refusal>) {
-        let (topic, remark) = (Topic::refusal(credentials), refusal.map(Remark::Refusal));
+        let (kind, value) = (NoteKind::refusal(credentials), refusal.map(NoteValue::Refusal));
         // Most calls change nothing, and need no lock.
-        if self.memory.note(key.hash, topic, false) != remark {
-            self.memory.update_note(key.hash, topic, |_| remark);
+        if self.memory.note(key.hash, kind, false) != value {
+            self.memory.update_note(key.hash, kind, |_| value);
         }
     }
 
     /// What is known of whether `key` gives clients with credentials what it gives anonymous ones.
     pub fn comparison(&self, key: &Key) -> Option<Comparison> {
-        self.memory.note(key.hash, Topic::Comparison, true).and_then(Remark::comparison)
+        self.memory.note(key.hash, NoteKind::Comparison, true).and_then(NoteValue::comparison)
     }
 
     /// Changes what [`Self::comparison`] returns.
@@ -225,15 +225,15 @@ impl Cache {
         key: &Key,
         change: impl FnOnce(Option<Comparison>) -> Option<Comparison>,
     ) {
-        self.memory.update_note(key.hash, Topic::Comparison, |before| {
-            change(before.and_then(Remark::comparison)).map(Remark::Comparison)
+        self.memory.update_note(key.hash, NoteKind::Comparison, |before| {
+            change(before.and_then(NoteValue::comparison)).map(NoteValue::Comparison)
         });
     }
 
     /// Keeps a stored response from clients with credentials, in both tiers.
     pub fn keep_for_anonymous(&self, found: &Found) {
         let head = Arc::new(found.head.without_credentialed_use());
-        // Asked after the copy was made, which has seen the same purges and not their effect.
+        // The copy does not know that the old head was purged, so that is checked after copying.
         if !self.ledger.covers(&found.entry.key, &found.head) {
             self.memory.replace_head(&found.entry, head);
             found.entry.freshened(&found.head);

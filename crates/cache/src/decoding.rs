@@ -50,7 +50,7 @@ impl Cache {
 
     async fn decode(&self, entry: &Entry) -> Result<(), ()> {
         let coding = entry.head.load().recodable.ok_or(())?;
-        // The origin's copy makes way only for one that was made from all of it.
+        // It is evicted only once another copy is complete, which shows that it decodes.
         let Some(body) = entry.body(Place::Copy(coding)) else { return Ok(()) };
         let source = Reader::new(Arc::clone(&body)).ok_or(())?;
         let (mut sender, result) = oneshot::channel();

@@ -39,7 +39,7 @@ pub(crate) struct Memory {
 pub(crate) struct Slot {
     /// The newest first.
     pub(crate) entries: Vec<Arc<Entry>>,
-    /// One for each [`Topic`].
+    /// One for each [`NoteKind`].
     notes: [Option<Arc<Note>>; 3],
 }
 
@@ -47,35 +47,35 @@ pub(crate) struct Slot {
 #[derive(Debug)]
 struct Note {
     id: u64,
-    remark: Remark,
+    value: NoteValue,
     hits: Hits,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Topic {
+pub(crate) enum NoteKind {
     AnonymousRefusal,
     CredentialedRefusal,
     Comparison,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remark {
+pub(crate) enum NoteValue {
     /// Why the last response was not stored.
     Refusal(Refusal),
     Comparison(Comparison),
 }
 
-impl Topic {
-    pub(crate) fn refusal(credentials: bool) -> Topic {
-        if credentials { Topic::CredentialedRefusal } else { Topic::AnonymousRefusal }
+impl NoteKind {
+    pub(crate) fn refusal(credentials: bool) -> NoteKind {
+        if credentials { NoteKind::CredentialedRefusal } else { NoteKind::AnonymousRefusal }
     }
 }
 
-impl Remark {
+impl NoteValue {
     pub(crate) fn comparison(self) -> Option<Comparison> {
         match self {
-            Remark::Comparison(comparison) => Some(comparison),
-            Remark::Refusal(_) => None,
+            NoteValue::Comparison(comparison) => Some(comparison),
+            NoteValue::Refusal(_) => None,
         }
     }
 }
@@ -84,7 +84,7 @@ impl Remark {
 enum Resident {
     Entry(Arc<Entry>),
     Body(Arc<Entry>, Place, Arc<Body>),
-    Note(u64, Topic, Arc<Note>),
+    Note(u64, NoteKind, Arc<Note>),
 }
 
 impl AsRef<Hits> for Resident {
@@ -238,25 +238,25 @@ impl Memory {
     }
 
     /// With `counts`, the note is kept for longer.
-    pub(crate) fn note(&self, hash: u64, topic: Topic, counts: bool) -> Option<Remark> {
+    pub(crate) fn note(&self, hash: u64, kind: NoteKind, counts: bool) -> Option<NoteValue> {
         self.read(hash, |slot| {
-            let note = slot.notes[topic as usize].as_ref()?;
+            let note = slot.notes[kind as usize].as_ref()?;
             if counts {
                 note.hits.record();
             }
-            Some(note.remark)
+            Some(note.value)
         })?
     }
 
     pub(crate) fn update_note(
         &self,
         hash: u64,
-        topic: Topic,
-        change: impl FnOnce(Option<Remark>) -> Option<Remark>,
+        kind: NoteKind,
+        change: impl FnOnce(Option<NoteValue>) -> Option<NoteValue>,
     ) {
         let books = &mut *self.queues.lock();
-        let old = self.read(hash, |slot| slot.notes[topic as usize].clone()).flatten();
-        let before = old.as_ref().map(|note| note.remark);
+        let old = self.read(hash, |slot| slot.notes[kind as usize].clone()).flatten();
+        let before = old.as_ref().map(|note| note.value);
         let after = change(before);
         if after == before {
             return;
@@ -265,12 +265,12 @@ impl Memory {
             books.remove(&old.id);
         }
         let note = after
-            .map(|remark| Arc::new(Note { id: crate::next_id(), remark, hits: Hits::default() }));
+            .map(|value| Arc::new(Note { id: crate::next_id(), value, hits: Hits::default() }));
         if let Some(note) = &note {
-            let resident = Resident::Note(hash, topic, Arc::clone(note));
+            let resident = Resident::Note(hash, kind, Arc::clone(note));
             books.insert(note.id, resident, size_of::<Note>() as u64 + RESIDENT_OVERHEAD_BYTES);
         }
-        self.change(hash, |slot| slot.notes[topic as usize] = note);
+        self.change(hash, |slot| slot.notes[kind as usize] = note);
         self.make_room(books);
     }
 
@@ -318,8 +318,8 @@ impl Memory {
                     _ => entry.set_body(place, None),
                 }
             }
-            Resident::Note(hash, topic, _) => {
-                self.change(hash, |slot| slot.notes[topic as usize] = None);
+            Resident::Note(hash, kind, _) => {
+                self.change(hash, |slot| slot.notes[kind as usize] = None);
             }
         }
     }

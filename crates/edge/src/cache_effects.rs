@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use forestall_policy::generation::Shapes;
+use forestall_policy::generation::Affects;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash32;
 
@@ -27,12 +27,12 @@ impl Shaping {
             let after = hashes(route);
             let changed = route.shaping.iter().filter(|it| before.get(it.key) != after.get(it.key));
             let keys: Vec<_> = changed.clone().map(|setting| setting.key).collect();
-            let shaped: BTreeSet<_> = changed.map(|setting| setting.shapes).collect();
+            let shaped: BTreeSet<_> = changed.map(|setting| setting.affects).collect();
             let lost = match Vec::from_iter(shaped)[..] {
                 [] => return None,
-                [Shapes::All, ..] => "all of its cached responses",
-                [Shapes::Credentialed] => "the cached responses that it fetched with credentials",
-                [Shapes::RouteLifetime] => "the cached responses that it gave a lifetime",
+                [Affects::All, ..] => "all of its cached responses",
+                [Affects::Credentialed] => "the cached responses that it fetched with credentials",
+                [Affects::RouteLifetime] => "the cached responses that it gave a lifetime",
                 _ => "the cached responses that it fetched with credentials or gave a lifetime",
             };
             Some(format!(

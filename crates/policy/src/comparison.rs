@@ -18,8 +18,8 @@ pub enum Comparison {
     Matched {
         /// That status.
         status: StatusCode,
-        /// The [names of the credentials](crate::Rules::credential_names) that were tried.
-        names: u64,
+        /// The [sets of credentials' names](crate::Rules::credential_names) that were tried last.
+        names: [u64; 4],
         /// When the anonymous response goes stale. A match of an error or a redirect ends then.
         expiry: Time,
     },
@@ -43,24 +43,29 @@ impl Comparison {
         names: u64,
         expiry: Time,
     ) -> Comparison {
-        let earlier = match before {
-            Some(Comparison::Matched { status: same, names, .. }) if same == status => names,
-            _ => 0,
+        let names = match before {
+            Some(Comparison::Matched { status: same, names: tried, .. }) if same == status => {
+                if tried.contains(&names) {
+                    tried
+                } else {
+                    [names, tried[0], tried[1], tried[2]]
+                }
+            }
+            _ => [names; 4],
         };
-        Comparison::Matched { status, names: names | earlier, expiry }
+        Comparison::Matched { status, names, expiry }
     }
 
-    /// Whether a response with `status` was found to be the same for credentials with these
-    /// `names`. A visitor's consent cookie proves nothing about a member's session.
-    pub fn vouches_for(self, status: StatusCode, names: u64, now: Time) -> bool {
-        let Comparison::Matched { status: matched, names: tried, expiry } = self else {
-            return false;
-        };
-        matched == status && names & !tried == 0 && (status.is_success() || now < expiry)
+    /// The status of a response that was found to be the same for credentials with these `names`.
+    /// A visitor's consent cookie proves nothing about a member's session.
+    pub fn matched_status(self, names: u64, now: Time) -> Option<StatusCode> {
+        let Comparison::Matched { status, names: tried, expiry } = self else { return None };
+        let holds = tried.contains(&names) && (status.is_success() || now < expiry);
+        holds.then_some(status)
     }
 
     /// Whether the URL must not be compared again yet.
-    pub fn is_resting(self, now: Time) -> bool {
+    pub fn is_too_recent_to_repeat(self, now: Time) -> bool {
         matches!(self, Comparison::Personal { until } if now < until)
     }
 }

@@ -7,6 +7,7 @@ use std::fmt;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, Method};
+use twox_hash::XxHash3_64;
 
 use crate::Rules;
 use crate::fields::dashed;
@@ -101,8 +102,8 @@ impl Credentials {
 
     /// Whether a cookie, and whether another header, still counts for a response that varies by
     /// the headers for which `is_varied` holds.
-    pub(crate) fn counted(&self, is_varied: impl Fn(&HeaderName) -> bool) -> Counted {
-        Counted {
+    pub(crate) fn counted(&self, is_varied: impl Fn(&HeaderName) -> bool) -> CredentialKinds {
+        CredentialKinds {
             cookie: self.cookie && !is_varied(&COOKIE),
             header: !self.headers.iter().all(is_varied),
         }
@@ -111,12 +112,12 @@ impl Credentials {
 
 /// The kinds of credential that count for one response.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Counted {
+pub(crate) struct CredentialKinds {
     pub(crate) cookie: bool,
     pub(crate) header: bool,
 }
 
-impl Counted {
+impl CredentialKinds {
     pub(crate) fn any(self) -> bool {
         self.cookie || self.header
     }
@@ -131,16 +132,13 @@ impl Rules {
             .chain(self.login_cookies(headers).map(Credential::Cookie))
     }
 
-    /// A set of the names of the request's credentials, in which each name is one bit.
+    /// A hash of the names of the request's credentials, in any order.
     pub fn credential_names(&self, headers: &HeaderMap) -> u64 {
-        let bit = |credential| {
-            let name = match credential {
-                Credential::Header(name) => name.as_str().as_bytes(),
-                Credential::Cookie(name) => name,
-            };
-            1 << (twox_hash::XxHash3_64::oneshot(name) % 64)
+        let hash = |credential| match credential {
+            Credential::Header(name) => XxHash3_64::oneshot(name.as_str().as_bytes()),
+            Credential::Cookie(name) => XxHash3_64::oneshot(name),
         };
-        self.credentials(headers).map(bit).fold(0, |set, bit| set | bit)
+        self.credentials(headers).map(hash).fold(0, u64::wrapping_add)
     }
 
     #[inline]

@@ -14,7 +14,7 @@ pub struct Generations([u64; 4]);
 
 /// The responses that a setting shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shapes {
+pub enum Affects {
     /// Every one.
     All,
     /// Those that were fetched with a cookie or another credential.
@@ -31,7 +31,7 @@ pub struct Setting {
     /// Its value, as text. The same value must give the same text in every release.
     pub value: String,
     /// What it shapes.
-    pub shapes: Shapes,
+    pub affects: Affects,
 }
 
 impl Generations {
@@ -39,11 +39,11 @@ impl Generations {
     /// later release changes no hash.
     pub fn of(settings: &[Setting]) -> Generations {
         let hash = |is_credentialed: bool, has_route_lifetime: bool| {
-            let applies = |setting: &&Setting| match setting.shapes {
+            let applies = |setting: &&Setting| match setting.affects {
                 _ if setting.value.is_empty() => false,
-                Shapes::All => true,
-                Shapes::Credentialed => is_credentialed,
-                Shapes::RouteLifetime => has_route_lifetime,
+                Affects::All => true,
+                Affects::Credentialed => is_credentialed,
+                Affects::RouteLifetime => has_route_lifetime,
             };
             let mut text = format!("{is_credentialed} {has_route_lifetime}\n");
             for Setting { key, value, .. } in settings.iter().filter(applies) {
@@ -73,19 +73,19 @@ impl Rules {
         let flag = |is_set: bool| if is_set { "true".to_owned() } else { String::new() };
         // `[]` removes every cookie, so it is not the same as no list.
         let kept = self.keep_cookies.as_ref().map(|names| format!("[{}]", names.to_text()));
-        let setting = |key, value, shapes| Setting { key, value, shapes };
+        let setting = |key, value, affects| Setting { key, value, affects };
         vec![
-            setting("override_ttl or override_status_ttl", text_of(&self.overrides), Shapes::All),
-            setting("key_headers", self.key_headers.to_text(), Shapes::All),
-            setting("key_cookies", self.key_cookies.to_text(), Shapes::All),
-            setting("bypass_headers", self.bypass_headers.to_text(), Shapes::All),
-            setting("store_without_set_cookie", flag(self.store_without_set_cookie), Shapes::All),
-            setting("ttl or status_ttl", text_of(&self.lifetimes), Shapes::RouteLifetime),
-            setting("guess_ttl", flag(self.guess_ttl), Shapes::RouteLifetime),
-            setting("remove_cookies", self.remove_cookies.to_text(), Shapes::Credentialed),
-            setting("keep_cookies", kept.unwrap_or_default(), Shapes::Credentialed),
-            setting("bypass_cookies", self.bypass_cookies.to_text(), Shapes::Credentialed),
-            setting("share_credentialed", flag(self.share_credentialed), Shapes::Credentialed),
+            setting("override_ttl or override_status_ttl", text_of(&self.overrides), Affects::All),
+            setting("key_headers", self.key_headers.to_text(), Affects::All),
+            setting("key_cookies", self.key_cookies.to_text(), Affects::All),
+            setting("bypass_headers", self.bypass_headers.to_text(), Affects::All),
+            setting("store_without_set_cookie", flag(self.store_without_set_cookie), Affects::All),
+            setting("ttl or status_ttl", text_of(&self.lifetimes), Affects::RouteLifetime),
+            setting("guess_ttl", flag(self.guess_ttl), Affects::RouteLifetime),
+            setting("remove_cookies", self.remove_cookies.to_text(), Affects::Credentialed),
+            setting("keep_cookies", kept.unwrap_or_default(), Affects::Credentialed),
+            setting("bypass_cookies", self.bypass_cookies.to_text(), Affects::Credentialed),
+            setting("share_credentialed", flag(self.share_credentialed), Affects::Credentialed),
         ]
     }
 }

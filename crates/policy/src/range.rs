@@ -41,20 +41,39 @@ pub(crate) fn is_in_bytes(request: &HeaderMap) -> bool {
     request.get_all(RANGE).iter().all(unit)
 }
 
-/// Whether a response that is no 206 may hold only a part all the same. Some download scripts
-/// honour `Range` and forget the status. `sent` is the `Range` that the origin saw, and `length`
-/// that of the body.
-pub fn is_partial(response: &HeaderMap, sent: Option<&[Spec]>, length: Option<u64>) -> bool {
+/// How much of its resource a response holds that is no 206. Some download scripts honour `Range`,
+/// and forget the status or even `Content-Range`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// All of it.
+    Whole,
+    /// A part, as its `Content-Range` says.
+    Part,
+    /// It could be the range that was asked for.
+    Unknown,
+}
+
+/// `sent` is the `Range` that the origin saw, and `length` that of the response's body.
+pub fn extent(response: &HeaderMap, sent: Option<&[Spec]>, length: Option<u64>) -> Extent {
     if let Some(stated) = response.get(CONTENT_RANGE) {
         let is_whole = Part::of(response).is_some_and(|part| part.range == (0..part.length));
         // PostgREST counts the rows of every response in this field.
-        return !is_whole && (sent.is_some() || stated.as_bytes().starts_with(b"bytes"));
+        let is_part = !is_whole && (sent.is_some() || stated.as_bytes().starts_with(b"bytes"));
+        return if is_part { Extent::Part } else { Extent::Whole };
     }
-    let has_its_length = |spec: &Spec| match *spec {
-        Spec::Span(first, last) => length == (last - first).checked_add(1),
-        Spec::Suffix(count) => length == Some(count),
+    let could_be = |spec: &Spec| match *spec {
+        Spec::Span(0, last) if last >= u64::MAX - 1 => false,
+        Spec::Span(0, last) => length.is_none_or(|length| length == last + 1),
+        Spec::Span(first, last) => {
+            length.is_none_or(|length| length.saturating_sub(1) <= last - first)
+        }
+        Spec::Suffix(count) => length.is_none_or(|length| length == count),
     };
-    length.is_some() && sent.is_some_and(|specs| specs.iter().any(has_its_length))
+    if sent.is_some_and(|specs| specs.iter().any(could_be)) {
+        Extent::Unknown
+    } else {
+        Extent::Whole
+    }
 }
 
 /// The bytes that `specs` select of `length`; none of them means a 416.

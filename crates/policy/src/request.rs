@@ -98,7 +98,7 @@ impl Asked {
 
     /// Whether it has credentials that the cache must keep apart: it reaches the origin unchanged,
     /// and its response is not stored for others.
-    pub fn is_private(&self) -> bool {
+    pub fn has_unshared_credentials(&self) -> bool {
         self.has_credentials() && !self.may_be_shared
     }
 }

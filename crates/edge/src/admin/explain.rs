@@ -221,7 +221,7 @@ impl Explanation {
             self.step("credentials", credentials.join(", "));
         }
         if let Some(comparison) =
-            edge.cache.comparison(&query.key).filter(|_| query.asked.is_private())
+            edge.cache.comparison(&query.key).filter(|_| query.asked.has_unshared_credentials())
         {
             self.step("compared", describe_comparison(comparison));
         }
@@ -289,7 +289,7 @@ impl Explanation {
                  for again. Request it twice and explain it again."
                     .to_owned()
             }
-            (Look::Nothing, _) if query.asked.is_private() => format!(
+            (Look::Nothing, _) if query.asked.has_unshared_credentials() => format!(
                 "A miss: the request has {credential}, so its own response is not stored. If that \
                  claims to be shareable, the URL is fetched once more, anonymously, and that \
                  response is stored. `share_credentialed` on the route would store the first."

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use forestall_policy::generation::{Setting, Shapes};
+use forestall_policy::generation::{Affects, Setting};
 use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
 use forestall_setup::Problem;
 use toml::Spanned;
@@ -86,7 +86,7 @@ impl Settings {
             ("headers.set_request", set.collect()),
             ("clients.child_edges", self.clients.has_children().to_string()),
         ];
-        let edges = edges.map(|(key, value)| Setting { key, value, shapes: Shapes::All });
+        let edges = edges.map(|(key, value)| Setting { key, value, affects: Affects::All });
         edges.into_iter().chain(route.rules.settings()).collect()
     }
 }

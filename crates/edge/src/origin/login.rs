@@ -23,7 +23,7 @@ pub(crate) struct Logins {
 
 #[derive(Debug)]
 struct Login {
-    /// Stands for the server.
+    /// The server's shared pool, by which the server is recognised.
     shared: Arc<Pool>,
     /// A trusted proxy may send several clients' requests over one connection.
     client: IpAddr,

@@ -26,6 +26,7 @@ use tokio::time::timeout;
 use super::Trip;
 use super::credentialed::{is_trouble, was_stored};
 use super::fetch::{Fetch, Mode};
+use super::recheck::RecheckLimit;
 use super::relay::BodyCopy;
 use crate::metrics::Counter;
 use crate::origin::Answer;
@@ -48,6 +49,7 @@ pub(crate) struct Comparisons {
     pub(super) flights: Flights<()>,
     small: Arc<Semaphore>,
     large: Arc<Semaphore>,
+    pub(super) rechecks: RecheckLimit,
 }
 
 /// One comparison.
@@ -64,8 +66,8 @@ struct Task {
     variant: Variant,
     /// What the cache had for the URL.
     stored: Option<Found>,
-    /// That is fresh, and clients with credentials are being given it.
-    was_served: bool,
+    /// `stored` is fresh, and fit for that client.
+    stored_is_usable: bool,
     lead: Option<Lead<()>>,
     permit: OwnedSemaphorePermit,
 }
@@ -89,6 +91,7 @@ impl Default for Comparisons {
             flights: Flights::default(),
             small: Arc::new(Semaphore::new(SMALL_MAX)),
             large: Arc::new(Semaphore::new(LARGE_MAX)),
+            rechecks: RecheckLimit::default(),
         }
     }
 }
@@ -104,9 +107,22 @@ pub(super) fn start(
 ) -> Option<BodyCopy> {
     let key = &trip.query.key;
     let comparisons = &trip.edge().comparisons;
-    if trip.cache().comparison(key).is_some_and(|it| it.is_resting(trip.now()))
+    if trip.cache().comparison(key).is_some_and(|it| it.is_too_recent_to_repeat(trip.now()))
         || trip.query.last_refusal(trip.cache(), false) == Some(Refusal::TooLarge)
     {
+        return None;
+    }
+    let stored_is_usable = stored.as_ref().is_some_and(|stored| {
+        trip.now() < stored.head.freshness.expiry(stored.soft_purged())
+            && trip.query.fits(trip.cache(), trip.route(), stored, trip.now()).is_ok()
+    });
+    let version = Version::of(&answer.headers, answer.body.remaining());
+    let is_part = answer.status == StatusCode::PARTIAL_CONTENT;
+    let stored_etag = stored.as_ref().and_then(|it| it.head.validators.origin_strong_etag());
+    let is_costly = is_part || version.length > Some(SMALL_BYTES_MAX);
+    if is_costly && stored_is_usable && stored_etag.is_some() && stored_etag == version.strong_etag
+    {
+        // The client insisted on the origin, and that has confirmed what is stored.
         return None;
     }
     let variant = Variant::new(&answer.headers, &trip.query.request.headers, true);
@@ -115,21 +131,16 @@ pub(super) fn start(
         trip.client.count(Counter::ComparisonsSkipped);
         return None;
     };
-    let is_part = answer.status == StatusCode::PARTIAL_CONTENT;
-    let was_served = stored.as_ref().is_some_and(|stored| {
-        trip.now() < stored.head.freshness.expiry(stored.soft_purged())
-            && trip.query.fits(trip.cache(), trip.route(), stored, trip.now()).is_ok()
-    });
     let task = Task {
         trip: trip.anonymous(vary.iter()),
         status: if is_part { StatusCode::OK } else { answer.status },
-        version: Version::of(&answer.headers, answer.body.remaining()),
+        version,
         coding: Coding::of(&answer.headers),
         is_part,
         names: trip.route().rules.credential_names(&trip.query.request.headers),
         variant,
         stored,
-        was_served,
+        stored_is_usable,
         lead: Some(lead),
         permit,
     };
@@ -156,7 +167,7 @@ impl Task {
             self.lead = Some(self.trip.edge().comparisons.lead(&self.trip, &self.variant)?);
         }
         // Members who had a usable response keep it. No other may be given the new one just yet.
-        if !self.was_served {
+        if !self.stored_is_usable {
             self.update(|before| before.or(Some(Comparison::Pending)));
         }
         let mut reply = self.fetch().await;
@@ -259,11 +270,11 @@ impl Task {
     /// The anonymous response is not for the cache.
     fn not_stored(&mut self, reply: &Reply, status: StatusCode) {
         let refusal = self.trip.query.last_refusal(self.trip.cache(), false);
-        let lacks_room = status == self.status
+        let was_too_large = status == self.status
             && matches!(refusal, None | Some(Refusal::TooLarge | Refusal::NoRoom));
         let has_failed =
             reply.outcome.is_our_own() || (is_trouble(status) && self.stored.is_some());
-        if !lacks_room && !has_failed {
+        if !was_too_large && !has_failed {
             return self.conclude(false);
         }
         refusal.into_iter().for_each(|refusal| self.note(refusal));

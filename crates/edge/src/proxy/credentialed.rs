@@ -7,10 +7,10 @@
 use std::time::Duration;
 
 use forestall_cache::{Found, Join, Lead};
-use forestall_policy::{
-    Asked, Comparison, Refusal, Variant, can_be_compared, is_about_the_request, vary_names,
-};
-use http::header::RANGE;
+use forestall_policy::coding::Coding;
+use forestall_policy::range::Extent;
+use forestall_policy::{Asked, Comparison, Refusal, Variant, can_be_compared, vary_names};
+use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE};
 use http::{HeaderName, Method, StatusCode};
 use tokio::time::timeout;
 
@@ -63,10 +63,10 @@ impl Trip {
     /// Whether this URL has been seen to give members what it gives anybody.
     fn can_use_anonymous_fetch(&self, look: &Look) -> bool {
         let Query { request, asked, key } = &self.query;
-        let has_matched = matches!(
-            self.cache().comparison(key),
-            Some(Comparison::Matched { status, .. }) if status.is_success()
-        );
+        let has_matched = self.cache().comparison(key).is_some_and(|comparison| {
+            let names = self.route().rules.credential_names(&request.headers);
+            comparison.matched_status(names, self.now()).is_some_and(|status| status.is_success())
+        });
         has_matched
             && request.method == Method::GET
             && !asked.demands_origin()
@@ -97,7 +97,10 @@ impl Trip {
                     (wait, Some(tokio::spawn(fetch.run_boxed())))
                 }
             };
-            if let Some(landing) = wait.landed().await {
+            // Another client's fetch may be slow for reasons of its own.
+            let wait_max = if own_fetch.is_some() { Duration::MAX } else { WAIT_MAX };
+            let Ok(landed) = timeout(wait_max, wait.landed()).await else { return Err(look) };
+            if let Some(landing) = landed {
                 let stored = own_fetch.is_some() && matches!(landing, Landing::Stored(_));
                 let forward = Forward { stored, collapsed: own_fetch.is_none(), ..reason.into() };
                 if let Some(reply) = self.share(landing, stale.as_ref(), forward) {
@@ -112,7 +115,7 @@ impl Trip {
                 break;
             }
         }
-        // The page has changed its ways, perhaps by moving behind a login.
+        // The anonymous response is no longer for members, so the match no longer holds.
         self.cache().update_comparison(&self.query.key, |now| match now {
             Some(Comparison::Matched { .. }) => None,
             other => other,
@@ -128,7 +131,12 @@ impl Trip {
             Look::Unusable => true,
             _ => false,
         };
+        // Its likely answer is a 304, which is of no use to others.
+        let is_conditional = [IF_NONE_MATCH, IF_MODIFIED_SINCE]
+            .iter()
+            .any(|name| request.headers.contains_key(name));
         !is_futile
+            && !is_conditional
             && request.method == Method::GET
             && !asked.demands_origin()
             && !asked.no_store
@@ -152,7 +160,7 @@ impl Trip {
 
     /// The request with which to fetch for everybody, in place of this one.
     pub(super) fn for_everybody(&self, variant: &Variant) -> Box<Trip> {
-        if self.query.asked.is_private() {
+        if self.query.asked.has_unshared_credentials() {
             self.anonymous(variant.names())
         } else {
             Box::new(self.clone())
@@ -176,9 +184,15 @@ impl Fetch {
         if matches!(status.as_u16(), 304 | 416) {
             return self.relay(answer);
         }
+        let is_whole = self.extent(&answer, None) == Extent::Whole;
         let verdict = match self.judge(status, &answer.headers, moment) {
-            Ok(_) if self.is_partial(&answer, None) => Err(Refusal::Partial),
-            Ok(_) if is_get && !is_part => {
+            Ok(_) | Err(Refusal::Credentials) if !is_whole => Err(Refusal::Partial),
+            // Its own Accept-Encoding went to the origin, and may allow more than others can read.
+            Ok(_) if is_get && !is_part && Coding::of(&answer.headers).is_some() => {
+                let now = self.trip.now();
+                self.trip.cache().update_comparison(&self.trip.query.key, |before| {
+                    before.filter(|comparison| comparison.is_too_recent_to_repeat(now))
+                });
                 let reply = self.whole(answer, moment);
                 let reply = reply.unwrap_or_else(|answer| Some(self.relay(*answer)));
                 drop(lead);
@@ -192,49 +206,19 @@ impl Fetch {
         let is_comparable = verdict.is_ok()
             && is_get
             && can_be_compared(status)
-            && !self.is_partial(&answer, None)
+            && !is_trouble(status)
             && !vary.iter().any(|name| trip.query.asked.credentials.are_in(name));
         if is_comparable {
-            let copy = comparison::start(trip, &answer, &vary, stored, lead);
-            return relay::unstored_with_copy(trip.way(), &trip.query.request, answer, copy)
-                .because(self.reason);
-        }
-        if is_get {
+            if let Some(copy) = comparison::start(trip, &answer, &vary, stored.clone(), lead) {
+                let request = &trip.query.request;
+                return relay::unstored_with_copy(trip.way(), request, answer, Some(copy))
+                    .because(self.reason);
+            }
+        } else if is_get {
             trip.note_refusal(verdict.err().unwrap_or(Refusal::Credentials), status);
         }
-        if let Some(stored) = stored {
-            trip.doubt(stored, status, verdict.err());
-        }
+        trip.recheck(stored, status, verdict.err());
         self.relay(answer)
-    }
-}
-
-impl Trip {
-    /// A client with credentials was given a response that is not shared, where `stored` is. If the
-    /// two disagree, the page may be personal, or the origin may have withdrawn it from everyone.
-    fn doubt(&self, stored: Found, status: StatusCode, refusal: Option<Refusal>) {
-        let is_private = matches!(refusal, Some(Refusal::Private(_) | Refusal::NoStore(_)));
-        let now = self.now();
-        let is_known =
-            self.cache().comparison(&self.query.key).is_some_and(|it| it.is_resting(now));
-        if (status == stored.head.status && !is_private) || is_trouble(status) {
-            return;
-        }
-        let is_own_variant =
-            stored.head.variant.names().any(|name| self.query.asked.credentials.are_in(name));
-        if is_own_variant {
-            return self.cache().remove(&stored);
-        }
-        let is_error = status.is_client_error() || is_about_the_request(status);
-        if stored.head.status.is_success() && (is_error || !is_known) {
-            self.refresh(Some(stored));
-        }
-        if !is_error {
-            self.cache().update_comparison(&self.query.key, |before| match before {
-                Some(resting) if resting.is_resting(now) => before,
-                _ => Some(Comparison::personal(now)),
-            });
-        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::ops::Range;
 use forestall_cache::{Claim, Draft, Filler, Found, Lead, Sequence, Tags, Visit};
 use forestall_policy::coding::{self, Accepted, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
+use forestall_policy::range::Extent;
 use forestall_policy::{
     Comparison, Freshness, Outage, Refusal, Timing, Variant, credentials, is_about_the_request,
     judge, range, update,
@@ -37,6 +38,8 @@ pub(super) struct Fetch {
 pub(super) enum Mode {
     /// What can be stored, in place of what this one client wants.
     Shared,
+    /// The same without a range, since the origin's answer to one could not be trusted.
+    Unranged,
     /// The response is unlikely to be stored, so the client's own conditions and ranges stay.
     AsSent,
     /// The request has credentials, and may be signed, so nothing in it changes.
@@ -65,7 +68,8 @@ impl Fetch {
         let request = &self.trip.query.request;
         let stays_head = self.is_as_sent() || self.stale.is_some();
         let method = if stays_head { request.method.clone() } else { Method::GET };
-        let span = pieces::first_wanted(request).filter(|_| !self.is_as_sent());
+        let span = pieces::first_wanted(request)
+            .filter(|_| matches!(self.mode, Mode::Shared | Mode::Comparison));
         let (born, requested) = (self.trip.cache().sequence(), self.trip.now());
         let adjust = |headers: &mut HeaderMap| self.adjust(headers, span.as_ref());
         let answer = match self.trip.way().send(request, &method, adjust, Upload::NONE).await {
@@ -93,11 +97,27 @@ impl Fetch {
             let (stored, lead) = (stored.take(), lead.take());
             return Box::pin(self.credentialed(answer, moment, stored, lead)).await;
         }
-        if self.is_partial(&answer, span.as_ref()) {
-            self.refused(Refusal::Partial, answer.status);
-            // If the range was ours, these are not the bytes that the client asked for.
-            let reply = span.is_none().then(|| self.relay(answer));
-            return self.or_pass(reply).await;
+        if matches!(self.mode, Mode::Comparison) && credentialed::is_trouble(answer.status) {
+            return self.relay(answer);
+        }
+        if let Some(stale) = &self.stale {
+            self.trip.purge_if_gone(stale, answer.status);
+        }
+        match self.extent(&answer, span.as_ref()) {
+            Extent::Whole => {}
+            Extent::Unknown if span.is_some() => {
+                // A second request might not get the same answer, as with a link that works once.
+                if self.judge(answer.status, &answer.headers, moment).is_ok() {
+                    drop(answer);
+                    return Fetch { mode: Mode::Unranged, ..self }.run_boxed().await;
+                }
+            }
+            Extent::Part | Extent::Unknown => {
+                self.refused(Refusal::Partial, answer.status);
+                // If the range was ours, these are not the bytes that the client asked for.
+                let reply = span.is_none().then(|| self.relay(answer));
+                return self.or_pass(reply).await;
+            }
         }
         match (answer.status.as_u16(), self.stale.clone(), span) {
             (304, Some(stale), _) => Box::pin(self.validated(&stale, answer, moment)).await,
@@ -136,24 +156,24 @@ impl Fetch {
         self.stale.as_ref().filter(|_| !matches!(self.mode, Mode::Comparison))
     }
 
-    /// Whether a 2xx that is no 206 may hold only a part. `span` is the range that we asked for.
-    pub(super) fn is_partial(&self, answer: &Answer, span: Option<&Range<u64>>) -> bool {
+    /// How much a 2xx that is no 206 holds. `span` is the range that we asked for.
+    pub(super) fn extent(&self, answer: &Answer, span: Option<&Range<u64>>) -> Extent {
         if !answer.status.is_success() || answer.status == StatusCode::PARTIAL_CONTENT {
-            return false;
+            return Extent::Whole;
         }
         let sent = match span {
             Some(span) => Some(vec![range::Spec::Span(span.start, span.end - 1)]),
             None if self.is_as_sent() => range::requested(&self.trip.query.request.headers),
             None => None,
         };
-        range::is_partial(&answer.headers, sent.as_deref(), answer.body.remaining())
+        range::extent(&answer.headers, sent.as_deref(), answer.body.remaining())
     }
 
     fn adjust(&self, headers: &mut HeaderMap, span: Option<&Range<u64>>) {
         match (&self.mode, &self.stale) {
             (Mode::Credentialed { .. }, _) => return restore_origin_tags(headers),
             (Mode::AsSent, _) => restore_origin_tags(headers),
-            (Mode::Shared, Some(stale)) => {
+            (Mode::Shared | Mode::Unranged, Some(stale)) => {
                 update::remove_conditions(headers);
                 update::add_validators(
                     headers,
@@ -161,7 +181,9 @@ impl Fetch {
                     &stale.head.freshness,
                 );
             }
-            (Mode::Shared | Mode::Comparison, _) => update::remove_conditions(headers),
+            (Mode::Shared | Mode::Unranged | Mode::Comparison, _) => {
+                update::remove_conditions(headers)
+            }
         }
         if self.lead.is_some() {
             headers.append(tier::CDN_LOOP, self.trip.loop_mark());
@@ -306,7 +328,7 @@ impl Fetch {
         let trip = &self.trip;
         let mut freshness = judge(status, headers, &trip.query.asked, &trip.route().rules, timing)?;
         // The mark can be evicted, or lost in a restart, before the response is.
-        if matches!(self.mode, Mode::Shared | Mode::AsSent)
+        if !matches!(self.mode, Mode::Comparison)
             && !trip.query.asked.has_credentials()
             && matches!(trip.cache().comparison(&trip.query.key), Some(Comparison::Personal { .. }))
         {

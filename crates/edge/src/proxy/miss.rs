@@ -38,7 +38,7 @@ impl Trip {
         if self.has_come_round() {
             return Failure::Loop.reply(Reason::UriMiss);
         }
-        if self.query.asked.is_private() {
+        if self.query.asked.has_unshared_credentials() {
             return Box::pin(self.miss_with_credentials(look)).await;
         }
         let request = &self.query.request;

@@ -7,6 +7,7 @@ mod miss;
 mod pass;
 mod pieces;
 mod query;
+mod recheck;
 mod relay;
 mod respond;
 mod tier;

@@ -108,20 +108,21 @@ impl Query {
     ) -> Result<(), Unfit> {
         let Head { freshness, status, variant, .. } = &*found.head;
         // Read after the response was, since it is set before that is stored.
-        let comparison = if self.asked.is_private() { cache.comparison(&self.key) } else { None };
+        let comparison =
+            if self.asked.has_unshared_credentials() { cache.comparison(&self.key) } else { None };
         match comparison {
             Some(Comparison::Personal { .. }) => Err(Unfit::Personal),
             Some(Comparison::Pending) => Err(Unfit::Pending),
             _ => freshness.fits(&self.asked, *status, variant, || {
                 let names = route.rules.credential_names(&self.request.headers);
-                comparison.is_some_and(|it| it.vouches_for(*status, names, now))
+                comparison.is_some_and(|it| it.matched_status(names, now) == Some(*status))
             }),
         }
     }
 
     /// Whether this request has credentials, and the URL is known to depend on them.
     pub(crate) fn is_personal(&self, cache: &Cache) -> bool {
-        self.asked.is_private()
+        self.asked.has_unshared_credentials()
             && matches!(cache.comparison(&self.key), Some(Comparison::Personal { .. }))
     }
 

@@ -444,3 +444,110 @@ async fn explain_names_the_credential_and_the_key_that_changes_the_rule() {
     assert!(marked.contains("has the cookie `session`, and the URL is personal"), "{marked}");
     assert!(!marked.contains("alice") && !marked.contains("_ga"), "{marked}");
 }
+
+#[tokio::test]
+async fn a_match_for_a_consent_cookie_does_not_keep_a_member_from_the_origin() {
+    let origin = Origin::new(|asked| match is_member(&asked) {
+        true => ok(&["cache-control: private"], "member"),
+        false => ok(&[PUBLIC], "stranger"),
+    });
+    let edge = Edge::before(&origin);
+    edge.get_with("/", &["cookie: consent=1"]).await;
+    has_compared(&edge, 1, 0).await;
+    edge.advance(60);
+
+    for _ in 0..3 {
+        assert_eq!(edge.get_with("/", &[ALICE]).await.text(), "member");
+        assert_eq!(edge.get("/").await.text(), "stranger");
+    }
+}
+
+#[tokio::test]
+async fn a_coding_that_only_a_member_accepts_reaches_nobody_else() {
+    let origin = Origin::new(|asked| {
+        let is_asked = asked.header("accept-encoding") == "deflate";
+        ok(
+            &[
+                "cdn-cache-control: max-age=60",
+                if is_asked { "content-encoding: deflate" } else { "x: y" },
+            ],
+            "",
+        )
+    });
+    let edge = Edge::before(&origin);
+
+    edge.get_with("/", &[ALICE, "accept-encoding: deflate"]).await;
+
+    assert_eq!(edge.get("/").await.header("content-encoding"), "");
+}
+
+#[tokio::test]
+async fn a_members_error_costs_strangers_nothing_and_the_origin_little() {
+    for code in [401, 503] {
+        let origin = Origin::new(move |asked| {
+            status(if is_member(&asked) { code } else { 200 }, &[PUBLIC], "")
+        });
+        let edge = Edge::before(&origin);
+        edge.get("/").await;
+
+        for _ in 0..20 {
+            edge.get_with("/", &["authorization: alice", "cache-control: no-cache"]).await;
+        }
+
+        assert_eq!(edge.get("/").await.status, 200);
+        assert_eq!(edge.metric("anonymous_fetches_total").await, u64::from(code == 401));
+    }
+}
+
+#[tokio::test]
+async fn a_large_file_that_the_origin_has_just_confirmed_is_not_fetched_again() {
+    let origin = Origin::new(|_| ok(&[FRESH, "etag: \"a\""], noise(1, 2 << 20)));
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+
+    for _ in 0..3 {
+        edge.get_with("/", &[ALICE, "cache-control: no-cache"]).await;
+    }
+
+    assert_eq!((origin.count(), edge.metric("anonymous_fetches_total").await), (4, 0));
+}
+
+#[tokio::test]
+async fn a_personal_mark_ends_where_the_origin_permits_sharing() {
+    let origin = Origin::new(|asked| match asked.header("cookie").as_str() {
+        "admin=1" => ok(&["cache-control: private"], ""),
+        _ => ok(&["cdn-cache-control: max-age=9999"], ""),
+    });
+    let edge = Edge::before(&origin);
+    edge.get("/").await;
+    edge.get_with("/", &["cookie: admin=1", "cache-control: no-cache"]).await;
+    assert!(!edge.get_with("/", &[BOB]).await.is_hit());
+    origin.has_received(4).await;
+
+    edge.advance(120);
+
+    until(async || edge.get_with("/", &[BOB]).await.is_hit()).await;
+}
+
+#[tokio::test]
+async fn a_page_that_has_gone_goes_in_every_variant() {
+    for (vary, other, finder) in [
+        ("vary: accept-language", "accept-language: de", "cache-control: no-cache"),
+        ("vary: cookie", "x: y", ALICE),
+    ] {
+        let code = Arc::new(AtomicU16::new(200));
+        let current = Arc::clone(&code);
+        let origin = Origin::new(move |_| match current.load(SeqCst) {
+            200 => ok(&[FRESH, vary], ""),
+            gone => status(gone, &[], ""),
+        });
+        let edge = Edge::before(&origin);
+        edge.get("/").await;
+        edge.get_with("/", &[other]).await;
+        code.store(404, SeqCst);
+
+        edge.get_with("/", &[finder]).await;
+
+        until(async || edge.get_with("/", &[other]).await.status == 404).await;
+    }
+}

@@ -13,18 +13,21 @@ async fn a_part_with_the_status_200_is_never_stored_as_the_whole() {
             let Some((first, last)) = range.trim_start_matches("bytes=").split_once('-') else {
                 return ok(&[FRESH], noise(1, LENGTH));
             };
-            let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+            let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(LENGTH - 1));
             let part = format!("content-range: bytes {first}-{last}/{LENGTH}");
             ok(&[FRESH, if says_so { &part } else { "x: y" }], noise(1, LENGTH).slice(first..=last))
         });
         let edge = Edge::before(&origin);
 
-        for _ in 0..2 {
-            let own = edge.get_with("/", &["range: bytes=10-19"]).await;
-            assert_eq!(own.body, noise(1, LENGTH).slice(10..20));
-        }
+        for (range, bytes) in [("10-19", 10..20), ("1500000-", 1_500_000..LENGTH)] {
+            let target = format!("/{range}");
+            for _ in 0..2 {
+                let own = edge.get_with(&target, &[&format!("range: bytes={range}")]).await;
+                assert!(own.body == noise(1, LENGTH).slice(bytes.clone()), "{range} {says_so}");
+            }
 
-        assert!(edge.get("/").await.body == noise(1, LENGTH), "{says_so}");
+            assert!(edge.get(&target).await.body == noise(1, LENGTH), "{range} {says_so}");
+        }
     }
 }
 
