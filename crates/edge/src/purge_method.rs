@@ -3,22 +3,22 @@
 //! Their regular expressions are read, never run: a purge costs the same however much is stored.
 //! One that is more than a list of tags or a prefix is refused, so nothing stays stale in silence.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderName, Method, StatusCode, Version};
 
-use crate::admin::PurgeOrder;
+use crate::admin::{PurgeOrder, Purged};
 use crate::connection::Client;
 use crate::edge::Edge;
-use crate::inbound::{Inbound, without_port};
+use crate::inbound::Inbound;
 use crate::purge_names;
 use crate::reply::{Reply, Step};
 
 /// How the names of headers begin that proxies add, or that only browsers send.
-const RELAYED: [&str; 10] = [
+const RELAYED: [&str; 9] = [
     "cdn-loop",
     "cf-connecting-ip",
     "forwarded",
@@ -28,7 +28,6 @@ const RELAYED: [&str; 10] = [
     "x-client-ip",
     "x-forwarded-",
     "x-real-ip",
-    "x-varnish",
 ];
 
 /// Proxy Cache Purge and its like say here how the URL is to be read.
@@ -84,7 +83,10 @@ pub(crate) fn answer(client: &Arc<Client>, head: Parts) -> Step {
     let purge = tokio::spawn(async move { order.carry_out(client.edge()).await });
     Step::later(async {
         match purge.await {
-            Ok(Ok(_)) => Reply::refuse(StatusCode::OK, "purged"),
+            Ok(Ok(Purged { warning: None, .. })) => Reply::refuse(StatusCode::OK, "purged"),
+            Ok(Ok(Purged { warning: Some(why), .. })) => {
+                Reply::refuse(StatusCode::OK, format!("purged; {why}"))
+            }
             Ok(Err(refusal)) => *refusal,
             Err(_) => Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, "the edge is stopping"),
         }
@@ -106,12 +108,15 @@ fn check_sender(client: &Client, request: &Inbound) -> Result<(), String> {
         return Err(format!("{} is not in `allow` under [purge]", client.address));
     }
     let shows_proxy = |name: &&HeaderName| {
+        let is_usual =
+            *name == "x-varnish" || RELAYED.iter().any(|start| name.as_str().starts_with(start));
         *name == edge.clients.address_header
-            || RELAYED.iter().any(|start| name.as_str().starts_with(start))
+            || (is_usual && !edge.purge.ignore_headers.contains(name))
     };
     if let Some(name) = request.headers.keys().find(shows_proxy) {
         return Err(format!(
-            "{name} shows that a proxy relayed this; send it straight to the edge"
+            "{name} shows that a proxy relayed this; send it straight to the edge, or if the \
+             application sets that header, add it to `ignore_headers` under [purge]"
         ));
     }
     match edge.purge.listen {
@@ -180,7 +185,8 @@ fn is_unread(edge: &Edge, name: &HeaderName, has_tags: bool) -> bool {
         || HARMLESS_ENDINGS.iter().any(|ending| text.ends_with(ending))
         || text.starts_with("x-datadog-")
         || (has_tags && NARROWING.contains(&text));
-    !is_known && text.split(['-', '_']).any(|word| NAMING_WORDS.contains(&word))
+    let names_a_key = text == "key" || text.ends_with("cache-key");
+    !is_known && (names_a_key || text.split(['-', '_']).any(|word| NAMING_WORDS.contains(&word)))
 }
 
 /// Reads the request's own URL, which may end in `*` or `.*`.
@@ -210,22 +216,20 @@ fn read_target(edge: &Edge, request: &Inbound, order: &mut PurgeOrder) -> Result
             ));
         }
     }
-    let url = match names_no_site(request.host()) {
-        true => name.to_owned(),
-        false => format!("http://{}{name}", request.host()),
+    // On the visitors' port, a proxy that adds no header may have sent it, with its address as Host.
+    let is_for_every_host = edge.purge.listen.is_some() && purge_names::is_address(request.host());
+    let url = if is_for_every_host {
+        name.to_owned()
+    } else {
+        format!("http://{}{name}", request.host())
     };
-    match prefix {
-        Some(_) => order.prefixes.push(url),
-        None => order.urls.push(url),
+    // Varnish's usual ban matches its path as an expression, so it covers all that begins so.
+    if is_expression {
+        order.prefixes.push(url);
+    } else {
+        order.urls.push(url);
     }
     Ok(())
-}
-
-/// Whether a `Host` is only the address that the request was sent to. Visitors use other names, so
-/// such a purge covers every host.
-fn names_no_site(authority: &str) -> bool {
-    let host = without_port(authority);
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 /// Reads `a b`, `a,b`, Drupal's `a|b`, and Magento's `((^|,)a(,|$))|((^|,)b(,|$))`.

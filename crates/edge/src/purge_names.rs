@@ -1,6 +1,10 @@
 //! Recognises names that a purge would take literally, though their sender means more: patterns,
 //! lists, and URLs given as tags. Such a purge would succeed and cover nothing.
 
+use std::net::IpAddr;
+
+use crate::inbound::without_port;
+
 /// How much of a name an error quotes.
 const QUOTED_CHARS_MAX: usize = 100;
 
@@ -18,10 +22,22 @@ pub(crate) fn check_url(url: &str) -> Result<(), String> {
         let advice = "only a whole URL, or a plain prefix, can be purged";
         return Err(format!("{} looks like a pattern; {advice}", quoted(url)));
     }
+    let is_parameter = |segment: &str| segment.starts_with(':') || segment.starts_with('<');
+    if url.starts_with("//") || path.split('/').any(|it| it == ".." || is_parameter(it)) {
+        let advice = "write http://host/path or /path, as a client asks for it";
+        return Err(format!("{} has a leading `//`, a `..` or a parameter; {advice}", quoted(url)));
+    }
     Ok(())
 }
 
-/// The same for a prefix, which may end in `*`.
+/// Whether an authority is only an address of the edge. Visitors use other names, so a purge that
+/// names one is meant for every host.
+pub(crate) fn is_address(authority: &str) -> bool {
+    let host = without_port(authority);
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+}
+
+/// Refuses the same as [`check_url`] in a prefix, which may end in `*`.
 pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
     let prefix = prefix.trim();
     if prefix.ends_with(".*") {

@@ -19,16 +19,27 @@ pub(crate) const HOP_BY_HOP: &[&str] = &[
     "upgrade",
 ];
 
-/// What origins take for a proxy's word. From a client, these would shape what others get.
+/// Headers that origins trust from a proxy, or from their own framework. From a client, these could
+/// poison the cache or skip a login.
 const FORGEABLE: &[&str] = &[
     "forestall-position",
     "forwarded",
+    "front-end-https",
     "proxy",
+    "script-name",
     "surrogate-capability",
     "x-forwarded-*",
+    "x-host",
+    "x-http-host-override",
+    "x-middleware-subrequest",
+    "x-now-route-matches",
+    "x-original-host",
     "x-original-url",
     "x-real-ip",
     "x-rewrite-url",
+    "x-scheme",
+    "x-script-name",
+    "x-url-scheme",
 ];
 
 /// The one place where the edge strips. It is never inlined, so that a profile shows its cost.

@@ -108,6 +108,9 @@ impl Purge {
             in_words(&purged, soft)
         };
         writeln!(io::stdout(), "{text}")?;
+        if let Some(warning) = &purged.warning {
+            writeln!(io::stderr(), "forestall: {}", plain(warning))?;
+        }
         match purged.edges {
             Some(Confirmations { silent, .. }) if !silent.is_empty() => anyhow::bail!(
                 "no answer from {}; each will catch up, and keeps to `max_lag` until then",

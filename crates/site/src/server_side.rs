@@ -28,11 +28,36 @@ const SETTINGS_AND_DATA: &[&str] = &[
     "htaccess",
     "htpasswd",
     "key",
+    "pem",
+    "pfx",
+    "jks",
     "sql",
     "sqlite",
     "db",
     "mdb",
     "log",
+];
+
+/// The starts of whole names, whose extensions say nothing or are also those of public files.
+const SECRETS: &[&str] = &[
+    "appsettings.",
+    "auth.json",
+    "composer.json",
+    "composer.lock",
+    "credentials.json",
+    "credentials.yml",
+    "database.yml",
+    "docker-compose.",
+    "error_log",
+    "htpasswd",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+    "id_rsa",
+    "secrets.json",
+    "secrets.yaml",
+    "secrets.yml",
+    "wp-config",
 ];
 
 /// What editors and people add to a file's name when they keep a copy.
@@ -65,7 +90,8 @@ pub fn is_server_side(path: &[u8]) -> bool {
         return false;
     }
     is_server_script(path)
-        || starts_with(name, "wp-config")
+        || SECRETS.iter().any(|start| starts_with(name, start))
+        || name.rsplit(|&byte| byte == b'.').next().is_some_and(|it| is_among(it, &["p12"]))
         || [SOURCES, SETTINGS_AND_DATA, BACKUPS].iter().any(|list| is_among(last, list))
 }
 
@@ -99,7 +125,8 @@ mod tests {
         let names = "a.php a.PHP a.php5 a.phtml a.php. a.php~ #a.php# a.php.bak a.php.txt a.php_old \
                      a.phpbak a.php.gz a.php::$DATA a.php.2024 a.aspx.cs a.jsp a.inc a.py a.py.1 \
                      a.py. a.rb.orig Web.config prod.env dump.sql.gz db.sqlite3 debug.log a.bak \
-                     wp-config.txt a.js~ WEB-INF/web.xml";
+                     wp-config.txt server.pem a.P12 id_rsa database.yml appsettings.Production.json \
+                     a.js~ WEB-INF/web.xml";
         for name in names.split(' ') {
             assert!(is_server_side(format!("/x/{name}").as_bytes()), "{name}");
         }

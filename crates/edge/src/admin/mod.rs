@@ -140,7 +140,8 @@ impl Admin {
             },
             ("/purge", _, true) => {
                 self.authorise(request.headers())?;
-                let order = read::<PurgeOrder>(request).await?;
+                let mut order = read::<PurgeOrder>(request).await?;
+                order.widen_addresses();
                 let purged = order.carry_out(&self.current.edge()).await?;
                 let is_heard = purged.edges.as_ref().is_none_or(|edges| edges.silent.is_empty());
                 let status = if is_heard { StatusCode::OK } else { StatusCode::GATEWAY_TIMEOUT };

@@ -16,6 +16,9 @@ use crate::reply::Reply;
 const URL_BYTES_MAX: usize = 33 << 10;
 const WAIT_MAX: Duration = Duration::from_secs(600);
 
+const PARENTS_NOT_TOLD: &str = "the parent edges were not told, and may send the same responses \
+                                again; purge them first, or put both tiers in one [fleet]";
+
 /// What to purge. URLs and prefixes are `http://host/path`, or `/path` for every host.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -52,6 +55,9 @@ pub struct Purged {
     /// NATS has it, for the rest of the fleet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub published: bool,
+    /// What it could not reach, and how to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// Who answered, if the order was to wait for a fleet.
     #[serde(flatten)]
     pub edges: Option<Confirmations>,
@@ -90,6 +96,7 @@ impl PurgeOrder {
         let unsure = |why| Box::new(Reply::refuse(StatusCode::SERVICE_UNAVAILABLE, why));
         let (scopes, wait) = (self.scopes(edge).map_err(bad)?, self.patience(edge).map_err(bad)?);
         self.check_names().map_err(bad)?;
+        check_hosts(edge, &scopes).map_err(bad)?;
         let receipt = edge.cache.purge(&scopes, self.purge_at(edge.clock.now()));
         let fleet = edge.fleet.as_ref().filter(|_| !self.local);
         let publish = async {
@@ -106,7 +113,27 @@ impl PurgeOrder {
         let named = self.urls.len() + self.prefixes.len() + self.each_tag().count();
         let accepted = usize::from(self.all) + named;
         let names = self.accepted(scopes);
-        Ok(Purged { accepted, names, published: fleet.is_some(), edges: edges.map_err(unsure)? })
+        let has_parents = edge.origins.iter().any(|origin| origin.settings.are_parents);
+        let warning = (has_parents && fleet.is_none()).then(|| PARENTS_NOT_TOLD.to_owned());
+        Ok(Purged {
+            accepted,
+            names,
+            published: fleet.is_some(),
+            warning,
+            edges: edges.map_err(unsure)?,
+        })
+    }
+
+    /// Makes each URL and prefix that names an address, or `localhost`, cover every host.
+    pub(super) fn widen_addresses(&mut self) {
+        for url in self.urls.iter_mut().chain(&mut self.prefixes) {
+            if let Ok((Some(authority), target)) = split_url(url)
+                && purge_names::is_address(authority)
+                && !url.contains(char::is_whitespace)
+            {
+                *url = target;
+            }
+        }
     }
 
     /// Refuses names that would cover less than their sender thinks.
@@ -194,6 +221,19 @@ impl PurgeOrder {
         let tags = self.tags.iter().flat_map(|tags| tags.split([' ', '\t', '\r', '\n', ',']));
         tags.filter(|tag| !tag.is_empty())
     }
+}
+
+/// Refuses a host that no site has. In a fleet, another edge may have it.
+fn check_hosts(edge: &Edge, scopes: &[Scope]) -> Result<(), String> {
+    for scope in scopes.iter().filter(|_| edge.fleet.is_none()) {
+        if let Scope::Url { authority: Some(host), .. }
+        | Scope::Prefix { authority: Some(host), .. } = scope
+            && !edge.router.serves(host.to_ascii_lowercase().as_bytes())
+        {
+            return Err(format!("no site has the host {host:?}; name the host that visitors use"));
+        }
+    }
+    Ok(())
 }
 
 /// A URL's authority if it has one, and its path and query.

@@ -116,6 +116,9 @@ fn check_path(path: &str, is_fixed: bool) -> Result<(), String> {
     if let Some(name) = segments().find_map(|it| it.strip_prefix(':').filter(|it| is_word(it))) {
         return Err(format!("write {{{name}}} for a parameter, or %3A for a colon itself"));
     }
+    if segments().any(|it| it.starts_with('<') && it.ends_with('>')) {
+        return Err("write {id} for a parameter, or percent-encode the brackets".to_owned());
+    }
     if path.ends_with([' ', ';']) || path.contains(" /") || path.contains(",/") {
         return Err(
             "this would be matched as it stands; give each route one path, with no space or \
@@ -136,7 +139,9 @@ fn check_path(path: &str, is_fixed: bool) -> Result<(), String> {
 }
 
 fn check_text(text: &str, key: &str) -> Result<(), String> {
-    for (at, _) in text.match_indices('$') {
+    // JavaScript has names that begin with `$`.
+    let is_script = key == "respond" && text.contains("<script");
+    for (at, _) in text.match_indices('$').filter(|_| !is_script) {
         let rest = text[at + 1..].strip_prefix('{').unwrap_or(&text[at + 1..]);
         let name = rest.split(|c| !is_word_character(c)).next().unwrap_or_default();
         check_variable(name, key, text)?;

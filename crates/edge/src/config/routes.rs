@@ -40,6 +40,8 @@ struct Context<'a> {
     site_name: String,
     /// Some route of the site leads to an origin.
     has_origin: bool,
+    /// One of its routes sends scripts, such as `/**/*.php`, to an origin.
+    has_script_route: bool,
     /// The site's, and then the file's.
     error_pages: Vec<ErrorPage>,
 }
@@ -74,8 +76,21 @@ impl Settings {
             let error_pages =
                 [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
             let has_origin = site.route.iter().any(|route| route.get_ref().origin.is_some());
-            let context =
-                Context { file, base, flags, origins, site, site_name, has_origin, error_pages };
+            let has_script_route = site.route.iter().map(Spanned::get_ref).any(|route| {
+                let pattern = route.path.as_ref().and_then(|path| path.get_ref().parse().ok());
+                route.origin.is_some() && pattern.is_some_and(|it: Pattern| it.names_a_script())
+            });
+            let context = Context {
+                file,
+                base,
+                flags,
+                origins,
+                site,
+                site_name,
+                has_origin,
+                has_script_route,
+                error_pages,
+            };
             for route in &site.route {
                 self.add_route(route, &context)?;
             }
@@ -191,12 +206,14 @@ impl Settings {
             Backend::Files(files) => (Handler::Files, Some(files)),
             Backend::Fixed(at) => match &self.fixed[at] {
                 Fixed::Redirect(_, target) => (Handler::Redirect(target.fixed_path()), None),
-                Fixed::Text(..) => (Handler::Respond, None),
+                Fixed::Text(status, _) if status.as_u16() >= 400 => (Handler::Respond, None),
+                Fixed::Text(..) => (Handler::Redirect(None), None),
             },
         };
+        let restricts = table.restricts() && !matches!(handler, Handler::Redirect(_));
         RouteEntry {
             route: self.routes.len(),
-            restricts: table.restricts().then(|| pattern.folded()),
+            restricts: restricts.then(|| pattern.folded()),
             pattern,
             handler,
             files,
@@ -283,6 +300,9 @@ impl Context<'_> {
         if table.dir.is_none() && table.deployment.is_none() {
             Withheld::Nothing
         } else if table.origin.is_some() {
+            Withheld::ServerSide
+        } else if self.has_script_route && !pattern.names_an_ending() {
+            // The usual layout of a PHP application, whose files lie beside its scripts.
             Withheld::ServerSide
         } else if self.has_origin && !pattern.names_a_script() {
             Withheld::Scripts

@@ -50,11 +50,17 @@ pub(super) fn rules(table: &RouteTable) -> Result<Rules, Problem> {
         key_cookies: patterns(&table.key_cookies),
         remove_cookies: patterns(&table.remove_cookies),
         keep_cookies: table.keep_cookies.is_some().then(|| patterns(&table.keep_cookies)),
-        bypass_cookies: patterns(&table.bypass_cookies),
+        bypass_cookies: names(&table.bypass_cookies).map(without_regex_dot).collect(),
         bypass_headers: headers(&table.bypass_headers),
         ignore_client_no_cache: is_on(&table.ignore_client_no_cache),
         store_without_set_cookie: is_on(&table.store_without_set_cookie),
     })
+}
+
+/// `SESS.*` may be meant as a regular expression. As `SESS*` it matches all that either reading does,
+/// so no login is missed.
+fn without_regex_dot(pattern: &str) -> String {
+    pattern.strip_suffix(".*").map_or_else(|| pattern.to_owned(), |start| format!("{start}*"))
 }
 
 fn by_status(

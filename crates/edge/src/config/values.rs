@@ -213,6 +213,9 @@ read! {
         if text.is_empty() || text.strip_suffix('*').unwrap_or(text).contains(is_odd) {
             return Err(format!("{text:?} is not a name; list each on its own, with * only at its end"));
         }
+        if text.contains(['^', '|', '(', ')', '+', '?', '\\']) || text.ends_with('$') || text.contains("-9]") || text.contains("-z]") {
+            return Err(format!("{text:?} is no regular expression here; list each name, or its start and a *"));
+        }
         Ok(NamePattern(text.to_owned()))
     }
     SiteHost(text) {

@@ -103,6 +103,15 @@ impl Pattern {
         })
     }
 
+    /// Whether it chooses files by their name or its end, as `/dumps/*.sql` does.
+    pub(crate) fn names_an_ending(&self) -> bool {
+        match self.0.last() {
+            Some(Segment::Literal(_)) => true,
+            Some(Segment::Glob(texts)) => texts.last().is_some_and(|ending| !ending.is_empty()),
+            _ => false,
+        }
+    }
+
     /// The same for paths that have been through [`fold`].
     pub(crate) fn folded(&self) -> Pattern {
         let fold_part = |part: &Segment| match part {

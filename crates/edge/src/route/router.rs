@@ -52,8 +52,9 @@ pub(crate) struct RouteEntry {
 /// What answers on a route.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Handler {
+    /// A fixed error, which closes its paths.
     Respond,
-    /// With the path that it leads to, if that is always the same.
+    /// A redirect, with the path that it leads to if that is always the same, or another fixed answer.
     Redirect(Option<Vec<u8>>),
     Origin(usize),
     Files,
@@ -124,6 +125,10 @@ impl Router {
     /// The same route's index, for a path that did not come in a request.
     pub(crate) fn find(&self, authority: &[u8], path: &RequestPath<'_>) -> Option<usize> {
         self.site(authority)?.find(path)
+    }
+
+    pub(crate) fn serves(&self, authority: &[u8]) -> bool {
+        self.site(authority).is_some()
     }
 
     pub(crate) fn find_on_every_site(&self, path: &RequestPath<'_>) -> Vec<usize> {

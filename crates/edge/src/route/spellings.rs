@@ -66,6 +66,14 @@ impl SiteRoutes {
         let mut decisions = Vec::new();
         for reading in &readings.paths {
             decisions.extend(self.matches_of(reading).map(|other| matched.decide(other, reading)));
+            // Symfony and Laravel route `/index.php/admin` as `/admin`.
+            if let Some(script) = script_of(reading) {
+                let closes = |other: &&RouteEntry| {
+                    other.handler == Handler::Respond && !other.pattern.matches(path)
+                };
+                let others = self.matches_of(&reading[script.len()..]).flatten();
+                decisions.extend(others.filter(closes).map(Decision::Take));
+            }
             if let Some(script) = script_of(reading).filter(|_| !entry.pattern.names_a_script()) {
                 let others = self.matches_of(script).flatten();
                 let others = others.filter(|other| matched.is_script_route(other));

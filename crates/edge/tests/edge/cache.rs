@@ -188,8 +188,16 @@ async fn a_client_cannot_shape_what_others_get() {
     let origin = Origin::new(|asked| ok(&[FRESH], format!("{:?} {:?}", asked.headers, asked.body)));
     let edge = Edge::before(&origin);
 
-    let forged =
-        ["x-forwarded-host", "x_forwarded_host", "x-forwarded-proto", "forwarded", "x-real-ip"];
+    let forged = [
+        "x-forwarded-host",
+        "x_forwarded_host",
+        "x-forwarded-proto",
+        "forwarded",
+        "x-real-ip",
+        "x-host",
+        "script_name",
+        "x-middleware-subrequest",
+    ];
     let forged = forged.map(|name| format!("{name}: evil"));
     edge.get_with("/headers", &forged.each_ref().map(String::as_str)).await;
     edge.send("GET", "/body", &[], "evil").await;

@@ -23,6 +23,7 @@ fn a_path_that_would_match_something_else_is_refused_with_the_right_spelling() {
         ("^~ /admin", "no regular expression"),
         ("= /admin", "write \"/admin\""),
         ("/users/:id", "write {id}"),
+        ("/users/<id>", "write {id}"),
         ("/a, /b", "one path"),
         ("/admin;", "one path"),
     ] {
@@ -44,6 +45,9 @@ fn a_value_that_would_be_plain_text_is_refused_with_the_right_spelling() {
         (proxied("headers.set_response.X-Frame-Options = 'DENY always'"), "`always`"),
         (proxied("origin_host = '$host'"), "no variables"),
         (proxied("key_cookies = ['$cookie_lang']"), "no variables"),
+        (proxied("bypass_cookies = ['^SESS']"), "no regular expression"),
+        (proxied("bypass_cookies = ['sid|token']"), "no regular expression"),
+        (proxied("bypass_cookies = ['SESS[a-z0-9]*']"), "no regular expression"),
         (proxied("[log]\naccess = 'access.log main'"), "set `format`"),
         (proxied("[log]\naccess = 'syslog:server=a'"), "standard output"),
         (proxied("[[site]]\nhosts = '_'"), "leave `hosts` out"),
@@ -145,4 +149,14 @@ async fn max_forwards_counts_this_hop_and_at_0_the_edge_answers() {
 
     assert_eq!(edge.send("OPTIONS", "/", &["max-forwards: 3"], "").await.text(), "2");
     assert_eq!(edge.send("POST", "/", &["max-forwards: 0"], "").await.text(), "0");
+}
+
+#[tokio::test]
+async fn a_login_cookie_that_is_written_as_an_expression_still_goes_past_the_cache() {
+    let origin = Origin::counting(&[FRESH]);
+    let edge = Edge::with_route(&origin, "bypass_cookies = ['SESS.*']");
+
+    for cookie in ["cookie: SESSab=1", "cookie: SESS.ab=1"] {
+        assert_eq!(edge.get_with("/", &[cookie]).await.outcome(), "fwd=bypass");
+    }
 }

@@ -202,8 +202,8 @@ async fn a_purge_or_a_write_covers_every_spelling_of_its_host() {
                 for host in spellings {
                     assert!(!is_hit(host).await, "{way} for {named} left {host}");
                 }
-                // A `PURGE` that names only an address covers every host.
-                let covers_all = way == "PURGE" && named.starts_with('[');
+                // On the admin port, an address stands for every host.
+                let covers_all = matches!(way, "urls" | "prefixes") && named.starts_with('[');
                 assert_eq!(is_hit("other.test").await, !covers_all, "{way} for {named}");
             }
         }

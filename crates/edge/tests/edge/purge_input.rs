@@ -25,6 +25,9 @@ async fn the_admin_port_refuses_patterns_lists_and_urls_given_as_tags() {
         ("urls", "/(a|b)", "a pattern"),
         ("urls", "/a/.+", "a pattern"),
         ("urls", "/a$", "a pattern"),
+        ("urls", "//shop.test/a", "a leading `//`"),
+        ("urls", "/a/../b", "a `..`"),
+        ("urls", "/a/:id", "a parameter"),
         ("urls", "/a /b", "several URLs"),
         ("urls", "/a#top\n/b", "several URLs"),
         ("urls", "/a,/b", "several URLs"),
@@ -93,6 +96,7 @@ async fn purge_and_ban_refuse_what_they_do_not_read() {
 
     for (method, target, headers, body, words) in [
         ("PURGE", "/", &["xkey: t"][..], "", "xkey seems to name"),
+        ("PURGE", "/", &["x-cache-key: t"], "", "x-cache-key seems to name"),
         ("PURGE", "/", &["xkey-softpurge: t"], "", "xkey-softpurge seems to name"),
         ("PURGE", "/", &["x-purge-regex: ^/a"], "", "x-purge-regex seems to name"),
         ("PURGE", "/", &["x-cache-tags-pattern: t"], "", "x-cache-tags-pattern seems to name"),
@@ -129,7 +133,6 @@ async fn purge_and_ban_take_headers_that_name_nothing_or_are_listed() {
         ("BAN", "/", &["x-cache-tags: (t)", "x-host: .*", "x-url: .*", "x-content-type: .*"]),
         ("PURGE", "/a", &["x-purge-key: secret", "x-purge-token: secret"]),
         ("PURGE", "/a", &["fastly-soft-purge: 1", "traceparent: 00", "x-datadog-tags: a=b"]),
-        ("PURGE", "/a", &["host: 127.0.0.1:8080"]),
     ] {
         edge.get("/a").await;
 
@@ -137,4 +140,33 @@ async fn purge_and_ban_take_headers_that_name_nothing_or_are_listed() {
 
         assert!(!edge.get("/a").await.is_hit(), "{headers:?}");
     }
+}
+
+#[tokio::test]
+async fn a_host_that_no_site_has_is_refused_and_an_address_stands_for_every_host() {
+    let origin = Origin::counting(&[FRESH]);
+    let site = route_to(&origin).replace("[[site]]", "[[site]]\nhosts = ['shop.test']");
+    let edge = Edge::configured(&(site + "[purge]\nallow = ['127.0.0.1']"));
+    edge.get("/a").await;
+
+    let unknown = order(&edge, json!({ "urls": ["https://www.shop.test/a"] })).await;
+    assert!(unknown.status == 400 && unknown.text().contains("no site has"), "{}", unknown.text());
+    // As a proxy that adds no header would relay a visitor's.
+    assert_eq!(edge.send("PURGE", "/.*", &["host: 127.0.0.1:8080"], "").await.status, 400);
+    assert!(edge.get("/a").await.is_hit());
+
+    order(&edge, json!({ "urls": ["http://localhost:8080/a"] })).await;
+    assert!(!edge.get("/a").await.is_hit());
+}
+
+#[tokio::test]
+async fn a_ban_covers_all_below_its_path_and_may_have_a_header_that_is_ignored() {
+    let origin = Origin::counting(&[FRESH]);
+    let keys = "[purge]\nallow = ['127.0.0.1']\nignore_headers = ['X-Forwarded-Proto']";
+    let edge = Edge::with_route(&origin, keys);
+    edge.get("/a/b").await;
+
+    assert_eq!(edge.send("BAN", "/a/", &["x-forwarded-proto: https"], "").await.status, 200);
+
+    assert!(!edge.get("/a/b").await.is_hit());
 }

@@ -220,3 +220,35 @@ async fn no_other_spelling_of_a_header_that_the_edge_sets_strips_or_keys_on_pass
         ["ours", "guest", "phone", "kept"]
     );
 }
+
+#[tokio::test]
+async fn a_closed_route_holds_behind_a_front_controller() {
+    let origin = echo();
+    let edge = site(&origin, &[("/admin/*", CLOSED), ("/cart/*", "cache = false"), ("/*", "")]);
+
+    are_refused(&edge, 403, &["/index.php/admin/users", "/app.PHP/Admin"]).await;
+    arrive_as_sent(&edge, &["/index.php/cart/1", "/index.php/blog"]).await;
+}
+
+#[tokio::test]
+async fn a_fixed_answer_that_closes_nothing_takes_no_other_page() {
+    let origin = echo();
+    let edge = site(&origin, &[("/health", "respond = 'ok'"), ("/*", "")]);
+
+    arrive_as_sent(&edge, &["/Health", "/health.html"]).await;
+}
+
+#[tokio::test]
+async fn the_files_beside_an_applications_scripts_give_away_no_settings() {
+    let (origin, root) = (echo(), tempfile::tempdir().unwrap());
+    std::fs::create_dir(root.path().join("public")).unwrap();
+    for name in ["config.inc", "db.sqlite", "logo.svg", "public/schema.sql"] {
+        std::fs::write(root.path().join(name), name).unwrap();
+    }
+    let files = |path| format!("[[site.route]]\npath = '{path}'\ndir = {:?}\n", root.path());
+    let scripts = route_to(&origin).replace("/*", "/**/*.php");
+    let edge = Edge::configured(&(scripts + &files("/*") + &files("/public/*.sql")));
+
+    are_refused(&edge, 404, &["/config.inc", "/db.sqlite"]).await;
+    are_refused(&edge, 200, &["/logo.svg", "/public/schema.sql"]).await;
+}

@@ -129,3 +129,13 @@ async fn two_tiers_do_not_add_their_lifetimes_together() {
         assert_eq!(child.get("/").await.text(), "2", "{key}");
     }
 }
+
+#[tokio::test]
+async fn a_purge_of_a_child_alone_says_that_its_parents_were_not_told() {
+    let parent = Edge::with_route(&Origin::counting(&[FRESH]), CHILDREN);
+    let child = Edge::configured(&child_of(&[&parent], "[purge]\nallow = ['127.0.0.1']"));
+
+    let answer = child.send("PURGE", "/", &[], "").await.text();
+
+    assert!(answer.contains("the parent edges were not told"), "{answer}");
+}
