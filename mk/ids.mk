@@ -2,6 +2,9 @@
 
 IDS_LINT := .tools/ids-lint
 IDS_TEST := cargo test --locked -p forestall-publisher --test publisher --
+POSTGRES_TESTS := scripts/with-postgres scripts/with-pgbouncer $(IDS_TEST) --ignored --test-threads 4 postgres
+# Outside the checkout, which the server's user may not be able to reach.
+POSTGRES_18 := /var/tmp/forestall-postgres-18
 BENCH_IDS := cargo run --release --manifest-path bench/Cargo.toml -p bench-ids --
 
 .PHONY: test-ids test-ids-postgres test-ids-cassandra test-ids-example test-ids-long
@@ -11,9 +14,10 @@ test: test-ids
 
 test-ids: test-ids-postgres test-ids-cassandra test-ids-example ## Id filters on real PostgreSQL and Cassandra
 
-test-ids-postgres:
+test-ids-postgres: $(POSTGRES_18)/bin/initdb
 	$(IDS_TEST) --list >/dev/null
-	scripts/with-postgres $(IDS_TEST) --ignored --test-threads 4 postgres::
+	$(POSTGRES_TESTS)
+	TEST_POSTGRES_BIN=$(POSTGRES_18)/bin $(POSTGRES_TESTS)
 
 test-ids-cassandra:
 	$(IDS_TEST) --list >/dev/null
@@ -39,6 +43,9 @@ bench-ids: bench-binary ## The requests that an id filter keeps from an API on C
 
 bench-ids-large: bench-binary ## Memory at 50 million ids, and a refusal's CPU beside a hit's
 	$(BENCH_IDS) large $(ARGS)
+
+$(POSTGRES_18)/bin/initdb:
+	micromamba create --quiet --yes --prefix $(POSTGRES_18) --override-channels -c conda-forge postgresql=18
 
 $(IDS_LINT)/installed:
 	scripts/need python3 python3

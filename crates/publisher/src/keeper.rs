@@ -161,7 +161,7 @@ impl Keeper {
 
     /// A source that cannot count is scanned twice, so that no key is ever held in memory.
     fn count(&self) -> Result<u64, SourceError> {
-        if let Some(rows) = self.set.settings.source.count(&self.job)? {
+        if let Some(rows) = self.set.settings.source.count()? {
             return Ok(rows);
         }
         let mut rows = 0;

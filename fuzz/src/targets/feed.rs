@@ -48,11 +48,10 @@ fn seeds() -> Vec<Vec<u8>> {
         ]),
         join(["user@a.test:5432,[::1]/shop%20a?sslmode=disable&port=1"]),
         join([
-            change(b"R\0\0\0\x07s\0t\0d\0\x02\0name\0\0\0\0\0\0\0\0\0\x01id\0\0\0\0\0\0\0\0\0"),
-            change(b"I\0\0\0\x07N\0\x02nt\0\0\0\x0242"),
+            change(b"table s.t: INSERT: name[text]:'it''s' id[bigint]:42"),
             [&b"dk"[..], &[1; 17]].concat(),
-            change(b"U\0\0\0\x07K\0\x02nt\0\0\0\x0242N\0\x02ut\0\0\0\x0243"),
-            change(b"M\0\0\0\0\0\0\0\0\0beat\0\0\0\0\x011"),
+            change(b"table s.t: UPDATE: old-key: id[bigint]:42 new-tuple: id[bigint]:43"),
+            change(b"message: transactional: 1 prefix: beat, sz: 1 content:1"),
             b"EC42501\0Mdenied\0\0".to_vec(),
         ]),
     ]

@@ -1,6 +1,7 @@
 //! `forestall ids`: publish a database's ids, and announce new ones.
 
 mod announce;
+mod cleanup;
 mod publish;
 mod settings;
 
@@ -23,6 +24,8 @@ enum Command {
     Done(announce::Done),
     /// List a set's open tickets, the oldest first
     Tickets(announce::Tickets),
+    /// Remove what the publisher has made in a database
+    Cleanup(cleanup::Cleanup),
 }
 
 impl Ids {
@@ -31,6 +34,7 @@ impl Ids {
             match self.command {
                 Command::Publish(command) => command.run().await,
                 Command::Announce(command) => command.run().await,
+                Command::Cleanup(command) => command.run().await,
                 Command::Done(command) => command.run().await,
                 Command::Tickets(command) => command.run().await,
             }

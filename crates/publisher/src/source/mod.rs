@@ -107,16 +107,26 @@ impl Source {
         Ok(Source { name, kind })
     }
 
+    /// Removes all that any release of the publisher has made in the database, and names each thing.
+    pub async fn clean_up(&self) -> Result<Vec<String>, String> {
+        match &self.kind {
+            Kind::Postgres(postgres) => {
+                postgres.clean_up().await.map_err(|why| format!("{self}: {why}"))
+            }
+            Kind::File(..) | Kind::Sqlite(_) | Kind::Cassandra(_) => Ok(Vec::new()),
+        }
+    }
+
     pub(crate) fn can_follow(&self) -> bool {
         matches!(self.kind, Kind::Postgres(_))
     }
 
     /// About how many ids there are, if that can be told faster than by a scan.
-    pub(crate) fn count(&self, job: &Job) -> Result<Option<u64>, SourceError> {
+    pub(crate) fn count(&self) -> Result<Option<u64>, SourceError> {
         match &self.kind {
             Kind::Sqlite(sqlite) => sqlite.count().map(Some),
-            Kind::Postgres(postgres) => job.wait(postgres.count()).map(Some),
-            Kind::File(..) | Kind::Cassandra(_) => Ok(None),
+            // PostgreSQL's count would hold the table's lock for as long as it takes.
+            Kind::File(..) | Kind::Postgres(_) | Kind::Cassandra(_) => Ok(None),
         }
     }
 

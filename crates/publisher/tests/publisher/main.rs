@@ -7,6 +7,7 @@
 mod cassandra;
 mod http;
 mod postgres;
+mod postgres_unharmed;
 mod relay;
 mod serving;
 mod sqlite;

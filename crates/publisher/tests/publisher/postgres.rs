@@ -11,7 +11,8 @@ use tokio_postgres::{Client, Config, NoTls};
 use crate::relay::Relay;
 use crate::support::*;
 
-const TABLE: &str = "CREATE TABLE t (id bigint PRIMARY KEY, name text); INSERT INTO t VALUES (1);";
+pub(crate) const TABLE: &str =
+    "CREATE TABLE t (id bigint PRIMARY KEY, name text); INSERT INTO t VALUES (1);";
 const PARTITIONED: &str = "
     CREATE TABLE t (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (100); INSERT INTO t VALUES (1);
@@ -20,24 +21,28 @@ const ATTACH: &str = "ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (100) 
 const STALENESS: Duration = Duration::from_secs(1);
 
 /// A database of the test's own, and a role with the same name and no rights.
-struct Postgres {
-    name: String,
-    admin: Session,
+pub(crate) struct Postgres {
+    pub(crate) name: String,
+    pub(crate) admin: Session,
 }
 
 #[derive(Clone)]
-struct Session(Arc<Client>);
+pub(crate) struct Session(pub(crate) Arc<Client>);
 
-fn server() -> SocketAddr {
+pub(crate) fn server() -> SocketAddr {
     ([127, 0, 0, 1], variable("TEST_POSTGRES_PORT").parse().unwrap()).into()
 }
 
 impl Session {
-    fn open(database: &str) -> Session {
+    pub(crate) fn open(database: &str) -> Session {
+        Session::open_at(server(), database)
+    }
+
+    pub(crate) fn open_at(address: SocketAddr, database: &str) -> Session {
         let mut config = Config::new();
         config.user("postgres").password(variable("TEST_POSTGRES_PASSWORD")).dbname(database);
         block_on(async {
-            let socket = tokio::net::TcpStream::connect(server()).await.unwrap();
+            let socket = tokio::net::TcpStream::connect(address).await.unwrap();
             let (client, connection) = config.connect_raw(socket, NoTls).await.unwrap();
             tokio::spawn(connection);
             Session(Arc::new(client))
@@ -45,20 +50,24 @@ impl Session {
     }
 
     #[track_caller]
-    fn run(&self, sql: &str) {
+    pub(crate) fn run(&self, sql: &str) {
         block_on(self.0.batch_execute(sql)).unwrap();
     }
 
-    fn count(&self, from: &str) -> i64 {
+    pub(crate) fn count(&self, from: &str) -> i64 {
         block_on(self.0.query_one(&format!("SELECT count(*) FROM {from}"), &[])).unwrap().get(0)
     }
 }
 
 impl Postgres {
     /// `sql` calls the role `ME`.
-    fn with(sql: &str) -> Postgres {
+    pub(crate) fn with(sql: &str) -> Postgres {
+        Postgres::encoded("UTF8", sql)
+    }
+
+    fn encoded(encoding: &str, sql: &str) -> Postgres {
         let (name, first) = (format!("test_{:x}", fastrand::u64(..)), Session::open("postgres"));
-        first.run(&format!("CREATE DATABASE {name}"));
+        first.run(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING {encoding}"));
         first.run(&format!("CREATE ROLE {name} LOGIN PASSWORD 'p@ss: wörd'"));
         let postgres = Postgres { admin: Session::open(&name), name };
         postgres.run(sql);
@@ -66,11 +75,11 @@ impl Postgres {
     }
 
     #[track_caller]
-    fn run(&self, sql: &str) {
+    pub(crate) fn run(&self, sql: &str) {
         self.admin.run(&sql.replace(" ME", &format!(" {}", self.name)));
     }
 
-    fn set_at(
+    pub(crate) fn set_at(
         &self,
         address: SocketAddr,
         table: &str,
@@ -87,23 +96,28 @@ impl Postgres {
         set
     }
 
-    fn set(&self, table: &str, key_type: KeyType, mode: Mode) -> SetSettings {
+    pub(crate) fn set(&self, table: &str, key_type: KeyType, mode: Mode) -> SetSettings {
         self.set_at(server(), table, key_type, mode)
     }
 
-    fn set_as_role(&self, query: &str, mode: Mode, password: Option<&str>) -> SetSettings {
+    pub(crate) fn set_as_role(
+        &self,
+        query: &str,
+        mode: Mode,
+        password: Option<&str>,
+    ) -> SetSettings {
         let url = format!("postgres://{0}@{1}/{0}{query}", self.name, server());
         database(&url, "t", KeyType::Int, mode, password)
     }
 
-    fn follow(&self) -> (Running, Reader) {
+    pub(crate) fn follow(&self) -> (Running, Reader) {
         let mut running = Running::start(self.set("t", KeyType::Int, Mode::Follow));
         let reader = running.reader();
         (running, reader)
     }
 }
 
-const PASSWORD: Option<&str> = Some("p@ss: wörd");
+pub(crate) const PASSWORD: Option<&str> = Some("p@ss: wörd");
 
 /// For an id that was committed just now: it is never absent past the bound, and passes in the end.
 #[track_caller]
@@ -188,12 +202,13 @@ fn a_table_swapped_in_by_rename_is_rescanned_and_then_followed() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_publication_that_stops_carrying_the_table_is_mended() {
+fn a_row_that_comes_in_while_the_table_has_another_name_or_identity_is_found() {
     let postgres = Postgres::with(TABLE);
     let (_running, reader) = postgres.follow();
-    postgres.run("ALTER PUBLICATION forestall_public_t DROP TABLE t");
-    postgres.run("INSERT INTO t VALUES (2)");
+    postgres.run("ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (2); ALTER TABLE u RENAME TO t");
     is_never_refused_late(&reader, "2");
+    postgres.run("ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET id = 3 WHERE id = 2; ALTER TABLE t ADD PRIMARY KEY (id)");
+    is_never_refused_late(&reader, "3");
 }
 
 #[test]
@@ -201,7 +216,7 @@ fn a_publication_that_stops_carrying_the_table_is_mended() {
 fn a_table_rewritten_after_the_snapshot_is_not_published_as_empty() {
     let (postgres, relay) = (Postgres::with(TABLE), Relay::to(server()));
     let admin = postgres.admin.clone();
-    relay.before("::text FROM public.t", move || admin.run("ALTER TABLE t ALTER id TYPE int"));
+    relay.before("SAVEPOINT page", move || admin.run("ALTER TABLE t ALTER id TYPE int"));
     let mut set = postgres.set_at(relay.address, "t", KeyType::Int, Mode::Follow);
     // Heartbeats are then a second apart, so it is the scan that must notice.
     set.terms.staleness = Some(NEVER);
@@ -231,13 +246,11 @@ fn row_level_security_is_an_error_and_not_a_short_scan() {
 #[ignore = "needs PostgreSQL"]
 fn what_is_not_streamed_can_be_scanned_but_not_followed() {
     let postgres = Postgres::with(
-        "CREATE TABLE t (n int PRIMARY KEY, id int GENERATED ALWAYS AS (n + 1) STORED);
-         INSERT INTO t VALUES (0); CREATE VIEW v AS SELECT id FROM t;
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+         CREATE VIEW v AS SELECT id FROM t;
          CREATE UNLOGGED TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
     );
-    for (table, words) in
-        [("t", "is generated"), ("v", "streams nothing"), ("u", "streams nothing")]
-    {
+    for (table, words) in [("v", "streams nothing"), ("u", "streams nothing")] {
         assert_says(&Running::fault(postgres.set(table, KeyType::Int, Mode::Follow)), words);
         settles(
             &Running::start(postgres.set(table, KeyType::Int, Mode::Scan)).reader(),
@@ -249,14 +262,24 @@ fn what_is_not_streamed_can_be_scanned_but_not_followed() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_table_without_a_replica_identity_is_refused_before_its_updates_can_break() {
-    let postgres = Postgres::with("CREATE TABLE t (id int UNIQUE); INSERT INTO t VALUES (1)");
-    assert_says(
-        &Running::fault(postgres.set("t", KeyType::Int, Mode::Follow)),
-        "REPLICA IDENTITY FULL",
-    );
-    assert_eq!(postgres.admin.count("pg_publication"), 0);
-    postgres.run("UPDATE t SET id = 2");
+fn a_generated_key_in_a_table_without_a_replica_identity_is_followed() {
+    let postgres =
+        Postgres::with("CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n + 1) STORED)");
+    let (running, reader) = postgres.follow();
+    postgres.run("INSERT INTO t VALUES (1); UPDATE t SET n = 2");
+    is_never_refused_late(&reader, "3");
+    assert_eq!(running.figure("scans"), 1.0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn text_is_followed_in_a_database_that_is_not_in_utf_8() {
+    let postgres = Postgres::encoded("LATIN1", "CREATE TABLE \"café\" (id text PRIMARY KEY)");
+    let mut running = Running::start(postgres.set("café", KeyType::Text, Mode::Follow));
+    let reader = running.reader();
+    postgres.run("INSERT INTO \"café\" VALUES ('crème d''or')");
+    settles(&reader, &["crème d'or"], &["creme"]);
+    assert_eq!(running.figure("scans"), 1.0);
 }
 
 #[test]
@@ -376,7 +399,6 @@ fn each_missing_right_is_named_until_a_plain_role_follows_over_tls() {
 
     assert_says(&fault(&tls, PASSWORD), "REPLICATION");
     postgres.run("ALTER ROLE ME REPLICATION");
-    postgres.run(fault(&tls, PASSWORD).split_once("owner run: ").unwrap().1);
     assert_says(&fault(&tls, PASSWORD), "GRANT");
     postgres.run("GRANT SELECT (id) ON t TO ME");
 

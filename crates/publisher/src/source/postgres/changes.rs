@@ -1,136 +1,163 @@
-//! Reads version 1 of `pgoutput`'s messages, as far as they tell of new keys.
+//! Reads the lines of PostgreSQL's `test_decoding` plugin, as far as they tell of new keys.
+//!
+//! That plugin needs no publication. A publication that carries updates makes them fail on any
+//! table that lacks a replica identity, and stays when the publisher has gone.
 
-use std::collections::HashMap;
-
-use bytes::{Buf, Bytes};
-
-/// What one message means to us.
+/// What one line means to us.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Change {
-    /// An inserted row's key, or an updated row's new one.
-    Key(Bytes),
-    /// From `pg_logical_emit_message`.
-    Message {
-        prefix: Bytes,
-        content: Bytes,
-    },
+pub(super) enum Change<'a> {
+    /// An inserted row's key, or an updated row's new one, in the database's encoding.
+    Key(Vec<u8>),
+    /// From `pg_logical_emit_message`: its prefix, and its content.
+    Message(&'a [u8], &'a [u8]),
     Commit,
     Other,
 }
 
-pub(super) struct Decoder<'a> {
-    relations: &'a [u32],
-    column: &'a str,
-    /// Partitions may order their columns differently.
-    keys: HashMap<u32, KeyColumn>,
+/// A followed table, or one of its partitions or children.
+#[derive(Debug)]
+pub(super) struct Part {
+    /// With its schema, quoted and encoded as the plugin writes it.
+    pub(super) name: Vec<u8>,
+    /// The key's column, likewise.
+    pub(super) column: Vec<u8>,
+    /// An update that changes the key then brings the old row's too.
+    pub(super) has_key_in_identity: bool,
 }
 
-#[derive(Clone, Copy)]
-struct KeyColumn {
-    index: u16,
-    /// An update that changes such a column brings the old value too.
-    is_in_identity: bool,
-}
-
-impl<'a> Decoder<'a> {
-    pub(super) fn new(relations: &'a [u32], column: &'a str) -> Decoder<'a> {
-        Decoder { relations, column, keys: HashMap::new() }
+/// `None` if the line is not understood, or one of `parts` has lost its column.
+pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
+    if line.starts_with(b"COMMIT") {
+        return Some(Change::Commit);
     }
-
-    /// `None` if the message is cut short, or one of our tables has lost its column.
-    pub(super) fn decode(&mut self, mut message: Bytes) -> Option<Change> {
-        let message = &mut message;
-        match message.try_get_u8().ok()? {
-            b'R' => self.relation(message).map(|()| Change::Other),
-            kind @ (b'I' | b'U') => self.row(message, kind == b'U'),
-            b'M' => {
-                take(message, 9)?;
-                let (prefix, len) = (text(message)?, message.try_get_u32().ok()?);
-                Some(Change::Message { prefix, content: take(message, len as usize)? })
-            }
-            b'C' => Some(Change::Commit),
-            _ => Some(Change::Other),
-        }
+    if let Some(rest) = line.strip_prefix(b"message: transactional: 1 prefix: ") {
+        let (prefix, rest) = split_at(rest, b", sz: ")?;
+        return Some(Change::Message(prefix, split_at(rest, b" content:")?.1));
     }
-
-    fn relation(&mut self, message: &mut Bytes) -> Option<()> {
-        let oid = message.try_get_u32().ok()?;
-        if !self.relations.contains(&oid) {
-            return Some(());
-        }
-        let (_schema, _name, _identity) = (text(message)?, text(message)?, take(message, 1)?);
-        for index in 0..message.try_get_u16().ok()? {
-            let (flags, name, _type) =
-                (message.try_get_u8().ok()?, text(message)?, take(message, 8)?);
-            if name == self.column {
-                self.keys.insert(oid, KeyColumn { index, is_in_identity: flags & 1 == 1 });
-                return Some(());
-            }
-        }
+    let Some(rest) = line.strip_prefix(b"table ") else { return Some(Change::Other) };
+    let (name, rest) = until_unquoted(rest, b": ")?;
+    let Ok(at) = parts.binary_search_by(|part| part.name[..].cmp(name)) else {
+        return Some(Change::Other);
+    };
+    let part = &parts[at];
+    let key = if let Some(mut row) = rest.strip_prefix(b"INSERT:") {
+        read_key(&mut row, &part.column)?
+    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE: old-key:") {
+        // An old row leaves out its nulls, and the columns that are not in the identity.
+        let old = read_key(&mut row, &part.column).flatten();
+        row = row.strip_prefix(NEW_ROW)?;
+        read_key(&mut row, &part.column)?.filter(|new| Some(new) != old.as_ref())
+    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE:") {
+        read_key(&mut row, &part.column)?.filter(|_| !part.has_key_in_identity)
+    } else {
         None
-    }
+    };
+    Some(key.map_or(Change::Other, Change::Key))
+}
 
-    fn row(&self, message: &mut Bytes, is_update: bool) -> Option<Change> {
-        // The server describes a table before its first row, so an unknown one is not ours.
-        let Some(key) = self.keys.get(&message.try_get_u32().ok()?) else {
-            return Some(Change::Other);
-        };
-        let mut old = None;
-        while message.try_get_u8().ok()? != b'N' {
-            old = Some(cell(message, key.index)?);
+const NEW_ROW: &[u8] = b" new-tuple:";
+
+/// Reads a row of ` name[type]:value`s. `None` if it lacks `column`; `Some(None)` if that is null or
+/// unchanged.
+fn read_key(row: &mut &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
+    let mut key = None;
+    while !row.is_empty() && !row.starts_with(NEW_ROW) {
+        let (name, rest) = until_unquoted(row.strip_prefix(b" ")?, b"[")?;
+        let (_type, rest) = until_unquoted(rest, b"]:")?;
+        let (value, rest) = rest.split_at(value_length(rest)?);
+        if name == column {
+            key = Some(unquote(value));
         }
-        let new = cell(message, key.index)?;
-        let is_same = is_update && old.map_or(key.is_in_identity, |old| old == new);
-        Some(new.filter(|_| !is_same).map_or(Change::Other, Change::Key))
+        *row = rest;
     }
+    key
 }
 
-/// Reads a tuple, and returns one of its values, unless that is null or unchanged.
-fn cell(message: &mut Bytes, wanted: u16) -> Option<Option<Bytes>> {
-    let mut found = None;
-    for index in 0..message.try_get_u16().ok()? {
-        let value = match message.try_get_u8().ok()? {
-            b'n' | b'u' => None,
-            b't' => Some(message.try_get_u32().ok().and_then(|len| take(message, len as usize))?),
-            _ => return None,
-        };
-        if index == wanted {
-            found = Some(value);
+/// A value ends at the first space outside single quotes.
+fn value_length(text: &[u8]) -> Option<usize> {
+    let mut is_quoted = false;
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'\'' => is_quoted = !is_quoted,
+            b' ' if !is_quoted => return Some(at),
+            _ => {}
         }
     }
-    found
+    (!is_quoted).then_some(text.len())
 }
 
-fn take(message: &mut Bytes, len: usize) -> Option<Bytes> {
-    (len <= message.len()).then(|| message.split_to(len))
+fn unquote(value: &[u8]) -> Option<Vec<u8>> {
+    match value {
+        b"null" | b"unchanged-toast-datum" => None,
+        [b'\'', inside @ .., b'\''] => {
+            // Each quote inside is doubled.
+            let pieces: Vec<_> = inside.split(|&byte| byte == b'\'').step_by(2).collect();
+            Some(pieces.join(&b'\''))
+        }
+        number => Some(number.to_vec()),
+    }
 }
 
-fn text(message: &mut Bytes) -> Option<Bytes> {
-    let text = take(message, message.iter().position(|&byte| byte == 0)?)?;
-    message.advance(1);
-    Some(text)
+/// What stands before and after the first `end` that is outside double quotes.
+fn until_unquoted<'a>(text: &'a [u8], end: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let mut is_quoted = false;
+    for at in 0..text.len() {
+        if text[at] == b'"' {
+            is_quoted = !is_quoted;
+        } else if !is_quoted && text[at..].starts_with(end) {
+            return Some((&text[..at], &text[at + end.len()..]));
+        }
+    }
+    None
+}
+
+fn split_at<'a>(text: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let at = text.windows(separator.len()).position(|window| window == separator)?;
+    Some((&text[..at], &text[at + separator.len()..]))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const RELATION: &[u8] =
-        b"R\0\0\0\x07s\0t\0d\0\x02\0name\0\0\0\0\0\0\0\0\0\x01id\0\0\0\0\0\0\0\0\0";
-    const INSERT: &[u8] = b"I\0\0\0\x07N\0\x02nt\0\0\0\x0242";
-    const SAME_KEY: &[u8] = b"U\0\0\0\x07N\0\x02ut\0\0\0\x0242";
-    const NEW_KEY: &[u8] = b"U\0\0\0\x07K\0\x02nt\0\0\0\x0242N\0\x02ut\0\0\0\x0243";
+    fn key(line: &str, has_key_in_identity: bool) -> Option<Option<String>> {
+        let part = Part { name: b"public.t".into(), column: b"id".into(), has_key_in_identity };
+        Some(match decode(line.as_bytes(), &[part])? {
+            Change::Key(key) => Some(String::from_utf8(key).unwrap()),
+            _ => None,
+        })
+    }
 
     #[test]
-    fn inserts_and_changed_keys_are_found_and_a_cut_message_is_never_passed_over() {
-        let mut decoder = Decoder::new(&[7], "id");
-        let mut decode = |message: &'static [u8]| decoder.decode(Bytes::from_static(message));
-        assert_eq!(decode(RELATION), Some(Change::Other));
-        assert_eq!(decode(INSERT), Some(Change::Key("42".into())));
-        assert_eq!(decode(SAME_KEY), Some(Change::Other));
-        assert_eq!(decode(NEW_KEY), Some(Change::Key("43".into())));
-        for whole in [RELATION, INSERT, NEW_KEY] {
-            assert!((0..whole.len()).all(|len| decode(&whole[..len]).is_none()));
+    fn inserts_and_changed_keys_are_found() {
+        for (line, expected) in [
+            ("table public.t: INSERT: a[text]:null id[bigint]:42", Some("42")),
+            ("table public.t: INSERT: id[character varying]:'it''s ''a'' b'", Some("it's 'a' b")),
+            ("table public.t: INSERT: id[text]:'null'", Some("null")),
+            ("table public.t: INSERT: id[text]:null", None),
+            ("table public.t: UPDATE: id[bigint]:42", None),
+            ("table public.t: UPDATE: old-key: id[bigint]:1 new-tuple: id[bigint]:2", Some("2")),
+            ("table public.t: UPDATE: old-key: id[bigint]:1 new-tuple: id[bigint]:1", None),
+            ("table public.t: UPDATE: old-key: n[bigint]:1 new-tuple: id[bigint]:2", Some("2")),
+            ("table public.t: DELETE: id[bigint]:42", None),
+            ("table public.other: INSERT: id[bigint]:42", None),
+        ] {
+            assert_eq!(key(line, true), Some(expected.map(str::to_owned)), "{line}");
+        }
+        assert_eq!(key("table public.t: UPDATE: id[bigint]:42", false), Some(Some("42".into())));
+    }
+
+    #[test]
+    fn no_name_or_value_can_pass_for_the_key_or_hide_it() {
+        let row = r#" " id[a]:1"["b]:c"[]]:'{} id[x]:2 new-tuple:' bits[bit]:B'01' id[integer]:3"#;
+        assert_eq!(key(&format!("table public.t: INSERT:{row}"), true), Some(Some("3".into())));
+        assert_eq!(key(r#"table public."t: INSERT: id[a]:1": INSERT: a[b]:2"#, true), Some(None));
+    }
+
+    #[test]
+    fn a_row_without_its_key_is_never_passed_over() {
+        for row in [" (no-tuple-data)", " renamed[integer]:1", " id[text]:'cut", ""] {
+            assert_eq!(key(&format!("table public.t: INSERT:{row}"), true), None, "{row}");
         }
     }
 }

@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, NoTls, Row};
 use tokio_rustls::TlsConnector;
 
 use crate::source::url::{PASSWORD_ADVICE, ServerUrl, password};
@@ -19,12 +20,6 @@ use crate::source::{Database, SourceError};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 const PORT: u16 = 5432;
-
-/// Row-level security becomes an error instead of hiding rows, and heartbeats wait for no standby.
-const SESSION: &str = "
-    SET row_security = off; SET synchronous_commit = local; SET statement_timeout = 0;
-    SET idle_in_transaction_session_timeout = 0;
-    SET default_transaction_isolation = 'read committed'";
 
 pub(super) struct Server {
     /// A name, an address, or the folder of a Unix socket.
@@ -34,6 +29,12 @@ pub(super) struct Server {
     pub(super) password: Option<String>,
     pub(super) database: String,
     tls: Option<Arc<ClientConfig>>,
+}
+
+/// A statement and its parameters, sent in one round trip and under no name.
+pub(super) struct Query<'a> {
+    sql: &'a str,
+    parameters: Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>,
 }
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -65,7 +66,8 @@ impl Server {
         })
     }
 
-    /// An ordinary session, which ends when the client is dropped.
+    /// An ordinary session, which ends when the client is dropped. It may lead through a pooler, so
+    /// no setting or prepared statement may outlast a transaction.
     pub(super) async fn client(&self) -> Result<Client, SourceError> {
         let mut config = Config::new();
         config.user(&self.user).dbname(&self.database).application_name("forestall");
@@ -76,7 +78,6 @@ impl Server {
         let session = config.ssl_mode(SslMode::Disable).connect_raw(self.socket().await?, NoTls);
         let (client, connection) = timeout(PATIENCE, session).await.map_err(io::Error::from)??;
         tokio::spawn(connection);
-        client.batch_execute(SESSION).await?;
         Ok(client)
     }
 
@@ -115,6 +116,40 @@ impl Server {
     }
 }
 
+impl<'a> Query<'a> {
+    pub(super) fn new(sql: &'a str) -> Query<'a> {
+        Query { sql, parameters: Vec::new() }
+    }
+
+    pub(super) fn text(mut self, text: &'a str) -> Query<'a> {
+        self.parameters.push((Box::new(text), Type::TEXT));
+        self
+    }
+
+    pub(super) fn bytes(mut self, bytes: &'a [u8]) -> Query<'a> {
+        self.parameters.push((Box::new(bytes), Type::BYTEA));
+        self
+    }
+
+    pub(super) fn oids(mut self, oids: &'a [u32]) -> Query<'a> {
+        self.parameters.push((Box::new(oids), Type::OID_ARRAY));
+        self
+    }
+
+    pub(super) async fn all(self, client: &Client) -> Result<Vec<Row>, tokio_postgres::Error> {
+        let parameters = self.parameters.iter();
+        let parameters: Vec<_> = parameters
+            .map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone()))
+            .collect();
+        client.query_typed(self.sql, &parameters).await
+    }
+
+    pub(super) async fn one(self, client: &Client) -> Result<Row, SourceError> {
+        let row = self.all(client).await?.pop();
+        row.ok_or_else(|| SourceError::Away("the catalog changed while it was read".to_owned()))
+    }
+}
+
 /// Sorts a server's error by its SQLSTATE, and adds what to do.
 pub(super) fn judge(code: &str, message: &str) -> SourceError {
     let advice = match code {
@@ -128,6 +163,9 @@ pub(super) fn judge(code: &str, message: &str) -> SourceError {
             "run ALTER ROLE … REPLICATION for this user"
         }
         "42501" => "GRANT this user USAGE on the schema, and SELECT on the column",
+        "58P01" if message.contains("test_decoding") => {
+            "following needs this plugin, which is in PostgreSQL's contrib package"
+        }
         "53400" => {
             let advice = "each followed set needs two of `max_replication_slots`";
             return SourceError::Away(format!("{message}; {advice}"));

@@ -1,19 +1,16 @@
 //! What must hold for any change stream.
 
-use super::changes::{Change, Decoder};
+use super::changes::{Change, Part, decode};
 use super::replication::Replication;
 
-/// A message with a key, if it is cut short, gives an error. It is never taken for another.
+/// A key comes only from a line about our table.
 pub async fn changes(stream: Vec<u8>) {
     let socket = tokio::io::join(std::io::Cursor::new(stream), tokio::io::sink());
-    let (mut replication, mut decoder) =
-        (Replication::over(Box::new(socket)), Decoder::new(&[7], "id"));
-    while let Ok(message) = replication.next().await {
-        let whole = decoder.decode(message.clone());
-        if matches!(whole, Some(Change::Key(_))) {
-            let mut cut =
-                (0..message.len().min(64)).map(|len| decoder.decode(message.slice(..len)));
-            assert!(cut.all(|change| change.is_none() || change == whole));
+    let mut replication = Replication::over(Box::new(socket));
+    let parts = [Part { name: b"s.t".into(), column: b"id".into(), has_key_in_identity: false }];
+    while let Ok(line) = replication.next().await {
+        if matches!(decode(&line, &parts), Some(Change::Key(_))) {
+            assert!(line.starts_with(b"table s.t: "));
         }
     }
 }

@@ -1,25 +1,26 @@
 //! A column of a PostgreSQL table: scanned, and followed through a temporary logical slot.
 
 mod changes;
+mod cleanup;
 mod connect;
 mod follow;
 #[cfg(feature = "fuzzing")]
 pub(super) mod fuzzing;
 mod replication;
+mod scan;
 mod table;
 
-use std::pin::pin;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use forestall_filter::KeyType;
 use forestall_ids::Mode;
-use futures_util::TryStreamExt;
 use tokio_postgres::Client;
 
 use super::url::ServerUrl;
 use super::{Database, SourceError, Take};
 use crate::feed::Transactions;
-use connect::Server;
+use connect::{Query, Server};
 use replication::Replication;
 use table::Table;
 
@@ -32,6 +33,8 @@ pub(super) struct Postgres {
     column: String,
     key_type: KeyType,
     is_followed: bool,
+    long_lock_warning: Once,
+    publication_warning: Once,
 }
 
 impl Postgres {
@@ -42,44 +45,51 @@ impl Postgres {
             column: database.column.to_owned(),
             key_type: database.key_type,
             is_followed: database.mode == Mode::Follow,
+            long_lock_warning: Once::new(),
+            publication_warning: Once::new(),
         })
-    }
-
-    pub(super) async fn count(&self) -> Result<u64, SourceError> {
-        let client = self.server.client().await?;
-        let table = Table::inspect(&client, self).await?;
-        let sql = format!("SELECT count({}) FROM {}", table.quoted_column(), table.name);
-        Ok(client.query_one(&sql, &[]).await?.get::<_, i64>(0) as u64)
     }
 
     pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
         let client = self.server.client().await?;
         let table = Table::inspect(&client, self).await?;
+        self.drop_old_publication(&client, &table).await?;
         if self.is_followed {
             // A commit that waits for a standby is streamed before a plain snapshot can see it.
             // A new slot's snapshot sees all that was streamed before the slot was made.
             let mut replication = Replication::connect(&self.server).await?;
-            let snapshot = replication.export_snapshot().await?.replace('\'', "''");
-            let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-            client
-                .batch_execute(&format!("{begin}; SET TRANSACTION SNAPSHOT '{snapshot}'"))
-                .await?;
+            scan::begin(&client, Some(&replication.export_snapshot().await?)).await?;
             replication.close().await;
         } else {
             await_transactions(&client, &table).await?;
+            scan::begin(&client, None).await?;
         }
-        let sql = format!("SELECT {}::text FROM {}", table.quoted_column(), table.name);
-        let mut rows = pin!(client.query_raw(&sql, [0; 0]).await?);
-        while let Some(row) = rows.try_next().await? {
-            if let Some(id) = row.try_get::<_, Option<&str>>(0)? {
-                take(id.as_bytes())?;
-            }
-        }
-        if self.is_followed {
-            client.batch_execute("COMMIT").await?;
-        }
+        scan::read(&client, &table, &self.long_lock_warning, take).await?;
         // A table that was rewritten after the snapshot scans as empty.
         table.check_unchanged(&client).await
+    }
+
+    async fn drop_old_publication(
+        &self,
+        client: &Client,
+        table: &Table,
+    ) -> Result<(), SourceError> {
+        match cleanup::drop_publications(client, &table.relations).await {
+            Ok(names) => {
+                names.iter().for_each(|name| tracing::info!("dropped the publication {name}"))
+            }
+            Err(SourceError::Wrong(why)) => self.publication_warning.call_once(|| {
+                tracing::warn!("an earlier release's publication can make updates fail: {why}");
+            }),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Removes all that any release has made in the database, and says what that was.
+    pub(super) async fn clean_up(&self) -> Result<Vec<String>, SourceError> {
+        let names = cleanup::drop_publications(&self.server.client().await?, &[]).await?;
+        Ok(names.iter().map(|name| format!("the publication {name}")).collect())
     }
 }
 
@@ -91,7 +101,7 @@ async fn await_transactions(client: &Client, table: &Table) -> Result<(), Source
         WHERE mode = 'RowExclusiveLock' AND granted AND relation = ANY($1)
           AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     let writers = async || {
-        let rows = client.query(WRITERS, &[&table.relations]).await?;
+        let rows = Query::new(WRITERS).oids(&table.relations).all(client).await?;
         let writers = rows.iter().map(|row| (row.get(0), row.get(1)));
         Ok::<Vec<(String, Option<i32>)>, SourceError>(writers.collect())
     };

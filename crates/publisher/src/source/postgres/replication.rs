@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::connect::{PATIENCE, Server, Socket, judge, needs_password};
-use crate::source::{SourceError, quote};
+use crate::source::SourceError;
 
 /// A server that is decoding a large transaction still speaks twice a minute.
 const SILENCE_MAX: Duration = Duration::from_secs(90);
@@ -34,6 +34,9 @@ impl Replication {
     pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
         let mut this = Replication::over(server.socket().await?);
         timeout(PATIENCE, this.log_in(server)).await.map_err(io::Error::from)??;
+        // Making a slot takes a transaction. Servers before 17 refuse this setting at the start.
+        this.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
+        while !matches!(this.receive().await?, Some(Message::ReadyForQuery(_))) {}
         Ok(this)
     }
 
@@ -48,6 +51,8 @@ impl Replication {
             ("replication", "database"),
             ("application_name", "forestall"),
             ("client_encoding", "UTF8"),
+            // The plugin must quote names as we do when we look for them.
+            ("quote_all_identifiers", "on"),
             ("statement_timeout", "0"),
             ("idle_in_transaction_session_timeout", "0"),
         ];
@@ -95,10 +100,9 @@ impl Replication {
     }
 
     /// Starts to stream the commits from now on, and returns the slot's name.
-    pub(super) async fn start(&mut self, publication: &str) -> Result<String, SourceError> {
+    pub(super) async fn start(&mut self) -> Result<String, SourceError> {
         let (slot, _) = self.create_slot("NOEXPORT_SNAPSHOT").await?;
-        let names = quote(publication).replace('\'', "''");
-        let options = format!("proto_version '1', publication_names '{names}', messages 'true'");
+        let options = r#""include-xids" '0', "skip-empty-xacts" '1'"#;
         self.send(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
         while self.receive().await?.is_some() {}
         Ok(slot)
@@ -106,8 +110,10 @@ impl Replication {
 
     async fn create_slot(&mut self, option: &str) -> Result<(String, Vec<String>), SourceError> {
         let slot = format!("forestall_{:016x}", random());
-        self.send(&format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput {option}"))
-            .await?;
+        self.send(&format!(
+            "CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL test_decoding {option}"
+        ))
+        .await?;
         let mut row = Vec::new();
         loop {
             let Ok(message) = timeout(PATIENCE, self.receive()).await else {
@@ -125,7 +131,7 @@ impl Replication {
         }
     }
 
-    /// The next message of `pgoutput`'s.
+    /// The plugin's next line.
     pub(super) async fn next(&mut self) -> Result<Bytes, SourceError> {
         loop {
             let message = timeout(SILENCE_MAX, self.receive()).await.map_err(io::Error::from)??;

@@ -4,9 +4,8 @@ use forestall_filter::KeyType;
 use tokio_postgres::Client;
 
 use super::Postgres;
+use super::connect::Query;
 use crate::source::{SourceError, find, not_among, not_bytewise, quote, wrong_type};
-
-const NAME_BYTES_MAX: usize = 63;
 
 /// The table named by `$1` and all below it. `link` changes when a part is attached anew.
 const TREE: &str = "
@@ -15,17 +14,22 @@ const TREE: &str = "
         UNION ALL
         SELECT inhrelid, i.xmin::text FROM pg_inherits i JOIN tree ON inhparent = tree.oid)";
 
-/// `ATTACH PARTITION`, `ALTER … USING`, a swap by rename and a change to the publication stream no
-/// rows. Each of them changes this text.
+/// `ATTACH PARTITION`, `ALTER … USING` and a swap by rename stream no rows, and a table that was
+/// rewritten under a scan reads as empty. Each of them changes this text.
 const SHAPE: &str = "
-    SELECT concat(
-        (SELECT string_agg(concat_ws(':', oid, relfilenode, link, attnum, atttypid, attcollation),
-                           ',' ORDER BY oid, link)
-         FROM tree JOIN pg_class USING (oid)
-         LEFT JOIN pg_attribute ON attrelid = oid AND attname = $2),
-        (SELECT string_agg(concat_ws(':', p.oid, p.xmin, r.oid), ',' ORDER BY r.oid)
-         FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid
-         WHERE pubname = $3))";
+    SELECT coalesce(string_agg(concat_ws(':', oid, relfilenode, link, attnum, atttypid, attcollation),
+                               ',' ORDER BY oid, link), '')
+    FROM tree JOIN pg_class USING (oid)
+    LEFT JOIN pg_attribute ON attrelid = oid AND attname = $2";
+
+/// The stream knows tables and columns by name, and what it leaves out depends on the replica
+/// identity. A catalog row's `xmin` changes with either, even if it is then changed back.
+const NAMES: &str = "
+    SELECT coalesce(string_agg(concat_ws(':', c.oid, c.xmin, n.xmin, a.xmin,
+        (SELECT string_agg(indexrelid || '.' || i.xmin, ' ' ORDER BY indexrelid) FROM pg_index i
+         WHERE indrelid = c.oid AND (indisprimary OR indisreplident))), ',' ORDER BY c.oid), '')
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    LEFT JOIN pg_attribute a ON attrelid = c.oid AND attname = $2";
 
 /// The type is the one under any domains.
 const COLUMN: &str = "
@@ -43,27 +47,37 @@ pub(super) struct Table {
     /// With its schema, quoted for SQL.
     pub(super) name: String,
     pub(super) column: String,
-    pub(super) publication: String,
     /// Its OID, and those of its partitions and children.
     pub(super) relations: Vec<u32>,
+    is_followed: bool,
     shape: String,
 }
 
 impl Table {
     pub(super) async fn inspect(client: &Client, source: &Postgres) -> Result<Table, SourceError> {
-        if client.query_one("SELECT pg_is_in_recovery()", &[]).await?.get(0) {
+        if Query::new("SELECT pg_is_in_recovery()").one(client).await?.get(0) {
             let why = "this server is a standby, which may lack committed rows; name the primary";
             return Err(SourceError::Wrong(why.to_owned()));
         }
-        let (name, publication) = find_table(client, &source.table).await?;
+        let name = find_table(client, &source.table).await?;
         let column = find_column(client, &name, &source.column).await?;
-        let mut table =
-            Table { name, column, publication, relations: vec![], shape: String::new() };
+        let mut table = Table {
+            name,
+            column,
+            is_followed: source.is_followed,
+            relations: vec![],
+            shape: String::new(),
+        };
         // First, so that a change during the checks is noticed later.
         table.shape = table.read_shape(client).await?;
         let sql = format!("{TREE} SELECT oid FROM tree WHERE oid IS NOT NULL");
-        table.relations =
-            client.query(&sql, &[&table.name]).await?.iter().map(|r| r.get(0)).collect();
+        table.relations = Query::new(&sql)
+            .text(&table.name)
+            .all(client)
+            .await?
+            .iter()
+            .map(|r| r.get(0))
+            .collect();
         table.check_type(client, source.key_type).await?;
         Ok(table)
     }
@@ -81,13 +95,13 @@ impl Table {
     }
 
     async fn read_shape(&self, client: &Client) -> Result<String, SourceError> {
-        let sql = format!("{TREE} {SHAPE}");
-        Ok(client.query_one(&sql, &[&self.name, &self.column, &self.publication]).await?.get(0))
+        let names = if self.is_followed { NAMES } else { "SELECT ''" };
+        let sql = format!("{TREE} SELECT ({SHAPE}) || ({names})");
+        Ok(Query::new(&sql).text(&self.name).text(&self.column).one(client).await?.get(0))
     }
 
     async fn check_type(&self, client: &Client, key_type: KeyType) -> Result<(), SourceError> {
-        let row = client.query_opt(COLUMN, &[&self.name, &self.column]).await?;
-        let row = row.ok_or_else(|| self.changed())?;
+        let row = Query::new(COLUMN).text(&self.name).text(&self.column).one(client).await?;
         let (kind, is_deterministic): (&str, bool) = (row.get(0), row.get(1));
         let fitting = match kind {
             "int2" | "int4" | "int8" | "numeric" => Some(KeyType::Int),
@@ -110,10 +124,10 @@ impl Table {
     }
 }
 
-/// Takes the name as SQL would, or else to the letter. Returns it in full, and its publication's.
-async fn find_table(client: &Client, name: &str) -> Result<(String, String), SourceError> {
+/// Takes the name as SQL would, or else to the letter. Returns it in full.
+async fn find_table(client: &Client, name: &str) -> Result<String, SourceError> {
     const FIND: &str = "
-        SELECT format('%I.%I', nspname, relname), format('forestall_%s_%s', nspname, relname)
+        SELECT format('%I.%I', nspname, relname)
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE c.oid = to_regclass($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')";
     const ALL: &str = "
@@ -122,19 +136,15 @@ async fn find_table(client: &Client, name: &str) -> Result<(String, String), Sou
         AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema') ORDER BY 1";
     for spelling in [name.to_owned(), quote(name)] {
         let is_syntax = |code: &str| matches!(code, "42601" | "42602" | "0A000");
-        match client.query_opt(FIND, &[&spelling]).await {
-            Ok(Some(row)) => {
-                let publication: &str = row.get(1);
-                let fitting = &publication[..publication.floor_char_boundary(NAME_BYTES_MAX)];
-                return Ok((row.get(0), fitting.to_owned()));
-            }
+        match Query::new(FIND).text(&spelling).all(client).await {
+            Ok(rows) if !rows.is_empty() => return Ok(rows[0].get(0)),
             Err(error) if !error.code().is_some_and(|code| is_syntax(code.code())) => {
                 return Err(error.into());
             }
             _ => {}
         }
     }
-    let known: Vec<_> = client.query(ALL, &[]).await?.iter().map(|row| row.get(0)).collect();
+    let known: Vec<_> = Query::new(ALL).all(client).await?.iter().map(|row| row.get(0)).collect();
     Err(not_among("table", name, &known))
 }
 
@@ -142,6 +152,7 @@ async fn find_column(client: &Client, table: &str, name: &str) -> Result<String,
     const ALL: &str = "
         SELECT attname::text FROM pg_attribute
         WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-    let known: Vec<_> = client.query(ALL, &[&table]).await?.iter().map(|row| row.get(0)).collect();
+    let known: Vec<_> =
+        Query::new(ALL).text(table).all(client).await?.iter().map(|row| row.get(0)).collect();
     find("column", name, known)
 }
