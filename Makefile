@@ -25,7 +25,7 @@ lint: $(NODE_MODULES) ## rustfmt, clippy, the documentation build, ESLint and Sh
 	shellcheck .ci/run scripts/* fuzz/instrument
 
 test-rust: ## The tests that need no other program
-	cargo test --locked --workspace
+	cargo test --locked --workspace --no-fail-fast
 
 test-http-cache: $(NODE_MODULES) ## The public HTTP cache suite; ARGS=--update rewrites its pass list
 	cargo build --locked -p forestall

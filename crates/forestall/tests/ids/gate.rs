@@ -24,9 +24,7 @@ fn an_absent_id_gets_the_apis_own_404_which_nobody_may_keep() {
     );
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &[&route]).ready();
 
-    for request in
-        ["GET /things/7", "HEAD /things/7", "GET /things/%37/?a=b", "GET /x/../things/-1"]
-    {
+    for request in ["GET /things/7", "HEAD /things/7", "GET /things/%37/?a=b", "GET /things/./-1"] {
         let response = edge.ask(request);
         assert!(response.is_filtered() && response.status == 404, "{request}");
         let headers = ["cache-control", "content-type", "x-api", "content-length"];
