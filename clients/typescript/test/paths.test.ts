@@ -44,8 +44,8 @@ test("the filter of the path rules' site is deploy's, byte for byte", async () =
 })
 
 test('so is that of a site with rules, tangled links, a pipe and names that are not UTF-8', async () => {
-  const files = ['_redirects', '_headers', 'a/_headers', 'a/x', 'b/\u212a;\u037e', '\ufeffmark', '.hidden/x', 'a/.well-known/x', '../shared/é/y', '../shared/.z', '../site2/x']
-  const links = { 'a/to-b': '../b', 'b/to-a': '../a', secret: '.hidden/x', loop: 'loop', up: '..', more: '../shared', z: '../shared/.z', twin: '../site2' }
+  const files = ['_redirects', '_headers', 'a/_headers', 'a/x', 'b/\u212a;\u037e', '\ufeffmark', '.hidden/x', '.git/config', 'a/.well-known/x', '../shared/é/y', '../shared/.z', '../site2/x']
+  const links = { 'a/to-b': '../b', 'b/to-a': '../a', through: '.hidden/x', dotted: '.hidden', secret: '.git/config', loop: 'loop', up: '..', more: '../shared', z: '../shared/.z', twin: '../site2' }
   const cwd = makeSite(files, links)
   await run('mkfifo', [join(cwd, 'site/pipe')])
   if (process.platform === 'linux') {

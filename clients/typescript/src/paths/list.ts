@@ -12,6 +12,8 @@ import { printable } from '../errors.js'
 
 /** Links can make a small folder look endless. */
 const NAMES_MAX = 20_000_000
+/** The dot folders that no link may lead into, since they hold history or credentials. */
+const SECRET_FOLDERS = new Set(['.git', '.hg', '.svn', '.ssh', '.aws', '.gnupg'])
 const MEANS_NO_FILE = new Set(['ENOENT', 'ENOTDIR', 'ENAMETOOLONG', 'EACCES', 'EPERM', 'ELOOP'])
 
 export class Listing {
@@ -53,10 +55,16 @@ export class Listing {
     if (trail.some(folder => namesBelow(path, folder) !== undefined)) return skip('it leads to its own folder or an ancestor')
     const ways = this.#bases.map(base => namesBelow(base, path)).filter(names => names !== undefined)
     if (ways.length === 0) return skip('it leads out of the folder; to follow it, allow links into its target')
-    if (!ways.some(names => names.every(isServable))) return skip('it leads to a name that is not served')
     const kind = await ifPresent(stat(bytes(path)))
-    return kind && { path, kind }
+    if (kind === undefined) return undefined
+    if (!ways.some(names => mayLinkTo(names, kind.isDirectory()))) return skip('it leads to a name that is not served')
+    return { path, kind }
   }
+}
+
+/** A link may lead through dot folders, as in a Kubernetes ConfigMap, but not to a hidden file. */
+function mayLinkTo (names: string[], isFolder: boolean): boolean {
+  return (isFolder || names.slice(-1).every(isServable)) && !names.some(name => SECRET_FOLDERS.has(name.toLowerCase()))
 }
 
 /** A file's key: its raw path in Unicode's NFC. Bytes that are not UTF-8 stay as they are. */
