@@ -78,6 +78,7 @@ impl Saved {
                 ["--source", &source, "--table", "things", "--column", "id", "--key", "uuid"];
             let flags: Vec<_> = flags
                 .into_iter()
+                .chain(["--staleness", "10m"])
                 .chain(rate.into_iter().flat_map(|rate| ["--rate", rate]))
                 .collect();
             let start = Instant::now();

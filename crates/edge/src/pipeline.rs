@@ -186,7 +186,11 @@ fn from_origin(
     if let Some(reply) = local::count_forward(&mut request) {
         return Step::Now(reply);
     }
-    match (upgrade, &client.edge().routes[route].gate) {
+    let taken = &client.edge().routes[route];
+    if !taken.site_sets.is_empty() && !request.method.is_safe() {
+        return gate::write(client, route, origin, request, body);
+    }
+    match (upgrade, &taken.gate) {
         (Some(upgrade), _) => {
             request.is_websocket = true;
             Step::later(proxy::websocket(Arc::clone(client), route, origin, request, upgrade))

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::protocol::random;
 use crate::protocol::round::Round;
 use crate::protocol::wire::{
-    Announce, ID_BYTES_MAX, TICKETS_LISTED_MAX, Tickets, VERSION, check_word,
+    Announce, Bare, ID_BYTES_MAX, TICKETS_LISTED_MAX, Tickets, VERSION, check_word,
 };
 use crate::transport::Transport;
 use crate::{Error, Options};
@@ -90,6 +90,27 @@ impl Writer {
         let message = |tickets: Vec<_>| (tickets.len(), Tickets { v: VERSION, tickets });
         let messages: Vec<_> = batches(texts(tickets)).into_iter().map(message).collect();
         self.post_to_all("done", &messages).await
+    }
+
+    /// Waits until no registered reader calls a row absent that was committed before this call.
+    ///
+    /// That holds for a set that follows or watches its source. Any other answers at once, and its
+    /// new ids must be announced.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed.
+    pub async fn sync(&self) -> Result<(), Error> {
+        self.post_to_all("sync", &[(1, Bare { v: VERSION })]).await
+    }
+
+    /// Tells the publishers that their source has rightly lost most of its ids.
+    ///
+    /// # Errors
+    ///
+    /// If any publisher failed.
+    pub async fn confirm(&self) -> Result<(), Error> {
+        self.post_to_all("confirm", &[(1, Bare { v: VERSION })]).await
     }
 
     /// The tickets that are open at any of the publishers, the oldest first.

@@ -13,6 +13,7 @@ use crate::feed::{Record, Saved};
 const VERSION_KEY: &str = "version";
 const VERSION: &[u8] = b"forestall-tickets-1";
 const LEASE_KEY: &str = "lease_ms";
+const ROWS_KEY: &str = "rows";
 const TICKET_PREFIX: &[u8] = b"ticket/";
 
 #[derive(Debug)]
@@ -58,6 +59,19 @@ impl Journal {
         let mut batch = Batch::new();
         batch.put(VERSION_KEY, VERSION).put(LEASE_KEY, lease.as_millis().to_string());
         self.0.write_with(&batch, Durability::Synced)
+    }
+
+    /// About how many ids an earlier run found in this source, or 0.
+    pub(crate) fn rows(&self, source: &str) -> u64 {
+        let text = self.0.get(ROWS_KEY).ok().flatten().unwrap_or_default();
+        let pair = str::from_utf8(&text).ok().and_then(|text| text.split_once(' '));
+        pair.filter(|&(_, name)| name == source)
+            .and_then(|(rows, _)| rows.parse().ok())
+            .unwrap_or(0)
+    }
+
+    pub(crate) fn save_rows(&self, source: &str, rows: u64) -> forestall_store::Result<()> {
+        self.0.put(ROWS_KEY, format!("{rows} {source}"))
     }
 
     /// Every ticket that `records` open is on the disk when this returns.

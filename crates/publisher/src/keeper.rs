@@ -12,15 +12,16 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use twox_hash::XxHash64;
 
-use crate::feed::Rebuild;
+use crate::feed::{BLIND, Rebuild};
 use crate::set::{Scanned, Set};
-use crate::source::{Job, SourceError};
+use crate::source::{Job, SourceError, Stamp};
 use crate::spelling::spell;
 
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(5);
 /// A fault that only the operator can mend may take a whole scan to meet again.
 const RETRY_MAX_IF_WRONG: Duration = Duration::from_secs(60);
+const DISTURBED_PAUSE: Duration = Duration::from_millis(10);
 const REST_PER_SCAN: u32 = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A scan looks at the clock after this many rows, or more often if it is throttled hard.
@@ -36,14 +37,28 @@ pub(crate) struct Keeper {
     /// What the log was last told, so that it is not told again.
     trouble: Option<String>,
     has_warned_of_staleness: bool,
+    has_followed: bool,
+    /// Why the server cannot be followed, if the set runs on without that.
+    unfollowed: Option<String>,
+    /// The last scan held no lock, and met a write.
+    was_disturbed: bool,
 }
 
 impl Keeper {
     pub(crate) fn new(set: Arc<Set>, runtime: Handle) -> Keeper {
         let job = Job::new(runtime.clone(), set.signals.subscribe());
-        let (stream, trouble) = (None, None);
-        let (last_rows, has_warned_of_staleness) = (None, false);
-        Keeper { set, job, runtime, stream, last_rows, trouble, has_warned_of_staleness }
+        Keeper {
+            set,
+            job,
+            runtime,
+            stream: None,
+            last_rows: None,
+            trouble: None,
+            has_warned_of_staleness: false,
+            has_followed: false,
+            unfollowed: None,
+            was_disturbed: false,
+        }
     }
 
     /// Runs until the stop. Before the first snapshot, a wrong setting ends it with an error.
@@ -52,7 +67,14 @@ impl Keeper {
         let (name, every) = (&set.settings.name, set.settings.terms.every);
         let mut retry = RETRY_MIN;
         loop {
+            set.signals.send_modify(|signals| signals.retry = false);
+            let start = Instant::now();
             let round = self.follow().and_then(|()| self.rebuild());
+            let rest = (start.elapsed() * REST_PER_SCAN).min(every);
+            self.was_disturbed = matches!(round, Err(SourceError::Disturbed));
+            if self.was_disturbed && self.job.pause(rest.max(DISTURBED_PAUSE)).is_ok() {
+                continue;
+            }
             retry = if round.is_ok() { RETRY_MIN } else { retry };
             let Err(mut error) = round.and_then(|()| self.pause()) else {
                 continue;
@@ -64,6 +86,7 @@ impl Keeper {
                 error = self.end_stream();
             }
             let is_wrong = matches!(error, SourceError::Wrong(_));
+            let needs_operator = is_wrong || matches!(error, SourceError::Shrunk(_));
             let (source, error) = (set.settings.source.to_string(), error.to_string());
             // A file's reader names the file itself.
             let place = if error.starts_with(&source) { String::new() } else { source + ": " };
@@ -78,19 +101,21 @@ impl Keeper {
                 self.trouble = Some(why);
             }
             // If this is cut short, the next round meets the same cause.
-            let _ = self.job.pause(retry);
-            let retry_max = if is_wrong { RETRY_MAX_IF_WRONG } else { RETRY_MAX };
+            let least = rest.max(RETRY_MIN).min(retry);
+            let _ = self.job.pause(least);
+            let _ = self.job.pause_unless(retry - least, |signals| signals.retry);
+            let retry_max = if needs_operator { RETRY_MAX_IF_WRONG } else { RETRY_MAX };
             retry = (retry * 2).min(retry_max).min(every.max(RETRY_MIN));
         }
     }
 
-    /// Announces can cut the pause short, but cannot keep the database scanning.
+    /// Announces and changes can cut the pause short, but cannot keep the database scanning.
     fn pause(&self) -> Result<(), SourceError> {
         let every = self.set.settings.terms.every;
         let last_scan = self.set.feed().health(clock::now()).last_scan;
         let least = (last_scan * REST_PER_SCAN).min(every);
         self.job.pause(least)?;
-        self.job.pause_unless_hurried(every - least)
+        self.job.pause_unless(every - least, |signals| signals.hurry)
     }
 
     /// Opens the change stream, if the mode needs one and there is none.
@@ -99,7 +124,16 @@ impl Keeper {
         if set.settings.terms.mode != Mode::Follow || self.stream.is_some() {
             return Ok(());
         }
-        let stream = set.settings.source.follow(&self.job, Arc::clone(&set))?;
+        let stream = match set.settings.source.follow(&self.job, Arc::clone(&set)) {
+            Err(SourceError::Wrong(why) | SourceError::Away(why))
+                if set.settings.is_following_optional && !self.has_followed =>
+            {
+                self.unfollowed = Some(why);
+                return Ok(());
+            }
+            stream => stream?,
+        };
+        (self.has_followed, self.unfollowed) = (true, None);
         // Commits from before the stream's start are in no log, so no earlier snapshot will do.
         set.change(|feed, now| feed.start_epoch([random(), random()], now));
         self.stream = Some(self.runtime.spawn(async move {
@@ -126,6 +160,7 @@ impl Keeper {
         }
         let expected = set.feed().expected_rows();
         let expected = expected.map_or_else(|| self.count(), Ok)?;
+        let stamp = self.settled_stamp()?;
         let note = set.feed().note(expected, clock::now());
 
         let mut rebuild = Rebuild::new(&note).map_err(too_large)?;
@@ -143,6 +178,7 @@ impl Keeper {
             add_to_guava(id);
         });
         let built = rebuild.finish(scan)?;
+        self.check_shrinkage(built.rows())?;
         note.ticket_ids().iter().for_each(|id| add_to_guava(id));
 
         let view = PortableView::unverified(built.file()).map_err(too_large)?;
@@ -152,18 +188,48 @@ impl Keeper {
             (file, hash)
         });
         *set.scanned.lock() = Scanned { stats, guava };
-        if set.change(|feed, now| feed.publish(&note, built, now)) {
+        let is_published = set.change(|feed, now| {
+            let is_published = feed.publish(&note, built, now);
+            *set.published_stamp.lock() = stamp.filter(|_| is_published);
+            is_published
+        });
+        if is_published {
+            set.check_now();
             set.counters.scans.fetch_add(1, Relaxed);
             self.report();
         }
         Ok(())
     }
 
-    /// A source that cannot count is scanned twice, so that no key is ever held in memory.
-    fn count(&self) -> Result<u64, SourceError> {
-        if let Some(rows) = self.set.settings.source.count()? {
-            return Ok(rows);
+    /// A watched source's state before a scan, if every later write would show in it.
+    fn settled_stamp(&self) -> Result<Option<Stamp>, SourceError> {
+        let (source, terms) = (&self.set.settings.source, &self.set.settings.terms);
+        loop {
+            let Some(stamp) = source.stamp().filter(|_| terms.is_watched) else { return Ok(None) };
+            // The first scan waits for no writer to finish, since nothing has been seen to change.
+            let wait =
+                if self.last_rows.is_some() { source.quiet_in(&stamp) } else { stamp.settles_in() };
+            if wait.is_zero() {
+                return Ok(Some(stamp));
+            }
+            self.job.pause(wait)?;
         }
+    }
+
+    fn check_shrinkage(&self, rows: u64) -> Result<(), SourceError> {
+        let checked = self.set.shrinkage.lock().check(rows);
+        checked.map_err(|before| {
+            self.set.change(|feed, _| feed.source_shrank());
+            SourceError::Shrunk(format!(
+                "it has {rows} ids where it had {before}, so nothing is called absent; restore \
+                 them, or run `forestall ids confirm {}`",
+                self.set.settings.name
+            ))
+        })
+    }
+
+    /// The first start scans twice, so that no key is ever held in memory.
+    fn count(&self) -> Result<u64, SourceError> {
         let mut rows = 0;
         self.scan(None, &mut |_| rows += 1)?;
         Ok(rows)
@@ -175,7 +241,9 @@ impl Keeper {
         let throttle = settings.throttle.map(u64::from);
         let per_look = throttle.map_or(ROWS_PER_LOOK, |rate| (rate / 20).clamp(1, ROWS_PER_LOOK));
         let (start, mut told, mut rows, mut unseen) = (Instant::now(), Instant::now(), 0, 0);
-        let scan = settings.source.scan(&self.job, &mut |id| {
+        // A watched set can do without claims while writes go on. Any other needs its scan to end.
+        let may_lock = self.was_disturbed && !settings.terms.is_watched;
+        let scan = settings.source.scan(&self.job, may_lock, &mut |id| {
             let advice = |why| SourceError::Wrong(format!("{why}; mend it, or check `key`"));
             take(&spell(settings.terms.key_type, id).map_err(advice)?);
             unseen += 1;
@@ -211,12 +279,22 @@ impl Keeper {
         if self.trouble.take().is_some() || self.last_rows.is_none() {
             tracing::info!("{name}: published {rows} ids in {bytes} bytes, scanned in {scan:.1?}");
         }
+        match &self.unfollowed {
+            _ if self.last_rows.is_some() => {}
+            Some(why) => tracing::warn!(
+                "{name}: nothing is called absent, since the table cannot be followed: {}. To scan \
+                 instead, set `staleness` to the time for which a new row may get a 404",
+                why.replace(char::is_control, " ")
+            ),
+            None if terms.is_blind() => tracing::warn!("{name}: {BLIND}"),
+            None => {}
+        }
         if self.last_rows.replace(rows) != Some(0) && rows == 0 {
             tracing::warn!("{name}: the source has no ids, so every id is absent");
         }
         let needed = 2 * scan + terms.every;
         if terms.mode == Mode::Scan
-            && terms.staleness_after(scan) <= needed
+            && terms.staleness.is_some_and(|bound| bound <= needed)
             && !std::mem::replace(&mut self.has_warned_of_staleness, true)
         {
             tracing::warn!(

@@ -14,10 +14,12 @@ mod publisher;
 mod server;
 mod set;
 mod settings;
+mod shrinkage;
 mod source;
 mod spelling;
+mod watcher;
 
 pub use guava::Funnel;
 pub use publisher::{Publisher, StartError};
 pub use settings::{SetSettings, Settings};
-pub use source::{Database, KeyReader, Source};
+pub use source::{Condition, Database, KeyReader, Source};

@@ -1,4 +1,4 @@
-//! Starts and stops a publisher: its port, and two threads for each set.
+//! Starts and stops a publisher: its port, and each set's threads.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -13,6 +13,8 @@ use crate::journal::{Journal, default_folder};
 use crate::keeper::Keeper;
 use crate::server::Server;
 use crate::set::Set;
+use crate::source::Job;
+use crate::watcher::watch;
 
 /// Scans run on threads of their own, so these only serve.
 const WORKERS: usize = 2;
@@ -59,18 +61,24 @@ impl Publisher {
         let (handle, (fault, faults)) = (runtime.handle().clone(), mpsc::unbounded_channel());
         let (threads, runtime) = (Vec::new(), Some(runtime));
         let mut publisher = Publisher { address, sets: Vec::new(), threads, faults, runtime };
-        for set in sets {
+        for mut set in sets {
+            // Unless its operator has accepted a delay, a set watches a source that lets it.
+            set.terms.is_watched = set.terms.is_blind() && set.source.can_watch();
             let folder = match &state_dir {
                 Some(state_dir) => Ok(state_dir.join(&set.name)),
                 None => default_folder(&set.name, address.port()),
             };
             let opened = folder.and_then(|folder| Journal::open(&folder, set.terms.lease));
             let (journal, saved) = opened.map_err(StartError::Settings)?;
-            let earlier_lease = saved.lease;
-            let set = Arc::new(Set::new(set, saved));
+            let (earlier_lease, rows) = (saved.lease, journal.rows(&set.source.to_string()));
+            let set = Arc::new(Set::new(set, saved, rows));
             publisher.sets.push(Arc::clone(&set));
+            if set.settings.terms.is_watched {
+                let (job, set) = (Job::new(handle.clone(), set.signals.subscribe()), set.clone());
+                publisher.spawn("watch", move || watch(&set, &job))?;
+            }
             let (keeper, fault) = (Keeper::new(Arc::clone(&set), handle.clone()), fault.clone());
-            publisher.spawn("tickets", move || set.keep_journal(&journal, earlier_lease))?;
+            publisher.spawn("tickets", move || set.keep_journal(&journal, earlier_lease, rows))?;
             publisher.spawn("scan", move || {
                 if let Err(why) = keeper.run() {
                     let _ = fault.send(why);

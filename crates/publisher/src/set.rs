@@ -10,13 +10,17 @@ use forestall_ids::protocol::random;
 use forestall_ids::protocol::wire::{Announce, Poll, Reply};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::SetSettings;
 use crate::feed::{Feed, NotAnId, Saved, Wait};
 use crate::journal::Journal;
+use crate::shrinkage::Shrinkage;
+use crate::source::Stamp;
 
 const HOLD_MAX: Duration = Duration::from_secs(30);
+/// Syncs that come within this time share one heartbeat, however many they are.
+const CHECK_PAUSE_MIN: Duration = Duration::from_millis(4);
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
 const DISK_PAUSE: Duration = Duration::from_secs(1);
 
@@ -26,13 +30,18 @@ pub(crate) struct Set {
     feed: Mutex<Feed>,
     /// Wakes held polls.
     news: Notify,
-    /// Wakes waiting announces.
+    /// Wakes waiting announces and syncs.
     progress: Notify,
+    /// Brings the next heartbeat, or the next look at a watched source, forward.
+    check_wanted: Notify,
     /// Wakes the thread that writes tickets.
     records: Condvar,
     is_disk_failing: AtomicBool,
     pub(crate) signals: watch::Sender<Signals>,
     pub(crate) scanned: Mutex<Scanned>,
+    /// A watched source's stamp at the newest snapshot's scan. It is used under the feed's lock.
+    pub(crate) published_stamp: Mutex<Option<Stamp>>,
+    pub(crate) shrinkage: Mutex<Shrinkage>,
     pub(crate) counters: Counters,
 }
 
@@ -43,6 +52,8 @@ pub(crate) struct Signals {
     pub(crate) stream_lost: bool,
     /// Do not wait out the pause.
     pub(crate) hurry: bool,
+    /// What failed the last scan may have been mended.
+    pub(crate) retry: bool,
 }
 
 /// What the newest scan made, beside its snapshot.
@@ -60,6 +71,7 @@ pub(crate) struct Counters {
     pub(crate) failures: AtomicU64,
     pub(crate) rows_read: AtomicU64,
     pub(crate) announces: AtomicU64,
+    pub(crate) syncs: AtomicU64,
     pub(crate) downloads: AtomicU64,
 }
 
@@ -73,17 +85,20 @@ pub(crate) enum WriteError {
 }
 
 impl Set {
-    pub(crate) fn new(settings: SetSettings, saved: Saved) -> Set {
+    pub(crate) fn new(settings: SetSettings, saved: Saved, saved_rows: u64) -> Set {
         let feed = Feed::new(settings.terms.clone(), saved, [random(), random()], clock::now());
         Set {
             settings,
             feed: Mutex::new(feed),
             news: Notify::new(),
             progress: Notify::new(),
+            check_wanted: Notify::new(),
             records: Condvar::new(),
             is_disk_failing: AtomicBool::new(false),
             signals: watch::Sender::default(),
             scanned: Mutex::default(),
+            published_stamp: Mutex::default(),
+            shrinkage: Mutex::new(Shrinkage::new(saved_rows)),
             counters: Counters::default(),
         }
     }
@@ -101,6 +116,7 @@ impl Set {
         self.signals.send_if_modified(|now| std::mem::replace(&mut now.hurry, hurry) != hurry);
         drop(feed);
         self.news.notify_waiters();
+        self.progress.notify_waiters();
         self.records.notify_one();
         result
     }
@@ -147,6 +163,39 @@ impl Set {
         }
     }
 
+    /// Returns once no registered reader can lack a row that was committed before the call.
+    pub(crate) async fn sync(&self) {
+        let Some(mut sync) = self.feed().begin_sync(clock::now()) else { return };
+        self.counters.syncs.fetch_add(1, Relaxed);
+        self.check_now();
+        loop {
+            let progress = self.progress.notified();
+            let wait = self.feed().advance_sync(&mut sync, clock::now());
+            let Wait::Until(until) = wait else { return };
+            let _ = timeout(until.saturating_sub(clock::now()), progress).await;
+        }
+    }
+
+    pub(crate) fn check_now(&self) {
+        self.check_wanted.notify_one();
+    }
+
+    /// Waits until the next heartbeat or look is due: after `pause`, or sooner for a sync.
+    pub(crate) async fn await_next_check(&self, pause: Duration) {
+        sleep(CHECK_PAUSE_MIN).await;
+        let _ = timeout(pause.saturating_sub(CHECK_PAUSE_MIN), self.check_wanted.notified()).await;
+    }
+
+    /// Accepts the scan that was held back for having lost most of its ids.
+    pub(crate) fn confirm(&self) {
+        self.shrinkage.lock().confirm();
+        self.retry_now();
+    }
+
+    pub(crate) fn retry_now(&self) {
+        self.signals.send_modify(|signals| signals.retry = true);
+    }
+
     /// Returns once a crash would no longer open the tickets again, so that the writer retries.
     pub(crate) async fn done(&self, tickets: &[String]) -> Result<(), WriteError> {
         let is_written = self.change(|feed, _| {
@@ -176,10 +225,16 @@ impl Set {
     /// Writes tickets until the stop. Announces that come during one sync share the next.
     ///
     /// Once the claims of the `earlier` lease have run out, the disk is told of the present one.
-    pub(crate) fn keep_journal(&self, journal: &Journal, earlier: Duration) {
+    pub(crate) fn keep_journal(&self, journal: &Journal, earlier: Duration, mut saved_rows: u64) {
         let lease = self.settings.terms.lease;
         let mut lower_at = (earlier > lease).then(|| clock::now() + earlier);
+        let source = self.settings.source.to_string();
         loop {
+            // The next run needs only to know about how many there were.
+            let rows = self.shrinkage.lock().trusted_rows();
+            if rows.abs_diff(saved_rows) > rows / 10 && journal.save_rows(&source, rows).is_ok() {
+                saved_rows = rows;
+            }
             if lower_at.is_some_and(|at| clock::now() >= at) && journal.save_lease(lease).is_ok() {
                 lower_at = None;
             }

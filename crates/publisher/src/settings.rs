@@ -43,6 +43,8 @@ pub struct SetSettings {
     pub source: Source,
     /// What it promises.
     pub terms: Terms,
+    /// In the mode `follow`, whether to run on without claims if the server does not allow that.
+    pub is_following_optional: bool,
     /// The most rows that a scan reads in a second.
     pub throttle: Option<NonZeroU64>,
     /// Turns the Guava route on.

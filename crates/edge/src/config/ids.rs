@@ -48,7 +48,7 @@ pub(super) struct SetTable {
     /// When enforcing, forwards one refusal in so many. [default: 10000]
     audit_every: Option<NonZeroU64>,
     /// `on`, `required` or `off`: whether [creates](../ids.md#creates-through-the-edge) are
-    /// announced. [default: `on`]
+    /// announced, and writes wait for the publisher. [default: `on`]
     #[serde(default)]
     announce: Announce,
     /// The set's URLs at its other publishers.

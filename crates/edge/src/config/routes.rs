@@ -1,8 +1,9 @@
 //! Checks the file's sites and routes, and turns them into the router's.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_headers::NameSet;
@@ -44,6 +45,13 @@ struct Context<'a> {
     has_script_route: bool,
     /// The site's, and then the file's.
     error_pages: Vec<ErrorPage>,
+}
+
+/// Tells each route of a site of the id sets that any of them names.
+fn share_sets(routes: &mut [Route]) {
+    let named = routes.iter().filter_map(|route| Some(route.gate.as_ref()?.set));
+    let sets: Arc<[usize]> = BTreeSet::from_iter(named).into_iter().collect();
+    routes.iter_mut().for_each(|route| route.site_sets = Arc::clone(&sets));
 }
 
 impl Settings {
@@ -91,9 +99,11 @@ impl Settings {
                 has_script_route,
                 error_pages,
             };
+            let first = self.routes.len();
             for route in &site.route {
                 self.add_route(route, &context)?;
             }
+            share_sets(&mut self.routes[first..]);
             self.router.finish_site();
         }
         Ok(())
@@ -172,6 +182,7 @@ impl Settings {
             // A route's own policy is the more specific, even beside a flag.
             admit: table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0),
             gate: ids::gate(table, path, &self.sets, at.base)?,
+            site_sets: Arc::default(),
             compress: table.compress.is_none_or(|switch| switch.0),
             body_bytes_max,
             rate,

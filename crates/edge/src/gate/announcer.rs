@@ -138,18 +138,36 @@ impl Set {
     pub(super) async fn announce_committed(&self, ids: &[String]) {
         let start = Instant::now();
         for id in ids.iter().filter(|id| id.len() <= ID_BYTES_MAX) {
-            let keep_trying = |index| async move {
-                let mut outcome = self.try_announce(index, None, id).await;
-                while outcome.as_ref().is_err_and(Error::is_temporary)
-                    && self.live_lease(index).is_some_and(|lease| start.elapsed() < lease)
-                {
-                    sleep(RETRY_PAUSE).await;
-                    outcome = self.try_announce(index, None, id).await;
-                }
-                outcome
-            };
-            self.announce_to_all(id, keep_trying).await;
+            let send = move |index| self.try_announce(index, None, id);
+            self.announce_to_all(id, |index| self.keep_trying(index, start, send)).await;
         }
+    }
+
+    /// Waits until every reader has all that is committed, or else until their claims have ended.
+    pub(super) async fn sync_all_publishers(&self) -> Result<(), Error> {
+        let (publishers, start) = (&self.announcer.publishers, Instant::now());
+        let send = |index: usize| self.call(index, publishers[index].writer.sync());
+        Round::new(publishers.len()).run(|index| self.keep_trying(index, start, send)).await
+    }
+
+    /// Sends until that works, or until a lease has passed since `start`.
+    async fn keep_trying<T, F>(
+        &self,
+        index: usize,
+        start: Instant,
+        send: impl Fn(usize) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut outcome = send(index).await;
+        while outcome.as_ref().is_err_and(Error::is_temporary)
+            && self.live_lease(index).is_some_and(|lease| start.elapsed() < lease)
+        {
+            sleep(RETRY_PAUSE).await;
+            outcome = send(index).await;
+        }
+        outcome
     }
 
     /// For a write that may yet be committed. Only the operator can say for how long.
@@ -191,30 +209,38 @@ impl Set {
     }
 
     /// Returns whether `id` is of the set's type. If not, no filter will call it absent.
-    ///
-    /// A publisher that has long been silent must not slow the writes that can do without it.
     async fn try_announce(
         &self,
         index: usize,
         ticket: Option<&Ticket>,
         id: &str,
     ) -> Result<bool, Error> {
-        let (publisher, start) = (&self.announcer.publishers[index], Instant::now());
+        let writer = &self.announcer.publishers[index].writer;
         let announce = async {
-            match ticket {
-                Some(ticket) => publisher.writer.announce(ticket, [id]).await,
-                None => publisher.writer.announce_committed([id]).await,
+            let outcome = match ticket {
+                Some(ticket) => writer.announce(ticket, [id]).await,
+                None => writer.announce_committed([id]).await,
+            };
+            match outcome {
+                Err(Error::Refused { status: 422, .. }) => Ok(false),
+                outcome => outcome.map(|()| true),
             }
         };
+        self.call(index, announce).await
+    }
+
+    /// A publisher that has long been silent must not slow the writes that can do without it.
+    async fn call<T>(
+        &self,
+        index: usize,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let (publisher, start) = (&self.announcer.publishers[index], Instant::now());
         let outcome = if self.live_lease(index).is_some() || self.needs_announce() {
-            announce.await
+            call.await
         } else {
             let silent = |_| Err(Error::Invalid("a publisher is silent".to_owned()));
-            timeout(SILENT_PATIENCE, announce).await.unwrap_or_else(silent)
-        };
-        let outcome = match outcome {
-            Err(Error::Refused { status: 422, .. }) => Ok(false),
-            outcome => outcome.map(|()| true),
+            timeout(SILENT_PATIENCE, call).await.unwrap_or_else(silent)
         };
         let mut silent_since = publisher.silent_since.lock();
         *silent_since = outcome.is_err().then(|| silent_since.unwrap_or(start));

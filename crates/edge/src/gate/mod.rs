@@ -7,6 +7,7 @@ mod create;
 mod place;
 mod set;
 mod sets;
+mod sync;
 mod upkeep;
 mod upload;
 
@@ -31,6 +32,7 @@ use crate::reply::{Outcome, Reply, Step};
 pub(crate) use place::IdPlace;
 use set::{Count, Set};
 pub(crate) use sets::Sets;
+pub(crate) use sync::write;
 pub(crate) use upkeep::upkeep;
 
 /// What a route that names a set does with it.
@@ -109,8 +111,8 @@ impl Gate {
         if !edge.filters {
             return since("filters are off");
         }
-        if set.is_distrusted() {
-            return since("the origin had an id that the filter lacked; it waits for a snapshot");
+        if let Some(why) = set.distrust() {
+            return since(why);
         }
         let Ok(path) = RequestPath::parse(request.target.path()) else {
             return Verdict::Maybe(None);
@@ -128,6 +130,9 @@ impl Gate {
             false
         };
         match set.reader.check_if(&id, is_id) {
+            Answer::Absent if has_known_stem(set, &id) => {
+                since("an id may end at a dot, as in /posts/ID.json")
+            }
             Answer::Absent => Verdict::Absent,
             Answer::Passes => Verdict::Maybe(None),
             Answer::OddSpelling => since(why),
@@ -193,6 +198,13 @@ impl Gate {
         (verdict == Some(Verdict::Absent) && set.mode == GateMode::Enforce)
             .then(|| "A 404 from the id filter, without asking the origin.".to_owned())
     }
+}
+
+/// Whether what comes before any of the dots in `id` may be an id, with a format after it.
+fn has_known_stem(set: &Set, id: &[u8]) -> bool {
+    const DOTS_MAX: usize = 8;
+    let dots = (1..id.len()).filter(|&at| id[at] == b'.');
+    dots.enumerate().any(|(count, at)| count == DOTS_MAX || set.reader.may_contain(&id[..at]))
 }
 
 fn is_read(request: &Inbound) -> bool {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::announcer::Announcer;
+use super::sync::Syncs;
 use crate::config::ids::{Announce, GateMode, SetSettings};
 
 const MISMATCHES_MAX: usize = 100;
@@ -24,6 +25,7 @@ pub(super) struct Set {
     pub(super) announce: Announce,
     pub(super) reader: Reader,
     pub(super) announcer: Announcer,
+    pub(super) syncs: Syncs,
     /// One for each worker.
     counts: Vec<Counts>,
     /// Unless it is 0, the gate says "maybe" until the reader has had this many snapshots.
@@ -42,6 +44,7 @@ pub(super) enum Count {
     WrongAbsent,
     Announced,
     AnnounceFailed,
+    SyncFailed,
     Unsettled,
     Unnamed,
 }
@@ -68,6 +71,7 @@ impl Set {
         Ok(Set {
             reader: Reader::start(&urls[0], &reading)?,
             announcer: Announcer::new(&urls, &writing, settle_after)?,
+            syncs: Syncs::default(),
             name,
             mode,
             audit_every,
@@ -93,8 +97,13 @@ impl Set {
         self.counts.iter().map(|counts| counts.0[what as usize].load(Relaxed)).sum()
     }
 
-    pub(super) fn is_distrusted(&self) -> bool {
-        self.distrusted_until.load(Relaxed) != 0
+    /// Why the gate says "maybe" to everything, whatever its claim.
+    pub(super) fn distrust(&self) -> Option<&'static str> {
+        if self.distrusted_until.load(Relaxed) != 0 {
+            Some("the origin had an id that the filter lacked; it waits for a snapshot")
+        } else {
+            self.syncs.is_in_doubt().then_some("a write could not wait for the publisher")
+        }
     }
 
     pub(super) fn note_mismatch(&self, target: &str, status: StatusCode) {
@@ -124,8 +133,9 @@ impl Set {
         }
     }
 
-    /// Trusts the filter again once it has a newer snapshot.
+    /// Trusts the filter again once it has a newer snapshot, and has had time to catch up.
     pub(super) fn review(&self) {
+        self.syncs.review();
         let until = self.distrusted_until.load(Relaxed);
         if until != 0 && self.reader.status().snapshots >= until {
             let _ = self.distrusted_until.compare_exchange(until, 0, Relaxed, Relaxed);

@@ -9,13 +9,14 @@ use crate::edge::Edge;
 use crate::metrics::Reading;
 
 /// Each count's metric, which is `id_` and its key at `/ids`.
-const COUNTS: [(Count, &str, &str); 8] = [
+const COUNTS: [(Count, &str, &str); 9] = [
     (Count::Absent, "id_absent", "Requests for ids that the filter called absent"),
     (Count::Compared, "id_compared", "Absent ids that were forwarded, in the shadow or as audits"),
     (Count::Mismatched, "id_mismatched", "Absent ids that the origin gave no 404"),
     (Count::WrongAbsent, "id_wrong_absent", "Absent ids that the origin gave a 2xx or a 304"),
     (Count::Announced, "id_announced", "Ids that the edge announced"),
     (Count::AnnounceFailed, "id_announce_failures", "Announces that failed"),
+    (Count::SyncFailed, "id_sync_failures", "Waits for a publisher after a write that failed"),
     (
         Count::Unsettled,
         "id_unsettled_writes",
@@ -100,8 +101,8 @@ fn trouble(set: &Set, edge: &Edge) -> Option<String> {
     let status = set.reader.status();
     if !edge.filters {
         Some("filters are off".to_owned())
-    } else if set.is_distrusted() {
-        Some("the origin had an id that the filter lacked".to_owned())
+    } else if let Some(why) = set.distrust() {
+        Some(why.to_owned())
     } else {
         status
             .claim

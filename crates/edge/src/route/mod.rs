@@ -53,6 +53,8 @@ pub(crate) struct Route {
     pub(crate) generations: Generations,
     pub(crate) admit: Admit,
     pub(crate) gate: Option<Gate>,
+    /// The sets that any route of its site names. A write here may add an id to them.
+    pub(crate) site_sets: Arc<[usize]>,
     pub(crate) compress: bool,
     /// The global names and its own.
     pub(crate) request_strip: NameSet,

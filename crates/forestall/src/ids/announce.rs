@@ -1,4 +1,4 @@
-//! `forestall ids announce`, `done` and `tickets`: a writer, for scripts.
+//! `forestall ids announce`, `done`, `tickets` and `confirm`: a writer, for scripts.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -37,6 +37,12 @@ pub(super) struct Done {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Tickets {
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Confirm {
     #[command(flatten)]
     target: Target,
 }
@@ -92,6 +98,13 @@ impl Tickets {
         for ticket in self.target.writer()?.open_tickets().await? {
             writeln!(io::stdout(), "{ticket}")?;
         }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Confirm {
+    pub(super) async fn run(self) -> Outcome {
+        self.target.writer()?.confirm().await?;
         Ok(ExitCode::SUCCESS)
     }
 }

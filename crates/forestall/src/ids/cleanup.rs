@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::Error;
 use forestall_filter::KeyType;
-use forestall_ids::Mode;
 use forestall_publisher::{Database, Source};
 
 use super::settings_in;
@@ -49,8 +48,8 @@ impl Cleanup {
             url: self.source.as_deref().unwrap_or_default(),
             table: "",
             column: "",
+            condition: None,
             key_type: KeyType::Text,
-            mode: Mode::Scan,
             password_file: self.password_file.as_deref(),
             base: Path::new(""),
         };

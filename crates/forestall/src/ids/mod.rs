@@ -2,6 +2,7 @@
 
 mod announce;
 mod cleanup;
+mod lookalikes;
 mod publish;
 mod settings;
 
@@ -24,6 +25,8 @@ enum Command {
     Done(announce::Done),
     /// List a set's open tickets, the oldest first
     Tickets(announce::Tickets),
+    /// Accept that a source has lost most of its ids
+    Confirm(announce::Confirm),
     /// Remove what the publisher has made in a database
     Cleanup(cleanup::Cleanup),
 }
@@ -35,6 +38,7 @@ impl Ids {
                 Command::Publish(command) => command.run().await,
                 Command::Announce(command) => command.run().await,
                 Command::Cleanup(command) => command.run().await,
+                Command::Confirm(command) => command.run().await,
                 Command::Done(command) => command.run().await,
                 Command::Tickets(command) => command.run().await,
             }

@@ -8,9 +8,10 @@ use clap::ValueEnum;
 use forestall_edge::config::Timeout;
 use forestall_filter::KeyType;
 use forestall_publisher::feed::Terms;
-use forestall_publisher::{Database, SetSettings, Source};
+use forestall_publisher::{Condition, Database, SetSettings, Source};
 use serde::Deserialize;
 
+use super::lookalikes;
 use crate::filter::{Key, keys};
 use crate::text::input::{Input, is_standard_stream};
 use crate::text::{parse_delimiter, parse_encoding};
@@ -30,6 +31,9 @@ pub(super) struct SetOptions {
     /// The ids' column; in a CSV or TSV file, its name or its number from 1
     #[arg(long)]
     column: Option<String>,
+    /// Only the rows that meet this count, such as "deleted_at IS NULL"
+    #[arg(long, value_name = "SQL")]
+    r#where: Option<String>,
     /// What the ids spell: text, int or uuid
     #[arg(long, value_name = "TYPE")]
     key: Option<Key>,
@@ -37,7 +41,8 @@ pub(super) struct SetOptions {
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// How the set is kept true: scan, follow or strict [default: scan]
+    /// How the set is kept true: scan, follow or strict [default: follow for PostgreSQL without
+    /// a staleness, and otherwise scan]
     #[arg(long)]
     mode: Option<Mode>,
     /// The share of absent ids that may pass; 0.01 is 1% [default: 0.001]
@@ -49,8 +54,8 @@ pub(super) struct SetOptions {
     /// The longest that a reader may trust one reply [default: 2s]
     #[arg(long, value_name = "DURATION")]
     lease: Option<Timeout>,
-    /// The longest that a new row may be called absent [default: two scans and three pauses, or 2s
-    /// when following]
+    /// The longest that a new row may be called absent [default: 2s; a database server that is
+    /// only scanned needs it set]
     #[arg(long, value_name = "DURATION")]
     staleness: Option<Timeout>,
     /// Read at most this many rows a second
@@ -83,7 +88,7 @@ pub(super) struct SetOptions {
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
-    /// Scan again and again; a new row may be called absent until the next scan
+    /// Scan again and again, and a file or SQLite whenever it changes
     Scan,
     /// Follow PostgreSQL's change stream; a new row may be called absent for a moment
     Follow,
@@ -104,7 +109,7 @@ impl SetOptions {
             };
         }
         let mut options = either!(
-            source table column key password_file mode rate every lease staleness throttle guava
+            source table column r#where key password_file mode rate every lease staleness throttle guava
             max_readers max_tickets delimiter encoding
         );
         // A flag's path is relative to where we run, and not to the file.
@@ -135,7 +140,13 @@ impl SetOptions {
             path => self.file(Path::new(path.unwrap_or(source)), terms.key_type, base)?,
         };
         let guava = self.guava.as_deref().map(str::parse).transpose()?;
-        let settings = SetSettings { name, source, terms, throttle: self.throttle, guava };
+        let is_following_optional =
+            self.mode.is_none() && self.staleness.is_none() && source.can_follow();
+        if is_following_optional {
+            terms.mode = forestall_ids::Mode::Follow;
+        }
+        let throttle = self.throttle;
+        let settings = SetSettings { name, source, terms, is_following_optional, throttle, guava };
         settings.check().map(|()| settings)
     }
 
@@ -147,17 +158,20 @@ impl SetOptions {
         let (table, column) = named.ok_or(
             "a database needs a `table` and a `column`, as in --table products --column id",
         )?;
-        let (key_type, mode, password_file) =
-            (terms.key_type, terms.mode, self.password_file.as_deref());
-        Source::database(Database { url, table, column, key_type, mode, password_file, base })
+        let (key_type, password_file) = (terms.key_type, self.password_file.as_deref());
+        let condition = self.r#where.as_deref().map(Condition::parse).transpose()?;
+        let condition = condition.as_ref();
+        Source::database(Database { url, table, column, condition, key_type, password_file, base })
     }
 
     fn file(&self, path: &Path, key_type: KeyType, base: &Path) -> Result<Source, String> {
         if is_standard_stream(path) {
             return Err("each scan reads the source anew, so it cannot be standard input".into());
         }
-        if self.table.is_some() || self.password_file.is_some() {
-            return Err("a file has no table or password; for SQLite, write sqlite:///path".into());
+        if self.table.is_some() || self.r#where.is_some() || self.password_file.is_some() {
+            return Err(
+                "a file has no table, `where` or password; for SQLite, write sqlite:///path".into(),
+            );
         }
         if self.column.is_none() && (self.header || self.delimiter.is_some()) {
             return Err("`header` and `delimiter` need a `column`".to_owned());
@@ -180,10 +194,14 @@ impl SetOptions {
                 .map_err(wrong("encoding"))?,
             trim: self.trim,
         };
+        let is_text = key_type == KeyType::Text;
         let read = move |path: &Path, take: &mut dyn FnMut(&str) -> Result<(), String>| {
             let read = Input::open(path).and_then(|input| {
-                keys::for_each(input, &options, key_type != KeyType::Text, |key, place| {
-                    take(key).map_err(|why| Error::msg(format!("{place}: {why}")))
+                keys::for_each(input, &options, !is_text, |key, place| {
+                    let checked = if is_text { lookalikes::check(key) } else { Ok(()) };
+                    checked
+                        .and_then(|()| take(key))
+                        .map_err(|why| Error::msg(format!("{place}: {why}")))
                 })
             });
             read.map_err(|error| format!("{error:#}"))

@@ -75,8 +75,11 @@ fn text_is_refused_only_if_it_matches_the_routes_pattern() {
     let routes = [&format!("{BY_PATH}\nid_pattern = 'sku-.+'"), "path = '/bare/{id}'"];
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &routes).ready();
     assert!(edge.ask("GET /things/sku-2").is_filtered());
+    assert!(edge.ask("GET /things/sku-2.json").is_filtered());
     for target in [
         "/things/sku-1",
+        "/things/sku-1.json",
+        "/things/sku-1.tar.gz",
         "/things/sku-%C3%A9",
         "/things/sku-%E9",
         "/things/search",

@@ -9,3 +9,4 @@ mod creates;
 mod gate;
 mod support;
 mod tickets;
+mod writes;

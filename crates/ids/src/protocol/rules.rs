@@ -64,6 +64,12 @@ rules! {
     QuietAfterNewEpoch,
     /// A strict writer announces to every publisher.
     AnnounceToAll,
+    /// A sync waits until the source has given every earlier commit.
+    SyncAwaitsSource,
+    /// After a sync, no claim rests on what was known before it.
+    SyncStopsOlderClaims,
+    /// A sync waits for the readers whose snapshot lacks what a scan found.
+    SyncAwaitsSnapshot,
 }
 
 #[cfg(feature = "simulation")]

@@ -140,6 +140,13 @@ pub struct Leave {
     pub reader: String,
 }
 
+/// The body of `POST …/sync` and `POST …/confirm`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bare {
+    /// [`VERSION`].
+    pub v: u32,
+}
+
 /// The answer to a `POST`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {

@@ -7,6 +7,7 @@ mod log;
 mod readers;
 mod rebuild;
 mod snapshots;
+mod sync;
 mod terms;
 mod tickets;
 mod transactions;
@@ -25,10 +26,15 @@ use log::Log;
 use readers::Readers;
 pub use rebuild::{Built, Note, Rebuild};
 use snapshots::Snapshots;
+pub use sync::PendingSync;
 pub use terms::{Limits, Terms};
 use tickets::Tickets;
 pub use tickets::{Record, Saved};
 pub use transactions::Transactions;
+
+/// Why a set that [cannot see new rows](Terms::is_blind) gives no claims.
+pub(crate) const BLIND: &str = "scans alone miss new rows, so nothing is called absent; use the mode \
+    follow or strict, or set `staleness` to accept that delay";
 
 /// One set, as its publisher knows it.
 #[derive(Debug)]
@@ -38,8 +44,12 @@ pub struct Feed {
     tickets: Tickets,
     /// Claims from earlier epochs may be live until then, with readers that we no longer know.
     quiet_until: Time,
+    /// No claim may rest on what was known of the source before this.
+    synced_at: Time,
     last_scan: Duration,
     last_scan_failed: bool,
+    has_source_changed: bool,
+    has_source_shrunk: bool,
 }
 
 /// One unbroken run of the feed.
@@ -88,8 +98,11 @@ impl Feed {
             epoch: Epoch::new(entropy),
             tickets: Tickets::new(saved),
             terms,
+            synced_at: Time::ZERO,
             last_scan: Duration::ZERO,
             last_scan_failed: false,
+            has_source_changed: false,
+            has_source_shrunk: false,
         }
     }
 
@@ -103,8 +116,10 @@ impl Feed {
 
     /// Takes a poll's acknowledgement. Call it when the poll arrives.
     pub fn acknowledge(&mut self, poll: &Poll) {
-        if let (Some(name), Some(seq)) = (&poll.reader, self.continues(poll)) {
-            self.epoch.readers.acknowledge(name, seq);
+        if let (Some(name), Some(held), Some(seq)) =
+            (&poll.reader, &poll.held, self.continues(poll))
+        {
+            self.epoch.readers.acknowledge(name, held.snapshot, seq);
         }
     }
 
@@ -170,19 +185,31 @@ impl Feed {
     /// How long a reader at the head may be trusted, if its snapshot is as good as a scan that
     /// began at `scanned`.
     fn claim_for(&self, scanned: Time, now: Time) -> Result<Duration, &'static str> {
-        self.check_tickets()?;
+        self.check_operator_needed()?;
         let (known, lapsed) = match self.terms.mode {
             Mode::Strict if self.last_scan_failed => return Err("the last scan failed"),
             Mode::Strict => return Ok(self.terms.lease),
             _ if !Rule::ClaimWithinStaleness.holds() => return Ok(self.terms.lease),
-            Mode::Follow => (self.epoch.heartbeat, "the change stream is behind, or lost"),
+            Mode::Follow => (
+                self.epoch.heartbeat,
+                "the change stream is behind, or lost; see the publisher's log",
+            ),
+            _ if self.terms.is_watched => (Some(scanned), "the source has changed since its scan"),
             _ => (Some(scanned), "the snapshot is older than the staleness bound"),
         };
-        let left = known.map(|known| (known + self.staleness()).saturating_sub(now));
+        let known = known.filter(|&known| known >= self.synced_at);
+        let left = known.map(|known| (known + self.terms.staleness_bound()).saturating_sub(now));
         left.filter(|left| !left.is_zero()).map(|left| left.min(self.terms.lease)).ok_or(lapsed)
     }
 
-    fn check_tickets(&self) -> Result<(), &'static str> {
+    /// The causes for giving no claims that do not pass by themselves.
+    fn check_operator_needed(&self) -> Result<(), &'static str> {
+        if self.terms.is_blind() {
+            return Err(BLIND);
+        }
+        if self.has_source_shrunk {
+            return Err("the source has lost most of its ids; see `forestall ids confirm`");
+        }
         let is_past_cap = self.tickets.id_count() > self.terms.limits.tickets;
         if (is_past_cap || self.has_forgotten()) && Rule::CapStopsClaims.holds() {
             return Err("too many tickets were left open; see `forestall ids tickets`");
@@ -191,7 +218,7 @@ impl Feed {
     }
 
     fn why_no_snapshot(&self) -> &'static str {
-        self.check_tickets().err().unwrap_or("the first scan is not finished")
+        self.check_operator_needed().err().unwrap_or("the first scan is not finished")
     }
 
     /// Whether a write may be open whose ids are not known. No snapshot can be made meanwhile.
@@ -305,18 +332,10 @@ impl Feed {
         self.epoch.snapshots.file().cloned()
     }
 
-    /// The staleness bound as it stands.
-    pub fn staleness(&self) -> Duration {
-        self.terms.staleness_after(self.last_scan)
-    }
-
     /// The set's figures.
     pub fn health(&self, now: Time) -> Health {
         let newest = self.epoch.snapshots.newest();
-        let known = match self.terms.mode {
-            Mode::Follow => newest.and(self.epoch.heartbeat),
-            _ => newest.map(|newest| newest.scanned),
-        };
+        let known = newest.and(self.current_as_of());
         let claim = newest.map(|newest| self.claim_for(newest.scanned, now));
         Health {
             trouble: claim.unwrap_or(Err(self.why_no_snapshot())).err(),
@@ -336,7 +355,7 @@ impl Feed {
 pub struct Health {
     /// Why no claims are given.
     pub trouble: Option<&'static str>,
-    /// Since the newest scan began, or the last heartbeat was sent.
+    /// Since the newest scan began or was found to be current, or the last heartbeat was sent.
     pub age: Option<Duration>,
     /// In the newest scan.
     pub rows: u64,

@@ -9,15 +9,17 @@ pub(super) struct Readers(BTreeMap<String, Reader>);
 
 #[derive(Debug, Default)]
 struct Reader {
+    snapshot: u64,
     acknowledged: u64,
     /// No claim of its outlasts this.
     lease_until: Time,
 }
 
 impl Readers {
-    /// Polls may arrive late and out of order, so the number never falls.
-    pub(super) fn acknowledge(&mut self, name: &str, seq: u64) {
+    /// Polls may arrive late and out of order, so the numbers never fall.
+    pub(super) fn acknowledge(&mut self, name: &str, snapshot: u64, seq: u64) {
         if let Some(reader) = self.0.get_mut(name) {
+            reader.snapshot = reader.snapshot.max(snapshot);
             reader.acknowledged = reader.acknowledged.max(seq);
         }
     }
@@ -43,6 +45,11 @@ impl Readers {
     /// A reader that is gone has no claim, and so is not behind.
     pub(super) fn is_behind(&self, name: &str, seq: u64) -> bool {
         self.0.get(name).is_some_and(|reader| reader.acknowledged < seq)
+    }
+
+    /// The number of the newest snapshot that a reader has said it holds.
+    pub(super) fn snapshot(&self, name: &str) -> Option<u64> {
+        self.0.get(name).map(|reader| reader.snapshot)
     }
 
     pub(super) fn remove(&mut self, name: &str) {

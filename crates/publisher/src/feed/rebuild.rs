@@ -68,11 +68,13 @@ impl Feed {
         self.epoch.snapshots.newest().map(|newest| newest.rows + newest.new_ids)
     }
 
-    /// Whether the filter has filled past its rate, or the log is about to lose its start.
+    /// Whether the source has changed, the filter has filled past its rate, or the log is about to
+    /// lose its start.
     pub(crate) fn needs_rebuild(&self) -> bool {
         self.epoch.snapshots.newest().is_none_or(|newest| {
             let added = self.epoch.log.head() - newest.offer.seq;
-            newest.rows + newest.new_ids > newest.capacity
+            self.has_source_changed
+                || newest.rows + newest.new_ids > newest.capacity
                 || added > self.terms.limits.log as u64 / 2
         })
     }
@@ -135,14 +137,20 @@ impl Feed {
         }
         let scanned = if Rule::AgeFromScanStart.holds() { note.started } else { now };
         let newest = Newest { offer, file, scanned, rows, capacity: note.capacity, new_ids: 0 };
-        self.epoch.snapshots.publish(newest, change, now);
+        self.epoch.snapshots.publish(newest, change);
         (self.last_scan, self.last_scan_failed) = (now - note.started, false);
+        (self.has_source_changed, self.has_source_shrunk) = (false, false);
         true
     }
 
     /// Notes that a rebuild came to nothing.
     pub fn scan_failed(&mut self) {
         self.last_scan_failed = true;
+    }
+
+    /// Stops claims until a scan is published, since one has lost most of the ids.
+    pub(crate) fn source_shrank(&mut self) {
+        self.has_source_shrunk = true;
     }
 }
 
@@ -212,6 +220,11 @@ impl<'a> Rebuild<'a> {
 }
 
 impl Built {
+    /// How many rows the scan found.
+    pub(crate) fn rows(&self) -> u64 {
+        self.rows
+    }
+
     /// The snapshot's file.
     pub fn file(&self) -> &Bytes {
         &self.file

@@ -24,7 +24,7 @@ pub(super) struct Snapshots {
 pub(super) struct Newest {
     pub(super) offer: Offer,
     pub(super) file: Bytes,
-    /// When its scan began.
+    /// When its scan began, or the source was last seen unchanged since.
     pub(super) scanned: Time,
     pub(super) rows: u64,
     /// The ids that it was sized for.
@@ -41,7 +41,8 @@ pub(super) struct Known {
     pub(super) scanned: Time,
     /// The newest snapshot is worth its download.
     pub(super) is_outdated: bool,
-    last_used: Time,
+    /// `None` until a reader holds it, so that frequent scans push out none that is in use.
+    last_used: Option<Time>,
 }
 
 /// How a new snapshot differs from the one before.
@@ -71,8 +72,21 @@ impl Snapshots {
 
     pub(super) fn touch(&mut self, number: u64, now: Time) -> Option<Known> {
         let known = self.known.get_mut(&number)?;
-        known.last_used = now;
+        known.last_used = Some(now);
         Some(*known)
+    }
+
+    /// The time up to which this snapshot and the log have every row.
+    pub(super) fn scanned(&self, number: u64) -> Option<Time> {
+        self.known.get(&number).map(|known| known.scanned)
+    }
+
+    /// Makes the newest snapshot, and those that are as good, count as scanned at the time `at`.
+    pub(super) fn renew(&mut self, at: Time) {
+        let Some(newest) = &mut self.newest else { return };
+        newest.scanned = newest.scanned.max(at);
+        let as_good = self.known.values_mut().filter(|known| known.covers == newest.offer.number);
+        as_good.for_each(|known| known.scanned = newest.scanned);
     }
 
     pub(super) fn grow(&mut self, is_new_id: bool) {
@@ -85,7 +99,7 @@ impl Snapshots {
         self.newest().map_or(1, |newest| newest.offer.number + 1)
     }
 
-    pub(super) fn publish(&mut self, newest: Newest, change: Change, now: Time) {
+    pub(super) fn publish(&mut self, newest: Newest, change: Change) {
         let (number, scanned) = (newest.offer.number, newest.scanned);
         for known in self.known.values_mut() {
             if known.covers + 1 == number && change != Change::Replaced {
@@ -98,7 +112,7 @@ impl Snapshots {
         {
             self.known.remove(&unused);
         }
-        let known = Known { covers: number, scanned, is_outdated: false, last_used: now };
+        let known = Known { covers: number, scanned, is_outdated: false, last_used: None };
         self.known.insert(number, known);
         self.newest = Some(newest);
     }

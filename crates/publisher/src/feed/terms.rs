@@ -5,7 +5,8 @@ use std::time::Duration;
 use forestall_filter::KeyType;
 use forestall_ids::Mode;
 
-const FOLLOW_STALENESS: Duration = Duration::from_secs(2);
+/// The default bound of a set that follows or watches its source.
+pub(super) const LIVE_STALENESS: Duration = Duration::from_secs(2);
 
 /// What a set promises.
 #[derive(Clone, Debug)]
@@ -22,6 +23,8 @@ pub struct Terms {
     pub lease: Duration,
     /// The staleness bound, if it is not the mode's default.
     pub staleness: Option<Duration>,
+    /// Whether its source is looked at between scans, and scanned when it has changed.
+    pub is_watched: bool,
     /// Its limits.
     pub limits: Limits,
 }
@@ -49,6 +52,7 @@ impl Terms {
             every: Duration::from_secs(60),
             lease: Duration::from_secs(2),
             staleness: None,
+            is_watched: false,
             limits: Limits {
                 readers: 256,
                 tickets: 100_000,
@@ -58,11 +62,16 @@ impl Terms {
         }
     }
 
-    /// The staleness bound, when the last scan took `scan`.
-    pub fn staleness_after(&self, scan: Duration) -> Duration {
+    /// The age of its knowledge at which claims end.
+    pub fn staleness_bound(&self) -> Duration {
         self.staleness.unwrap_or(match self.mode {
-            Mode::Follow => FOLLOW_STALENESS,
-            _ => 2 * scan + 3 * self.every,
+            Mode::Follow => LIVE_STALENESS,
+            _ => LIVE_STALENESS.max(self.lease),
         })
+    }
+
+    /// Whether new rows would be called absent until the next scan, and nobody has accepted that.
+    pub fn is_blind(&self) -> bool {
+        self.mode == Mode::Scan && self.staleness.is_none() && !self.is_watched
     }
 }

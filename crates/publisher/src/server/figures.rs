@@ -30,10 +30,7 @@ struct Figure {
 
 /// Why the set gives no claims, and its figures.
 fn read(set: &Set) -> (Option<&'static str>, Vec<Figure>) {
-    let (health, staleness) = {
-        let feed = set.feed();
-        (feed.health(clock::now()), feed.staleness())
-    };
+    let (health, terms) = (set.feed().health(clock::now()), &set.settings.terms);
     // What was added since the scan raises the fill as random keys would.
     let stats = set.scanned.lock().stats.map(|(stats, probes)| {
         let probes_per_bit = health.new_ids as f64 * f64::from(probes) / stats.bits as f64;
@@ -41,7 +38,8 @@ fn read(set: &Set) -> (Option<&'static str>, Vec<Figure>) {
         (fill, stats.false_positive_rate.max(fill.powi(probes.into())))
     });
     let (fill, rate) = stats.unzip();
-    let staleness = (set.settings.terms.mode != Mode::Strict).then_some(staleness.as_secs_f64());
+    let staleness = (terms.mode != Mode::Strict && !terms.is_blind())
+        .then(|| terms.staleness_bound().as_secs_f64());
     let gauge = |name, help, value| Figure { name, help, kind: MetricType::Gauge, value };
     let count = |name, help, value: usize| gauge(name, help, Some(value as f64));
     let counter = |name, help, value: &std::sync::atomic::AtomicU64| Figure {
@@ -51,7 +49,7 @@ fn read(set: &Set) -> (Option<&'static str>, Vec<Figure>) {
     let (age, counters) = (health.age.map(|age| age.as_secs_f64()), &set.counters);
     let figures = vec![
         count("claiming", "1 while readers get claims", health.trouble.is_none().into()),
-        gauge("age_seconds", "Since the newest scan began, or the last heartbeat left", age),
+        gauge("age_seconds", "Since the filter was last known to have every row", age),
         gauge("staleness_seconds", "The age at which claims end", staleness),
         gauge("fill", "The share of the filter's bits that is set", fill),
         gauge("false_positive_rate", "The rate that follows from the fill", rate),
@@ -68,6 +66,7 @@ fn read(set: &Set) -> (Option<&'static str>, Vec<Figure>) {
         counter("source_failures", "Scans and streams that failed", &counters.failures),
         counter("read_rows", "Rows that scans have read", &counters.rows_read),
         counter("announces", "Announces that were taken", &counters.announces),
+        counter("syncs", "Waits of writers for their commits to reach readers", &counters.syncs),
         counter("downloads", "Snapshots that were sent", &counters.downloads),
     ];
     (health.trouble, figures)

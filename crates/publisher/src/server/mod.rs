@@ -100,7 +100,8 @@ impl Server {
     async fn answer(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let parts: Vec<_> = head.uri.path().trim_end_matches('/').split('/').skip(1).collect();
-        let is_post = matches!(parts[..], ["sets", _, "announce" | "done" | "leave"]);
+        let is_post =
+            matches!(parts[..], ["sets", _, "announce" | "done" | "sync" | "confirm" | "leave"]);
         match (&head.method, is_post) {
             (&Method::OPTIONS, _) => return Ok(preflight()),
             (&Method::POST, true) | (&Method::GET | &Method::HEAD, false) => {}
@@ -119,11 +120,13 @@ impl Server {
             ["sets", name, "leave"] => routes::leave(set(name, Access::Readers)?, body).await,
             ["sets", name, "announce"] => routes::announce(set(name, Access::Writers)?, body).await,
             ["sets", name, "done"] => routes::done(set(name, Access::Writers)?, body).await,
+            ["sets", name, "sync"] => routes::sync(set(name, Access::Writers)?, body).await,
+            ["sets", name, "confirm"] => routes::confirm(set(name, Access::Writers)?, body).await,
             ["sets", name, "tickets"] => routes::tickets(set(name, Access::Writers)?, &head.uri),
             _ => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
                 "this port has /healthz, /metrics, and under /sets/NAME: feed, snapshots/HASH, \
-                 guava, leave, announce, done and tickets",
+                 guava, leave, announce, done, sync, confirm and tickets",
             )),
         }
     }

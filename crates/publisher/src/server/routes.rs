@@ -1,8 +1,8 @@
 //! The routes that carry the protocol's messages.
 
 use forestall_ids::protocol::wire::{
-    Announce, ID_BYTES_MAX, Leave, MESSAGE_BYTES_MAX, Poll, Receipt, TICKETS_LISTED_MAX, Tickets,
-    VERSION, check_version, check_word,
+    Announce, Bare, ID_BYTES_MAX, Leave, MESSAGE_BYTES_MAX, Poll, Receipt, TICKETS_LISTED_MAX,
+    Tickets, VERSION, check_version, check_word,
 };
 use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
@@ -33,6 +33,18 @@ pub(super) async fn done(set: &Set, body: Incoming) -> Result<Response, Refusal>
     let Tickets { tickets, .. } = read(body).await?;
     set.done(&tickets).await?;
     Ok(receipt(tickets.len()))
+}
+
+pub(super) async fn sync(set: &Set, body: Incoming) -> Result<Response, Refusal> {
+    read::<Bare>(body).await?;
+    set.sync().await;
+    Ok(receipt(1))
+}
+
+pub(super) async fn confirm(set: &Set, body: Incoming) -> Result<Response, Refusal> {
+    read::<Bare>(body).await?;
+    set.confirm();
+    Ok(receipt(1))
 }
 
 pub(super) async fn leave(set: &Set, body: Incoming) -> Result<Response, Refusal> {

@@ -1,10 +1,12 @@
 //! A file of ids. Whoever starts the publisher supplies the reading of its text.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
-use super::{SourceError, Take};
+use super::{SourceError, Stamp, Take};
+
+/// A file that changed more recently than this may still be being written.
+const QUIET: Duration = Duration::from_millis(500);
 
 /// Opens the file at a path, and gives each of its keys to the function. It passes that function's
 /// errors on, with the line that they are about.
@@ -24,19 +26,17 @@ pub(super) fn scan(path: &Path, read: &KeyReader, take: Take<'_>) -> Result<(), 
     outcome.map_err(SourceError::Wrong)
 }
 
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    len: u64,
-    modified: (i64, i64),
+/// How long to leave a file that has just changed, so that it is not read half written.
+pub(super) fn quiet_in(stamp: &Stamp) -> Duration {
+    QUIET.saturating_sub(stamp.age()).max(stamp.settles_in())
 }
 
 fn stamp(path: &Path) -> Result<Stamp, SourceError> {
     let unread = |error| SourceError::Wrong(format!("{error}; check the path and its permissions"));
-    let file = fs::metadata(path).map_err(unread)?;
-    if !file.is_file() {
+    let stamp = Stamp::of(path).map_err(unread)?;
+    if !path.is_file() {
         let why = "each scan reads the source anew, so it must be a plain file";
         return Err(SourceError::Wrong(why.to_owned()));
     }
-    Ok(Stamp { inode: file.ino(), len: file.len(), modified: (file.mtime(), file.mtime_nsec()) })
+    Ok(stamp)
 }

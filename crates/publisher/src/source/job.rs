@@ -47,10 +47,14 @@ impl Job {
         })
     }
 
-    pub(crate) fn pause_unless_hurried(&self, time: Duration) -> Result<(), SourceError> {
+    pub(crate) fn pause_unless(
+        &self,
+        time: Duration,
+        is_cut_short: fn(&Signals) -> bool,
+    ) -> Result<(), SourceError> {
         let mut signals = self.signals.clone();
         self.wait(async {
-            let _ = tokio::time::timeout(time, signals.wait_for(|signals| signals.hurry)).await;
+            let _ = tokio::time::timeout(time, signals.wait_for(is_cut_short)).await;
             Ok(())
         })
     }

@@ -2,28 +2,32 @@
 //! row becomes a 404 for that row.
 
 mod cassandra;
+mod condition;
 mod file;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod job;
 mod postgres;
 mod sqlite;
+mod stamp;
 mod url;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use forestall_filter::KeyType;
-use forestall_ids::Mode;
 use futures_util::future::BoxFuture;
 
 use crate::set::Set;
 use cassandra::Cassandra;
+pub use condition::Condition;
 pub use file::KeyReader;
 pub(crate) use job::Job;
 use postgres::Postgres;
 use sqlite::Sqlite;
+pub(crate) use stamp::Stamp;
 use url::ServerUrl;
 
 /// A file or a database's column.
@@ -50,10 +54,10 @@ pub struct Database<'a> {
     pub table: &'a str,
     /// The column.
     pub column: &'a str,
+    /// Which rows count, if not all.
+    pub condition: Option<&'a Condition>,
     /// What the ids spell.
     pub key_type: KeyType,
-    /// The set's mode.
-    pub mode: Mode,
     /// A file with the password, which otherwise comes from the environment.
     pub password_file: Option<&'a Path>,
     /// What relative paths are relative to.
@@ -69,6 +73,11 @@ pub(crate) enum SourceError {
     /// It may pass.
     #[error("{0}")]
     Away(String),
+    /// The operator must mend it, or confirm it.
+    #[error("{0}")]
+    Shrunk(String),
+    #[error("the database was written during a scan that held no lock")]
+    Disturbed,
     #[error("the publisher is stopping, or has lost its stream")]
     Halted,
 }
@@ -88,7 +97,7 @@ impl Source {
         let (name, kind) = match scheme.to_ascii_lowercase().as_str() {
             "sqlite" => {
                 let sqlite = Sqlite::new(rest, &database)?;
-                (sqlite.path.display().to_string(), Kind::Sqlite(sqlite))
+                (sqlite.path().display().to_string(), Kind::Sqlite(sqlite))
             }
             "postgres" | "postgresql" => {
                 let url = ServerUrl::parse(scheme, rest)?;
@@ -117,24 +126,41 @@ impl Source {
         }
     }
 
-    pub(crate) fn can_follow(&self) -> bool {
+    /// Whether it is of a kind that has a change stream.
+    pub fn can_follow(&self) -> bool {
         matches!(self.kind, Kind::Postgres(_))
     }
 
-    /// About how many ids there are, if that can be told faster than by a scan.
-    pub(crate) fn count(&self) -> Result<Option<u64>, SourceError> {
+    pub(crate) fn can_watch(&self) -> bool {
+        matches!(self.kind, Kind::File(..) | Kind::Sqlite(_))
+    }
+
+    /// Its present state, if it can be watched and is there.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
         match &self.kind {
-            Kind::Sqlite(sqlite) => sqlite.count().map(Some),
-            // PostgreSQL's count would hold the table's lock for as long as it takes.
-            Kind::File(..) | Kind::Postgres(_) | Kind::Cassandra(_) => Ok(None),
+            Kind::File(path, _) => Stamp::of(path).ok(),
+            Kind::Sqlite(sqlite) => sqlite.stamp().ok(),
+            Kind::Postgres(_) | Kind::Cassandra(_) => None,
         }
     }
 
+    /// How long to leave a watched source that has just changed, before it is scanned.
+    pub(crate) fn quiet_in(&self, stamp: &Stamp) -> Duration {
+        if matches!(self.kind, Kind::File(..)) { file::quiet_in(stamp) } else { stamp.settles_in() }
+    }
+
     /// Gives `take` every id that was committed before this call.
-    pub(crate) fn scan(&self, job: &Job, take: Take<'_>) -> Result<(), SourceError> {
+    ///
+    /// Unless it `may_lock`, a scan of SQLite fails where it would have kept writers waiting.
+    pub(crate) fn scan(
+        &self,
+        job: &Job,
+        may_lock: bool,
+        take: Take<'_>,
+    ) -> Result<(), SourceError> {
         match &self.kind {
             Kind::File(path, read) => file::scan(path, read, take),
-            Kind::Sqlite(sqlite) => sqlite.scan(take),
+            Kind::Sqlite(sqlite) => sqlite.scan(may_lock, take),
             Kind::Postgres(postgres) => job.wait(postgres.scan(take)),
             Kind::Cassandra(cassandra) => job.wait(cassandra.scan(take)),
         }

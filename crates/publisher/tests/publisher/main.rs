@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod cassandra;
+mod changes;
 mod http;
 mod postgres;
 mod postgres_unharmed;

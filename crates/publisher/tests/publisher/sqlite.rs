@@ -5,6 +5,7 @@ use forestall_publisher::SetSettings;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
+use crate::changes::reads_its_writes;
 use crate::support::*;
 
 struct Sqlite(Connection, TempDir);
@@ -79,4 +80,39 @@ fn a_wrong_path_table_column_or_key_type_is_named() {
     }
     let missing = database("sqlite://missing.db", "t", KeyType::Int, Mode::Scan, None);
     assert_says(&Running::fault(missing), "check the path");
+}
+
+#[test]
+fn rows_are_known_when_a_sync_returns_in_every_journal_mode() {
+    for (mode, stays_open) in
+        [("WAL", true), ("WAL", false), ("DELETE", false), ("PERSIST", true), ("MEMORY", true)]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        let open = || {
+            let connection = Connection::open(&path).unwrap();
+            connection.execute_batch(&format!("PRAGMA journal_mode = {mode}")).unwrap();
+            // No scan may keep a writer out even for a moment.
+            connection.busy_timeout(if mode == "WAL" { PATIENCE } else { ms(0) }).unwrap();
+            connection
+        };
+        open().execute_batch("CREATE TABLE t (id)").unwrap();
+        let kept = stays_open.then(open);
+        let url = format!("sqlite://{}", path.display());
+        let mut running = Running::start(database(&url, "t", KeyType::Int, Mode::Scan, None));
+        reads_its_writes(&mut running, |id| {
+            let insert = |it: &Connection| it.execute("INSERT INTO t VALUES (?1)", [id]).unwrap();
+            kept.as_ref().map_or_else(|| insert(&open()), insert);
+        });
+    }
+}
+
+#[test]
+fn a_database_that_nobody_has_open_gets_no_files_beside_it() {
+    let Sqlite(connection, folder) = Sqlite::with("CREATE TABLE t (id); INSERT INTO t VALUES (1)");
+    drop(connection);
+    let url = format!("sqlite://{}/my%20shop.db", folder.path().display());
+    let mut running = Running::start(database(&url, "t", KeyType::Int, Mode::Scan, None));
+    settles(&running.reader(), &["1"], &["2"]);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
 }

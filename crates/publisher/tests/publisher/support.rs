@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use forestall_ids::{KeyType, Mode, Options, Reader, Writer};
 use forestall_publisher::feed::Terms;
-use forestall_publisher::{Database, Publisher, SetSettings, Settings, Source};
+use forestall_publisher::{Condition, Database, Publisher, SetSettings, Settings, Source};
 use forestall_setup::Token;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -51,10 +51,17 @@ pub(crate) fn settles(reader: &Reader, present: &[&str], absent: &[&str]) {
 /// A set that is scanned often. Its rate is low, so that no test meets a false positive.
 pub(crate) fn set(source: Source, key_type: KeyType, mode: Mode) -> SetSettings {
     let terms = Terms { mode, rate: 1e-9, every: ms(100), lease: ms(1000), ..Terms::new(key_type) };
-    SetSettings { name: "things".to_owned(), source, terms, throttle: None, guava: None }
+    SetSettings {
+        name: "things".to_owned(),
+        source,
+        terms,
+        is_following_optional: false,
+        throttle: None,
+        guava: None,
+    }
 }
 
-/// The column `id`, unless `table` is written `table:column`.
+/// The column `id`, unless `table` is written `table:column`. ` WHERE condition` may follow.
 pub(crate) fn database(
     url: &str,
     table: &str,
@@ -65,10 +72,26 @@ pub(crate) fn database(
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("password"), format!("{}\r\n", password.unwrap_or_default()))
         .unwrap();
+    let (table, condition) = match table.split_once(" WHERE ") {
+        Some((table, text)) => (table, Some(Condition::parse(text).unwrap())),
+        None => (table, None),
+    };
     let (table, column) = table.split_once(':').unwrap_or((table, "id"));
     let (base, password_file) = (folder.path(), password.map(|_| Path::new("password")));
-    let database = Database { url, table, column, key_type, mode, password_file, base };
-    set(Source::database(database).unwrap(), key_type, mode)
+    let database = Database {
+        url,
+        table,
+        column,
+        condition: condition.as_ref(),
+        key_type,
+        password_file,
+        base,
+    };
+    let mut set = set(Source::database(database).unwrap(), key_type, mode);
+    if mode == Mode::Scan && !url.starts_with("sqlite") {
+        set.terms.staleness = Some(PATIENCE / 6);
+    }
+    set
 }
 
 /// A file with an integer on each line.

@@ -16,6 +16,8 @@ pub(crate) struct Database {
     pub(crate) committing: Vec<usize>,
     /// Rises when rows come in that are not streamed.
     pub(crate) shape: u64,
+    /// Rises when the rows change.
+    pub(crate) stamp: u64,
 }
 
 /// What a stream carries.
@@ -45,11 +47,12 @@ impl Database {
 
     fn show(world: &mut World, write: usize) {
         world.database.rows.insert(world.writes[write].id.clone());
+        world.database.stamp += 1;
         world.writes[write].state = State::Committed;
         match world.terms.mode {
             Mode::Strict => world.promise(write, None, ms(0), true, "it is committed"),
             _ => {
-                let bound = world.terms.staleness_after(ms(0));
+                let bound = world.terms.staleness_bound();
                 world.promise(write, None, bound, false, "it is older than the staleness bound");
             }
         }
@@ -57,6 +60,7 @@ impl Database {
 
     pub(crate) fn delete(world: &mut World, id: &str) {
         world.database.rows.remove(id);
+        world.database.stamp += 1;
         for write in world.writes.iter_mut().filter(|w| w.id == id && w.state == State::Committed) {
             write.state = State::Deleted;
         }

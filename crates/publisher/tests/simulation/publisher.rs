@@ -8,7 +8,9 @@ use std::time::Duration;
 use forestall_ids::Mode;
 use forestall_ids::protocol::clock::Time;
 use forestall_ids::protocol::wire::{Announce, Poll};
-use forestall_publisher::feed::{Feed, Note, Pending, Rebuild, Saved, Terms, Transactions, Wait};
+use forestall_publisher::feed::{
+    Feed, Note, Pending, PendingSync, Rebuild, Saved, Terms, Transactions, Wait,
+};
 
 use crate::database::{Change, Database};
 use crate::reader::Reader;
@@ -28,7 +30,10 @@ pub(crate) struct Publisher {
     round: u64,
     polls: Vec<HeldPoll>,
     announces: Vec<(usize, Pending)>,
-    /// When the announces are next looked at.
+    syncs: Vec<(usize, PendingSync)>,
+    /// The database's stamp before the newest snapshot's scan.
+    published_stamp: Option<u64>,
+    /// When the announces and syncs are next looked at.
     alarm: Time,
 }
 
@@ -89,7 +94,7 @@ impl Publisher {
     ) -> Option<T> {
         let now = world.clock(world.publishers[index].machine);
         let result = change(world.publishers[index].feed.as_mut()?, now);
-        Publisher::sync(world, index);
+        Publisher::write_tickets(world, index);
         Publisher::serve(world, index);
         Some(result)
     }
@@ -117,6 +122,9 @@ impl Publisher {
             Publisher::start_epoch(world, index);
             Publisher::beat(world, index);
         }
+        if world.terms.is_watched {
+            Publisher::look(world, index);
+        }
         Publisher::rebuild(world, index);
     }
 
@@ -143,6 +151,13 @@ impl Publisher {
             Database::stream(world, index, Change::Heartbeat(sent));
         }
         Publisher::later(world, index, ms(200), move |world| Publisher::beat(world, index));
+    }
+
+    fn look(world: &mut World, index: usize) {
+        if world.publishers[index].published_stamp == Some(world.database.stamp) {
+            Publisher::change(world, index, Feed::source_unchanged);
+        }
+        Publisher::later(world, index, ms(200), move |world| Publisher::look(world, index));
     }
 
     pub(crate) fn read_stream(world: &mut World, index: usize, name: u64) {
@@ -173,26 +188,36 @@ impl Publisher {
             });
         }
         let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
+        let stamp = world.database.stamp;
         Publisher::later(world, index, time, move |world| {
-            Publisher::publish(world, index, &note, seen)
+            Publisher::publish(world, index, &note, seen, stamp)
         });
     }
 
-    fn publish(world: &mut World, index: usize, note: &Note, mut seen: BTreeSet<String>) {
+    fn publish(
+        world: &mut World,
+        index: usize,
+        note: &Note,
+        mut seen: BTreeSet<String>,
+        stamp: u64,
+    ) {
         let scan = if world.chance(0.08) { Err(()) } else { Ok(()) };
         seen.retain(|_| scan.is_ok() || world.random.bool());
         let mut rebuild = Rebuild::new(note).expect("a small filter");
         seen.iter().for_each(|id| rebuild.add(id.as_bytes()));
-        Publisher::change(world, index, |feed, now| match rebuild.finish(scan) {
-            Ok(built) => drop(feed.publish(note, built, now)),
-            Err(()) => feed.scan_failed(),
+        let is_published = Publisher::change(world, index, |feed, now| {
+            let built = rebuild.finish(scan).map_err(|()| feed.scan_failed());
+            built.is_ok_and(|built| feed.publish(note, built, now))
         });
+        if is_published == Some(true) {
+            world.publishers[index].published_stamp = Some(stamp);
+        }
         Publisher::later(world, index, world.terms.every, move |world| {
             Publisher::rebuild(world, index)
         });
     }
 
-    fn sync(world: &mut World, index: usize) {
+    fn write_tickets(world: &mut World, index: usize) {
         let this = &mut world.publishers[index];
         let Some(feed) = this.feed.as_mut().filter(|_| !this.is_syncing) else { return };
         let ((records, number), life, machine) = (feed.take_records(), this.life, this.machine);
@@ -238,11 +263,20 @@ impl Publisher {
         Publisher::serve(world, index);
     }
 
-    /// Answers the polls and the announces whose time has come.
+    pub(crate) fn begin_sync(world: &mut World, index: usize, write: usize) {
+        if let Some(Some(sync)) = Publisher::change(world, index, |feed, now| feed.begin_sync(now))
+        {
+            world.publishers[index].syncs.push((write, sync));
+            Publisher::serve(world, index);
+        }
+    }
+
+    /// Answers the polls, the announces and the syncs whose time has come.
     fn serve(world: &mut World, index: usize) {
         let machine = world.publishers[index].machine;
         let now = world.clock(machine);
-        let Publisher { feed: Some(feed), polls, announces, .. } = &mut world.publishers[index]
+        let Publisher { feed: Some(feed), polls, announces, syncs, .. } =
+            &mut world.publishers[index]
         else {
             return;
         };
@@ -259,7 +293,16 @@ impl Publisher {
             Wait::Until(until) => Some(until),
             _ => None,
         });
-        if let Some(until) = waits.min()
+        let (mut next, mut synced) = (waits.min(), Vec::new());
+        syncs.retain_mut(|(write, sync)| {
+            let Wait::Until(until) = feed.advance_sync(sync, now) else {
+                synced.push(*write);
+                return false;
+            };
+            next = Some(next.map_or(until, |next| next.min(until)));
+            true
+        });
+        if let Some(until) = next
             && std::mem::replace(&mut world.publishers[index].alarm, until) != until
         {
             world.timer(machine, until - now, move |world| Publisher::serve(world, index));
@@ -271,6 +314,9 @@ impl Publisher {
         }
         for write in over {
             Write::announced(world, write, index);
+        }
+        for write in synced {
+            Write::synced(world, write, index);
         }
     }
 }

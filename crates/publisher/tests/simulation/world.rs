@@ -94,6 +94,7 @@ impl World {
         let mode = random.choice([Mode::Scan, Mode::Follow, Mode::Strict]).expect("three modes");
         let terms = Terms {
             mode,
+            is_watched: mode == Mode::Scan && random.bool(),
             every: ms(random.u64(200..1500)),
             lease: ms(random.u64(600..3000)),
             staleness: Some(ms(if mode == Mode::Scan { 4000 } else { random.u64(800..2500) })),

@@ -1,4 +1,4 @@
-//! Writers: they announce before, after or not at all, take their time, and sometimes roll back.
+//! Writers: they announce before, after or not at all, or sync, take their time, and sometimes roll back.
 
 use forestall_ids::Mode;
 use forestall_ids::protocol::round::Round;
@@ -101,6 +101,12 @@ impl Write {
         });
     }
 
+    pub(crate) fn synced(world: &mut World, write: usize, publisher: usize) {
+        if !world.writes[write].is_gone() {
+            world.promise(write, Some(publisher), ms(0), true, "a sync after it has returned");
+        }
+    }
+
     fn open(world: &mut World, write: usize) {
         world.writes[write].state = State::Open;
         let time = world.delay(0.35, ms(8000));
@@ -116,6 +122,11 @@ impl Write {
         } else if world.random.bool() {
             (0..world.publishers.len())
                 .for_each(|publisher| Write::send(world, write, publisher, true));
+        } else {
+            for publisher in 0..world.publishers.len() {
+                let to = Some(world.publishers[publisher].machine);
+                world.send(None, to, move |world| Publisher::begin_sync(world, publisher, write));
+            }
         }
     }
 

@@ -1,12 +1,13 @@
 //! Follows a table's changes, and sends heartbeats through the database to learn how current it is.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use forestall_ids::protocol::clock;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_postgres::Client;
 
 use super::Postgres;
@@ -62,11 +63,12 @@ impl Postgres {
         let client = self.server.client().await?;
         let encoding = check_server(&client).await?;
         let needs_conversion = !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII");
-        let table = Table::inspect(&client, self).await?;
+        let table = Table::inspect(&client, self, true).await?;
         let parts = read_parts(&client, &table).await?;
         let mut replication = Replication::connect(&self.server).await?;
         let slot = replication.start().await?;
-        let pause = (set.feed().staleness() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
+        self.is_followed.store(true, Relaxed);
+        let pause = (set.settings.terms.staleness_bound() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
         let followed = Followed { client, table, parts, needs_conversion, slot, set };
         Ok(async move {
             let Err(error) = tokio::select! {
@@ -95,7 +97,7 @@ impl Followed {
                 Query::new(EMIT).text(&self.slot).text(&sent).one(&self.client).await
             };
             timeout(PATIENCE, beat).await.map_err(std::io::Error::from)??;
-            sleep(pause).await;
+            self.set.await_next_check(pause).await;
         }
     }
 
@@ -122,7 +124,7 @@ impl Followed {
                 keys.clear();
             }
             if let Some(sent) = heartbeat {
-                self.set.feed().receive_heartbeat(sent, clock::now());
+                self.set.change(|feed, now| feed.receive_heartbeat(sent, now));
                 replication.acknowledge().await?;
             }
         }

@@ -11,10 +11,10 @@ mod scan;
 mod table;
 
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use forestall_filter::KeyType;
-use forestall_ids::Mode;
 use tokio_postgres::Client;
 
 use super::url::ServerUrl;
@@ -32,7 +32,7 @@ pub(super) struct Postgres {
     table: String,
     column: String,
     key_type: KeyType,
-    is_followed: bool,
+    is_followed: AtomicBool,
     long_lock_warning: Once,
     publication_warning: Once,
 }
@@ -44,7 +44,7 @@ impl Postgres {
             table: database.table.to_owned(),
             column: database.column.to_owned(),
             key_type: database.key_type,
-            is_followed: database.mode == Mode::Follow,
+            is_followed: AtomicBool::new(false),
             long_lock_warning: Once::new(),
             publication_warning: Once::new(),
         })
@@ -52,9 +52,10 @@ impl Postgres {
 
     pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
         let client = self.server.client().await?;
-        let table = Table::inspect(&client, self).await?;
+        let is_followed = self.is_followed.load(Relaxed);
+        let table = Table::inspect(&client, self, is_followed).await?;
         self.drop_old_publication(&client, &table).await?;
-        if self.is_followed {
+        if is_followed {
             // A commit that waits for a standby is streamed before a plain snapshot can see it.
             // A new slot's snapshot sees all that was streamed before the slot was made.
             let mut replication = Replication::connect(&self.server).await?;

@@ -54,20 +54,19 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) async fn inspect(client: &Client, source: &Postgres) -> Result<Table, SourceError> {
+    pub(super) async fn inspect(
+        client: &Client,
+        source: &Postgres,
+        is_followed: bool,
+    ) -> Result<Table, SourceError> {
         if Query::new("SELECT pg_is_in_recovery()").one(client).await?.get(0) {
             let why = "this server is a standby, which may lack committed rows; name the primary";
             return Err(SourceError::Wrong(why.to_owned()));
         }
         let name = find_table(client, &source.table).await?;
         let column = find_column(client, &name, &source.column).await?;
-        let mut table = Table {
-            name,
-            column,
-            is_followed: source.is_followed,
-            relations: vec![],
-            shape: String::new(),
-        };
+        let mut table =
+            Table { name, column, is_followed, relations: vec![], shape: String::new() };
         // First, so that a change during the checks is noticed later.
         table.shape = table.read_shape(client).await?;
         let sql = format!("{TREE} SELECT oid FROM tree WHERE oid IS NOT NULL");

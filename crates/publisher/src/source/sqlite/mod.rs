@@ -1,24 +1,37 @@
 //! A column of an SQLite database, read by one statement, and so from one snapshot.
+//!
+//! A database with no write-ahead log is read without a lock, and the scan is dropped if the file
+//! changed meanwhile. A lock would keep writers out, and a connection in WAL mode would leave files
+//! of our user's that lock the application out.
 
-use std::io::Write;
-use std::path::PathBuf;
+mod files;
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Once;
 use std::time::Duration;
 
 use forestall_filter::KeyType;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::url::decode;
-use super::{Database, SourceError, Take, not_among, not_bytewise, quote, wrong_type};
+use super::{
+    Condition, Database, SourceError, Stamp, Take, not_among, not_bytewise, quote, wrong_type,
+};
 use crate::spelling::uuid_text;
+use files::Files;
 
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Sqlite {
-    pub(super) path: PathBuf,
+    files: Files,
     table: String,
     column: String,
+    condition: Option<Condition>,
     key_type: KeyType,
     journal_warning: Once,
 }
@@ -30,22 +43,55 @@ impl Sqlite {
             return Err("write sqlite:///absolute/path, with no query".to_owned());
         }
         Ok(Sqlite {
-            path: database.base.join(decode(rest)?),
+            files: Files::new(database.base.join(decode(rest)?)),
             table: database.table.to_owned(),
             column: database.column.to_owned(),
+            condition: database.condition.cloned(),
             key_type: database.key_type,
             journal_warning: Once::new(),
         })
     }
 
-    pub(super) fn count(&self) -> Result<u64, SourceError> {
-        let sql = format!("SELECT count(*) FROM {}", quote(&self.table));
-        Ok(self.open()?.query_row(&sql, [], |row| row.get::<_, i64>(0))? as u64)
+    pub(super) fn path(&self) -> &Path {
+        &self.files.path
     }
 
-    pub(super) fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
-        let connection = self.open()?;
-        let mut statement = connection.prepare(&self.select())?;
+    pub(super) fn stamp(&self) -> io::Result<Stamp> {
+        self.files.stamp()
+    }
+
+    pub(super) fn scan(&self, may_lock: bool, take: Take<'_>) -> Result<(), SourceError> {
+        let stamp = || {
+            let advice = "check the path, and that this user may use the file and its folder";
+            Stamp::of(self.path()).map_err(|error| SourceError::Wrong(format!("{error}; {advice}")))
+        };
+        let has_wal = self.files.has_wal();
+        if has_wal || may_lock {
+            if !has_wal {
+                self.journal_warning.call_once(|| {
+                    let (path, advice) =
+                        (self.path().display(), "PRAGMA journal_mode=WAL ends that");
+                    tracing::warn!("{path}: writers may wait for scans; {advice}");
+                });
+            }
+            return self.read("mode=ro", take);
+        }
+        let before = stamp()?;
+        std::thread::sleep(before.settles_in());
+        if self.files.has_wal() || self.files.has_hot_journal() {
+            return Err(SourceError::Disturbed);
+        }
+        let outcome = self.read("immutable=1", take);
+        if stamp()? == before { outcome } else { Err(SourceError::Disturbed) }
+    }
+
+    /// `parameter` is one of SQLite's URI parameters.
+    fn read(&self, parameter: &str, take: Take<'_>) -> Result<(), SourceError> {
+        let connection = self.open(parameter)?;
+        // Otherwise a misspelled column in quotes would be a string.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, self.condition.is_none())?;
+        let condition = Condition::sql(self.condition.as_ref());
+        let mut statement = connection.prepare(&format!("{} WHERE {condition}", self.select()))?;
         let (mut rows, mut number) = (statement.query([])?, Vec::new());
         while let Some(row) = rows.next()? {
             number.clear();
@@ -72,8 +118,10 @@ impl Sqlite {
     }
 
     /// Opens the file anew, since it may have been replaced, and checks the column.
-    fn open(&self) -> Result<Connection, SourceError> {
-        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    fn open(&self, parameter: &str) -> Result<Connection, SourceError> {
+        let path = percent_encode(self.path().as_os_str().as_bytes(), NON_ALPHANUMERIC);
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let connection = Connection::open_with_flags(format!("file:{path}?{parameter}"), flags)?;
         connection.busy_timeout(BUSY_PATIENCE)?;
         connection.execute_batch("BEGIN")?;
         let texts = |sql: &str, parameters: &[&dyn rusqlite::ToSql]| {
@@ -93,14 +141,6 @@ impl Sqlite {
             let sql = "SELECT type FROM pragma_table_xinfo(?1) WHERE name = ?2 COLLATE NOCASE";
             let declared = texts(sql, &[&self.table, &self.column])?.pop();
             self.check_text(&connection, &declared.unwrap_or("INTEGER".to_owned()))?;
-        }
-        if texts("PRAGMA journal_mode", &[])? != ["wal"] {
-            self.journal_warning.call_once(|| {
-                let path = self.path.display();
-                tracing::warn!(
-                    "{path}: writers wait for each scan; PRAGMA journal_mode=WAL ends that"
-                );
-            });
         }
         Ok(connection)
     }

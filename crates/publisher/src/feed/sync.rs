@@ -1,0 +1,95 @@
+//! Lets a writer wait until no reader can call absent what it has committed, whatever that was.
+//!
+//! The publisher learns from the source that it has every commit up to the sync, and then waits for
+//! the readers as an announce does. If the source is slow to say so, claims stop instead.
+
+use std::time::Duration;
+
+use forestall_ids::Mode;
+use forestall_ids::protocol::clock::Time;
+use forestall_ids::protocol::rules::Rule;
+
+use super::terms::LIVE_STALENESS;
+use super::{Feed, Wait};
+
+/// How long a sync waits for the source before it stops claims.
+const SOURCE_PATIENCE: Duration = Duration::from_millis(250);
+/// With scans that take longer, the source would not answer within that time.
+const QUICK_SCAN: Duration = Duration::from_millis(40);
+
+/// A sync that has yet to return.
+#[derive(Debug)]
+pub struct PendingSync {
+    asked: Time,
+    /// The epoch, and the number at which its log had every commit before the sync.
+    caught_up: Option<(String, u64)>,
+    /// The leases that were given without those commits. It is set once no more can be.
+    leases: Option<Vec<(String, Time)>>,
+}
+
+impl Feed {
+    /// Begins a sync. `None` if the set sees new rows only by announces and periodic scans.
+    pub fn begin_sync(&self, now: Time) -> Option<PendingSync> {
+        let is_live = self.terms.mode == Mode::Follow || self.terms.is_watched;
+        is_live.then_some(PendingSync { asked: now, caught_up: None, leases: None })
+    }
+
+    /// Whether a sync may return.
+    pub fn advance_sync(&mut self, sync: &mut PendingSync, now: Time) -> Wait {
+        let is_current = self.current_as_of() >= Some(sync.asked);
+        if sync.caught_up.is_none() && (is_current || !Rule::SyncAwaitsSource.holds()) {
+            sync.caught_up = Some((self.epoch.name.clone(), self.epoch.log.head()));
+        }
+        let patience_ends = sync.asked + SOURCE_PATIENCE;
+        if sync.leases.is_none() {
+            if sync.caught_up.is_none() && now < patience_ends && self.is_keeping_up(now) {
+                return Wait::Until(patience_ends);
+            }
+            if Rule::SyncStopsOlderClaims.holds() {
+                self.synced_at = self.synced_at.max(sync.asked);
+            }
+            sync.leases = Some(self.epoch.readers.leases(now));
+        }
+        let leases = sync.leases.iter().flatten().filter(|(name, _)| self.lags(name, sync));
+        let until = leases.map(|&(_, until)| until).fold(self.quiet_until, Time::max);
+        if until > now { Wait::Until(until) } else { Wait::Over }
+    }
+
+    /// Notes that a watched source, at the time `at`, was as the newest scan found it.
+    pub fn source_unchanged(&mut self, at: Time) {
+        self.epoch.snapshots.renew(at);
+        self.has_source_changed = false;
+    }
+
+    /// Notes that a watched source may differ from the newest scan.
+    pub fn source_changed(&mut self) {
+        self.has_source_changed = true;
+    }
+
+    /// The time up to which the newest snapshot and the log have every commit.
+    pub(super) fn current_as_of(&self) -> Option<Time> {
+        match self.terms.mode {
+            Mode::Follow => self.epoch.heartbeat,
+            _ => self.epoch.snapshots.newest().map(|newest| newest.scanned),
+        }
+    }
+
+    fn is_keeping_up(&self, now: Time) -> bool {
+        self.current_as_of().is_some_and(|at| now < at + LIVE_STALENESS)
+            && (self.terms.mode == Mode::Follow || self.last_scan < QUICK_SCAN)
+    }
+
+    /// Whether a reader may lack a commit from before the sync.
+    fn lags(&self, reader: &str, sync: &PendingSync) -> bool {
+        let (readers, snapshots) = (&self.epoch.readers, &self.epoch.snapshots);
+        let Some((_, seq)) = sync.caught_up.as_ref().filter(|(name, _)| *name == self.epoch.name)
+        else {
+            return true;
+        };
+        // A scan that found very many ids is in a new snapshot alone, and not in the log.
+        let has_old_snapshot = self.terms.mode != Mode::Follow
+            && Rule::SyncAwaitsSnapshot.holds()
+            && readers.snapshot(reader).is_some_and(|it| snapshots.scanned(it) < Some(sync.asked));
+        has_old_snapshot || readers.is_behind(reader, *seq)
+    }
+}
