@@ -32,6 +32,9 @@ impl Check {
             for loss in admin::cache_losses(&settings).await {
                 writeln!(io::stderr(), "forestall: at a reload, {loss}")?;
             }
+            for advice in settings.id_advice().await {
+                writeln!(io::stderr(), "forestall: {advice}")?;
+            }
             counted(settings.route_count() as u64, "route")
         };
         writeln!(io::stdout(), "{} is valid: {holds}", self.config.display())?;

@@ -2,6 +2,7 @@
 
 mod error;
 mod options;
+mod probe;
 #[doc(hidden)]
 pub mod protocol;
 mod reader;
@@ -12,6 +13,7 @@ mod writer;
 pub use error::Error;
 pub use forestall_filter::KeyType;
 pub use options::Options;
+pub use probe::is_live;
 pub use protocol::claim::Answer;
 pub use protocol::wire::Mode;
 pub use reader::{Reader, Status};

@@ -43,6 +43,10 @@ pub struct Status {
     pub mode: Option<Mode>,
     /// The publisher's lease, once it has replied.
     pub lease: Option<Duration>,
+    /// For how long a row that nobody announced may be called absent, if the publisher has said.
+    pub staleness: Option<Duration>,
+    /// Whether the publisher follows or watches its source, once it has replied.
+    pub is_live: Option<bool>,
     /// How long ago the publisher last replied.
     pub silence: Option<Duration>,
     /// Rises each time that the filter catches up with a newer snapshot, downloaded or not.

@@ -93,6 +93,8 @@ impl Refresh {
         let status = &mut state.status;
         status.mode = Some(reply.mode);
         status.lease = Some(Duration::from_millis(reply.lease_ms));
+        status.staleness = reply.staleness_ms.map(Duration::from_millis);
+        status.is_live = Some(reply.live == Some(true));
         if reply.valid_ms == 0 {
             // A download's failure says more than "the reader holds no snapshot".
             if !is_downloading || status.trouble.is_none() {

@@ -21,5 +21,6 @@ mod watcher;
 
 pub use guava::Funnel;
 pub use publisher::{Publisher, StartError};
+pub use server::TlsFiles;
 pub use settings::{SetSettings, Settings};
 pub use source::{Condition, Database, KeyReader, Source};

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use crate::Settings;
 use crate::journal::{Journal, default_folder};
 use crate::keeper::Keeper;
-use crate::server::Server;
+use crate::server::{Server, Tls};
 use crate::set::Set;
 use crate::source::Job;
 use crate::watcher::watch;
@@ -46,7 +46,9 @@ impl Publisher {
     pub fn start(settings: Settings) -> Result<Publisher, StartError> {
         let checks = settings.sets.iter().map(crate::SetSettings::check).chain([settings.check()]);
         checks.collect::<Result<(), _>>().map_err(StartError::Settings)?;
-        let Settings { listen, token, read_token, allow_origins, state_dir, sets } = settings;
+        let Settings { listen, tls, token, read_token, allow_origins, state_dir, sets, .. } =
+            settings;
+        let tls = tls.map(Tls::new).transpose().map_err(StartError::Settings)?;
         let token = token.for_server();
         if token.is_some() && token == read_token {
             let why = "readers could write with that token; give FORESTALL_READ_TOKEN another";
@@ -87,7 +89,7 @@ impl Publisher {
         }
         let server = Server { sets: publisher.sets.clone(), token, read_token, allow_origins };
         let _inside = handle.enter();
-        handle.spawn(server.serve(tokio::net::TcpListener::from_std(listener)?));
+        handle.spawn(server.serve(tokio::net::TcpListener::from_std(listener)?, tls));
         Ok(publisher)
     }
 

@@ -11,7 +11,7 @@ use forestall_ids::protocol::wire::check_word;
 use forestall_setup::Token;
 
 use crate::feed::Terms;
-use crate::{Funnel, Source};
+use crate::{Funnel, Source, TlsFiles};
 
 /// Shorter leases and bounds end before a reader can renew them.
 const CLAIM_MIN: Duration = Duration::from_millis(50);
@@ -22,6 +22,10 @@ const LEASE_MAX: Duration = Duration::from_secs(3600);
 pub struct Settings {
     /// Where it listens.
     pub listen: SocketAddr,
+    /// Its certificate, if it speaks TLS.
+    pub tls: Option<TlsFiles>,
+    /// Whether it may do without TLS beyond loopback.
+    pub plain_http: bool,
     /// What writers must send.
     pub token: Token,
     /// What readers must send. Beyond loopback there must be one.
@@ -67,6 +71,17 @@ impl Settings {
                  needs a token for readers; set FORESTALL_READ_TOKEN",
                 self.listen
             ));
+        }
+        match &self.tls {
+            Some(files) => drop(files.read()?),
+            None if self.plain_http || self.listen.ip().is_loopback() => {}
+            None => {
+                return Err(format!(
+                    "tokens would cross the network to {} as plain text; set `tls_cert` and \
+                     `tls_key`, or `plain_http` if something else encrypts them",
+                    self.listen
+                ));
+            }
         }
         let is_origin = |text: &str| {
             let host = text.strip_prefix("https://").or(text.strip_prefix("http://"));

@@ -19,11 +19,7 @@ pub(crate) fn watch(set: &Set, job: &Job) {
         let at = clock::now();
         let stamp = set.settings.source.stamp();
         set.change(|feed, _| {
-            if stamp.is_some() && stamp == *set.published_stamp.lock() {
-                feed.source_unchanged(at);
-            } else {
-                feed.source_changed();
-            }
+            feed.note_look(stamp.is_some() && stamp == *set.published_stamp.lock(), at);
         });
         if stamp != last_seen {
             set.retry_now();

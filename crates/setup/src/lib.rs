@@ -6,5 +6,5 @@ mod text;
 mod token;
 
 pub use error::{ConfigError, Problem};
-pub use text::{decode_text, read_certificates};
+pub use text::{decode_text, read_certificates, read_private_key};
 pub use token::{Token, bearer, same_token, state_folder};

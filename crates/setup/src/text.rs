@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
 
@@ -50,4 +50,16 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, St
         CertificateDer::pem_slice_iter(lines.join("\n").as_bytes()).collect();
     let found = found.ok().filter(|certificates| !certificates.is_empty());
     found.ok_or_else(|| format!("{place} holds no whole certificate; name a PEM file"))
+}
+
+/// The first private key in a PEM file.
+pub fn read_private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    let place = path.display();
+    let text = decode_text(path).map_err(|why| format!("{place}: {why}"))?;
+    if text.contains("ENCRYPTED") {
+        return Err(format!("{place} has a passphrase; remove that with `openssl pkey`"));
+    }
+    let lines: Vec<_> = text.lines().map(str::trim).collect();
+    PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes())
+        .map_err(|_| format!("{place} holds no whole private key; name the key's PEM file"))
 }

@@ -28,7 +28,19 @@ pub struct Trust {
     roots: RootCertStore,
     /// What the user named. A server may show one of these as its own.
     named: Vec<CertificateDer<'static>>,
+    check: Check,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// How much of a server's certificate is checked. Less than all is for a user who asks for that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Its authority, its dates and its name.
+    Name,
+    /// Its authority and its dates.
+    Authority,
+    /// Nothing, so that anybody can pose as the server.
+    Nothing,
 }
 
 impl Trust {
@@ -41,7 +53,13 @@ impl Trust {
             None => rustls_native_certs::load_native_certs().certs,
         });
         let algorithms = default_provider().signature_verification_algorithms;
-        Trust { roots, named: ca.unwrap_or_default(), algorithms }
+        Trust { roots, named: ca.unwrap_or_default(), check: Check::Name, algorithms }
+    }
+
+    /// Checks only so much.
+    #[must_use]
+    pub fn checking(self, check: Check) -> Trust {
+        Trust { check, ..self }
     }
 
     /// How many certificates it trusts.
@@ -59,7 +77,7 @@ impl Trust {
     }
 
     fn pinned<'a>(&self, certificate: &'a CertificateDer<'_>) -> Option<Pinned<'a>> {
-        if !self.named.iter().any(|named| named == certificate) {
+        if self.check != Check::Nothing && !self.named.iter().any(|named| named == certificate) {
             return None;
         }
         Pinned::parse(certificate)
@@ -75,9 +93,14 @@ impl ServerCertVerifier for Trust {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.check == Check::Nothing {
+            return Ok(ServerCertVerified::assertion());
+        }
         if let Some(pinned) = self.pinned(certificate) {
             pinned.verify_dates(now)?;
-            pinned.verify_name(name)?;
+            if self.check == Check::Name {
+                pinned.verify_name(name)?;
+            }
         } else {
             let parsed = ParsedCertificate::try_from(certificate)?;
             verify_server_cert_signed_by_trust_anchor(
@@ -87,7 +110,9 @@ impl ServerCertVerifier for Trust {
                 now,
                 self.algorithms.all,
             )?;
-            verify_server_name(&parsed, name)?;
+            if self.check == Check::Name {
+                verify_server_name(&parsed, name)?;
+            }
         }
         Ok(ServerCertVerified::assertion())
     }

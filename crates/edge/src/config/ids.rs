@@ -57,14 +57,18 @@ pub(super) struct SetTable {
     /// It must exceed the publisher's lease. [default: `10s`]
     announce_timeout: Option<Timeout>,
     /// Your word that the origin commits no [write](../ids.md#writes-of-unknown-outcome) later than
-    /// this after the edge's answer. [default: never]
+    /// this after the edge's answer. A live set needs none. [default: never]
     settle_after: Option<Timeout>,
-    /// The publisher's token for writers. [default: `FORESTALL_TOKEN`, or the user's private file]
+    /// The publisher's token for writers. For one on another machine it must differ from the admin
+    /// port's. [default: `FORESTALL_TOKEN`, or the user's private file]
     token_file: Option<PathBuf>,
     /// Its token for readers. [default: `FORESTALL_READ_TOKEN`]
     read_token_file: Option<PathBuf>,
     /// A PEM file of the certificates to trust for `https`. [default: the system's]
     ca: Option<Spanned<PathBuf>>,
+    /// Allows an `http` URL beyond loopback, for where something else encrypts the traffic.
+    /// [default: `false`]
+    plain_http: Option<Switch>,
 }
 
 /// Make it the same as the API's own 404. Its type is JSON, HTML or text, as the body looks.
@@ -134,11 +138,17 @@ pub(crate) struct SetSettings {
 pub(super) fn sets(
     tables: BTreeMap<String, Spanned<SetTable>>,
     base: &Path,
+    admin_token: &Token,
 ) -> Result<Vec<SetSettings>, Problem> {
-    tables.into_iter().map(|(name, table)| set(name, &table, base)).collect()
+    tables.into_iter().map(|(name, table)| set(name, &table, base, admin_token)).collect()
 }
 
-fn set(name: String, placed: &Spanned<SetTable>, base: &Path) -> Result<SetSettings, Problem> {
+fn set(
+    name: String,
+    placed: &Spanned<SetTable>,
+    base: &Path,
+    admin_token: &Token,
+) -> Result<SetSettings, Problem> {
     let (table, here) = (placed.get_ref(), |why: String| Problem::at(placed, why));
     check_word("a set's name", &name).map_err(|why| here(why.replacen('`', "", 2)))?;
     let mut writing = Options::new();
@@ -159,6 +169,17 @@ fn set(name: String, placed: &Spanned<SetTable>, base: &Path) -> Result<SetSetti
     let file = |path: &Option<PathBuf>| path.as_ref().map(|path| base.join(path));
     let read_token =
         Token::find_for_reading(file(&table.read_token_file).as_deref()).map_err(here)?;
+    let token = Token::find(file(&table.token_file).as_deref()).map_err(here)?;
+    for url in urls.iter().filter(|url| is_remote(url)) {
+        if is_plain(url) && table.plain_http.is_none_or(|switch| !switch.0) {
+            let advice = "use https, or set `plain_http = true` if something else encrypts them";
+            return Err(here(format!("tokens would go to {url} as plain text; {advice}")));
+        }
+        if token == *admin_token && table.announce != Announce::Off {
+            let advice = "give the publisher a token of its own, and name it in `token_file`";
+            return Err(here(format!("{url} would get this edge's admin token; {advice}")));
+        }
+    }
     Ok(SetSettings {
         name,
         urls,
@@ -168,8 +189,39 @@ fn set(name: String, placed: &Spanned<SetTable>, base: &Path) -> Result<SetSetti
         settle_after: table.settle_after.map(|time| time.0),
         reading: read_token.into_iter().fold(writing.clone().register("edge"), Options::token),
         writing,
-        token: Token::find(file(&table.token_file).as_deref()).map_err(here)?,
+        token,
     })
+}
+
+/// Whether a publisher's URL leads to another machine.
+pub fn is_remote(url: &str) -> bool {
+    let uri = url.trim().parse::<http::Uri>().unwrap_or_default();
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    !(host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()))
+}
+
+/// Whether a publisher's URL has no TLS.
+pub fn is_plain(url: &str) -> bool {
+    url.trim().parse::<http::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("http"))
+}
+
+impl super::Settings {
+    /// What each set needs, by its publisher's word. A publisher that does not answer needs nothing.
+    pub async fn id_advice(&self) -> Vec<String> {
+        let advise = async |set: &SetSettings| {
+            let could_leak = set.announce != Announce::Off && set.settle_after.is_none();
+            (could_leak && !forestall_ids::is_live(&set.urls[0], &set.reading).await.ok()?).then(|| {
+                format!(
+                    "[ids.{}] does not see its database change, so each write of unknown outcome \
+                     leaves a ticket open; set `settle_after`",
+                    set.name
+                )
+            })
+        };
+        let advice = futures_util::future::join_all(self.sets.iter().map(advise)).await;
+        advice.into_iter().flatten().collect()
+    }
 }
 
 pub(super) fn gate(

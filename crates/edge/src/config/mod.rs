@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 pub use forestall_setup::ConfigError;
 use forestall_setup::{Problem, decode_text};
 use http::HeaderName;
+pub use ids::{is_plain, is_remote};
 use ipnet::IpNet;
 use serde::Deserialize;
 
@@ -194,6 +195,7 @@ impl Settings {
         let own = take(&mut file.purge.request_headers.0).into_iter().map(|name| name.0);
         let request_headers = header_names(&PURGE_HEADERS, own.chain(tag_headers.clone()));
         let allow = take(&mut file.purge.allow.0).into_iter().map(|network| network.0).collect();
+        let token = Token::find(token_file.as_deref()).map_err(Problem::new)?;
         let mut settings = Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
@@ -214,7 +216,7 @@ impl Settings {
             clients: clients::Clients::new(take(&mut file.clients))?,
             limits: limits::Limits::new(&file)?,
             health_path: file.health_path.as_ref().map(|path| path.0.path().to_owned()),
-            token: Token::find(token_file.as_deref()).map_err(Problem::new)?,
+            token: token.clone(),
             purge: PurgeSettings {
                 allow,
                 listen: file.purge.listen.map(|address| address.0),
@@ -228,7 +230,7 @@ impl Settings {
             fixed: Vec::new(),
             folders: Vec::new(),
             deployments: deployment::Deployments::new(take(&mut file.deployments), memory_bytes)?,
-            sets: ids::sets(take(&mut file.ids), base)?,
+            sets: ids::sets(take(&mut file.ids), base, &token)?,
         };
         settings.add_sites(&file, base, flags)?;
         let origins = settings.origins.iter().map(origins::OriginSettings::identity);

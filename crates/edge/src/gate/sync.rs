@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use forestall_ids::Mode;
 use futures_util::future::join_all;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -18,9 +17,6 @@ use crate::connection::Client;
 use crate::inbound::Inbound;
 use crate::proxy;
 use crate::reply::{Outcome, Step};
-
-/// A live set has any commit after this, or after a lease if that is longer.
-const DEFAULT_STALENESS: Duration = Duration::from_secs(2);
 
 /// How a set's syncs stand.
 #[derive(Debug, Default)]
@@ -65,7 +61,7 @@ pub(crate) fn write(
 impl Set {
     /// One sync is under way at a time, and it serves all who asked before it began.
     async fn sync(&self) {
-        if self.announce == Announce::Off || self.reader.status().mode == Some(Mode::Strict) {
+        if self.announce == Announce::Off || self.reader.status().is_live == Some(false) {
             return;
         }
         let asked = Instant::now();
@@ -77,8 +73,8 @@ impl Set {
         let outcome = self.sync_all_publishers().await;
         if let Err(error) = &outcome {
             self.count(Count::SyncFailed);
-            let lease = self.reader.status().lease.unwrap_or_default();
-            self.syncs.doubt_for(lease.max(DEFAULT_STALENESS));
+            // A reader that has had no reply holds no claim either.
+            self.syncs.doubt_for(self.reader.status().staleness.unwrap_or_default());
             if !last.has_failed {
                 tracing::warn!("{}: writes cannot wait for the publisher: {error}", self.name);
             }

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use forestall_policy::Time;
-use forestall_setup::{decode_text, read_certificates};
+use forestall_setup::{read_certificates, read_private_key};
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
@@ -24,16 +23,8 @@ pub(crate) struct Certificate {
 impl Certificate {
     /// Reads two PEM files, which may be one and the same.
     pub(super) fn read(chain: &Path, key: &Path) -> Result<Certificate, String> {
-        let certificates = read_certificates(chain)?;
-        let (chain, place) = (chain.display(), key.display());
-        let text = decode_text(key).map_err(|why| format!("{place}: {why}"))?;
-        if text.contains("ENCRYPTED") {
-            return Err(format!("{place} has a passphrase; remove that with `openssl pkey`"));
-        }
-        let lines: Vec<_> = text.lines().map(str::trim).collect();
-        let key = PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes())
-            .map_err(|_| format!("{place} holds no whole private key; name the key's PEM file"))?;
-        Certificate::new(certificates, key).map_err(|why| format!("{chain} with {place}: {why}"))
+        Certificate::new(read_certificates(chain)?, read_private_key(key)?)
+            .map_err(|why| format!("{} with {}: {why}", chain.display(), key.display()))
     }
 
     pub(super) fn new(

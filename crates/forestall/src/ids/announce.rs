@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Error, Result};
-use forestall_edge::config::Timeout;
+use forestall_edge::config::{Timeout, is_plain, is_remote};
 use forestall_ids::{Options, Ticket, Writer};
 use forestall_setup::{Token, read_certificates};
 
@@ -60,6 +60,9 @@ struct Target {
     /// Trust the authorities in this PEM file, not the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// Send the token to another machine without TLS, where something else encrypts the traffic
+    #[arg(long)]
+    plain_http: bool,
     /// How long to wait for a publisher; more than its lease
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     timeout: Timeout,
@@ -127,6 +130,14 @@ impl Target {
             let scheme = if url.contains("://") { "" } else { "http://" };
             format!("{scheme}{}{route}", url.trim().trim_end_matches('/').trim_end_matches(&route))
         });
+        let urls: Vec<_> = urls.collect();
+        if let Some(url) =
+            urls.iter().find(|url| is_remote(url) && is_plain(url) && !self.plain_http)
+        {
+            let why =
+                format!("the token would go to {url} as plain text; use https, or --plain-http");
+            return Err(WrongCall(why).into());
+        }
         Writer::new(urls, &options).map_err(|error| WrongCall(error.to_string()).into())
     }
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Error, Result};
 use forestall_edge::config::{Address, List};
-use forestall_publisher::{Publisher, SetSettings, Settings};
+use forestall_publisher::{Publisher, SetSettings, Settings, TlsFiles};
 use forestall_setup::{ConfigError, Problem, Token, decode_text};
 use serde::Deserialize;
 use toml::Spanned;
@@ -31,6 +31,15 @@ pub(super) struct Publish {
     /// Where to listen [default: 127.0.0.1:7070]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Address>,
+    /// Speak TLS, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key [default: in the certificate's file]
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Listen beyond loopback without TLS, where something else encrypts the traffic
+    #[arg(long)]
+    plain_http: bool,
     /// Read the writers' token from this file, not from FORESTALL_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -52,9 +61,17 @@ pub(super) struct Publish {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
-    /// It speaks plain HTTP, so put TLS in front of it on a network that you do not trust.
-    /// [default: `127.0.0.1:7070`] [flag: --listen]
+    /// Beyond loopback it needs `tls_cert` and a token for readers. [default: `127.0.0.1:7070`]
+    /// [flag: --listen]
     listen: Option<Address>,
+    /// A PEM file with the certificate chain. A renewed one is taken up without a restart. [flag:
+    /// --tls-cert]
+    tls_cert: Option<PathBuf>,
+    /// A PEM file with its private key. [default: `tls_cert`] [flag: --tls-key]
+    tls_key: Option<PathBuf>,
+    /// Listens beyond loopback without TLS, for where something else encrypts the traffic. [flag:
+    /// --plain-http]
+    plain_http: bool,
     /// The token for writers. [default: `FORESTALL_TOKEN`, or the user's private file] [flag:
     /// --token-file]
     token_file: Option<PathBuf>,
@@ -75,12 +92,13 @@ impl Publish {
     pub(super) async fn run(self) -> Outcome {
         let settings = self.settings()?;
         let names: Vec<_> = settings.sets.iter().map(|set| set.name.clone()).collect();
+        let scheme = if settings.tls.is_some() { "https" } else { "http" };
         start_logging();
         let mut signals = StopSignals::catch()?;
         let mut publisher = Publisher::start(settings)?;
         for name in names {
             tell(format!(
-                "forestall: publishing {name} on http://{}/sets/{name}",
+                "forestall: publishing {name} on {scheme}://{}/sets/{name}",
                 publisher.address()
             ));
         }
@@ -109,7 +127,16 @@ impl Publish {
             Token::find_for_reading(path(self.read_token_file, file.read_token_file).as_deref());
         let origins =
             if self.allow_origin.is_empty() { file.allow_origin.0 } else { self.allow_origin };
+        let tls = match (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key)) {
+            (Some(certificate), key) => {
+                Some(TlsFiles { key: key.unwrap_or_else(|| certificate.clone()), certificate })
+            }
+            (None, Some(_)) => return Err(WrongCall("`tls_key` needs a `tls_cert`".into()).into()),
+            (None, None) => None,
+        };
         let settings = Settings {
+            tls,
+            plain_http: self.plain_http || file.plain_http,
             listen: self.listen.or(file.listen).map_or(SocketAddr::from(DEFAULT_LISTEN), |at| at.0),
             token: token.map_err(Error::msg)?,
             read_token: read_token.map_err(Error::msg)?,

@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod creates;
 mod gate;
+mod remote;
 mod support;
 mod tickets;
 mod writes;

@@ -103,7 +103,7 @@ impl Home {
             let log = server.log();
             let urls = log
                 .split_inclusive('\n')
-                .filter_map(|l| l.strip_suffix('\n')?.split_once(" on http://"));
+                .filter_map(|l| l.strip_suffix('\n')?.split_once(" on http")?.1.split_once("://"));
             server.addresses =
                 urls.map(|(_, url)| url.split('/').next().unwrap().to_owned()).collect();
             has_ended || server.addresses.len() >= addresses

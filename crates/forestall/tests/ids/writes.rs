@@ -69,7 +69,7 @@ fn any_write_on_any_route_of_the_site_is_read_back_whatever_its_answer() {
 fn an_edge_that_cannot_wait_for_the_publisher_forwards_everything_for_a_while() {
     let home = Home::new();
     let api = api(&home);
-    let publisher = home.publish(&format!("{SQLITE} --every 1h --staleness 2h --lease 30s"));
+    let publisher = home.publish(&format!("{SQLITE} --lease 10m"));
     home.write("wrong", "not-the-token");
     configure(&home, &publisher, "token_file = 'wrong'", &api);
     let edge = home.serve("").ready();

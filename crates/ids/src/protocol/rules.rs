@@ -42,7 +42,7 @@ rules! {
     AwaitReaders,
     /// An announce waits for its ticket to reach the disk.
     SyncTickets,
-    /// Age closes no ticket.
+    /// No number of scans closes a ticket.
     TicketsNeverAge,
     /// A scan that saw the id closes no ticket.
     TicketsOutliveScans,

@@ -78,6 +78,12 @@ pub struct Reply {
     pub mode: Mode,
     /// The set's lease.
     pub lease_ms: u64,
+    /// The set's staleness bound, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staleness_ms: Option<u64>,
+    /// Whether the set follows or watches its source, so that a sync has an effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<bool>,
     /// The poll's `seq`, if the publisher can go on from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<u64>,
@@ -244,7 +250,12 @@ impl Reply {
         }
         let (number, seq) = offer.map(|offer| (offer.number, offer.seq)).unzip();
         let numbers = [Some(reply.valid_ms), Some(reply.lease_ms), reply.from, reply.covers];
-        if numbers.into_iter().chain([number, seq]).flatten().any(|number| number > NUMBER_MAX) {
+        if numbers
+            .into_iter()
+            .chain([reply.staleness_ms, number, seq])
+            .flatten()
+            .any(|number| number > NUMBER_MAX)
+        {
             return Err("the reply has a number of 2^53 or more".to_owned());
         }
         Ok(reply)

@@ -96,7 +96,7 @@ impl Feed {
         Feed {
             quiet_until: now + terms.lease.max(saved.lease),
             epoch: Epoch::new(entropy),
-            tickets: Tickets::new(saved),
+            tickets: Tickets::new(saved, now),
             terms,
             synced_at: Time::ZERO,
             last_scan: Duration::ZERO,
@@ -154,6 +154,8 @@ impl Feed {
             epoch: self.epoch.name.clone(),
             mode: self.terms.mode,
             lease_ms: self.terms.lease.as_millis() as u64,
+            staleness_ms: self.terms.promised_staleness().map(|bound| bound.as_millis() as u64),
+            live: self.terms.is_live().then_some(true),
             from,
             added,
             valid_ms: claim
@@ -232,9 +234,9 @@ impl Feed {
         let ids: Vec<_> = spelled.collect::<Result<_, _>>().map_err(NotAnId)?;
         let cap = self.terms.limits.tickets;
         if !announce.committed && (self.tickets.id_count() <= cap || Rule::CapStopsClaims.holds()) {
-            self.tickets.open(&announce.ticket, &ids);
+            self.tickets.open(&announce.ticket, &ids, now);
             while self.tickets.id_count() > cap.saturating_mul(2).max(1) {
-                self.tickets.forget(cap.div_ceil(2).max(1), &self.epoch.name);
+                self.tickets.forget(cap.div_ceil(2).max(1), &self.epoch.name, now);
             }
         }
         self.add(&ids);
@@ -265,7 +267,7 @@ impl Feed {
         }
     }
 
-    /// Closes a ticket. Nothing else does.
+    /// Closes a ticket. In a set that is not live, nothing else does.
     pub fn done(&mut self, ticket: &str) {
         self.tickets.close(ticket);
     }
@@ -308,6 +310,7 @@ impl Feed {
             return;
         };
         self.epoch.heartbeat = Some(if Rule::AgeFromHeartbeatSending.holds() { sent } else { now });
+        self.tickets.expire(self.terms.limits.ticket_life, now);
     }
 
     /// Changes to the tickets that have yet to be written, and the number to give to

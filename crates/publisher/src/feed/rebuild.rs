@@ -212,9 +212,10 @@ impl<'a> Rebuild<'a> {
         let (Some((_, new_ids)), Some(previous)) = (self.difference, &self.note.previous) else {
             return Ok(Built { file, rows, change: Change::Replaced, new_ids: Vec::new(), seen });
         };
-        let only_grew = previous.added.iter().all(|&hash| self.filter.may_contain_hash(hash))
-            && has_every_bit(&file, &previous.file);
-        let change = if only_grew { Change::Grew } else { Change::AlsoShrank };
+        let gone = previous.added.iter().filter(|&&hash| !self.filter.may_contain_hash(hash));
+        let spare_bits =
+            gone.count() as f64 / rows.max(1) as f64 + lost_bits(&file, &previous.file);
+        let change = Change::Logged { spare_bits };
         Ok(Built { file, rows, change, new_ids, seen })
     }
 }
@@ -231,8 +232,11 @@ impl Built {
     }
 }
 
-/// Compares two files of one size. A wrong answer costs a download, or delays a delete.
-fn has_every_bit(file: &[u8], other: &[u8]) -> bool {
+/// About what share of the bits that `other` has set is clear in `file`, which is of one size with
+/// it. A wrong answer costs a download, or delays a delete.
+fn lost_bits(file: &[u8], other: &[u8]) -> f64 {
+    /// A file has six bits in each byte, and a filter that is nearly full has 40% of them set.
+    const SET_BITS_PER_BYTE: f64 = 2.4;
     let value = |character: u8| match character {
         b'A'..=b'Z' => character - b'A',
         b'a'..=b'z' => character - b'a' + 26,
@@ -241,5 +245,7 @@ fn has_every_bit(file: &[u8], other: &[u8]) -> bool {
         _ => 63,
     };
     let pairs = file.iter().zip(other).skip_while(|&(&byte, _)| byte != b'\n');
-    pairs.filter(|(ours, theirs)| ours != theirs).all(|(&a, &b)| value(b) & !value(a) == 0)
+    let changed = pairs.filter(|(ours, theirs)| ours != theirs);
+    let lost: u64 = changed.map(|(&a, &b)| u64::from((value(b) & !value(a)).count_ones())).sum();
+    lost as f64 / (other.len() as f64 * SET_BITS_PER_BYTE)
 }

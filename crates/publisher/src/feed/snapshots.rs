@@ -1,7 +1,7 @@
 //! An epoch's snapshots: the newest one's file, and how good each one that readers hold still is.
 //!
 //! A scan's new ids go into the log, where that is possible. An older snapshot with the log is then
-//! as good as the new one, and its readers download nothing until an id has been deleted.
+//! as good as the new one, and its readers download nothing until enough ids have been deleted.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,10 @@ use super::log::Log;
 
 /// A reader whose snapshot has been forgotten gets no claim until it has the newest.
 const KNOWN_MAX: usize = 64;
+/// A snapshot up to this size is downloaded for a single deleted id.
+const SMALL_BYTES: usize = 256 << 10;
+/// A larger one is, once this share of the bits that its readers hold is no longer needed.
+const SPARE_BITS_MAX: f64 = 0.1;
 
 #[derive(Debug, Default)]
 pub(super) struct Snapshots {
@@ -41,17 +45,17 @@ pub(super) struct Known {
     pub(super) scanned: Time,
     /// The newest snapshot is worth its download.
     pub(super) is_outdated: bool,
+    /// The share of its set bits that only deleted ids need.
+    spare_bits: f64,
     /// `None` until a reader holds it, so that frequent scans push out none that is in use.
     last_used: Option<Time>,
 }
 
 /// How a new snapshot differs from the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Change {
-    /// Only by ids that are in the log.
-    Grew,
-    /// By ids that are in the log, and by ids that are gone.
-    AlsoShrank,
+    /// By ids that are in the log, and by ids that are gone, which had this share of the set bits.
+    Logged { spare_bits: f64 },
     /// By more than the log tells.
     Replaced,
 }
@@ -101,18 +105,22 @@ impl Snapshots {
 
     pub(super) fn publish(&mut self, newest: Newest, change: Change) {
         let (number, scanned) = (newest.offer.number, newest.scanned);
+        let spare_bits = if let Change::Logged { spare_bits } = change { spare_bits } else { 1.0 };
+        let spare_bits_max = if newest.file.len() <= SMALL_BYTES { 0.0 } else { SPARE_BITS_MAX };
         for known in self.known.values_mut() {
             if known.covers + 1 == number && change != Change::Replaced {
                 (known.covers, known.scanned) = (number, scanned);
             }
-            known.is_outdated |= change != Change::Grew;
+            known.spare_bits += spare_bits;
+            known.is_outdated |= known.spare_bits > spare_bits_max;
         }
         if self.known.len() >= KNOWN_MAX
             && let Some((&unused, _)) = self.known.iter().min_by_key(|(_, known)| known.last_used)
         {
             self.known.remove(&unused);
         }
-        let known = Known { covers: number, scanned, is_outdated: false, last_used: None };
+        let known =
+            Known { covers: number, scanned, is_outdated: false, spare_bits: 0.0, last_used: None };
         self.known.insert(number, known);
         self.newest = Some(newest);
     }

@@ -30,8 +30,7 @@ pub struct PendingSync {
 impl Feed {
     /// Begins a sync. `None` if the set sees new rows only by announces and periodic scans.
     pub fn begin_sync(&self, now: Time) -> Option<PendingSync> {
-        let is_live = self.terms.mode == Mode::Follow || self.terms.is_watched;
-        is_live.then_some(PendingSync { asked: now, caught_up: None, leases: None })
+        self.terms.is_live().then_some(PendingSync { asked: now, caught_up: None, leases: None })
     }
 
     /// Whether a sync may return.
@@ -55,15 +54,13 @@ impl Feed {
         if until > now { Wait::Until(until) } else { Wait::Over }
     }
 
-    /// Notes that a watched source, at the time `at`, was as the newest scan found it.
-    pub fn source_unchanged(&mut self, at: Time) {
-        self.epoch.snapshots.renew(at);
-        self.has_source_changed = false;
-    }
-
-    /// Notes that a watched source may differ from the newest scan.
-    pub fn source_changed(&mut self) {
-        self.has_source_changed = true;
+    /// Notes whether a watched source, at the time `at`, was as the newest scan found it.
+    pub fn note_look(&mut self, is_unchanged: bool, at: Time) {
+        if is_unchanged {
+            self.epoch.snapshots.renew(at);
+        }
+        self.has_source_changed = !is_unchanged;
+        self.tickets.expire(self.terms.limits.ticket_life, at);
     }
 
     /// The time up to which the newest snapshot and the log have every commit.

@@ -36,6 +36,8 @@ pub struct Limits {
     pub readers: usize,
     /// Ids in open tickets. Past this no claims are given, and past twice this some are forgotten.
     pub tickets: usize,
+    /// A ticket's life in a live set, which finds a row that is committed even later by itself.
+    pub ticket_life: Duration,
     /// Additions that are remembered. A reader that is further behind starts from a snapshot.
     pub log: usize,
     /// Additions in one reply.
@@ -56,6 +58,7 @@ impl Terms {
             limits: Limits {
                 readers: 256,
                 tickets: 100_000,
+                ticket_life: Duration::from_secs(600),
                 log: 1 << 21,
                 additions_per_reply: 16_384,
             },
@@ -68,6 +71,16 @@ impl Terms {
             Mode::Follow => LIVE_STALENESS,
             _ => LIVE_STALENESS.max(self.lease),
         })
+    }
+
+    /// The bound, for a set whose claims have one.
+    pub fn promised_staleness(&self) -> Option<Duration> {
+        (self.mode != Mode::Strict && !self.is_blind()).then(|| self.staleness_bound())
+    }
+
+    /// Whether it learns of each change to its source by itself.
+    pub fn is_live(&self) -> bool {
+        self.mode == Mode::Follow || self.is_watched
     }
 
     /// Whether new rows would be called absent until the next scan, and nobody has accepted that.

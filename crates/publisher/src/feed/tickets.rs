@@ -7,6 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use forestall_ids::protocol::clock::Time;
+
 /// Stands for every id. It is not UTF-8, so no writer can announce it.
 const ANY_ID: &[u8] = b"\xff";
 
@@ -40,28 +42,34 @@ pub(super) struct Tickets {
     /// How many records there have been, and how many of them are written.
     recorded: u64,
     synced: u64,
+    next_expiry: Time,
 }
 
 #[derive(Debug)]
 struct Ticket {
     /// Lower for older tickets.
     order: u64,
+    last_announced: Time,
     ids: BTreeSet<Vec<u8>>,
 }
 
 impl Tickets {
-    pub(super) fn new(saved: Saved) -> Tickets {
+    pub(super) fn new(saved: Saved, now: Time) -> Tickets {
         let id_count = saved.tickets.values().map(BTreeSet::len).sum();
         let blanket_count = saved.tickets.values().filter(|ids| ids.contains(ANY_ID)).count();
-        let open = saved.tickets.into_iter().map(|(name, ids)| (name, Ticket { order: 0, ids }));
+        let ticket = |ids| Ticket { order: 0, last_announced: now, ids };
+        let open = saved.tickets.into_iter().map(|(name, ids)| (name, ticket(ids)));
         Tickets { open: open.collect(), id_count, blanket_count, ..Tickets::default() }
     }
 
     /// A ticket that is open already gains the ids.
-    pub(super) fn open(&mut self, name: &str, ids: &[impl AsRef<[u8]>]) {
+    pub(super) fn open(&mut self, name: &str, ids: &[impl AsRef<[u8]>], now: Time) {
         for id in ids.iter().map(AsRef::as_ref) {
-            let new = Ticket { order: self.recorded + 1, ids: BTreeSet::new() };
-            if self.open.entry(name.to_owned()).or_insert(new).ids.insert(id.to_vec()) {
+            let new =
+                Ticket { order: self.recorded + 1, last_announced: now, ids: BTreeSet::new() };
+            let ticket = self.open.entry(name.to_owned()).or_insert(new);
+            ticket.last_announced = now;
+            if ticket.ids.insert(id.to_vec()) {
                 self.unwritten.push(Record {
                     ticket: name.to_owned(),
                     id: id.into(),
@@ -83,6 +91,16 @@ impl Tickets {
         }
     }
 
+    /// Closes the tickets that have had no announce for `life`. Only a live set may.
+    pub(super) fn expire(&mut self, life: Duration, now: Time) {
+        if now >= self.next_expiry {
+            self.next_expiry = now + life / 100;
+            let over = self.open.iter().filter(|(_, ticket)| ticket.last_announced + life <= now);
+            let over: Vec<_> = over.map(|(name, _)| name.clone()).collect();
+            over.iter().for_each(|name| self.close(name));
+        }
+    }
+
     /// Closes the tickets that `is_over` picks by their order and ids. No rule allows this.
     pub(super) fn close_unasked(&mut self, is_over: impl Fn(u64, &BTreeSet<Vec<u8>>) -> bool) {
         let over = self.open.iter().filter(|(_, ticket)| is_over(ticket.order, &ticket.ids));
@@ -94,7 +112,7 @@ impl Tickets {
     ///
     /// A ticket that has so many by itself keeps its name, so that its writer's `done` mends all.
     /// Otherwise the oldest go, being the likeliest to have leaked, and no name is used twice.
-    pub(super) fn forget(&mut self, count: usize, epoch: &str) {
+    pub(super) fn forget(&mut self, count: usize, epoch: &str, now: Time) {
         let (mut names, mut heir) = (Vec::new(), format!("forgotten-{epoch}-{}", self.recorded));
         if let Some((name, _)) = self.open.iter().find(|(_, ticket)| ticket.ids.len() > count) {
             names.push(name.clone());
@@ -110,7 +128,7 @@ impl Tickets {
             }
         }
         names.iter().for_each(|name| self.close(name));
-        self.open(&heir, &[ANY_ID]);
+        self.open(&heir, &[ANY_ID], now);
     }
 
     /// Whether a write may be open whose ids are not known.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forestall_ids::Mode;
 use forestall_ids::protocol::clock;
 use http::StatusCode;
 use prometheus_client::collector::Collector;
@@ -38,8 +37,7 @@ fn read(set: &Set) -> (Option<&'static str>, Vec<Figure>) {
         (fill, stats.false_positive_rate.max(fill.powi(probes.into())))
     });
     let (fill, rate) = stats.unzip();
-    let staleness = (terms.mode != Mode::Strict && !terms.is_blind())
-        .then(|| terms.staleness_bound().as_secs_f64());
+    let staleness = terms.promised_staleness().map(|bound| bound.as_secs_f64());
     let gauge = |name, help, value| Figure { name, help, kind: MetricType::Gauge, value };
     let count = |name, help, value: usize| gauge(name, help, Some(value as f64));
     let counter = |name, help, value: &std::sync::atomic::AtomicU64| Figure {

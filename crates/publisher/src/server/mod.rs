@@ -3,6 +3,7 @@
 mod figures;
 mod files;
 mod routes;
+mod tls;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -24,10 +25,14 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::set::Set;
+pub(crate) use tls::Tls;
+pub use tls::TlsFiles;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const CONNECTIONS_MAX: usize = 16_384;
@@ -55,7 +60,7 @@ enum Access {
 }
 
 impl Server {
-    pub(crate) async fn serve(self, listener: TcpListener) {
+    pub(crate) async fn serve(self, listener: TcpListener, mut tls: Option<Tls>) {
         let (server, places) = (Arc::new(self), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
         while let Ok(place) = Arc::clone(&places).acquire_owned().await {
             let stream = match listener.accept().await {
@@ -70,13 +75,22 @@ impl Server {
             // A download that stands still holds a snapshot in memory.
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE));
-            let server = Arc::clone(&server);
-            let service = service_fn(move |request| Arc::clone(&server).respond(request));
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-            let connection = builder.serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move { (connection.await, place) });
+            let (server, acceptor) = (Arc::clone(&server), tls.as_mut().map(Tls::acceptor));
+            tokio::spawn(async move {
+                let _place = place;
+                let Some(acceptor) = acceptor else { return server.converse(stream).await };
+                if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
+                    server.converse(stream).await;
+                }
+            });
         }
+    }
+
+    async fn converse(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let service = service_fn(move |request| Arc::clone(&self).respond(request));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        let _ = builder.serve_connection(TokioIo::new(stream), service).await;
     }
 
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {

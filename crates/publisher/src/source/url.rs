@@ -127,7 +127,7 @@ fn host(text: &str) -> Result<(String, Option<u16>), String> {
     Ok((decode(name.trim_matches(['[', ']']))?, port))
 }
 
-fn is_local(host: &str) -> bool {
+pub(super) fn is_local(host: &str) -> bool {
     host == "localhost"
         || host.starts_with('/')
         || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

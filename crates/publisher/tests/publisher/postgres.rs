@@ -392,7 +392,7 @@ fn each_missing_right_is_named_until_a_plain_role_follows_over_tls() {
     let tls = format!("?sslmode=verify-full&sslrootcert={}", variable("TEST_POSTGRES_CA"));
     let fault =
         |query: &str, password| Running::fault(postgres.set_as_role(query, Mode::Follow, password));
-    assert_says(&fault("?sslmode=require", PASSWORD), "?sslrootcert=");
+    assert_says(&fault("?sslmode=verify-full", PASSWORD), "?sslrootcert=");
     assert_says(&fault(&tls, None), "FORESTALL_SOURCE_PASSWORD");
     let wrong = fault(&tls, Some("hunter2"));
     assert!(wrong.contains("password authentication failed") && !wrong.contains("hunter2"));

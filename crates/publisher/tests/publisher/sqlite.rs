@@ -116,3 +116,15 @@ fn a_database_that_nobody_has_open_gets_no_files_beside_it() {
     settles(&running.reader(), &["1"], &["2"]);
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
 }
+
+#[test]
+fn rows_count_only_while_they_meet_the_condition() {
+    let sqlite =
+        Sqlite::with("CREATE TABLE t (id, gone); INSERT INTO t VALUES (1, NULL), (2, 'x')");
+    let mut running = Running::start(sqlite.set("t WHERE gone IS NULL", KeyType::Int));
+    let reader = running.reader();
+    settles(&reader, &["1"], &["2"]);
+    sqlite.0.execute_batch("UPDATE t SET gone = iif(id = 1, 'x', NULL)").unwrap();
+    settles(&reader, &["2"], &["1"]);
+    assert_says(&Running::fault(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
+}

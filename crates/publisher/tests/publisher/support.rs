@@ -141,6 +141,8 @@ impl Running {
         fs::write(&token_file, TOKEN).unwrap();
         let mut settings = Settings {
             listen: ([127, 0, 0, 1], 0).into(),
+            tls: None,
+            plain_http: false,
             token: Token::find(Some(&token_file)).unwrap(),
             read_token: None,
             allow_origins: Vec::new(),

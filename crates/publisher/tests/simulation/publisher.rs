@@ -154,9 +154,8 @@ impl Publisher {
     }
 
     fn look(world: &mut World, index: usize) {
-        if world.publishers[index].published_stamp == Some(world.database.stamp) {
-            Publisher::change(world, index, Feed::source_unchanged);
-        }
+        let is_unchanged = world.publishers[index].published_stamp == Some(world.database.stamp);
+        Publisher::change(world, index, |feed, now| feed.note_look(is_unchanged, now));
         Publisher::later(world, index, ms(200), move |world| Publisher::look(world, index));
     }
 

@@ -101,6 +101,8 @@ impl World {
             limits: Limits {
                 readers: random.usize(2..=4),
                 tickets: random.choice([1, 3, 100, 100]).expect("four caps"),
+                // Longer than any write takes.
+                ticket_life: ms(19_000),
                 log: random.choice([8, 1000, 1000]).expect("three sizes"),
                 additions_per_reply: random.choice([1, 2, 1000]).expect("three sizes"),
             },

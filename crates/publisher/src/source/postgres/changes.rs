@@ -23,6 +23,8 @@ pub(super) struct Part {
     pub(super) column: Vec<u8>,
     /// An update that changes the key then brings the old row's too.
     pub(super) has_key_in_identity: bool,
+    /// Any update may then make its row count.
+    pub(super) has_condition: bool,
 }
 
 /// `None` if the line is not understood, or one of `parts` has lost its column.
@@ -42,6 +44,8 @@ pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
     let part = &parts[at];
     let key = if let Some(mut row) = rest.strip_prefix(b"INSERT:") {
         read_key(&mut row, &part.column)?
+    } else if let Some(row) = rest.strip_prefix(b"UPDATE:").filter(|_| part.has_condition) {
+        updated_key(row, &part.column)?
     } else if let Some(mut row) = rest.strip_prefix(b"UPDATE: old-key:") {
         // An old row leaves out its nulls, and the columns that are not in the identity.
         let old = read_key(&mut row, &part.column).flatten();
@@ -56,6 +60,19 @@ pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
 }
 
 const NEW_ROW: &[u8] = b" new-tuple:";
+
+/// An updated row's key, changed or not. `None` if it is stored apart from the row, and so not sent.
+fn updated_key(mut row: &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
+    let mut old = None;
+    if let Some(rest) = row.strip_prefix(b" old-key:") {
+        row = rest;
+        old = read_key(&mut row, column).flatten();
+        row = row.strip_prefix(NEW_ROW)?;
+    }
+    let may_be_unsent = split_at(row, b"]:unchanged-toast-datum").is_some();
+    let key = read_key(&mut row, column)?.or(old);
+    (key.is_some() || !may_be_unsent).then_some(key)
+}
 
 /// Reads a row of ` name[type]:value`s. `None` if it lacks `column`; `Some(None)` if that is null or
 /// unchanged.
@@ -121,7 +138,12 @@ mod tests {
     use super::*;
 
     fn key(line: &str, has_key_in_identity: bool) -> Option<Option<String>> {
-        let part = Part { name: b"public.t".into(), column: b"id".into(), has_key_in_identity };
+        let part = Part {
+            name: b"public.t".into(),
+            column: b"id".into(),
+            has_key_in_identity,
+            has_condition: false,
+        };
         Some(match decode(line.as_bytes(), &[part])? {
             Change::Key(key) => Some(String::from_utf8(key).unwrap()),
             _ => None,

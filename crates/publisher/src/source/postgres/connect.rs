@@ -3,9 +3,9 @@
 use std::error::Error as _;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustls::ClientConfig;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
@@ -15,20 +15,16 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, NoTls, Row};
 use tokio_rustls::TlsConnector;
 
-use crate::source::url::{PASSWORD_ADVICE, ServerUrl, password};
+use super::options::{Host, Options};
+use crate::source::url::{PASSWORD_ADVICE, ServerUrl};
 use crate::source::{Database, SourceError};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
-const PORT: u16 = 5432;
 
 pub(super) struct Server {
-    /// A name, an address, or the folder of a Unix socket.
-    host: String,
-    port: u16,
-    pub(super) user: String,
-    pub(super) password: Option<String>,
-    pub(super) database: String,
-    tls: Option<Arc<ClientConfig>>,
+    pub(super) options: Options,
+    /// The host at which the last session was opened.
+    primary: AtomicUsize,
 }
 
 /// A statement and its parameters, sent in one round trip and under no name.
@@ -42,56 +38,69 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 impl Server {
-    pub(super) fn new(mut url: ServerUrl, database: &Database<'_>) -> Result<Server, String> {
-        let port = url.take("port").map(|port| port.parse().map_err(|_| "`port` is not valid"));
-        if let Some(host) = url.take("host") {
-            url.hosts = vec![(host, url.hosts.first().and_then(|&(_, port)| port))];
-        }
-        let user = url.take("user").or(url.user.take());
-        let user = user.or_else(|| ["PGUSER", "USER"].iter().find_map(|v| std::env::var(v).ok()));
-        let tls = url.tls(database)?;
-        url.finish("host, port, user, sslmode and sslrootcert")?;
-        let (Some(user), [(host, own_port)]) = (user, &url.hosts[..]) else {
-            return Err(
-                "write postgres://USER@HOST/DATABASE, with one host: the primary".to_owned()
-            );
-        };
-        Ok(Server {
-            port: port.transpose()?.or(*own_port).unwrap_or(PORT),
-            tls: tls.filter(|_| !host.starts_with('/')),
-            host: host.clone(),
-            database: if url.path.is_empty() { user.clone() } else { url.path },
-            password: password(database, Some("PGPASSWORD"))?,
-            user,
-        })
+    pub(super) fn new(url: ServerUrl, database: &Database<'_>) -> Result<Server, String> {
+        Ok(Server { options: Options::new(url, database)?, primary: AtomicUsize::new(0) })
     }
 
-    /// An ordinary session, which ends when the client is dropped. It may lead through a pooler, so
-    /// no setting or prepared statement may outlast a transaction.
+    /// The host that the last [`client`](Self::client) led to.
+    pub(super) fn host(&self) -> &Host {
+        &self.options.hosts[self.primary.load(Relaxed)]
+    }
+
+    /// An ordinary session with the primary, which ends when the client is dropped. It may lead
+    /// through a pooler, so no setting or prepared statement may outlast a transaction.
     pub(super) async fn client(&self) -> Result<Client, SourceError> {
+        let (hosts, first) = (&self.options.hosts, self.primary.load(Relaxed));
+        let mut failures = Vec::new();
+        for at in (first..hosts.len()).chain(0..first) {
+            match self.client_at(&hosts[at]).await {
+                Ok(client) => {
+                    self.primary.store(at, Relaxed);
+                    return Ok(client);
+                }
+                Err(error) => failures.push(error),
+            }
+        }
+        // What the operator must mend says more than that another host is away.
+        let wrong = failures.iter().position(|error| matches!(error, SourceError::Wrong(_)));
+        Err(failures.swap_remove(wrong.unwrap_or(0)))
+    }
+
+    async fn client_at(&self, host: &Host) -> Result<Client, SourceError> {
+        let Options { user, database, application_name, settings, hosts } = &self.options;
         let mut config = Config::new();
-        config.user(&self.user).dbname(&self.database).application_name("forestall");
-        if let Some(password) = &self.password {
+        config.user(user).dbname(database).application_name(application_name);
+        if let Some(password) = &host.password {
             config.password(password);
         }
+        if let Some(settings) = settings {
+            config.options(settings);
+        }
         // The socket is secured already.
-        let session = config.ssl_mode(SslMode::Disable).connect_raw(self.socket().await?, NoTls);
+        let session = config.ssl_mode(SslMode::Disable).connect_raw(host.socket().await?, NoTls);
         let (client, connection) = timeout(PATIENCE, session).await.map_err(io::Error::from)??;
         tokio::spawn(connection);
-        Ok(client)
+        if !Query::new("SELECT pg_is_in_recovery()").one(&client).await?.get::<_, bool>(0) {
+            return Ok(client);
+        }
+        let why = "this server is a standby, which may lack committed rows; name the primary";
+        Err(if hosts.len() == 1 { SourceError::Wrong } else { SourceError::Away }(why.to_owned()))
     }
+}
 
+impl Host {
     /// A connection on which nothing has been said, apart from the start of TLS.
     pub(super) async fn socket(&self) -> Result<Box<dyn Socket>, SourceError> {
         timeout(PATIENCE, self.dial()).await.map_err(io::Error::from)?
     }
 
     async fn dial(&self) -> Result<Box<dyn Socket>, SourceError> {
-        if self.host.starts_with('/') {
-            let path = format!("{}/.s.PGSQL.{}", self.host, self.port);
+        if self.name.starts_with('/') {
+            let path = format!("{}/.s.PGSQL.{}", self.name, self.port);
             return Ok(Box::new(UnixStream::connect(path).await?));
         }
-        let mut stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        let address = self.address.as_deref().unwrap_or(&self.name);
+        let mut stream = TcpStream::connect((address, self.port)).await?;
         stream.set_nodelay(true)?;
         let keepalive = TcpKeepalive::new().with_time(PATIENCE).with_interval(PATIENCE / 3);
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
@@ -100,10 +109,13 @@ impl Server {
         postgres_protocol::message::frontend::ssl_request(&mut request);
         stream.write_all(&request).await?;
         if stream.read_u8().await? != b'S' {
+            if self.is_tls_optional {
+                return Ok(Box::new(stream));
+            }
             let why = "the server has no TLS; turn it on there, or add ?sslmode=disable";
             return Err(SourceError::Wrong(why.to_owned()));
         }
-        let name = self.host.clone().try_into().map_err(io::Error::other)?;
+        let name = self.name.clone().try_into().map_err(io::Error::other)?;
         match TlsConnector::from(Arc::clone(tls)).connect(name, stream).await {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {

@@ -172,7 +172,12 @@ async fn read_parts(client: &Client, table: &Table) -> Result<Vec<Part>, SourceE
                 table.column
             )));
         }
-        parts.push(Part { name: row.get(3), column: row.get(4), has_key_in_identity: row.get(5) });
+        parts.push(Part {
+            name: row.get(3),
+            column: row.get(4),
+            has_key_in_identity: row.get(5),
+            has_condition: table.condition.is_some(),
+        });
     }
     parts.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(parts)

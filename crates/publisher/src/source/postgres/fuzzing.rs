@@ -7,7 +7,12 @@ use super::replication::Replication;
 pub async fn changes(stream: Vec<u8>) {
     let socket = tokio::io::join(std::io::Cursor::new(stream), tokio::io::sink());
     let mut replication = Replication::over(Box::new(socket));
-    let parts = [Part { name: b"s.t".into(), column: b"id".into(), has_key_in_identity: false }];
+    let parts = [Part {
+        name: b"s.t".into(),
+        column: b"id".into(),
+        has_key_in_identity: false,
+        has_condition: false,
+    }];
     while let Ok(line) = replication.next().await {
         if matches!(decode(&line, &parts), Some(Change::Key(_))) {
             assert!(line.starts_with(b"table s.t: "));

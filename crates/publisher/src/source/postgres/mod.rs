@@ -6,6 +6,7 @@ mod connect;
 mod follow;
 #[cfg(feature = "fuzzing")]
 pub(super) mod fuzzing;
+mod options;
 mod replication;
 mod scan;
 mod table;
@@ -18,7 +19,7 @@ use forestall_filter::KeyType;
 use tokio_postgres::Client;
 
 use super::url::ServerUrl;
-use super::{Database, SourceError, Take};
+use super::{Condition, Database, SourceError, Take};
 use crate::feed::Transactions;
 use connect::{Query, Server};
 use replication::Replication;
@@ -31,6 +32,7 @@ pub(super) struct Postgres {
     server: Server,
     table: String,
     column: String,
+    condition: Option<Condition>,
     key_type: KeyType,
     is_followed: AtomicBool,
     long_lock_warning: Once,
@@ -43,6 +45,7 @@ impl Postgres {
             server: Server::new(url, database)?,
             table: database.table.to_owned(),
             column: database.column.to_owned(),
+            condition: database.condition.cloned(),
             key_type: database.key_type,
             is_followed: AtomicBool::new(false),
             long_lock_warning: Once::new(),

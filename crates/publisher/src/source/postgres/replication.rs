@@ -32,7 +32,7 @@ pub(super) struct Replication {
 
 impl Replication {
     pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
-        let mut this = Replication::over(server.socket().await?);
+        let mut this = Replication::over(server.host().socket().await?);
         timeout(PATIENCE, this.log_in(server)).await.map_err(io::Error::from)??;
         // Making a slot takes a transaction. Servers before 17 refuse this setting at the start.
         this.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
@@ -46,9 +46,10 @@ impl Replication {
 
     async fn log_in(&mut self, server: &Server) -> Result<(), SourceError> {
         let parameters = [
-            ("user", server.user.as_str()),
-            ("database", &server.database),
+            ("user", server.options.user.as_str()),
+            ("database", &server.options.database),
             ("replication", "database"),
+            // Never the user's, which `synchronous_standby_names` might list.
             ("application_name", "forestall"),
             ("client_encoding", "UTF8"),
             // The plugin must quote names as we do when we look for them.
@@ -57,7 +58,8 @@ impl Replication {
             ("idle_in_transaction_session_timeout", "0"),
         ];
         frontend::startup_message(parameters, &mut self.output)?;
-        let password = || server.password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
+        let password =
+            || server.host().password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
         let mut scram = None;
         loop {
             self.flush().await?;
@@ -67,7 +69,7 @@ impl Replication {
                     frontend::password_message(password()?, &mut self.output)?;
                 }
                 (Message::AuthenticationMd5Password(body), None) => {
-                    let hash = md5_hash(server.user.as_bytes(), password()?, body.salt());
+                    let hash = md5_hash(server.options.user.as_bytes(), password()?, body.salt());
                     frontend::password_message(hash.as_bytes(), &mut self.output)?;
                 }
                 (Message::AuthenticationSasl(_), None) => {

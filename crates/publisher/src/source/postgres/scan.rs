@@ -53,8 +53,8 @@ pub(super) async fn read(
     take: Take<'_>,
 ) -> Result<(), SourceError> {
     let facts = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
-    let column = table.quoted_column();
-    let select = format!("SELECT t.{column}::text FROM {} AS t", table.name);
+    // Rows that fail the condition are read too, so that no page has to search far for its rows.
+    let (column, select) = (table.quoted_column(), table.select());
     if facts.get::<_, Option<bool>>(0) == Some(true) {
         by_blocks(client, &select, facts.get::<_, i64>(1) as u64, take).await?;
     } else if has_index(client, &select, &column).await? {
@@ -130,7 +130,7 @@ async fn in_one_statement(
     let messages = client.simple_query_raw(select).await?;
     let mut messages = std::pin::pin!(messages);
     while let Some(message) = messages.try_next().await? {
-        values(&[message]).try_for_each(|id| take(id.as_bytes()))?;
+        counted(&[message]).try_for_each(|id| take(id.as_bytes()))?;
     }
     Ok(())
 }
@@ -146,12 +146,8 @@ async fn page(
     let began = Instant::now();
     let rows = unlocked(client, sql).await?;
     size.adjust(began.elapsed());
-    let mut last = None;
-    for id in values(&rows) {
-        take(id.as_bytes())?;
-        last = Some(id);
-    }
-    Ok(last.map(str::to_owned))
+    counted(&rows).try_for_each(|id| take(id.as_bytes()))?;
+    Ok(values(&rows).last().map(str::to_owned))
 }
 
 /// Runs a query, and frees its locks in the same round trip.
@@ -163,6 +159,14 @@ async fn unlocked(client: &Client, sql: &str) -> Result<Vec<SimpleQueryMessage>,
 fn values(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
     messages.iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0),
+        _ => None,
+    })
+}
+
+/// The ids of the rows that meet the condition.
+fn counted(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
+    messages.iter().filter_map(|message| match message {
+        SimpleQueryMessage::Row(row) if row.get(1) == Some("t") => row.get(0),
         _ => None,
     })
 }

@@ -5,7 +5,7 @@ use tokio_postgres::Client;
 
 use super::Postgres;
 use super::connect::Query;
-use crate::source::{SourceError, find, not_among, not_bytewise, quote, wrong_type};
+use crate::source::{Condition, SourceError, find, not_among, not_bytewise, quote, wrong_type};
 
 /// The table named by `$1` and all below it. `link` changes when a part is attached anew.
 const TREE: &str = "
@@ -49,6 +49,7 @@ pub(super) struct Table {
     pub(super) column: String,
     /// Its OID, and those of its partitions and children.
     pub(super) relations: Vec<u32>,
+    pub(super) condition: Option<Condition>,
     is_followed: bool,
     shape: String,
 }
@@ -59,14 +60,16 @@ impl Table {
         source: &Postgres,
         is_followed: bool,
     ) -> Result<Table, SourceError> {
-        if Query::new("SELECT pg_is_in_recovery()").one(client).await?.get(0) {
-            let why = "this server is a standby, which may lack committed rows; name the primary";
-            return Err(SourceError::Wrong(why.to_owned()));
-        }
         let name = find_table(client, &source.table).await?;
         let column = find_column(client, &name, &source.column).await?;
-        let mut table =
-            Table { name, column, is_followed, relations: vec![], shape: String::new() };
+        let mut table = Table {
+            name,
+            column,
+            condition: source.condition.clone(),
+            is_followed,
+            relations: vec![],
+            shape: String::new(),
+        };
         // First, so that a change during the checks is noticed later.
         table.shape = table.read_shape(client).await?;
         let sql = format!("{TREE} SELECT oid FROM tree WHERE oid IS NOT NULL");
@@ -78,6 +81,7 @@ impl Table {
             .map(|r| r.get(0))
             .collect();
         table.check_type(client, source.key_type).await?;
+        table.check_condition(client).await?;
         Ok(table)
     }
 
@@ -95,8 +99,38 @@ impl Table {
 
     async fn read_shape(&self, client: &Client) -> Result<String, SourceError> {
         let names = if self.is_followed { NAMES } else { "SELECT ''" };
-        let sql = format!("{TREE} SELECT ({SHAPE}) || ({names})");
+        // A column that `where` names may be dropped and added again, which streams nothing.
+        const COLUMNS: &str = "
+            SELECT coalesce(string_agg(attnum || ' ' || attname, ',' ORDER BY attnum), '')
+            FROM pg_attribute WHERE attrelid = to_regclass($1)";
+        let columns = if self.condition.is_some() { COLUMNS } else { "SELECT ''" };
+        let sql = format!("{TREE} SELECT ({SHAPE}) || ({names}) || ({columns})");
         Ok(Query::new(&sql).text(&self.name).text(&self.column).one(client).await?.get(0))
+    }
+
+    /// A query for each row's id, and whether the row meets the condition.
+    pub(super) fn select(&self) -> String {
+        let (column, condition) = (self.quoted_column(), Condition::sql(self.condition.as_ref()));
+        format!("SELECT t.{column}::text, {condition} IS TRUE FROM {} AS t", self.name)
+    }
+
+    async fn check_condition(&self, client: &Client) -> Result<(), SourceError> {
+        if self.condition.is_none() {
+            return Ok(());
+        }
+        let Err(error) = client.batch_execute(&format!("{} LIMIT 0", self.select())).await else {
+            return Ok(());
+        };
+        // These classes are bad values, and bad names, syntax and rights.
+        Err(
+            match error
+                .as_db_error()
+                .filter(|it| matches!(it.code().code().get(..2), Some("22" | "42")))
+            {
+                Some(error) => SourceError::Wrong(format!("`where`: {}", error.message())),
+                None => error.into(),
+            },
+        )
     }
 
     async fn check_type(&self, client: &Client, key_type: KeyType) -> Result<(), SourceError> {

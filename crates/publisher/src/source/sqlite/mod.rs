@@ -170,6 +170,9 @@ impl Sqlite {
 
 impl From<rusqlite::Error> for SourceError {
     fn from(error: rusqlite::Error) -> SourceError {
+        if let rusqlite::Error::SqlInputError { msg, .. } = &error {
+            return SourceError::Wrong(format!("`where`: {msg}"));
+        }
         match error.sqlite_error_code() {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 SourceError::Wrong(format!(
