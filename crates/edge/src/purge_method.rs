@@ -65,6 +65,7 @@ const NARROWING: [&str; 2] = ["x-host", "x-url"];
 const OPENINGS: [&str; 5] = ["(^|,)", "(^|\\s)", "(^| )", "(\\s|^)", "\\b"];
 const CLOSINGS: [&str; 5] = ["(,|$)", "(\\s|$)", "( |$)", "($|\\s)", "\\b"];
 
+#[inline]
 pub(crate) fn is_purge(method: &Method) -> bool {
     // The others are refused. An origin that answers any method would say 200 to them.
     matches!(

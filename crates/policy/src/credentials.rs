@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, Method};
 use twox_hash::XxHash3_64;
 
 use crate::Rules;
-use crate::fields::dashed;
+use crate::fields::{dashed, is_everyday};
 use crate::key::parameter_name;
 use crate::request::{cookies, join_cookies};
 
@@ -141,7 +141,7 @@ impl Rules {
         self.credentials(headers).map(hash).fold(0, u64::wrapping_add)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn counts_header(&self, name: &HeaderName) -> bool {
         if self.share_credentialed {
             return name == AUTHORIZATION;
@@ -208,33 +208,16 @@ pub fn signs_request(method: &Method, query: &str) -> bool {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn is_credential_header(name: &HeaderName) -> bool {
+    if is_everyday(name) {
+        return false;
+    }
     let name = name.as_str();
     // Browsers send these with every request, and searching each would take a tenth of a hit.
     let is_usual = name.starts_with("sec-fetch-")
         || name.starts_with("sec-ch-")
-        || matches!(
-            name,
-            "accept"
-                | "accept-encoding"
-                | "accept-language"
-                | "cache-control"
-                | "cookie"
-                | "dnt"
-                | "host"
-                | "if-modified-since"
-                | "if-none-match"
-                | "origin"
-                | "pragma"
-                | "priority"
-                | "range"
-                | "referer"
-                | "sec-gpc"
-                | "upgrade-insecure-requests"
-                | "user-agent"
-                | "via"
-        );
+        || matches!(name, "priority" | "sec-gpc");
     !is_usual && is_credential_name(name)
 }
 

@@ -121,6 +121,29 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+/// Whether it is a standard header that browsers often send, and that is no credential as a whole. The test is
+/// of one byte, so it spares most names a look at their text.
+#[inline(always)]
+pub fn is_everyday(name: &HeaderName) -> bool {
+    use http::header::*;
+    name == ACCEPT
+        || name == ACCEPT_ENCODING
+        || name == ACCEPT_LANGUAGE
+        || name == CACHE_CONTROL
+        || name == COOKIE
+        || name == DNT
+        || name == HOST
+        || name == IF_MODIFIED_SINCE
+        || name == IF_NONE_MATCH
+        || name == ORIGIN
+        || name == PRAGMA
+        || name == RANGE
+        || name == REFERER
+        || name == UPGRADE_INSECURE_REQUESTS
+        || name == USER_AGENT
+        || name == VIA
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

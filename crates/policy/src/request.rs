@@ -12,7 +12,7 @@ use percent_encoding::percent_decode;
 use crate::Rules;
 use crate::credentials::{Credentials, logs_in_connection};
 use crate::directives::unquote;
-use crate::fields::{cut, dashed, members, seconds};
+use crate::fields::{cut, dashed, is_everyday, members, seconds};
 
 const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
@@ -160,7 +160,10 @@ pub fn bypass(
         if name == AUTHORIZATION && logs_in_connection(headers) {
             return Some(Bypass::ConnectionLogin);
         }
-        if name.as_str().starts_with('x') && METHOD_OVERRIDES.contains(&&*dashed(name)) {
+        if !is_everyday(name)
+            && name.as_str().starts_with('x')
+            && METHOD_OVERRIDES.contains(&&*dashed(name))
+        {
             return Some(Bypass::MethodOverride(name.to_string()));
         }
     }

@@ -102,7 +102,7 @@ fn check_chunks(client: &Client, head: &Parts) -> Result<(), Box<Reply>> {
 }
 
 /// The limits that a route may set for itself.
-#[inline]
+#[inline(always)]
 pub(crate) fn check_route(
     client: &Client,
     route: &Route,
