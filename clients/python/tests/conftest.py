@@ -32,6 +32,10 @@ class Publisher:
     folder: Path
     process: subprocess.Popen[bytes]
 
+    def insert(self, id: int) -> None:
+        with (self.folder / "ids.txt").open("a") as rows:
+            rows.write(f"{id}\n")
+
 
 Publish = Callable[..., Publisher]
 
@@ -39,21 +43,18 @@ Publish = Callable[..., Publisher]
 @pytest.fixture
 def publish(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Publish]:
     def start(
-        ids: str = "1 2 3", key: str = "int", lease: str = "30s", **environment: str
+        ids: str = "1 2 3",
+        key: str = "int",
+        lease: str | None = "30s",
+        flags: str = "",
+        **environment: str,
     ) -> Publisher:
         folder = tmp_path_factory.mktemp("publisher")
         (folder / "ids.txt").write_text(ids.replace(" ", "\n") + "\n")
         command = [os.environ["FORESTALL"], "ids", "publish", "products", "--source", "ids.txt"]
-        command += [
-            "--key",
-            key,
-            "--lease",
-            lease,
-            "--listen",
-            "127.0.0.1:0",
-            "--state-dir",
-            "state",
-        ]
+        command += ["--key", key, "--listen", "127.0.0.1:0", "--state-dir", "state", *flags.split()]
+        if lease:
+            command += ["--lease", lease]
         log, environment = folder / "log", os.environ | {"FORESTALL_TOKEN": TOKEN} | environment
         with log.open("w") as output:
             process = subprocess.Popen(command, cwd=folder, stderr=output, env=environment)

@@ -1,17 +1,23 @@
 """Which requests are answered locally, and which are sent."""
 
 import asyncio
+import json
+import os
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
 import pytest
-from conftest import PATIENCE, Publish, Stub, wait_until
+from conftest import PATIENCE, Publish, Publisher, Stub, wait_until
 
 from forestall import AsyncIdFilterTransport, IdFilterTransport, IdReader
 
 TEMPLATE = "https://shop.example/products/{id}"
 API = httpx.MockTransport(lambda _: httpx.Response(200))
+SHARED = json.loads((Path(__file__).parents[2] / "conformance" / "routes.json").read_bytes())
 
 
 @pytest.fixture
@@ -86,8 +92,99 @@ def test_nothing_is_skipped_during_a_write_or_for_a_lease_after(reader: IdReader
         client(reader, transport=httpx.MockTransport(create)).post("/products")
     assert during == [200]
     assert other.get("/products/9").status_code == 200
-    reader._last_write -= 30
+    reader._last_write -= 31
     wait_until(lambda: other.get("/products/9").status_code == 404)
+
+
+def shop(publisher: Publisher, outcome: int | None = 200) -> httpx.MockTransport:
+    """An API that makes row 4 at any POST, and announces nothing. Without a status, it times out."""
+
+    def answer(request: httpx.Request) -> httpx.Response:
+        if request.method == "GET":
+            return httpx.Response(200)
+        publisher.insert(4)
+        if outcome is None:
+            raise httpx.ReadTimeout("the outcome is unknown")
+        return httpx.Response(outcome)
+
+    return httpx.MockTransport(answer)
+
+
+def test_a_post_is_read_back_once_a_second_on_default_settings(publish: Publish) -> None:
+    publisher = publish(lease=None)
+    with IdReader(publisher.url) as reader:
+        api = client(reader, transport=shop(publisher))
+        wait_until(lambda: api.get("/products/4").status_code == 404)
+        api.post("/products")
+        for _ in range(5):
+            assert api.get("/products/4").status_code == 200
+            time.sleep(1)
+        wait_until(lambda: api.get("/products/9").status_code == 404)
+        assert api.get("/products/4").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("flags", "register", "outcome"),
+    [("", None, None), ("", "shop", 500), ("--every 1s --staleness 3s", None, 204)],
+)
+def test_a_write_is_read_back_though_the_lease_is_short(
+    publish: Publish, flags: str, register: str | None, outcome: int | None
+) -> None:
+    publisher = publish(lease="100ms", flags=flags)
+    with IdReader(publisher.url, register=register) as reader:
+        api = client(reader, transport=shop(publisher, outcome))
+        wait_until(lambda: api.get("/products/4").status_code == 404)
+        with suppress(httpx.ReadTimeout):
+            api.post("/graphql")
+
+        def skips_again() -> bool:
+            is_skipped = api.get("/products/9").status_code == 404
+            assert api.get("/products/4").status_code == 200
+            return is_skipped
+
+        wait_until(skips_again)
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds"), [("--mode strict", 600), ("--every 1h --staleness 3h", 3 * 3600)]
+)
+def test_the_pause_after_a_write_is_the_lease_or_a_longer_staleness_bound(
+    publish: Publish, flags: str, seconds: int
+) -> None:
+    with IdReader(publish(lease="10m", flags=flags).url) as reader:
+        assert reader.wait_for_claim(PATIENCE)
+        api = client(reader)
+        api.delete("/cart")
+        reader._last_write -= seconds
+        assert api.get("/products/9").status_code == 200
+        reader._last_write -= seconds * 0.03
+        assert api.get("/products/9").status_code == 404
+
+
+def test_a_forked_child_heeds_its_parents_write(publish: Publish) -> None:
+    with IdReader(publish(lease="10m").url) as reader:
+        api = client(reader)
+        api.post("/products")
+        if (child := os.fork()) == 0:
+            try:
+                has_claim = reader.wait_for_claim(PATIENCE)
+                os._exit(0 if has_claim and api.get("/products/9").status_code == 200 else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_routes_that_all_clients_share(publish: Publish) -> None:
+    publisher = publish(" ".join(SHARED["ids"]), "text", flags="--rate 1e-9")
+    with IdReader(publisher.url) as reader:
+        assert reader.wait_for_claim(PATIENCE)
+        for route in SHARED["routes"]:
+            api = client(reader, "https://shop.example" + route["template"], id_pattern=".*")
+            paths = route["skipped"] + route["sent"]
+            assert [path for path in paths if api.get(path).status_code == 404] == route["skipped"]
+        assert reader.status().absent == sum(len(route["skipped"]) for route in SHARED["routes"])
+        api = client(reader, "https://shop.example/{shop}/{id}", id_pattern=".*")
+        assert [api.get(path).status_code for path in ("/a/b", "/a\\b/c")] == [404, 200]
 
 
 @pytest.mark.parametrize(
@@ -95,8 +192,8 @@ def test_nothing_is_skipped_during_a_write_or_for_a_lease_after(reader: IdReader
     [
         "/p/{id}",
         "https://a.example/p",
-        "https://a.example/{shop}/{id}",
-        "https://a.example/?id={id}",
+        "https://{shop}.example/{id}",
+        *(f"https://a.example{path}" for path in SHARED["refused_templates"]),
     ],
 )
 def test_a_bad_template_is_refused(stub: Stub, template: str) -> None:

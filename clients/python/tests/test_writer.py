@@ -31,6 +31,21 @@ def test_an_announce_reaches_every_publisher_and_its_registered_readers(publish:
         assert refusal.value.status == 422
 
 
+def test_a_sync_brings_a_committed_row_to_registered_readers(publish: Publish) -> None:
+    publisher = publish(lease=None)
+    with (
+        IdWriter(publisher.url, token=TOKEN, timeout=PATIENCE) as writer,
+        IdReader(publisher.url, register="shop") as reader,
+    ):
+        writer.sync()
+        wait_until(lambda: 9 not in reader)
+        publisher.insert(9)
+        writer.sync()
+        assert 9 in reader
+    with IdWriter(publisher.url) as stranger, pytest.raises(PublisherError, match="401"):
+        stranger.sync()
+
+
 def test_a_list_longer_than_a_message_is_sent_in_parts(publish: Publish) -> None:
     url, ids = publish(key="text", lease="500ms").url, [f"{n}" + "\1" * 4000 for n in range(100)]
     with IdWriter(url, token=TOKEN, timeout=PATIENCE) as writer, IdReader(url) as reader:

@@ -16,6 +16,7 @@ NO_CLAIM = -math.inf
 _IDLE_WAIT = 0.25
 _WAIT_MAX = 10.0
 _DRIFT_MARGIN = 0.98
+_LAG_MARGIN = 1.02
 
 
 @dataclass(slots=True)
@@ -25,6 +26,8 @@ class Replica:
     filter: Filter
     at: Position
     deadline: float = NO_CLAIM
+    lag: float = math.inf
+    """For how long after its commit a row may be called absent. It is the same all epoch."""
 
     def feed(self, start: int, added: list[tuple[int, int]]) -> None:
         # A download that ended during the poll may begin before this reply does.
@@ -42,7 +45,6 @@ class Follower:
         self.held: Replica | None = None
         self.wanted: Offer | None = None
         """The snapshot that should be downloading."""
-        self.lease = 0.0
         self._next: Replica | None = None
         self._sent: tuple[Poll, float] | None = None
         self._is_idle = False
@@ -71,7 +73,6 @@ class Follower:
             self.end_claim()
             raise
         asked, held = sent[0].held, self.held
-        self.lease = reply.lease_ms / 1000
         self._is_idle = not reply.valid_ms and not reply.added
         if not asked or not held or asked.epoch != reply.epoch:
             self._forget()
@@ -81,6 +82,7 @@ class Follower:
             held.feed(asked.seq, reply.added)
             # After the additions, for which it vouches.
             if reply.valid_ms:
+                held.lag = max(reply.lease_ms, reply.staleness_ms or 0) * _LAG_MARGIN / 1000
                 held.deadline = sent[1] + reply.valid_ms * _DRIFT_MARGIN / 1000
         elif asked.seq < held.at.seq:
             # A gap in the replay leaves the held filter as good as it was.
@@ -110,7 +112,9 @@ class Follower:
         held, ready = self.held, self._next
         if not ready or (held and ready.at.seq < held.at.seq):
             return False
-        ready.deadline = held.deadline if held else NO_CLAIM
+        if held:
+            ready.lag = held.lag
+            ready.deadline = held.deadline
         self.held, self._next, self._is_idle = ready, None, False
         return True
 

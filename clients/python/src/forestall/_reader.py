@@ -14,11 +14,13 @@ from typing import Self
 
 from . import _clock
 from ._endpoint import Endpoint
+from ._follower import Replica
 from ._keys import Key, KeyType, canonical, is_utf8
 from ._refresh import Refresh
 from ._wire import is_word
 
 _NAME_LENGTH_MAX = 40
+_DOTS_MAX = 8
 
 
 class Answer(enum.Enum):
@@ -82,6 +84,7 @@ class IdReader:
             )
         endpoint = Endpoint(url, token)
         self._new_refresh = partial(Refresh, endpoint, register, endpoint.trust(ssl_context))
+        self._last_write = -math.inf
         self._reset()
         _open_readers.add(self)
         self._refresh.start()
@@ -94,7 +97,10 @@ class IdReader:
 
     def check(self, id: Key) -> Answer:
         """Like `may_contain`, with the reason for a "maybe"."""
-        return self._check(id, may_be_text=True)
+        answer = self._check_in(self._refresh.follower.held, id)
+        if answer is _ABSENT:
+            self._absent += 1
+        return answer
 
     def wait_for_claim(self, timeout: float) -> bool:
         """Blocks until the reader has a claim, for up to `timeout` seconds. True if it has one."""
@@ -132,11 +138,9 @@ class IdReader:
         self._absent = 0
         self._writes_lock = threading.Lock()
         self._writes = 0
-        self._last_write = -math.inf
         self._on_collection = weakref.finalize(self, self._refresh.stop, wait=False)
 
-    def _check(self, id: Key, *, may_be_text: bool) -> Answer:
-        held = self._refresh.follower.held
+    def _check_in(self, held: Replica | None, id: Key) -> Answer:
         if held is None:
             self._refresh.start()
             return _NO_CLAIM
@@ -144,14 +148,33 @@ class IdReader:
         deadline = held.deadline
         key_type = held.filter.key_type
         key = canonical(id, key_type)
-        if key is None or (key_type == "text" and not (may_be_text and is_utf8(key))):
+        if key is None or (key_type == "text" and not is_utf8(key)):
             return _ODD_SPELLING
         if held.filter._passes(key):
             return _PASSES
         if _clock.now() >= deadline:
             return _NO_CLAIM
-        self._absent += 1
         return _ABSENT
+
+    def _skips(self, id: str, *, may_be_text: bool) -> bool:
+        """Whether a transport may answer for `id` by itself. That counts as one "absent"."""
+        held = self._refresh.follower.held
+        if held is None:
+            self._refresh.start()
+            return False
+        if self._writes > 0 or _clock.now() - self._last_write <= held.lag:
+            return False
+        if held.filter.key_type == "text" and not may_be_text:
+            return False
+        # The API may read `post-6.json` as the id `post-6` and a format.
+        dots = [at for at in range(1, len(id)) if id[at] == "."]
+        if len(dots) > _DOTS_MAX:
+            return False
+        stems = [id[:at] for at in dots]
+        if any(self._check_in(held, key) is not _ABSENT for key in (id, *stems)):
+            return False
+        self._absent += 1
+        return True
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -165,9 +188,6 @@ class IdReader:
                 self._last_write = _clock.now()
                 self._writes -= 1
 
-    def _may_lack_own_write(self) -> bool:
-        return self._writes > 0 or _clock.now() < self._last_write + self._refresh.follower.lease
-
 
 _open_readers: weakref.WeakSet[IdReader] = weakref.WeakSet()
 # Cleaning these up would disturb the sockets that they share with the parent.
@@ -180,6 +200,9 @@ def _start_anew_after_fork() -> None:
         was_closed = reader._refresh.is_stopped
         _inherited.append(reader._refresh)
         reader._on_collection.detach()
+        # The child reads its parent's writes too, but never sees the end of one under way.
+        if reader._writes > 0:
+            reader._last_write = _clock.now()
         reader._reset()
         if was_closed:
             reader.close()

@@ -60,6 +60,7 @@ class Reply:
     added: list[tuple[int, int]]
     valid_ms: int
     lease_ms: int
+    staleness_ms: int | None
     offer: Offer | None
     why: str | None
 
@@ -81,10 +82,11 @@ class Reply:
         return cls(
             nonce=_text(fields, "nonce"),
             epoch=epoch,
-            start=None if fields.get("from") is None else _number(fields, "from"),
+            start=_optional_number(fields, "from"),
             added=list(struct.iter_unpack(">QQ", bytes.fromhex(added))),
             valid_ms=_number(fields, "valid_ms"),
             lease_ms=_number(fields, "lease_ms"),
+            staleness_ms=_optional_number(fields, "staleness_ms"),
             offer=offer,
             why=None if fields.get("why") is None else printable(_text(fields, "why")),
         )
@@ -111,6 +113,10 @@ def _number(fields: dict[str, Any], name: str) -> int:
     if type(value) is not int or not 0 <= value < 1 << 53:
         raise _malformed(name)
     return value
+
+
+def _optional_number(fields: dict[str, Any], name: str) -> int | None:
+    return None if fields.get(name) is None else _number(fields, name)
 
 
 def _text(fields: dict[str, Any], name: str) -> str:

@@ -68,6 +68,14 @@ class IdWriter:
         for batch in _batches(map(_check_ticket, names)):
             self._post_to_all("done", write_message(tickets=batch), len(batch))
 
+    def sync(self) -> None:
+        """Waits until no registered reader calls a row absent that was committed before this call.
+
+        That holds for a set that follows or watches its source. Any other answers at once, and its
+        new ids must be announced.
+        """
+        self._post_to_all("sync", write_message(), 1)
+
     def close(self) -> None:
         """Closes the connections."""
         for publisher in self._publishers:
