@@ -35,7 +35,7 @@ func (a Answer) String() string {
 type claim struct {
 	filter   *Filter
 	deadline instant
-	lease    time.Duration
+	lag      time.Duration // For how long after its commit a row may be called absent.
 }
 
 // check reads the clock only if the filter lacks the id. A nil claim has no filter.
@@ -55,6 +55,23 @@ func (c *claim) check(id string, now func() instant) Answer {
 	default:
 		return NoClaim
 	}
+}
+
+// hasKnownStem reports whether what comes before any of the dots in id may be an id, with a format
+// after it, as in post-6.json.
+func (c *claim) hasKnownStem(id string) bool {
+	const dotsMax = 8
+	dots := 0
+	for at := 1; at < len(id); at++ {
+		if id[at] != '.' {
+			continue
+		}
+		dots++
+		if dots > dotsMax || c.check(id[:at], clock) != Absent {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *claim) left(now instant) time.Duration {

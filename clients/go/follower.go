@@ -22,7 +22,7 @@ type follower struct {
 	next     *replica // The filter that is being replayed, to take its place.
 	wanted   *offer   // The snapshot that should be downloading, to become next.
 	deadline instant
-	lease    time.Duration
+	lag      time.Duration
 	isIdle   bool
 }
 
@@ -63,7 +63,8 @@ func (f *follower) receive(p poll, body []byte) (reply, error) {
 		f.deadline = instant{}
 		return reply{}, err
 	}
-	f.lease, f.isIdle = r.lease, r.valid == 0 && len(r.added) == 0
+	f.lag = r.lag()
+	f.isIdle = r.valid == 0 && len(r.added) == 0
 	switch isSameEpoch := p.held != nil && p.held.epoch == r.epoch; {
 	case isSameEpoch && r.continues && r.from == p.held.seq:
 		f.next.apply(r)
@@ -104,7 +105,7 @@ func (f *follower) publish() {
 		f.current.Store(nil)
 		return
 	}
-	f.current.Store(&claim{f.held.filter, f.deadline, f.lease})
+	f.current.Store(&claim{f.held.filter, f.deadline, f.lag})
 }
 
 // apply adds what the replica lacks, unless it would miss some additions before the reply's.

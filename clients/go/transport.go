@@ -1,12 +1,10 @@
 package forestall
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -27,37 +25,28 @@ type TransportOptions struct {
 // 404, whose Cache-Status is "forestall-client; detail=id-filter".
 //
 // So that a program reads its own writes, it skips nothing while a request with an unsafe method
-// is under way to the same origin, nor for one of the publisher's leases afterwards. Transports
-// with one reader heed each other's writes.
+// is under way to the same origin, nor afterwards until the reader must know of its rows: a lease,
+// or the set's staleness bound if that is longer. Transports with one reader heed each other's
+// writes.
 type Transport struct {
-	reader         *IDReader
-	base           http.RoundTripper
-	origin         origin
-	prefix, suffix string
-	idPattern      *regexp.Regexp
+	reader    *IDReader
+	base      http.RoundTripper
+	route     *route
+	idPattern *regexp.Regexp
 }
 
-type origin struct{ scheme, host, port string }
-
 // NewTransport gates the URLs that match template, such as https://api.example/products/{id},
-// whatever their query. For several sets, make each Transport the Base of the next.
+// whatever their query. Any other {name} in its path matches one segment. For several sets, make
+// each Transport the Base of the next.
 func NewTransport(reader *IDReader, template string, options TransportOptions) (*Transport, error) {
 	if reader == nil {
 		return nil, errors.New("forestall: a transport needs a reader")
 	}
-	before, suffix, found := strings.Cut(template, "{id}")
-	start, err := url.Parse(before)
-	if !found || err != nil || !isHTTP(start) || start.Path == "" || strings.ContainsAny(before+suffix, "{}?#") {
-		return nil, errors.New("forestall: a template is a URL with one {id} in its path, and no query; " +
-			"write one such as https://api.example/products/{id}")
+	route, err := parseRoute(template)
+	if err != nil {
+		return nil, err
 	}
-	t := &Transport{
-		reader: reader,
-		base:   options.Base,
-		origin: originOf(start),
-		prefix: start.EscapedPath(),
-		suffix: suffix,
-	}
+	t := &Transport{reader: reader, base: options.Base, route: route}
 	if t.base == nil {
 		t.base = http.DefaultTransport
 	}
@@ -72,7 +61,7 @@ func NewTransport(reader *IDReader, template string, options TransportOptions) (
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL == nil || originOf(request.URL) != t.origin {
+	if request.URL == nil || originOf(request.URL) != t.route.origin {
 		return t.base.RoundTrip(request)
 	}
 	switch request.Method {
@@ -96,33 +85,19 @@ func (t *Transport) CloseIdleConnections() {
 func (t *Transport) isAbsent(request *http.Request) bool {
 	hasBody := request.Body != nil && request.Body != http.NoBody
 	isOtherSite := request.Host != "" && request.Host != request.URL.Host
-	id, ok := t.idIn(request.URL.EscapedPath())
+	id, ok := t.route.idIn(request.URL.EscapedPath())
 	if !ok || hasBody || isOtherSite || request.Context().Err() != nil {
+		return false
+	}
+	if t.idPattern != nil && t.idPattern.FindString(id) != id {
 		return false
 	}
 	claim := t.reader.current.Load()
 	if claim == nil || claim.filter.KeyType() == KeyText && t.idPattern == nil {
 		return false
 	}
-	return t.reader.writes.areSettled(claim.lease) && t.reader.checkUnder(claim, id) == Absent
-}
-
-// idIn returns false for anything that the API might read in another way than we do.
-func (t *Transport) idIn(path string) (string, bool) {
-	id, hasPrefix := strings.CutPrefix(path, t.prefix)
-	id, hasSuffix := strings.CutSuffix(id, t.suffix)
-	if !hasPrefix || !hasSuffix || id == "" || id == "." || id == ".." || strings.ContainsAny(id, "/%;") {
-		return "", false
-	}
-	return id, t.idPattern == nil || t.idPattern.FindString(id) == id
-}
-
-func originOf(u *url.URL) origin {
-	defaultPort := "80"
-	if u.Scheme == "https" {
-		defaultPort = "443"
-	}
-	return origin{u.Scheme, strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPort)}
+	return t.reader.writes.areSettled(claim.lag) && !claim.hasKnownStem(id) &&
+		t.reader.checkUnder(claim, id) == Absent
 }
 
 func notFound(request *http.Request) *http.Response {

@@ -1,11 +1,15 @@
 package forestall
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"forestall.invalid/forestall/internal/publishertest"
 )
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
@@ -101,9 +105,69 @@ func TestNothingIsSkippedDuringAWriteOrForALeaseAfterIt(t *testing.T) {
 	expect(t, transport, 404, read)
 }
 
+func TestAWriteIsReadBackThoughTheLeaseIsShort(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"--lease 100ms", "--lease 100ms --every 1s --staleness 3s"} {
+		publisher := startPublisher(t, strings.Fields(flags)...)
+		transport := gated(t, KeyInt, "http://api.invalid/p/{id}", "")
+		transport.reader = startReader(t, publisher.URL, ReaderOptions{Token: publishertest.ReadToken})
+		skips := func() bool {
+			response, _ := send(t, transport, "GET http://api.invalid/p/900")
+			return response.StatusCode == http.StatusNotFound
+		}
+		eventually(t, "a skip", skips)
+		if err := publisher.Insert("700"); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, transport, 200, "POST http://api.invalid/graphql")
+		eventually(t, "a skip after the write", func() bool {
+			isSkipped := skips()
+			expect(t, transport, 200, "GET http://api.invalid/p/700")
+			return isSkipped
+		})
+	}
+}
+
+func TestTheRoutesThatAllClientsShare(t *testing.T) {
+	var shared struct {
+		IDs    []string
+		Routes []struct {
+			Template      string
+			Skipped, Sent []string
+		}
+		RefusedTemplates []string `json:"refused_templates"`
+	}
+	text, err := os.ReadFile("../conformance/routes.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal(text, &shared); err != nil || len(shared.Routes) == 0 || len(shared.RefusedTemplates) == 0 {
+		t.Fatalf("no cases: %v", err)
+	}
+	const api = "http://api.invalid"
+	for _, route := range shared.Routes {
+		transport := gated(t, KeyText, api+route.Template, ".*")
+		transport.reader.current.Load().filter = mustBuild(t, shared.IDs, FilterOptions{})
+		for _, path := range route.Skipped {
+			expect(t, transport, 404, "GET "+api+path)
+		}
+		for _, path := range route.Sent {
+			expect(t, transport, 200, "GET "+api+path)
+		}
+		if saved := transport.reader.Status().Absent; saved != uint64(len(route.Skipped)) {
+			t.Errorf("%s: %d saved", route.Template, saved)
+		}
+	}
+	for _, template := range shared.RefusedTemplates {
+		if _, err := parseRoute(api + template); err == nil {
+			t.Errorf("%s passed", template)
+		}
+	}
+}
+
 func TestBadTemplatesAreRefused(t *testing.T) {
 	for _, template := range []string{"/p/{id}", "http://a.invalid/p", "http://{id}/", "http://a.invalid{id}",
-		"http://a.invalid/{id}/{id}", "http://a.invalid/p?id={id}", "http://a.invalid/{shop}/{id}"} {
+		"http://a.invalid/{id}/{id}", "http://a.invalid/p?id={id}", "http://{shop}.invalid/{id}"} {
 		if _, err := NewTransport(new(IDReader), template, TransportOptions{}); err == nil {
 			t.Errorf("%s passed", template)
 		}

@@ -37,6 +37,7 @@ type reply struct {
 	continues    bool // Whether there is a from.
 	added        []keyHash
 	valid, lease time.Duration
+	staleness    time.Duration // Zero if the set has no bound.
 	offer        *offer
 	why          string
 }
@@ -76,6 +77,9 @@ func parseReply(body []byte) (reply, error) {
 	if r.continues {
 		r.from = o.number("from")
 	}
+	if o.has("staleness_ms") {
+		r.staleness = milliseconds(o.number("staleness_ms"))
+	}
 	if o.has("snapshot") {
 		s := o.object("snapshot")
 		r.offer = &offer{s.hash("hash"), position{r.epoch, s.number("number"), s.number("seq")}}
@@ -93,6 +97,9 @@ func parseReply(body []byte) (reply, error) {
 	}
 	return r, nil
 }
+
+// lag is for how long after its commit a row may be called absent, with 2% for the clocks' rates.
+func (r reply) lag() time.Duration { return max(r.lease, r.staleness) / 100 * 102 }
 
 // parseMessage reads an object that must be of our version.
 func parseMessage(text []byte) object {

@@ -84,8 +84,18 @@ func (w *IDWriter) Done(ctx context.Context, tickets ...Ticket) error {
 		}
 		names[i] = string(ticket)
 	}
-	return w.postToAll(ctx, "done", names, func(batch []string) map[string]any {
+	return w.postInBatches(ctx, "done", names, func(batch []string) map[string]any {
 		return map[string]any{"tickets": batch}
+	})
+}
+
+// Sync waits until no registered reader calls a row absent that was committed before this call.
+//
+// That holds for a set that follows or watches its source. Any other answers at once, and its new
+// ids must be announced.
+func (w *IDWriter) Sync(ctx context.Context) error {
+	return w.forEachPublisher(func(p *publisher) error {
+		return w.post(ctx, p, "sync", map[string]any{}, 1)
 	})
 }
 
@@ -114,24 +124,34 @@ func (w *IDWriter) announce(ctx context.Context, ticket Ticket, ids []string, co
 			return fmt.Errorf("forestall: an id is up to %d bytes of UTF-8; %.100q is not", idBytesMax, id)
 		}
 	}
-	return w.postToAll(ctx, "announce", ids, func(batch []string) map[string]any {
+	return w.postInBatches(ctx, "announce", ids, func(batch []string) map[string]any {
 		return map[string]any{"ticket": ticket, "ids": batch, "committed": committed}
 	})
 }
 
-// postToAll lets no publisher's failure keep the items from the others.
-func (w *IDWriter) postToAll(ctx context.Context, route string, items []string, message func([]string) map[string]any) error {
+// postInBatches sends the items in as many messages as they need.
+func (w *IDWriter) postInBatches(ctx context.Context, route string, items []string, message func([]string) map[string]any) error {
+	return w.forEachPublisher(func(p *publisher) error {
+		for left := items; len(left) > 0; {
+			count := batchLength(left)
+			if err := w.post(ctx, p, route, message(left[:count]), count); err != nil {
+				return err
+			}
+			left = left[count:]
+		}
+		return nil
+	})
+}
+
+// forEachPublisher lets no publisher's failure keep a message from the others.
+func (w *IDWriter) forEachPublisher(send func(*publisher) error) error {
 	errs := make([]error, len(w.publishers))
 	var group sync.WaitGroup
 	for i, publisher := range w.publishers {
 		group.Add(1)
 		go func() {
 			defer group.Done()
-			for left := items; len(left) > 0 && errs[i] == nil; {
-				count := batchLength(left)
-				errs[i] = publisher.blame(w.post(ctx, publisher, route, message(left[:count]), count))
-				left = left[count:]
-			}
+			errs[i] = publisher.blame(send(publisher))
 		}()
 	}
 	group.Wait()

@@ -41,6 +41,24 @@ func TestOnePublishersFailureKeepsNothingFromTheOther(t *testing.T) {
 	}
 }
 
+func TestASyncBringsACommittedRowToRegisteredReaders(t *testing.T) {
+	t.Parallel()
+	publisher := startPublisher(t)
+	reader := startReader(t, publisher.URL, ReaderOptions{Token: publishertest.ReadToken, Register: "shop"})
+	writer := newWriter(t, publisher.URL)
+	// The first one waits out the publisher's first lease.
+	if err := writer.Sync(context.Background()); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "a refusal", func() bool { return !reader.MayContain("700") })
+	if err := errors.Join(publisher.Insert("700"), writer.Sync(context.Background())); err != nil {
+		t.Fatal(err)
+	}
+	if !reader.MayContain("700") {
+		t.Error("the row is called absent")
+	}
+}
+
 func TestMoreIDsThanFitInAMessageAreSentInParts(t *testing.T) {
 	t.Parallel()
 	publisher := startPublisher(t, "--lease", "200ms")

@@ -5,8 +5,7 @@ import (
 	"time"
 )
 
-// writes tracks a program's own writes, which a reader that is not registered may learn of a lease
-// late.
+// writes tracks a program's own writes, which its reader may learn of late.
 type writes struct {
 	underWay atomic.Int64
 	lastEnd  atomic.Pointer[time.Time]
@@ -25,12 +24,12 @@ func (w *writes) end() {
 	w.underWay.Add(-1)
 }
 
-// areSettled reports whether none is under way, and none has ended within the lease.
-func (w *writes) areSettled(lease time.Duration) bool {
+// areSettled reports whether none is under way, and none has ended within lag.
+func (w *writes) areSettled(lag time.Duration) bool {
 	// In the order opposite to end's, so that no write falls between the two.
 	if w.underWay.Load() > 0 {
 		return false
 	}
 	last := w.lastEnd.Load()
-	return last == nil || time.Since(*last) >= lease
+	return last == nil || time.Since(*last) >= lag
 }

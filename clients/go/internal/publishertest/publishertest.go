@@ -67,6 +67,16 @@ func Start(ids []string, flags ...string) (_ *Publisher, err error) {
 	return nil, fmt.Errorf("the publisher did not start: %q", said)
 }
 
+// Insert adds an id to the source, and announces nothing.
+func (p *Publisher) Insert(id string) error {
+	source, err := os.OpenFile(filepath.Join(p.folder, "ids.txt"), os.O_APPEND|os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(source, id)
+	return errors.Join(err, source.Close())
+}
+
 // Stop kills the publisher. It may be repeated.
 func (p *Publisher) Stop() {
 	if p.command != nil && p.command.Process != nil {
