@@ -8,9 +8,12 @@ import java.util.function.Supplier;
  *
  * @param filter null until there is one
  * @param deadline until when the filter may say "absent", or null if it may not
+ * @param lagNanos for how long after its commit a row may be called absent
  */
-record Claim(Filter filter, Moment deadline, long leaseNanos) {
+record Claim(Filter filter, Moment deadline, long lagNanos) {
   static final Claim NONE = new Claim(null, null, 0);
+
+  private static final int DOTS_MAX = 8;
 
   /** Reads the clock only if the filter lacks the id. */
   Answer check(String id, Supplier<Moment> clock) {
@@ -24,6 +27,18 @@ record Claim(Filter filter, Moment deadline, long leaseNanos) {
       return Answer.PASSES;
     }
     return nanosLeft(clock.get()) > 0 ? Answer.ABSENT : Answer.NO_CLAIM;
+  }
+
+  /** Whether what comes before any of the dots may be an id, as in {@code post-6.json}. */
+  boolean hasKnownStem(String id) {
+    int dots = 0;
+    for (int at = id.indexOf('.', 1); at >= 0; at = id.indexOf('.', at + 1)) {
+      dots++;
+      if (dots > DOTS_MAX || check(id.substring(0, at), Moment::now) != Answer.ABSENT) {
+        return true;
+      }
+    }
+    return false;
   }
 
   boolean hasKeys(KeyType type) {

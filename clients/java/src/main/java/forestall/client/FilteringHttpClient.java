@@ -27,8 +27,9 @@ import javax.net.ssl.SSLParameters;
  * client.
  *
  * <p>So that a program reads its own writes, it skips nothing while a request with an unsafe method
- * is under way to the same origin, nor for one of the publisher's leases afterwards. Wrappers with
- * one reader heed each other's writes.
+ * is under way to the same origin, nor afterwards until the reader must know of its rows: a lease,
+ * or the set's staleness bound if that is longer. Wrappers with one reader heed each other's
+ * writes.
  *
  * <p>It closes neither that client nor the reader. For several sets, wrap one in another.
  */
@@ -51,7 +52,8 @@ public final class FilteringHttpClient extends HttpClient {
    * Gates the URLs that match a template, whatever their query. A set of {@link KeyType#TEXT} keys
    * skips nothing without a pattern, so that {@code /products/search} never is.
    *
-   * @param template such as <code>https://api.example/products/{id}</code>
+   * @param template such as <code>https://api.example/products/{id}</code>. Any other name in
+   *     braces matches one segment
    */
   public static HttpClient wrap(HttpClient next, IdReader reader, String template) {
     return new FilteringHttpClient(next, reader, Route.of(template, null));
@@ -172,7 +174,8 @@ public final class FilteringHttpClient extends HttpClient {
     return id != null
         && route.isAtOrigin(request.uri())
         && (!claim.hasKeys(KeyType.TEXT) || route.idPattern() != null)
-        && writes.areSettled(claim.leaseNanos(), System.nanoTime())
+        && writes.areSettled(claim.lagNanos(), System.nanoTime())
+        && !claim.hasKnownStem(id)
         && reader.checkUnder(claim, id) == Answer.ABSENT;
   }
 }

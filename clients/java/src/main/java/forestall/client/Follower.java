@@ -26,7 +26,7 @@ final class Follower {
   private Offer wanted;
 
   private Moment deadline;
-  private long leaseNanos;
+  private long lagNanos;
   private boolean isIdle;
 
   /** A request to the feed. It has no position if the reader holds no filter. */
@@ -117,7 +117,7 @@ final class Follower {
   }
 
   private void believe(Poll poll, Reply reply) {
-    leaseNanos = reply.leaseNanos();
+    lagNanos = reply.lagNanos();
     isIdle = reply.validNanos() == 0 && reply.added().isEmpty();
     Position asked = poll.held();
     boolean isSameEpoch = asked != null && asked.epoch().equals(reply.epoch());
@@ -149,6 +149,6 @@ final class Follower {
   }
 
   private void publish() {
-    claim = held == null ? Claim.NONE : new Claim(held.filter(), deadline, leaseNanos);
+    claim = held == null ? Claim.NONE : new Claim(held.filter(), deadline, lagNanos);
   }
 }

@@ -35,6 +35,9 @@ public final class IdWriter {
   private final List<Publisher> publishers;
   private final Duration timeout;
 
+  /** A message's fields after its version, and the number that the publisher must accept. */
+  private record Message(String fields, int count) {}
+
   private IdWriter(List<Publisher> publishers, Duration timeout) {
     this.publishers = publishers;
     this.timeout = timeout;
@@ -69,7 +72,17 @@ public final class IdWriter {
    * doubt, leave a ticket open: that costs one false positive for each of its ids.
    */
   public void done(Ticket... tickets) throws IOException, InterruptedException {
-    postToAll("done", "\"tickets\":", List.of(tickets).stream().map(Ticket::name).toList());
+    postInBatches("done", "\"tickets\":", List.of(tickets).stream().map(Ticket::name).toList());
+  }
+
+  /**
+   * Waits until no registered reader calls a row absent that was committed before this call.
+   *
+   * <p>That holds for a set that follows or watches its source. Any other answers at once, and its
+   * new ids must be announced.
+   */
+  public void sync() throws IOException, InterruptedException {
+    postToAll("sync", List.of(new Message("", 1)));
   }
 
   private void sendIds(Ticket ticket, Collection<String> ids, boolean committed)
@@ -82,19 +95,27 @@ public final class IdWriter {
       }
     }
     String start = "\"ticket\":\"" + ticket.name() + "\",\"committed\":" + committed + ",\"ids\":";
-    postToAll("announce", start, copy);
+    postInBatches("announce", start, copy);
   }
 
-  /** No publisher's failure keeps the items from the others. */
-  private void postToAll(String route, String fieldsBeforeItems, List<String> items)
+  private void postInBatches(String route, String fieldsBeforeItems, List<String> items)
       throws IOException, InterruptedException {
-    List<List<String>> batches = batches(items);
+    List<Message> messages = new ArrayList<>();
+    for (List<String> batch : batches(items)) {
+      messages.add(new Message(fieldsBeforeItems + Json.arrayOf(batch), batch.size()));
+    }
+    postToAll(route, messages);
+  }
+
+  /** No publisher's failure keeps the messages from the others. */
+  private void postToAll(String route, List<Message> messages)
+      throws IOException, InterruptedException {
     List<Callable<Void>> sends = new ArrayList<>();
     for (Publisher publisher : publishers) {
       sends.add(
           () -> {
-            for (List<String> batch : batches) {
-              post(publisher, route, fieldsBeforeItems + Json.arrayOf(batch), batch.size());
+            for (Message message : messages) {
+              post(publisher, route, message.fields(), message.count());
             }
             return null;
           });

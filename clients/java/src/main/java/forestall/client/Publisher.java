@@ -55,7 +55,8 @@ final class Publisher {
   /** Sends a message that names {@code count} things. Only a publisher's receipt is a success. */
   void post(String route, String fields, int count, Duration patience)
       throws IOException, InterruptedException {
-    var message = HttpRequest.BodyPublishers.ofString("{\"v\":1," + fields + "}");
+    String separator = fields.isEmpty() ? "" : ",";
+    var message = HttpRequest.BodyPublishers.ofString("{\"v\":1" + separator + fields + "}");
     byte[] body =
         call(request(route).header("Content-Type", "application/json").POST(message), patience);
     try {

@@ -10,6 +10,7 @@ import java.util.HexFormat;
  *
  * @param from where the additions start, or -1 if the publisher cannot go on from the poll
  * @param added 32 hexadecimal digits for each addition
+ * @param stalenessNanos 0 if the set has no staleness bound
  * @param offer null if there is nothing to download
  * @param why null unless the publisher says why there is no claim
  */
@@ -20,6 +21,7 @@ record Reply(
     String added,
     long validNanos,
     long leaseNanos,
+    long stalenessNanos,
     Offer offer,
     String why) {
   private static final int TRAILER_BYTES = 20;
@@ -59,8 +61,14 @@ record Reply(
         added,
         nanos(reply.number("valid_ms")),
         nanos(reply.number("lease_ms")),
+        reply.has("staleness_ms") ? nanos(reply.number("staleness_ms")) : 0,
         reply.has("snapshot") ? offerOf(reply.object("snapshot"), epoch) : null,
         reply.has("why") ? reply.text("why") : null);
+  }
+
+  /** For how long after its commit a row may be called absent, with 2% for the clocks' rates. */
+  long lagNanos() {
+    return Math.max(leaseNanos, stalenessNanos) / 100 * 102;
   }
 
   /** The sequence number after the last addition. */

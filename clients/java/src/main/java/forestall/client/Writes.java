@@ -1,6 +1,6 @@
 package forestall.client;
 
-/** A program's own writes, which a reader that is not registered may learn of a lease late. */
+/** A program's own writes, which its reader may learn of late. */
 final class Writes {
   private volatile State state = new State(0, false, 0);
 
@@ -15,10 +15,9 @@ final class Writes {
     state = new State(state.underWay() - 1, true, isLatest ? nowNanos : state.lastEndNanos());
   }
 
-  /** Whether none is under way, and none has ended within the lease. It takes no lock. */
-  boolean areSettled(long leaseNanos, long nowNanos) {
+  /** Whether none is under way, and none has ended within the lag. It takes no lock. */
+  boolean areSettled(long lagNanos, long nowNanos) {
     State seen = state;
-    return seen.underWay() == 0
-        && (!seen.anyEnded() || nowNanos - seen.lastEndNanos() >= leaseNanos);
+    return seen.underWay() == 0 && (!seen.anyEnded() || nowNanos - seen.lastEndNanos() >= lagNanos);
   }
 }

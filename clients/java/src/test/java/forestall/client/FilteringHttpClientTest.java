@@ -9,8 +9,11 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
 import forestall.testing.MockServer;
 import forestall.testing.RealPublisher;
+import java.io.File;
 import java.io.IOException;
 import java.net.URI;
 import java.net.http.HttpClient;
@@ -19,6 +22,7 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.net.http.HttpResponse.BodyHandlers;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.AutoClose;
@@ -116,6 +120,50 @@ class FilteringHttpClientTest {
   }
 
   @Test
+  void writesAreReadBackThoughTheLeaseIsShort() throws Exception {
+    for (String flags : List.of("--lease 200ms", "--lease 200ms --every 1s --staleness 3s")) {
+      try (var publisher = publish(flags);
+          IdReader reader = publisher.claimingReader()) {
+        HttpClient http = wrap(reader, "/p/{id}");
+        publisher.insert("700");
+        expect(http, 200, "POST /graphql");
+        eventually(
+            "a skip after the write",
+            () -> {
+              int status = http.send(request("GET /p/900"), BodyHandlers.discarding()).statusCode();
+              expect(http, 200, "GET /p/700");
+              return status == 404;
+            });
+      }
+    }
+  }
+
+  @Test
+  void routesThatAllClientsShare() throws Exception {
+    JsonNode shared = new ObjectMapper().readTree(new File("../conformance/routes.json"));
+    List<String> ids = texts(shared.get("ids"));
+    try (var publisher = new RealPublisher(ids, "--key text --rate 1e-9 " + STEADY);
+        IdReader reader = publisher.claimingReader()) {
+      int skipped = 0;
+      for (JsonNode route : shared.get("routes")) {
+        String template = api.origin() + route.get("template").asText();
+        HttpClient http = FilteringHttpClient.wrap(PLAIN, reader, template, Pattern.compile(".*"));
+        for (String path : texts(route.get("skipped"))) {
+          expect(http, 404, "GET " + path);
+          skipped++;
+        }
+        for (String path : texts(route.get("sent"))) {
+          expect(http, 200, "GET " + path);
+        }
+      }
+      assertEquals(skipped, reader.status().absent());
+      for (String path : texts(shared.get("refused_templates"))) {
+        assertFails(IllegalArgumentException.class, "one {id}", () -> wrap(reader, path));
+      }
+    }
+  }
+
+  @Test
   void writesSettleOneLeaseAfterTheLatestEnd() {
     var writes = new Writes();
     assertTrue(writes.areSettled(10, 0));
@@ -141,6 +189,12 @@ class FilteringHttpClientTest {
             "ftp://a.invalid/{id}")) {
       assertFails(IllegalArgumentException.class, "one {id}", () -> Route.of(template, null));
     }
+  }
+
+  private static List<String> texts(JsonNode list) {
+    List<String> texts = new ArrayList<>();
+    list.forEach(item -> texts.add(item.asText()));
+    return texts;
   }
 
   private HttpClient wrap(IdReader reader, String path) {

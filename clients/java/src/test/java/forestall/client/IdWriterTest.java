@@ -37,6 +37,19 @@ class IdWriterTest {
   }
 
   @Test
+  void syncBringsCommittedRowsToRegisteredReaders() throws Exception {
+    try (var publisher = publish("--lease 2s");
+        IdReader reader = publisher.reader().register("shop").start()) {
+      IdWriter writer = writer(publisher.url());
+      writer.sync(); // It waits out the publisher's first lease.
+      eventually("a refusal", () -> !reader.mayContain(700));
+      publisher.insert("700");
+      writer.sync();
+      assertTrue(reader.mayContain(700));
+    }
+  }
+
+  @Test
   void moreIdsThanFitInOneMessageAreSentInParts() throws Exception {
     List<String> ids = numbers(0, 400).stream().map(id -> "\"\\\t🦀".repeat(500) + id).toList();
     try (var publisher = new RealPublisher(List.of("a"), "--key text --rate 1e-9 --lease 500ms")) {

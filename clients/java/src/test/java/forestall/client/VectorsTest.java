@@ -46,7 +46,7 @@ class VectorsTest {
   void additions() throws Exception {
     for (JsonNode c : cases("ids", "additions")) {
       Filter filter = Filter.builder().seed(c.get("s").asLong()).build();
-      new Reply("n", "e", 0, text(c, "added"), 0, 0, null, null).insertInto(filter, 0);
+      new Reply("n", "e", 0, text(c, "added"), 0, 0, 0, null, null).insertInto(filter, 0);
       assertTrue(filter.mayContain(text(c, "key")), c::toString);
     }
   }

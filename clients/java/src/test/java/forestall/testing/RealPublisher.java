@@ -8,6 +8,7 @@ import java.io.UncheckedIOException;
 import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -62,6 +63,11 @@ public final class RealPublisher implements AutoCloseable {
       throw new IOException("no claim: " + reader.status());
     }
     return reader;
+  }
+
+  /** Adds an id to the source, and announces nothing. */
+  public void insert(String id) throws IOException {
+    Files.write(folder.resolve("ids.txt"), List.of(id), StandardOpenOption.APPEND);
   }
 
   /** Kills the publisher, as a crash would. */
