@@ -101,6 +101,18 @@ describe('a writer', { concurrency: true }, () => {
     assert.equal(sent.at(-1), `${url}/leave`)
   })
 
+  test('syncs a committed row to registered readers', async t => {
+    const { url, insert } = await publish(t, { lease: '2s' })
+    const reader = await follow(t, url, { register: 'shop' })
+    const writer = new IdWriter(url, { token: TOKEN, timeoutMs: PATIENCE_MS })
+    // The first one waits out the publisher's first lease.
+    await writer.sync()
+    await until('it is refused', () => !reader.mayContain(9))
+    insert(9)
+    await writer.sync()
+    assert.ok(reader.mayContain(9))
+  })
+
   test('tells every publisher, though one fails', async t => {
     const { url } = await publish(t, { lease: '100ms' })
     const impostor = await serve(t, (_, response) => response.end('ok'))

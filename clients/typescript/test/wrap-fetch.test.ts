@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
 import { wrapFetch } from '../src/index.js'
+import { readJson, until } from './support/index.js'
 import { follow, publish } from './support/publisher.js'
 
 const API = 'https://api.test'
@@ -50,7 +51,7 @@ test('text ids are skipped only where a pattern matches them whole', async t => 
 test("nothing is skipped during a write through any of a reader's wrappers, nor for a lease after it", async t => {
   const reader = await follow(t, (await publish(t)).url)
   const status = reader.status()
-  t.mock.method(reader, 'status', () => ({ ...status, leaseMs: 2000 }))
+  t.mock.method(reader, 'status', () => ({ ...status, leaseMs: 2000, stalenessMs: undefined }))
   let time = Math.ceil(performance.now())
   t.mock.method(performance, 'now', () => time)
   let fail = () => {}
@@ -63,15 +64,45 @@ test("nothing is skipped during a write through any of a reader's wrappers, nor 
   assert.equal(await read(), 200)
   fail()
   await assert.rejects(writing, /lost/)
-  time += 2000
+  time += 2039
   assert.equal(await read(), 200)
-  time += 1
+  time += 2
   assert.equal(await read(), 404)
+})
+
+for (const flags of [[], ['--every', '1s', '--staleness', '3s']]) {
+  test(`a write is read back though the lease is short, in a ${flags.length === 0 ? 'live' : 'scanned'} set`, async t => {
+    const { url, insert } = await publish(t, { lease: '100ms', flags })
+    const fetch = wrapFetch(await follow(t, url), ITEM, options)
+    insert(4)
+    await fetch(`${API}/graphql`, { method: 'POST' })
+    await until('it skips again', async () => {
+      const { status } = await fetch(`${API}/products/9`)
+      assert.equal((await fetch(`${API}/products/4`)).status, 200)
+      return status === 404
+    })
+  })
+}
+
+test('the routes that all clients share', async t => {
+  const shared = readJson<{
+    ids: string[]
+    routes: Array<{ template: string, skipped: string[], sent: string[] }>
+    refused_templates: string[]
+  }>('clients/conformance/routes.json')
+  const reader = await follow(t, (await publish(t, { key: 'text', ids: shared.ids })).url)
+  for (const { template, skipped, sent } of shared.routes) {
+    const fetch = wrapFetch(reader, API + template, { ...options, idPattern: /.*/ })
+    for (const path of skipped) assert.equal((await fetch(API + path)).status, 404, path)
+    for (const path of sent) assert.equal((await fetch(API + path)).status, 200, path)
+  }
+  assert.equal(reader.status().absent, shared.routes.flatMap(route => route.skipped).length)
+  for (const template of shared.refused_templates) assert.throws(() => wrapFetch(reader, API + template), /one \{id\} in its path/, template)
 })
 
 test('a template has an origin and one {id}', async t => {
   const reader = await follow(t, (await publish(t)).url)
-  for (const template of ['/products/{id}', `${API}/products/:id`, `${ITEM}/{id}`, `${ITEM}/{part}`, `${ITEM}?v=1`, `${API}/products?id={id}`]) {
+  for (const template of ['/products/{id}', 'https://{shop}.test/{id}', `${API}/products/:id`, `${ITEM}/{id}`, `${ITEM}.{format}`, `${ITEM}?v=1`, `${API}/products?id={id}`]) {
     assert.throws(() => wrapFetch(reader, template), /one \{id\} in its path/, template)
   }
 })

@@ -9,6 +9,9 @@ import { isWord, randomWord } from './wire.js'
 
 const NAME_LENGTH_MAX = 40
 
+/** Names a method that is for wrappers. The package does not export it. */
+export const checkUncounted = Symbol('checkUncounted')
+
 export interface IdReaderOptions extends TransportOptions {
   /**
    * Makes writers wait for this reader, so that it never calls an announced id absent. Without it,
@@ -30,6 +33,8 @@ export interface IdReaderStatus {
   readonly keyType: KeyType | undefined
   /** The publisher's lease, once it has replied. */
   readonly leaseMs: number | undefined
+  /** For how long after its commit a row that nobody announced may be called absent. A strict set has no such bound. */
+  readonly stalenessMs: number | undefined
   /** The lookups that said "absent": the requests that were saved. */
   readonly absent: number
   /** The snapshots that were downloaded. */
@@ -77,6 +82,11 @@ export class IdReader {
     return answer
   }
 
+  /** Like {@link check}, for a lookup that saves no request. */
+  [checkUncounted] (id: Key): Answer {
+    return this.#follower.check(id)
+  }
+
   /** Resolves to `true` once the reader has a claim, or to `false` after `timeoutMs` or when it closes. */
   async waitForClaim (timeoutMs: number): Promise<boolean> {
     if (!this.#hasEnded && this.#follower.claimLeftMs() === 0) {
@@ -90,9 +100,9 @@ export class IdReader {
 
   /** How the reader stands now. */
   status (): IdReaderStatus {
-    const { trouble, leaseMs, downloads, failures } = this.#refresh
+    const { trouble, leaseMs, stalenessMs, downloads, failures } = this.#refresh
     const claimMs = Math.ceil(this.#follower.claimLeftMs())
-    return { claimMs, trouble, keyType: this.#follower.keyType, leaseMs, absent: this.#absent, downloads, failures }
+    return { claimMs, trouble, keyType: this.#follower.keyType, leaseMs, stalenessMs, absent: this.#absent, downloads, failures }
   }
 
   /** Ends the claim at once, and stops. It never rejects, and takes up to a second if the reader is registered. */

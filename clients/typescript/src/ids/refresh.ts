@@ -28,6 +28,7 @@ class Backoff {
 export class Refresh {
   trouble: string | undefined
   leaseMs: number | undefined
+  stalenessMs: number | undefined
   downloads = 0
   failures = 0
   readonly #follower: Follower
@@ -83,6 +84,7 @@ export class Refresh {
 
   #note (reply: Reply): void {
     this.leaseMs = reply.leaseMs
+    this.stalenessMs = reply.stalenessMs
     if (reply.validMs > 0) {
       this.trouble = undefined
     } else if (this.#follower.download === undefined || this.trouble === undefined) {

@@ -35,6 +35,7 @@ export interface Reply {
   readonly validMs: number
   readonly offer: Offer | undefined
   readonly leaseMs: number
+  readonly stalenessMs: number | undefined
   readonly why: string | undefined
 }
 
@@ -74,6 +75,7 @@ export function parseReply (xxh64: Xxh64, body: Uint8Array): Reply {
     validMs: checked('valid_ms', fields.valid_ms, isCount),
     offer: fields.snapshot == null ? undefined : parseOffer(epoch, fields.snapshot),
     leaseMs: checked('lease_ms', fields.lease_ms, isCount),
+    stalenessMs: optional('staleness_ms', fields.staleness_ms, isCount),
     why: optional('why', fields.why, isText)
   }
 }

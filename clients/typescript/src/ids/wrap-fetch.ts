@@ -1,11 +1,19 @@
 // Answers in the place of an API, for ids that it does not have. Whatever the API might read in
 // another way than we do is sent on.
 
-import type { IdReader } from './reader.js'
+import { checkUncounted, type IdReader } from './reader.js'
 import { parseUrl } from './url.js'
 
 /** `{id}`, as a URL's path spells it. */
-const PLACEHOLDER = '%7Bid%7D'
+const ID = '%7Bid%7D'
+const PLACEHOLDER = /^%7B[\w-]+%7D$/
+/** The URL parser has resolved dot segments and backslashes already. */
+const PLAIN_SEGMENT = '[^/%;]+'
+const TEMPLATE_RULE = 'the template is a URL with one {id} in its path, any other {name} as a whole segment, and no query, ' +
+  'such as https://api.example/users/{user}/orders/{id}'
+const DOTS_MAX = 8
+/** Allows for clocks whose rates differ by 1%. */
+const LAG_MARGIN = 1.02
 const NOT_FOUND = '{"error":"not found","why":"the id filter does not hold this id, so no request was sent"}'
 
 /** Shared by a reader's wrappers. Times are on the steady clock alone: if that stands still, the wait is only longer. */
@@ -25,9 +33,10 @@ export interface WrapFetchOptions {
  * Returns a `fetch` that answers a `GET` or `HEAD` of an absent id with a local 404.
  *
  * So that a program reads its own writes, nothing is skipped while a write to the API's origin is
- * under way through any of the reader's wrappers, nor for one lease after it.
+ * under way through any of the reader's wrappers, nor afterwards until the reader must know of its
+ * rows: a lease, or the set's staleness bound if that is longer.
  *
- * @param template The URL of an item, such as `https://api.example/products/{id}`.
+ * @param template The URL of an item, such as `https://api.example/products/{id}`. Any other `{name}` matches one segment.
  * @throws TypeError if the template is not an HTTP URL with one `{id}` in its path.
  */
 export function wrapFetch (reader: IdReader, template: string | URL, options: WrapFetchOptions = {}): typeof fetch {
@@ -39,9 +48,9 @@ export function wrapFetch (reader: IdReader, template: string | URL, options: Wr
 
   function isAbsent (id: string | undefined): boolean {
     if (id === undefined || writes.underWay > 0) return false
-    const { keyType, leaseMs = Infinity } = reader.status()
-    if (performance.now() - writes.lastEnd <= leaseMs) return false
-    return (idPattern?.test(id) ?? keyType !== 'text') && !reader.mayContain(id)
+    const { keyType, leaseMs = Infinity, stalenessMs = 0 } = reader.status()
+    if (performance.now() - writes.lastEnd <= Math.max(leaseMs, stalenessMs) * LAG_MARGIN) return false
+    return (idPattern?.test(id) ?? keyType !== 'text') && !hasKnownStem(reader, id) && !reader.mayContain(id)
   }
 
   return async (input, init) => {
@@ -67,25 +76,36 @@ export function wrapFetch (reader: IdReader, template: string | URL, options: Wr
 
 class Route {
   readonly origin: string
-  readonly #before: string
-  readonly #after: string
+  /** Its one group is the id. */
+  readonly #path: RegExp
 
   constructor (template: string | URL) {
     const url = parseUrl(template)
-    const [before = '', after, extra] = url?.pathname.split(PLACEHOLDER) ?? []
-    if (url === undefined || after === undefined || extra !== undefined || /%7B/.test(before + after) || url.search + url.hash !== '') {
-      throw new TypeError('the template is a URL with one {id} in its path, and no query, such as https://api.example/products/{id}')
-    }
+    if (url?.pathname.split(ID).length !== 2 || url.search + url.hash !== '' || /\{|%7B/i.test(url.host)) throw new TypeError(TEMPLATE_RULE)
     this.origin = url.origin
-    this.#before = before
-    this.#after = after
+    this.#path = new RegExp(`^${url.pathname.split('/').map(segmentPattern).join('/')}$`)
   }
 
   idOf ({ pathname }: URL): string | undefined {
-    if (!pathname.startsWith(this.#before) || !pathname.endsWith(this.#after)) return undefined
-    const id = pathname.slice(this.#before.length, pathname.length - this.#after.length)
-    return /^[^/%;]+$/.test(id) ? id : undefined
+    return this.#path.exec(pathname)?.[1]
   }
+}
+
+function segmentPattern (segment: string): string {
+  if (segment !== ID && PLACEHOLDER.test(segment)) return PLAIN_SEGMENT
+  const literals = segment.split(ID)
+  if (literals.some(literal => literal.includes('%7B'))) throw new TypeError(TEMPLATE_RULE)
+  return literals.map(literal => literal.replace(/\W/g, '\\$&')).join(`(${PLAIN_SEGMENT})`)
+}
+
+/** Whether what comes before any of the dots in `id` may be an id, with a format after it, as in `post-6.json`. */
+function hasKnownStem (reader: IdReader, id: string): boolean {
+  let dots = 0
+  for (let at = id.indexOf('.', 1); at >= 0; at = id.indexOf('.', at + 1)) {
+    dots++
+    if (dots > DOTS_MAX || reader[checkUncounted](id.slice(0, at)) !== 'absent') return true
+  }
+  return false
 }
 
 /** The flags that are dropped would make it keep state, or match a part. */

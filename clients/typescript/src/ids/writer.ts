@@ -66,6 +66,15 @@ export class IdWriter {
     }
   }
 
+  /**
+   * Resolves once no registered reader calls a row absent that was committed before this call. That
+   * holds for a set that follows or watches its source. Any other answers at once, and its new ids
+   * must be announced.
+   */
+  async sync (): Promise<void> {
+    await this.#postToAll('sync', {}, 1)
+  }
+
   async #sendIds (ticket: string, ids: Iterable<Id>, committed: boolean): Promise<void> {
     // A string or a buffer is iterable too, and would be announced piece by piece.
     if (typeof ids !== 'object' || ids instanceof Uint8Array) throw new TypeError('the ids must be a list, such as [id]')

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
+import { appendFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { TestContext } from 'node:test'
 
@@ -13,6 +13,8 @@ export const READ_TOKEN = 'a-token-for-readers-in-tests'
 
 export interface Publisher {
   url: string
+  /** Adds an id to the source, and announces nothing. */
+  insert: (id: number) => void
   stop: () => Promise<void>
 }
 
@@ -44,7 +46,8 @@ export async function publish (t: TestContext, settings: Settings = {}): Promise
   const address = () => /127\.0\.0\.1:[1-9]\d*(?=\D)/.exec(log)?.[0]
   await until('the publisher listens', () => address() ?? child.exitCode !== null)
   assert.ok(address(), log)
-  return { url: `http://${address()}/sets/products`, stop }
+  const insert = (id: number) => appendFileSync(join(cwd, 'ids.txt'), `${id}\n`)
+  return { url: `http://${address()}/sets/products`, insert, stop }
 }
 
 /** A reader that has a claim, and closes when the test ends. */
