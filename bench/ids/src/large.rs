@@ -28,7 +28,7 @@ pub(crate) struct Large {
     /// Ids in the set
     #[arg(long, default_value_t = 50_000_000)]
     ids: u64,
-    /// How often an id is deleted and the set rebuilt, so that the edge must download it again
+    /// How often a fifth of the ids is replaced, so that the edge must download it again
     #[arg(long, default_value_t = 2)]
     rebuilds: u64,
     /// Measure only this
@@ -43,17 +43,23 @@ impl Large {
         let (file, mut verdicts) = (testbed.folder()?.join("ids"), Verdicts::default());
         write_ids(&file, 0..self.ids)?;
         let origin = start_origin()?;
-        let flags = |every| {
-            ["--source", file.to_str().unwrap_or_default(), "--key", "int", "--every", every]
-        };
+        let flags =
+            ["--source", file.to_str().unwrap_or_default(), "--key", "int", "--every", "1h"];
 
         if self.only.as_deref() != Some("cpu") {
-            // The pause leaves time to write the next file.
-            let publisher = Server::publisher(testbed, &flags("15s")).await?;
+            let mut publisher = Server::publisher(testbed, &flags).await?;
             let mut edge = Server::edge(testbed, origin, Some(&publisher)).await?;
-            for deleted in 1..=self.rebuilds {
-                write_ids(&file, 100 * deleted..self.ids)?;
-                edge.await_metric("id_downloads_total", 1.0 + deleted as f64).await?;
+            write_ids(&file, self.ids / 1000..self.ids)?;
+            publisher.await_metric("publisher_scans_total", 2.0).await?;
+            // An edge polls three times a lease.
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            let downloads = publisher.metric("publisher_downloads_total").await? - 1.0;
+            println!("Deleting 0.1% of the ids cost the edge {downloads} downloads.\n");
+            // A fifth of the ids is enough for a download. New ones keep the filter's size.
+            for round in 1..=self.rebuilds {
+                let first = round * self.ids / 5;
+                write_ids(&file, first..first + self.ids)?;
+                edge.await_metric("id_downloads_total", 1.0 + downloads + round as f64).await?;
             }
             let filter = publisher.metric("publisher_snapshot_bytes").await? / 1e6;
             println!("{} ids make a filter of {filter:.1} MB.\n", self.ids);
@@ -65,7 +71,8 @@ impl Large {
             }
         }
         if self.only.as_deref() != Some("memory") {
-            let publisher = Server::publisher(testbed, &flags("1h")).await?;
+            write_ids(&file, 0..self.ids)?;
+            let publisher = Server::publisher(testbed, &flags).await?;
             println!(
                 "\nA scan takes {:.1} s.\n",
                 publisher.metric("publisher_scan_seconds").await?
