@@ -1,5 +1,6 @@
 //! A column of a Cassandra table, read by token ranges, several at once, page by page.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::deserialize::row::DeserializeRow;
+use scylla::policies::load_balancing::DefaultPolicy;
 use scylla::response::PagingState;
 use scylla::response::query_result::QueryRowsResult;
 use scylla::serialize::row::SerializeRow;
@@ -33,6 +35,8 @@ pub(super) struct Cassandra {
     login: Option<(String, String)>,
     tls: Option<Arc<ClientConfig>>,
     consistency: Consistency,
+    /// The only datacenter whose nodes are asked.
+    datacenter: Option<String>,
     /// How many ranges are read at once.
     lanes: usize,
     keyspace: String,
@@ -51,6 +55,13 @@ impl Cassandra {
         if url.hosts.is_empty() || keyspace.is_empty() {
             return Err("write cassandra://HOST/KEYSPACE".to_owned());
         }
+        if database.condition.is_some() {
+            return Err(
+                "Cassandra cannot scan with a `where`; remove it, and the ids that it would \
+                        leave out are passed to the origin"
+                    .to_owned(),
+            );
+        }
         // Only `all` overlaps every level that a writer may use.
         let consistency = match url.take("consistency").map(|c| c.to_ascii_lowercase()).as_deref() {
             None | Some("all") => Consistency::All,
@@ -65,8 +76,9 @@ impl Cassandra {
         };
         let lanes = url.take("parallel").map_or(Some(8), |text| text.parse().ok());
         let lanes = lanes.filter(|n| (1..=256).contains(n)).ok_or("`parallel` must be 1 to 256")?;
+        let datacenter = url.take("datacenter");
         let tls = url.tls(database)?;
-        url.finish("consistency, parallel, sslmode and sslrootcert")?;
+        url.finish("consistency, datacenter, parallel, sslmode and sslrootcert")?;
         let login = match (url.user, password(database, None)?) {
             (Some(_), None) => return Err(format!("the user needs a password; {PASSWORD_ADVICE}")),
             (user, password) => user.zip(password),
@@ -80,6 +92,7 @@ impl Cassandra {
             login,
             tls,
             consistency,
+            datacenter,
             lanes,
             keyspace,
             table,
@@ -91,6 +104,7 @@ impl Cassandra {
 
     pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
         let session = self.session.get_or_try_init(|| self.connect()).await?;
+        check_datacenter(self.datacenter.as_deref(), self.consistency, &datacenters(session))?;
         let mut select = session.prepare(self.select(session).await?).await.map_err(judge)?;
         select.set_consistency(self.consistency);
         select.set_page_size(PAGE_ROWS);
@@ -119,7 +133,13 @@ impl Cassandra {
     }
 
     async fn connect(&self) -> Result<Session, SourceError> {
-        let profile = ExecutionProfile::builder().request_timeout(Some(PAGE_PATIENCE));
+        let mut policy = DefaultPolicy::builder();
+        if let Some(datacenter) = &self.datacenter {
+            policy = policy.prefer_datacenter(datacenter.clone()).permit_dc_failover(false);
+        }
+        let profile = ExecutionProfile::builder()
+            .request_timeout(Some(PAGE_PATIENCE))
+            .load_balancing_policy(policy.build());
         let mut builder = SessionBuilder::new()
             .known_nodes(&self.nodes)
             .tls_context(self.tls.clone())
@@ -170,6 +190,32 @@ impl Cassandra {
             "SELECT {distinct}{column} FROM {keyspace}.{table} \
              WHERE token({key}) > ? AND token({key}) <= ?"
         ))
+    }
+}
+
+fn datacenters(session: &Session) -> BTreeSet<String> {
+    let cluster = session.get_cluster_state();
+    cluster.get_nodes_info().iter().filter_map(|node| node.datacenter.clone()).collect()
+}
+
+/// A local quorum overlaps the writers' only in their own datacenter.
+fn check_datacenter(
+    named: Option<&str>,
+    consistency: Consistency,
+    known: &BTreeSet<String>,
+) -> Result<(), SourceError> {
+    let listed = known.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+    match named {
+        Some(name) if !known.contains(name) => Err(SourceError::Wrong(format!(
+            "there is no datacenter {name:?}; set ?datacenter= to one of {listed}"
+        ))),
+        None if consistency == Consistency::LocalQuorum && known.len() > 1 => {
+            Err(SourceError::Wrong(format!(
+                "local_quorum may miss rows that were written in another datacenter; set \
+                 ?datacenter= to the one of {listed} that takes the writes"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -228,10 +274,23 @@ fn judge(error: impl std::fmt::Display) -> SourceError {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_local_quorum_among_several_datacenters_needs_one_named() {
+        let one = BTreeSet::from(["east".to_owned()]);
+        let two = BTreeSet::from(["east".to_owned(), "west".to_owned()]);
+        let refusal = check_datacenter(None, Consistency::LocalQuorum, &two).unwrap_err();
+        assert!(refusal.to_string().contains("east, west"));
+        check_datacenter(Some("west"), Consistency::LocalQuorum, &two).unwrap();
+        check_datacenter(None, Consistency::LocalQuorum, &one).unwrap();
+        check_datacenter(None, Consistency::Quorum, &two).unwrap();
+    }
+
     #[test]
     fn the_ranges_cover_the_ring_without_a_gap() {
         for count in [1, 7, 128, 4096] {
-            let ranges: Vec<_> = super::ranges(count).collect();
+            let ranges: Vec<_> = ranges(count).collect();
             assert_eq!((ranges[0].0, ranges[count - 1].1), (i64::MIN, i64::MAX));
             assert!(ranges.windows(2).all(|pair| pair[0].1 == pair[1].0 && pair[0].0 < pair[0].1));
         }

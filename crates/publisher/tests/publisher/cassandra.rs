@@ -1,7 +1,7 @@
 //! Cassandra as a source.
 
 use forestall_ids::{KeyType, Mode};
-use forestall_publisher::SetSettings;
+use forestall_publisher::{Condition, Database, SetSettings, Source};
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 
@@ -53,6 +53,21 @@ impl Cassandra {
 }
 
 #[test]
+fn a_condition_is_refused() {
+    let condition = Condition::parse("state = 'live'").unwrap();
+    let database = Database {
+        url: "cassandra://127.0.0.1/shop",
+        table: "t",
+        column: "id",
+        condition: Some(&condition),
+        key_type: KeyType::Int,
+        password_file: None,
+        base: std::path::Path::new("."),
+    };
+    assert_says(&Source::database(database).unwrap_err(), "cannot scan with a `where`");
+}
+
+#[test]
 #[ignore = "needs Cassandra"]
 fn every_range_and_every_page_is_read() {
     let cassandra = Cassandra::with(
@@ -87,7 +102,10 @@ fn uuids_and_text_come_and_go_over_tls() {
             &format!("INSERT INTO KS.t (id, name) VALUES ({old}, 'Café')"),
         ],
     );
-    let tls = format!("?parallel=2&sslrootcert={}", variable("TEST_CASSANDRA_CA"));
+    let tls = format!(
+        "?parallel=2&consistency=local_quorum&datacenter=datacenter1&sslrootcert={}",
+        variable("TEST_CASSANDRA_CA")
+    );
     settles(
         &Running::start(cassandra.set(&tls, "T:name", KeyType::Text)).reader(),
         &["Café"],
@@ -133,6 +151,10 @@ fn a_wrong_table_column_type_password_right_or_authority_is_named() {
         (cassandra.set("", "t", KeyType::Int), "`key` must be uuid"),
         (cassandra.set("", "t:made", KeyType::Int), "is of type date"),
         (cassandra.set("?sslmode=require", "t", KeyType::Uuid), "?sslrootcert="),
+        (
+            cassandra.set("?datacenter=moon", "t", KeyType::Uuid),
+            "no datacenter \"moon\"; set ?datacenter= to one of datacenter1",
+        ),
         (role("hunter2"), "FORESTALL_SOURCE_PASSWORD"),
         (role("secret"), "GRANT SELECT"),
     ] {
