@@ -7,17 +7,21 @@ POSTGRES_TESTS := scripts/with-postgres scripts/with-pgbouncer $(IDS_TEST) --ign
 POSTGRES_18 := /var/tmp/forestall-postgres-18
 BENCH_IDS := cargo run --release --manifest-path bench/Cargo.toml -p bench-ids --
 
-.PHONY: test-ids test-ids-postgres test-ids-cassandra test-ids-example test-ids-long
+.PHONY: test-ids test-ids-postgres test-ids-mariadb test-ids-cassandra test-ids-example test-ids-long
 .PHONY: example-ids bench-ids bench-ids-large
 
 test: test-ids
 
-test-ids: test-ids-postgres test-ids-cassandra test-ids-example ## Id filters on real PostgreSQL and Cassandra
+test-ids: test-ids-postgres test-ids-mariadb test-ids-cassandra test-ids-example ## Id filters on real PostgreSQL, MariaDB and Cassandra
 
 test-ids-postgres: $(POSTGRES_18)/bin/initdb
 	$(IDS_TEST) --list >/dev/null
 	$(POSTGRES_TESTS)
 	TEST_POSTGRES_BIN=$(POSTGRES_18)/bin $(POSTGRES_TESTS)
+
+test-ids-mariadb:
+	$(IDS_TEST) --list >/dev/null
+	scripts/with-mariadb $(IDS_TEST) --ignored mysql
 
 test-ids-cassandra:
 	$(IDS_TEST) --list >/dev/null

@@ -7,6 +7,7 @@ mod file;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod job;
+mod mysql;
 mod postgres;
 mod sqlite;
 mod stamp;
@@ -25,6 +26,7 @@ use cassandra::Cassandra;
 pub use condition::Condition;
 pub use file::KeyReader;
 pub(crate) use job::Job;
+use mysql::Mysql;
 use postgres::Postgres;
 use sqlite::Sqlite;
 pub(crate) use stamp::Stamp;
@@ -41,6 +43,7 @@ enum Kind {
     File(PathBuf, KeyReader),
     Sqlite(Sqlite),
     Postgres(Arc<Postgres>),
+    Mysql(Box<Mysql>),
     Cassandra(Box<Cassandra>),
 }
 
@@ -103,13 +106,17 @@ impl Source {
                 let url = ServerUrl::parse(scheme, rest)?;
                 (url.name.clone(), Kind::Postgres(Arc::new(Postgres::new(url, &database)?)))
             }
+            "mysql" | "mariadb" => {
+                let url = ServerUrl::parse(scheme, rest)?;
+                (url.name.clone(), Kind::Mysql(Box::new(Mysql::new(url, &database)?)))
+            }
             "cassandra" => {
                 let url = ServerUrl::parse(scheme, rest)?;
                 (url.name.clone(), Kind::Cassandra(Box::new(Cassandra::new(url, &database)?)))
             }
             _ => {
                 return Err("a source is a file's path, or a URL that starts with sqlite://, \
-                            postgres:// or cassandra://"
+                            postgres://, mysql:// or cassandra://"
                     .to_owned());
             }
         };
@@ -122,13 +129,15 @@ impl Source {
             Kind::Postgres(postgres) => {
                 postgres.clean_up().await.map_err(|why| format!("{self}: {why}"))
             }
-            Kind::File(..) | Kind::Sqlite(_) | Kind::Cassandra(_) => Ok(Vec::new()),
+            Kind::File(..) | Kind::Sqlite(_) | Kind::Mysql(_) | Kind::Cassandra(_) => {
+                Ok(Vec::new())
+            }
         }
     }
 
     /// Whether it is of a kind that has a change stream.
     pub fn can_follow(&self) -> bool {
-        matches!(self.kind, Kind::Postgres(_))
+        matches!(self.kind, Kind::Postgres(_) | Kind::Mysql(_))
     }
 
     pub(crate) fn can_watch(&self) -> bool {
@@ -140,7 +149,7 @@ impl Source {
         match &self.kind {
             Kind::File(path, _) => Stamp::of(path).ok(),
             Kind::Sqlite(sqlite) => sqlite.stamp().ok(),
-            Kind::Postgres(_) | Kind::Cassandra(_) => None,
+            Kind::Postgres(_) | Kind::Mysql(_) | Kind::Cassandra(_) => None,
         }
     }
 
@@ -162,6 +171,7 @@ impl Source {
             Kind::File(path, read) => file::scan(path, read, take),
             Kind::Sqlite(sqlite) => sqlite.scan(may_lock, take),
             Kind::Postgres(postgres) => job.wait(postgres.scan(take)),
+            Kind::Mysql(mysql) => job.wait(mysql.scan(take)),
             Kind::Cassandra(cassandra) => job.wait(cassandra.scan(take)),
         }
     }
@@ -174,6 +184,7 @@ impl Source {
     ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
         match &self.kind {
             Kind::Postgres(postgres) => job.wait(postgres.follow(set)),
+            Kind::Mysql(mysql) => job.wait(mysql.follow(set)),
             _ => Err(SourceError::Wrong("this source has no change stream".to_owned())),
         }
     }

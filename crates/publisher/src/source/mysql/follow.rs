@@ -1,0 +1,141 @@
+//! Follows the binlog as a replica would, and asks the server for its end to learn how current it is.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forestall_ids::protocol::clock;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
+use mysql_async::binlog::events::Event;
+use mysql_async::{BinlogStream, BinlogStreamRequest};
+use tokio::sync::watch;
+
+use super::Mysql;
+use super::connect::{Session, in_time};
+use super::events::{Decoder, unreadable};
+use super::server::{self, Position};
+use super::table::Table;
+use crate::set::Set;
+use crate::source::SourceError;
+use crate::spelling::spell;
+
+const BEATS_PER_BOUND: u32 = 8;
+const BEAT_PAUSE_MAX: Duration = Duration::from_secs(1);
+/// The server ends the stream of any other reader with our server id. Ours is made of this and the
+/// connection's id, so no two publishers share one, and it is far from those that replicas are given.
+const SERVER_ID_PREFIX: u32 = 0xF000_0000;
+
+/// With an event each second, either side notices that the other has gone. The capability makes
+/// MariaDB send its own events as they are.
+const STREAM_SETTINGS: &str = "
+    SET @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000,
+        @mariadb_slave_capability = 4";
+
+type Ended = Result<Infallible, SourceError>;
+
+impl Mysql {
+    /// Opens the stream. The future feeds `set` with every later commit, until it fails.
+    pub(in crate::source) async fn follow(
+        &self,
+        set: Arc<Set>,
+    ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
+        let mut session = self.server.connect().await?;
+        server::check_standalone(&mut session).await?;
+        server::check_primary(&mut session).await?;
+        server::check_binlog(&mut session).await?;
+        // Before the table is inspected, so that any later change to it is in the stream.
+        let (file_name, position) = server::binlog_end(&mut session).await?;
+        let table = Table::inspect(&mut session, self).await?;
+        table.check_followable(&mut session, self.condition.as_ref()).await?;
+        let folding = server::variables(&mut session, &["lower_case_table_names"]).await?;
+        let folds_names = folding.values().any(|value| value != "0");
+        let decoder = Decoder { table, folds_names, position };
+        let stream = open_stream(self.server.connect().await?, &file_name, position).await?;
+
+        let (applied, watched) = watch::channel(position);
+        let following = async move {
+            let Err(error) = tokio::select! {
+                ended = beat(session, watched, &set) => ended,
+                ended = read(stream, decoder, applied, &set) => ended,
+            };
+            error
+        };
+        // The driver panics on some malformed events. That must end the stream like any fault.
+        let caught = AssertUnwindSafe(following).catch_unwind();
+        Ok(caught
+            .map(|ended| ended.unwrap_or_else(|_| unreadable("an event is malformed")))
+            .boxed())
+    }
+}
+
+async fn open_stream(
+    mut session: Session,
+    file_name: &str,
+    position: Position,
+) -> Result<BinlogStream, SourceError> {
+    if u32::try_from(position.offset).is_err() {
+        return Err(unreadable("its file is past 4 GiB, and has yet to be rotated"));
+    }
+    session.query(STREAM_SETTINGS).await?;
+    let request = BinlogStreamRequest::new(SERVER_ID_PREFIX | session.connection.id())
+        .with_filename(file_name.as_bytes())
+        .with_pos(position.offset);
+    let open = async {
+        let mut stream = in_time(session.connection.get_binlog_stream(request)).await?;
+        // The first event only repeats the position, but a refusal comes in its place.
+        next_event(&mut stream).await?;
+        Ok(stream)
+    };
+    open.await.map_err(|error| match error {
+        // The server words this as it does a wrong password, though we have just logged in.
+        SourceError::Wrong(_) => SourceError::Wrong(
+            "this user may not read the binlog; GRANT REPLICATION SLAVE ON *.* to it".to_owned(),
+        ),
+        other => other,
+    })
+}
+
+/// Once the stream is applied up to the binlog's end, it has every commit from before the asking.
+async fn beat(mut session: Session, mut applied: watch::Receiver<Position>, set: &Set) -> Ended {
+    let pause = (set.settings.terms.staleness_bound() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
+    loop {
+        let sent = set.feed().send_heartbeat(clock::now());
+        let applied_before = *applied.borrow();
+        let (_, end) = server::binlog_end(&mut session).await?;
+        if end < applied_before {
+            return Err(SourceError::Away("the binlog was reset".to_owned()));
+        }
+        // A server that has become a replica gets rows that its own binlog may lack.
+        server::check_primary(&mut session).await?;
+        applied.wait_for(|applied| *applied >= end).await.map_err(|_| SourceError::Halted)?;
+        set.change(|feed, now| feed.receive_heartbeat(sent.as_bytes(), now));
+        set.await_next_check(pause).await;
+    }
+}
+
+async fn read(
+    mut stream: BinlogStream,
+    mut decoder: Decoder,
+    applied: watch::Sender<Position>,
+    set: &Set,
+) -> Ended {
+    loop {
+        let event = next_event(&mut stream).await?;
+        let ids = decoder.decode(&event, &stream)?;
+        if !ids.is_empty() {
+            let keys = ids.iter().map(|id| spell(set.settings.terms.key_type, id));
+            let keys = keys.collect::<Result<Vec<_>, _>>().map_err(SourceError::Wrong)?;
+            set.change(|feed, _| feed.add(&keys));
+        }
+        applied.send_replace(decoder.position);
+        // A backlog is decoded from memory, which would keep the runtime's other tasks waiting.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+async fn next_event(stream: &mut BinlogStream) -> Result<Event, SourceError> {
+    let event = in_time(stream.try_next()).await?;
+    event.ok_or_else(|| SourceError::Away("the server ended the binlog stream".to_owned()))
+}

@@ -1,0 +1,132 @@
+//! How a column stores its ids: which types suit a key type, and how their values are spelled.
+
+use forestall_filter::KeyType;
+
+use super::connect::{Row, hex_literal};
+use super::rows::little_endian;
+use crate::source::{SourceError, not_bytewise, wrong_type};
+use crate::spelling::uuid_text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Storage {
+    Integer {
+        bits: u32,
+        is_unsigned: bool,
+    },
+    /// `CHAR` or `VARCHAR`.
+    Characters,
+    /// `BINARY` or `VARBINARY` that holds an id's text.
+    Bytes,
+    /// `BINARY(16)`, in the order of the UUID's text.
+    UuidBytes,
+    /// MariaDB's `UUID`: text in a result, and 16 bytes in the binlog.
+    Uuid,
+}
+
+impl Storage {
+    /// `column` is a row of `information_schema.COLUMNS`, as `Table` selects it.
+    pub(super) fn of(
+        column: &Row,
+        key_type: KeyType,
+        is_mariadb: bool,
+    ) -> Result<Storage, SourceError> {
+        let name = column.text("name");
+        let full_type = column.text("full_type");
+        let integer = |bits| Storage::Integer { bits, is_unsigned: full_type.contains("unsigned") };
+        let holds_uuid_bytes = key_type == KeyType::Uuid && full_type.ends_with("binary(16)");
+        let (storage, fitting) = match column.text("type").as_str() {
+            "tinyint" => (integer(8), KeyType::Int),
+            "smallint" => (integer(16), KeyType::Int),
+            "mediumint" => (integer(24), KeyType::Int),
+            "int" => (integer(32), KeyType::Int),
+            "bigint" => (integer(64), KeyType::Int),
+            "uuid" => (Storage::Uuid, KeyType::Uuid),
+            "binary" | "varbinary" if holds_uuid_bytes => (Storage::UuidBytes, key_type),
+            "binary" => (Storage::UuidBytes, KeyType::Uuid),
+            "varbinary" => (Storage::Bytes, key_type),
+            "char" | "varchar" => (Storage::Characters, key_type),
+            _ => return Err(wrong_type(&name, &full_type, key_type, None)),
+        };
+        if storage == Storage::UuidBytes && !full_type.ends_with("binary(16)") {
+            return Err(not_bytewise(&name, &format!("is a padded {full_type}")));
+        }
+        if fitting != key_type {
+            return Err(wrong_type(&name, &full_type, key_type, Some(fitting)));
+        }
+        if storage == Storage::Characters {
+            check_characters(column, key_type, is_mariadb)?;
+        }
+        Ok(storage)
+    }
+
+    /// A value from a result, as SQL that compares in the column's own order.
+    pub(super) fn literal(self, value: &[u8]) -> Option<String> {
+        Some(match self {
+            Storage::Integer { .. } => {
+                str::from_utf8(value).ok()?.parse::<i128>().ok()?.to_string()
+            }
+            Storage::Characters | Storage::Uuid => format!("_utf8mb4 {}", hex_literal(value)),
+            Storage::Bytes | Storage::UuidBytes => hex_literal(value),
+        })
+    }
+
+    /// The id that a value from a result stands for.
+    pub(super) fn scanned_id(self, value: &[u8]) -> Vec<u8> {
+        match value.try_into() {
+            Ok(bytes) if self == Storage::UuidBytes => uuid_text(bytes).to_vec(),
+            _ => value.to_vec(),
+        }
+    }
+
+    /// The id that a value from the binlog stands for, if the value is of this column's type.
+    pub(super) fn streamed_id(self, value: &[u8]) -> Option<Vec<u8>> {
+        match self {
+            Storage::Integer { bits, .. } if value.len() * 8 != bits as usize => None,
+            Storage::Integer { bits, is_unsigned } => {
+                Some(integer_text(little_endian(value), bits, is_unsigned))
+            }
+            Storage::Characters | Storage::Bytes => Some(value.to_vec()),
+            Storage::UuidBytes | Storage::Uuid => {
+                // The binlog leaves out trailing zeros.
+                let mut whole = [0; 16];
+                whole.get_mut(..value.len())?.copy_from_slice(value);
+                Some(uuid_text(&whole).to_vec())
+            }
+        }
+    }
+}
+
+fn integer_text(raw: u64, bits: u32, is_unsigned: bool) -> Vec<u8> {
+    if is_unsigned {
+        return raw.to_string().into_bytes();
+    }
+    let spare = 64 - bits;
+    ((raw << spare).cast_signed() >> spare).to_string().into_bytes()
+}
+
+fn check_characters(column: &Row, key_type: KeyType, is_mariadb: bool) -> Result<(), SourceError> {
+    let name = column.text("name");
+    let charset = column.text("charset");
+    let collation = column.text("collation");
+    let bytewise = if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
+    let mend = format!("ALTER TABLE … MODIFY it to VARCHAR(…) COLLATE {bytewise}");
+    if key_type != KeyType::Text {
+        // The binlog has the column's own bytes, which are ASCII in any other character set.
+        if matches!(charset.as_str(), "ucs2" | "utf16" | "utf16le" | "utf32") {
+            return Err(SourceError::Wrong(format!("the column {name:?} is in {charset}; {mend}")));
+        }
+        return Ok(());
+    }
+    let because = if column.text("type") == "char" {
+        "is a padded char(n)".to_owned()
+    } else if charset != "utf8mb4" {
+        format!("is in {charset}, which lacks some characters")
+    } else if collation == bytewise {
+        return Ok(());
+    } else if collation == "utf8mb4_bin" {
+        format!("has the collation {collation}, which ignores trailing spaces")
+    } else {
+        format!("has the collation {collation}, which takes different texts for equal")
+    };
+    Err(SourceError::Wrong(format!("{}, or {mend}", not_bytewise(&name, &because))))
+}
