@@ -106,7 +106,9 @@ impl SetSettings {
             return Err("`lease` must be between 50ms and 1h".to_owned());
         }
         if mode == Mode::Follow && !self.source.can_follow() {
-            return Err("only PostgreSQL can be followed; use the mode scan or strict".to_owned());
+            return Err(
+                "only PostgreSQL and MySQL can be followed; use the mode scan or strict".to_owned()
+            );
         }
         if let Some(funnel) = self.guava {
             funnel.check(key_type)?;

@@ -22,7 +22,8 @@ use crate::text::{parse_delimiter, parse_encoding};
 #[command(next_help_heading = "The set", about = None, long_about = None)]
 #[allow(rustdoc::bare_urls, reason = "this is the command's help")]
 pub(super) struct SetOptions {
-    /// A file of ids, sqlite:///absolute/path, postgres://USER@HOST/DB or cassandra://HOST/KEYSPACE
+    /// A file of ids, sqlite:///absolute/path, postgres://USER@HOST/DB, mysql://USER@HOST/DB or
+    /// cassandra://HOST/KEYSPACE
     #[arg(long, value_name = "URL")]
     source: Option<String>,
     /// The database's table
@@ -41,7 +42,7 @@ pub(super) struct SetOptions {
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// How the set is kept true: scan, follow or strict [default: follow for PostgreSQL without
+    /// How the set is kept true: scan, follow or strict [default: follow for PostgreSQL or MySQL without
     /// a staleness, and otherwise scan]
     #[arg(long)]
     mode: Option<Mode>,
@@ -90,7 +91,7 @@ pub(super) struct SetOptions {
 enum Mode {
     /// Scan again and again, and a file or SQLite whenever it changes
     Scan,
-    /// Follow PostgreSQL's change stream; a new row may be called absent for a moment
+    /// Follow the database's change stream; a new row may be called absent for a moment
     Follow,
     /// Every writer announces before it commits; no row is ever called absent
     Strict,

@@ -84,6 +84,13 @@ fn the_stream_spells_every_type_of_key_as_readers_do() {
         ("char(36)", KeyType::Uuid, &quoted, UUID),
         ("char(32)", KeyType::Uuid, &undashed, UUID),
         ("binary(16)", KeyType::Uuid, &bytes, UUID),
+        // The example of `UUID_TO_BIN(id, 1)` in MySQL's manual.
+        (
+            "binary(16)",
+            KeyType::Uuid,
+            "X'1026BABA6CCD780C95645B8C656024DB'",
+            "6ccd780c-baba-1026-9564-5b8c656024db",
+        ),
         ("varchar(200) COLLATE BYTEWISE", KeyType::Text, "'Café 😀 '", "Café 😀 "),
         ("varbinary(9)", KeyType::Text, "'Café'", "Café"),
     ];

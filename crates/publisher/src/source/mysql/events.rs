@@ -109,8 +109,9 @@ impl Decoder {
         }
         let values = new_values(rows, map, index);
         let values = values.ok_or_else(|| unreadable("a row has a column of an unknown type"))?;
-        let ids = values.iter().map(|value| self.table.storage.streamed_id(value));
-        ids.collect::<Option<_>>().ok_or_else(|| unreadable("a key is not of its column's type"))
+        let ids = values.iter().map(|value| self.table.storage.streamed_ids(value));
+        let ids = ids.collect::<Option<Vec<_>>>();
+        Ok(ids.ok_or_else(|| unreadable("a key is not of its column's type"))?.concat())
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) enum Storage {
     Characters,
     /// `BINARY` or `VARBINARY` that holds an id's text.
     Bytes,
-    /// `BINARY(16)`, in the order of the UUID's text.
+    /// `BINARY(16)`.
     UuidBytes,
     /// MariaDB's `UUID`: text in a result, and 16 bytes in the binlog.
     Uuid,
@@ -70,30 +70,41 @@ impl Storage {
         })
     }
 
-    /// The id that a value from a result stands for.
-    pub(super) fn scanned_id(self, value: &[u8]) -> Vec<u8> {
+    /// The ids that a value from a result may stand for.
+    pub(super) fn scanned_ids(self, value: &[u8]) -> Vec<Vec<u8>> {
         match value.try_into() {
-            Ok(bytes) if self == Storage::UuidBytes => uuid_text(bytes).to_vec(),
-            _ => value.to_vec(),
+            Ok(bytes) if self == Storage::UuidBytes => uuids_in(bytes),
+            _ => vec![value.to_vec()],
         }
     }
 
-    /// The id that a value from the binlog stands for, if the value is of this column's type.
-    pub(super) fn streamed_id(self, value: &[u8]) -> Option<Vec<u8>> {
+    /// The ids that a value from the binlog may stand for, if the value is of this column's type.
+    pub(super) fn streamed_ids(self, value: &[u8]) -> Option<Vec<Vec<u8>>> {
         match self {
             Storage::Integer { bits, .. } if value.len() * 8 != bits as usize => None,
             Storage::Integer { bits, is_unsigned } => {
-                Some(integer_text(little_endian(value), bits, is_unsigned))
+                Some(vec![integer_text(little_endian(value), bits, is_unsigned)])
             }
-            Storage::Characters | Storage::Bytes => Some(value.to_vec()),
+            Storage::Characters | Storage::Bytes => Some(vec![value.to_vec()]),
             Storage::UuidBytes | Storage::Uuid => {
                 // The binlog leaves out trailing zeros.
                 let mut whole = [0; 16];
                 whole.get_mut(..value.len())?.copy_from_slice(value);
-                Some(uuid_text(&whole).to_vec())
+                Some(if self == Storage::Uuid {
+                    vec![uuid_text(&whole).to_vec()]
+                } else {
+                    uuids_in(&whole)
+                })
             }
         }
     }
+}
+
+/// Nothing tells whether `UUID_TO_BIN(id, 1)` has moved the time's high bits to the front.
+fn uuids_in(bytes: &[u8; 16]) -> Vec<Vec<u8>> {
+    let mut unswapped = *bytes;
+    unswapped[..8].copy_from_slice(&[4, 5, 6, 7, 2, 3, 0, 1].map(|at| bytes[at]));
+    vec![uuid_text(bytes).to_vec(), uuid_text(&unswapped).to_vec()]
 }
 
 fn integer_text(raw: u64, bits: u32, is_unsigned: bool) -> Vec<u8> {

@@ -49,8 +49,8 @@ pub(super) async fn read(
         let sql = format!("SELECT DISTINCT {select} WHERE {after} AND {up_to} AND {condition}");
         let (values, slowest) = read_twice(session, &sql).await?;
         // No lock is held by now, so a throttle keeps nobody waiting.
-        for value in values {
-            take(&table.storage.scanned_id(&value))?;
+        for id in values.iter().flat_map(|value| table.storage.scanned_ids(value)) {
+            take(&id)?;
         }
 
         let Some(end) = end else { return Ok(()) };
