@@ -160,7 +160,8 @@ fn pages_of_text_and_uuids_leave_no_gap() {
         let all = mysql.admin.column(&format!("SELECT {spelled} FROM t"));
         let mut running = Running::start(mysql.set("u", key_type, Mode::Scan));
         settles_on(&running.reader(), &all, &[]);
-        assert_eq!(running.figure("rows"), 2048.0, "{kind}");
+        let byte_orders = if kind == "binary(16)" { 2.0 } else { 1.0 };
+        assert_eq!(running.figure("rows"), 2048.0 * byte_orders, "{kind}");
     }
 }
 
