@@ -14,7 +14,7 @@ use twox_hash::XxHash64;
 
 use crate::feed::{BLIND, Rebuild};
 use crate::set::{Scanned, Set};
-use crate::source::{Job, SourceError, Stamp};
+use crate::source::{Job, Scan, SourceError, Stamp};
 use crate::spelling::spell;
 
 const RETRY_MIN: Duration = Duration::from_millis(100);
@@ -22,7 +22,9 @@ const RETRY_MAX: Duration = Duration::from_secs(5);
 /// A fault that only the operator can mend may take a whole scan to meet again.
 const RETRY_MAX_IF_WRONG: Duration = Duration::from_secs(60);
 const DISTURBED_PAUSE: Duration = Duration::from_millis(10);
+const DISTURBED_PATIENCE: Duration = Duration::from_secs(5);
 const REST_PER_SCAN: u32 = 4;
+const SLOW_SCAN: Duration = Duration::from_millis(200);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A scan looks at the clock after this many rows, or more often if it is throttled hard.
 const ROWS_PER_LOOK: u64 = 1024;
@@ -40,8 +42,8 @@ pub(crate) struct Keeper {
     has_followed: bool,
     /// Why the server cannot be followed, if the set runs on without that.
     unfollowed: Option<String>,
-    /// The last scan held no lock, and met a write.
-    was_disturbed: bool,
+    /// Since when every scan has met a write.
+    disturbed_since: Option<Instant>,
 }
 
 impl Keeper {
@@ -57,7 +59,7 @@ impl Keeper {
             has_warned_of_staleness: false,
             has_followed: false,
             unfollowed: None,
-            was_disturbed: false,
+            disturbed_since: None,
         }
     }
 
@@ -71,8 +73,11 @@ impl Keeper {
             let start = Instant::now();
             let round = self.follow().and_then(|()| self.rebuild());
             let rest = (start.elapsed() * REST_PER_SCAN).min(every);
-            self.was_disturbed = matches!(round, Err(SourceError::Disturbed));
-            if self.was_disturbed && self.job.pause(rest.max(DISTURBED_PAUSE)).is_ok() {
+            let is_disturbed = matches!(round, Err(SourceError::Disturbed));
+            self.disturbed_since = is_disturbed.then(|| self.disturbed_since.unwrap_or(start));
+            if self.disturbed_since.is_some_and(|since| since.elapsed() < DISTURBED_PATIENCE)
+                && self.job.pause(rest.max(DISTURBED_PAUSE)).is_ok()
+            {
                 continue;
             }
             retry = if round.is_ok() { RETRY_MIN } else { retry };
@@ -95,7 +100,10 @@ impl Keeper {
                 return Err(why);
             }
             set.counters.failures.fetch_add(1, Relaxed);
-            set.change(|feed, _| feed.scan_failed());
+            set.change(|feed, _| {
+                feed.scan_failed();
+                *set.published_stamp.lock() = None;
+            });
             if self.trouble.as_ref() != Some(&why) {
                 tracing::warn!("{why} (trying again)");
                 self.trouble = Some(why);
@@ -241,9 +249,9 @@ impl Keeper {
         let throttle = settings.throttle.map(u64::from);
         let per_look = throttle.map_or(ROWS_PER_LOOK, |rate| (rate / 20).clamp(1, ROWS_PER_LOOK));
         let (start, mut told, mut rows, mut unseen) = (Instant::now(), Instant::now(), 0, 0);
-        // A watched set can do without claims while writes go on. Any other needs its scan to end.
-        let may_lock = self.was_disturbed && !settings.terms.is_watched;
-        let scan = settings.source.scan(&self.job, may_lock, &mut |id| {
+        let was_disturbed = self.disturbed_since.is_some();
+        let how = Scan { is_watched: settings.terms.is_watched, was_disturbed };
+        let scan = settings.source.scan(&self.job, how, &mut |id| {
             let advice = |why| SourceError::Wrong(format!("{why}; mend it, or check `key`"));
             take(&spell(settings.terms.key_type, id).map_err(advice)?);
             unseen += 1;
@@ -291,6 +299,15 @@ impl Keeper {
         }
         if self.last_rows.replace(rows) != Some(0) && rows == 0 {
             tracing::warn!("{name}: the source has no ids, so every id is absent");
+        }
+        if terms.is_watched
+            && scan >= SLOW_SCAN
+            && !std::mem::replace(&mut self.has_warned_of_staleness, true)
+        {
+            tracing::warn!(
+                "{name}: a write through an edge that changes the source waits {scan:.1?} for a \
+                 scan, or a lease at most; to scan less often instead, set `staleness`"
+            );
         }
         let needed = 2 * scan + terms.every;
         if terms.mode == Mode::Scan

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use forestall_ids::Error;
 use futures_util::future::join_all;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::set::{Count, Set};
 use crate::config::ids::Announce;
@@ -17,6 +18,9 @@ use crate::connection::Client;
 use crate::inbound::Inbound;
 use crate::proxy;
 use crate::reply::{Outcome, Step};
+
+/// A publisher that works answers within a lease and this.
+const MARGIN: Duration = Duration::from_millis(500);
 
 /// How a set's syncs stand.
 #[derive(Debug, Default)]
@@ -32,6 +36,8 @@ pub(super) struct Syncs {
 struct LastSync {
     began: Option<Instant>,
     has_failed: bool,
+    /// It got neither an answer nor a refusal.
+    was_late: bool,
 }
 
 /// Answers an unsafe method, on a route whose site has a gate.
@@ -69,8 +75,14 @@ impl Set {
         if last.began > Some(asked) {
             return;
         }
-        let began = Instant::now();
-        let outcome = self.sync_all_publishers().await;
+        let (began, status) = (Instant::now(), self.reader.status());
+        let lease = status.lease.unwrap_or_default();
+        // The claims of a publisher that hangs have ended, and our reader hears when it is back.
+        let is_hung = last.was_late && status.silence.is_none_or(|silence| silence >= lease);
+        let sync = timeout(lease + MARGIN, self.sync_all_publishers());
+        let outcome = if is_hung { None } else { sync.await.ok() };
+        let was_late = outcome.as_ref().is_none_or(|it| matches!(it, Err(Error::Invalid(_))));
+        let outcome = outcome.unwrap_or_else(|| Err(Error::Invalid("it is silent".to_owned())));
         if let Err(error) = &outcome {
             self.count(Count::SyncFailed);
             // A reader that has had no reply holds no claim either.
@@ -79,7 +91,7 @@ impl Set {
                 tracing::warn!("{}: writes cannot wait for the publisher: {error}", self.name);
             }
         }
-        *last = LastSync { began: Some(began), has_failed: outcome.is_err() };
+        *last = LastSync { began: Some(began), has_failed: outcome.is_err(), was_late };
     }
 }
 

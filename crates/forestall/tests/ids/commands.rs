@@ -96,7 +96,7 @@ fn a_wrong_call_or_source_says_what_to_do_and_never_shows_a_password() {
         ("a --source ids --key int --allow-origin shop.example", 2, "not an origin"),
         ("a --source ids --key int --token-file token --read-token-file token", 1, "another"),
         ("a --source sqlite://db --key int", 2, "needs a `table` and a `column`"),
-        ("a --source mysql://db --table t --column c --key int", 2, "starts with sqlite://"),
+        ("a --source oracle://db --table t --column c --key int", 2, "starts with sqlite://"),
         (
             &format!("a --source {secret} --table t --column c --key int"),
             2,

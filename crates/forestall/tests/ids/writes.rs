@@ -1,5 +1,6 @@
 //! Writes that name no id, read back through another edge.
 
+use std::process::Command;
 use std::sync::Mutex;
 
 use rusqlite::Connection;
@@ -100,4 +101,37 @@ fn the_operator_confirms_that_most_ids_have_gone() {
     assert_eq!(edge.ask("GET /7").status, 200);
     assert_eq!(home.run(&format!("ids confirm things --publisher {}", publisher.address())).0, 0);
     eventually("the id is refused", || edge.ask("GET /7").is_filtered());
+}
+
+#[test]
+fn writes_go_on_while_the_publisher_hangs_and_wait_for_it_again_afterwards() {
+    let home = Home::new();
+    let api = api(&home);
+    let publisher = home.publish(&format!("{SQLITE} --lease 300ms"));
+    // No write may wait for this timeout.
+    configure(&home, &publisher, "announce_timeout = '1h'", &api);
+    let edge = home.serve("").ready();
+    let signal = |name: &str| {
+        let id = publisher.child.id().to_string();
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {id}")])
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    signal("STOP");
+    for id in 1..=3 {
+        assert_eq!(edge.ask(&format!("POST /graphql/200/{id}")).status, 200);
+        assert_eq!(edge.ask(&format!("GET /things/{id}")).status, 200);
+    }
+    signal("CONT");
+    let edge = edge.ready();
+    let mut ids = 4..;
+    eventually("a write waits for the publisher", || {
+        let failures = edge.metric("id_sync_failures_total");
+        assert_eq!(edge.ask(&format!("POST /graphql/200/{}", ids.next().unwrap())).status, 200);
+        edge.metric("id_sync_failures_total") == failures
+    });
 }

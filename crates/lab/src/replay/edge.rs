@@ -60,7 +60,9 @@ impl Edge {
             .args(edges.workers.iter().map(|workers| format!("--workers={workers}")))
             .arg("--cache-dir")
             .arg(folder.path().join("cache"))
-            // With no token, it would make one in the user's home.
+            // Its state goes with the folder, and not into the user's home.
+            .env("HOME", folder.path())
+            .env_remove("XDG_STATE_HOME")
             .env("FORESTALL_TOKEN", format!("{:032x}", fastrand::u128(..)))
             .stdin(Stdio::null())
             .stdout(Stdio::null());

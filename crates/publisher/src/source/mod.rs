@@ -79,10 +79,21 @@ pub(crate) enum SourceError {
     /// The operator must mend it, or confirm it.
     #[error("{0}")]
     Shrunk(String),
-    #[error("the database was written during a scan that held no lock")]
+    #[error(
+        "the database is always being written or locked, or its last writer has crashed; use WAL \
+         mode, or open it with the application to recover it"
+    )]
     Disturbed,
     #[error("the publisher is stopping, or has lost its stream")]
     Halted,
+}
+
+/// What a source may need to know of a scan.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scan {
+    pub(crate) is_watched: bool,
+    /// The last one held no lock, and met a write.
+    pub(crate) was_disturbed: bool,
 }
 
 /// Takes each id that a scan finds.
@@ -159,17 +170,10 @@ impl Source {
     }
 
     /// Gives `take` every id that was committed before this call.
-    ///
-    /// Unless it `may_lock`, a scan of SQLite fails where it would have kept writers waiting.
-    pub(crate) fn scan(
-        &self,
-        job: &Job,
-        may_lock: bool,
-        take: Take<'_>,
-    ) -> Result<(), SourceError> {
+    pub(crate) fn scan(&self, job: &Job, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
         match &self.kind {
             Kind::File(path, read) => file::scan(path, read, take),
-            Kind::Sqlite(sqlite) => sqlite.scan(may_lock, take),
+            Kind::Sqlite(sqlite) => sqlite.scan(how, take),
             Kind::Postgres(postgres) => job.wait(postgres.scan(take)),
             Kind::Mysql(mysql) => job.wait(mysql.scan(take)),
             Kind::Cassandra(cassandra) => job.wait(cassandra.scan(take)),

@@ -17,8 +17,8 @@ pub(crate) struct Stamp {
     len: u64,
     modified: (i64, i64),
     changed: (i64, i64),
-    /// The head of an SQLite database's WAL index, which each commit changes.
-    pub(super) wal_header: Option<Vec<u8>>,
+    /// The head of an SQLite database's WAL index, which each commit changes, and the log's stamp.
+    pub(super) wal: Option<(Vec<u8>, Box<Stamp>)>,
 }
 
 impl Stamp {
@@ -29,7 +29,7 @@ impl Stamp {
             len: file.len(),
             modified: (file.mtime(), file.mtime_nsec()),
             changed: (file.ctime(), file.ctime_nsec()),
-            wal_header: None,
+            wal: None,
         })
     }
 
@@ -42,7 +42,7 @@ impl Stamp {
 
     /// How long until any further write would show in the stamp.
     pub(crate) fn settles_in(&self) -> Duration {
-        match (&self.wal_header, self.changed) {
+        match (&self.wal, self.changed) {
             (Some(_), _) => Duration::ZERO,
             (None, (_, 0)) => COARSE_CLOCK_TICK.saturating_sub(self.age()),
             (None, _) => CLOCK_TICK.saturating_sub(self.age()),

@@ -128,3 +128,36 @@ fn rows_count_only_while_they_meet_the_condition() {
     settles(&reader, &["2"], &["1"]);
     assert_says(&Running::fault(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
 }
+
+#[test]
+fn a_writer_that_has_the_database_to_itself_is_noticed() {
+    let Sqlite(connection, folder) = Sqlite::with("CREATE TABLE t (id); INSERT INTO t VALUES (1)");
+    // Copies of the files of an open database are what a crash leaves.
+    for suffix in ["", "-wal", "-shm"] {
+        let [from, to] =
+            ["my shop.db", "db"].map(|name| folder.path().join(name.to_owned() + suffix));
+        std::fs::copy(from, to).unwrap();
+    }
+    drop(connection);
+    let path = folder.path().join("db");
+    let mut set =
+        database(&format!("sqlite://{}", path.display()), "t", KeyType::Int, Mode::Scan, None);
+    set.terms.every = NEVER;
+    let mut running = Running::start(set);
+    let reader = running.reader();
+    let writer = Connection::open(path).unwrap();
+    writer.execute_batch("PRAGMA locking_mode = EXCLUSIVE; INSERT INTO t VALUES (2)").unwrap();
+    block_on(running.writer().sync()).unwrap();
+    assert!(reader.may_contain("2"));
+}
+
+#[test]
+fn a_view_needs_its_delay_accepted() {
+    let sqlite = Sqlite::with(
+        "CREATE TABLE t (id); INSERT INTO t VALUES (1); CREATE VIEW v AS SELECT * FROM t",
+    );
+    assert_says(&Running::fault(sqlite.set("V", KeyType::Int)), "set `staleness`");
+    let mut set = sqlite.set("v", KeyType::Int);
+    set.terms.staleness = Some(PATIENCE);
+    settles(&Running::start(set).reader(), &["1"], &["2"]);
+}

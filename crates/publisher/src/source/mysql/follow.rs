@@ -125,8 +125,9 @@ async fn read(
         let event = next_event(&mut stream).await?;
         let ids = decoder.decode(&event, &stream)?;
         if !ids.is_empty() {
-            let keys = ids.iter().map(|id| spell(set.settings.terms.key_type, id));
-            let keys = keys.collect::<Result<Vec<_>, _>>().map_err(SourceError::Wrong)?;
+            // No reader calls an id of another type absent, and a scan reports it.
+            let keys = ids.iter().filter_map(|id| spell(set.settings.terms.key_type, id).ok());
+            let keys: Vec<_> = keys.collect();
             set.change(|feed, _| feed.add(&keys));
         }
         applied.send_replace(decoder.position);

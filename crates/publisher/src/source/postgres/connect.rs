@@ -174,6 +174,9 @@ pub(super) fn judge(code: &str, message: &str) -> SourceError {
         "42501" if message.contains("replication") || message.contains("WAL sender") => {
             "run ALTER ROLE … REPLICATION for this user"
         }
+        "42501" if message.contains("pg_logical_emit_message") => {
+            "following needs it, so GRANT this user EXECUTE on that function"
+        }
         "42501" => "GRANT this user USAGE on the schema, and SELECT on the column",
         "58P01" if message.contains("test_decoding") => {
             "following needs this plugin, which is in PostgreSQL's contrib package"

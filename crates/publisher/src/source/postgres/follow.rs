@@ -23,6 +23,11 @@ const BEATS_PER_BOUND: u32 = 8;
 const BEAT_PAUSE_MAX: Duration = Duration::from_secs(1);
 const KEYS_PER_LOCK: usize = 1024;
 
+/// A heartbeat. It waits for no standby.
+const EMIT: &str = "
+    SELECT set_config('synchronous_commit', 'local', true),
+           pg_logical_emit_message(true, $1, $2)::text";
+
 const SERVER: &str = "
     SELECT current_setting('server_version_num')::int, current_setting('wal_level'),
            current_setting('synchronous_standby_names'), current_setting('server_encoding')";
@@ -67,6 +72,8 @@ impl Postgres {
         let parts = read_parts(&client, &table).await?;
         let mut replication = Replication::connect(&self.server).await?;
         let slot = replication.start().await?;
+        // An empty heartbeat counts for nothing, and shows that this user may send them.
+        Query::new(EMIT).text(&slot).text("").one(&client).await?;
         self.is_followed.store(true, Relaxed);
         let pause = (set.settings.terms.staleness_bound() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
         let followed = Followed { client, table, parts, needs_conversion, slot, set };
@@ -86,10 +93,6 @@ type Ended = Result<std::convert::Infallible, SourceError>;
 impl Followed {
     /// Commits arrive in order, so when a heartbeat comes back, all before its sending have too.
     async fn beat(&self, pause: Duration) -> Ended {
-        // It waits for no standby.
-        const EMIT: &str = "
-            SELECT set_config('synchronous_commit', 'local', true),
-                   pg_logical_emit_message(true, $1, $2)::text";
         loop {
             let beat = async {
                 let sent = self.set.feed().send_heartbeat(clock::now());
@@ -108,7 +111,7 @@ impl Followed {
             let mut heartbeat = None;
             match decode(&line, &self.parts).ok_or_else(|| self.table.changed())? {
                 Change::Key(id) => {
-                    keys.push(self.canonical(id).await?);
+                    keys.extend(self.canonical(id).await?);
                     if keys.len() < KEYS_PER_LOCK {
                         continue;
                     }
@@ -130,13 +133,13 @@ impl Followed {
         }
     }
 
-    async fn canonical(&self, mut id: Vec<u8>) -> Result<Vec<u8>, SourceError> {
+    /// `None` if it is not of the key type. No reader calls such an id absent, and a scan reports it.
+    async fn canonical(&self, mut id: Vec<u8>) -> Result<Option<Vec<u8>>, SourceError> {
         if self.needs_conversion && !id.is_ascii() {
             let convert = Query::new("SELECT convert_from($1, getdatabaseencoding())").bytes(&id);
             id = convert.one(&self.client).await?.get::<_, String>(0).into_bytes();
         }
-        let key = spell(self.set.settings.terms.key_type, &id).map_err(SourceError::Wrong)?;
-        Ok(key.into_owned())
+        Ok(spell(self.set.settings.terms.key_type, &id).ok().map(Into::into))
     }
 }
 

@@ -88,6 +88,11 @@ impl Options {
         if given.take("gssencmode", "PGGSSENCMODE").is_some_and(|mode| mode == "require") {
             return Err("the publisher has no GSSAPI; use `sslmode` instead".to_owned());
         }
+        if given.take("service", "PGSERVICE").is_some() {
+            return Err(
+                "the publisher reads no \"service\"; unset PGSERVICE, and write it out".into()
+            );
+        }
         IGNORED.iter().for_each(|key| drop(given.url.take(key)));
         given.url.finish("those that the publisher takes from libpq, such as sslmode")?;
         let application_name = application_name.unwrap_or_else(|| "forestall".to_owned());
@@ -142,13 +147,22 @@ impl Parameters<'_> {
         let ca = named.as_ref().filter(|_| !is_system).map(|path| base.join(path));
         let ca = ca.or_else(|| self.in_home(".postgresql/root.crt").filter(|_| !is_system));
         // Verifying the server stops a machine in the middle, as channel binding would.
-        let is_bound = self.take("channel_binding", "PGCHANNELBINDING") == Some("require".into());
-        let identity = self.take("sslcert", "PGSSLCERT").zip(self.take("sslkey", "PGSSLKEY"));
+        let is_bound = match self.take("channel_binding", "PGCHANNELBINDING").as_deref() {
+            None | Some("disable" | "prefer") => false,
+            Some("require") if mode.as_deref() != Some("disable") => true,
+            Some("require") => return Err("channel binding needs TLS; change `sslmode`".into()),
+            Some(_) => return Err("`channel_binding` must be disable, prefer or require".into()),
+        };
+        let own = self.take("sslcert", "PGSSLCERT").map(|path| base.join(path));
+        let key = self.take("sslkey", "PGSSLKEY").map(|path| base.join(path));
+        let is_asked_for = mode.is_some() || named.is_some() || own.is_some() || is_bound;
+        let own = own.or_else(|| self.in_home(".postgresql/postgresql.crt"));
+        let key = key.or_else(|| self.in_home(".postgresql/postgresql.key"));
         let (check, is_optional) = match mode.as_deref() {
             Some("disable") => return Ok(()),
             None | Some("verify-full") => (Check::Name, false),
             Some("allow" | "prefer" | "require" | "verify-ca") if is_bound || is_system => {
-                (if ca.is_some() { Check::Authority } else { Check::Name }, false)
+                (Check::Name, false)
             }
             Some("verify-ca") if ca.is_none() => (Check::Name, false),
             Some("require" | "verify-ca") if ca.is_some() => (Check::Authority, false),
@@ -159,7 +173,6 @@ impl Parameters<'_> {
                 return Err(format!("`sslmode` must be {modes}"));
             }
         };
-        let is_asked_for = mode.is_some() || named.is_some() || identity.is_some() || is_bound;
         let is_remote = |host: &Host| !is_local(host.address.as_ref().unwrap_or(&host.name));
         let hosts = hosts.iter_mut().filter(|host| !host.name.starts_with('/'));
         let hosts: Vec<_> = hosts.filter(|host| is_asked_for || is_remote(host)).collect();
@@ -168,14 +181,12 @@ impl Parameters<'_> {
         }
         let trust = Trust::new(ca.as_deref().map(read_certificates).transpose()?);
         let builder = trust.checking(check).into_builder();
-        let config = Arc::new(match identity {
-            None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let chain = read_certificates(&base.join(certificate))?;
-                let config =
-                    builder.with_client_auth_cert(chain, read_private_key(&base.join(key))?);
-                config.map_err(|error| format!("`sslcert` with `sslkey`: {error}"))?
-            }
+        let config = Arc::new(match (own, key) {
+            (None, _) => builder.with_no_client_auth(),
+            (Some(_), None) => return Err("`sslcert` needs its `sslkey`".to_owned()),
+            (Some(own), Some(key)) => builder
+                .with_client_auth_cert(read_certificates(&own)?, read_private_key(&key)?)
+                .map_err(|error| format!("`sslcert` with `sslkey`: {error}"))?,
         });
         for host in hosts {
             (host.tls, host.is_tls_optional) = (Some(Arc::clone(&config)), is_optional);
@@ -254,6 +265,9 @@ mod tests {
             ("sslmode=yes", "verify-ca"),
             ("gssencmode=require", "GSSAPI"),
             ("service=shop", "\"service\""),
+            ("channel_binding=required", "prefer or require"),
+            ("channel_binding=require&sslmode=disable", "needs TLS"),
+            ("sslcert=own.pem", "`sslkey`"),
             ("port=x", "`port`"),
         ] {
             assert!(read(&format!("a@b/c?{query}"), &[]).err().unwrap().contains(words), "{query}");

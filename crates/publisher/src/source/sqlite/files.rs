@@ -1,12 +1,14 @@
 //! What the files of an SQLite database tell without a connection to it.
 //!
 //! Closing a descriptor drops all of a process's locks on that file, SQLite's included. So the
-//! database is never opened here, and the WAL index stays open for as long as it is in use.
+//! database and its WAL index stay open here for as long as they are in use.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -14,28 +16,64 @@ use crate::source::Stamp;
 
 /// The first copy of the index's header, which a commit writes last.
 const WAL_HEADER_BYTES: usize = 48;
+/// Where a database's header has a 2 in WAL mode.
+const WRITE_VERSION_OFFSET: u64 = 18;
+/// The bytes that each of SQLite's readers locks.
+const SHARED_LOCK: (libc::off_t, libc::off_t) = (0x4000_0002, 510);
 
 pub(super) struct Files {
     pub(super) path: PathBuf,
-    wal_index: Mutex<Option<File>>,
+    database: KeptOpen,
+    wal_index: KeptOpen,
 }
+
+#[derive(Default)]
+struct KeptOpen(Mutex<Option<Arc<File>>>);
+
+/// A reader's lock. In WAL mode it delays nobody, but the application's last connection then leaves
+/// the log and its index in place.
+pub(super) struct SharedLock(Arc<File>);
 
 impl Files {
     pub(super) fn new(path: PathBuf) -> Files {
-        Files { path, wal_index: Mutex::default() }
+        Files { path, database: KeptOpen::default(), wal_index: KeptOpen::default() }
     }
 
     pub(super) fn stamp(&self) -> io::Result<Stamp> {
         // The log comes first, since a checkpoint writes the database before it empties the log.
-        let wal_header = self.has_wal().then(|| self.read_wal_header()).transpose()?;
+        let wal = if self.has_wal() {
+            let mut header = vec![0; WAL_HEADER_BYTES];
+            self.wal_index.at(&self.beside("-shm")?)?.read_exact_at(&mut header, 0)?;
+            // A writer in exclusive mode keeps its index in memory, and changes the log alone.
+            Some((header, Box::new(Stamp::of(&self.beside("-wal")?)?)))
+        } else {
+            None
+        };
         let mut stamp = Stamp::of(&self.path)?;
-        stamp.wal_header = wal_header;
+        stamp.wal = wal;
         Ok(stamp)
     }
 
     /// Whether there is a write-ahead log with anything in it.
     pub(super) fn has_wal(&self) -> bool {
         self.beside("-wal").and_then(fs::metadata).is_ok_and(|log| log.len() > 0)
+    }
+
+    pub(super) fn is_in_wal_mode(&self) -> io::Result<bool> {
+        let mut version = [0];
+        self.database.at(&self.path)?.read_at(&mut version, WRITE_VERSION_OFFSET)?;
+        Ok(version == [2])
+    }
+
+    /// Keeps the log and its index from being removed, or else a connection would make new ones,
+    /// of our user's. `None` if either has gone, or the application has the database to itself.
+    pub(super) fn keep_wal(&self) -> io::Result<Option<SharedLock>> {
+        let file = self.database.at(&self.path)?;
+        if !set_lock(&file, libc::F_RDLCK as _) {
+            return Ok(None);
+        }
+        let lock = SharedLock(file);
+        Ok((self.has_wal() && self.beside("-shm")?.exists()).then_some(lock))
     }
 
     /// Whether the database may hold a part of a transaction. Its journal starts with zeros until then.
@@ -47,16 +85,6 @@ impl Files {
         }
     }
 
-    fn read_wal_header(&self) -> io::Result<Vec<u8>> {
-        let (path, mut open) = (self.beside("-shm")?, self.wal_index.lock());
-        let index = match &mut *open {
-            Some(index) if is_at(index, &path)? => index,
-            other => other.insert(File::open(path)?),
-        };
-        let mut header = vec![0; WAL_HEADER_BYTES];
-        index.read_exact_at(&mut header, 0).map(|()| header)
-    }
-
     /// SQLite names its other files after the database's real path.
     fn beside(&self, suffix: &str) -> io::Result<PathBuf> {
         let mut path = fs::canonicalize(&self.path)?.into_os_string();
@@ -65,6 +93,28 @@ impl Files {
     }
 }
 
-fn is_at(file: &File, path: &Path) -> io::Result<bool> {
-    Ok(file.metadata()?.ino() == fs::metadata(path)?.ino())
+impl KeptOpen {
+    /// The file that is now at `path`. One that it has replaced is closed.
+    fn at(&self, path: &Path) -> io::Result<Arc<File>> {
+        let mut open = self.0.lock();
+        Ok(Arc::clone(match &mut *open {
+            Some(file) if file.metadata()?.ino() == fs::metadata(path)?.ino() => file,
+            other => other.insert(Arc::new(File::open(path)?)),
+        }))
+    }
+}
+
+impl Drop for SharedLock {
+    fn drop(&mut self) {
+        set_lock(&self.0, libc::F_UNLCK as _);
+    }
+}
+
+/// The lock belongs to the descriptor, so it and those of our own connections leave each other be.
+fn set_lock(file: &File, kind: libc::c_short) -> bool {
+    // SAFETY: `flock` is plain integers, for which zeros are valid.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    (lock.l_type, lock.l_start, lock.l_len) = (kind, SHARED_LOCK.0, SHARED_LOCK.1);
+    // SAFETY: the descriptor is open, and this command only reads the `flock` during the call.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) == 0 }
 }

@@ -20,7 +20,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::url::decode;
 use super::{
-    Condition, Database, SourceError, Stamp, Take, not_among, not_bytewise, quote, wrong_type,
+    Condition, Database, Scan, SourceError, Stamp, Take, not_among, not_bytewise, quote, wrong_type,
 };
 use crate::spelling::uuid_text;
 use files::Files;
@@ -60,34 +60,43 @@ impl Sqlite {
         self.files.stamp()
     }
 
-    pub(super) fn scan(&self, may_lock: bool, take: Take<'_>) -> Result<(), SourceError> {
-        let stamp = || {
+    pub(super) fn scan(&self, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
+        let unread = |error| {
             let advice = "check the path, and that this user may use the file and its folder";
-            Stamp::of(self.path()).map_err(|error| SourceError::Wrong(format!("{error}; {advice}")))
+            SourceError::Wrong(format!("{error}; {advice}"))
         };
-        let has_wal = self.files.has_wal();
-        if has_wal || may_lock {
-            if !has_wal {
-                self.journal_warning.call_once(|| {
-                    let (path, advice) =
-                        (self.path().display(), "PRAGMA journal_mode=WAL ends that");
-                    tracing::warn!("{path}: writers may wait for scans; {advice}");
-                });
-            }
-            return self.read("mode=ro", take);
+        if self.files.has_wal() {
+            let _lock = self.files.keep_wal().map_err(unread)?.ok_or(SourceError::Disturbed)?;
+            return self.read("mode=ro", how, take);
         }
+        // A watched set can do without claims while writes go on. Any other needs its scan to end.
+        if how.was_disturbed && !how.is_watched && !self.files.is_in_wal_mode().map_err(unread)? {
+            self.journal_warning.call_once(|| {
+                let (path, advice) = (self.path().display(), "PRAGMA journal_mode=WAL ends that");
+                tracing::warn!("{path}: writers may wait for scans; {advice}");
+            });
+            return self.read("mode=ro", how, take);
+        }
+        let stamp = || Stamp::of(self.path()).map_err(unread);
         let before = stamp()?;
         std::thread::sleep(before.settles_in());
         if self.files.has_wal() || self.files.has_hot_journal() {
             return Err(SourceError::Disturbed);
         }
-        let outcome = self.read("immutable=1", take);
+        let outcome = self.read("immutable=1", how, take);
         if stamp()? == before { outcome } else { Err(SourceError::Disturbed) }
     }
 
     /// `parameter` is one of SQLite's URI parameters.
-    fn read(&self, parameter: &str, take: Take<'_>) -> Result<(), SourceError> {
+    fn read(&self, parameter: &str, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
         let connection = self.open(parameter)?;
+        let is_view =
+            "SELECT 1 FROM sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE";
+        if how.is_watched && connection.prepare(is_view)?.exists([&self.table])? {
+            let why = "a view may gain rows by the time alone, which no look at the file shows; \
+                       name its table and a `where`, or set `staleness`";
+            return Err(SourceError::Wrong(why.to_owned()));
+        }
         // Otherwise a misspelled column in quotes would be a string.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, self.condition.is_none())?;
         let condition = Condition::sql(self.condition.as_ref());
