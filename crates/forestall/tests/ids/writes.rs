@@ -4,6 +4,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use rusqlite::Connection;
+use serde_json::Value;
 
 use crate::api::{Api, SQLITE};
 use crate::creates::ENFORCE;
@@ -134,4 +135,28 @@ fn writes_go_on_while_the_publisher_hangs_and_wait_for_it_again_afterwards() {
         assert_eq!(edge.ask(&format!("POST /graphql/200/{}", ids.next().unwrap())).status, 200);
         edge.metric("id_sync_failures_total") == failures
     });
+}
+
+#[test]
+fn the_gate_that_analyze_suggests_sees_every_create() {
+    let home = Home::new();
+    let line = |id| {
+        format!(
+            "::1 - - [02/Jan/2027:10:00:00 +0000] \"GET /things/{id} HTTP/1.1\" {} 9\n",
+            if id % 4 == 0 { 200 } else { 404 }
+        )
+    };
+    home.write("log", (0..3000).map(line).collect::<String>());
+    let report: Value = serde_json::from_str(&home.run("analyze log --json").1).unwrap();
+    let (site, gate) = report["suggested_config"].as_str().unwrap().split_once("# [ids.").unwrap();
+
+    let api = api(&home);
+    let publisher = home.publish(&format!("{SQLITE} --every 1h"));
+    let gate = gate.replace("\n# ", "\n").replacen('\n', "\nmode = 'enforce'\n", 1);
+    let text = format!("{site}[ids.{gate}").replace("127.0.0.1:7070", publisher.address());
+    home.write("edge.toml", text.replace("127.0.0.1:3000", &api.address));
+    let edge = home.serve("").ready();
+    eventually("it is refused", || edge.ask("GET /things/7").is_filtered());
+    assert_eq!(edge.ask("POST /new/201/7").status, 201);
+    assert_eq!(edge.ask("GET /things/7").status, 200);
 }
