@@ -221,8 +221,12 @@ fn a_table_rewritten_after_the_snapshot_is_not_published_as_empty() {
     // Heartbeats are then a second apart, so it is the scan that must notice.
     set.terms.staleness = Some(NEVER);
     let mut running = Running::start(set);
-    eventually("a scan is published", || running.figure("scans") > 0.0);
-    assert_eq!(running.figure("rows"), 1.0);
+    eventually("a scan is published", || {
+        let figures = running.figures();
+        let is_published = figures["snapshot_bytes"] != 0;
+        assert!(!is_published || figures["rows"] == 1, "{figures}");
+        is_published
+    });
     assert!(running.figure("source_failures") > 0.0);
     settles(&running.reader(), &["1"], &["2"]);
 }

@@ -183,10 +183,15 @@ impl Running {
         Writer::new([self.url()], &Options::new().token(TOKEN)).unwrap()
     }
 
-    pub(crate) fn figure(&self, name: &str) -> f64 {
+    /// All of one moment.
+    pub(crate) fn figures(&self) -> Value {
         let health: Value =
             serde_json::from_slice(&self.send("GET /healthz", "", "").body).unwrap();
-        health["sets"]["things"][name].as_f64().unwrap()
+        health["sets"]["things"].clone()
+    }
+
+    pub(crate) fn figure(&self, name: &str) -> f64 {
+        self.figures()[name].as_f64().unwrap()
     }
 
     /// Waits until a scan that began after this call is published.
