@@ -74,6 +74,8 @@ struct Version {
 #[derive(Debug, Default)]
 struct World {
     seconds: u64,
+    /// The time before the clock's last step.
+    earlier_seconds: u64,
     /// Orders all events.
     tick: u64,
     pages: [Vec<Version>; PAGES],
@@ -182,7 +184,11 @@ async fn request(edge: &Edge, world: &Mutex<World>, mut rng: Rng) {
     );
     assert!(version.vouched_tick > purged, "it survived a purge: {story}");
     let allowed = LIFETIME + if version.kind == Kind::WithWindow { WINDOW } else { 0 };
-    assert!(world.seconds < version.vouched + allowed, "too old: {story}");
+    // The clock may step while a background fetch is under way. Whoever joins that gets its answer
+    // as it arrives, as with any origin that takes longer than its own lifetime.
+    let spans_step =
+        seen.outcome().contains("collapsed") && version.vouched == world.earlier_seconds;
+    assert!(spans_step || world.seconds < version.vouched + allowed, "too old: {story}");
     if insists || matches!(version.kind, Kind::NoCache | Kind::ByLoginWithOneTag) {
         assert!(version.vouched_tick > began, "it was not validated: {story}");
     }
@@ -247,7 +253,10 @@ async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client()
         // Often to the very second at which a lifetime or a window ends.
         let step = [0, 1, WINDOW, LIFETIME, LIFETIME + WINDOW][rng.usize(..5)];
         edge.advance(step);
-        world.lock().seconds += step;
+        if step > 0 {
+            let mut world = world.lock();
+            (world.earlier_seconds, world.seconds) = (world.seconds, world.seconds + step);
+        }
         if rng.u8(..8) == 0 {
             hits += edge.metric("cache_hits_total").await;
             edge.restart().await;
