@@ -1,5 +1,5 @@
 # Benchmarks of the edge and of header stripping. They install their own peers.
-# Options go in ARGS: make bench ARGS='--rows hit-1k,pass --pairs 4'
+# Options go in ARGS: make bench ARGS='--rows hit-1k,pass --rounds 3'
 
 BENCH_WORKSPACE := --manifest-path bench/Cargo.toml
 BENCH_HTTP := cargo run --release $(BENCH_WORKSPACE) -p bench-http --
@@ -9,9 +9,9 @@ STRIP_STAND_IN := bench/headers/stand-in
 STRIP_STAND_IN_TARGET := bench/target/stand-in
 
 .PHONY: bench bench-crawl bench-stream bench-purge bench-headers bench-strip-share
-.PHONY: bench-latency bench-workers bench-mix bench-counts profile bench-binary test-bench
+.PHONY: bench-latency bench-workers bench-mix bench-counts profile bench-binary bench-floor test-bench
 
-bench: bench-binary ## CPU per request, as a ratio to a tuned nginx, with Varnish beside them
+bench: bench-binary bench-floor ## CPU per request beside nginx, HAProxy, h2o, Varnish and the kernel's floor
 	$(BENCH_HTTP) $(ARGS)
 
 bench-latency: bench-binary ## p99 at half of nginx's full load
@@ -50,6 +50,9 @@ bench-strip-share: bench-binary ## Stripping's share of the edge's CPU, by three
 
 bench-binary:
 	cargo build --release -p forestall
+
+bench-floor:
+	cargo build --release $(BENCH_WORKSPACE) -p bench-floor
 
 test-bench: ## Lint and test the benchmarks' own code
 	cd bench && cargo fmt --check

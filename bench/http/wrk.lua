@@ -1,4 +1,4 @@
--- Sends the requests in a file round and round, and ends with a line of totals in JSON.
+-- Sends the requests in a file in a loop, and ends with a line of totals in JSON.
 local requests, sent = {}, 0
 
 function init(args)

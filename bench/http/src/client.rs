@@ -1,4 +1,4 @@
-//! The client that checks answers. Load that is measured comes from `load` instead.
+//! The client that checks responses. Load that is measured comes from `load` instead.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 /// Every request names this host, so a cache key does not depend on a port.
 pub(crate) const SITE: &str = "shop.example";
 
-const ANSWER_WAIT: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECTIONS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,29 +41,32 @@ impl Client {
             return Ok(Self::Http1(connect_http1(address).await?));
         }
         let (sender, connection) =
-            http2::handshake(TokioExecutor::new(), dial(address).await?).await?;
+            http2::handshake(TokioExecutor::new(), connect_tcp(address).await?).await?;
         tokio::spawn(connection);
         Ok(Self::Http2(sender))
     }
 
-    pub(crate) async fn get(&mut self, path: &str) -> anyhow::Result<Answer> {
+    pub(crate) async fn get(&mut self, path: &str) -> anyhow::Result<ClientResponse> {
         self.send(Request::get(path).body(Bytes::new())?).await
     }
 
     /// An admin port does not answer under the site's name.
-    pub(crate) async fn metrics(&mut self) -> anyhow::Result<Answer> {
+    pub(crate) async fn metrics(&mut self) -> anyhow::Result<ClientResponse> {
         self.send(Request::get("/metrics").header(HOST, "localhost").body(Bytes::new())?).await
     }
 
-    /// Sends a request whose URI is only a path, and reads the whole answer.
-    pub(crate) async fn send(&mut self, request: Request<Bytes>) -> anyhow::Result<Answer> {
+    /// Sends a request whose URI is only a path, and reads the whole response.
+    pub(crate) async fn send(&mut self, request: Request<Bytes>) -> anyhow::Result<ClientResponse> {
         let path = request.uri().to_string();
         let exchange = async {
             let (head, body) = self.begin(request.map(Full::new)).await?.into_parts();
             anyhow::Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
         };
-        let response = async { timeout(ANSWER_WAIT, exchange).await? }.await;
-        Ok(Answer { response: response.with_context(|| format!("no answer for {path}"))?, path })
+        let response = async { timeout(RESPONSE_TIMEOUT, exchange).await? }.await;
+        Ok(ClientResponse {
+            inner: response.with_context(|| format!("no response for {path}"))?,
+            path,
+        })
     }
 
     async fn begin(
@@ -87,25 +90,26 @@ impl Client {
 }
 
 /// A whole response, and the path that it is for.
-pub(crate) struct Answer {
+pub(crate) struct ClientResponse {
     pub(crate) path: String,
-    pub(crate) response: Response<Bytes>,
+    pub(crate) inner: Response<Bytes>,
 }
 
-impl Answer {
+impl ClientResponse {
     pub(crate) fn expect_status(&self, status: u16) -> anyhow::Result<&Self> {
-        let found = self.response.status();
+        let found = self.inner.status();
         ensure!(
             found == status,
             "{}: {found}, not {status}: {:?}",
             self.path,
-            self.response.headers()
+            self.inner.headers()
         );
         Ok(self)
     }
 
     pub(crate) fn expect_body(&self, body: &[u8]) -> anyhow::Result<&Self> {
-        let (path, found) = (&self.path, self.response.body());
+        let path = &self.path;
+        let found = self.inner.body();
         ensure!(
             found == body,
             "{path}: its {} bytes are not the {} expected",
@@ -116,7 +120,8 @@ impl Answer {
     }
 
     pub(crate) fn expect_cache_status(&self, parameter: &str) -> anyhow::Result<&Self> {
-        let (path, found) = (&self.path, self.response.headers().get("cache-status"));
+        let path = &self.path;
+        let found = self.inner.headers().get("cache-status");
         ensure!(
             self.has_cache_status(parameter),
             "{path}: Cache-Status {found:?} lacks {parameter}"
@@ -126,7 +131,7 @@ impl Answer {
 
     /// Whether the edge's `Cache-Status` has `parameter`, given as `key` or as `key=value`.
     pub(crate) fn has_cache_status(&self, parameter: &str) -> bool {
-        let lines = self.response.headers().get_all("cache-status").iter();
+        let lines = self.inner.headers().get_all("cache-status").iter();
         lines
             .flat_map(|line| line.to_str().unwrap_or_default().split(','))
             .filter_map(|member| member.trim().strip_prefix("forestall;"))
@@ -135,11 +140,11 @@ impl Answer {
     }
 }
 
-/// Asks for every path, over several connections, and stops at the first answer that fails.
+/// Asks for every path, over several connections, and stops at the first response that fails.
 pub(crate) async fn get_all(
     address: SocketAddr,
     paths: impl IntoIterator<Item = String>,
-    check: impl Fn(&Answer) -> anyhow::Result<&Answer>,
+    check: impl Fn(&ClientResponse) -> anyhow::Result<&ClientResponse>,
 ) -> anyhow::Result<()> {
     let paths = RefCell::new(paths.into_iter());
     let next = || paths.borrow_mut().next();
@@ -159,12 +164,12 @@ pub(crate) async fn connect_http1<B>(address: SocketAddr) -> anyhow::Result<http
 where
     B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
-    let (sender, connection) = http1::handshake(dial(address).await?).await?;
+    let (sender, connection) = http1::handshake(connect_tcp(address).await?).await?;
     tokio::spawn(connection);
     Ok(sender)
 }
 
-async fn dial(address: SocketAddr) -> anyhow::Result<TokioIo<TcpStream>> {
+async fn connect_tcp(address: SocketAddr) -> anyhow::Result<TokioIo<TcpStream>> {
     let stream = TcpStream::connect(address).await;
     let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
     stream.set_nodelay(true)?;
@@ -179,9 +184,9 @@ mod tests {
     fn only_the_edges_own_parameters_count() {
         let header = "origin; hit, forestall; fwd=uri-miss; detail=hit-for-pass";
         let response = Response::builder().header("cache-status", header).body(Bytes::new());
-        let answer = Answer { path: "/".to_owned(), response: response.unwrap() };
+        let response = ClientResponse { path: "/".to_owned(), inner: response.unwrap() };
 
-        assert!(answer.has_cache_status("fwd") && answer.has_cache_status("fwd=uri-miss"));
-        assert!(!answer.has_cache_status("hit") && !answer.has_cache_status("fwd=stale"));
+        assert!(response.has_cache_status("fwd") && response.has_cache_status("fwd=uri-miss"));
+        assert!(!response.has_cache_status("hit") && !response.has_cache_status("fwd=stale"));
     }
 }

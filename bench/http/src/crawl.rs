@@ -56,7 +56,7 @@ pub(crate) async fn run(
     let unknown = (0..UNKNOWN_PATHS).map(|_| near_miss(&files, &mut random));
     let reads_before = edge.counter(READS).await?;
     ensure!(reads_before > 0, "{READS} did not count the crawl, so it would prove nothing");
-    get_all(edge.address, unknown, |answer| answer.expect_status(404)).await?;
+    get_all(edge.address, unknown, |response| response.expect_status(404)).await?;
     let reads = edge.counter(READS).await? - reads_before;
 
     let verdict = verdicts.at_most("storage reads", reads as f64, READS_MAX);
@@ -79,8 +79,13 @@ struct Crawler {
 
 impl Crawler {
     fn new(client: Client) -> anyhow::Result<Self> {
-        let (seen, compared, dead) = Default::default();
-        Ok(Self { client, link: Regex::new(LINK)?, seen, compared, dead })
+        Ok(Self {
+            client,
+            link: Regex::new(LINK)?,
+            seen: HashSet::new(),
+            compared: HashSet::new(),
+            dead: BTreeSet::new(),
+        })
     }
 
     /// Checks `path`, and all that it leads to within the site.
@@ -95,18 +100,18 @@ impl Crawler {
         Ok(())
     }
 
-    /// Holds the answer to what is on disk, and returns its links.
+    /// Compares the response with what is on disk, and returns its links.
     async fn visit(&mut self, url: &Url) -> anyhow::Result<Vec<Url>> {
-        let answer = self.client.get(&url[url::Position::BeforePath..]).await?;
+        let response = self.client.get(&url[url::Position::BeforePath..]).await?;
         let index = if url.path().ends_with('/') { "index.html" } else { "" };
         let file = format!("{ROOT}{}{index}", percent_decode_str(url.path()).decode_utf8()?);
         if !fs::exists(&file)? {
-            answer.expect_status(404)?;
-            self.dead.insert(answer.path);
+            response.expect_status(404)?;
+            self.dead.insert(response.path);
             return Ok(Vec::new());
         }
         let bytes = fs::read(&file).with_context(|| format!("cannot read {file}"))?;
-        answer.expect_status(200)?.expect_body(&bytes)?;
+        response.expect_status(200)?.expect_body(&bytes)?;
         let has_links = file.ends_with(".html") || file.ends_with(".css");
         self.compared.insert(file.into());
         if !has_links {

@@ -1,8 +1,8 @@
-//! The edge under test, with no access log.
+//! The edge under test.
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -17,11 +17,12 @@ use crate::process::Process;
 use crate::testbed::Testbed;
 use crate::tls::Certificate;
 
-const FILTER_WAIT: Duration = Duration::from_secs(10);
+const FILTER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Edge {
     pub(crate) process: Process,
     pub(crate) address: SocketAddr,
+    pub(crate) access_log: Option<PathBuf>,
     admin: SocketAddr,
     token: String,
 }
@@ -62,6 +63,18 @@ impl Edge {
             output.lines().find_map(|line| line.rsplit_once(" on https://")?.1.parse().ok())
         })?;
         Ok(edge)
+    }
+
+    /// As [`Self::proxy_from`], with an access log in the combined format.
+    pub(crate) fn logging_proxy(
+        binary: Command,
+        testbed: &Testbed,
+        origin: SocketAddr,
+    ) -> anyhow::Result<Self> {
+        let file = testbed.folder()?.join("access.log");
+        let flags = ["--access-log", &file.to_string_lossy(), "--log-format", "combined"];
+        let edge = Self::proxy_from(binary, testbed, origin, &flags)?;
+        Ok(Self { access_log: Some(file), ..edge })
     }
 
     /// With `settings` as its configuration file.
@@ -106,7 +119,7 @@ impl Edge {
         let mut client = Client::connect(edge.address, Protocol::Http1).await?;
         let started = Instant::now();
         while !client.get("/never-deployed").await?.has_cache_status("detail=path-filter") {
-            ensure!(started.elapsed() < FILTER_WAIT, "no 404 came from the path filter");
+            ensure!(started.elapsed() < FILTER_TIMEOUT, "no 404 came from the path filter");
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(edge)
@@ -118,8 +131,8 @@ impl Edge {
 
     /// The sum of a counter over all its labels.
     pub(crate) async fn counter(&self, name: &str) -> anyhow::Result<u64> {
-        let answer = self.admin().await?.metrics().await?;
-        let metrics = str::from_utf8(answer.expect_status(200)?.response.body())?;
+        let response = self.admin().await?.metrics().await?;
+        let metrics = str::from_utf8(response.expect_status(200)?.inner.body())?;
         sum_of(name, metrics).with_context(|| format!("/metrics has no {name}"))
     }
 
@@ -137,7 +150,7 @@ impl Edge {
             .header(AUTHORIZATION, format!("Bearer {}", self.token))
             .header(CONTENT_TYPE, "application/json")
             .body(Bytes::from(scope.to_string()))?;
-        let response = admin.send(request).await?.response;
+        let response = admin.send(request).await?.inner;
         ensure!(response.status().is_success(), "the purge of {scope} got {response:?}");
         Ok(())
     }
@@ -148,24 +161,28 @@ impl Edge {
         arguments: impl Iterator<Item = &'a OsStr>,
     ) -> anyhow::Result<Self> {
         let folder = testbed.folder()?;
+        let arguments: Vec<_> = arguments.collect();
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])
-            .args(["--workers", &testbed.workers.to_string(), "--access-log", "off"])
-            .args(arguments)
+            .args(["--workers", &testbed.workers.to_string()])
+            .args(&arguments)
             .env("XDG_CACHE_HOME", &folder)
             .env("FORESTALL_TOKEN", &token);
+        if !arguments.contains(&OsStr::new("--access-log")) {
+            command.args(["--access-log", "off"]);
+        }
         let mut process = Process::start(command, testbed.server_core, &folder)?;
         let (address, admin) = process.wait_until(|output| {
             announced(output, "forestall: serving").zip(announced(output, "forestall: admin"))
         })?;
-        Ok(Self { process, address, admin, token })
+        Ok(Self { process, address, access_log: None, admin, token })
     }
 }
 
 /// The address in a start-up line, once all of that line has been written.
-fn announced(output: &str, opening: &str) -> Option<SocketAddr> {
-    let line = output.split_inclusive('\n').find(|line| line.starts_with(opening))?;
+fn announced(output: &str, prefix: &str) -> Option<SocketAddr> {
+    let line = output.split_inclusive('\n').find(|line| line.starts_with(prefix))?;
     line.strip_suffix('\n')?.rsplit_once(" on http://")?.1.parse().ok()
 }
 

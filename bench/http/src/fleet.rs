@@ -29,7 +29,8 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<()> {
-    let (folder, mut command) = (testbed.folder()?, Command::new("nats-server"));
+    let folder = testbed.folder()?;
+    let mut command = Command::new("nats-server");
     command.args(["-a", "127.0.0.1", "-p", "-1", "-js", "-sd"]).arg(&folder);
     let mut nats = Process::start(command, testbed.load_core, &folder)?;
     let address = nats.wait_until(|output| {
@@ -64,12 +65,15 @@ pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<
 }
 
 async fn measure(nats: &Process, edges: &[Edge], purges: u32) -> anyhow::Result<()> {
-    let (first, last) = (&edges[0], &edges[edges.len() - 1]);
+    let first = &edges[0];
+    let last = &edges[edges.len() - 1];
     let cpu = || anyhow::Ok([cpu_time(nats.pid())?, cpu_time(last.process.pid())?]);
     let resting = cpu()?;
     sleep(IDLE).await;
 
-    let (mut admin, waiting, mut waits) = (first.admin().await?, cpu()?, Vec::new());
+    let mut admin = first.admin().await?;
+    let waiting = cpu()?;
+    let mut waits = Vec::new();
     // It is answered with a 200 only if every edge has confirmed.
     let awaited = json!({ "tags": ["awaited"], "wait": "20s" });
     for _ in 0..WAITS {
@@ -79,7 +83,8 @@ async fn measure(nats: &Process, edges: &[Edge], purges: u32) -> anyhow::Result<
     }
     waits.sort();
 
-    let (received, purging) = (last.counter("forestall_fleet_received_total").await?, cpu()?);
+    let received = last.counter("forestall_fleet_received_total").await?;
+    let purging = cpu()?;
     for number in 0..purges {
         let url = format!("https://shop.example/products/{number}");
         first.purge(&mut admin, json!({ "urls": [url] })).await?;

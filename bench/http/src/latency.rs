@@ -1,4 +1,4 @@
-//! The 99th percentile of the time to an answer, beside nginx's, at half of nginx's full load.
+//! The 99th percentile of latency, beside nginx's, at half of nginx's full load.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::driver::{Driver, Pace};
+use crate::driver::Pace;
+use crate::load::IN_FLIGHT;
 use crate::nginx::Nginx;
 use crate::pairs::Comparison;
-use crate::rows::{Case, Choice};
+use crate::rows::{Case, RowSelection};
 use crate::testbed::Testbed;
 use crate::verdicts::Verdicts;
 
@@ -18,7 +19,7 @@ const TURN_SECONDS: f64 = 0.2;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: Choice,
+    rows: RowSelection,
     /// How many turns of a fifth of a second each contender gets
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     turns: u32,
@@ -34,7 +35,7 @@ pub(crate) async fn run(
         "| Row | Requests a second | Forestall's p99, µs | nginx's, µs | Ratio | Range | Target \
          | Medians, µs | p99 of all turns, µs |\n|---|--:|--:|--:|--:|--:|---|--:|--:|"
     );
-    for case in options.choice.plain_cases(testbed)? {
+    for case in options.rows.cases(testbed)? {
         let edge = case.edge(Command::new(&testbed.forestall), testbed, &origin).await?;
         let nginx = case.nginx(testbed, &origin).await?;
         let load = case.load(testbed)?;
@@ -42,17 +43,19 @@ pub(crate) async fn run(
         let rate = load.run(nginx.address, 3)? as f64 / 3.0 / 2.0;
 
         let addresses = [edge.address, nginx.address];
-        let [ours, theirs] = giving_way(|| take_turns(&case, addresses, rate, options.turns))?;
+        let [ours, theirs] = at_idle_priority(|| take_turns(&case, addresses, rate, options.turns))
+            .context(case.title)?;
         case.check_edge(&edge).await?;
         let p99 = |times: &Vec<Duration>| percentile(times.clone(), 0.99);
         let pairs: Vec<_> = ours.iter().map(p99).zip(theirs.iter().map(p99)).collect();
         let comparison = Comparison::of(&pairs);
         let verdict = verdicts.at_most(case.title, comparison.ratio, 1.0);
-        let [medians, tails] = [0.5, 0.99].map(|share| {
-            let [ours, theirs] = [&ours, &theirs].map(|turns| percentile(turns.concat(), share));
+        let [medians, tails] = [0.5, 0.99].map(|quantile| {
+            let [ours, theirs] = [&ours, &theirs].map(|turns| percentile(turns.concat(), quantile));
             format!("{ours:.0} and {theirs:.0}")
         });
-        let (title, cells) = (case.title, comparison.cells());
+        let title = case.title;
+        let cells = comparison.cells();
         println!("| {title} | {rate:.0} | {cells} | {verdict} | {medians} | {tails} |");
     }
     Ok(())
@@ -65,8 +68,12 @@ fn take_turns(
     rate: f64,
     turns: u32,
 ) -> anyhow::Result<[Vec<Vec<Duration>>; 2]> {
-    let mut drivers = [Driver::connect(addresses[0])?, Driver::connect(addresses[1])?];
+    let mut drivers = [case.driver(addresses[0])?, case.driver(addresses[1])?];
     let mut times = [Vec::new(), Vec::new()];
+    // Every connection's first request is left out, as it also pays for the connection's set-up.
+    for driver in &mut drivers {
+        driver.run(case.exchanges().take(IN_FLIGHT as usize), Pace::Full)?;
+    }
     for turn in 0..turns {
         for side in if turn % 2 == 0 { [0, 1] } else { [1, 0] } {
             let exchanges = case.exchanges().take((rate * TURN_SECONDS) as usize);
@@ -77,7 +84,7 @@ fn take_turns(
 }
 
 /// Runs `work` on a thread that has its core only while the origin does not want it.
-fn giving_way<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+fn at_idle_priority<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
     std::thread::scope(|scope| {
         let thread = scope.spawn(|| {
             let mut idle = Command::new("chrt");
@@ -90,8 +97,8 @@ fn giving_way<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyho
 }
 
 /// In microseconds.
-fn percentile(mut times: Vec<Duration>, share: f64) -> f64 {
-    let rank = (times.len() as f64 * share).ceil() as usize - 1;
+fn percentile(mut times: Vec<Duration>, quantile: f64) -> f64 {
+    let rank = (times.len() as f64 * quantile).ceil() as usize - 1;
     times.select_nth_unstable(rank).1.as_secs_f64() * 1e6
 }
 
@@ -100,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn two_slow_answers_in_a_hundred_show_at_p99_and_one_does_not() {
+    fn two_slow_responses_in_a_hundred_show_at_p99_and_one_does_not() {
         let with_slow = |slow| (0..100).map(move |n| if n < slow { 900 } else { 10 });
         let p99 = |slow| percentile(with_slow(slow).map(Duration::from_micros).collect(), 0.99);
 

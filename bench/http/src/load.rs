@@ -18,11 +18,13 @@ use crate::process::output_of;
 use crate::testbed::{Testbed, need};
 
 pub(crate) const IN_FLIGHT: u64 = 64;
+/// Over HTTP/2.
+pub(crate) const STREAMS_PER_CONNECTION: u64 = 8;
 
 /// No response here has a longer head.
 const HEAD_BYTES_MAX: u64 = 600;
 
-const BROWSER: [(&str, &str); 6] = [
+pub(crate) const BROWSER_HEADERS: [(&str, &str); 6] = [
     ("User-Agent", "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"),
     ("Accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
     ("Accept-Language", "en-US,en;q=0.5"),
@@ -88,7 +90,7 @@ impl Load {
     }
 
     pub(crate) fn command(&self, address: SocketAddr, seconds: u32) -> Command {
-        let (url, streams) = (format!("{}://{address}", self.scheme), 8);
+        let url = format!("{}://{address}", self.scheme);
         let mut command;
         if self.protocol == Protocol::Http1 {
             command = Command::new("wrk");
@@ -96,10 +98,11 @@ impl Load {
                 .args(["-t1", &format!("-c{IN_FLIGHT}"), &format!("-d{seconds}s"), "-s", "wrk.lua"])
                 .args(["--timeout", "30s", &url, "--", "requests"]);
         } else {
-            let headers = [(":authority", SITE)].into_iter().chain(BROWSER);
+            let headers = [(":authority", SITE)].into_iter().chain(BROWSER_HEADERS);
             command = Command::new("h2load");
             command
-                .args([format!("-c{}", IN_FLIGHT / streams), format!("-m{streams}")])
+                .arg(format!("-c{}", IN_FLIGHT / STREAMS_PER_CONNECTION))
+                .arg(format!("-m{STREAMS_PER_CONNECTION}"))
                 .args([format!("-D{seconds}"), format!("--base-uri={url}")])
                 .args(headers.map(|(name, value)| format!("--header={name}: {value}")))
                 .arg("--input-file=requests");
@@ -122,13 +125,19 @@ impl Load {
 
 /// What [`Load::browser`] sends over HTTP/1.1.
 pub(crate) fn browser_wire_form(path: &str) -> String {
-    wire_form(path, [("Host", SITE)].into_iter().chain(BROWSER))
+    wire_form(path, [("Host", SITE)].into_iter().chain(BROWSER_HEADERS))
 }
 
-/// The same, for a client that checks the answer.
+/// The same, on a connection that is used once.
+pub(crate) fn closing_wire_form(path: &str) -> String {
+    let headers = [("Host", SITE)].into_iter().chain(BROWSER_HEADERS);
+    wire_form(path, headers.chain([("Connection", "close")]))
+}
+
+/// A browser's request, for a client that checks the response.
 pub(crate) fn browser_request(path: &str) -> http::Result<Request<Bytes>> {
     let add = |request: http::request::Builder, (name, value)| request.header(name, value);
-    BROWSER.into_iter().fold(Request::get(path), add).body(Bytes::new())
+    BROWSER_HEADERS.into_iter().fold(Request::get(path), add).body(Bytes::new())
 }
 
 pub(crate) fn wire_form<'a>(path: &str, lines: impl Iterator<Item = (&'a str, &'a str)>) -> String {
@@ -141,7 +150,7 @@ struct Totals {
     answered: u64,
     /// Heads and bodies, those cut off by the end of the run included.
     bytes: u64,
-    /// Answers with a status of 400 or more.
+    /// Responses with a status of 400 or more.
     error_statuses: u64,
     broken: u64,
 }
@@ -163,12 +172,12 @@ impl Totals {
 
     fn check(self, Expected { status, body_bytes }: Expected) -> anyhow::Result<()> {
         let body_bytes = body_bytes as u64;
-        let least = self.answered * body_bytes;
-        let most = (self.answered + IN_FLIGHT) * (body_bytes + HEAD_BYTES_MAX);
+        let min = self.answered * body_bytes;
+        let max = (self.answered + IN_FLIGHT) * (body_bytes + HEAD_BYTES_MAX);
         let error_statuses = if status >= 400 { self.answered } else { 0 };
         ensure!(self.answered > 0 && self.broken == 0, "requests went unanswered");
         ensure!(self.error_statuses == error_statuses, "not every status was {status}");
-        ensure!((least..=most).contains(&self.bytes), "not every body had {body_bytes} bytes");
+        ensure!((min..=max).contains(&self.bytes), "not every body had {body_bytes} bytes");
         Ok(())
     }
 }
@@ -178,7 +187,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_with_other_answers_than_its_row_claims_is_refused() {
+    fn a_run_with_other_responses_than_its_row_claims_is_refused() {
         let expected = Expected { status: 200, body_bytes: 1024 };
         let good = Totals { answered: 10_000, bytes: 13_000_000, error_statuses: 0, broken: 0 };
 

@@ -1,4 +1,4 @@
-//! Measures the running edge: beside nginx, and against its own limits.
+//! Measures the running edge: beside its peers, and against its own limits.
 //!
 //! Every server is started here, on loopback, and ends with the run. Tables go to standard
 //! output and progress to standard error. A wrong response or a missed target exits with 1.
@@ -10,6 +10,9 @@ mod disk;
 mod driver;
 mod edge;
 mod fleet;
+mod floor;
+mod h2o;
+mod haproxy;
 mod latency;
 mod load;
 mod mix;
@@ -21,6 +24,7 @@ mod profile;
 mod purge;
 mod ratios;
 mod rows;
+mod server;
 mod stream;
 mod strip_share;
 mod testbed;
@@ -37,7 +41,7 @@ use clap::{Parser, Subcommand};
 use crate::testbed::Testbed;
 use crate::verdicts::Verdicts;
 
-/// Measures the running edge. Without a command: CPU per request, as a ratio to nginx's.
+/// Measures the running edge. Without a command: CPU per request, beside the peers and the floor.
 #[derive(Parser)]
 struct Arguments {
     /// The binary to measure
@@ -51,7 +55,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// The 99th percentile of the time to an answer, at half of nginx's full load
+    /// The 99th percentile of latency, at half of nginx's full load
     Latency(latency::Options),
     /// CPU per request with two workers, as a ratio to one
     Workers(workers::Options),
@@ -101,7 +105,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         Some(Command::Workers(options)) => workers::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Mix(options)) => mix::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::MixApi) => unreachable!("it needs no testbed"),
-        Some(Command::Counts(options)) => counts::run(&testbed, &options).await?,
+        Some(Command::Counts(options)) => counts::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Profile(options)) => profile::run(&testbed, &options).await?,
         Some(Command::Crawl(options)) => crawl::run(&testbed, &options, &mut verdicts).await?,
         Some(Command::Disk(options)) => disk::run(&testbed, &options, &mut verdicts).await?,

@@ -7,6 +7,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::value_parser;
 use nix::unistd::Pid;
 
@@ -58,8 +59,8 @@ impl Run {
         Ok(Self::new(requests, cpu_time(pid)? - before))
     }
 
-    /// Gives each contender `seconds` of a load of its own, with all loads but one stopped at any
-    /// time.
+    /// Gives each contender a load of its own, with all loads but one stopped at any time. They
+    /// share `seconds` equally.
     pub(crate) fn in_turns(
         testbed: &Testbed,
         load: &Load,
@@ -68,7 +69,7 @@ impl Run {
     ) -> anyhow::Result<Vec<Self>> {
         let mut running = Vec::new();
         for Contender { address, pids } in contenders {
-            let command = load.command(*address, seconds * contenders.len() as u32);
+            let command = load.command(*address, seconds);
             let before = total_cpu_time(pids)?;
             let mut process = Process::start(command, testbed.load_core, &testbed.folder()?)?;
             process.run_for(TURN)?;
@@ -80,11 +81,13 @@ impl Run {
                 any_runs |= process.run_for(TURN)?;
             }
         }
-        let finish = |((process, before), contender): ((Process, _), &Contender)| {
-            let requests = load.answered(&process.finish()?)?;
-            Ok(Self::new(requests, total_cpu_time(&contender.pids)? - before))
-        };
-        running.into_iter().zip(contenders).map(finish).collect()
+        let mut runs = Vec::new();
+        for ((process, before), contender) in running.into_iter().zip(contenders) {
+            let requests = load.answered(&process.finish()?);
+            let requests = requests.with_context(|| format!("contender {}", runs.len() + 1))?;
+            runs.push(Self::new(requests, total_cpu_time(&contender.pids)? - before));
+        }
+        Ok(runs)
     }
 
     pub(crate) fn new(requests: u64, spent: Duration) -> Self {
@@ -97,8 +100,8 @@ pub(crate) struct Comparison {
     pub(crate) subject_micros: f64,
     pub(crate) reference_micros: f64,
     pub(crate) ratio: f64,
-    least: f64,
-    most: f64,
+    min: f64,
+    max: f64,
 }
 
 impl Comparison {
@@ -109,7 +112,8 @@ impl Comparison {
     ) -> anyhow::Result<Self> {
         let mut figures = Vec::new();
         for pair in 1..=pairs {
-            let (ours, theirs);
+            let ours;
+            let theirs;
             if pair % 2 == 1 {
                 ours = run(Side::Subject).await?.micros;
                 theirs = run(Side::Reference).await?.micros;
@@ -129,22 +133,24 @@ impl Comparison {
         Self {
             subject_micros: median(pairs.iter().map(|pair| pair.0).collect()),
             reference_micros: median(pairs.iter().map(|pair| pair.1).collect()),
-            least: ratios().fold(f64::INFINITY, f64::min),
-            most: ratios().fold(0.0, f64::max),
+            min: ratios().fold(f64::INFINITY, f64::min),
+            max: ratios().fold(0.0, f64::max),
             ratio: median(ratios().collect()),
         }
     }
 
     /// Four cells of a table: each side's microseconds, the ratio and its range.
     pub(crate) fn cells(&self) -> String {
-        let Self { subject_micros, reference_micros, ratio, least, most } = self;
-        format!(
-            "{subject_micros:.2} | {reference_micros:.2} | {ratio:.3} | {least:.2} to {most:.2}"
-        )
+        let Self { subject_micros, reference_micros, ratio, .. } = self;
+        format!("{subject_micros:.2} | {reference_micros:.2} | {ratio:.3} | {}", self.range())
+    }
+
+    pub(crate) fn range(&self) -> String {
+        format!("{:.2} to {:.2}", self.min, self.max)
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }

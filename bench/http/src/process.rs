@@ -16,9 +16,9 @@ use nix::unistd::Pid;
 
 use crate::testbed::THIS_THREAD;
 
-const START_WAIT: Duration = Duration::from_secs(60);
-const STOP_WAIT: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A running child, which is stopped when this is dropped.
 pub(crate) struct Process {
@@ -61,8 +61,12 @@ impl Process {
             if let Some(found) = ready(&output) {
                 return Ok(found);
             }
-            ensure!(started.elapsed() < START_WAIT, "{} did not get ready:\n{output}", self.name);
-            sleep(POLL);
+            ensure!(
+                started.elapsed() < START_TIMEOUT,
+                "{} did not get ready:\n{output}",
+                self.name
+            );
+            sleep(POLL_INTERVAL);
         }
     }
 
@@ -95,9 +99,9 @@ impl Drop for Process {
         // SIGKILL at once would orphan nginx's worker.
         let _ = kill(self.pid(), Signal::SIGTERM);
         let _ = kill(self.pid(), Signal::SIGCONT);
-        let asked = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < STOP_WAIT {
-            sleep(POLL);
+        let signalled = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && signalled.elapsed() < STOP_TIMEOUT {
+            sleep(POLL_INTERVAL);
         }
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -126,51 +130,40 @@ pub(crate) fn total_cpu_time(pids: &[Pid]) -> anyhow::Result<Duration> {
 
 /// The most memory that was ever resident, in millions of bytes.
 pub(crate) fn peak_megabytes(pid: Pid) -> anyhow::Result<f64> {
-    let kibibytes = status_number(pid, "VmHWM:").with_context(|| format!("process {pid} is gone"));
-    Ok(kibibytes? as f64 * 1024.0 / 1e6)
+    let kibibytes = proc_entry(pid)?.status()?.vmhwm.context("the process has exited")?;
+    Ok(kibibytes as f64 * 1024.0 / 1e6)
 }
 
 /// The memory that is resident now, with the program's own code.
-pub(crate) fn resident_bytes(pid: Pid) -> anyhow::Result<i64> {
-    Ok(status_number(pid, "VmRSS:").with_context(|| format!("process {pid} is gone"))? * 1024)
+pub(crate) fn resident_bytes(pid: Pid) -> anyhow::Result<u64> {
+    let kibibytes = proc_entry(pid)?.status()?.vmrss.context("the process has exited")?;
+    Ok(kibibytes * 1024)
 }
 
 /// What the kernel counts as sent to storage for it.
 pub(crate) fn written_bytes(pid: Pid) -> anyhow::Result<u64> {
-    io_count(pid, "write_bytes: ")
+    Ok(proc_entry(pid)?.io()?.write_bytes)
 }
 
 /// What it has passed to `writev` and `sendfile`, which is how nginx sends its responses.
 pub(crate) fn sent_bytes(pid: Pid) -> anyhow::Result<u64> {
-    io_count(pid, "wchar: ")
-}
-
-fn io_count(pid: Pid, label: &str) -> anyhow::Result<u64> {
-    let counts = fs::read_to_string(format!("/proc/{pid}/io"))?;
-    let count = counts.lines().find_map(|line| line.strip_prefix(label)?.parse().ok());
-    count.context("the kernel does not count writes")
+    Ok(proc_entry(pid)?.io()?.wchar)
 }
 
 /// The children of `parent` whose command lines contain `title`.
 pub(crate) fn children_titled(parent: Pid, title: &str) -> Vec<Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let children = pids
-        .map(Pid::from_raw)
-        .filter(|&pid| status_number(pid, "PPid:") == Some(parent.as_raw().into()));
-    let has_title = |pid: &Pid| {
-        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(title))
-    };
-    children.filter(has_title).collect()
+    let mut children = Vec::new();
+    // A process that cannot be read has exited, or is not ours.
+    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+        if process.stat().is_ok_and(|stat| stat.ppid == parent.as_raw())
+            && process.cmdline().is_ok_and(|words| words.join(" ").contains(title))
+        {
+            children.push(Pid::from_raw(process.pid));
+        }
+    }
+    children
 }
 
-fn status_number(pid: Pid, label: &str) -> Option<i64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(label))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+fn proc_entry(pid: Pid) -> anyhow::Result<procfs::process::Process> {
+    procfs::process::Process::new(pid.as_raw()).with_context(|| format!("process {pid} is gone"))
 }

@@ -12,7 +12,7 @@ use inferno::flamegraph::{self, Palette};
 use crate::nginx::Nginx;
 use crate::perf::{self, Unwind};
 use crate::process::output_of;
-use crate::rows::Choice;
+use crate::rows::RowSelection;
 use crate::testbed::Testbed;
 
 /// Enough to reach from any system call back to the worker's loop.
@@ -21,7 +21,7 @@ const STACK_BYTES: u16 = 24 << 10;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: Choice,
+    rows: RowSelection,
     /// How long each row is sampled
     #[arg(long, value_name = "S", default_value_t = 2)]
     seconds: u32,
@@ -33,10 +33,12 @@ pub(crate) struct Options {
 pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<()> {
     fs::create_dir_all(&options.into)?;
     let origin = Nginx::origin(testbed)?;
-    for case in options.choice.cases(testbed)? {
+    for case in options.rows.cases(testbed)? {
         let edge = case.edge(Command::new(&testbed.forestall), testbed, &origin).await?;
-        let (load, name) = (case.load(testbed)?, options.into.join(case.row.name()?));
-        let (samples, picture) = (name.with_extension("perf"), name.with_extension("svg"));
+        let load = case.load(testbed)?;
+        let name = options.into.join(case.row.name()?);
+        let samples = name.with_extension("perf");
+        let picture = name.with_extension("svg");
         load.run(edge.address, 1)?;
         let unwind = Unwind::Dwarf(STACK_BYTES);
         perf::record(testbed, &edge, &load, options.seconds, unwind, &samples)?;
@@ -50,7 +52,8 @@ pub(crate) async fn run(testbed: &Testbed, options: &Options) -> anyhow::Result<
 fn draw(title: &str, samples: &Path, picture: &Path) -> anyhow::Result<()> {
     let mut command = Command::new("perf");
     let script = output_of(command.args(["script", "--no-inline", "--input"]).arg(samples))?;
-    let (mut folding, mut stacks) = (Folding::default(), Vec::new());
+    let mut folding = Folding::default();
+    let mut stacks = Vec::new();
     folding.annotate_kernel = true;
     Folder::from(folding).collapse(script.as_bytes(), &mut stacks)?;
     let mut drawing = flamegraph::Options::default();

@@ -71,7 +71,7 @@ pub(crate) async fn run(
     Ok(())
 }
 
-/// Returns the milliseconds from sending the purge to reading its answer.
+/// Returns the milliseconds from sending the purge to reading its response.
 async fn purge_a_tag(edge: &Edge, options: &Options) -> anyhow::Result<f64> {
     let checked = || tagged("doomed", options.objects).step_by(options.check_every as usize);
     eprintln!("storing {} objects", options.objects);
@@ -123,9 +123,9 @@ async fn hits_after_purges(
     eprintln!("hits with the purges / without");
     Comparison::measure(options.schedule.pairs, async |side| {
         let edge = if side == Side::Subject { &purged } else { &untouched };
-        let asked_before = origin.requests().await?;
+        let forwarded_before = origin.requests().await?;
         let run = Run::measure(&load, edge.address, edge.process.pid(), options.schedule.seconds)?;
-        let misses = origin.requests().await? - asked_before - 1;
+        let misses = origin.requests().await? - forwarded_before - 1;
         ensure!(misses == 0, "{misses} requests missed, though no purge covered them");
         Ok(run)
     })
@@ -142,10 +142,10 @@ async fn expect(
     paths: impl IntoIterator<Item = String>,
     cache_status: &str,
 ) -> anyhow::Result<()> {
-    get_all(edge.address, paths, |answer| {
-        answer
+    get_all(edge.address, paths, |response| {
+        response
             .expect_status(200)?
-            .expect_body(answer.path.as_bytes())?
+            .expect_body(response.path.as_bytes())?
             .expect_cache_status(cache_status)
     })
     .await

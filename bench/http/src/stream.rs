@@ -24,12 +24,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::client::{SITE, connect_http1};
 use crate::edge::Edge;
 use crate::process::peak_megabytes;
-use crate::testbed::{Testbed, noise};
+use crate::testbed::{Testbed, random_bytes};
 use crate::verdicts::Verdicts;
 
 const PEAK_MEGABYTES_MAX: f64 = 100.0;
 const STALL: Duration = Duration::from_secs(2);
-const SILENCE_MAX: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body repeats after this many bytes. It is prime, so a lost or doubled buffer shows.
 const PERIOD: usize = 262_147;
@@ -79,7 +79,7 @@ pub(crate) async fn run(
 async fn download(edge: SocketAddr, path: &str, options: Options) -> anyhow::Result<()> {
     let request = Request::get(path).header(HOST, SITE).body(Empty::<Bytes>::new())?;
     let mut sender = connect_http1(edge).await?;
-    let response = timeout(SILENCE_MAX, sender.send_request(request)).await??;
+    let response = timeout(IDLE_TIMEOUT, sender.send_request(request)).await??;
     ensure!(response.status() == StatusCode::OK, "the edge answered {}", response.status());
     options.read_slowly(response.into_body()).await
 }
@@ -88,8 +88,9 @@ async fn upload(edge: SocketAddr, options: Options) -> anyhow::Result<()> {
     let request =
         Request::put("/upload").header(HOST, SITE).header(CONTENT_LENGTH, options.bytes());
     let mut sender = connect_http1(edge).await?;
-    let wait = Duration::from_secs(10 * options.megabytes / options.pace) + SILENCE_MAX;
-    let response = timeout(wait, sender.send_request(request.body(options.body())?)).await??;
+    let upload_timeout = Duration::from_secs(10 * options.megabytes / options.pace) + IDLE_TIMEOUT;
+    let response =
+        timeout(upload_timeout, sender.send_request(request.body(options.body())?)).await??;
     let status = response.status();
     let reason = response.into_body().collect().await?.to_bytes();
     ensure!(status == StatusCode::CREATED, "the edge answered {status}: {reason:?}");
@@ -99,12 +100,12 @@ async fn upload(edge: SocketAddr, options: Options) -> anyhow::Result<()> {
 /// The origin. A connection's failure shows at the client.
 async fn serve(listener: TcpListener, options: Options) {
     while let Ok((stream, _)) = listener.accept().await {
-        let service = service_fn(move |request| answer(request, options));
+        let service = service_fn(move |request| respond(request, options));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn answer(request: Request<Incoming>, options: Options) -> http::Result<Response<Body>> {
+async fn respond(request: Request<Incoming>, options: Options) -> http::Result<Response<Body>> {
     let mut response = Response::builder();
     if request.method() == Method::PUT {
         return match options.read_slowly(request.into_body()).await {
@@ -129,7 +130,7 @@ impl Options {
     }
 
     fn body(self) -> Body {
-        let period = Bytes::from(noise(PERIOD));
+        let period = Bytes::from(random_bytes(PERIOD));
         let frames = (0..self.bytes()).step_by(PERIOD).map(move |sent| {
             Ok(Frame::data(period.slice(..(self.bytes() - sent).min(PERIOD as u64) as usize)))
         });
@@ -137,7 +138,7 @@ impl Options {
     }
 
     async fn read_slowly(self, mut body: Incoming) -> anyhow::Result<()> {
-        let two_periods = noise(PERIOD).repeat(2);
+        let two_periods = random_bytes(PERIOD).repeat(2);
         let start = Instant::now() + STALL;
         let mut received = 0;
         loop {
@@ -146,7 +147,7 @@ impl Options {
             if Instant::now() < due {
                 sleep_until(due).await;
             }
-            let Some(frame) = timeout(SILENCE_MAX, body.frame()).await? else { break };
+            let Some(frame) = timeout(IDLE_TIMEOUT, body.frame()).await? else { break };
             let frame = frame.with_context(|| format!("the body broke at byte {received}"))?;
             for piece in frame.into_data().unwrap_or_default().chunks(PERIOD) {
                 let expected = &two_periods[(received % PERIOD as u64) as usize..];

@@ -18,7 +18,7 @@ use crate::load::{Expected, Load, wire_form};
 use crate::nginx::{Nginx, SMALL_BYTES};
 use crate::pairs::Run;
 use crate::perf::{self, Samples, Unwind};
-use crate::testbed::{Testbed, noise};
+use crate::testbed::{Testbed, random_bytes};
 
 const PATH: &str = "/hit/1k";
 const OURS: &str = "forestall-headers";
@@ -109,13 +109,16 @@ async fn sample(
     file: &Path,
 ) -> anyhow::Result<(Run, Samples)> {
     load.run(edge.address, 1)?;
-    let answer = Client::connect(edge.address, Protocol::Http1).await?.get(PATH).await?;
-    answer.expect_status(200)?.expect_body(&noise(SMALL_BYTES))?.expect_cache_status("hit")?;
+    let response = Client::connect(edge.address, Protocol::Http1).await?.get(PATH).await?;
+    response
+        .expect_status(200)?
+        .expect_body(&random_bytes(SMALL_BYTES))?
+        .expect_cache_status("hit")?;
 
-    let asked_before = origin.requests().await?;
+    let forwarded_before = origin.requests().await?;
     let run = Run::measure(load, edge.address, edge.process.pid(), seconds)?;
     perf::record(testbed, edge, load, seconds, Unwind::Dwarf(2048), file)?;
-    let misses = origin.requests().await? - asked_before - 1;
+    let misses = origin.requests().await? - forwarded_before - 1;
     ensure!(misses == 0, "{misses} requests were not hits");
 
     let samples = Samples::count(file, is_stripping)?;

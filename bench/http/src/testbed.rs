@@ -37,7 +37,8 @@ impl Testbed {
         let [first, .., last] = cores[..] else {
             bail!("two cores are needed: one for the server, and one for its load");
         };
-        let (server_core, load_core) = (only(first)?, only(last)?);
+        let server_core = only(first)?;
+        let load_core = only(last)?;
         sched_setaffinity(THIS_THREAD, &load_core)?;
         let scratch = TempDir::with_prefix("forestall-bench-")?;
         let forestall = std::path::absolute(forestall)?;
@@ -50,7 +51,8 @@ impl Testbed {
         for core in (0..CpuSet::count()).filter(|&core| self.load_core.is_set(core) == Ok(true)) {
             both.set(core)?;
         }
-        let (forestall, scratch) = (self.forestall.clone(), TempDir::new_in(&self.scratch)?);
+        let forestall = self.forestall.clone();
+        let scratch = TempDir::new_in(&self.scratch)?;
         Ok(Self { forestall, server_core: both, load_core: both, workers, scratch })
     }
 
@@ -91,7 +93,7 @@ pub(crate) fn with_sbin(mut command: Command) -> Command {
 }
 
 /// Bytes that no server can compress.
-pub(crate) fn noise(length: usize) -> Vec<u8> {
+pub(crate) fn random_bytes(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
     bytes

@@ -1,18 +1,23 @@
-//! A certificate for both contenders, and a client that checks their answers over TLS.
+//! A certificate for the contenders, and a client that checks their responses over TLS.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::Context;
 use http::Response;
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 
-use crate::client::{Answer, Protocol};
+use crate::client::{ClientResponse, Protocol};
 use crate::load::browser_request;
 use crate::process::output_of;
 use crate::testbed::{Testbed, need};
 
-/// Both contenders speak TLS 1.3 with this suite, which is the first that the load offers.
+/// All contenders speak TLS 1.3 with this suite, which is the first that the load offers.
 const SUITE: &str = "TLS_AES_256_GCM_SHA384";
 
 /// An ECDSA certificate for 127.0.0.1.
@@ -33,13 +38,29 @@ impl Certificate {
         ["server.pem", "server.key"].map(|name| self.0.join(name).display().to_string())
     }
 
-    /// Asks once as the load does.
-    pub(crate) fn ask(
+    /// For our own driver: it trusts this certificate, and offers only [`SUITE`].
+    pub(crate) fn client_config(&self, protocol: Protocol) -> anyhow::Result<Arc<ClientConfig>> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.0.join("ca.pem"))?)?;
+        let cipher_suites = vec![ring::cipher_suite::TLS13_AES_256_GCM_SHA384];
+        #[expect(deprecated, reason = "no handshake is measured, and ring builds quickly")]
+        let provider = CryptoProvider { cipher_suites, ..ring::default_provider() };
+        let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let alpn = if protocol == Protocol::Http2 { "h2" } else { "http/1.1" };
+        config.alpn_protocols = vec![alpn.into()];
+        Ok(Arc::new(config))
+    }
+
+    /// Sends one request as the load does.
+    pub(crate) fn fetch(
         &self,
         address: SocketAddr,
         protocol: Protocol,
         path: &str,
-    ) -> anyhow::Result<Answer> {
+    ) -> anyhow::Result<ClientResponse> {
         let mut curl = Command::new("curl");
         curl.current_dir(&self.0).args(["-sS", "--noproxy", "*", "--cacert", "ca.pem"]);
         curl.args([
@@ -62,6 +83,6 @@ impl Certificate {
             response = response.header(name, value);
         }
         let response = response.body(std::fs::read(self.0.join("body"))?.into())?;
-        Ok(Answer { path: path.to_owned(), response })
+        Ok(ClientResponse { path: path.to_owned(), inner: response })
     }
 }

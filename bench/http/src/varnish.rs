@@ -23,7 +23,8 @@ impl Varnish {
         let vcl = include_str!("../varnish.vcl")
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@NOT_FOUND@", NOT_FOUND);
-        let (folder, address) = (testbed.folder_of(&[("vcl", vcl.as_bytes())])?, free_address()?);
+        let folder = testbed.folder_of(&[("vcl", vcl.as_bytes())])?;
+        let address = free_address()?;
         let mut command = with_sbin(Command::new("varnishd"));
         command.args(["-F", "-j", "none", "-T", "none", "-s", "malloc,256m"]);
         command.args(["-p", "thread_pools=1", "-a", &address.to_string()]);

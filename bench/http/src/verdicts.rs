@@ -1,4 +1,4 @@
-//! Holds figures to their targets. A miss fails the run, but only once all figures are out.
+//! Compares figures with their targets. A miss fails the run, but only once all figures are out.
 
 /// The targets that were missed so far.
 #[derive(Default)]
@@ -9,16 +9,16 @@ pub(crate) struct Verdicts {
 impl Verdicts {
     /// Returns the words for a table's last column.
     pub(crate) fn at_most(&mut self, what: &str, figure: f64, target: f64) -> String {
-        self.note(what, figure <= target, format!("at most {target}"))
+        self.record(what, figure <= target, format!("at most {target}"))
     }
 
     pub(crate) fn at_least(&mut self, what: &str, figure: f64, target: f64) -> String {
-        self.note(what, figure >= target, format!("at least {target}"))
+        self.record(what, figure >= target, format!("at least {target}"))
     }
 
     /// As [`Self::at_most`], but reaching the target misses it.
     pub(crate) fn under(&mut self, what: &str, figure: f64, target: f64) -> String {
-        self.note(what, figure < target, format!("under {target}"))
+        self.record(what, figure < target, format!("under {target}"))
     }
 
     pub(crate) fn finish(self) -> anyhow::Result<()> {
@@ -26,7 +26,7 @@ impl Verdicts {
         Ok(())
     }
 
-    fn note(&mut self, what: &str, is_met: bool, target: String) -> String {
+    fn record(&mut self, what: &str, is_met: bool, target: String) -> String {
         if !is_met {
             self.missed.push(what.to_owned());
         }

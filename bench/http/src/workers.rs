@@ -11,7 +11,7 @@ use crate::driver::{Driver, Pace};
 use crate::nginx::Nginx;
 use crate::pairs::{Comparison, Contender, Run};
 use crate::process::total_cpu_time;
-use crate::rows::{Case, Choice};
+use crate::rows::{Case, Row, RowSelection};
 use crate::testbed::{THIS_THREAD, Testbed};
 use crate::verdicts::Verdicts;
 
@@ -22,7 +22,7 @@ const SHARE: f64 = 0.25;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: Choice,
+    rows: RowSelection,
     /// How many turns of a fifth of a second each contender gets
     #[arg(long, value_name = "N", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
     turns: u32,
@@ -33,13 +33,14 @@ pub(crate) async fn run(
     options: &Options,
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
-    let (one, two) = (testbed.on_both_cores(1)?, testbed.on_both_cores(2)?);
+    let one = testbed.on_both_cores(1)?;
+    let two = testbed.on_both_cores(2)?;
     let origin = Nginx::origin(&one)?;
     println!(
         "| Row | Requests a second for each worker | Two workers, µs | One, µs | Ratio | Range \
          | Target | nginx's ratio |\n|---|--:|--:|--:|--:|--:|---|--:|"
     );
-    for case in options.choice.plain_cases(testbed)? {
+    for case in options.rows.cases_or(&Row::BASIC, testbed)? {
         sched_setaffinity(THIS_THREAD, &testbed.load_core)?;
         let alone = case.nginx(testbed, &origin).await?;
         let rate = case.load(testbed)?.run(alone.address, 2)? as f64 / 2.0 * SHARE;
@@ -55,7 +56,8 @@ pub(crate) async fn run(
         let theirs = compare(&case, peers.each_ref().map(Nginx::contender), rate, options.turns)?;
 
         let verdict = verdicts.at_most(case.title, ours.ratio, 1.1);
-        let (title, cells) = (case.title, ours.cells());
+        let title = case.title;
+        let cells = ours.cells();
         println!("| {title} | {rate:.0} | {cells} | {verdict} | {:.3} |", theirs.ratio);
     }
     Ok(())
@@ -68,11 +70,12 @@ fn compare(
     rate: f64,
     turns: u32,
 ) -> anyhow::Result<Comparison> {
-    let connect = |side: usize| Driver::connect(contenders[side].address);
+    let connect = |side: usize| case.driver(contenders[side].address);
     // Each worker gets as many connections too.
     let mut drivers = [vec![connect(0)?, connect(0)?], vec![connect(1)?]];
     let mut turn = |side: usize| {
-        let (pids, requests) = (&contenders[side].pids, (rate * TURN_SECONDS) as usize);
+        let pids = &contenders[side].pids;
+        let requests = (rate * TURN_SECONDS) as usize;
         let before = total_cpu_time(pids)?;
         std::thread::scope(|scope| {
             let start = |driver| {

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 
-use super::{settle, start};
+use super::{start, wait_for_writes};
 use crate::client::{SITE, get_all};
 use crate::edge::Edge;
 use crate::nginx::Nginx;
@@ -17,10 +17,10 @@ use crate::process::resident_bytes;
 use crate::testbed::Testbed;
 use crate::verdicts::Verdicts;
 
-const BYTES_AN_OBJECT_MAX: f64 = 5.0;
+const BYTES_PER_OBJECT_MAX: f64 = 5.0;
 const FLAGS: &str = "--memory 8MiB --disk 40GiB";
 const CONNECTIONS: u32 = 8;
-/// Objects whose requests are sent before any answer is read.
+/// Objects whose requests are sent before any response is read.
 const PIPELINE: usize = 32;
 /// So many objects, spread over all, must hit. That also fills the index's block cache.
 const SAMPLE: u32 = 100_000;
@@ -34,7 +34,7 @@ pub(super) async fn run(
     let dir = testbed.folder()?;
     let edge = start(testbed, origin, &dir, FLAGS)?;
     for tenth in 0..10 {
-        ask_twice(edge.address, objects / 10 * tenth..objects / 10 * (tenth + 1))?;
+        request_twice(edge.address, objects / 10 * tenth..objects / 10 * (tenth + 1))?;
         eprintln!("{} objects", edge.counter("forestall_disk_objects").await?);
     }
     println!(
@@ -45,7 +45,8 @@ pub(super) async fn run(
     drop(edge);
     let started = Instant::now();
     let edge = start(testbed, origin, &dir, FLAGS)?;
-    get_all(edge.address, [path(0)], |answer| answer.expect_cache_status("detail=disk")).await?;
+    get_all(edge.address, [path(0)], |response| response.expect_cache_status("detail=disk"))
+        .await?;
     let first_hit = started.elapsed();
     report("After a restart", &edge, objects, verdicts).await?;
     let bytes = edge.counter("forestall_disk_bytes").await?;
@@ -62,30 +63,31 @@ async fn report(
     objects: u32,
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
-    settle(edge).await?;
-    let (stored, hits) = (edge.counter("forestall_disk_objects").await? as f64, Cell::new(0));
+    wait_for_writes(edge).await?;
+    let stored = edge.counter("forestall_disk_objects").await? as f64;
+    let hits = Cell::new(0);
     let sample: Vec<_> =
         (0..objects).step_by(objects.div_ceil(SAMPLE) as usize).map(path).collect();
-    let asked = sample.len() as f64;
-    get_all(edge.address, sample, |answer| {
-        hits.set(hits.get() + u32::from(answer.has_cache_status("hit")));
-        answer.expect_body(answer.path.as_bytes())
+    let sample_size = sample.len() as f64;
+    get_all(edge.address, sample, |response| {
+        hits.set(hits.get() + u32::from(response.has_cache_status("hit")));
+        response.expect_body(response.path.as_bytes())
     })
     .await?;
-    settle(edge).await?;
+    wait_for_writes(edge).await?;
 
     let gauge = async |name| anyhow::Ok(edge.counter(&format!("forestall_{name}")).await? as f64);
     let resident = resident_bytes(edge.process.pid())? as f64;
     let fixed = gauge("cache_bytes").await? + gauge("disk_index_cache_bytes").await?;
-    let each = (resident - fixed) / stored;
+    let per_object = (resident - fixed) / stored;
     println!(
-        "| {name} | {stored} | {:.2}% | {:.1} | {:.1} | {:.2} | {:.2} | {each:.2} | {} |",
-        f64::from(hits.get()) / asked * 100.0,
+        "| {name} | {stored} | {:.2}% | {:.1} | {:.1} | {:.2} | {:.2} | {per_object:.2} | {} |",
+        f64::from(hits.get()) / sample_size * 100.0,
         resident / 1e6,
         fixed / 1e6,
         gauge("disk_index_filter_bytes").await? / stored,
         gauge("admission_bytes").await? / stored,
-        verdicts.at_most(name, each, BYTES_AN_OBJECT_MAX),
+        verdicts.at_most(name, per_object, BYTES_PER_OBJECT_MAX),
     );
     Ok(())
 }
@@ -95,8 +97,8 @@ fn path(number: u32) -> String {
     format!("/tagged/small/{number:010}")
 }
 
-/// Asks for each object twice, which admits it. Pipelining keeps twenty million requests cheap.
-fn ask_twice(address: SocketAddr, numbers: Range<u32>) -> anyhow::Result<()> {
+/// Requests each object twice, which admits it. Pipelining keeps twenty million requests cheap.
+fn request_twice(address: SocketAddr, numbers: Range<u32>) -> anyhow::Result<()> {
     let connection = |first| {
         let mut stream = BufReader::new(TcpStream::connect(address)?);
         let numbers: Vec<_> =

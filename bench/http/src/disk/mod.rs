@@ -48,8 +48,8 @@ pub(crate) async fn run(
     options: &Options,
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
-    let (origin, objects) =
-        (&Nginx::origin(testbed)?, |default| options.objects.unwrap_or(default));
+    let origin = &Nginx::origin(testbed)?;
+    let objects = |default| options.objects.unwrap_or(default);
     match options.part {
         Part::Peer => peer::run(testbed, origin, objects(300_000), options, verdicts).await,
         Part::Memory => memory::run(testbed, origin, objects(10_000_000), verdicts).await,
@@ -64,7 +64,7 @@ fn start(testbed: &Testbed, origin: &Nginx, dir: &Path, flags: &str) -> anyhow::
 }
 
 /// Waits until the edge has written all that it means to, and has synced that.
-async fn settle(edge: &Edge) -> anyhow::Result<()> {
+async fn wait_for_writes(edge: &Edge) -> anyhow::Result<()> {
     while edge.counter("forestall_disk_queued_bytes").await? > 0 {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
@@ -72,7 +72,7 @@ async fn settle(edge: &Edge) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A path that the origin answers with the same 2 KB of noise as every other.
+/// A path that the origin answers with the same 2 KB of random bytes as every other.
 fn object(set: &str, number: u32) -> String {
     format!("/objects/{set}/{number:010}")
 }

@@ -7,14 +7,14 @@ use std::time::Instant;
 use anyhow::ensure;
 use nix::unistd::{Pid, sync};
 
-use super::{Options, object, settle, start};
+use super::{Options, object, start, wait_for_writes};
 use crate::client::{Protocol, get_all};
 use crate::load::{Expected, Load};
 use crate::nginx::{Nginx, OBJECT_BYTES};
 use crate::pairs::{Comparison, Run, Side};
 use crate::perf::{self, Unwind};
 use crate::process::{cpu_time, written_bytes};
-use crate::testbed::{Testbed, noise};
+use crate::testbed::{Testbed, random_bytes};
 use crate::verdicts::Verdicts;
 
 const WRITTEN_MAX: f64 = 1.3;
@@ -34,28 +34,32 @@ pub(super) async fn run(
     options: &Options,
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
-    let (our_dir, their_dir) = (testbed.folder()?, testbed.folder()?);
+    let our_dir = testbed.folder()?;
+    let their_dir = testbed.folder()?;
     let bytes = u64::from(objects) * OBJECT_BYTES as u64;
     let flags = format!("--admit always --memory {} --disk {}", bytes / 100, bytes * 4);
     let start_edge = || start(testbed, origin, &our_dir, &flags);
     let start_nginx =
         || Nginx::on_disk(testbed, origin.address, &their_dir, &options.nginx_open_files);
-    let (edge, nginx) = (start_edge()?, start_nginx()?);
+    let edge = start_edge()?;
+    let nginx = start_nginx()?;
     let mut paths: Vec<_> = (0..objects).map(|number| object("peer", number)).collect();
 
     eprintln!("filling the edge, and then nginx");
     let ours = fill(edge.address, edge.process.pid(), &paths).await?;
-    settle(&edge).await?;
+    wait_for_writes(&edge).await?;
     let theirs = fill(nginx.address, nginx.workers[0], &paths).await?;
     sync();
     let written = [written_bytes(edge.process.pid())?, written_bytes(nginx.workers[0])?];
 
     // nginx keeps running for its hits: after a start it takes minutes to load its keys.
     drop(edge);
-    let (edge, from_disk, body) = (start_edge()?, Cell::new(0), noise(OBJECT_BYTES));
-    get_all(edge.address, paths.clone(), |answer| {
-        from_disk.set(from_disk.get() + u32::from(answer.has_cache_status("detail=disk")));
-        answer.expect_body(&body)
+    let edge = start_edge()?;
+    let from_disk = Cell::new(0);
+    let body = random_bytes(OBJECT_BYTES);
+    get_all(edge.address, paths.clone(), |response| {
+        from_disk.set(from_disk.get() + u32::from(response.has_cache_status("detail=disk")));
+        response.expect_body(&body)
     })
     .await?;
 
@@ -67,7 +71,8 @@ pub(super) async fn run(
         let hits = edge.counter("forestall_cache_hits_total").await?;
         anyhow::Ok((hits, edge.counter("forestall_disk_hits_total").await?))
     };
-    let (before, asked) = (counts().await?, origin.requests().await?);
+    let before = counts().await?;
+    let origin_requests = origin.requests().await?;
     let hits = Comparison::measure(options.schedule.pairs, async |side| match side {
         Side::Subject => {
             Run::measure(&load, edge.address, edge.process.pid(), options.schedule.seconds)
@@ -80,16 +85,18 @@ pub(super) async fn run(
     if let Some(file) = &options.perf {
         perf::record(testbed, &edge, &load, options.schedule.seconds, Unwind::FramePointers, file)?;
     }
-    let (after, misses) = (counts().await?, origin.requests().await? - asked - 1);
+    let after = counts().await?;
+    let misses = origin.requests().await? - origin_requests - 1;
     let disk_share = (after.1 - before.1) as f64 / (after.0 - before.0) as f64;
     ensure!(misses == 0, "{misses} requests missed");
     ensure!(disk_share > 0.95, "only {disk_share} of the edge's hits were from the disk");
 
     drop(nginx);
-    let (nginx, asked) = (start_nginx()?, origin.requests().await?);
+    let nginx = start_nginx()?;
+    let origin_requests = origin.requests().await?;
     fill(nginx.address, nginx.workers[0], &paths).await?;
-    let kept =
-        [from_disk.get(), objects - (origin.requests().await? - asked - 1) as u32].map(f64::from);
+    let kept = [from_disk.get(), objects - (origin.requests().await? - origin_requests - 1) as u32]
+        .map(f64::from);
 
     let amplification =
         [0, 1].map(|side| written[side] as f64 / (kept[side] * OBJECT_BYTES as f64));
@@ -123,8 +130,10 @@ pub(super) async fn run(
 async fn fill(address: SocketAddr, pid: Pid, paths: &[String]) -> anyhow::Result<Fills> {
     // So that neither pays for the other's writes.
     sync();
-    let (body, started, cpu) = (noise(OBJECT_BYTES), Instant::now(), cpu_time(pid)?);
-    get_all(address, paths.to_vec(), |answer| answer.expect_status(200)?.expect_body(&body))
+    let body = random_bytes(OBJECT_BYTES);
+    let started = Instant::now();
+    let cpu = cpu_time(pid)?;
+    get_all(address, paths.to_vec(), |response| response.expect_status(200)?.expect_body(&body))
         .await?;
     Ok(Fills {
         seconds: started.elapsed().as_secs_f64(),

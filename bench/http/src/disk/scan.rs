@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use super::{object, settle, start};
+use super::{object, start, wait_for_writes};
 use crate::client::get_all;
 use crate::nginx::{Nginx, OBJECT_BYTES};
 use crate::process::written_bytes;
-use crate::testbed::{Testbed, noise};
+use crate::testbed::{Testbed, random_bytes};
 use crate::verdicts::Verdicts;
 
 const WRITTEN_PERCENT_MAX: f64 = 2.0;
@@ -56,28 +56,35 @@ async fn measure(
     urls: u32,
     has_scan: bool,
 ) -> anyhow::Result<Outcome> {
-    let (hot, body) = (urls / 20, noise(OBJECT_BYTES));
+    let hot = urls / 20;
+    let body = random_bytes(OBJECT_BYTES);
     let bytes = |objects: u32| u64::from(objects) * OBJECT_BYTES as u64;
     let flags = format!("--memory {} --disk {}", bytes(hot) / 10, bytes(urls) / 8);
     let edge = start(testbed, origin, &testbed.folder()?, &flags)?;
-    let (mut rng, (asked, hits)) = (fastrand::Rng::with_seed(1), (Cell::new(0), Cell::new(0)));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let hot_requests = Cell::new(0);
+    let hits = Cell::new(0);
     let paths = (0..urls / 2).flat_map(|step| {
         let popular = object("hot", f64::from(hot).powf(rng.f64()) as u32);
-        let scanned = [2 * step, 2 * step + 1].map(|number| object("once", number));
-        scanned.into_iter().filter(|_| has_scan).chain([popular])
+        if has_scan {
+            vec![object("once", 2 * step), object("once", 2 * step + 1), popular]
+        } else {
+            vec![popular]
+        }
     });
     let warm_up = urls / 10;
-    get_all(edge.address, paths, |answer| {
-        if answer.path.contains("/hot/") {
-            asked.set(asked.get() + 1);
+    get_all(edge.address, paths, |response| {
+        if response.path.contains("/hot/") {
+            hot_requests.set(hot_requests.get() + 1);
             hits.set(
-                hits.get() + u32::from(asked.get() > warm_up && answer.has_cache_status("hit")),
+                hits.get()
+                    + u32::from(hot_requests.get() > warm_up && response.has_cache_status("hit")),
             );
         }
-        answer.expect_status(200)?.expect_body(&body)
+        response.expect_status(200)?.expect_body(&body)
     })
     .await?;
-    settle(&edge).await?;
-    let hit_percent = f64::from(hits.get()) / f64::from(asked.get() - warm_up) * 100.0;
+    wait_for_writes(&edge).await?;
+    let hit_percent = f64::from(hits.get()) / f64::from(hot_requests.get() - warm_up) * 100.0;
     Ok(Outcome { hit_percent, written_bytes: written_bytes(edge.process.pid())? })
 }

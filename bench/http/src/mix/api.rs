@@ -84,18 +84,19 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
     let client = Database::find()?.connect().await?;
     let backend: i32 = client.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
     let statement = client.prepare("SELECT body FROM products WHERE id = $1").await?;
-    let (shared, listener) =
-        (Arc::new((client, statement)), TcpListener::bind("127.0.0.1:0").await?);
+    let shared = Arc::new((client, statement));
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{} {backend}", listener.local_addr()?);
     loop {
-        let ((stream, _), shared) = (listener.accept().await?, Arc::clone(&shared));
+        let (stream, _) = listener.accept().await?;
+        let shared = Arc::clone(&shared);
         stream.set_nodelay(true)?;
-        let service = service_fn(move |request| answer(Arc::clone(&shared), request));
+        let service = service_fn(move |request| respond(Arc::clone(&shared), request));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn answer(
+async fn respond(
     database: Arc<(Client, Statement)>,
     request: Request<Incoming>,
 ) -> anyhow::Result<Response<Full<Bytes>>> {

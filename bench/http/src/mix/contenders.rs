@@ -18,7 +18,7 @@ use crate::nginx::{NOT_FOUND, Nginx};
 use crate::process::Process;
 use crate::testbed::{Testbed, free_address};
 
-const CLAIM_WAIT: Duration = Duration::from_secs(60);
+const ID_FILTER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What every contender serves.
 pub(super) struct Site<'a> {
@@ -28,7 +28,7 @@ pub(super) struct Site<'a> {
     api: SocketAddr,
 }
 
-pub(super) struct Entrant {
+pub(super) struct SiteServer {
     pub(super) name: String,
     pub(super) address: SocketAddr,
     servers: Servers,
@@ -39,7 +39,7 @@ enum Servers {
     Nginx(Nginx),
 }
 
-impl Entrant {
+impl SiteServer {
     /// All that it is charged for: the edge with its publisher, and nginx with its cache manager.
     pub(super) fn pids(&self) -> Vec<Pid> {
         match &self.servers {
@@ -69,8 +69,10 @@ impl<'a> Site<'a> {
         name: &str,
         binary: &Path,
         database: &Database,
-    ) -> anyhow::Result<Entrant> {
-        let (testbed, feed, state) = (self.testbed, free_address()?, self.testbed.folder()?);
+    ) -> anyhow::Result<SiteServer> {
+        let testbed = self.testbed;
+        let feed = free_address()?;
+        let state = self.testbed.folder()?;
         let mut command = Command::new(binary);
         command
             .args(["ids", "publish", "products", "--source", &database.url, "--key", "int"])
@@ -83,23 +85,23 @@ impl<'a> Site<'a> {
         let settings = self.fill_in(include_str!("../../mix.toml"));
         let settings = settings.replace("@FEED@", &feed.to_string());
         let edge = Edge::configured_from(Command::new(binary), testbed, &settings, &[])?;
-        let began = Instant::now();
+        let started = Instant::now();
         while edge.counter("forestall_id_claiming").await.unwrap_or(0) == 0 {
-            ensure!(began.elapsed() < CLAIM_WAIT, "the edge got no id filter");
+            ensure!(started.elapsed() < ID_FILTER_TIMEOUT, "the edge got no id filter");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let address = edge.address;
         let servers = Servers::Forestall { edge: Box::new(edge), publisher };
-        Ok(Entrant { name: name.to_owned(), address, servers })
+        Ok(SiteServer { name: name.to_owned(), address, servers })
     }
 
     /// It stores a response at its `min_uses`th request.
-    pub(super) fn nginx(&self, min_uses: u8) -> anyhow::Result<Entrant> {
+    pub(super) fn nginx(&self, min_uses: u8) -> anyhow::Result<SiteServer> {
         let role = self.fill_in(include_str!("../../nginx/mix.conf"));
         let role = role.replace("@MIN_USES@", &min_uses.to_string());
         let nginx = Nginx::serving(self.testbed, &role, Protocol::Http1)?;
         let name = format!("nginx, `min_uses {min_uses}`");
-        Ok(Entrant { name, address: nginx.address, servers: Servers::Nginx(nginx) })
+        Ok(SiteServer { name, address: nginx.address, servers: Servers::Nginx(nginx) })
     }
 
     fn fill_in(&self, settings: &str) -> String {

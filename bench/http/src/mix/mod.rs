@@ -16,24 +16,29 @@ use crate::process::{sent_bytes, total_cpu_time, written_bytes};
 use crate::testbed::Testbed;
 use crate::verdicts::Verdicts;
 use api::{Api, Database};
-use contenders::{Entrant, Site};
+use contenders::{Site, SiteServer};
 use traffic::Traffic;
 
 const REQUESTS: usize = 2_500_000;
-const UNCOUNTED: usize = REQUESTS / 5 * 3;
+const WARM_UP: usize = REQUESTS / 5 * 3;
 const TURN: usize = 5_000;
 const MEMORY_BYTES: usize = 64 << 20;
 const DISK_BYTES: usize = 512 << 20;
 /// Until its cache loader has run, a minute after its start, nginx looks on disk for every miss.
-const NGINX_WARM: Duration = Duration::from_secs(65);
+const NGINX_LOADER_DELAY: Duration = Duration::from_secs(65);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Measure this build of Forestall in nginx's place, to see what a change has done
     #[arg(long, value_name = "PATH")]
-    beside: Option<PathBuf>,
+    baseline: Option<PathBuf>,
     /// Run an nginx for each of these values of `proxy_cache_min_uses`
-    #[arg(long, value_delimiter = ',', default_value = "1,2,6,20,100", conflicts_with = "beside")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "1,2,6,20,100",
+        conflicts_with = "baseline"
+    )]
     min_uses: Vec<u8>,
 }
 
@@ -52,22 +57,26 @@ pub(crate) async fn run(
     options: &Options,
     verdicts: &mut Verdicts,
 ) -> anyhow::Result<()> {
-    let (traffic, database) = (Traffic::new(REQUESTS), Database::find()?);
-    let (media, api) = (Nginx::origin(testbed)?, Api::start(testbed, &database).await?);
+    let traffic = Traffic::new(REQUESTS);
+    let database = Database::find()?;
+    let media = Nginx::origin(testbed)?;
+    let api = Api::start(testbed, &database).await?;
     let site = Site::new(testbed, &traffic, media.address, api.address)?;
-    let mut entrants = vec![site.forestall("Forestall", &testbed.forestall, &database).await?];
-    match &options.beside {
-        Some(binary) => entrants.push(site.forestall("The other build", binary, &database).await?),
+    let mut contenders = vec![site.forestall("Forestall", &testbed.forestall, &database).await?];
+    match &options.baseline {
+        Some(binary) => contenders.push(site.forestall("Baseline", binary, &database).await?),
         None => {
             for &min_uses in &options.min_uses {
-                entrants.push(site.nginx(min_uses)?);
+                contenders.push(site.nginx(min_uses)?);
             }
         }
     }
-    let (began, origins) = (Instant::now(), [&media.workers[..], &api.pids].concat());
+    let started = Instant::now();
+    let origins = [&media.workers[..], &api.pids].concat();
 
-    let connect = |entrant: &Entrant| Ok((Driver::connect(entrant.address)?, traffic.exchanges()));
-    let mut loads = entrants.iter().map(connect).collect::<anyhow::Result<Vec<_>>>()?;
+    let connect =
+        |contender: &SiteServer| Ok((Driver::connect(contender.address)?, traffic.exchanges()));
+    let mut loads = contenders.iter().map(connect).collect::<anyhow::Result<Vec<_>>>()?;
     let origins_so_far = || {
         let sent: anyhow::Result<u64> = media.workers.iter().copied().map(sent_bytes).sum();
         anyhow::Ok((total_cpu_time(&origins)?, sent?))
@@ -84,58 +93,62 @@ pub(crate) async fn run(
     };
 
     eprintln!("Filling the disks");
-    for done in (TURN..=UNCOUNTED).step_by(TURN) {
+    for done in (TURN..=WARM_UP).step_by(TURN) {
         round()?;
-        if options.beside.is_none() {
-            let due = NGINX_WARM.mul_f64(done as f64 / UNCOUNTED as f64);
-            std::thread::sleep(due.saturating_sub(began.elapsed()));
+        if options.baseline.is_none() {
+            let due = NGINX_LOADER_DELAY.mul_f64(done as f64 / WARM_UP as f64);
+            std::thread::sleep(due.saturating_sub(started.elapsed()));
         }
     }
     eprintln!("Measuring");
-    let pids: Vec<_> = entrants.iter().map(Entrant::pids).collect();
-    let so_far = |at: usize| {
-        let written: anyhow::Result<u64> = pids[at].iter().copied().map(written_bytes).sum();
-        anyhow::Ok((total_cpu_time(&pids[at])?, written?))
+    let pids: Vec<_> = contenders.iter().map(SiteServer::pids).collect();
+    let so_far = |index: usize| {
+        let written: anyhow::Result<u64> = pids[index].iter().copied().map(written_bytes).sum();
+        anyhow::Ok((total_cpu_time(&pids[index])?, written?))
     };
-    let before = (0..entrants.len()).map(so_far).collect::<anyhow::Result<Vec<_>>>()?;
-    let mut costs = vec![Cost::default(); entrants.len()];
-    for _ in (UNCOUNTED..REQUESTS).step_by(TURN) {
+    let before = (0..contenders.len()).map(so_far).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut costs = vec![Cost::default(); contenders.len()];
+    for _ in (WARM_UP..REQUESTS).step_by(TURN) {
         for (cost, (spent, sent)) in costs.iter_mut().zip(round()?) {
             cost.origins += spent;
             cost.fetched_bytes += sent;
         }
     }
-    // What the edge has put off is its cost too.
+    // What the edge has deferred is its cost too.
     std::thread::sleep(Duration::from_secs(2));
-    for (at, cost) in costs.iter_mut().enumerate() {
-        let (spent, written) = so_far(at)?;
-        (cost.own, cost.written_bytes) = (spent - before[at].0, written - before[at].1);
+    for (index, cost) in costs.iter_mut().enumerate() {
+        let (spent, written) = so_far(index)?;
+        cost.own = spent - before[index].0;
+        cost.written_bytes = written - before[index].1;
     }
-    report(&traffic, &entrants, &costs, verdicts);
+    report(&traffic, &contenders, &costs, verdicts);
     Ok(())
 }
 
-fn report(traffic: &Traffic, entrants: &[Entrant], costs: &[Cost], verdicts: &mut Verdicts) {
+fn report(traffic: &Traffic, contenders: &[SiteServer], costs: &[Cost], verdicts: &mut Verdicts) {
     let (once, other_bytes) = traffic.shape(REQUESTS);
-    let (once, others) = (once * 100.0, other_bytes / 1_000_000);
+    let once = once * 100.0;
+    let others = other_bytes / 1_000_000;
     println!("{once:.1}% of the origin's URLs are asked for once. The others are {others} MB.\n");
     println!(
         "| Contender | Its CPU, s | The origins', s | Requests a CPU second | Fetched, MB \
          | Written, MB | Forestall's requests | Forestall's writes |\n|---|--:|--:|--:|--:|--:|---|---|"
     );
-    let rate = |cost: Cost| (REQUESTS - UNCOUNTED) as f64 / (cost.own + cost.origins).as_secs_f64();
-    for (at, (Entrant { name, .. }, &cost)) in entrants.iter().zip(costs).enumerate() {
-        let (own, origins) = (cost.own.as_secs_f64(), cost.origins.as_secs_f64());
-        let (fetched, written) = (cost.fetched_bytes / 1_000_000, cost.written_bytes / 1_000_000);
+    let rate = |cost: Cost| (REQUESTS - WARM_UP) as f64 / (cost.own + cost.origins).as_secs_f64();
+    for (index, (SiteServer { name, .. }, &cost)) in contenders.iter().zip(costs).enumerate() {
+        let own = cost.own.as_secs_f64();
+        let origins = cost.origins.as_secs_f64();
+        let fetched = cost.fetched_bytes / 1_000_000;
+        let written = cost.written_bytes / 1_000_000;
         print!("| {name} | {own:.1} | {origins:.1} | {:.0} | {fetched} | {written} |", rate(cost));
-        if at == 0 {
+        if index == 0 {
             println!(" | |");
             continue;
         }
         let requests = rate(costs[0]) / rate(cost);
         let writes = costs[0].written_bytes as f64 / cost.written_bytes as f64;
-        let is_faster = verdicts.at_least(&format!("requests beside {name}"), requests, 1.5);
-        let is_gentler = verdicts.at_most(&format!("writes beside {name}"), writes, 0.25);
-        println!(" {requests:.2}, {is_faster} | {writes:.3}, {is_gentler} |");
+        let requests_verdict = verdicts.at_least(&format!("requests beside {name}"), requests, 1.5);
+        let writes_verdict = verdicts.at_most(&format!("writes beside {name}"), writes, 0.25);
+        println!(" {requests:.2}, {requests_verdict} | {writes:.3}, {writes_verdict} |");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::driver::Exchange;
 use crate::nginx::{KIBIBYTES, NOT_FOUND};
-use crate::testbed::noise;
+use crate::testbed::random_bytes;
 
 use super::api::{self, NO_SUCH_PRODUCT, PRODUCTS};
 
@@ -64,14 +64,15 @@ impl Traffic {
         };
         Self {
             requests: (0..requests).map(request).collect(),
-            bodies: KIBIBYTES.map(|kibibytes| noise(kibibytes << 10)),
+            bodies: KIBIBYTES.map(|kibibytes| random_bytes(kibibytes << 10)),
             products: (0..PRODUCTS).map(api::product).collect(),
         }
     }
 
     pub(super) fn exchanges(&self) -> impl Iterator<Item = Exchange<'_>> {
         self.requests.iter().map(|&(kind, n)| {
-            let (body, size) = (self.body(n), KIBIBYTES[size_of(n)]);
+            let body = self.body(n);
+            let size = KIBIBYTES[size_index(n)];
             let (path, status, body) = match kind {
                 Kind::Media => (format!("/media/{size}k/{n}.jpg"), 200, body),
                 Kind::OneHit => (format!("/media/{size}k/once/{n}.jpg"), 200, body),
@@ -87,7 +88,7 @@ impl Traffic {
     }
 
     pub(super) fn body(&self, number: usize) -> &[u8] {
-        &self.bodies[size_of(number)]
+        &self.bodies[size_index(number)]
     }
 
     /// Of the origin's objects in the first `requests`: the share that is asked for once, and the
@@ -110,11 +111,11 @@ pub(super) fn file_name(number: usize) -> String {
 }
 
 /// An index into [`KIBIBYTES`], which does not follow from an object's popularity.
-fn size_of(number: usize) -> usize {
-    let mut place = fastrand::Rng::with_seed(number as u64).usize(..20);
+fn size_index(number: usize) -> usize {
+    let mut point = fastrand::Rng::with_seed(number as u64).usize(..20);
     let is_inside = |&weight: &usize| {
-        let is_inside = place < weight;
-        place = place.saturating_sub(weight);
+        let is_inside = point < weight;
+        point = point.saturating_sub(weight);
         is_inside
     };
     SIZE_WEIGHTS.iter().position(is_inside).expect("the weights add up to twenty")
@@ -140,7 +141,7 @@ impl Zipf {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{DISK_BYTES, MEMORY_BYTES, REQUESTS, UNCOUNTED};
+    use super::super::{DISK_BYTES, MEMORY_BYTES, REQUESTS, WARM_UP};
     use super::*;
 
     #[test]
@@ -152,7 +153,7 @@ mod tests {
 
     #[test]
     fn the_others_overfill_both_tiers_before_the_counting_begins() {
-        let (_, other_bytes) = Traffic::new(REQUESTS).shape(UNCOUNTED);
+        let (_, other_bytes) = Traffic::new(REQUESTS).shape(WARM_UP);
 
         assert!(other_bytes > DISK_BYTES + MEMORY_BYTES, "{other_bytes}");
     }
