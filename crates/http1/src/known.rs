@@ -1,0 +1,171 @@
+//! The header names that have a number, so that finding one is a bit test and not a search.
+//!
+//! They are the names that the edge reads or writes for most requests, and those that browsers and
+//! origins nearly always send. Any other name works too, and is compared by its text.
+
+macro_rules! known_names {
+    ($($constant:ident $text:literal)*) => {
+        const TEXTS: &[&str] = &[$($text),*];
+
+        /// Defines a constant for each known name, by calling `$define!(CONSTANT "Text")`.
+        macro_rules! for_each_known_name {
+            ($define:ident) => { $($define!($constant $text);)* };
+        }
+        pub(crate) use for_each_known_name;
+    };
+}
+
+known_names! {
+    ACCEPT "Accept"
+    ACCEPT_ENCODING "Accept-Encoding"
+    ACCEPT_LANGUAGE "Accept-Language"
+    ACCEPT_RANGES "Accept-Ranges"
+    AGE "Age"
+    ALLOW "Allow"
+    AUTHORIZATION "Authorization"
+    CACHE_CONTROL "Cache-Control"
+    CACHE_STATUS "Cache-Status"
+    CDN_CACHE_CONTROL "CDN-Cache-Control"
+    CDN_LOOP "CDN-Loop"
+    CONNECTION "Connection"
+    CONTENT_ENCODING "Content-Encoding"
+    CONTENT_LANGUAGE "Content-Language"
+    CONTENT_LENGTH "Content-Length"
+    CONTENT_LOCATION "Content-Location"
+    CONTENT_RANGE "Content-Range"
+    CONTENT_TYPE "Content-Type"
+    COOKIE "Cookie"
+    DATE "Date"
+    DNT "DNT"
+    ETAG "ETag"
+    EXPECT "Expect"
+    EXPIRES "Expires"
+    HOST "Host"
+    IF_MATCH "If-Match"
+    IF_MODIFIED_SINCE "If-Modified-Since"
+    IF_NONE_MATCH "If-None-Match"
+    IF_RANGE "If-Range"
+    IF_UNMODIFIED_SINCE "If-Unmodified-Since"
+    KEEP_ALIVE "Keep-Alive"
+    LAST_MODIFIED "Last-Modified"
+    LOCATION "Location"
+    ORIGIN "Origin"
+    PRAGMA "Pragma"
+    PRIORITY "Priority"
+    RANGE "Range"
+    REFERER "Referer"
+    SEC_CH_UA "Sec-CH-UA"
+    SEC_CH_UA_MOBILE "Sec-CH-UA-Mobile"
+    SEC_CH_UA_PLATFORM "Sec-CH-UA-Platform"
+    SEC_FETCH_DEST "Sec-Fetch-Dest"
+    SEC_FETCH_MODE "Sec-Fetch-Mode"
+    SEC_FETCH_SITE "Sec-Fetch-Site"
+    SEC_FETCH_USER "Sec-Fetch-User"
+    SERVER "Server"
+    SET_COOKIE "Set-Cookie"
+    SURROGATE_CAPABILITY "Surrogate-Capability"
+    SURROGATE_CONTROL "Surrogate-Control"
+    TE "TE"
+    TRAILER "Trailer"
+    TRANSFER_ENCODING "Transfer-Encoding"
+    UPGRADE "Upgrade"
+    UPGRADE_INSECURE_REQUESTS "Upgrade-Insecure-Requests"
+    USER_AGENT "User-Agent"
+    VARY "Vary"
+    VIA "Via"
+    X_CONTENT_TYPE_OPTIONS "X-Content-Type-Options"
+    X_FORWARDED_FOR "X-Forwarded-For"
+    X_FORWARDED_HOST "X-Forwarded-Host"
+    X_FORWARDED_PROTO "X-Forwarded-Proto"
+    X_FRAME_OPTIONS "X-Frame-Options"
+    X_POWERED_BY "X-Powered-By"
+}
+
+/// The number that all other names share. Every number is a bit of a `u64`.
+pub(crate) const UNKNOWN: u8 = 63;
+const _: () = assert!(TEXTS.len() <= UNKNOWN as usize);
+
+/// Gives each known name a slot of its own. After a change to the list, try odd numbers until the
+/// crate compiles.
+const MULTIPLIER: u32 = 0xb00c_3047;
+
+const NUMBER_BY_SLOT: [u8; 256] = {
+    let mut numbers = [UNKNOWN; 256];
+    let mut number = 0;
+    while number < TEXTS.len() {
+        let slot = slot(TEXTS[number].as_bytes());
+        assert!(numbers[slot] == UNKNOWN, "two names share a slot; choose another MULTIPLIER");
+        numbers[slot] = number as u8;
+        number += 1;
+    }
+    numbers
+};
+
+/// The number of `name`, which must be a token, in any letter case.
+#[inline]
+pub(crate) const fn number_of(name: &[u8]) -> u8 {
+    let number = NUMBER_BY_SLOT[slot(name)];
+    if (number as usize) < TEXTS.len() && matches(name, TEXTS[number as usize].as_bytes()) {
+        number
+    } else {
+        UNKNOWN
+    }
+}
+
+/// Each known name, in the order of their numbers.
+pub(crate) fn texts() -> impl Iterator<Item = &'static str> {
+    TEXTS.iter().copied()
+}
+
+#[inline]
+const fn slot(name: &[u8]) -> usize {
+    let &[.., second_last, last] = name else { return 0 };
+    let sample = u32::from_le_bytes([name.len() as u8, name[0], second_last, last]);
+    ((sample | 0x2020_2000).wrapping_mul(MULTIPLIER) >> 24) as usize
+}
+
+/// Compares eight bytes at a time, without the bit that tells capitals from small letters. That is
+/// exact, since `known` has only letters and dashes, and a token has no control characters.
+#[inline]
+const fn matches(mut name: &[u8], mut known: &[u8]) -> bool {
+    const fn same_word(a: &[u8; 8], b: &[u8; 8]) -> bool {
+        (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) & !0x2020_2020_2020_2020 == 0
+    }
+
+    if name.len() != known.len() {
+        return false;
+    }
+    let (Some(name_end), Some(known_end)) = (name.last_chunk(), known.last_chunk()) else {
+        return name.eq_ignore_ascii_case(known);
+    };
+    while let (Some((a, name_rest)), Some((b, known_rest))) =
+        (name.split_first_chunk(), known.split_first_chunk())
+    {
+        if !same_word(a, b) {
+            return false;
+        }
+        name = name_rest;
+        known = known_rest;
+    }
+    same_word(name_end, known_end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_name_is_found_in_any_case_and_no_near_miss_is() {
+        for (number, text) in texts().enumerate() {
+            assert_eq!(usize::from(number_of(text.to_uppercase().as_bytes())), number);
+            assert_eq!(usize::from(number_of(text.to_lowercase().as_bytes())), number);
+            for at in 0..text.len() {
+                for other in *b"_.0~" {
+                    let mut near_miss = text.as_bytes().to_vec();
+                    near_miss[at] = other;
+                    assert_eq!(number_of(&near_miss), UNKNOWN, "{}", near_miss.escape_ascii());
+                }
+            }
+        }
+    }
+}
