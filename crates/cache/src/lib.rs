@@ -8,6 +8,7 @@
 mod admit;
 mod body;
 mod cache;
+mod clock;
 mod copies;
 mod counts;
 mod decoding;
@@ -28,6 +29,7 @@ mod sealed;
 pub use admit::Claim;
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
+pub use clock::Clock;
 pub use copies::{Opened, Visit};
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use forestall_cache::{Folder, FolderError, IfInUse};
+use forestall_setup::state_file;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -22,7 +23,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::Settings;
 use crate::config::cache::CacheSettings;
-use crate::state_file;
 
 const VERSION: u32 = 1;
 const LIST: &str = "cache-folders";

@@ -7,28 +7,27 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
 use forestall_cache::{Cache, Flights, Found, Scope};
+use forestall_fleet::Fleet;
 use forestall_headers::NameSet;
+use forestall_metrics::Sample;
 use forestall_policy::Time;
 use forestall_site::RequestPath;
+use forestall_tls::server::{Acceptor, AcmeSettings, CertificateFiles};
 use rustix::process::{Resource, getrlimit};
 
 use crate::cache_folders::CacheFolders;
 use crate::config::clients::Clients;
 use crate::config::limits::Limits;
-use crate::config::tls::AcmeSettings;
 use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings, deployment, ids};
 use crate::connection::Protocols;
 use crate::deployed::Deployments;
-use crate::fleet::Fleet;
 use crate::folder::ServedFolder;
 use crate::gate::Sets;
 use crate::limits::Refusals;
 use crate::local::Fixed;
-use crate::metrics::Reading;
 use crate::origin::Origin;
 use crate::proxy::{Comparisons, Landing};
 use crate::route::{Route, Router};
-use crate::tls::{CertificateFiles, Tls};
 use crate::writes::Unanswered;
 use crate::{Clock, StartError, strip};
 
@@ -82,7 +81,7 @@ pub(crate) struct Lasting {
     pub(crate) unanswered: Unanswered,
     pub(crate) clock: Clock,
     pub(crate) fleet: Option<Arc<Fleet>>,
-    pub(crate) tls: Tls,
+    pub(crate) tls: Acceptor,
     pub(crate) refusals: Refusals,
     reloads: AtomicU64,
     reload_failures: AtomicU64,
@@ -160,7 +159,7 @@ impl Edge {
 
     /// `false` if a purge that has not reached this edge might cover the response.
     pub(crate) fn vouches_for(&self, found: &Found, now: Time) -> bool {
-        self.fleet.as_ref().is_none_or(|fleet| fleet.vouches_for(&found.head.freshness, now))
+        self.fleet.as_ref().is_none_or(|fleet| fleet.may_serve(&found.head.freshness, now))
     }
 
     /// What to purge for one URL: its target as each route that could serve it would key it.
@@ -204,15 +203,17 @@ impl Lasting {
         clock: Clock,
     ) -> Result<Arc<Lasting>, StartError> {
         let state_dir = settings.cache.state_dir.as_deref();
-        let fleet =
-            |it| Arc::new(Fleet::new(it, address, state_dir, Arc::clone(&cache), clock.clone()));
+        let fleet = |it| {
+            let name = crate::config::fleet::edge_name(&it, address);
+            Arc::new(Fleet::new(it, name, state_dir, Arc::clone(&cache), clock.clone()))
+        };
         Ok(Arc::new(Lasting {
             address,
             id: fastrand::u64(..),
             workers: settings.workers,
             io_uring: settings.io_uring,
             fleet: settings.fleet.clone().map(fleet),
-            tls: Tls::new()?,
+            tls: Acceptor::new()?,
             cache,
             cache_folders: Arc::new(cache_folders),
             unanswered: Unanswered::default(),
@@ -234,23 +235,27 @@ impl Lasting {
         self.certificate_failures.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading> {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = Sample> {
         let counts = [
             ("reloads", "Times that new settings were taken", &self.reloads),
             ("reload_failures", "Times that new settings were refused", &self.reload_failures),
             ("certificate_failures", "ACME orders that failed", &self.certificate_failures),
         ];
-        let last_reload = Reading::gauge(
+        let last_reload = Sample::gauge(
             "last_reload_failed",
             "1 from a reload that failed until one that works",
             self.last_reload_failed.load(Relaxed).into(),
         );
+        let expiries = self.tls.certificates.expiry_times().into_iter().map(|(name, seconds)| {
+            let help = "When a certificate expires, in Unix time";
+            Sample::gauge("certificate_expiry_seconds", help, seconds).labelled("name", &name)
+        });
         (counts.into_iter())
-            .map(|(name, help, count)| Reading::counter(name, help, count.load(Relaxed)))
+            .map(|(name, help, count)| Sample::counter(name, help, count.load(Relaxed)))
             .chain([last_reload])
-            .chain(self.refusals.readings())
-            .chain(self.tls.certificates.readings())
-            .chain(self.fleet.iter().flat_map(|fleet| fleet.readings()))
+            .chain(self.refusals.samples())
+            .chain(expiries)
+            .chain(self.fleet.iter().flat_map(|fleet| fleet.samples()))
     }
 }
 

@@ -6,7 +6,6 @@ use http::{HeaderMap, HeaderValue, Request, Version};
 
 use crate::admin::PurgeOrder;
 pub use crate::connection::fuzzing::{forwarded_address, head, proxy_header};
-pub use crate::fleet::fuzzing::fleet_message;
 use crate::gate::IdPlace;
 use crate::inbound::{Inbound, target_of};
 use crate::purge_method::read_tags;
@@ -90,5 +89,5 @@ pub fn ban(expression: &str) {
     if expression.split([' ', ',', '|']).all(is_tag) {
         assert!(is_read && order.tags.iter().eq(expression.split([' ', ',', '|'])));
     }
-    assert!(!PurgeOrder::takes(expression) || expression.contains('/'));
+    assert!(!PurgeOrder::is_valid_url(expression) || expression.contains('/'));
 }

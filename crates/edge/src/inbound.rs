@@ -1,5 +1,6 @@
 //! A client's request, checked and cleaned. Nothing later sees what is removed here.
 
+use forestall_fleet::POSITION;
 use forestall_headers::NameSet;
 use forestall_policy::fields::{members, remove_named_by_connection};
 use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
@@ -10,7 +11,6 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
 use crate::connection::{Client, Trust};
-use crate::fleet::POSITION;
 use crate::metrics::Counter;
 use crate::reply::Reply;
 use crate::strip::strip_headers;

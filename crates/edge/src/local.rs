@@ -85,7 +85,7 @@ fn count_hop(request: &mut Inbound) -> Option<Reply> {
 
 #[inline(never)]
 fn without_tls(edge: &Edge, request: &Inbound) -> Option<Reply> {
-    let proof = edge.lasting.tls.certificates.http_proof(request.target.path());
+    let proof = edge.lasting.tls.certificates.http_challenge_response(request.target.path());
     proof.map(plain).or_else(|| to_https(request, edge.redirect_port?))
 }
 

@@ -1,19 +1,13 @@
 //! Counters and gauges, each defined once with its description.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use forestall_metrics::Sample;
 use forestall_policy::Time;
 use forestall_site::FilterState;
 use http::StatusCode;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
 
 use crate::edge::Edge;
 use crate::origin;
@@ -54,8 +48,6 @@ counters! {
     FilterFalsePositives "filter_false_positives" "Missing paths that a working filter let pass",
     LogLinesDropped "access_log_dropped_lines" "Lines lost because the log could not keep up",
 }
-
-pub(crate) const MEDIA_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
 /// The upper bounds of the times to a response's head, in microseconds. Each is at most a fifth
 /// above the one before, so a percentile is within 20% wherever in its bucket it lies.
@@ -120,41 +112,9 @@ fn add(cell: &AtomicU64, count: u64) {
     cell.store(cell.load(Relaxed) + count, Relaxed);
 }
 
-/// One figure, as it stood when it was read.
-#[derive(Debug)]
-pub(crate) struct Reading {
-    name: &'static str,
-    pub(crate) help: &'static str,
-    kind: MetricType,
-    pub(crate) label: Option<(&'static str, String)>,
-    pub(crate) value: f64,
-    /// A histogram's bounds and counts. Its `value` is their sum.
-    buckets: Vec<(f64, u64)>,
-}
-
-impl Reading {
-    /// A figure that only rises. Its name gains `forestall_` and `_total`.
-    pub(crate) fn counter(name: &'static str, help: &'static str, value: u64) -> Reading {
-        Reading { kind: MetricType::Counter, ..Reading::gauge(name, help, value) }
-    }
-
-    pub(crate) fn gauge(name: &'static str, help: &'static str, value: u64) -> Reading {
-        Reading::fraction(name, help, value as f64)
-    }
-
-    /// A gauge that need not be whole.
-    pub(crate) fn fraction(name: &'static str, help: &'static str, value: f64) -> Reading {
-        Reading { name, help, kind: MetricType::Gauge, label: None, value, buckets: Vec::new() }
-    }
-
-    pub(crate) fn labelled(self, name: &'static str, value: &str) -> Reading {
-        Reading { label: Some((name, value.to_owned())), ..self }
-    }
-}
-
-/// Reads every figure.
-pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<Reading> {
-    let (counter, gauge) = (Reading::counter, Reading::gauge);
+/// Reads every metric.
+pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<Sample> {
+    let (counter, gauge) = (Sample::counter, Sample::gauge);
     let sum = |cell: &dyn Fn(&Counters) -> &AtomicU64| {
         workers.iter().map(|worker| cell(&worker.counters).load(Relaxed)).sum::<u64>()
     };
@@ -171,11 +131,8 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<R
         "The time to a response's head; 0 if it needed no wait",
         sum(&|all| &all.micros) as f64 / 1e6,
     );
-    let durations = Reading {
-        kind: MetricType::Histogram,
-        buckets: bounds.enumerate().map(bucket).collect(),
-        ..Reading::fraction("request_duration_seconds", help, seconds)
-    };
+    let buckets = bounds.enumerate().map(bucket).collect();
+    let durations = Sample::histogram("request_duration_seconds", help, seconds, buckets);
     let usage = edge.cache.usage();
     let (admission, disk) = (usage.admission, usage.disk);
     let tiers = edge.cache.counts().map(|(name, help, total)| counter(name, help, total));
@@ -191,7 +148,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<R
         gauge("cache_limit_bytes", "Bytes that memory may hold", edge.cache.limits().memory_bytes),
         gauge("cache_entries", "Responses in memory", usage.entries),
         counter("admission_rotations", "Swaps of the two admission filters", admission.rotations),
-        Reading::fraction(
+        Sample::float_gauge(
             "admission_fill",
             "How full admission's primary filter is, from 0 to 1",
             admission.fill,
@@ -217,7 +174,7 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<R
         gauge("connections_limit", "The most connections", edge.connections_max as u64),
         gauge("io_uring_workers", "Workers whose sockets are on io_uring, and not epoll", rings),
         durations,
-        Reading::fraction(
+        Sample::float_gauge(
             "start_time_seconds",
             "When this process started, in Unix time",
             started.0 as f64 / 1e3,
@@ -227,48 +184,18 @@ pub(crate) fn read(edge: &Edge, workers: &[Arc<Worker>], started: Time) -> Vec<R
     counted
         .chain(tiers)
         .chain(others)
-        .chain(edge.deployments.readings())
-        .chain(edge.sets.readings(edge))
+        .chain(edge.deployments.samples())
+        .chain(edge.sets.samples(edge))
         .chain(classes)
-        .chain(origin::readings(&edge.origins))
-        .chain(edge.lasting.readings())
+        .chain(origin::samples(&edge.origins))
+        .chain(edge.lasting.samples())
         .collect()
 }
 
-/// The figures in Prometheus's text format.
-pub(crate) fn encode(mut readings: Vec<Reading>) -> String {
-    readings.sort_by_key(|reading| reading.name);
-    let mut registry = Registry::with_prefix("forestall");
-    registry.register_collector(Box::new(Readings(readings)));
-    let mut output = String::new();
-    prometheus_text::encode(&mut output, &registry).expect("a string takes any text");
-    output
-}
-
-#[derive(Debug)]
-struct Readings(Vec<Reading>);
-
-impl Collector for Readings {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for family in self.0.chunk_by(|a, b| a.name == b.name) {
-            let Reading { name, help, kind, .. } = family[0];
-            let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
-            for Reading { label, value, buckets, .. } in family {
-                let labels = Vec::from_iter(label.clone());
-                let mut metric = encoder.encode_family(&labels)?;
-                match kind {
-                    MetricType::Counter => ConstCounter::new(*value as u64).encode(metric)?,
-                    MetricType::Histogram => {
-                        let count = buckets.iter().map(|(_, count)| count).sum();
-                        metric.encode_histogram::<NoLabelSet>(*value, count, buckets, None)?
-                    }
-                    _ if value.fract() == 0.0 => ConstGauge::new(*value as i64).encode(metric)?,
-                    _ => ConstGauge::new(*value).encode(metric)?,
-                }
-            }
-        }
-        Ok(())
-    }
+/// The samples in Prometheus's text format.
+pub(crate) fn encode(mut samples: Vec<Sample>) -> String {
+    samples.sort_by_key(Sample::name);
+    forestall_metrics::encode("forestall", samples)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderName, Method, StatusCode, Version};
 
-use crate::admin::{PurgeOrder, Purged};
+use crate::admin::{PurgeOrder, Purged, carry_out};
 use crate::connection::Client;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
@@ -81,7 +81,7 @@ pub(crate) fn answer(client: &Arc<Client>, head: Parts) -> Step {
         Err(refusal) => return Step::Now(*refusal),
     };
     // A task of its own, since some applications hang up without waiting for the answer.
-    let purge = tokio::spawn(async move { order.carry_out(client.edge()).await });
+    let purge = tokio::spawn(async move { carry_out(&order, client.edge()).await });
     Step::later(async {
         match purge.await {
             Ok(Ok(Purged { warning: None, .. })) => Reply::refuse(StatusCode::OK, "purged"),

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_cache::{Purge, Receipt};
+use forestall_fleet::ChangeId;
 use forestall_policy::Time;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::edge::{Current, Edge};
-use crate::fleet::Change;
 use crate::throttle::Throttle;
 
 /// The pauses double from the first to the last, which makes 17 minutes in all.
@@ -28,7 +28,7 @@ const CHECK_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub(crate) struct Invalidation {
     receipt: Receipt,
-    shared: Option<Change>,
+    shared: Option<ChangeId>,
 }
 
 /// The writes that an origin may yet commit.
@@ -88,7 +88,7 @@ impl Invalidation {
     pub(crate) async fn written(self, edge: &Edge) {
         let shared = async {
             if let Some((fleet, change)) = edge.fleet.as_ref().zip(self.shared) {
-                fleet.has_saved(change).await;
+                fleet.wait_until_saved(change).await;
             }
         };
         tokio::join!(self.receipt.written(), shared, edge.cache_folders.marked_once());

@@ -2,6 +2,7 @@
 //! they point at a fault in their configuration. **Internal:** this API may change in any release.
 
 mod error;
+pub mod state_file;
 mod text;
 mod token;
 

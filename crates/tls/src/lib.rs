@@ -1,10 +1,14 @@
-//! Which servers Forestall's TLS clients trust. **Internal:** this API may change in any release.
+//! TLS for Forestall's clients and, with the `server` feature, its listeners. **Internal:** this
+//! API may change in any release.
 //!
 //! A server is trusted if its certificate comes from a trusted authority, or if the user's CA file
 //! holds that very certificate. Either way it must be in date and have the server's name. A mistake
-//! here lets a stranger pose as an origin.
+//! here lets an attacker impersonate an origin.
 
+mod client;
 mod pinned;
+#[cfg(feature = "server")]
+pub mod server;
 
 use std::sync::Arc;
 
@@ -20,13 +24,14 @@ use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
+pub use client::{ClientBuilder, ClientError};
 use pinned::Pinned;
 
 /// The certificates that a client trusts.
 #[derive(Debug)]
 pub struct Trust {
     roots: RootCertStore,
-    /// What the user named. A server may show one of these as its own.
+    /// The certificates in the user's CA file. A server may present one of these as its own.
     named: Vec<CertificateDer<'static>>,
     check: Check,
     algorithms: WebPkiSupportedAlgorithms,
@@ -56,7 +61,7 @@ impl Trust {
         Trust { roots, named: ca.unwrap_or_default(), check: Check::Name, algorithms }
     }
 
-    /// Checks only so much.
+    /// Sets how much of a server's certificate is verified.
     #[must_use]
     pub fn checking(self, check: Check) -> Trust {
         Trust { check, ..self }
@@ -67,7 +72,8 @@ impl Trust {
         self.roots.len()
     }
 
-    /// A client's settings, which lack only the choice of a certificate of its own.
+    /// A rustls builder with this verifier. Prefer [`ClientBuilder`], which also reports an empty
+    /// set of roots.
     pub fn into_builder(self) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         ClientConfig::builder_with_provider(Arc::new(default_provider()))
             .with_safe_default_protocol_versions()

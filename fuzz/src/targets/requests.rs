@@ -1,7 +1,7 @@
 //! What a client, a balancer or another edge sends: a head in pieces, a PROXY header, a `BAN`'s
 //! expression, a forwarded address, or a fleet's message. The first byte says which.
 //!
-//! `crates/edge/src/fuzzing.rs` says what must hold for each.
+//! `crates/edge/src/fuzzing.rs` and `crates/fleet/src/fuzzing.rs` say what must hold for each.
 
 use forestall_edge::fuzzing;
 use tokio::net::TcpListener;
@@ -14,7 +14,7 @@ pub(super) const TARGET: Target = Target {
     name: "requests",
     sources: &[
         "edge/src/connection",
-        "edge/src/fleet/message.rs",
+        "fleet/src/message.rs",
         "edge/src/inbound.rs",
         "edge/src/purge_method.rs",
     ],
@@ -58,7 +58,7 @@ fn start() -> Check {
             let text = &String::from_utf8_lossy(rest);
             fuzzing::forwarded_address(text);
             fuzzing::ban(text);
-            fuzzing::fleet_message(text);
+            forestall_fleet::fuzzing::message(text);
         }
         None => {}
     })

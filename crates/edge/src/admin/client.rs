@@ -52,7 +52,7 @@ pub async fn purge(
     let stream = connect(admin).await?;
     let token = token.for_client().map_err(AdminError::Token)?;
     // The edge says what is wrong with a bad one.
-    let patience = PATIENCE + order.wait_time().ok().flatten().unwrap_or_default();
+    let patience = PATIENCE + super::purge::wait_time(order).ok().flatten().unwrap_or_default();
     post(stream, admin, "/purge", Some(&token), order, patience).await
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_cache::{Found, Tier};
+use forestall_fleet::split_url;
 use forestall_policy::admission::Admit;
 use forestall_policy::{Basis, Comparison, Refusal, Reuse, Time, Unfit, bypass};
 use forestall_site::RequestPath;
@@ -15,7 +16,6 @@ use http::{HeaderName, HeaderValue, Request};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::purge::split_url;
 use crate::edge::Edge;
 use crate::inbound::Inbound;
 use crate::present::site::is_read;
@@ -243,8 +243,8 @@ impl Explanation {
             Look::OtherVariant(_) => self.step("stored", "other variants only"),
             _ => self.step("stored", "nothing"),
         }
-        if let Some(doubt) = edge.fleet.as_ref().and_then(|fleet| fleet.doubt()) {
-            self.step("fleet", doubt);
+        if let Some(warning) = edge.fleet.as_ref().and_then(|fleet| fleet.lag_warning()) {
+            self.step("fleet", warning);
         }
         let refusal = query.last_refusal(&edge.cache, false);
         let credential = credentials.first().map_or("credentials", String::as_str);

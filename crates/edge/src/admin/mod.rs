@@ -38,9 +38,11 @@ use crate::server::accept;
 use crate::worker::Worker;
 pub use client::{AdminError, cache_losses, explain, purge};
 pub use explain::{Explanation, Question, Step};
+pub use forestall_fleet::{Confirmations, PurgeOrder};
 pub use forestall_setup::Token;
 pub(crate) use guard::machine_name;
-pub use purge::{Accepted, Confirmations, PurgeOrder, Purged};
+pub(crate) use purge::carry_out;
+pub use purge::{Accepted, Purged};
 
 /// Where the admin port is, unless it is told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -129,8 +131,8 @@ impl Admin {
             ("/healthz", true, _) => Ok(ok(TEXT, "ok\n")),
             ("/metrics", true, _) => {
                 self.prober.refresh(&edge).await;
-                let readings = metrics::read(&edge, &self.workers, self.started);
-                Ok(ok(metrics::MEDIA_TYPE, metrics::encode(readings)))
+                let samples = metrics::read(&edge, &self.workers, self.started);
+                Ok(ok(forestall_metrics::CONTENT_TYPE, metrics::encode(samples)))
             }
             ("/shaping", true, _) => Ok(json(&Shaping::of(&edge.routes))),
             ("/ids", true, _) => Ok(ok(JSON, edge.sets.report(&edge))),
@@ -141,8 +143,8 @@ impl Admin {
             ("/purge", _, true) => {
                 self.authorise(request.headers())?;
                 let mut order = read::<PurgeOrder>(request).await?;
-                order.widen_addresses();
-                let purged = order.carry_out(&self.current.edge()).await?;
+                purge::widen_addresses(&mut order);
+                let purged = carry_out(&order, &self.current.edge()).await?;
                 let is_heard = purged.edges.as_ref().is_none_or(|edges| edges.silent.is_empty());
                 let status = if is_heard { StatusCode::OK } else { StatusCode::GATEWAY_TIMEOUT };
                 Ok(Reply { status, ..json(&purged) })

@@ -5,14 +5,13 @@ use std::num::{NonZeroU8, NonZeroU32};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use async_nats::ServerAddr;
+use forestall_fleet::{Auth, Credentials, FleetSettings, ServerAddr};
 use forestall_setup::Problem;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::reading::List;
 use super::values::{Switch, Timeout};
-use crate::fleet::{Access, Login};
 
 const MAX_LAG: Duration = Duration::from_secs(30);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
@@ -64,66 +63,51 @@ pub(super) struct FleetTable {
     key: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FleetSettings {
-    pub(crate) servers: Vec<ServerAddr>,
-    pub(crate) access: Access,
-    pub(crate) name: String,
-    /// This edge's name, if the operator chose one.
-    edge: Option<String>,
-    pub(crate) max_lag: Duration,
-    pub(crate) forget_after: Duration,
-    pub(crate) share_writes: bool,
-    pub(crate) outbox_dir: Option<PathBuf>,
-    /// These two count only where this edge makes the streams.
-    pub(crate) keep: u32,
-    pub(crate) replicas: u8,
+pub(super) fn settings(
+    placed: &Spanned<FleetTable>,
+    base: &Path,
+) -> Result<FleetSettings, Problem> {
+    let table = placed.get_ref();
+    let replicas = match &table.replicas {
+        Some(count) if count.get_ref().get() > 5 => {
+            return Err(Problem::at(count, "NATS keeps 5 replicas at most; 3 is usual"));
+        }
+        count => count.as_ref().map_or(1, |count| count.get_ref().get()),
+    };
+    let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(MAX_LAG);
+    let forget_after = duration(&table.forget_after, max_lag.max(Duration::from_secs(30)))?;
+    Ok(FleetSettings {
+        servers: servers(&table.nats.get_ref().0).map_err(|why| Problem::at(&table.nats, why))?,
+        auth: table.auth(base).map_err(|why| Problem::at(placed, why))?,
+        name: word(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
+        edge: word(&table.edge, "-_.:")?,
+        max_lag,
+        forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
+        share_writes: table.share_writes.is_none_or(|switch| switch.0),
+        outbox_dir: table.outbox_dir.as_ref().map(|dir| base.join(dir)),
+        keep: table.keep.map_or(KEEP, u32::from),
+        replicas,
+    })
 }
 
-impl FleetSettings {
-    pub(super) fn new(placed: &Spanned<FleetTable>, base: &Path) -> Result<FleetSettings, Problem> {
-        let table = placed.get_ref();
-        let replicas = match &table.replicas {
-            Some(count) if count.get_ref().get() > 5 => {
-                return Err(Problem::at(count, "NATS keeps 5 replicas at most; 3 is usual"));
-            }
-            count => count.as_ref().map_or(1, |count| count.get_ref().get()),
-        };
-        let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(MAX_LAG);
-        let forget_after = duration(&table.forget_after, max_lag.max(Duration::from_secs(30)))?;
-        Ok(FleetSettings {
-            servers: servers(&table.nats.get_ref().0)
-                .map_err(|why| Problem::at(&table.nats, why))?,
-            access: table.access(base).map_err(|why| Problem::at(placed, why))?,
-            name: word(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
-            edge: word(&table.edge, "-_.:")?,
-            max_lag,
-            forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
-            share_writes: table.share_writes.is_none_or(|switch| switch.0),
-            outbox_dir: table.outbox_dir.as_ref().map(|dir| base.join(dir)),
-            keep: table.keep.map_or(KEEP, u32::from),
-            replicas,
-        })
-    }
-
-    /// The name of the edge that listens at `address`. By default, one file serves a whole fleet.
-    pub(crate) fn edge_name(&self, address: SocketAddr) -> String {
-        let usual = || format!("{}:{}", crate::admin::machine_name(), address.port());
-        self.edge.clone().unwrap_or_else(usual)
-    }
+/// The name of the edge that listens at `address`. By default, one file serves a whole fleet.
+pub(crate) fn edge_name(settings: &FleetSettings, address: SocketAddr) -> String {
+    let default = || format!("{}:{}", crate::admin::machine_name(), address.port());
+    settings.edge.clone().unwrap_or_else(default)
 }
 
 impl FleetTable {
-    fn access(&self, base: &Path) -> Result<Access, String> {
+    fn auth(&self, base: &Path) -> Result<Auth, String> {
         let file = |path: &Option<PathBuf>| path.as_ref().map(|path| base.join(path));
         let password = match (&self.user, file(&self.password_file)) {
-            (Some(user), Some(file)) => Some(Login::Password(user.trim().to_owned(), file)),
+            (Some(user), Some(file)) => Some(Credentials::Password(user.trim().to_owned(), file)),
             (None, None) => None,
             _ => return Err("`user` and `password_file` go together; give both".to_owned()),
         };
         let (keys, token) = (file(&self.credentials_file), file(&self.token_file));
-        let mut logins =
-            [keys.map(Login::Keys), token.map(Login::Token), password].into_iter().flatten();
+        let mut logins = [keys.map(Credentials::Keys), token.map(Credentials::Token), password]
+            .into_iter()
+            .flatten();
         let login = logins.next();
         if logins.next().is_some() {
             return Err("give only one of `credentials_file`, `token_file` and `user`".to_owned());
@@ -132,8 +116,9 @@ impl FleetTable {
             return Err("`certificate` and `key` go together; give both".to_owned());
         }
         let identity = file(&self.certificate).zip(file(&self.key));
-        let access = Access { login, ca: file(&self.ca), identity };
-        access.options().map(|_| access)
+        let auth = Auth { credentials: login, ca: file(&self.ca), identity };
+        auth.validate()?;
+        Ok(auth)
     }
 }
 

@@ -101,7 +101,7 @@ pub struct Settings {
     pub(crate) listen: Vec<SocketAddr>,
     pub(crate) admin: AdminPort,
     pub(crate) admin_hosts: Vec<String>,
-    pub(crate) fleet: Option<fleet::FleetSettings>,
+    pub(crate) fleet: Option<forestall_fleet::FleetSettings>,
     pub(crate) workers: usize,
     pub(crate) io_uring: bool,
     pub(crate) cache: cache::CacheSettings,
@@ -200,11 +200,7 @@ impl Settings {
             listen,
             admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
             admin_hosts: take(&mut file.admin_hosts.0).into_iter().map(|host| host.0).collect(),
-            fleet: file
-                .fleet
-                .as_ref()
-                .map(|table| fleet::FleetSettings::new(table, base))
-                .transpose()?,
+            fleet: file.fleet.as_ref().map(|table| fleet::settings(table, base)).transpose()?,
             workers,
             io_uring: file.io_uring.is_none_or(|switch| switch.0),
             cache,

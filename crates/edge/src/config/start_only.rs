@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use forestall_fleet::FleetSettings;
+
 use super::cache::CacheDir;
-use super::fleet::FleetSettings;
 use super::{AdminPort, Settings};
 use crate::admin::Token;
 

@@ -5,6 +5,8 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use forestall_setup::{Problem, read_certificates, state_folder};
+use forestall_tls::server::Challenge::{Http01, TlsAlpn01};
+use forestall_tls::server::{AcmeSettings, CertificateFiles, LETS_ENCRYPT};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -12,7 +14,6 @@ use super::Flags;
 use super::file::File;
 use super::reading::{List, choose, read};
 use super::values::{Address, SiteHost, Switch};
-use crate::tls::CertificateFiles;
 
 /// See [HTTPS](../tls.md).
 #[derive(Debug, Default, Deserialize)]
@@ -73,33 +74,13 @@ pub(crate) struct TlsSettings {
     pub(crate) acme: Option<AcmeSettings>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct AcmeSettings {
-    pub(crate) hosts: Vec<String>,
-    pub(crate) email: Option<String>,
-    pub(crate) challenge: Challenge,
-    pub(crate) directory: String,
-    pub(crate) directory_ca: Option<PathBuf>,
-    pub(crate) dir: PathBuf,
-}
-
-/// How the edge proves that a name is its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Challenge {
-    Handshake,
-    Http,
-}
+/// The value of `challenge`.
+#[derive(Debug)]
+struct Challenge(forestall_tls::server::Challenge);
 
 read! {
     Challenge(text) {
-        choose(text, &[("tls-alpn-01", Challenge::Handshake), ("http-01", Challenge::Http)])
-    }
-}
-
-impl Challenge {
-    /// Where an authority asks.
-    pub(crate) fn port(self) -> u16 {
-        if self == Challenge::Http { 80 } else { 443 }
+        choose(text, &[("tls-alpn-01", TlsAlpn01), ("http-01", Http01)]).map(Challenge)
     }
 }
 
@@ -163,7 +144,7 @@ fn acme(
         None => (file.site.iter().flat_map(|site| &site.get_ref().hosts))
             .flat_map(|hosts| &hosts.get_ref().0)
             .filter(is_plain)
-            .filter(|host| !files.iter().any(|files| files.certificate.covers(&host.0)))
+            .filter(|host| !files.iter().any(|files| files.covers(&host.0)))
             .map(|host| host.0.clone())
             .collect(),
     };
@@ -173,17 +154,17 @@ fn acme(
         return Err(here("no host needs a certificate; list `hosts` here or in a [[site]]"));
     }
     let challenge = match &table.challenge {
-        Some(it) if *it.get_ref() == Challenge::Http && !has_plain_port => {
+        Some(it) if it.get_ref().0 == Http01 && !has_plain_port => {
             return Err(Problem::at(it, "this challenge comes over HTTP; set `listen` to port 80"));
         }
-        chosen => chosen.as_ref().map_or(Challenge::Handshake, |it| *it.get_ref()),
+        chosen => chosen.as_ref().map_or(TlsAlpn01, |it| it.get_ref().0),
     };
     let directory = match &table.directory {
         Some(url) if !url.get_ref().trim().starts_with("https://") => {
             return Err(Problem::at(url, "write the https:// URL of the authority's directory"));
         }
         Some(url) => url.get_ref().trim(),
-        None => instant_acme::LetsEncrypt::Production.url(),
+        None => LETS_ENCRYPT,
     };
     if let Some(email) = table.email.as_ref().filter(|email| !email.get_ref().contains('@')) {
         return Err(Problem::at(email, "write an address such as ops@example.com"));

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use forestall_tcp::Tcp;
+use forestall_tls::server::ACME_PROTOCOL;
 use http::Request;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -28,8 +29,8 @@ use hyper_util::server::conn::auto::Builder;
 use crate::config::limits::Limits;
 use crate::limits::Limit;
 use crate::metrics::Counter;
+use crate::pipeline;
 use crate::worker::Counted;
-use crate::{pipeline, tls};
 pub(crate) use activity::Activity;
 pub(crate) use client::{Client, Peer, Trust};
 use socket::{Socket, Stream};
@@ -105,7 +106,7 @@ async fn talk(activity: &Arc<Activity>, arrival: Arrival) -> Option<()> {
         worker.counters.count(Counter::TlsHandshakes);
         match stream.get_ref().1.alpn_protocol() {
             // The handshake was the whole proof (RFC 8737 §3).
-            Some(tls::ACME_PROTOCOL) => return None,
+            Some(ACME_PROTOCOL) => return None,
             protocol => is_http2 = protocol == Some(b"h2"),
         }
         Stream::Tls(Box::new(stream))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forestall_cache::Flights;
+use forestall_metrics::Sample;
 use forestall_policy::queues::{Hits, Queues};
 use forestall_site::{Gating, Patience, SiteName, Storage};
 use http::StatusCode;
@@ -22,7 +23,6 @@ use crate::StartError;
 use crate::config::deployment::{self, Naming};
 use crate::edge::Edge;
 use crate::inbound::Inbound;
-use crate::metrics::Reading;
 use crate::present::site::host_name;
 use crate::reply::Reply;
 use crate::throttle::Throttle;
@@ -91,17 +91,17 @@ impl Deployments {
         }
     }
 
-    pub(crate) fn readings(&self) -> Vec<Reading> {
+    pub(crate) fn samples(&self) -> Vec<Sample> {
         let counter =
-            |name, help, count: &AtomicU64| Reading::counter(name, help, count.load(Relaxed));
+            |name, help, count: &AtomicU64| Sample::counter(name, help, count.load(Relaxed));
         let sites = self.stores.iter().map(|store| store.sites.len() as u64).sum();
         vec![
             counter("deployment_looks", "Looks at which deployment is live", &self.looks),
             counter("deployment_look_errors", "Looks at a store that failed", &self.failed_looks),
             counter("deployment_loads", "Times that a filter and rules were loaded", &self.loads),
             counter("site_listings", "Times that a store's sites were listed", &self.listings),
-            Reading::gauge("sites", "Deployed sites that are loaded", sites),
-            Reading::gauge(
+            Sample::gauge("sites", "Deployed sites that are loaded", sites),
+            Sample::gauge(
                 "sites_bytes",
                 "Bytes in sites' filters and rules, with loads under way",
                 self.held.lock().bytes() + self.room.bytes(),

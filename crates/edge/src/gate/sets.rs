@@ -1,12 +1,12 @@
 //! All of an edge's sets, and their figures.
 
+use forestall_metrics::Sample;
 use serde_json::{Map, json};
 
 use super::set::{Count, Set};
 use crate::StartError;
 use crate::config::ids::SetSettings;
 use crate::edge::Edge;
-use crate::metrics::Reading;
 
 /// Each count's metric, which is `id_` and its key at `/ids`.
 const COUNTS: [(Count, &str, &str); 9] = [
@@ -43,31 +43,27 @@ impl Sets {
         self.0.iter().filter(|set| trouble(set, edge).is_some()).count()
     }
 
-    pub(crate) fn readings(&self, edge: &Edge) -> Vec<Reading> {
+    pub(crate) fn samples(&self, edge: &Edge) -> Vec<Sample> {
         let of_set = |set: &Set| {
             let (status, is_gating) = (set.reader.status(), trouble(set, edge).is_none());
             let counts =
-                COUNTS.map(|(what, name, help)| Reading::counter(name, help, set.total(what)));
+                COUNTS.map(|(what, name, help)| Sample::counter(name, help, set.total(what)));
             let others = [
-                Reading::gauge(
+                Sample::gauge(
                     "id_claiming",
                     "1 while the set may call ids absent",
                     is_gating.into(),
                 ),
-                Reading::gauge("id_filter_bytes", "The filter's size", status.filter_bytes as u64),
-                Reading::counter(
-                    "id_downloads",
-                    "Snapshots that were downloaded",
-                    status.downloads,
-                ),
-                Reading::counter(
+                Sample::gauge("id_filter_bytes", "The filter's size", status.filter_bytes as u64),
+                Sample::counter("id_downloads", "Snapshots that were downloaded", status.downloads),
+                Sample::counter(
                     "id_feed_failures",
                     "Polls and downloads that failed",
                     status.failures,
                 ),
             ];
             let all = counts.into_iter().chain(others);
-            all.map(|reading| reading.labelled("set", &set.name)).collect::<Vec<_>>()
+            all.map(|sample| sample.labelled("set", &set.name)).collect::<Vec<_>>()
         };
         self.0.iter().flat_map(of_set).collect()
     }

@@ -5,6 +5,7 @@ mod rate;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytesize::ByteSize;
+use forestall_metrics::Sample;
 use forestall_policy::fields::members;
 use http::header::{CONNECTION, RETRY_AFTER, TRANSFER_ENCODING};
 use http::request::Parts;
@@ -12,7 +13,6 @@ use http::{HeaderValue, StatusCode, Version};
 use hyper::body::{Body as _, Incoming};
 
 use crate::connection::Client;
-use crate::metrics::Reading;
 use crate::reply::Reply;
 use crate::route::Route;
 pub(crate) use rate::RateLimit;
@@ -56,10 +56,10 @@ impl Refusals {
         self.0[limit as usize].fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading> {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = Sample> {
         let help = "Requests and connections that met a limit";
         LABELS.iter().zip(&self.0).map(move |(label, count)| {
-            Reading::counter("limit_refusals", help, count.load(Relaxed)).labelled("limit", label)
+            Sample::counter("limit_refusals", help, count.load(Relaxed)).labelled("limit", label)
         })
     }
 }

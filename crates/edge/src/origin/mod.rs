@@ -40,7 +40,7 @@ pub(crate) use login::Logins;
 use pool::{Lease, Pool, Sender};
 pub(crate) use probe::Prober;
 use server::Server;
-pub(crate) use status::readings;
+pub(crate) use status::samples;
 pub(crate) use upload::Upload;
 
 /// RFC 9112 §7.2

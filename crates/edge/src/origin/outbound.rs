@@ -1,11 +1,11 @@
 //! The request as an origin sees it.
 
+use forestall_fleet::POSITION;
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
 
 use super::Way;
 use crate::body::Body;
-use crate::fleet::POSITION;
 use crate::inbound::{Inbound, X_FORWARDED_FOR, X_FORWARDED_PROTO};
 use crate::strip::strip_headers;
 

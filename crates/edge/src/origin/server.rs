@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_tcp::Tcp;
-use forestall_tls::Trust;
+use forestall_tls::ClientBuilder;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -137,13 +137,6 @@ async fn handshake(
 
 /// Trusts the certificates in `ca`, or else the system's.
 fn tls_config(ca: Option<Vec<CertificateDer<'static>>>) -> Result<Arc<ClientConfig>, String> {
-    let trust = Trust::new(ca);
-    if trust.count() == 0 {
-        return Err("no trusted certificate was found; install the system's \
-                    ca-certificates, or set `origin_ca` on the route"
-            .to_owned());
-    }
-    let mut config = trust.into_builder().with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+    let config = ClientBuilder::new(ca).alpn(&[b"http/1.1"]).build();
+    config.map(Arc::new).map_err(|error| format!("{error}, or set `origin_ca` on the route"))
 }

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use forestall_metrics::Sample;
 use http::StatusCode;
 use parking_lot::Mutex;
 
 use super::server::Server;
 use super::{Failure, Origin};
 use crate::connection::Client;
-use crate::metrics::{Counter, Reading};
+use crate::metrics::Counter;
 use crate::throttle::Throttle;
 
 #[derive(Debug, Default)]
@@ -160,27 +161,27 @@ impl Origin {
 }
 
 /// A server that several origins have is listed once.
-pub(crate) fn readings(origins: &[Arc<Origin>]) -> Vec<Reading> {
+pub(crate) fn samples(origins: &[Arc<Origin>]) -> Vec<Sample> {
     let mut by_url = BTreeMap::<_, Vec<_>>::new();
     for server in origins.iter().flat_map(|origin| &origin.servers) {
         by_url.entry(server.url.to_string()).or_default().push(server);
     }
-    let mut readings = Vec::new();
+    let mut samples = Vec::new();
     for (url, servers) in by_url {
         let is_up = servers.iter().all(|server| server.status.is_up());
         let pools = servers.iter().flat_map(|server| &server.pools);
         let active = pools.map(|pool| u64::from(pool.active.load(Relaxed))).sum();
         let errors = servers.iter().map(|server| server.status.consecutive_5xx.load(Relaxed));
         let of_server = [
-            Reading::gauge("origin_up", "1 while a server is up", is_up.into()),
-            Reading::gauge("origin_requests_active", "Open requests to a server", active),
-            Reading::gauge(
+            Sample::gauge("origin_up", "1 while a server is up", is_up.into()),
+            Sample::gauge("origin_requests_active", "Open requests to a server", active),
+            Sample::gauge(
                 "origin_consecutive_5xx",
                 "How many of a server's latest answers in a row were 5xx",
                 errors.max().unwrap_or(0),
             ),
         ];
-        readings.extend(of_server.map(|reading| reading.labelled("origin", &url)));
+        samples.extend(of_server.map(|sample| sample.labelled("origin", &url)));
     }
-    readings
+    samples
 }

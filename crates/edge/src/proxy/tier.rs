@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use forestall_cache::Found;
+use forestall_fleet::POSITION;
 use forestall_policy::fields::members;
 use forestall_policy::update::is_for_us;
 use http::{HeaderName, HeaderValue};
@@ -11,7 +12,6 @@ use twox_hash::XxHash3_64;
 
 use super::{Trip, past_the_cache};
 use crate::connection::{Client, Trust};
-use crate::fleet::POSITION;
 use crate::inbound::Inbound;
 use crate::reply::{Reason, Reply, Step};
 
@@ -27,13 +27,14 @@ pub(super) fn answer_child(
     body: Incoming,
 ) -> Step {
     let ahead = client.edge().fleet.clone().zip(request.headers.remove(POSITION));
-    let Some((fleet, position)) = ahead.filter(|(fleet, position)| !fleet.has_reached(position))
+    let Some((fleet, position)) =
+        ahead.filter(|(fleet, position)| !fleet.has_reached(position.as_bytes()))
     else {
         return super::answer_anyone(client, route, origin, request, body);
     };
     let client = Arc::clone(client);
     Step::later(async move {
-        if fleet.reaches(&position).await {
+        if fleet.reaches(position.as_bytes()).await {
             super::answer_anyone(&client, route, origin, request, body).finish().await
         } else {
             past_the_cache(client, route, origin, request, body, Reason::Bypass).await

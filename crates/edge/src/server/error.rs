@@ -24,6 +24,8 @@ pub enum StartError {
     #[error("cannot reach {0} securely: {1}")]
     Tls(String, String),
     #[error(transparent)]
+    TlsServer(#[from] forestall_tls::server::Error),
+    #[error(transparent)]
     Strip(#[from] forestall_headers::Error),
     #[error("{0}")]
     Source(String),

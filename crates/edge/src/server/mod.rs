@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use forestall_cache::Recoder;
+use forestall_tls::server::{Acme, AcmeSettings};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{mpsc, oneshot};
@@ -18,10 +19,8 @@ use crate::access_log::{self, AccessLog};
 use crate::admin::{self, Admin};
 use crate::cache_effects::Shaping;
 use crate::cache_folders::{CacheFolders, Service};
-use crate::config::tls::AcmeSettings;
 use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
 use crate::edge::{Current, Edge, Lasting};
-use crate::tls::Acme;
 use crate::worker::Worker;
 use crate::{Clock, DiskTier, tiers, writes};
 pub use error::StartError;
@@ -201,7 +200,7 @@ impl Server {
         }
         if let Some(fleet) = edge.fleet.clone() {
             let current = Arc::clone(&self.current);
-            control.spawn(async move { fleet.run(move || current.edge()).await });
+            control.spawn(async move { fleet.run(&*current).await });
         }
         control.spawn(upkeep::sweep(Arc::clone(&edge.cache)));
         control.spawn(Arc::clone(&edge.cache_folders).keep_marking());
@@ -213,13 +212,14 @@ impl Server {
         let (control, edge) = (&self.control.handle, self.current.edge());
         let certificates = &edge.lasting.tls.certificates;
         self.chores.clear();
-        certificates.shelve(&edge.certificate_files);
-        certificates.keep_issued(edge.acme.as_ref().map_or(&[], |acme| &acme.hosts));
+        certificates.set_files(&edge.certificate_files);
+        certificates.retain_issued(edge.acme.as_ref().map_or(&[], |acme| &acme.hosts));
         acme.iter_mut().for_each(|acme| acme.install(certificates));
         let (open, way) = (std::mem::take(&mut self.listeners), (&self.current, &self.handoffs));
         self.listeners = listeners::carry_out(ports, open, control, way);
         self.chores = upkeep::start(&edge, control);
-        let new = acme.map(|acme| Task::spawn(control, acme.run(Arc::clone(&edge.lasting))));
+        let new = acme
+            .map(|acme| Task::spawn(control, upkeep::run_acme(acme, Arc::clone(&edge.lasting))));
         self.acme = edge.acme.clone().zip(new.or(self.acme.take().map(|(_, task)| task)));
     }
 }

@@ -1,15 +1,16 @@
 //! The chores that run on the control thread, beside the workers.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use forestall_cache::Cache;
+use forestall_tls::server::{Acme, watch_files};
 use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
 
-use crate::edge::Edge;
-use crate::{gate, tls};
+use crate::edge::{Edge, Lasting};
+use crate::gate;
 
 /// Work that ends when this is dropped.
 #[derive(Debug)]
@@ -30,7 +31,7 @@ impl Drop for Task {
 /// Starts the chores of one configuration.
 pub(super) fn start(edge: &Arc<Edge>, control: &Handle) -> Vec<Task> {
     let certificates = Arc::clone(&edge.lasting.tls.certificates);
-    let files = tls::watch_files(edge.certificate_files.clone(), certificates);
+    let files = watch_files(edge.certificate_files.clone(), certificates);
     let origins = edge.origins.iter().map(|it| Task::spawn(control, Arc::clone(it).look_after()));
     let others = [
         Task::spawn(control, files),
@@ -38,6 +39,12 @@ pub(super) fn start(edge: &Arc<Edge>, control: &Handle) -> Vec<Task> {
         Task::spawn(control, forget_clients(Arc::clone(edge))),
     ];
     origins.chain(others).collect()
+}
+
+/// Orders and renews certificates until it is dropped.
+pub(super) async fn run_acme(acme: Acme, lasting: Arc<Lasting>) {
+    let now = || UNIX_EPOCH + Duration::from_millis(lasting.clock.now().0);
+    acme.run(&lasting.tls.certificates, now, || lasting.count_certificate_failure()).await;
 }
 
 /// Frees a configuration that a reload has replaced, once its last request is over. That can mean

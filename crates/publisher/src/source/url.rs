@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use forestall_setup::{decode_text, read_certificates};
-use forestall_tls::Trust;
+use forestall_tls::ClientBuilder;
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 
@@ -90,7 +90,7 @@ impl ServerUrl {
             Some(path) => Some(read_certificates(&database.base.join(path))?),
             None => None,
         };
-        Ok(Some(Arc::new(Trust::new(ca).into_builder().with_no_client_auth())))
+        Ok(Some(Arc::new(ClientBuilder::new(ca).build().map_err(|error| error.to_string())?)))
     }
 }
 

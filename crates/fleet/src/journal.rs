@@ -1,7 +1,7 @@
 //! Keeps the outbox on disk, so that a restart or a kill loses no purge (`spec/fleet.md`).
 //!
-//! A thread appends each purge as it comes. Once a second it syncs the file, or writes it anew
-//! without what NATS has stored since. A purge that is sent twice does no harm.
+//! A thread appends each purge as it arrives. Once a second it syncs the file, or rewrites it
+//! without the purges that NATS has stored since. Sending a purge twice is harmless.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -11,107 +11,111 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use forestall_setup::state_file;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::link::PATIENCE;
-use super::message::Message;
-use super::outbox::{Change, Outbox, Unsaved};
-use crate::admin::PurgeOrder;
-use crate::config::fleet::FleetSettings;
-use crate::state_file;
+use crate::FleetSettings;
+use crate::PurgeOrder;
+use crate::connection::NATS_TIMEOUT;
+use crate::message::Message;
+use crate::outbox::{ChangeId, Outbox, Unsaved};
 
 const VERSION: u32 = 1;
 const EXTENSION: &str = "jsonl";
-const SYNC_PAUSE: Duration = Duration::from_secs(1);
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a write's response waits for its purge to reach the kernel.
-const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     outbox: Arc<Outbox>,
     progress: watch::Receiver<Progress>,
 }
 
-/// A file's first line, which says whose purges follow.
+/// A file's first line, which identifies the edge that wrote it.
 #[derive(Debug, Deserialize, Serialize)]
-pub(super) struct Owner {
+pub(crate) struct FileHeader {
     version: u32,
     fleet: String,
     edge: String,
     servers: Vec<String>,
 }
 
-/// The newest change that survives the death of the process, and a power cut.
+/// The newest change that would survive a process crash (`written`) and a power cut (`synced`).
 #[derive(Clone, Copy, Debug, Default)]
 struct Progress {
-    written: Change,
-    synced: Change,
+    written: ChangeId,
+    synced: ChangeId,
     is_failing: bool,
 }
 
-/// The thread's side.
+/// The state of the journal's thread.
 struct Writer {
     outbox: Arc<Outbox>,
-    owner: Owner,
+    header: FileHeader,
     path: PathBuf,
-    /// Locked for as long as it is open. `None` after an error, until it has been written anew.
+    /// Locked while it is open. `None` after an error, until the file has been rewritten.
     file: Option<File>,
-    /// The files of earlier runs, which go once ours has their purges.
+    /// The files of earlier runs. They are deleted once this run's file holds their purges.
     adopted: Vec<(PathBuf, File)>,
     progress: watch::Sender<Progress>,
 }
 
 impl Journal {
-    /// Puts what earlier runs left in `dir` into the outbox, and keeps that there from now on.
-    pub(super) fn start(
+    /// Loads the purges that earlier runs left in `dir` into the outbox, and starts the thread that
+    /// saves the outbox there.
+    pub(crate) fn start(
         dir: Option<PathBuf>,
-        owner: Owner,
+        header: FileHeader,
         run: &str,
         outbox: &Arc<Outbox>,
     ) -> Journal {
         let (sender, progress) = watch::channel(Progress::default());
-        let spawned =
-            dir.ok_or(io::Error::other("this user has no state folder")).and_then(|dir| {
+        let spawned = match dir {
+            Some(dir) => {
                 let writer = Writer {
-                    adopted: adopt(&dir, &owner, outbox),
+                    adopted: adopt(&dir, &header, outbox),
                     outbox: Arc::clone(outbox),
-                    owner,
+                    header,
                     path: dir.join(run).with_extension(EXTENSION),
                     file: None,
                     progress: sender,
                 };
                 thread::Builder::new().name("outbox".to_owned()).spawn(|| writer.run())
-            });
+            }
+            None => Err(io::Error::other("this user has no state folder")),
+        };
         if let Err(error) = spawned {
             warn_unsaved(&error.to_string());
         }
         Journal { outbox: Arc::clone(outbox), progress }
     }
 
-    pub(super) async fn written(&self, change: Change) {
-        self.wait_for(WRITE_PATIENCE, |progress| progress.written >= change).await;
+    pub(crate) async fn written(&self, change: ChangeId) {
+        self.wait_for(WRITE_TIMEOUT, |progress| progress.written >= change).await;
     }
 
-    /// Whether the change would survive a power cut, after a wait for that.
-    pub(super) async fn synced(&self, change: Change) -> bool {
-        self.wait_for(PATIENCE, |progress| progress.synced >= change).await
+    /// Waits, with a timeout, until the change would survive a power cut. Returns whether it would.
+    pub(crate) async fn synced(&self, change: ChangeId) -> bool {
+        self.wait_for(NATS_TIMEOUT, |progress| progress.synced >= change).await
     }
 
-    /// Writes what is left, and says whether that worked.
-    pub(super) async fn close(&self) -> bool {
+    /// Writes the remaining purges, and returns whether that succeeded.
+    pub(crate) async fn close(&self) -> bool {
         self.outbox.close_journal();
         let mut progress = self.progress.clone();
-        let ended = timeout(PATIENCE, async { while progress.changed().await.is_ok() {} }).await;
+        let ended =
+            timeout(NATS_TIMEOUT, async { while progress.changed().await.is_ok() {} }).await;
         let last = *self.progress.borrow();
-        ended.is_ok() && !last.is_failing && last.synced > Change::default()
+        ended.is_ok() && !last.is_failing && last.synced > ChangeId::default()
     }
 
-    async fn wait_for(&self, patience: Duration, holds: impl Fn(&Progress) -> bool) -> bool {
+    async fn wait_for(&self, limit: Duration, is_done: impl Fn(&Progress) -> bool) -> bool {
         let mut progress = self.progress.clone();
-        let _ = timeout(patience, progress.wait_for(|it| holds(it) || it.is_failing)).await;
-        holds(&self.progress.borrow())
+        let _ = timeout(limit, progress.wait_for(|it| is_done(it) || it.is_failing)).await;
+        is_done(&self.progress.borrow())
     }
 }
 
@@ -121,10 +125,10 @@ impl Drop for Journal {
     }
 }
 
-impl Owner {
-    pub(super) fn new(settings: &FleetSettings, edge: &str) -> Owner {
+impl FileHeader {
+    pub(crate) fn new(settings: &FleetSettings, edge: &str) -> FileHeader {
         let servers = settings.servers.iter().map(|it| format!("{}:{}", it.host(), it.port()));
-        Owner {
+        FileHeader {
             version: VERSION,
             fleet: settings.name.clone(),
             edge: edge.to_owned(),
@@ -132,8 +136,9 @@ impl Owner {
         }
     }
 
-    /// A container gets a new name with each start, and NATS may have moved. Seldom do both change.
-    fn succeeds(&self, earlier: &Owner) -> bool {
+    /// Whether this edge should send the purges in an earlier run's file. A container gets a new
+    /// name at each start and NATS may move, but both rarely change together.
+    fn may_adopt(&self, earlier: &FileHeader) -> bool {
         let shares_a_server = self.servers.iter().any(|server| earlier.servers.contains(server));
         self.fleet == earlier.fleet && (self.edge == earlier.edge || shares_a_server)
     }
@@ -142,13 +147,14 @@ impl Owner {
 impl Writer {
     fn run(mut self) {
         let outcome = self.rewrite();
-        self.report(outcome, Change::default(), true);
+        self.report(outcome, ChangeId::default(), true);
         let mut last_sync = Instant::now();
         let mut has_shrunk = false;
         loop {
-            let unsaved = self.outbox.take_unsaved(SYNC_PAUSE.saturating_sub(last_sync.elapsed()));
+            let unsaved =
+                self.outbox.take_unsaved(SYNC_INTERVAL.saturating_sub(last_sync.elapsed()));
             has_shrunk |= unsaved.has_shrunk;
-            let is_due = unsaved.is_closed || last_sync.elapsed() >= SYNC_PAUSE;
+            let is_due = unsaved.is_closed || last_sync.elapsed() >= SYNC_INTERVAL;
             if unsaved.has_overflowed || (is_due && (has_shrunk || self.file.is_none())) {
                 let outcome = self.rewrite();
                 self.report(outcome, unsaved.newest, true);
@@ -182,7 +188,7 @@ impl Writer {
         let file = state_file::replace(&self.path, |file| {
             file.try_lock()?;
             let mut output = BufWriter::new(file);
-            serde_json::to_writer(&mut output, &self.owner)?;
+            serde_json::to_writer(&mut output, &self.header)?;
             output.write_all(b"\n")?;
             for payload in self.outbox.snapshot() {
                 output.write_all(&payload)?;
@@ -197,7 +203,7 @@ impl Writer {
         Ok(())
     }
 
-    fn report(&mut self, outcome: io::Result<()>, newest: Change, is_synced: bool) {
+    fn report(&mut self, outcome: io::Result<()>, newest: ChangeId, is_synced: bool) {
         let before = *self.progress.borrow();
         let progress = match outcome {
             Ok(()) => {
@@ -223,44 +229,44 @@ fn warn_unsaved(why: &str) {
     );
 }
 
-/// Posts the purges in each file that no running edge has, and returns those files, locked.
-fn adopt(dir: &Path, owner: &Owner, outbox: &Outbox) -> Vec<(PathBuf, File)> {
+/// Queues the purges in each file that no running edge has locked. Returns those files, locked.
+fn adopt(dir: &Path, header: &FileHeader, outbox: &Outbox) -> Vec<(PathBuf, File)> {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION));
     let adopt_one = |path: PathBuf| {
         let mut file = File::open(&path).ok()?;
         file.try_lock().ok()?;
-        // A running edge may have put a new file in this one's place since we opened it.
+        // A running edge may have replaced the file since we opened it.
         if fs::metadata(&path).ok()?.ino() != file.metadata().ok()?.ino() {
             return None;
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-        let earlier = lines.next().and_then(|line| serde_json::from_slice::<Owner>(line).ok());
-        if earlier.as_ref().is_some_and(|earlier| !owner.succeeds(earlier)) {
+        let earlier = lines.next().and_then(|line| serde_json::from_slice::<FileHeader>(line).ok());
+        if earlier.as_ref().is_some_and(|earlier| !header.may_adopt(earlier)) {
             return None;
         }
-        let is_known = earlier.is_some_and(|earlier| earlier.version == VERSION);
-        if !is_known || !post_lines(lines, outbox) {
+        let is_supported = earlier.is_some_and(|earlier| earlier.version == VERSION);
+        if !is_supported || !push_lines(lines, outbox) {
             tracing::error!("{} cannot be read; the fleet will purge everything", path.display());
-            outbox.post(&PurgeOrder { all: true, ..PurgeOrder::default() });
+            outbox.push(&PurgeOrder { all: true, ..PurgeOrder::default() });
         }
         Some((path, file))
     };
     paths.filter_map(adopt_one).collect()
 }
 
-/// `false` if a line is damaged.
-fn post_lines<'a>(lines: impl Iterator<Item = &'a [u8]>, outbox: &Outbox) -> bool {
-    // A last line without its end was still being written, so nobody was told that it was saved.
+/// Queues the purge on each line. Returns `false` if a line is damaged.
+fn push_lines<'a>(lines: impl Iterator<Item = &'a [u8]>, outbox: &Outbox) -> bool {
+    // A last line with no newline was still being written, so it was never reported as saved.
     for line in lines.filter(|line| line.ends_with(b"\n")) {
         let Ok(mut message) = Message::decode(line) else { return false };
         let order = message.take_order();
         if !order.all && order.prefixes.is_empty() && order.tags.is_empty() {
-            outbox.post_write(order.urls.into_iter(), order.soft);
+            outbox.push_write(order.urls.into_iter(), order.soft);
         } else {
-            outbox.post(&order);
+            outbox.push(&order);
         }
     }
     true
@@ -269,10 +275,15 @@ fn post_lines<'a>(lines: impl Iterator<Item = &'a [u8]>, outbox: &Outbox) -> boo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::VECTORS;
+    use crate::VECTORS;
 
-    fn owner(fleet: &str, edge: &str, server: &str) -> Owner {
-        Owner { version: 1, fleet: fleet.into(), edge: edge.into(), servers: vec![server.into()] }
+    fn header(fleet: &str, edge: &str, server: &str) -> FileHeader {
+        FileHeader {
+            version: 1,
+            fleet: fleet.into(),
+            edge: edge.into(),
+            servers: vec![server.into()],
+        }
     }
 
     fn sample() -> String {
@@ -280,11 +291,11 @@ mod tests {
     }
 
     /// What an edge would send, having found a file with `text`.
-    fn adopted(text: &str, owner: &Owner) -> Vec<String> {
+    fn adopted(text: &str, header: &FileHeader) -> Vec<String> {
         let dir = tempfile::tempdir().expect("a folder");
         fs::write(dir.path().join("earlier.jsonl"), text).expect("a file");
         let outbox = Outbox::default();
-        adopt(dir.path(), owner, &outbox);
+        adopt(dir.path(), header, &outbox);
         let orders = outbox.snapshot().into_iter();
         let orders = orders.map(|it| Message::decode(&it).expect("a message").take_order());
         let names = |order: PurgeOrder| match order.all {
@@ -298,21 +309,21 @@ mod tests {
     fn a_file_of_version_1_is_sent_by_its_edge_or_by_another_on_the_same_nats() {
         let all = ["product-7", "http://shop.example/products/7"];
 
-        assert_eq!(adopted(&sample(), &owner("default", "edge-1:443", "moved:4222")), all);
-        assert_eq!(adopted(&sample(), &owner("default", "renamed:443", "nats-1:4222")), all);
-        assert!(adopted(&sample(), &owner("default", "other:443", "other:4222")).is_empty());
-        assert!(adopted(&sample(), &owner("staging", "edge-1:443", "nats-1:4222")).is_empty());
+        assert_eq!(adopted(&sample(), &header("default", "edge-1:443", "moved:4222")), all);
+        assert_eq!(adopted(&sample(), &header("default", "renamed:443", "nats-1:4222")), all);
+        assert!(adopted(&sample(), &header("default", "other:443", "other:4222")).is_empty());
+        assert!(adopted(&sample(), &header("staging", "edge-1:443", "nats-1:4222")).is_empty());
     }
 
     #[test]
     fn a_torn_end_is_passed_over_and_other_damage_purges_everything() {
-        let owner = owner("default", "edge-1:443", "nats-1:4222");
+        let header = header("default", "edge-1:443", "nats-1:4222");
         let sample = sample();
 
-        assert_eq!(adopted(&sample[..sample.len() - 9], &owner), ["product-7"]);
-        assert_eq!(adopted(&sample.replace("\"tags\"", "\0\0\0"), &owner), ["everything"]);
-        assert_eq!(adopted(&sample.replacen(":1,", ":2,", 1), &owner), ["everything"]);
-        assert_eq!(adopted(&sample[1..], &owner), ["everything"]);
+        assert_eq!(adopted(&sample[..sample.len() - 9], &header), ["product-7"]);
+        assert_eq!(adopted(&sample.replace("\"tags\"", "\0\0\0"), &header), ["everything"]);
+        assert_eq!(adopted(&sample.replacen(":1,", ":2,", 1), &header), ["everything"]);
+        assert_eq!(adopted(&sample[1..], &header), ["everything"]);
     }
 
     #[tokio::test]
@@ -320,11 +331,11 @@ mod tests {
         let dir = tempfile::tempdir().expect("a folder");
         let start = |run| {
             let outbox = Arc::new(Outbox::default());
-            let owner = owner("default", "a", "nats:4222");
-            (Journal::start(Some(dir.path().to_owned()), owner, run, &outbox), outbox)
+            let header = header("default", "a", "nats:4222");
+            (Journal::start(Some(dir.path().to_owned()), header, run, &outbox), outbox)
         };
         let (first, outbox) = start("first");
-        let change = outbox.post_write(["http://a.test/".to_owned()].into_iter(), false);
+        let change = outbox.push_write(["http://a.test/".to_owned()].into_iter(), false);
         assert!(first.synced(change).await);
 
         let (second, outbox) = start("second");

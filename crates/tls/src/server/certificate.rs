@@ -1,9 +1,9 @@
-//! A certificate with its key, and what it says of itself.
+//! A certificate chain with its key, DNS names and validity period.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use forestall_policy::Time;
 use forestall_setup::{read_certificates, read_private_key};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,16 +12,16 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::time::ASN1Time;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Certificate {
+pub(super) struct Certificate {
     pub(super) key: Arc<CertifiedKey>,
     /// In lower case. Each may begin with `*.`.
     pub(super) names: Vec<String>,
-    not_before: Time,
-    pub(super) not_after: Time,
+    not_before: SystemTime,
+    pub(super) not_after: SystemTime,
 }
 
 impl Certificate {
-    /// Reads two PEM files, which may be one and the same.
+    /// Reads the chain and the key from PEM files. Both may be in the same file.
     pub(super) fn read(chain: &Path, key: &Path) -> Result<Certificate, String> {
         Certificate::new(read_certificates(chain)?, read_private_key(key)?)
             .map_err(|why| format!("{} with {}: {why}", chain.display(), key.display()))
@@ -37,34 +37,38 @@ impl Certificate {
                 .to_owned(),
             other => format!("{other}; use an X.509 v3 certificate with an RSA or ECDSA key"),
         })?;
-        let own = key.end_entity_cert().map_err(|error| error.to_string())?;
-        let (_, own) = x509_parser::parse_x509_certificate(own)
+        let leaf = key.end_entity_cert().map_err(|error| error.to_string())?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf)
             .map_err(|error| format!("the certificate cannot be read: {error}; get a new one"))?;
-        let listed = own.subject_alternative_name().ok().flatten();
-        let listed = listed.iter().flat_map(|listed| &listed.value.general_names);
-        let names = listed.filter_map(|name| match name {
-            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-            _ => None,
-        });
-        let time = |time: ASN1Time| Time(time.timestamp().max(0) as u64 * 1000);
-        let (not_before, not_after) = (own.validity().not_before, own.validity().not_after);
-        let (names, not_before, not_after) = (names.collect(), time(not_before), time(not_after));
+        let mut names = Vec::new();
+        if let Ok(Some(extension)) = leaf.subject_alternative_name() {
+            for name in &extension.value.general_names {
+                if let GeneralName::DNSName(name) = name {
+                    names.push(name.to_ascii_lowercase());
+                }
+            }
+        }
+        let time =
+            |time: ASN1Time| UNIX_EPOCH + Duration::from_secs(time.timestamp().max(0) as u64);
+        let not_before = time(leaf.validity().not_before);
+        let not_after = time(leaf.validity().not_after);
         Ok(Certificate { names, not_before, not_after, key: Arc::new(key) })
     }
 
-    /// For people.
+    /// Its first DNS name, for logs and metrics.
     pub(super) fn name(&self) -> &str {
         self.names.first().map_or("unnamed", String::as_str)
     }
 
-    pub(crate) fn covers(&self, host: &str) -> bool {
+    pub(super) fn covers(&self, host: &str) -> bool {
         let parent = host.find('.').map(|at| &host[at..]);
         let is_wildcard_for = |name: &str| parent.is_some() && name.strip_prefix('*') == parent;
         self.names.iter().any(|name| name == host || is_wildcard_for(name))
     }
 
-    /// When two thirds of its life are over.
-    pub(super) fn renewal_time(&self) -> Time {
-        self.not_before + self.not_after.since(self.not_before) * 2 / 3
+    /// When two thirds of its lifetime have passed.
+    pub(super) fn renewal_time(&self) -> SystemTime {
+        let lifetime = self.not_after.duration_since(self.not_before).unwrap_or_default();
+        self.not_before + lifetime * 2 / 3
     }
 }

@@ -1,7 +1,7 @@
-//! A place in the stream of purges, and the file that keeps it beside the cache.
+//! A position in the stream of purges, and the file that saves it beside the cache.
 //!
-//! A sequence number alone would not do. A stream that is made anew counts from 1 again, and one
-//! that loses its end gives the same numbers to other purges.
+//! A sequence number alone is not enough. A recreated stream counts from 1 again, and a stream that
+//! loses its newest messages reuses their numbers.
 
 use std::cmp::Ordering;
 use std::path::Path;
@@ -12,33 +12,33 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 const FILE: &str = "fleet";
-const DRAFT: &str = "fleet.new";
+const TEMP_FILE: &str = "fleet.new";
 
-/// Every purge of one stream, up to one of them.
+/// Identifies one purge in one stream. An edge at this position has applied it and all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(into = "String", try_from = "String")]
-pub(super) struct Position {
-    /// When the stream was made. Both times are NATS's, in nanoseconds since 1970.
-    pub(super) stream: u64,
-    pub(super) sequence: u64,
-    /// When that purge was stored, or 0 if the stream could no longer say.
-    pub(super) stored: u64,
+pub(crate) struct Position {
+    /// When the stream was created. Both times are by NATS's clock, in nanoseconds since 1970.
+    pub(crate) stream: u64,
+    pub(crate) sequence: u64,
+    /// When the purge was stored, or 0 if the stream no longer had it.
+    pub(crate) stored: u64,
 }
 
-/// What a stream holds.
+/// The range of purges that a stream holds.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
-    pub(super) first: u64,
-    pub(super) last: Position,
-    /// Somebody has deleted purges from its middle or its end.
-    pub(super) has_holes: bool,
+pub(crate) struct StreamRange {
+    pub(crate) first: u64,
+    pub(crate) last: Position,
+    /// Purges were deleted from its middle or its end.
+    pub(crate) has_holes: bool,
 }
 
 /// Why an edge cannot know which purges it has missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Break {
+pub(crate) enum Discontinuity {
     #[error("the stream of purges was made anew")]
-    Remade,
+    Recreated,
     #[error("the stream has lost purges that this edge had applied")]
     Rewound,
     #[error("the stream no longer has purges that this edge missed")]
@@ -46,46 +46,52 @@ pub(super) enum Break {
 }
 
 impl Position {
-    /// Whether an edge that is here has applied all that one at `other` has.
-    pub(super) fn covers(self, other: Position) -> bool {
+    /// Whether an edge at this position has applied every purge that an edge at `other` has.
+    pub(crate) fn covers(self, other: Position) -> bool {
         self.stream == other.stream
             && self.sequence >= other.sequence
             && (self.stored >= other.stored || self.stored == 0)
     }
 
-    /// Whether these are different purges under one number.
-    pub(super) fn contradicts(self, other: Position) -> bool {
+    /// Whether these are different purges with the same sequence number.
+    pub(crate) fn contradicts(self, other: Position) -> bool {
         self.sequence == other.sequence
             && self.stored != other.stored
             && self.stored.min(other.stored) > 0
     }
 
-    /// Whether reading on from here gives every purge since.
-    pub(super) fn leads_into(self, Extent { first, last, has_holes }: Extent) -> Result<(), Break> {
+    /// Checks that the stream still has every purge after this position.
+    pub(crate) fn check_resumable(
+        self,
+        StreamRange { first, last, has_holes }: StreamRange,
+    ) -> Result<(), Discontinuity> {
         match self.sequence.cmp(&last.sequence) {
-            _ if self.stream != last.stream => Err(Break::Remade),
-            Ordering::Greater => Err(Break::Rewound),
-            Ordering::Equal if self.contradicts(last) => Err(Break::Rewound),
-            Ordering::Less if first > self.sequence + 1 || has_holes => Err(Break::Missed),
+            _ if self.stream != last.stream => Err(Discontinuity::Recreated),
+            Ordering::Greater => Err(Discontinuity::Rewound),
+            Ordering::Equal if self.contradicts(last) => Err(Discontinuity::Rewound),
+            Ordering::Less if first > self.sequence + 1 || has_holes => Err(Discontinuity::Missed),
             _ => Ok(()),
         }
     }
 
-    /// What was saved in a disk tier's folder. Anything doubtful counts as nothing.
-    pub(super) fn load(tier: &Path) -> Option<Position> {
+    /// Reads the position saved in a disk tier's folder. A damaged file counts as missing.
+    pub(crate) fn load(tier: &Path) -> Option<Position> {
         let text = fs::read_to_string(tier.join(FILE)).ok()?;
         let position: Position = text.split(' ').next()?.parse().ok()?;
-        (position.sealed() == text).then_some(position)
+        if position.with_checksum() != text {
+            return None;
+        }
+        Some(position)
     }
 
-    /// The tier must have synced the purges. This file need not be, since an older or a damaged
-    /// one only purges more.
-    pub(super) fn save(self, tier: &Path) -> io::Result<()> {
-        fs::write(tier.join(DRAFT), self.sealed())?;
-        fs::rename(tier.join(DRAFT), tier.join(FILE))
+    /// Call this only after the tier has synced the purges. The file itself is not synced, since an
+    /// old or damaged one only causes extra purging.
+    pub(crate) fn save(self, tier: &Path) -> io::Result<()> {
+        fs::write(tier.join(TEMP_FILE), self.with_checksum())?;
+        fs::rename(tier.join(TEMP_FILE), tier.join(FILE))
     }
 
-    fn sealed(self) -> String {
+    fn with_checksum(self) -> String {
         let text = self.to_string();
         format!("{text} {:016x}\n", XxHash64::oneshot(0, text.as_bytes()))
     }
@@ -128,7 +134,7 @@ impl TryFrom<String> for Position {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::VECTORS;
+    use crate::VECTORS;
 
     fn at(sequence: u64, stored: u64) -> Position {
         Position { stream: 7, sequence, stored }
@@ -136,19 +142,19 @@ mod tests {
 
     #[test]
     fn an_edge_reads_on_only_if_the_stream_has_all_that_it_missed() {
-        let holds = |first, last| Extent { first, last, has_holes: false };
-        for (extent, outcome) in [
+        let holds = |first, last| StreamRange { first, last, has_holes: false };
+        for (range, outcome) in [
             (holds(1, at(10, 100)), Ok(())),
             (holds(11, at(10, 0)), Ok(())),
             (holds(11, at(20, 200)), Ok(())),
-            (holds(12, at(20, 200)), Err(Break::Missed)),
-            (holds(12, at(11, 0)), Err(Break::Missed)),
-            (Extent { has_holes: true, ..holds(1, at(20, 200)) }, Err(Break::Missed)),
-            (holds(1, at(9, 90)), Err(Break::Rewound)),
-            (holds(1, at(10, 101)), Err(Break::Rewound)),
-            (holds(1, Position { stream: 8, ..at(10, 100) }), Err(Break::Remade)),
+            (holds(12, at(20, 200)), Err(Discontinuity::Missed)),
+            (holds(12, at(11, 0)), Err(Discontinuity::Missed)),
+            (StreamRange { has_holes: true, ..holds(1, at(20, 200)) }, Err(Discontinuity::Missed)),
+            (holds(1, at(9, 90)), Err(Discontinuity::Rewound)),
+            (holds(1, at(10, 101)), Err(Discontinuity::Rewound)),
+            (holds(1, Position { stream: 8, ..at(10, 100) }), Err(Discontinuity::Recreated)),
         ] {
-            assert_eq!(at(10, 100).leads_into(extent), outcome, "{extent:?}");
+            assert_eq!(at(10, 100).check_resumable(range), outcome, "{range:?}");
         }
     }
 
@@ -163,20 +169,20 @@ mod tests {
     #[test]
     fn the_saved_file_of_version_1_opens_and_no_damaged_one_does() {
         let tier = tempfile::tempdir().expect("a folder");
-        let sound = fs::read(Path::new(VECTORS).join("position")).expect("the vector");
+        let intact = fs::read(Path::new(VECTORS).join("position")).expect("the vector");
         let load = |bytes: &[u8]| {
             fs::write(tier.path().join(FILE), bytes).expect("a file");
             Position::load(tier.path())
         };
 
-        let position = load(&sound).expect("it opens");
+        let position = load(&intact).expect("it opens");
         assert_eq!(position.sequence, 42);
-        for at in 0..sound.len() {
-            let mut flipped = sound.clone();
+        for at in 0..intact.len() {
+            let mut flipped = intact.clone();
             flipped[at] ^= 1;
-            assert_eq!((load(&flipped), load(&sound[..at])), (None, None), "byte {at}");
+            assert_eq!((load(&flipped), load(&intact[..at])), (None, None), "byte {at}");
         }
         position.save(tier.path()).expect("it is saved");
-        assert_eq!(fs::read(tier.path().join(FILE)).expect("the file"), sound);
+        assert_eq!(fs::read(tier.path().join(FILE)).expect("the file"), intact);
     }
 }

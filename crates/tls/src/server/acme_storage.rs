@@ -5,49 +5,53 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use forestall_setup::state_file;
 use instant_acme::AccountCredentials;
 
 use super::Certificate;
-use crate::state_file;
 
 const FORMAT: &str = "v1";
 const ACCOUNT_FILE: &str = "account.json";
 
-/// One authority's part of the folder.
+/// The subfolder for one certificate authority.
 #[derive(Debug)]
-pub(super) struct Vault(PathBuf);
+pub(super) struct AcmeStorage(PathBuf);
 
-impl Vault {
-    /// Without a folder that can be written, each start would spend the authority's rate limit.
-    pub(super) fn open(dir: &Path, directory_url: &str) -> io::Result<Vault> {
+impl AcmeStorage {
+    /// Fails if the folder is not writable. Otherwise every start would order new certificates, and
+    /// use up the authority's rate limit.
+    pub(super) fn open(dir: &Path, directory_url: &str) -> io::Result<AcmeStorage> {
         let address = directory_url.trim_start_matches("https://");
         let name = address.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         let path = dir.join(FORMAT).join(name);
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         rustix::fs::access(&path, rustix::fs::Access::WRITE_OK)?;
-        Ok(Vault(path))
+        Ok(AcmeStorage(path))
     }
 
     pub(super) fn account(&self) -> Option<AccountCredentials> {
         serde_json::from_slice(&fs::read(self.0.join(ACCOUNT_FILE)).ok()?).ok()
     }
 
-    pub(super) fn keep_account(&self, account: &AccountCredentials) -> io::Result<()> {
+    pub(super) fn save_account(&self, account: &AccountCredentials) -> io::Result<()> {
         self.write(ACCOUNT_FILE, &serde_json::to_vec(account)?)
     }
 
-    pub(super) fn forget_account(&self) {
+    pub(super) fn remove_account(&self) {
         let _ = fs::remove_file(self.0.join(ACCOUNT_FILE));
     }
 
-    /// One that is damaged is as good as none: it is ordered again.
+    /// A damaged file counts as missing, so the certificate is ordered again.
     pub(super) fn certificate(&self, host: &str) -> Option<Certificate> {
-        let path = Some(self.0.join(format!("{host}.pem"))).filter(|path| path.exists())?;
+        let path = self.0.join(format!("{host}.pem"));
+        if !path.exists() {
+            return None;
+        }
         Certificate::read(&path, &path).inspect_err(|why| tracing::warn!("{why}")).ok()
     }
 
-    /// `pem` has the key and the chain, so that the two can never be of different orders.
-    pub(super) fn keep_certificate(&self, host: &str, pem: &str) -> io::Result<()> {
+    /// `pem` holds both the key and the chain, so a crash cannot leave a mismatched pair.
+    pub(super) fn save_certificate(&self, host: &str, pem: &str) -> io::Result<()> {
         self.write(&format!("{host}.pem"), pem.as_bytes())
     }
 
@@ -63,9 +67,9 @@ mod tests {
     #[test]
     fn format_1_opens() {
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/acme");
-        let vault = Vault(fixture.join("v1/localhost-39005-dir"));
+        let storage = AcmeStorage(fixture.join("v1/localhost-39005-dir"));
 
-        assert!(vault.account().is_some());
-        assert!(vault.certificate("localhost").is_some_and(|found| found.covers("localhost")));
+        assert!(storage.account().is_some());
+        assert!(storage.certificate("localhost").is_some_and(|found| found.covers("localhost")));
     }
 }

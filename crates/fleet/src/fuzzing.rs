@@ -1,10 +1,10 @@
 //! What must hold for any message from the fleet.
 
-use super::message::Message;
-use super::position::{Extent, Position};
+use crate::message::Message;
+use crate::position::{Position, StreamRange};
 
-/// A purge that is passed on names what it did when it came, and a position reads back the same.
-pub fn fleet_message(text: &str) {
+/// Panics unless purges and positions survive being encoded and decoded again.
+pub fn message(text: &str) {
     if let Ok(mut message) = Message::decode(text.as_bytes()) {
         assert_eq!(Message::decode(&message.encode()).as_ref(), Ok(&message));
         let mut order = message.take_order();
@@ -16,7 +16,7 @@ pub fn fleet_message(text: &str) {
     }
     if let Ok(position) = text.parse::<Position>() {
         assert_eq!(position.to_string().parse(), Ok(position));
-        let extent = Extent { first: 1, last: position, has_holes: false };
-        assert!(position.covers(position) && position.leads_into(extent).is_ok());
+        let range = StreamRange { first: 1, last: position, has_holes: false };
+        assert!(position.covers(position) && position.check_resumable(range).is_ok());
     }
 }

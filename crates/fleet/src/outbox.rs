@@ -1,7 +1,7 @@
-//! This edge's purges, until NATS has stored them.
+//! Queues this edge's purges until NATS has stored them.
 //!
-//! Applications seldom send a purge again, so none is dropped. Where they cannot all be kept, one
-//! purge of everything takes their place. The journal keeps a copy on disk.
+//! Applications rarely retry a purge, so none is dropped. If the queue overflows, one purge of
+//! everything replaces its contents. The journal keeps a copy on disk.
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -14,93 +14,101 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::{Batch, Pace};
-use super::link::{Link, Trouble};
-use super::message::Message;
-use super::position::Position;
-use crate::admin::PurgeOrder;
+use crate::PurgeOrder;
+use crate::batch::{Batch, Pacer};
+use crate::connection::{Connection, ConnectionError};
+use crate::message::Message;
+use crate::position::Position;
 
 /// About 100,000 purges of one URL each.
-pub(super) const BYTES_MAX: usize = 16 << 20;
+pub(crate) const BYTES_MAX: usize = 16 << 20;
 const IN_FLIGHT_MAX: usize = 256;
 
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     edge_name: String,
     queue: Mutex<Queue>,
     arrived: Notify,
     write_arrived: Notify,
     wake_journal: Condvar,
-    pace: Mutex<Pace>,
-    /// Who waits for which message to come back on the stream.
+    pacer: Mutex<Pacer>,
+    /// Callers that wait for the stream to deliver their message, by message id.
     waiting: Mutex<HashMap<String, oneshot::Sender<Position>>>,
-    pub(super) published: AtomicU64,
+    pub(crate) published: AtomicU64,
 }
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// Each has a number, by which it is struck off.
+    /// Each is numbered, so that it can be removed once NATS has stored it.
     messages: VecDeque<(u64, Bytes)>,
-    numbered: u64,
+    last_number: u64,
     bytes: usize,
     /// Writes that are in no message yet.
     batch: Batch,
     unsaved: Unsaved,
 }
 
-/// Counts what has been put in the outbox, so that one can wait for the journal to have it.
+/// Numbers an addition to the outbox, so that a caller can wait until it is saved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Change(u64);
+pub struct ChangeId(u64);
 
-/// What has happened since the journal last looked.
+/// The changes that the journal has not yet taken.
 #[derive(Debug, Default)]
-pub(super) struct Unsaved {
+pub(crate) struct Unsaved {
     /// Messages to append, each with a line feed.
-    pub(super) lines: Vec<u8>,
-    pub(super) newest: Change,
-    /// Too much came to keep in `lines`, so the journal must be written anew.
-    pub(super) has_overflowed: bool,
+    pub(crate) lines: Vec<u8>,
+    pub(crate) newest: ChangeId,
+    /// `lines` overflowed, so the journal must be rewritten.
+    pub(crate) has_overflowed: bool,
     /// NATS has stored some messages, which the journal need not keep.
-    pub(super) has_shrunk: bool,
-    pub(super) is_closed: bool,
+    pub(crate) has_shrunk: bool,
+    pub(crate) is_closed: bool,
 }
 
-/// The wait for a purge to come back on the stream, and so to be on its way to every edge.
+/// A queued purge. `delivered` resolves when the stream delivers it back to this edge, which proves
+/// that every edge will get it.
 #[derive(Debug)]
-pub(super) struct Echo<'a> {
+pub(crate) struct PendingPurge<'a> {
     outbox: &'a Outbox,
     id: String,
-    pub(super) heard: oneshot::Receiver<Position>,
-    pub(super) change: Change,
+    pub(crate) delivered: oneshot::Receiver<Position>,
+    pub(crate) change: ChangeId,
 }
 
 impl Outbox {
-    pub(super) fn new(edge_name: &str) -> Outbox {
+    pub(crate) fn new(edge_name: &str) -> Outbox {
         Outbox { edge_name: edge_name.to_owned(), ..Outbox::default() }
     }
 
-    pub(super) fn post(&self, order: &PurgeOrder) -> Echo<'_> {
+    pub(crate) fn push(&self, order: &PurgeOrder) -> PendingPurge<'_> {
         let messages = Message::split(order, &self.edge_name);
         let id = messages.last().expect("there is at least one").id.clone();
         let payloads: Vec<_> = messages.iter().map(Message::encode).collect();
-        let (tell, heard) = oneshot::channel();
-        self.waiting.lock().insert(id.clone(), tell);
+        let (sender, delivered) = oneshot::channel();
+        self.waiting.lock().insert(id.clone(), sender);
 
         let mut queue = self.queue.lock();
-        // First, so that an edge that confirms this purge has the earlier writes too.
+        // Flush first, so that an edge that confirms this purge has the earlier writes too.
         self.flush(&mut queue);
-        payloads.iter().for_each(|payload| queue.unsaved.add(payload));
+        for payload in &payloads {
+            queue.unsaved.add(payload);
+        }
         self.enqueue(&mut queue, payloads);
         self.wake_journal.notify_one();
-        Echo { outbox: self, id, heard, change: queue.unsaved.newest }
+        PendingPurge { outbox: self, id, delivered, change: queue.unsaved.newest }
     }
 
     /// Adds the URLs that a write has made stale to the next batch.
-    pub(super) fn post_write(&self, urls: impl Iterator<Item = String>, soft: bool) -> Change {
+    pub(crate) fn push_write(&self, urls: impl Iterator<Item = String>, soft: bool) -> ChangeId {
         let mut queue = self.queue.lock();
-        let urls: Vec<_> = urls.filter(|url| queue.batch.add(url, soft)).collect();
-        if !urls.is_empty() {
-            queue.unsaved.add(&Message::of_urls(urls, soft).encode());
+        let mut added = Vec::new();
+        for url in urls {
+            if queue.batch.add(&url, soft) {
+                added.push(url);
+            }
+        }
+        if !added.is_empty() {
+            queue.unsaved.add(&Message::of_urls(added, soft).encode());
             self.wake_journal.notify_one();
             self.write_arrived.notify_one();
         }
@@ -110,21 +118,24 @@ impl Outbox {
         queue.unsaved.newest
     }
 
-    /// Makes messages of the batch now.
-    pub(super) fn flush_writes(&self) {
+    /// Queues the current batch now.
+    pub(crate) fn flush_writes(&self) {
         self.flush(&mut self.queue.lock());
     }
 
-    /// Makes messages of the batch at the fleet's pace, and at least every `pause_max`. Without a
-    /// link this does not run, so a URL that is written again and again waits only once.
-    pub(super) async fn keep_flushing(&self, pause_max: Duration) -> Result<Infallible, Trouble> {
+    /// Queues the batch after each of the pacer's delays, and at least every `delay_max`. This runs
+    /// only while connected, so during an outage a URL that is written repeatedly is queued once.
+    pub(crate) async fn keep_flushing(
+        &self,
+        delay_max: Duration,
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             self.flush_writes();
             let flushed = Instant::now();
-            self.pace.lock().restart();
+            self.pacer.lock().restart();
             loop {
-                // The pause grows as other edges are heard from.
-                let due = flushed + self.pace.lock().pause().min(pause_max);
+                // The delay grows as messages from other edges arrive.
+                let due = flushed + self.pacer.lock().delay().min(delay_max);
                 if Instant::now() < due {
                     sleep_until(due).await;
                 } else if self.queue.lock().batch.is_empty() {
@@ -136,9 +147,9 @@ impl Outbox {
         }
     }
 
-    /// The stream has brought a message from this sender.
-    pub(super) fn heard_from(&self, sender: &str) {
-        self.pace.lock().heard_from(sender);
+    /// Records that the stream delivered a message from `sender`.
+    pub(crate) fn record_sender(&self, sender: &str) {
+        self.pacer.lock().record_sender(sender);
     }
 
     fn flush(&self, queue: &mut Queue) {
@@ -158,57 +169,60 @@ impl Outbox {
             queue.unsaved.has_overflowed = true;
             let everything = PurgeOrder { all: true, ..PurgeOrder::default() };
             let everything = Message::split(&everything, &self.edge_name);
-            // Somebody may wait for the last one to come back.
+            // Keep the last message, since a caller may be waiting for its delivery.
             payloads = everything.iter().map(Message::encode).chain(payloads.pop()).collect();
         }
         for payload in payloads {
-            queue.numbered += 1;
+            queue.last_number += 1;
             queue.bytes += payload.len();
-            queue.messages.push_back((queue.numbered, payload));
+            queue.messages.push_back((queue.last_number, payload));
         }
         self.arrived.notify_one();
     }
 
-    /// Waits up to `patience` for something that the journal must do at once.
-    pub(super) fn take_unsaved(&self, patience: Duration) -> Unsaved {
+    /// Takes the unsaved changes, after waiting up to `timeout` for there to be any.
+    pub(crate) fn take_unsaved(&self, timeout: Duration) -> Unsaved {
         let mut queue = self.queue.lock();
         let is_idle = |queue: &mut Queue| {
             let unsaved = &queue.unsaved;
             unsaved.lines.is_empty() && !unsaved.has_overflowed && !unsaved.is_closed
         };
-        self.wake_journal.wait_while_for(&mut queue, is_idle, patience);
+        self.wake_journal.wait_while_for(&mut queue, is_idle, timeout);
         let next = Unsaved { newest: queue.unsaved.newest, ..Unsaved::default() };
         std::mem::replace(&mut queue.unsaved, next)
     }
 
-    /// All that NATS does not have yet.
-    pub(super) fn snapshot(&self) -> Vec<Bytes> {
+    /// Every message that NATS has not stored yet.
+    pub(crate) fn snapshot(&self) -> Vec<Bytes> {
         let queue = self.queue.lock();
         let messages = queue.messages.iter().map(|(_, payload)| payload.clone());
         messages.chain(queue.batch.encode(&self.edge_name)).collect()
     }
 
-    pub(super) fn close_journal(&self) {
+    pub(crate) fn close_journal(&self) {
         self.queue.lock().unsaved.is_closed = true;
         self.wake_journal.notify_one();
     }
 
-    /// The stream has brought the message `id`, and this edge has applied it.
-    pub(super) fn came_back(&self, id: &str, position: Position) {
-        if let Some(tell) = self.waiting.lock().remove(id) {
-            let _ = tell.send(position);
+    /// Wakes the caller that waits for message `id`, which this edge has received and applied.
+    pub(crate) fn mark_delivered(&self, id: &str, position: Position) {
+        if let Some(sender) = self.waiting.lock().remove(id) {
+            let _ = sender.send(position);
         }
     }
 
-    /// The messages that wait. A batch of writes counts as one.
-    pub(super) fn len(&self) -> usize {
+    /// The number of unsent messages. A batch of writes counts as one.
+    pub(crate) fn len(&self) -> usize {
         let queue = self.queue.lock();
         queue.messages.len() + usize::from(!queue.batch.is_empty())
     }
 
-    /// Publishes for as long as the link lasts. What was in doubt then is sent again on the next,
-    /// since a purge can be repeated.
-    pub(super) async fn send(&self, link: &Link) -> Result<Infallible, Trouble> {
+    /// Publishes until the connection fails. Unacknowledged messages are sent again on the next
+    /// connection, since repeating a purge is harmless.
+    pub(crate) async fn send(
+        &self,
+        connection: &Connection,
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             let batch =
                 Vec::from_iter(self.queue.lock().messages.iter().take(IN_FLIGHT_MAX).cloned());
@@ -216,7 +230,9 @@ impl Outbox {
                 self.arrived.notified().await;
                 continue;
             };
-            let store = |(_, payload)| link.store(&link.purges_subject, fitted(payload, link));
+            let store = |(_, payload)| {
+                connection.store(&connection.purges_subject, fit_to_limit(payload, connection))
+            };
             let count = try_join_all(batch.into_iter().map(store)).await?.len();
             self.published.fetch_add(count as u64, Relaxed);
             let mut queue = self.queue.lock();
@@ -240,16 +256,17 @@ impl Unsaved {
     }
 }
 
-/// A message that NATS would never take must not hold up all that follow.
-fn fitted(payload: Bytes, link: &Link) -> Bytes {
-    if payload.len() <= link.payload_bytes_max() {
+/// Replaces a message that is too large for NATS with a purge of everything, so that it does not
+/// block the queue.
+fn fit_to_limit(payload: Bytes, connection: &Connection) -> Bytes {
+    if payload.len() <= connection.payload_bytes_max() {
         return payload;
     }
     tracing::error!("a purge is longer than NATS allows; the fleet will purge everything instead");
-    Message::decode(&payload).expect("we wrote it").widened().encode()
+    Message::decode(&payload).expect("we wrote it").into_purge_all().encode()
 }
 
-impl Drop for Echo<'_> {
+impl Drop for PendingPurge<'_> {
     fn drop(&mut self) {
         self.outbox.waiting.lock().remove(&self.id);
     }
@@ -266,7 +283,7 @@ mod tests {
             PurgeOrder { tags: vec!["t".repeat(1 << 20)], soft: true, ..Default::default() };
 
         for _ in 0..17 {
-            outbox.post(&order);
+            outbox.push(&order);
         }
 
         let first = Message::decode(&outbox.queue.lock().messages[0].1);
@@ -279,10 +296,10 @@ mod tests {
     fn writes_share_a_message_and_go_before_a_later_purge() {
         let outbox = Outbox::default();
         for write in 0..1000 {
-            outbox.post_write([format!("http://a.test/{}", write % 10)].into_iter(), false);
+            outbox.push_write([format!("http://a.test/{}", write % 10)].into_iter(), false);
         }
 
-        outbox.post(&PurgeOrder { tags: vec!["t".into()], ..Default::default() });
+        outbox.push(&PurgeOrder { tags: vec!["t".into()], ..Default::default() });
 
         let read = |payload: &Bytes| Message::decode(payload).expect("a message").take_order();
         let orders: Vec<_> = outbox.snapshot().iter().map(read).collect();

@@ -1,23 +1,23 @@
-//! A purge as it travels (`spec/fleet.md`).
+//! The wire format of a purge (`spec/fleet.md`).
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::admin::PurgeOrder;
+use crate::PurgeOrder;
 
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
 /// Far below the 1 MiB that NATS takes by default, and above the longest URL.
-pub(super) const NAMES_BYTES_MAX: usize = 64 << 10;
+pub(crate) const NAMES_BYTES_MAX: usize = 64 << 10;
 
-/// Unknown fields are passed over, so a later release can add some that purge nothing.
+/// Unknown fields are ignored, so a later release can add fields that do not affect what is purged.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Message {
+pub(crate) struct Message {
     version: u32,
-    /// By which its sender knows it again.
-    pub(super) id: String,
-    pub(super) from: String,
+    /// Lets the sender recognise the message when the stream delivers it.
+    pub(crate) id: String,
+    pub(crate) from: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     urls: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -26,13 +26,13 @@ pub(super) struct Message {
     tags: Vec<String>,
     all: bool,
     soft: bool,
-    /// Somebody waits for each edge to say that it has applied this.
-    pub(super) confirm: bool,
+    /// The sender is waiting for every edge to confirm this purge.
+    pub(crate) confirm: bool,
 }
 
 impl Message {
-    /// The messages that together say what `order` does. There is at least one.
-    pub(super) fn split(order: &PurgeOrder, from: &str) -> Vec<Message> {
+    /// Splits `order` into messages that NATS accepts. Returns at least one.
+    pub(crate) fn split(order: &PurgeOrder, from: &str) -> Vec<Message> {
         type List = fn(&mut Message) -> &mut Vec<String>;
         let blank = || Message {
             version: VERSION,
@@ -41,13 +41,15 @@ impl Message {
             soft: order.soft,
             ..Message::default()
         };
-        // Each tag by itself: a string of many may be too long for NATS, and blanks name nothing.
+        // Split tag lists: a whole list may be too long for NATS, and empty tags must be dropped.
         let lists: [(Vec<&str>, List); 3] = [
             (order.urls.iter().map(String::as_str).collect(), |message| &mut message.urls),
             (order.prefixes.iter().map(String::as_str).collect(), |message| &mut message.prefixes),
             (order.each_tag().collect(), |message| &mut message.tags),
         ];
-        let (mut messages, mut last, mut bytes) = (Vec::new(), blank(), 0);
+        let mut messages = Vec::new();
+        let mut last = blank();
+        let mut bytes = 0;
         for (names, list) in lists {
             for name in names {
                 if bytes > NAMES_BYTES_MAX {
@@ -63,20 +65,20 @@ impl Message {
     }
 
     /// A write's URLs, as the journal keeps them until they are in a batch.
-    pub(super) fn of_urls(urls: Vec<String>, soft: bool) -> Message {
+    pub(crate) fn of_urls(urls: Vec<String>, soft: bool) -> Message {
         Message { version: VERSION, urls, soft, ..Message::default() }
     }
 
-    /// What stands in for a message that cannot be sent.
-    pub(super) fn widened(self) -> Message {
+    /// A purge of everything, to replace a message that cannot be sent.
+    pub(crate) fn into_purge_all(self) -> Message {
         Message { urls: Vec::new(), prefixes: Vec::new(), tags: Vec::new(), all: true, ..self }
     }
 
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         serde_json::to_vec(self).expect("plain strings").into()
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<Message, String> {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Message, String> {
         let message: Message = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         match message.version {
             VERSION => Ok(message),
@@ -86,17 +88,22 @@ impl Message {
     }
 
     /// Moves out what is to be purged.
-    pub(super) fn take_order(&mut self) -> PurgeOrder {
-        let [urls, prefixes, tags] =
-            [&mut self.urls, &mut self.prefixes, &mut self.tags].map(std::mem::take);
-        PurgeOrder { urls, prefixes, tags, all: self.all, soft: self.soft, ..PurgeOrder::default() }
+    pub(crate) fn take_order(&mut self) -> PurgeOrder {
+        PurgeOrder {
+            urls: std::mem::take(&mut self.urls),
+            prefixes: std::mem::take(&mut self.prefixes),
+            tags: std::mem::take(&mut self.tags),
+            all: self.all,
+            soft: self.soft,
+            ..PurgeOrder::default()
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::VECTORS;
+    use crate::VECTORS;
 
     #[test]
     fn a_message_of_version_1_is_read_and_others_are_refused() {

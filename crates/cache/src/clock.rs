@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use forestall_policy::Time;
 
-/// The system's clock, or one that a test moves by hand. Time-outs never use it.
+/// The system's clock, or one that a test moves by hand. Timeouts never use it.
 #[derive(Clone, Debug, Default)]
 pub struct Clock(Option<Arc<AtomicU64>>);
 

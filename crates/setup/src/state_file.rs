@@ -1,15 +1,14 @@
-//! Replaces a small private file, so that a reader or a power cut finds the old one or the new.
+//! Replaces a small private file atomically: a reader, or a restart after a power cut, finds either
+//! the old contents or the new.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-/// Makes the folder if need be, and returns the new file, open at its end.
-pub(crate) fn replace(
-    path: &Path,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<File> {
+/// Replaces `path` with what `fill` writes, creating the folder if needed. Returns the new file,
+/// open at its end.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<File> {
     let dir = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     // Edges may share the folder.

@@ -1,0 +1,150 @@
+//! The server side of TLS: accepts handshakes, and picks a certificate by the client's SNI name.
+//! Certificates come from the operator's files or from ACME.
+
+mod acme;
+mod acme_storage;
+mod certificate;
+mod files;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use arc_swap::ArcSwap;
+use parking_lot::RwLock;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{Accept, TlsAcceptor};
+
+pub use acme::{Acme, AcmeSettings, Challenge, LETS_ENCRYPT};
+use certificate::Certificate;
+pub use files::{CertificateFiles, watch_files};
+
+/// The ALPN protocol of a `tls-alpn-01` challenge (RFC 8737 §6.2).
+pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+/// Accepts TLS handshakes. Keep it across reloads, so that clients can resume their sessions.
+#[derive(Debug)]
+pub struct Acceptor {
+    config: Arc<ServerConfig>,
+    /// The certificates that it presents.
+    pub certificates: Arc<CertStore>,
+}
+
+/// Every certificate that a handshake can use.
+#[derive(Debug, Default)]
+pub struct CertStore {
+    from_files: ArcSwap<FileCerts>,
+    issued: RwLock<HashMap<String, Certificate>>,
+    /// For pending ACME challenges: `tls-alpn-01` certificates by host, and `http-01` responses by
+    /// token.
+    alpn_challenges: RwLock<HashMap<String, Arc<CertifiedKey>>>,
+    http_challenges: RwLock<HashMap<String, String>>,
+}
+
+#[derive(Debug, Default)]
+struct FileCerts {
+    /// The first is the default, for clients that send no name or an unknown one.
+    all: Vec<Certificate>,
+    /// Indexes into `all`. The key for `*.example.com` is `.example.com`.
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+/// Why the server side of TLS could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// rustls refused the configuration.
+    #[error("cannot set TLS up: {0}")]
+    Setup(rustls::Error),
+    /// The ACME folder cannot be created or written.
+    #[error("cannot keep certificates in {}: {error}; set `dir` under [tls.acme]", dir.display())]
+    AcmeStorage {
+        /// The folder.
+        dir: PathBuf,
+        /// What went wrong.
+        error: io::Error,
+    },
+}
+
+impl Acceptor {
+    /// An acceptor with no certificates yet.
+    pub fn new() -> Result<Acceptor, Error> {
+        let certificates = Arc::<CertStore>::default();
+        let builder = ServerConfig::builder_with_provider(default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().map_err(Error::Setup)?;
+        let mut config =
+            builder.with_no_client_auth().with_cert_resolver(Arc::clone(&certificates) as _);
+        let protocols: [&[u8]; 4] = [b"h2", b"http/1.1", b"http/1.0", ACME_PROTOCOL];
+        config.alpn_protocols = protocols.map(Vec::from).into();
+        config.ticketer = Ticketer::new().map_err(Error::Setup)?;
+        Ok(Acceptor { config: config.into(), certificates })
+    }
+
+    /// Starts the handshake with a client.
+    pub fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> Accept<S> {
+        TlsAcceptor::from(Arc::clone(&self.config)).accept(stream)
+    }
+}
+
+impl CertStore {
+    /// Replaces the certificates that come from files.
+    pub fn set_files(&self, files: &[CertificateFiles]) {
+        let all: Vec<_> = files.iter().map(|files| files.certificate.clone()).collect();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (at, certificate) in all.iter().enumerate() {
+            for name in &certificate.names {
+                by_name.entry(name.trim_start_matches('*').to_owned()).or_default().push(at);
+            }
+        }
+        self.from_files.store(Arc::new(FileCerts { all, by_name }));
+    }
+
+    /// Drops the ACME certificates of all other hosts.
+    pub fn retain_issued(&self, hosts: &[String]) {
+        self.issued.write().retain(|host, _| hosts.contains(host));
+    }
+
+    /// The response body for `path`, if that is a pending `http-01` challenge (RFC 8555 §8.3).
+    pub fn http_challenge_response(&self, path: &str) -> Option<String> {
+        let token = path.strip_prefix("/.well-known/acme-challenge/")?;
+        self.http_challenges.read().get(token).cloned()
+    }
+
+    /// When the certificates expire, in Unix seconds, by their first DNS name. Of several with one
+    /// name, the earliest counts.
+    pub fn expiry_times(&self) -> BTreeMap<String, u64> {
+        let files = self.from_files.load();
+        let issued = self.issued.read();
+        let mut times = BTreeMap::new();
+        for certificate in files.all.iter().chain(issued.values()) {
+            let expiry = certificate.not_after.duration_since(UNIX_EPOCH).unwrap_or_default();
+            let earliest = times.entry(certificate.name().to_owned()).or_insert(u64::MAX);
+            *earliest = expiry.as_secs().min(*earliest);
+        }
+        times
+    }
+}
+
+impl ResolvesServerCert for CertStore {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let host = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        if hello.alpn().is_some_and(|mut offered| offered.any(|name| name == ACME_PROTOCOL)) {
+            return self.alpn_challenges.read().get(host).cloned();
+        }
+        let files = self.from_files.load();
+        let issued = self.issued.read();
+        let from_files =
+            |name| files.by_name.get(name).into_iter().flatten().map(|&at| &files.all[at]);
+        // A wildcard matches exactly one label.
+        let parent = &host[host.find('.').unwrap_or(host.len())..];
+        let named = issued.get(host).into_iter().chain(from_files(host)).chain(from_files(parent));
+        // A name may have both an ECDSA and an RSA certificate.
+        let mut keys = named.chain(&files.all).map(|certificate| &certificate.key);
+        keys.find(|key| key.key.choose_scheme(hello.signature_schemes()).is_some()).cloned()
+    }
+}
