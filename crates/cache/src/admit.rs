@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use forestall_policy::Refusal;
+use forestall_policy::NoCacheReason;
 use forestall_policy::admission::{Admit, Tiers};
 use forestall_policy::coding::Coding;
 
 use crate::body::Body;
 use crate::disk::{Spool, Standing};
 use crate::entry::{Content, Entry, Place};
-use crate::{Cache, Draft, Filler, Found, Head, Key};
+use crate::{Cache, CachedResponse, Filler, Head, Key, NewHead};
 
 /// What admission needs to know of a fetch.
 #[derive(Clone, Copy, Debug)]
-pub struct Claim {
+pub struct AdmissionHint {
     /// The route's policy.
     pub admit: Admit,
     /// A request joined the fetch, or it replaces a stored response.
@@ -25,9 +25,9 @@ impl Cache {
     pub fn store(
         self: &Arc<Self>,
         key: &Key,
-        draft: Draft,
+        draft: NewHead,
         length: Option<u64>,
-    ) -> Result<(Found, Filler), Refusal> {
+    ) -> Result<(CachedResponse, Filler), NoCacheReason> {
         self.store_whole(key, draft, length, None)
     }
 
@@ -38,10 +38,10 @@ impl Cache {
     pub fn admit(
         self: &Arc<Self>,
         key: &Key,
-        draft: Draft,
+        draft: NewHead,
         length: Option<u64>,
-        claim: Claim,
-    ) -> Result<(Found, Filler), Refusal> {
+        claim: AdmissionHint,
+    ) -> Result<(CachedResponse, Filler), NoCacheReason> {
         let (hash, tiers) = self.judge(key, length.unwrap_or(0), claim);
         let best = if self.disk.is_some() { Tiers::Both } else { Tiers::Memory };
         self.counts.judged(tiers == Tiers::Both || tiers == best, length.unwrap_or(0));
@@ -49,13 +49,13 @@ impl Cache {
     }
 
     /// Records a request whose own response cannot be stored, and says whether there was another.
-    pub fn was_asked_for_before(&self, key: &Key, bytes: u64) -> bool {
-        let claim = Claim { admit: Admit::SecondHit, is_second: false };
+    pub fn was_requested_before(&self, key: &Key, bytes: u64) -> bool {
+        let claim = AdmissionHint { admit: Admit::SecondHit, is_second: false };
         self.judge(key, bytes, claim).1 != Tiers::Neither
     }
 
     /// What the filters know a key by, and the tiers that it has earned.
-    pub(crate) fn judge(&self, key: &Key, bytes: u64, claim: Claim) -> (u64, Tiers) {
+    pub(crate) fn judge(&self, key: &Key, bytes: u64, claim: AdmissionHint) -> (u64, Tiers) {
         let hash = self.disk.as_ref().map_or(key.hash, |disk| disk.hash(key.as_bytes()));
         (hash, self.admission.miss(claim.admit, hash, bytes, claim.is_second))
     }
@@ -63,11 +63,11 @@ impl Cache {
     pub(crate) fn standing(
         &self,
         hash: u64,
-        claim: Claim,
+        claim: AdmissionHint,
         tiers: Tiers,
-    ) -> Result<Option<Standing>, Refusal> {
+    ) -> Result<Option<Standing>, NoCacheReason> {
         if tiers == Tiers::Neither {
-            return Err(Refusal::FirstHit);
+            return Err(NoCacheReason::FirstHit);
         }
         Ok(self.disk.as_ref().map(|disk| Standing::new(disk, hash, claim.admit, tiers)))
     }
@@ -75,13 +75,13 @@ impl Cache {
     fn store_whole(
         self: &Arc<Self>,
         key: &Key,
-        draft: Draft,
+        draft: NewHead,
         length: Option<u64>,
         standing: Option<Standing>,
-    ) -> Result<(Found, Filler), Refusal> {
+    ) -> Result<(CachedResponse, Filler), NoCacheReason> {
         let is_large = length.is_some_and(|length| length > self.limits.object_bytes);
         if self.is_overcommitted() && !is_large {
-            return Err(Refusal::NoRoom);
+            return Err(NoCacheReason::MemoryFull);
         }
         let place = Place::Copy(draft.recodable.unwrap_or(Coding::Identity));
         let head = Arc::new(Head::new(draft));
@@ -92,12 +92,12 @@ impl Cache {
         entry.set_body(place, Some(Arc::clone(&body)));
         let spool = if is_large {
             body.release();
-            Some(Spool::begin(&entry).ok_or(Refusal::TooLarge)?)
+            Some(Spool::begin(&entry).ok_or(NoCacheReason::TooLarge)?)
         } else {
             self.memory.insert(&entry);
             None
         };
         let filler = Filler::new(self, &entry, (place, body), true).spooling(spool);
-        Ok((Found::in_memory(entry, head), filler))
+        Ok((CachedResponse::in_memory(entry, head), filler))
     }
 }

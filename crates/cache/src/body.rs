@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 use twox_hash::XxHash64;
 
-use crate::Sealed;
 use crate::disk::Chunks;
+use crate::pages::MemfdBody;
 
 /// Every chunk but the last has this size, so an offset finds its chunk by division.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -39,7 +39,7 @@ pub(crate) struct Body {
     /// `None` exactly when `complete` or `on_disk` is set.
     pub(crate) fill: Mutex<Option<Box<Fill>>>,
     /// The file that `complete` points into, if it has been moved to one.
-    pub(crate) sealed: Option<Arc<Sealed>>,
+    pub(crate) sealed: Option<Arc<MemfdBody>>,
     /// Where its bytes lie, if they are read from the disk and take no memory.
     pub(crate) on_disk: Option<Arc<Chunks>>,
     /// For a piece: it has earned a place on disk.
@@ -145,7 +145,7 @@ impl Body {
     }
 
     /// The same complete body, under the same id, with its bytes in `chunks` of a sealed file.
-    pub(crate) fn moved_to(&self, sealed: Arc<Sealed>, chunks: Box<[Bytes]>) -> Arc<Body> {
+    pub(crate) fn moved_to(&self, sealed: Arc<MemfdBody>, chunks: Box<[Bytes]>) -> Arc<Body> {
         let body = Body::bare(self.declared_length, self.recoded, &self.held.all);
         body.hits.record();
         body.held.set(self.written());

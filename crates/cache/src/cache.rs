@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use forestall_http1::Headers;
 use forestall_policy::admission::{self, Admission};
-use forestall_policy::{Comparison, Refusal};
-use http::HeaderMap;
+use forestall_policy::{Comparison, NoCacheReason};
 use parking_lot::Mutex;
 
 use crate::counts::Counts;
@@ -16,7 +16,8 @@ use crate::memory::{Memory, NoteKind, NoteValue, Slot};
 use crate::purges::{History, Ledger};
 use crate::sealed::Sealer;
 use crate::{
-    DiskSettings, DiskUsage, Draft, Found, Head, Key, Purge, Receipt, Recoder, Scope, Sequence,
+    CachedResponse, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt, Recoder,
+    Scope, Sequence,
 };
 
 /// Stored responses, shared by all workers.
@@ -135,7 +136,7 @@ impl Cache {
     }
 
     /// The newest response in memory for `key` whose variant suits `request` (RFC 9111 §4).
-    pub fn lookup(&self, key: &Key, request: &HeaderMap) -> Result<Found, Miss> {
+    pub fn lookup(&self, key: &Key, request: &Headers) -> Result<CachedResponse, Miss> {
         let choose = |slot: &Slot| {
             let mut miss = Miss::Unknown;
             for entry in slot.entries.iter().filter(|entry| entry.key == *key) {
@@ -148,7 +149,7 @@ impl Cache {
                     // Older ones are older still than what the purge was meant to remove.
                     return Err(Miss::Purged);
                 } else {
-                    return Ok(Found::in_memory(Arc::clone(entry), head));
+                    return Ok(CachedResponse::in_memory(Arc::clone(entry), head));
                 }
             }
             Err(miss)
@@ -157,14 +158,14 @@ impl Cache {
     }
 
     /// Whether [`Self::lookup`] could return a response that another request fetched.
-    pub fn suits(&self, found: &Found, key: &Key, request: &HeaderMap) -> bool {
+    pub fn is_usable_for(&self, found: &CachedResponse, key: &Key, request: &Headers) -> bool {
         found.entry.key == *key
             && found.head.variant.mismatch(request).is_none()
             && !self.ledger.covers(key, &found.head)
     }
 
     /// Gives a stored response a new head and keeps its bodies (RFC 9111 §4.3.4).
-    pub fn freshen(&self, stale: &Found, draft: Draft) -> Found {
+    pub fn freshen(&self, stale: &CachedResponse, draft: NewHead) -> CachedResponse {
         let fresh = stale.with_private_head(draft);
         // The new head may have lost the tag by which the old one was purged meanwhile.
         if !self.ledger.covers(&stale.entry.key, &stale.head) {
@@ -176,7 +177,7 @@ impl Cache {
     }
 
     /// Removes one stored response, from both tiers.
-    pub fn remove(&self, found: &Found) {
+    pub fn remove(&self, found: &CachedResponse) {
         self.discard(&found.entry);
     }
 
@@ -198,16 +199,21 @@ impl Cache {
 
     /// Why the last response for `key` was not stored, for clients with or without credentials.
     /// Such requests do not wait for each other. With `counts`, the note is kept for longer.
-    pub fn refusal(&self, key: &Key, credentials: bool, counts: bool) -> Option<Refusal> {
+    pub fn hit_for_miss(
+        &self,
+        key: &Key,
+        credentials: bool,
+        counts: bool,
+    ) -> Option<NoCacheReason> {
         match self.memory.note(key.hash, NoteKind::refusal(credentials), counts)? {
-            NoteValue::Refusal(refusal) => Some(refusal),
+            NoteValue::NoCacheReason(refusal) => Some(refusal),
             NoteValue::Comparison(_) => None,
         }
     }
 
-    /// Sets or clears what [`Self::refusal`] returns.
-    pub fn note(&self, key: &Key, credentials: bool, refusal: Option<Refusal>) {
-        let (kind, value) = (NoteKind::refusal(credentials), refusal.map(NoteValue::Refusal));
+    /// Sets or clears what [`Self::hit_for_miss`] returns.
+    pub fn set_hit_for_miss(&self, key: &Key, credentials: bool, refusal: Option<NoCacheReason>) {
+        let (kind, value) = (NoteKind::refusal(credentials), refusal.map(NoteValue::NoCacheReason));
         // Most calls change nothing, and need no lock.
         if self.memory.note(key.hash, kind, false) != value {
             self.memory.update_note(key.hash, kind, |_| value);
@@ -231,7 +237,7 @@ impl Cache {
     }
 
     /// Keeps a stored response from clients with credentials, in both tiers.
-    pub fn keep_for_anonymous(&self, found: &Found) {
+    pub fn keep_for_anonymous(&self, found: &CachedResponse) {
         let head = Arc::new(found.head.without_credentialed_use());
         // The copy does not know that the old head was purged, so that is checked after copying.
         if !self.ledger.covers(&found.entry.key, &found.head) {
@@ -246,10 +252,10 @@ impl Cache {
     }
 
     /// Purges. Once this returns, no lookup finds what it covered.
-    pub fn purge(&self, scopes: &[Scope], purge: Purge) -> Receipt {
+    pub fn purge(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
         let archive = |notes| self.disk.as_ref().map_or((), |disk| disk.note_purges(notes));
         let sequence = self.ledger.record(scopes, purge, archive);
-        Receipt(self.disk.clone().map(|disk| (disk, sequence)))
+        PurgeReceipt(self.disk.clone().map(|disk| (disk, sequence)))
     }
 
     /// Whether [`Self::sweep`] has work to do, and whether that is urgent.

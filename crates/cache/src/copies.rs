@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forestall_policy::coding::{Accepted, COMPRESS_BYTES_MIN, Coding};
+use forestall_policy::coding::{AcceptEncoding, COMPRESS_BYTES_MIN, Coding};
 
 use crate::body::Body;
 use crate::entry::{Entry, Place};
-use crate::{Cache, Effort, Filler, Found, Reader};
+use crate::{Cache, CachedResponse, Effort, Filler, Reader};
 
 /// A body, ready to be sent.
 #[derive(Debug)]
-pub struct Opened {
+pub struct OpenedBody {
     /// Its bytes.
     pub reader: Reader,
     /// Its coding, if that is our work and not the origin's.
@@ -20,21 +20,21 @@ pub struct Opened {
 
 /// Whether a read earns a response a longer stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Visit {
+pub enum Access {
     /// It is by the request that fetched it.
-    First,
+    Fill,
     /// It is a hit, or it joined the fetch.
-    Again,
+    Hit,
 }
 
 impl Cache {
     /// Opens a whole body in the best coding for a client. `None` if it has just gone.
     pub fn open(
         self: &Arc<Self>,
-        found: &Found,
-        accepted: Accepted,
-        visit: Visit,
-    ) -> Option<Opened> {
+        found: &CachedResponse,
+        accepted: AcceptEncoding,
+        visit: Access,
+    ) -> Option<OpenedBody> {
         let entry = &found.entry;
         let mut coding = match found.head.recodable {
             None => Coding::Identity,
@@ -48,7 +48,7 @@ impl Cache {
             coding = accepted.best(stored);
             present = entry.body(Place::Copy(coding));
         }
-        if visit == Visit::Again {
+        if visit == Access::Hit {
             entry.hits.record();
             found.earn();
             if let Some(body) = &present {
@@ -60,7 +60,7 @@ impl Cache {
             Some(body) => (body.recoded, Reader::new(body)?),
             None => self.make_copy(entry, found.head.recodable?, coding)?,
         };
-        Some(Opened { reader, recoded: recoded.then_some(coding) })
+        Some(OpenedBody { reader, recoded: recoded.then_some(coding) })
     }
 
     /// Starts a copy in `coding` from any other, and returns whether it counts as recoded.
@@ -82,7 +82,7 @@ impl Cache {
         if let Some(first) = self.memory.add_body(entry, Place::Copy(coding), &body) {
             return Some((first.recoded, Reader::new(first)?));
         }
-        let effort = if body.is_released() { Effort::Passing } else { Effort::Stored };
+        let effort = if body.is_released() { Effort::Streamed } else { Effort::Stored };
         let filler = Filler::new(self, entry, (Place::Copy(coding), body), false);
         self.recoder.spawn(source, from, coding, effort, |output| filler.fill_from(output));
         Some((!restored, reader))

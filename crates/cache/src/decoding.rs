@@ -6,31 +6,31 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use forestall_policy::Refusal;
-use forestall_policy::coding::{Accepted, Coding};
+use forestall_http1::Headers;
+use forestall_policy::NoCacheReason;
+use forestall_policy::coding::{AcceptEncoding, Coding};
 use futures_util::TryStreamExt;
 use futures_util::future::{Either, select};
-use http::HeaderMap;
 use tokio::sync::oneshot;
 
 use crate::entry::{Entry, Place};
-use crate::{Cache, Effort, Found, Reader};
+use crate::{Cache, CachedResponse, Effort, Reader};
 
-impl Found {
+impl CachedResponse {
     /// Whether [`Cache::check_decoding`] must pass before this request is given the body.
     #[inline]
-    pub fn needs_decoding_check(&self, request: &HeaderMap) -> bool {
+    pub fn needs_decoding_check(&self, request: &Headers) -> bool {
         self.head.recodable.is_some_and(|coding| {
             coding != Coding::Identity
                 && !self.entry.was_decoded.initialized()
-                && !Accepted::read(request).allows(coding)
+                && !AcceptEncoding::read(request).allows(coding)
         })
     }
 }
 
 impl Cache {
     /// Waits for the whole body, and says whether it decodes. That is tried once for all who ask.
-    pub async fn check_decoding(&self, found: &Found) -> bool {
+    pub async fn check_decoding(&self, found: &CachedResponse) -> bool {
         self.check(&found.entry).await
     }
 
@@ -54,7 +54,7 @@ impl Cache {
         let Some(body) = entry.body(Place::Copy(coding)) else { return Ok(()) };
         let source = Reader::new(Arc::clone(&body)).ok_or(())?;
         let (mut sender, result) = oneshot::channel();
-        self.recoder.spawn(source, coding, Coding::Identity, Effort::Passing, async |output| {
+        self.recoder.spawn(source, coding, Coding::Identity, Effort::Streamed, async |output| {
             let read = pin!(output.try_for_each(async |_| Ok(())));
             // An endless body is read only while somebody waits.
             let decodes = match select(read, pin!(sender.closed())).await {
@@ -68,7 +68,7 @@ impl Cache {
         }
         // If the fetch itself broke, the body has gone already.
         if body.complete.get().is_some() || body.on_disk.is_some() {
-            self.note(&entry.key, false, Some(Refusal::Undecodable));
+            self.set_hit_for_miss(&entry.key, false, Some(NoCacheReason::Undecodable));
             self.discard(entry);
         }
         Err(())

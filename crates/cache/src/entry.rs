@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::body::Body;
 use crate::disk::Standing;
-use crate::{Draft, Head, Key, Visit};
+use crate::{Access, Head, Key, NewHead};
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -118,7 +118,7 @@ impl Entry {
 
 /// An entry, with its head as it was when it was found.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct CachedResponse {
     pub(crate) entry: Arc<Entry>,
     /// The head.
     pub head: Arc<Head>,
@@ -134,9 +134,9 @@ pub enum Tier {
     Disk,
 }
 
-impl Found {
-    pub(crate) fn in_memory(entry: Arc<Entry>, head: Arc<Head>) -> Found {
-        Found { entry, head, tier: Tier::Memory }
+impl CachedResponse {
+    pub(crate) fn in_memory(entry: Arc<Entry>, head: Arc<Head>) -> CachedResponse {
+        CachedResponse { entry, head, tier: Tier::Memory }
     }
 
     /// Whether the disk has it, wherever it was found.
@@ -157,8 +157,8 @@ impl Found {
     }
 
     /// Counts a use that reads no body, such as a 304.
-    pub fn visit(&self, visit: Visit) {
-        if let (Visit::Again, Content::Whole(copies)) = (visit, &self.entry.content) {
+    pub fn record_access(&self, visit: Access) {
+        if let (Access::Hit, Content::Whole(copies)) = (visit, &self.entry.content) {
             let bodies = copies.iter().filter_map(|copy| copy.get()?.load_full());
             bodies.for_each(|body| body.hits.record());
             self.entry.hits.record();
@@ -177,7 +177,11 @@ impl Found {
     }
 
     /// The same bodies under a head for one client alone. The cache does not change.
-    pub fn with_private_head(&self, draft: Draft) -> Found {
-        Found { entry: Arc::clone(&self.entry), head: Arc::new(Head::new(draft)), tier: self.tier }
+    pub fn with_private_head(&self, draft: NewHead) -> CachedResponse {
+        CachedResponse {
+            entry: Arc::clone(&self.entry),
+            head: Arc::new(Head::new(draft)),
+            tier: self.tier,
+        }
     }
 }

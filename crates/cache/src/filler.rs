@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forestall_policy::Refusal;
+use forestall_policy::NoCacheReason;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
@@ -159,7 +159,7 @@ impl Filler {
             memory.resize_body(&self.body, written);
         }
         if has_outgrown && self.is_first && self.spool.is_none() {
-            self.cache.note(&self.entry.key, false, Some(Refusal::TooLarge));
+            self.cache.set_hit_for_miss(&self.entry.key, false, Some(NoCacheReason::TooLarge));
         }
         if has_outgrown || self.cache.is_overcommitted() {
             self.forget();

@@ -21,7 +21,7 @@ type Shard<T> = Mutex<HashMap<u64, watch::Receiver<Option<T>>, foldhash::fast::R
 /// The fetches under way. Each ends with a `T`, which every waiter must judge for itself: flights
 /// are known by a hash, and the leader's response may be one that is not for them.
 #[derive(Debug)]
-pub struct Flights<T> {
+pub struct Coalescer<T> {
     shards: Box<[Arc<Shard<T>>]>,
     hasher: foldhash::quality::RandomState,
 }
@@ -30,14 +30,14 @@ pub struct Flights<T> {
 #[derive(Debug)]
 pub enum Join<T> {
     /// It fetches.
-    Lead(Lead<T>),
+    Leader(Leader<T>),
     /// It waits.
-    Wait(Wait<T>),
+    Waiter(Waiter<T>),
 }
 
 /// The duty to fetch. Dropping it lets the waiters go, with no result.
 #[derive(Debug)]
-pub struct Lead<T> {
+pub struct Leader<T> {
     shard: Arc<Shard<T>>,
     id: u64,
     result: watch::Sender<Option<T>>,
@@ -45,34 +45,34 @@ pub struct Lead<T> {
 
 /// A place among the waiters.
 #[derive(Debug)]
-pub struct Wait<T>(watch::Receiver<Option<T>>);
+pub struct Waiter<T>(watch::Receiver<Option<T>>);
 
-impl<T> Default for Flights<T> {
+impl<T> Default for Coalescer<T> {
     fn default() -> Self {
-        Flights {
+        Coalescer {
             shards: (0..SHARDS).map(|_| Arc::default()).collect(),
             hasher: Default::default(),
         }
     }
 }
 
-impl<T> Flights<T> {
+impl<T> Coalescer<T> {
     /// Joins the flight for `key`, or starts it. Once a URL is known to vary, each variant has its own.
     pub fn join(&self, key: &Key, variant: &Variant) -> Join<T> {
         let id = self.hasher.hash_one((key.hash, variant));
         let shard = &self.shards[key.hash as usize % SHARDS];
         match shard.lock().entry(id) {
-            Entry::Occupied(flight) => Join::Wait(Wait(flight.get().clone())),
+            Entry::Occupied(flight) => Join::Waiter(Waiter(flight.get().clone())),
             Entry::Vacant(place) => {
                 let (result, waiters) = watch::channel(None);
                 place.insert(waiters);
-                Join::Lead(Lead { shard: Arc::clone(shard), id, result })
+                Join::Leader(Leader { shard: Arc::clone(shard), id, result })
             }
         }
     }
 }
 
-impl<T> Lead<T> {
+impl<T> Leader<T> {
     /// Whether another request has joined, and still waits.
     pub fn has_waiters(&self) -> bool {
         // One is the list's own.
@@ -80,12 +80,12 @@ impl<T> Lead<T> {
     }
 
     /// A place among the waiters, for a request that has another make the fetch.
-    pub fn subscribe(&self) -> Wait<T> {
-        Wait(self.result.subscribe())
+    pub fn subscribe(&self) -> Waiter<T> {
+        Waiter(self.result.subscribe())
     }
 
     /// Ends the flight.
-    pub fn land(self, result: T) {
+    pub fn finish(self, result: T) {
         let waiters = self.result.clone();
         // Off the list first, so that a waiter who goes round again cannot rejoin it.
         drop(self);
@@ -93,15 +93,15 @@ impl<T> Lead<T> {
     }
 }
 
-impl<T> Drop for Lead<T> {
+impl<T> Drop for Leader<T> {
     fn drop(&mut self) {
         self.shard.lock().remove(&self.id);
     }
 }
 
-impl<T: Clone> Wait<T> {
+impl<T: Clone> Waiter<T> {
     /// The leader's result, if it had one to share.
-    pub async fn landed(mut self) -> Option<T> {
+    pub async fn result(mut self) -> Option<T> {
         self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
 }

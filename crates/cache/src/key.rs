@@ -5,22 +5,25 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::Ipv6Addr;
 use std::sync::LazyLock;
 
+use forestall_http1::Buffer;
 use forestall_policy::key::SEPARATOR;
 
 /// Clients choose keys, so the hash is one that they cannot make collide.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// Names a resource. Its variants share it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Key {
     pub(crate) hash: u64,
-    text: Box<[u8]>,
+    text: Buffer,
 }
 
 impl Key {
     /// Wraps the text that `Rules::key` made, or any other text for something that has no URL.
-    pub fn new(text: Vec<u8>) -> Key {
-        Key { hash: HASHER.hash_one(&text[..]), text: text.into() }
+    #[inline]
+    pub fn new(text: impl Into<Buffer>) -> Key {
+        let text = text.into();
+        Key { hash: HASHER.hash_one(text.as_slice()), text }
     }
 
     /// The text.
@@ -34,6 +37,13 @@ impl Key {
         let rest = url.strip_prefix(b"http://").or(url.strip_prefix(b"https://"));
         let rest = rest.unwrap_or_default();
         rest.split_at(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len()))
+    }
+}
+
+/// The copy has no spare capacity, since it may be stored for long.
+impl Clone for Key {
+    fn clone(&self) -> Key {
+        Key { hash: self.hash, text: self.text.to_vec().into() }
     }
 }
 

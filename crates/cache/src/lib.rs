@@ -26,23 +26,23 @@ mod reader;
 mod recode;
 mod sealed;
 
-pub use admit::Claim;
+pub use admit::AdmissionHint;
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
 pub use clock::Clock;
-pub use copies::{Opened, Visit};
+pub use copies::{Access, OpenedBody};
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
 pub use disk::{
-    DiskSettings, DiskUsage, Folder, FolderError, IfInUse, NotDurable, Now, Receipt, Seek,
-    WouldWait,
+    DiskLookup, DiskSettings, DiskUsage, Folder, FolderError, IfInUse, NotDurable, Now,
+    PurgeReceipt, WouldBlock,
 };
-pub use entry::{Found, Tier};
+pub use entry::{CachedResponse, Tier};
 pub use filler::Filler;
-pub use flights::{Flights, Join, Lead, Wait};
-pub use head::{Draft, Head};
+pub use flights::{Coalescer, Join, Leader, Waiter};
+pub use head::{Head, NewHead};
 pub use key::{Key, canonical_host};
-pub use pages::Sealed;
+pub use pages::FileRange;
 pub use pieces::{PIECE_BYTES, piece_range};
 pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};
 pub use reader::Reader;

@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use forestall_policy::coding::Coding;
 use forestall_policy::layout::RESIDENT_OVERHEAD_BYTES;
 use forestall_policy::queues::{Hits, Queues};
-use forestall_policy::{Comparison, Refusal};
+use forestall_policy::{Comparison, NoCacheReason};
 use parking_lot::Mutex;
 
 use crate::body::Body;
@@ -61,7 +61,7 @@ pub(crate) enum NoteKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoteValue {
     /// Why the last response was not stored.
-    Refusal(Refusal),
+    NoCacheReason(NoCacheReason),
     Comparison(Comparison),
 }
 
@@ -75,7 +75,7 @@ impl NoteValue {
     pub(crate) fn comparison(self) -> Option<Comparison> {
         match self {
             NoteValue::Comparison(comparison) => Some(comparison),
-            NoteValue::Refusal(_) => None,
+            NoteValue::NoCacheReason(_) => None,
         }
     }
 }

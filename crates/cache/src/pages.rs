@@ -29,9 +29,26 @@ pub(crate) struct Pages {
 
 /// A body's bytes, both in a file and in memory.
 #[derive(Debug)]
-pub struct Sealed {
+pub(crate) struct MemfdBody {
     pages: Arc<Pages>,
     range: Range<usize>,
+}
+
+/// Bytes in a memory file, for `sendfile`. It keeps the file open.
+#[derive(Debug)]
+pub struct FileRange {
+    pages: Arc<Pages>,
+    /// Where they begin in the file.
+    pub offset: u64,
+    /// How many there are.
+    pub length: usize,
+}
+
+impl FileRange {
+    /// The file.
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.pages.file.as_fd()
+    }
 }
 
 impl Pages {
@@ -43,7 +60,7 @@ impl Pages {
     }
 
     /// Writes a body after the others. `None` if there is no room.
-    pub(crate) fn append(self: &Arc<Self>, chunks: &[Bytes]) -> Option<Sealed> {
+    pub(crate) fn append(self: &Arc<Self>, chunks: &[Bytes]) -> Option<MemfdBody> {
         let length: usize = chunks.iter().map(Bytes::len).sum();
         let take = |taken| Some(taken + length).filter(|&end| end <= self.map.len());
         let start = self.taken.fetch_update(Relaxed, Relaxed, take).ok()?;
@@ -52,7 +69,7 @@ impl Pages {
             self.file.write_all_at(chunk, offset as u64).ok()?;
             offset += chunk.len();
         }
-        Some(Sealed { pages: Arc::clone(self), range: start..offset })
+        Some(MemfdBody { pages: Arc::clone(self), range: start..offset })
     }
 
     /// Asks for one huge page behind a file of [`HUGE_BYTES`] that has something in it. A send then
@@ -76,11 +93,16 @@ impl Pages {
     }
 }
 
-impl Sealed {
-    /// The file and the offset in it, if `bytes` point into this body.
-    pub fn find(&self, bytes: &[u8]) -> Option<(BorrowedFd<'_>, u64)> {
-        let offset = bytes.as_ptr().addr().checked_sub(self.pages.map.as_ptr().addr())?;
-        self.range.contains(&offset).then(|| (self.pages.file.as_fd(), offset as u64))
+impl MemfdBody {
+    /// The part of the file that holds `range` of this body, cut to the body's length.
+    pub(crate) fn file_range(&self, range: Range<u64>) -> FileRange {
+        let end = range.end.min(self.range.len() as u64);
+        let start = range.start.min(end);
+        FileRange {
+            pages: Arc::clone(&self.pages),
+            offset: self.range.start as u64 + start,
+            length: (end - start) as usize,
+        }
     }
 
     pub(crate) fn to_bytes(self: &Arc<Self>) -> Bytes {
@@ -89,13 +111,13 @@ impl Sealed {
 }
 
 /// Keeps a mapping alive for the chunks that point into it.
-struct Mapped(Arc<Sealed>);
+struct Mapped(Arc<MemfdBody>);
 
 impl AsRef<[u8]> for Mapped {
     fn as_ref(&self) -> &[u8] {
-        let Sealed { pages, range } = &*self.0;
+        let MemfdBody { pages, range } = &*self.0;
         // SAFETY: `append` gave out this range once, inside the mapping, and had written it before
-        // the `Sealed` existed. Nothing else writes to the file, which has no name, and its seals
+        // the `MemfdBody` existed. Nothing else writes to the file, which has no name, and its seals
         // keep it from shrinking. The mapping lives as long as `self`.
         unsafe { std::slice::from_raw_parts(pages.map.as_ptr().add(range.start), range.len()) }
     }
@@ -133,9 +155,11 @@ mod tests {
         drop(pages);
 
         assert!(first.to_bytes() == body(1).concat() && second.to_bytes() == body(2).concat());
-        assert_eq!(second.find(&second.to_bytes()[9..]).unwrap().1, 700_010);
-        assert!(first.find(&second.to_bytes()).is_none());
+        let range = second.file_range(9..u64::MAX);
+        assert_eq!((range.offset, range.length), (700_010, 699_992));
         drop((first, second));
+        assert_eq!(Arc::strong_count(&counted), 2);
+        drop(range);
         assert_eq!(Arc::strong_count(&counted), 1);
     }
 }

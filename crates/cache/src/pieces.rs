@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use forestall_policy::Refusal;
+use forestall_policy::NoCacheReason;
 
 use crate::body::Body;
 use crate::entry::{Content, Entry, Place};
-use crate::{Cache, Claim, Draft, Filler, Found, Head, Key, Reader, Tier, Visit};
+use crate::{
+    Access, AdmissionHint, Cache, CachedResponse, Filler, Head, Key, NewHead, Reader, Tier,
+};
 
 /// The size of every piece but the last.
 pub const PIECE_BYTES: u64 = 1 << 20;
@@ -23,19 +25,19 @@ impl Cache {
     pub fn admit_in_pieces(
         &self,
         key: &Key,
-        draft: Draft,
+        draft: NewHead,
         length: u64,
-        claim: Claim,
-    ) -> Result<Found, Refusal> {
+        claim: AdmissionHint,
+    ) -> Result<CachedResponse, NoCacheReason> {
         if self.limits.memory_bytes < 4 * PIECE_BYTES {
-            return Err(Refusal::TooLarge);
+            return Err(NoCacheReason::TooLarge);
         }
         if self.is_overcommitted() {
-            return Err(Refusal::NoRoom);
+            return Err(NoCacheReason::MemoryFull);
         }
         let (hash, tiers) = self.judge(key, PIECE_BYTES, claim);
         // A file that is stored is counted piece by piece.
-        let refused = |_: &Refusal| self.counts.judged(false, length.min(PIECE_BYTES));
+        let refused = |_: &NoCacheReason| self.counts.judged(false, length.min(PIECE_BYTES));
         let standing = self.standing(hash, claim, tiers).inspect_err(refused)?;
         let head = Arc::new(Head::new(draft));
         let content = Content::Pieces(Default::default());
@@ -43,15 +45,15 @@ impl Cache {
         let entry = Arc::new(Entry { standing, ..entry });
         self.memory.insert(&entry);
         self.supersede(&entry);
-        Ok(Found::in_memory(entry, head))
+        Ok(CachedResponse::in_memory(entry, head))
     }
 
     /// Opens a piece. If nobody has begun to fetch it, the caller gets its writer too, and must.
     pub fn open_piece(
         self: &Arc<Self>,
-        found: &Found,
+        found: &CachedResponse,
         index: u64,
-        visit: Visit,
+        visit: Access,
     ) -> Option<(Reader, Option<Filler>)> {
         let (entry, place) = (&found.entry, Place::Piece(index));
         // The head must outlast the pieces that a long download pushes through the queues.
@@ -60,7 +62,7 @@ impl Cache {
         let (length, held) = (range.end.checked_sub(range.start)?, &self.memory.held);
         let on_disk = || Some(Body::on_disk(entry.piece_on_disk(index)?, length, false, held));
         if let Some(body) = entry.body(place).or_else(on_disk) {
-            if visit == Visit::Again {
+            if visit == Access::Hit {
                 body.hits.record();
                 entry.earn_piece(index, &body);
             }
@@ -76,7 +78,7 @@ impl Cache {
     }
 }
 
-impl Found {
+impl CachedResponse {
     /// The slower tier of the pieces that `range` touches, if each is here or on its way.
     pub fn has_pieces(&self, range: &Range<u64>) -> Option<Tier> {
         let tier = |index| match self.entry.body(Place::Piece(index)) {

@@ -16,8 +16,9 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use arc_swap::ArcSwap;
-use forestall_policy::{Refusal, Time};
-use http::{HeaderMap, HeaderName};
+use forestall_http1::{Headers, Name};
+use forestall_policy::{NoCacheReason, Time};
+use http::HeaderName;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 use twox_hash::XxHash3_64;
@@ -29,13 +30,13 @@ pub const TAGS_MAX: usize = 16_384;
 
 /// Where applications name tags for Varnish. They are read even if the operator has not listed
 /// them, or a purge of such a tag would succeed and cover nothing.
-static VARNISH_TAG_HEADERS: [HeaderName; 6] = [
-    HeaderName::from_static("cache-tags"),
-    HeaderName::from_static("purge-cache-tags"),
-    HeaderName::from_static("x-cache-tags"),
-    HeaderName::from_static("x-drupal-cache-tags"),
-    HeaderName::from_static("x-magento-tags"),
-    HeaderName::from_static("xkey"),
+const VARNISH_TAG_HEADERS: [Name<'_>; 6] = [
+    Name::from_static("cache-tags"),
+    Name::from_static("purge-cache-tags"),
+    Name::from_static("x-cache-tags"),
+    Name::from_static("x-drupal-cache-tags"),
+    Name::from_static("x-magento-tags"),
+    Name::from_static("xkey"),
 ];
 
 /// About 12 MB.
@@ -89,18 +90,21 @@ pub struct Tags(Box<[u64]>);
 impl Tags {
     /// Reads the tags in the fields `names`, and in those that are usual with Varnish. They are
     /// separated by spaces or commas. `None` if there is no such field.
-    pub fn read(response: &HeaderMap, names: &[HeaderName]) -> Result<Option<Tags>, Refusal> {
-        let names = names.iter().chain(&VARNISH_TAG_HEADERS);
+    pub fn read(response: &Headers, names: &[HeaderName]) -> Result<Option<Tags>, NoCacheReason> {
+        let names = names.iter().map(Name::from).chain(VARNISH_TAG_HEADERS);
         let mut lines = names.flat_map(|name| response.get_all(name)).peekable();
         if lines.peek().is_none() {
             return Ok(None);
         }
-        let words =
-            lines.flat_map(|line| line.as_bytes().split(|b| matches!(b, b' ' | b'\t' | b',')));
+        let words = lines.flat_map(|line| line.split(|b| matches!(b, b' ' | b'\t' | b',')));
         let mut tags: Vec<_> = words.filter(|w| !w.is_empty()).map(|w| hash(TAG, w)).collect();
         tags.sort_unstable();
         tags.dedup();
-        if tags.len() > TAGS_MAX { Err(Refusal::TooManyTags) } else { Ok(Some(Tags(tags.into()))) }
+        if tags.len() > TAGS_MAX {
+            Err(NoCacheReason::TooManyTags)
+        } else {
+            Ok(Some(Tags(tags.into())))
+        }
     }
 
     /// How many there are.
@@ -124,7 +128,7 @@ impl Tags {
 /// What a head knows of purges.
 #[derive(Debug)]
 pub(crate) struct Stamp {
-    born: u64,
+    purge_sequence: u64,
     /// Every purge up to this one has been applied to it.
     checked: AtomicU64,
     purged: AtomicBool,
@@ -133,8 +137,13 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub(crate) fn new(Sequence(born): Sequence) -> Stamp {
-        Stamp { born, checked: born.into(), purged: false.into(), soft_purged: u64::MAX.into() }
+    pub(crate) fn new(Sequence(purge_sequence): Sequence) -> Stamp {
+        Stamp {
+            purge_sequence,
+            checked: purge_sequence.into(),
+            purged: false.into(),
+            soft_purged: u64::MAX.into(),
+        }
     }
 
     /// For a head that no hard purge up to `checked` covered.
@@ -153,9 +162,9 @@ impl Stamp {
     }
 
     fn apply(&self, record: &Newest) {
-        if record.hard > self.born {
+        if record.hard > self.purge_sequence {
             self.purged.store(true, SeqCst);
-        } else if record.soft > self.born {
+        } else if record.soft > self.purge_sequence {
             self.soft_purged.fetch_min(record.soft_time.0, SeqCst);
         }
     }

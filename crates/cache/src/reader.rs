@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::Stream;
 
-use crate::Sealed;
+use crate::FileRange;
 use crate::body::{Body, CHUNK_BYTES};
 use crate::disk::Reading;
 
@@ -56,9 +56,17 @@ impl Reader {
         self.body.written()
     }
 
-    /// The file that its bytes lie in, if there is one.
-    pub fn sealed(&self) -> Option<&Arc<Sealed>> {
-        self.body.sealed.as_ref()
+    /// If the body lies in a memory file, hands over all the bytes that are left, and moves to the
+    /// end. `None` if it does not, or none are left.
+    #[inline]
+    pub fn take_file_range(&mut self) -> Option<FileRange> {
+        let body = self.body.sealed.as_ref()?;
+        if self.position >= self.end {
+            return None;
+        }
+        let range = body.file_range(self.position..self.end);
+        self.position = self.end;
+        Some(range)
     }
 
     /// Whether all of the body's bytes have arrived.

@@ -37,7 +37,7 @@ pub enum Effort {
     /// The result is sent many times.
     Stored,
     /// It is sent once.
-    Passing,
+    Streamed,
 }
 
 impl Recoder {
@@ -108,7 +108,7 @@ fn encoder(
 ) -> Pin<Box<dyn AsyncRead + Send>> {
     let level = |stored, passing| match effort {
         Effort::Stored => Level::Precise(stored),
-        Effort::Passing => Level::Precise(passing),
+        Effort::Streamed => Level::Precise(passing),
     };
     match coding {
         Coding::Identity => Box::pin(plain),

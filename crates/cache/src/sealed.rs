@@ -9,10 +9,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
+use crate::Cache;
 use crate::body::{Body, CHUNK_BYTES};
 use crate::entry::{Entry, Place};
-use crate::pages::{HUGE_BYTES, Pages};
-use crate::{Cache, Sealed};
+use crate::pages::{HUGE_BYTES, MemfdBody, Pages};
 
 /// Below this, a copy costs less than the second system call.
 const SEALED_BYTES_MIN: u64 = 64 << 10;
@@ -51,13 +51,13 @@ impl Sealer {
         Arc::strong_count(&self.own) <= self.own_max
     }
 
-    fn seal(&self, chunks: &[Bytes]) -> Option<Sealed> {
+    fn seal(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
         let length = chunks.iter().map(Bytes::len).sum();
         let shared = (length <= HUGE_BYTES / 2).then(|| self.share(chunks)).flatten();
         shared.or_else(|| Pages::new(length, &self.own).ok()?.append(chunks))
     }
 
-    fn share(&self, chunks: &[Bytes]) -> Option<Sealed> {
+    fn share(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
         let mut open = self.open.lock();
         open.upgrade().and_then(|pages| pages.append(chunks)).or_else(|| {
             let may_add = Arc::strong_count(&self.shared) <= self.shared_max;

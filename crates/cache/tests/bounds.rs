@@ -4,9 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, Draft, Key, Limits, Purge, Recoder, Scope};
+use forestall_cache::{Cache, Key, Limits, NewHead, Purge, Recoder, Scope};
+use forestall_http1::Headers;
 use futures_util::StreamExt;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 const RECORDS_MAX: u64 = 131_072;
 
@@ -19,16 +20,16 @@ fn cache_with(targets: &[&str]) -> Arc<Cache> {
     cache
 }
 
-fn draft(cache: &Cache) -> Draft {
-    Draft {
+fn draft(cache: &Cache) -> NewHead {
+    NewHead {
         status: StatusCode::OK,
-        headers: HeaderMap::new(),
+        headers: Headers::new(),
         freshness: Default::default(),
         variant: Default::default(),
         tags: Default::default(),
         recodable: None,
         generation: 0,
-        born: cache.sequence(),
+        purge_sequence: cache.sequence(),
     }
 }
 
@@ -37,7 +38,7 @@ fn key(target: &str) -> Key {
 }
 
 fn has(cache: &Cache, target: &str) -> bool {
-    cache.lookup(&key(target), &HeaderMap::new()).is_ok()
+    cache.lookup(&key(target), &Headers::new()).is_ok()
 }
 
 fn purge(cache: &Cache, target: &str) {

@@ -1,16 +1,20 @@
 //! Content codings: which a client accepts, and which responses we may recode.
 
-use http::header::{
-    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
-    ETAG, VARY,
+use forestall_http1::name::{
+    ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
+    CONTENT_TYPE, ETAG, VARY,
 };
-use http::{HeaderMap, HeaderValue, StatusCode};
+use forestall_http1::{Buffer, Headers, KnownNames, Name};
+use http::{HeaderValue, StatusCode};
 
 use crate::conditional::tag_for_coding;
-use crate::fields::{cut, members, number, weighted};
+use crate::fields::{cut, number, weighted};
 
 /// Shorter text gains too little from compression.
 pub const COMPRESS_BYTES_MIN: u64 = 1024;
+
+/// Fields that hold a checksum of the body, which recoding makes wrong.
+const DIGESTS: [&str; 4] = ["content-md5", "digest", "content-digest", "repr-digest"];
 
 /// A content coding that we can write and read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +47,8 @@ impl Coding {
     }
 
     /// A response's coding, unless it is unknown or there are several.
-    pub fn of(response: &HeaderMap) -> Option<Coding> {
-        let mut codings = members(response, CONTENT_ENCODING);
+    pub fn of(response: &Headers) -> Option<Coding> {
+        let mut codings = response.members(CONTENT_ENCODING);
         let first = codings.next().map_or(Some(Coding::Identity), Coding::named);
         first.filter(|_| codings.next().is_none())
     }
@@ -54,30 +58,30 @@ impl Coding {
 ///
 /// The default accepts no compression. Plain is the last resort of every client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Accepted([u16; 4]);
+pub struct AcceptEncoding([u16; 4]);
 
-impl Accepted {
+impl AcceptEncoding {
     /// Reads a request.
-    pub fn read(request: &HeaderMap) -> Accepted {
+    pub fn read(request: &Headers) -> AcceptEncoding {
         // Nearly every browser sends one of these, and reading it would take a twentieth of a hit.
-        let mut lines = request.get_all(ACCEPT_ENCODING).into_iter().map(HeaderValue::as_bytes);
+        let mut lines = request.get_all(ACCEPT_ENCODING);
         match (lines.next(), lines.next()) {
-            (Some(b"gzip, deflate, br, zstd"), None) => Accepted([0, 1000, 1000, 1000]),
-            (Some(b"gzip, deflate, br"), None) => Accepted([0, 1000, 0, 1000]),
-            _ => Accepted::parse(request),
+            (Some(b"gzip, deflate, br, zstd"), None) => AcceptEncoding([0, 1000, 1000, 1000]),
+            (Some(b"gzip, deflate, br"), None) => AcceptEncoding([0, 1000, 0, 1000]),
+            _ => AcceptEncoding::parse(request),
         }
     }
 
-    fn parse(request: &HeaderMap) -> Accepted {
+    fn parse(request: &Headers) -> AcceptEncoding {
         let (mut named, mut others) = ([None; 4], 0);
-        for (name, weight) in members(request, ACCEPT_ENCODING).map(weighted) {
+        for (name, weight) in request.members(ACCEPT_ENCODING).map(weighted) {
             match Coding::named(name) {
                 Some(coding) => named[coding as usize] = Some(weight),
                 None if name == b"*" => others = weight,
                 None => {}
             }
         }
-        Accepted(named.map(|weight| weight.unwrap_or(others)))
+        AcceptEncoding(named.map(|weight| weight.unwrap_or(others)))
     }
 
     /// Whether the client can read `coding`.
@@ -109,9 +113,9 @@ impl Accepted {
 }
 
 /// Whether a response's type is one that compression helps.
-pub fn is_text(response: &HeaderMap) -> bool {
+pub fn is_text(response: &Headers) -> bool {
     let Some(value) = response.get(CONTENT_TYPE) else { return false };
-    let (kind, subtype) = cut(cut(value.as_bytes(), b';').0, b'/');
+    let (kind, subtype) = cut(cut(value, b';').0, b'/');
     let subtype = subtype.unwrap_or_default();
     if kind.eq_ignore_ascii_case(b"text") {
         // Every event would be a compressed block of its own, and hold an encoder for hours.
@@ -136,12 +140,12 @@ pub fn is_text(response: &HeaderMap) -> bool {
 }
 
 /// The coding of a response that we may serve in other codings; `None` if we must leave it alone.
-pub fn recodable(status: StatusCode, response: &HeaderMap) -> Option<Coding> {
+pub fn recodable(status: StatusCode, response: &Headers) -> Option<Coding> {
     if !is_text(response)
         || matches!(status.as_u16(), ..200 | 204..=206 | 304)
-        || response.contains_key(CONTENT_RANGE) || content_length(response) == Some(0)
+        || response.contains(CONTENT_RANGE) || content_length(response) == Some(0)
         // §5.2.2.6
-        || members(response, CACHE_CONTROL).any(|m| m.eq_ignore_ascii_case(b"no-transform"))
+        || response.members(CACHE_CONTROL).any(|m| m.eq_ignore_ascii_case(b"no-transform"))
     {
         return None;
     }
@@ -150,43 +154,39 @@ pub fn recodable(status: StatusCode, response: &HeaderMap) -> Option<Coding> {
 }
 
 /// The length that a message declares.
-pub fn content_length(headers: &HeaderMap) -> Option<u64> {
-    number(headers.get(CONTENT_LENGTH)?.as_bytes())
+pub fn content_length(headers: &Headers) -> Option<u64> {
+    number(headers.get(CONTENT_LENGTH)?)
 }
 
 /// Tells caches downstream that the response depends on `Accept-Encoding`.
-pub fn vary_by_coding(response: &mut HeaderMap) {
-    if !members(response, VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
-        let names: Vec<_> = members(response, VARY).chain([&b"Accept-Encoding"[..]]).collect();
-        // One line, since some clients read only the first.
-        if let Ok(line) = HeaderValue::try_from(names.join(&b", "[..])) {
-            response.insert(VARY, line);
-        }
+pub fn vary_by_coding(response: &mut Headers) {
+    if response.has_token(VARY, "accept-encoding") {
+        return;
     }
+    // One line, since some clients read only the first.
+    let mut line = Buffer::new();
+    for name in response.members(VARY) {
+        line.extend_from_slice(name);
+        line.extend_from_slice(b", ");
+    }
+    line.extend_from_slice(b"Accept-Encoding");
+    response.insert(VARY, line.as_slice());
 }
 
 /// Rewrites a response's fields for a body that we recoded to `coding`.
-pub fn describe_recoded(response: &mut HeaderMap, coding: Coding) {
-    let doomed = |name: &&http::HeaderName| {
-        matches!(
-            name.as_str(),
-            "content-length"
-                | "accept-ranges"
-                | "content-md5"
-                | "digest"
-                | "content-digest"
-                | "repr-digest"
-        )
-    };
-    while let Some(name) = response.keys().find(doomed).cloned() {
-        response.remove(name);
+pub fn describe_recoded(response: &mut Headers, coding: Coding) {
+    response.remove_known(const { KnownNames::of(&[CONTENT_LENGTH, ACCEPT_RANGES]) });
+    let is_digest = |name: Name<'_>| DIGESTS.iter().any(|digest| name.is(digest));
+    if response.unknown_names().any(is_digest) {
+        response.remove_unknown(is_digest);
     }
     match coding {
         Coding::Identity => response.remove(CONTENT_ENCODING),
-        _ => response.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name())),
-    };
-    if let Some(tag) = response.get_mut(ETAG) {
-        *tag = tag_for_coding(tag, coding);
+        _ => response.insert(CONTENT_ENCODING, coding.name()),
+    }
+    if let Some(tag) = response.get(ETAG) {
+        let tag = tag_for_coding(tag, coding);
+        response.insert(ETAG, tag.as_slice());
     }
 }
 
@@ -204,7 +204,7 @@ mod tests {
             ("gzip;q=0.1, identity", Coding::Identity),
             ("gzip;q=nonsense, deflate", Coding::Identity),
         ] {
-            let accepted = Accepted::read(&headers(&[&format!("accept-encoding: {sent}")]));
+            let accepted = AcceptEncoding::read(&headers(&[&format!("accept-encoding: {sent}")]));
             assert_eq!(accepted.best(Coding::ALL), best, "{sent}");
         }
     }
@@ -213,7 +213,7 @@ mod tests {
     fn a_browsers_usual_line_means_what_it_would_if_it_were_read() {
         for sent in ["gzip, deflate, br, zstd", "gzip, deflate, br"] {
             let request = headers(&[&format!("accept-encoding: {sent}")]);
-            assert_eq!(Accepted::read(&request), Accepted::parse(&request), "{sent}");
+            assert_eq!(AcceptEncoding::read(&request), AcceptEncoding::parse(&request), "{sent}");
         }
     }
 

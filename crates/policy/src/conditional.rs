@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use http::header::{
+use forestall_http1::name::{
     DATE, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
     LAST_MODIFIED,
 };
-use http::{HeaderMap, HeaderValue};
+use forestall_http1::{Buffer, Headers};
+use http::HeaderValue;
+use smallvec::SmallVec;
 
 use crate::Time;
 use crate::coding::Coding;
-use crate::fields::{date, members};
+use crate::fields::date;
 
 /// Marks the entity tag of a body that we recoded: `"abc"` becomes `"abc-forestall-br"`.
 const MARK: &str = "-forestall-";
@@ -18,7 +20,7 @@ const MARK: &str = "-forestall-";
 /// What identifies one version of a response.
 #[derive(Clone, Debug, Default)]
 pub struct Validators {
-    etag: Option<HeaderValue>,
+    etag: Option<SmallVec<[u8; 48]>>,
     modified: Option<Time>,
     date: Option<Time>,
 }
@@ -34,60 +36,70 @@ pub enum Role {
 
 /// What a request's preconditions come to.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Precondition<'a> {
     /// Send the response.
     Proceed,
     /// Send a 304, with the client's own entity tag if that is of a body we recoded.
-    NotModified(Option<HeaderValue>),
+    NotModified(Option<&'a [u8]>),
     /// Send a 412.
     Failed,
 }
 
 impl Validators {
     /// Reads a response.
-    pub fn of(response: &HeaderMap) -> Validators {
+    pub fn of(response: &Headers) -> Validators {
         Validators {
-            etag: response.get(ETAG).cloned(),
+            etag: response.get(ETAG).map(SmallVec::from_slice),
             modified: date(response, LAST_MODIFIED),
             date: date(response, DATE),
         }
     }
 
     /// Evaluates a `GET` or `HEAD` in the order of RFC 9110 §13.2.2.
-    pub fn evaluate(&self, request: &HeaderMap, role: Role) -> Verdict {
-        if role == Role::Site && !self.holds_for_writes(request) {
-            return Verdict::Failed;
+    #[inline]
+    pub fn evaluate<'a>(&'a self, request: &'a Headers, role: Role) -> Precondition<'a> {
+        if role == Role::Site && !self.passes_if_match(request) {
+            return Precondition::Failed;
         }
-        if request.contains_key(IF_NONE_MATCH) {
-            let ours = self.etag.as_ref().map(|tag| opaque(tag.as_bytes()));
-            let matching = |tag: &&[u8]| *tag == b"*" || Some(opaque(&without_mark(tag))) == ours;
-            return match members(request, IF_NONE_MATCH).find(matching) {
-                Some(b"*") => Verdict::NotModified(None),
-                Some(tag) if without_mark(tag) == tag => Verdict::NotModified(self.etag.clone()),
-                Some(tag) => Verdict::NotModified(HeaderValue::from_bytes(tag).ok()),
-                None => Verdict::Proceed,
-            };
+        if request.contains(IF_NONE_MATCH) {
+            return self.evaluate_if_none_match(request);
         }
         let unchanged = date(request, IF_MODIFIED_SINCE).is_some_and(|since| match role {
             // §4.3.2: `Date` stands in for a missing `Last-Modified`.
             Role::Cache => self.modified.or(self.date).is_some_and(|modified| modified <= since),
             Role::Site => self.modified == Some(since),
         });
-        if unchanged { Verdict::NotModified(None) } else { Verdict::Proceed }
+        if unchanged { Precondition::NotModified(None) } else { Precondition::Proceed }
     }
 
-    fn holds_for_writes(&self, request: &HeaderMap) -> bool {
-        if request.contains_key(IF_MATCH) {
-            let ours = self.strong_etag().map(HeaderValue::as_bytes);
-            return members(request, IF_MATCH)
-                .any(|t| t == b"*" || Some(&*without_mark(t)) == ours);
+    fn evaluate_if_none_match<'a>(&'a self, request: &'a Headers) -> Precondition<'a> {
+        let ours = self.etag.as_deref();
+        for tag in request.members(IF_NONE_MATCH) {
+            if tag == b"*" {
+                return Precondition::NotModified(None);
+            }
+            let unmarked = without_mark(tag);
+            if Some(opaque(&unmarked)) == ours.map(opaque) {
+                let is_recoded = unmarked.len() != tag.len();
+                return Precondition::NotModified(if is_recoded { Some(tag) } else { ours });
+            }
+        }
+        Precondition::Proceed
+    }
+
+    /// Evaluates `If-Match`, or else `If-Unmodified-Since`.
+    fn passes_if_match(&self, request: &Headers) -> bool {
+        if request.contains(IF_MATCH) {
+            let ours = self.strong_etag();
+            let mut tags = request.members(IF_MATCH);
+            return tags.any(|tag| tag == b"*" || Some(without_mark(tag).as_slice()) == ours);
         }
         date(request, IF_UNMODIFIED_SINCE).is_none_or(|since| self.modified <= Some(since))
     }
 
     /// Whether the request's `If-Range`, if any, names these very bytes (RFC 9110 §13.1.5).
-    pub fn allows_range(&self, request: &HeaderMap) -> bool {
-        request.get(IF_RANGE).is_none_or(|value| match Time::parse(value.as_bytes()) {
+    pub fn allows_range(&self, request: &Headers) -> bool {
+        request.get(IF_RANGE).is_none_or(|value| match Time::parse(value) {
             Some(time) => self.strong_date() == Some(time),
             None => self.strong_etag() == Some(value),
         })
@@ -96,7 +108,7 @@ impl Validators {
     /// A value for `If-Range`, if these validators are strong enough to join ranges on (§3.4).
     pub fn for_if_range(&self) -> Option<HeaderValue> {
         match &self.etag {
-            Some(_) => self.strong_etag().cloned(),
+            Some(_) => HeaderValue::from_bytes(self.strong_etag()?).ok(),
             None => self.strong_date().map(Time::to_header),
         }
     }
@@ -106,7 +118,7 @@ impl Validators {
     /// Tags are compared weakly, since servers that compress weaken a 200's tag but not a 304's.
     pub fn agree_with(&self, newer: &Validators) -> bool {
         match (&self.etag, &newer.etag) {
-            (Some(ours), Some(theirs)) => opaque(ours.as_bytes()) == opaque(theirs.as_bytes()),
+            (Some(ours), Some(theirs)) => opaque(ours) == opaque(theirs),
             _ => self.modified.zip(newer.modified).is_none_or(|(ours, theirs)| ours == theirs),
         }
     }
@@ -119,11 +131,19 @@ impl Validators {
 
     /// The origin's own entity tag, if it is strong.
     pub fn origin_strong_etag(&self) -> Option<Vec<u8>> {
-        self.strong_etag().map(|tag| without_mark(tag.as_bytes()).into_owned())
+        self.strong_etag().map(|tag| without_mark(tag).to_vec())
     }
 
-    fn strong_etag(&self) -> Option<&HeaderValue> {
-        self.etag.as_ref().filter(|tag| !tag.as_bytes().starts_with(b"W/"))
+    /// The memory that it holds.
+    pub fn heap_bytes(&self) -> usize {
+        match &self.etag {
+            Some(tag) if tag.spilled() => tag.capacity(),
+            _ => 0,
+        }
+    }
+
+    fn strong_etag(&self) -> Option<&[u8]> {
+        self.etag.as_deref().filter(|tag| !tag.starts_with(b"W/"))
     }
 
     /// A date is strong once its second has passed (RFC 9110 §8.8.2.2). Our own files have no
@@ -134,31 +154,29 @@ impl Validators {
 }
 
 /// The entity tag for a body that we recoded, since each coding needs its own (RFC 9110 §8.8.3.3).
-pub(crate) fn tag_for_coding(tag: &HeaderValue, coding: Coding) -> HeaderValue {
-    let (stem, quote) = split_quote(tag.as_bytes());
-    let marked = [stem, MARK.as_bytes(), coding.name().as_bytes(), quote].concat();
-    HeaderValue::try_from(marked).expect("a valid value with letters added")
+pub(crate) fn tag_for_coding(tag: &[u8], coding: Coding) -> Buffer {
+    let (stem, quote) = split_quote(tag);
+    Buffer::concat([stem, MARK.as_bytes(), coding.name().as_bytes(), quote])
 }
 
 /// Gives the origin its own entity tags back, in a request that is forwarded.
-pub fn restore_origin_tags(request: &mut HeaderMap) {
+pub fn restore_origin_tags(request: &mut Headers) {
     for name in [IF_MATCH, IF_NONE_MATCH] {
-        if members(request, &name).any(|tag| without_mark(tag) != tag) {
-            let tags: Vec<_> = members(request, &name).map(without_mark).collect();
-            if let Ok(line) = HeaderValue::try_from(tags.join(&b", "[..])) {
-                request.insert(name, line);
-            }
+        if request.members(name).any(|tag| without_mark(tag).len() != tag.len()) {
+            let tags: Vec<_> =
+                request.members(name).map(|tag| without_mark(tag).to_vec()).collect();
+            request.insert(name, tags.join(&b", "[..]));
         }
     }
 }
 
-fn without_mark(tag: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+fn without_mark(tag: &[u8]) -> Buffer {
     let (stem, quote) = split_quote(tag);
     let unmarked =
         |coding: Coding| stem.strip_suffix(coding.name().as_bytes())?.strip_suffix(MARK.as_bytes());
     match Coding::ALL.into_iter().find_map(unmarked) {
-        Some(stem) => [stem, quote].concat().into(),
-        None => tag.into(),
+        Some(stem) => Buffer::concat([stem, quote]),
+        None => Buffer::concat([tag]),
     }
 }
 
@@ -187,25 +205,25 @@ mod tests {
     #[test]
     fn a_later_date_satisfies_a_cache_but_not_a_site() {
         let request = headers(&[&format!("if-modified-since: {TUESDAY}")]);
-        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::NotModified(None));
-        assert_eq!(stored().evaluate(&request, Role::Site), Verdict::Proceed);
+        assert_eq!(stored().evaluate(&request, Role::Cache), Precondition::NotModified(None));
+        assert_eq!(stored().evaluate(&request, Role::Site), Precondition::Proceed);
     }
 
     #[test]
     fn entity_tags_outrank_dates() {
         let request = headers(&["if-none-match: \"v0\"", &format!("if-modified-since: {TUESDAY}")]);
-        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::Proceed);
+        assert_eq!(stored().evaluate(&request, Role::Cache), Precondition::Proceed);
     }
 
     #[test]
     fn a_recoded_tag_validates_but_never_allows_a_range() {
-        let tag = tag_for_coding(&HeaderValue::from_static("\"v1\""), Coding::Gzip);
-        let mut request: HeaderMap =
-            [(IF_NONE_MATCH, tag.clone()), (IF_RANGE, tag.clone())].into_iter().collect();
-        assert_eq!(stored().evaluate(&request, Role::Cache), Verdict::NotModified(Some(tag)));
+        let tag = tag_for_coding(b"\"v1\"", Coding::Gzip);
+        let tag = tag.as_slice();
+        let mut request = Headers::from_iter([(IF_NONE_MATCH, tag), (IF_RANGE, tag)]);
+        assert_eq!(stored().evaluate(&request, Role::Cache), Precondition::NotModified(Some(tag)));
         assert!(!stored().allows_range(&request));
         restore_origin_tags(&mut request);
-        assert_eq!(request[IF_NONE_MATCH], "\"v1\"");
+        assert_eq!(request.get_str(IF_NONE_MATCH), Some("\"v1\""));
     }
 
     #[test]

@@ -3,14 +3,16 @@
 //! A credential that is missed here can hand one user's page to everyone. One that is seen where
 //! there is none only costs hits. So the lists lean towards "credential".
 
+use std::collections::HashSet;
 use std::fmt;
 
-use http::header::{AUTHORIZATION, COOKIE, HOST};
-use http::{HeaderMap, HeaderName, Method};
+use forestall_http1::name::{AUTHORIZATION, COOKIE, HOST, SET_COOKIE};
+use forestall_http1::{Headers, KnownNames, Name};
+use http::{HeaderName, Method};
 use twox_hash::XxHash3_64;
 
 use crate::Rules;
-use crate::fields::{dashed, is_everyday};
+use crate::fields::dashed;
 use crate::key::parameter_name;
 use crate::request::{cookies, join_cookies};
 
@@ -73,11 +75,14 @@ pub const ANALYTICS_COOKIES: &[&str] = &[
     "__hstc",
 ];
 
+/// The known names that are credentials as a whole. `Cookie` is checked cookie by cookie.
+const KNOWN_CREDENTIALS: KnownNames = KnownNames::of(&[AUTHORIZATION, SET_COOKIE]);
+
 /// One credential in a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Credential<'a> {
     /// `Authorization`, or a header with a key, a token or the like.
-    Header(&'a HeaderName),
+    Header(Name<'a>),
     /// A cookie, by its name.
     Cookie(&'a [u8]),
 }
@@ -86,7 +91,7 @@ pub enum Credential<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
     pub(crate) cookie: bool,
-    /// All but `Cookie`.
+    /// All but `Cookie`, sorted, and each once.
     pub(crate) headers: Vec<HeaderName>,
 }
 
@@ -96,15 +101,20 @@ impl Credentials {
     }
 
     /// Whether the header `name` holds any of them.
-    pub fn are_in(&self, name: &HeaderName) -> bool {
-        if name == COOKIE { self.cookie } else { self.headers.contains(name) }
+    pub fn are_in<'n>(&self, name: impl Into<Name<'n>>) -> bool {
+        let name = name.into();
+        if name == COOKIE {
+            return self.cookie;
+        }
+        let name = name.to_lowercase();
+        self.headers.binary_search_by(|other| other.as_str().as_bytes().cmp(&name)).is_ok()
     }
 
     /// Whether a cookie, and whether another header, still counts for a response that varies by
     /// the headers for which `is_varied` holds.
     pub(crate) fn counted(&self, is_varied: impl Fn(&HeaderName) -> bool) -> CredentialKinds {
         CredentialKinds {
-            cookie: self.cookie && !is_varied(&COOKIE),
+            cookie: self.cookie && !is_varied(&http::header::COOKIE),
             header: !self.headers.iter().all(is_varied),
         }
     }
@@ -125,35 +135,50 @@ impl CredentialKinds {
 
 impl Rules {
     /// Each credential in `headers` that counts on this route.
-    pub fn credentials<'a>(&self, headers: &'a HeaderMap) -> impl Iterator<Item = Credential<'a>> {
-        let in_headers = headers.keys().filter(|name| self.counts_header(name));
+    pub fn credentials<'a>(&self, headers: &'a Headers) -> impl Iterator<Item = Credential<'a>> {
+        let mut seen = HashSet::new();
+        let in_headers = headers
+            .names()
+            .filter(move |&name| self.counts_header(name) && seen.insert(name.to_lowercase()));
         in_headers
             .map(Credential::Header)
             .chain(self.login_cookies(headers).map(Credential::Cookie))
     }
 
     /// A hash of the names of the request's credentials, in any order.
-    pub fn credential_names(&self, headers: &HeaderMap) -> u64 {
-        let hash = |credential| match credential {
-            Credential::Header(name) => XxHash3_64::oneshot(name.as_str().as_bytes()),
+    pub fn credential_names(&self, headers: &Headers) -> u64 {
+        let hash = |credential: Credential<'_>| match credential {
+            Credential::Header(name) => XxHash3_64::oneshot(&name.to_lowercase()),
             Credential::Cookie(name) => XxHash3_64::oneshot(name),
         };
         self.credentials(headers).map(hash).fold(0, u64::wrapping_add)
     }
 
-    #[inline(always)]
-    pub(crate) fn counts_header(&self, name: &HeaderName) -> bool {
+    /// The headers in which a request has credentials that count on this route.
+    #[inline]
+    pub(crate) fn read_credentials(&self, headers: &Headers) -> Credentials {
+        let mut credentials = Credentials::default();
+        if headers.contains(COOKIE) {
+            credentials.cookie = self.login_cookies(headers).next().is_some();
+        }
+        if has_credential_header(headers) {
+            let names = headers.names().filter(|&name| self.counts_header(name));
+            credentials.headers = names.map(Name::to_header_name).collect();
+            credentials.headers.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+            credentials.headers.dedup();
+        }
+        credentials
+    }
+
+    fn counts_header(&self, name: Name<'_>) -> bool {
         if self.share_credentialed {
             return name == AUTHORIZATION;
         }
-        is_credential_header(name) && !self.key_headers.matches(dashed(name).as_bytes())
+        is_credential_header(name) && !self.key_headers.matches(&dashed(name))
     }
 
     /// A route with `bypass_cookies` has named its logins, and those never get this far.
-    pub(crate) fn login_cookies<'a>(
-        &self,
-        headers: &'a HeaderMap,
-    ) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn login_cookies<'a>(&self, headers: &'a Headers) -> impl Iterator<Item = &'a [u8]> {
         let all = self.bypass_cookies.is_empty().then(|| cookies(headers));
         let counts = |&(name, pair): &(&[u8], &[u8])| {
             !self.key_cookies.matches(name) && !is_analytics(name, pair)
@@ -163,35 +188,34 @@ impl Rules {
 
     /// What is left of `request` for a fetch on everybody's behalf: `Host`, `Accept*`, what the key
     /// names, and the headers in `vary`.
-    pub fn anonymous_headers(&self, request: &HeaderMap, vary: &[HeaderName]) -> HeaderMap {
-        let is_kept = |name: &HeaderName| {
+    pub fn anonymous_headers(&self, request: &Headers, vary: &[HeaderName]) -> Headers {
+        let varied: HashSet<_> = vary.iter().map(|name| dashed(name.into())).collect();
+        let is_kept = |name: Name<'_>| {
             name == HOST
-                || (name.as_str().starts_with("accept") && !is_credential_header(name))
-                || self.key_headers.matches(dashed(name).as_bytes())
-                || vary.iter().any(|varied| dashed(varied) == dashed(name))
+                || (name.starts_with("accept") && !is_credential_header(name))
+                || self.key_headers.matches(&dashed(name))
+                || varied.contains(&dashed(name))
         };
-        let mut kept = HeaderMap::new();
-        for (name, value) in request.iter().filter(|(name, _)| is_kept(name)) {
-            kept.append(name, value.clone());
-        }
-        if !kept.contains_key(COOKIE) {
+        let mut kept: Headers = request.iter().filter(|&(name, _)| is_kept(name)).collect();
+        if !kept.contains(COOKIE) {
             let keyed = cookies(request).filter(|(name, _)| self.key_cookies.matches(name));
-            kept.extend(join_cookies(keyed.map(|(_, pair)| pair)).map(|line| (COOKIE, line)));
+            if let Some(line) = join_cookies(keyed.map(|(_, pair)| pair)) {
+                kept.append(COOKIE, line.as_slice());
+            }
         }
         kept
     }
 }
 
 /// Whether a request has any credential at all, whatever its route makes of it.
-pub fn has_any(headers: &HeaderMap) -> bool {
-    headers.keys().any(is_credential_header)
-        || cookies(headers).any(|(name, pair)| !is_analytics(name, pair))
+pub fn has_any(headers: &Headers) -> bool {
+    has_credential_header(headers) || cookies(headers).any(|(name, pair)| !is_analytics(name, pair))
 }
 
 /// Whether a request logs in its connection, as NTLM and Negotiate do (RFC 4559 §6).
-pub fn logs_in_connection(headers: &HeaderMap) -> bool {
-    headers.get_all(AUTHORIZATION).iter().any(|value| {
-        let scheme = value.as_bytes().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+pub fn logs_in_connection(headers: &Headers) -> bool {
+    headers.get_all(AUTHORIZATION).any(|value| {
+        let scheme = value.split(u8::is_ascii_whitespace).next().unwrap_or_default();
         let schemes: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];
         schemes.iter().any(|known| scheme.eq_ignore_ascii_case(known))
     })
@@ -208,31 +232,33 @@ pub fn signs_request(method: &Method, query: &str) -> bool {
     })
 }
 
-#[inline(always)]
-fn is_credential_header(name: &HeaderName) -> bool {
-    if is_everyday(name) {
-        return false;
+#[inline]
+fn has_credential_header(headers: &Headers) -> bool {
+    headers.contains_any(KNOWN_CREDENTIALS) || headers.unknown_names().any(is_credential_header)
+}
+
+fn is_credential_header(name: Name<'_>) -> bool {
+    if name.is_known() {
+        return KNOWN_CREDENTIALS.contains(name);
     }
-    let name = name.as_str();
     // Browsers send these with every request, and searching each would take a tenth of a hit.
-    let is_usual = name.starts_with("sec-fetch-")
-        || name.starts_with("sec-ch-")
-        || matches!(name, "priority" | "sec-gpc");
-    !is_usual && is_credential_name(name)
+    let is_from_browser =
+        name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") || name.is("sec-gpc");
+    !is_from_browser && is_credential_name(&name.to_lowercase())
 }
 
 /// Whether the name of a header or a parameter, in lower case, marks it as a credential.
-pub(crate) fn is_credential_name(name: &str) -> bool {
-    let name = name.strip_suffix("user-agent").unwrap_or(name);
+pub(crate) fn is_credential_name(name: &[u8]) -> bool {
+    let name = name.strip_suffix(b"user-agent").unwrap_or(name);
     let starts_with_marker = |at: usize| {
-        let rest = &name.as_bytes()[at..];
+        let rest = &name[at..];
         let starts =
             |marker: &&str| marker.as_bytes()[0] == rest[0] && rest.starts_with(marker.as_bytes());
         MARKER_STARTS[usize::from(rest[0] % 32)] >> (rest[1] % 32) & 1 == 1
             && CREDENTIAL_MARKERS.iter().any(starts)
     };
     (0..name.len().saturating_sub(1)).any(starts_with_marker)
-        || name.as_bytes().split(|byte| b"-_.".contains(byte)).any(|word| {
+        || name.split(|byte| b"-_.".contains(byte)).any(|word| {
             word.len() <= 4 && CREDENTIAL_WORDS.iter().any(|known| known.as_bytes() == word)
         })
 }
@@ -263,7 +289,7 @@ fn is_analytics(name: &[u8], pair: &[u8]) -> bool {
 impl fmt::Display for Credential<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Credential::Header(name) => write!(f, "the header `{name}`"),
+            Credential::Header(name) => write!(f, "the header `{}`", name.to_header_name()),
             Credential::Cookie(name) => write!(f, "the cookie `{}`", name.escape_ascii()),
         }
     }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use http::header::CACHE_CONTROL;
-use http::{HeaderMap, HeaderName};
+use forestall_http1::name::{CACHE_CONTROL, CDN_CACHE_CONTROL, SURROGATE_CONTROL};
+use forestall_http1::{Headers, Name, split_list};
+use http::HeaderName;
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
 use crate::Time;
-use crate::fields::{cut, members, number, seconds, split};
+use crate::fields::{cut, number, seconds};
 
 /// The name by which `Surrogate-Control` addresses us.
 const DEVICE: &[u8] = b"forestall";
@@ -15,9 +16,7 @@ const DEVICE: &[u8] = b"forestall";
 const PROHIBITIONS: [&[u8]; 3] = [b"private", b"no-store", b"no-cache"];
 
 pub(crate) const CACHE_CONTROL_NAME: &str = "Cache-Control";
-pub(crate) const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
-const X_ACCEL_EXPIRES: HeaderName = HeaderName::from_static("x-accel-expires");
-const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+const X_ACCEL_EXPIRES: Name<'_> = Name::from_static("X-Accel-Expires");
 
 /// The directives of §5.2.2 and RFC 5861.
 #[derive(Debug, Default)]
@@ -41,9 +40,9 @@ pub(crate) struct Directives {
 
 impl Directives {
     /// The first valid, non-empty targeted field replaces `Cache-Control` (RFC 9213 §2.2).
-    pub(crate) fn of(headers: &HeaderMap) -> Directives {
+    pub(crate) fn of(headers: &Headers) -> Directives {
         let mut general = Directives { field: CACHE_CONTROL_NAME, ..Default::default() };
-        for member in members(headers, CACHE_CONTROL) {
+        for member in headers.members(CACHE_CONTROL) {
             let (name, argument) = cut(member, b'=');
             general.apply(name, argument.map(unquote));
             // `private; max-age=0` is malformed, but its author's meaning is plain.
@@ -70,9 +69,9 @@ impl Directives {
     }
 
     /// A Structured Fields dictionary, ignored whole if it does not parse (RFC 9213 §2.1).
-    fn cdn(headers: &HeaderMap) -> Option<Directives> {
-        headers.get(&CDN_CACHE_CONTROL)?;
-        let text = members(headers, &CDN_CACHE_CONTROL).collect::<Vec<_>>().join(&b',');
+    fn cdn(headers: &Headers) -> Option<Directives> {
+        headers.get(CDN_CACHE_CONTROL)?;
+        let text = headers.members(CDN_CACHE_CONTROL).collect::<Vec<_>>().join(&b',');
         // Keys must be lower case, but an origin that says `Private` surely means it.
         let dictionary: Dictionary = Parser::new(&text.to_ascii_lowercase()).parse().ok()?;
         let mut directives = Directives { field: "CDN-Cache-Control", ..Default::default() };
@@ -92,11 +91,11 @@ impl Directives {
 
     /// `Surrogate-Control`, of the W3C's Edge Architecture note. What is addressed to us beats
     /// what is addressed to nobody, and only the former can lift `private` or `no-store`.
-    fn surrogate(headers: &HeaderMap, general: &Directives) -> Option<Directives> {
-        headers.get(&SURROGATE_CONTROL)?;
+    fn surrogate(headers: &Headers, general: &Directives) -> Option<Directives> {
+        headers.get(SURROGATE_CONTROL)?;
         let addressed_to = |device: Option<&[u8]>| {
             let mut found = Directives { field: "Surrogate-Control", ..Default::default() };
-            for member in members(headers, &SURROGATE_CONTROL) {
+            for member in headers.members(SURROGATE_CONTROL) {
                 let (directive, target) = cut(member, b';');
                 if target == device {
                     let (name, argument) = cut(directive, b'=');
@@ -130,7 +129,7 @@ impl Directives {
         match (&*lower, argument) {
             (b"no-store", _) => self.no_store = true,
             (b"no-cache", Some(names)) if !names.is_empty() => {
-                for name in split(names) {
+                for name in split_list(names) {
                     match HeaderName::from_bytes(name) {
                         Ok(name) => self.unshared_fields.push(name),
                         Err(_) => self.no_cache = true,
@@ -162,8 +161,8 @@ impl Directives {
 
 /// The lifetime that a response names for nginx: in seconds, or as `@` and a Unix time. Anything
 /// else, such as `off`, is none at all.
-pub(crate) fn accel_expires(headers: &HeaderMap, generated: Time) -> Option<Duration> {
-    let value = headers.get(X_ACCEL_EXPIRES)?.as_bytes();
+pub(crate) fn accel_expires(headers: &Headers, generated: Time) -> Option<Duration> {
+    let value = headers.get(X_ACCEL_EXPIRES)?;
     let lifetime = match value.strip_prefix(b"@") {
         Some(time) => number(time).map(|time| Time(time.saturating_mul(1000)).since(generated)),
         None => seconds(value),

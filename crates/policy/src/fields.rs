@@ -1,51 +1,19 @@
 //! The grammar that header values share: lists, numbers and dates.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
-use http::header::{AsHeaderName, CONNECTION};
-use http::{HeaderMap, HeaderName};
+use forestall_http1::name::{CONNECTION, KEEP_ALIVE, TE, TRANSFER_ENCODING, UPGRADE};
+use forestall_http1::{Headers, KnownNames, Name};
+use http::HeaderName;
+use smallvec::SmallVec;
 
 use crate::Time;
 
-/// The members of a list field, over all of its lines (RFC 9110 §5.6.1).
-pub fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
-    headers.get_all(name).into_iter().flat_map(|line| split(line.as_bytes()))
-}
-
-/// Splits at commas outside quoted strings, and drops blanks.
-///
-/// A quote that never closes hides nothing, so `x="oops, private` is still private.
-pub(crate) fn split(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut quotes_close = true;
-    let next = move || {
-        if rest.is_empty() {
-            return None;
-        }
-        let mut end = 0;
-        while end < rest.len() && rest[end] != b',' {
-            if rest[end] == b'"' && quotes_close {
-                match closing_quote(&rest[end + 1..]) {
-                    Some(inside) => end += inside + 1,
-                    None => quotes_close = false,
-                }
-            }
-            end += 1;
-        }
-        let member = rest[..end].trim_ascii();
-        rest = rest.get(end + 1..).unwrap_or_default();
-        Some(member)
-    };
-    std::iter::from_fn(next).filter(|member| !member.is_empty())
-}
-
-fn closing_quote(text: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    while *text.get(at)? != b'"' {
-        at += if text[at] == b'\\' { 2 } else { 1 };
-    }
-    Some(at)
-}
+const HOP_BY_HOP: KnownNames =
+    KnownNames::of(&[CONNECTION, KEEP_ALIVE, TE, TRANSFER_ENCODING, UPGRADE]);
+const PROXY_HEADERS: [&str; 4] =
+    ["proxy-authenticate", "proxy-authentication-info", "proxy-authorization", "proxy-connection"];
+const CLOSE: Name<'_> = Name::from_static("Close");
 
 /// What stands before the first `separator`, and what stands after it if there is one.
 pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
@@ -78,90 +46,66 @@ pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(|count| Duration::from_secs(count.min(1 << 31)))
 }
 
-/// A name as CGI and its heirs read it, to whom `X_Tenant` is `X-Tenant`. PHP reads `X.Tenant` so too.
-pub(crate) fn dashed(name: &HeaderName) -> Cow<'_, str> {
-    let name = name.as_str();
-    if name.contains(['_', '.']) { name.replace(['_', '.'], "-").into() } else { name.into() }
+/// A name as CGI reads it: in lower case, and with `-` for `_`. PHP reads `.` that way too.
+pub(crate) fn dashed(name: Name<'_>) -> SmallVec<[u8; 64]> {
+    let mut text = name.to_lowercase();
+    for byte in &mut text {
+        if matches!(byte, b'_' | b'.') {
+            *byte = b'-';
+        }
+    }
+    text
 }
 
 /// The date in the first line of a field.
-pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<Time> {
-    Time::parse(headers.get(name)?.as_bytes())
+#[inline]
+pub fn date(headers: &Headers, name: Name<'_>) -> Option<Time> {
+    Time::parse(headers.get(name)?)
 }
 
 /// Removes what belongs to one connection (RFC 9110 §7.6.1) or to one proxy (§3.1).
-pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    // Most responses say just this, and it names nothing but what goes anyway.
-    if headers.get_all(CONNECTION).iter().any(|line| line != "keep-alive") {
-        remove_named_by_connection(headers);
-    }
-    headers.retain(|name, _| !is_hop_by_hop(name));
-}
-
-/// Removes the fields that `Connection` names, but for `Keep-Alive`, which goes by its own name.
-pub fn remove_named_by_connection(headers: &mut HeaderMap) {
-    let named = members(headers, CONNECTION).filter(|n| !n.eq_ignore_ascii_case(b"keep-alive"));
-    for name in named.filter_map(|n| HeaderName::from_bytes(n).ok()).collect::<Vec<_>>() {
-        headers.remove(name);
+pub fn remove_hop_by_hop(headers: &mut Headers) {
+    remove_named_by_connection(headers);
+    headers.remove_known(HOP_BY_HOP);
+    if headers.unknown_names().any(is_proxy_header) {
+        headers.remove_unknown(is_proxy_header);
     }
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-authenticate"
-            | "proxy-authentication-info"
-            | "proxy-authorization"
-            | "proxy-connection"
-            | "te"
-            | "transfer-encoding"
-            | "upgrade"
-    )
+/// Removes the fields that `Connection` names, except `Keep-Alive`.
+#[inline]
+pub fn remove_named_by_connection(headers: &mut Headers) {
+    if !headers.get_all(CONNECTION).all(|line| line.eq_ignore_ascii_case(b"keep-alive")) {
+        remove_connection_options(headers);
+    }
 }
 
-/// Whether it is a standard header that browsers often send, and that is no credential as a whole. The test is
-/// of one byte, so it spares most names a look at their text.
-#[inline(always)]
-pub fn is_everyday(name: &HeaderName) -> bool {
-    use http::header::*;
-    name == ACCEPT
-        || name == ACCEPT_ENCODING
-        || name == ACCEPT_LANGUAGE
-        || name == CACHE_CONTROL
-        || name == COOKIE
-        || name == DNT
-        || name == HOST
-        || name == IF_MODIFIED_SINCE
-        || name == IF_NONE_MATCH
-        || name == ORIGIN
-        || name == PRAGMA
-        || name == RANGE
-        || name == REFERER
-        || name == UPGRADE_INSECURE_REQUESTS
-        || name == USER_AGENT
-        || name == VIA
+fn remove_connection_options(headers: &mut Headers) {
+    let mut has_close = false;
+    let mut named = Vec::new();
+    for option in headers.members(CONNECTION) {
+        if option.eq_ignore_ascii_case(b"close") {
+            has_close = true;
+        } else if !option.eq_ignore_ascii_case(b"keep-alive") {
+            named.extend(HeaderName::from_bytes(option).ok());
+        }
+    }
+    if has_close {
+        headers.remove(CLOSE);
+    }
+    if !named.is_empty() {
+        headers.remove_all(named.iter().map(Name::from));
+    }
+}
+
+fn is_proxy_header(name: Name<'_>) -> bool {
+    PROXY_HEADERS.iter().any(|text| name.is(text))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::headers;
-
-    fn parts(text: &str) -> Vec<&str> {
-        split(text.as_bytes()).map(|member| str::from_utf8(member).unwrap()).collect()
-    }
-
-    #[test]
-    fn a_comma_in_quotes_does_not_separate() {
-        assert_eq!(parts(r#" a="x,\",y" ,, b "#), [r#"a="x,\",y""#, "b"]);
-    }
-
-    #[test]
-    fn an_open_quote_hides_nothing() {
-        assert_eq!(parts(r#"x="oops, private"#), [r#"x="oops"#, "private"]);
-    }
 
     #[test]
     fn fields_named_by_connection_go_with_it() {

@@ -6,32 +6,32 @@ use std::time::Duration;
 use http::{HeaderName, StatusCode};
 
 use crate::directives::CACHE_CONTROL_NAME;
-use crate::{Asked, Rules, Time, Variant};
+use crate::{RequestDirectives, Rules, Time, Variant};
 
 /// How long a stale response is served for an unreachable origin, if nobody says otherwise. It
 /// covers a restart of the application.
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(10);
 
 /// A stored basis is its place here, so this list only grows at its end.
-const BASES: [Basis; 12] = [
-    Basis::Nothing,
-    Basis::Expires,
-    Basis::Override,
-    Basis::Route,
-    Basis::Heuristic,
-    Basis::Directive("Cache-Control", "max-age"),
-    Basis::Directive("Cache-Control", "s-maxage"),
-    Basis::Directive("CDN-Cache-Control", "max-age"),
-    Basis::Directive("CDN-Cache-Control", "s-maxage"),
-    Basis::Directive("Surrogate-Control", "max-age"),
-    Basis::Directive("Surrogate-Control", "s-maxage"),
-    Basis::AccelExpires,
+const BASES: [LifetimeSource; 12] = [
+    LifetimeSource::Nothing,
+    LifetimeSource::Expires,
+    LifetimeSource::Override,
+    LifetimeSource::Route,
+    LifetimeSource::Heuristic,
+    LifetimeSource::Directive("Cache-Control", "max-age"),
+    LifetimeSource::Directive("Cache-Control", "s-maxage"),
+    LifetimeSource::Directive("CDN-Cache-Control", "max-age"),
+    LifetimeSource::Directive("CDN-Cache-Control", "s-maxage"),
+    LifetimeSource::Directive("Surrogate-Control", "max-age"),
+    LifetimeSource::Directive("Surrogate-Control", "s-maxage"),
+    LifetimeSource::AccelExpires,
 ];
 
-/// All that is needed to judge a stored response later, worked out once by [`crate::judge`].
+/// All that is needed to judge a stored response later, worked out once by [`crate::check_storable`].
 #[derive(Clone, Debug, Default)]
 pub struct Freshness {
-    pub(crate) basis: Basis,
+    pub(crate) lifetime_source: LifetimeSource,
     pub(crate) lifetime: Duration,
     pub(crate) initial_age: Duration,
     pub(crate) received: Time,
@@ -62,7 +62,7 @@ pub(crate) enum Sharing {
 
 /// What set a response's lifetime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Basis {
+pub enum LifetimeSource {
     /// A field, and the directive in it.
     Directive(&'static str, &'static str),
     /// The `Expires` field.
@@ -98,7 +98,7 @@ pub enum Reuse {
 /// Why a stored response is not for this client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
-pub enum Unfit {
+pub enum NotForClient {
     #[error(
         "the stored response named no lifetime above 0, or members were seen to get another; send \
          `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
@@ -132,7 +132,7 @@ pub enum Unfit {
 
 /// How the origin failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outage {
+pub enum OriginFailure {
     /// It gave no response.
     Unreachable,
     /// It gave a 500, 502, 503 or 504 (RFC 5861 §4).
@@ -146,8 +146,8 @@ impl Freshness {
     }
 
     /// What set the lifetime.
-    pub fn basis(&self) -> Basis {
-        self.basis
+    pub fn lifetime_source(&self) -> LifetimeSource {
+        self.lifetime_source
     }
 
     /// Whether every use must be validated, however young it is (§5.2.2.4).
@@ -179,13 +179,13 @@ impl Freshness {
     /// Whether a stored response with this `status` and `variant` is for a request. `has_matched`
     /// says whether a comparison found it to be the same for credentials like the request's.
     #[inline]
-    pub fn fits(
+    pub fn check_client(
         &self,
-        asked: &Asked,
+        asked: &RequestDirectives,
         status: StatusCode,
         variant: &Variant,
         has_matched: impl FnOnce() -> bool,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), NotForClient> {
         if !asked.has_credentials() {
             return Ok(());
         }
@@ -193,9 +193,9 @@ impl Freshness {
         if self.sharing(asked, is_varied)? == Sharing::Permitted {
             return Ok(());
         }
-        let doubt = match self.basis {
-            _ if !status.is_success() => Unfit::Status(status.as_u16()),
-            Basis::Override => Unfit::Override,
+        let doubt = match self.lifetime_source {
+            _ if !status.is_success() => NotForClient::Status(status.as_u16()),
+            LifetimeSource::Override => NotForClient::Override,
             _ => return Ok(()),
         };
         if can_be_compared(status) && has_matched() { Ok(()) } else { Err(doubt) }
@@ -204,26 +204,26 @@ impl Freshness {
     /// The one rule for storing and for reuse. `is_varied` says which headers `Vary` names.
     pub(crate) fn sharing(
         &self,
-        asked: &Asked,
+        asked: &RequestDirectives,
         is_varied: impl Fn(&HeaderName) -> bool,
-    ) -> Result<Sharing, Unfit> {
+    ) -> Result<Sharing, NotForClient> {
         if asked.may_be_shared {
             let counted = asked.credentials.counted(|_| false);
             return match counted {
-                _ if counted.header && !self.for_authorized => Err(Unfit::Authorization),
-                _ if counted.cookie && !self.for_cookies => Err(Unfit::Cookie),
+                _ if counted.header && !self.for_authorized => Err(NotForClient::Authorization),
+                _ if counted.cookie && !self.for_cookies => Err(NotForClient::Cookie),
                 _ => Ok(Sharing::Permitted),
             };
         }
         // Even one user's own variant needs the origin's word that it stays the same for a while.
         if !self.for_cookies {
-            return Err(Unfit::Cookie);
+            return Err(NotForClient::Cookie);
         }
         let counted = asked.credentials.counted(is_varied);
-        if !counted.any() || self.basis.is_targeted() {
+        if !counted.any() || self.lifetime_source.is_targeted() {
             Ok(Sharing::Permitted)
         } else if counted.header && !self.for_authorized {
-            Err(Unfit::Authorization)
+            Err(NotForClient::Authorization)
         } else {
             Ok(Sharing::AnonymousOnly)
         }
@@ -233,7 +233,7 @@ impl Freshness {
     #[inline]
     pub fn reuse(
         &self,
-        asked: &Asked,
+        asked: &RequestDirectives,
         rules: &Rules,
         soft_purged: Option<Time>,
         now: Time,
@@ -273,10 +273,10 @@ impl Freshness {
     }
 
     /// Whether it may be served in place of an origin that has failed (§4.2.4, RFC 5861 §4).
-    pub fn covers(
+    pub fn can_serve_on_error(
         &self,
-        outage: Outage,
-        asked: &Asked,
+        outage: OriginFailure,
+        asked: &RequestDirectives,
         rules: &Rules,
         soft_purged: Option<Time>,
         now: Time,
@@ -286,7 +286,7 @@ impl Freshness {
         }
         let (while_revalidating, if_error) = self.windows(rules);
         let has_grace =
-            outage == Outage::Unreachable && self.takes_route_windows() && !asked.no_cache;
+            outage == OriginFailure::Unreachable && self.takes_route_windows() && !asked.no_cache;
         let window = if_error.or(has_grace.then_some(UNREACHABLE_GRACE));
         // A client may use a window that somebody else gave, but cannot make one.
         let clients = asked.stale_if_error.min(while_revalidating);
@@ -329,12 +329,13 @@ impl Freshness {
             self.while_revalidating.is_some(),
             self.if_error.is_some(),
         ];
-        let basis = BASES.iter().position(|&basis| basis == self.basis);
-        debug_assert!(basis.is_some(), "{:?} has no number", self.basis);
+        let lifetime_source =
+            BASES.iter().position(|&lifetime_source| lifetime_source == self.lifetime_source);
+        debug_assert!(lifetime_source.is_some(), "{:?} has no number", self.lifetime_source);
         let millis = |duration| (Time(0) + duration).0;
         [
             flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag)),
-            basis.unwrap_or(0) as u64,
+            lifetime_source.unwrap_or(0) as u64,
             self.received.0,
             millis(self.lifetime),
             millis(self.initial_age),
@@ -345,12 +346,14 @@ impl Freshness {
     }
 
     /// `None` if no [`Self::to_numbers`] gave these.
-    pub fn from_numbers([flags, basis, received, durations @ ..]: [u64; 8]) -> Option<Freshness> {
+    pub fn from_numbers(
+        [flags, lifetime_source, received, durations @ ..]: [u64; 8],
+    ) -> Option<Freshness> {
         let [lifetime, initial_age, while_revalidating, if_error, _] =
             durations.map(Duration::from_millis);
         let flag = |bit: u32| flags >> bit & 1 == 1;
         Some(Freshness {
-            basis: *BASES.get(usize::try_from(basis).ok()?)?,
+            lifetime_source: *BASES.get(usize::try_from(lifetime_source).ok()?)?,
             lifetime,
             initial_age,
             received: Time(received),
@@ -367,28 +370,28 @@ impl Freshness {
     }
 }
 
-impl Basis {
+impl LifetimeSource {
     /// Whether somebody decided that this very response is the same for everyone.
     pub(crate) fn is_explicit(self) -> bool {
-        !matches!(self, Basis::Route | Basis::Heuristic | Basis::Nothing)
+        !matches!(self, LifetimeSource::Route | LifetimeSource::Heuristic | LifetimeSource::Nothing)
     }
 
     /// Whether the origin gave the lifetime in a field that is meant for shared caches alone.
     fn is_targeted(self) -> bool {
-        matches!(self, Basis::Directive(field, _) if field != CACHE_CONTROL_NAME)
+        matches!(self, LifetimeSource::Directive(field, _) if field != CACHE_CONTROL_NAME)
     }
 }
 
-impl fmt::Display for Basis {
+impl fmt::Display for LifetimeSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Basis::Directive(field, directive) => write!(f, "by `{field}: {directive}`"),
-            Basis::Expires => f.write_str("by Expires"),
-            Basis::AccelExpires => f.write_str("by X-Accel-Expires"),
-            Basis::Override => f.write_str("by the route's `override_ttl`"),
-            Basis::Route => f.write_str("by the route's `ttl`"),
-            Basis::Heuristic => f.write_str("by a guess from Last-Modified"),
-            Basis::Nothing => f.write_str("as the response names no lifetime"),
+            LifetimeSource::Directive(field, directive) => write!(f, "by `{field}: {directive}`"),
+            LifetimeSource::Expires => f.write_str("by Expires"),
+            LifetimeSource::AccelExpires => f.write_str("by X-Accel-Expires"),
+            LifetimeSource::Override => f.write_str("by the route's `override_ttl`"),
+            LifetimeSource::Route => f.write_str("by the route's `ttl`"),
+            LifetimeSource::Heuristic => f.write_str("by a guess from Last-Modified"),
+            LifetimeSource::Nothing => f.write_str("as the response names no lifetime"),
         }
     }
 }

@@ -5,8 +5,9 @@
 
 use std::borrow::Cow;
 
-use http::HeaderMap;
+use forestall_http1::{Buffer, Headers};
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 use crate::Rules;
 use crate::fields::dashed;
@@ -42,32 +43,49 @@ impl Rules {
             || self.keep_query.as_ref().is_some_and(|keep| !keep.matches(&name))
     }
 
-    /// The key: the URL, then a line for each keyed header and cookie that the request has.
-    pub fn key(&self, scheme: &str, authority: &str, target: &str, headers: &HeaderMap) -> Vec<u8> {
-        let mut key = Vec::with_capacity(scheme.len() + 3 + authority.len() + target.len());
-        key.extend_from_slice(scheme.as_bytes());
-        key.extend_from_slice(b"://");
-        key.extend_from_slice(authority.as_bytes());
+    /// The key: the URL, then a line for each keyed cookie and header that the request has.
+    #[inline]
+    pub fn key(&self, scheme: &str, authority: &str, target: &str, headers: &Headers) -> Buffer {
+        let mut key = Buffer::concat([scheme.as_bytes(), b"://", authority.as_bytes()]);
         key.make_ascii_lowercase();
         key.extend_from_slice(target.as_bytes());
-        if self.key_headers.is_empty() && self.key_cookies.is_empty() {
-            return key;
+        if !self.key_cookies.is_empty() {
+            self.append_keyed_cookies(headers, &mut key);
         }
-        let keyed_headers = headers
-            .iter()
-            .filter(|(name, _)| self.key_headers.matches(dashed(name).as_bytes()))
-            .map(|(name, value)| ("header ", name.as_str().as_bytes(), value.as_bytes()));
-        let keyed_cookies = cookies(headers)
-            .filter(|(name, _)| self.key_cookies.matches(name))
-            .map(|(name, pair)| ("cookie ", name, &pair[name.len()..]));
-        let mut lines: Vec<_> = keyed_headers.chain(keyed_cookies).collect();
-        // A stable sort, since the order of one name's values may matter to the origin.
-        lines.sort_by_key(|&(kind, name, _)| (kind, name));
-        for (kind, name, value) in lines {
-            let colon: &[u8] = if kind == "header " { b": " } else { b"" };
-            key.extend([&[SEPARATOR], kind.as_bytes(), name, colon, value].concat());
+        if !self.key_headers.is_empty() {
+            self.append_keyed_headers(headers, &mut key);
         }
         key
+    }
+
+    fn append_keyed_cookies(&self, headers: &Headers, key: &mut Vec<u8>) {
+        let mut keyed: SmallVec<[_; 8]> =
+            cookies(headers).filter(|(name, _)| self.key_cookies.matches(name)).collect();
+        // A stable sort, since the order of one name's values may matter to the origin.
+        keyed.sort_by_key(|&(name, _)| name);
+        for (_, pair) in keyed {
+            key.push(SEPARATOR);
+            key.extend_from_slice(b"cookie ");
+            key.extend_from_slice(pair);
+        }
+    }
+
+    fn append_keyed_headers(&self, headers: &Headers, key: &mut Vec<u8>) {
+        let mut keyed = SmallVec::<[_; 8]>::new();
+        for (name, value) in headers.iter() {
+            if self.key_headers.matches(&dashed(name)) {
+                keyed.push((name.to_lowercase(), value));
+            }
+        }
+        // Stable, as for cookies.
+        keyed.sort_by(|(a, _), (b, _)| a.cmp(b));
+        for (name, value) in keyed {
+            key.push(SEPARATOR);
+            key.extend_from_slice(b"header ");
+            key.extend_from_slice(&name);
+            key.extend_from_slice(b": ");
+            key.extend_from_slice(value);
+        }
     }
 }
 
@@ -95,7 +113,7 @@ mod tests {
             key_cookies: ["lang"].into_iter().collect(),
             ..Rules::default()
         };
-        let key = |lines| rules.key("http", "A.test", "/", &headers(lines));
+        let key = |lines| rules.key("http", "A.test", "/", &headers(lines)).to_vec();
         let expected = b"http://a.test/\ncookie lang=de\nheader x-a: 1\nheader x-b: 2";
         assert_eq!(key(&["x-b: 2", "x-a: 1", "cookie: id=7; lang=de"]), expected);
         assert_eq!(key(&["cookie: lang=de", "x-a: 1", "x-b: 2", "other: 3"]), expected);

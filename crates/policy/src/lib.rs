@@ -27,20 +27,22 @@ pub mod update;
 mod vary;
 
 pub use comparison::Comparison;
-pub use freshness::{Basis, Freshness, Outage, Reuse, Unfit, can_be_compared};
+pub use freshness::{
+    Freshness, LifetimeSource, NotForClient, OriginFailure, Reuse, can_be_compared,
+};
 pub use patterns::Patterns;
-pub use request::{Asked, Bypass, bypass};
+pub use request::{Bypass, RequestDirectives, bypass};
 pub use rules::{Rules, Statuses, TRACKING_PARAMETERS};
-pub use storing::{Refusal, Timing, is_about_the_request, judge};
+pub use storing::{NoCacheReason, Timing, check_storable, is_about_the_request};
 pub use time::Time;
 pub use vary::{Variant, vary_names};
 
 #[cfg(test)]
-pub(crate) fn headers(lines: &[&str]) -> http::HeaderMap {
-    let field = |line: &&str| {
+pub(crate) fn headers(lines: &[&str]) -> forestall_http1::Headers {
+    let mut headers = forestall_http1::Headers::new();
+    for line in lines {
         let (name, value) = line.split_once(':').unwrap();
-        let value = http::HeaderValue::from_str(value.trim()).unwrap();
-        (name.parse::<http::HeaderName>().unwrap(), value)
-    };
-    lines.iter().map(field).collect()
+        headers.append(forestall_http1::Name::parse(name.as_bytes()).unwrap(), value.trim());
+    }
+    headers
 }

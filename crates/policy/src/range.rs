@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use http::header::{CONTENT_RANGE, RANGE};
-use http::{HeaderMap, HeaderValue};
+use forestall_http1::name::{CONTENT_RANGE, RANGE};
+use forestall_http1::{Headers, split_list};
+use http::HeaderValue;
 
-use crate::fields::{cut, number, split};
+use crate::fields::{cut, number};
 
 /// A request for more ranges than this gets the whole body, as RFC 9110 §14.2 allows.
 const RANGES_MAX: usize = 32;
@@ -20,8 +21,8 @@ pub enum Spec {
 }
 
 /// The ranges that a request asks for. `None` if it has no `Range`, or one to be ignored.
-pub fn requested(request: &HeaderMap) -> Option<Vec<Spec>> {
-    let (unit, list) = cut(request.get(RANGE)?.as_bytes(), b'=');
+pub fn requested(request: &Headers) -> Option<Vec<Spec>> {
+    let (unit, list) = cut(request.get(RANGE)?, b'=');
     let spec = |text| match cut(text, b'-') {
         (b"", Some(length)) => number(length).map(Spec::Suffix),
         (first, Some(b"")) => Some(Spec::Span(number(first)?, u64::MAX)),
@@ -30,15 +31,16 @@ pub fn requested(request: &HeaderMap) -> Option<Vec<Spec>> {
             (first <= last).then_some(Spec::Span(first, last))
         }
     };
-    let specs: Vec<Spec> = split(list?).take(RANGES_MAX + 1).map(spec).collect::<Option<_>>()?;
+    let specs: Vec<Spec> =
+        split_list(list?).take(RANGES_MAX + 1).map(spec).collect::<Option<_>>()?;
     (unit.eq_ignore_ascii_case(b"bytes") && (1..=RANGES_MAX).contains(&specs.len()))
         .then_some(specs)
 }
 
 /// Whether a request's `Range` counts bytes. Some APIs count rows in it.
-pub(crate) fn is_in_bytes(request: &HeaderMap) -> bool {
-    let unit = |line: &HeaderValue| cut(line.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes");
-    request.get_all(RANGE).iter().all(unit)
+pub(crate) fn is_in_bytes(request: &Headers) -> bool {
+    let unit = |line: &[u8]| cut(line, b'=').0.eq_ignore_ascii_case(b"bytes");
+    request.get_all(RANGE).all(unit)
 }
 
 /// How much of its resource a response holds that is no 206. Some download scripts honour `Range`,
@@ -54,11 +56,11 @@ pub enum Extent {
 }
 
 /// `sent` is the `Range` that the origin saw, and `length` that of the response's body.
-pub fn extent(response: &HeaderMap, sent: Option<&[Spec]>, length: Option<u64>) -> Extent {
+pub fn extent(response: &Headers, sent: Option<&[Spec]>, length: Option<u64>) -> Extent {
     if let Some(stated) = response.get(CONTENT_RANGE) {
         let is_whole = Part::of(response).is_some_and(|part| part.range == (0..part.length));
         // PostgREST counts the rows of every response in this field.
-        let is_part = !is_whole && (sent.is_some() || stated.as_bytes().starts_with(b"bytes"));
+        let is_part = !is_whole && (sent.is_some() || stated.starts_with(b"bytes"));
         return if is_part { Extent::Part } else { Extent::Whole };
     }
     let could_be = |spec: &Spec| match *spec {
@@ -106,9 +108,8 @@ pub struct Part {
 
 impl Part {
     /// Reads a response's `Content-Range`, if that is valid and states the whole's length.
-    pub fn of(response: &HeaderMap) -> Option<Part> {
-        let (range, length) =
-            cut(response.get(CONTENT_RANGE)?.as_bytes().strip_prefix(b"bytes ")?, b'/');
+    pub fn of(response: &Headers) -> Option<Part> {
+        let (range, length) = cut(response.get(CONTENT_RANGE)?.strip_prefix(b"bytes ")?, b'/');
         let (first, last) = cut(range, b'-');
         let (first, last, length) = (number(first)?, number(last?)?, number(length?)?);
         (first <= last && last < length && length < 1 << 62)

@@ -15,8 +15,9 @@ impl Rules {
         let (path, own_query) = url.split_once('?').unwrap_or((url, ""));
         let own_names: Vec<_> = own_query.split('&').map(parameter_name).collect();
         // One more parameter would break a signed URL.
-        let is_signature =
-            |name: &[u8]| is_credential_name(&String::from_utf8_lossy(name).to_lowercase());
+        let is_signature = |name: &[u8]| {
+            is_credential_name(String::from_utf8_lossy(name).to_lowercase().as_bytes())
+        };
         if own_names.iter().any(|name| is_signature(name)) {
             return None;
         }

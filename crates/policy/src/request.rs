@@ -3,23 +3,26 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use http::header::{
-    AUTHORIZATION, CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA, RANGE,
-};
-use http::{HeaderMap, HeaderValue, Method};
+use forestall_http1::name::{CACHE_CONTROL, COOKIE, IF_MATCH, IF_UNMODIFIED_SINCE, PRAGMA};
+use forestall_http1::{Buffer, Headers, KnownNames, Name};
+use http::Method;
 use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 use crate::Rules;
 use crate::credentials::{Credentials, logs_in_connection};
 use crate::directives::unquote;
-use crate::fields::{cut, dashed, is_everyday, members, seconds};
+use crate::fields::{cut, dashed, seconds};
+
+const DIRECTIVE_HEADERS: KnownNames = KnownNames::of(&[CACHE_CONTROL, PRAGMA]);
+const ORIGIN_PRECONDITIONS: KnownNames = KnownNames::of(&[IF_MATCH, IF_UNMODIFIED_SINCE]);
 
 const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// A request's credentials and its directives (§5.2.1).
 #[derive(Clone, Debug, Default)]
-pub struct Asked {
+pub struct RequestDirectives {
     /// Those that count on its route.
     pub credentials: Credentials,
     /// Its route says `share_credentialed`.
@@ -37,48 +40,49 @@ pub struct Asked {
     pub only_if_cached: bool,
 }
 
-impl Asked {
+impl RequestDirectives {
     /// Reads a request whose cookies have been through [`Rules::filter_cookies`].
-    pub fn read(headers: &HeaderMap, rules: &Rules) -> Asked {
-        let mut asked = Asked { may_be_shared: rules.share_credentialed, ..Asked::default() };
-        let mut has_directives = false;
-        // One pass over the names costs less than a lookup for each.
-        for name in headers.keys() {
-            if name == COOKIE {
-                asked.credentials.cookie = rules.login_cookies(headers).next().is_some();
-            } else if name == CACHE_CONTROL || name == PRAGMA {
-                has_directives = true;
-            } else if rules.counts_header(name) {
-                asked.credentials.headers.push(name.clone());
-            }
+    #[inline]
+    pub fn read(headers: &Headers, rules: &Rules) -> RequestDirectives {
+        let mut asked = RequestDirectives {
+            credentials: rules.read_credentials(headers),
+            may_be_shared: rules.share_credentialed,
+            ..RequestDirectives::default()
+        };
+        if headers.contains_any(DIRECTIVE_HEADERS) {
+            asked.read_directives(headers, rules);
         }
-        if !has_directives {
-            return asked;
-        }
-        if !headers.contains_key(CACHE_CONTROL) {
+        asked
+    }
+
+    fn read_directives(&mut self, headers: &Headers, rules: &Rules) {
+        if !headers.contains(CACHE_CONTROL) {
             // §5.4: the way of HTTP/1.0.
-            asked.no_cache = members(headers, PRAGMA).any(|m| m.eq_ignore_ascii_case(b"no-cache"));
+            self.no_cache = headers.has_token(PRAGMA, "no-cache");
         }
-        for member in members(headers, CACHE_CONTROL) {
+        for member in headers.members(CACHE_CONTROL) {
             let (name, argument) = cut(member, b'=');
             let duration = argument.map(unquote).and_then(seconds);
-            match &name.to_ascii_lowercase()[..] {
-                b"no-cache" => asked.no_cache = true,
-                b"no-store" => asked.no_store = true,
-                b"no-transform" => asked.no_transform = true,
-                b"only-if-cached" => asked.only_if_cached = true,
-                b"max-age" => asked.max_age = asked.max_age.or(duration),
-                b"min-fresh" => asked.min_fresh = asked.min_fresh.or(duration),
-                b"max-stale" if argument.is_none() => asked.max_stale = Some(Duration::MAX),
-                b"max-stale" => asked.max_stale = asked.max_stale.or(duration),
-                b"stale-if-error" => asked.stale_if_error = duration,
+            let mut name = SmallVec::<[u8; 32]>::from_slice(name);
+            name.make_ascii_lowercase();
+            match name.as_slice() {
+                b"no-cache" => self.no_cache = true,
+                b"no-store" => self.no_store = true,
+                b"no-transform" => self.no_transform = true,
+                b"only-if-cached" => self.only_if_cached = true,
+                b"max-age" => self.max_age = self.max_age.or(duration),
+                b"min-fresh" => self.min_fresh = self.min_fresh.or(duration),
+                b"max-stale" if argument.is_none() => self.max_stale = Some(Duration::MAX),
+                b"max-stale" => self.max_stale = self.max_stale.or(duration),
+                b"stale-if-error" => self.stale_if_error = duration,
                 _ => {}
             }
         }
         if rules.ignore_client_no_cache {
-            (asked.no_cache, asked.max_age, asked.min_fresh) = (false, None, None);
+            self.no_cache = false;
+            self.max_age = None;
+            self.min_fresh = None;
         }
-        asked
     }
 
     /// Whether it accepts nothing that the origin has not just confirmed.
@@ -133,7 +137,7 @@ pub enum Bypass {
 pub fn bypass(
     method: &Method,
     path: &str,
-    headers: &HeaderMap,
+    headers: &Headers,
     has_body: bool,
     rules: &Rules,
 ) -> Option<Bypass> {
@@ -149,23 +153,18 @@ pub fn bypass(
     if climbs(path) {
         return Some(Bypass::DotSegment);
     }
-    for name in headers.keys() {
-        // §4.3.2
-        if name == IF_MATCH || name == IF_UNMODIFIED_SINCE {
-            return Some(Bypass::Precondition);
-        }
-        if name == RANGE && !crate::range::is_in_bytes(headers) {
-            return Some(Bypass::RangeUnit);
-        }
-        if name == AUTHORIZATION && logs_in_connection(headers) {
-            return Some(Bypass::ConnectionLogin);
-        }
-        if !is_everyday(name)
-            && name.as_str().starts_with('x')
-            && METHOD_OVERRIDES.contains(&&*dashed(name))
-        {
-            return Some(Bypass::MethodOverride(name.to_string()));
-        }
+    // §4.3.2
+    if headers.contains_any(ORIGIN_PRECONDITIONS) {
+        return Some(Bypass::Precondition);
+    }
+    if !crate::range::is_in_bytes(headers) {
+        return Some(Bypass::RangeUnit);
+    }
+    if logs_in_connection(headers) {
+        return Some(Bypass::ConnectionLogin);
+    }
+    if let Some(name) = headers.unknown_names().find(|&name| is_method_override(name)) {
+        return Some(Bypass::MethodOverride(name.to_header_name().to_string()));
     }
     if !rules.bypass_cookies.is_empty()
         && let Some((name, _)) = cookies(headers).find(|(n, _)| rules.bypass_cookies.matches(n))
@@ -175,8 +174,15 @@ pub fn bypass(
     if rules.bypass_headers.is_empty() {
         return None;
     }
-    let name = headers.keys().find(|name| rules.bypass_headers.matches(dashed(name).as_bytes()))?;
-    Some(Bypass::Header(name.to_string()))
+    let name = headers.names().find(|&name| rules.bypass_headers.matches(&dashed(name)))?;
+    Some(Bypass::Header(name.to_header_name().to_string()))
+}
+
+fn is_method_override(name: Name<'_>) -> bool {
+    let is_name = |text: &&str| {
+        text.len() == name.as_bytes().len() && text.as_bytes() == dashed(name).as_slice()
+    };
+    METHOD_OVERRIDES.iter().any(is_name)
 }
 
 /// Whether any server could find a `..` segment in `path`. Browsers send none.
@@ -190,7 +196,7 @@ fn climbs(path: &str) -> bool {
 
 impl Rules {
     /// Removes the cookies that the route does not want, from a request that uses the cache.
-    pub fn filter_cookies(&self, headers: &mut HeaderMap) {
+    pub fn filter_cookies(&self, headers: &mut Headers) {
         if self.remove_cookies.is_empty() && self.keep_cookies.is_none() {
             return;
         }
@@ -201,21 +207,25 @@ impl Rules {
         let kept = cookies(headers).filter(|(name, _)| wanted(name)).map(|(_, pair)| pair);
         let line = join_cookies(kept);
         match line {
-            Some(line) => headers.insert(COOKIE, line),
+            Some(line) => headers.insert(COOKIE, line.as_slice()),
             None => headers.remove(COOKIE),
-        };
+        }
     }
 }
 
 /// A `Cookie` line, unless there are no `pairs`.
-pub(crate) fn join_cookies<'a>(pairs: impl Iterator<Item = &'a [u8]>) -> Option<HeaderValue> {
-    let line = pairs.collect::<Vec<_>>().join(&b"; "[..]);
-    HeaderValue::try_from(line).ok().filter(|line| !line.is_empty())
+pub(crate) fn join_cookies<'a>(mut pairs: impl Iterator<Item = &'a [u8]>) -> Option<Buffer> {
+    let mut line = Buffer::concat([pairs.next()?]);
+    for pair in pairs {
+        line.extend_from_slice(b"; ");
+        line.extend_from_slice(pair);
+    }
+    Some(line)
 }
 
 /// Each cookie's name, and its whole `name=value`.
-pub(crate) fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let lines = headers.get_all(COOKIE).into_iter();
-    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+pub(crate) fn cookies(headers: &Headers) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let lines = headers.get_all(COOKIE);
+    let pairs = lines.flat_map(|line| line.split(|&byte| byte == b';'));
     pairs.map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty()).map(|p| (cut(p, b'=').0, p))
 }

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use http::header::{AGE, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY, VIA};
-use http::{HeaderMap, StatusCode};
+use forestall_http1::Headers;
+use forestall_http1::name::{
+    AGE, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY, VIA,
+};
+use http::StatusCode;
 
 use crate::directives::{CACHE_CONTROL_NAME, Directives, accel_expires};
-use crate::fields::{date, members, seconds};
+use crate::fields::{date, seconds};
 use crate::freshness::Sharing;
-use crate::{Asked, Basis, Freshness, Rules, Time, Unfit, vary_names};
+use crate::{Freshness, LifetimeSource, NotForClient, RequestDirectives, Rules, Time, vary_names};
 
 /// A guessed lifetime is a tenth of the time since the last change, up to this (§4.2.2).
 const HEURISTIC_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -28,7 +31,7 @@ pub struct Timing {
 /// Why a response is not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
-pub enum Refusal {
+pub enum NoCacheReason {
     #[error("the response says `{0}: no-store`")]
     NoStore(&'static str),
     #[error("the response says `{0}: private`")]
@@ -71,7 +74,7 @@ pub enum Refusal {
     #[error("the response says `must-understand`, and its status {0} is unknown")]
     NotUnderstood(u16),
     #[error("it answered with the error {0}; `status_ttl` on the route would store that")]
-    Trouble(u16),
+    OriginError(u16),
     #[error("the file changed between two of its pieces")]
     Changed,
     #[error("the response is a stream of events")]
@@ -82,7 +85,7 @@ pub enum Refusal {
     )]
     NoLifetime(u16),
     #[error("the response is stale on arrival ({0}), and has no ETag or Last-Modified")]
-    Expired(Basis),
+    Expired(LifetimeSource),
     #[error(
         "the response is larger than `cache.max_object`, or than 32 MiB with no length given, and \
          the disk did not take it: it takes up to a quarter of its size, on a second request"
@@ -95,33 +98,33 @@ pub enum Refusal {
     )]
     Unjoinable,
     #[error("the memory was held by responses that clients were still reading")]
-    NoRoom,
+    MemoryFull,
     #[error("it was a first hit, and `second-hit` admission waits for another")]
     FirstHit,
 }
 
 /// Judges a response to a `GET`.
-pub fn judge(
+pub fn check_storable(
     status: StatusCode,
-    headers: &HeaderMap,
-    asked: &Asked,
+    headers: &Headers,
+    asked: &RequestDirectives,
     rules: &Rules,
     timing: Timing,
-) -> Result<Freshness, Refusal> {
+) -> Result<Freshness, NoCacheReason> {
     let directives = Directives::of(headers);
     permit(status, headers, &directives, asked, rules)?;
     let freshness = freshness(status, headers, &directives, rules, timing)?;
 
-    let has_validator = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
+    let has_validator = headers.contains(ETAG) || headers.contains(LAST_MODIFIED);
     let windows = [freshness.while_revalidating, freshness.if_error];
     let has_window = windows.iter().flatten().any(|window| !window.is_zero());
     if !(freshness.shareable || has_window || (has_validator && status == StatusCode::OK)) {
-        return Err(match freshness.basis {
+        return Err(match freshness.lifetime_source {
             _ if freshness.no_cache => {
-                Refusal::Expired(Basis::Directive(directives.field, "no-cache"))
+                NoCacheReason::Expired(LifetimeSource::Directive(directives.field, "no-cache"))
             }
-            Basis::Nothing => Refusal::NoLifetime(status.as_u16()),
-            basis => Refusal::Expired(basis),
+            LifetimeSource::Nothing => NoCacheReason::NoLifetime(status.as_u16()),
+            lifetime_source => NoCacheReason::Expired(lifetime_source),
         });
     }
     if asked.has_credentials() {
@@ -133,32 +136,32 @@ pub fn judge(
 /// The prohibitions of §3, and ours.
 fn permit(
     status: StatusCode,
-    headers: &HeaderMap,
+    headers: &Headers,
     directives: &Directives,
-    asked: &Asked,
+    asked: &RequestDirectives,
     rules: &Rules,
-) -> Result<(), Refusal> {
+) -> Result<(), NoCacheReason> {
     let code = status.as_u16();
-    let media_type = || headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    let media_type = || headers.get(CONTENT_TYPE).unwrap_or_default();
     // §5.2.2.3: a cache that knows the status may look past `no-store`.
     let refusal = if directives.must_understand && status.canonical_reason().is_none() {
-        Refusal::NotUnderstood(code)
+        NoCacheReason::NotUnderstood(code)
     } else if directives.no_store && !directives.must_understand {
-        Refusal::NoStore(directives.field)
+        NoCacheReason::NoStore(directives.field)
     } else if directives.private {
-        Refusal::Private(directives.field)
+        NoCacheReason::Private(directives.field)
     } else if matches!(code, ..200 | 206 | 304 | 416) {
-        Refusal::Status(code)
+        NoCacheReason::Status(code)
     } else if is_about_the_request(status) && !route_stores_error(status, rules) {
-        Refusal::ClientError(code)
+        NoCacheReason::ClientError(code)
     } else if asked.no_store {
-        Refusal::RequestNoStore
-    } else if headers.contains_key(SET_COOKIE) && !rules.store_without_set_cookie {
-        Refusal::SetCookie
-    } else if !members(headers, VARY).all(crate::vary::can_match) {
-        Refusal::Vary
+        NoCacheReason::RequestNoStore
+    } else if headers.contains(SET_COOKIE) && !rules.store_without_set_cookie {
+        NoCacheReason::SetCookie
+    } else if !headers.members(VARY).all(crate::vary::can_match) {
+        NoCacheReason::Vary
     } else if media_type().starts_with(b"text/event-stream") {
-        Refusal::EventStream
+        NoCacheReason::EventStream
     } else {
         return Ok(());
     };
@@ -181,28 +184,28 @@ fn route_stores_error(status: StatusCode, rules: &Rules) -> bool {
 /// Decides on a response that could be stored if its request had no credentials.
 fn permit_credentials(
     freshness: &Freshness,
-    headers: &HeaderMap,
-    asked: &Asked,
-) -> Result<(), Refusal> {
+    headers: &Headers,
+    asked: &RequestDirectives,
+) -> Result<(), NoCacheReason> {
     let vary = vary_names(headers);
     match freshness.sharing(asked, |name| vary.contains(name)) {
         Ok(Sharing::Permitted) => Ok(()),
-        Ok(Sharing::AnonymousOnly) if freshness.shareable => Err(Refusal::Credentials),
-        Err(Unfit::Authorization) => Err(Refusal::Authorization),
-        Ok(Sharing::AnonymousOnly) | Err(_) => Err(Refusal::Cookie),
+        Ok(Sharing::AnonymousOnly) if freshness.shareable => Err(NoCacheReason::Credentials),
+        Err(NotForClient::Authorization) => Err(NoCacheReason::Authorization),
+        Ok(Sharing::AnonymousOnly) | Err(_) => Err(NoCacheReason::Cookie),
     }
 }
 
 /// §4.2
 fn freshness(
     status: StatusCode,
-    headers: &HeaderMap,
+    headers: &Headers,
     directives: &Directives,
     rules: &Rules,
     timing: Timing,
-) -> Result<Freshness, Refusal> {
+) -> Result<Freshness, NoCacheReason> {
     let generated = date(headers, DATE).unwrap_or(timing.received.floor());
-    let (mut lifetime, basis) = lifetime(status, headers, directives, rules, generated)?;
+    let (mut lifetime, lifetime_source) = lifetime(status, headers, directives, rules, generated)?;
     let is_error = status.is_server_error() || is_about_the_request(status);
     let error_max = rules.lifetime(status).unwrap_or(SERVER_ERROR_MAX);
     if is_error {
@@ -210,23 +213,23 @@ fn freshness(
     }
 
     // §4.2.3. The first member of Age counts, and an invalid one is ignored (§5.1).
-    let age_value = members(headers, AGE).next().and_then(seconds).unwrap_or_default();
+    let age_value = headers.members(AGE).next().and_then(seconds).unwrap_or_default();
     let apparent_age = timing.received.floor().since(generated);
     let initial_age = apparent_age.max(age_value + timing.received.since(timing.requested));
 
     // A route's lifetime ignores the origin's clock, but not the time spent in the tier above, or
     // two tiers would add theirs together. `override_ttl` believes only an edge of our own.
-    let is_from_edge = || members(headers, VIA).any(|hop| hop.ends_with(b" forestall"));
-    let used = match basis {
-        Basis::Route => age_value,
-        Basis::Override if is_from_edge() => age_value,
-        Basis::Override => Duration::ZERO,
+    let is_from_edge = || headers.members(VIA).any(|hop| hop.ends_with(b" forestall"));
+    let used = match lifetime_source {
+        LifetimeSource::Route => age_value,
+        LifetimeSource::Override if is_from_edge() => age_value,
+        LifetimeSource::Override => Duration::ZERO,
         _ => apparent_age.max(age_value),
     };
-    let overridden = basis == Basis::Override;
+    let overridden = lifetime_source == LifetimeSource::Override;
     let no_cache = directives.no_cache && !overridden;
     let shareable = !no_cache && lifetime > used;
-    if matches!(basis, Basis::Route | Basis::Override) {
+    if matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Override) {
         lifetime = lifetime.saturating_add(initial_age).saturating_sub(used);
     }
 
@@ -236,7 +239,7 @@ fn freshness(
         || (!overridden && (directives.must_revalidate || directives.proxy_revalidate));
     let says_shared = directives.public || directives.s_maxage.is_some();
     Ok(Freshness {
-        basis,
+        lifetime_source,
         lifetime,
         initial_age,
         received: timing.received,
@@ -246,10 +249,11 @@ fn freshness(
         while_revalidating: directives.stale_while_revalidate.filter(|_| !forbids_stale),
         if_error: directives.stale_if_error.filter(|_| !forbids_stale),
         // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
-        for_cookies: basis.is_explicit() && (shareable || says_shared),
+        for_cookies: lifetime_source.is_explicit() && (shareable || says_shared),
         // §3.5
         for_authorized: says_shared || directives.must_revalidate,
-        has_route_lifetime: is_error || matches!(basis, Basis::Route | Basis::Heuristic),
+        has_route_lifetime: is_error
+            || matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Heuristic),
         is_unverified: false,
     })
 }
@@ -257,36 +261,36 @@ fn freshness(
 /// §4.2.1, with the operator's lifetime before or after the origin's.
 fn lifetime(
     status: StatusCode,
-    headers: &HeaderMap,
+    headers: &Headers,
     directives: &Directives,
     rules: &Rules,
     generated: Time,
-) -> Result<(Duration, Basis), Refusal> {
+) -> Result<(Duration, LifetimeSource), NoCacheReason> {
     let ours = rules.lifetime(status);
     let is_targeted = directives.field != CACHE_CONTROL_NAME;
     let for_nginx = accel_expires(headers, generated);
     if for_nginx == Some(Duration::ZERO) {
-        return Err(Refusal::AccelExpires);
+        return Err(NoCacheReason::AccelExpires);
     }
     Ok(if let Some(lifetime) = rules.override_for(status) {
-        (lifetime, Basis::Override)
+        (lifetime, LifetimeSource::Override)
     } else if let Some(lifetime) = for_nginx.filter(|_| !is_targeted) {
-        (lifetime, Basis::AccelExpires)
+        (lifetime, LifetimeSource::AccelExpires)
     } else if let Some(lifetime) = directives.s_maxage {
-        (lifetime, Basis::Directive(directives.field, "s-maxage"))
+        (lifetime, LifetimeSource::Directive(directives.field, "s-maxage"))
     } else if let Some(lifetime) = directives.max_age {
-        (lifetime, Basis::Directive(directives.field, "max-age"))
-    } else if !is_targeted && headers.contains_key(EXPIRES) {
+        (lifetime, LifetimeSource::Directive(directives.field, "max-age"))
+    } else if !is_targeted && headers.contains(EXPIRES) {
         // A targeted field sets it aside (RFC 9213 §2.2). An invalid date is in the past (§5.3).
-        (date(headers, EXPIRES).unwrap_or_default().since(generated), Basis::Expires)
+        (date(headers, EXPIRES).unwrap_or_default().since(generated), LifetimeSource::Expires)
     } else if let Some(lifetime) = ours {
-        (lifetime, Basis::Route)
+        (lifetime, LifetimeSource::Route)
     } else if !directives.public && !is_heuristically_cacheable(status) {
-        return Err(Refusal::NoLifetime(status.as_u16()));
+        return Err(NoCacheReason::NoLifetime(status.as_u16()));
     } else if let Some(modified) = date(headers, LAST_MODIFIED).filter(|_| rules.guess_ttl) {
-        ((generated.since(modified) / 10).min(HEURISTIC_MAX), Basis::Heuristic)
+        ((generated.since(modified) / 10).min(HEURISTIC_MAX), LifetimeSource::Heuristic)
     } else {
-        (Duration::ZERO, Basis::Nothing)
+        (Duration::ZERO, LifetimeSource::Nothing)
     })
 }
 

@@ -1,13 +1,17 @@
 //! Which requests a response with `Vary` is for (§4.1).
 
-use http::header::{
+use forestall_http1::name::{
     ACCEPT_ENCODING, ACCEPT_LANGUAGE, AUTHORIZATION, CONTENT_LANGUAGE, COOKIE, REFERER, USER_AGENT,
     VARY,
 };
-use http::{HeaderMap, HeaderName};
+use forestall_http1::{Buffer, Headers, KnownNames, Name};
+use http::HeaderName;
 
-use crate::coding::Accepted;
-use crate::fields::{dashed, members, weighted};
+use crate::coding::AcceptEncoding;
+use crate::fields::{dashed, weighted};
+
+/// Request fields that are not lists, so a comma in them separates nothing.
+const NOT_LISTS: KnownNames = KnownNames::of(&[COOKIE, AUTHORIZATION, USER_AGENT, REFERER]);
 
 type Field = (HeaderName, Option<Box<[u8]>>);
 
@@ -23,36 +27,38 @@ impl Variant {
     /// The variant that `response` is, having been fetched for `request`.
     ///
     /// With `any_coding`, it serves every client whatever their `Accept-Encoding`.
-    pub fn new(response: &HeaderMap, request: &HeaderMap, any_coding: bool) -> Variant {
+    pub fn new(response: &Headers, request: &Headers, any_coding: bool) -> Variant {
         let mut names = vary_names(response);
         names.retain(|name| !(any_coding && name == ACCEPT_ENCODING));
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
-        let languages: Vec<_> = members(response, CONTENT_LANGUAGE).collect();
+        let languages: Vec<_> = response.members(CONTENT_LANGUAGE).collect();
         let language = match languages[..] {
-            [only] if names.contains(&ACCEPT_LANGUAGE) => Some(only.into()),
+            [only] if names.iter().any(|name| name == ACCEPT_LANGUAGE) => Some(only.into()),
             _ => None,
         };
         Variant { language, ..Variant::select(names, request) }
     }
 
     /// The variant that `request` would get, if its response varied as this one does.
-    pub fn sibling(&self, request: &HeaderMap) -> Variant {
+    pub fn sibling(&self, request: &Headers) -> Variant {
         Variant::select(self.names().cloned(), request)
     }
 
-    fn select(names: impl IntoIterator<Item = HeaderName>, request: &HeaderMap) -> Variant {
+    fn select(names: impl IntoIterator<Item = HeaderName>, request: &Headers) -> Variant {
         let field = |name| {
-            let value = normalise(&name, request);
+            let value = normalise(Name::from(&name), request).map(|value| value.as_slice().into());
             (name, value)
         };
         Variant { fields: names.into_iter().map(field).collect(), language: None }
     }
 
     /// The first field in which `request` differs, if any.
-    pub fn mismatch(&self, request: &HeaderMap) -> Option<&HeaderName> {
+    #[inline]
+    pub fn mismatch(&self, request: &Headers) -> Option<&HeaderName> {
         let differing = self.fields.iter().find(|(name, value)| {
-            *value != normalise(name, request)
+            let requested = normalise(name.into(), request);
+            value.as_deref() != requested.as_deref().map(Vec::as_slice)
                 && !(name == ACCEPT_LANGUAGE && self.is_favourite_language(request))
         });
         differing.map(|(name, _)| name)
@@ -97,10 +103,10 @@ impl Variant {
     }
 
     /// A response in the one language that a client ranks above all others is the best it can get.
-    fn is_favourite_language(&self, request: &HeaderMap) -> bool {
+    fn is_favourite_language(&self, request: &Headers) -> bool {
         let Some(language) = &self.language else { return false };
         let (mut ours, mut others) = (0, 0);
-        for (name, weight) in members(request, ACCEPT_LANGUAGE).map(weighted) {
+        for (name, weight) in request.members(ACCEPT_LANGUAGE).map(weighted) {
             let best = if name.eq_ignore_ascii_case(language) { &mut ours } else { &mut others };
             *best = weight.max(*best);
         }
@@ -109,8 +115,8 @@ impl Variant {
 }
 
 /// The headers that a response's `Vary` names.
-pub fn vary_names(response: &HeaderMap) -> Vec<HeaderName> {
-    members(response, VARY).filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
+pub fn vary_names(response: &Headers) -> Vec<HeaderName> {
+    response.members(VARY).filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
 }
 
 /// Whether a member of `Vary` is something that a later request can be compared on.
@@ -121,35 +127,50 @@ pub(crate) fn can_match(member: &[u8]) -> bool {
 }
 
 /// The changes that §4.1 allows. Order is kept: origins read it as preference.
-fn normalise(name: &HeaderName, request: &HeaderMap) -> Option<Box<[u8]>> {
+fn normalise(name: Name<'_>, request: &Headers) -> Option<Buffer> {
     if name == ACCEPT_ENCODING {
-        return Some(Accepted::read(request).to_header().as_bytes().into());
+        return Some(Buffer::concat([AcceptEncoding::read(request).to_header().as_bytes()]));
     }
-    let is_alias = |other: &HeaderName| {
-        other.as_str().len() == name.as_str().len()
+    let is_alias = |other: Name<'_>| {
+        other.as_bytes().len() == name.as_bytes().len()
             && other != name
             && dashed(other) == dashed(name)
     };
-    if request.keys().any(is_alias) {
+    if request.names().any(is_alias) {
         // The origin may read either spelling, so this is a variant of its own. No value holds a NUL.
-        let lines = request.iter().filter(|(other, _)| *other == name || is_alias(other));
-        return Some(
-            lines
-                .flat_map(|(n, value)| [&b"\0"[..], n.as_ref(), b":", value.as_bytes()].concat())
-                .collect(),
-        );
+        let mut lines = Buffer::new();
+        for (other, value) in request.iter() {
+            if other == name || is_alias(other) {
+                lines.push(0);
+                lines.extend_from_slice(&other.to_lowercase());
+                lines.push(b':');
+                lines.extend_from_slice(value);
+            }
+        }
+        return Some(lines);
     }
-    request.get(name)?;
-    let parts: Vec<&[u8]> = if [COOKIE, AUTHORIZATION, USER_AGENT, REFERER].contains(name) {
-        request.get_all(name).iter().map(|line| line.as_bytes()).collect()
+    if !request.contains(name) {
+        return None;
+    }
+    let mut value = if NOT_LISTS.contains(name) {
+        join_lines(request.get_all(name))
     } else {
-        members(request, name).collect()
+        join_lines(request.members(name))
     };
-    let mut value = parts.join(&b'\n');
     if name == ACCEPT_LANGUAGE {
         value.make_ascii_lowercase();
     }
-    Some(value.into())
+    Some(value)
+}
+
+fn join_lines<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Buffer {
+    let mut joined = Buffer::new();
+    for part in parts {
+        joined.extend_from_slice(part);
+        joined.push(b'\n');
+    }
+    joined.pop();
+    joined
 }
 
 #[cfg(test)]

@@ -1,10 +1,14 @@
 //! Header values from outside never cause a panic, and never hide a prohibition.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
-use forestall_policy::coding::{self, Accepted, Coding};
+use forestall_http1::Headers;
+use forestall_policy::coding::{self, AcceptEncoding, Coding};
 use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
-use forestall_policy::{Asked, Outage, Rules, Time, Timing, Variant, fields, judge, range, update};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use forestall_policy::{
+    OriginFailure, RequestDirectives, Rules, Time, Timing, Variant, check_storable, fields, range,
+    update,
+};
+use http::{HeaderValue, StatusCode};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -26,29 +30,29 @@ fn value() -> impl Strategy<Value = String> {
     prop::collection::vec(pieces, 0..6).prop_map(|pieces| pieces.concat())
 }
 
-fn headers() -> impl Strategy<Value = HeaderMap> {
+fn headers() -> impl Strategy<Value = Headers> {
     let field = (select(NAMES.split(' ').collect::<Vec<_>>()), value());
     let field = field
         .prop_map(|(name, value)| (name.parse().unwrap(), value.into_bytes().try_into().unwrap()));
-    prop::collection::vec(field, 0..24).prop_map(HeaderMap::from_iter)
+    prop::collection::vec(field, 0..24).prop_map(Headers::from_iter)
 }
 
 proptest! {
     #[test]
     fn every_reader_keeps_its_promise(mut request in headers(), mut response in headers(), length: u64) {
         let rules = Rules::default();
-        let asked = Asked::read(&request, &rules);
-        if let Ok(freshness) = judge(StatusCode::OK, &response, &asked, &rules, TIMING) {
+        let asked = RequestDirectives::read(&request, &rules);
+        if let Ok(freshness) = check_storable(StatusCode::OK, &response, &asked, &rules, TIMING) {
             let variant = Variant::new(&response, &request, false);
-            let fits = freshness.fits(&asked, StatusCode::OK, &variant, || false);
-            prop_assert!(fits.is_ok(), "it is not for its own client");
+            let check_client = freshness.check_client(&asked, StatusCode::OK, &variant, || false);
+            prop_assert!(check_client.is_ok(), "it is not for its own client");
             for now in [Time(0), TIMING.received, Time(u64::MAX)] {
                 freshness.reuse(&asked, &rules, None, now);
-                freshness.covers(Outage::Unreachable, &asked, &rules, Some(now), now);
+                freshness.can_serve_on_error(OriginFailure::Unreachable, &asked, &rules, Some(now), now);
             }
         }
         prop_assert_eq!(Variant::new(&response, &request, false).mismatch(&request).cloned(), None);
-        let accepted = Accepted::read(&request);
+        let accepted = AcceptEncoding::read(&request);
         prop_assert!(accepted.allows(accepted.best(Coding::ALL)));
         let ranges = range::requested(&request).and_then(|specs| range::resolve(&specs, length));
         prop_assert!(ranges.into_iter().flatten().all(|r| r.start < r.end && r.end <= length));
@@ -66,11 +70,11 @@ proptest! {
 
     #[test]
     fn nothing_on_one_line_hides_private_on_the_next(noise in value()) {
-        let mut response = HeaderMap::new();
+        let mut response = Headers::new();
         for line in ["max-age=60", &noise, "Private"] {
             response.append("cache-control", HeaderValue::from_bytes(line.as_bytes()).unwrap());
         }
-        let verdict = judge(StatusCode::OK, &response, &Asked::default(), &Rules::default(), TIMING);
+        let verdict = check_storable(StatusCode::OK, &response, &RequestDirectives::default(), &Rules::default(), TIMING);
         prop_assert!(verdict.is_err());
     }
 }

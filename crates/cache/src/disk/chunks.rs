@@ -57,7 +57,7 @@ impl Chunks {
         let task = match reading {
             Some(task) => task,
             None => match self.read(index, Patience::GiveUp) {
-                Err(Fault::WouldWait) => {
+                Err(Fault::WouldBlock) => {
                     let chunks = Arc::clone(self);
                     let read = move || chunks.read(index, Patience::Wait);
                     reading.insert(self.disk.blocking.spawn_blocking(read))

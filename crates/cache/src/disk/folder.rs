@@ -79,7 +79,7 @@ impl Folder {
 
     /// Makes the folder if it is missing, and locks it. An edge that is stopping, or was just
     /// killed, has `patience` to let go.
-    pub fn claim(path: &Path, patience: Duration) -> Result<Folder, FolderError> {
+    pub fn lock(path: &Path, patience: Duration) -> Result<Folder, FolderError> {
         let unusable = |error| FolderError::Unusable { path: path.to_owned(), error };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         access(path, Access::WRITE_OK).map_err(|errno| unusable(errno.into()))?;
@@ -124,7 +124,7 @@ impl Folder {
     /// Claims it again, if somebody has cleared the cache by deleting it.
     pub(super) fn reclaim(&self) -> io::Result<()> {
         if !self.is_ours()? {
-            let again = Folder::claim(&self.path, Duration::ZERO).map_err(io::Error::other)?;
+            let again = Folder::lock(&self.path, Duration::ZERO).map_err(io::Error::other)?;
             *self.handle.lock() = again.handle.into_inner();
         }
         Ok(())

@@ -20,7 +20,7 @@ pub fn record(bytes: Vec<u8>) {
         .append_to(&mut again);
     let (again, _) = read(&again.into()).expect("we wrote it");
     assert_eq!(again.object.describe(&again.head), head);
-    assert_eq!(again.head.stored_headers(), stored.head.stored_headers());
+    assert_eq!(again.head.headers, stored.head.headers);
 
     let object = stored.object;
     let chunks = 0..chunks_of(object.whole.map_or(object.length, |whole| whole.bytes));

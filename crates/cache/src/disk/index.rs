@@ -128,7 +128,7 @@ impl Index {
             Patience::Wait => self.store.get(row.key(number))?,
             Patience::GiveUp => match self.store.try_get(row.key(number))? {
                 TryGet::Ready(value) => value,
-                _ => return Err(Fault::WouldWait),
+                _ => return Err(Fault::WouldBlock),
             },
         };
         value.map_or_else(|| Ok(T::default()), |value| decode(&value))

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use forestall_http1::Headers;
+use forestall_http1::name::RANGE;
 use forestall_policy::admission::Admit;
-use forestall_policy::coding::{Accepted, Coding};
+use forestall_policy::coding::{AcceptEncoding, Coding};
 use forestall_policy::generation::Generations;
-use http::HeaderMap;
-use http::header::RANGE;
 
 use super::chunks::Chunks;
 use super::index::Digest;
@@ -21,16 +21,16 @@ use super::{Disk, Fault, Patience};
 use crate::body::Body;
 use crate::counts::Count;
 use crate::entry::{Content, Entry, Place};
-use crate::{Cache, Filler, Found, Key, Reader};
+use crate::{Cache, CachedResponse, Filler, Key, Reader};
 
 /// What a request seeks on disk.
 #[derive(Clone, Copy, Debug)]
-pub struct Seek<'a> {
+pub struct DiskLookup<'a> {
     /// The resource.
     pub key: &'a Key,
     /// The request's fields, which choose the variant.
-    pub request: &'a HeaderMap,
-    /// What its [`Draft`](crate::Draft) may have had.
+    pub request: &'a Headers,
+    /// What its [`NewHead`](crate::Draft) may have had.
     pub generations: Generations,
     /// The route's policy.
     pub admit: Admit,
@@ -38,7 +38,7 @@ pub struct Seek<'a> {
 
 /// The answer is not in the page cache. Ask [`Cache::read_disk`].
 #[derive(Clone, Copy, Debug)]
-pub struct WouldWait;
+pub struct WouldBlock;
 
 /// A response that the disk has.
 struct Hit {
@@ -52,33 +52,36 @@ struct Hit {
 
 impl Cache {
     /// Looks on disk, after [`Self::lookup`] has missed, if that takes no waiting.
-    pub fn try_disk(self: &Arc<Self>, seek: Seek<'_>) -> Result<Option<Found>, WouldWait> {
+    pub fn try_disk(
+        self: &Arc<Self>,
+        seek: DiskLookup<'_>,
+    ) -> Result<Option<CachedResponse>, WouldBlock> {
         let Some(disk) = &self.disk else { return Ok(None) };
         Ok(disk.find(seek, Patience::GiveUp)?.map(|hit| self.take(disk, hit, seek)))
     }
 
     /// The same, on a thread that may wait.
-    pub async fn read_disk(self: &Arc<Self>, seek: Seek<'_>) -> Option<Found> {
+    pub async fn read_disk(self: &Arc<Self>, seek: DiskLookup<'_>) -> Option<CachedResponse> {
         let disk = self.disk.as_ref()?;
         Some(self.take(disk, disk.find_elsewhere(seek).await?, seek))
     }
 
     /// What is on disk, for an explanation. It counts as no hit, and is not copied to memory.
-    pub async fn peek_disk(&self, seek: Seek<'_>) -> Option<Found> {
+    pub async fn peek_disk(&self, seek: DiskLookup<'_>) -> Option<CachedResponse> {
         let disk = self.disk.as_ref()?;
         Some(self.found(disk, disk.find_elsewhere(seek).await?, seek, false).0)
     }
 
-    fn take(self: &Arc<Self>, disk: &Arc<Disk>, hit: Hit, seek: Seek<'_>) -> Found {
+    fn take(self: &Arc<Self>, disk: &Arc<Disk>, hit: Hit, seek: DiskLookup<'_>) -> CachedResponse {
         let (hash, version) = (hit.hash, hit.version);
         disk.admission.hit(hash);
         let is_wanted = hit.stored.object.whole.is_none_or(|whole| {
             // Only in memory is another coding made once for all.
             let needs_recoding = hit.stored.head.recodable.is_some()
                 && !whole.incompressible
-                && Accepted::read(seek.request).best(Coding::ALL) != whole.coding;
+                && AcceptEncoding::read(seek.request).best(Coding::ALL) != whole.coding;
             whole.bytes <= self.limits.object_bytes
-                && (hit.chunks.is_none() || !seek.request.contains_key(RANGE))
+                && (hit.chunks.is_none() || !seek.request.contains(RANGE))
                 && (needs_recoding
                     || disk.admission.copies_to_memory(hash, whole.bytes, self.memory.is_full()))
         });
@@ -101,12 +104,12 @@ impl Cache {
         &self,
         disk: &Arc<Disk>,
         Hit { hash, stored, chunks, .. }: Hit,
-        seek: Seek<'_>,
+        seek: DiskLookup<'_>,
         is_copied: bool,
-    ) -> (Found, Option<(Place, Arc<Body>, Reader)>) {
+    ) -> (CachedResponse, Option<(Place, Arc<Body>, Reader)>) {
         let Stored { head, object, spot, data } = stored;
         let (whole, length, held) = (object.whole, object.length, &self.memory.held);
-        let head = Arc::new(if is_copied { head.detached() } else { head });
+        let head = Arc::new(head);
         let content = match whole {
             Some(_) => Content::Whole(Default::default()),
             None => Content::Pieces(Default::default()),
@@ -134,19 +137,22 @@ impl Cache {
             };
             entry.set_body(place, Some(body));
         }
-        (Found { entry: Arc::new(entry), head, tier: crate::Tier::Disk }, copying)
+        (CachedResponse { entry: Arc::new(entry), head, tier: crate::Tier::Disk }, copying)
     }
 }
 
 impl Disk {
-    async fn find_elsewhere(self: &Arc<Self>, seek: Seek<'_>) -> Option<Hit> {
+    async fn find_elsewhere(self: &Arc<Self>, seek: DiskLookup<'_>) -> Option<Hit> {
         let (disk, key, request) = (Arc::clone(self), seek.key.clone(), seek.request.clone());
-        let Seek { generations, admit, .. } = seek;
+        let DiskLookup { generations, admit, .. } = seek;
         // Behind a disk that has stalled, the origin is the quicker way.
         let place = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
             let _place = place;
-            disk.find(Seek { key: &key, request: &request, generations, admit }, Patience::Wait)
+            disk.find(
+                DiskLookup { key: &key, request: &request, generations, admit },
+                Patience::Wait,
+            )
         };
         let found = tokio::time::timeout(super::READ_PATIENCE, self.blocking.spawn_blocking(find));
         found.await.ok()?.ok()?.ok()?
@@ -154,9 +160,9 @@ impl Disk {
 
     fn find(
         self: &Arc<Self>,
-        seek: Seek<'_>,
+        seek: DiskLookup<'_>,
         patience: Patience,
-    ) -> Result<Option<Hit>, WouldWait> {
+    ) -> Result<Option<Hit>, WouldBlock> {
         let (tier, hash) = (self.tier.load(), self.hash(seek.key.as_bytes()));
         let tier = tier.as_ref().filter(|tier| tier.condemned.get().is_none());
         let (Some(tier), Some(version)) = (tier, self.queue.version(hash)) else { return Ok(None) };
@@ -168,7 +174,7 @@ impl Disk {
         }
         match chosen {
             Ok(found) => Ok(found.map(|(stored, chunks)| Hit { hash, version, stored, chunks })),
-            Err(Fault::WouldWait) => Err(WouldWait),
+            Err(Fault::WouldBlock) => Err(WouldBlock),
             Err(Fault::Damaged) => Ok(None),
             Err(fault) => {
                 self.condemn(tier, &fault);
@@ -182,7 +188,7 @@ impl Disk {
         self: &Arc<Self>,
         tier: &Tier,
         hash: u64,
-        seek: Seek<'_>,
+        seek: DiskLookup<'_>,
         patience: Patience,
     ) -> Result<Option<(Stored, Option<Chunks>)>, Fault> {
         let mut wanted = None;

@@ -48,10 +48,10 @@ use tokio::sync::Semaphore;
 pub(crate) use chunks::{Chunks, Reading};
 pub use folder::{Folder, FolderError, IfInUse};
 use index::Digest;
-pub use lookup::{Seek, WouldWait};
+pub use lookup::{DiskLookup, WouldBlock};
 use plan::Plan;
 use purger::Purger;
-pub use purger::{NotDurable, Receipt};
+pub use purger::{NotDurable, PurgeReceipt};
 use queue::Queue;
 pub(crate) use running::Running;
 pub(crate) use spool::Spool;
@@ -122,7 +122,7 @@ enum Patience {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("the read would wait for the disk")]
-    WouldWait,
+    WouldBlock,
     #[error("the cache's copy on disk is damaged")]
     Damaged,
     #[error("its index failed: {}", .0.to_string().split(';').next().unwrap_or_default())]

@@ -1,9 +1,10 @@
 //! A response as the disk holds it: its head, and where its chunks lie.
 
 use bytes::Bytes;
+use forestall_http1::{Headers, Name};
 use forestall_policy::coding::Coding;
 use forestall_policy::{Freshness, Time, Variant};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::record::{HEADER_BYTES, Record, Spot};
@@ -87,7 +88,7 @@ impl Object {
             status: head.status.as_u16(),
             freshness: head.freshness.to_numbers(),
             recodable: head.recodable.map(code),
-            fields: head.fields().map(|(name, value)| (name.as_ref(), value.as_bytes())).collect(),
+            fields: head.headers.iter().map(|(name, value)| (name.as_bytes(), value)).collect(),
             varies_by: varies_by.map(|(name, value)| (name.as_ref(), value)).collect(),
             language,
             tags: head.tags.hashes().to_vec(),
@@ -153,7 +154,7 @@ impl Extent {
 }
 
 impl Stored {
-    /// Reads the head of `record`, which lies in `bytes`. The result points into them.
+    /// Reads the head of `record`, which lies in `bytes`. The result's body points into them.
     pub(super) fn read(bytes: &Bytes, record: &Record<'_>, spot: Spot) -> Option<Stored> {
         let stored: Description<'_> = postcard::from_bytes(record.head).ok()?;
         let is_in_order = stored.extents.is_sorted_by(|a, b| a.chunks().end <= b.first);
@@ -162,13 +163,12 @@ impl Stored {
         }
         let coding = |code: u8| CODINGS.get(usize::from(code)).copied();
         let name = |name| HeaderName::from_lowercase(name).ok();
-        let mut headers = HeaderMap::try_with_capacity(stored.fields.len()).ok()?;
+        let mut headers = Headers::new();
         for (field, value) in stored.fields {
-            let value = HeaderValue::from_maybe_shared(bytes.slice_ref(value)).ok()?;
-            headers.try_append(name(field)?, value).ok()?;
+            headers.append(Name::parse(field)?, value);
         }
         let varies_by = stored.varies_by.into_iter().map(|(n, value)| Some((name(n)?, value)));
-        let draft = crate::Draft {
+        let draft = crate::NewHead {
             status: StatusCode::from_u16(stored.status).ok()?,
             headers,
             freshness: Freshness::from_numbers(stored.freshness)?,
@@ -179,7 +179,7 @@ impl Stored {
                 None => None,
             },
             generation: stored.generation,
-            born: crate::Sequence::default(),
+            purge_sequence: crate::Sequence::default(),
         };
         let whole = match stored.whole {
             Some((code, bytes, recoded, incompressible)) => {
@@ -195,7 +195,7 @@ impl Stored {
             data = Some(bytes.slice_ref(record.data));
         }
         let stamp = Stamp::resumed(stored.checked, stored.soft_purged.map(Time));
-        Some(Stored { head: Head::in_place(draft, stamp), object, spot, data })
+        Some(Stored { head: Head::with_stamp(draft, stamp), object, spot, data })
     }
 }
 

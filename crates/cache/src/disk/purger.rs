@@ -53,7 +53,7 @@ struct Recorded {
 
 /// A purge that is in force, and on its way to the disk.
 #[derive(Debug)]
-pub struct Receipt(pub(crate) Option<(Arc<Disk>, u64)>);
+pub struct PurgeReceipt(pub(crate) Option<(Arc<Disk>, u64)>);
 
 /// The disk did not confirm a purge.
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +63,7 @@ pub struct Receipt(pub(crate) Option<(Arc<Disk>, u64)>);
 )]
 pub struct NotDurable;
 
-impl Receipt {
+impl PurgeReceipt {
     /// Waits, but not for long, until the purge would survive the death of the process.
     pub async fn written(self) {
         if let Some((disk, sequence)) = self.0 {

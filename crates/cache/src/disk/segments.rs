@@ -51,7 +51,7 @@ impl Segment {
         if patience == Patience::Wait {
             self.file.read_exact_at(&mut buffer, spot.offset.into()).map_err(|_| Fault::Damaged)?;
         } else if !read_at_once(&self.file, &mut buffer, spot.offset.into()) {
-            return Err(Fault::WouldWait);
+            return Err(Fault::WouldBlock);
         }
         Ok(buffer.into())
     }

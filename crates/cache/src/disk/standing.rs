@@ -21,7 +21,7 @@ use super::record::Spot;
 use crate::body::Body;
 use crate::counts::Count;
 use crate::entry::{Content, Entry, Place};
-use crate::{Head, PIECE_BYTES, Visit, piece_range};
+use crate::{Access, Head, PIECE_BYTES, piece_range};
 
 /// Anchors that are no segment. The first is before every segment, and the second after.
 const NOT_ON_DISK: u64 = 0;
@@ -192,9 +192,9 @@ impl Entry {
 
     /// Judges a piece that is about to be fetched. Each earns its place by itself, so one viewing
     /// of a film, in many ranges, is still one hit.
-    pub(crate) fn judge_piece(&self, index: u64, body: &Body, visit: Visit) {
+    pub(crate) fn judge_piece(&self, index: u64, body: &Body, visit: Access) {
         let Some(standing) = &self.standing else { return };
-        let is_second = visit == Visit::First && standing.is_admitted.load(SeqCst);
+        let is_second = visit == Access::Fill && standing.is_admitted.load(SeqCst);
         let (disk, hash) = (&standing.disk, piece_hash(standing.hash, index));
         let bytes = body.length().unwrap_or(0);
         let tiers = disk.admission.miss(standing.admit, hash, bytes, is_second);

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::{fs, thread};
 
+use forestall_http1::Headers;
 use forestall_policy::admission::Admit;
 use futures_util::TryStreamExt;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 use super::*;
-use crate::{Cache, Claim, Draft, Limits, Purge, Recoder, Scope, Visit};
+use crate::{Access, AdmissionHint, Cache, Limits, NewHead, Purge, Recoder, Scope};
 
 fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
-    let (folder, now) = (Folder::claim(dir, Duration::ZERO).unwrap(), Now(Box::new(|| Time(0))));
+    let (folder, now) = (Folder::lock(dir, Duration::ZERO).unwrap(), Now(Box::new(|| Time(0))));
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 256 << 10 };
     let disk = DiskSettings { folder, bytes_max, write_budget: None, now };
     Cache::with_disk(limits, Recoder::new(tokio::runtime::Handle::current()), disk).unwrap()
@@ -22,20 +23,20 @@ fn key(target: &str) -> Key {
     Key::new(format!("http://a{target}").into_bytes())
 }
 
-fn draft(cache: &Cache) -> Draft {
-    Draft {
+fn draft(cache: &Cache) -> NewHead {
+    NewHead {
         status: StatusCode::OK,
-        headers: HeaderMap::new(),
+        headers: Headers::new(),
         freshness: Default::default(),
         variant: Default::default(),
         tags: Default::default(),
         recodable: None,
         generation: 0,
-        born: cache.sequence(),
+        purge_sequence: cache.sequence(),
     }
 }
 
-const ALWAYS: Claim = Claim { admit: Admit::Always, is_second: false };
+const ALWAYS: AdmissionHint = AdmissionHint { admit: Admit::Always, is_second: false };
 
 fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
     let stored = cache.admit(&key(target), draft(cache), Some(body.len() as u64), ALWAYS);
@@ -43,11 +44,16 @@ fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
 }
 
 async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
-    let (key, request) = (&key(target), &HeaderMap::new());
+    let (key, request) = (&key(target), &Headers::new());
     let found = cache
-        .peek_disk(Seek { key, request, generations: Default::default(), admit: Admit::Always })
+        .peek_disk(DiskLookup {
+            key,
+            request,
+            generations: Default::default(),
+            admit: Admit::Always,
+        })
         .await?;
-    let reader = cache.open(&found, Default::default(), Visit::First)?.reader;
+    let reader = cache.open(&found, Default::default(), Access::Fill)?.reader;
     Some(reader.map_ok(Vec::from).try_concat().await.unwrap())
 }
 
@@ -92,7 +98,7 @@ async fn behind_a_stalled_disk_fills_are_dropped_memory_goes_on_and_nothing_old_
 
     assert!(cache.counts.get(Count::DiskDroppedFills) > 200);
     assert!(cache.usage().disk.queued_bytes < 17 << 20);
-    assert!(cache.lookup(&key("/399"), &HeaderMap::new()).is_ok());
+    assert!(cache.lookup(&key("/399"), &Headers::new()).is_ok());
     assert_eq!(
         (on_disk(&cache, "/replaced").await, on_disk(&cache, "/purged").await),
         (None, None)
@@ -114,7 +120,7 @@ async fn behind_a_stalled_disk_a_large_body_still_reaches_its_client() {
     let _stalled = stall(&cache);
 
     let (found, filler) = cache.admit(&key("/"), draft(&cache), Some(40 << 20), ALWAYS).unwrap();
-    let reader = cache.open(&found, Default::default(), Visit::First).unwrap().reader;
+    let reader = cache.open(&found, Default::default(), Access::Fill).unwrap().reader;
     let source = std::iter::repeat_n(bytes::Bytes::from(vec![1; 1 << 20]), 40).map(Ok);
     tokio::spawn(filler.fill_from(futures_util::stream::iter(source)));
 
@@ -293,8 +299,9 @@ async fn after_a_power_cut_that_may_have_taken_a_writes_purge_nothing_is_fresh()
         // The second start must still know.
         for _ in 0..2 {
             let cache = open(dir.path(), 16 << 20);
-            let (key, request) = (&key("/page"), &HeaderMap::new());
-            let seek = Seek { key, request, generations: Default::default(), admit: Admit::Always };
+            let (key, request) = (&key("/page"), &Headers::new());
+            let seek =
+                DiskLookup { key, request, generations: Default::default(), admit: Admit::Always };
             let found = cache.peek_disk(seek).await.unwrap();
             assert_eq!(found.soft_purged().is_some(), is_stale, "{end}");
             cache.close();
