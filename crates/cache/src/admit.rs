@@ -7,8 +7,8 @@ use forestall_policy::admission::{Admit, Tiers};
 use forestall_policy::coding::Coding;
 
 use crate::body::Body;
-use crate::disk::{Spool, Standing};
-use crate::entry::{Content, Entry, Place};
+use crate::disk::Spool;
+use crate::entry::{Content, Entry, Place, Standing};
 use crate::{Cache, CachedResponse, Filler, Head, Key, NewHead};
 
 /// What admission needs to know of a fetch.
@@ -69,7 +69,7 @@ impl Cache {
         if tiers == Tiers::Neither {
             return Err(NoCacheReason::FirstHit);
         }
-        Ok(self.disk.as_ref().map(|disk| Standing::new(disk, hash, claim.admit, tiers)))
+        Ok(self.disk.as_ref().map(|disk| Standing::new(disk.clone(), hash, claim.admit, tiers)))
     }
 
     fn store_whole(
@@ -92,7 +92,8 @@ impl Cache {
         entry.set_body(place, Some(Arc::clone(&body)));
         let spool = if is_large {
             body.release();
-            Some(Spool::begin(&entry).ok_or(NoCacheReason::TooLarge)?)
+            let spool = self.disk.as_ref().and_then(|disk| Spool::begin(disk, &entry));
+            Some(spool.ok_or(NoCacheReason::TooLarge)?)
         } else {
             self.memory.insert(&entry);
             None

@@ -5,6 +5,7 @@
 //! reader sets the pace, and one that lags too far is detached rather than slow the others.
 
 use std::collections::VecDeque;
+use std::fmt::Debug;
 use std::hash::Hasher;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -15,13 +16,12 @@ use bytes::Bytes;
 use forestall_policy::queues::Hits;
 use parking_lot::Mutex;
 use slab::Slab;
+use tokio::task::JoinHandle;
 use twox_hash::XxHash64;
 
-use crate::disk::Chunks;
-use crate::pages::MemfdBody;
+use crate::memfd::MemfdBody;
+use crate::sizes::CHUNK_BYTES;
 
-/// Every chunk but the last has this size, so an offset finds its chunk by division.
-pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// How far a released body's fetch runs ahead of its fastest reader.
 const READ_AHEAD_BYTES: u64 = 1 << 20;
 /// How far a released body's reader may fall behind the fastest.
@@ -41,7 +41,7 @@ pub(crate) struct Body {
     /// The file that `complete` points into, if it has been moved to one.
     pub(crate) sealed: Option<Arc<MemfdBody>>,
     /// Where its bytes lie, if they are read from the disk and take no memory.
-    pub(crate) on_disk: Option<Arc<Chunks>>,
+    pub(crate) on_disk: Option<Arc<dyn ChunkSource>>,
     /// For a piece: it has earned a place on disk.
     pub(crate) is_admitted: AtomicBool,
     /// Hits so far, up to the one that has it sealed.
@@ -49,6 +49,16 @@ pub(crate) struct Body {
     held: Held,
 }
 
+/// Reads the chunks of a body that is on disk.
+pub(crate) trait ChunkSource: Debug + Send + Sync {
+    /// Reads from the page cache alone. `None` if the read would block.
+    fn try_read(&self, index: u32) -> Option<io::Result<Bytes>>;
+
+    /// Reads on a thread that may block.
+    fn spawn_read(self: Arc<Self>, index: u32) -> JoinHandle<io::Result<Bytes>>;
+}
+
+/// A body that is still arriving.
 #[derive(Debug, Default)]
 pub(crate) struct Fill {
     /// The offset of the first chunk that is still here.
@@ -117,20 +127,17 @@ impl Body {
     }
 
     pub(crate) fn on_disk(
-        chunks: Chunks,
+        chunks: Arc<dyn ChunkSource>,
         length: u64,
         recoded: bool,
         held: &Arc<AtomicU64>,
     ) -> Arc<Body> {
-        Arc::new(Body {
-            on_disk: Some(Arc::new(chunks)),
-            ..Body::bare(Some(length), recoded, held)
-        })
+        Arc::new(Body { on_disk: Some(chunks), ..Body::bare(Some(length), recoded, held) })
     }
 
     fn bare(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Body {
         Body {
-            id: crate::next_id(),
+            id: crate::id::next_id(),
             hits: Hits::default(),
             recoded,
             declared_length: length,

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use crate::counts::Counts;
 use crate::disk::{Disk, Running};
 use crate::entry::Entry;
+use crate::memfd_pool::Sealer;
 use crate::memory::{Memory, NoteKind, NoteValue, Slot};
 use crate::purges::{History, Ledger};
-use crate::sealed::Sealer;
 use crate::{
     CachedResponse, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt, Recoder,
     Scope, Sequence,
@@ -86,7 +86,13 @@ impl Cache {
         disk: DiskSettings,
     ) -> io::Result<Arc<Cache>> {
         let mut cache = Cache::without_disk(limits, recoder, disk.bytes_max);
-        let running = Running::start(disk, &cache)?;
+        let running = Running::start(
+            disk,
+            &cache.memory,
+            &cache.admission,
+            &cache.counts,
+            &cache.recoder.runtime,
+        )?;
         cache.ledger = Arc::clone(&running.disk().ledger);
         cache.disk = Some(Arc::clone(running.disk()));
         cache.running = Mutex::new(Some(running));
@@ -169,11 +175,17 @@ impl Cache {
         let fresh = stale.with_private_head(draft);
         // The new head may have lost the tag by which the old one was purged meanwhile.
         if !self.ledger.covers(&stale.entry.key, &stale.head) {
-            self.memory.replace_head(&stale.entry, Arc::clone(&fresh.head));
-            stale.entry.freshened(&stale.head);
+            self.replace_head(stale, Arc::clone(&fresh.head));
             stale.earn();
         }
         fresh
+    }
+
+    fn replace_head(&self, old: &CachedResponse, head: Arc<Head>) {
+        self.memory.replace_head(&old.entry, head);
+        if let Some(disk) = &self.disk {
+            disk.replace_head(&old.entry, &old.head);
+        }
     }
 
     /// Removes one stored response, from both tiers.
@@ -191,7 +203,7 @@ impl Cache {
     /// Removes from both tiers the older responses that `entry` replaces.
     pub(crate) fn supersede(&self, entry: &Entry) {
         self.memory.supersede(entry);
-        if entry.forget_on_disk() {
+        if self.disk.as_ref().is_some_and(|disk| disk.supersede(entry)) {
             // One may have been copied from the disk meanwhile.
             self.memory.supersede(entry);
         }
@@ -241,8 +253,7 @@ impl Cache {
         let head = Arc::new(found.head.without_credentialed_use());
         // The copy does not know that the old head was purged, so that is checked after copying.
         if !self.ledger.covers(&found.entry.key, &found.head) {
-            self.memory.replace_head(&found.entry, head);
-            found.entry.freshened(&found.head);
+            self.replace_head(found, head);
         }
     }
 

@@ -7,7 +7,13 @@ use forestall_policy::coding::{AcceptEncoding, COMPRESS_BYTES_MIN, Coding};
 
 use crate::body::Body;
 use crate::entry::{Entry, Place};
-use crate::{Cache, CachedResponse, Effort, Filler, Reader};
+use crate::sizes::CHUNK_BYTES;
+use crate::{Access, Cache, CachedResponse, Effort, Filler, Reader};
+
+/// Below this, a copy costs less than the second system call.
+const SEALED_BYTES_MIN: u64 = 64 << 10;
+/// The move costs about as much as this many copies.
+const HITS_BEFORE_SEALING: u8 = 4;
 
 /// A body, ready to be sent.
 #[derive(Debug)]
@@ -16,15 +22,6 @@ pub struct OpenedBody {
     pub reader: Reader,
     /// Its coding, if that is our work and not the origin's.
     pub recoded: Option<Coding>,
-}
-
-/// Whether a read earns a response a longer stay.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// It is by the request that fetched it.
-    Fill,
-    /// It is a hit, or it joined the fetch.
-    Hit,
 }
 
 impl Cache {
@@ -61,6 +58,30 @@ impl Cache {
             None => self.make_copy(entry, found.head.recodable?, coding)?,
         };
         Some(OpenedBody { reader, recoded: recoded.then_some(coding) })
+    }
+
+    /// Counts a hit on `body`, and has it sealed once that pays. Where that fails it stays as it is.
+    fn consider_sealing(self: &Arc<Self>, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
+        let is_due = body.sends.load(Relaxed) < HITS_BEFORE_SEALING
+            && body.sealed.is_none()
+            && body.complete.get().is_some()
+            && body.length() >= Some(SEALED_BYTES_MIN)
+            && self.sealer.has_room()
+            && !self.recoder.is_busy()
+            && body.sends.fetch_add(1, Relaxed) + 1 == HITS_BEFORE_SEALING;
+        if !is_due {
+            return;
+        }
+        let (cache, entry, body) = (Arc::clone(self), Arc::clone(entry), Arc::clone(body));
+        self.recoder.run(move || {
+            if let Some(sealed) = body.complete.get().and_then(|chunks| cache.sealer.seal(chunks)) {
+                let sealed = Arc::new(sealed);
+                let bytes = sealed.to_bytes();
+                let chunks =
+                    bytes.chunks(CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)).collect();
+                cache.memory.replace_body(&entry, place, body.moved_to(sealed, chunks));
+            }
+        });
     }
 
     /// Starts a copy in `coding` from any other, and returns whether it counts as recoded.

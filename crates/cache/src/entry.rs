@@ -1,19 +1,25 @@
 //! One stored response: a head that validation replaces, and bodies that never change.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::fmt::Debug;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use forestall_policy::Time;
+use forestall_policy::admission::{Admit, Tiers};
 use forestall_policy::coding::Coding;
 use forestall_policy::queues::Hits;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::body::Body;
-use crate::disk::Standing;
-use crate::{Access, Head, Key, NewHead};
+use crate::disk::{Object, Spot};
+use crate::{Head, Key};
+
+/// Values of [`Standing::anchor`] that are no segment. The first is lower than every
+/// segment's number, and the second higher.
+pub(crate) const NOT_ON_DISK: u64 = 0;
+pub(crate) const QUEUED: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -49,10 +55,41 @@ pub(crate) enum Place {
     Piece(u64),
 }
 
+/// Whether an entry is admitted to the disk, and where it is stored there.
+#[derive(Debug)]
+pub(crate) struct Standing {
+    pub(crate) disk: Arc<dyn DiskHandle>,
+    /// The key's hash in the disk's index and in the admission filters.
+    pub(crate) hash: u64,
+    pub(crate) admit: Admit,
+    /// The oldest segment that it needs. Until that is evicted, a hit has nothing to write.
+    pub(crate) anchor: AtomicU64,
+    pub(crate) object: Mutex<Option<Object>>,
+    pub(crate) is_admitted: AtomicBool,
+    /// Its last fill was dropped, and that has been counted.
+    pub(crate) was_dropped: AtomicBool,
+    /// It is in memory's index.
+    pub(crate) is_listed: AtomicBool,
+    /// It was read from the disk, so any entry that was fetched is newer.
+    pub(crate) was_found: bool,
+}
+
+/// What an entry needs of the disk tier when the cache is not at hand.
+pub(crate) trait DiskHandle: Debug + Send + Sync {
+    /// Counts a hit in memory on a whole body, and writes the body if that gets it admitted.
+    fn record_hit(&self, entry: &Arc<Entry>);
+
+    /// The number of the oldest segment that has not been evicted.
+    fn oldest_segment(&self) -> u64;
+
+    /// Whether the disk has this piece of the entry.
+    fn has_piece(&self, entry: &Entry, index: u64) -> bool;
+}
+
 impl Entry {
     pub(crate) fn new(key: Key, head: Arc<Head>, content: Content, length: Option<u64>) -> Entry {
         Entry {
-            id: crate::next_id(),
+            id: crate::id::next_id(),
             key,
             head: ArcSwap::new(head),
             content,
@@ -116,72 +153,55 @@ impl Entry {
     }
 }
 
-/// An entry, with its head as it was when it was found.
-#[derive(Clone, Debug)]
-pub struct CachedResponse {
-    pub(crate) entry: Arc<Entry>,
-    /// The head.
-    pub head: Arc<Head>,
-    /// Where it was found.
-    pub tier: Tier,
-}
-
-/// Where a response lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Tier {
-    Memory,
-    Disk,
-}
-
-impl CachedResponse {
-    pub(crate) fn in_memory(entry: Arc<Entry>, head: Arc<Head>) -> CachedResponse {
-        CachedResponse { entry, head, tier: Tier::Memory }
-    }
-
-    /// Whether the disk has it, wherever it was found.
-    pub fn is_on_disk(&self) -> bool {
-        self.entry.standing.as_ref().is_some_and(Standing::is_on_disk)
-    }
-
-    /// Tells admission of a hit. One on disk was counted as it was found.
-    pub(crate) fn earn(&self) {
-        if self.tier == Tier::Memory {
-            self.entry.earn();
+impl Standing {
+    /// For a response that is being fetched.
+    pub(crate) fn new(
+        disk: Arc<dyn DiskHandle>,
+        hash: u64,
+        admit: Admit,
+        tiers: Tiers,
+    ) -> Standing {
+        Standing {
+            disk,
+            hash,
+            admit,
+            anchor: NOT_ON_DISK.into(),
+            object: Mutex::new(None),
+            is_admitted: (tiers == Tiers::Both).into(),
+            was_dropped: false.into(),
+            is_listed: false.into(),
+            was_found: false,
         }
     }
 
-    /// When a soft purge made it stale, if one did.
-    pub fn soft_purged(&self) -> Option<Time> {
-        self.head.stamp.soft_purged()
-    }
-
-    /// Counts a use that reads no body, such as a 304.
-    pub fn record_access(&self, visit: Access) {
-        if let (Access::Hit, Content::Whole(copies)) = (visit, &self.entry.content) {
-            let bodies = copies.iter().filter_map(|copy| copy.get()?.load_full());
-            bodies.for_each(|body| body.hits.record());
-            self.entry.hits.record();
-            self.earn();
+    /// For a response that was read from the disk, with its head at `head`.
+    pub(crate) fn from_disk(
+        disk: Arc<dyn DiskHandle>,
+        hash: u64,
+        admit: Admit,
+        object: Object,
+        head: Spot,
+    ) -> Standing {
+        Standing {
+            anchor: object.oldest_segment(head).into(),
+            object: Mutex::new(Some(object)),
+            was_found: true,
+            ..Standing::new(disk, hash, admit, Tiers::Memory)
         }
     }
 
-    /// The length of the origin's body, once it is known.
-    pub fn length(&self) -> Option<u64> {
-        self.entry.length.get().copied()
+    /// Records that the disk has `object`, with its head at `head`.
+    pub(crate) fn set_stored(&self, object: Object, head: Spot) {
+        self.anchor.store(object.oldest_segment(head), SeqCst);
+        *self.object.lock() = Some(object);
+        self.was_dropped.store(false, SeqCst);
     }
 
-    /// Whether it is a large file that is held in pieces.
-    pub fn is_in_pieces(&self) -> bool {
-        matches!(self.entry.content, Content::Pieces(_))
+    pub(crate) fn object_id(&self) -> Option<u64> {
+        self.object.lock().as_ref().map(|object| object.id)
     }
 
-    /// The same bodies under a head for one client alone. The cache does not change.
-    pub fn with_private_head(&self, draft: NewHead) -> CachedResponse {
-        CachedResponse {
-            entry: Arc::clone(&self.entry),
-            head: Arc::new(Head::new(draft)),
-            tier: self.tier,
-        }
+    pub(crate) fn is_on_disk(&self) -> bool {
+        (self.disk.oldest_segment()..QUEUED).contains(&self.anchor.load(SeqCst))
     }
 }

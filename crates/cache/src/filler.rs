@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,9 +12,10 @@ use forestall_policy::NoCacheReason;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
-use crate::body::{Body, CHUNK_BYTES};
+use crate::body::Body;
 use crate::disk::Spool;
 use crate::entry::{Entry, Place};
+use crate::sizes::CHUNK_BYTES;
 use crate::{Cache, Detached};
 
 /// A body of unknown length is kept up to this size. It may never end, and until it is given up
@@ -140,7 +142,8 @@ impl Filler {
         let was_kept = self.is_first && !self.body.is_released();
         let so_far = (was_kept && self.has_outgrown(written)).then(|| self.body.so_far()).flatten();
         if let Some(so_far) = so_far {
-            self.spool = Spool::begin(&self.entry).map(Box::new);
+            let spool = self.cache.disk.as_ref().and_then(|disk| Spool::begin(disk, &self.entry));
+            self.spool = spool.map(Box::new);
             for data in so_far {
                 self.spool(&data, false).await;
             }
@@ -173,8 +176,11 @@ impl Filler {
         }
         if self.is_first {
             let _ = self.entry.length.set(written);
-            if self.body.declared_length.is_none() {
-                self.entry.count_judged_bytes(written);
+            if self.body.declared_length.is_none()
+                && let Some(state) = &self.entry.standing
+            {
+                // Its length was not known when admission was checked.
+                self.cache.counts.add_bytes(state.is_admitted.load(SeqCst), written);
             }
             if !self.is_spooled {
                 self.cache.supersede(&self.entry);
@@ -198,9 +204,10 @@ impl Drop for Filler {
         if self.body.complete.get().is_none() {
             self.fail(io::Error::other("the fetch was given up"));
         }
+        let Some(disk) = &self.cache.disk else { return };
         match self.place {
-            Place::Copy(_) => self.entry.offer(),
-            Place::Piece(index) => self.entry.offer_piece(index, &self.body),
+            Place::Copy(_) => disk.write_if_admitted(&self.entry),
+            Place::Piece(index) => disk.write_piece_if_admitted(&self.entry, index, &self.body),
         }
     }
 }

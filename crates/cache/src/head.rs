@@ -7,7 +7,7 @@ use forestall_policy::conditional::Validators;
 use forestall_policy::{Freshness, Variant};
 use http::StatusCode;
 
-use crate::purges::Stamp;
+use crate::purge_state::Stamp;
 use crate::{Sequence, Tags};
 
 /// A response's head, on its way into the cache.

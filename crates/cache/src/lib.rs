@@ -9,47 +9,48 @@ mod admit;
 mod body;
 mod cache;
 mod clock;
+mod coalescer;
 mod copies;
 mod counts;
 mod decoding;
 mod disk;
 mod entry;
 mod filler;
-mod flights;
 mod head;
+mod id;
 mod key;
+mod memfd;
+mod memfd_pool;
 mod memory;
-mod pages;
 mod pieces;
+mod purge_state;
 mod purges;
 mod reader;
 mod recode;
-mod sealed;
+mod response;
+mod sizes;
+mod tags;
 
 pub use admit::AdmissionHint;
 pub use body::Detached;
 pub use cache::{Cache, Limits, Miss, Usage};
 pub use clock::Clock;
-pub use copies::{Access, OpenedBody};
+pub use coalescer::{Coalescer, Join, Leader, Waiter};
+pub use copies::OpenedBody;
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
 pub use disk::{
     DiskLookup, DiskSettings, DiskUsage, Folder, FolderError, IfInUse, NotDurable, Now,
     PurgeReceipt, WouldBlock,
 };
-pub use entry::{CachedResponse, Tier};
 pub use filler::Filler;
-pub use flights::{Coalescer, Join, Leader, Waiter};
 pub use head::{Head, NewHead};
 pub use key::{Key, canonical_host};
-pub use pages::FileRange;
-pub use pieces::{PIECE_BYTES, piece_range};
-pub use purges::{Purge, Scope, Sequence, TAGS_MAX, Tags};
+pub use memfd::FileRange;
+pub use purge_state::{Purge, Sequence};
+pub use purges::Scope;
 pub use reader::Reader;
 pub use recode::{Effort, Recoder};
-
-/// A number that no other entry, body or note in this process has.
-fn next_id() -> u64 {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
-}
+pub use response::{Access, CachedResponse, Tier};
+pub use sizes::{PIECE_BYTES, piece_range};
+pub use tags::{TAGS_MAX, Tags};

@@ -265,7 +265,7 @@ impl Memory {
             books.remove(&old.id);
         }
         let note = after
-            .map(|value| Arc::new(Note { id: crate::next_id(), value, hits: Hits::default() }));
+            .map(|value| Arc::new(Note { id: crate::id::next_id(), value, hits: Hits::default() }));
         if let Some(note) = &note {
             let resident = Resident::Note(hash, kind, Arc::clone(note));
             books.insert(note.id, resident, size_of::<Note>() as u64 + RESIDENT_OVERHEAD_BYTES);

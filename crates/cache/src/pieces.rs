@@ -7,18 +7,10 @@ use forestall_policy::NoCacheReason;
 
 use crate::body::Body;
 use crate::entry::{Content, Entry, Place};
+use crate::sizes::{PIECE_BYTES, piece_range};
 use crate::{
     Access, AdmissionHint, Cache, CachedResponse, Filler, Head, Key, NewHead, Reader, Tier,
 };
-
-/// The size of every piece but the last.
-pub const PIECE_BYTES: u64 = 1 << 20;
-
-/// The bytes of piece `index`, in a file of `length`.
-pub fn piece_range(index: u64, length: u64) -> Range<u64> {
-    let start = index * PIECE_BYTES;
-    start..start.saturating_add(PIECE_BYTES).min(length)
-}
 
 impl Cache {
     /// Stores the head of a file of `length`, with none of its pieces yet, if admission lets it.
@@ -60,11 +52,16 @@ impl Cache {
         entry.hits.record();
         let range = piece_range(index, found.length()?);
         let (length, held) = (range.end.checked_sub(range.start)?, &self.memory.held);
-        let on_disk = || Some(Body::on_disk(entry.piece_on_disk(index)?, length, false, held));
+        let on_disk = || {
+            let chunks = self.disk.as_ref()?.open_piece(entry, index)?;
+            Some(Body::on_disk(Arc::new(chunks), length, false, held))
+        };
         if let Some(body) = entry.body(place).or_else(on_disk) {
             if visit == Access::Hit {
                 body.hits.record();
-                entry.earn_piece(index, &body);
+                if let Some(disk) = &self.disk {
+                    disk.earn_piece(entry, index, &body);
+                }
             }
             return Some((Reader::new(body)?, None));
         }
@@ -73,7 +70,9 @@ impl Cache {
         if let Some(first) = self.memory.add_body(entry, place, &body) {
             return Some((Reader::new(first)?, None));
         }
-        entry.judge_piece(index, &body, visit);
+        if let Some(disk) = &self.disk {
+            disk.judge_piece(entry, index, &body, visit);
+        }
         Some((reader, Some(Filler::new(self, entry, (place, body), false))))
     }
 }
@@ -81,11 +80,16 @@ impl Cache {
 impl CachedResponse {
     /// The slower tier of the pieces that `range` touches, if each is here or on its way.
     pub fn has_pieces(&self, range: &Range<u64>) -> Option<Tier> {
-        let tier = |index| match self.entry.body(Place::Piece(index)) {
-            Some(_) => Some(Tier::Memory),
-            None => self.entry.has_piece_on_disk(index).then_some(Tier::Disk),
-        };
-        (range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES))
-            .try_fold(self.tier, |slowest, index| Some(slowest.max(tier(index)?)))
+        let mut slowest = self.tier;
+        for index in range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES) {
+            if self.entry.body(Place::Piece(index)).is_some() {
+                continue;
+            }
+            if !self.entry.standing.as_ref()?.disk.has_piece(&self.entry, index) {
+                return None;
+            }
+            slowest = Tier::Disk;
+        }
+        Some(slowest)
     }
 }

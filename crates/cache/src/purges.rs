@@ -13,31 +13,14 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use arc_swap::ArcSwap;
-use forestall_http1::{Headers, Name};
-use forestall_policy::{NoCacheReason, Time};
-use http::HeaderName;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode;
-use twox_hash::XxHash3_64;
 
+use crate::purge_state::{ALL, Newest, PREFIX, Purge, Sequence, TAG, URL, hash};
 use crate::{Head, Key, canonical_host};
-
-/// A response with more tags than this is served but not stored.
-pub const TAGS_MAX: usize = 16_384;
-
-/// Where applications name tags for Varnish. They are read even if the operator has not listed
-/// them, or a purge of such a tag would succeed and cover nothing.
-const VARNISH_TAG_HEADERS: [Name<'_>; 6] = [
-    Name::from_static("cache-tags"),
-    Name::from_static("purge-cache-tags"),
-    Name::from_static("x-cache-tags"),
-    Name::from_static("x-drupal-cache-tags"),
-    Name::from_static("x-magento-tags"),
-    Name::from_static("xkey"),
-];
 
 /// About 12 MB.
 const RECORDS_MAX: usize = 1 << 17;
@@ -45,10 +28,6 @@ const RECORDS_MAX: usize = 1 << 17;
 /// Each run numbers its purges from a multiple of this. A crash can leave heads on disk that have
 /// seen purges which the archive never got, and new purges must be newer than those.
 const RUN_SEQUENCES: u64 = 1 << 36;
-
-/// A moment in the order of purges.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sequence(u64);
 
 /// What a purge covers. A URL's scheme and port never count, and nor does how its host is spelt or
 /// how it is percent-encoded.
@@ -74,106 +53,6 @@ pub enum Scope {
     All,
 }
 
-/// What a purge does.
-#[derive(Clone, Copy, Debug)]
-pub enum Purge {
-    /// Responses are gone.
-    Hard,
-    /// Responses are stale from this time on.
-    Soft(Time),
-}
-
-/// The hashes of a response's tags.
-#[derive(Clone, Debug, Default)]
-pub struct Tags(Box<[u64]>);
-
-impl Tags {
-    /// Reads the tags in the fields `names`, and in those that are usual with Varnish. They are
-    /// separated by spaces or commas. `None` if there is no such field.
-    pub fn read(response: &Headers, names: &[HeaderName]) -> Result<Option<Tags>, NoCacheReason> {
-        let names = names.iter().map(Name::from).chain(VARNISH_TAG_HEADERS);
-        let mut lines = names.flat_map(|name| response.get_all(name)).peekable();
-        if lines.peek().is_none() {
-            return Ok(None);
-        }
-        let words = lines.flat_map(|line| line.split(|b| matches!(b, b' ' | b'\t' | b',')));
-        let mut tags: Vec<_> = words.filter(|w| !w.is_empty()).map(|w| hash(TAG, w)).collect();
-        tags.sort_unstable();
-        tags.dedup();
-        if tags.len() > TAGS_MAX {
-            Err(NoCacheReason::TooManyTags)
-        } else {
-            Ok(Some(Tags(tags.into())))
-        }
-    }
-
-    /// How many there are.
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(crate) fn from_hashes(hashes: Vec<u64>) -> Tags {
-        Tags(hashes.into())
-    }
-
-    pub(crate) fn hashes(&self) -> &[u64] {
-        &self.0
-    }
-
-    pub(crate) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.0)
-    }
-}
-
-/// What a head knows of purges.
-#[derive(Debug)]
-pub(crate) struct Stamp {
-    purge_sequence: u64,
-    /// Every purge up to this one has been applied to it.
-    checked: AtomicU64,
-    purged: AtomicBool,
-    /// `u64::MAX` if it has not been.
-    soft_purged: AtomicU64,
-}
-
-impl Stamp {
-    pub(crate) fn new(Sequence(purge_sequence): Sequence) -> Stamp {
-        Stamp {
-            purge_sequence,
-            checked: purge_sequence.into(),
-            purged: false.into(),
-            soft_purged: u64::MAX.into(),
-        }
-    }
-
-    /// For a head that no hard purge up to `checked` covered.
-    pub(crate) fn resumed(checked: u64, soft_purged: Option<Time>) -> Stamp {
-        let soft_purged = soft_purged.map_or(u64::MAX, |time| time.0).into();
-        Stamp { soft_purged, ..Stamp::new(Sequence(checked)) }
-    }
-
-    /// It is set before `checked` passes the purge, so ask this after that.
-    pub(crate) fn is_purged(&self) -> bool {
-        self.purged.load(SeqCst)
-    }
-
-    pub(crate) fn checked(&self) -> u64 {
-        self.checked.load(SeqCst)
-    }
-
-    fn apply(&self, record: &Newest) {
-        if record.hard > self.purge_sequence {
-            self.purged.store(true, SeqCst);
-        } else if record.soft > self.purge_sequence {
-            self.soft_purged.fetch_min(record.soft_time.0, SeqCst);
-        }
-    }
-
-    pub(crate) fn soft_purged(&self) -> Option<Time> {
-        Some(Time(self.soft_purged.load(SeqCst))).filter(|time| time.0 != u64::MAX)
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Ledger {
     run: u64,
@@ -192,14 +71,6 @@ pub(crate) struct Ledger {
     log: Mutex<VecDeque<(u64, u64)>>,
 }
 
-/// The newest purges of one thing.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Newest {
-    pub(crate) hard: u64,
-    pub(crate) soft: u64,
-    pub(crate) soft_time: Time,
-}
-
 /// One purge, on its way to the archive.
 #[derive(Debug)]
 pub(crate) struct Noted {
@@ -216,15 +87,6 @@ pub(crate) struct History {
     pub(crate) sequence: u64,
     pub(crate) newest_broad: u64,
     pub(crate) prefix_lengths: Vec<usize>,
-}
-
-impl Newest {
-    pub(crate) fn after(self, purge: Purge, sequence: u64) -> Newest {
-        match purge {
-            Purge::Hard => Newest { hard: sequence, ..self },
-            Purge::Soft(soft_time) => Newest { soft: sequence, soft_time, ..self },
-        }
-    }
 }
 
 impl History {
@@ -332,14 +194,14 @@ impl Ledger {
 
     /// Whether a hard purge covers `head`. Soft ones are noted in its stamp.
     pub(crate) fn covers(&self, key: &Key, head: &Head) -> bool {
-        let (sequence, checked) = (self.sequence.load(SeqCst), head.stamp.checked.load(SeqCst));
+        let (sequence, checked) = (self.sequence.load(SeqCst), head.stamp.checked());
         if checked < sequence {
             if self.apply(key, head, checked) > checked {
-                head.stamp.purged.store(true, SeqCst);
+                head.stamp.set_purged();
             }
-            head.stamp.checked.fetch_max(sequence, SeqCst);
+            head.stamp.set_checked(sequence);
         }
-        head.stamp.purged.load(SeqCst)
+        head.stamp.is_purged()
     }
 
     /// The same for a head from the disk, whose `archive` has every purge up to `archived`.
@@ -364,8 +226,8 @@ impl Ledger {
             });
             outcome?;
         }
-        head.stamp.checked.fetch_max(sequence, SeqCst);
-        Ok(head.stamp.purged.load(SeqCst))
+        head.stamp.set_checked(sequence);
+        Ok(head.stamp.is_purged())
     }
 
     /// Applies the records that are remembered, and returns the floor.
@@ -392,7 +254,7 @@ impl Ledger {
         seeds(URL).for_each(|seed| look(hash(seed, &target)));
         if self.newest_broad.load(SeqCst) > checked {
             look(ALL);
-            head.tags.0.iter().copied().for_each(&mut look);
+            head.tags.hashes().iter().copied().for_each(&mut look);
             let lengths = self.prefix_lengths.load();
             for seed in seeds(PREFIX) {
                 for prefix in lengths.iter().map_while(|&n| target.get(..n)) {
@@ -411,16 +273,6 @@ impl Ledger {
     pub(crate) fn begin_sweep(&self) {
         self.unswept.store(0, SeqCst);
     }
-}
-
-// Seeds, which keep the kinds of name apart.
-const URL: u64 = 1;
-const PREFIX: u64 = 2;
-const TAG: u64 = 3;
-const ALL: u64 = 4;
-
-fn hash(seed: u64, bytes: &[u8]) -> u64 {
-    XxHash3_64::oneshot_with_seed(seed, bytes)
 }
 
 /// The host under which format 1 recorded a purge. Its records stay in the archive.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
+use tokio::task::JoinHandle;
 
 use crate::FileRange;
-use crate::body::{Body, CHUNK_BYTES};
-use crate::disk::Reading;
+use crate::body::{Body, ChunkSource};
+use crate::sizes::CHUNK_BYTES;
 
 /// A stream of some or all of a body's bytes.
 #[derive(Debug)]
@@ -21,8 +22,12 @@ pub struct Reader {
     /// `u64::MAX` while the length is unknown.
     end: u64,
     seat: Option<usize>,
-    reading: Reading,
+    disk_read: DiskRead,
 }
+
+/// The read of a chunk that was not in the page cache, while it runs on another thread.
+#[derive(Debug, Default)]
+struct DiskRead(Option<JoinHandle<io::Result<Bytes>>>);
 
 impl Reader {
     /// `None` if the body is no longer kept, and its first bytes are gone.
@@ -38,7 +43,7 @@ impl Reader {
             seat = Some(fill.sit(range.start)?);
         }
         let end = body.length().map_or(range.end, |length| length.min(range.end));
-        Some(Reader { body, position: range.start, end, seat, reading: Reading::default() })
+        Some(Reader { body, position: range.start, end, seat, disk_read: DiskRead::default() })
     }
 
     /// Another reader, of `range` of the same body.
@@ -99,7 +104,7 @@ impl Stream for Reader {
         let read;
         let chunk = match &this.body.on_disk {
             Some(chunks) => {
-                read = ready!(chunks.poll(index as u32, &mut this.reading, cx))?;
+                read = ready!(this.disk_read.poll(chunks, index as u32, cx))?;
                 Some(&read)
             }
             None => this.body.complete.get().expect("a body without a fill is complete").get(index),
@@ -120,5 +125,25 @@ impl Drop for Reader {
         {
             fill.leave(seat);
         }
+    }
+}
+
+impl DiskRead {
+    fn poll(
+        &mut self,
+        source: &Arc<dyn ChunkSource>,
+        index: u32,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Bytes>> {
+        let task = match &mut self.0 {
+            Some(task) => task,
+            None => match source.try_read(index) {
+                Some(result) => return Poll::Ready(result),
+                None => self.0.insert(Arc::clone(source).spawn_read(index)),
+            },
+        };
+        let result = ready!(task.poll_unpin(cx));
+        self.0 = None;
+        Poll::Ready(result?)
     }
 }

@@ -327,6 +327,16 @@ mod tests {
     }
 
     #[test]
+    fn the_mask_of_known_credentials_agrees_with_their_text() {
+        // Cookies are checked one by one, and `Sec-Fetch-User` only says that a user clicked.
+        let is_exception = |name: Name<'_>| name == COOKIE || name.is("sec-fetch-user");
+        let by_text = KnownNames::matching(|name| {
+            is_credential_name(&name.to_lowercase()) && !is_exception(name)
+        });
+        assert_eq!(by_text, KNOWN_CREDENTIALS);
+    }
+
+    #[test]
     fn every_cookie_counts_but_those_of_analytics() {
         let rules = Rules::default();
         assert!(!counts(&rules, "cookie: _ga=GA1.1.2; _ga_AB12=GS1.1; __utmz=1.(direct)|a=b"));

@@ -8,7 +8,7 @@ use forestall_policy::{
     OriginFailure, RequestDirectives, Rules, Time, Timing, Variant, check_storable, fields, range,
     update,
 };
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -32,8 +32,6 @@ fn value() -> impl Strategy<Value = String> {
 
 fn headers() -> impl Strategy<Value = Headers> {
     let field = (select(NAMES.split(' ').collect::<Vec<_>>()), value());
-    let field = field
-        .prop_map(|(name, value)| (name.parse().unwrap(), value.into_bytes().try_into().unwrap()));
     prop::collection::vec(field, 0..24).prop_map(Headers::from_iter)
 }
 
@@ -72,7 +70,7 @@ proptest! {
     fn nothing_on_one_line_hides_private_on_the_next(noise in value()) {
         let mut response = Headers::new();
         for line in ["max-age=60", &noise, "Private"] {
-            response.append("cache-control", HeaderValue::from_bytes(line.as_bytes()).unwrap());
+            response.append("cache-control", line);
         }
         let verdict = check_storable(StatusCode::OK, &response, &RequestDirectives::default(), &Rules::default(), TIMING);
         prop_assert!(verdict.is_err());

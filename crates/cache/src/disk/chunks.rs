@@ -4,18 +4,18 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
+use super::fault::Patience;
 use super::index::Digest;
 use super::object::{Extent, Object};
 use super::segments::Segment;
 use super::tier::{Tier, read_chunk};
-use super::{Disk, Fault, Patience};
+use super::{Disk, Fault};
 use crate::Key;
+use crate::body::ChunkSource;
 use crate::counts::Count;
 
 /// Some of an object's chunks. It holds their files open, so eviction aborts no response.
@@ -28,10 +28,6 @@ pub(crate) struct Chunks {
     first: u32,
     extents: Vec<(Extent, Arc<Segment>)>,
 }
-
-/// A read that had to go to a thread that may wait.
-#[derive(Debug, Default)]
-pub(crate) struct Reading(Option<JoinHandle<Result<Bytes, Fault>>>);
 
 impl Chunks {
     /// `None` unless the disk has every one of `wanted`.
@@ -47,29 +43,7 @@ impl Chunks {
         Some(Chunks { disk, key, variant, object: object.id, first: wanted.start, extents })
     }
 
-    /// The chunk that is `index` after its first.
-    pub(crate) fn poll(
-        self: &Arc<Self>,
-        index: u32,
-        Reading(reading): &mut Reading,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<Bytes>> {
-        let task = match reading {
-            Some(task) => task,
-            None => match self.read(index, Patience::GiveUp) {
-                Err(Fault::WouldBlock) => {
-                    let chunks = Arc::clone(self);
-                    let read = move || chunks.read(index, Patience::Wait);
-                    reading.insert(self.disk.blocking.spawn_blocking(read))
-                }
-                outcome => return Poll::Ready(outcome.map_err(io::Error::other)),
-            },
-        };
-        let outcome = ready!(task.poll_unpin(cx));
-        *reading = None;
-        Poll::Ready(outcome?.map_err(io::Error::other))
-    }
-
+    /// Reads the chunk that is `index` after its first.
     pub(super) fn read(&self, index: u32, patience: Patience) -> Result<Bytes, Fault> {
         let chunk = self.first.saturating_add(index);
         let at = self.extents.partition_point(|(extent, _)| extent.chunks().end <= chunk);
@@ -85,6 +59,20 @@ impl Chunks {
             Err(_) => {}
         }
         outcome
+    }
+}
+
+impl ChunkSource for Chunks {
+    fn try_read(&self, index: u32) -> Option<io::Result<Bytes>> {
+        match self.read(index, Patience::GiveUp) {
+            Err(Fault::WouldBlock) => None,
+            result => Some(result.map_err(io::Error::other)),
+        }
+    }
+
+    fn spawn_read(self: Arc<Self>, index: u32) -> JoinHandle<io::Result<Bytes>> {
+        let runtime = self.disk.blocking.clone();
+        runtime.spawn_blocking(move || self.read(index, Patience::Wait).map_err(io::Error::other))
     }
 }
 

@@ -10,19 +10,20 @@ use bytes::Bytes;
 use forestall_policy::layout::ADMISSION_SAVE_SHARE;
 use tokio::sync::oneshot;
 
-use super::log::Writer;
 use super::object::{Object, PIECE_CHUNKS, Whole};
 use super::queue::{BATCH_BYTES, Job, Stub, Work};
 use super::record::{Record, Spot};
-use super::room::Rescue;
 use super::segments::BLOCK_BYTES;
-use super::spool::Spooled;
-use super::standing::Standing;
+use super::shared::TICK;
+use super::space::Rescue;
+use super::spool_state::Spooled;
 use super::state::State;
-use super::{ADMISSION_FILE, Disk, Fault, TICK};
+use super::tier::ADMISSION_FILE;
+use super::writer::Writer;
+use super::{Disk, Fault};
 use crate::body::Body;
 use crate::counts::Count;
-use crate::entry::{Entry, Place};
+use crate::entry::{Entry, Place, Standing};
 use crate::{Head, Key};
 
 /// A file in pieces has no more runs of them on disk, since each new piece rewrites the list.
@@ -88,20 +89,24 @@ impl Disk {
                 match &work {
                     Work::Forget(variant) => writer.forget(hash, *variant),
                     _ if (is_begun || writer.may_fill()) && writer.fill(hash, &work).is_some() => {}
-                    _ => self.drop_fill(&work),
+                    _ => self.drop_job(&work),
                 }
                 if let Work::Finish(_, fetch) = work {
                     waiting.push(fetch);
                 }
             }
         });
-        jobs.for_each(|job| self.drop_fill(&job.work));
+        jobs.for_each(|job| self.drop_job(&job.work));
         waiting
     }
 
-    fn drop_fill(&self, work: &Work) {
+    fn drop_job(&self, work: &Work) {
         match work {
-            Work::Fill(entry, _, body) => entry.standing.iter().for_each(|s| s.drop_fill(body)),
+            Work::Fill(entry, _, body) => {
+                if let Some(state) = &entry.standing {
+                    self.drop_fill(state, body);
+                }
+            }
             Work::Spool(spooled, _) | Work::Finish(spooled, _) => spooled.give_up(),
             Work::Freshen(_) | Work::Forget(_) => {}
         }
@@ -162,7 +167,10 @@ impl Writer<'_> {
         match place {
             Place::Copy(coding) => {
                 if let Some((object, spot)) = current {
-                    return entry.standing.as_ref().map(|standing| standing.settle(object, spot));
+                    return entry
+                        .standing
+                        .as_ref()
+                        .map(|standing| standing.set_stored(object, spot));
                 }
                 let (bytes, recoded) = (body.length()?, body.recoded);
                 let incompressible = entry.incompressible.load(SeqCst);
@@ -233,7 +241,7 @@ impl Writer<'_> {
         self.tier.is_whole(object).then_some(())?;
         let spot = self.append_head((hash, &entry.key, &head), object, data, Self::write)?;
         self.disk.counts.add(Count::DiskWrites, 1);
-        entry.standing.as_ref().map(|standing| standing.settle(object.clone(), spot))
+        entry.standing.as_ref().map(|standing| standing.set_stored(object.clone(), spot))
     }
 
     /// The entry's object as it is listed now, and where its head lies.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::fs::{Access, access, fstatvfs};
 
+use super::fsync::sync_dir;
 use super::state::State;
 
 const TIER_PREFIX: &str = "forestall-";
@@ -170,10 +171,6 @@ impl Folder {
         names.sort();
         Ok(names)
     }
-}
-
-pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
 }
 
 fn is_tier(name: &str) -> bool {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::Patience;
+use super::fault::Patience;
 use super::index::{Index, Row};
 use super::object::{Stored, chunks_of};
 use super::record::{Record, Spot};

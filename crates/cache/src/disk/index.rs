@@ -14,9 +14,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::Fault;
+use super::fault::Patience;
 use super::record::Spot;
-use super::{Fault, Patience};
-use crate::purges::{History, Newest};
+use crate::purge_state::Newest;
+use crate::purges::History;
 
 /// Each live key may have half a dead one beside it, which costs filter memory.
 const SLACK_PERCENT: u32 = 40;

@@ -4,6 +4,7 @@
 //! anything is sent, so damage to it is only a miss.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_http1::Headers;
@@ -13,15 +14,18 @@ use forestall_policy::coding::{AcceptEncoding, Coding};
 use forestall_policy::generation::Generations;
 
 use super::chunks::Chunks;
+use super::fault::Patience;
 use super::index::Digest;
 use super::object::{Stored, chunks_of};
-use super::standing::Standing;
 use super::tier::Tier;
-use super::{Disk, Fault, Patience};
+use super::{Disk, Fault};
 use crate::body::Body;
 use crate::counts::Count;
-use crate::entry::{Content, Entry, Place};
+use crate::entry::{Content, Entry, Place, Standing};
 use crate::{Cache, CachedResponse, Filler, Key, Reader};
+
+/// A lookup that takes longer than this is a miss.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a request seeks on disk.
 #[derive(Clone, Copy, Debug)]
@@ -115,12 +119,13 @@ impl Cache {
             None => Content::Pieces(Default::default()),
         };
         let mut entry = Entry::new(seek.key.clone(), Arc::clone(&head), content, Some(length));
-        entry.standing = Some(Standing::found(disk, hash, seek.admit, (object, spot)));
+        entry.standing = Some(Standing::from_disk(disk.clone(), hash, seek.admit, object, spot));
         let mut copying = None;
         if let Some(whole) = whole {
             *entry.incompressible.get_mut() = whole.incompressible;
             let (place, recoded) = (Place::Copy(whole.coding), whole.recoded);
-            let body = match chunks.map(|chunks| Body::on_disk(chunks, whole.bytes, recoded, held))
+            let body = match chunks
+                .map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, held))
             {
                 Some(on_disk) if is_copied => {
                     let body = Body::new(Some(whole.bytes), recoded, held);
@@ -154,7 +159,7 @@ impl Disk {
                 Patience::Wait,
             )
         };
-        let found = tokio::time::timeout(super::READ_PATIENCE, self.blocking.spawn_blocking(find));
+        let found = tokio::time::timeout(READ_TIMEOUT, self.blocking.spawn_blocking(find));
         found.await.ok()?.ok()?.ok()?
     }
 
@@ -208,7 +213,7 @@ impl Disk {
                 continue;
             }
             let is_gone = !seek.generations.accept(stored.head.generation, &stored.head.freshness)
-                || tier.is_purged(self, (seek.key, &stored.head), patience)?
+                || self.is_purged(tier, seek.key, &stored.head, patience)?
                 // Asked last, since its purges are forgotten once it is evicted.
                 || tier.segments.holding(stored.spot).is_none();
             if is_gone {

@@ -8,8 +8,8 @@ use http::{HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::record::{HEADER_BYTES, Record, Spot};
-use crate::body::CHUNK_BYTES;
-use crate::purges::Stamp;
+use crate::purge_state::Stamp;
+use crate::sizes::CHUNK_BYTES;
 use crate::{Head, Key, PIECE_BYTES, Tags};
 
 pub(super) const PIECE_CHUNKS: u32 = (PIECE_BYTES / CHUNK_BYTES as u64) as u32;
@@ -19,8 +19,8 @@ const CODINGS: [Coding; 4] = [Coding::Identity, Coding::Gzip, Coding::Zstd, Codi
 
 /// A response's body on disk.
 #[derive(Clone, Debug)]
-pub(super) struct Object {
-    pub(super) id: u64,
+pub(crate) struct Object {
+    pub(crate) id: u64,
     /// The length of the origin's body.
     pub(super) length: u64,
     /// `None` for a file that is held in pieces, any of which may be missing.
@@ -102,6 +102,14 @@ impl Object {
     /// Whether the body is one chunk at most, and so shares a record with its first head.
     pub(super) fn is_small(&self) -> bool {
         self.whole.is_some_and(|whole| whole.bytes <= CHUNK_BYTES as u64)
+    }
+
+    /// The oldest segment that it needs, with its head at `head`. It can do without any piece.
+    pub(crate) fn oldest_segment(&self, head: Spot) -> u64 {
+        if self.whole.is_none() {
+            return head.segment;
+        }
+        self.extents.iter().map(|extent| extent.spot.segment).fold(head.segment, u64::min)
     }
 
     /// Notes where a chunk that it did not have lies.
@@ -204,12 +212,6 @@ fn stride(key: &[u8]) -> u64 {
     (HEADER_BYTES + key.len() + CHUNK_BYTES) as u64
 }
 
-/// The oldest segment that an object with its head at `head` cannot do without.
-pub(super) fn anchor(object: &Object, head: Spot) -> u64 {
-    let needed = object.extents.iter().filter(|_| object.whole.is_some());
-    needed.map(|extent| extent.spot.segment).fold(head.segment, u64::min)
-}
-
 /// The chunks of a body of `bytes`. Even an empty one has a chunk.
 pub(super) fn chunks_of(bytes: u64) -> u32 {
     bytes.div_ceil(CHUNK_BYTES as u64).clamp(1, u32::MAX.into()) as u32
@@ -231,6 +233,22 @@ mod tests {
         let head = Bytes::from(postcard::to_allocvec(&description).unwrap());
         let record = Record { object: 1, chunk: 0, key: b"/", head: &head, data: b"" };
         Stored::read(&head, &record, Spot { segment: 1, offset: 8, bytes: 99 }).is_some()
+    }
+
+    #[test]
+    fn header_names_keep_their_case_and_those_of_release_0_1_still_open() {
+        for name in ["ETag", "etag"] {
+            let fields = vec![(name.as_bytes(), &b"\"v1\""[..])];
+            let description = Description { status: 200, fields, ..Description::default() };
+            let head = Bytes::from(postcard::to_allocvec(&description).unwrap());
+            let record = Record { object: 1, chunk: 0, key: b"/", head: &head, data: b"" };
+            let spot = Spot { segment: 1, offset: 8, bytes: 99 };
+
+            let stored = Stored::read(&head, &record, spot).unwrap();
+
+            assert_eq!(stored.head.headers.get_str("ETAG"), Some("\"v1\""));
+            assert_eq!(stored.object.describe(&stored.head), head);
+        }
     }
 
     #[test]

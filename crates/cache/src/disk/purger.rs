@@ -5,51 +5,29 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use forestall_store::{Batch, Durability};
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::fault::Patience;
 use super::index::Row;
-use super::log::Writer;
+use super::purge_queue::Waiting;
+use super::replacement::Renewal;
+use super::shared::TICK;
 use super::state::Witness;
 use super::tier::Tier;
-use super::{Disk, Fault, Patience, TICK};
-use crate::purges::{Newest, Noted};
+use super::writer::Writer;
+use super::{Disk, Fault};
+use crate::purge_state::Newest;
+use crate::purges::Noted;
 
 /// Past this many waiting, about 50 MB, the tier is given up.
 const WAITING_MAX: usize = 1 << 20;
 /// How long a write's response waits for its invalidation to reach the kernel.
 const WRITE_PATIENCE: Duration = Duration::from_millis(250);
 const SYNC_PATIENCE: Duration = Duration::from_secs(20);
-
-#[derive(Debug)]
-pub(super) struct Purger {
-    waiting: Mutex<Waiting>,
-    arrived: Condvar,
-    progress: watch::Sender<Recorded>,
-    written: AtomicU64,
-}
-
-#[derive(Debug, Default)]
-struct Waiting {
-    notes: Vec<Noted>,
-    /// The newest purge, even if its note was dropped with the tier.
-    newest: u64,
-    wants_sync: bool,
-    is_called: bool,
-    is_closed: bool,
-}
-
-/// The newest purge that survives the death of the process, and a power cut.
-#[derive(Clone, Copy, Debug)]
-struct Recorded {
-    written: u64,
-    synced: u64,
-}
 
 /// A purge that is in force, and on its way to the disk.
 #[derive(Debug)]
@@ -82,44 +60,6 @@ impl PurgeReceipt {
     }
 }
 
-impl Purger {
-    pub(super) fn new(newest: u64) -> Purger {
-        Purger {
-            waiting: Mutex::new(Waiting { newest, ..Waiting::default() }),
-            arrived: Condvar::new(),
-            progress: watch::Sender::new(Recorded { written: newest, synced: newest }),
-            written: newest.into(),
-        }
-    }
-
-    /// The index has every purge up to this one that any of its objects needs.
-    pub(super) fn written(&self) -> u64 {
-        self.written.load(SeqCst)
-    }
-
-    pub(super) fn wake(&self) {
-        self.call(|_| {});
-    }
-
-    pub(super) fn close(&self) {
-        self.call(|waiting| waiting.is_closed = true);
-    }
-
-    fn call(&self, change: impl FnOnce(&mut Waiting)) {
-        let mut waiting = self.waiting.lock();
-        change(&mut waiting);
-        waiting.is_called = true;
-        self.arrived.notify_one();
-    }
-
-    fn take(&self) -> Waiting {
-        let mut waiting = self.waiting.lock();
-        self.arrived.wait_while_for(&mut waiting, |waiting| !waiting.is_called, TICK);
-        let next = Waiting { newest: waiting.newest, ..Waiting::default() };
-        std::mem::replace(&mut waiting, next)
-    }
-}
-
 impl Disk {
     /// Hands purges over. The caller holds the ledger's lock, so they come in order.
     pub(crate) fn note_purges(&self, notes: Vec<Noted>) {
@@ -135,9 +75,9 @@ impl Disk {
     }
 
     pub(super) fn record_until_closed(&self) {
-        let mut renewal = super::renewal::Renewal::default();
+        let mut renewal = Renewal::default();
         loop {
-            let Waiting { notes, newest, wants_sync, is_closed, .. } = self.purger.take();
+            let Waiting { notes, newest, wants_sync, is_closed, .. } = self.purger.take(TICK);
             if let Some(tier) = self.sound_tier().filter(|_| wants_sync || !notes.is_empty())
                 && let Err(fault) = self.record(&tier, &notes, newest, wants_sync)
             {

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 
 use super::index::Digest;
-use super::spool::Spooled;
+use super::spool_state::Spooled;
 use crate::body::Body;
 use crate::entry::{self, Entry};
 

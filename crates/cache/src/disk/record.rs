@@ -13,7 +13,7 @@ pub(super) const HEADER_BYTES: usize = 28;
 
 /// Where one record lies, or several in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Spot {
+pub(crate) struct Spot {
     pub(super) segment: u64,
     pub(super) offset: u32,
     pub(super) bytes: u32,

@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 
+use super::Fault;
+use super::fault::Patience;
 use super::record::Spot;
-use super::{Fault, Patience};
 
 /// What every segment begins with: its kind, and the format's version.
 pub(super) const PREAMBLE: [u8; 8] = *b"FSSG\x01\0\0\0";

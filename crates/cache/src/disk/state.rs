@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use twox_hash::XxHash64;
 
 use super::Fault;
-use super::folder::sync_dir;
+use super::fsync::sync_dir;
 use super::record::checksum;
 
 const NAME: &str = "state";

@@ -1,16 +1,22 @@
 //! What only the inside can stage: a writer that stalls, and a log whose end is lost.
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{fs, thread};
 
 use forestall_http1::Headers;
+use forestall_policy::Time;
 use forestall_policy::admission::Admit;
 use futures_util::TryStreamExt;
 use http::StatusCode;
 
-use super::*;
-use crate::{Access, AdmissionHint, Cache, Limits, NewHead, Purge, Recoder, Scope};
+use super::space::Rescue;
+use super::state::State;
+use super::tier::Tier;
+use super::{DiskLookup, DiskSettings, Fault, Folder, Now};
+use crate::counts::Count;
+use crate::{Access, AdmissionHint, Cache, Key, Limits, NewHead, Purge, Recoder, Scope};
 
 fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
     let (folder, now) = (Folder::lock(dir, Duration::ZERO).unwrap(), Now(Box::new(|| Time(0))));
@@ -216,7 +222,7 @@ async fn an_index_whose_damage_only_a_merge_meets_is_discarded() {
     }
 
     while write_a_table().and_then(|()| damaged.index.store.wait_for_compaction()).is_ok() {}
-    cache.disk.as_ref().unwrap().with_writer(|writer| writer.tick(room::Rescue::Yes));
+    cache.disk.as_ref().unwrap().with_writer(|writer| writer.tick(Rescue::Yes));
 
     assert_eq!(damaged.condemned.get(), Some(&Fault::Stuck.to_string()));
 }
@@ -232,7 +238,7 @@ async fn a_tier_that_is_condemned_as_it_runs_is_replaced_and_a_purge_waits_for_t
     disk.condemn(&condemned, &Fault::Unreadable);
     assert_eq!(on_disk(&cache, "/old").await, None);
     cache.purge(&[Scope::Tag("t".to_owned())], Purge::Hard).synced().await.unwrap();
-    assert!(!state::State::is_in(&condemned.dir));
+    assert!(!State::is_in(&condemned.dir));
     while disk.sound_tier().is_none() {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }

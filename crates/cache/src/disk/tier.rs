@@ -11,16 +11,21 @@ use bytes::Bytes;
 use forestall_store::{Batch, Durability};
 use parking_lot::Mutex;
 
-use super::folder::sync_dir;
+use super::Fault;
+use super::fault::Patience;
+use super::fsync::sync_dir;
 use super::index::{Index, Row};
-use super::log::Log;
+use super::layout::Plan;
 use super::object::{Object, Stored};
 use super::record::{Record, Spot};
 use super::segments::{Segment, Segments};
 use super::state::{Secret, State, Witness};
-use super::{Disk, Fault, Patience, Plan};
+use super::writer_state::Log;
+use crate::Key;
 use crate::purges::History;
-use crate::{Head, Key};
+
+pub(super) const ADMISSION_FILE: &str = "admission";
+const RESERVE: &str = "reserve";
 
 #[derive(Debug)]
 pub(super) struct Tier {
@@ -108,17 +113,6 @@ impl Tier {
             || object.extents.iter().all(|extent| self.segments.holding(extent.spot).is_some())
     }
 
-    /// Whether a head from this tier has been purged, by what the ledger or the index remembers.
-    pub(super) fn is_purged(
-        &self,
-        disk: &Disk,
-        (key, head): (&Key, &Head),
-        patience: Patience,
-    ) -> Result<bool, Fault> {
-        let archive = |name| self.index.purge(name, patience);
-        disk.ledger.covers_stored(key, head, disk.purger.written(), archive)
-    }
-
     /// Lets compaction drop the rows that no segment needs. With no segment, `idle` has the next
     /// one's number and the newest purge, as read under the log's lock.
     pub(super) fn advance_horizon(&self, idle: Option<(u64, u64)>) {
@@ -152,8 +146,6 @@ pub(super) fn read_chunk(
     let record = Record::read(&bytes).filter(is_ours).ok_or(Fault::Damaged)?;
     Ok(bytes.slice_ref(record.data))
 }
-
-const RESERVE: &str = "reserve";
 
 pub(super) fn release_reserve(dir: &Path) {
     let _ = fs::remove_file(dir.join(RESERVE));

@@ -7,15 +7,23 @@ use std::{fs, io};
 
 use arc_swap::ArcSwapOption;
 use forestall_policy::Time;
+use forestall_policy::admission::Admission;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::purger::Purger;
+use super::layout::Plan;
+use super::purge_queue::Purger;
 use super::queue::Queue;
-use super::tier::Tier;
-use super::{ADMISSION_FILE, Disk, DiskSettings, Plan, READERS_MAX, TICK, renewal};
-use crate::counts::Count;
+use super::shared::TICK;
+use super::tier::{ADMISSION_FILE, Tier};
+use super::{Disk, DiskSettings, replacement};
+use crate::counts::{Count, Counts};
+use crate::memory::Memory;
 use crate::purges::{History, Ledger};
-use crate::{Cache, Purge, Scope};
+use crate::{Purge, Scope};
+
+/// A lookup that would wait behind this many others is a miss.
+const READERS_MAX: usize = 1024;
 
 /// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
 #[derive(Debug)]
@@ -27,10 +35,15 @@ pub(crate) struct Running {
 
 impl Running {
     /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
-    pub(crate) fn start(settings: DiskSettings, cache: &Cache) -> io::Result<Running> {
-        let Cache { memory, admission, counts, .. } = cache;
+    pub(crate) fn start(
+        settings: DiskSettings,
+        memory: &Arc<Memory>,
+        admission: &Arc<Admission>,
+        counts: &Arc<Counts>,
+        blocking: &Handle,
+    ) -> io::Result<Running> {
         let plan = Plan::new(&settings, memory.bytes_max);
-        let (tier, history) = renewal::reopen(&settings.folder, &plan, counts).unzip();
+        let (tier, history) = replacement::reopen(&settings.folder, &plan, counts).unzip();
         let history = history.unwrap_or_else(|| History::default().next_run());
         let random = || getrandom::u64().map_err(io::Error::other);
         let disk = Arc::new(Disk {
@@ -42,7 +55,7 @@ impl Running {
             queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
             purger: Purger::new(history.sequence),
             spools: Default::default(),
-            blocking: cache.recoder.runtime.clone(),
+            blocking: blocking.clone(),
             readers: Arc::new(Semaphore::new(READERS_MAX)),
             memory: Arc::downgrade(memory),
             ledger: Arc::new(Ledger::resume(history)),

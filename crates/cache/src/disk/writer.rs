@@ -3,7 +3,6 @@
 //! The order is what makes a crash harmless: the index never points at bytes that the kernel does
 //! not have. After a power cut it may, and then the checksum makes them a miss.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -12,48 +11,19 @@ use std::sync::atomic::Ordering::SeqCst;
 use forestall_store::{Batch, Error};
 use parking_lot::MutexGuard;
 
-use super::budget::Budget;
-use super::index::{Digest, Listing, Progress, Row};
+use super::fault::Patience;
+use super::index::{Digest, Listing, Row};
 use super::object::{Object, Stored};
 use super::queue::BATCH_BYTES;
 use super::record::{Record, Spot};
-use super::segments::{BLOCK_BYTES, Segment};
+use super::segments::BLOCK_BYTES;
 use super::state::Witness;
 use super::tier::Tier;
-use super::{Disk, Fault, Patience, Plan};
+use super::writer_state::Log;
+use super::{Disk, Fault};
 use crate::counts::Count;
 use crate::memory::VARIANTS_MAX;
 use crate::{Head, Key};
-
-/// What changes as a tier is written to.
-#[derive(Debug, Default)]
-pub(super) struct Log {
-    pub(super) progress: Progress,
-    pub(super) budget: Option<Budget>,
-    /// The segment that is appended to. A restart begins another.
-    pub(super) open: Option<Arc<Segment>>,
-    /// Records that follow what the open segment has.
-    pub(super) buffer: Vec<u8>,
-    /// Listings that the index does not have yet, by the key's hash.
-    changes: HashMap<u64, Vec<Listing>, foldhash::fast::RandomState>,
-    has_removals: bool,
-    /// Segments whose rows are out of date.
-    touched: Vec<Arc<Segment>>,
-
-    /// What may be appended before the room is measured again.
-    pub(super) room: u64,
-    pub(super) index_bytes_max: u64,
-    pub(super) admission_bytes: u64,
-    pub(super) has_reserve: bool,
-    /// Evicted segments that a slow client may still be reading. They are closed here, since
-    /// freeing a large file takes time that a worker does not have.
-    pub(super) lingering: Vec<Arc<Segment>>,
-
-    /// What the index had written when that was last counted.
-    pub(super) index_written: u64,
-    /// Trouble has been reported, and nothing has gone right since.
-    is_failing: bool,
-}
 
 /// The one who holds a tier's log.
 #[derive(Debug)]
@@ -63,13 +33,6 @@ pub(super) struct Writer<'a> {
     pub(super) log: MutexGuard<'a, Log>,
     /// The newest purge when the lock was taken. Each head is checked after that.
     pub(super) sequence: u64,
-}
-
-impl Log {
-    pub(super) fn new(progress: Progress, plan: &Plan) -> Log {
-        let budget = plan.write_budget.map(|bytes| Budget::new(bytes, progress.balance));
-        Log { progress, budget, ..Log::default() }
-    }
 }
 
 impl<'a> Writer<'a> {

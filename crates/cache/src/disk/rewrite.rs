@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::log::Writer;
-use super::object::{Object, PIECE_CHUNKS, Stored};
+use super::entries::piece_hash;
+use super::fault::Patience;
+use super::object::{Extent, Object, PIECE_CHUNKS, Stored};
 use super::record::{HEADER_BYTES, Header, Record};
 use super::segments::{PREAMBLE, Segment};
-use super::standing::piece_hash;
 use super::tier::read_chunk;
-use super::{Patience, object};
+use super::writer::Writer;
 use crate::counts::Count;
 use crate::{Key, PIECE_BYTES};
 
@@ -45,7 +45,7 @@ impl Writer<'_> {
         has_earned: bool,
     ) -> Option<()> {
         let Stored { head, object: old, spot, .. } = self.find(hash, key, id)?;
-        let is_touched = |extent: &object::Extent| extent.spot.segment == victim.id;
+        let is_touched = |extent: &Extent| extent.spot.segment == victim.id;
         let admission = &self.disk.admission;
         let touched = old.extents.iter().filter(|extent| is_touched(extent));
         let part_bytes = touched.map(|extent| u64::from(extent.spot.bytes)).sum();
@@ -54,7 +54,7 @@ impl Writer<'_> {
             && old.whole.is_none_or(|whole| {
                 has_earned || admission.keep_part(hash, whole.bytes, part_bytes)
             })
-            && !self.tier.is_purged(self.disk, (key, &head), Patience::Wait).unwrap_or(true);
+            && !self.disk.is_purged(self.tier, key, &head, Patience::Wait).unwrap_or(true);
         is_wanted.then_some(())?;
 
         let (moving, mut staying): (Vec<_>, Vec<_>) =
@@ -86,7 +86,7 @@ impl Writer<'_> {
             self.append_head((hash, key, &head), &mut new, small.as_deref(), Self::append)?;
         self.disk.counts.add(Count::DiskRewrites, 1);
         for entry in self.disk.in_memory(key, id) {
-            entry.standing.iter().for_each(|standing| standing.settle(new.clone(), spot));
+            entry.standing.iter().for_each(|standing| standing.set_stored(new.clone(), spot));
         }
         Some(())
     }

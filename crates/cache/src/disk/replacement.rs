@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::folder::Folder;
 use super::index::Progress;
-use super::log::Log;
-use super::room::Rescue;
+use super::layout::Plan;
+use super::space::Rescue;
 use super::state::State;
-use super::tier::Tier;
-use super::{Disk, Fault, Plan};
+use super::tier::{ADMISSION_FILE, Tier};
+use super::writer::Writer;
+use super::writer_state::Log;
+use super::{Disk, Fault};
 use crate::counts::{Count, Counts};
 use crate::purges::History;
 
@@ -93,8 +95,8 @@ impl Disk {
 
     /// Brings a tier under the cap, and starts to use it.
     pub(super) fn adopt(&self, tier: Tier) {
-        let mut writer = super::log::Writer::new(self, &tier);
-        let saved = fs::metadata(tier.dir.join(super::ADMISSION_FILE));
+        let mut writer = Writer::new(self, &tier);
+        let saved = fs::metadata(tier.dir.join(ADMISSION_FILE));
         writer.log.admission_bytes = saved.map_or(0, |file| file.len());
         writer.log.index_written = tier.index.store.stats().written_bytes;
         writer.tick(Rescue::No);

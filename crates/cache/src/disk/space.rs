@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use forestall_store::Error;
 
-use super::log::Writer;
 use super::record::{Record, Spot};
 use super::segments::{BLOCK_BYTES, Segment};
 use super::tier::{Tier, release_reserve};
+use super::writer::Writer;
 use crate::counts::Count;
 
 /// For the folders themselves, the small files, and what they are rounded up to.

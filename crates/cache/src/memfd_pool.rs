@@ -2,22 +2,13 @@
 //!
 //! Copying is 40% of the CPU of a 100 KB hit, and looking up small pages a tenth of the rest.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
-use crate::Cache;
-use crate::body::{Body, CHUNK_BYTES};
-use crate::entry::{Entry, Place};
-use crate::pages::{HUGE_BYTES, MemfdBody, Pages};
-
-/// Below this, a copy costs less than the second system call.
-const SEALED_BYTES_MIN: u64 = 64 << 10;
-/// The move costs about as much as this many copies.
-const HITS_BEFORE_SEALING: u8 = 4;
+use crate::memfd::{HUGE_BYTES, MemfdBody, Pages};
 
 /// Finds a file for each body: a huge page that it shares with others, or else one of its own.
 #[derive(Debug)]
@@ -47,11 +38,11 @@ impl Sealer {
         }
     }
 
-    fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         Arc::strong_count(&self.own) <= self.own_max
     }
 
-    fn seal(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
+    pub(crate) fn seal(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
         let length = chunks.iter().map(Bytes::len).sum();
         let shared = (length <= HUGE_BYTES / 2).then(|| self.share(chunks)).flatten();
         shared.or_else(|| Pages::new(length, &self.own).ok()?.append(chunks))
@@ -65,36 +56,5 @@ impl Sealer {
             *open = Arc::downgrade(&pages);
             pages.append(chunks).inspect(|_| pages.make_huge())
         })
-    }
-}
-
-impl Cache {
-    /// Counts a hit on `body`, and has it sealed once that pays. Where that fails it stays as it is.
-    pub(crate) fn consider_sealing(
-        self: &Arc<Self>,
-        entry: &Arc<Entry>,
-        place: Place,
-        body: &Arc<Body>,
-    ) {
-        let is_due = body.sends.load(Relaxed) < HITS_BEFORE_SEALING
-            && body.sealed.is_none()
-            && body.complete.get().is_some()
-            && body.length() >= Some(SEALED_BYTES_MIN)
-            && self.sealer.has_room()
-            && !self.recoder.is_busy()
-            && body.sends.fetch_add(1, Relaxed) + 1 == HITS_BEFORE_SEALING;
-        if !is_due {
-            return;
-        }
-        let (cache, entry, body) = (Arc::clone(self), Arc::clone(entry), Arc::clone(body));
-        self.recoder.run(move || {
-            if let Some(sealed) = body.complete.get().and_then(|chunks| cache.sealer.seal(chunks)) {
-                let sealed = Arc::new(sealed);
-                let bytes = sealed.to_bytes();
-                let chunks =
-                    bytes.chunks(CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)).collect();
-                cache.memory.replace_body(&entry, place, body.moved_to(sealed, chunks));
-            }
-        });
     }
 }

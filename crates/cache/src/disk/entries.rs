@@ -1,0 +1,198 @@
+//! Decides when an entry in memory is written to the disk, and keeps the disk's copy in step.
+//!
+//! A mistake here brings back a response that was replaced. So only an entry that is still in
+//! memory's index may be written: whatever replaces it removes it there first, and then from disk.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use forestall_policy::admission::Tiers;
+use forestall_policy::coding::Coding;
+
+use super::Disk;
+use super::chunks::{Chunks, hold};
+use super::index::Digest;
+use super::object::{PIECE_CHUNKS, chunks_of};
+use super::queue::{Job, Work};
+use crate::body::Body;
+use crate::counts::Count;
+use crate::entry::{Content, DiskHandle, Entry, NOT_ON_DISK, Place, QUEUED, Standing};
+use crate::{Access, Head, PIECE_BYTES, piece_range};
+
+impl DiskHandle for Disk {
+    fn record_hit(&self, entry: &Arc<Entry>) {
+        let Some(state) = &entry.standing else { return };
+        self.admission.hit(state.hash);
+        if !self.is_missing(state.anchor.load(Relaxed)) {
+            return;
+        }
+        let bytes = entry.length.get().copied().unwrap_or(0);
+        if matches!(entry.content, Content::Whole(_))
+            && self.promote(state, state.hash, bytes, &state.is_admitted)
+        {
+            self.write_if_admitted(entry);
+        }
+    }
+
+    fn oldest_segment(&self) -> u64 {
+        self.oldest.load(SeqCst)
+    }
+
+    fn has_piece(&self, entry: &Entry, index: u64) -> bool {
+        let Some(state) = &entry.standing else { return false };
+        let Some(tier) = self.sound_tier() else { return false };
+        let Some(chunks) = piece_chunks(entry, index) else { return false };
+        let object = state.object.lock();
+        object.as_ref().is_some_and(|object| hold(&tier, object, &chunks).is_some())
+    }
+}
+
+impl Disk {
+    /// Queues an admitted body for the writer, once it has arrived and any compression has ended.
+    pub(crate) fn write_if_admitted(&self, entry: &Arc<Entry>) {
+        let Some(state) = &entry.standing else { return };
+        if !state.is_admitted.load(SeqCst) {
+            return;
+        }
+        let Some((coding, body)) = best_copy(entry) else { return };
+        if body.length() > Some(self.plan.object_bytes_max) {
+            return;
+        }
+        let mark_queued = |segment| if self.is_missing(segment) { Some(QUEUED) } else { None };
+        if state.anchor.fetch_update(SeqCst, SeqCst, mark_queued).is_ok() {
+            self.queue_fill(state, entry, Place::Copy(coding), &body);
+        }
+    }
+
+    /// Writes the entry's new head, which has replaced `old`. The body is not written again.
+    pub(crate) fn replace_head(&self, entry: &Arc<Entry>, old: &Head) {
+        let Some(state) = &entry.standing else { return };
+        if entry.head.load().tags.hashes() != old.tags.hashes() {
+            // Even if the new head is dropped, the old one must not outlive a purge of a new tag.
+            self.forget(state.hash, Digest::of(&old.variant));
+            *state.object.lock() = None;
+            state.anchor.store(NOT_ON_DISK, SeqCst);
+        } else if state.object_id().is_some() && self.queue.takes_fills() {
+            let job = Job { hash: state.hash, work: Work::Freshen(Arc::clone(entry)) };
+            self.queue.push(job, || true);
+        }
+    }
+
+    /// Removes the disk's copy of this entry, and of those it replaces. `false` if it surely has none.
+    pub(crate) fn supersede(&self, entry: &Entry) -> bool {
+        let Some(state) = &entry.standing else { return false };
+        self.spools.cancel_others(state.hash, entry);
+        self.forget(state.hash, Digest::of(&entry.head.load().variant))
+    }
+
+    /// Checks admission for a piece that is about to be fetched. Each piece is admitted by itself,
+    /// so one viewing of a film, in many ranges, is still one hit.
+    pub(crate) fn judge_piece(&self, entry: &Entry, index: u64, body: &Body, access: Access) {
+        let Some(state) = &entry.standing else { return };
+        let is_second = access == Access::Fill && state.is_admitted.load(SeqCst);
+        let hash = piece_hash(state.hash, index);
+        let bytes = body.length().unwrap_or(0);
+        let tiers = self.admission.miss(state.admit, hash, bytes, is_second);
+        self.counts.judged(tiers == Tiers::Both, bytes);
+        body.is_admitted.store(tiers == Tiers::Both, SeqCst);
+    }
+
+    /// Counts a hit on a piece, in either tier.
+    pub(crate) fn earn_piece(&self, entry: &Arc<Entry>, index: u64, body: &Arc<Body>) {
+        let Some(state) = &entry.standing else { return };
+        let hash = piece_hash(state.hash, index);
+        self.admission.hit(hash);
+        if !body.is_admitted.load(SeqCst)
+            && !self.has_piece(entry, index)
+            && self.promote(state, hash, PIECE_BYTES, &body.is_admitted)
+        {
+            self.write_piece_if_admitted(entry, index, body);
+        }
+    }
+
+    pub(crate) fn write_piece_if_admitted(&self, entry: &Arc<Entry>, index: u64, body: &Arc<Body>) {
+        if let Some(state) = &entry.standing
+            && body.is_admitted.load(SeqCst)
+            && body.complete.get().is_some()
+        {
+            self.queue_fill(state, entry, Place::Piece(index), body);
+        }
+    }
+
+    /// `None` unless the disk has all of the piece.
+    pub(crate) fn open_piece(self: &Arc<Self>, entry: &Entry, index: u64) -> Option<Chunks> {
+        let state = entry.standing.as_ref()?;
+        let tier = self.sound_tier()?;
+        let object = state.object.lock();
+        let variant = Digest::of(&entry.head.load().variant);
+        Chunks::pin(
+            self,
+            &tier,
+            (&entry.key, variant),
+            object.as_ref()?,
+            piece_chunks(entry, index)?,
+        )
+    }
+
+    /// Records that a body was not written after all. A later hit tries again.
+    pub(super) fn drop_fill(&self, state: &Standing, body: &Body) {
+        let _ = state.anchor.compare_exchange(QUEUED, NOT_ON_DISK, SeqCst, SeqCst);
+        body.is_admitted.store(false, SeqCst);
+        if !state.was_dropped.swap(true, Relaxed) {
+            self.counts.add(Count::DiskDroppedFills, 1);
+        }
+    }
+
+    /// Whether an entry that needs this segment was evicted, or never written.
+    fn is_missing(&self, segment: u64) -> bool {
+        segment < self.oldest.load(Relaxed)
+    }
+
+    /// Whether a hit gets an object admitted to the disk. If so, it sets `is_admitted`.
+    fn promote(&self, state: &Standing, hash: u64, bytes: u64, is_admitted: &AtomicBool) -> bool {
+        let is_promoted = self.admission.promote(state.admit, hash, bytes);
+        if is_promoted && !is_admitted.swap(true, SeqCst) {
+            self.counts.add(Count::Admissions, 1);
+        }
+        is_promoted
+    }
+
+    fn queue_fill(&self, state: &Standing, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
+        let work = Work::Fill(Arc::clone(entry), place, Arc::clone(body));
+        let job = Job { hash: state.hash, work };
+        let is_queued =
+            self.queue.takes_fills() && self.queue.push(job, || state.is_listed.load(SeqCst));
+        if !is_queued {
+            self.drop_fill(state, body);
+        }
+    }
+}
+
+/// The copy that most clients can take as it is: the origin's if that is compressed, or else
+/// another compressed one. `None` while any copy is incomplete.
+fn best_copy(entry: &Entry) -> Option<(Coding, Arc<Body>)> {
+    let origin_coding = entry.head.load().recodable.filter(|&coding| coding != Coding::Identity);
+    let order = [Coding::Brotli, Coding::Gzip, Coding::Zstd, Coding::Identity];
+    let mut best = None;
+    for coding in origin_coding.into_iter().chain(order) {
+        let Some(body) = entry.body(Place::Copy(coding)) else { continue };
+        body.complete.get()?;
+        best = best.or(Some((coding, body)));
+    }
+    best
+}
+
+/// The numbers of the chunks that make up a piece.
+fn piece_chunks(entry: &Entry, index: u64) -> Option<Range<u32>> {
+    let first = u32::try_from(index).ok()?.checked_mul(PIECE_CHUNKS)?;
+    let bytes = piece_range(index, *entry.length.get()?);
+    let count = chunks_of(bytes.end.checked_sub(bytes.start)?);
+    Some(first..first.checked_add(count)?)
+}
+
+/// A piece's hash in the admission filters.
+pub(super) fn piece_hash(hash: u64, index: u64) -> u64 {
+    twox_hash::XxHash3_64::oneshot_with_seed(hash, &index.to_le_bytes())
+}

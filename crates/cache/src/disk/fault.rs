@@ -1,0 +1,37 @@
+//! The ways in which a read or a write of the disk tier can fail.
+
+use std::io;
+
+/// Whether a read may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Patience {
+    Wait,
+    GiveUp,
+}
+
+/// What went wrong. All but the first two cost the whole tier.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the read would wait for the disk")]
+    WouldBlock,
+    #[error("the cache's copy on disk is damaged")]
+    Damaged,
+    #[error("its index failed: {}", .0.to_string().split(';').next().unwrap_or_default())]
+    Index(#[from] forestall_store::Error),
+    #[error("its index holds a row that cannot be read")]
+    Unreadable,
+    #[error("its index is damaged, and cannot be compacted")]
+    Stuck,
+    #[error("its index has lost purges or removals")]
+    LostChanges,
+    #[error("it missed a purge or a write while an edge ran without this folder")]
+    MissedPurges,
+    #[error("its state file is missing or damaged")]
+    State,
+    #[error("it has format {0}, which is a later release's")]
+    TooNew(u32),
+    #[error("the disk is too slow to record purges and removals")]
+    Overrun,
+    #[error("the disk failed: {0}")]
+    Io(#[from] io::Error),
+}
