@@ -63,7 +63,8 @@ enum State {
     /// So many bytes are left of a body with a `Content-Length`.
     Length(u64),
     UntilClose,
-    ChunkSize,
+    /// So many bytes of a chunk's size line have been searched for its end.
+    ChunkSize(usize),
     /// So many bytes are left of a chunk.
     ChunkData(u64),
     ChunkEnd,
@@ -79,7 +80,7 @@ impl BodyDecoder {
     pub fn new(framing: Framing) -> BodyDecoder {
         let state = match framing {
             Framing::Length(length) => State::Length(length),
-            Framing::Chunked => State::ChunkSize,
+            Framing::Chunked => State::ChunkSize(0),
             Framing::UntilClose => State::UntilClose,
         };
         BodyDecoder { state, overhead_left: OVERHEAD_BYTES_MAX }
@@ -96,7 +97,8 @@ impl BodyDecoder {
         if let State::Length(left) = self.state { Some(left) } else { None }
     }
 
-    /// Takes one step.
+    /// Takes one step. After [`Decoded::NeedMore`], call it again with the same bytes and those that
+    /// have arrived since.
     pub fn decode(&mut self, input: &[u8]) -> Result<Decoded, Error> {
         let available = input.len() as u64;
         match self.state {
@@ -108,7 +110,7 @@ impl BodyDecoder {
                 Ok(Decoded::Data(count as usize))
             }
             State::UntilClose => Ok(Decoded::Data(input.len())),
-            State::ChunkSize => self.chunk_size(input),
+            State::ChunkSize(searched) => self.chunk_size(input, searched),
             State::ChunkData(left) => {
                 let count = left.min(available);
                 self.state =
@@ -119,7 +121,7 @@ impl BodyDecoder {
             State::ChunkEnd => match input {
                 [b'\r'] => Ok(Decoded::NeedMore),
                 [b'\r', b'\n', ..] => {
-                    self.state = State::ChunkSize;
+                    self.state = State::ChunkSize(0);
                     Ok(Decoded::Skip(2))
                 }
                 _ => Err(Error::Chunk),
@@ -139,9 +141,10 @@ impl BodyDecoder {
 
     /// §7.1. Unlike a line of the head, this one must end in CRLF: parsers disagree about what a
     /// bare LF means here.
-    fn chunk_size(&mut self, input: &[u8]) -> Result<Decoded, Error> {
+    fn chunk_size(&mut self, input: &[u8], searched: usize) -> Result<Decoded, Error> {
         let input = &input[..input.len().min(SIZE_LINE_BYTES_MAX)];
-        let Some(end) = memchr::memchr(b'\n', input) else {
+        let Some(end) = memchr::memchr(b'\n', &input[searched..]).map(|at| searched + at) else {
+            self.state = State::ChunkSize(input.len());
             return match input {
                 [first, ..] if !first.is_ascii_hexdigit() => Err(Error::Chunk),
                 _ if input.len() == SIZE_LINE_BYTES_MAX => Err(Error::ChunkExtrasTooLarge),

@@ -7,9 +7,10 @@ use std::io::Write;
 
 use http::{Method, StatusCode, Version};
 
-use crate::framing::Framing;
+use crate::framing::{Framing, has_body};
 use crate::headers::Headers;
 use crate::name::{CONNECTION, CONTENT_LENGTH, HOST, KnownNames, TRANSFER_ENCODING};
+use crate::request_line::is_target_byte;
 
 /// Ends a line, and a chunk's data.
 pub const CRLF: &[u8] = b"\r\n";
@@ -37,8 +38,8 @@ pub struct Encoded {
     pub keep_alive: bool,
 }
 
-/// Appends a request's head. `length` is its body's, if that is known. `target` must have no space
-/// or control character.
+/// Appends a request's head. `length` is its body's, if that is known. A space or a control
+/// character in `target` is percent-encoded, so no target can end its line.
 #[inline]
 pub fn encode_request(
     output: &mut Vec<u8>,
@@ -49,7 +50,7 @@ pub fn encode_request(
 ) -> Framing {
     output.extend_from_slice(method.as_str().as_bytes());
     output.push(b' ');
-    output.extend_from_slice(target);
+    encode_target(output, target);
     output.extend_from_slice(b" HTTP/1.1\r\n");
     match length {
         // RFC 9110 §8.6: only a method that expects a body is told that it has none.
@@ -131,18 +132,27 @@ pub fn encode_last_chunk(output: &mut Vec<u8>, trailers: &Headers) {
     output.extend_from_slice(CRLF);
 }
 
-/// Whether a response with this status can have a body (RFC 9110 §6.4.1).
-#[inline]
-pub fn has_body(status: StatusCode) -> bool {
-    !matches!(status.as_u16(), ..200 | 204 | 304)
-}
-
 /// Makes `Content-Length` say `length`, or removes it if that is not known.
 #[inline]
 pub fn set_content_length(headers: &mut Headers, length: Option<u64>) {
     match length {
         Some(length) => headers.insert_number(CONTENT_LENGTH, length),
         None => headers.remove(CONTENT_LENGTH),
+    }
+}
+
+#[inline]
+fn encode_target(output: &mut Vec<u8>, target: &[u8]) {
+    // Without branches, so that it runs on vector instructions.
+    if target.iter().fold(true, |all, &byte| all & is_target_byte(byte)) {
+        return output.extend_from_slice(target);
+    }
+    for &byte in target {
+        if is_target_byte(byte) {
+            output.push(byte);
+        } else {
+            write!(output, "%{byte:02X}").expect("a vector has room");
+        }
     }
 }
 

@@ -1,14 +1,17 @@
 //! Decides where a message's body ends (§6), and whether another message may follow it (§9.3).
 
 use http::{Method, StatusCode, Version};
+use smallvec::SmallVec;
 
 use crate::error::Error;
 use crate::head::ResponseHead;
 use crate::headers::Headers;
-use crate::name::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use crate::name::{CONNECTION, CONTENT_LENGTH, Name, TRANSFER_ENCODING};
 
-/// The transfer codings that compress (§7.2). We never ask for them, and do not decode them.
-const COMPRESSING: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
+/// The codings that compress: those of §7.2, and two that are only registered for content. We never
+/// ask for them, and do not decode them.
+const COMPRESSING: [&str; 7] =
+    ["gzip", "x-gzip", "deflate", "compress", "x-compress", "br", "zstd"];
 
 /// How a body's end is marked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,14 +67,21 @@ impl ResponseHead {
     /// that does not describe the body is removed.
     #[inline]
     pub fn framing(&mut self, method: &Method) -> Result<Framing, Error> {
+        // Rule 2. What follows is a tunnel's, so the connection carries no further response.
+        if method == Method::CONNECT && self.status.is_success() {
+            self.headers.remove(CONTENT_LENGTH);
+            self.headers.append(CONNECTION, "close");
+            return Ok(Framing::Length(0));
+        }
         let is_encoded = self.headers.contains(TRANSFER_ENCODING);
         let length = content_length(&self.headers);
         // Rule 3. It may be an attempt to split the response, so the connection is not reused.
-        // Nor is it after a 204 that announces a body, which might then come.
+        // Nor is it after a coding in HTTP/1.0 (§6.1), or after a 204 that announces a body, which
+        // might then come.
         let is_suspect = if self.status == StatusCode::NO_CONTENT {
             is_encoded || !matches!(length, Ok(None | Some(0)))
         } else {
-            is_encoded && length != Ok(None)
+            is_encoded && (length != Ok(None) || self.version == Version::HTTP_10)
         };
         if is_suspect {
             self.headers.append(CONNECTION, "close");
@@ -80,7 +90,11 @@ impl ResponseHead {
             self.headers.remove(CONTENT_LENGTH);
         }
         // Rule 1
-        if method == Method::HEAD || matches!(self.status.as_u16(), ..200 | 204 | 304) {
+        if method == Method::HEAD || !has_body(self.status) {
+            // This length is sent on as it stands, and `5, 5` may not be (RFC 9110 §8.6).
+            if !is_encoded && let Ok(Some(length)) = length {
+                self.headers.insert_number(CONTENT_LENGTH, length);
+            }
             return Ok(Framing::Length(0));
         }
         if is_encoded {
@@ -96,6 +110,10 @@ impl ResponseHead {
             return Err(Error::TransferEncoding);
         }
         let codings = transfer_codings(&self.headers);
+        // Some recipients take `chunked;a=b` or `"chunked"` for chunks, and others do not.
+        if codings.iter().any(|coding| Name::parse(coding).is_none()) {
+            return Err(Error::TransferEncoding);
+        }
         // Rule 4
         let (framing, others) = match codings.split_last() {
             Some((last, others)) if is_chunked(last) => (Framing::Chunked, others),
@@ -110,6 +128,12 @@ impl ResponseHead {
     }
 }
 
+/// Whether a response with this status can have a body (RFC 9110 §6.4.1).
+#[inline]
+pub fn has_body(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), ..200 | 204 | 304)
+}
+
 /// Whether the sender of a message keeps its connection open afterwards (§9.3).
 #[inline]
 pub fn is_keep_alive(version: Version, headers: &Headers) -> bool {
@@ -117,9 +141,13 @@ pub fn is_keep_alive(version: Version, headers: &Headers) -> bool {
     for value in headers.get_all(CONNECTION) {
         if value == b"keep-alive" {
             is_keep_alive = true;
-        } else {
-            return !headers.has_token(CONNECTION, "close")
-                && (is_keep_alive || headers.has_token(CONNECTION, "keep-alive"));
+            continue;
+        }
+        for option in split_tokens(value) {
+            if option.eq_ignore_ascii_case(b"close") {
+                return false;
+            }
+            is_keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
         }
     }
     is_keep_alive
@@ -130,8 +158,8 @@ pub fn is_keep_alive(version: Version, headers: &Headers) -> bool {
 fn content_length(headers: &Headers) -> Result<Option<u64>, Error> {
     let mut found = None;
     for value in headers.get_all(CONTENT_LENGTH) {
-        for copy in value.split(|&byte| byte == b',') {
-            let length = parse_number(copy.trim_ascii(), 10).ok_or(Error::ContentLength)?;
+        for copy in split_tokens(value) {
+            let length = parse_number(copy, 10).ok_or(Error::ContentLength)?;
             if found.replace(length).is_some_and(|other| other != length) {
                 return Err(Error::ContentLength);
             }
@@ -155,10 +183,15 @@ pub(crate) fn parse_number(digits: &[u8], radix: u32) -> Option<u64> {
     Some(number.cast_unsigned())
 }
 
-/// Empty members are kept, so that `chunked,` does not pass for `chunked`.
-fn transfer_codings(headers: &Headers) -> Vec<&[u8]> {
-    let values = headers.get_all(TRANSFER_ENCODING);
-    values.flat_map(|value| value.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii).collect()
+fn transfer_codings(headers: &Headers) -> SmallVec<[&[u8]; 2]> {
+    headers.get_all(TRANSFER_ENCODING).flat_map(split_tokens).collect()
+}
+
+/// Splits a list that has no quoted strings, so a quote hides nothing. Empty members are kept, so
+/// that `chunked,` does not pass for `chunked`.
+#[inline]
+fn split_tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
 fn is_chunked(coding: &[u8]) -> bool {

@@ -67,7 +67,7 @@ impl HeadParser {
         if input.len() < self.bytes_max {
             self.searched = input.len();
             Ok(None)
-        } else if input.contains(&b'\n') {
+        } else if input.trim_ascii_start().contains(&b'\n') {
             Err(Error::HeadTooLarge)
         } else {
             Err(Error::TargetTooLong)
@@ -96,8 +96,7 @@ impl HeadParser {
             return !input.is_empty();
         }
         let new = &input[self.searched.saturating_sub(2)..];
-        memchr::memchr_iter(b'\n', new)
-            .any(|at| matches!(new[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+        memchr::memchr_iter(b'\n', new).any(|at| starts_with_empty_line(&new[at + 1..]))
     }
 }
 
@@ -163,7 +162,7 @@ fn parse_response(input: &[u8]) -> Result<Option<ResponseHead>, Error> {
 /// proxy must in a response.
 #[cold]
 fn parse_unusual_response(input: &[u8]) -> Result<Option<ResponseHead>, Error> {
-    let mut fields = vec![EMPTY_HEADER; fields_upper_bound(input)];
+    let mut fields = vec![EMPTY_HEADER; fields_upper_bound(input.trim_ascii_start())];
     let mut response = httparse::Response::new(&mut fields);
     let parsed = ParserConfig::default()
         .allow_spaces_after_header_name_in_responses(true)
@@ -173,9 +172,12 @@ fn parse_unusual_response(input: &[u8]) -> Result<Option<ResponseHead>, Error> {
     let mut headers = Headers::new();
     for field in &*response.headers {
         let name = Name::parse(field.name.as_bytes()).ok_or(Error::HeadTooLarge)?;
-        let lines = field.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
-        headers.append(name, lines.join(&b' '));
+        if field.value.contains(&b'\n') {
+            let lines = field.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+            headers.append(name, lines.collect::<Vec<_>>().join(&b' '));
+        } else {
+            headers.append(name, field.value);
+        }
     }
     response_head(&response, headers, length).map(Some)
 }
@@ -191,8 +193,16 @@ fn response_head(
     Ok(ResponseHead { status, version, headers, length })
 }
 
+/// Counts only up to the empty line. Otherwise each of many small pipelined heads would pay for all
+/// the lines behind it.
 fn fields_upper_bound(input: &[u8]) -> usize {
-    memchr::memchr_iter(b'\n', input).take(FIELDS_MAX).count()
+    let line_ends = memchr::memchr_iter(b'\n', input).take(FIELDS_MAX - 1);
+    line_ends.take_while(|&at| !starts_with_empty_line(&input[at + 1..])).count() + 1
+}
+
+#[inline]
+fn starts_with_empty_line(input: &[u8]) -> bool {
+    matches!(input, [b'\n', ..] | [b'\r', b'\n', ..])
 }
 
 impl From<httparse::Error> for Error {

@@ -26,10 +26,10 @@ pub use body::{BodyDecoder, Decoded};
 pub use buffer::{Buffer, Text};
 pub use encode::{
     CRLF, Encoded, Recipient, encode_chunk_size, encode_interim, encode_last_chunk, encode_request,
-    encode_response, has_body, set_content_length,
+    encode_response, set_content_length,
 };
 pub use error::Error;
-pub use framing::{Framing, is_keep_alive};
+pub use framing::{Framing, has_body, is_keep_alive};
 pub use head::{FIELDS_MAX, HeadParser, RequestHead, ResponseHead};
 pub use headers::Headers;
 pub use list::split_list;

@@ -22,9 +22,7 @@ pub(crate) struct RequestLine<'a> {
 pub(crate) fn parse(input: &[u8]) -> Result<Option<RequestLine<'_>>, Error> {
     let Some((method, rest)) = parse_method(input)? else { return Ok(None) };
 
-    // Like nginx, we take any byte in a target but spaces and control characters. Clients do send
-    // quotes, brackets and Latin-1, and what those mean is for the origin to say.
-    let Some(end) = rest.iter().position(|&byte| byte <= b' ' || byte == 0x7f) else {
+    let Some(end) = rest.iter().position(|&byte| !is_target_byte(byte)) else {
         return Ok(None);
     };
     let (target, rest) = match rest.split_at(end) {
@@ -35,6 +33,13 @@ pub(crate) fn parse(input: &[u8]) -> Result<Option<RequestLine<'_>>, Error> {
 
     let Some((version, rest)) = parse_version(rest)? else { return Ok(None) };
     Ok(Some(RequestLine { method, target, version, rest }))
+}
+
+/// Like nginx, we take any byte in a target but spaces and control characters. Clients do send
+/// quotes, brackets and Latin-1, and what those mean is for the origin to say.
+#[inline]
+pub(crate) fn is_target_byte(byte: u8) -> bool {
+    byte > b' ' && byte != 0x7f
 }
 
 #[inline]
@@ -95,5 +100,9 @@ pub fn split_target(target: &[u8]) -> Result<(Option<&[u8]>, &[u8]), Error> {
     };
     let rest = after_scheme("http://").or(after_scheme("https://")).ok_or(Error::TargetForm)?;
     let (authority, path) = rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
+    // RFC 9110 §4.2.1
+    if authority.is_empty() {
+        return Err(Error::TargetForm);
+    }
     Ok((Some(authority), path))
 }
