@@ -1,8 +1,9 @@
-//! Bytes that many clients read while one fetch writes them.
+//! A body that many clients read while one fetch writes it.
 //!
-//! While the cache retains a body, its fetch runs at the origin's pace and every byte is kept.
-//! Once it is released (it outgrew the limit, or was evicted), it becomes a window: the fastest
-//! reader sets the pace, and one that lags too far is detached rather than slow the others.
+//! While the cache holds a body, its fetch runs at the origin's pace and every byte is kept. Once
+//! it is released (it outgrew the limit, or was evicted), only a sliding window is kept: the
+//! fastest reader sets the pace, and one that lags too far is detached, so that it does not slow
+//! the others.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -34,19 +35,19 @@ pub(crate) struct Body {
     /// We recoded it, so it is not what the origin sent.
     pub(crate) recoded: bool,
     pub(crate) declared_length: Option<u64>,
-    /// Set once all is here and kept. From then on readers take no lock.
+    /// Set once every byte has arrived and is kept. From then on readers take no lock.
     pub(crate) complete: OnceLock<Box<[Bytes]>>,
     /// `None` exactly when `complete` or `on_disk` is set.
-    pub(crate) fill: Mutex<Option<Box<Fill>>>,
+    pub(crate) fill: Mutex<Option<Box<FillState>>>,
     /// The file that `complete` points into, if it has been moved to one.
-    pub(crate) sealed: Option<Arc<MemfdBody>>,
-    /// Where its bytes lie, if they are read from the disk and take no memory.
+    pub(crate) memfd: Option<Arc<MemfdBody>>,
+    /// Set if its bytes are read from the disk, and take no memory.
     pub(crate) on_disk: Option<Arc<dyn ChunkSource>>,
-    /// For a piece: it has earned a place on disk.
+    /// For a piece: it is admitted to the disk.
     pub(crate) is_admitted: AtomicBool,
-    /// Hits so far, up to the one that has it sealed.
+    /// Hits so far, up to the one that moves it to a memory file.
     pub(crate) sends: AtomicU8,
-    held: Held,
+    held: HeldBytes,
 }
 
 /// Reads the chunks of a body that is on disk.
@@ -60,22 +61,22 @@ pub(crate) trait ChunkSource: Debug + Send + Sync {
 
 /// A body that is still arriving.
 #[derive(Debug, Default)]
-pub(crate) struct Fill {
-    /// The offset of the first chunk that is still here.
+pub(crate) struct FillState {
+    /// The offset of the first chunk that has not been dropped.
     first: u64,
     chunks: VecDeque<Bytes>,
     tail: Vec<u8>,
     end: Option<Result<(), Arc<io::Error>>>,
     released: bool,
-    pub(crate) seats: Slab<Seat>,
+    pub(crate) cursors: Slab<Cursor>,
     writer: Option<Waker>,
-    /// Over every byte before `first`.
+    /// The hash of every byte before `first`.
     dropped: XxHash64,
 }
 
-/// One reader's place.
+/// One reader's position in a body that is still arriving.
 #[derive(Debug, Default)]
-pub(crate) struct Seat {
+pub(crate) struct Cursor {
     pub(crate) position: u64,
     waker: Option<Waker>,
     detached: Option<Detached>,
@@ -92,20 +93,21 @@ pub struct Detached {
     pub digest: u64,
 }
 
-/// This body's share of the count of all bytes that bodies hold, evicted or not.
+/// This body's part of the total bytes in all bodies, evicted or not.
 #[derive(Debug)]
-struct Held {
+struct HeldBytes {
     ours: AtomicU64,
     all: Arc<AtomicU64>,
 }
 
-impl Held {
+impl HeldBytes {
     fn set(&self, bytes: u64) {
-        self.all.fetch_add(bytes.wrapping_sub(self.ours.swap(bytes, Relaxed)), Relaxed);
+        let before = self.ours.swap(bytes, Relaxed);
+        self.all.fetch_add(bytes.wrapping_sub(before), Relaxed);
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldBytes {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -115,13 +117,13 @@ impl Body {
     pub(crate) fn new(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
         Arc::new(Body {
             fill: Mutex::new(Some(Box::default())),
-            ..Body::bare(length, recoded, held)
+            ..Body::empty(length, recoded, held)
         })
     }
 
     /// A complete body of one chunk at most.
     pub(crate) fn of(data: Bytes, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
-        let body = Body::bare(Some(data.len() as u64), recoded, held);
+        let body = Body::empty(Some(data.len() as u64), recoded, held);
         body.held.set(data.len() as u64);
         Arc::new(Body { complete: OnceLock::from(Box::from([data])), ..body })
     }
@@ -132,10 +134,10 @@ impl Body {
         recoded: bool,
         held: &Arc<AtomicU64>,
     ) -> Arc<Body> {
-        Arc::new(Body { on_disk: Some(chunks), ..Body::bare(Some(length), recoded, held) })
+        Arc::new(Body { on_disk: Some(chunks), ..Body::empty(Some(length), recoded, held) })
     }
 
-    fn bare(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Body {
+    fn empty(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Body {
         Body {
             id: crate::id::next_id(),
             hits: Hits::default(),
@@ -143,37 +145,45 @@ impl Body {
             declared_length: length,
             complete: OnceLock::new(),
             fill: Mutex::new(None),
-            sealed: None,
+            memfd: None,
             on_disk: None,
             is_admitted: AtomicBool::new(false),
             sends: AtomicU8::new(0),
-            held: Held { ours: AtomicU64::new(0), all: Arc::clone(held) },
+            held: HeldBytes { ours: AtomicU64::new(0), all: Arc::clone(held) },
         }
     }
 
-    /// The same complete body, under the same id, with its bytes in `chunks` of a sealed file.
-    pub(crate) fn moved_to(&self, sealed: Arc<MemfdBody>, chunks: Box<[Bytes]>) -> Arc<Body> {
-        let body = Body::bare(self.declared_length, self.recoded, &self.held.all);
+    /// The same complete body, under the same id, with its bytes in `chunks` of a memory file.
+    pub(crate) fn moved_to(&self, memfd: Arc<MemfdBody>, chunks: Box<[Bytes]>) -> Arc<Body> {
+        let body = Body::empty(self.declared_length, self.recoded, &self.held.all);
         body.hits.record();
         body.held.set(self.written());
-        Arc::new(Body { id: self.id, complete: chunks.into(), sealed: Some(sealed), ..body })
+        Arc::new(Body { id: self.id, complete: chunks.into(), memfd: Some(memfd), ..body })
     }
 
     /// Its length, if that was declared or all has arrived.
     pub(crate) fn length(&self) -> Option<u64> {
-        self.declared_length.or_else(|| self.complete.get().map(|_| self.held.ours.load(Relaxed)))
+        if self.declared_length.is_none() && self.complete.get().is_some() {
+            return Some(self.held.ours.load(Relaxed));
+        }
+        self.declared_length
     }
 
     /// How many bytes have arrived.
     pub(crate) fn written(&self) -> u64 {
-        let all = || self.declared_length.unwrap_or_else(|| self.held.ours.load(Relaxed));
-        self.fill.lock().as_ref().map_or_else(all, |fill| fill.written())
+        match self.fill.lock().as_ref() {
+            Some(fill) => fill.written(),
+            None => self.declared_length.unwrap_or_else(|| self.held.ours.load(Relaxed)),
+        }
     }
 
     /// The bytes so far, unless the first of them are gone.
     pub(crate) fn so_far(&self) -> Option<Vec<Bytes>> {
         let guard = self.fill.lock();
-        let fill = guard.as_ref().filter(|fill| fill.first == 0)?;
+        let fill = guard.as_ref()?;
+        if fill.first > 0 {
+            return None;
+        }
         Some(fill.chunks.iter().cloned().chain([Bytes::copy_from_slice(&fill.tail)]).collect())
     }
 
@@ -190,7 +200,7 @@ impl Body {
             let (now, later) = data.split_at(data.len().min(CHUNK_BYTES - fill.tail.len()));
             fill.tail.extend_from_slice(now);
             if fill.tail.len() == CHUNK_BYTES {
-                fill.seal();
+                fill.finish_chunk();
             }
             data = later;
         }
@@ -199,13 +209,16 @@ impl Body {
         fill.wake_readers();
     }
 
-    /// Ends it, well or badly. A second call changes nothing.
+    /// Ends the body, with success or an error. A second call changes nothing.
     pub(crate) fn end(&self, result: io::Result<()>) {
         let mut guard = self.fill.lock();
-        let Some(fill) = guard.as_mut().filter(|fill| fill.end.is_none()) else { return };
+        let Some(fill) = guard.as_mut() else { return };
+        if fill.end.is_some() {
+            return;
+        }
         fill.wake_readers();
         if result.is_ok() && fill.first == 0 {
-            fill.seal();
+            fill.finish_chunk();
             let _ = self.complete.set(fill.chunks.drain(..).collect());
             *guard = None;
         } else {
@@ -214,14 +227,14 @@ impl Body {
     }
 
     pub(crate) fn has_readers(&self) -> bool {
-        self.fill.lock().as_ref().is_some_and(|fill| !fill.seats.is_empty())
+        self.fill.lock().as_ref().is_some_and(|fill| !fill.cursors.is_empty())
     }
 
     pub(crate) fn is_released(&self) -> bool {
         self.fill.lock().as_ref().is_some_and(|fill| fill.released)
     }
 
-    /// The cache no longer keeps it.
+    /// Marks the body as no longer held by the cache, so chunks are dropped once they are read.
     pub(crate) fn release(&self) {
         if let Some(fill) = self.fill.lock().as_mut() {
             fill.released = true;
@@ -244,33 +257,32 @@ impl Body {
     }
 }
 
-impl Fill {
+impl FillState {
     pub(crate) fn written(&self) -> u64 {
-        self.sealed() + self.tail.len() as u64
+        self.first + (self.chunks.len() * CHUNK_BYTES + self.tail.len()) as u64
     }
 
-    fn sealed(&self) -> u64 {
-        self.first + (self.chunks.len() * CHUNK_BYTES) as u64
+    /// Adds a cursor at `position`, unless those bytes have been dropped.
+    pub(crate) fn add_cursor(&mut self, position: u64) -> Option<usize> {
+        if position < self.first {
+            return None;
+        }
+        Some(self.cursors.insert(Cursor { position, ..Cursor::default() }))
     }
 
-    /// A seat at `position`, unless those bytes are gone.
-    pub(crate) fn sit(&mut self, position: u64) -> Option<usize> {
-        (position >= self.first).then(|| self.seats.insert(Seat { position, ..Seat::default() }))
-    }
-
-    pub(crate) fn leave(&mut self, seat: usize) {
-        self.seats.remove(seat);
+    pub(crate) fn remove_cursor(&mut self, cursor: usize) {
+        self.cursors.remove(cursor);
         self.wake_writer();
     }
 
-    /// The next bytes for `seat`, at most `limit` of them.
+    /// The next bytes for `cursor`, at most `limit` of them.
     pub(crate) fn poll_read(
         &mut self,
-        seat: usize,
+        cursor: usize,
         limit: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Bytes>>> {
-        let Seat { position, detached, .. } = self.seats[seat];
+        let Cursor { position, detached, .. } = self.cursors[cursor];
         if let Some(detached) = detached {
             return Poll::Ready(Some(Err(io::Error::other(detached))));
         }
@@ -279,7 +291,7 @@ impl Fill {
                 Some(Ok(())) => Poll::Ready(None),
                 Some(Err(e)) => Poll::Ready(Some(Err(io::Error::new(e.kind(), Arc::clone(e))))),
                 None => {
-                    self.seats[seat].waker = Some(cx.waker().clone());
+                    self.cursors[cursor].waker = Some(cx.waker().clone());
                     Poll::Pending
                 }
             };
@@ -289,15 +301,15 @@ impl Fill {
             Some(chunk) => chunk.slice(offset..chunk.len().min(offset + limit)),
             None => Bytes::copy_from_slice(&self.tail[offset..self.tail.len().min(offset + limit)]),
         };
-        self.seats[seat].position += data.len() as u64;
+        self.cursors[cursor].position += data.len() as u64;
         self.wake_writer();
         Poll::Ready(Some(Ok(data)))
     }
 
-    fn seal(&mut self) {
+    fn finish_chunk(&mut self) {
         let tail = std::mem::take(&mut self.tail);
         if !tail.is_empty() {
-            // Spare capacity would be memory that nobody counts.
+            // Spare capacity would not count against the memory limit.
             let exact = tail.capacity() == tail.len();
             self.chunks.push_back(if exact { tail.into() } else { Bytes::copy_from_slice(&tail) });
         }
@@ -308,11 +320,11 @@ impl Fill {
     }
 
     fn positions(&self) -> impl Iterator<Item = u64> {
-        let seated = self.seats.iter().filter(|(_, seat)| seat.detached.is_none());
-        seated.map(|(_, seat)| seat.position)
+        let attached = self.cursors.iter().filter(|(_, cursor)| cursor.detached.is_none());
+        attached.map(|(_, cursor)| cursor.position)
     }
 
-    /// Drops the chunks of a released body that only laggards, or nobody, still need.
+    /// Drops the chunks of a released body that no reader needs, or only those that lag too far.
     fn trim(&mut self) {
         if !self.released {
             return;
@@ -325,12 +337,12 @@ impl Fill {
             && let Some(chunk) = self.chunks.pop_front()
         {
             let next = self.first + CHUNK_BYTES as u64;
-            for (_, seat) in &mut self.seats {
-                if seat.detached.is_none() && seat.position < next {
+            for (_, cursor) in &mut self.cursors {
+                if cursor.detached.is_none() && cursor.position < next {
                     let mut digest = self.dropped.clone();
-                    digest.write(&chunk[..(seat.position - self.first) as usize]);
-                    seat.detached =
-                        Some(Detached { position: seat.position, digest: digest.finish() });
+                    digest.write(&chunk[..(cursor.position - self.first) as usize]);
+                    cursor.detached =
+                        Some(Detached { position: cursor.position, digest: digest.finish() });
                 }
             }
             self.dropped.write(&chunk);
@@ -339,7 +351,7 @@ impl Fill {
     }
 
     fn wake_readers(&mut self) {
-        self.seats.iter_mut().filter_map(|(_, seat)| seat.waker.take()).for_each(Waker::wake);
+        self.cursors.iter_mut().filter_map(|(_, cursor)| cursor.waker.take()).for_each(Waker::wake);
     }
 
     fn wake_writer(&mut self) {

@@ -1,4 +1,4 @@
-//! The cache's front door: look up, store, freshen, purge.
+//! The cache's main operations: look up, freshen, remove and purge.
 
 use std::io;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use forestall_policy::admission::{self, Admission};
 use forestall_policy::{Comparison, NoCacheReason};
 use parking_lot::Mutex;
 
-use crate::counts::Counts;
-use crate::disk::{Disk, Running};
+use crate::counters::Counters;
+use crate::disk::{Disk, DiskThreads};
 use crate::entry::Entry;
-use crate::memfd_pool::Sealer;
-use crate::memory::{Memory, NoteKind, NoteValue, Slot};
-use crate::purges::{History, Ledger};
+use crate::memfd_pool::MemfdPool;
+use crate::memory::{Bucket, MarkerKind, MarkerValue, Memory};
+use crate::purges::{PurgeHistory, PurgeLog};
 use crate::{
     CachedResponse, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt, Recoder,
     Scope, Sequence,
@@ -26,12 +26,12 @@ pub struct Cache {
     pub(crate) memory: Arc<Memory>,
     pub(crate) disk: Option<Arc<Disk>>,
     pub(crate) admission: Arc<Admission>,
-    pub(crate) counts: Arc<Counts>,
+    pub(crate) counters: Arc<Counters>,
     pub(crate) limits: Limits,
     pub(crate) recoder: Recoder,
-    pub(crate) sealer: Sealer,
-    ledger: Arc<Ledger>,
-    running: Mutex<Option<Running>>,
+    pub(crate) memfd_pool: MemfdPool,
+    purge_log: Arc<PurgeLog>,
+    disk_threads: Mutex<Option<DiskThreads>>,
 }
 
 /// How much the cache holds.
@@ -61,7 +61,7 @@ pub struct Usage {
     pub bytes: u64,
     /// Stored responses.
     pub entries: u64,
-    /// Heads, bodies and notes that made way for others.
+    /// Heads, bodies and markers that were evicted.
     pub evictions: u64,
     /// Purges that are remembered.
     pub purge_records: u64,
@@ -74,28 +74,28 @@ pub struct Usage {
 }
 
 impl Cache {
-    /// An empty cache, in memory alone.
+    /// An empty cache with no disk tier.
     pub fn new(limits: Limits, recoder: Recoder) -> Arc<Cache> {
         Arc::new(Cache::without_disk(limits, recoder, 0))
     }
 
-    /// A cache that has whatever `disk` holds. Damage there is no error.
+    /// A cache with a disk tier, which keeps what its folder holds. Damage there is not an error.
     pub fn with_disk(
         limits: Limits,
         recoder: Recoder,
         disk: DiskSettings,
     ) -> io::Result<Arc<Cache>> {
         let mut cache = Cache::without_disk(limits, recoder, disk.bytes_max);
-        let running = Running::start(
+        let disk_threads = DiskThreads::start(
             disk,
             &cache.memory,
             &cache.admission,
-            &cache.counts,
+            &cache.counters,
             &cache.recoder.runtime,
         )?;
-        cache.ledger = Arc::clone(&running.disk().ledger);
-        cache.disk = Some(Arc::clone(running.disk()));
-        cache.running = Mutex::new(Some(running));
+        cache.purge_log = Arc::clone(&disk_threads.disk().purge_log);
+        cache.disk = Some(Arc::clone(disk_threads.disk()));
+        cache.disk_threads = Mutex::new(Some(disk_threads));
         Ok(Arc::new(cache))
     }
 
@@ -104,21 +104,21 @@ impl Cache {
             memory: Arc::new(Memory::new(limits.memory_bytes)),
             disk: None,
             admission: Arc::new(Admission::new(limits.memory_bytes, disk_bytes)),
-            counts: Arc::default(),
+            counters: Arc::default(),
             limits,
             recoder,
-            sealer: Sealer::new(limits.memory_bytes),
-            ledger: Arc::new(Ledger::resume(History::default())),
-            running: Mutex::default(),
+            memfd_pool: MemfdPool::new(limits.memory_bytes),
+            purge_log: Arc::new(PurgeLog::resume(PurgeHistory::default())),
+            disk_threads: Mutex::default(),
         }
     }
 
-    /// Writes what is waiting for the disk, and lets go of its folder.
+    /// Finishes the queued disk writes, and unlocks the folder.
     pub fn close(&self) {
-        self.running.lock().take();
+        self.disk_threads.lock().take();
     }
 
-    /// The folder that holds the disk tier's files, and goes when the tier is given up.
+    /// The folder that holds the disk tier's files. It is deleted when the tier is discarded.
     pub fn tier_dir(&self) -> Option<std::path::PathBuf> {
         self.disk.as_ref()?.tier_dir()
     }
@@ -128,31 +128,33 @@ impl Cache {
         self.limits
     }
 
-    /// Whether slow readers of evicted bodies hold so much that no more may be stored. What waits
-    /// for the disk has a bound of its own, so a slow disk does not stop memory from filling.
+    /// Whether slow readers of evicted bodies hold so much memory that nothing more may be stored.
+    /// The disk's queue has its own limit and does not count, so a slow disk does not stop memory
+    /// from filling.
     pub(crate) fn is_overcommitted(&self) -> bool {
-        let (held, bytes_max) = (self.memory.held.load(Relaxed), self.limits.memory_bytes);
+        let held = self.memory.held.load(Relaxed);
+        let bytes_max = self.limits.memory_bytes;
         let excess = held.saturating_sub(bytes_max.saturating_add(bytes_max / 4));
         excess > 0 && excess > self.disk.as_ref().map_or(0, |disk| disk.queued_bytes())
     }
 
-    /// What compresses for it.
+    /// The recoder that compresses its bodies.
     pub fn recoder(&self) -> &Recoder {
         &self.recoder
     }
 
     /// The newest response in memory for `key` whose variant suits `request` (RFC 9111 §4).
     pub fn lookup(&self, key: &Key, request: &Headers) -> Result<CachedResponse, Miss> {
-        let choose = |slot: &Slot| {
+        let choose = |bucket: &Bucket| {
             let mut miss = Miss::Unknown;
-            for entry in slot.entries.iter().filter(|entry| entry.key == *key) {
+            for entry in bucket.entries.iter().filter(|entry| entry.key == *key) {
                 let head = entry.head.load_full();
                 if head.variant.mismatch(request).is_some() {
                     if matches!(miss, Miss::Unknown) {
                         miss = Miss::Variant(head);
                     }
-                } else if self.ledger.covers(key, &head) {
-                    // Older ones are older still than what the purge was meant to remove.
+                } else if self.purge_log.covers(key, &head) {
+                    // The entries after this one are older, so they must not be served either.
                     return Err(Miss::Purged);
                 } else {
                     return Ok(CachedResponse::in_memory(Arc::clone(entry), head));
@@ -164,19 +166,19 @@ impl Cache {
     }
 
     /// Whether [`Self::lookup`] could return a response that another request fetched.
-    pub fn is_usable_for(&self, found: &CachedResponse, key: &Key, request: &Headers) -> bool {
-        found.entry.key == *key
-            && found.head.variant.mismatch(request).is_none()
-            && !self.ledger.covers(key, &found.head)
+    pub fn is_usable_for(&self, cached: &CachedResponse, key: &Key, request: &Headers) -> bool {
+        cached.entry.key == *key
+            && cached.head.variant.mismatch(request).is_none()
+            && !self.purge_log.covers(key, &cached.head)
     }
 
     /// Gives a stored response a new head and keeps its bodies (RFC 9111 §4.3.4).
-    pub fn freshen(&self, stale: &CachedResponse, draft: NewHead) -> CachedResponse {
-        let fresh = stale.with_private_head(draft);
+    pub fn freshen(&self, stale: &CachedResponse, new_head: NewHead) -> CachedResponse {
+        let fresh = stale.with_private_head(new_head);
         // The new head may have lost the tag by which the old one was purged meanwhile.
-        if !self.ledger.covers(&stale.entry.key, &stale.head) {
+        if !self.purge_log.covers(&stale.entry.key, &stale.head) {
             self.replace_head(stale, Arc::clone(&fresh.head));
-            stale.earn();
+            stale.record_hit();
         }
         fresh
     }
@@ -189,13 +191,13 @@ impl Cache {
     }
 
     /// Removes one stored response, from both tiers.
-    pub fn remove(&self, found: &CachedResponse) {
-        self.discard(&found.entry);
+    pub fn remove(&self, cached: &CachedResponse) {
+        self.discard(&cached.entry);
     }
 
     pub(crate) fn discard(&self, entry: &Entry) {
         self.memory.remove(entry.id);
-        if entry.standing.is_some() {
+        if entry.disk_state.is_some() {
             self.supersede(entry);
         }
     }
@@ -209,32 +211,34 @@ impl Cache {
         }
     }
 
-    /// Why the last response for `key` was not stored, for clients with or without credentials.
-    /// Such requests do not wait for each other. With `counts`, the note is kept for longer.
+    /// The hit-for-miss marker of `key`: why its last response was not stored. Requests for such a
+    /// key are not coalesced. Clients with and without credentials have separate markers. With
+    /// `record_hit`, this use delays the marker's eviction.
     pub fn hit_for_miss(
         &self,
         key: &Key,
         credentials: bool,
-        counts: bool,
+        record_hit: bool,
     ) -> Option<NoCacheReason> {
-        match self.memory.note(key.hash, NoteKind::refusal(credentials), counts)? {
-            NoteValue::NoCacheReason(refusal) => Some(refusal),
-            NoteValue::Comparison(_) => None,
+        match self.memory.marker(key.hash, MarkerKind::hit_for_miss(credentials), record_hit)? {
+            MarkerValue::HitForMiss(reason) => Some(reason),
+            MarkerValue::Comparison(_) => None,
         }
     }
 
     /// Sets or clears what [`Self::hit_for_miss`] returns.
-    pub fn set_hit_for_miss(&self, key: &Key, credentials: bool, refusal: Option<NoCacheReason>) {
-        let (kind, value) = (NoteKind::refusal(credentials), refusal.map(NoteValue::NoCacheReason));
+    pub fn set_hit_for_miss(&self, key: &Key, credentials: bool, reason: Option<NoCacheReason>) {
+        let kind = MarkerKind::hit_for_miss(credentials);
+        let value = reason.map(MarkerValue::HitForMiss);
         // Most calls change nothing, and need no lock.
-        if self.memory.note(key.hash, kind, false) != value {
-            self.memory.update_note(key.hash, kind, |_| value);
+        if self.memory.marker(key.hash, kind, false) != value {
+            self.memory.update_marker(key.hash, kind, |_| value);
         }
     }
 
     /// What is known of whether `key` gives clients with credentials what it gives anonymous ones.
     pub fn comparison(&self, key: &Key) -> Option<Comparison> {
-        self.memory.note(key.hash, NoteKind::Comparison, true).and_then(NoteValue::comparison)
+        self.memory.marker(key.hash, MarkerKind::Comparison, true).and_then(MarkerValue::comparison)
     }
 
     /// Changes what [`Self::comparison`] returns.
@@ -243,48 +247,54 @@ impl Cache {
         key: &Key,
         change: impl FnOnce(Option<Comparison>) -> Option<Comparison>,
     ) {
-        self.memory.update_note(key.hash, NoteKind::Comparison, |before| {
-            change(before.and_then(NoteValue::comparison)).map(NoteValue::Comparison)
+        self.memory.update_marker(key.hash, MarkerKind::Comparison, |before| {
+            change(before.and_then(MarkerValue::comparison)).map(MarkerValue::Comparison)
         });
     }
 
-    /// Keeps a stored response from clients with credentials, in both tiers.
-    pub fn keep_for_anonymous(&self, found: &CachedResponse) {
-        let head = Arc::new(found.head.without_credentialed_use());
+    /// Stops a stored response from being served to clients with credentials, in both tiers.
+    pub fn keep_for_anonymous(&self, cached: &CachedResponse) {
+        let head = Arc::new(cached.head.without_credentialed_use());
         // The copy does not know that the old head was purged, so that is checked after copying.
-        if !self.ledger.covers(&found.entry.key, &found.head) {
-            self.replace_head(found, head);
+        if !self.purge_log.covers(&cached.entry.key, &cached.head) {
+            self.replace_head(cached, head);
         }
     }
 
     /// The latest purge. A fetch takes this before it begins, so that later purges cover it.
     pub fn sequence(&self) -> Sequence {
-        self.ledger.sequence()
+        self.purge_log.sequence()
     }
 
     /// Purges. Once this returns, no lookup finds what it covered.
     pub fn purge(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
-        let archive = |notes| self.disk.as_ref().map_or((), |disk| disk.note_purges(notes));
-        let sequence = self.ledger.record(scopes, purge, archive);
+        let archive = |records| {
+            if let Some(disk) = &self.disk {
+                disk.archive_purges(records);
+            }
+        };
+        let sequence = self.purge_log.record(scopes, purge, archive);
         PurgeReceipt(self.disk.clone().map(|disk| (disk, sequence)))
     }
 
     /// Whether [`Self::sweep`] has work to do, and whether that is urgent.
     pub fn sweep_due(&self) -> Option<bool> {
-        self.ledger.sweep_due()
+        self.purge_log.sweep_due()
     }
 
-    /// Checks every entry against the purges. That frees the memory of the purged ones, and lets
-    /// the others outlive the records. It takes time, so it is not for a worker.
+    /// Checks every entry against the purges. That frees the memory of the purged ones, and keeps
+    /// the others valid after old purges are forgotten. It is slow, so do not call it on a worker.
     pub fn sweep(&self) {
-        self.ledger.begin_sweep();
+        self.purge_log.begin_sweep();
         let mut purged = Vec::new();
         self.memory.for_each_entry(|entry| {
-            if self.ledger.covers(&entry.key, &entry.head.load()) {
+            if self.purge_log.covers(&entry.key, &entry.head.load()) {
                 purged.push(entry.id);
             }
         });
-        purged.into_iter().for_each(|id| self.memory.remove(id));
+        for id in purged {
+            self.memory.remove(id);
+        }
     }
 
     /// How full it is.
@@ -293,7 +303,7 @@ impl Cache {
             bytes: self.memory.bytes(),
             entries: self.memory.entries.load(Relaxed),
             evictions: self.memory.evictions.load(Relaxed),
-            purge_records: self.ledger.len() as u64,
+            purge_records: self.purge_log.len() as u64,
             admission: self.admission.stats(),
             admission_bytes: self.admission.size_bytes(),
             disk: self.disk.as_ref().map(|disk| disk.usage()).unwrap_or_default(),
@@ -302,6 +312,6 @@ impl Cache {
 
     /// The name, description and total of each thing that admission and the disk tier count.
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
-        self.counts.all()
+        self.counters.all()
     }
 }

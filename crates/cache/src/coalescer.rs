@@ -1,6 +1,6 @@
-//! Joins concurrent misses for one response into one fetch, across all workers.
+//! Coalesces concurrent misses for one response into one fetch, across all workers.
 //!
-//! A flight lasts only until the response's head is known. From then on the response is in the
+//! Requests wait only until the response's head is known. From then on the response is in the
 //! cache, where its body can be read as it arrives.
 
 use std::collections::HashMap;
@@ -18,15 +18,15 @@ const SHARDS: usize = 64;
 
 type Shard<T> = Mutex<HashMap<u64, watch::Receiver<Option<T>>, foldhash::fast::RandomState>>;
 
-/// The fetches under way. Each ends with a `T`, which every waiter must judge for itself: flights
-/// are known by a hash, and the leader's response may be one that is not for them.
+/// The fetches under way. Each ends with a `T`, which every waiter must check for itself: fetches
+/// are matched by a hash, and the leader's response may not be usable for the waiter.
 #[derive(Debug)]
 pub struct Coalescer<T> {
     shards: Box<[Arc<Shard<T>>]>,
     hasher: foldhash::quality::RandomState,
 }
 
-/// A request's part in a flight.
+/// A request's role in a shared fetch.
 #[derive(Debug)]
 pub enum Join<T> {
     /// It fetches.
@@ -35,7 +35,7 @@ pub enum Join<T> {
     Waiter(Waiter<T>),
 }
 
-/// The duty to fetch. Dropping it lets the waiters go, with no result.
+/// The request that makes the fetch. Dropping it wakes the waiters, with no result.
 #[derive(Debug)]
 pub struct Leader<T> {
     shard: Arc<Shard<T>>,
@@ -43,7 +43,7 @@ pub struct Leader<T> {
     result: watch::Sender<Option<T>>,
 }
 
-/// A place among the waiters.
+/// A request that waits for a leader's result.
 #[derive(Debug)]
 pub struct Waiter<T>(watch::Receiver<Option<T>>);
 
@@ -57,15 +57,16 @@ impl<T> Default for Coalescer<T> {
 }
 
 impl<T> Coalescer<T> {
-    /// Joins the flight for `key`, or starts it. Once a URL is known to vary, each variant has its own.
+    /// Joins the fetch for `key`, or leads a new one. Once a URL is known to vary, each variant has
+    /// its own.
     pub fn join(&self, key: &Key, variant: &Variant) -> Join<T> {
         let id = self.hasher.hash_one((key.hash, variant));
         let shard = &self.shards[key.hash as usize % SHARDS];
         match shard.lock().entry(id) {
-            Entry::Occupied(flight) => Join::Waiter(Waiter(flight.get().clone())),
-            Entry::Vacant(place) => {
+            Entry::Occupied(fetch) => Join::Waiter(Waiter(fetch.get().clone())),
+            Entry::Vacant(vacant) => {
                 let (result, waiters) = watch::channel(None);
-                place.insert(waiters);
+                vacant.insert(waiters);
                 Join::Leader(Leader { shard: Arc::clone(shard), id, result })
             }
         }
@@ -75,19 +76,19 @@ impl<T> Coalescer<T> {
 impl<T> Leader<T> {
     /// Whether another request has joined, and still waits.
     pub fn has_waiters(&self) -> bool {
-        // One is the list's own.
+        // The shard itself holds one receiver.
         self.result.receiver_count() > 1
     }
 
-    /// A place among the waiters, for a request that has another make the fetch.
+    /// A waiter, for a request that hands its fetch to another task.
     pub fn subscribe(&self) -> Waiter<T> {
         Waiter(self.result.subscribe())
     }
 
-    /// Ends the flight.
+    /// Gives every waiter `result`.
     pub fn finish(self, result: T) {
         let waiters = self.result.clone();
-        // Off the list first, so that a waiter who goes round again cannot rejoin it.
+        // Leave the shard first, so that a waiter that retries cannot join this fetch again.
         drop(self);
         waiters.send_replace(Some(result));
     }

@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
-use crate::entry::{Entry, Place};
+use crate::entry::{BodySlot, Entry};
 use crate::{Cache, CachedResponse, Effort, Reader};
 
 impl CachedResponse {
@@ -30,12 +30,12 @@ impl CachedResponse {
 
 impl Cache {
     /// Waits for the whole body, and says whether it decodes. That is tried once for all who ask.
-    pub async fn check_decoding(&self, found: &CachedResponse) -> bool {
-        self.check(&found.entry).await
+    pub async fn check_decoding(&self, cached: &CachedResponse) -> bool {
+        self.check(&cached.entry).await
     }
 
-    /// Checks a body that has just arrived, so that a broken one is not kept for anybody.
-    pub(crate) fn check_decoding_at_rest(self: &Arc<Self>, entry: &Arc<Entry>) {
+    /// Checks a body that has just arrived, so that a broken one is removed early.
+    pub(crate) fn check_decoding_in_background(self: &Arc<Self>, entry: &Arc<Entry>) {
         let is_compressed = entry.head.load().recodable.is_some_and(|it| it != Coding::Identity);
         if is_compressed && self.memory.has(entry) && !self.recoder.is_busy() {
             let cache = Arc::clone(self);
@@ -50,8 +50,8 @@ impl Cache {
 
     async fn decode(&self, entry: &Entry) -> Result<(), ()> {
         let coding = entry.head.load().recodable.ok_or(())?;
-        // It is evicted only once another copy is complete, which shows that it decodes.
-        let Some(body) = entry.body(Place::Copy(coding)) else { return Ok(()) };
+        // If this copy was evicted, another is complete, which shows that it decodes.
+        let Some(body) = entry.body(BodySlot::Copy(coding)) else { return Ok(()) };
         let source = Reader::new(Arc::clone(&body)).ok_or(())?;
         let (mut sender, result) = oneshot::channel();
         self.recoder.spawn(source, coding, Coding::Identity, Effort::Streamed, async |output| {

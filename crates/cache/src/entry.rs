@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::body::Body;
-use crate::disk::{Object, Spot};
+use crate::disk::{Object, RecordLocation};
 use crate::{Head, Key};
 
-/// Values of [`Standing::anchor`] that are no segment. The first is lower than every
+/// Values of [`DiskState::oldest_segment`] that are no segment. The first is lower than every
 /// segment's number, and the second higher.
 pub(crate) const NOT_ON_DISK: u64 = 0;
 pub(crate) const QUEUED: u64 = u64::MAX;
@@ -29,49 +29,49 @@ pub(crate) struct Entry {
     pub(crate) content: Content,
     /// The length of the origin's body, once it is known.
     pub(crate) length: OnceLock<u64>,
-    /// Compression was tried, and did not pay.
+    /// Compression was tried, and saved too little.
     pub(crate) incompressible: AtomicBool,
     /// Set once a body that the origin compressed is known to decode to its end.
     pub(crate) was_decoded: OnceCell<()>,
     pub(crate) hits: Hits,
-    /// `None` if it is for memory alone.
-    pub(crate) standing: Option<Standing>,
+    /// `None` if it is never written to disk.
+    pub(crate) disk_state: Option<DiskState>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Content {
-    /// A copy for each [`Coding`], of which at least one is present. A body that we may not
-    /// recode lies in the first place, whatever its coding. A place is made when it is first
-    /// used, since dropping one has to look at every thread.
+    /// A slot for each [`Coding`], of which at least one is filled. A body that we may not recode
+    /// is in the first, whatever its coding. A slot is created on first use, since dropping an
+    /// `ArcSwap` has to scan every thread.
     Whole([OnceLock<ArcSwapOption<Body>>; 4]),
     /// Any number of the file's pieces, by index.
     Pieces(Mutex<HashMap<u64, Arc<Body>>>),
 }
 
-/// Where in its entry a body lies.
+/// Which of its entry's bodies a body is.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Place {
+pub(crate) enum BodySlot {
     Copy(Coding),
     Piece(u64),
 }
 
 /// Whether an entry is admitted to the disk, and where it is stored there.
 #[derive(Debug)]
-pub(crate) struct Standing {
+pub(crate) struct DiskState {
     pub(crate) disk: Arc<dyn DiskHandle>,
     /// The key's hash in the disk's index and in the admission filters.
     pub(crate) hash: u64,
     pub(crate) admit: Admit,
     /// The oldest segment that it needs. Until that is evicted, a hit has nothing to write.
-    pub(crate) anchor: AtomicU64,
+    pub(crate) oldest_segment: AtomicU64,
     pub(crate) object: Mutex<Option<Object>>,
     pub(crate) is_admitted: AtomicBool,
     /// Its last fill was dropped, and that has been counted.
     pub(crate) was_dropped: AtomicBool,
     /// It is in memory's index.
-    pub(crate) is_listed: AtomicBool,
+    pub(crate) is_indexed: AtomicBool,
     /// It was read from the disk, so any entry that was fetched is newer.
-    pub(crate) was_found: bool,
+    pub(crate) is_from_disk: bool,
 }
 
 /// What an entry needs of the disk tier when the cache is not at hand.
@@ -97,34 +97,37 @@ impl Entry {
             incompressible: AtomicBool::new(false),
             was_decoded: OnceCell::new(),
             hits: Hits::default(),
-            standing: None,
+            disk_state: None,
         }
     }
 
-    pub(crate) fn body(&self, place: Place) -> Option<Arc<Body>> {
-        match (&self.content, place) {
-            (Content::Whole(copies), Place::Copy(coding)) => {
+    pub(crate) fn body(&self, slot: BodySlot) -> Option<Arc<Body>> {
+        match (&self.content, slot) {
+            (Content::Whole(copies), BodySlot::Copy(coding)) => {
                 copies[coding as usize].get()?.load_full()
             }
-            (Content::Pieces(pieces), Place::Piece(index)) => pieces.lock().get(&index).cloned(),
+            (Content::Pieces(pieces), BodySlot::Piece(index)) => pieces.lock().get(&index).cloned(),
             _ => None,
         }
     }
 
-    pub(crate) fn set_body(&self, place: Place, body: Option<Arc<Body>>) {
-        match (&self.content, place, body) {
-            (Content::Whole(copies), Place::Copy(coding), body) => {
+    pub(crate) fn set_body(&self, slot: BodySlot, body: Option<Arc<Body>>) {
+        match (&self.content, slot, body) {
+            (Content::Whole(copies), BodySlot::Copy(coding), body) => {
+                // A new slot starts with the body, since a `store` has to scan every thread too.
                 let mut body = Some(body);
                 let copy = copies[coding as usize].get_or_init(|| body.take().flatten().into());
-                body.into_iter().for_each(|body| copy.store(body));
+                if let Some(body) = body {
+                    copy.store(body);
+                }
             }
-            (Content::Pieces(pieces), Place::Piece(index), Some(body)) => {
+            (Content::Pieces(pieces), BodySlot::Piece(index), Some(body)) => {
                 pieces.lock().insert(index, body);
             }
-            (Content::Pieces(pieces), Place::Piece(index), None) => {
+            (Content::Pieces(pieces), BodySlot::Piece(index), None) => {
                 pieces.lock().remove(&index);
             }
-            _ => debug_assert!(false, "{place:?} is not a place in this entry"),
+            _ => debug_assert!(false, "{slot:?} is not a slot of this entry"),
         }
     }
 
@@ -138,13 +141,15 @@ impl Entry {
     }
 
     /// Whether it was copied from the disk, and so is older than any that was fetched.
-    pub(crate) fn was_found(&self) -> bool {
-        self.standing.as_ref().is_some_and(|standing| standing.was_found)
+    pub(crate) fn is_from_disk(&self) -> bool {
+        self.disk_state.as_ref().is_some_and(|disk_state| disk_state.is_from_disk)
     }
 
-    /// Notes whether it is in memory's index.
-    pub(crate) fn set_listed(&self, is_listed: bool) {
-        self.standing.iter().for_each(|standing| standing.is_listed.store(is_listed, SeqCst));
+    /// Records whether it is in memory's index.
+    pub(crate) fn set_indexed(&self, is_indexed: bool) {
+        if let Some(state) = &self.disk_state {
+            state.is_indexed.store(is_indexed, SeqCst);
+        }
     }
 
     /// The memory that it holds, apart from its bodies.
@@ -153,24 +158,24 @@ impl Entry {
     }
 }
 
-impl Standing {
+impl DiskState {
     /// For a response that is being fetched.
     pub(crate) fn new(
         disk: Arc<dyn DiskHandle>,
         hash: u64,
         admit: Admit,
         tiers: Tiers,
-    ) -> Standing {
-        Standing {
+    ) -> DiskState {
+        DiskState {
             disk,
             hash,
             admit,
-            anchor: NOT_ON_DISK.into(),
+            oldest_segment: NOT_ON_DISK.into(),
             object: Mutex::new(None),
             is_admitted: (tiers == Tiers::Both).into(),
             was_dropped: false.into(),
-            is_listed: false.into(),
-            was_found: false,
+            is_indexed: false.into(),
+            is_from_disk: false,
         }
     }
 
@@ -180,19 +185,19 @@ impl Standing {
         hash: u64,
         admit: Admit,
         object: Object,
-        head: Spot,
-    ) -> Standing {
-        Standing {
-            anchor: object.oldest_segment(head).into(),
+        head: RecordLocation,
+    ) -> DiskState {
+        DiskState {
+            oldest_segment: object.oldest_segment(head).into(),
             object: Mutex::new(Some(object)),
-            was_found: true,
-            ..Standing::new(disk, hash, admit, Tiers::Memory)
+            is_from_disk: true,
+            ..DiskState::new(disk, hash, admit, Tiers::Memory)
         }
     }
 
     /// Records that the disk has `object`, with its head at `head`.
-    pub(crate) fn set_stored(&self, object: Object, head: Spot) {
-        self.anchor.store(object.oldest_segment(head), SeqCst);
+    pub(crate) fn set_stored(&self, object: Object, head: RecordLocation) {
+        self.oldest_segment.store(object.oldest_segment(head), SeqCst);
         *self.object.lock() = Some(object);
         self.was_dropped.store(false, SeqCst);
     }
@@ -202,6 +207,6 @@ impl Standing {
     }
 
     pub(crate) fn is_on_disk(&self) -> bool {
-        (self.disk.oldest_segment()..QUEUED).contains(&self.anchor.load(SeqCst))
+        (self.disk.oldest_segment()..QUEUED).contains(&self.oldest_segment.load(SeqCst))
     }
 }

@@ -1,4 +1,4 @@
-//! Writes a body into the cache, and keeps the books as it grows.
+//! Writes a body into the cache, and accounts for its memory as it grows.
 
 use std::future::poll_fn;
 use std::io;
@@ -14,14 +14,14 @@ use tokio::time::Instant;
 
 use crate::body::Body;
 use crate::disk::Spool;
-use crate::entry::{Entry, Place};
+use crate::entry::{BodySlot, Entry};
 use crate::sizes::CHUNK_BYTES;
 use crate::{Cache, Detached};
 
-/// A body of unknown length is kept up to this size. It may never end, and until it is given up
-/// a slow client cannot slow its fetch.
+/// A body of unknown length is kept up to this size. It may never end, and while it is kept, a slow
+/// client does not slow its fetch.
 const UNKNOWN_LENGTH_BYTES_MAX: u64 = 32 << 20;
-/// It is given up once nobody has read it for this long.
+/// The fetch of such a body is aborted once it has had no reader for this long.
 const UNREAD_MAX: Duration = Duration::from_secs(60);
 
 /// The one writer of a body. If it is dropped early, readers get an error and nothing is stored.
@@ -29,13 +29,13 @@ const UNREAD_MAX: Duration = Duration::from_secs(60);
 pub struct Filler {
     cache: Arc<Cache>,
     entry: Arc<Entry>,
-    place: Place,
+    slot: BodySlot,
     body: Arc<Body>,
-    /// The body is the one that its entry was made for.
-    is_first: bool,
-    /// Takes to the disk a body that memory cannot hold.
+    /// This is the body that the origin sent, not a recoded copy or a piece.
+    is_original: bool,
+    /// Writes the body to disk, if it is too large for memory.
     spool: Option<Box<Spool>>,
-    /// It has taken all of it.
+    /// The spool has received the whole body.
     is_spooled: bool,
 }
 
@@ -43,11 +43,13 @@ impl Filler {
     pub(crate) fn new(
         cache: &Arc<Cache>,
         entry: &Arc<Entry>,
-        (place, body): (Place, Arc<Body>),
-        is_first: bool,
+        slot: BodySlot,
+        body: Arc<Body>,
+        is_original: bool,
     ) -> Filler {
-        let (cache, entry) = (Arc::clone(cache), Arc::clone(entry));
-        Filler { cache, entry, place, body, is_first, spool: None, is_spooled: false }
+        let cache = Arc::clone(cache);
+        let entry = Arc::clone(entry);
+        Filler { cache, entry, slot, body, is_original, spool: None, is_spooled: false }
     }
 
     pub(crate) fn spooling(mut self, spool: Option<Spool>) -> Filler {
@@ -58,7 +60,8 @@ impl Filler {
     /// Copies from `source` until it ends, or until nobody wants the rest.
     pub async fn fill_from(mut self, source: impl Stream<Item = io::Result<Bytes>>) {
         let mut source = pin!(source);
-        let (mut written, mut last_read) = (0, Instant::now());
+        let mut written = 0;
+        let mut last_read = Instant::now();
         let length = self.body.declared_length;
         while poll_fn(|cx| self.body.poll_wanted(cx)).await
             || (self.spool.is_some() && length.is_some())
@@ -68,7 +71,8 @@ impl Filler {
                     let chunks_before = written / CHUNK_BYTES as u64;
                     written += data.len() as u64;
                     if self.spool.is_some() {
-                        // Before the client has the last byte, so that its next request is a hit.
+                        // Spool before the client has the last byte, so that its next request is a
+                        // hit.
                         Box::pin(self.spool(&data, length == Some(written))).await;
                     }
                     self.body.append(&data);
@@ -83,7 +87,8 @@ impl Filler {
                 }
                 Some(Err(error)) => {
                     if self.body.recoded && !is_detached(&error) {
-                        // What cannot be decoded would fail every client that needs it to be.
+                        // A body that cannot be decoded would fail every client that needs another
+                        // coding.
                         self.cache.discard(&self.entry);
                     }
                     return self.fail(error);
@@ -96,9 +101,9 @@ impl Filler {
                         Box::pin(self.spool(&[], true)).await;
                     }
                     if self.finish(written) {
-                        self.cache.compress_at_rest(&self.entry);
-                        if self.is_first {
-                            self.cache.check_decoding_at_rest(&self.entry);
+                        self.cache.compress_in_background(&self.entry);
+                        if self.is_original {
+                            self.cache.check_decoding_in_background(&self.entry);
                         }
                     }
                     return;
@@ -116,32 +121,36 @@ impl Filler {
         self.finish(data.len() as u64);
     }
 
-    /// Gives up. Readers get `error` after the bytes that did arrive.
+    /// Aborts the fill. Readers get `error` after the bytes that did arrive.
     pub fn fail(&self, error: io::Error) {
-        // First out of the cache, so that a client who retries at once cannot find it.
-        self.forget();
+        // Remove it from the cache first, so that a client that retries at once cannot find it.
+        self.remove_from_memory();
         self.body.end(Err(error));
     }
 
     async fn spool(&mut self, data: &[u8], is_last: bool) {
         let Some(mut spool) = self.spool.take() else { return };
-        match (spool.push(data).await, is_last) {
-            (Some(()), true) => {
-                // The old copy's removal goes first, or it would take this one with it.
-                self.cache.supersede(&self.entry);
-                self.is_spooled = true;
-                spool.finish().await;
-            }
-            (Some(()), false) => self.spool = Some(spool),
-            (None, _) => {}
+        if spool.push(data).await.is_none() {
+            return;
         }
+        if !is_last {
+            self.spool = Some(spool);
+            return;
+        }
+        // Queue the old copy's removal first, or it would remove this copy too.
+        self.cache.supersede(&self.entry);
+        self.is_spooled = true;
+        spool.finish().await;
     }
 
-    /// Keeps the books. A body of unknown length that outgrows memory goes on to the disk.
+    /// Accounts for a body that has grown. If its length is unknown and it outgrows memory, it is
+    /// spooled to the disk from here on.
     async fn grown_to(&mut self, written: u64) {
-        let was_kept = self.is_first && !self.body.is_released();
-        let so_far = (was_kept && self.has_outgrown(written)).then(|| self.body.so_far()).flatten();
-        if let Some(so_far) = so_far {
+        let was_kept = self.is_original && !self.body.is_released();
+        if was_kept
+            && self.has_outgrown(written)
+            && let Some(so_far) = self.body.so_far()
+        {
             let spool = self.cache.disk.as_ref().and_then(|disk| Spool::begin(disk, &self.entry));
             self.spool = spool.map(Box::new);
             for data in so_far {
@@ -157,15 +166,16 @@ impl Filler {
     }
 
     fn account_for(&self, written: u64) {
-        let (memory, has_outgrown) = (&self.cache.memory, self.has_outgrown(written));
+        let memory = &self.cache.memory;
+        let has_outgrown = self.has_outgrown(written);
         if self.body.declared_length.is_none() && !has_outgrown {
             memory.resize_body(&self.body, written);
         }
-        if has_outgrown && self.is_first && self.spool.is_none() {
+        if has_outgrown && self.is_original && self.spool.is_none() {
             self.cache.set_hit_for_miss(&self.entry.key, false, Some(NoCacheReason::TooLarge));
         }
         if has_outgrown || self.cache.is_overcommitted() {
-            self.forget();
+            self.remove_from_memory();
         }
     }
 
@@ -174,27 +184,27 @@ impl Filler {
             self.fail(io::Error::other("the body does not have the length that was declared"));
             return false;
         }
-        if self.is_first {
+        if self.is_original {
             let _ = self.entry.length.set(written);
             if self.body.declared_length.is_none()
-                && let Some(state) = &self.entry.standing
+                && let Some(state) = &self.entry.disk_state
             {
                 // Its length was not known when admission was checked.
-                self.cache.counts.add_bytes(state.is_admitted.load(SeqCst), written);
+                self.cache.counters.add_bytes(state.is_admitted.load(SeqCst), written);
             }
             if !self.is_spooled {
                 self.cache.supersede(&self.entry);
             }
         }
         self.body.end(Ok(()));
-        if self.is_first || self.body.recoded {
-            self.cache.drop_needless_copy(&self.entry);
+        if self.is_original || self.body.recoded {
+            self.cache.drop_redundant_copy(&self.entry);
         }
         true
     }
 
-    fn forget(&self) {
-        let id = if self.is_first { self.entry.id } else { self.body.id };
+    fn remove_from_memory(&self) {
+        let id = if self.is_original { self.entry.id } else { self.body.id };
         self.cache.memory.remove(id);
     }
 }
@@ -205,9 +215,9 @@ impl Drop for Filler {
             self.fail(io::Error::other("the fetch was given up"));
         }
         let Some(disk) = &self.cache.disk else { return };
-        match self.place {
-            Place::Copy(_) => disk.write_if_admitted(&self.entry),
-            Place::Piece(index) => disk.write_piece_if_admitted(&self.entry, index, &self.body),
+        match self.slot {
+            BodySlot::Copy(_) => disk.write_if_admitted(&self.entry),
+            BodySlot::Piece(index) => disk.write_piece_if_admitted(&self.entry, index, &self.body),
         }
     }
 }

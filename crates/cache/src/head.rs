@@ -1,4 +1,4 @@
-//! A stored response's status and fields, and what was judged from them.
+//! A stored response's status and fields, and what the policy derived from them.
 
 use forestall_http1::Headers;
 use forestall_http1::name::CONTENT_LENGTH;
@@ -7,7 +7,7 @@ use forestall_policy::conditional::Validators;
 use forestall_policy::{Freshness, Variant};
 use http::StatusCode;
 
-use crate::purge_state::Stamp;
+use crate::purge_state::PurgeState;
 use crate::{Sequence, Tags};
 
 /// A response's head, on its way into the cache.
@@ -17,7 +17,7 @@ pub struct NewHead {
     pub status: StatusCode,
     /// The fields that every client may see.
     pub headers: Headers,
-    /// The policy's judgement of it.
+    /// How long it is fresh, and for which clients.
     pub freshness: Freshness,
     /// The requests that it is for.
     pub variant: Variant,
@@ -25,7 +25,7 @@ pub struct NewHead {
     pub tags: Tags,
     /// The coding that it arrives in, if it may be served in others.
     pub recodable: Option<Coding>,
-    /// What it was made under: the version of a site's folder, or of a route's rules.
+    /// The version of the site's folder, or of the route's rules, that produced it.
     pub generation: u64,
     /// [`crate::Cache::sequence`] from before its fetch began.
     pub purge_sequence: Sequence,
@@ -44,27 +44,27 @@ pub struct Head {
     pub validators: Validators,
     /// Without `Content-Length`. It includes `Surrogate-Control`, which clients must not get.
     pub headers: Headers,
-    pub(crate) stamp: Stamp,
+    pub(crate) purge_state: PurgeState,
 }
 
 impl Head {
-    pub(crate) fn new(draft: NewHead) -> Head {
-        let stamp = Stamp::new(draft.purge_sequence);
-        Head::with_stamp(draft, stamp)
+    pub(crate) fn new(new_head: NewHead) -> Head {
+        let purge_state = PurgeState::new(new_head.purge_sequence);
+        Head::with_purge_state(new_head, purge_state)
     }
 
-    pub(crate) fn with_stamp(mut draft: NewHead, stamp: Stamp) -> Head {
-        draft.headers.remove(CONTENT_LENGTH);
+    pub(crate) fn with_purge_state(mut new_head: NewHead, purge_state: PurgeState) -> Head {
+        new_head.headers.remove(CONTENT_LENGTH);
         Head {
-            status: draft.status,
-            freshness: draft.freshness,
-            variant: draft.variant,
-            tags: draft.tags,
-            recodable: draft.recodable,
-            generation: draft.generation,
-            validators: Validators::of(&draft.headers),
-            headers: draft.headers.compact(),
-            stamp,
+            status: new_head.status,
+            freshness: new_head.freshness,
+            variant: new_head.variant,
+            tags: new_head.tags,
+            recodable: new_head.recodable,
+            generation: new_head.generation,
+            validators: Validators::of(&new_head.headers),
+            headers: new_head.headers.compact(),
+            purge_state,
         }
     }
 
@@ -79,7 +79,10 @@ impl Head {
             generation: self.generation,
             validators: self.validators.clone(),
             headers: self.headers.compact(),
-            stamp: Stamp::resumed(self.stamp.checked(), self.stamp.soft_purged()),
+            purge_state: PurgeState::resumed(
+                self.purge_state.checked(),
+                self.purge_state.soft_purged(),
+            ),
         }
     }
 

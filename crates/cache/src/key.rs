@@ -67,5 +67,6 @@ pub fn canonical_host(authority: &[u8]) -> Cow<'_, [u8]> {
 
 fn ipv6_address(authority: &[u8]) -> Option<Ipv6Addr> {
     let rest = str::from_utf8(authority.strip_prefix(b"[")?).ok()?;
-    rest.split_once(']')?.0.parse().ok()
+    let (address, _port) = rest.split_once(']')?;
+    address.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! Forestall's cache: stored responses in memory and on disk, shared fetches and purges.
+//! Forestall's cache: stored responses in memory and on disk, coalesced fetches and purges.
 //! **Internal:** this API may change in any release.
 //!
 //! `forestall-policy` decides what may be stored and what is evicted; this crate holds the bytes.
@@ -11,7 +11,7 @@ mod cache;
 mod clock;
 mod coalescer;
 mod copies;
-mod counts;
+mod counters;
 mod decoding;
 mod disk;
 mod entry;

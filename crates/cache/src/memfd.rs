@@ -18,26 +18,26 @@ use memmap2::{MmapOptions, MmapRaw};
 pub(crate) const HUGE_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
-pub(crate) struct Pages {
+pub(crate) struct MemoryFile {
     file: File,
     map: MmapRaw,
-    /// The bytes before this have been given out.
-    taken: AtomicUsize,
-    /// Its owner counts its files by the clones of this.
-    _counted: Arc<()>,
+    /// The bytes before this offset belong to bodies.
+    used: AtomicUsize,
+    /// The pool counts its open files by the clones of this.
+    _file_count: Arc<()>,
 }
 
 /// A body's bytes, both in a file and in memory.
 #[derive(Debug)]
 pub(crate) struct MemfdBody {
-    pages: Arc<Pages>,
+    memfd: Arc<MemoryFile>,
     range: Range<usize>,
 }
 
 /// Bytes in a memory file, for `sendfile`. It keeps the file open.
 #[derive(Debug)]
 pub struct FileRange {
-    pages: Arc<Pages>,
+    memfd: Arc<MemoryFile>,
     /// Where they begin in the file.
     pub offset: u64,
     /// How many there are.
@@ -47,42 +47,49 @@ pub struct FileRange {
 impl FileRange {
     /// The file.
     pub fn file(&self) -> BorrowedFd<'_> {
-        self.pages.file.as_fd()
+        self.memfd.file.as_fd()
     }
 }
 
-impl Pages {
+impl MemoryFile {
     /// An empty file of `length`.
-    pub(crate) fn new(length: usize, counted: &Arc<()>) -> io::Result<Arc<Pages>> {
-        let file = memory_file(length)?;
+    pub(crate) fn new(length: usize, file_count: &Arc<()>) -> io::Result<Arc<MemoryFile>> {
+        let file = create_memfd(length)?;
         let map = MmapOptions::new().map_raw_read_only(&file)?;
-        Ok(Arc::new(Pages { file, map, taken: 0.into(), _counted: Arc::clone(counted) }))
+        Ok(Arc::new(MemoryFile { file, map, used: 0.into(), _file_count: Arc::clone(file_count) }))
     }
 
-    /// Writes a body after the others. `None` if there is no room.
+    /// Writes a body after the others. `None` if it does not fit.
     pub(crate) fn append(self: &Arc<Self>, chunks: &[Bytes]) -> Option<MemfdBody> {
         let length: usize = chunks.iter().map(Bytes::len).sum();
-        let take = |taken| Some(taken + length).filter(|&end| end <= self.map.len());
-        let start = self.taken.fetch_update(Relaxed, Relaxed, take).ok()?;
+        let take = |used| {
+            let end = used + length;
+            if end <= self.map.len() { Some(end) } else { None }
+        };
+        let start = self.used.fetch_update(Relaxed, Relaxed, take).ok()?;
         let mut offset = start;
         for chunk in chunks {
             self.file.write_all_at(chunk, offset as u64).ok()?;
             offset += chunk.len();
         }
-        Some(MemfdBody { pages: Arc::clone(self), range: start..offset })
+        Some(MemfdBody { memfd: Arc::clone(self), range: start..offset })
     }
 
     /// Asks for one huge page behind a file of [`HUGE_BYTES`] that has something in it. A send then
     /// looks up and counts one page, not one for every 4 KiB. If the kernel declines, no harm is done.
     pub(crate) fn make_huge(&self) {
         #[cfg(target_os = "linux")]
-        if let Ok(room) = MmapOptions::new().len(2 * HUGE_BYTES).map_anon() {
+        if let Ok(reservation) = MmapOptions::new().len(2 * HUGE_BYTES).map_anon() {
             use std::os::fd::AsRawFd;
             const MADV_COLLAPSE: libc::c_int = 25;
-            let room = MmapRaw::from(room);
-            let at = room.as_mut_ptr().map_addr(|start| start.next_multiple_of(HUGE_BYTES)).cast();
-            let (flags, file) = (libc::MAP_SHARED | libc::MAP_FIXED, self.file.as_raw_fd());
-            // SAFETY: the fixed mapping lies wholly inside `room`, which is ours, has no
+            let reservation = MmapRaw::from(reservation);
+            let at = reservation
+                .as_mut_ptr()
+                .map_addr(|start| start.next_multiple_of(HUGE_BYTES))
+                .cast();
+            let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+            let file = self.file.as_raw_fd();
+            // SAFETY: the fixed mapping lies wholly inside `reservation`, which is ours, has no
             // references into it, and unmaps both when it is dropped. The advice changes no byte.
             unsafe {
                 if libc::mmap(at, HUGE_BYTES, libc::PROT_READ, flags, file, 0) == at {
@@ -99,7 +106,7 @@ impl MemfdBody {
         let end = range.end.min(self.range.len() as u64);
         let start = range.start.min(end);
         FileRange {
-            pages: Arc::clone(&self.pages),
+            memfd: Arc::clone(&self.memfd),
             offset: self.range.start as u64 + start,
             length: (end - start) as usize,
         }
@@ -115,16 +122,16 @@ struct Mapped(Arc<MemfdBody>);
 
 impl AsRef<[u8]> for Mapped {
     fn as_ref(&self) -> &[u8] {
-        let MemfdBody { pages, range } = &*self.0;
+        let MemfdBody { memfd, range } = &*self.0;
         // SAFETY: `append` gave out this range once, inside the mapping, and had written it before
         // the `MemfdBody` existed. Nothing else writes to the file, which has no name, and its seals
         // keep it from shrinking. The mapping lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(pages.map.as_ptr().add(range.start), range.len()) }
+        unsafe { std::slice::from_raw_parts(memfd.map.as_ptr().add(range.start), range.len()) }
     }
 }
 
 #[cfg(target_os = "linux")]
-fn memory_file(length: usize) -> io::Result<File> {
+fn create_memfd(length: usize) -> io::Result<File> {
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let file = File::from(memfd_create("forestall-bodies", flags)?);
@@ -134,7 +141,7 @@ fn memory_file(length: usize) -> io::Result<File> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn memory_file(_: usize) -> io::Result<File> {
+fn create_memfd(_: usize) -> io::Result<File> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -144,22 +151,22 @@ mod tests {
 
     #[test]
     fn bodies_that_share_a_file_keep_their_own_bytes_and_the_last_frees_it() {
-        let counted = Arc::default();
-        let pages = Pages::new(HUGE_BYTES, &counted).unwrap();
+        let file_count = Arc::default();
+        let memfd = MemoryFile::new(HUGE_BYTES, &file_count).unwrap();
         let body = |byte| [Bytes::from(vec![byte; 600_000]), Bytes::from(vec![byte; 100_001])];
 
-        let first = Arc::new(pages.append(&body(1)).unwrap());
-        pages.make_huge();
-        let second = Arc::new(pages.append(&body(2)).unwrap());
-        assert!(pages.append(&body(3)).is_none());
-        drop(pages);
+        let first = Arc::new(memfd.append(&body(1)).unwrap());
+        memfd.make_huge();
+        let second = Arc::new(memfd.append(&body(2)).unwrap());
+        assert!(memfd.append(&body(3)).is_none());
+        drop(memfd);
 
         assert!(first.to_bytes() == body(1).concat() && second.to_bytes() == body(2).concat());
         let range = second.file_range(9..u64::MAX);
         assert_eq!((range.offset, range.length), (700_010, 699_992));
         drop((first, second));
-        assert_eq!(Arc::strong_count(&counted), 2);
+        assert_eq!(Arc::strong_count(&file_count), 2);
         drop(range);
-        assert_eq!(Arc::strong_count(&counted), 1);
+        assert_eq!(Arc::strong_count(&file_count), 1);
     }
 }

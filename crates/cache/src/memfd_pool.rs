@@ -8,28 +8,29 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
-use crate::memfd::{HUGE_BYTES, MemfdBody, Pages};
+use crate::memfd::{HUGE_BYTES, MemfdBody, MemoryFile};
 
-/// Finds a file for each body: a huge page that it shares with others, or else one of its own.
+/// Finds a file for each body: a huge page that it shares with others, or else a file of its own.
 #[derive(Debug)]
-pub(crate) struct Sealer {
+pub(crate) struct MemfdPool {
     /// The shared file that is being filled.
-    open: Mutex<Weak<Pages>>,
+    open: Mutex<Weak<MemoryFile>>,
     /// Each file holds a clone of one of these.
     shared: Arc<()>,
     own: Arc<()>,
-    /// One survivor keeps a whole shared file, and nobody counts the gaps. So there are few.
+    /// One live body keeps a whole shared file, and the gaps do not count against the memory limit.
+    /// So shared files are few.
     shared_max: usize,
     /// Each file takes a descriptor and a mapping, and connections need those too.
     own_max: usize,
 }
 
-impl Sealer {
-    pub(crate) fn new(memory_bytes: u64) -> Sealer {
+impl MemfdPool {
+    pub(crate) fn new(memory_bytes: u64) -> MemfdPool {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let own_max = (descriptors / 16).min(8192) as usize;
         let shared_max = own_max.min((memory_bytes / 32 / HUGE_BYTES as u64) as usize);
-        Sealer {
+        MemfdPool {
             open: Mutex::default(),
             shared: Arc::default(),
             own: Arc::default(),
@@ -42,19 +43,31 @@ impl Sealer {
         Arc::strong_count(&self.own) <= self.own_max
     }
 
-    pub(crate) fn seal(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
+    /// Copies a body into a memory file.
+    pub(crate) fn store(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
         let length = chunks.iter().map(Bytes::len).sum();
-        let shared = (length <= HUGE_BYTES / 2).then(|| self.share(chunks)).flatten();
-        shared.or_else(|| Pages::new(length, &self.own).ok()?.append(chunks))
+        if length <= HUGE_BYTES / 2
+            && let Some(body) = self.store_shared(chunks)
+        {
+            return Some(body);
+        }
+        MemoryFile::new(length, &self.own).ok()?.append(chunks)
     }
 
-    fn share(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
+    fn store_shared(&self, chunks: &[Bytes]) -> Option<MemfdBody> {
         let mut open = self.open.lock();
-        open.upgrade().and_then(|pages| pages.append(chunks)).or_else(|| {
-            let may_add = Arc::strong_count(&self.shared) <= self.shared_max;
-            let pages = may_add.then(|| Pages::new(HUGE_BYTES, &self.shared))?.ok()?;
-            *open = Arc::downgrade(&pages);
-            pages.append(chunks).inspect(|_| pages.make_huge())
-        })
+        if let Some(file) = open.upgrade()
+            && let Some(body) = file.append(chunks)
+        {
+            return Some(body);
+        }
+        if Arc::strong_count(&self.shared) > self.shared_max {
+            return None;
+        }
+        let file = MemoryFile::new(HUGE_BYTES, &self.shared).ok()?;
+        *open = Arc::downgrade(&file);
+        let body = file.append(chunks)?;
+        file.make_huge();
+        Some(body)
     }
 }

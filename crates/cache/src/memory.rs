@@ -1,7 +1,7 @@
-//! The memory tier: an index that is read without a lock, and the books that bound it.
+//! The memory tier: an index that is read without a lock, and the eviction queues that bound it.
 //!
-//! Everything that takes memory is a resident of the policy's queues: an entry with its key and
-//! head, each of its bodies, and each note about a URL. Writers take one lock.
+//! Everything that takes memory is a resident of the eviction queues: an entry with its key and
+//! head, each of its bodies, and each marker. Writers take one lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,19 +14,21 @@ use forestall_policy::{Comparison, NoCacheReason};
 use parking_lot::Mutex;
 
 use crate::body::Body;
-use crate::entry::{Content, Entry, Place};
+use crate::entry::{BodySlot, Content, Entry};
 use crate::head::Head;
+use crate::id::next_id;
 
-/// The oldest of a URL's variants makes way past this many.
+/// Past this many variants of a URL, the oldest is evicted.
 pub(crate) const VARIANTS_MAX: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Memory {
-    /// By the key's hash. The map frees its values late, so a removed slot is emptied first.
-    index: papaya::HashMap<u64, ArcSwap<Slot>, foldhash::fast::RandomState>,
+    /// By the key's hash. The map frees its values late, so a bucket is emptied before it is
+    /// removed.
+    index: papaya::HashMap<u64, ArcSwap<Bucket>, foldhash::fast::RandomState>,
     queues: Mutex<Queues<u64, Resident>>,
     pub(crate) bytes_max: u64,
-    /// What the queues held when room was last made.
+    /// The bytes in the queues after the last change, for reading without the lock.
     used: AtomicU64,
     /// The bytes in all bodies, with those that were evicted but are still being read.
     pub(crate) held: Arc<AtomicU64>,
@@ -34,48 +36,52 @@ pub(crate) struct Memory {
     pub(crate) evictions: AtomicU64,
 }
 
-/// All that is known under one hash.
+/// The entries and markers under one hash.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Slot {
+pub(crate) struct Bucket {
     /// The newest first.
     pub(crate) entries: Vec<Arc<Entry>>,
-    /// One for each [`NoteKind`].
-    notes: [Option<Arc<Note>>; 3],
+    /// One for each [`MarkerKind`].
+    markers: [Option<Arc<Marker>>; 3],
 }
 
-/// Something that is remembered of a URL, apart from its responses.
+/// A fact about a URL that is stored apart from its responses.
 #[derive(Debug)]
-struct Note {
+struct Marker {
     id: u64,
-    value: NoteValue,
+    value: MarkerValue,
     hits: Hits,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum NoteKind {
-    AnonymousRefusal,
-    CredentialedRefusal,
+pub(crate) enum MarkerKind {
+    AnonymousHitForMiss,
+    CredentialedHitForMiss,
     Comparison,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum NoteValue {
+pub(crate) enum MarkerValue {
     /// Why the last response was not stored.
-    NoCacheReason(NoCacheReason),
+    HitForMiss(NoCacheReason),
     Comparison(Comparison),
 }
 
-impl NoteKind {
-    pub(crate) fn refusal(credentials: bool) -> NoteKind {
-        if credentials { NoteKind::CredentialedRefusal } else { NoteKind::AnonymousRefusal }
+impl MarkerKind {
+    pub(crate) fn hit_for_miss(credentials: bool) -> MarkerKind {
+        if credentials {
+            MarkerKind::CredentialedHitForMiss
+        } else {
+            MarkerKind::AnonymousHitForMiss
+        }
     }
 }
 
-impl NoteValue {
+impl MarkerValue {
     pub(crate) fn comparison(self) -> Option<Comparison> {
         match self {
-            NoteValue::Comparison(comparison) => Some(comparison),
-            NoteValue::NoCacheReason(_) => None,
+            MarkerValue::Comparison(comparison) => Some(comparison),
+            MarkerValue::HitForMiss(_) => None,
         }
     }
 }
@@ -83,8 +89,8 @@ impl NoteValue {
 #[derive(Debug)]
 enum Resident {
     Entry(Arc<Entry>),
-    Body(Arc<Entry>, Place, Arc<Body>),
-    Note(u64, NoteKind, Arc<Note>),
+    Body(Arc<Entry>, BodySlot, Arc<Body>),
+    Marker(u64, MarkerKind, Arc<Marker>),
 }
 
 impl AsRef<Hits> for Resident {
@@ -92,12 +98,12 @@ impl AsRef<Hits> for Resident {
         match self {
             Resident::Entry(entry) => &entry.hits,
             Resident::Body(_, _, body) => &body.hits,
-            Resident::Note(_, _, note) => &note.hits,
+            Resident::Marker(_, _, marker) => &marker.hits,
         }
     }
 }
 
-type Books = Queues<u64, Resident>;
+type EvictionQueues = Queues<u64, Resident>;
 
 impl Memory {
     pub(crate) fn new(bytes_max: u64) -> Memory {
@@ -112,18 +118,18 @@ impl Memory {
         }
     }
 
-    pub(crate) fn read<T>(&self, hash: u64, read: impl FnOnce(&Slot) -> T) -> Option<T> {
-        self.index.pin().get(&hash).map(|slot| read(&slot.load()))
+    pub(crate) fn read<T>(&self, hash: u64, read: impl FnOnce(&Bucket) -> T) -> Option<T> {
+        self.index.pin().get(&hash).map(|bucket| read(&bucket.load()))
     }
 
-    pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&Entry)) {
-        for slot in self.index.pin().values() {
-            slot.load().entries.iter().for_each(|entry| visit(entry));
+    pub(crate) fn for_each_entry(&self, mut action: impl FnMut(&Entry)) {
+        for bucket in self.index.pin().values() {
+            bucket.load().entries.iter().for_each(|entry| action(entry));
         }
     }
 
     pub(crate) fn has(&self, entry: &Entry) -> bool {
-        self.read(entry.key.hash, |slot| slot.entries.iter().any(|e| e.id == entry.id))
+        self.read(entry.key.hash, |bucket| bucket.entries.iter().any(|e| e.id == entry.id))
             == Some(true)
     }
 
@@ -131,7 +137,7 @@ impl Memory {
         self.queues.lock().bytes()
     }
 
-    /// Whether something would soon have to go for anything more.
+    /// Whether it is nearly full, so that adding more would soon evict something.
     pub(crate) fn is_full(&self) -> bool {
         self.used.load(Relaxed) > self.bytes_max / 8 * 7
     }
@@ -141,59 +147,62 @@ impl Memory {
         self.insert_locked(&mut self.queues.lock(), entry);
     }
 
-    /// Adds an entry from the disk, unless memory has one that takes its place.
-    pub(crate) fn adopt(&self, entry: &Arc<Entry>) -> bool {
-        let (books, head) = (&mut *self.queues.lock(), entry.head.load());
-        let is_rival = |other: &Arc<Entry>| {
+    /// Adds an entry from the disk, unless memory has one that replaces it.
+    pub(crate) fn insert_from_disk(&self, entry: &Arc<Entry>) -> bool {
+        let queues = &mut *self.queues.lock();
+        let head = entry.head.load();
+        let is_newer = |other: &Arc<Entry>| {
             other.key == entry.key && other.head.load().variant.replaces(&head.variant)
         };
         let is_new =
-            self.read(entry.key.hash, |slot| slot.entries.iter().any(is_rival)) != Some(true);
+            self.read(entry.key.hash, |bucket| bucket.entries.iter().any(is_newer)) != Some(true);
         if is_new {
-            self.insert_locked(books, entry);
+            self.insert_locked(queues, entry);
         } else {
             entry.bodies().iter().for_each(|body| body.release());
         }
         is_new
     }
 
-    fn insert_locked(&self, books: &mut Books, entry: &Arc<Entry>) {
-        books.insert(
+    fn insert_locked(&self, queues: &mut EvictionQueues, entry: &Arc<Entry>) {
+        queues.insert(
             entry.id,
             Resident::Entry(Arc::clone(entry)),
             entry.bytes() + RESIDENT_OVERHEAD_BYTES,
         );
         self.entries.fetch_add(1, Relaxed);
-        entry.set_listed(true);
-        for place in Coding::ALL.map(Place::Copy) {
-            entry.body(place).inspect(|body| count_in(books, entry, place, body));
+        entry.set_indexed(true);
+        for slot in Coding::ALL.map(BodySlot::Copy) {
+            if let Some(body) = entry.body(slot) {
+                enqueue_body(queues, entry, slot, &body);
+            }
         }
         let mut surplus = None;
-        self.change(entry.key.hash, |slot| {
-            let at = if entry.was_found() { slot.entries.len() } else { 0 };
-            slot.entries.insert(at, Arc::clone(entry));
-            surplus = slot.entries.get(VARIANTS_MAX).map(|oldest| oldest.id);
+        self.change(entry.key.hash, |bucket| {
+            let at = if entry.is_from_disk() { bucket.entries.len() } else { 0 };
+            bucket.entries.insert(at, Arc::clone(entry));
+            surplus = bucket.entries.get(VARIANTS_MAX).map(|oldest| oldest.id);
         });
         if let Some(id) = surplus {
-            self.remove_locked(books, id);
+            self.remove_locked(queues, id);
         }
-        self.make_room(books);
+        self.make_room(queues);
     }
 
-    /// Puts `body` in its place, or returns the one that got there first. If the entry is no
+    /// Puts `body` in its slot, or returns the body that is already there. If the entry is no
     /// longer stored, the body is released to its readers.
     pub(crate) fn add_body(
         &self,
         entry: &Arc<Entry>,
-        place: Place,
+        slot: BodySlot,
         body: &Arc<Body>,
     ) -> Option<Arc<Body>> {
-        let books = &mut *self.queues.lock();
-        let existing = entry.body(place);
-        if existing.is_none() && books.contains(&entry.id) {
-            entry.set_body(place, Some(Arc::clone(body)));
-            count_in(books, entry, place, body);
-            self.make_room(books);
+        let queues = &mut *self.queues.lock();
+        let existing = entry.body(slot);
+        if existing.is_none() && queues.contains(&entry.id) {
+            entry.set_body(slot, Some(Arc::clone(body)));
+            enqueue_body(queues, entry, slot, body);
+            self.make_room(queues);
         } else {
             body.release();
         }
@@ -201,144 +210,155 @@ impl Memory {
     }
 
     /// Swaps a body for another with the same id and bytes, unless it has gone meanwhile.
-    pub(crate) fn replace_body(&self, entry: &Arc<Entry>, place: Place, body: Arc<Body>) {
-        let books = &mut *self.queues.lock();
-        if let Some(resident) = books.get_mut(&body.id) {
-            entry.set_body(place, Some(Arc::clone(&body)));
-            *resident = Resident::Body(Arc::clone(entry), place, body);
+    pub(crate) fn replace_body(&self, entry: &Arc<Entry>, slot: BodySlot, body: Arc<Body>) {
+        let queues = &mut *self.queues.lock();
+        if let Some(resident) = queues.get_mut(&body.id) {
+            entry.set_body(slot, Some(Arc::clone(&body)));
+            *resident = Resident::Body(Arc::clone(entry), slot, body);
         }
     }
 
     pub(crate) fn resize_body(&self, body: &Body, length: u64) {
-        let books = &mut *self.queues.lock();
-        books.resize(&body.id, length + RESIDENT_OVERHEAD_BYTES);
-        self.make_room(books);
+        let queues = &mut *self.queues.lock();
+        queues.resize(&body.id, length + RESIDENT_OVERHEAD_BYTES);
+        self.make_room(queues);
     }
 
     pub(crate) fn replace_head(&self, entry: &Entry, head: Arc<Head>) {
-        let books = &mut *self.queues.lock();
+        let queues = &mut *self.queues.lock();
         entry.head.store(head);
-        books.resize(&entry.id, entry.bytes() + RESIDENT_OVERHEAD_BYTES);
-        self.make_room(books);
+        queues.resize(&entry.id, entry.bytes() + RESIDENT_OVERHEAD_BYTES);
+        self.make_room(queues);
     }
 
-    /// Removes the older responses that a complete `entry` replaces. Until then they could still
-    /// stand in for it, had its fetch failed.
+    /// Removes the older responses that a complete `entry` replaces. They are kept until then, in
+    /// case its fetch fails.
     pub(crate) fn supersede(&self, entry: &Entry) {
         let head = entry.head.load();
         let replaced = |other: &&Arc<Entry>| {
-            (other.was_found() || (other.id < entry.id && !entry.was_found()))
+            (other.is_from_disk() || (other.id < entry.id && !entry.is_from_disk()))
                 && other.key == entry.key
                 && head.variant.replaces(&other.head.load().variant)
         };
-        let ids = self.read(entry.key.hash, |slot| {
-            slot.entries.iter().filter(replaced).map(|other| other.id).collect::<Vec<_>>()
+        let ids = self.read(entry.key.hash, |bucket| {
+            bucket.entries.iter().filter(replaced).map(|other| other.id).collect::<Vec<_>>()
         });
-        ids.into_iter().flatten().for_each(|id| self.remove(id));
+        for id in ids.unwrap_or_default() {
+            self.remove(id);
+        }
     }
 
-    /// With `counts`, the note is kept for longer.
-    pub(crate) fn note(&self, hash: u64, kind: NoteKind, counts: bool) -> Option<NoteValue> {
-        self.read(hash, |slot| {
-            let note = slot.notes[kind as usize].as_ref()?;
-            if counts {
-                note.hits.record();
+    /// With `record_hit`, this use delays the marker's eviction.
+    pub(crate) fn marker(
+        &self,
+        hash: u64,
+        kind: MarkerKind,
+        record_hit: bool,
+    ) -> Option<MarkerValue> {
+        self.read(hash, |bucket| {
+            let marker = bucket.markers[kind as usize].as_ref()?;
+            if record_hit {
+                marker.hits.record();
             }
-            Some(note.value)
+            Some(marker.value)
         })?
     }
 
-    pub(crate) fn update_note(
+    pub(crate) fn update_marker(
         &self,
         hash: u64,
-        kind: NoteKind,
-        change: impl FnOnce(Option<NoteValue>) -> Option<NoteValue>,
+        kind: MarkerKind,
+        change: impl FnOnce(Option<MarkerValue>) -> Option<MarkerValue>,
     ) {
-        let books = &mut *self.queues.lock();
-        let old = self.read(hash, |slot| slot.notes[kind as usize].clone()).flatten();
-        let before = old.as_ref().map(|note| note.value);
+        let queues = &mut *self.queues.lock();
+        let old = self.read(hash, |bucket| bucket.markers[kind as usize].clone()).flatten();
+        let before = old.as_ref().map(|marker| marker.value);
         let after = change(before);
         if after == before {
             return;
         }
         if let Some(old) = old {
-            books.remove(&old.id);
+            queues.remove(&old.id);
         }
-        let note = after
-            .map(|value| Arc::new(Note { id: crate::id::next_id(), value, hits: Hits::default() }));
-        if let Some(note) = &note {
-            let resident = Resident::Note(hash, kind, Arc::clone(note));
-            books.insert(note.id, resident, size_of::<Note>() as u64 + RESIDENT_OVERHEAD_BYTES);
+        let marker =
+            after.map(|value| Arc::new(Marker { id: next_id(), value, hits: Hits::default() }));
+        if let Some(marker) = &marker {
+            let resident = Resident::Marker(hash, kind, Arc::clone(marker));
+            queues.insert(
+                marker.id,
+                resident,
+                size_of::<Marker>() as u64 + RESIDENT_OVERHEAD_BYTES,
+            );
         }
-        self.change(hash, |slot| slot.notes[kind as usize] = note);
-        self.make_room(books);
+        self.change(hash, |bucket| bucket.markers[kind as usize] = marker);
+        self.make_room(queues);
     }
 
-    /// Removes an entry, a body or a note.
+    /// Removes an entry, a body or a marker.
     pub(crate) fn remove(&self, id: u64) {
-        let books = &mut *self.queues.lock();
-        self.remove_locked(books, id);
-        self.used.store(books.bytes(), Relaxed);
+        let queues = &mut *self.queues.lock();
+        self.remove_locked(queues, id);
+        self.used.store(queues.bytes(), Relaxed);
     }
 
-    fn remove_locked(&self, books: &mut Books, id: u64) {
-        if let Some(resident) = books.remove(&id) {
-            self.see_off(books, resident);
+    fn remove_locked(&self, queues: &mut EvictionQueues, id: u64) {
+        if let Some(resident) = queues.remove(&id) {
+            self.unlink(queues, resident);
         }
     }
 
-    fn make_room(&self, books: &mut Books) {
-        while let Some(resident) = books.evict() {
+    fn make_room(&self, queues: &mut EvictionQueues) {
+        while let Some(resident) = queues.evict() {
             self.evictions.fetch_add(1, Relaxed);
-            self.see_off(books, resident);
+            self.unlink(queues, resident);
         }
-        self.used.store(books.bytes(), Relaxed);
+        self.used.store(queues.bytes(), Relaxed);
     }
 
-    /// Unlinks a resident that has left the queues, and what cannot stay without it.
-    fn see_off(&self, books: &mut Books, resident: Resident) {
+    /// Removes from the index a resident that has left the queues, and whatever depends on it.
+    fn unlink(&self, queues: &mut EvictionQueues, resident: Resident) {
         match resident {
             Resident::Entry(entry) => {
-                entry.set_listed(false);
+                entry.set_indexed(false);
                 // The bodies stay in the entry, for clients who have just found it.
                 for body in entry.bodies() {
-                    books.remove(&body.id);
+                    queues.remove(&body.id);
                     body.release();
                 }
-                self.change(entry.key.hash, |slot| slot.entries.retain(|e| e.id != entry.id));
+                self.change(entry.key.hash, |bucket| bucket.entries.retain(|e| e.id != entry.id));
                 self.entries.fetch_sub(1, Relaxed);
             }
-            Resident::Body(entry, place, body) => {
+            Resident::Body(entry, slot, body) => {
                 body.release();
                 let is_other_copy = |b: &Arc<Body>| b.id != body.id && b.complete.get().is_some();
                 match entry.content {
                     Content::Whole(_) if !entry.bodies().iter().any(is_other_copy) => {
-                        self.remove_locked(books, entry.id);
+                        self.remove_locked(queues, entry.id);
                     }
-                    _ => entry.set_body(place, None),
+                    _ => entry.set_body(slot, None),
                 }
             }
-            Resident::Note(hash, kind, _) => {
-                self.change(hash, |slot| slot.notes[kind as usize] = None);
+            Resident::Marker(hash, kind, _) => {
+                self.change(hash, |bucket| bucket.markers[kind as usize] = None);
             }
         }
     }
 
-    /// Replaces a slot with a changed copy. The caller holds the lock.
-    fn change(&self, hash: u64, change: impl FnOnce(&mut Slot)) {
+    /// Replaces a bucket with a changed copy. The caller holds the lock.
+    fn change(&self, hash: u64, change: impl FnOnce(&mut Bucket)) {
         let index = self.index.pin();
         let cell = index.get_or_insert_with(hash, ArcSwap::default);
-        let mut slot = Slot::clone(&cell.load());
-        change(&mut slot);
-        let is_empty = slot.entries.is_empty() && slot.notes.iter().all(Option::is_none);
-        cell.store(Arc::new(slot));
+        let mut bucket = Bucket::clone(&cell.load());
+        change(&mut bucket);
+        let is_empty = bucket.entries.is_empty() && bucket.markers.iter().all(Option::is_none);
+        cell.store(Arc::new(bucket));
         if is_empty {
             index.remove(&hash);
         }
     }
 }
 
-fn count_in(books: &mut Books, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
-    let resident = Resident::Body(Arc::clone(entry), place, Arc::clone(body));
-    books.insert(body.id, resident, body.declared_length.unwrap_or(0) + RESIDENT_OVERHEAD_BYTES);
+fn enqueue_body(queues: &mut EvictionQueues, entry: &Arc<Entry>, slot: BodySlot, body: &Arc<Body>) {
+    let resident = Resident::Body(Arc::clone(entry), slot, Arc::clone(body));
+    queues.insert(body.id, resident, body.declared_length.unwrap_or(0) + RESIDENT_OVERHEAD_BYTES);
 }

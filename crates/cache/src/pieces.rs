@@ -6,7 +6,7 @@ use std::sync::Arc;
 use forestall_policy::NoCacheReason;
 
 use crate::body::Body;
-use crate::entry::{Content, Entry, Place};
+use crate::entry::{BodySlot, Content, Entry};
 use crate::sizes::{PIECE_BYTES, piece_range};
 use crate::{
     Access, AdmissionHint, Cache, CachedResponse, Filler, Head, Key, NewHead, Reader, Tier,
@@ -17,9 +17,9 @@ impl Cache {
     pub fn admit_in_pieces(
         &self,
         key: &Key,
-        draft: NewHead,
+        new_head: NewHead,
         length: u64,
-        claim: AdmissionHint,
+        hint: AdmissionHint,
     ) -> Result<CachedResponse, NoCacheReason> {
         if self.limits.memory_bytes < 4 * PIECE_BYTES {
             return Err(NoCacheReason::TooLarge);
@@ -27,65 +27,69 @@ impl Cache {
         if self.is_overcommitted() {
             return Err(NoCacheReason::MemoryFull);
         }
-        let (hash, tiers) = self.judge(key, PIECE_BYTES, claim);
+        let (hash, tiers) = self.check_admission(key, PIECE_BYTES, hint);
         // A file that is stored is counted piece by piece.
-        let refused = |_: &NoCacheReason| self.counts.judged(false, length.min(PIECE_BYTES));
-        let standing = self.standing(hash, claim, tiers).inspect_err(refused)?;
-        let head = Arc::new(Head::new(draft));
+        let refused =
+            |_: &NoCacheReason| self.counters.count_admission(false, length.min(PIECE_BYTES));
+        let disk_state = self.new_disk_state(hash, hint, tiers).inspect_err(refused)?;
+        let head = Arc::new(Head::new(new_head));
         let content = Content::Pieces(Default::default());
         let entry = Entry::new(key.clone(), Arc::clone(&head), content, Some(length));
-        let entry = Arc::new(Entry { standing, ..entry });
+        let entry = Arc::new(Entry { disk_state, ..entry });
         self.memory.insert(&entry);
         self.supersede(&entry);
         Ok(CachedResponse::in_memory(entry, head))
     }
 
-    /// Opens a piece. If nobody has begun to fetch it, the caller gets its writer too, and must.
+    /// Opens a piece. If nobody has begun to fetch it, the caller also gets its writer, and must
+    /// fill it.
     pub fn open_piece(
         self: &Arc<Self>,
-        found: &CachedResponse,
+        cached: &CachedResponse,
         index: u64,
-        visit: Access,
+        access: Access,
     ) -> Option<(Reader, Option<Filler>)> {
-        let (entry, place) = (&found.entry, Place::Piece(index));
+        let entry = &cached.entry;
+        let slot = BodySlot::Piece(index);
         // The head must outlast the pieces that a long download pushes through the queues.
         entry.hits.record();
-        let range = piece_range(index, found.length()?);
-        let (length, held) = (range.end.checked_sub(range.start)?, &self.memory.held);
+        let range = piece_range(index, cached.length()?);
+        let length = range.end.checked_sub(range.start)?;
+        let held = &self.memory.held;
         let on_disk = || {
             let chunks = self.disk.as_ref()?.open_piece(entry, index)?;
             Some(Body::on_disk(Arc::new(chunks), length, false, held))
         };
-        if let Some(body) = entry.body(place).or_else(on_disk) {
-            if visit == Access::Hit {
+        if let Some(body) = entry.body(slot).or_else(on_disk) {
+            if access == Access::Hit {
                 body.hits.record();
                 if let Some(disk) = &self.disk {
-                    disk.earn_piece(entry, index, &body);
+                    disk.record_piece_hit(entry, index, &body);
                 }
             }
             return Some((Reader::new(body)?, None));
         }
         let body = Body::new(Some(length), false, held);
         let reader = Reader::new(Arc::clone(&body))?;
-        if let Some(first) = self.memory.add_body(entry, place, &body) {
+        if let Some(first) = self.memory.add_body(entry, slot, &body) {
             return Some((Reader::new(first)?, None));
         }
         if let Some(disk) = &self.disk {
-            disk.judge_piece(entry, index, &body, visit);
+            disk.check_piece_admission(entry, index, &body, access);
         }
-        Some((reader, Some(Filler::new(self, entry, (place, body), false))))
+        Some((reader, Some(Filler::new(self, entry, slot, body, false))))
     }
 }
 
 impl CachedResponse {
-    /// The slower tier of the pieces that `range` touches, if each is here or on its way.
+    /// The slowest tier of the pieces that `range` touches, if each is stored or being fetched.
     pub fn has_pieces(&self, range: &Range<u64>) -> Option<Tier> {
         let mut slowest = self.tier;
         for index in range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES) {
-            if self.entry.body(Place::Piece(index)).is_some() {
+            if self.entry.body(BodySlot::Piece(index)).is_some() {
                 continue;
             }
-            if !self.entry.standing.as_ref()?.disk.has_piece(&self.entry, index) {
+            if !self.entry.disk_state.as_ref()?.disk.has_piece(&self.entry, index) {
                 return None;
             }
             slowest = Tier::Disk;

@@ -11,7 +11,7 @@ pub(crate) const PREFIX: u64 = 2;
 pub(crate) const TAG: u64 = 3;
 pub(crate) const ALL: u64 = 4;
 
-/// A moment in the order of purges.
+/// A position in the order of purges.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sequence(pub(crate) u64);
 
@@ -24,34 +24,35 @@ pub enum Purge {
     Soft(Time),
 }
 
-/// What a head knows of purges.
+/// Which purges a head has been checked against, and whether any covered it.
 #[derive(Debug)]
-pub(crate) struct Stamp {
-    purge_sequence: u64,
+pub(crate) struct PurgeState {
+    /// The latest purge when its fetch began.
+    fetched_at: u64,
     /// Every purge up to this one has been applied to it.
     checked: AtomicU64,
     purged: AtomicBool,
-    /// `u64::MAX` if it has not been.
+    /// When a soft purge made it stale, or `u64::MAX`.
     soft_purged: AtomicU64,
 }
 
-impl Stamp {
-    pub(crate) fn new(Sequence(purge_sequence): Sequence) -> Stamp {
-        Stamp {
-            purge_sequence,
-            checked: purge_sequence.into(),
+impl PurgeState {
+    pub(crate) fn new(Sequence(fetched_at): Sequence) -> PurgeState {
+        PurgeState {
+            fetched_at,
+            checked: fetched_at.into(),
             purged: false.into(),
             soft_purged: u64::MAX.into(),
         }
     }
 
     /// For a head that no hard purge up to `checked` covered.
-    pub(crate) fn resumed(checked: u64, soft_purged: Option<Time>) -> Stamp {
+    pub(crate) fn resumed(checked: u64, soft_purged: Option<Time>) -> PurgeState {
         let soft_purged = soft_purged.map_or(u64::MAX, |time| time.0).into();
-        Stamp { soft_purged, ..Stamp::new(Sequence(checked)) }
+        PurgeState { soft_purged, ..PurgeState::new(Sequence(checked)) }
     }
 
-    /// It is set before `checked` passes the purge, so ask this after that.
+    /// The flag is set before `checked` moves past the purge, so read `checked` first.
     pub(crate) fn is_purged(&self) -> bool {
         self.purged.load(SeqCst)
     }
@@ -68,32 +69,35 @@ impl Stamp {
         self.checked.fetch_max(sequence, SeqCst);
     }
 
-    pub(crate) fn apply(&self, record: &Newest) {
-        if record.hard > self.purge_sequence {
+    pub(crate) fn apply(&self, record: &LatestPurges) {
+        if record.hard > self.fetched_at {
             self.purged.store(true, SeqCst);
-        } else if record.soft > self.purge_sequence {
+        } else if record.soft > self.fetched_at {
             self.soft_purged.fetch_min(record.soft_time.0, SeqCst);
         }
     }
 
     pub(crate) fn soft_purged(&self) -> Option<Time> {
-        Some(Time(self.soft_purged.load(SeqCst))).filter(|time| time.0 != u64::MAX)
+        match self.soft_purged.load(SeqCst) {
+            u64::MAX => None,
+            millis => Some(Time(millis)),
+        }
     }
 }
 
-/// The newest purges of one thing.
+/// The sequences of the latest hard and soft purge of one name.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Newest {
+pub(crate) struct LatestPurges {
     pub(crate) hard: u64,
     pub(crate) soft: u64,
     pub(crate) soft_time: Time,
 }
 
-impl Newest {
-    pub(crate) fn after(self, purge: Purge, sequence: u64) -> Newest {
+impl LatestPurges {
+    pub(crate) fn after(self, purge: Purge, sequence: u64) -> LatestPurges {
         match purge {
-            Purge::Hard => Newest { hard: sequence, ..self },
-            Purge::Soft(soft_time) => Newest { soft: sequence, soft_time, ..self },
+            Purge::Hard => LatestPurges { hard: sequence, ..self },
+            Purge::Soft(soft_time) => LatestPurges { soft: sequence, soft_time, ..self },
         }
     }
 }

@@ -2,14 +2,16 @@
 //!
 //! A purge touches no entry. It writes its sequence number under the hash of what it names. An
 //! entry is purged if a record for its URL, a prefix of it or one of its tags is newer than its
-//! fetch. Each entry remembers the sequence at which it last looked, so a hit compares two numbers.
+//! fetch. Each entry remembers the sequence at which it was last checked, so a hit compares two
+//! numbers.
 //!
-//! Records are bounded. Forgetting one raises a floor, and an entry that has not looked since then
-//! counts as purged; a sweep makes every entry look well before that. Hashes that collide purge
-//! too much. Either way the price is a miss, never a stale page.
+//! The number of records is bounded. Dropping one raises a floor, and an entry that was last
+//! checked before the floor counts as purged; a sweep checks every entry well before that. Hashes
+//! that collide purge too much. Either way the cost is a miss, never a stale page.
 //!
-//! The disk cannot be swept, so its index archives every record for as long as it has an object
-//! that is older. A head from the disk that has not looked since the floor looks there too.
+//! The disk cannot be swept, so its index archives every record for as long as it has an older
+//! object. A head from the disk that was last checked before the floor is checked against the
+//! archive too.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -19,7 +21,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 
-use crate::purge_state::{ALL, Newest, PREFIX, Purge, Sequence, TAG, URL, hash};
+use crate::purge_state::{ALL, LatestPurges, PREFIX, Purge, Sequence, TAG, URL, hash};
 use crate::{Head, Key, canonical_host};
 
 /// About 12 MB.
@@ -54,12 +56,12 @@ pub enum Scope {
 }
 
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct PurgeLog {
     run: u64,
     sequence: AtomicU64,
     /// The newest purge that has been forgotten.
     floor: AtomicU64,
-    records: papaya::HashMap<u64, Newest, foldhash::fast::RandomState>,
+    records: papaya::HashMap<u64, LatestPurges, foldhash::fast::RandomState>,
     /// The lengths of all prefixes ever purged, in order. There are no more than a URL has bytes.
     prefix_lengths: ArcSwap<Vec<usize>>,
     /// The newest purge of something other than a URL. Writes to an origin purge URLs all day, and
@@ -67,42 +69,43 @@ pub(crate) struct Ledger {
     newest_broad: AtomicU64,
     /// Purges since the last sweep began.
     unswept: AtomicU64,
-    /// Each purge's sequence and hash, the oldest first. Purges take turns on this lock.
-    log: Mutex<VecDeque<(u64, u64)>>,
+    /// Each purge's sequence and name, the oldest first. This lock serialises purges.
+    order: Mutex<VecDeque<(u64, u64)>>,
 }
 
 /// One purge, on its way to the archive.
 #[derive(Debug)]
-pub(crate) struct Noted {
+pub(crate) struct PurgeRecord {
     pub(crate) name: u64,
     pub(crate) sequence: u64,
     pub(crate) purge: Purge,
     pub(crate) prefix_length: Option<usize>,
 }
 
-/// What a ledger carries from one run to the next, beside the archive.
+/// What the purge log carries over a restart, apart from the archived records.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct PurgeHistory {
     pub(crate) run: u64,
     pub(crate) sequence: u64,
     pub(crate) newest_broad: u64,
     pub(crate) prefix_lengths: Vec<usize>,
 }
 
-impl History {
-    /// Whether later purges can still be numbered after it. Any that we wrote has room.
+impl PurgeHistory {
+    /// Whether later purges can be numbered after it without overflow. That holds unless it is
+    /// damaged.
     pub(crate) fn has_room(&self) -> bool {
         self.run.max(self.sequence / RUN_SEQUENCES) < u64::MAX / RUN_SEQUENCES / 2
     }
 
-    pub(crate) fn next_run(self) -> History {
-        History { run: self.run.max(self.sequence / RUN_SEQUENCES) + 1, ..self }
+    pub(crate) fn next_run(self) -> PurgeHistory {
+        PurgeHistory { run: self.run.max(self.sequence / RUN_SEQUENCES) + 1, ..self }
     }
 }
 
-impl Ledger {
-    pub(crate) fn resume(history: History) -> Ledger {
-        Ledger {
+impl PurgeLog {
+    pub(crate) fn resume(history: PurgeHistory) -> PurgeLog {
+        PurgeLog {
             run: history.run,
             sequence: history.sequence.into(),
             floor: history.sequence.into(),
@@ -110,14 +113,15 @@ impl Ledger {
             prefix_lengths: ArcSwap::from_pointee(history.prefix_lengths),
             newest_broad: history.newest_broad.into(),
             unswept: AtomicU64::new(0),
-            log: Mutex::default(),
+            order: Mutex::default(),
         }
     }
 
     /// Without the prefixes' lengths, which the archive keeps as they come.
-    pub(crate) fn history(&self) -> History {
-        let (sequence, newest_broad) = (self.newest(), self.newest_broad.load(SeqCst));
-        History { run: self.run, sequence, newest_broad, prefix_lengths: Vec::new() }
+    pub(crate) fn history(&self) -> PurgeHistory {
+        let sequence = self.newest();
+        let newest_broad = self.newest_broad.load(SeqCst);
+        PurgeHistory { run: self.run, sequence, newest_broad, prefix_lengths: Vec::new() }
     }
 
     pub(crate) fn sequence(&self) -> Sequence {
@@ -137,25 +141,24 @@ impl Ledger {
         &self,
         scopes: &[Scope],
         purge: Purge,
-        archive: impl FnOnce(Vec<Noted>),
+        archive: impl FnOnce(Vec<PurgeRecord>),
     ) -> u64 {
-        let mut log = self.log.lock();
+        let mut order = self.order.lock();
         let records = self.records.pin();
-        let (mut sequence, mut notes) = (self.newest(), Vec::with_capacity(scopes.len()));
+        let mut sequence = self.newest();
+        let mut new_records = Vec::with_capacity(scopes.len());
         for scope in scopes {
             sequence = (sequence + 1).max(self.run * RUN_SEQUENCES);
             let (name, prefix_length) = self.name(scope);
-            records.insert(
-                name,
-                records.get(&name).copied().unwrap_or_default().after(purge, sequence),
-            );
-            notes.push(Noted { name, sequence, purge, prefix_length });
+            let before = records.get(&name).copied().unwrap_or_default();
+            records.insert(name, before.after(purge, sequence));
+            new_records.push(PurgeRecord { name, sequence, purge, prefix_length });
             if !matches!(scope, Scope::Url { .. }) {
                 self.newest_broad.store(sequence, SeqCst);
             }
-            log.push_back((sequence, name));
-            if log.len() > RECORDS_MAX
-                && let Some((oldest, name)) = log.pop_front()
+            order.push_back((sequence, name));
+            if order.len() > RECORDS_MAX
+                && let Some((oldest, name)) = order.pop_front()
                 && records.get(&name).is_some_and(|record| record.hard.max(record.soft) == oldest)
             {
                 self.floor.store(oldest, SeqCst);
@@ -164,8 +167,8 @@ impl Ledger {
         }
         // Published last: whoever sees this number finds every record up to it.
         self.sequence.store(sequence, SeqCst);
-        self.unswept.fetch_add(notes.len() as u64, SeqCst);
-        archive(notes);
+        self.unswept.fetch_add(new_records.len() as u64, SeqCst);
+        archive(new_records);
         sequence
     }
 
@@ -192,16 +195,17 @@ impl Ledger {
         }
     }
 
-    /// Whether a hard purge covers `head`. Soft ones are noted in its stamp.
+    /// Whether a hard purge covers `head`. A soft purge is recorded in its purge state.
     pub(crate) fn covers(&self, key: &Key, head: &Head) -> bool {
-        let (sequence, checked) = (self.sequence.load(SeqCst), head.stamp.checked());
+        let sequence = self.sequence.load(SeqCst);
+        let checked = head.purge_state.checked();
         if checked < sequence {
             if self.apply(key, head, checked) > checked {
-                head.stamp.set_purged();
+                head.purge_state.set_purged();
             }
-            head.stamp.set_checked(sequence);
+            head.purge_state.set_checked(sequence);
         }
-        head.stamp.is_purged()
+        head.purge_state.is_purged()
     }
 
     /// The same for a head from the disk, whose `archive` has every purge up to `archived`.
@@ -210,64 +214,72 @@ impl Ledger {
         key: &Key,
         head: &Head,
         archived: u64,
-        mut archive: impl FnMut(u64) -> Result<Newest, E>,
+        mut archive: impl FnMut(u64) -> Result<LatestPurges, E>,
     ) -> Result<bool, E> {
-        let (sequence, checked) = (self.newest(), head.stamp.checked());
+        let sequence = self.newest();
+        let checked = head.purge_state.checked();
         let floor = if checked < sequence { self.apply(key, head, checked) } else { 0 };
         if floor > checked.max(archived) {
             return Ok(true);
         }
         if floor > checked {
-            let mut outcome = Ok(());
+            let mut result = Ok(());
             self.for_each_name(key, head, checked, |name| {
-                if outcome.is_ok() {
-                    outcome = archive(name).map(|record| head.stamp.apply(&record));
+                if result.is_ok() {
+                    result = archive(name).map(|record| head.purge_state.apply(&record));
                 }
             });
-            outcome?;
+            result?;
         }
-        head.stamp.set_checked(sequence);
-        Ok(head.stamp.is_purged())
+        head.purge_state.set_checked(sequence);
+        Ok(head.purge_state.is_purged())
     }
 
-    /// Applies the records that are remembered, and returns the floor.
+    /// Applies the records that are in memory, and returns the floor.
     #[cold]
     fn apply(&self, key: &Key, head: &Head, checked: u64) -> u64 {
         let records = self.records.pin();
         self.for_each_name(key, head, checked, |name| {
-            records.get(&name).inspect(|record| head.stamp.apply(record));
+            if let Some(record) = records.get(&name) {
+                head.purge_state.apply(record);
+            }
         });
-        // Read last, since a record may have been forgotten while we looked.
+        // Read last, since a record may have been dropped meanwhile.
         self.floor.load(SeqCst)
     }
 
     /// Each name under which a purge since `checked` could cover `head`.
-    fn for_each_name(&self, key: &Key, head: &Head, checked: u64, mut look: impl FnMut(u64)) {
+    fn for_each_name(&self, key: &Key, head: &Head, checked: u64, mut check: impl FnMut(u64)) {
         let (authority, target) = key.url();
         let target = decode(target);
         let host = canonical_host(authority);
-        let old_host = Some(host_in_format_1(authority)).filter(|&old| old != &*host);
+        let old_host = host_in_format_1(authority);
+        let old_host = if old_host == &*host { None } else { Some(old_host) };
         let seeds = |kind| {
             let hosts = [Some(&*host), old_host].into_iter().flatten();
             hosts.map(move |host| hash(kind, host)).chain([kind])
         };
-        seeds(URL).for_each(|seed| look(hash(seed, &target)));
+        seeds(URL).for_each(|seed| check(hash(seed, &target)));
         if self.newest_broad.load(SeqCst) > checked {
-            look(ALL);
-            head.tags.hashes().iter().copied().for_each(&mut look);
+            check(ALL);
+            head.tags.hashes().iter().copied().for_each(&mut check);
             let lengths = self.prefix_lengths.load();
             for seed in seeds(PREFIX) {
                 for prefix in lengths.iter().map_while(|&n| target.get(..n)) {
-                    look(hash(seed, prefix));
+                    check(hash(seed, prefix));
                 }
             }
         }
     }
 
-    /// `Some(true)` once a quarter of the records' life has passed since the last sweep.
+    /// `None` if nothing was purged since the last sweep. `Some(true)` once a quarter of
+    /// `RECORDS_MAX` were.
     pub(crate) fn sweep_due(&self) -> Option<bool> {
         let unswept = self.unswept.load(SeqCst);
-        (unswept > 0).then_some(unswept > RECORDS_MAX as u64 / 4)
+        if unswept == 0 {
+            return None;
+        }
+        Some(unswept > RECORDS_MAX as u64 / 4)
     }
 
     pub(crate) fn begin_sweep(&self) {

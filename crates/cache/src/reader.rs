@@ -1,4 +1,4 @@
-//! One client's way through a body, complete or still arriving.
+//! Reads a body for one client, whether it is complete or still arriving.
 
 use std::io;
 use std::ops::Range;
@@ -21,7 +21,7 @@ pub struct Reader {
     position: u64,
     /// `u64::MAX` while the length is unknown.
     end: u64,
-    seat: Option<usize>,
+    cursor: Option<usize>,
     disk_read: DiskRead,
 }
 
@@ -36,14 +36,14 @@ impl Reader {
     }
 
     fn over(body: Arc<Body>, range: Range<u64>) -> Option<Reader> {
-        let mut seat = None;
+        let mut cursor = None;
         if body.complete.get().is_none()
             && let Some(fill) = body.fill.lock().as_mut()
         {
-            seat = Some(fill.sit(range.start)?);
+            cursor = Some(fill.add_cursor(range.start)?);
         }
         let end = body.length().map_or(range.end, |length| length.min(range.end));
-        Some(Reader { body, position: range.start, end, seat, disk_read: DiskRead::default() })
+        Some(Reader { body, position: range.start, end, cursor, disk_read: DiskRead::default() })
     }
 
     /// Another reader, of `range` of the same body.
@@ -53,7 +53,10 @@ impl Reader {
 
     /// How many bytes are left to read, if that is known.
     pub fn remaining(&self) -> Option<u64> {
-        (self.end != u64::MAX).then(|| self.end.saturating_sub(self.position))
+        if self.end == u64::MAX {
+            return None;
+        }
+        Some(self.end.saturating_sub(self.position))
     }
 
     /// How many of the body's bytes have arrived.
@@ -65,7 +68,7 @@ impl Reader {
     /// end. `None` if it does not, or none are left.
     #[inline]
     pub fn take_file_range(&mut self) -> Option<FileRange> {
-        let body = self.body.sealed.as_ref()?;
+        let body = self.body.memfd.as_ref()?;
         if self.position >= self.end {
             return None;
         }
@@ -89,16 +92,16 @@ impl Stream for Reader {
             return Poll::Ready(None);
         }
         let limit = (this.end - this.position).min(CHUNK_BYTES as u64) as usize;
-        if let Some(seat) = this.seat
+        if let Some(cursor) = this.cursor
             && let Some(fill) = this.body.fill.lock().as_mut()
         {
-            let next = ready!(fill.poll_read(seat, limit, cx));
+            let next = ready!(fill.poll_read(cursor, limit, cx));
             if let Some(Ok(data)) = &next {
                 this.position += data.len() as u64;
             }
             return Poll::Ready(next);
         }
-        this.seat = None;
+        this.cursor = None;
         let index = (this.position / CHUNK_BYTES as u64) as usize;
         let offset = (this.position % CHUNK_BYTES as u64) as usize;
         let read;
@@ -109,9 +112,10 @@ impl Stream for Reader {
             }
             None => this.body.complete.get().expect("a body without a fill is complete").get(index),
         };
-        let Some(chunk) = chunk.filter(|chunk| offset < chunk.len()) else {
+        let Some(chunk) = chunk else { return Poll::Ready(None) };
+        if offset >= chunk.len() {
             return Poll::Ready(None);
-        };
+        }
         let data = chunk.slice(offset..chunk.len().min(offset + limit));
         this.position += data.len() as u64;
         Poll::Ready(Some(Ok(data)))
@@ -120,10 +124,10 @@ impl Stream for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        if let Some(seat) = self.seat
+        if let Some(cursor) = self.cursor
             && let Some(fill) = self.body.fill.lock().as_mut()
         {
-            fill.leave(seat);
+            fill.remove_cursor(cursor);
         }
     }
 }

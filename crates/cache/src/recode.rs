@@ -46,7 +46,7 @@ impl Recoder {
         Recoder { runtime, jobs: Arc::default() }
     }
 
-    /// Whether work that can be left out should be.
+    /// Whether so many jobs are running that optional work should be skipped.
     pub fn is_busy(&self) -> bool {
         Arc::strong_count(&self.jobs) > JOBS_MAX
     }
@@ -106,9 +106,9 @@ fn encoder(
     coding: Coding,
     effort: Effort,
 ) -> Pin<Box<dyn AsyncRead + Send>> {
-    let level = |stored, passing| match effort {
+    let level = |stored, streamed| match effort {
         Effort::Stored => Level::Precise(stored),
-        Effort::Streamed => Level::Precise(passing),
+        Effort::Streamed => Level::Precise(streamed),
     };
     match coding {
         Coding::Identity => Box::pin(plain),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forestall_policy::Time;
 
-use crate::entry::{Content, Entry, Standing};
+use crate::entry::{Content, DiskState, Entry};
 use crate::{Head, NewHead};
 
 /// An entry, with its head as it was when it was found.
@@ -17,7 +17,7 @@ pub struct CachedResponse {
     pub tier: Tier,
 }
 
-/// Where a response lies.
+/// Where a response is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Tier {
@@ -25,12 +25,12 @@ pub enum Tier {
     Disk,
 }
 
-/// Whether a read earns a response a longer stay.
+/// Whether a read counts as a hit, for eviction and admission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// It is by the request that fetched it.
+    /// The request that fetched the response reads it.
     Fill,
-    /// It is a hit, or it joined the fetch.
+    /// A later request reads it, or one that joined the fetch.
     Hit,
 }
 
@@ -41,13 +41,13 @@ impl CachedResponse {
 
     /// Whether the disk has it, wherever it was found.
     pub fn is_on_disk(&self) -> bool {
-        self.entry.standing.as_ref().is_some_and(Standing::is_on_disk)
+        self.entry.disk_state.as_ref().is_some_and(DiskState::is_on_disk)
     }
 
-    /// Tells admission of a hit. One on disk was counted as it was found.
-    pub(crate) fn earn(&self) {
+    /// Counts a hit for admission. A hit on disk was counted by its lookup.
+    pub(crate) fn record_hit(&self) {
         if self.tier == Tier::Memory
-            && let Some(state) = &self.entry.standing
+            && let Some(state) = &self.entry.disk_state
         {
             state.disk.record_hit(&self.entry);
         }
@@ -55,16 +55,20 @@ impl CachedResponse {
 
     /// When a soft purge made it stale, if one did.
     pub fn soft_purged(&self) -> Option<Time> {
-        self.head.stamp.soft_purged()
+        self.head.purge_state.soft_purged()
     }
 
     /// Counts a use that reads no body, such as a 304.
-    pub fn record_access(&self, visit: Access) {
-        if let (Access::Hit, Content::Whole(copies)) = (visit, &self.entry.content) {
+    pub fn record_access(&self, access: Access) {
+        if access == Access::Hit
+            && let Content::Whole(copies) = &self.entry.content
+        {
             let bodies = copies.iter().filter_map(|copy| copy.get()?.load_full());
-            bodies.for_each(|body| body.hits.record());
+            for body in bodies {
+                body.hits.record();
+            }
             self.entry.hits.record();
-            self.earn();
+            self.record_hit();
         }
     }
 
@@ -78,11 +82,11 @@ impl CachedResponse {
         matches!(self.entry.content, Content::Pieces(_))
     }
 
-    /// The same bodies under a head for one client alone. The cache does not change.
-    pub fn with_private_head(&self, draft: NewHead) -> CachedResponse {
+    /// The same bodies under a head that is for one client only. The cache does not change.
+    pub fn with_private_head(&self, new_head: NewHead) -> CachedResponse {
         CachedResponse {
             entry: Arc::clone(&self.entry),
-            head: Arc::new(Head::new(draft)),
+            head: Arc::new(Head::new(new_head)),
             tier: self.tier,
         }
     }

@@ -15,12 +15,12 @@ fn cache_with(targets: &[&str]) -> Arc<Cache> {
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 10 };
     let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
     for target in targets {
-        cache.store(&key(target), draft(&cache), Some(1)).unwrap().1.fill_with(b"x");
+        cache.store(&key(target), new_head(&cache), Some(1)).unwrap().1.fill_with(b"x");
     }
     cache
 }
 
-fn draft(cache: &Cache) -> NewHead {
+fn new_head(cache: &Cache) -> NewHead {
     NewHead {
         status: StatusCode::OK,
         headers: Headers::new(),
@@ -75,7 +75,7 @@ async fn sweeps_let_other_responses_outlive_the_records() {
 #[tokio::test(start_paused = true)]
 async fn an_endless_body_that_nobody_reads_is_given_up() {
     let cache = cache_with(&[]);
-    let (_, filler) = cache.store(&key("/feed"), draft(&cache), None).unwrap();
+    let (_, filler) = cache.store(&key("/feed"), new_head(&cache), None).unwrap();
     let trickle = futures_util::stream::repeat(()).then(async |()| {
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok("line".into())

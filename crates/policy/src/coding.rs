@@ -49,21 +49,24 @@ impl Coding {
     /// A response's coding, unless it is unknown or there are several.
     pub fn of(response: &Headers) -> Option<Coding> {
         let mut codings = response.members(CONTENT_ENCODING);
-        let first = codings.next().map_or(Some(Coding::Identity), Coding::named);
-        first.filter(|_| codings.next().is_none())
+        match (codings.next(), codings.next()) {
+            (None, _) => Some(Coding::Identity),
+            (Some(only), None) => Coding::named(only),
+            (Some(_), Some(_)) => None,
+        }
     }
 }
 
 /// A request's `Accept-Encoding`, as a weight for each coding (RFC 9110 §12.5.3).
 ///
-/// The default accepts no compression. Plain is the last resort of every client.
+/// The default accepts no compression. Identity is always acceptable, as a last resort.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AcceptEncoding([u16; 4]);
 
 impl AcceptEncoding {
     /// Reads a request.
     pub fn read(request: &Headers) -> AcceptEncoding {
-        // Nearly every browser sends one of these, and reading it would take a twentieth of a hit.
+        // Nearly every browser sends one of these, and parsing it would take a twentieth of a hit.
         let mut lines = request.get_all(ACCEPT_ENCODING);
         match (lines.next(), lines.next()) {
             (Some(b"gzip, deflate, br, zstd"), None) => AcceptEncoding([0, 1000, 1000, 1000]),
@@ -73,7 +76,8 @@ impl AcceptEncoding {
     }
 
     fn parse(request: &Headers) -> AcceptEncoding {
-        let (mut named, mut others) = ([None; 4], 0);
+        let mut named = [None; 4];
+        let mut others = 0;
         for (name, weight) in request.members(ACCEPT_ENCODING).map(weighted) {
             match Coding::named(name) {
                 Some(coding) => named[coding as usize] = Some(weight),
@@ -89,13 +93,14 @@ impl AcceptEncoding {
         coding == Coding::Identity || self.0[coding as usize] > 0
     }
 
-    /// The client's favourite among `offered`; ours where it has none.
+    /// The coding in `offered` with the client's highest weight. Our own order breaks ties.
     pub fn best(self, offered: impl IntoIterator<Item = Coding>) -> Coding {
         let candidates = offered.into_iter().filter(|&c| self.allows(c)).chain([Coding::Identity]);
         candidates.max_by_key(|&c| (self.0[c as usize], c as u8)).unwrap_or(Coding::Identity)
     }
 
-    /// One of eight spellings, so that an origin which varies by it makes few variants.
+    /// A normalised `Accept-Encoding`. There are only eight, so an origin that varies by it makes
+    /// few variants.
     pub fn to_header(self) -> HeaderValue {
         const SPELLINGS: [&str; 8] = [
             "identity",
@@ -115,7 +120,8 @@ impl AcceptEncoding {
 /// Whether a response's type is one that compression helps.
 pub fn is_text(response: &Headers) -> bool {
     let Some(value) = response.get(CONTENT_TYPE) else { return false };
-    let (kind, subtype) = cut(cut(value, b';').0, b'/');
+    let (media_type, _parameters) = cut(value, b';');
+    let (kind, subtype) = cut(media_type, b'/');
     let subtype = subtype.unwrap_or_default();
     if kind.eq_ignore_ascii_case(b"text") {
         // Every event would be a compressed block of its own, and hold an encoder for hours.
@@ -145,12 +151,16 @@ pub fn recodable(status: StatusCode, response: &Headers) -> Option<Coding> {
         || matches!(status.as_u16(), ..200 | 204..=206 | 304)
         || response.contains(CONTENT_RANGE) || content_length(response) == Some(0)
         // §5.2.2.6
-        || response.members(CACHE_CONTROL).any(|m| m.eq_ignore_ascii_case(b"no-transform"))
+        || response.has_token(CACHE_CONTROL, "no-transform")
     {
         return None;
     }
     let short = content_length(response).is_some_and(|length| length < COMPRESS_BYTES_MIN);
-    Coding::of(response).filter(|&coding| !(short && coding == Coding::Identity))
+    let coding = Coding::of(response)?;
+    if short && coding == Coding::Identity {
+        return None;
+    }
+    Some(coding)
 }
 
 /// The length that a message declares.
@@ -210,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn a_browsers_usual_line_means_what_it_would_if_it_were_read() {
+    fn the_fast_path_for_browsers_agrees_with_the_parser() {
         for sent in ["gzip, deflate, br, zstd", "gzip, deflate, br"] {
             let request = headers(&[&format!("accept-encoding: {sent}")]);
             assert_eq!(AcceptEncoding::read(&request), AcceptEncoding::parse(&request), "{sent}");

@@ -1,4 +1,4 @@
-//! What is known of whether a URL gives a client with credentials the same as an anonymous one.
+//! Records whether a URL gives a client with credentials the same response as an anonymous one.
 
 use std::time::Duration;
 
@@ -60,8 +60,8 @@ impl Comparison {
     /// A visitor's consent cookie proves nothing about a member's session.
     pub fn matched_status(self, names: u64, now: Time) -> Option<StatusCode> {
         let Comparison::Matched { status, names: tried, expiry } = self else { return None };
-        let holds = tried.contains(&names) && (status.is_success() || now < expiry);
-        holds.then_some(status)
+        let is_current = status.is_success() || now < expiry;
+        if is_current && tried.contains(&names) { Some(status) } else { None }
     }
 
     /// Whether the URL must not be compared again yet.

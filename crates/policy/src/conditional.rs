@@ -34,12 +34,13 @@ pub enum Role {
     Site,
 }
 
-/// What a request's preconditions come to.
+/// The result of evaluating a request's preconditions.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Precondition<'a> {
     /// Send the response.
     Proceed,
-    /// Send a 304, with the client's own entity tag if that is of a body we recoded.
+    /// Send a 304, with this entity tag if there is one. For a body that we recoded it is the
+    /// client's own.
     NotModified(Option<&'a [u8]>),
     /// Send a 412.
     Failed,
@@ -149,7 +150,11 @@ impl Validators {
     /// A date is strong once its second has passed (RFC 9110 §8.8.2.2). Our own files have no
     /// `Date` yet, and theirs is taken as it is.
     pub(crate) fn strong_date(&self) -> Option<Time> {
-        self.modified.filter(|&at| self.date.is_none_or(|date| at + Duration::from_secs(1) <= date))
+        let modified = self.modified?;
+        if self.date.is_some_and(|date| date < modified + Duration::from_secs(1)) {
+            return None;
+        }
+        Some(modified)
     }
 }
 
@@ -159,7 +164,7 @@ pub(crate) fn tag_for_coding(tag: &[u8], coding: Coding) -> Buffer {
     Buffer::concat([stem, MARK.as_bytes(), coding.name().as_bytes(), quote])
 }
 
-/// Gives the origin its own entity tags back, in a request that is forwarded.
+/// Removes our marks from the entity tags of a request that is forwarded to the origin.
 pub fn restore_origin_tags(request: &mut Headers) {
     for name in [IF_MATCH, IF_NONE_MATCH] {
         if request.members(name).any(|tag| without_mark(tag).len() != tag.len()) {

@@ -110,8 +110,8 @@ impl Credentials {
         self.headers.binary_search_by(|other| other.as_str().as_bytes().cmp(&name)).is_ok()
     }
 
-    /// Whether a cookie, and whether another header, still counts for a response that varies by
-    /// the headers for which `is_varied` holds.
+    /// The kinds of credential that still count for a response that varies by the headers for which
+    /// `is_varied` holds.
     pub(crate) fn counted(&self, is_varied: impl Fn(&HeaderName) -> bool) -> CredentialKinds {
         CredentialKinds {
             cookie: self.cookie && !is_varied(&http::header::COOKIE),
@@ -177,17 +177,19 @@ impl Rules {
         is_credential_header(name) && !self.key_headers.matches(&dashed(name))
     }
 
-    /// A route with `bypass_cookies` has named its logins, and those never get this far.
+    /// The names of the cookies that count as credentials. A route with `bypass_cookies` has listed
+    /// its login cookies, and requests with those never get here, so no cookie counts.
     pub(crate) fn login_cookies<'a>(&self, headers: &'a Headers) -> impl Iterator<Item = &'a [u8]> {
-        let all = self.bypass_cookies.is_empty().then(|| cookies(headers));
         let counts = |&(name, pair): &(&[u8], &[u8])| {
-            !self.key_cookies.matches(name) && !is_analytics(name, pair)
+            self.bypass_cookies.is_empty()
+                && !self.key_cookies.matches(name)
+                && !is_analytics(name, pair)
         };
-        all.into_iter().flatten().filter(counts).map(|(name, _)| name)
+        cookies(headers).filter(counts).map(|(name, _)| name)
     }
 
-    /// What is left of `request` for a fetch on everybody's behalf: `Host`, `Accept*`, what the key
-    /// names, and the headers in `vary`.
+    /// The headers of `request` that an anonymous fetch keeps: `Host`, `Accept*`, those in the key,
+    /// and those in `vary`.
     pub fn anonymous_headers(&self, request: &Headers, vary: &[HeaderName]) -> Headers {
         let varied: HashSet<_> = vary.iter().map(|name| dashed(name.into())).collect();
         let is_kept = |name: Name<'_>| {
@@ -263,8 +265,8 @@ pub(crate) fn is_credential_name(name: &[u8]) -> bool {
         })
 }
 
-/// For each first letter of a marker, the second letters that follow it, a bit each. Most places
-/// in a name are ruled out by this one look.
+/// For each first letter of a marker, the second letters that follow it, a bit each. This one
+/// lookup rules out most positions in a name.
 const MARKER_STARTS: [u32; 32] = {
     let mut starts = [0; 32];
     let mut at = 0;

@@ -1,4 +1,4 @@
-//! Reads a response's cache directives from whichever field speaks to us.
+//! Reads a response's cache directives from the most specific field that applies to us.
 
 use std::time::Duration;
 
@@ -56,7 +56,8 @@ impl Directives {
             }
         }
         match Self::cdn(headers) {
-            // Without a lifetime of its own it lifts nothing, or a route's lifetime would beat these.
+            // Unless it gives a lifetime, it does not override `private` or `no-store`. Otherwise a
+            // route's lifetime would have the response stored.
             Some(cdn)
                 if cdn.max_age.or(cdn.s_maxage).is_none()
                     && (general.private || general.no_store) =>
@@ -86,11 +87,11 @@ impl Directives {
                 _ => directives.apply(name, None),
             }
         }
-        (!dictionary.is_empty()).then_some(directives)
+        if dictionary.is_empty() { None } else { Some(directives) }
     }
 
-    /// `Surrogate-Control`, of the W3C's Edge Architecture note. What is addressed to us beats
-    /// what is addressed to nobody, and only the former can lift `private` or `no-store`.
+    /// `Surrogate-Control`, of the W3C's Edge Architecture note. Directives targeted at us beat
+    /// those with no target, and only the former can override `private` or `no-store`.
     fn surrogate(headers: &Headers, general: &Directives) -> Option<Directives> {
         headers.get(SURROGATE_CONTROL)?;
         let addressed_to = |device: Option<&[u8]>| {
@@ -107,13 +108,16 @@ impl Directives {
                     }
                 }
             }
-            (found.max_age.is_some() || found.no_store).then_some(found)
+            if found.max_age.is_some() || found.no_store { Some(found) } else { None }
         };
-        addressed_to(Some(DEVICE)).or_else(|| {
-            addressed_to(None).filter(|_| !general.private && !general.no_store).map(|found| {
-                Directives { unshared_fields: general.unshared_fields.clone(), ..found }
-            })
-        })
+        if let Some(for_us) = addressed_to(Some(DEVICE)) {
+            return Some(for_us);
+        }
+        if general.private || general.no_store {
+            return None;
+        }
+        let for_all = addressed_to(None)?;
+        Some(Directives { unshared_fields: general.unshared_fields.clone(), ..for_all })
     }
 
     fn apply(&mut self, name: &[u8], argument: Option<&[u8]>) {
@@ -159,8 +163,8 @@ impl Directives {
     }
 }
 
-/// The lifetime that a response names for nginx: in seconds, or as `@` and a Unix time. Anything
-/// else, such as `off`, is none at all.
+/// The lifetime in nginx's `X-Accel-Expires`: seconds, or `@` and a Unix time. Anything else, such
+/// as `off`, is zero.
 pub(crate) fn accel_expires(headers: &Headers, generated: Time) -> Option<Duration> {
     let value = headers.get(X_ACCEL_EXPIRES)?;
     let lifetime = match value.strip_prefix(b"@") {

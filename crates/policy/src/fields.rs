@@ -1,4 +1,4 @@
-//! The grammar that header values share: lists, numbers and dates.
+//! Parses the parts that header values share, and removes hop-by-hop fields.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ const PROXY_HEADERS: [&str; 4] =
     ["proxy-authenticate", "proxy-authentication-info", "proxy-authorization", "proxy-connection"];
 const CLOSE: Name<'_> = Name::from_static("Close");
 
-/// What stands before the first `separator`, and what stands after it if there is one.
+/// Splits at the first `separator`, if there is one, and trims both parts.
 pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     match text.iter().position(|&byte| byte == separator) {
         Some(at) => (text[..at].trim_ascii(), Some(text[at + 1..].trim_ascii())),
@@ -35,10 +35,17 @@ pub(crate) fn weighted(member: &[u8]) -> (&[u8], u16) {
 
 /// Decimal digits and nothing else. Too many of them saturate.
 pub(crate) fn number(text: &[u8]) -> Option<u64> {
-    let digit = |sum: u64, byte: &u8| {
-        byte.is_ascii_digit().then(|| sum.saturating_mul(10).saturating_add(u64::from(byte - b'0')))
-    };
-    if text.is_empty() { None } else { text.iter().try_fold(0, digit) }
+    if text.is_empty() {
+        return None;
+    }
+    let mut number = 0_u64;
+    for byte in text {
+        if !byte.is_ascii_digit() {
+            return None;
+        }
+        number = number.saturating_mul(10).saturating_add(u64::from(byte - b'0'));
+    }
+    Some(number)
 }
 
 /// `delta-seconds`, which stop at 2^31 (§1.2.2).

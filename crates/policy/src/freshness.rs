@@ -12,8 +12,8 @@ use crate::{RequestDirectives, Rules, Time, Variant};
 /// covers a restart of the application.
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(10);
 
-/// A stored basis is its place here, so this list only grows at its end.
-const BASES: [LifetimeSource; 12] = [
+/// The disk stores a lifetime's source as its index here, so only append to this list.
+const LIFETIME_SOURCES: [LifetimeSource; 12] = [
     LifetimeSource::Nothing,
     LifetimeSource::Expires,
     LifetimeSource::Override,
@@ -28,7 +28,8 @@ const BASES: [LifetimeSource; 12] = [
     LifetimeSource::AccelExpires,
 ];
 
-/// All that is needed to judge a stored response later, worked out once by [`crate::check_storable`].
+/// Everything needed to decide later whether a stored response may be used.
+/// [`crate::check_storable`] works it out once.
 #[derive(Clone, Debug, Default)]
 pub struct Freshness {
     pub(crate) lifetime_source: LifetimeSource,
@@ -43,9 +44,11 @@ pub struct Freshness {
     /// The origin's own windows. The route's are added at each use, so a reload can change them.
     pub(crate) while_revalidating: Option<Duration>,
     pub(crate) if_error: Option<Duration>,
+    /// It may be served to requests with cookies.
     pub(crate) for_cookies: bool,
+    /// It may be served to requests with `Authorization` or another credential header (§3.5).
     pub(crate) for_authorized: bool,
-    /// The route's lifetimes had a say. This is needed only as the response is stored.
+    /// The route's lifetimes affected it. This is needed only when the response is stored.
     pub(crate) has_route_lifetime: bool,
     /// Release 0.1 stored it, under rules that let in responses to requests with credentials.
     pub(crate) is_unverified: bool,
@@ -56,7 +59,8 @@ pub struct Freshness {
 pub(crate) enum Sharing {
     /// The credentials do not count for it.
     Permitted,
-    /// It claims to be the same for everyone, but only an anonymous client's copy is believed.
+    /// It claims to be the same for everyone, but only a copy fetched without credentials is
+    /// trusted.
     AnonymousOnly,
 }
 
@@ -176,50 +180,51 @@ impl Freshness {
         Freshness { for_cookies: false, for_authorized: false, ..self }
     }
 
-    /// Whether a stored response with this `status` and `variant` is for a request. `has_matched`
-    /// says whether a comparison found it to be the same for credentials like the request's.
+    /// Checks that a stored response with this `status` and `variant` may go to a client.
+    /// `has_matched` says whether a comparison found it to be the same for credentials like the
+    /// client's.
     #[inline]
     pub fn check_client(
         &self,
-        asked: &RequestDirectives,
+        request: &RequestDirectives,
         status: StatusCode,
         variant: &Variant,
         has_matched: impl FnOnce() -> bool,
     ) -> Result<(), NotForClient> {
-        if !asked.has_credentials() {
+        if !request.has_credentials() {
             return Ok(());
         }
         let is_varied = |name: &HeaderName| variant.names().any(|varied| varied == name);
-        if self.sharing(asked, is_varied)? == Sharing::Permitted {
+        if self.sharing(request, is_varied)? == Sharing::Permitted {
             return Ok(());
         }
-        let doubt = match self.lifetime_source {
+        let reason = match self.lifetime_source {
             _ if !status.is_success() => NotForClient::Status(status.as_u16()),
             LifetimeSource::Override => NotForClient::Override,
             _ => return Ok(()),
         };
-        if can_be_compared(status) && has_matched() { Ok(()) } else { Err(doubt) }
+        if can_be_compared(status) && has_matched() { Ok(()) } else { Err(reason) }
     }
 
     /// The one rule for storing and for reuse. `is_varied` says which headers `Vary` names.
     pub(crate) fn sharing(
         &self,
-        asked: &RequestDirectives,
+        request: &RequestDirectives,
         is_varied: impl Fn(&HeaderName) -> bool,
     ) -> Result<Sharing, NotForClient> {
-        if asked.may_be_shared {
-            let counted = asked.credentials.counted(|_| false);
+        if request.share_credentialed {
+            let counted = request.credentials.counted(|_| false);
             return match counted {
                 _ if counted.header && !self.for_authorized => Err(NotForClient::Authorization),
                 _ if counted.cookie && !self.for_cookies => Err(NotForClient::Cookie),
                 _ => Ok(Sharing::Permitted),
             };
         }
-        // Even one user's own variant needs the origin's word that it stays the same for a while.
+        // Even one user's own variant needs an explicit lifetime.
         if !self.for_cookies {
             return Err(NotForClient::Cookie);
         }
-        let counted = asked.credentials.counted(is_varied);
+        let counted = request.credentials.counted(is_varied);
         if !counted.any() || self.lifetime_source.is_targeted() {
             Ok(Sharing::Permitted)
         } else if counted.header && !self.for_authorized {
@@ -229,11 +234,11 @@ impl Freshness {
         }
     }
 
-    /// Decides for a request that it [fits](Self::fits).
+    /// Decides for a request that has passed [`Self::check_client`].
     #[inline]
     pub fn reuse(
         &self,
-        asked: &RequestDirectives,
+        request: &RequestDirectives,
         rules: &Rules,
         soft_purged: Option<Time>,
         now: Time,
@@ -245,9 +250,9 @@ impl Freshness {
         // A clock that steps back must not revive anything.
         let now = now.max(self.received).max(soft_purged.unwrap_or_default());
         // §5.2.1.1, §5.2.1.3, §5.2.1.4
-        let client_objects = asked.no_cache
-            || asked.max_age.is_some_and(|max| self.age(now) > max || max.is_zero())
-            || asked.min_fresh.is_some_and(|min| expiry.since(now) < min);
+        let client_objects = request.no_cache
+            || request.max_age.is_some_and(|max| self.age(now) > max || max.is_zero())
+            || request.min_fresh.is_some_and(|min| expiry.since(now) < min);
         if now < expiry && !self.no_cache {
             return if client_objects { Reuse::ValidateForClient } else { Reuse::Fresh };
         }
@@ -256,15 +261,15 @@ impl Freshness {
         if client_objects {
             Reuse::Validate
         } else if staleness < while_revalidating.unwrap_or_default()
-            && (asked.max_age.is_none() || asked.max_stale.is_some())
-            && asked.max_stale.is_none_or(|max| staleness <= max)
+            && (request.max_age.is_none() || request.max_stale.is_some())
+            && request.max_stale.is_none_or(|max| staleness <= max)
         {
             Reuse::StaleWhileRevalidate
         } else if self.may_be_stale
             && self.shareable
             && soft_purged.is_none()
             && staleness < if_error.unwrap_or_default()
-            && asked.max_stale.is_some_and(|max| staleness <= max)
+            && request.max_stale.is_some_and(|max| staleness <= max)
         {
             Reuse::StaleAccepted
         } else {
@@ -275,8 +280,8 @@ impl Freshness {
     /// Whether it may be served in place of an origin that has failed (§4.2.4, RFC 5861 §4).
     pub fn can_serve_on_error(
         &self,
-        outage: OriginFailure,
-        asked: &RequestDirectives,
+        failure: OriginFailure,
+        request: &RequestDirectives,
         rules: &Rules,
         soft_purged: Option<Time>,
         now: Time,
@@ -285,12 +290,15 @@ impl Freshness {
             return false;
         }
         let (while_revalidating, if_error) = self.windows(rules);
-        let has_grace =
-            outage == OriginFailure::Unreachable && self.takes_route_windows() && !asked.no_cache;
-        let window = if_error.or(has_grace.then_some(UNREACHABLE_GRACE));
-        // A client may use a window that somebody else gave, but cannot make one.
-        let clients = asked.stale_if_error.min(while_revalidating);
-        window.max(clients).is_some_and(|window| now < self.expiry(soft_purged) + window)
+        let has_grace = failure == OriginFailure::Unreachable
+            && self.takes_route_windows()
+            && !request.no_cache;
+        let grace = if has_grace { Some(UNREACHABLE_GRACE) } else { None };
+        let window = if_error.or(grace);
+        // A client's `stale-if-error` counts only within a window that the origin or the route
+        // gave.
+        let client_window = request.stale_if_error.min(while_revalidating);
+        window.max(client_window).is_some_and(|window| now < self.expiry(soft_purged) + window)
     }
 
     /// The windows while revalidating and on an error: the origin's, or else the route's.
@@ -309,8 +317,9 @@ impl Freshness {
     }
 }
 
-/// Whether a match could ever let a client with credentials have a response with this status. An
-/// expired session gets the same temporary redirect to the login as a stranger, and a live one not.
+/// Whether a comparison could ever let a client with credentials have a response with this status.
+/// An expired session gets the same temporary redirect to the login as an anonymous client, but a
+/// live session does not.
 pub fn can_be_compared(status: StatusCode) -> bool {
     !matches!(status.as_u16(), 302 | 303 | 307)
 }
@@ -329,8 +338,9 @@ impl Freshness {
             self.while_revalidating.is_some(),
             self.if_error.is_some(),
         ];
-        let lifetime_source =
-            BASES.iter().position(|&lifetime_source| lifetime_source == self.lifetime_source);
+        let lifetime_source = LIFETIME_SOURCES
+            .iter()
+            .position(|&lifetime_source| lifetime_source == self.lifetime_source);
         debug_assert!(lifetime_source.is_some(), "{:?} has no number", self.lifetime_source);
         let millis = |duration| (Time(0) + duration).0;
         [
@@ -353,7 +363,7 @@ impl Freshness {
             durations.map(Duration::from_millis);
         let flag = |bit: u32| flags >> bit & 1 == 1;
         Some(Freshness {
-            lifetime_source: *BASES.get(usize::try_from(lifetime_source).ok()?)?,
+            lifetime_source: *LIFETIME_SOURCES.get(usize::try_from(lifetime_source).ok()?)?,
             lifetime,
             initial_age,
             received: Time(received),
@@ -363,15 +373,15 @@ impl Freshness {
             for_cookies: flag(3),
             for_authorized: flag(4),
             is_unverified: !flag(5),
-            while_revalidating: flag(6).then_some(while_revalidating),
-            if_error: flag(7).then_some(if_error),
+            while_revalidating: if flag(6) { Some(while_revalidating) } else { None },
+            if_error: if flag(7) { Some(if_error) } else { None },
             has_route_lifetime: false,
         })
     }
 }
 
 impl LifetimeSource {
-    /// Whether somebody decided that this very response is the same for everyone.
+    /// Whether the origin or an override gave this very response a lifetime.
     pub(crate) fn is_explicit(self) -> bool {
         !matches!(self, LifetimeSource::Route | LifetimeSource::Heuristic | LifetimeSource::Nothing)
     }

@@ -1,8 +1,8 @@
 //! Counts bytes and chooses what to evict, as a state machine over keys and sizes.
 //!
-//! New items wait in a probation queue. One that is hit there moves to the main queue when its
-//! turn comes; the rest leave, so a scan of one-hit objects cannot flush what people do want. The
-//! main queue gives an item one more round for each hit. A hit only touches the item's own
+//! New items start in a probation queue. One that is hit there moves to the main queue when it
+//! reaches the front; the rest are evicted, so a scan of one-hit objects cannot flush popular ones.
+//! The main queue gives an item one more round for each hit. A hit only touches the item's own
 //! counter, never the queues, so it needs no lock.
 
 use std::hash::Hash;
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use hashlink::LinkedHashMap;
 
-/// A few rounds are all that popularity earns, so that yesterday's favourites do leave.
+/// Hits count only up to this, so that an item that is no longer popular is soon evicted.
 const HITS_MAX: u8 = 3;
 
 /// Items in the order of their eviction.
@@ -32,7 +32,7 @@ struct Queue<K, V> {
 pub struct Hits(AtomicU8);
 
 impl Hits {
-    /// Counts one. A popular item's counter is only read, so workers do not fight over it.
+    /// Counts a hit. A popular item's counter is only read, so workers do not contend for it.
     pub fn record(&self) {
         let hits = self.0.load(Relaxed);
         if hits < HITS_MAX {
@@ -111,7 +111,7 @@ impl<K: Hash + Eq, V: AsRef<Hits>> Queues<K, V> {
 
     /// Takes out the next item that must go, or `None` once all fit.
     pub fn evict(&mut self) -> Option<V> {
-        // Workers keep hitting while we look, so second chances must run out.
+        // Workers record hits while this runs, so the second chances must be bounded.
         let mut chances = 4 * (self.probation.items.len() + self.main.items.len());
         while self.bytes() > self.bytes_max {
             let crowded = self.probation.bytes > self.bytes_max / 2;

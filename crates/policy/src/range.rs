@@ -23,18 +23,27 @@ pub enum Spec {
 /// The ranges that a request asks for. `None` if it has no `Range`, or one to be ignored.
 pub fn requested(request: &Headers) -> Option<Vec<Spec>> {
     let (unit, list) = cut(request.get(RANGE)?, b'=');
-    let spec = |text| match cut(text, b'-') {
+    if !unit.eq_ignore_ascii_case(b"bytes") {
+        return None;
+    }
+    let specs: Vec<Spec> =
+        split_list(list?).take(RANGES_MAX + 1).map(parse_spec).collect::<Option<_>>()?;
+    if specs.is_empty() || specs.len() > RANGES_MAX {
+        return None;
+    }
+    Some(specs)
+}
+
+fn parse_spec(text: &[u8]) -> Option<Spec> {
+    match cut(text, b'-') {
         (b"", Some(length)) => number(length).map(Spec::Suffix),
         (first, Some(b"")) => Some(Spec::Span(number(first)?, u64::MAX)),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last?)?);
-            (first <= last).then_some(Spec::Span(first, last))
+            let first = number(first)?;
+            let last = number(last?)?;
+            if first <= last { Some(Spec::Span(first, last)) } else { None }
         }
-    };
-    let specs: Vec<Spec> =
-        split_list(list?).take(RANGES_MAX + 1).map(spec).collect::<Option<_>>()?;
-    (unit.eq_ignore_ascii_case(b"bytes") && (1..=RANGES_MAX).contains(&specs.len()))
-        .then_some(specs)
+    }
 }
 
 /// Whether a request's `Range` counts bytes. Some APIs count rows in it.
@@ -43,8 +52,8 @@ pub(crate) fn is_in_bytes(request: &Headers) -> bool {
     request.get_all(RANGE).all(unit)
 }
 
-/// How much of its resource a response holds that is no 206. Some download scripts honour `Range`,
-/// and forget the status or even `Content-Range`.
+/// How much of its resource a response holds, if its status is not 206. Some download scripts
+/// honour `Range`, and forget the status or even `Content-Range`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     /// All of it.
@@ -88,7 +97,10 @@ pub fn resolve(specs: &[Spec], length: u64) -> Option<Vec<Range<u64>>> {
     };
     let ranges: Vec<_> = specs.iter().map(bytes).filter(|range| !range.is_empty()).collect();
     let total = ranges.iter().fold(0u64, |sum, range| sum.saturating_add(range.end - range.start));
-    (length > 0 && total <= length).then_some(ranges)
+    if length == 0 || total > length {
+        return None;
+    }
+    Some(ranges)
 }
 
 /// A `Range` value that asks for `range`, which is not empty. `u64::MAX` leaves the end open.
@@ -111,9 +123,13 @@ impl Part {
     pub fn of(response: &Headers) -> Option<Part> {
         let (range, length) = cut(response.get(CONTENT_RANGE)?.strip_prefix(b"bytes ")?, b'/');
         let (first, last) = cut(range, b'-');
-        let (first, last, length) = (number(first)?, number(last?)?, number(length?)?);
-        (first <= last && last < length && length < 1 << 62)
-            .then(|| Part { range: first..last + 1, length })
+        let first = number(first)?;
+        let last = number(last?)?;
+        let length = number(length?)?;
+        if first > last || last >= length || length >= 1 << 62 {
+            return None;
+        }
+        Some(Part { range: first..last + 1, length })
     }
 }
 

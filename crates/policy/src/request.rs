@@ -23,10 +23,10 @@ const METHOD_OVERRIDES: [&str; 3] =
 /// A request's credentials and its directives (§5.2.1).
 #[derive(Clone, Debug, Default)]
 pub struct RequestDirectives {
-    /// Those that count on its route.
+    /// The credentials that count on its route.
     pub credentials: Credentials,
     /// Its route says `share_credentialed`.
-    pub(crate) may_be_shared: bool,
+    pub(crate) share_credentialed: bool,
     pub(crate) no_cache: bool,
     pub(crate) max_age: Option<Duration>,
     pub(crate) max_stale: Option<Duration>,
@@ -36,7 +36,7 @@ pub struct RequestDirectives {
     pub no_store: bool,
     /// It wants the bytes as the origin sent them (§5.2.1.6).
     pub no_transform: bool,
-    /// It wants a 504 rather than a trip to the origin (§5.2.1.7).
+    /// It wants a 504 rather than a request to the origin (§5.2.1.7).
     pub only_if_cached: bool,
 }
 
@@ -44,20 +44,20 @@ impl RequestDirectives {
     /// Reads a request whose cookies have been through [`Rules::filter_cookies`].
     #[inline]
     pub fn read(headers: &Headers, rules: &Rules) -> RequestDirectives {
-        let mut asked = RequestDirectives {
+        let mut request = RequestDirectives {
             credentials: rules.read_credentials(headers),
-            may_be_shared: rules.share_credentialed,
+            share_credentialed: rules.share_credentialed,
             ..RequestDirectives::default()
         };
         if headers.contains_any(DIRECTIVE_HEADERS) {
-            asked.read_directives(headers, rules);
+            request.read_directives(headers, rules);
         }
-        asked
+        request
     }
 
     fn read_directives(&mut self, headers: &Headers, rules: &Rules) {
         if !headers.contains(CACHE_CONTROL) {
-            // §5.4: the way of HTTP/1.0.
+            // §5.4: `Pragma` counts only without `Cache-Control`.
             self.no_cache = headers.has_token(PRAGMA, "no-cache");
         }
         for member in headers.members(CACHE_CONTROL) {
@@ -85,7 +85,7 @@ impl RequestDirectives {
         }
     }
 
-    /// Whether it accepts nothing that the origin has not just confirmed.
+    /// Whether every stored response must be revalidated for it.
     pub fn demands_origin(&self) -> bool {
         self.no_cache || self.max_age == Some(Duration::ZERO)
     }
@@ -95,7 +95,7 @@ impl RequestDirectives {
         self.no_cache || self.max_age.is_some() || self.min_fresh.is_some()
     }
 
-    /// Whether the origin might answer this client differently from a stranger.
+    /// Whether the origin might answer this client differently from an anonymous one.
     pub fn has_credentials(&self) -> bool {
         !self.credentials.is_empty()
     }
@@ -103,11 +103,11 @@ impl RequestDirectives {
     /// Whether it has credentials that the cache must keep apart: it reaches the origin unchanged,
     /// and its response is not stored for others.
     pub fn has_unshared_credentials(&self) -> bool {
-        self.has_credentials() && !self.may_be_shared
+        self.has_credentials() && !self.share_credentialed
     }
 }
 
-/// Why a request goes past the cache.
+/// Why a request bypasses the cache.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum Bypass {
@@ -150,7 +150,7 @@ pub fn bypass(
     if has_body {
         return Some(Bypass::Body);
     }
-    if climbs(path) {
+    if has_dot_segment(path) {
         return Some(Bypass::DotSegment);
     }
     // §4.3.2
@@ -186,7 +186,7 @@ fn is_method_override(name: Name<'_>) -> bool {
 }
 
 /// Whether any server could find a `..` segment in `path`. Browsers send none.
-fn climbs(path: &str) -> bool {
+fn has_dot_segment(path: &str) -> bool {
     let path = path.as_bytes();
     path.windows(2).any(|pair| matches!(pair, b".." | b"%2"))
         && Cow::from(percent_decode(path))

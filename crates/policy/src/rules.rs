@@ -90,11 +90,11 @@ pub struct Rules {
     pub remove_cookies: Patterns,
     /// If set, every cookie that is not here or in the key is removed.
     pub keep_cookies: Option<Patterns>,
-    /// Cookies that send a request past the cache.
+    /// Cookies that make a request bypass the cache.
     pub bypass_cookies: Patterns,
-    /// Request headers, spelt likewise, that send a request past the cache.
+    /// Request headers, spelt as in `key_headers`, that make a request bypass the cache.
     pub bypass_headers: Patterns,
-    /// A client cannot force a trip to the origin with `no-cache`, `max-age` or `min-fresh`.
+    /// A client cannot force a request to the origin with `no-cache`, `max-age` or `min-fresh`.
     pub ignore_client_no_cache: bool,
     /// A response with `Set-Cookie` is stored, without the cookie.
     pub store_without_set_cookie: bool,

@@ -16,7 +16,7 @@ use crate::{Freshness, LifetimeSource, NotForClient, RequestDirectives, Rules, T
 /// A guessed lifetime is a tenth of the time since the last change, up to this (§4.2.2).
 const HEURISTIC_MAX: Duration = Duration::from_secs(24 * 3600);
 
-/// A lifetime on a 5xx is mostly a blanket one that was meant for the page, so it is cut to this.
+/// A lifetime on a 5xx is usually a default that was meant for the page, so it is cut to this.
 const SERVER_ERROR_MAX: Duration = Duration::from_secs(10);
 
 /// When a request left and its response's head arrived.
@@ -103,16 +103,16 @@ pub enum NoCacheReason {
     FirstHit,
 }
 
-/// Judges a response to a `GET`.
+/// Decides whether a response to a `GET` may be stored, and if so how long it is fresh.
 pub fn check_storable(
     status: StatusCode,
     headers: &Headers,
-    asked: &RequestDirectives,
+    request: &RequestDirectives,
     rules: &Rules,
     timing: Timing,
 ) -> Result<Freshness, NoCacheReason> {
     let directives = Directives::of(headers);
-    permit(status, headers, &directives, asked, rules)?;
+    check_prohibitions(status, headers, &directives, request, rules)?;
     let freshness = freshness(status, headers, &directives, rules, timing)?;
 
     let has_validator = headers.contains(ETAG) || headers.contains(LAST_MODIFIED);
@@ -127,24 +127,24 @@ pub fn check_storable(
             lifetime_source => NoCacheReason::Expired(lifetime_source),
         });
     }
-    if asked.has_credentials() {
-        permit_credentials(&freshness, headers, asked)?;
+    if request.has_credentials() {
+        check_credentials(&freshness, headers, request)?;
     }
     Ok(freshness)
 }
 
 /// The prohibitions of §3, and ours.
-fn permit(
+fn check_prohibitions(
     status: StatusCode,
     headers: &Headers,
     directives: &Directives,
-    asked: &RequestDirectives,
+    request: &RequestDirectives,
     rules: &Rules,
 ) -> Result<(), NoCacheReason> {
     let code = status.as_u16();
     let media_type = || headers.get(CONTENT_TYPE).unwrap_or_default();
     // §5.2.2.3: a cache that knows the status may look past `no-store`.
-    let refusal = if directives.must_understand && status.canonical_reason().is_none() {
+    let reason = if directives.must_understand && status.canonical_reason().is_none() {
         NoCacheReason::NotUnderstood(code)
     } else if directives.no_store && !directives.must_understand {
         NoCacheReason::NoStore(directives.field)
@@ -154,7 +154,7 @@ fn permit(
         NoCacheReason::Status(code)
     } else if is_about_the_request(status) && !route_stores_error(status, rules) {
         NoCacheReason::ClientError(code)
-    } else if asked.no_store {
+    } else if request.no_store {
         NoCacheReason::RequestNoStore
     } else if headers.contains(SET_COOKIE) && !rules.store_without_set_cookie {
         NoCacheReason::SetCookie
@@ -165,7 +165,7 @@ fn permit(
     } else {
         return Ok(());
     };
-    Err(refusal)
+    Err(reason)
 }
 
 /// Whether an error says something of one request or its sender, and nothing of the URL.
@@ -182,13 +182,13 @@ fn route_stores_error(status: StatusCode, rules: &Rules) -> bool {
 }
 
 /// Decides on a response that could be stored if its request had no credentials.
-fn permit_credentials(
+fn check_credentials(
     freshness: &Freshness,
     headers: &Headers,
-    asked: &RequestDirectives,
+    request: &RequestDirectives,
 ) -> Result<(), NoCacheReason> {
     let vary = vary_names(headers);
-    match freshness.sharing(asked, |name| vary.contains(name)) {
+    match freshness.sharing(request, |name| vary.contains(name)) {
         Ok(Sharing::Permitted) => Ok(()),
         Ok(Sharing::AnonymousOnly) if freshness.shareable => Err(NoCacheReason::Credentials),
         Err(NotForClient::Authorization) => Err(NoCacheReason::Authorization),
@@ -246,8 +246,8 @@ fn freshness(
         no_cache,
         shareable,
         may_be_stale: !forbids_stale && (overridden || directives.s_maxage.is_none()),
-        while_revalidating: directives.stale_while_revalidate.filter(|_| !forbids_stale),
-        if_error: directives.stale_if_error.filter(|_| !forbids_stale),
+        while_revalidating: if forbids_stale { None } else { directives.stale_while_revalidate },
+        if_error: if forbids_stale { None } else { directives.stale_if_error },
         // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
         for_cookies: lifetime_source.is_explicit() && (shareable || says_shared),
         // §3.5
@@ -266,7 +266,7 @@ fn lifetime(
     rules: &Rules,
     generated: Time,
 ) -> Result<(Duration, LifetimeSource), NoCacheReason> {
-    let ours = rules.lifetime(status);
+    let from_route = rules.lifetime(status);
     let is_targeted = directives.field != CACHE_CONTROL_NAME;
     let for_nginx = accel_expires(headers, generated);
     if for_nginx == Some(Duration::ZERO) {
@@ -274,7 +274,7 @@ fn lifetime(
     }
     Ok(if let Some(lifetime) = rules.override_for(status) {
         (lifetime, LifetimeSource::Override)
-    } else if let Some(lifetime) = for_nginx.filter(|_| !is_targeted) {
+    } else if !is_targeted && let Some(lifetime) = for_nginx {
         (lifetime, LifetimeSource::AccelExpires)
     } else if let Some(lifetime) = directives.s_maxage {
         (lifetime, LifetimeSource::Directive(directives.field, "s-maxage"))
@@ -283,11 +283,13 @@ fn lifetime(
     } else if !is_targeted && headers.contains(EXPIRES) {
         // A targeted field sets it aside (RFC 9213 §2.2). An invalid date is in the past (§5.3).
         (date(headers, EXPIRES).unwrap_or_default().since(generated), LifetimeSource::Expires)
-    } else if let Some(lifetime) = ours {
+    } else if let Some(lifetime) = from_route {
         (lifetime, LifetimeSource::Route)
     } else if !directives.public && !is_heuristically_cacheable(status) {
         return Err(NoCacheReason::NoLifetime(status.as_u16()));
-    } else if let Some(modified) = date(headers, LAST_MODIFIED).filter(|_| rules.guess_ttl) {
+    } else if rules.guess_ttl
+        && let Some(modified) = date(headers, LAST_MODIFIED)
+    {
         ((generated.since(modified) / 10).min(HEURISTIC_MAX), LifetimeSource::Heuristic)
     } else {
         (Duration::ZERO, LifetimeSource::Nothing)

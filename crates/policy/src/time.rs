@@ -28,7 +28,10 @@ impl Time {
 
     /// Reads an HTTP date (RFC 9110 §5.6.7) in any letter case (§4.2), whatever its weekday.
     pub fn parse(value: &[u8]) -> Option<Time> {
-        let text = str::from_utf8(value).ok().filter(|text| text.len() < 40 && text.is_ascii())?;
+        if value.len() >= 40 || !value.is_ascii() {
+            return None;
+        }
+        let text = str::from_utf8(value).ok()?;
         let parsed = httpdate::parse_http_date(text).ok().or_else(|| {
             // `httpdate` insists on the case and on the right weekday, so offer it each one.
             let (weekday, rest) = text.split_at(text.find([',', ' '])?);

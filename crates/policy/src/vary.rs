@@ -88,8 +88,8 @@ impl Variant {
         self.fields.iter().map(|(name, _)| name)
     }
 
-    /// Whether it takes the place of an `older` one: that was fetched for the same requests, or
-    /// varied in another way, and so could answer some of them.
+    /// Whether it replaces an `older` variant: one that was fetched for the same requests, or that
+    /// varied by other fields, and so could answer some of them.
     pub fn replaces(&self, older: &Variant) -> bool {
         self.fields == older.fields || self.names().ne(older.names())
     }
@@ -105,7 +105,8 @@ impl Variant {
     /// A response in the one language that a client ranks above all others is the best it can get.
     fn is_favourite_language(&self, request: &Headers) -> bool {
         let Some(language) = &self.language else { return false };
-        let (mut ours, mut others) = (0, 0);
+        let mut ours = 0;
+        let mut others = 0;
         for (name, weight) in request.members(ACCEPT_LANGUAGE).map(weighted) {
             let best = if name.eq_ignore_ascii_case(language) { &mut ours } else { &mut others };
             *best = weight.max(*best);

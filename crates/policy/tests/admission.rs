@@ -17,7 +17,7 @@ fn miss(admission: &Admission, admit: Admit, key: u64) -> Tiers {
 }
 
 /// A disk of 1,024 objects that has evicted all of them, each with `hits` hits.
-fn after_a_lap(hits: u64) -> Admission {
+fn after_full_eviction(hits: u64) -> Admission {
     let admission = Admission::new(MIB, 1024 * SIZE);
     admission.fit(1024);
     for key in 1000..2024 {
@@ -50,7 +50,7 @@ fn each_policy_treats_a_first_and_a_second_request_its_own_way() {
 }
 
 #[test]
-fn a_hit_in_memory_earns_a_disk_that_has_room() {
+fn a_hit_in_memory_is_promoted_to_a_disk_that_has_room() {
     let admission = Admission::new(MIB, 64 * MIB);
     miss(&admission, Admit::Probation, 1);
     admission.hit(hash(1));
@@ -82,14 +82,14 @@ fn second_hit_forgets_a_url_after_two_disks_of_others() {
 }
 
 #[test]
-fn a_full_disk_asks_as_much_of_a_newcomer_as_its_objects_show() {
-    assert_eq!(requests_to_reach_the_disk(&after_a_lap(0), 1, SIZE), 2);
-    assert!(requests_to_reach_the_disk(&after_a_lap(6), 1, SIZE) > 4);
+fn the_threshold_of_a_full_disk_follows_the_hits_of_its_evicted_objects() {
+    assert_eq!(requests_to_reach_the_disk(&after_full_eviction(0), 1, SIZE), 2);
+    assert!(requests_to_reach_the_disk(&after_full_eviction(6), 1, SIZE) > 4);
 }
 
 #[test]
 fn a_large_object_needs_more_requests_and_never_over_sixteen() {
-    let admission = after_a_lap(6);
+    let admission = after_full_eviction(6);
     let [small, mean, huge] = [(1, 64), (2, SIZE), (3, MIB)]
         .map(|(key, n)| requests_to_reach_the_disk(&admission, key, n));
 
@@ -97,8 +97,8 @@ fn a_large_object_needs_more_requests_and_never_over_sixteen() {
 }
 
 #[test]
-fn a_bar_that_nothing_clears_comes_down_again() {
-    let admission = after_a_lap(6);
+fn a_threshold_that_nothing_passes_comes_down_again() {
+    let admission = after_full_eviction(6);
     (10_000..60_000).for_each(|key| _ = miss(&admission, Admit::Probation, key));
 
     assert_eq!(requests_to_reach_the_disk(&admission, 1, SIZE), 2);
@@ -106,7 +106,7 @@ fn a_bar_that_nothing_clears_comes_down_again() {
 
 #[test]
 fn eviction_keeps_what_was_hit_twice_among_what_was_not() {
-    let admission = after_a_lap(0);
+    let admission = after_full_eviction(0);
     for key in [1, 2, 2] {
         admission.hit(hash(key));
     }
@@ -116,7 +116,7 @@ fn eviction_keeps_what_was_hit_twice_among_what_was_not() {
 
 #[test]
 fn eviction_makes_room_even_when_everything_is_popular() {
-    let admission = after_a_lap(15);
+    let admission = after_full_eviction(15);
 
     let kept = (1000..2024).filter(|&key| admission.keep(hash(key), SIZE)).count();
 
@@ -125,14 +125,14 @@ fn eviction_makes_room_even_when_everything_is_popular() {
 
 #[test]
 fn a_popular_object_of_many_segments_is_kept_in_each() {
-    let admission = after_a_lap(0);
+    let admission = after_full_eviction(0);
     (0..15).for_each(|_| admission.hit(hash(1)));
 
     assert!((0..16).all(|_| admission.keep_part(hash(1), 256 * SIZE, 16 * SIZE)));
 }
 
 #[test]
-fn a_full_memory_takes_only_what_the_disk_keeps_being_asked_for() {
+fn a_full_memory_takes_only_repeated_disk_hits() {
     let admission = Admission::new(8 * MIB, 800 * MIB);
     let copies = |key| admission.copies_to_memory(hash(key), SIZE, true);
 
@@ -170,7 +170,7 @@ fn a_small_disk_spends_little_on_admission() {
 
 #[test]
 fn a_restart_carries_on_unless_the_state_is_damaged() {
-    let before = after_a_lap(6);
+    let before = after_full_eviction(6);
     miss(&before, Admit::SecondHit, 1);
     let bytes = before.to_bytes();
     let after = Admission::new(MIB, 1024 * SIZE);

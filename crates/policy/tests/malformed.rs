@@ -39,14 +39,14 @@ proptest! {
     #[test]
     fn every_reader_keeps_its_promise(mut request in headers(), mut response in headers(), length: u64) {
         let rules = Rules::default();
-        let asked = RequestDirectives::read(&request, &rules);
-        if let Ok(freshness) = check_storable(StatusCode::OK, &response, &asked, &rules, TIMING) {
+        let directives = RequestDirectives::read(&request, &rules);
+        if let Ok(freshness) = check_storable(StatusCode::OK, &response, &directives, &rules, TIMING) {
             let variant = Variant::new(&response, &request, false);
-            let check_client = freshness.check_client(&asked, StatusCode::OK, &variant, || false);
+            let check_client = freshness.check_client(&directives, StatusCode::OK, &variant, || false);
             prop_assert!(check_client.is_ok(), "it is not for its own client");
             for now in [Time(0), TIMING.received, Time(u64::MAX)] {
-                freshness.reuse(&asked, &rules, None, now);
-                freshness.can_serve_on_error(OriginFailure::Unreachable, &asked, &rules, Some(now), now);
+                freshness.reuse(&directives, &rules, None, now);
+                freshness.can_serve_on_error(OriginFailure::Unreachable, &directives, &rules, Some(now), now);
             }
         }
         prop_assert_eq!(Variant::new(&response, &request, false).mismatch(&request).cloned(), None);
@@ -72,7 +72,7 @@ proptest! {
         for line in ["max-age=60", &noise, "Private"] {
             response.append("cache-control", line);
         }
-        let verdict = check_storable(StatusCode::OK, &response, &RequestDirectives::default(), &Rules::default(), TIMING);
-        prop_assert!(verdict.is_err());
+        let result = check_storable(StatusCode::OK, &response, &RequestDirectives::default(), &Rules::default(), TIMING);
+        prop_assert!(result.is_err());
     }
 }

@@ -12,20 +12,20 @@ use forestall_policy::admission::Tiers;
 use forestall_policy::coding::Coding;
 
 use super::Disk;
-use super::chunks::{Chunks, hold};
-use super::index::Digest;
+use super::chunks::{Chunks, find_extents};
+use super::index::VariantHash;
 use super::object::{PIECE_CHUNKS, chunks_of};
 use super::queue::{Job, Work};
 use crate::body::Body;
-use crate::counts::Count;
-use crate::entry::{Content, DiskHandle, Entry, NOT_ON_DISK, Place, QUEUED, Standing};
+use crate::counters::Counter;
+use crate::entry::{BodySlot, Content, DiskHandle, DiskState, Entry, NOT_ON_DISK, QUEUED};
 use crate::{Access, Head, PIECE_BYTES, piece_range};
 
 impl DiskHandle for Disk {
     fn record_hit(&self, entry: &Arc<Entry>) {
-        let Some(state) = &entry.standing else { return };
+        let Some(state) = &entry.disk_state else { return };
         self.admission.hit(state.hash);
-        if !self.is_missing(state.anchor.load(Relaxed)) {
+        if !self.is_missing(state.oldest_segment.load(Relaxed)) {
             return;
         }
         let bytes = entry.length.get().copied().unwrap_or(0);
@@ -41,39 +41,39 @@ impl DiskHandle for Disk {
     }
 
     fn has_piece(&self, entry: &Entry, index: u64) -> bool {
-        let Some(state) = &entry.standing else { return false };
-        let Some(tier) = self.sound_tier() else { return false };
+        let Some(state) = &entry.disk_state else { return false };
+        let Some(tier) = self.active_tier() else { return false };
         let Some(chunks) = piece_chunks(entry, index) else { return false };
         let object = state.object.lock();
-        object.as_ref().is_some_and(|object| hold(&tier, object, &chunks).is_some())
+        object.as_ref().is_some_and(|object| find_extents(&tier, object, &chunks).is_some())
     }
 }
 
 impl Disk {
     /// Queues an admitted body for the writer, once it has arrived and any compression has ended.
     pub(crate) fn write_if_admitted(&self, entry: &Arc<Entry>) {
-        let Some(state) = &entry.standing else { return };
+        let Some(state) = &entry.disk_state else { return };
         if !state.is_admitted.load(SeqCst) {
             return;
         }
         let Some((coding, body)) = best_copy(entry) else { return };
-        if body.length() > Some(self.plan.object_bytes_max) {
+        if body.length() > Some(self.layout.object_bytes_max) {
             return;
         }
         let mark_queued = |segment| if self.is_missing(segment) { Some(QUEUED) } else { None };
-        if state.anchor.fetch_update(SeqCst, SeqCst, mark_queued).is_ok() {
-            self.queue_fill(state, entry, Place::Copy(coding), &body);
+        if state.oldest_segment.fetch_update(SeqCst, SeqCst, mark_queued).is_ok() {
+            self.queue_fill(state, entry, BodySlot::Copy(coding), &body);
         }
     }
 
     /// Writes the entry's new head, which has replaced `old`. The body is not written again.
     pub(crate) fn replace_head(&self, entry: &Arc<Entry>, old: &Head) {
-        let Some(state) = &entry.standing else { return };
+        let Some(state) = &entry.disk_state else { return };
         if entry.head.load().tags.hashes() != old.tags.hashes() {
             // Even if the new head is dropped, the old one must not outlive a purge of a new tag.
-            self.forget(state.hash, Digest::of(&old.variant));
+            self.remove(state.hash, VariantHash::of(&old.variant));
             *state.object.lock() = None;
-            state.anchor.store(NOT_ON_DISK, SeqCst);
+            state.oldest_segment.store(NOT_ON_DISK, SeqCst);
         } else if state.object_id().is_some() && self.queue.takes_fills() {
             let job = Job { hash: state.hash, work: Work::Freshen(Arc::clone(entry)) };
             self.queue.push(job, || true);
@@ -82,26 +82,32 @@ impl Disk {
 
     /// Removes the disk's copy of this entry, and of those it replaces. `false` if it surely has none.
     pub(crate) fn supersede(&self, entry: &Entry) -> bool {
-        let Some(state) = &entry.standing else { return false };
+        let Some(state) = &entry.disk_state else { return false };
         self.spools.cancel_others(state.hash, entry);
-        self.forget(state.hash, Digest::of(&entry.head.load().variant))
+        self.remove(state.hash, VariantHash::of(&entry.head.load().variant))
     }
 
     /// Checks admission for a piece that is about to be fetched. Each piece is admitted by itself,
     /// so one viewing of a film, in many ranges, is still one hit.
-    pub(crate) fn judge_piece(&self, entry: &Entry, index: u64, body: &Body, access: Access) {
-        let Some(state) = &entry.standing else { return };
+    pub(crate) fn check_piece_admission(
+        &self,
+        entry: &Entry,
+        index: u64,
+        body: &Body,
+        access: Access,
+    ) {
+        let Some(state) = &entry.disk_state else { return };
         let is_second = access == Access::Fill && state.is_admitted.load(SeqCst);
         let hash = piece_hash(state.hash, index);
         let bytes = body.length().unwrap_or(0);
         let tiers = self.admission.miss(state.admit, hash, bytes, is_second);
-        self.counts.judged(tiers == Tiers::Both, bytes);
+        self.counters.count_admission(tiers == Tiers::Both, bytes);
         body.is_admitted.store(tiers == Tiers::Both, SeqCst);
     }
 
     /// Counts a hit on a piece, in either tier.
-    pub(crate) fn earn_piece(&self, entry: &Arc<Entry>, index: u64, body: &Arc<Body>) {
-        let Some(state) = &entry.standing else { return };
+    pub(crate) fn record_piece_hit(&self, entry: &Arc<Entry>, index: u64, body: &Arc<Body>) {
+        let Some(state) = &entry.disk_state else { return };
         let hash = piece_hash(state.hash, index);
         self.admission.hit(hash);
         if !body.is_admitted.load(SeqCst)
@@ -113,35 +119,36 @@ impl Disk {
     }
 
     pub(crate) fn write_piece_if_admitted(&self, entry: &Arc<Entry>, index: u64, body: &Arc<Body>) {
-        if let Some(state) = &entry.standing
+        if let Some(state) = &entry.disk_state
             && body.is_admitted.load(SeqCst)
             && body.complete.get().is_some()
         {
-            self.queue_fill(state, entry, Place::Piece(index), body);
+            self.queue_fill(state, entry, BodySlot::Piece(index), body);
         }
     }
 
     /// `None` unless the disk has all of the piece.
     pub(crate) fn open_piece(self: &Arc<Self>, entry: &Entry, index: u64) -> Option<Chunks> {
-        let state = entry.standing.as_ref()?;
-        let tier = self.sound_tier()?;
+        let state = entry.disk_state.as_ref()?;
+        let tier = self.active_tier()?;
         let object = state.object.lock();
-        let variant = Digest::of(&entry.head.load().variant);
-        Chunks::pin(
+        let variant = VariantHash::of(&entry.head.load().variant);
+        Chunks::open(
             self,
             &tier,
-            (&entry.key, variant),
+            &entry.key,
+            variant,
             object.as_ref()?,
             piece_chunks(entry, index)?,
         )
     }
 
     /// Records that a body was not written after all. A later hit tries again.
-    pub(super) fn drop_fill(&self, state: &Standing, body: &Body) {
-        let _ = state.anchor.compare_exchange(QUEUED, NOT_ON_DISK, SeqCst, SeqCst);
+    pub(super) fn drop_fill(&self, state: &DiskState, body: &Body) {
+        let _ = state.oldest_segment.compare_exchange(QUEUED, NOT_ON_DISK, SeqCst, SeqCst);
         body.is_admitted.store(false, SeqCst);
         if !state.was_dropped.swap(true, Relaxed) {
-            self.counts.add(Count::DiskDroppedFills, 1);
+            self.counters.add(Counter::DiskDroppedFills, 1);
         }
     }
 
@@ -151,19 +158,19 @@ impl Disk {
     }
 
     /// Whether a hit gets an object admitted to the disk. If so, it sets `is_admitted`.
-    fn promote(&self, state: &Standing, hash: u64, bytes: u64, is_admitted: &AtomicBool) -> bool {
+    fn promote(&self, state: &DiskState, hash: u64, bytes: u64, is_admitted: &AtomicBool) -> bool {
         let is_promoted = self.admission.promote(state.admit, hash, bytes);
         if is_promoted && !is_admitted.swap(true, SeqCst) {
-            self.counts.add(Count::Admissions, 1);
+            self.counters.add(Counter::Admissions, 1);
         }
         is_promoted
     }
 
-    fn queue_fill(&self, state: &Standing, entry: &Arc<Entry>, place: Place, body: &Arc<Body>) {
-        let work = Work::Fill(Arc::clone(entry), place, Arc::clone(body));
+    fn queue_fill(&self, state: &DiskState, entry: &Arc<Entry>, slot: BodySlot, body: &Arc<Body>) {
+        let work = Work::Fill(Arc::clone(entry), slot, Arc::clone(body));
         let job = Job { hash: state.hash, work };
         let is_queued =
-            self.queue.takes_fills() && self.queue.push(job, || state.is_listed.load(SeqCst));
+            self.queue.takes_fills() && self.queue.push(job, || state.is_indexed.load(SeqCst));
         if !is_queued {
             self.drop_fill(state, body);
         }
@@ -177,7 +184,7 @@ fn best_copy(entry: &Entry) -> Option<(Coding, Arc<Body>)> {
     let order = [Coding::Brotli, Coding::Gzip, Coding::Zstd, Coding::Identity];
     let mut best = None;
     for coding in origin_coding.into_iter().chain(order) {
-        let Some(body) = entry.body(Place::Copy(coding)) else { continue };
+        let Some(body) = entry.body(BodySlot::Copy(coding)) else { continue };
         body.complete.get()?;
         best = best.or(Some((coding, body)));
     }

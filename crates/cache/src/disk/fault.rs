@@ -2,14 +2,14 @@
 
 use std::io;
 
-/// Whether a read may wait for the disk.
+/// Whether a read may block on the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Patience {
-    Wait,
-    GiveUp,
+pub(super) enum ReadMode {
+    Blocking,
+    NonBlocking,
 }
 
-/// What went wrong. All but the first two cost the whole tier.
+/// What went wrong. All but the first two cause the whole tier to be discarded.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("the read would wait for the disk")]

@@ -1,7 +1,6 @@
 //! The folder that the operator names. It is locked, and nothing in it that is not ours is touched.
 //!
-//! A tier lives in a folder of its own inside it, so one that is discarded can never write over
-//! the next.
+//! Each tier has its own folder inside it, so a discarded tier can never overwrite the next.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -11,19 +10,18 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::fs::{Access, access, fstatvfs};
+use rustix::fs::{Access, StatVfs, access, fstatvfs};
 
 use super::fsync::sync_dir;
 use super::state::State;
 
 const TIER_PREFIX: &str = "forestall-";
 /// Backup programs skip a folder with this file: <https://bford.info/cachedir/>.
-const TAG: (&str, &str) = (
-    "CACHEDIR.TAG",
-    "Signature: 8a477f597d28d172789f06886806bc55\n# Forestall's cache. It is safe to delete.\n",
-);
+const TAG_FILE: &str = "CACHEDIR.TAG";
+const TAG_TEXT: &str =
+    "Signature: 8a477f597d28d172789f06886806bc55\n# Forestall's cache. It is safe to delete.\n";
 /// What file systems and file browsers leave in any folder.
-const HARMLESS: [&str; 5] = [TAG.0, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
+const HARMLESS: [&str; 5] = [TAG_FILE, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
 
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
@@ -58,7 +56,7 @@ pub enum FolderError {
 /// What [`Folder::mark_missed_purges`] does with a folder that an edge has locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfInUse {
-    /// Nothing: that edge takes its own purges.
+    /// Leave it alone: that edge applies its own purges.
     Skip,
     /// It is marked all the same.
     Mark,
@@ -78,9 +76,9 @@ impl Folder {
         folder.tiers()?.iter().try_for_each(|dir| State::mark_missed_purges(dir))
     }
 
-    /// Makes the folder if it is missing, and locks it. An edge that is stopping, or was just
-    /// killed, has `patience` to let go.
-    pub fn lock(path: &Path, patience: Duration) -> Result<Folder, FolderError> {
+    /// Creates the folder if it is missing, and locks it. Waits up to `timeout` for an edge that is
+    /// stopping, or was just killed, to unlock it.
+    pub fn lock(path: &Path, timeout: Duration) -> Result<Folder, FolderError> {
         let unusable = |error| FolderError::Unusable { path: path.to_owned(), error };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         access(path, Access::WRITE_OK).map_err(|errno| unusable(errno.into()))?;
@@ -89,7 +87,7 @@ impl Folder {
         loop {
             match handle.try_lock() {
                 Ok(()) => break,
-                Err(TryLockError::WouldBlock) if began.elapsed() < patience => sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) if began.elapsed() < timeout => sleep(LOCK_PAUSE),
                 Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(path.to_owned())),
                 Err(TryLockError::Error(error)) => return Err(unusable(error)),
             }
@@ -102,9 +100,9 @@ impl Folder {
         if let Some(name) = names.iter().find(|n| !is_tier(n) && !HARMLESS.contains(&n.as_str())) {
             return Err(FolderError::Foreign { path: path.to_owned(), name: name.clone() });
         }
-        if !names.iter().any(|name| name == TAG.0) {
+        if !names.iter().any(|name| name == TAG_FILE) {
             // On a full disk we do without.
-            let _ = fs::write(path.join(TAG.0), TAG.1);
+            let _ = fs::write(path.join(TAG_FILE), TAG_TEXT);
         }
         Ok(folder)
     }
@@ -122,8 +120,8 @@ impl Folder {
         Ok(self.names()?.iter().filter(|name| is_tier(name)).map(|n| self.path.join(n)).collect())
     }
 
-    /// Claims it again, if somebody has cleared the cache by deleting it.
-    pub(super) fn reclaim(&self) -> io::Result<()> {
+    /// Creates and locks it again, if somebody has cleared the cache by deleting it.
+    pub(super) fn relock(&self) -> io::Result<()> {
         if !self.is_ours()? {
             let again = Folder::lock(&self.path, Duration::ZERO).map_err(io::Error::other)?;
             *self.handle.lock() = again.handle.into_inner();
@@ -138,16 +136,22 @@ impl Folder {
         Ok(dir)
     }
 
-    /// What the file system can still give, if it says.
+    /// The free space on the file system, if it reports that.
     pub(super) fn free_bytes(&self) -> Option<u64> {
-        let facts = fstatvfs(&*self.handle.lock()).ok().filter(|facts| facts.f_blocks > 0)?;
-        Some(facts.f_bavail.saturating_mul(facts.f_frsize))
+        let stats = self.file_system_stats()?;
+        Some(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 
     /// The size of the file system.
     pub(super) fn size_bytes(&self) -> u64 {
-        let facts = fstatvfs(&*self.handle.lock()).ok().filter(|facts| facts.f_blocks > 0);
-        facts.map_or(u64::MAX, |facts| facts.f_blocks.saturating_mul(facts.f_frsize))
+        self.file_system_stats()
+            .map_or(u64::MAX, |stats| stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
+
+    /// `None` if the file system reports no size.
+    fn file_system_stats(&self) -> Option<StatVfs> {
+        let stats = fstatvfs(&*self.handle.lock()).ok()?;
+        if stats.f_blocks > 0 { Some(stats) } else { None }
     }
 
     pub(super) fn unlock(&self) {

@@ -1,6 +1,7 @@
-//! The rows that the disk tier keeps in its store: where each key's heads lie, and the purges.
+//! The rows that the disk tier keeps in its store: the location of each key's heads, and the
+//! purges.
 //!
-//! Eviction deletes no row. Compaction drops those that the horizon has passed.
+//! Eviction deletes no row. Compaction drops the rows that are older than the [`Horizon`].
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -15,19 +16,19 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::Fault;
-use super::fault::Patience;
-use super::record::Spot;
-use crate::purge_state::Newest;
-use crate::purges::History;
+use super::fault::ReadMode;
+use super::record::RecordLocation;
+use crate::purge_state::LatestPurges;
+use crate::purges::PurgeHistory;
 
-/// Each live key may have half a dead one beside it, which costs filter memory.
+/// How many dead keys the store may keep for each hundred live ones. They cost filter memory.
 const SLACK_PERCENT: u32 = 40;
 
 /// What a row is about. Its key is this byte and a number.
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
 pub(super) enum Row {
-    /// A key's hash: its [`Listing`]s, the newest first.
+    /// A key's hash: its [`IndexEntry`]s, the newest first.
     Object = b'o',
     /// The hash of what a purge named: the newest hard and soft purge, and the soft one's time.
     Purge = b'p',
@@ -36,35 +37,35 @@ pub(super) enum Row {
     /// A segment: its sequence, and how many heads it has.
     Segment = b's',
     /// 0: the run, the newest purge, and the newest of more than a URL.
-    Ledger = b'r',
-    /// 0: the writer's [`Progress`].
+    PurgeLog = b'r',
+    /// 0: the writer's [`WriterProgress`].
     Writer = b'w',
 }
 
-/// One variant of a key.
+/// Where the head of one variant of a key is stored.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Listing {
-    pub(super) spot: Spot,
-    pub(super) variant: Digest,
+pub(super) struct IndexEntry {
+    pub(super) location: RecordLocation,
+    pub(super) variant: VariantHash,
 }
 
-/// Stands for a [`Variant`]. Two that collide replace each other, which costs a miss.
+/// The hash of a [`Variant`]. Two that collide replace each other, which costs a miss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Digest {
+pub(super) struct VariantHash {
     names: u32,
     values: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct WriterProgress {
     pub(super) last_segment: u64,
-    /// The batches that took a listing away.
+    /// How many batches have removed an index entry.
     pub(super) removals: u64,
-    /// The write budget's balance, and the time at which it stood there.
+    /// The write budget's balance, and the time at which it had that value.
     pub(super) balance: Option<(i64, u64)>,
 }
 
-/// What no longer matters: segments before `segment`, and purges up to `sequence`.
+/// What compaction may drop: segments before `segment`, and purges up to `sequence`.
 #[derive(Debug, Default)]
 pub(super) struct Horizon {
     pub(super) segment: AtomicU64,
@@ -78,7 +79,7 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// `spare_bytes` is the least room that it will be given beyond its rows.
+    /// `spare_bytes` is the least space that it will be given beyond its rows.
     pub(super) fn open(dir: &Path, spare_bytes: u64, cache_bytes: u64) -> Result<Index, Fault> {
         let horizon = Arc::new(Horizon::default());
         let passed = Arc::clone(&horizon);
@@ -92,24 +93,29 @@ impl Index {
         Ok(Index { store: options.open(dir)?, horizon })
     }
 
-    pub(super) fn listings(&self, hash: u64, patience: Patience) -> Result<Vec<Listing>, Fault> {
-        self.get(Row::Object, hash, patience)
+    pub(super) fn index_entries(
+        &self,
+        hash: u64,
+        mode: ReadMode,
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        self.get(Row::Object, hash, mode)
     }
 
-    pub(super) fn purge(&self, name: u64, patience: Patience) -> Result<Newest, Fault> {
-        let (hard, soft, time) = self.get(Row::Purge, name, patience)?;
-        Ok(Newest { hard, soft, soft_time: Time(time) })
+    pub(super) fn purge(&self, name: u64, mode: ReadMode) -> Result<LatestPurges, Fault> {
+        let (hard, soft, time) = self.get(Row::Purge, name, mode)?;
+        Ok(LatestPurges { hard, soft, soft_time: Time(time) })
     }
 
-    pub(super) fn progress(&self) -> Result<Progress, Fault> {
-        self.get(Row::Writer, 0, Patience::Wait)
+    pub(super) fn progress(&self) -> Result<WriterProgress, Fault> {
+        self.get(Row::Writer, 0, ReadMode::Blocking)
     }
 
-    pub(super) fn history(&self) -> Result<History, Fault> {
-        let (run, sequence, newest_broad) = self.get(Row::Ledger, 0, Patience::Wait)?;
+    pub(super) fn history(&self) -> Result<PurgeHistory, Fault> {
+        let (run, sequence, newest_broad) = self.get(Row::PurgeLog, 0, ReadMode::Blocking)?;
         let lengths = self.all::<()>(Row::PrefixLength)?.into_keys().map(|n| n as usize);
-        let history = History { run, sequence, newest_broad, prefix_lengths: lengths.collect() };
-        Some(history).filter(History::has_room).ok_or(Fault::Unreadable)
+        let history =
+            PurgeHistory { run, sequence, newest_broad, prefix_lengths: lengths.collect() };
+        if history.has_room() { Ok(history) } else { Err(Fault::Unreadable) }
     }
 
     /// Every row of a kind, by its number.
@@ -122,13 +128,13 @@ impl Index {
     }
 
     /// A missing row reads as its default.
-    fn get<T>(&self, row: Row, number: u64, patience: Patience) -> Result<T, Fault>
+    fn get<T>(&self, row: Row, number: u64, mode: ReadMode) -> Result<T, Fault>
     where
         T: DeserializeOwned + Default,
     {
-        let value = match patience {
-            Patience::Wait => self.store.get(row.key(number))?,
-            Patience::GiveUp => match self.store.try_get(row.key(number))? {
+        let value = match mode {
+            ReadMode::Blocking => self.store.get(row.key(number))?,
+            ReadMode::NonBlocking => match self.store.try_get(row.key(number))? {
                 TryGet::Ready(value) => value,
                 _ => return Err(Fault::WouldBlock),
             },
@@ -153,9 +159,10 @@ impl Horizon {
     fn has_passed(&self, key: &[u8], value: &[u8]) -> Option<bool> {
         let is_evicted = |segment| segment < self.segment.load(SeqCst);
         Some(match *key.first()? {
-            kind if kind == Row::Object as u8 => {
-                decode::<Vec<Listing>>(value).ok()?.iter().all(|l| is_evicted(l.spot.segment))
-            }
+            kind if kind == Row::Object as u8 => decode::<Vec<IndexEntry>>(value)
+                .ok()?
+                .iter()
+                .all(|l| is_evicted(l.location.segment)),
             kind if kind == Row::Purge as u8 => {
                 let (hard, soft, _): (u64, u64, u64) = decode(value).ok()?;
                 hard.max(soft) <= self.sequence.load(SeqCst)
@@ -165,23 +172,24 @@ impl Horizon {
     }
 }
 
-impl Digest {
-    pub(super) fn of(variant: &Variant) -> Digest {
+impl VariantHash {
+    pub(super) fn of(variant: &Variant) -> VariantHash {
         if variant.names().next().is_none() {
-            return Digest::default();
+            return VariantHash::default();
         }
-        let (mut names, mut values) = (XxHash64::with_seed(0), XxHash64::with_seed(0));
+        let mut names = XxHash64::with_seed(0);
+        let mut values = XxHash64::with_seed(0);
         for (name, value) in variant.fields() {
             names.write(name.as_ref());
             names.write(b"\n");
             values.write(&value.map_or(0, |value| value.len() as u32 + 1).to_le_bytes());
             values.write(value.unwrap_or_default());
         }
-        Digest { names: names.finish() as u32 | 1, values: values.finish() as u32 }
+        VariantHash { names: names.finish() as u32 | 1, values: values.finish() as u32 }
     }
 
     /// As [`Variant::replaces`].
-    pub(super) fn replaces(self, older: Digest) -> bool {
+    pub(super) fn replaces(self, older: VariantHash) -> bool {
         self.values == older.values || self.names != older.names
     }
 }
@@ -199,12 +207,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ledger_whose_numbers_would_wrap_is_not_gone_on_from() {
+    fn a_purge_log_whose_numbers_would_wrap_is_not_resumed() {
         let dir = tempfile::tempdir().unwrap();
         let index = Index::open(dir.path(), 1 << 20, 0).unwrap();
         for (run, sequence, is_read) in [(9, 9 << 36, true), (1 << 28, 0, false), (1, !0, false)] {
             let mut batch = Batch::new();
-            Row::Ledger.put(&mut batch, 0, &[run, sequence, 0_u64]);
+            Row::PurgeLog.put(&mut batch, 0, &[run, sequence, 0_u64]);
             index.store.write(&batch).unwrap();
             assert_eq!(index.history().is_ok(), is_read);
         }

@@ -1,15 +1,15 @@
-//! How the cap is shared out among the segments, the index and the reserve.
+//! How the cap is divided among the segments, the index and the reserve.
 
 use forestall_policy::layout;
 
 use super::DiskSettings;
 
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(super) struct DiskLayout {
     pub(super) bytes_max: u64,
     pub(super) segment_bytes: u64,
     pub(super) object_bytes_max: u64,
-    /// What the index has for its logs and for compaction, beyond twice its size.
+    /// Space for the index's logs and for compaction, beyond twice its size.
     pub(super) index_spare_bytes: u64,
     pub(super) index_bytes_max: u64,
     /// Enough for the index to write its memtables out, on a file system that is full.
@@ -19,13 +19,13 @@ pub(super) struct Plan {
     pub(super) write_budget: Option<u64>,
 }
 
-impl Plan {
-    pub(super) fn new(settings: &DiskSettings, memory_bytes: u64) -> Plan {
+impl DiskLayout {
+    pub(super) fn new(settings: &DiskSettings, memory_bytes: u64) -> DiskLayout {
         // On a file system that is smaller than the cap, the parts are in proportion to that.
         let bytes =
             settings.bytes_max.min(settings.folder.size_bytes().max(layout::DISK_BYTES_MIN));
         let index_spare_bytes = layout::index_spare_bytes(bytes);
-        Plan {
+        DiskLayout {
             bytes_max: settings.bytes_max,
             segment_bytes: layout::segment_bytes(bytes),
             object_bytes_max: layout::disk_object_bytes_max(bytes)

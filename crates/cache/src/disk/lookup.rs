@@ -1,4 +1,4 @@
-//! Finds a response on disk, and copies it to memory if it has earned that.
+//! Finds a response on disk, and copies it to memory if admission says so.
 //!
 //! A miss nearly always ends at the index's Bloom filters. A small body is read and checked before
 //! anything is sent, so damage to it is only a miss.
@@ -14,175 +14,198 @@ use forestall_policy::coding::{AcceptEncoding, Coding};
 use forestall_policy::generation::Generations;
 
 use super::chunks::Chunks;
-use super::fault::Patience;
-use super::index::Digest;
-use super::object::{Stored, chunks_of};
-use super::tier::Tier;
+use super::fault::ReadMode;
+use super::index::VariantHash;
+use super::object::{StoredHead, chunks_of};
+use super::tier::DiskTier;
 use super::{Disk, Fault};
 use crate::body::Body;
-use crate::counts::Count;
-use crate::entry::{Content, Entry, Place, Standing};
+use crate::counters::Counter;
+use crate::entry::{BodySlot, Content, DiskState, Entry};
 use crate::{Cache, CachedResponse, Filler, Key, Reader};
 
 /// A lookup that takes longer than this is a miss.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a request seeks on disk.
+/// What a request looks up on disk.
 #[derive(Clone, Copy, Debug)]
 pub struct DiskLookup<'a> {
     /// The resource.
     pub key: &'a Key,
     /// The request's fields, which choose the variant.
     pub request: &'a Headers,
-    /// What its [`NewHead`](crate::Draft) may have had.
+    /// The generations that its route accepts.
     pub generations: Generations,
-    /// The route's policy.
+    /// The route's admission policy.
     pub admit: Admit,
 }
 
-/// The answer is not in the page cache. Ask [`Cache::read_disk`].
+/// The lookup needs data that is not in the page cache. Call [`Cache::read_disk`].
 #[derive(Clone, Copy, Debug)]
 pub struct WouldBlock;
 
 /// A response that the disk has.
-struct Hit {
+struct DiskHit {
     hash: u64,
-    /// What [`super::queue::Queue::version`] said before it was looked for.
+    /// The key's [`super::queue::Queue::version`] before the lookup began.
     version: u32,
-    stored: Stored,
+    stored: StoredHead,
     /// For a whole body that is not small.
     chunks: Option<Chunks>,
 }
 
 impl Cache {
-    /// Looks on disk, after [`Self::lookup`] has missed, if that takes no waiting.
+    /// Looks on disk after [`Self::lookup`] has missed, without blocking.
     pub fn try_disk(
         self: &Arc<Self>,
-        seek: DiskLookup<'_>,
+        lookup: DiskLookup<'_>,
     ) -> Result<Option<CachedResponse>, WouldBlock> {
         let Some(disk) = &self.disk else { return Ok(None) };
-        Ok(disk.find(seek, Patience::GiveUp)?.map(|hit| self.take(disk, hit, seek)))
+        let hit = disk.find(lookup, ReadMode::NonBlocking)?;
+        Ok(hit.map(|hit| self.serve_disk_hit(disk, hit, lookup)))
     }
 
-    /// The same, on a thread that may wait.
-    pub async fn read_disk(self: &Arc<Self>, seek: DiskLookup<'_>) -> Option<CachedResponse> {
+    /// The same, on a thread that may block.
+    pub async fn read_disk(self: &Arc<Self>, lookup: DiskLookup<'_>) -> Option<CachedResponse> {
         let disk = self.disk.as_ref()?;
-        Some(self.take(disk, disk.find_elsewhere(seek).await?, seek))
+        Some(self.serve_disk_hit(disk, disk.find_blocking(lookup).await?, lookup))
     }
 
     /// What is on disk, for an explanation. It counts as no hit, and is not copied to memory.
-    pub async fn peek_disk(&self, seek: DiskLookup<'_>) -> Option<CachedResponse> {
+    pub async fn peek_disk(&self, lookup: DiskLookup<'_>) -> Option<CachedResponse> {
         let disk = self.disk.as_ref()?;
-        Some(self.found(disk, disk.find_elsewhere(seek).await?, seek, false).0)
+        Some(self.build_entry(disk, disk.find_blocking(lookup).await?, lookup, false).0)
     }
 
-    fn take(self: &Arc<Self>, disk: &Arc<Disk>, hit: Hit, seek: DiskLookup<'_>) -> CachedResponse {
-        let (hash, version) = (hit.hash, hit.version);
+    fn serve_disk_hit(
+        self: &Arc<Self>,
+        disk: &Arc<Disk>,
+        hit: DiskHit,
+        lookup: DiskLookup<'_>,
+    ) -> CachedResponse {
+        let hash = hit.hash;
+        let version = hit.version;
         disk.admission.hit(hash);
         let is_wanted = hit.stored.object.whole.is_none_or(|whole| {
-            // Only in memory is another coding made once for all.
+            // Only in memory can a recoded copy be shared among clients.
             let needs_recoding = hit.stored.head.recodable.is_some()
                 && !whole.incompressible
-                && AcceptEncoding::read(seek.request).best(Coding::ALL) != whole.coding;
+                && AcceptEncoding::read(lookup.request).best(Coding::ALL) != whole.coding;
             whole.bytes <= self.limits.object_bytes
-                && (hit.chunks.is_none() || !seek.request.contains(RANGE))
+                && (hit.chunks.is_none() || !lookup.request.contains(RANGE))
                 && (needs_recoding
                     || disk.admission.copies_to_memory(hash, whole.bytes, self.memory.is_full()))
         });
         let is_copied = is_wanted && !self.is_overcommitted();
-        let (found, copying) = self.found(disk, hit, seek, is_copied);
-        if is_copied && self.memory.adopt(&found.entry) && disk.queue.version(hash) != Some(version)
+        let (cached, copying) = self.build_entry(disk, hit, lookup, is_copied);
+        if is_copied
+            && self.memory.insert_from_disk(&cached.entry)
+            && disk.queue.version(hash) != Some(version)
         {
-            // It was replaced while we read it. This request began before that, but no other may.
-            self.memory.remove(found.entry.id);
+            // It was replaced while we read it. This request began before that and may use it, but
+            // later ones may not.
+            self.memory.remove(cached.entry.id);
         }
-        if let Some((place, body, source)) = copying {
-            let filler = Filler::new(self, &found.entry, (place, body), false);
+        if let Some((slot, body, source)) = copying {
+            let filler = Filler::new(self, &cached.entry, slot, body, false);
             tokio::spawn(filler.fill_from(source));
         }
-        found
+        cached
     }
 
-    /// With `is_copied`, a large body is one in memory, which the caller fills from the reader.
-    fn found(
+    /// Builds the entry for a hit. With `is_copied`, a large body starts empty in memory, and the
+    /// caller fills it from the returned reader.
+    fn build_entry(
         &self,
         disk: &Arc<Disk>,
-        Hit { hash, stored, chunks, .. }: Hit,
-        seek: DiskLookup<'_>,
+        DiskHit { hash, stored, chunks, .. }: DiskHit,
+        lookup: DiskLookup<'_>,
         is_copied: bool,
-    ) -> (CachedResponse, Option<(Place, Arc<Body>, Reader)>) {
-        let Stored { head, object, spot, data } = stored;
-        let (whole, length, held) = (object.whole, object.length, &self.memory.held);
+    ) -> (CachedResponse, Option<(BodySlot, Arc<Body>, Reader)>) {
+        let StoredHead { head, object, location, data } = stored;
+        let whole = object.whole;
+        let length = object.length;
+        let held = &self.memory.held;
         let head = Arc::new(head);
         let content = match whole {
             Some(_) => Content::Whole(Default::default()),
             None => Content::Pieces(Default::default()),
         };
-        let mut entry = Entry::new(seek.key.clone(), Arc::clone(&head), content, Some(length));
-        entry.standing = Some(Standing::from_disk(disk.clone(), hash, seek.admit, object, spot));
+        let mut entry = Entry::new(lookup.key.clone(), Arc::clone(&head), content, Some(length));
+        entry.disk_state =
+            Some(DiskState::from_disk(disk.clone(), hash, lookup.admit, object, location));
         let mut copying = None;
         if let Some(whole) = whole {
             *entry.incompressible.get_mut() = whole.incompressible;
-            let (place, recoded) = (Place::Copy(whole.coding), whole.recoded);
-            let body = match chunks
-                .map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, held))
-            {
+            let slot = BodySlot::Copy(whole.coding);
+            let recoded = whole.recoded;
+            let on_disk =
+                chunks.map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, held));
+            let body = match on_disk {
                 Some(on_disk) if is_copied => {
                     let body = Body::new(Some(whole.bytes), recoded, held);
-                    copying = Reader::new(on_disk).map(|source| (place, Arc::clone(&body), source));
+                    copying = Reader::new(on_disk).map(|source| (slot, Arc::clone(&body), source));
                     body
                 }
                 Some(on_disk) => on_disk,
                 None => {
                     let data = data.unwrap_or_default();
-                    // A copy, or it would keep the rest of its record alive, uncounted.
+                    // Copy it, or it would keep the rest of its record in memory, uncounted.
                     let data = if is_copied { Bytes::copy_from_slice(&data) } else { data };
                     Body::of(data, recoded, held)
                 }
             };
-            entry.set_body(place, Some(body));
+            entry.set_body(slot, Some(body));
         }
         (CachedResponse { entry: Arc::new(entry), head, tier: crate::Tier::Disk }, copying)
     }
 }
 
 impl Disk {
-    async fn find_elsewhere(self: &Arc<Self>, seek: DiskLookup<'_>) -> Option<Hit> {
-        let (disk, key, request) = (Arc::clone(self), seek.key.clone(), seek.request.clone());
-        let DiskLookup { generations, admit, .. } = seek;
-        // Behind a disk that has stalled, the origin is the quicker way.
-        let place = Arc::clone(&self.readers).try_acquire_owned().ok()?;
+    async fn find_blocking(self: &Arc<Self>, lookup: DiskLookup<'_>) -> Option<DiskHit> {
+        let disk = Arc::clone(self);
+        let key = lookup.key.clone();
+        let request = lookup.request.clone();
+        let DiskLookup { generations, admit, .. } = lookup;
+        // If the disk has stalled, the origin is quicker.
+        let permit = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
-            let _place = place;
+            let _permit = permit;
             disk.find(
                 DiskLookup { key: &key, request: &request, generations, admit },
-                Patience::Wait,
+                ReadMode::Blocking,
             )
         };
-        let found = tokio::time::timeout(READ_TIMEOUT, self.blocking.spawn_blocking(find));
-        found.await.ok()?.ok()?.ok()?
+        let result = tokio::time::timeout(READ_TIMEOUT, self.blocking.spawn_blocking(find));
+        result.await.ok()?.ok()?.ok()?
     }
 
     fn find(
         self: &Arc<Self>,
-        seek: DiskLookup<'_>,
-        patience: Patience,
-    ) -> Result<Option<Hit>, WouldBlock> {
-        let (tier, hash) = (self.tier.load(), self.hash(seek.key.as_bytes()));
-        let tier = tier.as_ref().filter(|tier| tier.condemned.get().is_none());
-        let (Some(tier), Some(version)) = (tier, self.queue.version(hash)) else { return Ok(None) };
+        lookup: DiskLookup<'_>,
+        mode: ReadMode,
+    ) -> Result<Option<DiskHit>, WouldBlock> {
+        let tier = self.tier.load();
+        let Some(tier) = tier.as_ref() else { return Ok(None) };
+        if tier.discard_reason.get().is_some() {
+            return Ok(None);
+        }
+        let hash = self.hash(lookup.key.as_bytes());
+        let Some(version) = self.queue.version(hash) else { return Ok(None) };
         let oldest = tier.segments.oldest_id();
-        let mut chosen = self.choose(tier, hash, seek, patience);
+        let mut chosen = self.choose(tier, hash, lookup, mode);
         if matches!(chosen, Ok(None)) && tier.segments.oldest_id() != oldest {
-            // It may have been written again, elsewhere, after its listing was read.
-            chosen = self.choose(tier, hash, seek, patience);
+            // An eviction may have moved it after its index entry was read.
+            chosen = self.choose(tier, hash, lookup, mode);
         }
         match chosen {
-            Ok(found) => Ok(found.map(|(stored, chunks)| Hit { hash, version, stored, chunks })),
+            Ok(found) => {
+                Ok(found.map(|(stored, chunks)| DiskHit { hash, version, stored, chunks }))
+            }
             Err(Fault::WouldBlock) => Err(WouldBlock),
             Err(Fault::Damaged) => Ok(None),
             Err(fault) => {
-                self.condemn(tier, &fault);
+                self.discard_tier(tier, &fault);
                 Ok(None)
             }
         }
@@ -191,44 +214,45 @@ impl Disk {
     /// The newest variant that suits the request. Two heads are read at most.
     fn choose(
         self: &Arc<Self>,
-        tier: &Tier,
+        tier: &DiskTier,
         hash: u64,
-        seek: DiskLookup<'_>,
-        patience: Patience,
-    ) -> Result<Option<(Stored, Option<Chunks>)>, Fault> {
+        lookup: DiskLookup<'_>,
+        mode: ReadMode,
+    ) -> Result<Option<(StoredHead, Option<Chunks>)>, Fault> {
         let mut wanted = None;
-        for listing in tier.index.listings(hash, patience)? {
-            if wanted.is_some_and(|wanted| wanted != listing.variant) {
+        for index_entry in tier.index.index_entries(hash, mode)? {
+            if wanted.is_some_and(|wanted| wanted != index_entry.variant) {
                 continue;
             }
-            let stored = tier.head(listing.spot, seek.key, patience).inspect_err(|fault| {
+            let stored = tier.head(index_entry.location, lookup.key, mode).inspect_err(|fault| {
                 if matches!(fault, Fault::Damaged) {
-                    self.heal(seek.key, listing.variant, None);
+                    self.remove_damaged(lookup.key, index_entry.variant, None);
                 }
             });
             let Some(mut stored) = stored? else { continue };
-            self.counts.add(Count::DiskReads, 1);
-            if stored.head.variant.mismatch(seek.request).is_some() {
-                wanted = Some(Digest::of(&stored.head.variant.sibling(seek.request)));
+            self.counters.add(Counter::DiskReads, 1);
+            if stored.head.variant.mismatch(lookup.request).is_some() {
+                wanted = Some(VariantHash::of(&stored.head.variant.sibling(lookup.request)));
                 continue;
             }
-            let is_gone = !seek.generations.accept(stored.head.generation, &stored.head.freshness)
-                || self.is_purged(tier, seek.key, &stored.head, patience)?
-                // Asked last, since its purges are forgotten once it is evicted.
-                || tier.segments.holding(stored.spot).is_none();
+            let is_gone = !lookup.generations.accept(stored.head.generation, &stored.head.freshness)
+                || self.is_purged(tier, lookup.key, &stored.head, mode)?
+                // Checked last, since its purges are dropped once it is evicted.
+                || tier.segments.containing(stored.location).is_none();
             if is_gone {
                 return Ok(None);
             }
-            let Some(whole) = stored.object.whole.filter(|_| stored.data.is_none()) else {
+            let (Some(whole), None) = (stored.object.whole, &stored.data) else {
                 return Ok(Some((stored, None)));
             };
-            let (object, all) = (&stored.object, 0..chunks_of(whole.bytes));
-            let chunks = Chunks::pin(self, tier, (seek.key, listing.variant), object, all);
+            let object = &stored.object;
+            let all = 0..chunks_of(whole.bytes);
+            let chunks = Chunks::open(self, tier, lookup.key, index_entry.variant, object, all);
             let Some(chunks) = chunks else { return Ok(None) };
             if !object.is_small() {
                 return Ok(Some((stored, Some(chunks))));
             }
-            stored.data = Some(chunks.read(0, patience)?);
+            stored.data = Some(chunks.read(0, mode)?);
             return Ok(Some((stored, None)));
         }
         Ok(None)

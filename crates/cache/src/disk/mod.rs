@@ -1,8 +1,9 @@
 //! The disk tier: objects appended to large segment files, and an LSM store that indexes them.
 //! `spec/cache.md` has the formats.
 //!
-//! No worker waits for it. A worker reads only what the page cache has, and hands all else to
-//! threads: `fills` writes and evicts, `purger` records purges, and one more syncs each second.
+//! No worker waits for the disk. A worker reads only what is in the page cache, and hands
+//! everything else to threads: `fills` writes and evicts, `purger` records purges, and a third
+//! syncs each second.
 //!
 //! Anything here may be lost, at the price of a miss, except the knowledge that something was
 //! purged or replaced. If that may have been lost, the whole tier is discarded.
@@ -45,9 +46,9 @@ pub use folder::{Folder, FolderError, IfInUse};
 pub use lookup::{DiskLookup, WouldBlock};
 pub(crate) use object::Object;
 pub use purger::{NotDurable, PurgeReceipt};
-pub(crate) use record::Spot;
+pub(crate) use record::RecordLocation;
 pub use settings::{DiskSettings, Now};
 pub(crate) use shared::Disk;
 pub use shared::DiskUsage;
 pub(crate) use spool::Spool;
-pub(crate) use threads::Running;
+pub(crate) use threads::DiskThreads;

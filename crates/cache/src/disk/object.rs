@@ -7,14 +7,14 @@ use forestall_policy::{Freshness, Time, Variant};
 use http::{HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::record::{HEADER_BYTES, Record, Spot};
-use crate::purge_state::Stamp;
+use super::record::{HEADER_BYTES, Record, RecordLocation};
+use crate::purge_state::PurgeState;
 use crate::sizes::CHUNK_BYTES;
 use crate::{Head, Key, PIECE_BYTES, Tags};
 
 pub(super) const PIECE_CHUNKS: u32 = (PIECE_BYTES / CHUNK_BYTES as u64) as u32;
 
-/// A coding is stored as its place here.
+/// A coding is stored as its index here.
 const CODINGS: [Coding; 4] = [Coding::Identity, Coding::Gzip, Coding::Zstd, Coding::Brotli];
 
 /// A response's body on disk.
@@ -24,14 +24,14 @@ pub(crate) struct Object {
     /// The length of the origin's body.
     pub(super) length: u64,
     /// `None` for a file that is held in pieces, any of which may be missing.
-    pub(super) whole: Option<Whole>,
+    pub(super) whole: Option<WholeBody>,
     /// In the order of their chunks.
     pub(super) extents: Vec<Extent>,
 }
 
 /// The one copy of a body that the disk holds.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Whole {
+pub(super) struct WholeBody {
     pub(super) coding: Coding,
     pub(super) bytes: u64,
     pub(super) recoded: bool,
@@ -43,22 +43,22 @@ pub(super) struct Whole {
 pub(super) struct Extent {
     pub(super) first: u32,
     pub(super) count: u32,
-    pub(super) spot: Spot,
+    pub(super) location: RecordLocation,
 }
 
 /// A head record, read back.
 #[derive(Debug)]
-pub(super) struct Stored {
+pub(super) struct StoredHead {
     pub(super) head: Head,
     pub(super) object: Object,
-    pub(super) spot: Spot,
+    pub(super) location: RecordLocation,
     /// The body, if the same record holds it.
     pub(super) data: Option<Bytes>,
 }
 
 /// A record's head. The order and types of the fields are the format.
 #[derive(Default, Serialize, Deserialize)]
-struct Description<'a> {
+struct HeadRecord<'a> {
     generation: u64,
     checked: u64,
     soft_purged: Option<u64>,
@@ -77,14 +77,15 @@ struct Description<'a> {
 
 impl Object {
     /// The head of a record for this object.
-    pub(super) fn describe(&self, head: &Head) -> Vec<u8> {
+    pub(super) fn encode_head(&self, head: &Head) -> Vec<u8> {
         let code = |coding| CODINGS.iter().take_while(|&&other| other != coding).count() as u8;
-        let (varies_by, language) = (head.variant.fields(), head.variant.language());
-        let description = Description {
+        let varies_by = head.variant.fields();
+        let language = head.variant.language();
+        let head_record = HeadRecord {
             generation: head.generation,
-            // In this order, so that no soft purge can come between the two unseen.
-            checked: head.stamp.checked(),
-            soft_purged: head.stamp.soft_purged().map(|time| time.0),
+            // Read `checked` first, so that a soft purge between the two reads is not missed.
+            checked: head.purge_state.checked(),
+            soft_purged: head.purge_state.soft_purged().map(|time| time.0),
             status: head.status.as_u16(),
             freshness: head.freshness.to_numbers(),
             recodable: head.recodable.map(code),
@@ -96,7 +97,7 @@ impl Object {
             whole: self.whole.map(|w| (code(w.coding), w.bytes, w.recoded, w.incompressible)),
             extents: self.extents.clone(),
         };
-        postcard::to_extend(&description, Vec::with_capacity(512)).expect("a vector has room")
+        postcard::to_extend(&head_record, Vec::with_capacity(512)).expect("a vector has room")
     }
 
     /// Whether the body is one chunk at most, and so shares a record with its first head.
@@ -105,25 +106,25 @@ impl Object {
     }
 
     /// The oldest segment that it needs, with its head at `head`. It can do without any piece.
-    pub(crate) fn oldest_segment(&self, head: Spot) -> u64 {
+    pub(crate) fn oldest_segment(&self, head: RecordLocation) -> u64 {
         if self.whole.is_none() {
             return head.segment;
         }
-        self.extents.iter().map(|extent| extent.spot.segment).fold(head.segment, u64::min)
+        self.extents.iter().map(|extent| extent.location.segment).fold(head.segment, u64::min)
     }
 
-    /// Notes where a chunk that it did not have lies.
-    pub(super) fn add(&mut self, chunk: u32, spot: Spot) {
+    /// Records the location of a new chunk.
+    pub(super) fn add(&mut self, chunk: u32, location: RecordLocation) {
         let at = self.extents.partition_point(|extent| extent.first < chunk);
         if let Some(before) = self.extents[..at].last_mut()
             && before.first + before.count == chunk
-            && before.spot.segment == spot.segment
-            && before.spot.end() == u64::from(spot.offset)
+            && before.location.segment == location.segment
+            && before.location.end() == u64::from(location.offset)
         {
             before.count += 1;
-            before.spot.bytes += spot.bytes;
+            before.location.bytes += location.bytes;
         } else {
-            self.extents.insert(at, Extent { first: chunk, count: 1, spot });
+            self.extents.insert(at, Extent { first: chunk, count: 1, location });
         }
     }
 
@@ -140,33 +141,38 @@ impl Extent {
         self.first..self.first.saturating_add(self.count)
     }
 
-    /// Whether it has chunks, and its bytes reach the last of them.
-    fn is_sound(&self, key: &[u8]) -> bool {
+    /// Whether it has chunks, and is long enough to hold them.
+    fn is_valid(&self, key: &[u8]) -> bool {
         let before_last = self.count.checked_sub(1).map(u64::from);
-        before_last.is_some_and(|count| count.saturating_mul(stride(key)) < self.spot.bytes.into())
+        before_last
+            .is_some_and(|count| count.saturating_mul(stride(key)) < self.location.bytes.into())
             && self.first.checked_add(self.count).is_some()
-            && self.spot.end() <= u32::MAX.into()
+            && self.location.end() <= u32::MAX.into()
     }
 
-    /// Where one of its chunks lies. All records but the last have one size.
-    pub(super) fn spot_of(&self, chunk: u32, key: &Key) -> Spot {
+    /// The location of one of its chunks. All records but the last have the same size.
+    pub(super) fn location_of(&self, chunk: u32, key: &Key) -> RecordLocation {
         let stride = stride(key.as_bytes()) as u32;
         let skipped = (chunk - self.first).saturating_mul(stride);
         let is_last = chunk + 1 == self.chunks().end;
-        Spot {
-            segment: self.spot.segment,
-            offset: self.spot.offset.saturating_add(skipped),
-            bytes: if is_last { self.spot.bytes.saturating_sub(skipped) } else { stride },
+        RecordLocation {
+            segment: self.location.segment,
+            offset: self.location.offset.saturating_add(skipped),
+            bytes: if is_last { self.location.bytes.saturating_sub(skipped) } else { stride },
         }
     }
 }
 
-impl Stored {
+impl StoredHead {
     /// Reads the head of `record`, which lies in `bytes`. The result's body points into them.
-    pub(super) fn read(bytes: &Bytes, record: &Record<'_>, spot: Spot) -> Option<Stored> {
-        let stored: Description<'_> = postcard::from_bytes(record.head).ok()?;
+    pub(super) fn read(
+        bytes: &Bytes,
+        record: &Record<'_>,
+        location: RecordLocation,
+    ) -> Option<StoredHead> {
+        let stored: HeadRecord<'_> = postcard::from_bytes(record.head).ok()?;
         let is_in_order = stored.extents.is_sorted_by(|a, b| a.chunks().end <= b.first);
-        if !is_in_order || !stored.extents.iter().all(|extent| extent.is_sound(record.key)) {
+        if !is_in_order || !stored.extents.iter().all(|extent| extent.is_valid(record.key)) {
             return None;
         }
         let coding = |code: u8| CODINGS.get(usize::from(code)).copied();
@@ -176,7 +182,7 @@ impl Stored {
             headers.append(Name::parse(field)?, value);
         }
         let varies_by = stored.varies_by.into_iter().map(|(n, value)| Some((name(n)?, value)));
-        let draft = crate::NewHead {
+        let new_head = crate::NewHead {
             status: StatusCode::from_u16(stored.status).ok()?,
             headers,
             freshness: Freshness::from_numbers(stored.freshness)?,
@@ -191,7 +197,7 @@ impl Stored {
         };
         let whole = match stored.whole {
             Some((code, bytes, recoded, incompressible)) => {
-                Some(Whole { coding: coding(code)?, bytes, recoded, incompressible })
+                Some(WholeBody { coding: coding(code)?, bytes, recoded, incompressible })
             }
             None => None,
         };
@@ -199,11 +205,16 @@ impl Stored {
             Object { id: record.object, length: stored.length, whole, extents: stored.extents };
         let mut data = None;
         if whole.is_some() && object.extents.is_empty() {
-            object.add(0, spot);
+            object.add(0, location);
             data = Some(bytes.slice_ref(record.data));
         }
-        let stamp = Stamp::resumed(stored.checked, stored.soft_purged.map(Time));
-        Some(Stored { head: Head::with_stamp(draft, stamp), object, spot, data })
+        let purge_state = PurgeState::resumed(stored.checked, stored.soft_purged.map(Time));
+        Some(StoredHead {
+            head: Head::with_purge_state(new_head, purge_state),
+            object,
+            location,
+            data,
+        })
     }
 }
 
@@ -226,28 +237,29 @@ mod tests {
         let extent = |&[first, count, offset, bytes]: &[u32; 4]| Extent {
             first,
             count,
-            spot: Spot { segment: 1, offset, bytes },
+            location: RecordLocation { segment: 1, offset, bytes },
         };
         let extents = extents.iter().map(extent).collect();
-        let description = Description { status: 200, extents, ..Description::default() };
-        let head = Bytes::from(postcard::to_allocvec(&description).unwrap());
+        let head_record = HeadRecord { status: 200, extents, ..HeadRecord::default() };
+        let head = Bytes::from(postcard::to_allocvec(&head_record).unwrap());
         let record = Record { object: 1, chunk: 0, key: b"/", head: &head, data: b"" };
-        Stored::read(&head, &record, Spot { segment: 1, offset: 8, bytes: 99 }).is_some()
+        StoredHead::read(&head, &record, RecordLocation { segment: 1, offset: 8, bytes: 99 })
+            .is_some()
     }
 
     #[test]
     fn header_names_keep_their_case_and_those_of_release_0_1_still_open() {
         for name in ["ETag", "etag"] {
             let fields = vec![(name.as_bytes(), &b"\"v1\""[..])];
-            let description = Description { status: 200, fields, ..Description::default() };
-            let head = Bytes::from(postcard::to_allocvec(&description).unwrap());
+            let head_record = HeadRecord { status: 200, fields, ..HeadRecord::default() };
+            let head = Bytes::from(postcard::to_allocvec(&head_record).unwrap());
             let record = Record { object: 1, chunk: 0, key: b"/", head: &head, data: b"" };
-            let spot = Spot { segment: 1, offset: 8, bytes: 99 };
+            let location = RecordLocation { segment: 1, offset: 8, bytes: 99 };
 
-            let stored = Stored::read(&head, &record, spot).unwrap();
+            let stored = StoredHead::read(&head, &record, location).unwrap();
 
             assert_eq!(stored.head.headers.get_str("ETAG"), Some("\"v1\""));
-            assert_eq!(stored.object.describe(&stored.head), head);
+            assert_eq!(stored.object.encode_head(&stored.head), head);
         }
     }
 

@@ -6,29 +6,30 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
-use crate::purges::Noted;
+use crate::purges::PurgeRecord;
 
 #[derive(Debug)]
 pub(super) struct Purger {
-    pub(super) waiting: Mutex<Waiting>,
+    pub(super) waiting: Mutex<PendingPurges>,
     arrived: Condvar,
-    pub(super) progress: watch::Sender<Recorded>,
+    pub(super) progress: watch::Sender<PurgeProgress>,
     pub(super) written: AtomicU64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Waiting {
-    pub(super) notes: Vec<Noted>,
-    /// The newest purge, even if its note was dropped with the tier.
+pub(super) struct PendingPurges {
+    pub(super) records: Vec<PurgeRecord>,
+    /// The newest purge, even if its record was dropped with the tier.
     pub(super) newest: u64,
     pub(super) wants_sync: bool,
-    is_called: bool,
+    is_notified: bool,
     pub(super) is_closed: bool,
 }
 
-/// The newest purge that survives the death of the process, and a power cut.
+/// The newest purge that would survive the death of the process, and the newest that would survive
+/// a power cut.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Recorded {
+pub(super) struct PurgeProgress {
     pub(super) written: u64,
     pub(super) synced: u64,
 }
@@ -36,9 +37,9 @@ pub(super) struct Recorded {
 impl Purger {
     pub(super) fn new(newest: u64) -> Purger {
         Purger {
-            waiting: Mutex::new(Waiting { newest, ..Waiting::default() }),
+            waiting: Mutex::new(PendingPurges { newest, ..PendingPurges::default() }),
             arrived: Condvar::new(),
-            progress: watch::Sender::new(Recorded { written: newest, synced: newest }),
+            progress: watch::Sender::new(PurgeProgress { written: newest, synced: newest }),
             written: newest.into(),
         }
     }
@@ -49,24 +50,24 @@ impl Purger {
     }
 
     pub(super) fn wake(&self) {
-        self.call(|_| {});
+        self.notify(|_| {});
     }
 
     pub(super) fn close(&self) {
-        self.call(|waiting| waiting.is_closed = true);
+        self.notify(|waiting| waiting.is_closed = true);
     }
 
-    pub(super) fn call(&self, change: impl FnOnce(&mut Waiting)) {
+    pub(super) fn notify(&self, change: impl FnOnce(&mut PendingPurges)) {
         let mut waiting = self.waiting.lock();
         change(&mut waiting);
-        waiting.is_called = true;
+        waiting.is_notified = true;
         self.arrived.notify_one();
     }
 
-    pub(super) fn take(&self, timeout: Duration) -> Waiting {
+    pub(super) fn take(&self, timeout: Duration) -> PendingPurges {
         let mut waiting = self.waiting.lock();
-        self.arrived.wait_while_for(&mut waiting, |waiting| !waiting.is_called, timeout);
-        let next = Waiting { newest: waiting.newest, ..Waiting::default() };
+        self.arrived.wait_while_for(&mut waiting, |waiting| !waiting.is_notified, timeout);
+        let next = PendingPurges { newest: waiting.newest, ..PendingPurges::default() };
         std::mem::replace(&mut waiting, next)
     }
 }

@@ -1,7 +1,7 @@
 //! The thread that records purges, and discards a tier that can no longer be trusted.
 //!
-//! It is not the thread that writes fills, so a purge never stands in line behind them. A purge is
-//! confirmed only once the index has it, or once no start would use the tier that lacks it.
+//! Fills have another thread, so a purge never waits behind them. A purge is confirmed only once
+//! the index has it, or once no restart would use the tier that lacks it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,23 +11,23 @@ use std::time::Duration;
 use forestall_store::{Batch, Durability};
 use tokio::time::timeout;
 
-use super::fault::Patience;
+use super::fault::ReadMode;
 use super::index::Row;
-use super::purge_queue::Waiting;
-use super::replacement::Renewal;
+use super::purge_queue::PendingPurges;
+use super::replacement::Replacement;
 use super::shared::TICK;
 use super::state::Witness;
-use super::tier::Tier;
+use super::tier::DiskTier;
 use super::writer::Writer;
 use super::{Disk, Fault};
-use crate::purge_state::Newest;
-use crate::purges::Noted;
+use crate::purge_state::LatestPurges;
+use crate::purges::PurgeRecord;
 
-/// Past this many waiting, about 50 MB, the tier is given up.
-const WAITING_MAX: usize = 1 << 20;
+/// If more purges than this are waiting, about 50 MB, the tier is discarded.
+const PENDING_MAX: usize = 1 << 20;
 /// How long a write's response waits for its invalidation to reach the kernel.
-const WRITE_PATIENCE: Duration = Duration::from_millis(250);
-const SYNC_PATIENCE: Duration = Duration::from_secs(20);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A purge that is in force, and on its way to the disk.
 #[derive(Debug)]
@@ -46,7 +46,8 @@ impl PurgeReceipt {
     pub async fn written(self) {
         if let Some((disk, sequence)) = self.0 {
             let mut progress = disk.purger.progress.subscribe();
-            let _ = timeout(WRITE_PATIENCE, progress.wait_for(|p| p.written >= sequence)).await;
+            let _ =
+                timeout(WRITE_TIMEOUT, progress.wait_for(|done| done.written >= sequence)).await;
         }
     }
 
@@ -54,36 +55,40 @@ impl PurgeReceipt {
     pub async fn synced(self) -> Result<(), NotDurable> {
         let Some((disk, sequence)) = self.0 else { return Ok(()) };
         let mut progress = disk.purger.progress.subscribe();
-        disk.purger.call(|waiting| waiting.wants_sync = true);
-        let waited = timeout(SYNC_PATIENCE, progress.wait_for(|p| p.synced >= sequence)).await;
+        disk.purger.notify(|waiting| waiting.wants_sync = true);
+        let waited = timeout(SYNC_TIMEOUT, progress.wait_for(|done| done.synced >= sequence)).await;
         if matches!(waited, Ok(Ok(_))) { Ok(()) } else { Err(NotDurable) }
     }
 }
 
 impl Disk {
-    /// Hands purges over. The caller holds the ledger's lock, so they come in order.
-    pub(crate) fn note_purges(&self, notes: Vec<Noted>) {
-        let Some(newest) = notes.last().map(|note| note.sequence) else { return };
-        let is_overrun = self.purger.waiting.lock().notes.len() >= WAITING_MAX;
-        if is_overrun && let Some(tier) = self.sound_tier() {
-            self.condemn(&tier, &Fault::Overrun);
+    /// Queues purges for the disk. The caller holds the purge log's lock, so they come in order.
+    pub(crate) fn archive_purges(&self, records: Vec<PurgeRecord>) {
+        let Some(newest) = records.last().map(|record| record.sequence) else { return };
+        let is_overrun = self.purger.waiting.lock().records.len() >= PENDING_MAX;
+        if is_overrun && let Some(tier) = self.active_tier() {
+            self.discard_tier(&tier, &Fault::Overrun);
         }
-        self.purger.call(|waiting| {
-            waiting.notes.extend(notes.into_iter().filter(|_| !is_overrun));
+        self.purger.notify(|waiting| {
+            if !is_overrun {
+                waiting.records.extend(records);
+            }
             waiting.newest = newest;
         });
     }
 
     pub(super) fn record_until_closed(&self) {
-        let mut renewal = Renewal::default();
+        let mut replacement = Replacement::default();
         loop {
-            let Waiting { notes, newest, wants_sync, is_closed, .. } = self.purger.take(TICK);
-            if let Some(tier) = self.sound_tier().filter(|_| wants_sync || !notes.is_empty())
-                && let Err(fault) = self.record(&tier, &notes, newest, wants_sync)
+            let PendingPurges { records, newest, wants_sync, is_closed, .. } =
+                self.purger.take(TICK);
+            if (wants_sync || !records.is_empty())
+                && let Some(tier) = self.active_tier()
+                && let Err(fault) = self.record(&tier, &records, newest, wants_sync)
             {
-                self.condemn(&tier, &fault);
+                self.discard_tier(&tier, &fault);
             }
-            let is_safe = renewal.revoke(self);
+            let is_safe = replacement.revoke(self);
             self.purger.written.store(newest, SeqCst);
             self.purger.progress.send_modify(|progress| {
                 progress.written = newest;
@@ -91,38 +96,45 @@ impl Disk {
                     progress.synced = newest;
                 }
             });
-            renewal.clear_away(self);
+            replacement.delete_old(self);
             if is_closed {
                 return;
             }
-            renewal.start_afresh(self);
+            replacement.create_next(self);
         }
     }
 
-    fn record(&self, tier: &Tier, notes: &[Noted], newest: u64, sync: bool) -> Result<(), Fault> {
-        let (mut batch, mut records) = (Batch::new(), HashMap::<u64, Newest>::new());
-        for note in notes {
-            let before = match records.get(&note.name) {
-                Some(record) => *record,
-                None => tier.index.purge(note.name, Patience::Wait)?,
+    fn record(
+        &self,
+        tier: &DiskTier,
+        records: &[PurgeRecord],
+        newest: u64,
+        sync: bool,
+    ) -> Result<(), Fault> {
+        let mut batch = Batch::new();
+        let mut latest = HashMap::<u64, LatestPurges>::new();
+        for record in records {
+            let before = match latest.get(&record.name) {
+                Some(purges) => *purges,
+                None => tier.index.purge(record.name, ReadMode::Blocking)?,
             };
-            records.insert(note.name, before.after(note.purge, note.sequence));
-            if let Some(length) = note.prefix_length {
+            latest.insert(record.name, before.after(record.purge, record.sequence));
+            if let Some(length) = record.prefix_length {
                 Row::PrefixLength.put(&mut batch, length as u64, &());
             }
         }
-        for (name, Newest { hard, soft, soft_time }) in records {
+        for (name, LatestPurges { hard, soft, soft_time }) in latest {
             Row::Purge.put(&mut batch, name, &(hard, soft, soft_time.0));
         }
-        if !notes.is_empty() {
-            let history = self.ledger.history();
-            Row::Ledger.put(&mut batch, 0, &(history.run, newest, history.newest_broad));
+        if !records.is_empty() {
+            let history = self.purge_log.history();
+            Row::PurgeLog.put(&mut batch, 0, &(history.run, newest, history.newest_broad));
         }
         let durability = if sync { Durability::Synced } else { Durability::Written };
-        let write = |tier: &Tier| tier.index.store.write_with(&batch, durability);
-        write(tier).or_else(|error| Writer::new(self, tier).insist(error, write))?;
+        let write = |tier: &DiskTier| tier.index.store.write_with(&batch, durability);
+        write(tier).or_else(|error| Writer::new(self, tier).retry_index_write(error, write))?;
         self.index_needs_sync.fetch_or(!sync, SeqCst);
-        if notes.is_empty() {
+        if records.is_empty() {
             return Ok(());
         }
         if !sync {

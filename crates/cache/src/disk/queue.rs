@@ -1,10 +1,9 @@
-//! What workers hand to the writer. Nothing here waits for the disk.
+//! The jobs that workers queue for the writer. Nothing here waits for the disk.
 //!
 //! Fills are dropped when the queue is full. Removals never are, and until one is in the index its
 //! key is not read from the disk.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry as Place;
+use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -13,14 +12,14 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 
-use super::index::Digest;
-use super::spool_state::Spooled;
+use super::index::VariantHash;
+use super::spool_state::SpoolState;
 use crate::body::Body;
-use crate::entry::{self, Entry};
+use crate::entry::{BodySlot, Entry};
 
-/// A job's own weight, beside any body that it holds.
+/// What a job counts against the queue's limit, beside any body that it holds.
 const JOB_BYTES: u64 = 512;
-/// Past this many jobs, about 100 MB, the tier is given up.
+/// If more jobs than this are waiting, about 100 MB, the tier is discarded.
 const JOBS_MAX: usize = 1 << 20;
 /// Fills wait this long for others, so that one write and one wake serve many.
 const LINGER: Duration = Duration::from_millis(10);
@@ -36,36 +35,36 @@ pub(super) struct Job {
 #[derive(Debug)]
 pub(super) enum Work {
     /// Write a body from memory, and its head, unless the disk has it.
-    Fill(Arc<Entry>, entry::Place, Arc<Body>),
+    Fill(Arc<Entry>, BodySlot, Arc<Body>),
     /// Write a new head for a body that the disk has.
     Freshen(Arc<Entry>),
     /// Write the next chunks of a body that is too large for memory.
-    Spool(Arc<Spooled>, Vec<Bytes>),
-    /// Write its head, and then say so.
-    Finish(Arc<Spooled>, oneshot::Sender<()>),
-    /// Take away what a response of this variant replaces.
-    Forget(Digest),
+    Spool(Arc<SpoolState>, Vec<Bytes>),
+    /// Write a spooled body's head, and then notify its fetch.
+    Finish(Arc<SpoolState>, oneshot::Sender<()>),
+    /// Remove what a response of this variant replaces.
+    Remove(VariantHash),
 }
 
 #[derive(Debug)]
 pub(super) struct Queue {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<PendingJobs>,
     arrived: Condvar,
     pub(super) drained: Notify,
-    /// The weight of the jobs that are waiting or being done.
+    /// The size of the jobs that are waiting or running.
     bytes: AtomicU64,
     bytes_max: u64,
-    /// The writer would drop any fill, for lack of budget or room.
+    /// The writer would drop any fill, for lack of budget or space.
     pub(super) is_paused: AtomicBool,
     /// How many removals of each key are not in the index yet.
-    forgetting: papaya::HashMap<u64, u32, foldhash::fast::RandomState>,
+    pending_removals: papaya::HashMap<u64, u32, foldhash::fast::RandomState>,
     /// Rises with each removal of a key in its stripe.
     versions: Box<[AtomicU32]>,
 }
 
 #[derive(Debug, Default)]
-struct Waiting {
-    jobs: Vec<(Job, Stub)>,
+struct PendingJobs {
+    jobs: Vec<(Job, JobSummary)>,
     /// How many jobs of each key are waiting or being done.
     by_key: HashMap<u64, u32, foldhash::fast::RandomState>,
     is_urgent: bool,
@@ -74,7 +73,7 @@ struct Waiting {
 
 /// What [`Queue::done`] needs to know of a job.
 #[derive(Debug)]
-pub(super) struct Stub {
+pub(super) struct JobSummary {
     hash: u64,
     pub(super) bytes: u64,
     is_removal: bool,
@@ -86,12 +85,12 @@ pub(super) struct Overrun;
 
 impl Work {
     fn bytes(&self) -> u64 {
-        JOB_BYTES
-            + match self {
-                Work::Fill(entry, _, body) => entry.bytes() + body.length().unwrap_or(0),
-                Work::Spool(_, chunks) => chunks.iter().map(|chunk| chunk.len() as u64).sum(),
-                _ => 0,
-            }
+        let held = match self {
+            Work::Fill(entry, _, body) => entry.bytes() + body.length().unwrap_or(0),
+            Work::Spool(_, chunks) => chunks.iter().map(|chunk| chunk.len() as u64).sum(),
+            _ => 0,
+        };
+        JOB_BYTES + held
     }
 }
 
@@ -104,7 +103,7 @@ impl Queue {
             bytes: AtomicU64::new(0),
             bytes_max,
             is_paused: AtomicBool::new(false),
-            forgetting: papaya::HashMap::default(),
+            pending_removals: papaya::HashMap::default(),
             versions: (0..STRIPES).map(|_| AtomicU32::new(0)).collect(),
         }
     }
@@ -118,12 +117,12 @@ impl Queue {
     }
 
     /// Whether a large body may add to it, and still leave half for the small ones.
-    pub(super) fn is_short(&self) -> bool {
+    pub(super) fn is_under_half(&self) -> bool {
         self.bytes() < self.bytes_max / 2
     }
 
-    /// Adds a job that writes, if `is_current`. That is asked under the lock, so a removal that
-    /// ends it either comes first and is seen, or comes after the job.
+    /// Adds a job that writes, if `is_current`. That is called under the lock, so a removal of the
+    /// same entry either comes first and is seen, or is queued after the job.
     pub(super) fn push(&self, job: Job, is_current: impl FnOnce() -> bool) -> bool {
         let mut waiting = self.waiting.lock();
         let is_taken = !waiting.is_closed && is_current();
@@ -138,46 +137,49 @@ impl Queue {
         self.waiting.lock().by_key.contains_key(&hash)
     }
 
-    pub(super) fn forget(&self, hash: u64, variant: Digest) -> Result<(), Overrun> {
+    pub(super) fn remove(&self, hash: u64, variant: VariantHash) -> Result<(), Overrun> {
         let mut waiting = self.waiting.lock();
         if waiting.jobs.len() >= JOBS_MAX {
             return Err(Overrun);
         }
-        self.forgetting.pin().update_or_insert(hash, |count| count + 1, 1);
+        self.pending_removals.pin().update_or_insert(hash, |count| count + 1, 1);
         self.stripe(hash).fetch_add(1, SeqCst);
-        self.add(&mut waiting, Job { hash, work: Work::Forget(variant) });
+        self.add(&mut waiting, Job { hash, work: Work::Remove(variant) });
         Ok(())
     }
 
     /// A number that changes if the key is removed. `None` while a removal is under way.
     pub(super) fn version(&self, hash: u64) -> Option<u32> {
         let version = self.stripe(hash).load(SeqCst);
-        (!self.forgetting.pin().contains_key(&hash)).then_some(version)
+        if self.pending_removals.pin().contains_key(&hash) { None } else { Some(version) }
     }
 
-    /// The next jobs, or none after `patience`. `None` once it is closed and empty.
-    pub(super) fn take(&self, patience: Duration) -> Option<Vec<(Job, Stub)>> {
+    /// Waits up to `timeout` for jobs, and takes them all. `None` once it is closed and empty.
+    pub(super) fn take(&self, timeout: Duration) -> Option<Vec<(Job, JobSummary)>> {
         let mut waiting = self.waiting.lock();
-        self.arrived.wait_while_for(&mut waiting, |w| w.jobs.is_empty() && !w.is_closed, patience);
+        self.arrived.wait_while_for(&mut waiting, |w| w.jobs.is_empty() && !w.is_closed, timeout);
         self.arrived.wait_while_for(&mut waiting, |w| !w.is_urgent && !w.is_closed, LINGER);
         waiting.is_urgent = false;
+        if waiting.is_closed && waiting.jobs.is_empty() {
+            return None;
+        }
         Some(std::mem::take(&mut waiting.jobs))
-            .filter(|jobs| !waiting.is_closed || !jobs.is_empty())
     }
 
     /// Says that these jobs are in the index, or never will be.
-    pub(super) fn done(&self, stubs: impl Iterator<Item = Stub>) {
-        let (mut waiting, forgetting) = (self.waiting.lock(), self.forgetting.pin());
-        for Stub { hash, bytes, is_removal } in stubs {
+    pub(super) fn done(&self, summaries: impl Iterator<Item = JobSummary>) {
+        let mut waiting = self.waiting.lock();
+        let pending_removals = self.pending_removals.pin();
+        for JobSummary { hash, bytes, is_removal } in summaries {
             self.bytes.fetch_sub(bytes, SeqCst);
-            if let Place::Occupied(mut count) = waiting.by_key.entry(hash) {
+            if let hash_map::Entry::Occupied(mut count) = waiting.by_key.entry(hash) {
                 *count.get_mut() -= 1;
                 if *count.get() == 0 {
                     count.remove();
                 }
             }
-            if is_removal && forgetting.update(hash, |count| count - 1) == Some(&0) {
-                forgetting.remove(&hash);
+            if is_removal && pending_removals.update(hash, |count| count - 1) == Some(&0) {
+                pending_removals.remove(&hash);
             }
         }
         drop(waiting);
@@ -189,13 +191,14 @@ impl Queue {
         self.arrived.notify_all();
     }
 
-    fn add(&self, waiting: &mut Waiting, job: Job) {
-        let (bytes, is_removal) = (job.work.bytes(), matches!(job.work, Work::Forget(_)));
+    fn add(&self, waiting: &mut PendingJobs, job: Job) {
+        let bytes = job.work.bytes();
+        let is_removal = matches!(job.work, Work::Remove(_));
         let is_urgent = self.bytes.fetch_add(bytes, SeqCst) + bytes >= BATCH_BYTES
-            || matches!(job.work, Work::Forget(_) | Work::Finish(..));
+            || matches!(job.work, Work::Remove(_) | Work::Finish(..));
         *waiting.by_key.entry(job.hash).or_default() += 1;
-        let stub = Stub { hash: job.hash, bytes, is_removal };
-        waiting.jobs.push((job, stub));
+        let summary = JobSummary { hash: job.hash, bytes, is_removal };
+        waiting.jobs.push((job, summary));
         if waiting.jobs.len() == 1 || (is_urgent && !waiting.is_urgent) {
             waiting.is_urgent |= is_urgent;
             self.arrived.notify_one();

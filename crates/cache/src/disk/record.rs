@@ -1,4 +1,4 @@
-//! What a segment is made of. `spec/cache.md` has the format.
+//! The records that make up a segment. `spec/cache.md` has the format.
 //!
 //! ```text
 //! | CRC32C | key length | head length | data length | chunk: u32 | object: u64 | key | head | data |
@@ -13,7 +13,7 @@ pub(super) const HEADER_BYTES: usize = 28;
 
 /// Where one record lies, or several in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spot {
+pub(crate) struct RecordLocation {
     pub(super) segment: u64,
     pub(super) offset: u32,
     pub(super) bytes: u32,
@@ -40,7 +40,7 @@ pub(super) struct Header {
     pub(super) object: u64,
 }
 
-impl Spot {
+impl RecordLocation {
     pub(super) fn end(self) -> u64 {
         u64::from(self.offset) + u64::from(self.bytes)
     }
@@ -64,7 +64,7 @@ impl<'a> Record<'a> {
         out[start..start + 4].copy_from_slice(&checksum.to_le_bytes());
     }
 
-    /// `None` unless `bytes` are exactly one sound record.
+    /// `None` unless `bytes` are exactly one valid record.
     pub(super) fn read(bytes: &'a [u8]) -> Option<Record<'a>> {
         let (header, rest) = bytes.split_first_chunk()?;
         let header = Header::read(header);

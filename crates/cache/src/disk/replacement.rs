@@ -1,4 +1,4 @@
-//! Gives up a tier that cannot be trusted, and starts an empty one in its place.
+//! Discards a tier that cannot be trusted, and starts an empty one in its place.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,66 +7,67 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::folder::Folder;
-use super::index::Progress;
-use super::layout::Plan;
-use super::space::Rescue;
+use super::index::WriterProgress;
+use super::layout::DiskLayout;
+use super::space::Rewrite;
 use super::state::State;
-use super::tier::{ADMISSION_FILE, Tier};
+use super::tier::{ADMISSION_FILE, DiskTier};
 use super::writer::Writer;
-use super::writer_state::Log;
+use super::writer_state::WriterState;
 use super::{Disk, Fault};
-use crate::counts::{Count, Counts};
-use crate::purges::History;
+use crate::counters::{Counter, Counters};
+use crate::purges::PurgeHistory;
 
 /// A disk that keeps failing is not tried more often than this.
 const RETRY: Duration = Duration::from_secs(5);
 
-/// How far the replacing of a tier has come.
+/// The state of replacing a discarded tier.
 #[derive(Debug, Default)]
-pub(super) struct Renewal {
-    condemned: Option<Arc<Tier>>,
-    /// What the next tier carries on from.
-    progress: Progress,
+pub(super) struct Replacement {
+    old_tier: Option<Arc<DiskTier>>,
+    /// What the next tier resumes from.
+    progress: WriterProgress,
     tried: Option<Instant>,
     has_warned: bool,
 }
 
-impl Renewal {
-    /// Makes sure that no start would use a tier that has missed a purge, and says whether it could.
+impl Replacement {
+    /// Makes sure that no restart would use a tier that has missed a purge. `false` if that failed.
     pub(super) fn revoke(&mut self, disk: &Disk) -> bool {
         if let Some(tier) = disk.tier.load_full()
-            && let Some(why) = tier.condemned.get()
+            && let Some(why) = tier.discard_reason.get()
         {
-            announce(&disk.folder, why, &disk.counts);
+            report_discard(&disk.folder, why, &disk.counters);
             disk.tier.store(None);
-            self.condemned = Some(tier);
+            self.old_tier = Some(tier);
         }
-        disk.tier.load().is_some()
-            || disk
-                .folder
-                .tiers()
-                .is_ok_and(|dirs| dirs.iter().all(|dir| State::revoke(dir).is_ok()))
+        if disk.tier.load().is_some() {
+            return true;
+        }
+        let Ok(dirs) = disk.folder.tiers() else { return false };
+        dirs.iter().all(|dir| State::revoke(dir).is_ok())
     }
 
-    pub(super) fn clear_away(&mut self, disk: &Disk) {
-        if let Some(tier) = self.condemned.take() {
-            // This waits for the writer to have done with it.
-            let log = tier.log.lock();
-            let balance = log.budget.map(|budget| budget.saved());
-            self.progress = Progress { removals: 0, balance, ..log.progress };
+    pub(super) fn delete_old(&mut self, disk: &Disk) {
+        if let Some(tier) = self.old_tier.take() {
+            // This waits until the writer has finished with it.
+            let writer_state = tier.writer_state.lock();
+            let balance = writer_state.budget.map(|budget| budget.saved());
+            self.progress = WriterProgress { removals: 0, balance, ..writer_state.progress };
             disk.oldest.store(self.progress.last_segment + 1, SeqCst);
-            drop(log);
+            drop(writer_state);
             let dir = tier.dir.clone();
             tier.close();
             let _ = fs::remove_dir_all(dir);
         }
     }
 
-    pub(super) fn start_afresh(&mut self, disk: &Disk) {
+    pub(super) fn create_next(&mut self, disk: &Disk) {
         if disk.tier.load().is_some() {
             return;
         }
-        // No fill may reach the next tier whose removal this one had no room for.
+        // The old tier may have dropped removals, so no fill that is already queued may reach the
+        // next.
         disk.queue.is_paused.store(true, SeqCst);
         if disk.queued_bytes() > 0 || self.tried.is_some_and(|tried| tried.elapsed() < RETRY) {
             return;
@@ -84,42 +85,52 @@ impl Renewal {
 }
 
 impl Disk {
-    pub(super) fn create_tier(&self, progress: Progress) -> Result<(), Fault> {
-        self.folder.reclaim()?;
+    pub(super) fn create_tier(&self, progress: WriterProgress) -> Result<(), Fault> {
+        self.folder.relock()?;
         self.folder.tiers()?.iter().try_for_each(|dir| remove(dir))?;
         let dir = self.folder.create_tier(self.next_object())?;
-        let start = (self.secret, &self.ledger.history(), Log::new(progress, &self.plan));
-        self.adopt(Tier::create(&dir, &self.plan, start)?);
+        let writer_state = WriterState::new(progress, &self.layout);
+        self.activate(DiskTier::create(
+            &dir,
+            &self.layout,
+            self.secret,
+            &self.purge_log.history(),
+            writer_state,
+        )?);
         Ok(())
     }
 
     /// Brings a tier under the cap, and starts to use it.
-    pub(super) fn adopt(&self, tier: Tier) {
+    pub(super) fn activate(&self, tier: DiskTier) {
         let mut writer = Writer::new(self, &tier);
         let saved = fs::metadata(tier.dir.join(ADMISSION_FILE));
-        writer.log.admission_bytes = saved.map_or(0, |file| file.len());
-        writer.log.index_written = tier.index.store.stats().written_bytes;
-        writer.tick(Rescue::No);
+        writer.state.admission_bytes = saved.map_or(0, |file| file.len());
+        writer.state.index_written = tier.index.store.stats().written_bytes;
+        writer.tick(Rewrite::No);
         drop(writer);
         self.tier.store(Some(Arc::new(tier)));
     }
 }
 
-/// Opens the folder's tier. Whatever keeps it from being used, it must then be discarded, since
-/// it would miss the purges to come.
-pub(super) fn reopen(folder: &Folder, plan: &Plan, counts: &Counts) -> Option<(Tier, History)> {
+/// Opens the folder's tier. If it cannot be used it must be discarded, since it would miss later
+/// purges.
+pub(super) fn reopen(
+    folder: &Folder,
+    layout: &DiskLayout,
+    counters: &Counters,
+) -> Option<(DiskTier, PurgeHistory)> {
     let dirs: Vec<PathBuf> = folder.tiers().ok()?;
-    let outcome = match &dirs[..] {
+    let result = match &dirs[..] {
         [] => return None,
-        [dir] if State::is_in(dir) => Tier::open(dir, plan),
+        [dir] if State::is_in(dir) => DiskTier::open(dir, layout),
         [dir] if State::has_missed_purges(dir) => Err(Fault::MissedPurges),
         _ => Err(Fault::State),
     };
-    outcome.inspect_err(|fault| announce(folder, &fault.to_string(), counts)).ok()
+    result.inspect_err(|fault| report_discard(folder, &fault.to_string(), counters)).ok()
 }
 
-fn announce(folder: &Folder, why: &str, counts: &Counts) {
-    counts.add(Count::DiskDiscards, 1);
+fn report_discard(folder: &Folder, why: &str, counters: &Counters) {
+    counters.add(Counter::DiskDiscards, 1);
     tracing::error!("{}: discarding what is cached on disk, since {why}", folder.path().display());
 }
 

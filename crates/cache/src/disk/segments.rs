@@ -1,4 +1,4 @@
-//! The files that records are appended to, and the reading of them.
+//! The segment files, which records are appended to and read from.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,8 +12,8 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 
 use super::Fault;
-use super::fault::Patience;
-use super::record::Spot;
+use super::fault::ReadMode;
+use super::record::RecordLocation;
 
 /// What every segment begins with: its kind, and the format's version.
 pub(super) const PREAMBLE: [u8; 8] = *b"FSSG\x01\0\0\0";
@@ -34,7 +34,7 @@ pub(super) struct Segment {
     pub(super) needs_sync: AtomicBool,
 }
 
-/// The segments that have not been evicted. Only the holder of the log's lock changes them.
+/// The segments that have not been evicted. Only the writer changes them.
 #[derive(Debug)]
 pub(super) struct Segments {
     dir: PathBuf,
@@ -42,16 +42,18 @@ pub(super) struct Segments {
 }
 
 impl Segment {
-    /// The room that it takes.
+    /// The space that it takes on the file system.
     pub(super) fn bytes(&self) -> u64 {
         self.length.load(SeqCst).next_multiple_of(BLOCK_BYTES)
     }
 
-    pub(super) fn read(&self, spot: Spot, patience: Patience) -> Result<Bytes, Fault> {
-        let mut buffer = vec![0; spot.bytes as usize];
-        if patience == Patience::Wait {
-            self.file.read_exact_at(&mut buffer, spot.offset.into()).map_err(|_| Fault::Damaged)?;
-        } else if !read_at_once(&self.file, &mut buffer, spot.offset.into()) {
+    pub(super) fn read(&self, location: RecordLocation, mode: ReadMode) -> Result<Bytes, Fault> {
+        let mut buffer = vec![0; location.bytes as usize];
+        if mode == ReadMode::Blocking {
+            self.file
+                .read_exact_at(&mut buffer, location.offset.into())
+                .map_err(|_| Fault::Damaged)?;
+        } else if !read_nonblocking(&self.file, &mut buffer, location.offset.into()) {
             return Err(Fault::WouldBlock);
         }
         Ok(buffer.into())
@@ -59,29 +61,34 @@ impl Segment {
 }
 
 impl Segments {
-    /// Opens the files in `dir`, and reads none. `facts` has each one's sequence and objects.
-    pub(super) fn open(dir: &Path, facts: &BTreeMap<u64, (u64, u64)>) -> io::Result<Segments> {
+    /// Opens the files in `dir`, and reads none. `rows` has each one's sequence and objects.
+    pub(super) fn open(dir: &Path, rows: &BTreeMap<u64, (u64, u64)>) -> io::Result<Segments> {
         let mut live = BTreeMap::new();
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();
             let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".segment"));
             let Some(id) = name.and_then(|name| name.parse().ok()) else { continue };
-            let Some(&(sequence, objects)) = facts.get(&id) else {
-                // The index never heard of it, so nothing in it can be found.
+            let Some(&(sequence, objects)) = rows.get(&id) else {
+                // The index has no row for it, so nothing in it can be found.
                 fs::remove_file(&path)?;
                 continue;
             };
             let file = File::options().read(true).write(true).open(&path)?;
             let length = file.metadata()?.len().into();
-            let (objects, needs_sync) = (objects.into(), false.into());
+            let objects = objects.into();
+            let needs_sync = false.into();
             live.insert(id, Arc::new(Segment { id, file, length, sequence, objects, needs_sync }));
         }
         Ok(Segments { dir: dir.to_owned(), live: ArcSwap::from_pointee(live) })
     }
 
-    /// The segment that has all of `spot`, unless it was evicted or cut short.
-    pub(super) fn holding(&self, spot: Spot) -> Option<Arc<Segment>> {
-        self.live.load().get(&spot.segment).filter(|s| spot.end() <= s.length.load(SeqCst)).cloned()
+    /// The segment that has all of `location`, unless it was evicted or cut short.
+    pub(super) fn containing(&self, location: RecordLocation) -> Option<Arc<Segment>> {
+        self.live
+            .load()
+            .get(&location.segment)
+            .filter(|s| location.end() <= s.length.load(SeqCst))
+            .cloned()
     }
 
     /// The oldest first.
@@ -102,7 +109,7 @@ impl Segments {
         self.live.load().values().map(|segment| segment.bytes()).sum()
     }
 
-    /// With those that have since been replaced or purged.
+    /// How many heads they hold, including those since replaced or purged.
     pub(super) fn objects(&self) -> u64 {
         self.live.load().values().map(|segment| segment.objects.load(SeqCst)).sum()
     }
@@ -113,22 +120,23 @@ impl Segments {
             let _ = self.unlink(id);
             return Err(error);
         }
-        let (length, objects) = ((PREAMBLE.len() as u64).into(), 0.into());
+        let length = (PREAMBLE.len() as u64).into();
+        let objects = 0.into();
         let segment =
             Arc::new(Segment { id, file, length, sequence, objects, needs_sync: true.into() });
         self.change(|live| live.insert(id, Arc::clone(&segment)));
         Ok(segment)
     }
 
-    /// Takes a file out of the folder. It can be read until it is [forgotten](Self::forget).
+    /// Deletes a segment's file. It can still be read until [`Self::remove`].
     pub(super) fn unlink(&self, id: u64) -> io::Result<()> {
         match fs::remove_file(self.path(id)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            outcome => outcome,
+            result => result,
         }
     }
 
-    pub(super) fn forget(&self, id: u64) {
+    pub(super) fn remove(&self, id: u64) {
         self.change(|live| live.remove(&id));
     }
 
@@ -146,13 +154,13 @@ impl Segments {
 /// Reads from the page cache alone. A hop to another thread would cost more than the whole hit.
 /// Any failure counts as "would wait": the read that waits will meet a real one and report it.
 #[cfg(target_os = "linux")]
-fn read_at_once(file: &File, buffer: &mut [u8], offset: u64) -> bool {
+fn read_nonblocking(file: &File, buffer: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
     let wanted = buffer.len();
     preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_at_once(_: &File, _: &mut [u8], _: u64) -> bool {
+fn read_nonblocking(_: &File, _: &mut [u8], _: u64) -> bool {
     false
 }

@@ -15,11 +15,11 @@ pub struct DiskSettings {
     pub bytes_max: u64,
     /// The bytes that it may write in a day.
     pub write_budget: Option<u64>,
-    /// The clock of that day.
+    /// The clock by which the write budget refills.
     pub now: Now,
 }
 
-/// Tells the time.
+/// A function that returns the current time.
 pub struct Now(pub Box<dyn Fn() -> Time + Send + Sync>);
 
 impl fmt::Debug for Now {

@@ -10,19 +10,19 @@ use siphasher::sip::SipHasher13;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::fault::{Fault, Patience};
-use super::index::Digest;
-use super::layout::Plan;
+use super::fault::{Fault, ReadMode};
+use super::index::VariantHash;
+use super::layout::DiskLayout;
 use super::purge_queue::Purger;
 use super::queue::Queue;
 use super::spool_state::Spools;
 use super::state::Secret;
-use super::tier::Tier;
+use super::tier::DiskTier;
 use super::{Folder, Now};
-use crate::counts::{Count, Counts};
-use crate::entry::{Entry, Standing};
+use crate::counters::{Counter, Counters};
+use crate::entry::{DiskState, Entry};
 use crate::memory::Memory;
-use crate::purges::Ledger;
+use crate::purges::PurgeLog;
 use crate::{Head, Key};
 
 /// How often the threads do their periodic work.
@@ -31,11 +31,11 @@ pub(super) const TICK: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct Disk {
     pub(super) folder: Folder,
-    pub(super) plan: Plan,
+    pub(super) layout: DiskLayout,
     pub(super) now: Now,
     pub(super) secret: Secret,
     /// `None` from a discard until another could be made.
-    pub(super) tier: ArcSwapOption<Tier>,
+    pub(super) tier: ArcSwapOption<DiskTier>,
     /// The oldest segment, or the next if there is none.
     pub(super) oldest: AtomicU64,
     pub(super) last_object: AtomicU64,
@@ -43,26 +43,27 @@ pub(crate) struct Disk {
     pub(super) queue: Queue,
     pub(super) purger: Purger,
     pub(super) spools: Spools,
-    /// Where reads wait. A worker's own threads also resolve names, and must not stall with a disk.
+    /// Where blocking reads run. A worker's own blocking threads also resolve names, and must not
+    /// stall with a disk.
     pub(super) blocking: Handle,
     pub(super) readers: Arc<Semaphore>,
     pub(super) memory: Weak<Memory>,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) purge_log: Arc<PurgeLog>,
     pub(super) admission: Arc<Admission>,
-    pub(super) counts: Arc<Counts>,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl Disk {
-    /// What the index and admission know a key by.
+    /// A key's hash in the index and in the admission filters.
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         SipHasher13::new_with_keys(self.secret[0], self.secret[1]).hash(key)
     }
 
     /// How full it is.
     pub(crate) fn usage(&self) -> DiskUsage {
-        let mut usage = DiskUsage { bytes_max: self.plan.bytes_max, ..DiskUsage::default() };
+        let mut usage = DiskUsage { bytes_max: self.layout.bytes_max, ..DiskUsage::default() };
         usage.queued_bytes = self.queue.bytes();
-        if let Some(tier) = self.sound_tier() {
+        if let Some(tier) = self.active_tier() {
             let index = tier.index.store.stats();
             usage.bytes = tier.segments.bytes() + index.disk_bytes;
             usage.objects = tier.segments.objects();
@@ -78,15 +79,17 @@ impl Disk {
     }
 
     pub(crate) fn tier_dir(&self) -> Option<std::path::PathBuf> {
-        self.sound_tier().map(|tier| tier.dir.clone())
+        self.active_tier().map(|tier| tier.dir.clone())
     }
 
-    pub(super) fn sound_tier(&self) -> Option<Arc<Tier>> {
-        self.tier.load_full().filter(|tier| tier.condemned.get().is_none())
+    /// The current tier, unless it is to be discarded.
+    pub(super) fn active_tier(&self) -> Option<Arc<DiskTier>> {
+        self.tier.load_full().filter(|tier| tier.discard_reason.get().is_none())
     }
 
-    pub(super) fn condemn(&self, tier: &Tier, fault: &Fault) {
-        if tier.condemned.set(fault.to_string()).is_ok() {
+    /// Stops all use of `tier`, and has the purger discard it.
+    pub(super) fn discard_tier(&self, tier: &DiskTier, fault: &Fault) {
+        if tier.discard_reason.set(fault.to_string()).is_ok() {
             self.purger.wake();
         }
     }
@@ -94,55 +97,61 @@ impl Disk {
     /// Whether a head from `tier` has been purged, by the purges in memory or those in its index.
     pub(super) fn is_purged(
         &self,
-        tier: &Tier,
+        tier: &DiskTier,
         key: &Key,
         head: &Head,
-        patience: Patience,
+        mode: ReadMode,
     ) -> Result<bool, Fault> {
-        let archive = |name| tier.index.purge(name, patience);
-        self.ledger.covers_stored(key, head, self.purger.written(), archive)
+        let archive = |name| tier.index.purge(name, mode);
+        self.purge_log.covers_stored(key, head, self.purger.written(), archive)
     }
 
     pub(super) fn next_object(&self) -> u64 {
         self.last_object.fetch_add(1, SeqCst)
     }
 
-    /// Unlists what a response of `variant` replaces. `false` if there is surely nothing, as for
-    /// nearly every new key, which costs no write.
-    pub(super) fn forget(&self, hash: u64, variant: Digest) -> bool {
-        // In this order, since a job leaves the queue only after the index has its work.
-        let (has_jobs, tier) = (self.queue.has_jobs_for(hash), self.sound_tier());
-        let lacks = |tier: &Tier| {
-            tier.index.listings(hash, Patience::GiveUp).is_ok_and(|all| all.is_empty())
+    /// Queues the removal of what a response of `variant` replaces. `false` if there is surely
+    /// nothing to remove. That holds for nearly every new key, and costs no write.
+    pub(super) fn remove(&self, hash: u64, variant: VariantHash) -> bool {
+        // Check the queue first, since a job leaves it only after the index has its changes.
+        let has_jobs = self.queue.has_jobs_for(hash);
+        let tier = self.active_tier();
+        let lacks = |tier: &DiskTier| {
+            tier.index.index_entries(hash, ReadMode::NonBlocking).is_ok_and(|all| all.is_empty())
         };
         let is_unknown = !has_jobs && tier.as_deref().is_none_or(lacks);
         if !is_unknown
-            && self.queue.forget(hash, variant).is_err()
+            && self.queue.remove(hash, variant).is_err()
             && let Some(tier) = tier
         {
-            self.condemn(&tier, &Fault::Overrun);
+            self.discard_tier(&tier, &Fault::Overrun);
         }
         !is_unknown
     }
 
-    /// Forgets a damaged object, so that the next request fetches it again.
-    pub(super) fn heal(&self, key: &Key, variant: Digest, object: Option<u64>) {
-        if self.counts.add(Count::DiskDamage, 1).is_power_of_two() {
-            let (folder, key) = (self.folder.path().display(), key.as_bytes().escape_ascii());
+    /// Removes a damaged object, so that the next request fetches it again.
+    pub(super) fn remove_damaged(&self, key: &Key, variant: VariantHash, object: Option<u64>) {
+        if self.counters.add(Counter::DiskDamage, 1).is_power_of_two() {
+            let folder = self.folder.path().display();
+            let key = key.as_bytes().escape_ascii();
             tracing::warn!("{folder}: the copy of {key} is damaged, and will be fetched again");
         }
-        self.forget(self.hash(key.as_bytes()), variant);
-        if let (Some(memory), Some(object)) = (self.memory.upgrade(), object) {
-            self.in_memory(key, object).iter().for_each(|entry| memory.remove(entry.id));
+        self.remove(self.hash(key.as_bytes()), variant);
+        if let Some(object) = object
+            && let Some(memory) = self.memory.upgrade()
+        {
+            for entry in self.in_memory(key, object) {
+                memory.remove(entry.id);
+            }
         }
     }
 
-    /// The entries in memory that stand for one object.
+    /// The entries in memory that are copies of one object.
     pub(super) fn in_memory(&self, key: &Key, object: u64) -> Vec<Arc<Entry>> {
-        let is_it =
-            |e: &&Arc<Entry>| e.standing.as_ref().and_then(Standing::object_id) == Some(object);
+        let is_copy =
+            |e: &&Arc<Entry>| e.disk_state.as_ref().and_then(DiskState::object_id) == Some(object);
         let read = |memory: Arc<Memory>| {
-            memory.read(key.hash, |slot| slot.entries.iter().filter(is_it).cloned().collect())
+            memory.read(key.hash, |bucket| bucket.entries.iter().filter(is_copy).cloned().collect())
         };
         self.memory.upgrade().and_then(read).unwrap_or_default()
     }
@@ -161,7 +170,7 @@ pub struct DiskUsage {
     pub queued_bytes: u64,
     /// The index's memory that grows with its keys.
     pub index_filter_bytes: u64,
-    /// And its memory that does not.
+    /// The index's memory that does not grow with its keys.
     pub index_cache_bytes: u64,
     /// Tables that lookups did not read, thanks to a filter.
     pub index_tables_skipped: u64,

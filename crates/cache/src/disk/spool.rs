@@ -1,6 +1,6 @@
 //! Writes a body that is too large for memory to the disk, as it passes to its clients.
 //!
-//! A fetch may slow to the pace of a working disk. Behind one that stalls, the fill is given up and
+//! A fetch may slow to the pace of a working disk. If the disk stalls, the spool is cancelled and
 //! the clients go on.
 
 use std::pin::pin;
@@ -14,24 +14,24 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::Disk;
-use super::object::{Object, PIECE_CHUNKS, Whole};
+use super::object::{Object, PIECE_CHUNKS, WholeBody};
 use super::queue::{Job, Work};
-use super::spool_state::Spooled;
-use crate::counts::Count;
+use super::spool_state::SpoolState;
+use crate::counters::Counter;
 use crate::entry::Entry;
 use crate::sizes::CHUNK_BYTES;
 
 /// The longest that a fetch waits for the writer at any one time.
-const PATIENCE: Duration = Duration::from_millis(500);
+const WRITER_TIMEOUT: Duration = Duration::from_millis(500);
 /// Each holds up to a megabyte that the queue does not count yet.
 const SPOOLS_MAX: usize = 64;
 
-/// The fetch's end. Dropping it gives the fill up.
+/// The fetch's side of a spool. Dropping it abandons the write.
 #[derive(Debug)]
 pub(crate) struct Spool {
     disk: Arc<Disk>,
     hash: u64,
-    shared: Arc<Spooled>,
+    shared: Arc<SpoolState>,
     chunks: Vec<Bytes>,
     tail: Vec<u8>,
     bytes: u64,
@@ -40,9 +40,9 @@ pub(crate) struct Spool {
 impl Spool {
     /// `None` unless the entry was admitted, and the disk can take it now.
     pub(crate) fn begin(disk: &Arc<Disk>, entry: &Arc<Entry>) -> Option<Spool> {
-        let state = entry.standing.as_ref()?;
+        let state = entry.disk_state.as_ref()?;
         let is_too_large =
-            entry.length.get().is_some_and(|&length| length > disk.plan.object_bytes_max);
+            entry.length.get().is_some_and(|&length| length > disk.layout.object_bytes_max);
         if !state.is_admitted.load(SeqCst) || is_too_large {
             return None;
         }
@@ -52,13 +52,13 @@ impl Spool {
             return None;
         }
         if spools.len() >= SPOOLS_MAX || !disk.queue.takes_fills() {
-            disk.counts.add(Count::DiskDroppedFills, 1);
+            disk.counters.add(Counter::DiskDroppedFills, 1);
             return None;
         }
         let coding = entry.head.load().recodable.unwrap_or(Coding::Identity);
-        let whole = Some(Whole { coding, bytes: 0, recoded: false, incompressible: false });
+        let whole = Some(WholeBody { coding, bytes: 0, recoded: false, incompressible: false });
         let object = Object { id: disk.next_object(), length: 0, whole, extents: Vec::new() };
-        let shared = Arc::new(Spooled::new(entry, object, &disk.counts));
+        let shared = Arc::new(SpoolState::new(entry, object, &disk.counters));
         spools.insert(hash, Arc::clone(&shared));
         Some(Spool {
             disk: Arc::clone(disk),
@@ -70,10 +70,12 @@ impl Spool {
         })
     }
 
-    /// Takes the next bytes. `None` if the fill has been given up.
+    /// Takes the next bytes. `None` if the spool has been cancelled.
     pub(crate) async fn push(&mut self, mut data: &[u8]) -> Option<()> {
         self.bytes += data.len() as u64;
-        (self.bytes <= self.disk.plan.object_bytes_max).then_some(())?;
+        if self.bytes > self.disk.layout.object_bytes_max {
+            return None;
+        }
         while !data.is_empty() {
             let (now, later) = data.split_at(data.len().min(CHUNK_BYTES - self.tail.len()));
             self.tail.extend_from_slice(now);
@@ -97,22 +99,22 @@ impl Spool {
         self.send_chunks().await?;
         let (sender, written) = oneshot::channel();
         self.send(Work::Finish(Arc::clone(&self.shared), sender))?;
-        timeout(PATIENCE, written).await.ok().map(drop)
+        timeout(WRITER_TIMEOUT, written).await.ok().map(drop)
     }
 
     async fn send_chunks(&mut self) -> Option<()> {
         let queue = &self.disk.queue;
-        let room = async {
+        let has_space = async {
             loop {
                 let drained = pin!(queue.drained.notified());
-                if queue.is_short() {
+                if queue.is_under_half() {
                     break;
                 }
                 drained.await;
             }
         };
-        if timeout(PATIENCE, room).await.is_err() {
-            self.shared.give_up();
+        if timeout(WRITER_TIMEOUT, has_space).await.is_err() {
+            self.shared.cancel();
         }
         let chunks = std::mem::take(&mut self.chunks);
         self.send(Work::Spool(Arc::clone(&self.shared), chunks))
@@ -120,7 +122,8 @@ impl Spool {
 
     fn send(&self, work: Work) -> Option<()> {
         let is_wanted = || !self.shared.is_cancelled();
-        self.disk.queue.push(Job { hash: self.hash, work }, is_wanted).then_some(())
+        let job = Job { hash: self.hash, work };
+        if self.disk.queue.push(job, is_wanted) { Some(()) } else { None }
     }
 }
 

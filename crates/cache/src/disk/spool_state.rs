@@ -7,41 +7,41 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::object::Object;
-use crate::counts::{Count, Counts};
+use crate::counters::{Counter, Counters};
 use crate::entry::Entry;
 
 /// The bodies that are being spooled, by the key's hash. A key has one at most.
 #[derive(Debug, Default)]
-pub(super) struct Spools(pub(super) Mutex<HashMap<u64, Arc<Spooled>>>);
+pub(super) struct Spools(pub(super) Mutex<HashMap<u64, Arc<SpoolState>>>);
 
 /// One body that is being spooled.
 #[derive(Debug)]
-pub(super) struct Spooled {
+pub(super) struct SpoolState {
     pub(super) entry: Arc<Entry>,
     /// What has been written. `None` while the writer adds to it, and once it is cancelled.
     pub(super) object: Mutex<Option<Object>>,
     is_cancelled: AtomicBool,
-    counts: Arc<Counts>,
+    counters: Arc<Counters>,
 }
 
 impl Spools {
     /// Cancels the spooling of a response that `newer` replaces.
     pub(super) fn cancel_others(&self, hash: u64, newer: &Entry) {
-        if let Some(spooled) = self.0.lock().get(&hash)
-            && spooled.entry.id != newer.id
+        if let Some(spool) = self.0.lock().get(&hash)
+            && spool.entry.id != newer.id
         {
-            spooled.give_up();
+            spool.cancel();
         }
     }
 }
 
-impl Spooled {
-    pub(super) fn new(entry: &Arc<Entry>, object: Object, counts: &Arc<Counts>) -> Spooled {
-        Spooled {
+impl SpoolState {
+    pub(super) fn new(entry: &Arc<Entry>, object: Object, counters: &Arc<Counters>) -> SpoolState {
+        SpoolState {
             entry: Arc::clone(entry),
             object: Mutex::new(Some(object)),
             is_cancelled: AtomicBool::new(false),
-            counts: Arc::clone(counts),
+            counters: Arc::clone(counters),
         }
     }
 
@@ -49,11 +49,11 @@ impl Spooled {
         self.is_cancelled.load(SeqCst)
     }
 
-    pub(super) fn give_up(&self) {
+    pub(super) fn cancel(&self) {
         let mut object = self.object.lock();
         *object = None;
         if !self.is_cancelled.swap(true, SeqCst) {
-            self.counts.add(Count::DiskDroppedFills, 1);
+            self.counters.add(Counter::DiskDroppedFills, 1);
         }
     }
 

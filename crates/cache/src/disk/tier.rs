@@ -1,4 +1,5 @@
-//! One life of the disk tier: an index and its segments, from their making to their discarding.
+//! One instance of the disk tier: an index and its segments, from their creation until they are
+//! discarded.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,40 +13,42 @@ use forestall_store::{Batch, Durability};
 use parking_lot::Mutex;
 
 use super::Fault;
-use super::fault::Patience;
+use super::fault::ReadMode;
 use super::fsync::sync_dir;
 use super::index::{Index, Row};
-use super::layout::Plan;
-use super::object::{Object, Stored};
-use super::record::{Record, Spot};
+use super::layout::DiskLayout;
+use super::object::{Object, StoredHead};
+use super::record::{Record, RecordLocation};
 use super::segments::{Segment, Segments};
 use super::state::{Secret, State, Witness};
-use super::writer_state::Log;
+use super::writer_state::WriterState;
 use crate::Key;
-use crate::purges::History;
+use crate::purges::PurgeHistory;
 
 pub(super) const ADMISSION_FILE: &str = "admission";
 const RESERVE: &str = "reserve";
 
 #[derive(Debug)]
-pub(super) struct Tier {
+pub(super) struct DiskTier {
     pub(super) dir: PathBuf,
     pub(super) state: State,
     pub(super) index: Index,
     pub(super) segments: Segments,
-    pub(super) log: Mutex<Log>,
+    pub(super) writer_state: Mutex<WriterState>,
     /// Why it must be discarded. From then on nothing is read from it.
-    pub(super) condemned: OnceLock<String>,
+    pub(super) discard_reason: OnceLock<String>,
 }
 
-impl Tier {
+impl DiskTier {
     /// Opens the tier in `dir`, without reading a segment, and begins a new run of its purges.
-    pub(super) fn open(dir: &Path, plan: &Plan) -> Result<(Tier, History), Fault> {
+    pub(super) fn open(dir: &Path, layout: &DiskLayout) -> Result<(DiskTier, PurgeHistory), Fault> {
         let state = State::open(dir)?;
-        // Opening writes, and the disk may be full. The writer sets the room aside again.
+        // Opening the index writes to it, and the disk may be full. The writer allocates the
+        // reserve again.
         release_reserve(dir);
-        let index = Index::open(&dir.join("index"), plan.index_spare_bytes, plan.cache_bytes)?;
-        let (history, progress) = (index.history()?, index.progress()?);
+        let index = Index::open(&dir.join("index"), layout.index_spare_bytes, layout.cache_bytes)?;
+        let history = index.history()?;
+        let progress = index.progress()?;
         if history.run == 0
             || history.sequence < state.witnessed(Witness::Purges)
             || progress.removals < state.witnessed(Witness::Removals)
@@ -54,19 +57,28 @@ impl Tier {
         }
         let segments = Segments::open(dir, &index.all(Row::Segment)?)?;
         let history = history.next_run();
-        let tier = Tier::begin(dir, state, index, segments, &history, Log::new(progress, plan))?;
+        let tier = DiskTier::begin(
+            dir,
+            state,
+            index,
+            segments,
+            &history,
+            WriterState::new(progress, layout),
+        )?;
         Ok((tier, history))
     }
 
-    /// Makes a tier in the empty `dir`, which carries on from `history` and from `log`.
+    /// Creates a tier in the empty `dir`, which resumes from `history` and `writer_state`.
     pub(super) fn create(
         dir: &Path,
-        plan: &Plan,
-        (secret, history, log): (Secret, &History, Log),
-    ) -> Result<Tier, Fault> {
-        let index = Index::open(&dir.join("index"), plan.index_spare_bytes, plan.cache_bytes)?;
+        layout: &DiskLayout,
+        secret: Secret,
+        history: &PurgeHistory,
+        writer_state: WriterState,
+    ) -> Result<DiskTier, Fault> {
+        let index = Index::open(&dir.join("index"), layout.index_spare_bytes, layout.cache_bytes)?;
         let segments = Segments::open(dir, &Default::default())?;
-        Tier::begin(dir, State::create(dir, secret)?, index, segments, history, log)
+        DiskTier::begin(dir, State::create(dir, secret)?, index, segments, history, writer_state)
     }
 
     fn begin(
@@ -74,52 +86,56 @@ impl Tier {
         state: State,
         index: Index,
         segments: Segments,
-        history: &History,
-        log: Log,
-    ) -> Result<Tier, Fault> {
+        history: &PurgeHistory,
+        writer_state: WriterState,
+    ) -> Result<DiskTier, Fault> {
         let mut batch = Batch::new();
-        Row::Ledger.put(&mut batch, 0, &(history.run, history.sequence, history.newest_broad));
+        Row::PurgeLog.put(&mut batch, 0, &(history.run, history.sequence, history.newest_broad));
         index.store.write_with(&batch, Durability::Synced)?;
-        let (dir, log) = (dir.to_owned(), Mutex::new(log));
-        Ok(Tier { dir, state, index, segments, log, condemned: OnceLock::new() })
+        let dir = dir.to_owned();
+        let writer_state = Mutex::new(writer_state);
+        Ok(DiskTier { dir, state, index, segments, writer_state, discard_reason: OnceLock::new() })
     }
 
-    /// Closes it on this thread, once the lookups under way have let go. Closing waits for the disk.
+    /// Closes it on this thread, once the running lookups have finished with it. Closing blocks on
+    /// the disk.
     pub(super) fn close(self: Arc<Self>) {
         for _ in (0..1000).take_while(|_| Arc::strong_count(&self) > 1) {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
-    /// The head at `spot`. `None` if it was evicted, or is another key's with the same hash.
+    /// The head at `location`. `None` if it was evicted, or is another key's with the same hash.
     pub(super) fn head(
         &self,
-        spot: Spot,
+        location: RecordLocation,
         key: &Key,
-        patience: Patience,
-    ) -> Result<Option<Stored>, Fault> {
-        let Some(segment) = self.segments.holding(spot) else { return Ok(None) };
-        let bytes = segment.read(spot, patience)?;
+        mode: ReadMode,
+    ) -> Result<Option<StoredHead>, Fault> {
+        let Some(segment) = self.segments.containing(location) else { return Ok(None) };
+        let bytes = segment.read(location, mode)?;
         let record = Record::read(&bytes).ok_or(Fault::Damaged)?;
         if record.key != key.as_bytes() {
             return Ok(None);
         }
-        Stored::read(&bytes, &record, spot).ok_or(Fault::Damaged).map(Some)
+        StoredHead::read(&bytes, &record, location).ok_or(Fault::Damaged).map(Some)
     }
 
     /// Whether every chunk that `object` must have is still here.
-    pub(super) fn is_whole(&self, object: &Object) -> bool {
+    pub(super) fn has_all_chunks(&self, object: &Object) -> bool {
         object.whole.is_none()
-            || object.extents.iter().all(|extent| self.segments.holding(extent.spot).is_some())
+            || object
+                .extents
+                .iter()
+                .all(|extent| self.segments.containing(extent.location).is_some())
     }
 
-    /// Lets compaction drop the rows that no segment needs. With no segment, `idle` has the next
-    /// one's number and the newest purge, as read under the log's lock.
+    /// Lets compaction drop the rows that no segment needs. If there is no segment, `idle` has the
+    /// next one's number and the newest purge, as read under the writer's lock.
     pub(super) fn advance_horizon(&self, idle: Option<(u64, u64)>) {
         let oldest = self.segments.oldest().map(|oldest| (oldest.id, oldest.sequence));
-        let (Some((segment, sequence)), horizon) = (oldest.or(idle), &self.index.horizon) else {
-            return;
-        };
+        let Some((segment, sequence)) = oldest.or(idle) else { return };
+        let horizon = &self.index.horizon;
         // A power cut must not bring a segment back once its purges are gone.
         if segment <= horizon.segment.load(SeqCst) || sync_dir(&self.dir).is_ok() {
             horizon.segment.fetch_max(segment, SeqCst);
@@ -127,23 +143,27 @@ impl Tier {
         }
     }
 
-    /// Takes room on the file system that only purges and removals get back.
-    pub(super) fn set_reserve_aside(&self, bytes: u64) -> io::Result<()> {
-        let outcome = allocate(&File::create(self.dir.join(RESERVE))?, bytes);
-        outcome.inspect_err(|_| release_reserve(&self.dir))
+    /// Reserves space on the file system, which is released only to record purges and removals.
+    pub(super) fn allocate_reserve(&self, bytes: u64) -> io::Result<()> {
+        let result = allocate(&File::create(self.dir.join(RESERVE))?, bytes);
+        result.inspect_err(|_| release_reserve(&self.dir))
     }
 }
 
 /// The data of one chunk of an object.
 pub(super) fn read_chunk(
     segment: &Segment,
-    spot: Spot,
-    (key, object, chunk): (&Key, u64, u32),
-    patience: Patience,
+    location: RecordLocation,
+    key: &Key,
+    object: u64,
+    chunk: u32,
+    mode: ReadMode,
 ) -> Result<Bytes, Fault> {
-    let bytes = segment.read(spot, patience)?;
-    let is_ours = |r: &Record<'_>| (r.key, r.object, r.chunk) == (key.as_bytes(), object, chunk);
-    let record = Record::read(&bytes).filter(is_ours).ok_or(Fault::Damaged)?;
+    let bytes = segment.read(location, mode)?;
+    let record = Record::read(&bytes).ok_or(Fault::Damaged)?;
+    if record.key != key.as_bytes() || record.object != object || record.chunk != chunk {
+        return Err(Fault::Damaged);
+    }
     Ok(bytes.slice_ref(record.data))
 }
 
@@ -151,12 +171,12 @@ pub(super) fn release_reserve(dir: &Path) {
     let _ = fs::remove_file(dir.join(RESERVE));
 }
 
-/// Takes blocks without wearing them, where the file system can.
+/// Allocates blocks without writing to them, where the file system can.
 fn allocate(mut file: &File, bytes: u64) -> io::Result<()> {
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes) {
         Err(rustix::io::Errno::OPNOTSUPP) => {
             io::copy(&mut io::Read::take(io::repeat(0xff), bytes), &mut file).map(drop)
         }
-        outcome => Ok(outcome?),
+        result => Ok(result?),
     }
 }

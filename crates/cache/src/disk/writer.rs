@@ -1,4 +1,4 @@
-//! Appends records to the newest segment, and then lists them in the index.
+//! Appends records to the newest segment, and then adds them to the index.
 //!
 //! The order is what makes a crash harmless: the index never points at bytes that the kernel does
 //! not have. After a power cut it may, and then the checksum makes them a miss.
@@ -11,180 +11,198 @@ use std::sync::atomic::Ordering::SeqCst;
 use forestall_store::{Batch, Error};
 use parking_lot::MutexGuard;
 
-use super::fault::Patience;
-use super::index::{Digest, Listing, Row};
-use super::object::{Object, Stored};
+use super::fault::ReadMode;
+use super::index::{IndexEntry, Row, VariantHash};
+use super::object::{Object, StoredHead};
 use super::queue::BATCH_BYTES;
-use super::record::{Record, Spot};
+use super::record::{Record, RecordLocation};
 use super::segments::BLOCK_BYTES;
 use super::state::Witness;
-use super::tier::Tier;
-use super::writer_state::Log;
+use super::tier::DiskTier;
+use super::writer_state::WriterState;
 use super::{Disk, Fault};
-use crate::counts::Count;
+use crate::counters::Counter;
 use crate::memory::VARIANTS_MAX;
 use crate::{Head, Key};
 
-/// The one who holds a tier's log.
+/// Writes to a tier, while it holds the lock on its [`WriterState`].
 #[derive(Debug)]
 pub(super) struct Writer<'a> {
     pub(super) disk: &'a Disk,
-    pub(super) tier: &'a Tier,
-    pub(super) log: MutexGuard<'a, Log>,
+    pub(super) tier: &'a DiskTier,
+    pub(super) state: MutexGuard<'a, WriterState>,
     /// The newest purge when the lock was taken. Each head is checked after that.
     pub(super) sequence: u64,
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(disk: &'a Disk, tier: &'a Tier) -> Writer<'a> {
-        let log = tier.log.lock();
-        Writer { disk, tier, log, sequence: disk.ledger.newest() }
+    pub(super) fn new(disk: &'a Disk, tier: &'a DiskTier) -> Writer<'a> {
+        let state = tier.writer_state.lock();
+        Writer { disk, tier, state, sequence: disk.purge_log.newest() }
     }
 
-    /// Appends a record, if there is room for it.
-    pub(super) fn append(&mut self, record: &Record<'_>) -> Option<Spot> {
-        let (bytes, segment_bytes) = (record.bytes() as u64, self.disk.plan.segment_bytes);
-        let end =
-            |log: &Log| Some(log.open.as_ref()?.length.load(SeqCst) + log.buffer.len() as u64);
-        if self.log.buffer.len() as u64 >= BATCH_BYTES {
+    /// Appends a record, if there is space for it.
+    pub(super) fn append(&mut self, record: &Record<'_>) -> Option<RecordLocation> {
+        let bytes = record.bytes() as u64;
+        let segment_bytes = self.disk.layout.segment_bytes;
+        let end = |state: &WriterState| {
+            Some(state.open.as_ref()?.length.load(SeqCst) + state.buffer.len() as u64)
+        };
+        if self.state.buffer.len() as u64 >= BATCH_BYTES {
             self.flush()?;
         }
-        if end(&self.log).is_none_or(|end| end >= segment_bytes) {
+        if end(&self.state).is_none_or(|end| end >= segment_bytes) {
             self.begin_segment()?;
         }
-        self.log.room = self.log.room.checked_sub(bytes)?;
-        let (segment, offset) = (self.log.open.as_ref()?.id, end(&self.log)? as u32);
-        record.append_to(&mut self.log.buffer);
-        Some(Spot { segment, offset, bytes: bytes as u32 })
+        self.state.free_bytes = self.state.free_bytes.checked_sub(bytes)?;
+        let segment = self.state.open.as_ref()?.id;
+        let offset = end(&self.state)? as u32;
+        record.append_to(&mut self.state.buffer);
+        Some(RecordLocation { segment, offset, bytes: bytes as u32 })
     }
 
-    /// Appends an object's head and lists it. With `data`, the record holds the whole body too.
+    /// Appends an object's head and adds it to the index. With `data`, the record holds the whole
+    /// body too.
     pub(super) fn append_head(
         &mut self,
-        (hash, key, head): (u64, &Key, &Head),
+        hash: u64,
+        key: &Key,
+        head: &Head,
         object: &mut Object,
         data: Option<&[u8]>,
-        append: fn(&mut Self, &Record<'_>) -> Option<Spot>,
-    ) -> Option<Spot> {
-        let description = object.describe(head);
-        // A worker may just have applied a purge to it, which the description would count as passed.
-        (!head.stamp.is_purged()).then_some(())?;
-        let (key, id) = (key.as_bytes(), object.id);
+        append: fn(&mut Self, &Record<'_>) -> Option<RecordLocation>,
+    ) -> Option<RecordLocation> {
+        let head_record = object.encode_head(head);
+        // A worker may just have applied a purge to it, and the record would claim that no purge
+        // covers it.
+        if head.purge_state.is_purged() {
+            return None;
+        }
+        let key = key.as_bytes();
+        let id = object.id;
         let record = Record {
             object: id,
             chunk: 0,
             key,
-            head: &description,
+            head: &head_record,
             data: data.unwrap_or_default(),
         };
-        let spot = append(self, &record)?;
+        let location = append(self, &record)?;
         if data.is_some() {
-            object.add(0, spot);
+            object.add(0, location);
         }
-        let (mut listings, variant) = (self.listings(hash)?, Digest::of(&head.variant));
-        listings.retain(|older| !variant.replaces(older.variant));
-        listings.insert(0, Listing { spot, variant });
-        listings.truncate(VARIANTS_MAX);
-        self.log.changes.insert(hash, listings);
-        let open = Arc::clone(self.log.open.as_ref()?);
+        let mut index_entries = self.index_entries(hash)?;
+        let variant = VariantHash::of(&head.variant);
+        index_entries.retain(|older| !variant.replaces(older.variant));
+        index_entries.insert(0, IndexEntry { location, variant });
+        index_entries.truncate(VARIANTS_MAX);
+        self.state.changes.insert(hash, index_entries);
+        let open = Arc::clone(self.state.open.as_ref()?);
         open.objects.fetch_add(1, SeqCst);
-        Some(spot)
+        Some(location)
     }
 
-    /// Unlists what a response of `variant` replaces.
-    pub(super) fn forget(&mut self, hash: u64, variant: Digest) {
-        let Some(mut listings) = self.listings(hash) else { return };
-        let count = listings.len();
-        listings.retain(|older| !variant.replaces(older.variant));
-        if listings.len() < count {
-            self.log.changes.insert(hash, listings);
-            self.log.has_removals = true;
+    /// Removes from the index what a response of `variant` replaces.
+    pub(super) fn remove(&mut self, hash: u64, variant: VariantHash) {
+        let Some(mut index_entries) = self.index_entries(hash) else { return };
+        let count = index_entries.len();
+        index_entries.retain(|older| !variant.replaces(older.variant));
+        if index_entries.len() < count {
+            self.state.changes.insert(hash, index_entries);
+            self.state.has_removals = true;
         }
     }
 
-    /// The listed head of one object.
-    pub(super) fn find(&mut self, hash: u64, key: &Key, object: u64) -> Option<Stored> {
-        let listings = self.listings(hash)?;
-        if !listings.is_empty() {
+    /// The head that the index has for one object.
+    pub(super) fn find(&mut self, hash: u64, key: &Key, object: u64) -> Option<StoredHead> {
+        let index_entries = self.index_entries(hash)?;
+        if !index_entries.is_empty() {
             self.flush()?;
         }
-        let heads =
-            listings.iter().map(|listing| self.tier.head(listing.spot, key, Patience::Wait));
+        let heads = index_entries
+            .iter()
+            .map(|index_entry| self.tier.head(index_entry.location, key, ReadMode::Blocking));
         heads.flatten().flatten().find(|stored| stored.object.id == object)
     }
 
     /// Hands the buffer to the kernel. After a failure, what it held reads as evicted.
     pub(super) fn flush(&mut self) -> Option<()> {
-        let Some(open) = self.log.open.clone().filter(|_| !self.log.buffer.is_empty()) else {
+        if self.state.buffer.is_empty() {
             return Some(());
-        };
-        let (length, bytes) = (open.length.load(SeqCst), self.log.buffer.len() as u64);
-        let outcome = open.file.write_all_at(&self.log.buffer, length);
-        self.log.buffer.clear();
-        if let Err(error) = outcome {
+        }
+        let Some(open) = self.state.open.clone() else { return Some(()) };
+        let length = open.length.load(SeqCst);
+        let bytes = self.state.buffer.len() as u64;
+        let result = open.file.write_all_at(&self.state.buffer, length);
+        self.state.buffer.clear();
+        if let Err(error) = result {
             let _ = open.file.set_len(length);
-            self.log.open = None;
+            self.state.open = None;
             return self.fail(error);
         }
         open.length.store(length + bytes, SeqCst);
         open.needs_sync.store(true, SeqCst);
-        if self.log.touched.last().is_none_or(|last| last.id != open.id) {
-            self.log.touched.push(open);
+        if self.state.dirty_segments.last().is_none_or(|last| last.id != open.id) {
+            self.state.dirty_segments.push(open);
         }
         self.count_written(bytes);
         Some(())
     }
 
-    /// Puts every change into the index. If a removal cannot be, the tier is condemned.
+    /// Puts every change into the index. If a removal cannot be written, the tier is discarded.
     pub(super) fn commit(&mut self) {
         self.flush();
-        if self.log.changes.is_empty() && self.log.touched.is_empty() {
+        if self.state.changes.is_empty() && self.state.dirty_segments.is_empty() {
             return;
         }
-        let has_removals = std::mem::take(&mut self.log.has_removals);
-        self.log.progress.removals += u64::from(has_removals);
-        self.log.progress.balance = self.log.budget.map(|budget| budget.saved());
-        let (batch, removals) = (self.batch(), self.log.progress.removals);
-        let outcome = match self.tier.index.store.write(&batch) {
+        let has_removals = std::mem::take(&mut self.state.has_removals);
+        self.state.progress.removals += u64::from(has_removals);
+        self.state.progress.balance = self.state.budget.map(|budget| budget.saved());
+        let batch = self.batch();
+        let removals = self.state.progress.removals;
+        let result = match self.tier.index.store.write(&batch) {
             Err(error) if has_removals || matches!(error, Error::Full { .. }) => {
-                self.insist(error, |tier| tier.index.store.write(&batch))
+                self.retry_index_write(error, |tier| tier.index.store.write(&batch))
             }
-            outcome => outcome,
+            result => result,
         };
-        match outcome {
-            Ok(()) => self.log.touched.clear(),
+        match result {
+            Ok(()) => self.state.dirty_segments.clear(),
             Err(error) if has_removals || !matches!(error, Error::Io { .. }) => {
-                return self.disk.condemn(self.tier, &error.into());
+                return self.disk.discard_tier(self.tier, &error.into());
             }
-            Err(error) => return self.fail(error).unwrap_or(()),
+            Err(error) => {
+                self.fail::<()>(error);
+                return;
+            }
         }
         if has_removals && let Err(error) = self.tier.state.witness(Witness::Removals, removals) {
-            self.disk.condemn(self.tier, &error.into());
+            self.disk.discard_tier(self.tier, &error.into());
         }
         self.disk.index_needs_sync.store(true, SeqCst);
-        self.log.is_failing &= self.disk.queue.is_paused.load(SeqCst);
+        self.state.is_failing &= self.disk.queue.is_paused.load(SeqCst);
         self.count_index_writes();
     }
 
     pub(super) fn count_written(&mut self, bytes: u64) {
-        self.disk.counts.add(Count::DiskWrittenBytes, bytes);
-        if let Some(budget) = &mut self.log.budget {
+        self.disk.counters.add(Counter::DiskWrittenBytes, bytes);
+        if let Some(budget) = &mut self.state.budget {
             budget.spend(bytes);
         }
     }
 
     pub(super) fn count_index_writes(&mut self) {
         let written = self.tier.index.store.stats().written_bytes;
-        let before = std::mem::replace(&mut self.log.index_written, written);
+        let before = std::mem::replace(&mut self.state.index_written, written);
         self.count_written(written - before);
     }
 
-    /// Drops fills until the next tick.
+    /// Reports an error, and drops fills until the next tick.
     pub(super) fn fail<T>(&mut self, why: impl Display) -> Option<T> {
-        self.disk.counts.add(Count::DiskErrors, 1);
+        self.disk.counters.add(Counter::DiskErrors, 1);
         self.disk.queue.is_paused.store(true, SeqCst);
-        self.log.room = 0;
-        if !std::mem::replace(&mut self.log.is_failing, true) {
+        self.state.free_bytes = 0;
+        if !std::mem::replace(&mut self.state.is_failing, true) {
             let folder = self.disk.folder.path().display();
             tracing::warn!(
                 "{folder}: {why}; serving goes on, and writing will when that is mended"
@@ -195,44 +213,46 @@ impl<'a> Writer<'a> {
 
     fn begin_segment(&mut self) -> Option<()> {
         self.flush()?;
-        self.log.open = None;
+        self.state.open = None;
         // For the preamble, and for what the file system rounds up to.
-        self.log.room = self.log.room.checked_sub(2 * BLOCK_BYTES)?;
-        self.log.progress.last_segment += 1;
-        match self.tier.segments.create(self.log.progress.last_segment, self.sequence) {
-            Ok(segment) => self.log.open = Some(segment),
+        self.state.free_bytes = self.state.free_bytes.checked_sub(2 * BLOCK_BYTES)?;
+        self.state.progress.last_segment += 1;
+        match self.tier.segments.create(self.state.progress.last_segment, self.sequence) {
+            Ok(segment) => self.state.open = Some(segment),
             Err(error) => return self.fail(error),
         }
         Some(())
     }
 
-    /// `None` if the index cannot say. Then it cannot be changed either, and is condemned.
-    fn listings(&self, hash: u64) -> Option<Vec<Listing>> {
-        if let Some(listings) = self.log.changes.get(&hash) {
-            return Some(listings.clone());
+    /// A key's index entries. `None` if the index cannot be read, and then the tier is discarded.
+    fn index_entries(&self, hash: u64) -> Option<Vec<IndexEntry>> {
+        if let Some(index_entries) = self.state.changes.get(&hash) {
+            return Some(index_entries.clone());
         }
-        let condemn = |fault: &Fault| self.disk.condemn(self.tier, fault);
-        self.tier.index.listings(hash, Patience::Wait).inspect_err(condemn).ok()
+        let discard = |fault: &Fault| self.disk.discard_tier(self.tier, fault);
+        self.tier.index.index_entries(hash, ReadMode::Blocking).inspect_err(discard).ok()
     }
 
     fn batch(&mut self) -> Batch {
         let mut batch = Batch::new();
-        for (hash, mut listings) in self.log.changes.drain() {
-            listings.retain(|listing| self.tier.segments.holding(listing.spot).is_some());
-            if listings.is_empty() {
+        for (hash, mut index_entries) in self.state.changes.drain() {
+            index_entries.retain(|index_entry| {
+                self.tier.segments.containing(index_entry.location).is_some()
+            });
+            if index_entries.is_empty() {
                 batch.delete(Row::Object.key(hash));
             } else {
-                Row::Object.put(&mut batch, hash, &listings);
+                Row::Object.put(&mut batch, hash, &index_entries);
             }
         }
-        for segment in &self.log.touched {
+        for segment in &self.state.dirty_segments {
             Row::Segment.put(
                 &mut batch,
                 segment.id,
                 &(segment.sequence, segment.objects.load(SeqCst)),
             );
         }
-        Row::Writer.put(&mut batch, 0, &self.log.progress);
+        Row::Writer.put(&mut batch, 0, &self.state.progress);
         batch
     }
 }

@@ -3,44 +3,44 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::budget::Budget;
-use super::index::{Listing, Progress};
-use super::layout::Plan;
+use super::budget::WriteBudget;
+use super::index::{IndexEntry, WriterProgress};
+use super::layout::DiskLayout;
 use super::segments::Segment;
 
-/// What changes as a tier is written to.
+/// The writer's state for one tier.
 #[derive(Debug, Default)]
-pub(super) struct Log {
-    pub(super) progress: Progress,
-    pub(super) budget: Option<Budget>,
+pub(super) struct WriterState {
+    pub(super) progress: WriterProgress,
+    pub(super) budget: Option<WriteBudget>,
     /// The segment that is appended to. A restart begins another.
     pub(super) open: Option<Arc<Segment>>,
     /// Records that follow what the open segment has.
     pub(super) buffer: Vec<u8>,
-    /// Listings that the index does not have yet, by the key's hash.
-    pub(super) changes: HashMap<u64, Vec<Listing>, foldhash::fast::RandomState>,
+    /// Index entries that are not committed yet, by the key's hash.
+    pub(super) changes: HashMap<u64, Vec<IndexEntry>, foldhash::fast::RandomState>,
     pub(super) has_removals: bool,
     /// Segments whose rows are out of date.
-    pub(super) touched: Vec<Arc<Segment>>,
+    pub(super) dirty_segments: Vec<Arc<Segment>>,
 
-    /// What may be appended before the room is measured again.
-    pub(super) room: u64,
+    /// The bytes that may be appended before the free space is measured again.
+    pub(super) free_bytes: u64,
     pub(super) index_bytes_max: u64,
     pub(super) admission_bytes: u64,
     pub(super) has_reserve: bool,
     /// Evicted segments that a slow client may still be reading. They are closed here, since
     /// freeing a large file takes time that a worker does not have.
-    pub(super) lingering: Vec<Arc<Segment>>,
+    pub(super) evicted_open: Vec<Arc<Segment>>,
 
     /// What the index had written when that was last counted.
     pub(super) index_written: u64,
-    /// Trouble has been reported, and nothing has gone right since.
+    /// An error has been logged, and no write has succeeded since.
     pub(super) is_failing: bool,
 }
 
-impl Log {
-    pub(super) fn new(progress: Progress, plan: &Plan) -> Log {
-        let budget = plan.write_budget.map(|bytes| Budget::new(bytes, progress.balance));
-        Log { progress, budget, ..Log::default() }
+impl WriterState {
+    pub(super) fn new(progress: WriterProgress, layout: &DiskLayout) -> WriterState {
+        let budget = layout.write_budget.map(|bytes| WriteBudget::new(bytes, progress.balance));
+        WriterState { progress, budget, ..WriterState::default() }
     }
 }

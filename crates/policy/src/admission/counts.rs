@@ -1,4 +1,4 @@
-//! Estimates how often each key was asked for lately, in a few bits a key and without a lock.
+//! Estimates how often each key was requested lately, in a few bits a key and without a lock.
 //!
 //! This is a count-min sketch whose two counters for a key share one word. Keys that share both
 //! counters look more popular than they are, and a count can be lost to a race. Either costs at
@@ -22,20 +22,21 @@ impl Counts {
     }
 
     pub(super) fn get(&self, hash: u64) -> u8 {
-        let (word, shifts) = self.place(hash);
+        let (word, shifts) = self.slot(hash);
         least(word.load(Relaxed), shifts)
     }
 
-    /// Counts one, and returns the new count. At the limit it only reads, so that workers do not
-    /// fight over a popular key's word.
+    /// Counts a request, and returns the new count. At the limit it only reads, so that workers do
+    /// not contend for a popular key's word.
     pub(super) fn add(&self, hash: u64) -> u8 {
-        let (word, shifts) = self.place(hash);
+        let (word, shifts) = self.slot(hash);
         let old = word.load(Relaxed);
         let count = least(old, shifts);
         if count == COUNT_MAX {
             return count;
         }
-        // A counter above the least holds other keys' counts, and covers this one already.
+        // Conservative update: a counter above the minimum includes other keys' counts, and is high
+        // enough already.
         let [a, b] = shifts.map(|shift| u64::from(counter(old, shift) == count) << shift);
         word.store(old + a + b, Relaxed);
         count + 1
@@ -48,12 +49,12 @@ impl Counts {
     }
 
     /// A copy of another length. Keys keep their order among the words, so most keep their counts.
-    pub(super) fn stretched(&self, words: u64) -> Self {
+    pub(super) fn resized(&self, words: u64) -> Self {
         let middle = |at| (2 * u128::from(at) + 1) * self.0.len() as u128 / (2 * u128::from(words));
         Self::new((0..words).map(|at| self.0[middle(at) as usize].load(Relaxed)))
     }
 
-    fn place(&self, hash: u64) -> (&AtomicU64, [u32; 2]) {
+    fn slot(&self, hash: u64) -> (&AtomicU64, [u32; 2]) {
         let at = (u128::from(hash) * self.0.len() as u128) >> 64;
         let low = hash as u32;
         (&self.0[at as usize], [(low & 7) * 4, 32 + (low >> 3 & 7) * 4])

@@ -1,14 +1,14 @@
-//! Decides whether a response has earned its place, as a state machine over hashes and sizes.
+//! Decides whether to admit a response to the cache, as a state machine over hashes and sizes.
 //!
-//! Most URLs are asked for once. Two rotating filters remember first requests, so that only a
+//! Most URLs are requested once. Two rotating filters remember first requests, so that only a
 //! second one reaches the disk. Later requests are counted, and once the disk is full the counts
-//! decide what is worth an eviction, and what is written again when its segment goes.
-//! Being wrong costs a needless write or a miss, never a wrong answer.
+//! decide what is worth an eviction, and what is rewritten when its segment is evicted. Being wrong
+//! costs a needless write or a miss, never a wrong answer.
 
-mod bar;
 mod counts;
 mod sizing;
 mod stored;
+mod threshold;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
@@ -17,23 +17,25 @@ use arc_swap::ArcSwap;
 use forestall_filter::{KeyHash, RotatingFilter};
 use parking_lot::Mutex;
 
-use self::bar::Bar;
 use self::counts::Counts;
 use self::sizing::{BITS_PER_KEY, Sizing};
+use self::threshold::Threshold;
 
-/// The counts need a longer memory than the plain rule: the filters rotate after this many disks'
-/// worth of misses, unless their keys run out first.
+/// The filters rotate after this many disks' worth of misses, or sooner if they fill. `second-hit`
+/// uses one disk's worth, but the counts need a longer history.
 const DISKS_PER_ROTATION: u64 = 4;
-/// And no object counts for more than this part of a disk, or one download would wipe them.
+/// An object counts for at most one in this many parts of a disk, or one large download would
+/// rotate the filters.
 const OBJECTS_PER_DISK_MIN: u64 = 32;
 
 /// What is stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Admit {
-    /// A first hit waits in memory. A second earns the disk, and a full disk may ask for more.
+    /// A first hit is stored in memory. A second admits it to disk, but a full disk may require
+    /// more.
     #[default]
     Probation,
-    /// Nothing is stored until it is asked for again.
+    /// Nothing is stored until it is requested again.
     SecondHit,
     /// Everything.
     Always,
@@ -42,7 +44,7 @@ pub enum Admit {
 /// Where a response may be stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tiers {
-    /// It is served and forgotten.
+    /// It is served, and not stored.
     Neither,
     /// In memory alone.
     Memory,
@@ -53,23 +55,23 @@ pub enum Tiers {
 /// The filters' state.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Stats {
-    /// How often the two have swapped.
+    /// How often the two filters have rotated.
     pub rotations: u64,
     /// The share of its planned keys that the primary holds.
     pub fill: f64,
 }
 
-/// One cache's memory of what was asked for. A `hash` is a well-mixed hash of the cache key.
+/// One cache's history of requests. A `hash` is a well-mixed hash of the cache key.
 ///
 /// Hits take no lock. Misses and evictions take a short one.
 #[derive(Debug)]
 pub struct Admission {
     sizing: Sizing,
     history: Mutex<History>,
-    /// Of every request but the first.
+    /// Counts every request for a key but the first.
     counts: ArcSwap<Counts>,
-    bar: Bar,
-    /// A few bits of each recent disk hit's hash, in the place that other bits choose.
+    threshold: Threshold,
+    /// A few bits of each recent disk hit's hash, in a slot that other bits choose.
     recent_hits: Box<[AtomicU16]>,
     objects: AtomicU64,
 }
@@ -77,9 +79,9 @@ pub struct Admission {
 #[derive(Debug)]
 struct History {
     seen: RotatingFilter,
-    /// What the keys in the primary filter stand for.
+    /// The weighted size of the objects whose keys are in the primary filter.
     recorded_bytes: u64,
-    /// What was written again, less what was dropped, and never below 0.
+    /// The bytes rewritten at evictions, less those dropped, and never below 0.
     kept_bytes: u64,
 }
 
@@ -93,7 +95,7 @@ impl Admission {
             sizing,
             history: Mutex::new(History::new(seen.expect("16 MiB at most can be had"), 0)),
             counts: ArcSwap::from_pointee(Counts::new((0..sizing::count_words(keys)).map(|_| 0))),
-            bar: Bar::default(),
+            threshold: Threshold::default(),
             recent_hits: (0..sizing.recent_hits()).map(|_| AtomicU16::new(0)).collect(),
             objects: AtomicU64::new(0),
         }
@@ -110,7 +112,7 @@ impl Admission {
             Admit::Always => Tiers::Both,
             Admit::SecondHit if is_second => Tiers::Both,
             Admit::SecondHit => Tiers::Neither,
-            Admit::Probation if is_second && self.bar.admits(count, bytes) => Tiers::Both,
+            Admit::Probation if is_second && self.threshold.admits(count, bytes) => Tiers::Both,
             Admit::Probation => Tiers::Memory,
         }
     }
@@ -120,27 +122,27 @@ impl Admission {
         self.counts.load().add(hash);
     }
 
-    /// After [`Self::hit`]: whether an object that is only in memory has now earned the disk.
+    /// After [`Self::hit`]: whether an object that is only in memory is now admitted to disk.
     pub fn promote(&self, admit: Admit, hash: u64, bytes: u64) -> bool {
-        admit != Admit::Probation || self.bar.admits(self.counts.load().get(hash), bytes)
+        admit != Admit::Probation || self.threshold.admits(self.counts.load().get(hash), bytes)
     }
 
     /// Whether a disk hit should be copied to memory.
     ///
-    /// A copy costs time, and pushes out a first hit that has no other home. So a full memory
-    /// takes only what was read from disk a moment ago too.
+    /// A copy costs time, and evicts a first hit that is not on disk. So a full memory takes only
+    /// what was also read from disk a moment ago.
     pub fn copies_to_memory(&self, hash: u64, bytes: u64, memory_is_full: bool) -> bool {
         if bytes > self.sizing.memory_bytes {
             return false;
         }
-        let place = &self.recent_hits[(hash >> 16) as usize % self.recent_hits.len()];
-        let was_recent = place.load(Relaxed) == hash as u16;
-        place.store(hash as u16, Relaxed);
+        let slot = &self.recent_hits[(hash >> 16) as usize % self.recent_hits.len()];
+        let was_recent = slot.load(Relaxed) == hash as u16;
+        slot.store(hash as u16, Relaxed);
         was_recent || !memory_is_full
     }
 
-    /// Whether an object in the segment being evicted has earned another write. Ask once for each
-    /// live object. Over time at most half of the bytes have, so eviction always makes room.
+    /// Whether to rewrite an object in the segment being evicted. Ask once for each live object.
+    /// Over time at most half of the bytes are rewritten, so eviction always frees space.
     pub fn keep(&self, hash: u64, bytes: u64) -> bool {
         self.keep_part(hash, bytes, bytes)
     }
@@ -150,14 +152,16 @@ impl Admission {
         let history = &mut *self.history.lock();
         let disk_bytes = self.sizing.disk_bytes.max(1);
         let count = self.counts.load().get(hash);
-        // At least a byte, or empty objects could go round for ever.
+        // At least a byte, or empty objects could be rewritten for ever.
         let charge = part_bytes.max(1);
-        let has_earned = self.bar.keeps(count, bytes, charge as f64 / disk_bytes as f64);
-        let is_kept = has_earned && history.kept_bytes < disk_bytes / 2;
-        history.kept_bytes = match is_kept {
-            true => history.kept_bytes.saturating_add(charge),
-            false => history.kept_bytes.saturating_sub(charge),
-        };
+        let is_popular =
+            self.threshold.should_rewrite(count, bytes, charge as f64 / disk_bytes as f64);
+        let is_kept = is_popular && history.kept_bytes < disk_bytes / 2;
+        if is_kept {
+            history.kept_bytes = history.kept_bytes.saturating_add(charge);
+        } else {
+            history.kept_bytes = history.kept_bytes.saturating_sub(charge);
+        }
         is_kept
     }
 
@@ -165,7 +169,7 @@ impl Admission {
     pub fn fit(&self, objects: u64) {
         self.objects.store(objects, Relaxed);
         let mean = if objects == 0 { 0.0 } else { self.sizing.disk_bytes as f64 / objects as f64 };
-        self.bar.mean_bytes.set(mean);
+        self.threshold.mean_bytes.set(mean);
     }
 
     /// The memory that all this takes, and about the length of [`Self::to_bytes`].
@@ -184,7 +188,8 @@ impl Admission {
     /// Puts a key in the filters, and says whether it was there.
     fn record(&self, admit: Admit, hash: u64, bytes: u64) -> bool {
         let history = &mut *self.history.lock();
-        let (keys, rotations) = (history.seen.primary_keys(), history.seen.rotations());
+        let keys = history.seen.primary_keys();
+        let rotations = history.seen.rotations();
         let was_seen = history.seen.insert_hash(KeyHash::from_u64(hash));
         if history.seen.primary_keys() > keys {
             let tier_bytes = self.sizing.tier_bytes();
@@ -203,17 +208,17 @@ impl Admission {
         was_seen
     }
 
-    /// A rotation is the one clock: everything that is remembered fades by it.
+    /// Ages the counts and the threshold after a rotation, and resizes the filters.
     fn age(&self, history: &mut History) {
         history.recorded_bytes = 0;
-        self.bar.decay();
+        self.threshold.decay();
         self.counts.load().halve();
         let keys = self.sizing.keys(self.objects.load(Relaxed));
         // Without memory for larger filters, the present ones still serve.
         if sizing::is_worth_resizing(history.seen.planned_keys(), keys)
             && history.seen.resize(keys, BITS_PER_KEY).is_ok()
         {
-            self.counts.store(Arc::new(self.counts.load().stretched(sizing::count_words(keys))));
+            self.counts.store(Arc::new(self.counts.load().resized(sizing::count_words(keys))));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How much admission remembers, which follows the number of objects on disk.
 
-/// For each planned key, in each of the two filters. At the rotation, 70% full, a filter errs at
-/// about 0.6%.
+/// For each planned key, in each of the two filters. At a rotation a filter is 70% full, and has
+/// about 0.6% false positives.
 pub(super) const BITS_PER_KEY: f64 = 8.0;
 
 /// With the filters, this makes 2.8 bytes a key.
