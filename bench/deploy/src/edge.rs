@@ -1,35 +1,41 @@
-//! The product's edge in a process of its own, and a client for it.
-//!
-//! It is built into this program because the product has no trees.
+//! The product's edge in a process of its own, with or without a [`Front`] in that process.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use forestall_edge::config::{Flags, Settings, Source};
 use forestall_edge::{Clock, Server};
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
+use crate::client::Client;
+use crate::front::Front;
+use crate::path_set::Format;
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     config: PathBuf,
+    /// Serve through a front that loads files of this format
+    #[arg(long, requires = "front_files")]
+    front: Option<Format>,
+    /// The folder of those files
     #[arg(long)]
-    trees: bool,
+    front_files: Option<PathBuf>,
 }
 
 /// Serves until standard input ends, and answers each line of that with its CPU time.
 pub(crate) fn serve(options: &Options) -> anyhow::Result<()> {
-    let mut settings = Settings::new(&Source::File(options.config.clone()), &Flags::default())?;
-    if options.trees {
-        settings.set_gate(crate::tree::open);
-    }
+    let settings = Settings::new(&Source::File(options.config.clone()), &Flags::default())?;
     let server = Server::start(settings, Clock::default())?;
-    println!("{} {}", server.addresses()[0], server.admin().context("no admin port")?);
+    let mut address = server.addresses()[0];
+    if let (Some(format), Some(folder)) = (options.front, &options.front_files) {
+        address = Front::start(format, folder.clone(), address)?;
+    }
+    println!("{address} {}", server.admin().context("no admin port")?);
     for _ in io::stdin().lines() {
         println!("{}", Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?.as_secs_f64());
     }
@@ -46,17 +52,39 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
-    /// `sites_memory` bounds its filters or trees.
-    pub(crate) fn start(store: &Path, trees: bool, sites_memory: &str) -> anyhow::Result<Edge> {
+    /// The product as it is. `sites_memory` bounds its filters.
+    pub(crate) fn start(store: &Path, sites_memory: &str) -> anyhow::Result<Edge> {
+        Edge::spawn(store, sites_memory, None)
+    }
+
+    /// With its filters off, behind a [`Front`] that loads the `files` in that folder.
+    pub(crate) fn start_behind_front(
+        store: &Path,
+        sites_memory: &str,
+        format: Format,
+        files: &Path,
+    ) -> anyhow::Result<Edge> {
+        Edge::spawn(store, sites_memory, Some((format, files)))
+    }
+
+    fn spawn(
+        store: &Path,
+        sites_memory: &str,
+        front: Option<(Format, &Path)>,
+    ) -> anyhow::Result<Edge> {
+        let filters = front.is_none();
         let home = TempDir::new()?;
         let config = format!(
-            "listen = '127.0.0.1:0'\nadmin = '127.0.0.1:0'\nworkers = 1\n\
+            "listen = '127.0.0.1:0'\nadmin = '127.0.0.1:0'\nworkers = 1\nfilters = {filters}\n\
              cache = {{ memory = '256MiB', disk = 0 }}\ndeployments.memory = '{sites_memory}'\n\
              [[site]]\n[[site.route]]\npath = '/*'\ndeployment.store = {store:?}"
         );
         fs::write(home.path().join("edge.toml"), config)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("edge").arg(home.path().join("edge.toml")).args(trees.then_some("--trees"));
+        command.arg("edge").arg(home.path().join("edge.toml"));
+        if let Some((format, files)) = front {
+            command.args(["--front", format.name(), "--front-files"]).arg(files);
+        }
         let mut child = command
             .env("FORESTALL_TOKEN", "unused")
             .stdin(Stdio::piped())
@@ -84,7 +112,7 @@ impl Edge {
         client.get("localhost", "/metrics")?;
         let prefix = format!("forestall_{name} ");
         let value =
-            str::from_utf8(&client.body)?.lines().find_map(|line| line.strip_prefix(&prefix));
+            str::from_utf8(client.body())?.lines().find_map(|line| line.strip_prefix(&prefix));
         Ok(value.with_context(|| format!("/metrics has no {name}"))?.parse()?)
     }
 
@@ -108,48 +136,5 @@ impl Drop for Edge {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-    }
-}
-
-/// One kept HTTP/1.1 connection.
-pub(crate) struct Client {
-    stream: BufReader<TcpStream>,
-    body: Vec<u8>,
-}
-
-impl Client {
-    fn connect(address: &str) -> io::Result<Client> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        Ok(Client { stream: BufReader::new(stream), body: Vec::new() })
-    }
-
-    /// The status, and when the first byte came.
-    pub(crate) fn get(&mut self, host: &str, path: &str) -> anyhow::Result<(u16, Instant)> {
-        self.stream
-            .get_mut()
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
-        self.stream.fill_buf()?;
-        let (arrived, mut head) = (Instant::now(), String::new());
-        while !head.ends_with("\r\n\r\n") {
-            ensure!(self.stream.read_line(&mut head)? > 0, "the edge closed the connection");
-        }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
-        self.body.resize(length.unwrap_or("0").parse()?, 0);
-        self.stream.read_exact(&mut self.body)?;
-        Ok((head.get(9..12).context("no status")?.parse()?, arrived))
-    }
-
-    /// As [`Self::get`], for a request whose answer is known.
-    pub(crate) fn expect(
-        &mut self,
-        host: &str,
-        path: &str,
-        status: u16,
-    ) -> anyhow::Result<Instant> {
-        let (found, arrived) = self.get(host, path)?;
-        ensure!(found == status, "{host}{path} got a {found}, not a {status}");
-        Ok(arrived)
     }
 }

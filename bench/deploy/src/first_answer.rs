@@ -1,4 +1,4 @@
-//! From a file in the page cache to the first answer, by the code that the edge runs.
+//! From a file in the page cache to the first answer, by the filter crate that the edge uses.
 
 use std::fs;
 use std::path::Path;
@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use forestall_site::{OpenGate, open_filter};
 
+use crate::path_set::{Format, PathSet};
 use crate::store::Store;
 use crate::verdicts::Verdicts;
 use crate::{paths, percentile, tree};
@@ -29,24 +29,21 @@ pub(crate) fn run(verdicts: &mut Verdicts) -> anyhow::Result<()> {
         let (filter, tree) =
             (store.deploy_paths(&format!("s{count}"), &paths)?, home.path().join("tree.json"));
         fs::write(&tree, tree::json(&paths))?;
-        let text = fs::read_to_string(&filter)?;
-        let header: serde_json::Value =
-            serde_json::from_str(text.lines().next().context("an empty filter")?)?;
-        let (seed, path) = (header["bloom"]["s"].as_u64().context("no seed")?, &paths[count / 2]);
+        let path = &paths[count / 2];
 
         let mut times: [Vec<f64>; 4] = Default::default();
         for _ in 0..TURNS {
-            times[0].extend(rounds(FILTER_ROUNDS, &filter, open_filter, seed, path)?);
+            times[0].extend(rounds(FILTER_ROUNDS, &filter, Format::Filter, path)?);
             for [all, parsing] in node(tree_rounds, &tree, path)? {
                 times[1].push(parsing);
                 times[2].push(all);
             }
-            times[3].extend(rounds(tree_rounds, &tree, tree::open, seed, path)?);
+            times[3].extend(rounds(tree_rounds, &tree, Format::Tree, path)?);
         }
         let [ours, parse, node, serde] =
             times.each_mut().map(|times| [0.5, 0.99].map(|share| percentile(times, share) * 1e3));
         let [filter_size, tree_size] =
-            [text.len() as f64 / 1e3, tree.metadata()?.len() as f64 / 1e3];
+            [filter.metadata()?.len() as f64 / 1e3, tree.metadata()?.len() as f64 / 1e3];
         let cells =
             [ours, parse, node, serde].map(|[median, p99]| format!("{median:.3}, {p99:.3}"));
         println!("| {count} | {filter_size:.0} | {tree_size:.0} | {} |", cells.join(" | "));
@@ -71,17 +68,11 @@ pub(crate) fn run(verdicts: &mut Verdicts) -> anyhow::Result<()> {
 }
 
 /// The seconds that each round took to read the file, open it and ask it. Freeing is not counted.
-fn rounds(
-    count: usize,
-    file: &Path,
-    open: OpenGate,
-    seed: u64,
-    path: &str,
-) -> anyhow::Result<Vec<f64>> {
+fn rounds(count: usize, file: &Path, format: Format, path: &str) -> anyhow::Result<Vec<f64>> {
     let round = |_| {
         let began = Instant::now();
-        let gate = open(fs::read(file)?, seed).map_err(anyhow::Error::msg)?;
-        ensure!(gate.may_contain(path.as_bytes()), "{path} was not found");
+        let paths = PathSet::open(format, fs::read(file)?)?;
+        ensure!(paths.may_contain(path), "{path} was not found");
         Ok(began.elapsed().as_secs_f64())
     };
     (0..count).map(round).collect()

@@ -15,7 +15,7 @@ pub(crate) fn run(verdicts: &mut Verdicts) -> anyhow::Result<()> {
     let home = tempfile::tempdir()?;
     let (store, real) = (Store::new(home.path(), None)?, &paths::site(100_000, 1));
     store.deploy_paths("shop", real)?;
-    let (edge, began) = (&Edge::start(&store.folder, false, "64MiB")?, Instant::now());
+    let (edge, began) = (&Edge::start(&store.folder, "64MiB")?, Instant::now());
 
     let connection = |seed| {
         let (mut client, mut random) = (edge.connect()?, fastrand::Rng::with_seed(seed));
@@ -33,7 +33,7 @@ pub(crate) fn run(verdicts: &mut Verdicts) -> anyhow::Result<()> {
     let reads = edge.metric("storage_reads_total")?;
     println!("\n{GUESSES} guesses at 100,000 paths, in {:.0} s\n", began.elapsed().as_secs_f64());
     println!(
-        "- {reads} storage reads, the 404 page's among them; {}",
+        "- {reads} storage reads, besides the site's load; {}",
         verdicts.at_most("reads", reads, 10.0)
     );
     for name in

@@ -1,9 +1,12 @@
 //! Benchmarks of deployments. `docs/performance/deployments.md` has their methods and figures.
 
 mod change;
+mod client;
 mod edge;
 mod first_answer;
+mod front;
 mod guesses;
+mod path_set;
 mod paths;
 mod routing;
 mod sites;

@@ -50,7 +50,7 @@ pub(crate) fn run(verdicts: &mut Verdicts) -> anyhow::Result<()> {
         rows[3].1.push(Case { host, paths: vec!["/".to_owned()], status: 200 });
     }
 
-    let mut edge = Edge::start(&store.folder, false, "256MiB")?;
+    let mut edge = Edge::start(&store.folder, "256MiB")?;
     let mut client = edge.connect()?;
     let mut micros = |case: &Case, skip: usize, count: usize| {
         let before = edge.cpu_seconds()?;

@@ -5,7 +5,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,11 +13,20 @@ use anyhow::ensure;
 use fastrand::Rng;
 
 use crate::edge::Edge;
+use crate::path_set::Format;
 use crate::store::Store;
 use crate::verdicts::Verdicts;
 use crate::{paths, percentile, tree};
 
 const CONNECTIONS: usize = 32;
+
+/// The first two differ only in what their front loads, and the targets compare them. The third
+/// shows how far that arrangement is from the product.
+const CONTENDERS: [(&str, Option<Format>); 3] = [
+    ("Filters, in the front", Some(Format::Filter)),
+    ("Trees, in the front", Some(Format::Tree)),
+    ("The edge alone", None),
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,10 +41,10 @@ pub(crate) struct Options {
     /// Runs for each contender, each on a new edge
     #[arg(long, default_value_t = 5)]
     runs: u64,
-    /// The bound on filters or trees; the default holds all of either
+    /// The edge's deployments.memory; the default evicts no site, and the front never does
     #[arg(long, default_value = "4GiB")]
     memory: String,
-    /// Keep the stores in this folder, and use them again
+    /// Keep the store and the trees in this folder, and use them again
     #[arg(long)]
     keep: Option<PathBuf>,
 }
@@ -61,20 +69,28 @@ pub(crate) fn run(options: &Options, verdicts: &mut Verdicts) -> anyhow::Result<
     let home = options.keep.as_deref().unwrap_or(temporary.path());
     let sites: Vec<_> =
         (0..options.sites).map(|site| paths::site(size(site), site as u64)).collect();
-    let stores = [home.join("store"), home.join("trees")];
-    if !stores[1].exists() {
-        fill(home, &sites)?;
+    let store = home.join("store");
+    let front_files = home.join("front");
+    if !front_files.exists() {
+        fill(home, &front_files, &sites)?;
     }
 
-    let mut figures: [[Vec<f64>; 5]; 2] = Default::default();
+    let mut figures: [[Vec<f64>; 5]; CONTENDERS.len()] = Default::default();
     for run in 0..options.runs {
         let requests = requests(&sites, (options.rate * options.seconds) as usize, run);
-        for contender in if run % 2 == 0 { [0, 1] } else { [1, 0] } {
-            let edge = Edge::start(&stores[contender], contender == 1, &options.memory)?;
+        for turn in 0..CONTENDERS.len() {
+            let contender = (turn + run as usize) % CONTENDERS.len();
+            let (_, front) = CONTENDERS[contender];
+            let edge = match front {
+                Some(format) => {
+                    Edge::start_behind_front(&store, &options.memory, format, &front_files)?
+                }
+                None => Edge::start(&store, &options.memory)?,
+            };
             let mut times = play(&edge, &requests, options.rate)?;
             ensure!(
-                edge.metric("filters_unavailable")? == 0.0,
-                "a site went without; raise --memory"
+                front.is_some() || edge.metric("filters_unavailable")? == 0.0,
+                "a site went without its filter; raise --memory"
             );
             let [p75, p99, p999] =
                 [0.75, 0.99, 0.999].map(|share| percentile(&mut times, share) * 1e3);
@@ -94,7 +110,7 @@ pub(crate) fn run(options: &Options, verdicts: &mut Verdicts) -> anyhow::Result<
         "| | Peak memory, MB | First byte, ms: p75 | p99 | p99.9 | Sites loaded |\n|---|---|---|---|---|---|"
     );
     let medians = figures.each_mut().map(|all| all.each_mut().map(|runs| percentile(runs, 0.5)));
-    for (name, (all, medians)) in ["Filters", "Trees"].iter().zip(figures.iter().zip(medians)) {
+    for ((name, _), (all, medians)) in CONTENDERS.iter().zip(figures.iter().zip(medians)) {
         let cell = |(runs, median): (&Vec<f64>, f64)| {
             format!("{median:.2} ({:.2} to {:.2})", runs[0], runs[runs.len() - 1])
         };
@@ -112,22 +128,18 @@ pub(crate) fn run(options: &Options, verdicts: &mut Verdicts) -> anyhow::Result<
     Ok(())
 }
 
-/// Deploys every site, and makes a second store that differs only in having trees for filters.
-fn fill(home: &Path, sites: &[Vec<String>]) -> anyhow::Result<()> {
-    let (store, copy) = (Store::new(home, None)?, home.join("copy"));
-    let deploy =
-        |(site, paths): (usize, &Vec<_>)| store.deploy_paths(&format!("s{site}.test"), paths);
-    let filters = sites.iter().enumerate().map(deploy).collect::<anyhow::Result<Vec<_>>>()?;
-    ensure!(
-        Command::new("cp").arg("-al").args([&store.folder, &copy]).status()?.success(),
-        "cp failed"
-    );
-    for (filter, paths) in filters.iter().zip(sites) {
-        let place = copy.join(filter.strip_prefix(&store.folder)?);
-        fs::remove_file(&place)?;
-        fs::write(place, tree::json(paths))?;
+/// Deploys every site, and writes its filter and its tree into `front_files`.
+fn fill(home: &Path, front_files: &Path, sites: &[Vec<String>]) -> anyhow::Result<()> {
+    let store = Store::new(home, None)?;
+    let unfinished = home.join("unfinished");
+    fs::create_dir_all(&unfinished)?;
+    for (site, paths) in sites.iter().enumerate() {
+        let host = format!("s{site}.test");
+        let filter = store.deploy_paths(&host, paths)?;
+        fs::copy(filter, unfinished.join(Format::Filter.file_name(&host)))?;
+        fs::write(unfinished.join(Format::Tree.file_name(&host)), tree::json(paths))?;
     }
-    Ok(fs::rename(copy, home.join("trees"))?)
+    Ok(fs::rename(unfinished, front_files)?)
 }
 
 /// Sites and their pages are popular by Zipf's law, whatever their size. A fifth are guesses.

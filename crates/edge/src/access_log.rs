@@ -1,23 +1,24 @@
 //! The access log. Workers add lines to buffers of their own, and one thread writes them out, so
 //! a slow disk or pipe never holds up a request.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use forestall_http1::Buffer;
+use forestall_http1::name::{HOST, REFERER, USER_AGENT};
 use forestall_policy::Time;
-use http::header::{HOST, REFERER, USER_AGENT};
-use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode, Uri, Version};
+use http::{StatusCode, Version};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::StartError;
 use crate::config::{LogFormat, LogTarget};
+use crate::error::StartError;
+use crate::message::{Outcome, Request};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// Past this much unwritten text for one worker, lines are dropped and counted.
@@ -42,19 +43,16 @@ pub(crate) struct LogBuffer {
     lines: Mutex<Vec<u8>>,
 }
 
-/// What a line says about one request.
+/// One request's line. The request's parts are formatted as it arrives, before any is changed.
 #[derive(Debug)]
 pub(crate) struct Record {
-    time: Time,
-    began: Instant,
-    method: Method,
-    uri: Uri,
-    version: Version,
-    host: Option<HeaderValue>,
-    referer: Option<HeaderValue>,
-    user_agent: Option<HeaderValue>,
+    text: Buffer,
+    /// Where the status and the size belong in `text`.
+    gap: usize,
+    /// Only the JSON format has a duration.
+    json_began: Option<Instant>,
     status: u16,
-    cache_status: Option<HeaderValue>,
+    outcome: Option<Outcome>,
     body_bytes: u64,
 }
 
@@ -74,7 +72,8 @@ pub(crate) fn open(target: &LogTarget) -> Result<Output, StartError> {
 impl AccessLog {
     pub(crate) fn start(workers: usize) -> Result<AccessLog, StartError> {
         let buffers: Vec<_> = (0..workers).map(|_| Arc::default()).collect();
-        let ((outputs, next), shared) = (mpsc::channel(), buffers.clone());
+        let (outputs, next) = mpsc::channel();
+        let shared = buffers.clone();
         let thread = thread::Builder::new().name("access-log".to_owned());
         let thread = thread.spawn(move || write_out(&shared, &next));
         let thread = Some(thread.map_err(StartError::Thread)?);
@@ -101,7 +100,9 @@ impl Drop for AccessLog {
 }
 
 fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
-    let (mut output, mut lines, mut failing) = (Output::None, Vec::new(), false);
+    let mut output = Output::None;
+    let mut lines = Vec::new();
+    let mut failing = false;
     loop {
         let next = outputs.recv_timeout(if output.is_some() { FLUSH_EVERY } else { Duration::MAX });
         let is_last = matches!(next, Err(RecvTimeoutError::Disconnected));
@@ -127,95 +128,147 @@ fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
 }
 
 impl LogBuffer {
-    /// Adds a line, unless the buffer is full.
-    pub(crate) fn write(&self, record: &Record, client: IpAddr, format: LogFormat) -> bool {
+    /// Adds a line. `false` if the buffer is full.
+    pub(crate) fn write(&self, record: &Record) -> bool {
         let lines = &mut *self.lines.lock();
-        lines.len() < BUFFER_BYTES_MAX
-            && match format {
-                LogFormat::Combined => record.write_combined(client, lines).is_ok(),
-                LogFormat::Json => record.write_json(client, lines).is_ok(),
-            }
+        if lines.len() >= BUFFER_BYTES_MAX {
+            return false;
+        }
+        match record.json_began {
+            None => record.finish_combined(lines),
+            Some(began) => record.finish_json(began, lines).expect("a vector has room"),
+        }
+        true
     }
 }
 
 impl Record {
-    pub(crate) fn new(head: &Parts, time: Time) -> Box<Record> {
-        let header = |name| head.headers.get(name).cloned();
-        Box::new(Record {
-            time,
-            began: Instant::now(),
-            method: head.method.clone(),
-            uri: head.uri.clone(),
-            version: head.version,
-            host: header(HOST),
-            referer: header(REFERER),
-            user_agent: header(USER_AGENT),
-            status: CLIENT_LEFT,
-            cache_status: None,
-            body_bytes: 0,
-        })
+    pub(crate) fn new(format: LogFormat, request: &Request, client: &str, time: Time) -> Record {
+        let mut text = Buffer::new();
+        let mut json_began = None;
+        let gap = match format {
+            LogFormat::Combined => start_combined(request, client, time, &mut text),
+            LogFormat::Json => {
+                json_began = Some(Instant::now());
+                start_json(request, client, time, &mut text).expect("a vector has room")
+            }
+        };
+        Record { text, gap, json_began, status: CLIENT_LEFT, outcome: None, body_bytes: 0 }
     }
 
-    pub(crate) fn answered(&mut self, status: StatusCode, cache_status: HeaderValue) {
-        (self.status, self.cache_status) = (status.as_u16(), Some(cache_status));
+    pub(crate) fn set_response(&mut self, status: StatusCode, outcome: Outcome) {
+        self.status = status.as_u16();
+        self.outcome = Some(outcome);
     }
 
-    pub(crate) fn sent(&mut self, bytes: usize) {
+    pub(crate) fn add_body_bytes(&mut self, bytes: usize) {
         self.body_bytes += bytes as u64;
     }
 
-    fn timestamp(&self) -> Timestamp {
-        Timestamp::from_millisecond(self.time.0 as i64).unwrap_or_default()
+    fn finish_combined(&self, line: &mut Vec<u8>) {
+        let mut number = itoa::Buffer::new();
+        line.extend_from_slice(&self.text[..self.gap]);
+        line.extend_from_slice(number.format(self.status).as_bytes());
+        line.push(b' ');
+        line.extend_from_slice(number.format(self.body_bytes).as_bytes());
+        line.extend_from_slice(&self.text[self.gap..]);
     }
 
-    fn target(&self) -> &str {
-        self.uri.path_and_query().map_or("", |target| target.as_str())
-    }
-
-    fn write_combined(&self, client: IpAddr, line: &mut Vec<u8>) -> io::Result<()> {
-        let time = self.timestamp().strftime("%d/%b/%Y:%H:%M:%S +0000");
-        write!(line, "{client} - - [{time}] \"{} ", self.method)?;
-        escape(self.target().as_bytes(), line)?;
-        write!(line, " {:?}\" {} {}", self.version, self.status, self.body_bytes)?;
-        for value in [&self.referer, &self.user_agent] {
-            line.extend_from_slice(b" \"");
-            escape(value.as_ref().map_or(b"-", HeaderValue::as_bytes), line)?;
-            line.push(b'"');
-        }
-        writeln!(line)
-    }
-
-    fn write_json(&self, client: IpAddr, line: &mut Vec<u8>) -> io::Result<()> {
-        fn text(value: &Option<HeaderValue>) -> Option<std::borrow::Cow<'_, str>> {
-            value.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()))
-        }
-        let host = self.uri.authority().map(|host| host.as_str().into()).or(text(&self.host));
-        write!(line, r#"{{"time":"{:.3}","client":"{client}""#, self.timestamp())?;
-        write!(line, r#","protocol":"{:?}","status":{}"#, self.version, self.status)?;
-        let millis = self.began.elapsed().as_secs_f64() * 1000.0;
-        write!(line, r#","bytes":{},"duration_ms":{millis:.3}"#, self.body_bytes)?;
-        for (name, value) in [
-            ("method", Some(self.method.as_str().into())),
-            ("host", host),
-            ("target", Some(self.target().into())),
-            ("referer", text(&self.referer)),
-            ("user_agent", text(&self.user_agent)),
-            ("cache_status", text(&self.cache_status)),
-        ] {
-            write!(line, r#","{name}":"#)?;
-            serde_json::to_writer(&mut *line, &value)?;
-        }
+    fn finish_json(&self, began: Instant, line: &mut Vec<u8>) -> io::Result<()> {
+        let millis = began.elapsed().as_secs_f64() * 1000.0;
+        line.extend_from_slice(&self.text[..self.gap]);
+        write!(line, r#","status":{},"bytes":{}"#, self.status, self.body_bytes)?;
+        write!(line, r#","duration_ms":{millis:.3}"#)?;
+        line.extend_from_slice(&self.text[self.gap..]);
+        line.extend_from_slice(br#","cache_status":"#);
+        serde_json::to_writer(&mut *line, &self.outcome.map(Outcome::cache_status))?;
         writeln!(line, "}}")
     }
 }
 
+/// Writes all but the status and the size, and returns where those belong.
+fn start_combined(request: &Request, client: &str, time: Time, line: &mut Vec<u8>) -> usize {
+    thread_local! {
+        /// A second, and its text.
+        static LAST_TIME: RefCell<Option<(Time, String)>> = const { RefCell::new(None) };
+    }
+
+    line.extend_from_slice(client.as_bytes());
+    LAST_TIME.with_borrow_mut(|last| {
+        last.take_if(|(second, _)| *second != time.floor());
+        let format = || timestamp(time).strftime(" - - [%d/%b/%Y:%H:%M:%S +0000] \"").to_string();
+        let (_, text) = last.get_or_insert_with(|| (time.floor(), format()));
+        line.extend_from_slice(text.as_bytes());
+    });
+    line.extend_from_slice(request.method.as_str().as_bytes());
+    line.push(b' ');
+    escape(request.target.as_sent(), line);
+    line.push(b' ');
+    line.extend_from_slice(protocol(request.version).as_bytes());
+    line.extend_from_slice(b"\" ");
+    let gap = line.len();
+    for name in [REFERER, USER_AGENT] {
+        line.extend_from_slice(b" \"");
+        escape(request.headers.get(name).unwrap_or(b"-"), line);
+        line.push(b'"');
+    }
+    line.push(b'\n');
+    gap
+}
+
+/// The same for the JSON format.
+fn start_json(
+    request: &Request,
+    client: &str,
+    time: Time,
+    line: &mut Vec<u8>,
+) -> io::Result<usize> {
+    write!(line, r#"{{"time":"{:.3}","client":"{client}""#, timestamp(time))?;
+    write!(line, r#","protocol":"{}""#, protocol(request.version))?;
+    let gap = line.len();
+    let header = |name| request.headers.get(name).map(String::from_utf8_lossy);
+    let host = if request.authority.is_empty() {
+        header(HOST)
+    } else {
+        Some(request.authority[..].into())
+    };
+    for (name, value) in [
+        ("method", Some(request.method.as_str().into())),
+        ("host", host),
+        ("target", Some(request.target.as_str().into())),
+        ("referer", header(REFERER)),
+        ("user_agent", header(USER_AGENT)),
+    ] {
+        write!(line, r#","{name}":"#)?;
+        serde_json::to_writer(&mut *line, &value)?;
+    }
+    Ok(gap)
+}
+
+fn timestamp(time: Time) -> Timestamp {
+    Timestamp::from_millisecond(time.0 as i64).unwrap_or_default()
+}
+
+fn protocol(version: Version) -> &'static str {
+    match version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2.0",
+        _ => "HTTP/1.1",
+    }
+}
+
 /// Escapes as nginx does, so that no client can end a field or a line.
-fn escape(text: &[u8], line: &mut Vec<u8>) -> io::Result<()> {
+fn escape(text: &[u8], line: &mut Vec<u8>) {
+    // Without branches, so that it runs on vector instructions.
+    let needs_escape = |byte: u8| (byte == b'"') | (byte == b'\\') | !(b' '..0x7f).contains(&byte);
+    if !text.iter().fold(false, |any, &byte| any | needs_escape(byte)) {
+        return line.extend_from_slice(text);
+    }
     for &byte in text {
-        match byte {
-            b'"' | b'\\' | ..b' ' | 0x7f.. => write!(line, "\\x{byte:02X}")?,
-            _ => line.push(byte),
+        if needs_escape(byte) {
+            write!(line, "\\x{byte:02X}").expect("a vector has room");
+        } else {
+            line.push(byte);
         }
     }
-    Ok(())
 }

@@ -1,5 +1,5 @@
-//! Says which stored responses a change of settings makes useless, so that no reload empties a
-//! cache in silence.
+//! Reports which stored responses a change of settings invalidates, so that no reload silently
+//! empties a cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,43 +9,58 @@ use twox_hash::XxHash32;
 
 use crate::route::Route;
 
-/// For each route, by name, a short hash of each setting that shapes its stored responses. The
-/// values themselves may be secrets.
+/// For each route, by name, a short hash of each setting that affects its stored responses. The
+/// values themselves are left out, since they may be secrets.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Shaping(BTreeMap<String, BTreeMap<String, u32>>);
 
 impl Shaping {
     pub(crate) fn of(routes: &[Route]) -> Shaping {
-        let cached = routes.iter().filter(|it| !it.shaping.is_empty() && !it.rules.disabled);
-        Shaping(cached.map(|route| (route.name.clone(), hashes(route))).collect())
+        let mut shaping = Shaping::default();
+        for route in routes {
+            if !route.shaping.is_empty() && !route.rules.disabled {
+                shaping.0.insert(route.name.clone(), setting_hashes(route));
+            }
+        }
+        shaping
     }
 
-    /// A sentence for each of `routes` that would lose responses which were stored under these.
+    /// A sentence for each of the new `routes` that loses responses stored under these settings.
     pub(crate) fn losses(&self, routes: &[Route]) -> Vec<String> {
-        let loss = |route: &Route| {
-            let before = self.0.get(&route.name).filter(|_| !route.rules.disabled)?;
-            let after = hashes(route);
-            let changed = route.shaping.iter().filter(|it| before.get(it.key) != after.get(it.key));
-            let keys: Vec<_> = changed.clone().map(|setting| setting.key).collect();
-            let shaped: BTreeSet<_> = changed.map(|setting| setting.affects).collect();
-            let lost = match Vec::from_iter(shaped)[..] {
-                [] => return None,
-                [Affects::All, ..] => "all of its cached responses",
-                [Affects::Credentialed] => "the cached responses that it fetched with credentials",
-                [Affects::RouteLifetime] => "the cached responses that it gave a lifetime",
-                _ => "the cached responses that it fetched with credentials or gave a lifetime",
-            };
-            Some(format!(
-                "the route {} loses {lost}, as {} changed",
-                route.name,
-                keys.join(" and ")
-            ))
+        routes.iter().filter_map(|route| self.loss(route)).collect()
+    }
+
+    fn loss(&self, route: &Route) -> Option<String> {
+        if route.rules.disabled {
+            return None;
+        }
+        let before = self.0.get(&route.name)?;
+        let after = setting_hashes(route);
+        let mut changed_keys = Vec::new();
+        let mut affected = BTreeSet::new();
+        for setting in &route.shaping {
+            if before.get(setting.key) != after.get(setting.key) {
+                changed_keys.push(setting.key);
+                affected.insert(setting.affects);
+            }
+        }
+        let lost = match Vec::from_iter(affected)[..] {
+            [] => return None,
+            [Affects::All, ..] => "all of its cached responses",
+            [Affects::Credentialed] => "the cached responses that it fetched with credentials",
+            [Affects::RouteLifetime] => "the cached responses that it gave a lifetime",
+            _ => "the cached responses that it fetched with credentials or gave a lifetime",
         };
-        routes.iter().filter_map(loss).collect()
+        let changed = changed_keys.join(" and ");
+        Some(format!("the route {} loses {lost}, as {changed} changed", route.name))
     }
 }
 
-fn hashes(route: &Route) -> BTreeMap<String, u32> {
-    let set = route.shaping.iter().filter(|setting| !setting.value.is_empty());
-    set.map(|it| (it.key.to_owned(), XxHash32::oneshot(0, it.value.as_bytes()))).collect()
+/// A hash of each setting that has a value, by its key.
+fn setting_hashes(route: &Route) -> BTreeMap<String, u32> {
+    let mut hashes = BTreeMap::new();
+    for setting in route.shaping.iter().filter(|setting| !setting.value.is_empty()) {
+        hashes.insert(setting.key.to_owned(), XxHash32::oneshot(0, setting.value.as_bytes()));
+    }
+    hashes
 }

@@ -1,9 +1,11 @@
 //! Keeps a cache folder that is not in use from bringing back what was purged meanwhile.
 //!
 //! An edge may run without its disk, or on another folder because its origin or its port changed.
-//! So each edge lists its folder in the user's state folder, with what it serves (`spec/cache.md`).
-//! A purge or a write marks every other folder that serves the same, and the next edge to open one
-//! discards it. Marking too much costs misses; marking too little serves a purged page.
+//! So each edge registers its folder in the user's state folder, with what it serves
+//! (`spec/cache.md`). A purge or a write marks every other folder that serves the same as having
+//! missed a purge, and the next edge to open a marked folder discards its contents.
+//!
+//! Marking too much costs misses; marking too little serves a purged page.
 
 use std::fs;
 use std::io::{self, Write};
@@ -25,31 +27,33 @@ use crate::config::Settings;
 use crate::config::cache::CacheSettings;
 
 const VERSION: u32 = 1;
-const LIST: &str = "cache-folders";
+const REGISTRY_FOLDER: &str = "cache-folders";
 const ORIGINS_MAX: usize = 4096;
 /// The entry of a folder that is missing is removed at this age.
 const FORGET_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
-/// Writes and the fleet's purges cause one look at the list in this time.
-const MARK_PAUSE: Duration = Duration::from_secs(1);
-const MARK_PATIENCE: Duration = Duration::from_secs(20);
-const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+/// Writes and the fleet's purges cause at most one pass over the registry in this time.
+const MARK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a purge waits for its pass.
+const MARK_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a write waits for the first pass.
+const FIRST_MARK_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct CacheFolders {
     /// The folder that holds an [`Entry`] for each cache folder.
-    list: Option<PathBuf>,
+    registry: Option<PathBuf>,
     /// This edge's cache folder, or the one that it would have with a disk tier.
     own: Option<PathBuf>,
     has_disk: bool,
-    /// Held throughout a marking, so that none returns while another is half done.
+    /// Locked throughout a pass, so that none returns while another is half done.
     service: Mutex<Service>,
     is_due: AtomicBool,
     became_due: Notify,
     has_marked: watch::Sender<bool>,
 }
 
-/// What an edge serves, as far as that shows which edges stand in for each other.
+/// What an edge serves, as far as that shows which edges replace each other.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Service {
     listen: Vec<SocketAddr>,
@@ -71,8 +75,8 @@ struct Entry {
 impl CacheFolders {
     pub(crate) fn new(settings: &CacheSettings, has_disk: bool) -> CacheFolders {
         CacheFolders {
-            list: settings.state_dir.as_ref().map(|dir| dir.join(LIST)),
-            own: settings.folder().map(resolved),
+            registry: settings.state_dir.as_ref().map(|dir| dir.join(REGISTRY_FOLDER)),
+            own: settings.folder().map(canonical),
             has_disk,
             service: Mutex::default(),
             is_due: false.into(),
@@ -81,33 +85,38 @@ impl CacheFolders {
         }
     }
 
-    /// Notes what this edge serves, at a start and at each reload.
+    /// Records what this edge serves, at a start and at each reload.
     pub(crate) fn register(&self, mut service: Service) {
         *self.service.lock() = service.clone();
-        let (Some(list), Some(own), true) = (&self.list, &self.own, self.has_disk) else { return };
-        let file = entry_file(list, own);
+        if !self.has_disk {
+            return;
+        }
+        let (Some(registry), Some(own)) = (&self.registry, &self.own) else { return };
+        let file = entry_file(registry, own);
         // The folder may still hold what earlier origins sent.
         let earlier = Entry::read(&file).map(|entry| entry.service.origins).unwrap_or_default();
-        let gone = earlier.into_iter().filter(|origin| !service.origins.contains(origin));
-        let gone: Vec<_> = gone.take(ORIGINS_MAX).collect();
-        service.origins.extend(gone);
+        let former = earlier.into_iter().filter(|origin| !service.origins.contains(origin));
+        let former: Vec<_> = former.take(ORIGINS_MAX).collect();
+        service.origins.extend(former);
         let entry = Entry { version: VERSION, folder: own.clone(), service, missed_purges: false };
         if let Err(error) = entry.write(&file) {
             tracing::warn!(
                 "cannot list the cache folder in {}: {error}; set XDG_STATE_HOME, or delete that \
                  cache folder if this edge ever runs on another",
-                list.display()
+                registry.display()
             );
         }
+        self.forget_missing_folders();
+    }
+
+    /// Only old entries are removed, since a folder may be missing while its volume is unmounted.
+    fn forget_missing_folders(&self) {
         for (file, entry) in self.entries() {
-            // A folder may be missing only because its volume is not mounted.
-            let is_old = |facts: fs::Metadata| {
-                facts
-                    .modified()
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > FORGET_AFTER))
-            };
             let is_missing = entry.folder.try_exists().is_ok_and(|exists| !exists);
-            if is_missing && fs::metadata(&file).is_ok_and(is_old) {
+            if is_missing
+                && let Ok(modified) = fs::metadata(&file).and_then(|metadata| metadata.modified())
+                && modified.elapsed().is_ok_and(|age| age > FORGET_AFTER)
+            {
                 let _ = fs::remove_file(file);
             }
         }
@@ -116,8 +125,8 @@ impl CacheFolders {
     /// Marks the folders that have missed a purge which this edge has just taken.
     pub(crate) async fn mark(self: &Arc<Self>) -> Result<(), String> {
         let this = Arc::clone(self);
-        match timeout(MARK_PATIENCE, spawn_blocking(move || this.mark_now())).await {
-            Ok(Ok(outcome)) => outcome,
+        match timeout(MARK_TIMEOUT, spawn_blocking(move || this.mark_now())).await {
+            Ok(Ok(result)) => result,
             _ => Err("the purge is in force, but cache folders that are not in use could not be \
                       told of it in time; purge again"
                 .to_owned()),
@@ -131,20 +140,20 @@ impl CacheFolders {
         }
     }
 
-    /// Waits, but not for long, for this run's first marking. Later ones seldom find anything.
+    /// Waits, but not for long, for this process's first pass. Later passes seldom find anything.
     pub(crate) async fn marked_once(&self) {
         if !*self.has_marked.borrow() {
             let mut has_marked = self.has_marked.subscribe();
-            let _ = timeout(WRITE_PATIENCE, has_marked.wait_for(|&has| has)).await;
+            let _ = timeout(FIRST_MARK_TIMEOUT, has_marked.wait_for(|&has| has)).await;
         }
     }
 
-    /// Never returns.
+    /// Runs the passes that [`Self::mark_soon`] asks for. It never returns.
     pub(crate) async fn keep_marking(self: Arc<Self>) {
         loop {
             self.became_due.notified().await;
             self.mark_if_due().await;
-            sleep(MARK_PAUSE).await;
+            sleep(MARK_INTERVAL).await;
         }
     }
 
@@ -159,46 +168,53 @@ impl CacheFolders {
 
     fn mark_now(&self) -> Result<(), String> {
         let service = self.service.lock();
-        let mut outcome = Ok(());
-        let mut is_own_listed = false;
+        let mut result = Ok(());
+        let mut is_own_registered = false;
         for (file, entry) in self.entries() {
             let is_own = self.own.as_ref() == Some(&entry.folder);
-            is_own_listed |= is_own;
-            let if_in_use = match (is_own, self.has_disk) {
-                (true, true) => continue,
-                // We have its port, so whoever has the folder is stopping.
-                _ if service.shares_a_port(&entry.service) => IfInUse::Mark,
-                (true, false) => IfInUse::Skip,
-                _ if service.shares_an_origin(&entry.service) => IfInUse::Skip,
-                _ => continue,
+            is_own_registered |= is_own;
+            if is_own && self.has_disk {
+                continue;
+            }
+            let if_in_use = if service.shares_a_port(&entry.service) {
+                // We have bound its port, so any edge that holds the folder is stopping.
+                IfInUse::Mark
+            } else if is_own || service.shares_an_origin(&entry.service) {
+                IfInUse::Skip
+            } else {
+                continue;
             };
-            outcome = outcome.and(entry.mark(&file, if_in_use));
+            result = result.and(entry.mark(&file, if_in_use));
         }
-        // Another user may have filled it. If we cannot even read it, it is none of ours.
+        // Another user may have filled it. If we cannot even read it, it is not ours.
         if let Some(own) = &self.own
             && !self.has_disk
-            && !is_own_listed
+            && !is_own_registered
             && fs::read_dir(own).is_ok()
         {
             let marked = Folder::mark_missed_purges(own, IfInUse::Skip);
-            outcome = outcome.and(marked.map_err(|error| cannot_mark(own, &error)));
+            result = result.and(marked.map_err(|error| cannot_mark(own, &error)));
         }
-        outcome
+        result
     }
 
     fn entries(&self) -> impl Iterator<Item = (PathBuf, Entry)> {
-        let files = self.list.iter().flat_map(fs::read_dir).flatten().flatten();
+        let files = self.registry.iter().flat_map(fs::read_dir).flatten().flatten();
         let files = files.map(|file| file.path());
-        let files = files.filter(|file| file.extension().is_some_and(|it| it == "json"));
+        let files =
+            files.filter(|file| file.extension().is_some_and(|extension| extension == "json"));
         files.filter_map(|file| Entry::read(&file).map(|entry| (file, entry)))
     }
 }
 
-/// Marks the folder that was just claimed, if that could not be done when it missed a purge.
-pub(crate) fn catch_up(settings: &CacheSettings, folder: &Folder) -> Result<(), FolderError> {
+/// Marks the folder that was just locked, if that could not be done when it missed a purge.
+pub(crate) fn apply_pending_mark(
+    settings: &CacheSettings,
+    folder: &Folder,
+) -> Result<(), FolderError> {
     let Some(state_dir) = &settings.state_dir else { return Ok(()) };
-    let path = resolved(folder.path().to_owned());
-    let entry = Entry::read(&entry_file(&state_dir.join(LIST), &path));
+    let path = canonical(folder.path().to_owned());
+    let entry = Entry::read(&entry_file(&state_dir.join(REGISTRY_FOLDER), &path));
     if entry.is_some_and(|entry| entry.missed_purges) {
         let marked = Folder::mark_missed_purges(&path, IfInUse::Mark);
         marked.map_err(|error| FolderError::Unusable { path, error })?;
@@ -239,7 +255,7 @@ impl Entry {
 
     fn write(&self, file: &Path) -> io::Result<()> {
         let json = serde_json::to_vec(self)?;
-        state_file::replace(file, |draft| draft.write_all(&json)).map(drop)
+        state_file::replace(file, |temporary| temporary.write_all(&json)).map(drop)
     }
 
     fn mark(self, file: &Path, if_in_use: IfInUse) -> Result<(), String> {
@@ -262,13 +278,13 @@ fn cannot_mark(folder: &Path, error: &io::Error) -> String {
     )
 }
 
-/// One name for a folder, however it is reached.
-fn resolved(path: PathBuf) -> PathBuf {
+/// The folder's canonical path, if it exists.
+fn canonical(path: PathBuf) -> PathBuf {
     fs::canonicalize(&path).unwrap_or(path)
 }
 
-fn entry_file(list: &Path, folder: &Path) -> PathBuf {
-    list.join(short_hash(folder.as_os_str().as_encoded_bytes()) + ".json")
+fn entry_file(registry: &Path, folder: &Path) -> PathBuf {
+    registry.join(short_hash(folder.as_os_str().as_encoded_bytes()) + ".json")
 }
 
 fn short_hash(bytes: &[u8]) -> String {

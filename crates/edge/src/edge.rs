@@ -1,14 +1,12 @@
-//! What all workers share: one configuration at work, and what outlasts it.
+//! The settings and the state that every step may use. The handlers' own state is in `services`.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use arc_swap::ArcSwap;
-use forestall_cache::{Cache, Flights, Found, Scope};
+use forestall_cache::{Cache, CachedResponse, Clock, Scope};
 use forestall_fleet::Fleet;
-use forestall_headers::NameSet;
 use forestall_metrics::Sample;
 use forestall_policy::Time;
 use forestall_site::RequestPath;
@@ -18,115 +16,84 @@ use rustix::process::{Resource, getrlimit};
 use crate::cache_folders::CacheFolders;
 use crate::config::clients::Clients;
 use crate::config::limits::Limits;
-use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings, deployment, ids};
-use crate::connection::Protocols;
-use crate::deployed::Deployments;
-use crate::folder::ServedFolder;
-use crate::gate::Sets;
-use crate::limits::Refusals;
-use crate::local::Fixed;
-use crate::origin::Origin;
-use crate::proxy::{Comparisons, Landing};
-use crate::route::{Route, Router};
-use crate::writes::Unanswered;
-use crate::{Clock, StartError, strip};
+use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings};
+use crate::error::StartError;
+use crate::message::StripList;
+use crate::metrics::LimitCounts;
+use crate::route::{Fixed, Route, Router};
+use crate::unanswered_writes::UnansweredWrites;
 
 const CONNECTIONS_MAX: u64 = 100_000;
 
-/// One configuration at work. A request keeps the one under which it began.
+/// One configuration. A request keeps the one under which it began.
 #[derive(Debug)]
 pub(crate) struct Edge {
     pub(crate) router: Router,
     pub(crate) routes: Vec<Route>,
-    pub(crate) origins: Vec<Arc<Origin>>,
-    pub(crate) folders: Vec<Arc<ServedFolder>>,
     pub(crate) fixed: Vec<Fixed>,
-    pub(crate) deployments: Arc<Deployments>,
-    pub(crate) sets: Arc<Sets>,
-    /// What those two were made from.
-    sources: (deployment::Deployments, Vec<ids::SetSettings>),
-    pub(crate) entry_strip: NameSet,
+    /// What is stripped from every request as it arrives.
+    pub(crate) entry_strip: StripList,
     pub(crate) purge: PurgeSettings,
     pub(crate) admin_hosts: Vec<String>,
+    /// Whether the path and id filters are on.
     pub(crate) filters: bool,
     pub(crate) clients: Clients,
     pub(crate) limits: Limits,
     pub(crate) connections_max: usize,
-    pub(crate) protocols: Arc<Protocols>,
     pub(crate) health_path: Option<String>,
     pub(crate) has_tls: bool,
-    /// Where requests without TLS are sent, if they are.
+    /// Some origin is a tier of parent edges.
+    pub(crate) has_parents: bool,
+    /// The port that requests without TLS are redirected to, if they are.
     pub(crate) redirect_port: Option<u16>,
     pub(crate) certificate_files: Vec<CertificateFiles>,
     pub(crate) acme: Option<AcmeSettings>,
     pub(crate) access_log: LogTarget,
     pub(crate) log_format: LogFormat,
-    pub(crate) flights: Flights<Landing>,
-    pub(crate) comparisons: Comparisons,
     is_retired: AtomicBool,
-    pub(crate) lasting: Arc<Lasting>,
+    pub(crate) process: Arc<ProcessState>,
 }
 
-/// What no reload changes. An [`Edge`] offers these fields as its own.
+/// What no reload changes. An [`Edge`] dereferences to it.
 #[derive(Debug)]
-pub(crate) struct Lasting {
+pub(crate) struct ProcessState {
     /// The first address that it listened on.
     pub(crate) address: SocketAddr,
-    /// Tells this process from every other edge.
+    /// A random number that tells this process from every other edge.
     pub(crate) id: u64,
     pub(crate) workers: usize,
     pub(crate) io_uring: bool,
     pub(crate) cache: Arc<Cache>,
     pub(crate) cache_folders: Arc<CacheFolders>,
-    pub(crate) unanswered: Unanswered,
+    pub(crate) unanswered_writes: UnansweredWrites,
     pub(crate) clock: Clock,
     pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) tls: Acceptor,
-    pub(crate) refusals: Refusals,
+    pub(crate) limit_counts: LimitCounts,
     reloads: AtomicU64,
     reload_failures: AtomicU64,
     last_reload_failed: AtomicBool,
     certificate_failures: AtomicU64,
 }
 
-/// The edge as it is configured now.
-#[derive(Debug)]
-pub(crate) struct Current(ArcSwap<Edge>);
-
 impl Edge {
-    /// Whatever has the same settings as in the edge `before` is taken over from that.
+    /// A rate limit that is the same as in the `previous` configuration keeps its counts.
     pub(crate) fn new(
         mut settings: Settings,
-        lasting: &Arc<Lasting>,
+        process: &Arc<ProcessState>,
         tls_port: Option<u16>,
-        before: Option<&Edge>,
+        has_parents: bool,
+        previous: Option<&Edge>,
     ) -> Result<Edge, StartError> {
-        let (workers, tls) = (lasting.workers, settings.tls);
-        let folders = settings.folders.into_iter().map(|new| {
-            let old = before.and_then(|old| old.folders.iter().find(|it| it.settings == new));
-            kept_or(old, || ServedFolder::open(new))
-        });
-        let origins = settings.origins.into_iter().map(|new| {
-            let old = before.and_then(|old| old.origins.iter().find(|it| it.settings == new));
-            kept_or(old, || Origin::new(new, workers))
-        });
-        let old_rates = || before.iter().flat_map(|old| &old.routes).flat_map(|route| &route.rate);
+        let old_rates = || previous.iter().flat_map(|old| &old.routes).flat_map(|it| &it.rate);
         for rate in settings.routes.iter_mut().flat_map(|route| &mut route.rate) {
             *rate = Arc::clone(old_rates().find(|old| old.is_like(rate)).unwrap_or(rate));
         }
-        let sources = (settings.deployments, settings.sets);
-        let deployments =
-            before.filter(|old| old.sources.0 == sources.0).map(|old| &old.deployments);
-        let sets = before.filter(|old| old.sources.1 == sources.1).map(|old| &old.sets);
-        // The rest are for origins, files and the cache.
+        // The last quarter is for origins, files and the cache.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
+        let tls = settings.tls;
         Ok(Edge {
-            folders: folders.collect::<Result<_, _>>()?,
-            origins: origins.collect::<Result<_, _>>()?,
-            deployments: kept_or(deployments, || Deployments::new(sources.0.clone()))?,
-            sets: kept_or(sets, || Sets::new(sources.1.clone(), workers))?,
-            sources,
-            entry_strip: strip::on_entry(&settings.strip)?,
+            entry_strip: StripList::for_arriving_requests(&settings.strip)?,
             router: settings.router,
             routes: settings.routes,
             fixed: settings.fixed,
@@ -136,30 +103,33 @@ impl Edge {
             clients: settings.clients,
             connections_max: (settings.limits.connections)
                 .unwrap_or(descriptors.min(CONNECTIONS_MAX) as usize),
-            protocols: Arc::new(Protocols::new(&settings.limits)),
             limits: settings.limits,
             health_path: settings.health_path,
             has_tls: tls_port.is_some(),
-            redirect_port: tls.redirect_port.or(tls_port).filter(|_| tls.redirects),
+            has_parents,
+            redirect_port: if tls.redirects { tls.redirect_port.or(tls_port) } else { None },
             certificate_files: tls.files,
             acme: tls.acme,
             access_log: settings.access_log,
             log_format: settings.log_format,
-            flights: Flights::default(),
-            comparisons: Comparisons::default(),
             is_retired: false.into(),
-            lasting: Arc::clone(lasting),
+            process: Arc::clone(process),
         })
     }
 
-    /// Whether a reload has put another in its place.
+    /// Tells connections to take the new configuration with their next request.
+    pub(crate) fn retire(&self) {
+        self.is_retired.store(true, Release);
+    }
+
+    /// Whether a reload has replaced it.
     pub(crate) fn is_retired(&self) -> bool {
         self.is_retired.load(Acquire)
     }
 
     /// `false` if a purge that has not reached this edge might cover the response.
-    pub(crate) fn vouches_for(&self, found: &Found, now: Time) -> bool {
-        self.fleet.as_ref().is_none_or(|fleet| fleet.may_serve(&found.head.freshness, now))
+    pub(crate) fn may_serve(&self, cached: &CachedResponse, now: Time) -> bool {
+        self.fleet.as_ref().is_none_or(|fleet| fleet.may_serve(&cached.head.freshness, now))
     }
 
     /// What to purge for one URL: its target as each route that could serve it would key it.
@@ -168,9 +138,7 @@ impl Edge {
         // Routes differ only in what they keep of a query.
         if let Some(Ok(path)) = target.split_once('?').map(|(path, _)| RequestPath::parse(path)) {
             let routes = match authority {
-                Some(host) => {
-                    Vec::from_iter(self.router.find(host.to_ascii_lowercase().as_bytes(), &path))
-                }
+                Some(host) => Vec::from_iter(self.router.find(&host.to_ascii_lowercase(), &path)),
                 None => self.router.find_on_every_site(&path),
             };
             targets.extend(routes.into_iter().map(|at| self.routes[at].rules.target(target)));
@@ -187,27 +155,27 @@ impl Edge {
 }
 
 impl std::ops::Deref for Edge {
-    type Target = Lasting;
+    type Target = ProcessState;
 
-    fn deref(&self) -> &Lasting {
-        &self.lasting
+    fn deref(&self) -> &ProcessState {
+        &self.process
     }
 }
 
-impl Lasting {
+impl ProcessState {
     pub(crate) fn new(
         settings: &Settings,
         address: SocketAddr,
         cache: Arc<Cache>,
         cache_folders: CacheFolders,
         clock: Clock,
-    ) -> Result<Arc<Lasting>, StartError> {
+    ) -> Result<Arc<ProcessState>, StartError> {
         let state_dir = settings.cache.state_dir.as_deref();
         let fleet = |it| {
             let name = crate::config::fleet::edge_name(&it, address);
             Arc::new(Fleet::new(it, name, state_dir, Arc::clone(&cache), clock.clone()))
         };
-        Ok(Arc::new(Lasting {
+        Ok(Arc::new(ProcessState {
             address,
             id: fastrand::u64(..),
             workers: settings.workers,
@@ -216,9 +184,9 @@ impl Lasting {
             tls: Acceptor::new()?,
             cache,
             cache_folders: Arc::new(cache_folders),
-            unanswered: Unanswered::default(),
+            unanswered_writes: UnansweredWrites::default(),
             clock,
-            refusals: Refusals::default(),
+            limit_counts: LimitCounts::default(),
             reloads: 0.into(),
             reload_failures: 0.into(),
             last_reload_failed: false.into(),
@@ -227,7 +195,8 @@ impl Lasting {
     }
 
     pub(crate) fn count_reload(&self, has_worked: bool) {
-        if has_worked { &self.reloads } else { &self.reload_failures }.fetch_add(1, Relaxed);
+        let count = if has_worked { &self.reloads } else { &self.reload_failures };
+        count.fetch_add(1, Relaxed);
         self.last_reload_failed.store(!has_worked, Relaxed);
     }
 
@@ -253,27 +222,8 @@ impl Lasting {
         (counts.into_iter())
             .map(|(name, help, count)| Sample::counter(name, help, count.load(Relaxed)))
             .chain([last_reload])
-            .chain(self.refusals.samples())
+            .chain(self.limit_counts.samples())
             .chain(expiries)
             .chain(self.fleet.iter().flat_map(|fleet| fleet.samples()))
     }
-}
-
-impl Current {
-    pub(crate) fn new(edge: Edge) -> Current {
-        Current(ArcSwap::from_pointee(edge))
-    }
-
-    pub(crate) fn edge(&self) -> Arc<Edge> {
-        self.0.load_full()
-    }
-
-    /// Each connection takes the new one with its next request.
-    pub(crate) fn replace(&self, edge: Edge) {
-        self.0.swap(Arc::new(edge)).is_retired.store(true, Release);
-    }
-}
-
-fn kept_or<T, E>(old: Option<&Arc<T>>, new: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
-    old.map_or_else(|| new().map(Arc::new), |old| Ok(Arc::clone(old)))
 }

@@ -1,34 +1,39 @@
 //! What the targets in `fuzz/` check of private parsers. Each function panics at a fault.
 
-use forestall_site::RequestPath;
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Request, Version};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use crate::admin::PurgeOrder;
-pub use crate::connection::fuzzing::{forwarded_address, head, proxy_header};
-use crate::gate::IdPlace;
-use crate::inbound::{Inbound, target_of};
-use crate::purge_method::read_tags;
-use crate::route::{Parameter, Pattern, Prefix};
+use forestall_fleet::PurgeOrder;
+use forestall_http1::name::HOST;
+use forestall_http1::{Headers, split_target};
+use forestall_site::RequestPath;
+use http::{Method, Version};
+
+use crate::clean::parse_authority;
+pub use crate::downstream::fuzzing::{forwarded_address, proxy_header};
+use crate::message::{Request, Target, resolve_reference};
+use crate::purge::parse_tag_list;
+use crate::route::{IdPlace, Parameter, Pattern, Prefix};
 
 /// A route matches what a search with backtracking would. Stripping its prefix leaves the rest of
 /// the path that was routed. An id that a gate may refuse is one that a create would announce.
 pub fn route(route: &str, prefix: &str, target: &str) {
-    let Ok(target) = target.parse::<PathAndQuery>() else { return };
-    let Ok(path) = RequestPath::parse(target.path()) else { return };
-    assert!(target_of(target.path(), route).is_none_or(|target| target.starts_with('/')));
-    let (Ok(pattern), Ok(spelt)) = (route.parse::<Pattern>(), RequestPath::parse(route)) else {
-        return;
-    };
+    let Some((_, target)) = parse_target(target.as_bytes()) else { return };
+    assert_eq!(target.normal_path(), RequestPath::parse(target.path()));
+    let Ok(path) = target.normal_path() else { return };
+    assert!(resolve_reference(target.path(), route).is_none_or(|target| target.starts_with('/')));
+
+    let Ok(pattern) = route.parse::<Pattern>() else { return };
+    let Ok(route_path) = RequestPath::parse(route) else { return };
     let segments = |path| <[u8]>::split(path, |&byte| byte == b'/').skip(1).collect::<Vec<_>>();
     let matches = pattern.matches(path.as_bytes());
-    assert_eq!(matches, plainly_matches(&segments(spelt.as_bytes()), &segments(path.as_bytes())));
+    let expected = reference_matches(&segments(route_path.as_bytes()), &segments(path.as_bytes()));
+    assert_eq!(matches, expected);
     if !matches {
         return;
     }
     if let Ok(prefix) = Prefix::new(prefix, route) {
         let stripped = prefix.strip(&target);
-        let whole = format!("{}{}", prefix.0, stripped.path());
+        let whole = format!("{}{}", prefix.as_str(), stripped.path());
         assert_eq!(RequestPath::parse(&whole).expect("it is a path").as_bytes(), path.as_bytes());
         assert_eq!(stripped.query(), target.query());
     }
@@ -40,12 +45,13 @@ pub fn route(route: &str, prefix: &str, target: &str) {
     }
 }
 
-fn plainly_matches(pattern: &[&[u8]], path: &[&[u8]]) -> bool {
+/// Matches by backtracking, which is slow and plainly right.
+fn reference_matches(pattern: &[&[u8]], path: &[&[u8]]) -> bool {
     match (pattern, path) {
         ([b"*" | b"**"], _) => true,
-        ([b"**", rest @ ..], _) => (0..=path.len()).any(|at| plainly_matches(rest, &path[at..])),
+        ([b"**", rest @ ..], _) => (0..=path.len()).any(|at| reference_matches(rest, &path[at..])),
         ([glob, rest @ ..], [text, others @ ..]) => {
-            (glob.starts_with(b"{") || glob_matches(glob, text)) && plainly_matches(rest, others)
+            (glob.starts_with(b"{") || glob_matches(glob, text)) && reference_matches(rest, others)
         }
         _ => pattern.is_empty() && path.is_empty(),
     }
@@ -65,29 +71,38 @@ fn glob_matches(glob: &[u8], text: &[u8]) -> bool {
 }
 
 /// A host that is accepted cannot pass for part of a path, or for a user.
-pub fn inbound(target: &[u8], headers: HeaderMap) {
+pub fn inbound(target: &[u8], headers: Headers) {
+    let Some((authority, target)) = parse_target(target) else { return };
+    let local = SocketAddr::from((Ipv4Addr::LOCALHOST, 8080));
     for version in [Version::HTTP_10, Version::HTTP_11, Version::HTTP_2] {
-        let Ok(request) = Request::builder().uri(target).version(version).body(()) else { return };
-        let (mut head, ()) = request.into_parts();
-        head.headers = headers.clone();
-        let Ok(request) = Inbound::clean(head, None, &HeaderValue::from_static("local")) else {
-            continue;
-        };
+        let mut request = Request::new(Method::GET, target.clone(), version, headers.clone());
+        request.authority = authority.clone().into();
+        let Ok(host) = parse_authority(&request, local) else { continue };
         let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9') || ".-_:[]".contains(c);
-        assert!(!request.host().is_empty() && request.host().chars().all(is_plain));
-        assert!(headers.get_all("host").iter().count() <= 1);
+        assert!(!host.is_empty() && host.chars().all(is_plain));
+        assert!(headers.get_all(HOST).count() <= 1);
     }
+}
+
+/// The authority, which may be empty, and the rest. `None` if no request line could carry it.
+fn parse_target(target: &[u8]) -> Option<(String, Target)> {
+    if target.iter().any(|&byte| byte == b' ' || byte.is_ascii_control()) {
+        return None;
+    }
+    let (authority, rest) = split_target(target).ok()?;
+    let authority = String::from_utf8_lossy(authority.unwrap_or_default());
+    Some((authority.into_owned(), Target::from_bytes(rest)))
 }
 
 /// An expression that is accepted purges something, and one of plain tags purges just those.
 pub fn ban(expression: &str) {
     let mut order = PurgeOrder::default();
-    let is_read = read_tags(expression, &mut order).is_some();
-    assert!(!is_read || order.all || !order.tags.is_empty());
-    assert!(order.all || !is_read || !expression.split('|').any(|part| part == ".*"));
+    let is_accepted = parse_tag_list(expression, &mut order).is_some();
+    assert!(!is_accepted || order.all || !order.tags.is_empty());
+    assert!(order.all || !is_accepted || !expression.split('|').any(|part| part == ".*"));
     let is_tag = |word: &str| !word.is_empty() && word.bytes().all(|it| it.is_ascii_alphanumeric());
     if expression.split([' ', ',', '|']).all(is_tag) {
-        assert!(is_read && order.tags.iter().eq(expression.split([' ', ',', '|'])));
+        assert!(is_accepted && order.tags.iter().eq(expression.split([' ', ',', '|'])));
     }
     assert!(!PurgeOrder::is_valid_url(expression) || expression.contains('/'));
 }

@@ -1,41 +1,60 @@
-//! Forestall's server: configuration, listeners, routes, the request's steps, origins, admin and
+//! Forestall's server: configuration, listeners, routes, the request pipeline, origins, admin and
 //! metrics. **Internal:** this API may change in any release.
 //!
-//! Start reading at `pipeline.rs`, which shows a request's steps in order.
+//! Start reading at `pipeline.rs`, which shows a request's steps in order. The modules are listed
+//! in layers: each uses only those above it.
 
+// Plain data.
+mod error;
+mod message;
+mod metrics;
+mod throttle;
+
+mod route;
+
+pub mod config;
+
+// State that all workers share.
 mod access_log;
-pub mod admin;
-mod body;
 mod cache_effects;
 mod cache_folders;
-pub mod config;
-mod connection;
-mod deployed;
+mod unanswered_writes;
+
+mod tiers;
+
 mod edge;
-mod fields;
-mod folder;
+mod worker;
+
+mod purge;
+
+// One request, and what it can do.
+mod wire;
+
+mod context;
+
+mod upstream;
+
+// The steps of the pipeline.
+mod clean;
+mod filters;
+mod handlers;
+mod limits;
+
+mod services;
+
+mod pipeline;
+
+// What drives the pipeline.
+mod downstream;
+
+pub mod admin;
+
+mod server;
+
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod gate;
-mod inbound;
-mod limits;
-mod local;
-mod metrics;
-mod origin;
-mod pipeline;
-mod present;
-mod proxy;
-mod purge_method;
-mod purge_names;
-mod reply;
-mod route;
-mod server;
-mod strip;
-mod throttle;
-mod tiers;
-mod worker;
-mod writes;
 
+pub use error::StartError;
 pub use forestall_cache::Clock;
-pub use server::{Server, StartError};
+pub use server::Server;
 pub use tiers::DiskTier;

@@ -1,235 +1,176 @@
-//! A request's way, step by step.
+//! The steps of every request, in order, whatever protocol brought it.
 //!
-//! The steps are inlined by force: a request and its reply are large, and each call would copy them.
+//! ```text
+//! limits → clean → route → handler → response filters
+//!                             │
+//!       files: path filter → memory → disk → storage
+//!       proxy: id filter → memory → disk → coalesce → upstream
+//! ```
+//!
+//! Any step may wait, and a step that does not wait allocates nothing. `explain` runs these same
+//! steps as a dry run: see [`Context::trace`]. `downstream` logs the response once it is sent.
 
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use forestall_site::RequestPath;
-use futures_util::FutureExt;
-use futures_util::future::{Either, ready};
-use http::request::Parts;
-use http::{Request, StatusCode};
-use hyper::body::{Body as _, Incoming};
-use hyper::upgrade::OnUpgrade;
+use futures_util::future::LocalBoxFuture;
+use http::{Method, StatusCode};
 
-use crate::connection::{Client, Sent, Ticket};
-use crate::fields::Fields;
-use crate::inbound::{Inbound, routed_path};
-use crate::present::site::{FileName, Waiting, is_read, unreadable};
-use crate::reply::{Reply, Step};
-use crate::route::{Backend, Files, RouteEntry, SiteRoutes, find_file};
-use crate::strip::strip_headers;
-use crate::{deployed, folder, gate, limits, local, proxy, purge_method};
+use crate::context::{Context, Subrequests};
+use crate::handlers::proxy::Proxy;
+use crate::handlers::{fixed, id_gate, purge};
+use crate::message::{Body, Request, Response, Target};
+use crate::route::{Backend, Unrouted};
+use crate::services::Services;
+use crate::upstream::Upstream;
+use crate::{clean, filters, limits};
 
-/// The route that a request has taken, whose rules its response follows.
-#[derive(Default)]
-struct Routed {
-    route: Option<usize>,
-    /// For one that is known only after a look at storage.
-    later: Option<Arc<OnceLock<usize>>>,
+/// One configuration, as one worker runs it.
+pub(crate) struct Pipeline {
+    pub(crate) services: Arc<Services>,
+    /// One for each of the services' origins, with this worker's connections to it.
+    proxies: Vec<Rc<Proxy>>,
 }
 
-/// Answers one request. On the way out its response is stripped, labelled and logged.
-pub(crate) fn answer(
-    client: Arc<Client>,
-    request: Request<Incoming>,
-) -> impl Future<Output = Sent> {
-    let (head, body) = request.into_parts();
-    let ticket = Ticket::new(client, &head, !body.is_end_stream());
-    let mut routed = Routed::default();
-    let step = steps(ticket.client(), head, body, &mut routed);
-    match step.unwrap_or_else(|reply| Step::Now(*reply)) {
-        Step::Now(reply) => Either::Left(ready(ticket.send(reply, routed.route, None))),
-        Step::Later(reply) => {
-            let began = Instant::now();
-            Either::Right(reply.map(move |reply| {
-                let route = routed.later.and_then(|later| later.get().copied()).or(routed.route);
-                ticket.send(reply, route, Some(began))
-            }))
+/// A response that ends a request before it reaches a handler.
+type EarlyResponse = Box<Response>;
+
+impl Pipeline {
+    /// Answers one request. Every failure becomes a response.
+    pub(crate) async fn handle(
+        &self,
+        cx: &mut Context,
+        mut request: Request,
+        body: Body,
+    ) -> Response {
+        let is_head = request.method == Method::HEAD;
+        let mut response = match self.before_handler(cx, &mut request, &body).await {
+            Ok(()) => self.run_handler(cx, request, body).await,
+            Err(early) => *early,
+        };
+        filters::apply(cx, &mut response, is_head);
+        response
+    }
+
+    /// Checks and cleans the request, and sets its route in `cx`.
+    async fn before_handler(
+        &self,
+        cx: &mut Context,
+        request: &mut Request,
+        body: &Body,
+    ) -> Result<(), EarlyResponse> {
+        limits::check_url(cx, request)?;
+        clean::normalise(cx, request, body)?;
+        // Before stripping, since a purge may name its tags in an internal header.
+        if purge::is_purge(&request.method) {
+            return Err(Box::pin(purge::handle(cx, request)).await.into());
         }
-    }
-}
-
-/// The answer, or a refusal. `routed` gets the route as soon as there is one.
-#[inline(always)]
-fn steps(
-    client: &Arc<Client>,
-    mut head: Parts,
-    body: Incoming,
-    routed: &mut Routed,
-) -> Result<Step, Box<Reply>> {
-    limits::check_head(client, &head, &body)?;
-    if purge_method::is_purge(&head.method) {
-        return Ok(purge_method::answer(client, head));
-    }
-
-    // Clean the headers.
-    let upgrade = Inbound::take_websocket(&mut head, &body);
-    let request = Inbound::of(client, head)?;
-    if let Some(reply) = local::before_routes(client.edge(), &request) {
-        return Ok(Step::Now(reply));
-    }
-    route_and_answer(client, request, body, upgrade, routed)
-}
-
-/// The steps from the router on. A route that `routed` has already is kept.
-#[inline(always)]
-fn route_and_answer(
-    client: &Arc<Client>,
-    mut request: Inbound,
-    body: Incoming,
-    upgrade: Option<OnUpgrade>,
-    routed: &mut Routed,
-) -> Result<Step, Box<Reply>> {
-    // Normalise the path, and route.
-    let edge = client.edge();
-    let raw = routed_path(&request.method, &request.target);
-    let path =
-        RequestPath::parse(raw).map_err(|bad| Reply::refuse(StatusCode::BAD_REQUEST, bad))?;
-    let (site, entry) = edge.router.choose(request.authority.as_bytes(), raw, &path)?;
-    let mut index = entry.route;
-    if site.depends_on_file(entry, &path) && is_read(&request) {
-        match routed.route.or_else(|| route_by_file_at_once(client, site, entry, &request)) {
-            Some(by_file) => index = by_file,
-            None => return Ok(route_by_file_later(client, request, body, upgrade, routed)),
+        clean::strip_for_edge(cx, request);
+        // The health path, ACME challenges, and the redirect to HTTPS.
+        if let Some(response) = fixed::before_routes(cx, request) {
+            return Err(response.into());
         }
-    }
-    let route = &edge.routes[*routed.route.insert(index)];
-    limits::check_route(client, route, &body)?;
-    if route.has_own_strip {
-        strip_headers(&route.request_strip, &mut request.headers);
+
+        cx.route_index = Some(self.choose_route(cx, request).await?);
+        self.services.trace_route(cx, request);
+        limits::check_route(cx, body)?;
+        clean::strip_for_route(cx, request);
+        Ok(())
     }
 
-    Ok(match (route.backend, route.files_first) {
-        (Backend::Fixed(at), _) => Step::Now(edge.fixed[at].answer(client, &request)),
-        (Backend::Origin(origin), Some(files)) if is_read(&request) && upgrade.is_none() => {
-            match from_files(client, index, files, &request, &path) {
-                Step::Now(reply) if reply.status != StatusCode::NOT_FOUND => Step::Now(reply),
-                Step::Now(_) => from_origin(client, index, origin, request, body, None),
-                Step::Later(reply) => {
-                    let client = Arc::clone(client);
-                    Step::later(reply.then(async move |reply| match reply.status {
-                        StatusCode::NOT_FOUND => {
-                            from_origin(&client, index, origin, request, body, None).finish().await
-                        }
-                        _ => reply,
-                    }))
-                }
+    async fn choose_route(&self, cx: &Context, request: &Request) -> Result<usize, EarlyResponse> {
+        // `OPTIONS *` asks about the whole site.
+        let root;
+        let mut target = &request.target;
+        if request.method == Method::OPTIONS && target.as_str() == "*" {
+            root = Target::new("/");
+            target = &root;
+        }
+        let path = target.normal_path();
+        let path = path.map_err(|bad| Response::message(StatusCode::BAD_REQUEST, bad))?;
+        let chosen = cx.edge().router.choose(&request.authority, target.path(), &path);
+        let (site, entry) = chosen.map_err(|why| unrouted(cx, request, why))?;
+        if let Some(trace) = cx.trace()
+            && !entry.pattern.matches(path.as_bytes())
+        {
+            trace.step("path", "it is another spelling of a path of the route below");
+        }
+        // `/draft` may serve `draft.html`, and a route for that name must hold too.
+        if request.is_read() && site.depends_on_file(entry, &path) {
+            return Box::pin(self.services.files.route_by_file(cx, site, entry, request)).await;
+        }
+        Ok(entry.route)
+    }
+
+    async fn run_handler(&self, cx: &Context, mut request: Request, body: Body) -> Response {
+        let route = cx.route();
+        let files = &self.services.files;
+        let proxy = match route.backend {
+            Backend::Fixed(index) => return fixed::respond(cx, &cx.edge().fixed[index], &request),
+            Backend::Files(source) => return files.serve(cx, source, &request).await,
+            Backend::Origin(index) => &self.proxies[index],
+        };
+        if let Some(source) = route.files_first
+            && let Some(response) = files.serve_if_found(cx, source, &request).await
+        {
+            return response;
+        }
+        if let Some(response) = fixed::apply_max_forwards(&mut request) {
+            return response;
+        }
+        if id_gate::applies(route, &request) {
+            return id_gate::handle(&self.services.sets, proxy, cx, request, body).await;
+        }
+        proxy.handle(cx, request, body).await
+    }
+
+    /// An origin that the `previous` pipeline has too keeps its open connections.
+    pub(crate) fn new(
+        services: Arc<Services>,
+        worker: usize,
+        previous: Option<&Pipeline>,
+    ) -> Pipeline {
+        let mut proxies = Vec::new();
+        for origin in &services.origins {
+            let mut old_upstreams = previous.iter().flat_map(|previous| previous.upstreams());
+            let upstream = match old_upstreams.find(|old| Arc::ptr_eq(&old.origin, origin)) {
+                Some(old) => Rc::clone(old),
+                None => Rc::new(Upstream::new(Arc::clone(origin), worker)),
+            };
+            proxies.push(Rc::new(Proxy::new(upstream, Arc::clone(&services.fetches))));
+        }
+        Pipeline { services, proxies }
+    }
+
+    pub(crate) fn upstreams(&self) -> impl Iterator<Item = &Rc<Upstream>> {
+        self.proxies.iter().map(|proxy| &proxy.upstream)
+    }
+}
+
+impl Subrequests for Pipeline {
+    fn run(
+        self: Rc<Self>,
+        mut cx: Context,
+        request: Request,
+        body: Body,
+    ) -> LocalBoxFuture<'static, Response> {
+        Box::pin(async move { self.handle(&mut cx, request, body).await })
+    }
+}
+
+#[cold]
+fn unrouted(cx: &Context, request: &Request, why: Unrouted) -> Response {
+    match why {
+        Unrouted::Ambiguous => Response::message(StatusCode::BAD_REQUEST, why),
+        Unrouted::NoMatch => {
+            if let Some(trace) = cx.trace() {
+                let path = request.target.path();
+                trace.set_verdict(format!(
+                    "A 404: no route matches {path} on {}.",
+                    request.authority
+                ));
             }
+            Response::message(StatusCode::NOT_FOUND, why)
         }
-        (Backend::Origin(origin), _) => from_origin(client, index, origin, request, body, upgrade),
-        (Backend::Files(files), _) => {
-            let step = from_files(client, index, files, &request, &path);
-            Fields::recycle(request.headers);
-            step
-        }
-    })
-}
-
-/// The route for the file that a request stands for, if memory says which that is.
-#[inline(never)]
-fn route_by_file_at_once(
-    client: &Arc<Client>,
-    site: &SiteRoutes,
-    entry: &RouteEntry,
-    request: &Inbound,
-) -> Option<usize> {
-    match find_file(client, entry, request, Waiting::Never).now_or_never()? {
-        FileName::Found(file) => Some(site.route_of_file(entry, &file)),
-        FileName::None => Some(entry.route),
-        FileName::Unknown => None,
-    }
-}
-
-/// Asks storage which file a request stands for, and then goes on with that file's route.
-#[inline(never)]
-fn route_by_file_later(
-    client: &Arc<Client>,
-    request: Inbound,
-    body: Incoming,
-    upgrade: Option<OnUpgrade>,
-    routed: &mut Routed,
-) -> Step {
-    let client = Arc::clone(client);
-    let later = Arc::clone(routed.later.insert(Arc::default()));
-    let answer = async move {
-        let raw = request.target.path();
-        let path =
-            RequestPath::parse(raw).map_err(|bad| Reply::refuse(StatusCode::BAD_REQUEST, bad))?;
-        let (site, entry) =
-            client.edge().router.choose(request.authority.as_bytes(), raw, &path)?;
-        let file = find_file(&client, entry, &request, Waiting::Allowed).await;
-        let route = *later.get_or_init(|| match &file {
-            FileName::Found(file) => site.route_of_file(entry, file),
-            FileName::None | FileName::Unknown => entry.route,
-        });
-        if file == FileName::Unknown {
-            return Ok(unreadable());
-        }
-        let mut routed = Routed { route: Some(route), later: None };
-        let step = route_and_answer(&client, request, body, upgrade, &mut routed)?;
-        Ok(step.finish().await)
-    };
-    Step::later(answer.map(|reply| reply.unwrap_or_else(|refusal: Box<Reply>| *refusal)))
-}
-
-#[inline(always)]
-fn from_origin(
-    client: &Arc<Client>,
-    route: usize,
-    origin: usize,
-    mut request: Inbound,
-    body: Incoming,
-    upgrade: Option<OnUpgrade>,
-) -> Step {
-    if let Some(reply) = local::count_forward(&mut request) {
-        return Step::Now(reply);
-    }
-    let taken = &client.edge().routes[route];
-    if !taken.site_sets.is_empty() && !request.method.is_safe() {
-        return gate::write(client, route, origin, request, body);
-    }
-    match (upgrade, &taken.gate) {
-        (Some(upgrade), _) => {
-            request.is_websocket = true;
-            Step::later(proxy::websocket(Arc::clone(client), route, origin, request, upgrade))
-        }
-        // Gate by the id filter, then go on as below.
-        (None, Some(gate)) => gate::answer(client, route, origin, gate, request, body),
-        // Try memory, then the disk, then join or start a fetch, and admit what it brings.
-        (None, None) => proxy::answer(client, route, origin, request, body),
-    }
-}
-
-#[inline(always)]
-fn from_files(
-    client: &Arc<Client>,
-    route: usize,
-    files: Files,
-    request: &Inbound,
-    path: &RequestPath<'_>,
-) -> Step {
-    match &client.edge().routes[route].prefix {
-        None => look_in(client, route, files, request, path),
-        Some(prefix) => {
-            prefix.around(request, |request, path| look_in(client, route, files, request, path))
-        }
-    }
-}
-
-#[inline(always)]
-fn look_in(
-    client: &Arc<Client>,
-    route: usize,
-    files: Files,
-    request: &Inbound,
-    path: &RequestPath<'_>,
-) -> Step {
-    match files {
-        // Gate by the path filter, try memory, then read the file.
-        Files::Folder(at) => folder::answer(client, route, at, request, path),
-        // The same, with the disk tier between memory and storage.
-        Files::Deployment(at) => deployed::answer(client, route, at, request, path),
     }
 }

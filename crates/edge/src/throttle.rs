@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::Clock;
+use forestall_cache::Clock;
 
-/// The second in which its message was last logged.
+/// Limits one log message to once a second. It holds the second in which that was last logged.
 #[derive(Debug)]
 pub(crate) struct Throttle(AtomicU64);
 
@@ -13,7 +13,7 @@ impl Throttle {
         Throttle(AtomicU64::new(0))
     }
 
-    /// `true` once in any second.
+    /// Whether the message may be logged now.
     pub(crate) fn allows(&self) -> bool {
         let second = Clock::default().now().floor().0;
         self.0.swap(second, Relaxed) != second

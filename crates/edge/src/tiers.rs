@@ -4,21 +4,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, DiskSettings, Folder, FolderError, Now, Recoder};
+use forestall_cache::{Cache, Clock, DiskSettings, Folder, FolderError, Now, Recoder};
 
 use crate::cache_folders;
 use crate::config::cache::{CacheDir, CacheSettings};
-use crate::{Clock, StartError};
+use crate::error::StartError;
 
-const KILLED_EDGE_PATIENCE: Duration = Duration::from_millis(500);
-const STOPPING_EDGE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long to wait for a folder's lock, which an edge that was just killed may still hold.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+/// The same if the lock's holder must be an edge that is draining its connections.
+const DRAINING_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Where a running edge's disk tier is.
 #[derive(Clone, Debug)]
 pub struct DiskTier {
     /// Its folder.
     pub dir: PathBuf,
-    /// The cap on everything in that.
+    /// The limit on the size of that folder.
     pub bytes_max: u64,
 }
 
@@ -27,33 +29,38 @@ pub(crate) fn open(
     clock: &Clock,
     recoder: Recoder,
 ) -> Result<(Arc<Cache>, Option<DiskTier>), StartError> {
-    let Some(folder) = claim(settings)? else {
+    let Some(folder) = lock_folder(settings)? else {
         return Ok((Cache::new(settings.limits, recoder), None));
     };
-    cache_folders::catch_up(settings, &folder)?;
-    let (bytes_max, clock) = (settings.disk_bytes, clock.clone());
+    cache_folders::apply_pending_mark(settings, &folder)?;
+    let bytes_max = settings.disk_bytes;
+    let clock = clock.clone();
     let tier = DiskTier { dir: folder.path().to_owned(), bytes_max };
     let now = Now(Box::new(move || clock.now()));
     let disk = DiskSettings { folder, bytes_max, write_budget: settings.write_budget, now };
-    Ok((Cache::with_disk(settings.limits, recoder, disk).map_err(StartError::Thread)?, Some(tier)))
+    let cache = Cache::with_disk(settings.limits, recoder, disk).map_err(StartError::Thread)?;
+    Ok((cache, Some(tier)))
 }
 
-/// A folder that the operator chose must work. Without the usual one, memory will do.
-fn claim(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
+/// `None` if the cache is to use memory alone. A configured folder must work, but the default one
+/// need not.
+fn lock_folder(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
+    if settings.disk_bytes == 0 {
+        return Ok(None);
+    }
     let why = match (&settings.dir, settings.folder()) {
-        _ if settings.disk_bytes == 0 => return Ok(None),
-        (CacheDir::Chosen(dir), _) => return Folder::claim(dir, KILLED_EDGE_PATIENCE).map(Some),
-        (&CacheDir::Usual { has_own_port, .. }, Some(usual)) => {
-            // We have the port, so whoever has the folder is stopping. Going on without it would
-            // leave it with what we purge.
-            let patience = if has_own_port { STOPPING_EDGE_PATIENCE } else { KILLED_EDGE_PATIENCE };
-            match Folder::claim(&usual, patience) {
+        (CacheDir::Configured(dir), _) => return Folder::lock(dir, LOCK_TIMEOUT).map(Some),
+        (&CacheDir::Default { has_fixed_port, .. }, Some(dir)) => {
+            // We have bound the port, so the edge that holds the folder is stopping. If we went on
+            // without the folder, it would keep the responses that we purge.
+            let timeout = if has_fixed_port { DRAINING_LOCK_TIMEOUT } else { LOCK_TIMEOUT };
+            match Folder::lock(&dir, timeout) {
                 Ok(folder) => return Ok(Some(folder)),
-                Err(error @ FolderError::InUse(_)) if has_own_port => return Err(error),
+                Err(error @ FolderError::InUse(_)) if has_fixed_port => return Err(error),
                 Err(error) => error.to_string(),
             }
         }
-        (CacheDir::Usual { .. }, None) => {
+        (CacheDir::Default { .. }, None) => {
             "this user has no cache folder; name one with --cache-dir".into()
         }
     };

@@ -17,7 +17,7 @@ const TRAILERS_BYTES_MAX: usize = 16 << 10;
 
 /// Fields that a recipient needs before the body, and so are dropped from trailers (RFC 9110
 /// §6.5.1).
-const NOT_IN_TRAILERS: KnownNames = KnownNames::of(&[
+pub const NOT_IN_TRAILERS: KnownNames = KnownNames::of(&[
     name::AUTHORIZATION,
     name::CACHE_CONTROL,
     name::CONNECTION,

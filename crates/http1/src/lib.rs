@@ -22,7 +22,7 @@ mod list;
 pub mod name;
 mod request_line;
 
-pub use body::{BodyDecoder, Decoded};
+pub use body::{BodyDecoder, Decoded, NOT_IN_TRAILERS};
 pub use buffer::{Buffer, Text};
 pub use encode::{
     CRLF, Encoded, Recipient, encode_chunk_size, encode_interim, encode_last_chunk, encode_request,

@@ -3,8 +3,8 @@
 //! These are guesses. A hash that is seen where there is none keeps a deleted file reachable for a
 //! day, so it is looked for only in scripts, styles and fonts.
 
-use http::HeaderMap;
-use http::header::{ACCEPT, REFERER};
+use forestall_http1::Headers;
+use forestall_http1::name::{ACCEPT, REFERER, SEC_FETCH_DEST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -80,8 +80,8 @@ fn turns(text: &[u8]) -> usize {
 }
 
 /// What a browser says that it wants the response for.
-fn destination(request: &HeaderMap) -> Option<&[u8]> {
-    request.get("sec-fetch-dest").map(|value| value.as_bytes())
+fn destination(request: &Headers) -> Option<&[u8]> {
+    request.get(SEC_FETCH_DEST)
 }
 
 fn is_document(destination: &[u8]) -> bool {
@@ -89,21 +89,21 @@ fn is_document(destination: &[u8]) -> bool {
 }
 
 /// Whether a page would be a wrong answer to this request, as it is for a script or an image.
-pub(crate) fn wants_no_page(name: &[u8], request: &HeaderMap) -> bool {
+pub(crate) fn wants_no_page(name: &[u8], request: &Headers) -> bool {
     match destination(request) {
         Some(destination) if destination != b"empty" => !is_document(destination),
         _ => {
-            let accept = request.get(ACCEPT).and_then(|value| value.to_str().ok());
+            let accept = request.get_str(ACCEPT);
             is_asset(name) && !accept.is_some_and(|types| types.contains("text/html"))
         }
     }
 }
 
 /// Whether the request shows that an open page made it.
-pub fn is_from_a_page(name: &[u8], request: &HeaderMap) -> bool {
+pub fn is_from_a_page(name: &[u8], request: &Headers) -> bool {
     match destination(request) {
         Some(destination) => destination != b"document",
-        None => request.contains_key(REFERER) && is_asset(name),
+        None => request.contains(REFERER) && is_asset(name),
     }
 }
 

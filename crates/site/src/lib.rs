@@ -19,13 +19,14 @@ mod storage;
 mod unpublished;
 
 pub use asset::{is_asset, is_from_a_page};
+pub use deployment::Deployment;
 pub use deployment::id::{Id, Shelf};
 pub use deployment::index::{BadPiece, File, Indexed, Piece};
 pub use deployment::live::{Dropped, Live};
 pub use deployment::load::Loading;
+pub use deployment::not_found::{NOT_FOUND_PAGE, NotFoundPage, UnreadPage};
 pub use deployment::object::{Hash, Object};
 pub use deployment::parts::{PART_BYTES, PartHash};
-pub use deployment::{Deployment, Gate, Gating, OpenGate, open_filter};
 pub use folder::{FilterState, Folder, FolderError, Located, SiteFile};
 pub use media_type::{Charset, TEXT_BYTES_MAX, content_coding, media_type};
 pub use names::{names_of_file, uncompressed_name};

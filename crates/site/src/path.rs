@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 
+use forestall_http1::Buffer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use unicode_normalization::UnicodeNormalization;
 
@@ -104,6 +105,13 @@ impl<'a> RequestPath<'a> {
         Ok(RequestPath { segments: Cow::Owned(segments), trailing_slash })
     }
 
+    /// A path that was parsed before, from its [`as_bytes`](Self::as_bytes) and its
+    /// [`has_trailing_slash`](Self::has_trailing_slash). Nothing is checked again.
+    #[inline]
+    pub fn from_parts(segments: &'a [u8], has_trailing_slash: bool) -> RequestPath<'a> {
+        RequestPath { segments: Cow::Borrowed(segments), trailing_slash: has_trailing_slash }
+    }
+
     /// The path that spells a file's name.
     pub fn of_name(name: &'a [u8]) -> RequestPath<'a> {
         RequestPath { segments: Cow::Borrowed(name), trailing_slash: name.is_empty() }
@@ -164,8 +172,7 @@ impl<'a> RequestPath<'a> {
         // Each suffix begins with a character that combines with nothing, so one
         // normalising serves all.
         let stem = nfc(self.as_bytes());
-        let mut name = Vec::with_capacity(stem.len() + "/index.html".len());
-        name.extend_from_slice(&stem);
+        let mut name = Buffer::concat([&stem]);
         self.candidates().iter().any(|candidate| {
             name.truncate(stem.len());
             name.extend_from_slice(candidate.suffix.as_bytes());

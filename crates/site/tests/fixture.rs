@@ -5,8 +5,7 @@
 use forestall_policy::coding::Coding;
 use forestall_site::publish::{self, State};
 use forestall_site::{
-    Asked, Deployment, File, Gating, Id, Loading, Patience, Piece, RequestPath, Shelf, SiteStore,
-    Storage, open_filter,
+    Asked, Deployment, File, Id, Loading, Patience, Piece, RequestPath, Shelf, SiteStore, Storage,
 };
 
 fn site() -> SiteStore {
@@ -15,11 +14,10 @@ fn site() -> SiteStore {
 }
 
 async fn load(shelf: Shelf, id: &Id) -> Deployment {
-    let gating = Gating { open: Some(open_filter), bytes_max: 1 << 20 };
     let site = site();
-    let loading = Loading::begin(&site, shelf, id, gating).await.unwrap();
+    let loading = Loading::begin(&site, shelf, id, Some(1 << 20)).await.unwrap();
     let (deployment, _) = loading.finish().await.unwrap();
-    assert_eq!(deployment.filter_trouble(), None);
+    assert_eq!(deployment.filter_error(), None);
     deployment
 }
 
@@ -59,4 +57,29 @@ async fn the_first_format_still_opens() {
     assert_eq!((script.until, &*text), (dropped.until, "one\n"));
     let records = publish::list(&site()).await.unwrap();
     assert!(records.iter().map(|record| record.state).eq([State::Live, State::Ready]));
+}
+
+#[tokio::test]
+async fn an_outline_of_release_0_1_still_opens() {
+    let id = site().live().await.unwrap().unwrap().live;
+    let read = |key: String| {
+        std::fs::read(format!("{}/tests/fixtures/v1/shop/{key}", env!("CARGO_MANIFEST_DIR")))
+    };
+    let manifest = read(format!("deployments/{id}.manifest")).unwrap();
+    let first_line = manifest.split(|&byte| byte == b'\n').next().unwrap();
+    let header: serde_json::Value = serde_json::from_slice(first_line).unwrap();
+    let mut outline = [&(manifest.len() as u32).to_le_bytes(), &manifest[..]].concat();
+    for hash in ["redirects", "headers"].iter().filter_map(|it| header[it]["hash"].as_str()) {
+        outline.extend(read(format!("objects/{}/{hash}", &hash[..2])).unwrap());
+    }
+
+    // A damaged 404 page after it is ignored.
+    for tail in [&b""[..], b"\x08\0\0\0FSI1", b"\x08\0\0\0FSI1\x01\0\0\0"] {
+        let outline = [&outline, tail].concat().into();
+        let deployment = Deployment::of_outline(&site(), outline).await.unwrap();
+
+        assert_eq!(deployment.id(), &id);
+        assert!(deployment.rules().is_some());
+        assert!(deployment.not_found_page().is_none());
+    }
 }

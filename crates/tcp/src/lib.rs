@@ -4,9 +4,10 @@
 //! On epoll a request costs two system calls: a read and a write. On a thread that has called
 //! [`start_ring`], one call sends all the responses that are ready and fetches all the requests
 //! that have come. Either way a [`Tcp`] behaves as a socket does, with one exception: if it is
-//! dropped without a shutdown while its socket is full, its last write may be lost.
+//! dropped while its socket is full, its last write may be lost. [`Tcp::poll_sent`] prevents that.
 
 mod epoll;
+mod listener;
 #[cfg_attr(not(target_os = "linux"), path = "no_ring.rs")]
 mod ring;
 
@@ -19,9 +20,10 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+pub use listener::Listener;
 pub use ring::{on_wake, start as start_ring};
 
-/// A connection. It must be used on the thread that made it.
+/// A connection. It is not `Send`, since its state lies in its thread's ring.
 #[derive(Debug)]
 pub struct Tcp(Driver);
 
@@ -34,14 +36,13 @@ enum Driver {
 impl Tcp {
     /// Takes a socket that is in non-blocking mode. Call it inside a runtime.
     pub fn new(socket: TcpStream) -> io::Result<Tcp> {
-        socket.set_nodelay(true)?;
         Ok(Tcp(match ring::Stream::new(socket) {
             Ok(stream) => Driver::Ring(stream),
             Err(socket) => Driver::Epoll(tokio::net::TcpStream::from_std(socket)?),
         }))
     }
 
-    /// Writes without waiting for the ring's next turn, for when more is about to follow from a file.
+    /// Writes at once, in place of queueing on the ring. It is for a head that a file will follow.
     pub fn poll_write_now(
         &mut self,
         cx: &mut Context<'_>,
@@ -55,12 +56,21 @@ impl Tcp {
     pub fn poll_send_file(
         &mut self,
         cx: &mut Context<'_>,
-        (file, offset): (BorrowedFd<'_>, u64),
+        file: BorrowedFd<'_>,
+        offset: u64,
         length: usize,
     ) -> Poll<io::Result<usize>> {
         self.poll_with(cx, |socket| {
             Ok(rustix::fs::sendfile(socket, file, Some(&mut { offset }), length)?)
         })
+    }
+
+    /// Ready once the kernel has all that was written, so that it can be dropped.
+    pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.0 {
+            Driver::Ring(stream) => stream.poll_sent(cx),
+            Driver::Epoll(_) => Poll::Ready(Ok(())),
+        }
     }
 
     /// Makes it end with a reset, so that the other end cannot take the end for a complete one.

@@ -1,7 +1,7 @@
 //! Stands in for the ring on systems that have none.
 
 use std::io::{self, IoSlice};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll};
 
@@ -17,6 +17,19 @@ pub fn on_wake() {}
 
 #[derive(Debug)]
 pub(crate) enum Stream {}
+
+#[derive(Debug)]
+pub(crate) enum Listener {}
+
+impl Listener {
+    pub(crate) fn new(socket: TcpListener) -> Result<Listener, TcpListener> {
+        Err(socket)
+    }
+
+    pub(crate) fn poll_accept(&mut self, _: &mut Context<'_>) -> Polled<TcpStream> {
+        match *self {}
+    }
+}
 
 type Polled<T> = Poll<io::Result<T>>;
 
@@ -42,6 +55,10 @@ impl Stream {
     }
 
     pub(crate) fn poll_flush(&mut self, _: &mut Context<'_>) -> Polled<()> {
+        match *self {}
+    }
+
+    pub(crate) fn poll_sent(&mut self, _: &mut Context<'_>) -> Polled<()> {
         match *self {}
     }
 

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinSet, yield_now};
 
 /// A guard against a lost wake-up, which would otherwise hang the run.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 macro_rules! on_both_drivers {
     ($($test:ident)*) => {
@@ -50,14 +50,17 @@ on_both_drivers! {
     a_sleeping_thread_wakes_for_bytes
 }
 
-fn run(has_ring: bool, test: impl Future<Output = ()> + Send + 'static) {
+fn run(has_ring: bool, test: impl Future<Output = ()> + 'static) {
     let work = move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build_local(Default::default())
+            .unwrap();
         runtime.block_on(async {
             if has_ring {
                 start_ring().unwrap();
             }
-            tokio::time::timeout(PATIENCE, tokio::spawn(test)).await.unwrap().unwrap();
+            tokio::time::timeout(TIMEOUT, tokio::task::spawn_local(test)).await.unwrap().unwrap();
         });
     };
     std::thread::spawn(work).join().unwrap();
@@ -68,6 +71,7 @@ async fn pair() -> (Tcp, TcpStream) {
     let other = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     other.set_nodelay(true).unwrap();
     let ours = listener.accept().await.unwrap().0;
+    ours.set_nodelay(true).unwrap();
     (Tcp::new(ours.into_std().unwrap()).unwrap(), other)
 }
 
@@ -91,7 +95,7 @@ async fn every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses() {
         let ((mut ours, other), bytes) = (pair().await, noise(random.usize(..2 << 20)));
         let ((mut reader, mut writer), expected) = (other.into_split(), bytes.clone());
         let [mut echoing, mut sending, mut reading] = [(); 3].map(|()| random.fork());
-        tasks.spawn(async move {
+        tasks.spawn_local(async move {
             let mut buffer = vec![0; 128 << 10];
             while let count @ 1.. = ours.read(&mut buffer[..some_size(&mut echoing)]).await.unwrap()
             {
@@ -99,7 +103,7 @@ async fn every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses() {
             }
             ours.shutdown().await.unwrap();
         });
-        tasks.spawn(async move {
+        tasks.spawn_local(async move {
             let mut rest = &bytes[..];
             while !rest.is_empty() {
                 let piece = rest.split_off(..some_size(&mut sending).min(rest.len())).unwrap();
@@ -107,7 +111,7 @@ async fn every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses() {
                 yield_now().await;
             }
         });
-        tasks.spawn(async move {
+        tasks.spawn_local(async move {
             let (mut echoed, mut buffer) = (Vec::new(), vec![0; 128 << 10]);
             while let count @ 1.. =
                 reader.read(&mut buffer[..some_size(&mut reading)]).await.unwrap()
@@ -126,7 +130,7 @@ async fn more_connections_than_buffers_are_all_heard() {
     for number in 0..150 {
         let (mut ours, other) = pair().await;
         others.push(other.into_std().unwrap());
-        tasks.spawn(async move {
+        tasks.spawn_local(async move {
             let mut bytes = Vec::new();
             ours.read_to_end(&mut bytes).await.unwrap();
             assert!(bytes == noise(10_000 + number), "{number}");
@@ -186,7 +190,7 @@ async fn a_writer_sleeps_while_a_half_closed_reader_is_slow() {
     let (polls, expected) = (Arc::new(AtomicUsize::new(0)), bytes.clone());
     let mut write = Box::pin(async move { ours.write_all(&bytes).await.unwrap() });
     let counted = Arc::clone(&polls);
-    tokio::spawn(poll_fn(move |cx| {
+    tokio::task::spawn_local(poll_fn(move |cx| {
         counted.fetch_add(1, Relaxed);
         write.as_mut().poll(cx)
     }));
@@ -213,7 +217,7 @@ async fn what_was_written_arrives_before_the_end_of_a_dropped_stream() {
 async fn a_stream_that_is_dropped_while_it_waits_closes() {
     for turns in 0..4 {
         let (mut ours, mut other) = pair().await;
-        let waiting = tokio::spawn(async move { ours.read_u8().await });
+        let waiting = tokio::task::spawn_local(async move { ours.read_u8().await });
         for _ in 0..turns {
             yield_now().await;
         }
@@ -225,7 +229,7 @@ async fn a_stream_that_is_dropped_while_it_waits_closes() {
 
 async fn a_stream_that_is_dropped_while_it_waits_both_ways_closes() {
     let ((ours, mut other), bytes) = (pair().await, noise(32 << 20));
-    let waiting = tokio::spawn(async move {
+    let waiting = tokio::task::spawn_local(async move {
         let (mut reader, mut writer) = tokio::io::split(ours);
         tokio::join!(reader.read_u8(), writer.write_all(&bytes))
     });
@@ -265,8 +269,9 @@ async fn a_file_follows_what_was_written_before_it() {
     let send = async {
         ours.write_all(&bytes[..at]).await.unwrap();
         while at < length {
-            let place = (file.as_fd(), at as u64);
-            at += poll_fn(|cx| ours.poll_send_file(cx, place, length - at)).await.unwrap();
+            at += poll_fn(|cx| ours.poll_send_file(cx, file.as_fd(), at as u64, length - at))
+                .await
+                .unwrap();
         }
         ours.shutdown().await.unwrap();
     };

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use forestall_fleet::PurgeOrder;
+use forestall_setup::Token;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{Method, Request};
+use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::handshake;
 use hyper_util::rt::TokioIo;
@@ -14,17 +16,18 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{
-    BODY_BYTES_MAX, DEFAULT_ADDRESS, Explanation, PATIENCE, PurgeOrder, Purged, Question, Token,
-};
+use super::explain::Question;
+use super::protocol::{BODY_BYTES_MAX, DEFAULT_ADDRESS, JSON, TIMEOUT};
 use crate::cache_effects::Shaping;
 use crate::config::{AdminPort, Settings};
+use crate::context::Explanation;
+use crate::purge::{Purged, parse_wait};
 
-/// `check` must stay quick, whatever has the port.
+/// `check` must stay quick, whatever listens on the port.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An explanation can quote all of its question, and escape it.
-const ANSWER_BYTES_MAX: usize = 16 * BODY_BYTES_MAX;
+const RESPONSE_BYTES_MAX: usize = 16 * BODY_BYTES_MAX;
 
 /// Why a command to the admin port failed.
 #[derive(Debug, thiserror::Error)]
@@ -51,14 +54,17 @@ pub async fn purge(
     // A missing edge explains a missing token, so it is reported first.
     let stream = connect(admin).await?;
     let token = token.for_client().map_err(AdminError::Token)?;
-    // The edge says what is wrong with a bad one.
-    let patience = PATIENCE + super::purge::wait_time(order).ok().flatten().unwrap_or_default();
-    post(stream, admin, "/purge", Some(&token), order, patience).await
+    // The edge reports an invalid `wait`.
+    let wait = parse_wait(order).ok().flatten().unwrap_or_default();
+    let mut call = Call::post("/purge", order);
+    call.token = Some(token);
+    call.timeout += wait;
+    call.send(stream, admin).await
 }
 
 /// Asks what the edge would do with a request.
 pub async fn explain(admin: SocketAddr, question: &Question) -> Result<Explanation, AdminError> {
-    post(connect(admin).await?, admin, "/explain", None, question, PATIENCE).await
+    Call::post("/explain", question).send(connect(admin).await?, admin).await
 }
 
 /// What the edge at the admin port of `settings` would lose from its cache by taking them, a
@@ -69,10 +75,8 @@ pub async fn cache_losses(settings: &Settings) -> Vec<String> {
         AdminPort::At(address) => address,
         AdminPort::Off => return Vec::new(),
     };
-    let running = async {
-        let request = (Method::GET, "/shaping", Vec::new());
-        exchange::<Shaping>(connect(admin).await?, admin, request, None, PATIENCE).await
-    };
+    let running =
+        async { Call::get("/shaping").send::<Shaping>(connect(admin).await?, admin).await };
     match timeout(CHECK_TIMEOUT, running).await {
         Ok(Ok(running)) => running.losses(&settings.routes),
         _ => Vec::new(),
@@ -80,56 +84,73 @@ pub async fn cache_losses(settings: &Settings) -> Vec<String> {
 }
 
 async fn connect(admin: SocketAddr) -> Result<TcpStream, AdminError> {
-    let stream = timeout(PATIENCE, TcpStream::connect(admin)).await;
-    let stream = stream.unwrap_or_else(|late| Err(late.into()));
+    let stream = timeout(TIMEOUT, TcpStream::connect(admin)).await;
+    let stream = stream.unwrap_or_else(|elapsed| Err(elapsed.into()));
     stream.map_err(|error| AdminError::Unreachable(admin, error.to_string()))
 }
 
-async fn post<T: DeserializeOwned>(
-    stream: TcpStream,
-    admin: SocketAddr,
-    path: &str,
-    token: Option<&str>,
-    body: &impl Serialize,
-    patience: Duration,
-) -> Result<T, AdminError> {
-    let body = serde_json::to_vec(body).expect("our own types can be written");
-    exchange(stream, admin, (Method::POST, path, body), token, patience).await
+/// One request to the admin port.
+struct Call {
+    method: Method,
+    path: &'static str,
+    body: Bytes,
+    token: Option<String>,
+    timeout: Duration,
 }
 
-async fn exchange<T: DeserializeOwned>(
-    stream: TcpStream,
-    admin: SocketAddr,
-    (method, path, body): (Method, &str, Vec<u8>),
-    token: Option<&str>,
-    patience: Duration,
-) -> Result<T, AdminError> {
-    let exchange = async {
+impl Call {
+    fn get(path: &'static str) -> Call {
+        Call { method: Method::GET, path, body: Bytes::new(), token: None, timeout: TIMEOUT }
+    }
+
+    fn post(path: &'static str, body: &impl Serialize) -> Call {
+        let body = serde_json::to_vec(body).expect("our own types can be serialised");
+        Call { method: Method::POST, body: body.into(), ..Call::get(path) }
+    }
+
+    /// Sends it, and parses the response's JSON.
+    async fn send<T: DeserializeOwned>(
+        self,
+        stream: TcpStream,
+        admin: SocketAddr,
+    ) -> Result<T, AdminError> {
+        let result = timeout(self.timeout, self.exchange(stream, admin)).await;
+        let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let response = result.map_err(|error| AdminError::Unanswered(admin, error.to_string()))?;
+        // Only an edge's public port sends this.
+        if response.headers().contains_key("cache-status") {
+            return Err(AdminError::Stranger(admin));
+        }
+        let status = response.status();
+        let text = String::from_utf8_lossy(response.body());
+        match status.as_u16() {
+            // A 504 names the edges that did not answer.
+            200 | 504 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
+            _ if text.starts_with(status.as_str()) => {
+                Err(AdminError::Refused(admin, text.trim().to_owned()))
+            }
+            _ => Err(AdminError::Stranger(admin)),
+        }
+    }
+
+    async fn exchange(
+        self,
+        stream: TcpStream,
+        admin: SocketAddr,
+    ) -> Result<Response<Bytes>, Box<dyn std::error::Error + Send + Sync>> {
         let mut request = Request::builder()
-            .method(method)
-            .uri(path)
+            .method(self.method)
+            .uri(self.path)
             .header(HOST, admin.to_string())
-            .header(CONTENT_TYPE, "application/json");
-        if let Some(token) = token {
+            .header(CONTENT_TYPE, JSON);
+        if let Some(token) = self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let request = request.body(Full::new(Bytes::from(body)))?;
+        let request = request.body(Full::new(self.body))?;
         let (mut sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, ANSWER_BYTES_MAX).collect().await?.to_bytes();
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head, body))
-    };
-    let result = timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
-    let (head, body) = result.map_err(|error| AdminError::Unanswered(admin, error.to_string()))?;
-    let text = String::from_utf8_lossy(&body);
-    match head.status.as_u16() {
-        _ if head.headers.contains_key("cache-status") => Err(AdminError::Stranger(admin)),
-        // A 504 names the edges that did not answer.
-        200 | 504 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
-        _ if text.starts_with(head.status.as_str()) => {
-            Err(AdminError::Refused(admin, text.trim().to_owned()))
-        }
-        _ => Err(AdminError::Stranger(admin)),
+        let body = Limited::new(body, RESPONSE_BYTES_MAX).collect().await?.to_bytes();
+        Ok(Response::from_parts(head, body))
     }
 }

@@ -2,16 +2,17 @@
 //!
 //! A page elsewhere has three ways in. It can send requests, which the browser labels with `Origin`
 //! or `Sec-Fetch-Site`. It can point its own name at this address, which shows in `Host`. And it
-//! can frame or embed our answers, which their headers forbid.
+//! can frame or embed our responses, which their headers forbid.
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
 
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Request};
 
-const SHIELDS: [(&str, &str); 6] = [
+use crate::config::fleet::machine_name;
+
+const SECURITY_HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -24,13 +25,6 @@ const SHIELDS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
     ("x-frame-options", "DENY"),
 ];
-
-/// This machine's own name, in lower case.
-pub(crate) fn machine_name() -> &'static str {
-    static NAME: LazyLock<String> =
-        LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase());
-    &NAME
-}
 
 /// Refuses a `Host` whose address somebody else might control. Browsers always send one.
 pub(super) fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<(), String> {
@@ -50,10 +44,10 @@ pub(super) fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<(), 
     Err(format!("this port is not known as {name}; use its address, or add that to `admin_hosts`"))
 }
 
-/// Refuses what a page from elsewhere has asked for, unless that is a link to the status page.
-pub(super) fn check_site<B>(request: &Request<B>) -> Result<(), String> {
+/// Refuses a request that another site's page has made, unless that is a link to the status page.
+pub(super) fn check_same_site<B>(request: &Request<B>) -> Result<(), String> {
     let field = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
-    let is_ours = |origin: &[u8]| {
+    let is_same_origin = |origin: &[u8]| {
         let host = origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://"));
         host.zip(field(HOST.as_str())).is_some_and(|(host, ours)| host.eq_ignore_ascii_case(ours))
     };
@@ -61,17 +55,17 @@ pub(super) fn check_site<B>(request: &Request<B>) -> Result<(), String> {
         && request.uri().path() == "/"
         && field("sec-fetch-dest") == Some(b"document");
     let is_allowed = match field("sec-fetch-site") {
-        // A proxy in front may have changed `Host`, so this is the better witness.
+        // A proxy in front may have changed `Host`, so this is more reliable than `Origin`.
         Some(b"same-origin" | b"none") => true,
         Some(_) => is_link,
-        None => field(ORIGIN.as_str()).is_none_or(is_ours),
+        None => field(ORIGIN.as_str()).is_none_or(is_same_origin),
     };
     if is_allowed { Ok(()) } else { Err("another web site may not use this port".to_owned()) }
 }
 
-/// Adds what every answer carries.
-pub(super) fn shield(headers: &mut HeaderMap) {
-    for (name, value) in SHIELDS {
+/// Adds the headers that every response carries.
+pub(super) fn add_security_headers(headers: &mut HeaderMap) {
+    for (name, value) in SECURITY_HEADERS {
         headers.insert(name, HeaderValue::from_static(value));
     }
 }

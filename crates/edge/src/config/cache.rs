@@ -1,4 +1,4 @@
-//! The `[cache]` table and its flags: how large each tier is, and where the disk's lies.
+//! The `[cache]` table and its flags: how large each tier is, and where the disk tier's folder is.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,9 @@ use forestall_policy::admission::Admit;
 use forestall_policy::layout::memory_object_bytes_max;
 use serde::Deserialize;
 
+use super::flags::Flags;
+use super::machine;
 use super::values::{Admission, Disk, Size, WriteBudget};
-use super::{Flags, Settings, machine};
 
 const DEFAULT_DISK_BYTES: u64 = 1 << 30;
 
@@ -50,29 +51,24 @@ pub(crate) struct CacheSettings {
 
 #[derive(Debug)]
 pub(crate) enum CacheDir {
-    Chosen(PathBuf),
-    /// A folder of this name, among the user's caches.
-    Usual {
+    /// The operator's choice.
+    Configured(PathBuf),
+    /// A folder in the user's cache folder.
+    Default {
+        /// Empty if nothing is cached.
         name: String,
-        has_own_port: bool,
+        /// The name holds a real port and not 0, so no other running edge has the same one.
+        has_fixed_port: bool,
     },
-}
-
-impl Settings {
-    /// Lets the edge keep the list of cache folders, and purges that wait for NATS, under `dir`.
-    pub fn with_state_dir(mut self, dir: Option<PathBuf>) -> Settings {
-        self.cache.state_dir = dir;
-        self
-    }
 }
 
 impl CacheSettings {
     /// The folder that the disk tier has, or would have if it were on.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
         match &self.dir {
-            CacheDir::Chosen(dir) => std::path::absolute(dir).ok(),
-            CacheDir::Usual { name, .. } if name.is_empty() => None,
-            CacheDir::Usual { name, .. } => Some(dirs::cache_dir()?.join("forestall").join(name)),
+            CacheDir::Configured(dir) => std::path::absolute(dir).ok(),
+            CacheDir::Default { name, .. } if name.is_empty() => None,
+            CacheDir::Default { name, .. } => Some(dirs::cache_dir()?.join("forestall").join(name)),
         }
     }
 
@@ -89,33 +85,32 @@ impl CacheSettings {
             admit: flags.admit.or(table.admit).map(|admit| admit.0).unwrap_or_default(),
             disk_bytes: flags.disk.or(table.disk).map_or(DEFAULT_DISK_BYTES, |disk| disk.0),
             dir: dir.map_or(
-                CacheDir::Usual { name: String::new(), has_own_port: true },
-                CacheDir::Chosen,
+                CacheDir::Default { name: String::new(), has_fixed_port: true },
+                CacheDir::Configured,
             ),
             write_budget: flags.write_budget.or(table.write_budget).map(|budget| budget.0),
             state_dir: None,
         }
     }
 
-    /// Names the usual folder after the first thing that is cached. With none, as when only
+    /// Names the default folder after the first origin or deployment. With none, as when only
     /// folders are served, there is no disk tier.
-    pub(super) fn serve(&mut self, source: Option<String>, listen: SocketAddr) {
-        match (source, &mut self.dir) {
-            (None, _) => self.disk_bytes = 0,
-            (Some(source), CacheDir::Usual { name, has_own_port }) => {
-                *has_own_port = listen.port() != 0;
-                let text = format!("{source} on {listen}");
-                let words =
-                    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
-                *name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-                name.truncate(100);
-                *name = format!(
-                    "{}-{}",
-                    name.trim_start_matches('.'),
-                    &blake3::hash(text.as_bytes()).to_hex()[..8]
-                );
-            }
-            (Some(_), CacheDir::Chosen(_)) => {}
+    pub(super) fn name_default_dir(&mut self, source: Option<String>, listen: SocketAddr) {
+        let Some(source) = source else {
+            self.disk_bytes = 0;
+            return;
+        };
+        if let CacheDir::Default { name, has_fixed_port } = &mut self.dir {
+            *name = folder_name(&format!("{source} on {listen}"));
+            *has_fixed_port = listen.port() != 0;
         }
     }
+}
+
+/// The words of `text`, for people, and then a hash that tells similar texts apart.
+fn folder_name(text: &str) -> String {
+    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
+    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    name.truncate(100);
+    format!("{}-{}", name.trim_start_matches('.'), &blake3::hash(text.as_bytes()).to_hex()[..8])
 }

@@ -1,4 +1,4 @@
-//! The `[clients]` table: who may speak for whom.
+//! The `[clients]` table: which peers are trusted proxies or child edges.
 
 use std::net::IpAddr;
 
@@ -8,10 +8,11 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::reading::List;
+use super::parse::List;
 use super::values::{FieldName, Network, Switch};
-use crate::connection::Trust;
-use crate::inbound::X_FORWARDED_FOR;
+use crate::route::Trust;
+
+const DEFAULT_ADDRESS_HEADER: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// See [behind a load balancer](../clients-and-limits.md#behind-a-load-balancer).
 #[derive(Debug, Default, Deserialize)]
@@ -52,7 +53,9 @@ impl Clients {
             let why = "this applies to `trusted_proxies`; list their addresses";
             return Err(Problem::at(&Spanned::new(span, ()), why));
         }
-        if let Some(name) = table.address_header.as_ref().filter(|n| n.get_ref().0 == "forwarded") {
+        if let Some(name) = &table.address_header
+            && name.get_ref().0 == "forwarded"
+        {
             let why = "this header must hold addresses alone; have the proxy send X-Forwarded-For";
             return Err(Problem::at(name, why));
         }
@@ -60,24 +63,29 @@ impl Clients {
             proxies: networks(table.trusted_proxies),
             children: networks(table.child_edges),
             proxy_protocol: proxy_protocol.is_some(),
-            address_header: table.address_header.map_or(X_FORWARDED_FOR, |n| n.into_inner().0),
+            address_header: table
+                .address_header
+                .map_or(DEFAULT_ADDRESS_HEADER, |name| name.into_inner().0),
         })
     }
 
     pub(crate) fn trust(&self, address: IpAddr) -> Trust {
         let is_in = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&address));
-        match (is_in(&self.children), is_in(&self.proxies)) {
-            (true, _) => Trust::Child,
-            (false, true) => Trust::Proxy,
-            (false, false) => Trust::Stranger,
+        if is_in(&self.children) {
+            Trust::Child
+        } else if is_in(&self.proxies) {
+            Trust::Proxy
+        } else {
+            Trust::Untrusted
         }
     }
 
+    /// Whether a connection from `address` must begin with a PROXY protocol header.
     pub(crate) fn sends_proxy_header(&self, address: IpAddr) -> bool {
         self.proxy_protocol && self.trust(address) == Trust::Proxy
     }
 
-    /// If so, stored responses keep the names of their tags.
+    /// Whether there are child edges. If so, stored responses keep their tag headers.
     pub(crate) fn has_children(&self) -> bool {
         !self.children.is_empty()
     }

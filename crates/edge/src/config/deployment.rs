@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use forestall_setup::Problem;
-use forestall_site::{OpenGate, SiteName, StoreUrl, open_filter};
+use forestall_site::{SiteName, StoreUrl};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Settings, Size};
+use super::Size;
 
 /// Enough for the filter of a hundred thousand paths, however small the cache is.
 const DEFAULT_MEMORY_BYTES_MIN: u64 = 16 << 20;
@@ -30,18 +30,17 @@ pub(super) struct DeploymentTable {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [deployments] table")]
 pub(super) struct DeploymentsTable {
-    /// For the filters and rules of all sites together: at least `64KiB`. [default: a quarter of
-    /// `cache.memory`, and at least 16 MiB]
+    /// For the filters, rules and 404 pages of all sites together: at least `64KiB`. [default: a
+    /// quarter of `cache.memory`, and at least 16 MiB]
     memory: Option<Size>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Deployments {
     pub(crate) stores: Vec<StoreUrl>,
     pub(crate) sources: Vec<Source>,
-    /// For the filters and rules of all sites together.
+    /// For the filters, rules and 404 pages of all sites together.
     pub(crate) memory_bytes: u64,
-    pub(crate) open_gate: OpenGate,
 }
 
 /// What one route serves.
@@ -77,12 +76,7 @@ impl Deployments {
                 "`memory` in [deployments] holds no site; give it at least 64KiB",
             ));
         }
-        Ok(Deployments {
-            stores: Vec::new(),
-            sources: Vec::new(),
-            memory_bytes,
-            open_gate: open_filter,
-        })
+        Ok(Deployments { stores: Vec::new(), sources: Vec::new(), memory_bytes })
     }
 
     /// Returns the index for `Backend::Deployment`.
@@ -115,21 +109,5 @@ impl Deployments {
             Naming::Host | Naming::Subdomain => self.stores[source.store].to_string(),
         };
         self.sources.iter().map(name).collect()
-    }
-}
-
-/// The gate is left out: no configuration sets it, and functions have no reliable equality.
-impl PartialEq for Deployments {
-    fn eq(&self, other: &Deployments) -> bool {
-        let Deployments { stores, sources, memory_bytes, open_gate: _ } = self;
-        (stores, sources, memory_bytes) == (&other.stores, &other.sources, &other.memory_bytes)
-    }
-}
-
-impl Settings {
-    /// Puts something else in the path filter's place. This is for the benchmark and its peer.
-    #[doc(hidden)]
-    pub fn set_gate(&mut self, open: OpenGate) {
-        self.deployments.open_gate = open;
     }
 }

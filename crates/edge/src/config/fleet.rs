@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::num::{NonZeroU8, NonZeroU32};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use forestall_fleet::{Auth, Credentials, FleetSettings, ServerAddr};
@@ -10,12 +11,12 @@ use forestall_setup::Problem;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::reading::List;
+use super::parse::List;
 use super::values::{Switch, Timeout};
 
-const MAX_LAG: Duration = Duration::from_secs(30);
-const FORGET_AFTER: Duration = Duration::from_secs(600);
-const KEEP: u32 = 1_000_000;
+const DEFAULT_MAX_LAG: Duration = Duration::from_secs(30);
+const DEFAULT_FORGET_AFTER: Duration = Duration::from_secs(600);
+const DEFAULT_KEEP: u32 = 1_000_000;
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// See [a fleet](../fleet.md). The files are read for each connection.
@@ -64,36 +65,46 @@ pub(super) struct FleetTable {
 }
 
 pub(super) fn settings(
-    placed: &Spanned<FleetTable>,
+    spanned: &Spanned<FleetTable>,
     base: &Path,
 ) -> Result<FleetSettings, Problem> {
-    let table = placed.get_ref();
+    let table = spanned.get_ref();
     let replicas = match &table.replicas {
         Some(count) if count.get_ref().get() > 5 => {
             return Err(Problem::at(count, "NATS keeps 5 replicas at most; 3 is usual"));
         }
         count => count.as_ref().map_or(1, |count| count.get_ref().get()),
     };
-    let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(MAX_LAG);
+    let max_lag = duration(&table.max_lag, Duration::from_secs(1))?.unwrap_or(DEFAULT_MAX_LAG);
     let forget_after = duration(&table.forget_after, max_lag.max(Duration::from_secs(30)))?;
     Ok(FleetSettings {
         servers: servers(&table.nats.get_ref().0).map_err(|why| Problem::at(&table.nats, why))?,
-        auth: table.auth(base).map_err(|why| Problem::at(placed, why))?,
-        name: word(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
-        edge: word(&table.edge, "-_.:")?,
+        auth: table.auth(base).map_err(|why| Problem::at(spanned, why))?,
+        name: subject_name(&table.name, "-")?.unwrap_or_else(|| "default".to_owned()),
+        edge: subject_name(&table.edge, "-_.:")?,
         max_lag,
-        forget_after: forget_after.unwrap_or(FORGET_AFTER.max(max_lag)),
+        forget_after: forget_after.unwrap_or(DEFAULT_FORGET_AFTER.max(max_lag)),
         share_writes: table.share_writes.is_none_or(|switch| switch.0),
         outbox_dir: table.outbox_dir.as_ref().map(|dir| base.join(dir)),
-        keep: table.keep.map_or(KEEP, u32::from),
+        keep: table.keep.map_or(DEFAULT_KEEP, u32::from),
         replicas,
     })
 }
 
-/// The name of the edge that listens at `address`. By default, one file serves a whole fleet.
+/// The name of the edge that listens at `address`. The default differs for each edge, so that
+/// one file serves a whole fleet.
 pub(crate) fn edge_name(settings: &FleetSettings, address: SocketAddr) -> String {
-    let default = || format!("{}:{}", crate::admin::machine_name(), address.port());
-    settings.edge.clone().unwrap_or_else(default)
+    match &settings.edge {
+        Some(name) => name.clone(),
+        None => format!("{}:{}", machine_name(), address.port()),
+    }
+}
+
+/// This machine's host name, in lower case.
+pub(crate) fn machine_name() -> &'static str {
+    static NAME: LazyLock<String> =
+        LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase());
+    &NAME
 }
 
 impl FleetTable {
@@ -104,10 +115,9 @@ impl FleetTable {
             (None, None) => None,
             _ => return Err("`user` and `password_file` go together; give both".to_owned()),
         };
-        let (keys, token) = (file(&self.credentials_file), file(&self.token_file));
-        let mut logins = [keys.map(Credentials::Keys), token.map(Credentials::Token), password]
-            .into_iter()
-            .flatten();
+        let keys = file(&self.credentials_file).map(Credentials::Keys);
+        let token = file(&self.token_file).map(Credentials::Token);
+        let mut logins = [keys, token, password].into_iter().flatten();
         let login = logins.next();
         if logins.next().is_some() {
             return Err("give only one of `credentials_file`, `token_file` and `user`".to_owned());
@@ -129,11 +139,10 @@ fn servers(urls: &[String]) -> Result<Vec<ServerAddr>, String> {
             let advice = "set `user` and `password_file`, or `token_file`";
             return Err(format!("a secret does not belong in the URL; {advice}"));
         }
-        let server = url.parse::<ServerAddr>().ok().filter(|server| {
-            let url = server.clone().into_inner();
-            matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
-        });
-        server.ok_or_else(|| format!("{url:?} is not a NATS server; {EXAMPLE}"))
+        match url.parse::<ServerAddr>() {
+            Ok(server) if is_nats_server(&server) => Ok(server),
+            _ => Err(format!("{url:?} is not a NATS server; {EXAMPLE}")),
+        }
     };
     // NATS's own tools take several in one string.
     let urls = urls.iter().flat_map(|urls| urls.split(',')).map(str::trim);
@@ -141,22 +150,31 @@ fn servers(urls: &[String]) -> Result<Vec<ServerAddr>, String> {
     if servers.is_empty() { Err(format!("this names no server; {EXAMPLE}")) } else { Ok(servers) }
 }
 
-/// A name that can be part of a subject.
-fn word(text: &Option<Spanned<String>>, signs: &str) -> Result<Option<String>, Problem> {
-    let Some(text) = text else { return Ok(None) };
-    let word = text.get_ref().trim();
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
-    if is_plain && (1..=100).contains(&word.len()) {
-        return Ok(Some(word.to_owned()));
-    }
-    Err(Problem::at(text, format!("a name has 1 to 100 ASCII letters, digits and `{signs}`")))
+fn is_nats_server(server: &ServerAddr) -> bool {
+    let url = server.clone().into_inner();
+    matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
 }
 
-fn duration(time: &Option<Spanned<Timeout>>, least: Duration) -> Result<Option<Duration>, Problem> {
+/// A name that can be part of a NATS subject.
+fn subject_name(
+    text: &Option<Spanned<String>>,
+    punctuation: &str,
+) -> Result<Option<String>, Problem> {
+    let Some(text) = text else { return Ok(None) };
+    let name = text.get_ref().trim();
+    let is_valid = name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c));
+    if is_valid && (1..=100).contains(&name.len()) {
+        return Ok(Some(name.to_owned()));
+    }
+    Err(Problem::at(text, format!("a name has 1 to 100 ASCII letters, digits and `{punctuation}`")))
+}
+
+/// A duration between `min` and a day.
+fn duration(time: &Option<Spanned<Timeout>>, min: Duration) -> Result<Option<Duration>, Problem> {
     match time {
-        Some(time) if !(least..=DAY).contains(&time.get_ref().0) => {
-            let least = humantime::format_duration(least);
-            Err(Problem::at(time, format!("this must be between {least} and 1d")))
+        Some(time) if !(min..=DAY).contains(&time.get_ref().0) => {
+            let min = humantime::format_duration(min);
+            Err(Problem::at(time, format!("this must be between {min} and 1d")))
         }
         time => Ok(time.as_ref().map(|time| time.get_ref().0)),
     }

@@ -1,21 +1,21 @@
-//! The `headers` tables of the file, of a site and of a route, each of which adds to the last.
+//! The `headers` tables of the file, of a site and of a route. Each adds to the one before.
 
 use std::collections::BTreeMap;
 
+use forestall_http1::{Headers, Name};
 use forestall_setup::Problem;
-use http::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::reading::List;
-use super::values::{StripName, Text};
-use crate::route::{LIFETIMES, Template};
-use crate::strip::HOP_BY_HOP;
+use super::parse::List;
+use super::values::{FieldValue, StripName};
+use crate::message::HOP_BY_HOP;
+use crate::route::{LIFETIMES, Template, check_header_value};
 
-/// What a route may set on a request, and on a response.
+/// How many headers a route may set on a request, and how many on a response.
 const SET_MAX: usize = 256;
 
-type Fields = BTreeMap<String, Spanned<Text>>;
+type Fields = BTreeMap<String, Spanned<FieldValue>>;
 
 /// The file, a site and a route may each have [these rules](../routes.md#headers). All three apply,
 /// and for one name the nearest wins. Names to remove may end in `*`.
@@ -37,21 +37,23 @@ pub(super) struct HeadersTable {
     set_response: Fields,
 }
 
-/// All that applies to one route.
-#[derive(Debug, Default)]
+/// The merged rules for one route.
+#[derive(Debug)]
 pub(super) struct HeaderRules {
-    /// Names that no request keeps, and that no response does.
-    pub(super) request_names: Vec<String>,
-    pub(super) response_names: Vec<String>,
-    pub(super) set_request: Vec<(HeaderName, Template)>,
-    pub(super) set_response: Vec<(HeaderName, HeaderValue)>,
+    /// The names to strip from requests, sorted.
+    pub(super) request_strip: Vec<String>,
+    /// The names to strip from responses, sorted.
+    pub(super) response_strip: Vec<String>,
+    pub(super) set_request: Vec<(String, Template)>,
+    pub(super) set_response: Headers,
 }
 
 impl HeadersTable {
     /// Whether it has any rule but a lifetime for browsers.
     pub(super) fn restricts(&self) -> bool {
-        let is_lifetime =
-            |name: &String| LIFETIMES.iter().any(|it| name.trim().eq_ignore_ascii_case(it));
+        let is_lifetime = |name: &String| {
+            LIFETIMES.iter().any(|lifetime| name.trim().eq_ignore_ascii_case(lifetime))
+        };
         let removals = [&self.strip, &self.remove_request, &self.remove_response];
         removals.iter().any(|names| !names.0.is_empty())
             || !self.set_request.is_empty()
@@ -60,61 +62,73 @@ impl HeadersTable {
 }
 
 impl HeaderRules {
-    /// `strip` has the names from elsewhere than the `tables`, of which the last is the route's.
+    /// `tables` are those of the file, the site and the route. `strip` has further names to strip.
     pub(super) fn new(
         tables: [&HeadersTable; 3],
         strip: Vec<String>,
         route_path: &str,
     ) -> Result<HeaderRules, Problem> {
-        let mut rules = HeaderRules { request_names: strip.clone(), ..HeaderRules::default() };
-        rules.response_names = strip;
+        let mut request_strip = strip.clone();
+        let mut response_strip = strip;
+        let mut set_request = Vec::new();
+        let mut set_response = Vec::new();
         for table in tables {
-            let names = |own: &List<StripName>| {
-                table.strip.0.iter().chain(&own.0).map(|name| name.0.clone()).collect::<Vec<_>>()
-            };
             // A nearer table can remove what a wider one sets.
             for name in &table.remove_request.0 {
-                rules.set_request.retain(|(set, _)| !name.0.eq_ignore_ascii_case(set.as_str()));
+                unset(&mut set_request, &name.0);
             }
             for name in &table.remove_response.0 {
-                rules.set_response.retain(|(set, _)| !name.0.eq_ignore_ascii_case(set.as_str()));
+                unset(&mut set_response, &name.0);
             }
-            rules.request_names.extend(names(&table.remove_request));
-            rules.response_names.extend(names(&table.remove_response));
-            set(&mut rules.set_request, &table.set_request, |text| {
-                Template::new(text, route_path)
+            request_strip.extend(table.strip.names().chain(table.remove_request.names()));
+            response_strip.extend(table.strip.names().chain(table.remove_response.names()));
+            set(&mut set_request, &table.set_request, |text| Template::new(text, route_path))?;
+            set(&mut set_response, &table.set_response, |text| {
+                check_header_value(text).map(|()| text.to_owned())
             })?;
-            set(&mut rules.set_response, &table.set_response, Template::literal)?;
         }
-        for names in [&mut rules.request_names, &mut rules.response_names] {
+        for names in [&mut request_strip, &mut response_strip] {
             names.sort();
             names.dedup();
         }
-        Ok(rules)
+        let set_response = set_response
+            .iter()
+            .map(|(name, value)| (Name::parse(name.as_bytes()).expect("`set` checked it"), value))
+            .collect();
+        Ok(HeaderRules { request_strip, response_strip, set_request, set_response })
     }
 }
 
+/// Adds a table's `fields` to `headers`, each in place of any with the same name.
 fn set<T>(
-    all: &mut Vec<(HeaderName, T)>,
+    headers: &mut Vec<(String, T)>,
     fields: &Fields,
-    read: impl Fn(&str) -> Result<T, String>,
+    parse_value: impl Fn(&str) -> Result<T, String>,
 ) -> Result<(), Problem> {
-    for (text, value) in fields {
-        let here = |why: String| Problem::at(value, why);
-        let name: HeaderName = text.trim().parse().map_err(|_| {
-            here(format!("{text:?} is not a header's name; write one such as X-Frame-Options"))
-        })?;
-        if name == "host" {
-            return Err(here("set the origin's Host with `origin_host`".to_owned()));
+    for (key, value) in fields {
+        let problem = |why: String| Problem::at(value, why);
+        let name = key.trim();
+        if Name::parse(name.as_bytes()).is_none() {
+            let why = format!("{key:?} is not a header's name; write one such as X-Frame-Options");
+            return Err(problem(why));
         }
-        if HOP_BY_HOP.contains(&name.as_str()) || name == "content-length" {
-            return Err(here(format!("the edge sets {name} itself, WebSockets' too; remove it")));
+        let lowercase = name.to_ascii_lowercase();
+        if lowercase == "host" {
+            return Err(problem("set the origin's Host with `origin_host`".to_owned()));
         }
-        all.retain(|(other, _)| *other != name);
-        if all.len() == SET_MAX {
-            return Err(here(format!("a route may set {SET_MAX} headers at most; remove some")));
+        if HOP_BY_HOP.contains(&lowercase.as_str()) || lowercase == "content-length" {
+            let why = format!("the edge sets {lowercase} itself, WebSockets' too; remove it");
+            return Err(problem(why));
         }
-        all.push((name, read(&value.get_ref().0).map_err(here)?));
+        unset(headers, name);
+        if headers.len() == SET_MAX {
+            return Err(problem(format!("a route may set {SET_MAX} headers at most; remove some")));
+        }
+        headers.push((name.to_owned(), parse_value(&value.get_ref().0).map_err(problem)?));
     }
     Ok(())
+}
+
+fn unset<T>(headers: &mut Vec<(String, T)>, name: &str) {
+    headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
 }

@@ -1,4 +1,4 @@
-//! The `[limits]` table: how much one client, and all of them, may ask.
+//! The `[limits]` table: limits on sizes, connections and request rates.
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::RangeInclusive;
@@ -10,13 +10,11 @@ use forestall_setup::Problem;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::{File, RouteTable};
-use super::reading::{choose, read};
+use super::parse::{choose, parse_from_text};
 use super::values::{Size, Timeout};
-use crate::limits::RateLimit;
+use crate::route::RateLimit;
 
 const URL_BYTES: RangeInclusive<u64> = 256..=32 << 10;
-/// hyper needs the least, and its buffer never grows past the most.
 const HEADER_BYTES: RangeInclusive<u64> = 8 << 10..=1 << 20;
 
 /// See [what happens past each](../clients-and-limits.md#limits).
@@ -58,11 +56,11 @@ pub(crate) struct Limits {
     pub(crate) drain_timeout: Duration,
 }
 
-/// So many requests in so long, or no limit.
+/// A number of requests in a period, or `None` for no limit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rate(Option<(NonZeroU32, Duration)>);
 
-read! {
+parse_from_text! {
     Rate(text) {
         if matches!(text, "off" | "false") {
             return Ok(Rate(None));
@@ -79,18 +77,20 @@ read! {
 }
 
 impl Limits {
-    pub(super) fn new(file: &File) -> Result<Limits, Problem> {
-        let table = &file.limits;
+    pub(super) fn new(
+        table: &LimitsTable,
+        client_timeout: Option<Timeout>,
+        drain_timeout: Option<Timeout>,
+    ) -> Result<Limits, Problem> {
         let size = |set: &Option<Spanned<Size>>, range: RangeInclusive<u64>, default| match set {
             None => Ok(default),
             Some(size) if range.contains(&size.get_ref().0) => Ok(size.get_ref().0 as usize),
             Some(size) => {
-                let (least, most) = (ByteSize(*range.start()), ByteSize(*range.end()));
-                Err(Problem::at(size, format!("write a size from {least} to {most}")))
+                let min = ByteSize(*range.start());
+                let max = ByteSize(*range.end());
+                Err(Problem::at(size, format!("write a size from {min} to {max}")))
             }
         };
-        let time =
-            |set: Option<Timeout>, seconds| set.map_or(Duration::from_secs(seconds), |t| t.0);
         Ok(Limits {
             url_bytes: size(&table.url, URL_BYTES, 16 << 10)?,
             header_bytes: size(&table.header, HEADER_BYTES, 128 << 10)?,
@@ -99,20 +99,25 @@ impl Limits {
             streams: table.streams.map_or(128, u32::from),
             resets: table.resets.map_or(1000, u32::from),
             rate: rate_limit("", table.rate, &table.burst)?,
-            client_timeout: time(file.client_timeout, 60),
-            drain_timeout: time(file.drain_timeout, 10),
+            client_timeout: Timeout::or_seconds(client_timeout, 60),
+            drain_timeout: Timeout::or_seconds(drain_timeout, 10),
         })
     }
 
-    /// The largest body, and the rate, for the route of this `name`.
-    pub(super) fn of_route(
+    /// The largest request body for a route with this `max_body`.
+    pub(super) fn route_body_bytes(&self, max_body: Option<Size>) -> u64 {
+        max_body.map_or(self.body_bytes, body_bytes_max)
+    }
+
+    /// The rate limit for the route of this `name`: its own `rate`, or else the shared one.
+    pub(super) fn route_rate(
         &self,
-        table: &RouteTable,
         name: &str,
-    ) -> Result<(u64, Option<Arc<RateLimit>>), Problem> {
-        let own = rate_limit(name, table.rate, &table.burst)?;
-        let rate = if table.rate.is_some() { own } else { self.rate.clone() };
-        Ok((table.max_body.map_or(self.body_bytes, body_bytes_max), rate))
+        rate: Option<Rate>,
+        burst: &Option<Spanned<NonZeroU32>>,
+    ) -> Result<Option<Arc<RateLimit>>, Problem> {
+        let own = rate_limit(name, rate, burst)?;
+        Ok(if rate.is_some() { own } else { self.rate.clone() })
     }
 }
 

@@ -1,37 +1,23 @@
 //! Origins: a route's own URLs, and the `[origins.NAME]` tables that routes share.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forestall_setup::{Problem, read_certificates};
-use http::HeaderValue;
 use http::uri::PathAndQuery;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::RouteTable;
-use super::reading::{List, choose, read};
-use super::values::{HostName, Switch, Timeout, UrlPath, authority};
+use super::origin_url::OriginUrl;
+use super::parse::{List, choose, parse_from_text};
+use super::values::{HostName, Switch, Timeout, UrlPath};
 
 /// What a `sockaddr_un` holds on every system.
 const SOCKET_PATH_BYTES_MAX: usize = 103;
-
-/// Where a server is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum OriginUrl {
-    /// The host is without the brackets of an IPv6 address.
-    Tcp {
-        is_secure: bool,
-        host: String,
-        port: u16,
-    },
-    Unix(PathBuf),
-}
+const DEFAULT_RESOLVE_EVERY: Duration = Duration::from_secs(10);
 
 /// One item of a route's `origin`.
 #[derive(Debug)]
@@ -97,61 +83,40 @@ pub(crate) struct HealthCheck {
     pub(crate) timeout: Duration,
 }
 
-read! {
-    OriginUrl(text) {
-        if let Some(path) = text.strip_prefix("unix:") {
-            return match path.strip_prefix("//").unwrap_or(path) {
-                "" => Err("name the socket, as in unix:/run/app.sock".to_owned()),
-                path => Ok(OriginUrl::Unix(path.into())),
-            };
-        }
-        let Some((scheme, rest)) = text.split_once("://") else {
-            return Err(format!("{text:?} has no scheme; write a URL such as http://127.0.0.1:3000"));
-        };
-        let is_secure = choose(scheme, &[("http", false), ("https", true)])?;
-        let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        if !matches!(path, "" | "/") {
-            return Err(format!("paths reach the origin as they were sent; remove {path:?}"));
-        }
-        let host = authority(host).filter(|host| host.port_u16() != Some(0)).ok_or_else(|| {
-            "the host or port is not valid; write a URL such as http://127.0.0.1:3000".to_owned()
-        })?;
-        let port = host.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        let host = host.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        Ok(OriginUrl::Tcp { is_secure, host, port })
-    }
+parse_from_text! {
     OriginItem(text) {
-        match text.is_empty() || text.contains([':', '/']) {
-            true => text.parse().map(OriginItem::Url),
-            false => Ok(OriginItem::Name(text.to_owned())),
+        if text.is_empty() || text.contains([':', '/']) {
+            text.parse().map(OriginItem::Url)
+        } else {
+            Ok(OriginItem::Name(text.to_owned()))
         }
     }
     Balance(text) {
-        let kinds = [
+        let choices = [
             ("least-loaded", Balance::LeastLoaded),
             ("url-hash", Balance::UrlHash),
             ("client-hash", Balance::ClientHash),
         ];
-        choose(text, &kinds)
+        choose(text, &choices)
     }
 }
 
-/// What origins are read against.
+/// The named origins, and what is needed to validate a route's own.
 #[derive(Debug)]
 pub(super) struct Origins<'a> {
     named: BTreeMap<String, OriginSettings>,
     base: &'a Path,
     /// The edge's own addresses.
-    own: Vec<SocketAddr>,
+    listeners: Vec<SocketAddr>,
 }
 
 impl<'a> Origins<'a> {
     pub(super) fn new(
         tables: &BTreeMap<String, Spanned<OriginTable>>,
         base: &'a Path,
-        own: Vec<SocketAddr>,
+        listeners: Vec<SocketAddr>,
     ) -> Result<Origins<'a>, Problem> {
-        let mut origins = Origins { named: BTreeMap::new(), base, own };
+        let mut origins = Origins { named: BTreeMap::new(), base, listeners };
         for (name, table) in tables {
             let settings = origins.read(name, table.get_ref())?;
             origins.named.insert(name.clone(), settings);
@@ -159,11 +124,11 @@ impl<'a> Origins<'a> {
         Ok(origins)
     }
 
-    /// `host` is the route's `origin_host`.
+    /// `ca` and `host` are the route's `origin_ca` and `origin_host`.
     pub(super) fn of_route(
         &self,
         items: &Spanned<List<OriginItem>>,
-        table: &RouteTable,
+        ca: &Option<Spanned<PathBuf>>,
         host: Option<&HostName>,
     ) -> Result<OriginSettings, Problem> {
         let mut urls = Vec::new();
@@ -171,7 +136,7 @@ impl<'a> Origins<'a> {
             match (item, items.get_ref().0.len()) {
                 (OriginItem::Url(url), _) => urls.push(url.clone()),
                 (OriginItem::Name(name), 1) if self.named.contains_key(name) => {
-                    if let Some(ca) = &table.origin_ca {
+                    if let Some(ca) = ca {
                         return Err(Problem::at(ca, format!("set `ca` under [origins.{name}]")));
                     }
                     return Ok(self.named[name].clone());
@@ -192,9 +157,9 @@ impl<'a> Origins<'a> {
             balance: Balance::LeastLoaded,
             are_parents: false,
             host: host.cloned(),
-            ca: self.ca(&table.origin_ca, servers.iter())?,
+            ca: self.ca(ca, servers.iter())?,
             health: None,
-            resolve_every: RESOLVE_EVERY,
+            resolve_every: DEFAULT_RESOLVE_EVERY,
             servers,
         })
     }
@@ -204,16 +169,18 @@ impl<'a> Origins<'a> {
         let servers = list(&table.servers)?;
         let backups = table.backups.as_ref().map(list).transpose()?.unwrap_or_default();
         let times = [&table.health_every, &table.health_timeout];
-        if let (None, Some(time)) = (&table.health_path, times.into_iter().flatten().next()) {
+        if table.health_path.is_none()
+            && let Some(time) = times.into_iter().flatten().next()
+        {
             return Err(Problem::at(time, "this is for a health check; add its `health_path`"));
         }
         let [every, timeout] =
-            times.map(|time| time.as_ref().map_or(Duration::from_secs(2), |t| t.get_ref().0));
+            times.map(|time| time.as_ref().map_or(Duration::from_secs(2), |time| time.get_ref().0));
         let are_parents = table.parents.is_some_and(|switch| switch.0);
-        let usual = if are_parents { Balance::UrlHash } else { Balance::LeastLoaded };
+        let default_balance = if are_parents { Balance::UrlHash } else { Balance::LeastLoaded };
         Ok(OriginSettings {
             name: Some(name.to_owned()),
-            balance: table.balance.unwrap_or(usual),
+            balance: table.balance.unwrap_or(default_balance),
             are_parents,
             host: table.host.clone(),
             ca: self.ca(&table.ca, servers.iter().chain(&backups))?,
@@ -222,17 +189,13 @@ impl<'a> Origins<'a> {
                 every,
                 timeout,
             }),
-            resolve_every: table.resolve_every.map_or(RESOLVE_EVERY, |time| time.0),
+            resolve_every: table.resolve_every.map_or(DEFAULT_RESOLVE_EVERY, |time| time.0),
             servers,
             backups,
         })
     }
 
-    fn servers<T>(
-        &self,
-        urls: &[OriginUrl],
-        place: &Spanned<T>,
-    ) -> Result<Vec<OriginUrl>, Problem> {
+    fn servers<T>(&self, urls: &[OriginUrl], key: &Spanned<T>) -> Result<Vec<OriginUrl>, Problem> {
         let mut servers = Vec::new();
         for url in urls {
             let url = match url {
@@ -241,7 +204,7 @@ impl<'a> Origins<'a> {
             };
             let why = match &url {
                 _ if servers.contains(&url) => "is listed twice; remove one",
-                _ if self.own.iter().any(|us| url.leads_to(us)) => {
+                _ if self.listeners.iter().any(|listener| url.leads_to(listener)) => {
                     "is the edge's own address; choose another with --listen"
                 }
                 OriginUrl::Unix(path) if path.as_os_str().len() > SOCKET_PATH_BYTES_MAX => {
@@ -252,12 +215,12 @@ impl<'a> Origins<'a> {
                     continue;
                 }
             };
-            return Err(Problem::at(place, format!("{url} {why}")));
+            return Err(Problem::at(key, format!("{url} {why}")));
         }
-        match servers.is_empty() {
-            true => Err(Problem::at(place, "list a server, such as http://127.0.0.1:3000")),
-            false => Ok(servers),
+        if servers.is_empty() {
+            return Err(Problem::at(key, "list a server, such as http://127.0.0.1:3000"));
         }
+        Ok(servers)
     }
 
     fn ca<'u>(
@@ -274,50 +237,11 @@ impl<'a> Origins<'a> {
     }
 }
 
-const RESOLVE_EVERY: Duration = Duration::from_secs(10);
-
 impl OriginSettings {
-    /// What stored responses are known by. A named origin stays the same when its servers change.
+    /// What identifies it in the cache. A named origin stays the same when its servers change.
     pub(super) fn identity(&self) -> String {
         let mut urls: Vec<_> = self.servers.iter().map(OriginUrl::to_string).collect();
         urls.sort();
         self.name.as_ref().map_or(urls.join(" "), |name| format!("origins.{name}"))
-    }
-}
-
-impl OriginUrl {
-    /// Whether its host must be resolved.
-    pub(crate) fn has_name(&self) -> bool {
-        matches!(self, OriginUrl::Tcp { host, .. } if host.parse::<IpAddr>().is_err())
-    }
-
-    /// For a request that no client made.
-    pub(crate) fn host_header(&self) -> HeaderValue {
-        let text = self.to_string();
-        let host = text.split_once("://").filter(|_| matches!(self, OriginUrl::Tcp { .. }));
-        let host = host.and_then(|(_, host)| HeaderValue::from_str(host).ok());
-        host.unwrap_or(HeaderValue::from_static("localhost"))
-    }
-
-    fn leads_to(&self, us: &SocketAddr) -> bool {
-        let OriginUrl::Tcp { host, port, .. } = self else { return false };
-        let address = host.parse::<IpAddr>().ok();
-        let is_local = host == "localhost" || address.is_some_and(|ip| ip.is_loopback());
-        let is_everywhere =
-            us.ip().is_unspecified() || host == "localhost" && us.ip().is_loopback();
-        us.port() == *port && (Some(us.ip()) == address || is_local && is_everywhere)
-    }
-}
-
-impl fmt::Display for OriginUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            OriginUrl::Unix(path) => write!(f, "unix:{}", path.display()),
-            OriginUrl::Tcp { is_secure, host, port } => {
-                let scheme = if *is_secure { "https" } else { "http" };
-                let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
-                write!(f, "{scheme}://{open}{host}{close}:{port}")
-            }
-        }
     }
 }

@@ -1,38 +1,40 @@
-//! Checks the file's sites and routes, and turns them into the router's.
+//! Validates the file's sites and routes, and builds the router from them.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use forestall_headers::NameSet;
 use forestall_policy::generation::Generations;
 use forestall_setup::Problem;
 use forestall_site::Folder;
 use toml::Spanned;
 
-use super::answers::{error_pages, fixed};
-use super::file::{File, RouteTable, SiteTable};
+use super::error_pages::error_pages;
+use super::file::{File, SiteTable};
+use super::fixed::fixed_response;
+use super::flags::Flags;
+use super::gate::gate;
 use super::headers::HeaderRules;
+pub(super) use super::intern::index_of;
 use super::origins::Origins;
+use super::route_table::RouteTable;
 use super::rules::rules;
-use super::values::Timeout;
-use super::{Flags, FolderSettings, Settings, ids};
-use crate::local::Fixed;
+use super::settings::{FolderSettings, Settings};
+use super::values::{HostName, Timeout};
+use crate::message::StripList;
 use crate::route::{
-    Backend, ErrorPage, Files, Handler, Pattern, Prefix, ReservedNames, Route, RouteEntry,
-    Timeouts, Withheld,
+    Backend, ErrorPage, Files, Fixed, Pattern, Prefix, ReservedNames, Route, RouteEntry, RouteKind,
+    Timeouts, Withheld, child_strip_list, proxied_strip_list,
 };
-use crate::strip;
 
 /// A site's routes are compared with each other as they load, and tried in turn for a request.
 const ROUTES_MAX: usize = 10_000;
-/// Each route has its site's name in its own.
+/// How many hosts a site's name lists, since every route's name repeats it.
 const HOSTS_NAMED_MAX: usize = 8;
 
-/// What a route is read against.
-struct Context<'a> {
+/// What the routes of one site are built from, beside their own tables.
+struct SiteContext<'a> {
     file: &'a File,
     base: &'a Path,
     flags: &'a Flags,
@@ -45,13 +47,6 @@ struct Context<'a> {
     has_script_route: bool,
     /// The site's, and then the file's.
     error_pages: Vec<ErrorPage>,
-}
-
-/// Tells each route of a site of the id sets that any of them names.
-fn share_sets(routes: &mut [Route]) {
-    let named = routes.iter().filter_map(|route| Some(route.gate.as_ref()?.set));
-    let sets: Arc<[usize]> = BTreeSet::from_iter(named).into_iter().collect();
-    routes.iter_mut().for_each(|route| route.site_sets = Arc::clone(&sets));
 }
 
 impl Settings {
@@ -67,28 +62,31 @@ impl Settings {
                  `path` and an `origin`, a `dir` or a `deployment`",
             ));
         }
-        if let Some(route) = file.site.iter().flat_map(|it| &it.get_ref().route).nth(ROUTES_MAX) {
+        if let Some(route) = file.site.iter().flat_map(|site| &site.get_ref().route).nth(ROUTES_MAX)
+        {
             let advice = "put redirects in a _redirects file, and many sites in one store";
             return Err(Problem::at(route, format!("an edge takes {ROUTES_MAX} routes; {advice}")));
         }
-        let own = self.listen.iter().chain(&self.tls.listen).copied().collect();
-        let origins = &Origins::new(&file.origins, base, own)?;
+        let listeners = self.listen.iter().chain(&self.tls.listen).copied().collect();
+        let origins = &Origins::new(&file.origins, base, listeners)?;
         let common_pages = error_pages(&file.error_pages, base)?;
-        for placed in &file.site {
+        for spanned in &file.site {
             self.router.add_site();
-            let (site_name, site) = (self.add_hosts(placed)?, placed.get_ref());
+            let site_name = self.add_hosts(spanned)?;
+            let site = spanned.get_ref();
             if site.route.is_empty() {
                 let why = "this site has no route; add a [[site.route]] below it";
-                return Err(Problem::at(placed, why));
+                return Err(Problem::at(spanned, why));
             }
             let error_pages =
                 [error_pages(&site.error_pages, base)?, common_pages.clone()].concat();
             let has_origin = site.route.iter().any(|route| route.get_ref().origin.is_some());
             let has_script_route = site.route.iter().map(Spanned::get_ref).any(|route| {
                 let pattern = route.path.as_ref().and_then(|path| path.get_ref().parse().ok());
-                route.origin.is_some() && pattern.is_some_and(|it: Pattern| it.names_a_script())
+                route.origin.is_some()
+                    && pattern.is_some_and(|pattern: Pattern| pattern.names_a_script())
             });
-            let context = Context {
+            let context = SiteContext {
                 file,
                 base,
                 flags,
@@ -112,9 +110,11 @@ impl Settings {
     /// Returns the site's name.
     fn add_hosts(&mut self, site: &Spanned<SiteTable>) -> Result<String, Problem> {
         let Some(hosts) = &site.get_ref().hosts else {
-            let twice =
-                || Problem::at(site, "only one site may leave out `hosts`; give this one some");
-            return self.router.add_host(None).then(|| "any host".to_owned()).ok_or_else(twice);
+            if !self.router.add_host(None) {
+                let why = "only one site may leave out `hosts`; give this one some";
+                return Err(Problem::at(site, why));
+            }
+            return Ok("any host".to_owned());
         };
         let names: Vec<_> = hosts.get_ref().0.iter().map(|host| host.0.as_str()).collect();
         if names.is_empty() {
@@ -129,78 +129,77 @@ impl Settings {
         }
     }
 
-    fn add_route(&mut self, placed: &Spanned<RouteTable>, at: &Context<'_>) -> Result<(), Problem> {
-        let table = placed.get_ref();
-        let no_path = || Problem::at(placed, "this route has no `path`; \"/*\" matches every one");
+    fn add_route(
+        &mut self,
+        spanned: &Spanned<RouteTable>,
+        context: &SiteContext<'_>,
+    ) -> Result<(), Problem> {
+        let table = spanned.get_ref();
+        let no_path = || Problem::at(spanned, "this route has no `path`; \"/*\" matches every one");
         let path = table.path.as_ref().ok_or_else(no_path)?;
         let pattern = path.get_ref().parse().map_err(|why: String| Problem::at(path, why))?;
-        let (backend, files_first) = self.add_backend(placed, path.get_ref(), at)?;
+        let (backend, files_first) = self.add_backend(spanned, path.get_ref(), context)?;
         check_keys(table)?;
 
-        let own = table.strip.0.iter().map(|name| name.0.clone());
-        let tables = [&at.file.headers, &at.site.headers, &table.headers];
-        let headers = HeaderRules::new(
-            tables,
-            self.strip.iter().cloned().chain(own).collect(),
-            path.get_ref(),
-        )?;
-        let invalid = |error: forestall_headers::Error| Problem::at(placed, error.to_string());
-        check_visible(table, &strip::on_entry(&headers.request_names).map_err(invalid)?)?;
-        let child_strip = strip::toward_child(&headers.response_names, &self.purge.tag_headers)
-            .map_err(invalid)?;
+        let tables = [&context.file.headers, &context.site.headers, &table.headers];
+        let strip = self.strip.iter().cloned().chain(table.strip.names()).collect();
+        let headers = HeaderRules::new(tables, strip, path.get_ref())?;
+        let invalid = |error: forestall_headers::Error| Problem::at(spanned, error.to_string());
+        let stripped = StripList::for_arriving_requests(&headers.request_strip).map_err(invalid)?;
+        check_not_stripped(table, &stripped)?;
+        let tag_headers = &self.purge.tag_headers;
+        let child_strip =
+            child_strip_list(&headers.response_strip, tag_headers).map_err(invalid)?;
         let response_strip = match backend {
-            Backend::Origin(_) => strip::on_exit(&headers.response_names, &self.purge.tag_headers),
-            _ => NameSet::new(&headers.response_names),
+            Backend::Origin(_) => proxied_strip_list(&headers.response_strip, tag_headers),
+            _ => StripList::new(&headers.response_strip),
         };
 
-        let name = format!("{} on {}", path.get_ref(), at.site_name);
-        let (body_bytes_max, rate) = self.limits.of_route(table, &name)?;
+        let name = format!("{} on {}", path.get_ref(), context.site_name);
+        let rate = self.limits.route_rate(&name, table.rate, &table.burst)?;
         let prefix = table.strip_prefix.as_ref().map(|text| {
             Prefix::new(text.get_ref().trim(), path.get_ref()).map_err(|why| Problem::at(text, why))
         });
-        let timeout = |set: &Option<Spanned<Timeout>>, seconds| {
-            set.as_ref().map_or(Duration::from_secs(seconds), |time| time.get_ref().0)
-        };
-        let origin = if let Backend::Origin(at) = backend { Some(&self.origins[at]) } else { None };
-        let origin_host = at.origin_host(table).or(origin.and_then(|origin| origin.host.as_ref()));
+        let origin =
+            if let Backend::Origin(index) = backend { Some(&self.origins[index]) } else { None };
+        let origin_host =
+            context.origin_host(table).or(origin.and_then(|origin| origin.host.as_ref()));
         let mut route = Route {
             name,
             backend,
             files_first,
-            withheld: at.withheld(table, &pattern),
+            withheld: context.withheld(table, &pattern),
             prefix: prefix.transpose()?,
-            origin_host: origin_host.map(|host| host.value()),
-            timeouts: Timeouts {
-                connect: timeout(&table.connect_timeout, 5),
-                response: timeout(&table.response_timeout, 60),
-                idle: timeout(&table.idle_timeout, 60),
-                websocket: timeout(&table.websocket_timeout, 3600),
-            },
+            origin_host: origin_host.map(|host| host.value().to_owned()),
+            timeouts: timeouts(table),
             rules: rules(table)?,
             shaping: Vec::new(),
             generations: Generations::default(),
             // A route's own policy is the more specific, even beside a flag.
             admit: table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0),
-            gate: ids::gate(table, path, &self.sets, at.base)?,
+            gate: gate(table, path, &self.sets, context.base)?,
             site_sets: Arc::default(),
             compress: table.compress.is_none_or(|switch| switch.0),
-            body_bytes_max,
+            body_bytes_max: self.limits.route_body_bytes(table.max_body),
             rate,
             // Its names include the global ones, each once.
-            has_own_strip: headers.request_names.len() > HashSet::<_>::from_iter(&self.strip).len(),
-            request_strip: NameSet::new(&headers.request_names).map_err(invalid)?,
+            has_own_strip: headers.request_strip.len() > HashSet::<_>::from_iter(&self.strip).len(),
+            request_strip: StripList::new(&headers.request_strip).map_err(invalid)?,
             response_strip: response_strip.map_err(invalid)?,
             child_strip,
             reserved_names: reserved_names(table, &headers).map_err(invalid)?,
             set_request_headers: headers.set_request,
             set_response_headers: headers.set_response,
-            error_pages: [error_pages(&table.error_pages, at.base)?, at.error_pages.clone()]
-                .concat(),
+            error_pages: [
+                error_pages(&table.error_pages, context.base)?,
+                context.error_pages.clone(),
+            ]
+            .concat(),
             replaces_origin_errors: (table.replace_origin_errors.as_ref())
-                .is_some_and(|it| it.get_ref().0),
+                .is_some_and(|switch| switch.get_ref().0),
         };
         if let Some(origin) = origin {
-            route.shaping = self.shaping(&route, origin.identity(), &headers.request_names);
+            route.shaping = self.shaping(&route, origin.identity(), &headers.request_strip);
             route.generations = Generations::of(&route.shaping);
         }
         if !self.router.add_route(self.router_entry(&route, table, pattern)) {
@@ -212,21 +211,27 @@ impl Settings {
 
     /// For the route that is about to be added.
     fn router_entry(&self, route: &Route, table: &RouteTable, pattern: Pattern) -> RouteEntry {
-        let (handler, files) = match route.backend {
-            Backend::Origin(at) => (Handler::Origin(at), route.files_first),
-            Backend::Files(files) => (Handler::Files, Some(files)),
-            Backend::Fixed(at) => match &self.fixed[at] {
-                Fixed::Redirect(_, target) => (Handler::Redirect(target.fixed_path()), None),
-                Fixed::Text(status, _) if status.as_u16() >= 400 => (Handler::Respond, None),
-                Fixed::Text(..) => (Handler::Redirect(None), None),
+        let kind = match route.backend {
+            Backend::Origin(index) => RouteKind::Origin(index),
+            Backend::Files(_) => RouteKind::Files,
+            Backend::Fixed(index) => match &self.fixed[index] {
+                Fixed::Redirect(_, target) => {
+                    RouteKind::Fixed { redirect_path: target.fixed_path() }
+                }
+                Fixed::Text(status, _) if status.as_u16() >= 400 => RouteKind::Deny,
+                Fixed::Text(..) => RouteKind::Fixed { redirect_path: None },
             },
         };
-        let restricts = table.restricts() && !matches!(handler, Handler::Redirect(_));
+        let files = match route.backend {
+            Backend::Files(files) => Some(files),
+            Backend::Origin(_) | Backend::Fixed(_) => route.files_first,
+        };
+        let is_restricting = table.restricts() && !matches!(kind, RouteKind::Fixed { .. });
         RouteEntry {
             route: self.routes.len(),
-            restricts: restricts.then(|| pattern.folded()),
+            folded_pattern: if is_restricting { Some(pattern.folded()) } else { None },
             pattern,
-            handler,
+            kind,
             files,
             prefix: route.prefix.clone(),
             has_gate: route.gate.is_some(),
@@ -236,11 +241,11 @@ impl Settings {
     /// Where the route leads, and the files that are tried before an origin.
     fn add_backend(
         &mut self,
-        placed: &Spanned<RouteTable>,
+        spanned: &Spanned<RouteTable>,
         path: &str,
-        at: &Context<'_>,
+        context: &SiteContext<'_>,
     ) -> Result<(Backend, Option<Files>), Problem> {
-        let table = placed.get_ref();
+        let table = spanned.get_ref();
         let served = [span(&table.origin), span(&table.dir), span(&table.deployment)];
         let served = served.into_iter().flatten().next();
         let mut kinds = [served, span(&table.redirect), span(&table.respond)].into_iter().flatten();
@@ -249,23 +254,29 @@ impl Settings {
                        or files and then an `origin`; remove the other";
             return Err(Problem::at(&Spanned::new(second, ()), why));
         }
-        if let Some(answer) = fixed(table, path)? {
-            self.fixed.push(answer);
+        if let Some(fixed) = fixed_response(table, path)? {
+            self.fixed.push(fixed);
             return Ok((Backend::Fixed(self.fixed.len() - 1), None));
         }
         let files = match (&table.dir, &table.deployment) {
-            (Some(dir), _) => Some(self.add_folder(table, dir, at.base, at.flags)?),
-            (_, Some(it)) => Some(Files::Deployment(self.deployments.add(it, at.base)?)),
+            (Some(dir), _) => Some(self.add_folder(table, dir, context.base, context.flags)?),
+            (_, Some(deployment)) => {
+                Some(Files::Deployment(self.deployments.add(deployment, context.base)?))
+            }
             (None, None) => None,
         };
         match (&table.origin, files) {
             (Some(items), _) => {
-                let origin = at.origins.of_route(items, table, at.origin_host(table))?;
+                let origin = context.origins.of_route(
+                    items,
+                    &table.origin_ca,
+                    context.origin_host(table),
+                )?;
                 Ok((Backend::Origin(index_of(origin, &mut self.origins)), files))
             }
             (None, Some(files)) => Ok((Backend::Files(files), None)),
             (None, None) => Err(Problem::at(
-                placed,
+                spanned,
                 "this route leads nowhere; give it an `origin`, a `dir`, a `deployment`, a \
                  `redirect` or a `respond`",
             )),
@@ -306,13 +317,13 @@ impl Settings {
     }
 }
 
-impl Context<'_> {
+impl SiteContext<'_> {
     fn withheld(&self, table: &RouteTable, pattern: &Pattern) -> Withheld {
         if table.dir.is_none() && table.deployment.is_none() {
             Withheld::Nothing
         } else if table.origin.is_some() {
             Withheld::ServerSide
-        } else if self.has_script_route && !pattern.names_an_ending() {
+        } else if self.has_script_route && !pattern.names_a_file_ending() {
             // The usual layout of a PHP application, whose files lie beside its scripts.
             Withheld::ServerSide
         } else if self.has_origin && !pattern.names_a_script() {
@@ -322,33 +333,63 @@ impl Context<'_> {
         }
     }
 
-    fn origin_host<'t>(&'t self, table: &'t RouteTable) -> Option<&'t super::HostName> {
+    fn origin_host<'t>(&'t self, table: &'t RouteTable) -> Option<&'t HostName> {
         self.flags.origin_host.as_ref().or(table.origin_host.as_ref().map(Spanned::get_ref))
+    }
+}
+
+/// Tells each route of a site of the id sets that any of them names.
+fn share_sets(routes: &mut [Route]) {
+    let named = routes.iter().filter_map(|route| Some(route.gate.as_ref()?.set));
+    let sets: Arc<[usize]> = BTreeSet::from_iter(named).into_iter().collect();
+    for route in routes {
+        route.site_sets = Arc::clone(&sets);
+    }
+}
+
+fn timeouts(table: &RouteTable) -> Timeouts {
+    let timeout = |key: &Option<Spanned<Timeout>>, default_seconds| {
+        Timeout::or_seconds(key.as_ref().map(|timeout| *timeout.get_ref()), default_seconds)
+    };
+    Timeouts {
+        connect: timeout(&table.connect_timeout, 5),
+        response: timeout(&table.response_timeout, 60),
+        idle: timeout(&table.idle_timeout, 60),
+        websocket: timeout(&table.websocket_timeout, 3600),
     }
 }
 
 /// Refuses the keys that would do nothing on this kind of route.
 fn check_keys(table: &RouteTable) -> Result<(), Problem> {
-    if let (None, Some((key, span))) = (&table.origin, table.origin_key()) {
+    if table.origin.is_none()
+        && let Some((key, span)) = table.origin_key()
+    {
         let why = format!("`{key}` is for a route with an `origin`; remove it");
         return Err(Problem::at(&Spanned::new(span, ()), why));
     }
-    if let (None, Some(links)) = (&table.dir, &table.allow_link) {
+    if table.dir.is_none()
+        && let Some(links) = &table.allow_link
+    {
         return Err(Problem::at(links, "`allow_link` is for a route with a `dir`; remove it"));
     }
-    if let (Some(_), None, Some(admit)) = (&table.dir, &table.origin, &table.admit) {
+    if table.dir.is_some()
+        && table.origin.is_none()
+        && let Some(admit) = &table.admit
+    {
         return Err(Problem::at(admit, "a folder's files are on disk already; remove `admit`"));
     }
-    match (&table.strip_prefix, table.redirect.is_some() || table.respond.is_some()) {
-        (Some(prefix), true) => Err(Problem::at(prefix, "remove this; a redirect can use {rest}")),
-        _ => Ok(()),
+    let is_fixed = table.redirect.is_some() || table.respond.is_some();
+    if is_fixed && let Some(prefix) = &table.strip_prefix {
+        return Err(Problem::at(prefix, "remove this; a redirect can use {rest}"));
     }
+    Ok(())
 }
 
-fn check_visible(table: &RouteTable, unseen: &NameSet) -> Result<(), Problem> {
+/// Refuses a caching rule on a header that is stripped before the cache sees it.
+fn check_not_stripped(table: &RouteTable, stripped: &StripList) -> Result<(), Problem> {
     for list in [&table.key_headers, &table.bypass_headers].into_iter().flatten() {
         let mut names = list.get_ref().0.iter().map(|name| &name.0);
-        if let Some(name) = names.find(|name| unseen.contains(name.trim_end_matches('*'))) {
+        if let Some(name) = names.find(|name| stripped.contains(name.trim_end_matches('*'))) {
             let why = format!("{name} is stripped before this rule could see it; remove it here");
             return Err(Problem::at(list, why));
         }
@@ -368,11 +409,4 @@ fn reserved_names(
 
 fn span<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {
     value.as_ref().map(Spanned::span)
-}
-
-pub(super) fn index_of<T: PartialEq>(item: T, items: &mut Vec<T>) -> usize {
-    items.iter().position(|other| *other == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
 }

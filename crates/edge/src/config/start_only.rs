@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use forestall_fleet::FleetSettings;
+use forestall_setup::Token;
 
 use super::cache::CacheDir;
-use super::{AdminPort, Settings};
-use crate::admin::Token;
+use super::settings::Settings;
+use super::values::AdminPort;
 
 #[derive(Debug)]
 pub(crate) struct StartOnly {
@@ -14,7 +15,9 @@ pub(crate) struct StartOnly {
     io_uring: bool,
     admin: AdminPort,
     token: Token,
+    /// The total, and the largest object.
     memory: (u64, u64),
+    /// The size, the configured folder and the write budget.
     disk: (u64, Option<PathBuf>, Option<u64>),
     fleet: Option<FleetSettings>,
 }
@@ -22,7 +25,7 @@ pub(crate) struct StartOnly {
 impl Settings {
     pub(crate) fn start_only(&self) -> StartOnly {
         let cache = &self.cache;
-        let dir = if let CacheDir::Chosen(dir) = &cache.dir { Some(dir.clone()) } else { None };
+        let dir = if let CacheDir::Configured(dir) = &cache.dir { Some(dir.clone()) } else { None };
         StartOnly {
             workers: self.workers,
             io_uring: self.io_uring,
@@ -47,6 +50,6 @@ impl StartOnly {
             ("the disk tier", self.disk != new.disk),
             ("[fleet]", self.fleet != new.fleet),
         ];
-        all.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+        all.into_iter().filter(|&(_, differs)| differs).map(|(name, _)| name).collect()
     }
 }

@@ -10,9 +10,8 @@ use forestall_tls::server::{AcmeSettings, CertificateFiles, LETS_ENCRYPT};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Flags;
-use super::file::File;
-use super::reading::{List, choose, read};
+use super::flags::Flags;
+use super::parse::{List, choose, parse_from_text};
 use super::values::{Address, SiteHost, Switch};
 
 /// See [HTTPS](../tls.md).
@@ -78,72 +77,85 @@ pub(crate) struct TlsSettings {
 #[derive(Debug)]
 struct Challenge(forestall_tls::server::Challenge);
 
-read! {
+parse_from_text! {
     Challenge(text) {
         choose(text, &[("tls-alpn-01", TlsAlpn01), ("http-01", Http01)]).map(Challenge)
     }
 }
 
 impl TlsSettings {
-    pub(super) fn new(file: &File, base: &Path, flags: &Flags) -> Result<TlsSettings, Problem> {
-        let table = &file.tls;
+    pub(super) fn new(
+        table: &TlsTable,
+        site_hosts: &[&SiteHost],
+        has_plain_port: bool,
+        base: &Path,
+        flags: &Flags,
+    ) -> Result<TlsSettings, Problem> {
         let listen = if flags.tls_listen.is_empty() { &table.listen.0 } else { &flags.tls_listen };
         let mut files = Vec::new();
         if let Some(chain) = &flags.tls_cert {
             let key = flags.tls_key.as_ref().unwrap_or(chain);
             files.push(CertificateFiles::read(chain.clone(), key.clone()).map_err(Problem::new)?);
         }
-        for placed in &table.certificate {
-            let CertificateTable { chain, key } = placed.get_ref();
+        for spanned in &table.certificate {
+            let CertificateTable { chain, key } = spanned.get_ref();
             let read =
                 CertificateFiles::read(base.join(chain), base.join(key.as_ref().unwrap_or(chain)));
-            files.push(read.map_err(|why| Problem::at(placed, why))?);
+            files.push(read.map_err(|why| Problem::at(spanned, why))?);
         }
-        let has_port = !(file.listen.0.is_empty() && flags.listen.is_empty());
-        let acme =
-            table.acme.as_ref().map(|it| acme(it, file, &files, base, has_port)).transpose()?;
-        match (listen.is_empty(), files.is_empty() && acme.is_none()) {
-            (false, true) => Err(Problem::new(
+        let acme = match &table.acme {
+            Some(table) => Some(acme(table, site_hosts, &files, base, has_plain_port)?),
+            None => None,
+        };
+        let has_certificates = !files.is_empty() || acme.is_some();
+        if !listen.is_empty() && !has_certificates {
+            return Err(Problem::new(
                 "the TLS port has no certificate; give --tls-cert and --tls-key, or add a \
                  [[tls.certificate]] or [tls.acme]",
-            )),
-            (true, false) => Err(Problem::new(
-                "no port uses the certificates; give --tls-listen, or set `listen` under [tls]",
-            )),
-            _ => Ok(TlsSettings {
-                listen: listen.iter().map(|address| address.0).collect(),
-                redirects: table.redirect.is_none_or(|switch| switch.0),
-                redirect_port: table.redirect_port.map(u16::from),
-                files,
-                acme,
-            }),
+            ));
         }
+        if listen.is_empty() && has_certificates {
+            return Err(Problem::new(
+                "no port uses the certificates; give --tls-listen, or set `listen` under [tls]",
+            ));
+        }
+        Ok(TlsSettings {
+            listen: listen.iter().map(|address| address.0).collect(),
+            redirects: table.redirect.is_none_or(|switch| switch.0),
+            redirect_port: table.redirect_port.map(u16::from),
+            files,
+            acme,
+        })
     }
 }
 
 fn acme(
-    placed: &Spanned<AcmeTable>,
-    file: &File,
+    spanned: &Spanned<AcmeTable>,
+    site_hosts: &[&SiteHost],
     files: &[CertificateFiles],
     base: &Path,
     has_plain_port: bool,
 ) -> Result<AcmeSettings, Problem> {
-    let (table, here) = (placed.get_ref(), |why: &str| Problem::at(placed, why));
+    let table = spanned.get_ref();
+    let problem = |why: &str| Problem::at(spanned, why);
     if !table.accept_terms.is_some_and(|switch| switch.0) {
-        return Err(here("read the authority's terms of service, then add `accept_terms = true`"));
+        return Err(problem(
+            "read the authority's terms of service, then add `accept_terms = true`",
+        ));
     }
-    let is_plain =
+    let is_dns_name =
         |host: &&SiteHost| !host.0.starts_with(['*', '[']) && host.0.parse::<IpAddr>().is_err();
     let mut hosts: Vec<_> = match &table.hosts {
-        Some(listed) if !listed.get_ref().0.iter().all(|host| is_plain(&host)) => {
+        Some(listed) if !listed.get_ref().0.iter().all(|host| is_dns_name(&host)) => {
             let why =
                 "these challenges prove no wildcard or address; give it a [[tls.certificate]]";
             return Err(Problem::at(listed, why));
         }
         Some(listed) => listed.get_ref().0.iter().map(|host| host.0.clone()).collect(),
-        None => (file.site.iter().flat_map(|site| &site.get_ref().hosts))
-            .flat_map(|hosts| &hosts.get_ref().0)
-            .filter(is_plain)
+        None => site_hosts
+            .iter()
+            .copied()
+            .filter(is_dns_name)
             .filter(|host| !files.iter().any(|files| files.covers(&host.0)))
             .map(|host| host.0.clone())
             .collect(),
@@ -151,13 +163,16 @@ fn acme(
     hosts.sort();
     hosts.dedup();
     if hosts.is_empty() {
-        return Err(here("no host needs a certificate; list `hosts` here or in a [[site]]"));
+        return Err(problem("no host needs a certificate; list `hosts` here or in a [[site]]"));
     }
     let challenge = match &table.challenge {
-        Some(it) if it.get_ref().0 == Http01 && !has_plain_port => {
-            return Err(Problem::at(it, "this challenge comes over HTTP; set `listen` to port 80"));
+        Some(chosen) if chosen.get_ref().0 == Http01 && !has_plain_port => {
+            return Err(Problem::at(
+                chosen,
+                "this challenge comes over HTTP; set `listen` to port 80",
+            ));
         }
-        chosen => chosen.as_ref().map_or(TlsAlpn01, |it| it.get_ref().0),
+        chosen => chosen.as_ref().map_or(TlsAlpn01, |chosen| chosen.get_ref().0),
     };
     let directory = match &table.directory {
         Some(url) if !url.get_ref().trim().starts_with("https://") => {
@@ -166,7 +181,9 @@ fn acme(
         Some(url) => url.get_ref().trim(),
         None => LETS_ENCRYPT,
     };
-    if let Some(email) = table.email.as_ref().filter(|email| !email.get_ref().contains('@')) {
+    if let Some(email) = &table.email
+        && !email.get_ref().contains('@')
+    {
         return Err(Problem::at(email, "write an address such as ops@example.com"));
     }
     let ca = |file: &Spanned<PathBuf>| {
@@ -181,6 +198,6 @@ fn acme(
         challenge,
         directory: directory.to_owned(),
         directory_ca: table.directory_ca.as_ref().map(ca).transpose()?,
-        dir: dir.ok_or_else(|| here("this user has no home folder; set `dir`"))?,
+        dir: dir.ok_or_else(|| problem("this user has no home folder; set `dir`"))?,
     })
 }

@@ -8,11 +8,11 @@ use forestall_headers::NameSet;
 use forestall_policy::Statuses;
 use forestall_policy::admission::Admit;
 use forestall_policy::layout::DISK_BYTES_MIN;
+use http::HeaderName;
 use http::uri::{Authority, PathAndQuery};
-use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 
-use super::reading::{choose, read};
+use super::parse::{List, choose, parse_from_text};
 
 /// An address to listen on or connect to. A bare port is on loopback.
 #[derive(Clone, Copy, Debug)]
@@ -21,11 +21,11 @@ pub struct Address(pub SocketAddr);
 /// Where the admin port is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdminPort {
-    /// At the usual address, if that is free.
+    /// At the default address, if that is free.
     Default,
-    /// Here.
+    /// At this address.
     At(SocketAddr),
-    /// Nowhere.
+    /// There is none.
     Off,
 }
 
@@ -72,7 +72,7 @@ pub struct StripName(pub(super) String);
 
 /// A value for `Host`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HostName(pub(super) HeaderValue);
+pub struct HostName(String);
 
 /// A path, and perhaps a query.
 #[derive(Clone, Debug)]
@@ -80,8 +80,9 @@ pub(super) struct UrlPath(pub(super) PathAndQuery);
 
 /// A header's value, which may be written as a number.
 #[derive(Debug)]
-pub(super) struct Text(pub(super) String);
+pub(super) struct FieldValue(pub(super) String);
 
+/// A duration, which may be zero.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lifetime(pub(super) Duration);
 
@@ -89,9 +90,11 @@ pub(super) struct Lifetime(pub(super) Duration);
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(pub Duration);
 
+/// A network, or a single address.
 #[derive(Debug)]
 pub(super) struct Network(pub(super) IpNet);
 
+/// A header's name.
 #[derive(Debug)]
 pub(super) struct FieldName(pub(super) HeaderName);
 
@@ -103,10 +106,11 @@ pub(super) struct NamePattern(pub(super) String);
 #[derive(Debug)]
 pub(super) struct SiteHost(pub(super) String);
 
+/// A status, a class such as `5xx`, or `any`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct StatusKey(pub(super) Statuses);
 
-read! {
+parse_from_text! {
     Address(text) {
         if let Ok(port) = text.parse() {
             return Ok(Address((Ipv4Addr::LOCALHOST, port).into()));
@@ -124,9 +128,10 @@ read! {
         }
     }
     Size(text) {
-        let size = text.parse::<bytesize::ByteSize>().map(|size| size.as_u64());
-        let size = size.ok().filter(|&bytes| bytes < 1 << 60).map(Size);
-        size.ok_or_else(|| format!("{text:?} is not a size; write one such as 512MiB or 10GB"))
+        match text.parse::<bytesize::ByteSize>() {
+            Ok(size) if size.as_u64() < 1 << 60 => Ok(Size(size.as_u64())),
+            _ => Err(format!("{text:?} is not a size; write one such as 512MiB or 10GB")),
+        }
     }
     Disk(text) {
         match text.parse()? {
@@ -179,24 +184,28 @@ read! {
         }
     }
     HostName(text) {
-        let value = authority(text).and_then(|_| text.parse().ok()).map(HostName);
+        let value = parse_authority(text).map(|_| HostName(text.to_owned()));
         value.ok_or_else(|| format!("{text:?} is not a host; write one such as app.example.com"))
     }
     UrlPath(text) {
-        let path = text.parse().ok().filter(|_| text.starts_with('/')).map(UrlPath);
-        path.ok_or_else(|| format!("{text:?} is not a path; write one such as /healthz"))
+        match text.parse() {
+            Ok(path) if text.starts_with('/') => Ok(UrlPath(path)),
+            _ => Err(format!("{text:?} is not a path; write one such as /healthz")),
+        }
     }
-    Text(text) {
-        Ok(Text(text.to_owned()))
+    FieldValue(text) {
+        Ok(FieldValue(text.to_owned()))
     }
     Lifetime(text) {
         let time = if text == "0" { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
-        let time = time.ok().filter(|time| time.as_secs() <= 1 << 31).map(Lifetime);
-        time.ok_or_else(|| format!("{text:?} is not a duration; write one such as \"60s\" or \"7d\""))
+        match time {
+            Ok(time) if time.as_secs() <= 1 << 31 => Ok(Lifetime(time)),
+            _ => Err(format!("{text:?} is not a duration; write one such as \"60s\" or \"7d\"")),
+        }
     }
     Timeout(text) {
         match text.parse()? {
-            Lifetime(Duration::ZERO) => Err("a time-out cannot be 0; try \"1d\"".to_owned()),
+            Lifetime(Duration::ZERO) => Err("a timeout cannot be 0; try \"1d\"".to_owned()),
             Lifetime(time) => Ok(Timeout(time)),
         }
     }
@@ -205,15 +214,21 @@ read! {
         network.map_err(|_| format!("{text:?} is not an address; write 127.0.0.1 or 10.0.0.0/8"))
     }
     FieldName(text) {
-        let name = text.parse().ok().filter(|_| !text.contains('*')).map(FieldName);
-        name.ok_or_else(|| format!("{text:?} is not a header's name; write one such as Cache-Tags"))
+        match text.parse() {
+            Ok(name) if !text.contains('*') => Ok(FieldName(name)),
+            _ => Err(format!("{text:?} is not a header's name; write one such as Cache-Tags")),
+        }
     }
     NamePattern(text) {
-        let is_odd = |c: char| c.is_whitespace() || c.is_control() || "*=;,&".contains(c);
-        if text.is_empty() || text.strip_suffix('*').unwrap_or(text).contains(is_odd) {
+        let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "*=;,&".contains(c);
+        if text.is_empty() || text.strip_suffix('*').unwrap_or(text).contains(is_forbidden) {
             return Err(format!("{text:?} is not a name; list each on its own, with * only at its end"));
         }
-        if text.contains(['^', '|', '(', ')', '+', '?', '\\']) || text.ends_with('$') || text.contains("-9]") || text.contains("-z]") {
+        let is_regex = text.contains(['^', '|', '(', ')', '+', '?', '\\'])
+            || text.ends_with('$')
+            || text.contains("-9]")
+            || text.contains("-z]");
+        if is_regex {
             return Err(format!("{text:?} is no regular expression here; list each name, or its start and a *"));
         }
         Ok(NamePattern(text.to_owned()))
@@ -224,8 +239,8 @@ read! {
             return Err("\"_\" matches no host here; leave `hosts` out to match any".to_owned());
         }
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c));
-        match authority(name).filter(|_| is_name && !name.starts_with('.')) {
-            Some(host) if host.port().is_none() => {
+        match parse_authority(name) {
+            Some(host) if is_name && !name.starts_with('.') && host.port().is_none() => {
                 Ok(SiteHost(text.trim_end_matches('.').to_ascii_lowercase()))
             }
             _ => Err(format!(
@@ -246,19 +261,40 @@ read! {
 }
 
 impl HostName {
-    pub(crate) fn value(&self) -> HeaderValue {
-        self.0.clone()
+    pub(crate) fn value(&self) -> &str {
+        &self.0
     }
 
     /// Without its port.
     pub(crate) fn name(&self) -> &str {
-        let text = self.0.to_str().unwrap_or_default();
-        text.split_once(':').map_or(text, |(name, _)| name)
+        self.0.split_once(':').map_or(&self.0, |(name, _)| name)
+    }
+}
+
+impl Timeout {
+    /// The configured duration, or else the default.
+    pub(super) fn or_seconds(configured: Option<Timeout>, default_seconds: u64) -> Duration {
+        configured.map_or(Duration::from_secs(default_seconds), |timeout| timeout.0)
+    }
+}
+
+impl List<StripName> {
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|name| name.0.clone())
     }
 }
 
 /// A host, with a valid port if any, and no user.
-pub(super) fn authority(text: &str) -> Option<Authority> {
-    let is_whole = |a: &Authority| a.host() == text || a.port_u16().is_some();
-    text.parse().ok().filter(|a| is_whole(a) && !a.host().is_empty() && !text.contains('@'))
+pub(super) fn parse_authority(text: &str) -> Option<Authority> {
+    let parsed: Authority = text.parse().ok()?;
+    let has_valid_port = parsed.host() == text || parsed.port_u16().is_some();
+    if !has_valid_port || parsed.host().is_empty() || text.contains('@') {
+        return None;
+    }
+    Some(parsed)
+}
+
+/// Whether `host`, which has no brackets or port, is `localhost` or a loopback address.
+pub(super) fn is_loopback_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

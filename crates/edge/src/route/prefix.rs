@@ -1,95 +1,105 @@
-//! The first segments of a path, which a route keeps from its origin or its files.
+//! A route's `strip_prefix`: the first segments of a path, which its origin or files do not get.
 
+use forestall_http1::Headers;
+use forestall_http1::name::LOCATION;
 use forestall_site::RequestPath;
-use http::header::LOCATION;
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::pattern::segments;
-use super::template::{after_segments, spell};
-use crate::inbound::Inbound;
-use crate::reply::{Reply, Step};
+use super::path::{encode_path, segments, skip_segments};
+use crate::message::Target;
 
-/// As a URL has it, with no slash at its end.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Prefix(pub(crate) String);
+pub(crate) struct Prefix {
+    /// As a URL has it, with no slash at its end.
+    encoded: String,
+    /// As a [`RequestPath`] has it.
+    decoded: Vec<u8>,
+    segment_count: usize,
+}
 
 impl Prefix {
-    /// Every path that the route matches must have it.
+    /// Every path that `route_path` matches must begin with `text`.
     pub(crate) fn new(text: &str, route_path: &str) -> Result<Prefix, String> {
-        let read = |text| RequestPath::parse(text).map(|path| spell(&path));
-        let prefix = read(text).map_err(|bad| bad.to_string())?.trim_end_matches('/').to_owned();
-        let rest =
-            read(route_path).ok().and_then(|path| Some(path.strip_prefix(&prefix)?.to_owned()));
-        if prefix.is_empty()
-            || text.contains(['*', '{'])
-            || !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        {
+        let path = RequestPath::parse(text).map_err(|bad| bad.to_string())?;
+        let decoded = path.as_bytes();
+        let begins_route = RequestPath::parse(route_path).is_ok_and(|route| {
+            matches!(route.as_bytes().strip_prefix(decoded), Some([] | [b'/', ..]))
+        });
+        if decoded.is_empty() || text.contains(['*', '{']) || !begins_route {
             return Err(format!(
                 "{route_path} does not begin with {text:?}; name its first literal segments"
             ));
         }
-        Ok(Prefix(prefix))
-    }
-
-    /// The rest stays as it was sent, unless that would lead elsewhere than the path that was
-    /// routed, as in `/api/../api/x`.
-    pub(crate) fn strip(&self, target: &PathAndQuery) -> PathAndQuery {
-        let (path, query) = target.as_str().split_at(target.path().len());
-        let read = |path| RequestPath::parse(path).ok().map(|path| spell(&path));
-        let Some(routed) = read(path) else { return target.clone() };
-        let rest = format!("/{}", after_segments(&routed, self.0.matches('/').count()));
-        let as_sent = path.strip_prefix(&self.0).filter(|&sent| read(sent).as_ref() == Some(&rest));
-        let stripped = format!("{}{query}", as_sent.unwrap_or(&rest));
-        stripped.parse().unwrap_or(PathAndQuery::from_static("/"))
-    }
-
-    /// The same for a route that may have no prefix.
-    pub(super) fn strip_any(prefix: Option<&Prefix>, target: &PathAndQuery) -> PathAndQuery {
-        prefix.map_or_else(|| target.clone(), |prefix| prefix.strip(target))
-    }
-
-    /// Puts it back before a decoded path.
-    pub(super) fn before(&self, path: &[u8]) -> Vec<u8> {
-        let own = RequestPath::parse(&self.0).expect("it was made from a path");
-        [own.as_bytes(), path].concat()
-    }
-
-    /// Whether nothing is left of `path`, which begins with it.
-    pub(super) fn is_all_of(&self, path: &RequestPath<'_>) -> bool {
-        segments(path.as_bytes()).count() == self.0.matches('/').count()
-    }
-
-    /// Has files `answer` the request as if it had come without the prefix.
-    #[inline(never)]
-    pub(crate) fn around(
-        &self,
-        request: &Inbound,
-        answer: impl FnOnce(&Inbound, &RequestPath<'_>) -> Step,
-    ) -> Step {
-        let request = Inbound { target: self.strip(&request.target), ..request.clone() };
-        let step = match RequestPath::parse(request.target.path()) {
-            Ok(path) => answer(&request, &path),
-            Err(bad) => Step::Now(Reply::refuse(StatusCode::BAD_REQUEST, bad)),
-        };
-        let prefix = self.clone();
-        step.map(move |mut reply| {
-            prefix.restore(reply.headers.map());
-            reply
+        Ok(Prefix {
+            encoded: encode_path(&path).trim_end_matches('/').to_owned(),
+            decoded: decoded.to_vec(),
+            segment_count: segments(decoded).count(),
         })
     }
 
-    /// Puts it back into a redirect that was made without it.
-    fn restore(&self, headers: &mut HeaderMap) {
-        if let Some(location) = headers.get_mut(LOCATION)
-            && matches!(location.as_bytes(), [b'/', rest @ ..] if !rest.starts_with(b"/"))
-            && let Ok(whole) = [self.0.as_bytes(), location.as_bytes()].concat().try_into()
+    /// Percent-encoded, with no slash at its end.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.encoded
+    }
+
+    /// The target without the prefix. The rest stays as it was sent, unless that would lead
+    /// elsewhere than the path that was routed, as in `/api/../api/x`.
+    pub(crate) fn strip(&self, target: &Target) -> Target {
+        let Ok(path) = target.normal_path() else { return target.clone() };
+        let routed_rest = skip_segments(&path, self.segment_count);
+        if let Some(sent_rest) = target.as_sent().strip_prefix(self.encoded.as_bytes())
+            && sent_rest.starts_with(b"/")
         {
-            *location = whole;
+            let stripped = Target::from_bytes(sent_rest);
+            if stripped.normal_path().is_ok_and(|rest| rest == routed_rest) {
+                return stripped;
+            }
+        }
+        target.with_path(&encode_path(&routed_rest))
+    }
+
+    /// Puts the prefix back into a redirect to a path, which was made without it.
+    pub(crate) fn restore_location(&self, headers: &mut Headers) {
+        if let Some(location) = headers.get(LOCATION)
+            && location.starts_with(b"/")
+            && !location.starts_with(b"//")
+        {
+            let restored = [self.encoded.as_bytes(), location].concat();
+            headers.insert(LOCATION, restored);
         }
     }
 
-    pub(crate) fn header(&self) -> HeaderValue {
-        HeaderValue::from_str(&self.0).expect("it is percent-encoded")
+    /// Puts the prefix back before a decoded path.
+    pub(super) fn prepend_to(&self, path: &[u8]) -> Vec<u8> {
+        [&self.decoded, path].concat()
+    }
+
+    /// Whether nothing is left of `path`, which begins with the prefix.
+    pub(super) fn is_all_of(&self, path: &RequestPath<'_>) -> bool {
+        segments(path.as_bytes()).count() == self.segment_count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_stays_as_it_was_sent_unless_it_would_lead_elsewhere() {
+        let prefix = Prefix::new("/api/", "/api/*").unwrap();
+        let cases: [(&[u8], &[u8]); 8] = [
+            (b"/api", b"/"),
+            (b"/api?a=/b", b"/?a=/b"),
+            (b"/api/a/", b"/a/"),
+            (b"/api/%61//b%2fc?d", b"/%61//b%2fc?d"),
+            (b"/%61pi/%61%2fb/", b"/a%2Fb/"),
+            (b"/api/../api/x", b"/x"),
+            (b"//api/x", b"/x"),
+            (b"/api/caf\xe9?t=\xe9", b"/caf\xe9?t=\xe9"),
+        ];
+        for (sent, stripped) in cases {
+            let target = Target::from_bytes(sent);
+
+            assert_eq!(prefix.strip(&target).as_sent(), stripped, "{target}");
+        }
     }
 }

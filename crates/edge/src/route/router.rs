@@ -6,19 +6,20 @@
 use std::collections::HashMap;
 
 use forestall_site::RequestPath;
-use http::StatusCode;
 
-use super::template::spell;
-use super::{Files, Pattern, Prefix};
-use crate::inbound::without_port;
-use crate::reply::Reply;
+use super::backend::Files;
+use super::path::encode_path;
+use super::pattern::Pattern;
+use super::prefix::Prefix;
+use crate::message::without_port;
 
 #[derive(Debug, Default)]
 pub(crate) struct Router {
     sites: Vec<SiteRoutes>,
-    /// `*.example.com` is here as `.example.com`.
+    /// Indexes into `sites`. `*.example.com` is here as `.example.com`.
     hosts: HashMap<String, usize>,
-    any_host: Option<usize>,
+    /// The site without `hosts`.
+    default_site: Option<usize>,
 }
 
 /// One site's routes.
@@ -26,11 +27,11 @@ pub(crate) struct Router {
 pub(crate) struct SiteRoutes {
     /// The most specific first.
     pub(super) entries: Vec<RouteEntry>,
-    /// Some route could be missed by another spelling of its path.
-    checks_spellings: bool,
-    /// Some restricting route is written with capitals, so a path without any may still be its.
+    /// Some route does not match every path, so another spelling of a path could bypass it.
+    checks_path_confusion: bool,
+    /// Some restricting route is written with capitals, so a lower-case path may belong to it.
     pub(super) has_capitals: bool,
-    /// The entries that could match one name of a file and not another.
+    /// The indexes of the entries that could match one alias of a file and not another.
     pub(super) file_entries: Vec<usize>,
 }
 
@@ -40,22 +41,25 @@ pub(crate) struct RouteEntry {
     /// Its index in the edge's routes.
     pub(crate) route: usize,
     pub(crate) pattern: Pattern,
-    /// If the route refuses, limits or changes requests: its pattern, to match in any letter case.
-    pub(crate) restricts: Option<Pattern>,
-    pub(crate) handler: Handler,
-    /// What it serves, or tries before its origin.
+    /// Its pattern for matching in any letter case. Only a restricting route has one: a route that
+    /// refuses, limits or changes requests.
+    pub(crate) folded_pattern: Option<Pattern>,
+    pub(crate) kind: RouteKind,
+    /// The files that it serves, or tries before its origin.
     pub(crate) files: Option<Files>,
     pub(crate) prefix: Option<Prefix>,
     pub(crate) has_gate: bool,
 }
 
-/// What answers on a route.
+/// What a route does, as far as that matters for choosing one.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Handler {
-    /// A fixed error, which closes its paths.
-    Respond,
-    /// A redirect, with the path that it leads to if that is always the same, or another fixed answer.
-    Redirect(Option<Vec<u8>>),
+pub(crate) enum RouteKind {
+    /// A fixed error, which blocks its paths.
+    Deny,
+    /// Any other fixed response. A redirect that always leads to the same path has that here.
+    Fixed {
+        redirect_path: Option<Vec<u8>>,
+    },
     Origin(usize),
     Files,
 }
@@ -73,48 +77,12 @@ pub(crate) enum Unrouted {
 }
 
 impl Router {
-    /// Starts a site, which the calls below then fill.
-    pub(crate) fn add_site(&mut self) {
-        self.sites.push(SiteRoutes::default());
-    }
-
-    /// Gives the newest site a host, or any host. `false` if another has it.
-    pub(crate) fn add_host(&mut self, host: Option<&str>) -> bool {
-        let site = self.sites.len() - 1;
-        let before = match host {
-            Some(host) => self.hosts.insert(host.trim_start_matches('*').to_owned(), site),
-            None => self.any_host.replace(site),
-        };
-        before.is_none_or(|other| other == site)
-    }
-
-    /// Gives the newest site a route. `false` if it has one that matches the same paths.
-    pub(crate) fn add_route(&mut self, entry: RouteEntry) -> bool {
-        let Some(SiteRoutes { entries, .. }) = self.sites.last_mut() else { return false };
-        let is_new = entries.iter().all(|other| other.pattern != entry.pattern);
-        let at = entries.partition_point(|other| !entry.outranks(other));
-        entries.insert(at, entry);
-        is_new
-    }
-
-    /// Ends the newest site.
-    pub(crate) fn finish_site(&mut self) {
-        let Some(site) = self.sites.last_mut() else { return };
-        let entries = &site.entries;
-        site.checks_spellings = entries.iter().any(|entry| !entry.pattern.matches_everything());
-        site.has_capitals = entries
-            .iter()
-            .any(|entry| entry.restricts.as_ref().is_some_and(|folded| *folded != entry.pattern));
-        site.file_entries =
-            (0..entries.len()).filter(|&at| entries[at].may_name_a_file()).collect();
-    }
-
     /// The route for a request's path, which is `raw` as it was sent. `authority` is in lower
-    /// case, and its port does not count.
+    /// case, and its port is ignored.
     #[inline]
     pub(crate) fn choose(
         &self,
-        authority: &[u8],
+        authority: &str,
         raw: &str,
         path: &RequestPath<'_>,
     ) -> Result<(&SiteRoutes, &RouteEntry), Unrouted> {
@@ -122,23 +90,25 @@ impl Router {
         Ok((site, site.choose(raw, path)?))
     }
 
-    /// The same route's index, for a path that did not come in a request.
-    pub(crate) fn find(&self, authority: &[u8], path: &RequestPath<'_>) -> Option<usize> {
+    /// The index of the route for a path that did not come in a request, such as one to purge.
+    pub(crate) fn find(&self, authority: &str, path: &RequestPath<'_>) -> Option<usize> {
         self.site(authority)?.find(path)
     }
 
-    pub(crate) fn serves(&self, authority: &[u8]) -> bool {
-        self.site(authority).is_some()
-    }
-
+    /// The same for each site that has one.
     pub(crate) fn find_on_every_site(&self, path: &RequestPath<'_>) -> Vec<usize> {
         self.sites.iter().filter_map(|site| site.find(path)).collect()
     }
 
-    /// Whether `file`, which is among those of `route`, belongs to a more specific route.
+    /// Whether any site takes this host.
+    pub(crate) fn serves(&self, authority: &str) -> bool {
+        self.site(authority).is_some()
+    }
+
+    /// Whether `file`, which is among the files of `route`, belongs to a more specific route.
     pub(crate) fn has_other_route_for_file(
         &self,
-        authority: &[u8],
+        authority: &str,
         route: usize,
         file: &[u8],
     ) -> bool {
@@ -148,19 +118,53 @@ impl Router {
     }
 
     #[inline]
-    fn site(&self, authority: &[u8]) -> Option<&SiteRoutes> {
-        let named = if self.hosts.is_empty() {
-            None
-        } else {
-            self.site_of(str::from_utf8(authority).ok()?)
-        };
-        Some(&self.sites[named.or(self.any_host)?])
+    fn site(&self, authority: &str) -> Option<&SiteRoutes> {
+        let named = if self.hosts.is_empty() { None } else { self.named_site(authority) };
+        Some(&self.sites[named.or(self.default_site)?])
     }
 
-    fn site_of(&self, authority: &str) -> Option<usize> {
+    fn named_site(&self, authority: &str) -> Option<usize> {
         let host = without_port(authority).trim_matches('.');
-        let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]);
+        let suffixes = host.match_indices('.').map(|(dot, _)| &host[dot..]);
         [host].into_iter().chain(suffixes).find_map(|name| self.hosts.get(name)).copied()
+    }
+
+    /// Starts a site, which the calls below then fill.
+    pub(crate) fn add_site(&mut self) {
+        self.sites.push(SiteRoutes::default());
+    }
+
+    /// Gives the newest site a host, or with `None` any host. `false` if another site has it.
+    pub(crate) fn add_host(&mut self, host: Option<&str>) -> bool {
+        let site = self.sites.len() - 1;
+        let previous = match host {
+            Some(host) => self.hosts.insert(host.trim_start_matches('*').to_owned(), site),
+            None => self.default_site.replace(site),
+        };
+        previous.is_none_or(|other| other == site)
+    }
+
+    /// Gives the newest site a route. `false` if it has one that matches the same paths.
+    pub(crate) fn add_route(&mut self, entry: RouteEntry) -> bool {
+        let Some(SiteRoutes { entries, .. }) = self.sites.last_mut() else { return false };
+        let is_new = entries.iter().all(|other| other.pattern != entry.pattern);
+        let position = entries.partition_point(|other| !entry.outranks(other));
+        entries.insert(position, entry);
+        is_new
+    }
+
+    /// Ends the newest site.
+    pub(crate) fn finish_site(&mut self) {
+        let Some(site) = self.sites.last_mut() else { return };
+        for (index, entry) in site.entries.iter().enumerate() {
+            site.checks_path_confusion |= !entry.pattern.matches_everything();
+            if let Some(folded) = &entry.folded_pattern {
+                site.has_capitals |= *folded != entry.pattern;
+            }
+            if entry.may_match_a_file_alias() {
+                site.file_entries.push(index);
+            }
+        }
     }
 }
 
@@ -168,11 +172,11 @@ impl SiteRoutes {
     #[inline]
     fn choose(&self, raw: &str, path: &RequestPath<'_>) -> Result<&RouteEntry, Unrouted> {
         let entry = self.first_match(path.as_bytes()).ok_or(Unrouted::NoMatch)?;
-        if self.checks_spellings { self.check_spelling(entry, raw, path) } else { Ok(entry) }
+        if self.checks_path_confusion { self.check_path(entry, raw, path) } else { Ok(entry) }
     }
 
     fn find(&self, path: &RequestPath<'_>) -> Option<usize> {
-        let entry = self.choose(&spell(path), path).ok();
+        let entry = self.choose(&encode_path(path), path).ok();
         entry.or_else(|| self.first_match(path.as_bytes())).map(|entry| entry.route)
     }
 
@@ -183,17 +187,18 @@ impl SiteRoutes {
 }
 
 impl RouteEntry {
+    /// Whether its pattern is more specific than that of `other`.
     pub(super) fn outranks(&self, other: &RouteEntry) -> bool {
         self.pattern.rank().gt(other.pattern.rank())
     }
-}
 
-impl From<Unrouted> for Box<Reply> {
-    fn from(why: Unrouted) -> Box<Reply> {
-        let status = match why {
-            Unrouted::NoMatch => StatusCode::NOT_FOUND,
-            Unrouted::Ambiguous => StatusCode::BAD_REQUEST,
-        };
-        Box::new(Reply::refuse(status, why))
+    /// Whether it refuses, limits or changes requests.
+    pub(super) fn is_restricting(&self) -> bool {
+        self.folded_pattern.is_some()
+    }
+
+    /// Whether both routes find the same file for a path.
+    pub(super) fn has_same_files(&self, other: &RouteEntry) -> bool {
+        self.files == other.files && self.prefix == other.prefix
     }
 }

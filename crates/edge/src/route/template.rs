@@ -1,60 +1,88 @@
 //! Text with `{placeholders}` for parts of a request: a redirect's target, or a header's value.
 
+use std::cell::LazyCell;
+
 use forestall_site::RequestPath;
 use http::HeaderValue;
 
-use super::Parameter;
-use crate::connection::Client;
-use crate::inbound::Inbound;
+use super::path::{encode_path, segments, skip_segments};
+use super::pattern::{Parameter, is_parameter_name};
+use crate::message::Request;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
+    /// As the operator wrote it.
     pub(crate) text: String,
     parts: Vec<Part>,
 }
 
 #[derive(Clone, Debug)]
 enum Part {
-    Text(String),
-    Client,
+    Literal(String),
+    ClientAddress,
     Scheme,
     Host,
     Path,
+    /// With its `?`.
     Query,
-    /// What a final `*` matches: all after so many segments.
+    /// What a final `*` matches: all that follows this many segments.
     Rest(usize),
     Parameter(Parameter),
 }
 
 impl Template {
-    /// Braces around anything but a word, as in JSON, stand for themselves.
+    /// Braces around anything but a name, as in JSON, are literal.
     pub(crate) fn new(text: &str, route_path: &str) -> Result<Template, String> {
-        Template::literal(text)?;
-        let (mut parts, mut rest) = (Vec::new(), text);
-        while let Some((before, after)) = rest.split_once('{') {
-            let is_word = |word: &str| {
-                !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            };
-            parts.push(Part::Text(before.to_owned()));
-            let (part, after) = match after.split_once('}').filter(|(word, _)| is_word(word)) {
-                Some((word, after)) => (Part::named(word, route_path)?, after),
-                None => (Part::Text("{".to_owned()), after),
-            };
-            parts.push(part);
-            rest = after;
+        check_header_value(text)?;
+        let mut parts = Vec::new();
+        let mut rest = text;
+        while let Some((before, after_brace)) = rest.split_once('{') {
+            parts.push(Part::Literal(before.to_owned()));
+            if let Some((name, after)) = after_brace.split_once('}')
+                && is_parameter_name(name.as_bytes())
+            {
+                parts.push(Part::placeholder(name, route_path)?);
+                rest = after;
+            } else {
+                parts.push(Part::Literal("{".to_owned()));
+                rest = after_brace;
+            }
         }
-        parts.push(Part::Text(rest.to_owned()));
+        parts.push(Part::Literal(rest.to_owned()));
         Ok(Template { text: text.to_owned(), parts })
     }
 
-    /// The text as a header's value, braces and all.
-    pub(crate) fn literal(text: &str) -> Result<HeaderValue, String> {
-        let why = "a header cannot hold a line break or a control character";
-        HeaderValue::from_bytes(text.as_bytes()).map_err(|_| why.to_owned())
+    /// The text for one request, or `None` if that is empty.
+    pub(crate) fn render(&self, request: &Request, client_address: &str) -> Option<Vec<u8>> {
+        let target = &request.target;
+        // The target of `OPTIONS *` has no path.
+        let path = target.normal_path().unwrap_or(RequestPath::from_parts(b"", true));
+        let encoded_path = LazyCell::new(|| encode_path(&path));
+        let mut text = Vec::new();
+        for part in &self.parts {
+            let rest;
+            text.extend_from_slice(match part {
+                Part::Literal(literal) => literal.as_bytes(),
+                Part::ClientAddress => client_address.as_bytes(),
+                Part::Scheme => request.scheme().as_bytes(),
+                Part::Host => request.authority.as_bytes(),
+                Part::Path => encoded_path.as_bytes(),
+                Part::Query => &target.as_str().as_bytes()[target.path().len()..],
+                Part::Rest(count) => {
+                    rest = encode_path(&skip_segments(&path, *count));
+                    &rest.as_bytes()[1..]
+                }
+                Part::Parameter(parameter) => {
+                    parameter.capture(encoded_path.as_bytes()).unwrap_or_default()
+                }
+            });
+        }
+        if text.is_empty() { None } else { Some(text) }
     }
 
-    pub(crate) fn names_the_client(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Client))
+    /// Whether it has `{client}`.
+    pub(super) fn has_client_address(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::ClientAddress))
     }
 
     /// The decoded path of a redirect's target, unless it depends on the request.
@@ -63,7 +91,7 @@ impl Template {
         let url = url.split(['?', '#']).next().unwrap_or_default();
         let path = match url.split_once("://") {
             Some((_, rest)) if rest.contains("{path}") => return None,
-            Some((_, rest)) => rest.find('/').map_or("/", |at| &rest[at..]),
+            Some((_, rest)) => rest.find('/').map_or("/", |start| &rest[start..]),
             None => url,
         };
         if path.contains('{') {
@@ -71,63 +99,40 @@ impl Template {
         }
         RequestPath::parse(path).ok().map(|path| path.as_bytes().to_vec())
     }
-
-    /// `None` if it comes to nothing.
-    pub(crate) fn header(&self, client: &Client, request: &Inbound) -> Option<HeaderValue> {
-        let path = || RequestPath::parse(request.target.path()).map_or("/".into(), |p| spell(&p));
-        let mut text = Vec::new();
-        for part in &self.parts {
-            let mut add = |bytes: &[u8]| text.extend_from_slice(bytes);
-            match part {
-                Part::Text(literal) => add(literal.as_bytes()),
-                Part::Client => add(client.address_text.as_bytes()),
-                Part::Scheme => add(client.scheme().as_bytes()),
-                Part::Host => add(request.authority.as_bytes()),
-                Part::Path => add(path().as_bytes()),
-                Part::Query => {
-                    add(&request.target.as_str().as_bytes()[request.target.path().len()..])
-                }
-                Part::Rest(skipped) => add(after_segments(&path(), *skipped).as_bytes()),
-                Part::Parameter(which) => add(which.capture(path().as_bytes()).unwrap_or_default()),
-            }
-        }
-        HeaderValue::try_from(text).ok().filter(|value| !value.is_empty())
-    }
 }
 
 impl Part {
-    fn named(word: &str, route_path: &str) -> Result<Part, String> {
-        if let Some((_, own)) =
-            Parameter::all(route_path).into_iter().find(|(name, _)| name == word)
-        {
-            return Ok(Part::Parameter(own));
+    /// A parameter of the route's path hides a built-in placeholder of the same name.
+    fn placeholder(name: &str, route_path: &str) -> Result<Part, String> {
+        let parameters = Parameter::all(route_path);
+        if let Some(&(_, parameter)) = parameters.iter().find(|(other, _)| other == name) {
+            return Ok(Part::Parameter(parameter));
         }
-        let segments: Vec<_> = route_path.split('/').filter(|text| !text.is_empty()).collect();
-        Ok(match (word, segments.split_last()) {
-            ("client", _) => Part::Client,
-            ("scheme", _) => Part::Scheme,
-            ("host", _) => Part::Host,
-            ("path", _) => Part::Path,
-            ("query", _) => Part::Query,
-            ("rest", Some((&("*" | "**"), before))) => Part::Rest(before.len()),
-            ("rest", _) => return Err("{rest} is for a route whose path ends in /*".to_owned()),
-            _ => {
-                return Err(format!(
-                    "{{{word}}} is not known; write {{client}}, {{scheme}}, {{host}}, {{path}}, \
-                     {{query}}, {{rest}}, or a parameter of the route's path"
-                ));
+        match name {
+            "client" => Ok(Part::ClientAddress),
+            "scheme" => Ok(Part::Scheme),
+            "host" => Ok(Part::Host),
+            "path" => Ok(Part::Path),
+            "query" => Ok(Part::Query),
+            "rest" => {
+                let mut segments = segments(route_path.as_bytes());
+                match segments.next_back() {
+                    Some(b"*" | b"**") => Ok(Part::Rest(segments.count())),
+                    _ => Err("{rest} is for a route whose path ends in /*".to_owned()),
+                }
             }
-        })
+            _ => Err(format!(
+                "{{{name}}} is not known; write {{client}}, {{scheme}}, {{host}}, {{path}}, \
+                 {{query}}, {{rest}}, or a parameter of the route's path"
+            )),
+        }
     }
 }
 
-/// A normalised path as a URL has it. It begins with exactly one slash, so it can name no host.
-pub(super) fn spell(path: &RequestPath<'_>) -> String {
-    // A segment keeps an encoded slash as a NUL.
-    path.with_other_slash().redirect(None).replace("%00", "%2F")
-}
-
-/// What follows the first `count` segments of a spelt path, without a leading slash.
-pub(super) fn after_segments(path: &str, count: usize) -> &str {
-    path.splitn(count + 2, '/').nth(count + 1).unwrap_or_default()
+/// Refuses configured text that could not be sent in a header.
+pub(crate) fn check_header_value(text: &str) -> Result<(), String> {
+    match HeaderValue::from_bytes(text.as_bytes()) {
+        Ok(_) => Ok(()),
+        Err(_) => Err("a header cannot hold a line break or a control character".to_owned()),
+    }
 }

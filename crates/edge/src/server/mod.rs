@@ -1,48 +1,48 @@
 //! Starts, reloads and stops the whole: listeners, workers, the admin port and the log.
 
-mod error;
+mod background;
 mod listeners;
 mod runtimes;
-mod upkeep;
+mod worker_loop;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
-use forestall_cache::Recoder;
+use forestall_cache::{Clock, Recoder};
 use forestall_tls::server::{Acme, AcmeSettings};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::access_log::{self, AccessLog};
 use crate::admin::{self, Admin};
 use crate::cache_effects::Shaping;
 use crate::cache_folders::{CacheFolders, Service};
 use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
-use crate::edge::{Current, Edge, Lasting};
+use crate::edge::ProcessState;
+use crate::error::StartError;
+use crate::services::{Current, Services};
+use crate::tiers::{self, DiskTier};
 use crate::worker::Worker;
-use crate::{Clock, DiskTier, tiers, writes};
-pub use error::StartError;
-pub(crate) use listeners::accept;
-use listeners::{Handoffs, Listener, Planned};
-use runtimes::{let_go, spawn};
-use upkeep::Task;
-
-/// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
-const HANDOFFS_MAX: usize = 1024;
+use listeners::{PlannedPort, Port};
+use runtimes::{Task, spawn_thread};
+use worker_loop::{WorkerSetup, Workers};
 
 /// A running edge. Dropping it stops it, after the requests under way have had time to finish.
 #[derive(Debug)]
 pub struct Server {
     current: Arc<Current>,
     start_only: StartOnly,
-    listeners: Vec<Listener>,
-    handoffs: Handoffs,
-    workers: Vec<JoinHandle<()>>,
+    /// The ports that the workers listen on. They stop when this is dropped.
+    ports: watch::Sender<Vec<Arc<Port>>>,
+    worker_threads: Vec<JoinHandle<()>>,
     admin: Option<SocketAddr>,
     control: Control,
-    chores: Vec<Task>,
+    /// The background tasks of the current configuration.
+    tasks: Vec<Task>,
+    admin_task: Option<Task>,
     /// An order under way, and the pauses after failures, outlast a reload.
     acme: Option<(AcmeSettings, Task)>,
     recoding: Option<Runtime>,
@@ -51,7 +51,7 @@ pub struct Server {
     log: AccessLog,
 }
 
-/// The thread that accepts connections, serves the admin port and does the chores.
+/// The thread that serves the admin port and runs the background tasks.
 #[derive(Debug)]
 struct Control {
     handle: Handle,
@@ -81,41 +81,54 @@ impl Server {
                 .ok(),
         };
         let token = admin.as_ref().and_then(|_| settings.token.for_server());
-        let (output, start_only) = (access_log::open(&settings.access_log)?, settings.start_only());
+        let output = access_log::open(&settings.access_log)?;
+        let start_only = settings.start_only();
         let acme = settings.tls.acme.clone().map(Acme::open).transpose()?;
         let recoding = runtimes::for_recoding(settings.workers).map_err(StartError::Thread)?;
-        // It must not be dropped in the usual way by an error below, which would wait for it.
-        let (recoder, mut recoding) = (Recoder::new(recoding.handle().clone()), Some(recoding));
+        let recoder = Recoder::new(recoding.handle().clone());
         let start = || {
             let (cache, disk) = tiers::open(&settings.cache, &clock, recoder)?;
             let folders = CacheFolders::new(&settings.cache, disk.is_some());
             folders.register(Service::of(&settings));
-            let lasting = Lasting::new(&settings, ports[0].address, cache, folders, clock)?;
+            let process =
+                ProcessState::new(&settings, ports[0].port.address, cache, folders, clock)?;
             let log = AccessLog::start(settings.workers)?;
-            let edge = Edge::new(bound(settings, &ports), &lasting, tls_port(&ports), None);
-            let edge = edge.inspect_err(|_| lasting.cache.close())?;
-            Ok::<_, StartError>((edge, disk, log, Control::start(lasting)?))
+            let settings = with_bound_purge_port(settings, &ports);
+            let services = Services::new(settings, &process, tls_port(&ports), None);
+            let services = services.inspect_err(|_| process.cache.close())?;
+            Ok::<_, StartError>((services, disk, log, Control::start(process)?))
         };
-        let started = start().inspect_err(|_| recoding.take().into_iter().for_each(let_go));
-        let (edge, disk, log, control) = started?;
+        let (services, disk, log, control) = match start() {
+            Ok(started) => started,
+            Err(error) => {
+                // Dropping a runtime would wait for its threads.
+                recoding.shutdown_background();
+                return Err(error);
+            }
+        };
         log.switch_to(output);
         let mut server = Server {
-            current: Arc::new(Current::new(edge)),
+            current: Arc::new(Current::new(services)),
             start_only,
-            listeners: Vec::new(),
-            handoffs: Handoffs::default(),
-            workers: Vec::new(),
+            ports: watch::Sender::default(),
+            worker_threads: Vec::new(),
             admin: admin.as_ref().map(|(_, address)| *address),
             control,
-            chores: Vec::new(),
+            tasks: Vec::new(),
+            admin_task: None,
             acme: None,
-            recoding,
+            recoding: Some(recoding),
             disk,
             log,
         };
-        server.start_workers()?;
-        server.start_services(admin.map(|(listener, _)| listener), token);
-        server.put_to_use(ports, acme);
+        let workers = server.start_workers()?;
+        if let Some((listener, _)) = admin {
+            let current = Arc::clone(&server.current);
+            let serve = move || Admin::new(current, workers, token).serve(listener);
+            server.admin_task = Some(Task::spawn_local(&server.control.handle, serve));
+        }
+        server.start_process_tasks();
+        server.apply_configuration(ports, acme);
         Ok(server)
     }
 
@@ -126,46 +139,56 @@ impl Server {
         settings: Result<Settings, ConfigError>,
     ) -> Result<Vec<&'static str>, StartError> {
         let reloaded = settings.map_err(StartError::from).and_then(|new| self.try_reload(new));
-        self.current.edge().lasting.count_reload(reloaded.is_ok());
+        self.current.load().edge.count_reload(reloaded.is_ok());
         reloaded
     }
 
     fn try_reload(&mut self, settings: Settings) -> Result<Vec<&'static str>, StartError> {
-        let (before, start_only) = (self.current.edge(), settings.start_only());
-        let ports = listeners::plan(&settings, &self.listeners, &mut Vec::new())?;
+        let old = self.current.load();
+        let start_only = settings.start_only();
+        let ports = listeners::plan(&settings, &self.ports.borrow(), &mut Vec::new())?;
         let output = access_log::open(&settings.access_log)?;
         let is_new = |new: &AcmeSettings| self.acme.as_ref().is_none_or(|(old, _)| old != new);
         let acme = settings.tls.acme.clone().filter(is_new).map(Acme::open).transpose()?;
         let service = Service::of(&settings);
-        let settings = bound(settings, &ports);
-        let edge = Edge::new(settings, &before.lasting, tls_port(&ports), Some(&before))?;
-        for loss in Shaping::of(&before.routes).losses(&edge.routes) {
+        let settings = with_bound_purge_port(settings, &ports);
+        let new = Services::new(settings, &old.edge.process, tls_port(&ports), Some(&old))?;
+
+        // Nothing fails from here on.
+        for loss in Shaping::of(&old.edge.routes).losses(&new.edge.routes) {
             tracing::warn!("{loss}");
         }
-        before.cache_folders.register(service);
+        old.edge.cache_folders.register(service);
         self.log.switch_to(output);
-        self.current.replace(edge);
-        self.put_to_use(ports, acme);
-        if !Arc::ptr_eq(&before.sets, &self.current.edge().sets) {
-            self.control.handle.spawn(Arc::clone(&before.sets).wind_down());
+        self.current.replace(new);
+        self.apply_configuration(ports, acme);
+        if !Arc::ptr_eq(&old.sets, &self.current.load().sets) {
+            self.control.handle.spawn(Arc::clone(&old.sets).wind_down());
         }
-        self.control.handle.spawn(upkeep::retire(before));
+        self.control.handle.spawn(background::retire(old));
         Ok(self.start_only.differences(&start_only))
     }
 
     /// Opens the access log's file again, after it has been moved away.
     pub fn reopen_log(&self) -> Result<(), StartError> {
-        access_log::open(&self.current.edge().access_log).map(|output| self.log.switch_to(output))
+        self.log.switch_to(access_log::open(&self.current.load().edge.access_log)?);
+        Ok(())
     }
 
     /// Where it listens without TLS.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.listeners.iter().filter(|port| !port.is_tls()).map(|port| port.address).collect()
+        self.addresses_with(false)
     }
 
     /// Where it listens with TLS.
     pub fn tls_addresses(&self) -> Vec<SocketAddr> {
-        self.listeners.iter().filter(|port| port.is_tls()).map(|port| port.address).collect()
+        self.addresses_with(true)
+    }
+
+    fn addresses_with(&self, tls: bool) -> Vec<SocketAddr> {
+        let ports = self.ports.borrow();
+        let matching = ports.iter().filter(|port| port.is_tls.load(Relaxed) == tls);
+        matching.map(|port| port.address).collect()
     }
 
     /// Where its admin port is, if it has one.
@@ -178,74 +201,91 @@ impl Server {
         self.disk.as_ref()
     }
 
-    fn start_workers(&mut self) -> Result<(), StartError> {
-        let mut handoffs = Vec::new();
-        for index in 0..self.current.edge().lasting.workers {
-            let worker = Worker::new(index, Arc::clone(&self.current), self.log.buffer(index));
-            let (worker, (handoff, accepted)) = (Arc::new(worker), mpsc::channel(HANDOFFS_MAX));
-            let work = Arc::clone(&worker).run(accepted);
-            self.workers.push(spawn(format!("worker-{index}"), work)?.1);
-            handoffs.push((worker, handoff));
+    fn start_workers(&mut self) -> Result<Vec<Arc<Worker>>, StartError> {
+        let mut workers = Vec::new();
+        let mut receivers = Vec::new();
+        for index in 0..self.current.load().edge.workers {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            workers.push((Arc::new(Worker::new(index, self.log.buffer(index))), sender));
+            receivers.push(receiver);
         }
-        self.handoffs = handoffs.into();
-        Ok(())
+        let workers = Workers::from(workers);
+        for (index, passed_on) in receivers.into_iter().enumerate() {
+            let setup = WorkerSetup {
+                index,
+                workers: Arc::clone(&workers),
+                current: Arc::clone(&self.current),
+                ports: self.ports.subscribe(),
+                passed_on,
+            };
+            let (_, thread) = spawn_thread(format!("worker-{index}"), || worker_loop::run(setup))?;
+            self.worker_threads.push(thread);
+        }
+        Ok(workers.iter().map(|(worker, _)| Arc::clone(worker)).collect())
     }
 
-    /// Starts what no reload changes.
-    fn start_services(&self, admin: Option<TcpListener>, token: Option<String>) {
-        let (control, edge) = (&self.control.handle, self.current.edge());
-        if let Some(listener) = admin {
-            let workers = self.handoffs.iter().map(|(worker, _)| Arc::clone(worker)).collect();
-            control.spawn(Admin::new(Arc::clone(&self.current), workers, token).serve(listener));
-        }
+    /// Starts the background tasks that no reload changes.
+    fn start_process_tasks(&self) {
+        let control = &self.control.handle;
+        let edge = &self.current.load().edge;
         if let Some(fleet) = edge.fleet.clone() {
             let current = Arc::clone(&self.current);
             control.spawn(async move { fleet.run(&*current).await });
         }
-        control.spawn(upkeep::sweep(Arc::clone(&edge.cache)));
+        control.spawn(background::sweep(Arc::clone(&edge.cache)));
         control.spawn(Arc::clone(&edge.cache_folders).keep_marking());
-        control.spawn(writes::repeat_purges(Arc::clone(&self.current)));
+        control.spawn(background::repeat_purges(Arc::clone(&self.current)));
     }
 
-    /// Starts what the current settings need. `acme` is there only if those for it are new.
-    fn put_to_use(&mut self, ports: Vec<Planned>, mut acme: Option<Acme>) {
-        let (control, edge) = (&self.control.handle, self.current.edge());
-        let certificates = &edge.lasting.tls.certificates;
-        self.chores.clear();
+    /// Starts what the current settings need. `acme` is there only if its settings are new.
+    fn apply_configuration(&mut self, ports: Vec<PlannedPort>, mut acme: Option<Acme>) {
+        let control = &self.control.handle;
+        let services = self.current.load();
+        let edge = &services.edge;
+        let certificates = &edge.tls.certificates;
+        self.tasks.clear();
         certificates.set_files(&edge.certificate_files);
         certificates.retain_issued(edge.acme.as_ref().map_or(&[], |acme| &acme.hosts));
-        acme.iter_mut().for_each(|acme| acme.install(certificates));
-        let (open, way) = (std::mem::take(&mut self.listeners), (&self.current, &self.handoffs));
-        self.listeners = listeners::carry_out(ports, open, control, way);
-        self.chores = upkeep::start(&edge, control);
-        let new = acme
-            .map(|acme| Task::spawn(control, upkeep::run_acme(acme, Arc::clone(&edge.lasting))));
-        self.acme = edge.acme.clone().zip(new.or(self.acme.take().map(|(_, task)| task)));
+        if let Some(acme) = &mut acme {
+            acme.install(certificates);
+        }
+        self.ports.send_replace(ports.into_iter().map(PlannedPort::apply).collect());
+        self.tasks = background::start(&services, control);
+        let acme_task = match acme {
+            Some(new) => {
+                Some(Task::spawn(control, background::run_acme(new, Arc::clone(&edge.process))))
+            }
+            None => self.acme.take().map(|(_, task)| task),
+        };
+        self.acme = edge.acme.clone().zip(acme_task);
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // With the last hand-off gone, the workers drain.
-        self.listeners.clear();
-        self.handoffs = Handoffs::default();
-        // A panic has been printed already.
-        self.workers.drain(..).for_each(|thread| _ = thread.join());
+        // The workers now close their ports, and drain.
+        std::mem::take(&mut self.ports).send_replace(Vec::new());
+        for thread in self.worker_threads.drain(..) {
+            // A panic has been printed already.
+            _ = thread.join();
+        }
         self.control.stop();
-        self.recoding.take().into_iter().for_each(let_go);
-        self.current.edge().cache.close();
+        if let Some(recoding) = self.recoding.take() {
+            recoding.shutdown_background();
+        }
+        self.current.load().edge.cache.close();
     }
 }
 
 impl Control {
-    fn start(lasting: Arc<Lasting>) -> Result<Control, StartError> {
+    fn start(process: Arc<ProcessState>) -> Result<Control, StartError> {
         let (stop, stopped) = oneshot::channel();
-        let (handle, thread) = spawn("control".to_owned(), async move {
+        let (handle, thread) = spawn_thread("control".to_owned(), || async move {
             let _ = stopped.await;
-            if let Some(fleet) = &lasting.fleet {
+            if let Some(fleet) = &process.fleet {
                 fleet.leave().await;
             }
-            lasting.cache_folders.mark_if_due().await;
+            process.cache_folders.mark_if_due().await;
         })?;
         Ok(Control { handle, running: Some((stop, thread)) })
     }
@@ -259,13 +299,13 @@ impl Control {
 }
 
 /// The settings with the address that the port for purges got, which differs if it asked for 0.
-fn bound(mut settings: Settings, ports: &[Planned]) -> Settings {
-    settings.purge.listen = ports.iter().find(|port| port.is_for_purges).map(|port| port.address);
+fn with_bound_purge_port(mut settings: Settings, ports: &[PlannedPort]) -> Settings {
+    settings.purge.listen = ports.iter().find(|port| port.is_for_purges).map(|it| it.port.address);
     settings
 }
 
-fn tls_port(ports: &[Planned]) -> Option<u16> {
-    ports.iter().find(|port| port.is_tls).map(|port| port.address.port())
+fn tls_port(ports: &[PlannedPort]) -> Option<u16> {
+    ports.iter().find(|port| port.is_tls).map(|it| it.port.address.port())
 }
 
 fn raise_file_limit() {

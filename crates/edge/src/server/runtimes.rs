@@ -1,12 +1,13 @@
 //! The server's runtimes, and their pools of threads for work that blocks.
 
 use std::io;
+use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle, LocalOptions, Runtime};
 
-use super::StartError;
+use crate::error::StartError;
 
 /// A pool wakes its idle threads in turn, so after a burst it keeps one, with its heap, for each
 /// task that comes within this time. With tokio's ten seconds, a few reads a second keep them all.
@@ -30,23 +31,59 @@ fn for_one_thread() -> Builder {
     builder
 }
 
-/// Runs `work` on a thread with a runtime of its own.
-pub(super) fn spawn(
+/// Runs the future that `work` makes on a new thread, whose runtime takes tasks that are not `Send`.
+pub(super) fn spawn_thread<F: Future<Output = ()>>(
     name: String,
-    work: impl Future<Output = ()> + Send + 'static,
+    work: impl FnOnce() -> F + Send + 'static,
 ) -> Result<(Handle, JoinHandle<()>), StartError> {
-    let runtime = for_one_thread().build().map_err(StartError::Thread)?;
-    let handle = runtime.handle().clone();
+    let (started, start_result) = mpsc::channel();
     let thread = thread::Builder::new().name(name).spawn(move || {
-        runtime.block_on(work);
-        let_go(runtime);
+        match for_one_thread().build_local(LocalOptions::default()) {
+            Err(error) => _ = started.send(Err(error)),
+            Ok(runtime) => {
+                _ = started.send(Ok(runtime.handle().clone()));
+                runtime.block_on(work());
+                // A read from a hung file system must not hold up the stop.
+                runtime.shutdown_background();
+            }
+        }
     });
-    Ok((handle, thread.map_err(StartError::Thread)?))
+    let thread = thread.map_err(StartError::Thread)?;
+    let handle = start_result.recv().expect("the thread reports before it does anything else");
+    Ok((handle.map_err(StartError::Thread)?, thread))
 }
 
-/// A read from a hung file system must not hold up the stop.
-pub(super) fn let_go(runtime: Runtime) {
-    runtime.shutdown_background();
+/// A task that is stopped when this is dropped.
+#[derive(Debug)]
+pub(super) struct Task(tokio::task::JoinHandle<()>);
+
+impl Task {
+    pub(super) fn spawn(on: &Handle, work: impl Future<Output = ()> + Send + 'static) -> Task {
+        Task(on.spawn(work))
+    }
+
+    /// The same for a future that is not `Send`, and so is made on the runtime's own thread.
+    pub(super) fn spawn_local<F: Future<Output = ()> + 'static>(
+        on: &Handle,
+        work: impl FnOnce() -> F + Send + 'static,
+    ) -> Task {
+        Task::spawn(on, async {
+            let mut local = Task(tokio::task::spawn_local(work()));
+            _ = (&mut local.0).await;
+        })
+    }
+}
+
+impl From<tokio::task::JoinHandle<()>> for Task {
+    fn from(handle: tokio::task::JoinHandle<()>) -> Task {
+        Task(handle)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 #[cfg(test)]

@@ -111,6 +111,82 @@ async fn an_edge_that_restarts_while_storage_is_down_serves_what_its_disk_has() 
 }
 
 #[tokio::test]
+async fn an_outage_before_the_first_404_does_not_cost_a_site_its_404_page() {
+    let store = Store::new().await;
+    let page = prose();
+    let headers = "/*\n  X-Site: shop";
+    store.deploy(&[("index.html", "home"), ("404.html", &page), ("_headers", headers)]).await;
+    let edge = store.edge();
+    edge.get("/").await;
+    assert!(edge.metric("sites_bytes").await > page.len() as u64);
+
+    // The last poll is recent, so the edge still knows which paths are missing.
+    store.set_down(true);
+
+    for (accepted, coding) in [("br", "br"), ("gzip", "gzip"), ("identity", "")] {
+        let accepted = format!("accept-encoding: {accepted}");
+        let seen = edge.get_with("/nope", &[&accepted, "range: bytes=0-0"]).await;
+        assert_eq!(seen.status, 404);
+        assert_eq!(seen.decoded().await, page);
+        assert_eq!(seen.outcome(), "detail=path-filter");
+        assert_eq!(seen.header("content-encoding"), coding);
+        assert_eq!(seen.header("content-type"), "text/html; charset=utf-8");
+        assert!(seen.header("vary").eq_ignore_ascii_case("accept-encoding"));
+        assert_eq!(seen.header("cache-control"), "no-store");
+        assert_eq!(seen.header("etag"), "");
+        assert_eq!(seen.header("x-site"), "shop");
+    }
+    assert_eq!(edge.metric("storage_errors_total").await, 0);
+}
+
+#[tokio::test]
+async fn an_edge_that_restarts_while_storage_is_down_has_the_404_page_from_its_outline() {
+    let store = Store::new().await;
+    let page = prose();
+    store.deploy(&[("404.html", &page), ("_redirects", "/old / 302!\n/gone /404.html 410!")]).await;
+    let mut edge = store.edge();
+    assert_eq!(seen(&edge, "/old", &[]).await, "302 /");
+    edge.has_written(1).await;
+
+    store.set_down(true);
+    edge.restart().await;
+
+    for accepted in ["br", "gzip", "identity"] {
+        let seen = edge.get_with("/gone", &[&format!("accept-encoding: {accepted}")]).await;
+        assert_eq!(seen.status, 410);
+        assert_eq!(seen.decoded().await, page);
+    }
+}
+
+#[tokio::test]
+async fn a_404_page_that_is_too_large_to_hold_is_served_through_the_cache() {
+    for (memory, length) in [("64KiB", 40 << 10), ("64MiB", (1 << 20) + 1)] {
+        let store = Store::new().await;
+        let page = "x".repeat(length);
+        store.deploy(&[("404.html", &page)]).await;
+        let edge =
+            store.edge_with(&format!("deployments.memory = '{memory}'"), "site = 'shop'", "");
+
+        assert!(seen(&edge, "/nope", &[]).await == format!("404 {page}"));
+        assert!(edge.metric("sites_bytes").await < 8 << 10);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_404_page_does_not_take_its_site_down() {
+    let store = Store::new().await;
+    store.deploy(&[("index.html", "home"), ("404.html", "lost")]).await;
+    store.write(&key_of("lost"), "last").await;
+    let edge = store.edge();
+
+    assert_eq!(seen(&edge, "/", &[]).await, "200 home");
+    assert!(seen(&edge, "/nope", &[]).await.starts_with("404 404 Not Found"));
+
+    store.write(&key_of("lost"), "lost").await;
+    assert_eq!(seen(&edge, "/nope", &[]).await, "404 lost");
+}
+
+#[tokio::test]
 async fn storage_that_hangs_does_not_take_cached_files_with_it() {
     let store = Store::new().await;
     store.deploy(&[("index.html", "home")]).await;

@@ -5,8 +5,9 @@ use forestall_policy::coding::Coding;
 
 use super::id::{Id, Shelf};
 use super::manifest::{Header, Manifest};
+use super::not_found::NotFoundPage;
 use super::object::Object;
-use super::{Deployment, Gating, OpenGate};
+use super::{Deployment, Filter};
 use crate::rules::{RuleFiles, Rules};
 use crate::storage::{SiteStore, StorageError, Unread, blocking};
 
@@ -22,21 +23,21 @@ pub struct Loading<'a> {
     shelf: Shelf,
     manifest: Manifest,
     /// Or the reason that there is none.
-    filter: Result<(OpenGate, Unread), String>,
+    filter: Result<Unread, String>,
 }
 
 impl<'a> Loading<'a> {
-    /// Reads the manifest, and opens the filter. It can do without the latter.
+    /// Reads the manifest, and opens the filter. It does without a filter that cannot be opened or
+    /// is larger than `filter_bytes_max`, which is `None` if filters are off.
     pub async fn begin(
         site: &'a SiteStore,
         shelf: Shelf,
         id: &Id,
-        gating: Gating,
+        filter_bytes_max: Option<u64>,
     ) -> Result<Loading<'a>, StorageError> {
         let filter = async {
-            let open = gating.open.ok_or("filters are off")?;
-            let file = site.open(&shelf.filter_key(id), gating.bytes_max).await;
-            Ok((open, file.map_err(|error| error.to_string())?))
+            let bytes_max = filter_bytes_max.ok_or("filters are off")?;
+            site.open(&shelf.filter_key(id), bytes_max).await.map_err(|error| error.to_string())
         };
         let (filter, manifest) = tokio::join!(filter, site.manifest(shelf, id));
         Ok(Loading { site, shelf, manifest: manifest?, filter })
@@ -44,7 +45,7 @@ impl<'a> Loading<'a> {
 
     /// The memory that its filter will take.
     pub fn filter_bytes(&self) -> u64 {
-        self.filter.as_ref().map_or(0, |(_, file)| file.length())
+        self.filter.as_ref().map_or(0, Unread::length)
     }
 
     /// About how much memory reading its rules will take.
@@ -61,18 +62,17 @@ impl<'a> Loading<'a> {
 
     /// Reads the filter and the rules.
     ///
-    /// Also returns the outline: all but the filter as it is stored, for
+    /// Also returns the outline: the manifest and the rules as they are stored, for
     /// [`Deployment::of_outline`].
     pub async fn finish(self) -> Result<(Deployment, Bytes), StorageError> {
         let Loading { site, shelf, manifest, filter } = self;
         let Header { redirects, headers, seed, .. } = manifest.header;
-        let gate = async {
-            let (open, file) = filter?;
-            let file = site.read(file).await.map_err(|error| error.to_string())?;
+        let filter = async {
+            let file = site.read(filter?).await.map_err(|error| error.to_string())?;
             let verify = move || {
                 let mut file = Vec::from(file);
                 file.shrink_to_fit();
-                open(file, seed)
+                Filter::open(file, seed)
             };
             blocking(verify).await
         };
@@ -88,9 +88,9 @@ impl<'a> Loading<'a> {
                 outline,
             ))
         };
-        let (gate, rest) = tokio::join!(gate, rest);
+        let (filter, rest) = tokio::join!(filter, rest);
         let (rules, outline) = rest?;
-        Ok((Deployment { manifest, gate, rules }, outline.into()))
+        Ok((Deployment { manifest, filter, rules, not_found_page: None }, outline.into()))
     }
 }
 
@@ -105,10 +105,13 @@ impl Deployment {
             let text = rest.split_off(..object.map_or(0, |object| object.length as usize))?;
             object.is_none_or(|object| Object::of(text) == object).then(|| outline.slice_ref(text))
         };
-        let (redirects, headers) =
-            (text(manifest.header.redirects)?, text(manifest.header.headers)?);
+        let redirects = text(manifest.header.redirects)?;
+        let headers = text(manifest.header.headers)?;
         let rules = parse_rules(redirects, headers).await.ok()?;
-        Some(Deployment { manifest, gate: Err("storage cannot be read".to_owned()), rules })
+        let rest = outline.slice_ref(rest);
+        let not_found_page = blocking(move || NotFoundPage::from_outline(&rest)).await;
+        let filter = Err("storage cannot be read".to_owned());
+        Some(Deployment { manifest, filter, rules, not_found_page })
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod index;
 pub(crate) mod live;
 pub(crate) mod load;
 pub(crate) mod manifest;
+pub(crate) mod not_found;
 pub(crate) mod object;
 pub(crate) mod parts;
 pub(crate) mod record;
@@ -20,36 +21,17 @@ use forestall_filter::PortableView;
 use crate::{RequestPath, Rules};
 use id::Id;
 use manifest::Manifest;
+use not_found::NotFoundPage;
 use object::Object;
 
-/// All of a deployment but its index and its files.
+/// All of a deployment but its index and its files, of which it may hold the 404 page.
 #[derive(Debug)]
 pub struct Deployment {
     manifest: Manifest,
     /// The filter, or the reason that there is none.
-    gate: Result<Box<dyn Gate>, String>,
+    filter: Result<Filter, String>,
     rules: Option<Rules>,
-}
-
-/// What stands before an index. The product has one, the path filter; a benchmark brings its peer.
-pub trait Gate: Debug + Send + Sync {
-    /// `false` means that no file has this name, which is in NFC.
-    fn may_contain(&self, name: &[u8]) -> bool;
-
-    /// The memory that it holds.
-    fn bytes(&self) -> u64;
-}
-
-/// Makes a gate of a filter's file, given the seed that the manifest names.
-pub type OpenGate = fn(Vec<u8>, u64) -> Result<Box<dyn Gate>, String>;
-
-/// How to load filters.
-#[derive(Clone, Copy, Debug)]
-pub struct Gating {
-    /// `None` if filters are off.
-    pub open: Option<OpenGate>,
-    /// A larger one is done without.
-    pub bytes_max: u64,
+    not_found_page: Option<NotFoundPage>,
 }
 
 self_cell::self_cell!(
@@ -67,24 +49,16 @@ impl Debug for Filter {
     }
 }
 
-impl Gate for Filter {
-    fn may_contain(&self, name: &[u8]) -> bool {
-        self.borrow_dependent().may_contain(name)
+impl Filter {
+    /// Verifies a filter's file, given the seed that the manifest names, and keeps it as it is.
+    fn open(file: Vec<u8>, seed: u64) -> Result<Filter, String> {
+        let filter = Filter::try_new(file, |file| PortableView::new(file));
+        let filter = filter.map_err(|error| error.to_string())?;
+        if filter.borrow_dependent().header().seed() != seed {
+            return Err("the filter is another deployment's".to_owned());
+        }
+        Ok(filter)
     }
-
-    fn bytes(&self) -> u64 {
-        self.borrow_owner().len() as u64
-    }
-}
-
-/// Verifies a path filter, and keeps it as it is.
-pub fn open_filter(file: Vec<u8>, seed: u64) -> Result<Box<dyn Gate>, String> {
-    let filter = Filter::try_new(file, |file| PortableView::new(file));
-    let filter = filter.map_err(|error| error.to_string())?;
-    if filter.borrow_dependent().header().seed() != seed {
-        return Err("the filter is another deployment's".to_owned());
-    }
-    Ok(Box::new(filter))
 }
 
 impl Deployment {
@@ -98,14 +72,25 @@ impl Deployment {
         self.rules.as_ref()
     }
 
+    /// Its 404 page, if that is held in memory.
+    pub fn not_found_page(&self) -> Option<&NotFoundPage> {
+        self.not_found_page.as_ref()
+    }
+
+    /// Holds the page that [`NotFoundPage::find`] found in this deployment.
+    pub fn set_not_found_page(&mut self, page: NotFoundPage) {
+        self.not_found_page = Some(page);
+    }
+
     /// Why its filter says "maybe" to everything, if it does.
-    pub fn filter_trouble(&self) -> Option<&str> {
-        self.gate.as_ref().err().map(String::as_str)
+    pub fn filter_error(&self) -> Option<&str> {
+        self.filter.as_ref().err().map(String::as_str)
     }
 
     /// `false` means that the index has nothing for this path. Touches no storage.
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
-        self.gate.as_ref().map_or(true, |gate| path.any_name(|name| gate.may_contain(name)))
+        let Ok(filter) = &self.filter else { return true };
+        path.any_name(|name| filter.borrow_dependent().may_contain(name))
     }
 
     /// The one piece of the index that can have a file for this path.
@@ -117,7 +102,8 @@ impl Deployment {
     /// The memory that it holds.
     pub fn bytes(&self) -> u64 {
         (size_of::<Deployment>() + size_of_val(&*self.manifest.pieces)) as u64
-            + self.gate.as_ref().map_or(0, |gate| gate.bytes())
+            + self.filter.as_ref().map_or(0, |filter| filter.borrow_owner().len() as u64)
             + self.rules.as_ref().map_or(0, Rules::bytes)
+            + self.not_found_page.as_ref().map_or(0, NotFoundPage::bytes)
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
 
+use forestall_http1::Headers;
+use forestall_http1::name::CONTENT_TYPE;
 use forestall_policy::coding::{self, COMPRESS_BYTES_MIN};
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
 
 use super::{Event, PublishError, Report};
 use crate::asset::{is_hashed_code, is_page};
@@ -113,9 +113,12 @@ impl Source {
     fn flags(&self, name: &[u8], object: Object, charset: Charset) -> u8 {
         let edits = self.rules.as_ref().map(|rules| rules.edits_of(name)).unwrap_or_default();
         let is_text = || {
-            let by_name = || HeaderValue::from_str(&media_type(name, charset)).ok();
-            let media_type = edits.media_type().cloned().or_else(by_name);
-            coding::is_text(&HeaderMap::from_iter(media_type.map(|value| (CONTENT_TYPE, value))))
+            let mut headers = Headers::new();
+            match edits.media_type() {
+                Some(from_rules) => headers.append(CONTENT_TYPE, from_rules),
+                None => headers.append(CONTENT_TYPE, media_type(name, charset).as_bytes()),
+            }
+            coding::is_text(&headers)
         };
         let is_compressible = (COMPRESS_BYTES_MIN..=TEXT_BYTES_MAX).contains(&object.length)
             && !edits.sets_coding()

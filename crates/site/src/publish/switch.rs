@@ -13,7 +13,7 @@ use crate::deployment::live::LIVE;
 use crate::deployment::record::{VERSION, to_json};
 use crate::storage::Versioned;
 use crate::unpublished::Unpublished;
-use crate::{Deployment, Dropped, File, Gating, Id, Live, Loading, Shelf, SiteStore, StorageError};
+use crate::{Deployment, Dropped, File, Id, Live, Loading, Shelf, SiteStore, StorageError};
 
 /// How many steps a plain rollback can go back. `--to` reaches any deployment.
 const EARLIER_MAX: usize = 50;
@@ -128,8 +128,7 @@ impl<'a> Switch<'a> {
         }
         let Some(live) = self.live() else { return Ok(()) };
         let load = async {
-            let no_filter = Gating { open: None, bytes_max: 0 };
-            let loading = Loading::begin(self.site, Shelf::Deployments, &live.live, no_filter);
+            let loading = Loading::begin(self.site, Shelf::Deployments, &live.live, None);
             Ok(loading.await?.finish().await?.0)
         };
         let outgoing = self.unless_damaged(load.await)?;

@@ -21,12 +21,10 @@ pub fn rules(redirects: String, headers: String, asked: Asked<'_>) -> Vec<String
     }
 
     let ours = [("content-length", "5"), ("etag", "\"a\""), ("content-encoding", "br")];
-    let ours = ours.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    let mut response = HeaderMap::new();
-    ours.iter().for_each(|(name, value)| drop(response.insert(*name, value.clone())));
+    let mut response = Headers::from_iter(ours);
     rules.edits(asked).apply(StatusCode::NOT_FOUND, &mut response, false);
-    assert!(ours.iter().all(|(name, value)| response.get_all(*name).iter().eq([value])));
-    assert!(response.values().all(|value| value.to_str().is_ok()));
+    assert!(ours.iter().all(|(name, value)| response.get_all(*name).eq([value.as_bytes()])));
+    assert!(response.iter().all(|(_, value)| value.is_ascii()));
     [rules.warnings().to_vec(), rules.misfits(|path| path.has_trailing_slash())].concat()
 }
 

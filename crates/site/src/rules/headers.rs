@@ -1,11 +1,11 @@
 //! `_headers`: reads its blocks, and edits a response's fields.
 
 use foldhash::{HashSet, HashSetExt};
-use forestall_policy::fields::members;
-use http::header::{
+use forestall_http1::name::{
     CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, EXPIRES, SET_COOKIE, VARY,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use forestall_http1::{Headers, Name, split_list};
+use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::pattern::{Pattern, Subject, split_url};
 use super::table::Table;
@@ -159,7 +159,7 @@ fn field_name(text: &str) -> Result<HeaderName, String> {
 
 /// Adds a value to its field's list. Cookies need a line each (RFC 9110 §5.3).
 fn join(fields: &mut Vec<(HeaderName, HeaderValue)>, name: HeaderName, value: HeaderValue) {
-    match fields.iter_mut().find(|(other, _)| *other == name && name != SET_COOKIE) {
+    match fields.iter_mut().find(|(other, _)| *other == name && &name != SET_COOKIE) {
         Some((_, list)) => *list = joined(list, &value),
         None => fields.push((name, value)),
     }
@@ -232,11 +232,11 @@ impl HeaderEdits {
 
     /// Edits a response. What describes the path's own file, or how long that may be kept, goes
     /// only onto that file: a missing asset's 404 must not be kept for a year.
-    pub fn apply(self, status: StatusCode, headers: &mut HeaderMap, is_own_file: bool) {
+    pub fn apply(self, status: StatusCode, headers: &mut Headers, is_own_file: bool) {
         let is_unchanged = status == StatusCode::NOT_MODIFIED;
         let is_own_file = is_own_file && (status.is_success() || is_unchanged);
         let is_multipart =
-            status == StatusCode::PARTIAL_CONTENT && !headers.contains_key(CONTENT_RANGE);
+            status == StatusCode::PARTIAL_CONTENT && !headers.contains(CONTENT_RANGE);
         let fits = |name: &HeaderName| match name.as_str() {
             "content-type" if is_multipart => false,
             "content-type" | "content-encoding" | "content-disposition" | "content-language" => {
@@ -251,11 +251,14 @@ impl HeaderEdits {
                 headers.remove(name);
             }
         }
-        for (name, value) in self.set.into_iter().filter(|(name, _)| fits(name)) {
-            match headers.get_mut(&name) {
-                Some(ours) if name == VARY => *ours = joined(ours, &value),
-                Some(ours) if name != SET_COOKIE => *ours = value,
-                _ => drop(headers.append(name, value)),
+        for (name, value) in self.set.iter().filter(|(name, _)| fits(name)) {
+            if name == SET_COOKIE {
+                headers.append(name, value);
+            } else if name == VARY {
+                let values: Vec<_> = headers.get_all(VARY).chain([value.as_bytes()]).collect();
+                headers.insert(VARY, values.join(&b", "[..]));
+            } else {
+                headers.insert(name, value);
             }
         }
     }
@@ -267,22 +270,21 @@ impl HeaderEdits {
 
     /// Whether the rules say that the file is compressed already.
     pub fn sets_coding(&self) -> bool {
-        self.get(&CONTENT_ENCODING).is_some()
+        self.get(CONTENT_ENCODING).is_some()
     }
 
     /// Whether `Cache-Control` says `immutable`.
     pub fn is_immutable(&self) -> bool {
-        self.get(&CACHE_CONTROL).is_some_and(|value| {
-            let field = HeaderMap::from_iter([(CACHE_CONTROL, value.clone())]);
-            members(&field, CACHE_CONTROL).any(|member| member.eq_ignore_ascii_case(b"immutable"))
+        self.get(CACHE_CONTROL).is_some_and(|value| {
+            split_list(value.as_bytes()).any(|member| member.eq_ignore_ascii_case(b"immutable"))
         })
     }
 
     pub(crate) fn media_type(&self) -> Option<&HeaderValue> {
-        self.get(&CONTENT_TYPE)
+        self.get(CONTENT_TYPE)
     }
 
-    fn get(&self, name: &HeaderName) -> Option<&HeaderValue> {
+    fn get(&self, name: Name<'_>) -> Option<&HeaderValue> {
         self.set.iter().find(|(other, _)| other == name).map(|(_, value)| value)
     }
 }

@@ -16,8 +16,8 @@ mod tests;
 use std::fmt;
 use std::path::Path;
 
+use forestall_http1::Headers;
 use forestall_setup::decode_text;
-use http::HeaderMap;
 
 use crate::{RequestPath, names_of_file, uncompressed_name};
 pub use headers::HeaderEdits;
@@ -60,7 +60,7 @@ pub struct Asked<'a> {
     pub host: &'a str,
     pub path: &'a RequestPath<'a>,
     pub query: Option<&'a str>,
-    pub headers: &'a HeaderMap,
+    pub headers: &'a Headers,
 }
 
 /// The lines that cannot be used, each with its file and number.
@@ -137,7 +137,7 @@ impl Rules {
 
     /// What `_headers` does to a file, on any host.
     pub(crate) fn edits_of(&self, name: &[u8]) -> HeaderEdits {
-        let (path, headers) = (&RequestPath::of_name(name), &HeaderMap::new());
+        let (path, headers) = (&RequestPath::of_name(name), &Headers::new());
         self.edits(Asked { host: "", path, query: None, headers })
     }
 

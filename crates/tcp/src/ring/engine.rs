@@ -1,38 +1,38 @@
-//! The ring itself: what is asked of the kernel, and what its answers do to each link.
+//! The ring itself: submits operations, and applies their completions to each socket's state.
 //!
-//! The kernel touches our memory in two places only. It reads the outbox while [`Engine::turn`]
-//! runs, and it fills the inbox's free buffers at any time.
+//! The kernel touches our memory in two places only. It reads the send buffer while [`Engine::submit_and_reap`]
+//! runs, and it fills the free receive buffers at any time.
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{SendFlags, SocketFlags};
 use slab::Slab;
 
-use super::inbox::{self, Inbox};
-use super::link::{Link, Purpose, Reading, Waiter, Writing};
+use super::buf_ring::{self, BufRing};
+use super::socket_state::{Operation, ReadState, SocketState, Waiter, WriteState};
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
-/// Past this, the outbox goes out without waiting for the other tasks, while it is still in cache.
-const OUTBOX_BYTES: usize = 48 << 10;
-/// With this much unread, deliveries to a link are cancelled. Until the next turn, more may come.
+/// Past this, the send buffer goes out without waiting for the other tasks, while it is still in cache.
+const SEND_BUFFER_BYTES: usize = 48 << 10;
+/// With this much unread, a socket's multishot receive is cancelled. More may come until then.
 const UNREAD_BYTES_MAX: usize = 16 << 10;
 
 pub(super) struct Engine {
     ring: IoUring,
-    inbox: Inbox,
-    outbox: Vec<u8>,
-    /// The links that have bytes in the outbox.
+    buffers: BufRing,
+    send_buffer: Vec<u8>,
+    /// The sockets that have bytes in the send buffer.
     queued: Vec<usize>,
-    /// Requests for the next turn, none of which points to memory.
+    /// Requests to submit, none of which points to memory.
     requests: Vec<squeue::Entry>,
-    pub(super) links: Slab<Link>,
-    /// The task that takes turns.
+    pub(super) sockets: Slab<SocketState>,
+    /// The task that calls [`Engine::submit_and_reap`].
     pub(super) driver: Waiter,
 }
 
@@ -48,14 +48,14 @@ impl Engine {
             .setup_cqsize(COMPLETIONS)
             .build(SUBMISSIONS)?;
         // SAFETY: the engine's `drop` unregisters it before it goes.
-        let inbox = unsafe { Inbox::register(&ring.submitter())? };
+        let buffers = unsafe { BufRing::register(&ring.submitter())? };
         Ok(Engine {
             ring,
-            inbox,
-            outbox: Vec::new(),
+            buffers,
+            send_buffer: Vec::new(),
             queued: Vec::new(),
             requests: Vec::new(),
-            links: Slab::new(),
+            sockets: Slab::new(),
             driver: Waiter::default(),
         })
     }
@@ -66,85 +66,100 @@ impl Engine {
         unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }.try_clone_to_owned()
     }
 
-    /// Asks for a link's next bytes, or for room to write, unless that is being waited for already.
-    pub(super) fn ask(&mut self, index: usize, purpose: Purpose) {
-        let link = &mut self.links[index];
-        if link.has(purpose) {
+    /// Queues an operation that waits for something on a socket, unless one is pending already.
+    pub(super) fn start(&mut self, index: usize, operation: Operation) {
+        let socket = &mut self.sockets[index];
+        if socket.has(operation) {
             return;
         }
-        link.begin(purpose);
-        let socket = Fd(link.socket.as_raw_fd());
-        let poll = |flags: PollFlags| opcode::PollAdd::new(socket, flags.bits().into());
-        let request = match purpose {
-            Purpose::Deliver => opcode::RecvMulti::new(socket, inbox::GROUP).build(),
-            Purpose::AwaitBytes => poll(PollFlags::IN).build(),
+        socket.begin(operation);
+        let fd = Fd(socket.fd.as_raw_fd());
+        let poll = |flags: PollFlags| opcode::PollAdd::new(fd, flags.bits().into());
+        let request = match operation {
+            Operation::Receive => opcode::RecvMulti::new(fd, buf_ring::GROUP).build(),
+            Operation::Accept => {
+                let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+                opcode::AcceptMulti::new(fd).flags(flags.bits().cast_signed()).build()
+            }
+            Operation::PollReadable => poll(PollFlags::IN).build(),
             // Every poll also ends once the other end has finished sending, so to ask anew each
             // time would spin for as long as such a client is slow to read.
-            Purpose::AwaitRoom => poll(PollFlags::OUT).multi(true).build(),
-            Purpose::Send | Purpose::Cancel => unreachable!("they have functions of their own"),
+            Operation::PollWritable => poll(PollFlags::OUT).multi(true).build(),
+            Operation::Send | Operation::Cancel => unreachable!("they have functions of their own"),
         };
-        self.requests.push(request.user_data(purpose.tag(index)));
+        self.requests.push(request.user_data(operation.tag(index)));
         self.driver.wake();
     }
 
-    /// Counted as one of the link's own, so that it cannot hit another link at the same index. To
-    /// cancel by socket instead would search the requests of every link.
-    fn cancel(&mut self, index: usize, purpose: Purpose) {
-        self.links[index].begin(Purpose::Cancel);
-        let request = opcode::AsyncCancel::new(purpose.tag(index)).build();
-        self.requests.push(request.user_data(Purpose::Cancel.tag(index)));
+    /// Counted as one of the socket's own, so that it cannot hit another socket at the same index. To
+    /// cancel by socket instead would search the requests of every socket.
+    fn cancel(&mut self, index: usize, operation: Operation) {
+        self.sockets[index].begin(Operation::Cancel);
+        let request = opcode::AsyncCancel::new(operation.tag(index)).build();
+        self.requests.push(request.user_data(Operation::Cancel.tag(index)));
         self.driver.wake();
     }
 
-    /// Puts `data` in the outbox, behind the link's own bytes if they are the last there.
+    /// Puts `data` in the send buffer, behind the socket's own bytes if they are the last there.
     pub(super) fn queue(&mut self, index: usize, data: &[IoSlice<'_>]) {
-        let start = match &self.links[index].writing {
-            Writing::Queued(range) => range.start,
+        let start = match &self.sockets[index].writing {
+            WriteState::Queued(range) => range.start,
             _ => {
                 self.queued.push(index);
-                self.outbox.len()
+                self.send_buffer.len()
             }
         };
-        data.iter().for_each(|slice| self.outbox.extend_from_slice(slice));
-        self.links[index].writing = Writing::Queued(start..self.outbox.len());
+        data.iter().for_each(|slice| self.send_buffer.extend_from_slice(slice));
+        self.sockets[index].writing = WriteState::Queued(start..self.send_buffer.len());
         self.driver.wake();
     }
 
-    /// Whether [`Engine::queue`] may be called without a turn first.
+    /// Whether [`Engine::queue`] may be called without submitting first.
     pub(super) fn may_queue(&self, index: usize) -> bool {
-        self.outbox.len() < OUTBOX_BYTES
-            && match &self.links[index].writing {
-                Writing::Queued(range) => range.end == self.outbox.len(),
+        self.send_buffer.len() < SEND_BUFFER_BYTES
+            && match &self.sockets[index].writing {
+                WriteState::Queued(range) => range.end == self.send_buffer.len(),
                 _ => true,
             }
     }
 
-    /// Closes a link's socket, once the kernel has let go of it.
-    pub(super) fn abandon(&mut self, index: usize) {
-        if matches!(self.links[index].writing, Writing::Queued(_)) {
-            self.turn();
+    /// Closes a socket, once the kernel has let go of it.
+    pub(super) fn close(&mut self, index: usize) {
+        if matches!(self.sockets[index].writing, WriteState::Queued(_)) {
+            self.submit_and_reap();
         }
-        let link = &mut self.links[index];
-        (link.is_abandoned, link.must_cancel, link.received) = (true, true, Vec::new());
-        self.wind_up(index);
+        let socket = &mut self.sockets[index];
+        socket.is_closing = true;
+        socket.must_cancel = true;
+        socket.received = Vec::new();
+        self.free_or_cancel(index);
     }
 
-    /// Frees an abandoned link, or else cancels what it still waits for.
-    fn wind_up(&mut self, index: usize) {
-        let link = &mut self.links[index];
-        if link.is_done() {
-            self.links.remove(index);
-        } else if !link.has(Purpose::Cancel) && std::mem::take(&mut link.must_cancel) {
-            for purpose in [Purpose::Deliver, Purpose::AwaitBytes, Purpose::AwaitRoom] {
-                if self.links[index].has(purpose) {
-                    self.cancel(index, purpose);
+    /// Closes a listener now, so that its port is free even if the thread then ends.
+    pub(super) fn close_listener(&mut self, index: usize) {
+        self.close(index);
+        while self.sockets.contains(index) {
+            self.submit_and_reap();
+        }
+    }
+
+    /// Frees a closing socket, or else cancels what it still waits for.
+    fn free_or_cancel(&mut self, index: usize) {
+        let socket = &mut self.sockets[index];
+        if socket.is_done() {
+            self.sockets.remove(index);
+        } else if !socket.has(Operation::Cancel) && std::mem::take(&mut socket.must_cancel) {
+            use Operation::{Accept, PollReadable, PollWritable, Receive};
+            for operation in [Receive, PollReadable, PollWritable, Accept] {
+                if self.sockets[index].has(operation) {
+                    self.cancel(index, operation);
                 }
             }
         }
     }
 
-    /// Whether a turn would do anything.
-    pub(super) fn is_due(&mut self) -> bool {
+    /// Whether [`Engine::submit_and_reap`] would do anything.
+    pub(super) fn has_work(&mut self) -> bool {
         !(self.queued.is_empty() && self.requests.is_empty() && self.ring.completion().is_empty())
             || self.needs_the_kernel()
     }
@@ -154,19 +169,21 @@ impl Engine {
         !submissions.is_empty() || submissions.taskrun() || submissions.cq_overflow()
     }
 
-    /// Sends the outbox, submits the requests, and acts on all that has been completed.
-    pub(super) fn turn(&mut self) {
+    /// Sends the send buffer, submits the requests, and acts on all that has been completed.
+    pub(super) fn submit_and_reap(&mut self) {
         let mut sends = self.queued.len();
         for at in 0..self.queued.len() {
-            let (index, link) = (self.queued[at], &mut self.links[self.queued[at]]);
-            let Writing::Queued(range) = &link.writing else { unreachable!("it is listed") };
-            let (socket, bytes) = (Fd(link.socket.as_raw_fd()), &self.outbox[range.clone()]);
+            let index = self.queued[at];
+            let socket = &mut self.sockets[index];
+            let WriteState::Queued(range) = &socket.writing else { unreachable!("it is listed") };
+            let fd = Fd(socket.fd.as_raw_fd());
+            let bytes = &self.send_buffer[range.clone()];
             // It never waits for room, so it is complete by the time that it has been submitted.
             let flags = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL).bits().cast_signed();
-            let send = opcode::Send::new(socket, bytes.as_ptr(), bytes.len() as u32).flags(flags);
-            link.begin(Purpose::Send);
-            // SAFETY: the outbox does not change until the loop below has seen every send complete.
-            unsafe { self.submit(&send.build().user_data(Purpose::Send.tag(index))) };
+            let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32).flags(flags);
+            socket.begin(Operation::Send);
+            // SAFETY: the send buffer does not change until the loop below has seen every send complete.
+            unsafe { self.submit(&send.build().user_data(Operation::Send.tag(index))) };
         }
         let mut requests = std::mem::take(&mut self.requests);
         for request in requests.drain(..) {
@@ -179,106 +196,118 @@ impl Engine {
                 self.enter();
             }
             while let Some(completion) = { self.ring.completion().next() } {
-                let (purpose, index) = Purpose::of(completion.user_data());
-                sends -= usize::from(purpose == Purpose::Send);
-                self.complete(purpose, index, &completion);
+                let (operation, index) = Operation::of(completion.user_data());
+                sends -= usize::from(operation == Operation::Send);
+                self.complete(operation, index, &completion);
             }
             if sends == 0 {
                 break;
             }
         }
         self.queued.clear();
-        self.outbox.clear();
+        self.send_buffer.clear();
     }
 
     /// # Safety
     ///
     /// What `request` points to must last until it is complete.
     unsafe fn submit(&mut self, request: &squeue::Entry) {
-        // SAFETY: as the caller promises. A link keeps its socket open while it has requests.
+        // SAFETY: as the caller promises. A socket stays open while it has requests.
         while unsafe { self.ring.submission().push(request) }.is_err() {
             self.enter();
         }
     }
 
     fn enter(&mut self) {
-        let (count, flags) = (self.ring.submission().len() as u32, EnterFlags::GETEVENTS.bits());
+        let count = self.ring.submission().len() as u32;
+        let flags = EnterFlags::GETEVENTS.bits();
         // SAFETY: these flags take no argument.
         let entered = unsafe { self.ring.submitter().enter::<()>(count, 0, flags, None) };
         match entered.as_ref().err().and_then(Errno::from_io_error) {
             // What was not submitted stays in the queue, for the next time.
             None | Some(Errno::INTR | Errno::AGAIN | Errno::BUSY | Errno::NOMEM) => {}
-            Some(error) => panic!("io_uring refuses its own ring: {error}"),
+            Some(error) => panic!("io_uring_enter failed: {error}"),
         }
     }
 
-    fn complete(&mut self, purpose: Purpose, index: usize, completion: &cqueue::Entry) {
+    fn complete(&mut self, operation: Operation, index: usize, completion: &cqueue::Entry) {
         let result = usize::try_from(completion.result())
             .map_err(|_| Errno::from_raw_os_error(-completion.result()));
-        let (link, is_last) = (&mut self.links[index], !cqueue::more(completion.flags()));
+        let socket = &mut self.sockets[index];
+        let is_last = !cqueue::more(completion.flags());
         if is_last {
-            link.end(purpose);
+            socket.end(operation);
         }
         if let Some(buffer) = cqueue::buffer_select(completion.flags()) {
-            self.inbox.take(buffer, result.unwrap_or(0), |bytes| link.received.extend(bytes));
+            self.buffers.take(buffer, result.unwrap_or(0), |bytes| socket.received.extend(bytes));
         }
-        if link.is_abandoned {
+        if operation == Operation::Accept {
+            // SAFETY: the kernel has just opened this descriptor for us, and reports it only once.
+            let accepted = result.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) });
+            socket.accepted.push_back(accepted);
+        }
+        if socket.is_closing {
             // A cancel can miss a request that the kernel is just then at work on.
-            link.must_cancel |= purpose == Purpose::Cancel && result.is_err();
-            return self.wind_up(index);
+            socket.must_cancel |= operation == Operation::Cancel && result.is_err();
+            return self.free_or_cancel(index);
         }
-        match purpose {
-            Purpose::Deliver => self.delivered(index, result, is_last),
-            Purpose::AwaitBytes => {
-                link.reading = Reading::Direct;
-                link.reader.wake();
+        match operation {
+            Operation::Receive => self.received(index, result, is_last),
+            Operation::PollReadable => {
+                socket.reading = ReadState::Direct;
+                socket.reader.wake();
             }
-            Purpose::Send => {
-                let Writing::Queued(range) = &link.writing else { unreachable!("it was sent") };
-                link.writing = after_sending(&self.outbox[range.clone()], result);
+            Operation::Send => {
+                let WriteState::Queued(range) = &socket.writing else {
+                    unreachable!("it was sent")
+                };
+                socket.writing = after_sending(&self.send_buffer[range.clone()], result);
                 self.sent(index);
             }
-            Purpose::AwaitRoom => {
-                let Writing::Blocked(rest) = &link.writing else { return };
+            Operation::PollWritable => {
+                let WriteState::Blocked(rest) = &socket.writing else { return };
                 let result = match rest.is_empty() {
                     true => Ok(0),
-                    false => rustix::net::send(&link.socket, rest, SendFlags::NOSIGNAL),
+                    false => rustix::net::send(&socket.fd, rest, SendFlags::NOSIGNAL),
                 };
-                link.writing = after_sending(rest, result);
+                socket.writing = after_sending(rest, result);
                 self.sent(index);
             }
             // If it has missed, the next delivery brings another.
-            Purpose::Cancel if link.reading == Reading::Stopping => {
-                link.reading = Reading::Delivered;
+            Operation::Cancel if socket.reading == ReadState::Stopping => {
+                socket.reading = ReadState::Multishot;
             }
-            Purpose::Cancel => {}
+            Operation::Cancel => {}
+            Operation::Accept => socket.reader.wake(),
         }
     }
 
-    fn delivered(&mut self, index: usize, result: Result<usize, Errno>, is_last: bool) {
-        let link = &mut self.links[index];
-        link.reader.wake();
+    fn received(&mut self, index: usize, result: Result<usize, Errno>, is_last: bool) {
+        let socket = &mut self.sockets[index];
+        socket.reader.wake();
         if is_last {
-            link.reading = match result {
-                Ok(0) => Reading::Ended(None),
-                Ok(_) | Err(Errno::CANCELED | Errno::NOBUFS | Errno::NOMEM) => Reading::Direct,
-                Err(error) => Reading::Ended(Some(error)),
+            socket.reading = match result {
+                Ok(0) => ReadState::Ended(None),
+                Ok(_) | Err(Errno::CANCELED | Errno::NOBUFS | Errno::NOMEM) => ReadState::Direct,
+                Err(error) => ReadState::Ended(Some(error)),
             };
-        } else if link.received.len() >= UNREAD_BYTES_MAX && link.reading == Reading::Delivered {
-            link.reading = Reading::Stopping;
-            self.cancel(index, Purpose::Deliver);
+        } else if socket.received.len() >= UNREAD_BYTES_MAX
+            && socket.reading == ReadState::Multishot
+        {
+            socket.reading = ReadState::Stopping;
+            self.cancel(index, Operation::Receive);
         }
     }
 
     fn sent(&mut self, index: usize) {
-        let link = &mut self.links[index];
-        match link.writing {
-            Writing::Idle => link.writer.wake(),
+        let socket = &mut self.sockets[index];
+        match socket.writing {
+            WriteState::Idle => socket.writer.wake(),
             // The owner was told that these bytes had gone, and may now be waiting only to read.
-            _ => [&mut link.writer, &mut link.reader].into_iter().for_each(Waiter::wake),
+            _ => [&mut socket.writer, &mut socket.reader].into_iter().for_each(Waiter::wake),
         }
-        if matches!(link.writing, Writing::Blocked(_)) {
-            self.ask(index, Purpose::AwaitRoom);
+        if matches!(socket.writing, WriteState::Blocked(_)) {
+            self.start(index, Operation::PollWritable);
         }
     }
 }
@@ -286,17 +315,17 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // Closing the ring would not stop the kernel at once.
-        if self.ring.submitter().unregister_buf_ring(inbox::GROUP).is_err() {
-            self.inbox.leak();
+        if self.ring.submitter().unregister_buf_ring(buf_ring::GROUP).is_err() {
+            self.buffers.leak();
         }
     }
 }
 
-fn after_sending(bytes: &[u8], result: Result<usize, Errno>) -> Writing {
+fn after_sending(bytes: &[u8], result: Result<usize, Errno>) -> WriteState {
     match result {
-        Ok(sent) if sent == bytes.len() => Writing::Idle,
-        Ok(sent) => Writing::Blocked(bytes[sent..].to_vec()),
-        Err(Errno::AGAIN) => Writing::Blocked(bytes.to_vec()),
-        Err(error) => Writing::Failed(error),
+        Ok(sent) if sent == bytes.len() => WriteState::Idle,
+        Ok(sent) => WriteState::Blocked(bytes[sent..].to_vec()),
+        Err(Errno::AGAIN) => WriteState::Blocked(bytes.to_vec()),
+        Err(error) => WriteState::Failed(error),
     }
 }

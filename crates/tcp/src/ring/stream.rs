@@ -1,6 +1,7 @@
-//! A task's handle on its link.
+//! A connection on the ring.
 
 use std::io::{self, IoSlice};
+use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll, ready};
@@ -10,66 +11,75 @@ use rustix::net::RecvFlags;
 use tokio::io::ReadBuf;
 use tokio::task::coop;
 
-use super::ENGINE;
+use super::buf_ring::BUFFER_BYTES;
+use super::driver::with_engine;
 use super::engine::Engine;
-use super::inbox::BUFFER_BYTES;
-use super::link::{Link, Purpose, Reading, Writing};
+use super::socket_state::{Operation, ReadState, SocketState, WriteState};
+
+/// An empty receive buffer up to this size is kept, so that the next request needs no allocation.
+const KEPT_BUFFER_BYTES: usize = 4 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Stream {
+    /// Into the sockets of this thread's engine.
     index: usize,
-    /// The address of its thread's engine. hyper wants streams to be `Send`, so no type says this.
-    home: usize,
+    not_send: PhantomData<*const ()>,
 }
 
 impl Stream {
     /// Gives the socket back if this thread has no ring.
     pub(crate) fn new(socket: TcpStream) -> Result<Stream, TcpStream> {
-        ENGINE.with(|home| match &mut *home.borrow_mut() {
-            Some(engine) => Ok(Stream {
-                index: engine.links.insert(Link::new(socket)),
-                home: std::ptr::from_ref(home).addr(),
-            }),
-            None => Err(socket),
-        })
+        if with_engine(|_| ()).is_none() {
+            return Err(socket);
+        }
+        let index = with_engine(|engine| engine.sockets.insert(SocketState::new(socket.into())));
+        Ok(Stream { index: index.expect("the thread has a ring"), not_send: PhantomData })
     }
 
+    #[inline]
     pub(crate) fn poll_read(
         &mut self,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         self.poll(|engine, index| {
-            let link = &mut engine.links[index];
-            if !link.received.is_empty() {
-                let unread = &link.received[link.read_bytes..];
+            let socket = &mut engine.sockets[index];
+            if !socket.received.is_empty() {
+                let unread = &socket.received[socket.read_bytes..];
                 let count = unread.len().min(buffer.remaining());
                 buffer.put_slice(&unread[..count]);
-                link.read_bytes += count;
-                if link.read_bytes == link.received.len() {
-                    (link.received, link.read_bytes) = (Vec::new(), 0);
+                socket.read_bytes += count;
+                if socket.read_bytes == socket.received.len() {
+                    socket.read_bytes = 0;
+                    socket.received.clear();
+                    if socket.received.capacity() > KEPT_BUFFER_BYTES {
+                        socket.received = Vec::new();
+                    }
                 }
                 return Poll::Ready(Ok(()));
             }
-            let (reading, purpose) = match link.reading {
-                Reading::Ended(error) => {
+            let (reading, operation) = match socket.reading {
+                ReadState::Ended(error) => {
                     return Poll::Ready(error.map_or(Ok(()), |error| Err(error.into())));
                 }
-                Reading::Direct => match ready!(read_directly(link, cx, buffer)) {
-                    Err(Errno::AGAIN) => (Reading::Awaited, Some(Purpose::AwaitBytes)),
+                ReadState::Direct => match ready!(read_directly(socket, cx, buffer)) {
+                    Err(Errno::AGAIN) => (ReadState::WaitingForData, Some(Operation::PollReadable)),
                     result => return Poll::Ready(Ok(result?)),
                 },
-                Reading::Idle => (Reading::Delivered, Some(Purpose::Deliver)),
-                asked => (asked, None),
+                ReadState::Idle => (ReadState::Multishot, Some(Operation::Receive)),
+                pending => (pending, None),
             };
-            link.reading = reading;
-            link.reader.wait(cx);
-            purpose.into_iter().for_each(|purpose| engine.ask(index, purpose));
+            socket.reading = reading;
+            socket.reader.wait(cx);
+            if let Some(operation) = operation {
+                engine.start(index, operation);
+            }
             Poll::Pending
         })
     }
 
-    /// Takes all of `data`, to go out with the ring's next turn.
+    /// Takes all of `data`, to be sent when the ring next submits.
+    #[inline]
     pub(crate) fn poll_queue(
         &mut self,
         cx: &mut Context<'_>,
@@ -78,12 +88,12 @@ impl Stream {
         let budget = ready!(coop::poll_proceed(cx));
         self.poll(|engine, index| {
             if !engine.may_queue(index) {
-                engine.turn();
+                engine.submit_and_reap();
             }
-            ready!(poll_unblocked(&mut engine.links[index], cx))?;
+            ready!(poll_unblocked(&mut engine.sockets[index], cx))?;
             engine.queue(index, data);
             budget.made_progress();
-            Poll::Ready(Ok(crate::length_of(data)))
+            Poll::Ready(Ok(data.iter().map(|slice| slice.len()).sum()))
         })
     }
 
@@ -95,16 +105,16 @@ impl Stream {
     ) -> Poll<io::Result<usize>> {
         let budget = ready!(coop::poll_proceed(cx));
         self.poll(|engine, index| {
-            if matches!(engine.links[index].writing, Writing::Queued(_)) {
-                engine.turn();
+            if matches!(engine.sockets[index].writing, WriteState::Queued(_)) {
+                engine.submit_and_reap();
             }
-            let link = &mut engine.links[index];
-            ready!(poll_unblocked(link, cx))?;
-            match write(link.socket.as_fd()) {
+            let socket = &mut engine.sockets[index];
+            ready!(poll_unblocked(socket, cx))?;
+            match write(socket.fd.as_fd()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    link.writing = Writing::Blocked(Vec::new());
-                    link.writer.wait(cx);
-                    engine.ask(index, Purpose::AwaitRoom);
+                    socket.writing = WriteState::Blocked(Vec::new());
+                    socket.writer.wait(cx);
+                    engine.start(index, Operation::PollWritable);
                     Poll::Pending
                 }
                 written => {
@@ -117,11 +127,23 @@ impl Stream {
 
     /// What is queued counts as flushed, since it is offered to the socket before the thread sleeps.
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll(|engine, index| poll_unblocked(&mut engine.links[index], cx))
+        self.poll(|engine, index| poll_unblocked(&mut engine.sockets[index], cx))
+    }
+
+    /// Ready once the kernel has taken all that was queued.
+    pub(crate) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll(|engine, index| {
+            let socket = &mut engine.sockets[index];
+            if matches!(socket.writing, WriteState::Queued(_)) {
+                socket.writer.wait(cx);
+                return Poll::Pending;
+            }
+            poll_unblocked(socket, cx)
+        })
     }
 
     pub(crate) fn with_socket(&self, act: impl FnOnce(BorrowedFd<'_>)) {
-        self.at_home(|engine, index| act(engine.links[index].socket.as_fd()));
+        with_engine(|engine| act(engine.sockets[self.index].fd.as_fd()));
     }
 
     #[inline]
@@ -129,56 +151,46 @@ impl Stream {
         &self,
         act: impl FnOnce(&mut Engine, usize) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        let strayed = || Poll::Ready(Err(io::Error::other("the connection has left its thread")));
-        self.at_home(act).unwrap_or_else(strayed)
-    }
-
-    /// `None` on another thread, or while this one ends.
-    #[inline]
-    fn at_home<T>(&self, act: impl FnOnce(&mut Engine, usize) -> T) -> Option<T> {
-        let acted = ENGINE.try_with(|home| {
-            let mut engine =
-                (std::ptr::from_ref(home).addr() == self.home).then(|| home.borrow_mut())?;
-            Some(act(engine.as_mut()?, self.index))
-        });
-        acted.ok().flatten()
+        let thread_ends = || Poll::Ready(Err(io::ErrorKind::NotConnected.into()));
+        with_engine(|engine| act(engine, self.index)).unwrap_or_else(thread_ends)
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.at_home(Engine::abandon);
+        with_engine(|engine| engine.close(self.index));
     }
 }
 
-fn poll_unblocked(link: &mut Link, cx: &Context<'_>) -> Poll<io::Result<()>> {
-    match link.writing {
-        Writing::Idle | Writing::Queued(_) => Poll::Ready(Ok(())),
-        Writing::Failed(error) => Poll::Ready(Err(error.into())),
-        Writing::Blocked(_) => {
-            link.writer.wait(cx);
+#[inline]
+fn poll_unblocked(socket: &mut SocketState, cx: &Context<'_>) -> Poll<io::Result<()>> {
+    match socket.writing {
+        WriteState::Idle | WriteState::Queued(_) => Poll::Ready(Ok(())),
+        WriteState::Failed(error) => Poll::Ready(Err(error.into())),
+        WriteState::Blocked(_) => {
+            socket.writer.wait(cx);
             Poll::Pending
         }
     }
 }
 
 fn read_directly(
-    link: &mut Link,
+    socket: &mut SocketState,
     cx: &mut Context<'_>,
     buffer: &mut ReadBuf<'_>,
 ) -> Poll<Result<(), Errno>> {
     let budget = ready!(coop::poll_proceed(cx));
     // SAFETY: the kernel only writes to it, so no byte that had a value is left without one.
     let room = unsafe { buffer.unfilled_mut() };
-    let (count, room) =
-        (rustix::net::recv(&link.socket, &mut *room, RecvFlags::empty())?.1, room.len());
+    let room_bytes = room.len();
+    let (_, count) = rustix::net::recv(&socket.fd, room, RecvFlags::empty())?;
     // SAFETY: the kernel has just written that many.
     unsafe { buffer.assume_init(count) };
     buffer.advance(count);
     budget.made_progress();
-    if count < room.min(BUFFER_BYTES) {
+    if count < room_bytes.min(BUFFER_BYTES) {
         // The bulk is over.
-        link.reading = Reading::Idle;
+        socket.reading = ReadState::Idle;
     }
     Poll::Ready(Ok(()))
 }

@@ -1,0 +1,211 @@
+//! Refuses syntax from nginx or a framework, to which the edge would silently give another meaning.
+//!
+//! A route for `/admin/` or `/(a|b)/*` that was meant to deny those paths would leave them open.
+
+use forestall_setup::Problem;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// nginx's variables that have an equivalent here.
+const NGINX_EQUIVALENTS: &[(&str, &[&str])] = &[
+    ("{client}", &["remote_addr", "binary_remote_addr", "proxy_add_x_forwarded_for"]),
+    ("{host}", &["host", "http_host", "server_name"]),
+    ("{scheme}", &["scheme"]),
+    ("{path}", &["uri", "document_uri"]),
+    ("{path}{query}", &["request_uri"]),
+    ("{query}, which has its own `?`", &["args", "is_args", "query_string"]),
+];
+const OTHER_VARIABLES: &[&str] = &[
+    "connection_upgrade",
+    "content_type",
+    "document_root",
+    "hostname",
+    "https",
+    "msec",
+    "request",
+    "status",
+];
+const VARIABLE_PREFIXES: &[&str] = &[
+    "arg_",
+    "cookie_",
+    "fastcgi_",
+    "geoip_",
+    "http_",
+    "proxy_",
+    "realip_",
+    "remote_",
+    "request_",
+    "sent_http_",
+    "server_",
+    "ssl_",
+    "time_",
+    "upstream_",
+];
+
+/// The keys under which any `$name` that stands alone is a variable, as from nginx's `map`.
+const VARIABLE_KEYS: [&str; 6] =
+    ["set_request", "set_response", "redirect", "origin", "origin_host", "dir"];
+
+/// Checks every value in the file.
+pub(super) fn check(document: &DeTable<'_>) -> Result<(), Problem> {
+    check_table(document, "")
+}
+
+/// `name` is the table's own key.
+fn check_table(table: &DeTable<'_>, name: &str) -> Result<(), Problem> {
+    if name == "route" {
+        check_route(table)?;
+    }
+    for (key, value) in table {
+        let is_header = matches!(name, "set_request" | "set_response");
+        check_value(value, if is_header { name } else { key.get_ref() })?;
+    }
+    Ok(())
+}
+
+fn check_value(value: &Spanned<DeValue<'_>>, key: &str) -> Result<(), Problem> {
+    match value.get_ref() {
+        DeValue::Table(table) => check_table(table, key),
+        DeValue::Array(items) => items.iter().try_for_each(|item| check_value(item, key)),
+        DeValue::String(text) => check_text(text, key).map_err(|why| Problem::at(value, why)),
+        _ => Ok(()),
+    }
+}
+
+fn check_route(route: &DeTable<'_>) -> Result<(), Problem> {
+    let text_of =
+        |key: &str| route.get(key).and_then(|value| Some((value, value.get_ref().as_str()?)));
+    let Some((spanned, path)) = text_of("path") else { return Ok(()) };
+    let is_fixed = route.contains_key("respond") || route.contains_key("status");
+    check_path(path, is_fixed).map_err(|why| Problem::at(spanned, why))?;
+
+    // nginx's `proxy_pass http://app/;` takes the location off the path.
+    if let Some((spanned, origin)) = text_of("origin")
+        && let Some(folder) = path.strip_suffix("/*")
+        && origin.starts_with("http")
+        && origin.ends_with('/')
+        && !folder.is_empty()
+        && !route.contains_key("strip_prefix")
+    {
+        let why = format!(
+            "the origin gets the whole path, despite this last slash; remove the slash, or add \
+             strip_prefix = {folder:?}"
+        );
+        return Err(Problem::at(spanned, why));
+    }
+    Ok(())
+}
+
+fn check_path(path: &str, is_fixed: bool) -> Result<(), String> {
+    let segments = || path.split('/');
+    // As globs, these two deny dot files.
+    let denies_dot_files = is_fixed && matches!(path, "/.*" | "/**/.*");
+    let is_regex = path.contains(['|', '\\', '^', '[', ']'])
+        || path.starts_with('~')
+        || path.ends_with('$')
+        || path.contains(".+")
+        || path.contains("(.")
+        || segments().any(|segment| {
+            segment.starts_with('(') || segment.starts_with(".*") && !denies_dot_files
+        });
+    if is_regex {
+        return Err("a path is no regular expression; write /a/* for all below /a, /**/*.php for \
+                    an ending, {id} for one segment, and a route for each alternative. To mean \
+                    such a character itself, percent-encode it"
+            .to_owned());
+    }
+    if let Some(exact) = path.strip_prefix('=') {
+        return Err(format!("a path without * is exact already; write {:?}", exact.trim()));
+    }
+    if let Some(name) =
+        segments().filter_map(|segment| segment.strip_prefix(':')).find(|name| is_word(name))
+    {
+        return Err(format!("write {{{name}}} for a parameter, or %3A for a colon itself"));
+    }
+    if segments().any(|segment| segment.starts_with('<') && segment.ends_with('>')) {
+        return Err("write {id} for a parameter, or percent-encode the brackets".to_owned());
+    }
+    if path.ends_with([' ', ';']) || path.contains(" /") || path.contains(",/") {
+        return Err(
+            "this would be matched as it stands; give each route one path, with no space or \
+                    `;` after it"
+                .to_owned(),
+        );
+    }
+    match path.trim_end_matches('/') {
+        bare if bare.len() == path.len() || bare.is_empty() || !path.starts_with('/') => Ok(()),
+        bare if bare.ends_with("/*") || bare.ends_with("/**") => {
+            Err(format!("a trailing slash does not count; write {bare:?}"))
+        }
+        bare => Err(format!(
+            "a trailing slash does not make a prefix; write \"{bare}/*\" for all below it, or \
+             \"{bare}\" for that path alone"
+        )),
+    }
+}
+
+fn check_text(text: &str, key: &str) -> Result<(), String> {
+    // JavaScript has names that begin with `$`.
+    if key == "respond" && text.contains("<script") {
+        return Ok(());
+    }
+    for after_dollar in text.split('$').skip(1) {
+        let rest = after_dollar.strip_prefix('{').unwrap_or(after_dollar);
+        let name = rest.split(|c| !is_word_character(c)).next().unwrap_or_default();
+        check_variable(name, key, text)?;
+    }
+    if key == "redirect" && text.trim().contains(' ') {
+        return Err("a target has no space; write %20, and set `status` on its own".to_owned());
+    }
+    if key != "set_response" {
+        return Ok(());
+    }
+    if text.trim_end_matches(';').ends_with(" always") {
+        return Err("`always` would be sent as part of the value; remove it".to_owned());
+    }
+    match ["{client}", "{host}", "{scheme}"].iter().find(|name| text.contains(*name)) {
+        Some(placeholder) => Err(format!(
+            "{placeholder} would be sent as it stands, since a response's headers have \
+                         no placeholders; write the value out"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// `name` follows a `$` in `text`.
+fn check_variable(name: &str, key: &str, text: &str) -> Result<(), String> {
+    let has_placeholders = matches!(key, "set_request" | "redirect");
+    let placeholder = NGINX_EQUIVALENTS.iter().find(|(_, names)| names.contains(&name));
+    if has_placeholders && let Some((placeholder, _)) = placeholder {
+        return Err(format!("${name} would be taken as plain text; write {placeholder}"));
+    }
+    if key == "redirect" && name.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(format!(
+            "${name} would be taken as plain text; write {{rest}}, or a {{parameter}} of the path"
+        ));
+    }
+    let last_part = text.trim().rsplit('/').next().unwrap_or_default();
+    let stands_alone = VARIABLE_KEYS.contains(&key)
+        && is_word(name)
+        && last_part.strip_prefix('$').is_some_and(|rest| rest.trim_matches(['{', '}']) == name);
+    let is_known = placeholder.is_some()
+        || OTHER_VARIABLES.contains(&name)
+        || VARIABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    if !is_known && !stands_alone {
+        return Ok(());
+    }
+    let advice = if key == "set_request" && name.starts_with("http_") {
+        "remove it, since a client's headers are passed on anyway"
+    } else {
+        "write the value out"
+    };
+    Err(format!("${name} would be taken as plain text, since there are no variables; {advice}"))
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(is_word_character)
+}
+
+fn is_word_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}

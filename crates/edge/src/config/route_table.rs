@@ -1,0 +1,219 @@
+//! The `[[site.route]]` table. Its comments become part of the reference, as in `file.rs`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::deployment::DeploymentTable;
+use super::error_pages::PagesTable;
+use super::headers::HeadersTable;
+use super::id_not_found::NotFoundTable;
+use super::limits::Rate;
+use super::origin_url::OriginUrl;
+use super::origins::OriginItem;
+use super::parse::List;
+use super::values::{
+    Admission, HostName, Lifetime, NamePattern, Size, StatusKey, StripName, Switch, Timeout,
+};
+
+/// A route has a `path`, and an `origin`, a `dir`, a `deployment`, a `redirect` or a `respond`. It
+/// may also have [files and then an origin](../routes.md#files-and-then-an-origin).
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [[site.route]] table")]
+pub(super) struct RouteTable {
+    /// [The paths that it matches](../configuration.md#which-route-a-request-gets).
+    pub(super) path: Option<Spanned<String>>,
+    /// `http://host:port`, `https://host:port` or `unix:PATH`, or the name of one
+    /// [`[origins.NAME]`](#originsname). [flag: --origin]
+    pub(super) origin: Option<Spanned<List<OriginItem>>>,
+    /// A [folder to serve](../folders.md).
+    pub(super) dir: Option<Spanned<PathBuf>>,
+    /// Folders outside `dir` that its links may lead into. [flag: --allow-link]
+    pub(super) allow_link: Option<Spanned<List<PathBuf>>>,
+    /// A deployed site.
+    pub(super) deployment: Option<Spanned<DeploymentTable>>,
+    /// A URL or a path, with [placeholders](../routes.md#placeholders).
+    pub(super) redirect: Option<Spanned<String>>,
+    /// A fixed body. It is plain text, unless `set_response` gives it a type.
+    pub(super) respond: Option<Spanned<String>>,
+    /// For a `redirect`, 301, 302, 303, 307 or 308. For a `respond`, 200 to 599. 444 closes the
+    /// connection without an answer. [default: 301, and 200]
+    pub(super) status: Option<Spanned<u16>>,
+    /// The first literal segments of `path`, which the origin or the files [do not
+    /// get](../routes.md#prefixes).
+    pub(super) strip_prefix: Option<Spanned<String>>,
+    /// Header rules for this route.
+    pub(super) headers: HeadersTable,
+    /// Short for `headers.strip`.
+    pub(super) strip: List<StripName>,
+    /// [Error pages](../routes.md#error-pages) for this route.
+    pub(super) error_pages: PagesTable,
+    /// With `false`, the edge compresses and decodes nothing. [default: `true`]
+    pub(super) compress: Option<Switch>,
+    /// This route's [admission policy](../disk.md#admission). It is not for a `dir`. [default:
+    /// `cache.admit`]
+    pub(super) admit: Option<Spanned<Admission>>,
+    /// The largest body of a request, or 0 for no limit. [default: `limits.body`]
+    pub(super) max_body: Option<Size>,
+    /// This route's own [rate](../clients-and-limits.md#rates), or `off`. [default: `limits.rate`]
+    pub(super) rate: Option<Rate>,
+    /// How many requests of that rate may come at once. [default: the rate's count]
+    pub(super) burst: Option<Spanned<NonZeroU32>>,
+
+    /// # Asking the origin
+    ///
+    /// The `Host` to send. If `origin` is an IP address, also the name that its certificate must
+    /// have. [default: the client's] [flag: --origin-host]
+    pub(super) origin_host: Option<Spanned<HostName>>,
+    /// A PEM file of the certificates to trust. [default: the system's]
+    pub(super) origin_ca: Option<Spanned<PathBuf>>,
+    /// To resolve, connect and shake hands. [default: `5s`]
+    pub(super) connect_timeout: Option<Spanned<Timeout>>,
+    /// From the request's last progress to the response's head. [default: `60s`]
+    pub(super) response_timeout: Option<Spanned<Timeout>>,
+    /// Between two pieces of the response's body. [default: `60s`]
+    pub(super) idle_timeout: Option<Spanned<Timeout>>,
+    /// With nothing passing on a WebSocket. [default: `1h`]
+    pub(super) websocket_timeout: Option<Spanned<Timeout>>,
+    /// Whether `error_pages` replace the origin's errors too. [default: `false`]
+    pub(super) replace_origin_errors: Option<Spanned<Switch>>,
+
+    /// # Caching rules
+    ///
+    /// With `false`, nothing is stored or reused. [default: `true`]
+    pub(super) cache: Option<Spanned<Switch>>,
+    /// The lifetime of a 200, 203, 204, 300, 301 or 308 that names none.
+    pub(super) ttl: Option<Spanned<Lifetime>>,
+    /// The same by status: `{ 404 = "10s", 5xx = "1s", any = "1m" }`. The narrowest wins. For a 5xx, or
+    /// [an error about the request](../caching.md#errors), it is also the most that the origin may name.
+    pub(super) status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
+    /// Like `ttl`, but it and `status_ttl` then replace the origin's lifetime, `no-cache` and
+    /// `must-revalidate`. It never beats `private`, `no-store` or `Set-Cookie`, and is no
+    /// permission to share a response to a request with credentials.
+    pub(super) override_ttl: Option<Spanned<Lifetime>>,
+    /// Like `override_ttl`, for these statuses alone: `{ 404 = "10s" }`.
+    pub(super) override_status_ttl: Option<Spanned<BTreeMap<StatusKey, Lifetime>>>,
+    /// With `true`, a response that names no lifetime gets a tenth of the time since its
+    /// `Last-Modified`, at most a day. Otherwise it is revalidated at each use. [default: `false`]
+    pub(super) guess_ttl: Option<Spanned<Switch>>,
+    /// With `true`, a response to a request with [credentials](../caching.md#credentials) is stored
+    /// for everyone wherever RFC 9111 permits it. That is safe only if the origin marks every
+    /// personal response as `private`. [default: `false`]
+    pub(super) share_credentialed: Option<Spanned<Switch>>,
+    /// How long a stale response is served while it is refreshed, if the origin does not say.
+    pub(super) stale_while_revalidate: Option<Spanned<Lifetime>>,
+    /// How long one is served for a failing origin, if the origin does not say. [default: `10s`, and
+    /// only while the origin gives no answer]
+    pub(super) stale_if_error: Option<Spanned<Lifetime>>,
+    /// Parameters to drop from the key and from the request to the origin.
+    pub(super) ignore_query: Option<Spanned<List<NamePattern>>>,
+    /// Also drops the usual [tracking parameters](#tracking-parameters). [default: `false`]
+    pub(super) ignore_tracking: Option<Spanned<Switch>>,
+    /// Drops every other parameter; `[]` drops all.
+    pub(super) keep_query: Option<Spanned<List<NamePattern>>>,
+    /// Request headers whose values are part of the key.
+    pub(super) key_headers: Option<Spanned<List<NamePattern>>>,
+    /// Cookies whose values are part of the key.
+    pub(super) key_cookies: Option<Spanned<List<NamePattern>>>,
+    /// Cookies that neither the cache nor the origin sees.
+    pub(super) remove_cookies: Option<Spanned<List<NamePattern>>>,
+    /// Removes every other cookie, except those in `key_cookies`; `[]` removes all.
+    pub(super) keep_cookies: Option<Spanned<List<NamePattern>>>,
+    /// The login cookies. A request with one goes to the origin, and its response is not stored.
+    /// Other cookies then do not count as [credentials](../caching.md#credentials).
+    pub(super) bypass_cookies: Option<Spanned<List<NamePattern>>>,
+    /// The same for headers.
+    pub(super) bypass_headers: Option<Spanned<List<NamePattern>>>,
+    /// With `true`, a client's `no-cache`, `max-age` and `min-fresh` cannot force a trip to the
+    /// origin. [default: `false`]
+    pub(super) ignore_client_no_cache: Option<Spanned<Switch>>,
+    /// With `true`, a response with `Set-Cookie` is stored without it. Only the client that fetched
+    /// it gets the cookie. [default: `false`]
+    pub(super) store_without_set_cookie: Option<Spanned<Switch>>,
+
+    /// # An id gate
+    ///
+    /// The name of an [`[ids.NAME]`](#idsname). The id is the path's `{id}`. A route without one
+    /// gates nothing, and announces what is created there.
+    pub(super) ids: Option<Spanned<String>>,
+    /// Takes the id from this query parameter instead.
+    pub(super) id_query: Option<Spanned<String>>,
+    /// A regular expression that a whole id matches, such as `'sku-[0-9]+'`. With `text` keys
+    /// nothing is refused without one, so that `/products/search` never is.
+    pub(super) id_pattern: Option<Spanned<String>>,
+    /// The gate's 404.
+    pub(super) id_not_found: Option<Spanned<NotFoundTable>>,
+}
+
+impl RouteTable {
+    pub(super) fn for_folder(root: &Path) -> RouteTable {
+        RouteTable { dir: Some(unspanned(root.to_owned())), ..RouteTable::for_every_path() }
+    }
+
+    pub(super) fn for_origin(url: &OriginUrl) -> RouteTable {
+        let origin = Some(unspanned(List(vec![OriginItem::Url(url.clone())])));
+        RouteTable { origin, ..RouteTable::for_every_path() }
+    }
+
+    pub(super) fn for_deployment(store: &str, site: Option<&str>) -> RouteTable {
+        let deployment = Some(unspanned(DeploymentTable::from_flags(store, site)));
+        RouteTable { deployment, ..RouteTable::for_every_path() }
+    }
+
+    fn for_every_path() -> RouteTable {
+        RouteTable { path: Some(unspanned("/*".to_owned())), ..RouteTable::default() }
+    }
+
+    /// Whether it leads to an origin or to files.
+    pub(super) fn serves(&self) -> bool {
+        self.origin.is_some() || self.dir.is_some() || self.deployment.is_some()
+    }
+
+    /// Whether its own keys refuse, limit or change requests, or keep them from the cache. Such a
+    /// route also applies to other spellings of its paths.
+    pub(super) fn restricts(&self) -> bool {
+        let is_fixed = self.respond.is_some() || self.status.is_some();
+        let per_client_rules = [
+            &self.bypass_cookies,
+            &self.bypass_headers,
+            &self.key_cookies,
+            &self.key_headers,
+            &self.keep_cookies,
+            &self.remove_cookies,
+        ];
+        self.redirect.is_none()
+            && (is_fixed
+                || self.rate.is_some_and(Rate::is_on)
+                || self.max_body.is_some_and(|size| size.0 > 0)
+                || !self.strip.0.is_empty()
+                || self.headers.restricts()
+                || self.cache.as_ref().is_some_and(|switch| !switch.get_ref().0)
+                || per_client_rules.iter().any(|names| names.is_some()))
+    }
+
+    /// The first key that means something only for an origin, and its position in the file.
+    pub(super) fn origin_key(&self) -> Option<(&'static str, Range<usize>)> {
+        macro_rules! first_of {
+            ($($key:ident)*) => {
+                None$(.or(self.$key.as_ref().map(|value| (stringify!($key), value.span()))))*
+            };
+        }
+        first_of!(
+            origin_host origin_ca connect_timeout response_timeout idle_timeout cache ttl status_ttl
+            override_ttl stale_while_revalidate stale_if_error ignore_query ignore_tracking
+            keep_query key_headers key_cookies remove_cookies keep_cookies bypass_cookies
+            bypass_headers ignore_client_no_cache store_without_set_cookie ids id_query id_pattern
+            id_not_found websocket_timeout replace_origin_errors guess_ttl share_credentialed
+            override_status_ttl
+        )
+    }
+}
+
+/// A value that comes from a flag, and so has no position in a file.
+pub(super) fn unspanned<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}

@@ -1,0 +1,191 @@
+//! Builds the validated [`Settings`] from the flags and the configuration file.
+
+use std::io::ErrorKind;
+use std::mem::take;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use forestall_setup::{ConfigError, Problem, Token, decode_text};
+use serde::Deserialize;
+
+use super::cache::CacheSettings;
+use super::clients::Clients;
+use super::deployment::Deployments;
+use super::file::{File, SiteTable};
+use super::flags::{Flags, Source};
+use super::ids::SetSettings;
+use super::limits::Limits;
+use super::origins::OriginSettings;
+use super::purge::PurgeSettings;
+use super::route_table::RouteTable;
+use super::tls::TlsSettings;
+use super::values::{AdminPort, LogFormat, LogTarget};
+use super::{fleet, ids, lint, machine};
+use crate::route::{Fixed, Route, Router};
+
+const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
+const WORKERS_MAX: usize = 1024;
+
+/// Everything that an edge needs to start, validated.
+#[derive(Debug)]
+pub struct Settings {
+    pub(crate) listen: Vec<SocketAddr>,
+    pub(crate) admin: AdminPort,
+    pub(crate) admin_hosts: Vec<String>,
+    pub(crate) fleet: Option<forestall_fleet::FleetSettings>,
+    pub(crate) workers: usize,
+    pub(crate) io_uring: bool,
+    pub(crate) cache: CacheSettings,
+    pub(crate) strip: Vec<String>,
+    pub(crate) access_log: LogTarget,
+    pub(crate) log_format: LogFormat,
+    pub(crate) filters: bool,
+    pub(crate) tls: TlsSettings,
+    pub(crate) clients: Clients,
+    pub(crate) limits: Limits,
+    pub(crate) health_path: Option<String>,
+    pub(crate) token: Token,
+    pub(crate) purge: PurgeSettings,
+    pub(crate) router: Router,
+    pub(crate) routes: Vec<Route>,
+    pub(crate) origins: Vec<OriginSettings>,
+    pub(crate) fixed: Vec<Fixed>,
+    pub(crate) folders: Vec<FolderSettings>,
+    pub(crate) deployments: Deployments,
+    pub(crate) sets: Vec<SetSettings>,
+}
+
+/// Routes with equal settings share a path filter, a file watcher and their cached files.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct FolderSettings {
+    pub(crate) root: PathBuf,
+    pub(crate) allow_link: Vec<PathBuf>,
+    pub(super) compress: bool,
+}
+
+impl Settings {
+    /// Reads and validates. Paths in a file are relative to that file, and paths in flags to the
+    /// working directory.
+    pub fn new(source: &Source, flags: &Flags) -> Result<Settings, ConfigError> {
+        let route = match source {
+            Source::Folder(root) => RouteTable::for_folder(root),
+            Source::Origin(url) => RouteTable::for_origin(url),
+            Source::Deployment { store, site } => {
+                RouteTable::for_deployment(store, site.as_deref())
+            }
+            Source::File(path) => {
+                let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
+                let base = path.parent().unwrap_or(Path::new(""));
+                let settings = read_file(&text).and_then(|file| Settings::build(file, base, flags));
+                return settings.map_err(|problem| problem.in_file(path, &text));
+            }
+        };
+        let file = File { site: vec![SiteTable::with(route)], ..File::default() };
+        Ok(Settings::build(file, Path::new(""), flags)?)
+    }
+
+    fn build(mut file: File, base: &Path, flags: &Flags) -> Result<Settings, Problem> {
+        let listen = if flags.listen.is_empty() { &file.listen.0 } else { &flags.listen };
+        let mut listen: Vec<_> = listen.iter().map(|address| address.0).collect();
+        let has_plain_port = !listen.is_empty();
+        let tls = TlsSettings::new(&file.tls, &file.site_hosts(), has_plain_port, base, flags)?;
+        if listen.is_empty() && tls.listen.is_empty() {
+            listen.push(DEFAULT_LISTEN.into());
+        }
+        let workers = flags.workers.or(file.workers).map_or_else(machine::cores, usize::from);
+        if workers > WORKERS_MAX {
+            return Err(Problem::new(format!(
+                "{workers} workers are too many; use one for each core"
+            )));
+        }
+        let cache = CacheSettings::new(take(&mut file.cache), base, flags);
+        let memory_bytes = cache.limits.memory_bytes;
+        let file_log = file.log.access.take().map(|log| match log {
+            LogTarget::File(path) => LogTarget::File(base.join(path)),
+            other => other,
+        });
+        let access_log = flags.access_log.clone().or(file_log);
+        if let Some(LogTarget::File(path)) = &access_log {
+            check_log_path(path)?;
+        }
+        let token_file =
+            flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
+        let token = Token::find(token_file.as_deref()).map_err(Problem::new)?;
+        let mut settings = Settings {
+            listen,
+            admin: flags.admin.or(file.admin).unwrap_or(AdminPort::Default),
+            admin_hosts: take(&mut file.admin_hosts.0).into_iter().map(|host| host.0).collect(),
+            fleet: file.fleet.as_ref().map(|table| fleet::settings(table, base)).transpose()?,
+            workers,
+            io_uring: file.io_uring.is_none_or(|switch| switch.0),
+            cache,
+            strip: file
+                .headers
+                .strip
+                .0
+                .iter()
+                .chain(&flags.strip)
+                .map(|name| name.0.clone())
+                .collect(),
+            access_log: access_log.unwrap_or(LogTarget::Off),
+            log_format: flags.log_format.or(file.log.format).unwrap_or(LogFormat::Combined),
+            filters: flags.filters.or(file.filters).is_none_or(|switch| switch.0),
+            tls,
+            clients: Clients::new(take(&mut file.clients))?,
+            limits: Limits::new(&file.limits, file.client_timeout, file.drain_timeout)?,
+            health_path: file.health_path.as_ref().map(|path| path.0.path().to_owned()),
+            token: token.clone(),
+            purge: PurgeSettings::new(take(&mut file.purge)),
+            router: Router::default(),
+            routes: Vec::new(),
+            origins: Vec::new(),
+            fixed: Vec::new(),
+            folders: Vec::new(),
+            deployments: Deployments::new(take(&mut file.deployments), memory_bytes)?,
+            sets: ids::sets(take(&mut file.ids), base, &token)?,
+        };
+        settings.add_sites(&file, base, flags)?;
+        let origins = settings.origins.iter().map(OriginSettings::identity);
+        let first_source = origins.chain(settings.deployments.names()).next();
+        let address = settings.listen.first().unwrap_or_else(|| &settings.tls.listen[0]);
+        settings.cache.name_default_dir(first_source, *address);
+        Ok(settings)
+    }
+
+    /// How many routes there are.
+    pub fn route_count(&self) -> usize {
+        self.routes.len()
+    }
+
+    /// Lets the edge keep the list of cache folders, and purges that wait for NATS, under `dir`.
+    pub fn with_state_dir(mut self, dir: Option<PathBuf>) -> Settings {
+        self.cache.state_dir = dir;
+        self
+    }
+
+    /// Asks each id set's publisher, and says which settings the set lacks. A publisher that does
+    /// not answer gives no advice.
+    pub async fn id_advice(&self) -> Vec<String> {
+        let advice =
+            futures_util::future::join_all(self.sets.iter().map(SetSettings::advice)).await;
+        advice.into_iter().flatten().collect()
+    }
+}
+
+fn read_file(text: &str) -> Result<File, Problem> {
+    let document = toml::de::DeTable::parse(text)?;
+    lint::check(document.get_ref())?;
+    Ok(File::deserialize(toml::de::Deserializer::from(document))?)
+}
+
+/// Creates no file, since `check` may run as another user than the edge.
+fn check_log_path(path: &Path) -> Result<(), Problem> {
+    let folder = path.parent().unwrap_or(Path::new("")).join(".");
+    let why = match folder.metadata() {
+        Ok(_) if path.is_dir() => "it is a folder; name a file in it".to_owned(),
+        Ok(_) => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+        Err(error) => format!("{error}; make its folder, or correct the path"),
+    };
+    Err(Problem::new(format!("cannot open the access log {}: {why}", path.display())))
+}

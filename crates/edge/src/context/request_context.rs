@@ -1,0 +1,131 @@
+//! One request's context.
+
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use forestall_http1::Headers;
+use forestall_policy::Time;
+use futures_util::future::LocalBoxFuture;
+use http::StatusCode;
+
+use super::client::Client;
+use super::interim::InterimQueue;
+use super::trace::Trace;
+use crate::edge::Edge;
+use crate::message::{Body, Request, Response};
+use crate::metrics::{Counter, Limit};
+use crate::route::Route;
+
+/// How deep subrequests may nest. A route that leads to itself ends here.
+const SUBREQUEST_DEPTH_MAX: u8 = 8;
+
+/// Who asks, under which configuration, and by which route. A clone is cheap.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) client: Rc<Client>,
+    /// The index of the request's route, once that has been chosen.
+    pub(crate) route_index: Option<usize>,
+    pipeline: Rc<dyn Subrequests>,
+    /// Where 1xx responses go, if the client can take them.
+    interim: Option<Rc<InterimQueue>>,
+    trace: Option<Rc<Trace>>,
+    /// 0 for a client's own request, 1 for a subrequest of that, and so on.
+    depth: u8,
+}
+
+/// The pipeline, as its own steps see it.
+pub(crate) trait Subrequests {
+    fn run(
+        self: Rc<Self>,
+        cx: Context,
+        request: Request,
+        body: Body,
+    ) -> LocalBoxFuture<'static, Response>;
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn new(
+        client: Rc<Client>,
+        pipeline: Rc<dyn Subrequests>,
+        interim: Option<Rc<InterimQueue>>,
+    ) -> Context {
+        Context { client, route_index: None, pipeline, interim, trace: None, depth: 0 }
+    }
+
+    /// Makes this a dry run. See [`Self::trace`].
+    pub(crate) fn with_trace(self, trace: Rc<Trace>) -> Context {
+        Context { trace: Some(trace), ..self }
+    }
+
+    /// The same context for work that no client waits for, such as a background fetch.
+    pub(crate) fn detached(&self) -> Context {
+        Context { interim: None, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn edge(&self) -> &Arc<Edge> {
+        &self.client.edge
+    }
+
+    /// The request's route. Only the steps after routing may ask.
+    #[inline]
+    pub(crate) fn route(&self) -> &Route {
+        &self.edge().routes[self.route_index.expect("the request has been routed")]
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        self.edge().clock.now()
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter) {
+        self.client.worker.counters.count(counter);
+    }
+
+    /// Counts that this client has reached a limit.
+    pub(crate) fn count_limit(&self, limit: Limit) {
+        if self.trace.is_none() {
+            self.edge().limit_counts.count(limit);
+        }
+    }
+
+    /// Present in a dry run, which `explain` makes. Each step then records what it finds, and stops
+    /// before it would ask an origin or change anything.
+    #[inline]
+    pub(crate) fn trace(&self) -> Option<&Trace> {
+        self.trace.as_deref()
+    }
+
+    /// Runs another request through the whole pipeline, on behalf of the same client. It is routed
+    /// by itself, and is not logged or rate-limited.
+    pub(crate) async fn subrequest(&self, request: Request, body: Body) -> Response {
+        if self.depth == SUBREQUEST_DEPTH_MAX {
+            let why = format!("subrequests are nested more than {SUBREQUEST_DEPTH_MAX} deep");
+            return Response::message(StatusCode::LOOP_DETECTED, why);
+        }
+        let inner = Context { route_index: None, depth: self.depth + 1, ..self.detached() };
+        Rc::clone(&self.pipeline).run(inner, request, body).await
+    }
+
+    #[inline]
+    pub(crate) fn is_subrequest(&self) -> bool {
+        self.depth > 0
+    }
+
+    /// Passes an origin's 1xx response on to the client, stripped as the final one will be.
+    pub(crate) fn send_interim(&self, status: StatusCode, mut headers: Headers) {
+        if let Some(queue) = &self.interim {
+            self.route().response_strip_for(self.client.trust).strip_headers(&mut headers);
+            queue.push(status, headers);
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("route_index", &self.route_index).finish_non_exhaustive()
+    }
+}

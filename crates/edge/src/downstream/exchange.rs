@@ -1,0 +1,101 @@
+//! Counts and logs one request, from its arrival until its response has been sent or given up.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use forestall_cache::Tier;
+
+use crate::access_log::Record;
+use crate::config::LogTarget;
+use crate::context::{Client, Context};
+use crate::message::{Outcome, Request, Response};
+use crate::metrics::{Counter, Limit};
+use crate::wire::BodyObserver;
+
+/// Dropping it writes the log line.
+#[derive(Debug)]
+pub(super) struct Exchange {
+    client: Rc<Client>,
+    record: Option<Record>,
+    /// The request waits for us, and not for its client.
+    is_waiting: bool,
+    /// When the pipeline first had to wait.
+    wait_began: Option<Instant>,
+}
+
+impl Exchange {
+    #[inline]
+    pub(super) fn begin(cx: &Context, request: &Request) -> Exchange {
+        let client = Rc::clone(&cx.client);
+        let edge = &client.edge;
+        cx.count(Counter::Requests);
+        let open_requests = client.activity.request_began();
+        if client.activity.is_http2.get() && open_requests == edge.limits.streams {
+            cx.count_limit(Limit::Streams);
+        }
+        let record = match edge.access_log {
+            LogTarget::Off => None,
+            _ => Some(Record::new(edge.log_format, request, &client.address_text, cx.now())),
+        };
+        Exchange { client, record, is_waiting: false, wait_began: None }
+    }
+
+    /// The pipeline has no response yet.
+    #[inline]
+    pub(super) fn wait_for_response(&mut self) {
+        self.wait_began.get_or_insert_with(Instant::now);
+        self.on_waiting(true);
+    }
+
+    #[inline]
+    pub(super) fn record_response(&mut self, response: &Response) {
+        self.on_waiting(false);
+        let counters = &self.client.worker.counters;
+        counters.count_response(response.status, self.wait_began.map(|began| began.elapsed()));
+        match response.outcome {
+            Outcome::Hit(tier) | Outcome::StaleHit(tier, _) => {
+                counters.count(Counter::Hits);
+                if tier == Tier::Disk {
+                    counters.count(Counter::DiskHits);
+                }
+            }
+            Outcome::Filtered | Outcome::IdFiltered => counters.count(Counter::FilterRejections),
+            Outcome::Forwarded(forward) if forward.collapsed => counters.count(Counter::Collapsed),
+            _ => {}
+        }
+        if let Some(record) = &mut self.record {
+            record.set_response(response.status, response.outcome);
+        }
+    }
+}
+
+impl BodyObserver for Exchange {
+    #[inline]
+    fn on_data(&mut self, bytes: usize) {
+        if let Some(record) = &mut self.record {
+            record.add_body_bytes(bytes);
+        }
+    }
+
+    #[inline]
+    fn on_waiting(&mut self, is_waiting: bool) {
+        if self.is_waiting != is_waiting {
+            self.is_waiting = is_waiting;
+            self.client.activity.count_waiting(is_waiting);
+        }
+    }
+}
+
+impl Drop for Exchange {
+    #[inline]
+    fn drop(&mut self) {
+        self.on_waiting(false);
+        self.client.activity.request_ended();
+        let worker = &self.client.worker;
+        if let Some(record) = &self.record
+            && !worker.log.write(record)
+        {
+            worker.counters.count(Counter::LogLinesDropped);
+        }
+    }
+}

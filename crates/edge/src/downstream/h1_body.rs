@@ -1,0 +1,122 @@
+//! Reads an HTTP/1 request's body from the client, as the pipeline asks for it.
+
+use std::cell::Cell;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use forestall_http1::{BodyDecoder, Framing, Headers};
+use futures_util::{Stream, StreamExt};
+use http::StatusCode;
+use tokio::sync::Notify;
+
+use crate::context::InterimQueue;
+use crate::message::{Body, Frame};
+use crate::wire::Connection;
+
+/// How far a body has been read. The connection can take another request only after its end.
+#[derive(Debug, Default)]
+pub(super) struct BodyProgress {
+    state: Cell<State>,
+    changed: Notify,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// The client waits for `100 Continue`.
+    NotRequested,
+    #[default]
+    Reading,
+    Ended,
+    /// It has failed, or was dropped before its end.
+    Abandoned,
+}
+
+struct BodyStream {
+    connection: Rc<Connection>,
+    decoder: BodyDecoder,
+    progress: Rc<BodyProgress>,
+    interim: Rc<InterimQueue>,
+}
+
+/// A body that has not all arrived yet. The first read of it sends `100 Continue`, if the client
+/// `expects_continue`.
+pub(super) fn stream(
+    connection: &Rc<Connection>,
+    framing: Framing,
+    expects_continue: bool,
+    interim: &Rc<InterimQueue>,
+) -> (Body, Rc<BodyProgress>) {
+    let progress = Rc::<BodyProgress>::default();
+    if expects_continue {
+        progress.state.set(State::NotRequested);
+    }
+    let stream = BodyStream {
+        connection: Rc::clone(connection),
+        decoder: BodyDecoder::new(framing),
+        progress: Rc::clone(&progress),
+        interim: Rc::clone(interim),
+    };
+    (Body::Stream(stream.boxed_local(), framing.length()), progress)
+}
+
+impl BodyProgress {
+    /// Whether the body has been read to its end, or still may be.
+    pub(super) fn may_end(&self) -> bool {
+        matches!(self.state.get(), State::Reading | State::Ended)
+    }
+
+    /// Waits while something still reads the body. Returns whether it was read to its end.
+    pub(super) async fn ended(&self) -> bool {
+        while self.state.get() == State::Reading {
+            self.changed.notified().await;
+        }
+        self.state.get() == State::Ended
+    }
+
+    fn set(&self, state: State) {
+        self.state.set(state);
+        self.changed.notify_one();
+    }
+}
+
+impl Stream for BodyStream {
+    type Item = io::Result<Frame>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        match this.progress.state.get() {
+            State::NotRequested => {
+                this.interim.push(StatusCode::CONTINUE, Headers::new());
+                this.progress.set(State::Reading);
+            }
+            State::Reading => {}
+            State::Ended => return Poll::Ready(None),
+            State::Abandoned => return Poll::Ready(Some(Err(io::ErrorKind::BrokenPipe.into()))),
+        }
+        let next = ready!(this.connection.poll_frame(cx, &mut this.decoder));
+        if matches!(next, Some(Err(_))) {
+            this.progress.set(State::Abandoned);
+        } else if this.decoder.has_ended() {
+            this.progress.set(State::Ended);
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl Drop for BodyStream {
+    /// If the rest of an unwanted body has arrived already, skipping it saves the connection.
+    fn drop(&mut self) {
+        if matches!(self.progress.state.get(), State::NotRequested | State::Reading) {
+            while let Poll::Ready(Some(Ok(_))) =
+                self.connection.next_buffered_frame(&mut self.decoder)
+            {}
+            self.progress.set(if self.decoder.has_ended() {
+                State::Ended
+            } else {
+                State::Abandoned
+            });
+        }
+    }
+}

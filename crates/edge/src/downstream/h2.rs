@@ -1,0 +1,202 @@
+//! Serves HTTP/2 on a client's connection, with the `h2` crate. Each stream gets a task.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use forestall_http1::name::{CONTENT_LENGTH, EXPECT};
+use forestall_http1::{FIELDS_MAX, Headers, has_body, set_content_length};
+use forestall_policy::coding::content_length;
+use h2::server::{Builder, SendResponse};
+use h2::{Reason, RecvStream};
+use http::{Method, StatusCode, Version};
+
+use super::exchange::Exchange;
+use super::h2_body::{self, to_header_map};
+use super::session::Session;
+use crate::config::limits::Limits;
+use crate::context::{Context, InterimQueue};
+use crate::filters;
+use crate::message::{Body, Request, Response, Target};
+use crate::metrics::Limit;
+use crate::pipeline::Pipeline;
+use crate::wire::{Connection, RawStream};
+
+/// How much of its requests' bodies a client may send ahead, on one stream and on all together.
+const WINDOW_BYTES: u32 = 1 << 20;
+/// How much of a response h2 may buffer.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
+/// What each field counts for in a head's size, beside its text (RFC 9113 §6.5.2).
+const FIELD_OVERHEAD_BYTES: usize = 32;
+
+/// One request, and the stream for its response.
+struct StreamTask {
+    pipeline: Rc<Pipeline>,
+    cx: Context,
+    interim: Rc<InterimQueue>,
+    exchange: Exchange,
+    responder: SendResponse<Bytes>,
+}
+
+pub(super) async fn serve(session: &mut Session, connection: Rc<Connection>) {
+    session.client.activity.is_http2.set(true);
+    if let Err(error) = accept_streams(session, connection).await
+        && error.is_library()
+        && error.reason() == Some(Reason::ENHANCE_YOUR_CALM)
+    {
+        // Any other error is the client's own, or has been counted where it arose.
+        session.client.edge.limit_counts.count(Limit::Resets);
+    }
+}
+
+async fn accept_streams(
+    session: &mut Session,
+    connection: Rc<Connection>,
+) -> Result<(), h2::Error> {
+    let handshake = builder(&session.client.edge.limits).handshake(RawStream(connection, ()));
+    let mut server = handshake.await?;
+    let activity = Rc::clone(&session.client.activity);
+    let mut is_finishing = false;
+    let mut accept = |cx: &mut std::task::Context<'_>| {
+        if activity.must_finish() && !is_finishing {
+            is_finishing = true;
+            server.graceful_shutdown();
+        }
+        server.poll_accept(cx)
+    };
+    while let Some(stream) = poll_fn(&mut accept).await {
+        let (request, responder) = stream?;
+        start_stream(session, request, responder);
+    }
+    Ok(())
+}
+
+fn builder(limits: &Limits) -> Builder {
+    let mut builder = Builder::new();
+    builder
+        .initial_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        // Twice the limit, so that it is we who refuse an ordinary excess, and count it.
+        .max_header_list_size(2 * limits.header_bytes as u32)
+        .max_concurrent_streams(limits.streams)
+        .max_pending_accept_reset_streams(limits.resets as usize)
+        .max_send_buffer_size(SEND_BUFFER_BYTES);
+    builder
+}
+
+fn start_stream(
+    session: &mut Session,
+    request: http::Request<RecvStream>,
+    responder: SendResponse<Bytes>,
+) {
+    let (head, stream) = request.into_parts();
+    let target = Target::new(head.uri.path_and_query().map_or("-", |target| target.as_str()));
+    let headers = Headers::from_iter(&head.headers);
+    let mut request = Request::new(head.method, target, Version::HTTP_2, headers);
+    if let Some(authority) = head.uri.authority() {
+        request.authority = authority.as_str().into();
+    }
+
+    let interim = Rc::<InterimQueue>::default();
+    let body = if stream.is_end_stream() {
+        Body::EMPTY
+    } else {
+        let expects_continue = request.headers.has_token(EXPECT, "100-continue");
+        let continue_queue = if expects_continue { Some(Rc::clone(&interim)) } else { None };
+        h2_body::receive(stream, content_length(&request.headers), continue_queue)
+    };
+    let cx = session.context(&request.headers, Some(Rc::clone(&interim)));
+    let exchange = Exchange::begin(&cx, &request);
+    let task =
+        StreamTask { pipeline: Rc::clone(&session.pipeline), cx, interim, exchange, responder };
+    tokio::task::spawn_local(task.run(request, body));
+}
+
+impl StreamTask {
+    async fn run(mut self, request: Request, body: Body) {
+        let is_head = request.method == Method::HEAD;
+        let response = match check_head_size(&self.cx, &request) {
+            Ok(()) => self.handle(request, body).await,
+            Err(mut refusal) => {
+                filters::apply(&self.cx, &mut refusal, is_head);
+                Some(*refusal)
+            }
+        };
+        let Some(mut response) = response else {
+            let client = &self.cx.client;
+            if client.activity.count_reset(client.edge.limits.resets) {
+                self.cx.count_limit(Limit::Resets);
+            }
+            return;
+        };
+        self.exchange.record_response(&response);
+        if response.closes_connection() {
+            return self.responder.send_reset(Reason::INTERNAL_ERROR);
+        }
+        // An error means that the client has reset the stream, or has been sent a reset.
+        let _ = self.send_response(&mut response, is_head).await;
+    }
+
+    /// Runs the pipeline, and sends its 1xx responses. `None` if the client resets the stream.
+    async fn handle(&mut self, request: Request, body: Body) -> Option<Response> {
+        let mut handling = pin!(self.pipeline.handle(&mut self.cx, request, body));
+        poll_fn(|task| {
+            let response = handling.as_mut().poll(task);
+            while self.interim.poll_ready(task).is_ready()
+                && let Some((status, headers)) = self.interim.pop()
+            {
+                // If the stream has been reset, the next call shows that.
+                let _ = self.responder.send_informational(to_h2_response(status, &headers));
+            }
+            if response.is_ready() {
+                return response.map(Some);
+            }
+            self.exchange.wait_for_response();
+            if self.responder.poll_reset(task).is_ready() {
+                Poll::Ready(None)
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    async fn send_response(
+        &mut self,
+        response: &mut Response,
+        is_head: bool,
+    ) -> Result<(), h2::Error> {
+        let Response { status, headers, body, .. } = response;
+        let may_have_body = !is_head && has_body(*status);
+        if may_have_body {
+            set_content_length(headers, body.remaining());
+        } else if *status == StatusCode::NO_CONTENT {
+            headers.remove(CONTENT_LENGTH);
+        }
+        let is_end = !may_have_body || body.is_empty();
+        let stream = self.responder.send_response(to_h2_response(*status, headers), is_end)?;
+        if is_end { Ok(()) } else { h2_body::send(stream, body, &mut self.exchange).await }
+    }
+}
+
+fn to_h2_response(status: StatusCode, headers: &Headers) -> http::Response<()> {
+    let mut response = http::Response::new(());
+    *response.status_mut() = status;
+    *response.headers_mut() = to_header_map(headers);
+    response
+}
+
+fn check_head_size(cx: &Context, request: &Request) -> Result<(), Box<Response>> {
+    let bytes_max = cx.edge().limits.header_bytes;
+    let sizes = request.headers.iter().map(|(name, value)| name.as_bytes().len() + value.len());
+    let bytes = sizes.sum::<usize>() + request.headers.len() * FIELD_OVERHEAD_BYTES;
+    if bytes <= bytes_max && request.headers.len() <= FIELDS_MAX {
+        return Ok(());
+    }
+    cx.count_limit(Limit::Header);
+    let why = format!("the headers exceed {} or {FIELDS_MAX} fields", ByteSize(bytes_max as u64));
+    Err(Response::message(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, why).into())
+}

@@ -1,0 +1,70 @@
+//! Strips a response's internal headers, and adds the route's and the edge's own.
+
+use std::cell::RefCell;
+use std::mem;
+
+use forestall_http1::name::{DATE, VIA};
+use forestall_http1::{Headers, Name};
+use forestall_policy::Time;
+use futures_util::{StreamExt, TryStreamExt};
+use http::HeaderValue;
+
+use crate::context::Context;
+use crate::message::{Body, Frame, Response};
+use crate::route::{Backend, LIFETIMES, SHARING, Trust};
+
+#[inline]
+pub(super) fn apply_route_rules(cx: &Context, response: &mut Response) {
+    let route = cx.route();
+    let is_proxied = matches!(route.backend, Backend::Origin(_));
+    if is_proxied {
+        response.headers.append(VIA, "1.1 forestall");
+    }
+    route.response_strip_for(cx.client.trust).strip_headers(&mut response.headers);
+    // Only a stream can have trailers.
+    if matches!(response.body, Body::Stream(..)) {
+        strip_trailers(cx.clone(), &mut response.body);
+    }
+
+    let is_error = response.status.as_u16() >= 400;
+    let is_for_child = is_proxied && cx.client.trust == Trust::Child;
+    let is_among = |name: Name<'_>, list: &[&str]| list.iter().any(|listed| name.is(listed));
+    for (name, value) in route.set_response_headers.iter() {
+        // A year's lifetime for a route's assets is not meant for a missing one. And a child edge
+        // must decide what to share by the origin's headers, not by those meant for browsers.
+        let is_skipped =
+            (is_error && is_among(name, &LIFETIMES)) || (is_for_child && is_among(name, &SHARING));
+        if !is_skipped {
+            response.headers.insert(name, value);
+        }
+    }
+}
+
+fn strip_trailers(cx: Context, body: &mut Body) {
+    let length = body.remaining();
+    let frames = mem::replace(body, Body::EMPTY).map_ok(move |mut frame| {
+        if let Frame::Trailers(trailers) = &mut frame {
+            cx.route().response_strip_for(cx.client.trust).strip_headers(trailers);
+        }
+        frame
+    });
+    *body = Body::Stream(frames.boxed_local(), length);
+}
+
+/// Adds `Date` if it is missing (RFC 9110 §6.6.1).
+#[inline]
+pub(super) fn add_date(cx: &Context, headers: &mut Headers) {
+    thread_local! {
+        static LAST_DATE: RefCell<Option<(Time, HeaderValue)>> = const { RefCell::new(None) };
+    }
+
+    if headers.contains(DATE) {
+        return;
+    }
+    let second = cx.now().floor();
+    LAST_DATE.with_borrow_mut(|last| {
+        last.take_if(|(formatted, _)| *formatted != second);
+        let (_, date) = last.get_or_insert_with(|| (second, second.to_header()));
+        headers.append(DATE, date);
+    });
+}

@@ -1,0 +1,12 @@
+//! Serves a folder: its rules, the path filter, then memory, then storage.
+
+mod dates;
+mod explain;
+mod file_name;
+mod handler;
+mod load;
+mod served;
+mod stream;
+
+pub(super) use handler::FolderFiles;
+pub(super) use served::ServedFolder;

@@ -1,0 +1,61 @@
+//! A folder that is being served, and the cache keys of its files.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use forestall_cache::{CachedResponse, Coalescer, Key};
+use forestall_http1::Buffer;
+use forestall_site::{Folder, FolderError, Located, RequestPath};
+
+use crate::config::FolderSettings;
+use crate::edge::Edge;
+
+#[derive(Debug)]
+pub(crate) struct ServedFolder {
+    pub(crate) folder: Folder,
+    /// For messages.
+    pub(crate) name: String,
+    pub(crate) settings: FolderSettings,
+    key_prefix: Vec<u8>,
+    /// The key of its 404 page.
+    pub(super) not_found_key: Key,
+    /// Lets requests for the same file share one read.
+    pub(super) reads: Coalescer<CachedResponse>,
+}
+
+impl ServedFolder {
+    pub(crate) fn open(settings: FolderSettings) -> Result<ServedFolder, FolderError> {
+        // Keys do not use the folder's index, since a reload may give that to another folder.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let key_prefix = format!("folder {} ", NEXT_ID.fetch_add(1, Relaxed)).into_bytes();
+        Ok(ServedFolder {
+            folder: Folder::open(&settings.root, &settings.allow_link)?,
+            name: settings.root.display().to_string(),
+            not_found_key: Key::new([&key_prefix, &b"404"[..]].concat()),
+            key_prefix,
+            settings,
+            reads: Coalescer::default(),
+        })
+    }
+
+    /// The cache key for a path. It has neither the query nor the host.
+    #[inline]
+    pub(super) fn key(&self, path: &RequestPath<'_>) -> Key {
+        let slash: &[u8] = if path.has_trailing_slash() { b"/" } else { b"" };
+        Key::new(Buffer::concat([&self.key_prefix, path.as_bytes(), slash]))
+    }
+
+    /// `false` if the path filter is on and rejects the path.
+    #[inline]
+    pub(super) fn may_contain(&self, edge: &Edge, path: &RequestPath<'_>) -> bool {
+        !edge.filters || self.folder.may_contain(path)
+    }
+
+    /// Searches storage for the path's file, on a blocking thread.
+    pub(super) async fn locate(self: &Arc<Self>, path: &RequestPath<'_>) -> io::Result<Located> {
+        let served = Arc::clone(self);
+        let path = path.to_owned();
+        tokio::task::spawn_blocking(move || served.folder.locate(&path)).await?
+    }
+}

@@ -1,0 +1,271 @@
+//! Answers for a site, whether it is a folder or a deployment: first its `_redirects` and its
+//! files, then its 404 page, then its `_headers`.
+//!
+//! The path filter is asked only inside [`SiteFiles::get`], so it never overrides a rule.
+
+use std::borrow::Cow;
+
+use forestall_http1::KnownNames;
+use forestall_http1::name::{
+    ACCEPT_ENCODING, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE,
+    LAST_MODIFIED, RANGE,
+};
+use forestall_site::{Applied, Asked, Choice, HeaderEdits, RequestPath, Rules};
+use http::StatusCode;
+
+use super::{explain, responses};
+use crate::context::Context;
+use crate::message::{Outcome, Request, Response, without_port};
+
+const CONDITIONS: KnownNames =
+    KnownNames::of(&[IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE]);
+
+/// A site's files, as one request reads them.
+pub(super) trait SiteFiles {
+    /// The file at `path`, a redirect that mends its trailing slash, or a 503.
+    async fn get(&self, request: &Request, path: &RequestPath<'_>) -> Result<Response, NotFound>;
+
+    /// Which file `get` would serve.
+    async fn file_name(&self, request: &Request, path: &RequestPath<'_>) -> FileName;
+
+    /// The site's 404 page, if it has one and that can be read.
+    async fn not_found_page(&self, request: &Request) -> Option<Response>;
+}
+
+/// A path has no file. The outcome says how that was found out.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NotFound(pub(super) Outcome);
+
+/// Which file a path stands for.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum FileName {
+    Found(Vec<u8>),
+    /// It gets a 404, or a redirect that mends its trailing slash.
+    None,
+    /// Storage has failed.
+    Unknown,
+}
+
+pub(super) struct SiteResponse {
+    pub(super) response: Response,
+    /// The path, or the target of its rewrite, has no file. A rule may have answered all the same.
+    pub(super) is_file_missing: bool,
+}
+
+pub(super) async fn serve(
+    cx: &Context,
+    files: &impl SiteFiles,
+    rules: Option<&Rules>,
+    request: &Request,
+    path: &RequestPath<'_>,
+) -> SiteResponse {
+    let without_files = |response| SiteResponse { response, is_file_missing: false };
+    let input = rule_input(request, path);
+    let mut file = None;
+    if request.is_read() && rules.is_some_and(|rules| rules.depend_on_file(input)) {
+        match files.file_name(request, path).await {
+            FileName::Found(name) => file = Some(name),
+            FileName::None => {}
+            FileName::Unknown => return without_files(responses::storage_error()),
+        }
+    }
+    let (choice, edits) = matching_rules(rules, input, file.as_deref());
+    if let Some(why) = edits.refusal() {
+        if let Some(trace) = cx.trace() {
+            explain::too_many_headers(trace, why);
+        }
+        return without_files(Response::message(StatusCode::INTERNAL_SERVER_ERROR, why));
+    }
+    if !request.is_read() {
+        return without_files(respond_to_write(cx, choice));
+    }
+
+    // A file that `_headers` calls compressed must not be compressed again.
+    let mut request = Cow::Borrowed(request);
+    if edits.sets_coding() {
+        request.to_mut().headers.remove(ACCEPT_ENCODING);
+    }
+    serve_read(cx, files, &request, path, choice, edits).await
+}
+
+async fn serve_read(
+    cx: &Context,
+    files: &impl SiteFiles,
+    request: &Request,
+    path: &RequestPath<'_>,
+    choice: Choice,
+    edits: HeaderEdits,
+) -> SiteResponse {
+    let mut result = Err(NotFound(Outcome::Local));
+    let mut is_file_missing = false;
+    if choice.forced.is_none() || choice.if_missing.is_some() {
+        result = files.get(request, path).await;
+        is_file_missing = result.is_err();
+    }
+    // If storage has failed, it is not known which rule applies.
+    let has_failed = result.as_ref().is_ok_and(|response| response.status.is_server_error());
+    if let Some(trace) = cx.trace() {
+        if let Some(rule) = &choice.if_missing
+            && !is_file_missing
+            && !has_failed
+        {
+            explain::file_wins(trace, rule);
+        }
+        explain::header_edits(trace, &edits);
+    }
+
+    let rule = if is_file_missing { choice.if_missing } else { choice.forced };
+    let is_own_file = rule.as_ref().is_none_or(|rule| !rule.hides_an_asset);
+    if let Some(rule) = rule
+        && !has_failed
+    {
+        result = apply_rule(cx, files, request, &rule).await;
+        is_file_missing |= result.is_err();
+    }
+    let mut response = match result {
+        Ok(response) => response,
+        Err(NotFound(outcome)) => not_found(cx, files, request).await.with_outcome(outcome),
+    };
+    edits.apply(response.status, &mut response.headers, is_own_file);
+    SiteResponse { response, is_file_missing }
+}
+
+/// The rules for a request. Those for the other names of its `file` hold too.
+fn matching_rules(
+    rules: Option<&Rules>,
+    input: Asked<'_>,
+    file: Option<&[u8]>,
+) -> (Choice, HeaderEdits) {
+    let Some(rules) = rules else { return Default::default() };
+    let mut choice = rules.choose(input);
+    let Some(file) = file else { return (choice, rules.edits(input)) };
+    choice.forced = choice.forced.or_else(|| rules.error_for_file(input, file));
+    (choice, rules.edits_for_file(input, file))
+}
+
+/// The edits of `_headers`, if they are all that the rules do to this read. `None` if it must go
+/// through [`serve`].
+#[inline(never)]
+pub(super) fn only_header_edits(
+    rules: &Rules,
+    request: &Request,
+    path: &RequestPath<'_>,
+) -> Option<HeaderEdits> {
+    let input = rule_input(request, path);
+    if rules.depend_on_file(input) {
+        return None;
+    }
+    let choice = rules.choose(input);
+    if choice.forced.is_some() || choice.if_missing.is_some() {
+        return None;
+    }
+    let edits = rules.edits(input);
+    if edits.refusal().is_some() || edits.sets_coding() { None } else { Some(edits) }
+}
+
+/// A method other than `GET` or `HEAD` gets a redirect that keeps the method, or else a 405.
+fn respond_to_write(cx: &Context, choice: Choice) -> Response {
+    if let Some(rule) = choice.if_missing.or(choice.forced)
+        && matches!(rule.status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
+    {
+        if let Some(trace) = cx.trace() {
+            explain::rule_applies(trace, &rule);
+        }
+        return responses::redirect(rule.status, &rule.target);
+    }
+    if let Some(trace) = cx.trace() {
+        explain::method_not_allowed(trace);
+    }
+    responses::method_not_allowed()
+}
+
+/// Carries out a line of `_redirects`: a redirect, an error page or a rewrite.
+async fn apply_rule(
+    cx: &Context,
+    files: &impl SiteFiles,
+    request: &Request,
+    rule: &Applied,
+) -> Result<Response, NotFound> {
+    if let Some(trace) = cx.trace() {
+        return Ok(explain::rule_applies(trace, rule));
+    }
+    if rule.status.is_redirection() {
+        return Ok(responses::redirect(rule.status, &rule.target));
+    }
+    if rule.status != StatusCode::OK {
+        return match error_page(files, request, &rule.target, rule.status).await {
+            Some(page) => Ok(page),
+            None if rule.status == StatusCode::NOT_FOUND => Err(NotFound(Outcome::Local)),
+            None => Ok(Response::message(rule.status, "the site's rules say so")),
+        };
+    }
+    // A changed rule can give the path another file of the same date, so dates cannot validate it.
+    let request = without_headers(request, const { KnownNames::of(&[IF_MODIFIED_SINCE]) });
+    let mut response = get_target(files, &request, &rule.target).await?;
+    response.headers.remove(LAST_MODIFIED);
+    Ok(response)
+}
+
+/// It is a 404 even if the site's page cannot be read. A dry run does not read the page.
+async fn not_found(cx: &Context, files: &impl SiteFiles, request: &Request) -> Response {
+    if cx.trace().is_none()
+        && let Some(page) = files.not_found_page(request).await
+        && page.status == StatusCode::NOT_FOUND
+    {
+        return page;
+    }
+    responses::default_not_found()
+}
+
+/// The file at `target`, as the body of an error.
+pub(super) async fn error_page(
+    files: &impl SiteFiles,
+    request: &Request,
+    target: &str,
+    status: StatusCode,
+) -> Option<Response> {
+    let mut page = get_target(files, &without_headers(request, CONDITIONS), target).await.ok()?;
+    if page.status != StatusCode::OK {
+        return None;
+    }
+    page.status = status;
+    responses::mark_as_error_page(&mut page.headers);
+    Some(page)
+}
+
+/// The file at a rule's target, which need not have the right trailing slash.
+async fn get_target(
+    files: &impl SiteFiles,
+    request: &Request,
+    target: &str,
+) -> Result<Response, NotFound> {
+    let path = RequestPath::parse(target).map_err(|_| NotFound(Outcome::Local))?;
+    let response = files.get(request, &path).await?;
+    if response.status == StatusCode::MOVED_PERMANENTLY {
+        return files.get(request, &path.with_other_slash()).await;
+    }
+    Ok(response)
+}
+
+fn without_headers(request: &Request, names: KnownNames) -> Cow<'_, Request> {
+    let mut request = Cow::Borrowed(request);
+    if request.headers.contains_any(names) {
+        request.to_mut().headers.remove_known(names);
+    }
+    request
+}
+
+/// The request's host, without its port or a final dot.
+pub(super) fn host_name(request: &Request) -> &str {
+    without_port(&request.authority).trim_end_matches('.')
+}
+
+/// The parts of a request that rules can match.
+pub(super) fn rule_input<'a>(request: &'a Request, path: &'a RequestPath<'a>) -> Asked<'a> {
+    Asked {
+        host: host_name(request),
+        path,
+        query: request.target.query(),
+        headers: &request.headers,
+    }
+}

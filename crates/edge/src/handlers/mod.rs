@@ -1,0 +1,8 @@
+//! The steps that produce a response. A request's route says which one it gets.
+
+pub(crate) mod files;
+pub(crate) mod fixed;
+pub(crate) mod id_gate;
+mod present;
+pub(crate) mod proxy;
+pub(crate) mod purge;

@@ -1,0 +1,156 @@
+//! The request type that the proxy's steps share. Each step's file adds its own methods to it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use forestall_cache::{Cache, CachedResponse, Key};
+use forestall_http1::Headers;
+use forestall_policy::{NoCacheReason, RequestDirectives, Rules, Time, Variant};
+use http::{HeaderName, Method, StatusCode};
+
+use super::lookup::CacheLookup;
+use super::state::{Fetches, Proxy};
+use super::status::is_origin_error;
+use crate::context::Context;
+use crate::message::{Body, Request};
+use crate::upstream::{Failure, OriginResponse};
+
+/// A `GET` or `HEAD` request that may use the cache. It owns everything that a fetch needs, so a
+/// clone can go on in a background task after the client has left.
+#[derive(Clone)]
+pub(super) struct CacheRequest {
+    pub(super) cx: Context,
+    pub(super) proxy: Rc<Proxy>,
+    pub(super) lookup: CacheLookup,
+}
+
+impl CacheRequest {
+    #[inline]
+    pub(super) fn new(proxy: &Rc<Proxy>, cx: &Context, request: Request) -> CacheRequest {
+        let lookup = CacheLookup::new(request, &cx.route().rules);
+        CacheRequest { cx: cx.clone(), proxy: Rc::clone(proxy), lookup }
+    }
+
+    /// A copy for a fetch in the background. The origin's 1xx responses do not reach the client.
+    pub(super) fn detached(&self) -> CacheRequest {
+        CacheRequest {
+            cx: self.cx.detached(),
+            proxy: Rc::clone(&self.proxy),
+            lookup: self.lookup.clone(),
+        }
+    }
+
+    /// A detached copy, as a client without credentials would send it. It keeps the headers in
+    /// `vary`, so that it selects the same variant.
+    pub(super) fn anonymous<'a>(&self, vary: impl Iterator<Item = &'a HeaderName>) -> CacheRequest {
+        let vary: Vec<HeaderName> = vary.cloned().collect();
+        let mut copy = self.detached();
+        let request = &mut copy.lookup.request;
+        request.method = Method::GET;
+        request.accepts_trailers = false;
+        request.headers = self.rules().anonymous_headers(self.headers(), &vary);
+        copy.lookup.directives = RequestDirectives::read(&request.headers, self.rules());
+        copy
+    }
+
+    /// A detached copy whose response may be stored for all clients. It is anonymous, unless the
+    /// route shares responses to credentialed requests.
+    pub(super) fn for_shared_fetch(&self, variant: &Variant) -> CacheRequest {
+        if self.directives().has_unshared_credentials() {
+            self.anonymous(variant.names())
+        } else {
+            self.detached()
+        }
+    }
+
+    /// Sends it to the origin with this `method`, after `adjust` has edited a copy of its headers.
+    pub(super) fn send(
+        &self,
+        method: &Method,
+        adjust: impl FnOnce(&mut Headers),
+    ) -> impl Future<Output = Result<OriginResponse, Failure>> {
+        self.proxy.upstream.send(&self.cx, &self.lookup.request, method, adjust, Body::EMPTY)
+    }
+
+    /// Whether `cached` is for this request's key and variant, and has not been purged. Check this
+    /// for a response that another request fetched, or that was found before a wait.
+    pub(super) fn still_matches(&self, cached: &CachedResponse) -> bool {
+        self.cache().is_usable_for(cached, self.key(), self.headers())
+    }
+
+    /// Whether a response with this `Vary` is stored separately for each value of this request's
+    /// credentials, as with `Vary: Cookie`.
+    pub(super) fn varies_by_credentials<'a>(
+        &self,
+        mut vary: impl Iterator<Item = &'a HeaderName>,
+    ) -> bool {
+        vary.any(|name| self.directives().credentials.are_in(name))
+    }
+
+    /// Whether the URL has a hit-for-miss marker, so that waiting for another fetch is pointless.
+    /// The marker of a 5xx or a 429 does not count: we keep coalescing then, to protect the origin.
+    pub(super) fn is_known_uncacheable(&self) -> bool {
+        match self.lookup.use_hit_for_miss(self.cache()) {
+            None | Some(NoCacheReason::OriginError(_)) => false,
+            Some(_) => true,
+        }
+    }
+
+    /// Updates the hit-for-miss marker after a response with `status` was not stored.
+    pub(super) fn mark_uncacheable(&self, why: NoCacheReason, status: StatusCode) {
+        if why == NoCacheReason::FirstHit {
+            // Second-hit admission will store the next response, so that one is worth waiting for.
+            self.set_hit_for_miss(None);
+        } else if is_origin_error(status) {
+            self.set_hit_for_miss(Some(NoCacheReason::OriginError(status.as_u16())));
+        } else {
+            self.set_hit_for_miss(Some(why));
+        }
+    }
+
+    /// Sets or clears the marker. A URL has one for credentialed requests, and one for anonymous.
+    pub(super) fn set_hit_for_miss(&self, why: Option<NoCacheReason>) {
+        self.cache().set_hit_for_miss(self.key(), self.directives().has_credentials(), why);
+    }
+
+    #[inline]
+    pub(super) fn method(&self) -> &Method {
+        &self.lookup.request.method
+    }
+
+    #[inline]
+    pub(super) fn headers(&self) -> &Headers {
+        &self.lookup.request.headers
+    }
+
+    #[inline]
+    pub(super) fn key(&self) -> &Key {
+        &self.lookup.key
+    }
+
+    #[inline]
+    pub(super) fn directives(&self) -> &RequestDirectives {
+        &self.lookup.directives
+    }
+
+    /// The route's caching rules.
+    #[inline]
+    pub(super) fn rules(&self) -> &Rules {
+        &self.cx.route().rules
+    }
+
+    #[inline]
+    pub(super) fn cache(&self) -> &Arc<Cache> {
+        &self.cx.edge().cache
+    }
+
+    #[inline]
+    pub(super) fn fetches(&self) -> &Fetches {
+        &self.proxy.fetches
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Time {
+        self.cx.now()
+    }
+}

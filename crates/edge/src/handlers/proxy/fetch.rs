@@ -1,0 +1,310 @@
+//! Sends a miss to the origin, and decides what to do with the response: store it (`store`), use it
+//! to refresh a stale one (`revalidate`), or pass it to this client alone (`relay`).
+
+use std::ops::Range;
+
+use forestall_cache::{CachedResponse, Leader, Sequence};
+use forestall_http1::Headers;
+use forestall_http1::name::{ACCEPT_ENCODING, CDN_LOOP};
+use forestall_policy::coding::AcceptEncoding;
+use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
+use forestall_policy::range::{self, Extent};
+use forestall_policy::{NoCacheReason, OriginFailure, Timing, update};
+use http::{Method, StatusCode};
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::cache_request::CacheRequest;
+use super::state::FetchResult;
+use super::status::{allows_stale_if_error, is_origin_error};
+use super::{piece_ranges, relay};
+use crate::handlers::present::Presentation;
+use crate::message::{Body, Forward, Reason, Response};
+use crate::upstream::{Failure, OriginResponse};
+
+/// A request to the origin whose response may be stored.
+pub(super) struct Fetch<'a> {
+    pub(super) request: &'a CacheRequest,
+    /// Why the origin is asked, for `Cache-Status`.
+    pub(super) reason: Reason,
+    /// The stored response to revalidate, if there is one.
+    pub(super) stale: Option<CachedResponse>,
+    pub(super) mode: FetchMode,
+    /// Present if other requests can wait for this fetch. Dropping it wakes them with no result.
+    pub(super) leader: Option<Leader<FetchResult>>,
+}
+
+/// How the client's request is changed before it goes to the origin.
+pub(super) enum FetchMode {
+    /// Ask for something that can be stored. The client's conditions are replaced with our own, and
+    /// its range is widened to whole pieces.
+    ForCache,
+    /// The same with no range at all. This is the second try, after an origin answered a range with
+    /// a 200 that might have held only that range.
+    ForCacheWithoutRange,
+    /// The URL has a hit-for-miss marker, so keep the client's conditions and range. The response
+    /// is still stored if it turns out to be cacheable.
+    PassThrough,
+    /// The request is credentialed, and may be signed, so keep all of its headers.
+    Credentialed {
+        /// What the cache has for the URL, even if this client may not have it.
+        cached: Option<CachedResponse>,
+        /// Present if other credentialed requests can wait for this one's comparison.
+        comparison_leader: Option<Leader<()>>,
+    },
+    /// Fetch the anonymous response without conditions, to compare it with a credentialed one.
+    Comparison,
+}
+
+/// When a fetch ran.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FetchTime {
+    /// When the request left and the response arrived, from which its age is computed.
+    pub(super) timing: Timing,
+    /// The last purge before the request left. Any later purge also applies to the response.
+    pub(super) purge_sequence: Sequence,
+}
+
+/// What a fetch does once it has handled the origin's response.
+pub(super) enum NextStep {
+    Respond(Response),
+    /// Repeat the fetch, whose `mode` or `stale` has been changed.
+    Retry,
+    /// We cannot give the client what it asked for. Send its own request, and store nothing.
+    FetchUncached,
+}
+
+impl NextStep {
+    pub(super) fn respond_or_fetch_uncached(response: Option<Response>) -> NextStep {
+        response.map_or(NextStep::FetchUncached, NextStep::Respond)
+    }
+}
+
+impl CacheRequest {
+    /// Runs a [`Fetch`] in its own task, which goes on even if the handle is dropped.
+    pub(super) fn spawn_fetch(
+        self,
+        reason: Reason,
+        stale: Option<CachedResponse>,
+        mode: FetchMode,
+        leader: Option<Leader<FetchResult>>,
+    ) -> JoinHandle<Response> {
+        spawn_local(
+            async move { Fetch { request: &self, reason, stale, mode, leader }.run().await },
+        )
+    }
+
+    /// Sends the client's request as it is, and stores nothing.
+    pub(super) async fn fetch_uncached(&self, reason: Reason) -> Response {
+        let upstream = &self.proxy.upstream;
+        relay::forward(upstream, &self.cx, &self.lookup.request, Body::EMPTY, reason).await
+    }
+}
+
+impl Fetch<'_> {
+    /// Returns the response for the client whose request this is.
+    pub(super) async fn run(mut self) -> Response {
+        let request = self.request;
+        loop {
+            let method = self.method_to_send();
+            let piece_range = self.piece_range_to_request();
+            let purge_sequence = request.cache().sequence();
+            let requested = request.now();
+            let adjust = |headers: &mut Headers| self.adjust_headers(headers, piece_range.as_ref());
+            let sent = request.send(&method, adjust).await;
+            let fetched = match sent {
+                Ok(fetched) => fetched,
+                Err(failure) => return self.handle_failure(failure),
+            };
+            let timing = Timing { requested, received: request.now() };
+            let time = FetchTime { timing, purge_sequence };
+            match self.handle_response(fetched, &method, piece_range, time) {
+                NextStep::Respond(response) => return response,
+                NextStep::Retry => {}
+                NextStep::FetchUncached => break,
+            }
+        }
+        self.release_waiters();
+        Box::pin(request.fetch_uncached(self.reason)).await
+    }
+
+    /// A `HEAD` for something that is not stored is sent as a `GET`, so that it fills the cache.
+    fn method_to_send(&self) -> Method {
+        if self.keeps_client_conditions() || self.stale.is_some() {
+            self.request.method().clone()
+        } else {
+            Method::GET
+        }
+    }
+
+    /// The whole pieces to ask for in place of the client's `Range`, if it has one.
+    fn piece_range_to_request(&self) -> Option<Range<u64>> {
+        match self.mode {
+            FetchMode::ForCache | FetchMode::Comparison => {
+                piece_ranges::covering_first_range(&self.request.lookup.request)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the origin sees the client's own `If-None-Match`, `Range` and so on.
+    fn keeps_client_conditions(&self) -> bool {
+        matches!(self.mode, FetchMode::PassThrough | FetchMode::Credentialed { .. })
+    }
+
+    fn adjust_headers(&self, headers: &mut Headers, piece_range: Option<&Range<u64>>) {
+        match self.mode {
+            FetchMode::Credentialed { .. } => {
+                restore_origin_tags(headers);
+                return;
+            }
+            FetchMode::PassThrough => restore_origin_tags(headers),
+            FetchMode::Comparison => update::remove_conditions(headers),
+            FetchMode::ForCache | FetchMode::ForCacheWithoutRange => {
+                update::remove_conditions(headers);
+                if let Some(stale) = &self.stale {
+                    update::add_validators(headers, &stale.head.headers, &stale.head.freshness);
+                }
+            }
+        }
+        if self.leader.is_some() {
+            headers.append(CDN_LOOP, self.request.cdn_loop_value());
+        }
+        if let Some(piece_range) = piece_range {
+            piece_ranges::set_range_headers(headers, piece_range);
+        } else if headers.contains(ACCEPT_ENCODING) {
+            // Normalise it, so that an origin that varies by it makes few variants.
+            headers.insert(ACCEPT_ENCODING, AcceptEncoding::read(headers).to_header());
+        }
+    }
+
+    /// The origin sent no response. Serves a stale one if that is allowed, and otherwise an error.
+    fn handle_failure(&mut self, failure: Failure) -> Response {
+        // An origin may be slow for just one user. Report a failure after which the waiters retry.
+        if failure == Failure::ResponseTimeout && self.request.directives().has_credentials() {
+            self.send_to_waiters(FetchResult::Failed(Failure::BadResponse));
+        } else {
+            self.send_to_waiters(FetchResult::Failed(failure));
+        }
+        let stale = self.serve_stale_on_error(OriginFailure::Unreachable, self.reason.into());
+        stale.unwrap_or_else(|| failure.to_response(self.reason))
+    }
+
+    /// `method` and `piece_range` are what we sent, which may not be what the client sent.
+    fn handle_response(
+        &mut self,
+        fetched: OriginResponse,
+        method: &Method,
+        piece_range: Option<Range<u64>>,
+        time: FetchTime,
+    ) -> NextStep {
+        let status = fetched.status;
+        if allows_stale_if_error(status) {
+            let forward = Forward { status: Some(status), ..self.reason.into() };
+            if let Some(response) = self.serve_stale_on_error(OriginFailure::ServerError, forward) {
+                self.send_to_waiters(FetchResult::ServerError(status));
+                return NextStep::Respond(response);
+            }
+        }
+        if let FetchMode::Credentialed { cached, comparison_leader } = &mut self.mode {
+            let cached = cached.take();
+            let comparison_leader = comparison_leader.take();
+            return self.handle_credentialed_response(fetched, time, cached, comparison_leader);
+        }
+        if matches!(self.mode, FetchMode::Comparison) && is_origin_error(status) {
+            return NextStep::Respond(self.relay(fetched));
+        }
+        if let Some(stale) = &self.stale {
+            self.request.purge_variants_if_gone(stale, status);
+        }
+
+        // Some origins answer a range with a 200 that holds only that range. It must not be stored.
+        match self.body_extent(&fetched, piece_range.as_ref()) {
+            Extent::Whole => {}
+            Extent::Unknown if piece_range.is_some() => {
+                // Retry only if it is cacheable. Otherwise the URL may be a link that works once.
+                if self.check_storable(status, &fetched.headers, time).is_ok() {
+                    self.mode = FetchMode::ForCacheWithoutRange;
+                    return NextStep::Retry;
+                }
+            }
+            Extent::Part | Extent::Unknown => {
+                self.record_not_stored(NoCacheReason::Partial, status);
+                return match piece_range {
+                    // We widened the range, so these are not the bytes that the client asked for.
+                    Some(_) => NextStep::FetchUncached,
+                    None => NextStep::Respond(self.relay(fetched)),
+                };
+            }
+        }
+
+        let is_head = method == Method::HEAD;
+        match (status.as_u16(), self.stale.clone(), piece_range) {
+            (304, Some(stale), _) => self.revalidate(&stale, &fetched, time),
+            (200, Some(stale), _) if is_head => self.revalidate_from_head(&stale, fetched, time),
+            (206 | 416, _, Some(range)) => self.handle_range_response(&range, fetched, time),
+            (206, ..) => {
+                self.clear_hit_for_miss_if_cacheable(&fetched, time);
+                NextStep::Respond(self.relay(fetched))
+            }
+            (304, ..) => NextStep::Respond(self.relay(fetched)),
+            _ if is_head => {
+                self.remove_stale_if_outdated(status);
+                NextStep::Respond(self.relay(fetched))
+            }
+            _ => self.store_or_relay(fetched, time),
+        }
+    }
+
+    fn serve_stale_on_error(&self, failure: OriginFailure, forward: Forward) -> Option<Response> {
+        if matches!(self.mode, FetchMode::Comparison) {
+            // A comparison has no client to serve, and needs the origin's real response.
+            return None;
+        }
+        self.request.serve_stale_on_error(self.stale.as_ref(), failure, forward)
+    }
+
+    /// Whether a response that claims to be complete, a 2xx other than 206, really is.
+    pub(super) fn body_extent(
+        &self,
+        fetched: &OriginResponse,
+        piece_range: Option<&Range<u64>>,
+    ) -> Extent {
+        if !fetched.status.is_success() || fetched.status == StatusCode::PARTIAL_CONTENT {
+            return Extent::Whole;
+        }
+        let ranges_sent = match piece_range {
+            Some(range) => Some(vec![range::Spec::Span(range.start, range.end - 1)]),
+            None if self.keeps_client_conditions() => range::requested(self.request.headers()),
+            None => None,
+        };
+        range::extent(&fetched.headers, ranges_sent.as_deref(), fetched.body.remaining())
+    }
+
+    /// Passes the origin's response to this client without storing it.
+    pub(super) fn relay(&self, fetched: OriginResponse) -> Response {
+        let request = &self.request.lookup.request;
+        if !self.keeps_client_conditions() {
+            // The origin never saw the client's conditions, so we evaluate them.
+            let status = fetched.status;
+            let validators = &Validators::of(&fetched.headers);
+            let presentation = Presentation { request, status, validators, role: Role::Cache };
+            if let Some(response) = presentation.check_preconditions(|| fetched.headers.clone()) {
+                return response
+                    .with_outcome(Forward { status: Some(status), ..self.reason.into() });
+            }
+        }
+        relay::to_client(&self.request.cx, request, fetched, None).with_outcome(self.reason)
+    }
+
+    /// Wakes the waiters with the result of this fetch.
+    pub(super) fn send_to_waiters(&mut self, result: FetchResult) {
+        if let Some(leader) = self.leader.take() {
+            leader.finish(result);
+        }
+    }
+
+    /// Wakes the waiters with no result. Each then looks in the cache again, or fetches.
+    pub(super) fn release_waiters(&mut self) {
+        self.leader = None;
+    }
+}

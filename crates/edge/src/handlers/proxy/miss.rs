@@ -1,0 +1,208 @@
+//! Handles a miss: the request leads a coalesced fetch, waits for one, or fetches by itself.
+//!
+//! Waiting helps only if the response can be shared. So a request never waits for a URL with a
+//! hit-for-miss marker, and each waiter checks for itself that it may have the leader's response.
+
+use std::time::Duration;
+
+use forestall_cache::{Access, CachedResponse, Join};
+use forestall_policy::credentials::signs_request;
+use forestall_policy::{OriginFailure, Reuse, Variant};
+use http::{Method, StatusCode};
+use tokio::time::timeout;
+
+use super::cache_request::CacheRequest;
+use super::fetch::{Fetch, FetchMode};
+use super::hit::HitOrMiss;
+use super::lookup::LookupResult;
+use super::respond::set_age;
+use super::state::FetchResult;
+use crate::message::{Forward, Reason, Response};
+use crate::upstream::Failure;
+
+/// How many fetches a request may wait for: one that reveals the URL's `Vary`, and one for its own
+/// variant.
+pub(super) const WAITS_MAX: usize = 2;
+
+/// How long a credentialed request waits for another's fetch. It is short, because such a client
+/// often may not have the result anyway.
+pub(super) const CREDENTIALED_WAIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a miss needs from the origin.
+pub(super) struct FetchPlan {
+    /// Why the origin is asked, for `Cache-Status`.
+    pub(super) reason: Reason,
+    /// The stored response to revalidate, if there is one.
+    pub(super) stale: Option<CachedResponse>,
+    /// The variant that this request needs. Only requests for the same variant are coalesced.
+    pub(super) variant: Variant,
+}
+
+impl CacheRequest {
+    /// Gets a response from the origin. `result` is what the cache has in place of a hit.
+    pub(super) async fn handle_miss(&self, mut result: LookupResult) -> Response {
+        let directives = self.directives();
+        if directives.only_if_cached {
+            // RFC 9111 §5.2.1.7
+            let why = "the request says only-if-cached, and this is not";
+            return Response::message(StatusCode::GATEWAY_TIMEOUT, why);
+        }
+        if self.is_loop() {
+            return Failure::Loop.to_response(Reason::UriMiss);
+        }
+        if directives.has_unshared_credentials() {
+            return self.handle_credentialed_miss(result).await;
+        }
+        if self.is_signed_url() {
+            return Box::pin(self.fetch_uncached(self.plan_fetch(&result).reason)).await;
+        }
+
+        let mut waits_left = WAITS_MAX;
+        loop {
+            let FetchPlan { reason, stale, variant } = self.plan_fetch(&result);
+            if reason == Reason::Partial || directives.no_store {
+                return Box::pin(self.fetch_uncached(reason)).await;
+            }
+            let is_uncacheable = self.is_known_uncacheable();
+            if is_uncacheable || waits_left == 0 || !self.can_coalesce(stale.as_ref()) {
+                let mode = if is_uncacheable && stale.is_none() {
+                    FetchMode::PassThrough
+                } else {
+                    FetchMode::ForCache
+                };
+                return Fetch { request: self, reason, stale, mode, leader: None }.run().await;
+            }
+
+            let waiter = match self.fetches().coalescer.join(self.key(), &variant) {
+                Join::Waiter(waiter) => waiter,
+                Join::Leader(leader) => {
+                    // Another fetch may have finished between our lookup and the join.
+                    if let HitOrMiss::Hit(response) = self.retry_lookup() {
+                        return response;
+                    }
+                    // In its own task, so that it goes on for the waiters if this client leaves.
+                    let mode = FetchMode::ForCache;
+                    let task = self.clone().spawn_fetch(reason, stale, mode, Some(leader));
+                    return task.await.unwrap_or_else(|_| Failure::BadResponse.to_response(reason));
+                }
+            };
+            waits_left -= 1;
+            match timeout(self.wait_timeout(), waiter.result()).await {
+                Ok(Some(fetch_result)) => {
+                    let forward = Forward { collapsed: true, ..reason.into() };
+                    let response = self.use_leaders_result(fetch_result, stale.as_ref(), forward);
+                    if let Some(response) = response {
+                        return response;
+                    }
+                }
+                // The leader's response was uncacheable.
+                Ok(None) => {}
+                Err(_timed_out) => waits_left = 0,
+            }
+            match self.retry_lookup_and_check_decoding().await {
+                HitOrMiss::Hit(response) => return response,
+                HitOrMiss::Miss(new_result) => result = new_result,
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn plan_fetch(&self, result: &LookupResult) -> FetchPlan {
+        let reason = match result {
+            // It is fresh, but the request's `Cache-Control` demands revalidation.
+            LookupResult::Found(_, Reuse::ValidateForClient) => Reason::Request,
+            LookupResult::Found(..) => Reason::Stale,
+            LookupResult::NotForClient(..) => Reason::Request,
+            LookupResult::OtherVariant(_) => Reason::VaryMiss,
+            LookupResult::Purged | LookupResult::NotFound => Reason::UriMiss,
+            // The head is stored and the body is unusable. Callers then fetch without storing.
+            LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_) => Reason::Partial,
+        };
+        let stale = match result {
+            LookupResult::Found(cached, _) => Some(cached.clone()),
+            _ => None,
+        };
+        // Any stored response for the URL tells us which headers it varies by.
+        let variant = match result {
+            LookupResult::Found(cached, _) | LookupResult::NotForClient(cached, _) => {
+                cached.head.variant.sibling(self.headers())
+            }
+            LookupResult::OtherVariant(head) => head.variant.sibling(self.headers()),
+            _ => Variant::default(),
+        };
+        FetchPlan { reason, stale, variant }
+    }
+
+    /// Whether the query holds a signature that covers the request, so that we must not change it.
+    fn is_signed_url(&self) -> bool {
+        self.lookup.request.target.query().is_some_and(|query| signs_request(self.method(), query))
+    }
+
+    /// Whether one fetch could serve both this request and others.
+    fn can_coalesce(&self, stale: Option<&CachedResponse>) -> bool {
+        if self.directives().demands_origin() {
+            return false;
+        }
+        match stale {
+            None => true,
+            // A `HEAD` is revalidated with a `HEAD`, which brings no body for the waiters.
+            Some(stale) => stale.head.freshness.is_shareable() && self.method() != Method::HEAD,
+        }
+    }
+
+    /// An anonymous waiter needs no timeout, since the leader's own timeouts end the wait.
+    fn wait_timeout(&self) -> Duration {
+        if self.directives().has_credentials() { CREDENTIALED_WAIT_TIMEOUT } else { Duration::MAX }
+    }
+
+    /// A waiter's response, made from the result of the leader's fetch. `None` if the result does
+    /// not apply to this client, which must then look in the cache again or fetch.
+    pub(super) fn use_leaders_result(
+        &self,
+        fetch_result: FetchResult,
+        stale: Option<&CachedResponse>,
+        forward: Forward,
+    ) -> Option<Response> {
+        match fetch_result {
+            FetchResult::Stored(cached) => {
+                if !self.may_use_leaders_response(&cached) {
+                    return None;
+                }
+                let mut response = self.respond_from_cache(&cached, Access::Hit)?;
+                set_age(&mut response, &cached, self.now());
+                Some(response.with_outcome(forward))
+            }
+            FetchResult::ServerError(status) => {
+                let forward = Forward { status: Some(status), ..forward };
+                self.serve_stale_on_error(stale, OriginFailure::ServerError, forward)
+            }
+            FetchResult::Failed(failure) => {
+                let response =
+                    self.serve_stale_on_error(stale, OriginFailure::Unreachable, forward);
+                if response.is_some() {
+                    return response;
+                }
+                // The leader's own request may have caused any other failure, so we try ourselves.
+                let would_fail_too = failure.is_before_sending()
+                    || (failure == Failure::ResponseTimeout
+                        && !self.directives().has_credentials());
+                if would_fail_too { Some(failure.to_response(forward)) } else { None }
+            }
+        }
+    }
+
+    /// The checks of a lookup, for a response that was just fetched. It need not be fresh, unless
+    /// the request's `Cache-Control` limits its age.
+    fn may_use_leaders_response(&self, cached: &CachedResponse) -> bool {
+        let now = self.now();
+        let freshness = &cached.head.freshness;
+        self.still_matches(cached)
+            && self.cx.edge().may_serve(cached, now)
+            && freshness.is_shareable()
+            && self.lookup.check_credentials(&self.cx, cached, now).is_ok()
+            && !cached.needs_decoding_check(self.headers())
+            && cached.soft_purged().is_none()
+            && (!self.directives().limits_age()
+                || freshness.reuse(self.directives(), self.rules(), None, now) == Reuse::Fresh)
+    }
+}

@@ -1,0 +1,120 @@
+//! The caching proxy, which handles every request whose route leads to an origin.
+//!
+//! | Path | What happens | Files, in order |
+//! |---|---|---|
+//! | Hit | A stored response is sent | `hit`, `lookup`, `respond` |
+//! | Miss | The origin's response is stored and sent | `miss`, `fetch`, `store`, `respond` |
+//! | Pass-through | The origin's response is uncacheable | `miss`, `fetch`, `store`, `relay` |
+//! | Bypass | The request may not use the cache at all | `bypass`, `relay` |
+//!
+//! These terms are used throughout:
+//!
+//! - Concurrent misses for one URL are **coalesced**: one request, the **leader**, fetches, and the
+//!   other requests, the **waiters**, wait for its result.
+//! - A **hit-for-miss marker** records, as in Varnish, that a URL's last response was uncacheable.
+//!   Requests for such a URL are not coalesced. The next cacheable response clears the marker.
+//! - A request is **credentialed** if it has a cookie or a header that may identify a user, and
+//!   **anonymous** otherwise. `credentialed` and `comparison` keep one user's page from another.
+//! - A large file that clients ask for in ranges is stored in fixed-size **pieces**.
+
+mod bypass;
+mod cache_request;
+mod comparison;
+mod credentialed;
+mod explain;
+mod fetch;
+mod hit;
+mod invalidate;
+mod lookup;
+mod miss;
+mod piece_ranges;
+mod pieces;
+mod read_ahead;
+mod recheck;
+mod relay;
+mod respond;
+mod revalidate;
+mod stale;
+mod state;
+mod status;
+mod store;
+mod tier;
+mod websocket;
+
+use std::rc::Rc;
+
+use forestall_http1::name::LOCATION;
+use forestall_policy::{Bypass, Rules};
+
+use crate::context::Context;
+use crate::message::{Body, Reason, Request, Response, Target};
+use crate::route::Trust;
+use cache_request::CacheRequest;
+pub(crate) use state::{Fetches, Proxy};
+
+impl Proxy {
+    /// Answers a request from the cache or from the origin.
+    pub(crate) async fn handle(
+        self: &Rc<Self>,
+        cx: &Context,
+        mut request: Request,
+        body: Body,
+    ) -> Response {
+        if request.is_websocket {
+            return Box::pin(self.open_websocket(cx, &request)).await;
+        }
+        if cx.client.trust == Trust::Child && !tier::catch_up_with_child(cx, &mut request).await {
+            return self.bypass_cache(cx, request, body, Reason::Bypass).await;
+        }
+        if let Some(reason) = reason_to_bypass(cx, &request, &body) {
+            return self.bypass_cache(cx, request, body, reason).await;
+        }
+
+        // `CacheRequest::new` removes the query parameters that the route ignores.
+        let rules = &cx.route().rules;
+        let mut original_target = None;
+        if request.target.query().is_some() && rules.drops_parameters() {
+            original_target = Some(request.target.clone());
+        }
+        let cache_request = CacheRequest::new(self, cx, request);
+        let mut response = cache_request.serve().await;
+        if let Some(original_target) = &original_target {
+            let request = &cache_request.lookup.request;
+            restore_query_in_redirect(&mut response, request, original_target, rules);
+        }
+        response
+    }
+}
+
+/// `Some` if the request must neither read from the cache nor write to it.
+#[inline]
+fn reason_to_bypass(cx: &Context, request: &Request, body: &Body) -> Option<Reason> {
+    match bypass::check_policy(cx, request, body) {
+        Some(Bypass::Method) => Some(Reason::Method),
+        Some(_) => Some(Reason::Bypass),
+        // After an NTLM or Negotiate login, the connection itself identifies the user.
+        None if cx.client.activity.has_login() => Some(Reason::Bypass),
+        // Its cache key would be that of another URL, the percent-encoded one.
+        None if !request.target.is_utf8() => Some(Reason::Bypass),
+        None => None,
+    }
+}
+
+/// The origin never saw the ignored query parameters, such as `utm_source`, so its redirect lacks
+/// them. This puts this client's parameters back into `Location`.
+fn restore_query_in_redirect(
+    response: &mut Response,
+    request: &Request,
+    original_target: &Target,
+    rules: &Rules,
+) {
+    if response.status.is_redirection()
+        && original_target.as_str() != request.target.as_str()
+        && let Some(query) = original_target.query()
+        && let Some(location) = response.headers.get_str(LOCATION)
+        && location.is_ascii()
+        && let Some(location) = rules.location_for_client(location, &request.authority, query)
+    {
+        response.headers.insert(LOCATION, location);
+    }
+}

@@ -1,0 +1,241 @@
+//! Stores an origin's response if it is cacheable, and sets a hit-for-miss marker if it is not.
+//!
+//! Being wrong here serves one user's page to another. So a response reaches the cache, and the
+//! waiters, only after [`Fetch::check_storable`] has passed it.
+
+use forestall_cache::{
+    Access, AdmissionHint, CachedResponse, Filler, Leader, NewHead, Sequence, Tags,
+};
+use forestall_http1::Headers;
+use forestall_policy::coding::{self, Coding};
+use forestall_policy::conditional::Validators;
+use forestall_policy::{
+    Comparison, Freshness, NoCacheReason, Variant, check_storable, credentials,
+    is_about_the_request, update,
+};
+use http::{Method, StatusCode};
+use tokio::task::spawn_local;
+
+use super::fetch::{Fetch, FetchMode, FetchTime, NextStep};
+use super::state::FetchResult;
+use super::status::{is_gone, is_origin_error};
+use crate::message::{Body, Forward, Response};
+use crate::upstream::OriginResponse;
+
+/// What the cache keeps with a response, besides its status, headers and body.
+pub(super) struct CacheMetadata {
+    pub(super) freshness: Freshness,
+    /// The tags that it can be purged by. `None` if it has no tag header.
+    pub(super) tags: Option<Tags>,
+    pub(super) purge_sequence: Sequence,
+}
+
+/// A response whose head is in the cache, and whose body has yet to be written there.
+pub(super) struct NewEntry {
+    cached: CachedResponse,
+    filler: Filler,
+    private_headers: Headers,
+}
+
+impl Fetch<'_> {
+    /// Handles a complete response to a `GET`.
+    pub(super) fn store_or_relay(&mut self, fetched: OriginResponse, time: FetchTime) -> NextStep {
+        match self.store_head(&fetched, time) {
+            Ok(entry) => self.store_body_and_respond(entry, fetched.body),
+            Err(why) => {
+                self.record_not_stored(why, fetched.status);
+                NextStep::Respond(self.relay(fetched))
+            }
+        }
+    }
+
+    /// Puts the response's head in the cache, if it is cacheable and admission accepts it.
+    pub(super) fn store_head(
+        &self,
+        fetched: &OriginResponse,
+        time: FetchTime,
+    ) -> Result<NewEntry, NoCacheReason> {
+        let request = self.request;
+        let cache = request.cache();
+        let metadata = self.check_storable(fetched.status, &fetched.headers, time)?;
+        let length = fetched.body.remaining();
+        if request.method() == Method::HEAD && length > Some(cache.limits().object_bytes) {
+            // Do not download a large body that no client has asked for.
+            return Err(NoCacheReason::TooLarge);
+        }
+        let mut recodable = None;
+        if request.cx.route().compress {
+            recodable = coding::recodable(fetched.status, &fetched.headers);
+        }
+        let (head, private_headers) =
+            self.build_head(fetched.status, fetched.headers.clone(), metadata, recodable);
+        let (cached, filler) = cache.admit(request.key(), head, length, self.admission_hint())?;
+        Ok(NewEntry { cached, filler, private_headers })
+    }
+
+    /// Writes `body` to the cache, and gives the client a response that reads it from there.
+    pub(super) fn store_body_and_respond(&mut self, entry: NewEntry, body: Body) -> NextStep {
+        let NewEntry { cached, filler, private_headers } = entry;
+        let fits_in_memory = body.remaining() <= Some(self.request.cache().limits().object_bytes);
+        match body {
+            // Most small bodies arrive with their head, and need no task. Text still gets one,
+            // because `fill_from` also starts its compression.
+            Body::Full(data) if fits_in_memory && cached.head.recodable.is_none() => {
+                filler.fill_with(&data);
+                self.respond_and_wake_waiters(&cached, private_headers, None)
+            }
+            body => {
+                // Open this client's reader before the fill starts, or early chunks could be freed.
+                let next_step = self.respond_and_wake_waiters(&cached, private_headers, None);
+                spawn_local(filler.fill_from(body.into_data()));
+                next_step
+            }
+        }
+    }
+
+    /// Decides whether a response may be stored, and for how long.
+    pub(super) fn check_storable(
+        &self,
+        status: StatusCode,
+        headers: &Headers,
+        time: FetchTime,
+    ) -> Result<CacheMetadata, NoCacheReason> {
+        let request = self.request;
+        let mut freshness =
+            check_storable(status, headers, request.directives(), request.rules(), time.timing)?;
+        // If the URL is known to differ by user, record that in the response too. The comparison's
+        // result can be evicted, or lost in a restart, while the response is still stored.
+        if !matches!(self.mode, FetchMode::Comparison)
+            && !request.directives().has_credentials()
+            && let Some(Comparison::Personal { .. }) = request.cache().comparison(request.key())
+        {
+            freshness = freshness.without_credentialed_use();
+        }
+        if request.cx.route().varies_by_client(headers) {
+            return Err(NoCacheReason::Vary);
+        }
+        let tags = Tags::read(headers, &request.cx.edge().purge.tag_headers)?;
+        Ok(CacheMetadata { freshness, tags, purge_sequence: time.purge_sequence })
+    }
+
+    /// Splits a response's head into what is stored, and the private headers, such as `Set-Cookie`,
+    /// which only this client gets. `recodable` is the body's coding, if we may convert it.
+    pub(super) fn build_head(
+        &self,
+        status: StatusCode,
+        mut headers: Headers,
+        metadata: CacheMetadata,
+        recodable: Option<Coding>,
+    ) -> (NewHead, Headers) {
+        let request = self.request;
+        let is_uncompressed = Coding::of(&headers) == Some(Coding::Identity);
+        // A compressed body is only for clients that accept it, even if the origin sends no `Vary`.
+        if recodable.is_some() || !is_uncompressed {
+            coding::vary_by_coding(&mut headers);
+        }
+        let suits_any_accept_encoding =
+            recodable.is_some() || (is_uncompressed && !coding::is_text(&headers));
+        let variant = Variant::new(&headers, request.headers(), suits_any_accept_encoding);
+        let private_headers = update::take_unshared(&mut headers);
+
+        // Only child edges are sent the headers with the purge tags.
+        let edge = request.cx.edge();
+        if !edge.clients.has_children() {
+            for name in &edge.purge.tag_headers {
+                headers.remove(name);
+            }
+        }
+        let CacheMetadata { freshness, tags, purge_sequence } = metadata;
+        let is_credentialed = credentials::has_any(request.headers());
+        let generation = request.cx.route().generations.for_response(is_credentialed, &freshness);
+        let head = NewHead {
+            status,
+            headers,
+            freshness,
+            variant,
+            tags: tags.unwrap_or_default(),
+            recodable,
+            generation,
+            purge_sequence,
+        };
+        (head, private_headers)
+    }
+
+    /// A stale copy or a waiter proves that this is at least the second request for the URL.
+    pub(super) fn admission_hint(&self) -> AdmissionHint {
+        let has_waiters = self.leader.as_ref().is_some_and(Leader::has_waiters);
+        AdmissionHint {
+            admit: self.request.cx.route().admit,
+            is_second: self.stale.is_some() || has_waiters,
+        }
+    }
+
+    /// Serves the client from the response that was just stored, and hands that to the waiters.
+    /// `origin_status` is for `Cache-Status`, where it differs from the stored status.
+    pub(super) fn respond_and_wake_waiters(
+        &mut self,
+        cached: &CachedResponse,
+        private_headers: Headers,
+        origin_status: Option<StatusCode>,
+    ) -> NextStep {
+        let response = self.request.respond_from_cache(cached, Access::Fill);
+        self.request.set_hit_for_miss(None);
+        self.send_to_waiters(FetchResult::Stored(cached.clone()));
+
+        let Some(mut response) = response else { return NextStep::FetchUncached };
+        add_private_headers(&mut response, &private_headers);
+        let forward = Forward { status: origin_status, stored: true, ..self.reason.into() };
+        NextStep::Respond(response.with_outcome(forward))
+    }
+
+    /// Sets the hit-for-miss marker, removes a stale copy that is now outdated, and releases the
+    /// waiters.
+    pub(super) fn record_not_stored(&mut self, why: NoCacheReason, status: StatusCode) {
+        self.request.mark_uncacheable(why, status);
+        // These two are about this one request, and say nothing about the stale copy.
+        if !matches!(why, NoCacheReason::Status(_) | NoCacheReason::Partial) {
+            self.remove_stale_if_outdated(status);
+        }
+        self.release_waiters();
+    }
+
+    /// The origin answered with `status` and did not confirm the stale copy. Removes that copy,
+    /// unless the origin is failing, or its response was only about this user or this request.
+    pub(super) fn remove_stale_if_outdated(&self, status: StatusCode) {
+        let Some(stale) = &self.stale else { return };
+        let request = self.request;
+        let is_about_this_user = request.directives().has_credentials()
+            && !is_gone(status)
+            && !request.varies_by_credentials(stale.head.variant.names());
+        // A 401 or a 403 may mean that the page is no longer public.
+        let is_about_this_request = is_about_the_request(status)
+            && !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if !is_origin_error(status) && !is_about_this_user && !is_about_this_request {
+            request.cache().remove(stale);
+        }
+    }
+
+    /// A 206 for the client's own range is not stored, but its headers may show that the URL has
+    /// become cacheable. The next request then asks for whole pieces, and stores them.
+    pub(super) fn clear_hit_for_miss_if_cacheable(
+        &self,
+        partial: &OriginResponse,
+        time: FetchTime,
+    ) {
+        let request = self.request;
+        if self.check_storable(StatusCode::OK, &partial.headers, time).is_ok()
+            && Validators::of(&partial.headers).for_if_range().is_some()
+            && request.lookup.peek_hit_for_miss(request.cache()) != Some(NoCacheReason::Unjoinable)
+        {
+            request.set_hit_for_miss(None);
+        }
+    }
+}
+
+/// Gives the client whose request fetched a response the headers that were kept out of the cache.
+pub(super) fn add_private_headers(response: &mut Response, private_headers: &Headers) {
+    if !private_headers.is_empty() {
+        response.headers.remove_all(private_headers.names());
+        response.headers.extend(private_headers.iter());
+    }
+}

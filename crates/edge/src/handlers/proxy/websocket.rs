@@ -1,0 +1,31 @@
+//! Forwards a WebSocket's handshake (RFC 6455 §4). `downstream` then copies the bytes both ways.
+//!
+//! No other upgrade is allowed: a tunnel for `h2c` would carry requests past every rule.
+
+use forestall_http1::name::UPGRADE;
+
+use super::state::Proxy;
+use super::{explain, relay};
+use crate::context::Context;
+use crate::message::{Body, Reason, Request, Response};
+use crate::metrics::Counter;
+
+impl Proxy {
+    pub(super) async fn open_websocket(&self, cx: &Context, request: &Request) -> Response {
+        if let Some(trace) = cx.trace() {
+            return explain::bypass(cx, trace, self, "the request opens a WebSocket");
+        }
+        let sent = self.upstream.send(cx, request, &request.method, |_| {}, Body::EMPTY).await;
+        let mut fetched = match sent {
+            Ok(fetched) => fetched,
+            Err(failure) => return failure.to_response(Reason::Bypass),
+        };
+        if !matches!(fetched.body, Body::Tunnel(_)) {
+            // The origin declined the upgrade, and sent an ordinary response.
+            return relay::to_client(cx, request, fetched, None).with_outcome(Reason::Bypass);
+        }
+        cx.count(Counter::WebSockets);
+        fetched.headers.insert(UPGRADE, "websocket");
+        Response::new(fetched.status, fetched.headers, fetched.body).with_outcome(Reason::Bypass)
+    }
+}

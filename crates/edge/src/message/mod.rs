@@ -1,0 +1,15 @@
+//! Requests, responses and bodies, in the one form that every protocol is converted to.
+
+mod body;
+mod outcome;
+mod request;
+mod response;
+mod strip;
+mod target;
+
+pub(crate) use body::{Body, Frame, Tunnel};
+pub(crate) use outcome::{Forward, Outcome, Reason, STALE_IF_ERROR};
+pub(crate) use request::{Request, without_port};
+pub(crate) use response::{CLOSE_CONNECTION, PLAIN_TEXT, Response};
+pub(crate) use strip::{HOP_BY_HOP, StripList};
+pub(crate) use target::{Target, resolve_reference};

@@ -1,0 +1,33 @@
+//! Operations on normalised paths, shared by patterns, prefixes and templates.
+
+use forestall_site::{RequestPath, nfc};
+
+/// The segments that are not empty.
+pub(super) fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|segment| !segment.is_empty())
+}
+
+/// What follows the first `count` segments, or the root if nothing does. This is both what
+/// `strip_prefix` leaves and what `{rest}` stands for.
+pub(super) fn skip_segments<'a>(path: &'a RequestPath<'_>, count: usize) -> RequestPath<'a> {
+    let bytes = path.as_bytes();
+    match memchr::memchr_iter(b'/', bytes).nth(count) {
+        Some(start) => RequestPath::from_parts(&bytes[start..], path.has_trailing_slash()),
+        None => RequestPath::from_parts(b"", true),
+    }
+}
+
+/// The path, percent-encoded for a URL. It begins with exactly one slash, so it can name no host.
+pub(super) fn encode_path(path: &RequestPath<'_>) -> String {
+    // A decoded segment holds an encoded slash as a NUL.
+    path.with_other_slash().redirect(None).replace("%00", "%2F")
+}
+
+/// The text in lower case and in Unicode's NFC, as a case-insensitive server would compare it.
+pub(super) fn fold_case(text: &[u8]) -> Vec<u8> {
+    let normal = nfc(text);
+    match str::from_utf8(&normal) {
+        Ok(text) if !text.is_ascii() => text.to_lowercase().into_bytes(),
+        _ => normal.to_ascii_lowercase(),
+    }
+}

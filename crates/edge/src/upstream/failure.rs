@@ -1,0 +1,58 @@
+//! Why an origin gave no response, and whose fault that is.
+
+use std::io;
+
+use http::StatusCode;
+use rustix::io::Errno;
+
+use crate::message::{Forward, Response};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("the origin cannot be reached")]
+    Unreachable,
+    #[error("the origin did not take the connection in time")]
+    ConnectTimeout,
+    #[error("the origin did not answer in time")]
+    ResponseTimeout,
+    #[error("the origin closed the connection, or sent something that is not HTTP")]
+    BadResponse,
+    #[error("the request's body was cut short or malformed")]
+    BadRequestBody,
+    #[error("the request's body stopped arriving")]
+    ClientTimeout,
+    #[error("the request's body is larger than this route takes")]
+    BodyTooLarge,
+    #[error("the origin leads back to this edge")]
+    Loop,
+    #[error("the origin named a file for the proxy to send, which this edge cannot do")]
+    InternalRedirect,
+}
+
+impl Failure {
+    /// If an unsafe request ends with one of these, no server has seen any of it.
+    pub(crate) fn is_before_sending(self) -> bool {
+        matches!(self, Failure::Unreachable | Failure::ConnectTimeout)
+    }
+
+    pub(crate) fn to_response(self, forward: impl Into<Forward>) -> Response {
+        let (status, detail) = match self {
+            Failure::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
+            Failure::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "origin-connect-timeout"),
+            Failure::ResponseTimeout => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
+            Failure::BadResponse => (StatusCode::BAD_GATEWAY, "origin-broken"),
+            Failure::BadRequestBody => (StatusCode::BAD_REQUEST, "client-broken"),
+            Failure::ClientTimeout => (StatusCode::REQUEST_TIMEOUT, "client-timeout"),
+            Failure::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),
+            Failure::Loop => (StatusCode::LOOP_DETECTED, "loop"),
+            Failure::InternalRedirect => (StatusCode::BAD_GATEWAY, "internal-redirect"),
+        };
+        Response::message(status, self)
+            .with_outcome(Forward { detail: Some(detail), ..forward.into() })
+    }
+}
+
+/// Whether a connection failed because this process or machine has run out of resources.
+pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS))
+}

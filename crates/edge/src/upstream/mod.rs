@@ -1,0 +1,20 @@
+//! Sends requests to origins. Start reading at `retry.rs`.
+
+mod failure;
+mod health;
+mod health_check;
+mod login;
+mod origin;
+mod outbound;
+mod pool;
+mod probe;
+mod retry;
+mod server;
+mod status;
+mod transport;
+
+pub(crate) use failure::Failure;
+pub(crate) use origin::{Origin, samples};
+pub(crate) use probe::Prober;
+pub(crate) use retry::Upstream;
+pub(crate) use transport::h1::OriginResponse;

@@ -1,0 +1,149 @@
+//! One worker's idle connections to one server.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::wire::{Connection, Socket};
+
+const IDLE_MAX: usize = 256;
+const IDLE_SECONDS_MAX: u32 = 30;
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    /// The most recently used is last.
+    idle: RefCell<Vec<OriginConnection>>,
+    pub(super) shared: Arc<SharedState>,
+    /// When its server was last chosen, in the worker's count of choices.
+    pub(super) last_chosen: Cell<u64>,
+}
+
+/// What other threads read or change of a pool.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(super) struct SharedState {
+    /// Requests under way.
+    pub(super) active: AtomicU32,
+    /// Goes up when the server's addresses change. Older connections are then not reused.
+    pub(super) generation: AtomicU32,
+}
+
+#[derive(Debug)]
+pub(super) struct OriginConnection {
+    /// A task that still sends an upload holds a clone.
+    pub(super) wire: Rc<Connection>,
+    /// Moving a timer costs far less than making one for each request.
+    timer: Pin<Box<Sleep>>,
+    generation: u32,
+    idle_seconds: u32,
+}
+
+/// A connection in use by one request. It closes unless it is [released](Self::release).
+#[derive(Debug)]
+pub(super) struct Lease {
+    pub(super) connection: OriginConnection,
+    /// It has carried a request before.
+    pub(super) is_reused: bool,
+    active: ActiveRequest,
+}
+
+/// Counts as one of a server's active requests until it is dropped.
+#[derive(Debug)]
+pub(super) struct ActiveRequest(Rc<Pool>);
+
+impl Pool {
+    pub(super) fn new(shared: Arc<SharedState>) -> Rc<Pool> {
+        Rc::new(Pool { idle: RefCell::default(), shared, last_chosen: Cell::new(0) })
+    }
+
+    #[inline]
+    pub(super) fn start_request(self: &Rc<Self>) -> ActiveRequest {
+        // Only this worker writes it.
+        self.shared.active.store(self.shared.active.load(Relaxed) + 1, Relaxed);
+        ActiveRequest(Rc::clone(self))
+    }
+
+    /// The most recently used connection that can take a request.
+    #[inline]
+    pub(super) fn take_idle(self: &Rc<Self>) -> Option<Lease> {
+        let mut idle = self.idle.borrow_mut();
+        loop {
+            let at = idle.iter().rposition(|connection| !connection.is_uploading())?;
+            let connection = idle.remove(at);
+            if self.is_usable(&connection) {
+                return Some(Lease { connection, is_reused: true, active: self.start_request() });
+            }
+        }
+    }
+
+    /// Closes the connections that are too old or broken. Called once a second.
+    pub(super) fn prune(&self) {
+        self.idle.borrow_mut().retain_mut(|connection| {
+            connection.idle_seconds += 1;
+            connection.idle_seconds <= IDLE_SECONDS_MAX && self.is_usable(connection)
+        });
+    }
+
+    #[inline]
+    fn is_usable(&self, connection: &OriginConnection) -> bool {
+        let wire = &connection.wire;
+        connection.generation == self.shared.generation.load(Relaxed)
+            && (wire.is_reusable.get() || connection.is_uploading())
+            && wire.is_idle()
+    }
+}
+
+impl OriginConnection {
+    fn is_uploading(&self) -> bool {
+        Rc::strong_count(&self.wire) > 1
+    }
+
+    #[inline]
+    pub(super) fn set_deadline(&mut self, deadline: Instant) {
+        self.timer.as_mut().reset(deadline);
+    }
+
+    /// Ready once the deadline has passed.
+    #[inline]
+    pub(super) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.timer.as_mut().poll(cx)
+    }
+}
+
+impl ActiveRequest {
+    /// Gives the request a connection that has just been opened.
+    pub(super) fn with_socket(self, socket: Socket) -> Lease {
+        let connection = OriginConnection {
+            wire: Connection::new(socket),
+            timer: Box::pin(sleep(Duration::ZERO)),
+            generation: self.0.shared.generation.load(Relaxed),
+            idle_seconds: 0,
+        };
+        Lease { connection, is_reused: false, active: self }
+    }
+}
+
+impl Drop for ActiveRequest {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.shared.active.store(self.0.shared.active.load(Relaxed) - 1, Relaxed);
+    }
+}
+
+impl Lease {
+    /// Puts the connection back in its pool.
+    #[inline]
+    pub(super) fn release(self) {
+        let mut idle = self.active.0.idle.borrow_mut();
+        if idle.len() == IDLE_MAX {
+            idle.remove(0);
+        }
+        idle.push(OriginConnection { idle_seconds: 0, ..self.connection });
+    }
+}

@@ -1,0 +1,305 @@
+//! Sends a request to one of an origin's servers, and retries it on another if that is safe.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use forestall_http1::Headers;
+use forestall_http1::name::{DATE, VIA};
+use forestall_policy::credentials::logs_in_connection;
+use http::Method;
+use tokio::time::timeout;
+
+use super::failure::{Failure, is_out_of_descriptors};
+use super::origin::Origin;
+use super::pool::{Lease, Pool};
+use super::server::Server;
+use super::transport::Upload;
+use super::transport::h1::{self, OriginResponse, OutboundRequest};
+use super::{login, outbound};
+use crate::context::Context;
+use crate::message::{Body, Request};
+use crate::metrics::{Counter, Limit};
+use crate::throttle::Throttle;
+
+/// With these an application leaves a download to its proxy, and sends no body itself.
+const INTERNAL_REDIRECTS: [&str; 3] = ["x-accel-redirect", "x-sendfile", "x-lighttpd-send-file"];
+
+/// A request that has passed through this many edges is in a loop.
+const HOPS_MAX: usize = 8;
+/// A request that crashes servers crashes no more than this many.
+const SERVERS_TRIED_MAX: usize = 3;
+/// While another server could still be tried, a body up to this size is read whole before the
+/// response is passed on.
+const BUFFERED_BYTES_MAX: u64 = 256 << 10;
+
+/// An origin, with one worker's connections to it.
+#[derive(Debug)]
+pub(crate) struct Upstream {
+    pub(crate) origin: Arc<Origin>,
+    /// One for each of the origin's servers.
+    pools: Vec<Rc<Pool>>,
+    /// How many times this worker has chosen among them.
+    choices: Cell<u64>,
+}
+
+/// A request, through however many attempts.
+struct RetryState<'a> {
+    cx: &'a Context,
+    request: &'a Request,
+    outbound: OutboundRequest<'a>,
+    /// Some server may have received it.
+    was_sent: bool,
+}
+
+impl Upstream {
+    /// Sends `request` with this `method`, and with its headers as `adjust` leaves them.
+    pub(crate) async fn send(
+        &self,
+        cx: &Context,
+        request: &Request,
+        method: &Method,
+        adjust: impl FnOnce(&mut Headers),
+        body: Body,
+    ) -> Result<OriginResponse, Failure> {
+        let hops = request.headers.members(VIA).filter(|hop| hop.ends_with(b" forestall"));
+        if hops.count() >= HOPS_MAX {
+            return Err(Failure::Loop);
+        }
+        let upload = match body {
+            Body::Full(bytes) => Upload::Buffered(bytes),
+            body => Box::pin(Upload::from_stream(cx, request, body)).await?,
+        };
+        let head = {
+            let mut headers = request.headers.clone();
+            adjust(&mut headers);
+            let is_for_parent = self.origin.settings.are_parents;
+            outbound::encode_head(cx, request, method, &mut headers, &upload, is_for_parent)
+        };
+        let outbound =
+            OutboundRequest { head: &head, method, upload, is_websocket: request.is_websocket };
+        let mut state = RetryState { cx, request, outbound, was_sent: false };
+        if self.pools.len() == 1 {
+            self.try_server(0, &mut state).await
+        } else {
+            Box::pin(self.try_servers(&mut state)).await
+        }
+        .map_err(|failure| state.final_failure(failure))
+    }
+
+    /// Tries the best server, and then the next best while that is safe and may help.
+    async fn try_servers(&self, state: &mut RetryState<'_>) -> Result<OriginResponse, Failure> {
+        let mut tried = Vec::new();
+        let mut best = Err(Failure::Unreachable);
+        while let Some(index) = self.choose_server(state, &tried) {
+            tried.push(index);
+            let mut result = self.try_server(index, state).await;
+            let may_retry =
+                state.may_be_sent() && tried.len() < SERVERS_TRIED_MAX.min(self.pools.len());
+            if may_retry && let Ok(response) = result {
+                result = buffer_small_body(state.cx, &self.origin.servers[index], response).await;
+            }
+            let is_worth_retrying = match &result {
+                // A parent edge has tried the origin's servers already.
+                Ok(response) => {
+                    matches!(response.status.as_u16(), 502..=504)
+                        && !self.origin.settings.are_parents
+                }
+                // After a timeout, a second server would likely be kept as busy as the first.
+                Err(failure) => failure.is_before_sending() || *failure == Failure::BadResponse,
+            };
+            // One server's error page says more than another's silence.
+            if result.is_ok() || best.is_err() {
+                best = result;
+            }
+            if !(may_retry && is_worth_retrying) {
+                break;
+            }
+            state.cx.count(Counter::OriginRetries);
+        }
+        best
+    }
+
+    /// The best server that has not been `tried`: one that is up, then one that is not a backup,
+    /// then by the origin's `balance`. A client that has logged in a connection keeps its server.
+    fn choose_server(&self, state: &RetryState<'_>, tried: &[usize]) -> Option<usize> {
+        let client = &state.cx.client;
+        let has_login = |pool| login::private_pool(client, pool).is_some();
+        if tried.is_empty()
+            && let Some(index) = self.pools.iter().position(has_login)
+        {
+            return Some(index);
+        }
+        let now = state.cx.now();
+        let affinity = self.origin.affinity(&client.address_text, state.request);
+        let rank = |&index: &usize| {
+            let server = &self.origin.servers[index];
+            let pool = &self.pools[index];
+            let balance = match affinity {
+                Some(affinity) => (0, server.rank_for(affinity)),
+                None => (pool.shared.active.load(Relaxed), pool.last_chosen.get()),
+            };
+            (!server.health.is_available(now), server.is_backup, balance)
+        };
+        let index = (0..self.pools.len()).filter(|it| !tried.contains(it)).min_by_key(rank)?;
+        self.choices.update(|count| count + 1);
+        self.pools[index].last_chosen.set(self.choices.get());
+        self.origin.servers[index].health.was_chosen(now);
+        Some(index)
+    }
+
+    /// A server may close an idle connection just as it is reused. A request that is safe to repeat
+    /// is then sent again, on a new connection (RFC 9112 §9.3.1).
+    #[inline]
+    async fn try_server(
+        &self,
+        index: usize,
+        state: &mut RetryState<'_>,
+    ) -> Result<OriginResponse, Failure> {
+        let cx = state.cx;
+        let server = &self.origin.servers[index];
+        let private_pool = state.private_pool(&self.pools[index]);
+        let pool = private_pool.as_ref().unwrap_or(&self.pools[index]);
+        let mut may_reuse = true;
+        loop {
+            let lease = match if may_reuse { pool.take_idle() } else { None } {
+                Some(lease) => lease,
+                None => Box::pin(connect(cx, server, pool)).await?,
+            };
+            let is_reused = lease.is_reused;
+            cx.count(Counter::OriginRequests);
+            state.was_sent = true;
+            match h1::exchange(cx, lease, &mut state.outbound).await {
+                Ok(response) => return check_response(cx, server, state.request, response),
+                Err(h1::Error::Closed(_)) if is_reused && state.may_be_sent() => may_reuse = false,
+                Err(error) => return Err(failure_of(cx, server, error)),
+            }
+        }
+    }
+
+    pub(crate) fn new(origin: Arc<Origin>, worker: usize) -> Upstream {
+        let pool = |server: &Server| Pool::new(Arc::clone(&server.pool_states[worker]));
+        Upstream { pools: origin.servers.iter().map(pool).collect(), origin, choices: Cell::new(0) }
+    }
+
+    /// Closes idle connections that are old or broken. Called once a second.
+    pub(crate) fn prune(&self) {
+        self.pools.iter().for_each(|pool| pool.prune());
+    }
+}
+
+impl RetryState<'_> {
+    /// RFC 9110 §9.2.2
+    fn may_be_sent(&self) -> bool {
+        let can_be_repeated = self.outbound.method.is_idempotent()
+            && matches!(self.outbound.upload, Upload::Buffered(_));
+        !self.was_sent || can_be_repeated
+    }
+
+    /// If one attempt sent a write, a later failure to connect must not suggest that none did.
+    fn final_failure(&self, failure: Failure) -> Failure {
+        let may_have_written = self.was_sent && !self.outbound.method.is_safe();
+        if may_have_written && failure.is_before_sending() { Failure::BadResponse } else { failure }
+    }
+
+    /// The client's own connections to the server with the pool `shared`, if it must use those.
+    #[inline]
+    fn private_pool(&self, shared: &Rc<Pool>) -> Option<Rc<Pool>> {
+        if logs_in_connection(&self.request.headers) {
+            Some(login::private_pool_for_login(&self.cx.client, shared))
+        } else if self.request.may_be_stored {
+            // A fetch for the cache must not use a login that its client has made since.
+            None
+        } else {
+            login::private_pool(&self.cx.client, shared)
+        }
+    }
+}
+
+async fn connect(cx: &Context, server: &Server, pool: &Rc<Pool>) -> Result<Lease, Failure> {
+    let active = pool.start_request();
+    match timeout(cx.route().timeouts.connect, server.connect()).await {
+        Ok(Ok(socket)) => {
+            cx.count(Counter::OriginConnections);
+            Ok(active.with_socket(socket))
+        }
+        // That says nothing about the server's health.
+        Ok(Err(error)) if is_out_of_descriptors(&error) => {
+            cx.count_limit(Limit::Descriptors);
+            cx.client.worker.must_close_idle.store(true, Relaxed);
+            Err(report(cx, server, Failure::Unreachable, error))
+        }
+        Ok(Err(error)) => Err(blame_server(cx, server, Failure::Unreachable, error)),
+        Err(_) => {
+            Err(blame_server(cx, server, Failure::ConnectTimeout, "`connect_timeout` passed"))
+        }
+    }
+}
+
+#[inline]
+fn check_response(
+    cx: &Context,
+    server: &Server,
+    request: &Request,
+    mut response: OriginResponse,
+) -> Result<OriginResponse, Failure> {
+    let now = cx.now();
+    server.record_response(response.status, now, &cx.client.worker.counters);
+    for name in response.headers.unknown_names() {
+        if let Some(name) = INTERNAL_REDIRECTS.iter().find(|internal| name.is(internal)) {
+            let path = request.target.path().escape_debug();
+            let cause = format_args!("its answer to {path} has {name}");
+            return Err(report(cx, server, Failure::InternalRedirect, cause));
+        }
+    }
+    // RFC 9110 §6.6.1
+    if !response.headers.contains(DATE) {
+        response.headers.append(DATE, now.to_header());
+    }
+    Ok(response)
+}
+
+/// Reads a small body now, so that a server that dies in the middle of it fails no request.
+async fn buffer_small_body(
+    cx: &Context,
+    server: &Server,
+    mut response: OriginResponse,
+) -> Result<OriginResponse, Failure> {
+    if matches!(response.body, Body::Stream(_, Some(..=BUFFERED_BYTES_MAX))) {
+        let read = response.body.read_all().await;
+        let bytes = read.map_err(|error| blame_server(cx, server, Failure::BadResponse, error))?;
+        response.body = Body::Full(bytes);
+    }
+    Ok(response)
+}
+
+#[cold]
+fn failure_of(cx: &Context, server: &Server, error: h1::Error) -> Failure {
+    match error {
+        h1::Error::Client(failure) => {
+            if failure == Failure::ClientTimeout {
+                cx.count_limit(Limit::SlowWriter);
+            }
+            failure
+        }
+        h1::Error::Timeout => blame_server(cx, server, Failure::ResponseTimeout, error),
+        _ => blame_server(cx, server, Failure::BadResponse, error),
+    }
+}
+
+/// Counts a failure against the server's health, and reports it.
+fn blame_server(cx: &Context, server: &Server, failure: Failure, cause: impl Display) -> Failure {
+    server.record_failure(failure, &cause, cx.now());
+    report(cx, server, failure, cause)
+}
+
+fn report(cx: &Context, server: &Server, failure: Failure, cause: impl Display) -> Failure {
+    static LOG: Throttle = Throttle::new();
+    cx.count(Counter::OriginErrors);
+    if LOG.allows() {
+        tracing::warn!("{}: {failure}: {cause}", server.url);
+    }
+    failure
+}

@@ -1,0 +1,9 @@
+//! Sockets, and HTTP/1 messages on them. The client side and the origin side both use this.
+
+mod connection;
+mod socket;
+mod write;
+
+pub(crate) use connection::{Connection, RawStream};
+pub(crate) use socket::{Socket, Stream, Traffic};
+pub(crate) use write::{BodyObserver, WriteError};

@@ -1,0 +1,173 @@
+//! Writes an HTTP/1 message, in as few writes as its body allows.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::Poll;
+
+use forestall_http1::{Buffer, CRLF, Framing, Headers, encode_chunk_size, encode_last_chunk};
+use futures_util::StreamExt;
+use tokio::io::AsyncWrite;
+
+use super::connection::Connection;
+use crate::message::{Body, Frame};
+
+/// Small frames that are ready are copied together, up to this size, and written at once.
+const BATCH_BYTES_MAX: usize = 4 << 10;
+
+/// Is told how the sending of a body goes.
+pub(crate) trait BodyObserver {
+    /// So many bytes of the body are about to be written.
+    fn on_data(&mut self, bytes: usize);
+
+    /// The writer starts or stops waiting for the body's next frame.
+    fn on_waiting(&mut self, is_waiting: bool);
+}
+
+/// Why a message was not written whole. The connection must then close.
+#[derive(Debug)]
+pub(crate) enum WriteError {
+    /// The body failed, or did not have the length that its head gave.
+    Body,
+    /// The peer has gone.
+    Socket,
+}
+
+impl From<io::Error> for WriteError {
+    fn from(_: io::Error) -> WriteError {
+        WriteError::Socket
+    }
+}
+
+impl Connection {
+    /// Writes `output`, which is an encoded head, and then `body`. The head goes out in one write
+    /// with whatever of the body is ready.
+    #[inline]
+    pub(crate) async fn write_message(
+        &self,
+        output: &mut Buffer,
+        body: &mut Body,
+        framing: Framing,
+        observer: &mut impl BodyObserver,
+    ) -> Result<(), WriteError> {
+        #[cfg(target_os = "linux")]
+        if let Body::Stored(reader) = body
+            && framing.length().is_some_and(|length| reader.remaining() == Some(length))
+            && self.socket().is_plain()
+            && let Some(range) = reader.take_file_range()
+        {
+            return Ok(Box::pin(self.write_with_file(output, range, observer)).await?);
+        }
+
+        let is_chunked = framing == Framing::Chunked;
+        let mut bytes_left = framing.length();
+        let mut trailers = None;
+        while bytes_left != Some(0) {
+            let next = match poll_fn(|cx| Poll::Ready(body.poll_next_unpin(cx))).await {
+                Poll::Ready(next) => next,
+                Poll::Pending => {
+                    self.write_all([output]).await?;
+                    output.clear();
+                    observer.on_waiting(true);
+                    let next = body.next().await;
+                    observer.on_waiting(false);
+                    next
+                }
+            };
+            let data = match next {
+                Some(Ok(Frame::Data(data))) if data.is_empty() => continue,
+                Some(Ok(Frame::Data(data))) => data,
+                Some(Ok(Frame::Trailers(fields))) => {
+                    trailers = Some(Box::new(fields));
+                    continue;
+                }
+                None if bytes_left.is_none() => break,
+                None | Some(Err(_)) => {
+                    self.write_all([output]).await?;
+                    return Err(WriteError::Body);
+                }
+            };
+            if let Some(left) = &mut bytes_left {
+                *left = left.checked_sub(data.len() as u64).ok_or(WriteError::Body)?;
+            }
+            observer.on_data(data.len());
+
+            let mut chunk_end: &[u8] = b"";
+            if is_chunked {
+                encode_chunk_size(output, data.len());
+                chunk_end = CRLF;
+            }
+            if bytes_left == Some(0) {
+                return Ok(self.write_all([output, &data]).await?);
+            } else if output.len() + data.len() < BATCH_BYTES_MAX {
+                output.extend_from_slice(&data);
+                output.extend_from_slice(chunk_end);
+            } else {
+                self.write_all([output, &data, chunk_end]).await?;
+                output.clear();
+            }
+        }
+        if is_chunked {
+            encode_last_chunk(output, trailers.as_deref().unwrap_or(&Headers::new()));
+        }
+        Ok(self.write_all([output]).await?)
+    }
+
+    /// Writes `parts`, one after the other, and flushes them.
+    #[inline]
+    pub(crate) fn write_all<const N: usize>(
+        &self,
+        mut parts: [&[u8]; N],
+    ) -> impl Future<Output = io::Result<()>> {
+        poll_fn(move |cx| {
+            let mut socket = self.socket();
+            while parts.iter().any(|part| !part.is_empty()) {
+                let slices = parts.map(IoSlice::new);
+                let written = Pin::new(&mut *socket).poll_write_vectored(cx, &slices);
+                let mut written = wrote_some(std::task::ready!(written)?)?;
+                for part in &mut parts {
+                    let count = written.min(part.len());
+                    *part = &part[count..];
+                    written -= count;
+                }
+            }
+            Pin::new(&mut *socket).poll_flush(cx)
+        })
+    }
+
+    /// Writes a head, and then a body from its memory file with `sendfile`, which saves a copy.
+    ///
+    /// With `MSG_MORE` the head would share the body's first packet. But under BBR that burst sets
+    /// off the kernel's pacing timer, which costs a fifth of a 100 KB hit.
+    #[cfg(target_os = "linux")]
+    async fn write_with_file(
+        &self,
+        mut head: &[u8],
+        mut range: forestall_cache::FileRange,
+        observer: &mut impl BodyObserver,
+    ) -> io::Result<()> {
+        while !head.is_empty() {
+            let slices = [IoSlice::new(head)];
+            let write =
+                poll_fn(|cx| self.socket().poll_write_plain(|tcp| tcp.poll_write_now(cx, &slices)));
+            head = &head[wrote_some(write.await?)?..];
+        }
+        while range.length > 0 {
+            let send = poll_fn(|cx| {
+                self.socket().poll_write_plain(|tcp| {
+                    tcp.poll_send_file(cx, range.file(), range.offset, range.length)
+                })
+            });
+            let sent = wrote_some(send.await?)?;
+            observer.on_data(sent);
+            range.offset += sent as u64;
+            range.length -= sent;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn wrote_some(bytes: usize) -> io::Result<usize> {
+    if bytes == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(bytes) }
+}
