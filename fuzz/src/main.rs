@@ -8,18 +8,10 @@ mod input;
 mod memory;
 mod targets;
 
-// The command's own parsers. It is no library, so their files are compiled here too.
+// The command's own parser. The command is not a library, so the file is compiled here too.
 #[path = "../../crates/forestall/src/store/field.rs"]
 #[allow(dead_code, reason = "only the parser is fuzzed")]
 mod field;
-#[path = "../../crates/forestall/src/text/mod.rs"]
-#[allow(dead_code, reason = "only the parser is fuzzed")]
-mod text;
-
-/// Where `text` sends its warnings.
-mod messages {
-    pub(crate) fn warn(_: impl std::fmt::Display) {}
-}
 
 use std::cell::RefCell;
 use std::time::Duration;

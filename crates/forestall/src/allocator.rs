@@ -13,11 +13,9 @@ pub(crate) fn start_on_small_pages() {
     use rustix::mm::{Advice, madvise};
 
     let inside = Box::new(0_u8);
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let mut mappings = maps.lines().filter_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-    });
+    let maps = procfs::process::Process::myself().and_then(|process| process.maps());
+    let mut mappings =
+        maps.into_iter().flatten().map(|map| map.address.0 as usize..map.address.1 as usize);
     let address = std::ptr::from_ref(&*inside).cast_mut();
     if let Some(heap) = mappings.find(|mapping| mapping.contains(&address.addr())) {
         // SAFETY: the range is one whole mapping of ours, and this advice changes no byte of it.

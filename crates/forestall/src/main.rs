@@ -17,7 +17,6 @@ mod reference;
 mod serve;
 mod store;
 mod systemd;
-mod text;
 
 use std::process::ExitCode;
 

@@ -3,9 +3,6 @@
 //! Internal to Forestall: only the commands built on it are a promise to users.
 
 pub mod analyze;
-mod cores;
-pub mod logs;
 pub mod replay;
 pub mod report;
-mod scan;
 pub mod simulate;

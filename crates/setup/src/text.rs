@@ -7,9 +7,12 @@ use std::path::Path;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::TextDecoder;
+
 const FILE_BYTES_MAX: u64 = 64 << 20;
 
-/// The text of a file in UTF-8 or UTF-16, with plain line ends and no byte-order mark.
+/// Reads a file in UTF-8, or in UTF-16 with a byte-order mark. The text has `\n` line ends and no
+/// mark.
 pub fn decode_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
@@ -21,24 +24,29 @@ pub fn decode_text(path: &Path) -> Result<String, String> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err("the file is larger than 64 MiB; check that it is the right one".to_owned());
     }
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            format!("line {line} is not UTF-8; save the file in that encoding")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    decode(&bytes)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-    let text =
-        String::from_utf16(&units).ok().filter(|text| rest.is_empty() && !text.contains('\0'));
-    text.ok_or_else(|| "the file is neither UTF-8 nor UTF-16; save it in UTF-8".to_owned())
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let mut decoder = TextDecoder::new(bytes, bytes, None);
+    let mut decoded = Vec::new();
+    decoder.read_to_end(&mut decoded).map_err(|error| error.to_string())?;
+
+    let mut text = String::with_capacity(decoded.len());
+    for (number, line) in (1..).zip(decoded.split_inclusive(|&byte| byte == b'\n')) {
+        if line.contains(&0) {
+            return Err(format!(
+                "line {number} has a NUL character, as UTF-16 with no byte-order mark does; \
+                 save the file in UTF-8"
+            ));
+        }
+        let Some(line) = decoder.validate(line) else {
+            let encoding = decoder.encoding_name();
+            return Err(format!("line {number} is not {encoding}; save the file in UTF-8"));
+        };
+        text.push_str(line);
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The certificates in a PEM file, of which there is at least one.
@@ -62,4 +70,37 @@ pub fn read_private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
     let lines: Vec<_> = text.lines().map(str::trim).collect();
     PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes())
         .map_err(|_| format!("{place} holds no whole private key; name the key's PEM file"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_any_line_ends_give_the_same_text() {
+        let saved = "\u{feff}a = 'é'\r\nb = 2\r";
+        for bytes in [saved.into(), utf16(saved, u16::to_le_bytes), utf16(saved, u16::to_be_bytes)]
+        {
+            assert_eq!(decode(&bytes).unwrap(), "a = 'é'\nb = 2\n");
+        }
+    }
+
+    #[test]
+    fn utf16_without_its_mark_is_refused_with_the_cause() {
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert!(decode(&utf16("é = 1\n", unit)).unwrap_err().contains("byte-order mark"));
+        }
+    }
+
+    #[test]
+    fn malformed_text_is_refused_with_its_line() {
+        let mut cut = utf16("\u{feff}a\nb", u16::to_le_bytes);
+        cut.pop();
+        assert!(decode(&cut).unwrap_err().contains("line 2 is not UTF-16LE"));
+        assert!(decode(b"a\n\ncaf\xe9").unwrap_err().contains("line 3 is not UTF-8"));
+    }
 }

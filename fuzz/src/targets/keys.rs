@@ -6,13 +6,13 @@
 use super::Target;
 use crate::field;
 use crate::input::{join, parts};
-use crate::text::input::Input;
-use crate::text::lines::Lines;
-use crate::text::rows::Rows;
+use forestall_logs::text::Input;
+use forestall_logs::text::Lines;
+use forestall_logs::text::Rows;
 
 pub(super) const TARGET: Target = Target {
     name: "keys",
-    sources: &["forestall/src/text", "forestall/src/store/field.rs"],
+    sources: &["logs/src/text", "forestall/src/store/field.rs"],
     seeds,
     start: || Box::new(check),
 };
@@ -34,7 +34,7 @@ fn check(input: &[u8]) {
     assert!(field::read(&value).map_or(0, |bytes| bytes.len()) <= value.len());
 
     if let (Some(lines), Ok(text)) = (read(file), str::from_utf8(file))
-        && forestall_lab::logs::Packing::detect(file).is_none()
+        && forestall_logs::Packing::detect(file).is_none()
     {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let plainly = text.split_terminator('\n').map(|line| line.trim_start_matches('\u{feff}'));
@@ -47,7 +47,7 @@ fn read(file: &[u8]) -> Option<Vec<String>> {
     let input = Input { name: String::new(), bytes: Box::new(file) };
     let (mut lines, mut rows) = (Lines::new(input, "", None).ok()?, Rows::new(b','));
     let mut all = Vec::new();
-    while let Some((line, place)) = lines.next().ok()? {
+    while let Some((line, place)) = lines.next_line().ok()? {
         if let Ok(Some(row)) = rows.push(line, place) {
             let cells: Vec<_> = row.cells().collect();
             let is_plain = row.start.line == place.line && !line.contains('"');

@@ -13,13 +13,13 @@ use std::sync::atomic::AtomicU64;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use forestall_lab::analyze::{Counted, Limits, fuzzing};
-use forestall_lab::logs::{Error, Logs, Method, Object, Options, Summary};
+use forestall_logs::{Error, Logs, Method, Object, Options, Summary};
 
 use super::{Check, Target, assert_printable};
 use crate::input::{dice, join, parts, texts};
 
 pub(super) const TARGET: Target =
-    Target { name: "logs", sources: &["lab/src/logs", "lab/src/logs/formats"], seeds, start };
+    Target { name: "logs", sources: &["logs/src", "logs/src/formats"], seeds, start };
 
 /// An analysis sets up tables, which takes longer than reading a short log does.
 const ANALYZE_EVERY: usize = 8;

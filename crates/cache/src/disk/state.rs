@@ -36,10 +36,21 @@ const SLOTS: usize = 5;
 const BOOT_OFFSET: u64 = (SLOTS * SLOT_BYTES) as u64;
 
 /// Differs after each start of the system. Where that cannot be told, it differs for each process.
-static BOOT: LazyLock<u64> = LazyLock::new(|| match fs::read("/proc/sys/kernel/random/boot_id") {
-    Ok(id) => XxHash64::oneshot(0, &id),
-    Err(_) => getrandom::u64().unwrap_or_default(),
+static BOOT: LazyLock<u64> = LazyLock::new(|| match boot_id() {
+    // Stored states hash the id with the line feed that ends it in `/proc`.
+    Some(id) => XxHash64::oneshot(0, format!("{id}\n").as_bytes()),
+    None => getrandom::u64().unwrap_or_default(),
 });
+
+#[cfg(target_os = "linux")]
+fn boot_id() -> Option<String> {
+    procfs::sys::kernel::random::boot_id().ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn boot_id() -> Option<String> {
+    None
+}
 
 /// What keys are hashed with, so that clients cannot make them collide.
 pub(super) type Secret = [u64; 2];

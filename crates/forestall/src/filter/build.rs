@@ -16,7 +16,7 @@ use super::output::Output;
 use super::spelling::{Funnel, Key, quote};
 use crate::exit::WrongCall;
 use crate::messages::{tell, warn};
-use crate::text::input::{Input, is_standard_stream};
+use forestall_logs::text::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

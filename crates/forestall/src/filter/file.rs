@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use forestall_filter::{Error, GuavaFilter, PortableView};
 
 use crate::messages::warn;
-use crate::text::input::Input;
+use forestall_logs::text::Input;
 
 /// More than the longest header.
 const START_BYTES: u64 = 128 << 10;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::text::input::is_standard_stream;
+use forestall_logs::text::is_standard_stream;
 
 pub(super) enum Output {
     Standard,

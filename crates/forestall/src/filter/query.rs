@@ -13,7 +13,7 @@ use super::keys;
 use super::spelling::Funnel;
 use crate::exit::WrongCall;
 use crate::messages::warn;
-use crate::text::input::{Input, is_standard_stream};
+use forestall_logs::text::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

@@ -13,8 +13,8 @@ use serde::Deserialize;
 
 use super::lookalikes;
 use crate::filter::{Key, keys};
-use crate::text::input::{Input, is_standard_stream};
-use crate::text::{parse_delimiter, parse_encoding};
+use forestall_logs::text::{Input, is_standard_stream};
+use forestall_logs::text::{parse_delimiter, parse_encoding};
 
 /// Each key is also a flag of `ids publish`, which then holds for every set.
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]

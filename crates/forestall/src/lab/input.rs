@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use forestall_lab::logs::{Exclude, LogFormat, Logs, Mapping, Options, Summary};
 use forestall_lab::report::Value;
+use forestall_logs::{Exclude, LogFormat, Logs, Mapping, Options, Summary};
 
 use super::Progress;
 use crate::messages::{tell, warn};

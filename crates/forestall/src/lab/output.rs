@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::exit::WrongCall;
 use crate::messages::tell;
-use crate::text::input::is_standard_stream;
+use forestall_logs::text::is_standard_stream;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct OutputFlags {

@@ -51,8 +51,8 @@ pub(super) fn page() -> String {
 }
 
 fn of_an_edge(folder: &Path) -> String {
-    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    fs::write(folder.join("site.pem"), own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
+    let certificate = forestall_testing::Certificate::self_signed("localhost");
+    fs::write(folder.join("site.pem"), certificate.pem_with_key).unwrap();
     let (silent, path) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.join("edge.toml"));
     fs::write(&path, EDGE.replace("SILENT", &silent.local_addr().unwrap().to_string())).unwrap();
     let settings = Settings::new(&Source::File(path), &Flags::default()).unwrap();

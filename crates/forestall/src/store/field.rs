@@ -75,9 +75,7 @@ mod tests {
 
     #[test]
     fn any_record_is_one_line_of_text_that_reads_back_the_same() {
-        let seed = fastrand::u64(..);
-        println!("seed {seed}");
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut rng = forestall_testing::random();
         let texts =
             ["$'", "'", "\\", "\t", "\n", "\r", "\0", " ", "\"", "n", "x4", "é", "\u{feff}"];
         let pieces: Vec<&[u8]> =

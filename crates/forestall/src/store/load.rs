@@ -11,7 +11,7 @@ use forestall_store::{Batch, Store};
 
 use super::{finish_writing, records};
 use crate::messages::{counted, tell};
-use crate::text::input::is_standard_stream;
+use forestall_logs::text::is_standard_stream;
 
 /// Records go to the log in batches of about this size, each with one system call.
 const BATCH_BYTES: usize = 64 << 10;

@@ -7,16 +7,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use encoding_rs::Encoding;
+use forestall_logs::text::Encoding;
 use forestall_store::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::field;
+use crate::messages::Tally;
 use crate::messages::tell;
-use crate::text::input::Input;
-use crate::text::lines::Lines;
-use crate::text::rows::Rows;
-use crate::text::{Place, Tally, parse_delimiter, parse_encoding};
+use forestall_logs::text::Input;
+use forestall_logs::text::Lines;
+use forestall_logs::text::Rows;
+use forestall_logs::text::{Place, parse_delimiter, parse_encoding};
 
 /// Room for any line that `scan` prints.
 const LINE_BYTES_MAX: usize = (KEY_BYTES_MAX + VALUE_BYTES_MAX + 2) * field::GROWTH_MAX;
@@ -87,7 +88,7 @@ fn each_line(
     mut lines: Lines<'_>,
     mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
 ) -> Result<()> {
-    while let Some((line, place)) = lines.next()? {
+    while let Some((line, place)) = lines.next_line()? {
         match line.split_once('\t') {
             _ if line.trim_start().is_empty() => {}
             Some((key, value)) => take(key, value, place)?,
@@ -106,7 +107,7 @@ fn each_row(
     mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut rows = Rows::new(delimiter);
-    while let Some((line, place)) = lines.next()? {
+    while let Some((line, place)) = lines.next_line()? {
         let Some(row) = rows.push(line, place)? else { continue };
         let mut cells = row.cells();
         match (cells.next(), cells.next(), cells.all(str::is_empty)) {

@@ -9,7 +9,7 @@ use super::parameters::{self, Names};
 use super::survey::{self, Survey, Totals};
 use super::url::{Url, UrlSum};
 use super::{Analysis, Error, Limits};
-use crate::logs::{Logs, Method, Reading, Request};
+use forestall_logs::{Logs, Method, Reading, Request};
 
 /// Small enough to stay near the core. Past its keys a filter says "maybe" more often, which
 /// only costs time.

@@ -8,8 +8,8 @@ use super::popularity::{BANDS, Popularity, Traffic, WAITS};
 use super::routes::{RouteSum, Routes};
 use super::url::Url;
 use super::{config, share};
-use crate::logs::Summary;
-use crate::report::excerpt;
+use forestall_logs::Summary;
+use forestall_logs::excerpt;
 
 /// What an analysis found. Logged text in it is safe to print.
 #[derive(Debug, Serialize)]

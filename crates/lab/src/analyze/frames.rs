@@ -15,7 +15,7 @@ use super::Error;
 use super::groups::Groups;
 use super::records::{self, Records};
 use super::table::Sum;
-use crate::report::printable;
+use forestall_logs::printable;
 
 const MAGIC: [u8; 3] = *b"FSJ";
 const VERSION: u8 = 1;

@@ -21,7 +21,7 @@ use super::Error;
 use super::records::{self, Records};
 use super::spill::{Chain, Spill};
 use super::table::{Sum, Table};
-use crate::cores::on_each;
+use forestall_logs::threads::on_each;
 
 /// Each part takes a few lines of the processor's cache while values are added. So a small log gets
 /// few parts, and a large one enough that a part's table still fits there.

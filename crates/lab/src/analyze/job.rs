@@ -22,7 +22,7 @@ use super::parameters::{MostUsed, Names};
 use super::survey::{self, Regrouped, Survey, Totals};
 use super::url::UrlSum;
 use super::{Analysis, Error, Limits};
-use crate::logs::{Batch, Logs, Options, Reading, Summary};
+use forestall_logs::{Batch, Logs, Options, Reading, Summary};
 
 /// One step of a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

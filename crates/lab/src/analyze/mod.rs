@@ -68,7 +68,7 @@ impl Limits {
 pub enum Error {
     /// The logs are at fault.
     #[error(transparent)]
-    Logs(#[from] crate::logs::Error),
+    Logs(#[from] forestall_logs::Error),
     /// The temporary folder is.
     #[error(
         "cannot keep counts in {}: {error}; pass a --temp-dir with room, or raise --memory-limit",

@@ -2,7 +2,7 @@
 
 use super::findings::{Analysis, Band, Wait};
 use super::share;
-use crate::report::{Axis, BarChart, Report, Table, Unit, Value};
+use crate::report::{Axis, BarChart, Report, Table, Unit, Value, describe_logs};
 
 /// How many rows of a ranking the terminal shows.
 const BRIEF_ROWS: usize = 3;
@@ -28,7 +28,7 @@ impl Analysis {
         self.add_routes(&mut report);
         self.add_parameters(&mut report);
         report.page_only(|report| {
-            self.summary.add_to(report, "");
+            describe_logs(report, &self.summary, "");
             if let Some(period) = &self.period {
                 let span = Value::new(period.seconds, Unit::Seconds);
                 report.text(format!("They cover {span}, from {} to {}.", period.start, period.end));

@@ -16,7 +16,7 @@ use super::survey::Totals;
 use super::table::Sum;
 use super::top::{SHOWN, Top};
 use super::url::{Url, UrlSum};
-use crate::report::excerpt;
+use forestall_logs::excerpt;
 
 /// Only the names that most requests carry are examined. Each has a bit, and two more follow.
 const NAMES_MAX: usize = 30;

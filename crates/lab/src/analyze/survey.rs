@@ -16,7 +16,7 @@ use super::routes::{self, RouteSum, Routes};
 use super::table::Sum;
 use super::url::{Url, UrlSum};
 use super::{Analysis, Error};
-use crate::logs::Summary;
+use forestall_logs::Summary;
 
 /// No site is reached under this many addresses. A column of clients was taken for the host.
 const ADDRESS_HOSTS_MAX: usize = 50;

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use crate::scan::is_same;
+use forestall_logs::simd::is_same;
 
 /// A value that can be added up in any order.
 pub(super) trait Sum: Copy + Default + Send {

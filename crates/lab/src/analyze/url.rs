@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use super::table::Sum;
-use crate::logs::{Method, Object, Request};
-use crate::report::excerpt;
-use crate::scan;
+use forestall_logs::excerpt;
+use forestall_logs::simd;
+use forestall_logs::{Method, Object, Request};
 
 /// A key is a target that starts with a slash, or else a host between two of these and a target.
 const SEPARATOR: u8 = b'\n';
@@ -58,11 +58,11 @@ impl<'a> Url<'a> {
     #[inline]
     pub(super) fn new(key: &'a [u8]) -> Self {
         let path_start = match key {
-            [SEPARATOR, rest @ ..] => scan::find(SEPARATOR, rest).map_or(0, |len| len + 2),
+            [SEPARATOR, rest @ ..] => simd::find(SEPARATOR, rest).map_or(0, |len| len + 2),
             _ => 0,
         };
         let path_end =
-            scan::find(b'?', &key[path_start..]).map_or(key.len(), |len| path_start + len);
+            simd::find(b'?', &key[path_start..]).map_or(key.len(), |len| path_start + len);
         Self { key, path_start, path_end }
     }
 

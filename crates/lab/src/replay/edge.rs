@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{Client, Peer, Url};
-use super::system::field;
+
 use super::{Edges, Error};
 use crate::simulate::Policy;
 
@@ -126,7 +126,10 @@ impl Ports {
             let (path, step) = (Uri::from_static("/metrics"), HeaderValue::from_static(""));
             let body = client.send(Method::GET, &path, step).await.ok()?.collect().await.ok()?;
             let text = String::from_utf8(body.to_bytes().into()).ok()?;
-            let counter = |name| field(&text, &format!("forestall_{name}_total "));
+            let counter = |name| {
+                let prefix = format!("forestall_{name}_total ");
+                text.lines().find_map(|line| line.strip_prefix(&prefix))?.trim().parse().ok()
+            };
             Some(Metrics {
                 disk_bytes_written: counter("disk_written_bytes")?,
                 disk_reads: counter("disk_reads")?,

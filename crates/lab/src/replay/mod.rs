@@ -32,8 +32,8 @@ use serde::Serialize;
 use self::edge::Edge;
 use self::origin::Origin;
 use self::run::{Prediction, Run, Stage, reach};
-use crate::logs::Summary;
 use crate::simulate::{self, Policy, Size, Tiers, TraceFacts};
+use forestall_logs::Summary;
 
 pub use client::Url;
 pub use plan::Plan;
@@ -174,7 +174,7 @@ impl Target {
         settings: &Settings,
         progress: &Arc<AtomicU64>,
     ) -> Result<Run, Error> {
-        if let Some(pid) = self.pid.filter(|&pid| system::Process::now(pid).is_none()) {
+        if let Some(pid) = self.pid.filter(|&pid| system::process_usage(pid).is_none()) {
             return Err(Error::NoProcess(pid));
         }
         // Before the origin listens, so that the origin cannot pass for the cache.

@@ -8,8 +8,8 @@ use hyper::Uri;
 use twox_hash::XxHash3_64;
 
 use super::bodies::Body;
-use crate::logs::{Logs, Object, Summary};
 use crate::simulate::{self, Trace, hash_of};
+use forestall_logs::{Logs, Object, Summary};
 
 /// nginx refuses a request line of 8 KiB, so a longer URL is cut, and ends in its hash.
 const TARGET_BYTES_MAX: usize = 7 << 10;

@@ -5,7 +5,7 @@ use forestall_policy::admission::Admit;
 use super::Replay;
 use super::run::Run;
 use super::watch::Sample;
-use crate::report::{Axis, LineChart, Report, Table, Unit, Value};
+use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 use crate::simulate::{Policy, describe_trace};
 
 /// Past this, the replay's own lateness shows in the latencies.
@@ -100,7 +100,7 @@ impl Replay {
             self.chart(page);
             page.heading("In detail").table(self.table(DETAILS));
             describe_trace(page, &self.trace);
-            self.logs.add_to(page, "/logs");
+            describe_logs(page, &self.logs, "/logs");
         });
         report
     }

@@ -16,7 +16,7 @@ use super::edge::Metrics;
 use super::ledger::{Faults, Latency, Ledger};
 use super::load::Load;
 use super::origin::{Origin, PROBE};
-use super::system::{Machine, Process};
+use super::system::{MachineUsage, ProcessUsage};
 use super::watch::{Reading, Sample, Watch, fell_behind_at};
 use super::{Error, Plan, Settings, WARMUP};
 use crate::simulate::{Policy, Tiers, saved};
@@ -54,8 +54,8 @@ pub(super) struct Run {
     pub(super) disk_bytes_written: Option<u64>,
     pub(super) metrics: Option<Metrics>,
     /// Its memory is the most that a sample showed.
-    pub(super) process: Option<Process>,
-    pub(super) machine: Option<Machine>,
+    pub(super) process: Option<ProcessUsage>,
+    pub(super) machine: Option<MachineUsage>,
     pub(super) predicted: Option<Prediction>,
     pub(super) timeline: Vec<Sample>,
 }
@@ -136,9 +136,10 @@ impl Stage<'_> {
 
         let memory = timeline.iter().filter_map(|sample| Some(sample.process?.memory_bytes)).max();
         let process = last.process_since(&first).zip(memory);
-        let process = process.map(|(process, memory_bytes)| Process { memory_bytes, ..process });
+        let process =
+            process.map(|(process, memory_bytes)| ProcessUsage { memory_bytes, ..process });
         // The shares are of the time under load, and the operations include what was written late.
-        let machine = busy.zip(last.machine_since(&first)).map(|(busy, all)| Machine {
+        let machine = busy.zip(last.machine_since(&first)).map(|(busy, all)| MachineUsage {
             disk_reads: all.disk_reads,
             disk_writes: all.disk_writes,
             ..busy

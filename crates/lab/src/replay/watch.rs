@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::ledger::{Counts, Latency, Ledger};
 use super::origin::Seen;
-use super::system::{Machine, MachineReading, Process};
+use super::system::{MachineCounters, MachineUsage, ProcessUsage, machine_counters, process_usage};
 
 const SAMPLES: f64 = 60.0;
 const INTERVAL_MIN: Duration = Duration::from_millis(250);
@@ -32,8 +32,8 @@ pub(super) struct Sample {
     pub(super) latency_ms: Option<Latency>,
     pub(super) origin_requests: u64,
     pub(super) origin_bytes: u64,
-    pub(super) process: Option<Process>,
-    pub(super) machine: Option<Machine>,
+    pub(super) process: Option<ProcessUsage>,
+    pub(super) machine: Option<MachineUsage>,
 }
 
 /// Counters that only grow, at one moment.
@@ -42,26 +42,26 @@ pub(super) struct Reading {
     pub(super) time: Instant,
     origin_requests: u64,
     origin_bytes: u64,
-    process: Option<Process>,
-    machine: Option<MachineReading>,
+    process: Option<ProcessUsage>,
+    machine: Option<MachineCounters>,
 }
 
 impl Reading {
     pub(super) fn now(seen: &Seen, pid: Option<u32>) -> Self {
         Self {
-            process: pid.and_then(Process::now),
-            machine: MachineReading::now(),
+            process: pid.and_then(process_usage),
+            machine: machine_counters(),
             origin_requests: seen.requests.load(Relaxed),
             origin_bytes: seen.bytes.load(Relaxed),
             time: Instant::now(),
         }
     }
 
-    pub(super) fn process_since(&self, then: &Self) -> Option<Process> {
+    pub(super) fn process_since(&self, then: &Self) -> Option<ProcessUsage> {
         Some(self.process?.since(&then.process?))
     }
 
-    pub(super) fn machine_since(&self, then: &Self) -> Option<Machine> {
+    pub(super) fn machine_since(&self, then: &Self) -> Option<MachineUsage> {
         Some(self.machine?.since(&then.machine?))
     }
 }

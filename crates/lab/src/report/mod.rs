@@ -5,6 +5,7 @@
 mod chart;
 mod frame;
 mod html;
+mod logs;
 mod scale;
 mod svg;
 mod terminal;
@@ -12,8 +13,7 @@ mod text;
 mod value;
 
 pub(crate) use chart::{Axis, BarChart, LineChart};
-pub(crate) use text::excerpt;
-pub use text::printable;
+pub(crate) use logs::describe_logs;
 pub use value::{Unit, Value};
 
 /// A result: its conclusion, then its evidence from top to bottom.

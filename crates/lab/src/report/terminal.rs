@@ -1,6 +1,8 @@
 //! Writes a report as plain text. Charts are left to the page.
 
-use super::{Block, Report, Shown, Table, Value, printable};
+use forestall_logs::printable;
+
+use super::{Block, Report, Shown, Table, Value};
 
 const LINE_CHARS: usize = 100;
 const CELL_CHARS_MAX: usize = 56;

@@ -25,7 +25,7 @@ use self::reference::{Belady, Lru, S3Fifo, WTinyLfu};
 use self::run::Course;
 use self::server::{Server, State};
 
-use crate::logs::{self, Summary};
+use forestall_logs::Summary;
 
 pub use policy::Policy;
 pub(crate) use report::describe_trace;
@@ -88,7 +88,7 @@ impl Tiers {
 pub enum Error {
     /// They cannot be read.
     #[error(transparent)]
-    Logs(#[from] logs::Error),
+    Logs(#[from] forestall_logs::Error),
     /// They show no object's size.
     #[error(
         "the logs have no GET that was answered with 200, so they show nothing to cache; \

@@ -4,7 +4,7 @@ use forestall_policy::admission::Admit;
 
 use super::run::Period;
 use super::{Policy, Run, Simulation, TraceFacts};
-use crate::report::{Axis, LineChart, Report, Table, Unit, Value};
+use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 
 const UPPER_BOUNDS: &str = "These savings are upper bounds. A log does not show which responses \
     were private, expired, were purged or differed between clients, so every one counts here as \
@@ -36,7 +36,7 @@ impl Simulation {
             chart_time(page, middle);
         });
         describe_trace(&mut report, &self.trace);
-        report.page_only(|page| self.logs.add_to(page, "/logs"));
+        report.page_only(|page| describe_logs(page, &self.logs, "/logs"));
         report
     }
 

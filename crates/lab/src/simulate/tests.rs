@@ -1,5 +1,7 @@
 //! Each policy against what is known of it.
 
+use forestall_testing::random;
+
 use super::*;
 
 const SIZE: u64 = 4096;
@@ -21,12 +23,6 @@ fn hits(run: &Run) -> u64 {
 
 fn of_one_size(ids: impl IntoIterator<Item = u64>) -> Trace {
     Trace::of(ids.into_iter().map(|id| (id, SIZE)))
-}
-
-fn random() -> fastrand::Rng {
-    let seed = fastrand::u64(..);
-    println!("seed {seed}");
-    fastrand::Rng::with_seed(seed)
 }
 
 /// Low ids are the popular ones. Each id has a size of its own.

@@ -8,7 +8,7 @@ use twox_hash::XxHash3_64;
 
 use super::Error;
 use super::numbering::Numbering;
-use crate::logs::{Logs, Method, Object, Request, Summary};
+use forestall_logs::{Logs, Method, Object, Request, Summary};
 
 /// One bit of a step marks a `HEAD`, and the rest number the object.
 const REQUESTS_MAX: usize = (1 << 31) - 1;

@@ -259,9 +259,7 @@ mod tests {
 
     #[test]
     fn nonsense_under_a_right_checksum_is_an_error_and_never_a_panic() {
-        let seed = fastrand::u64(..);
-        println!("seed {seed}");
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut rng = forestall_testing::random();
         let (mut builder, mut sound) = (DataBuilder::default(), Vec::new());
         for n in 0..20 {
             builder.add(Entry { key: &[1, n], value: (n != 4).then_some(b"value") }, 1);

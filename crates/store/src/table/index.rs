@@ -161,9 +161,7 @@ mod tests {
 
     #[test]
     fn a_search_agrees_with_a_plain_one_and_survives_nonsense() {
-        let seed = fastrand::u64(..);
-        println!("seed {seed}");
-        let rng = &mut fastrand::Rng::with_seed(seed);
+        let rng = &mut forestall_testing::random();
         let random_key = |rng: &mut fastrand::Rng, prefix: usize| -> Vec<u8> {
             let rest: Vec<_> = (0..rng.usize(..7)).map(|_| rng.u8(..3)).collect();
             [vec![1; prefix], rest].concat()

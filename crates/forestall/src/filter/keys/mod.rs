@@ -4,14 +4,15 @@ mod table;
 
 use anyhow::Result;
 use clap::Args;
-use encoding_rs::Encoding;
+use forestall_logs::text::Encoding;
 use unicode_normalization::is_nfc;
 
 use self::table::Column;
+use crate::messages::Tally;
 use crate::messages::warn;
-use crate::text::input::Input;
-use crate::text::lines::Lines;
-use crate::text::{Place, Tally, parse_delimiter, parse_encoding};
+use forestall_logs::text::Input;
+use forestall_logs::text::Lines;
+use forestall_logs::text::{Place, parse_delimiter, parse_encoding};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Reading keys")]
@@ -78,7 +79,7 @@ fn each_line(
     if [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending)) {
         warn(format_args!("{}: each whole line is a key; --column picks a column", lines.name()));
     }
-    while let Some((line, place)) = lines.next()? {
+    while let Some((line, place)) = lines.next_line()? {
         take(line, place)?;
     }
     Ok(())

@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 
 use super::Options;
 use crate::filter::spelling::quote;
+use crate::messages::Tally;
 use crate::messages::{tell, warn};
-use crate::text::lines::Lines;
-use crate::text::rows::{Row, Rows};
-use crate::text::{Place, Tally};
+use forestall_logs::text::Lines;
+use forestall_logs::text::Place;
+use forestall_logs::text::{Row, Rows};
 
 /// The delimiters that are found without being named.
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -60,7 +61,7 @@ pub(super) fn for_each<'a>(
 ) -> Result<()> {
     let mut sample = Vec::new();
     while sample.len() < SAMPLE_LINES
-        && let Some((line, place)) = lines.next()?
+        && let Some((line, place)) = lines.next_line()?
     {
         if !(sample.is_empty() && line.trim().is_empty()) {
             sample.push((line.to_owned(), place));
@@ -85,7 +86,7 @@ pub(super) fn for_each<'a>(
         take(key, row.start)
     };
     sample.iter().try_for_each(|(line, place)| take_line(line, *place))?;
-    while let Some((line, place)) = lines.next()? {
+    while let Some((line, place)) = lines.next_line()? {
         take_line(line, place)?;
     }
     rows.finish()?;

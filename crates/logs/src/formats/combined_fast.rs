@@ -1,0 +1,105 @@
+//! A short cut for the usual line of a combined log. It leaves any other to the full parser.
+//!
+//! ```text
+//! client ident user [10/Oct/2000:13:55:36 -0700] "GET /target HTTP/1.1" 200 2326 …
+//! ```
+//!
+//! A search byte by byte ends in a branch that cannot be predicted, and a line has many fields.
+//! This finds the separators with vector instructions, and all else at fixed distances from them.
+
+use crate::simd;
+use crate::time::Clock;
+use crate::{Method, Object, Request};
+
+const TIME_BYTES: usize = "10/Oct/2000:13:55:36 -0700".len();
+const BEFORE_TARGET: &[u8; 7] = b"] \"GET ";
+const VERSION: &[u8; 6] = b" HTTP/";
+const VERSION_BYTES: usize = " HTTP/1.1".len();
+
+/// Reads the line of `len` bytes that `text` starts with. What follows it is looked at, not used.
+#[inline]
+pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option<Request<'a>> {
+    let start = text.first_chunk::<64>().filter(|start| start[0].is_ascii_alphanumeric())?;
+    let open = simd::equal(start, b'"').trailing_zeros() as usize;
+
+    // Three words before the time leave no room for a host.
+    let blanks = simd::at_most(start, b' ');
+    let (before, rest) = text.split_at_checked(open.checked_sub(TIME_BYTES + 4)?)?;
+    let (time, rest) = rest.strip_prefix(b" [")?.split_first_chunk::<TIME_BYTES>()?;
+    if open == start.len()
+        || (blanks & ((1 << before.len()) - 1)).count_ones() != 2
+        || !rest.starts_with(BEFORE_TARGET)
+    {
+        return None;
+    }
+    let close = open + 1 + simd::find(b'"', text.get(open + 1..)?)?;
+    let request = text.get(open + BEFORE_TARGET.len() - 2..close)?;
+    let (target, version) = request.split_last_chunk::<VERSION_BYTES>()?;
+    let is_plain = version.starts_with(VERSION)
+        && matches!(version[VERSION.len()..], [b'0'..=b'9', b'.', b'0'..=b'9'])
+        && target.first() == Some(&b'/')
+        && target.last() > Some(&b' ');
+
+    let &[_, b' ', a, b, c, b' ', ref size @ ..] = text[close..].first_chunk::<14>()? else {
+        return None;
+    };
+    let [a, b, c] = [a, b, c].map(|digit| u16::from(digit.wrapping_sub(b'0')));
+    let (bytes, digits) = number(size)?;
+    let end = close + 6 + digits;
+    if !is_plain || a.max(b).max(c) > 9 || end > len || !text[end].is_ascii_whitespace() {
+        return None;
+    }
+    Some(Request {
+        time_ms: Some(clock.read_common(time)?),
+        method: Method::Get,
+        status: a * 100 + b * 10 + c,
+        bytes,
+        object: Object::Url { host: b"", target },
+    })
+}
+
+/// The number of one to seven digits that `bytes` starts with, and how many they are.
+#[inline(always)]
+fn number(bytes: &[u8; 8]) -> Option<(u64, usize)> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let values = u64::from_le_bytes(*bytes) ^ (EACH * 0x30);
+    let not_digits = (values | values.wrapping_add(EACH * 0x76)) & (EACH * 0x80);
+    let digits = Some(not_digits.trailing_zeros() / 8).filter(|digits| (1..8).contains(digits))?;
+    // Joins neighbours into pairs, pairs into fours, and fours into one.
+    let values = values << (64 - 8 * digits);
+    let pairs = (values.wrapping_mul(10) + (values >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some(((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff, digits as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{combined, tidy};
+    use super::*;
+
+    #[test]
+    fn whatever_the_short_cut_reads_the_full_parser_reads_the_same() {
+        let (mut rng, mut taken) = (forestall_testing::random(), 0);
+        let (mut clock, mut full_clock) = (Clock::default(), Clock::default());
+        for _ in 0..100_000 {
+            let (second, size) = (rng.u8(..62), rng.u32(..) >> rng.u8(..32));
+            let (target, rest) = ("a".repeat(rng.usize(..70)), ["", " \"-\""][rng.usize(..2)]);
+            let line = format!(
+                "a.test - b [12/May/2024:09:30:{second:02} +0200] \"GET /{target} HTTP/1.1\" 200 {size}{rest}"
+            );
+            let (mut text, noise) = (line.clone().into_bytes(), b"\"\\[] \t-:09a\xb5");
+            for _ in 0..rng.usize(..3) {
+                let (at, byte) = (rng.usize(..text.len()), noise[rng.usize(..noise.len())]);
+                text.splice(at..at + rng.usize(..2), [byte].repeat(rng.usize(..2)));
+            }
+            let len = text.len();
+            text.extend(format!("\n{line}\n").bytes());
+            if let Some(request) = parse(&text, len, &mut clock) {
+                let full = combined::parse(tidy(&text[..len]), &mut full_clock);
+                assert_eq!(Some(request), full, "{}", text.escape_ascii());
+                taken += 1;
+            }
+        }
+        assert!(taken > 30_000, "{taken}");
+    }
+}

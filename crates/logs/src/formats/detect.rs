@@ -1,0 +1,159 @@
+//! Finds a file's format, by trying each on its first lines.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::json::Json;
+use super::table::{Table, W3c};
+use super::template::Template;
+use super::{Format, Line, Mapping, Parser, lines, tidy};
+use crate::Options;
+use crate::excerpt;
+
+pub(crate) const ADVICE: &str = "A request needs a method such as GET, a URL, a status of three digits \
+     and a size in plain digits.\nPass --log-format with the nginx log_format string, \
+     or --field to name unusual keys or columns, as in --field url=resource.";
+
+const NOT_TEXT: &str = "every line has NUL characters, as UTF-16 with no byte-order mark and \
+                        UTF-32 do; save it as UTF-8";
+
+/// Of formats that read equally many lines, the first here wins.
+const TEXT_KINDS: [(Kind, &str); 7] = [
+    (Kind::W3c, "w3c"),
+    (Kind::Combined, "combined"),
+    (Kind::Json, "json"),
+    (Kind::Haproxy, "haproxy"),
+    (Kind::Squid, "squid"),
+    (Kind::Table, "csv"),
+    (Kind::Trace, "trace"),
+];
+
+/// A format that the user names or spells out.
+#[derive(Debug, Clone)]
+pub struct LogFormat(Kind);
+
+#[derive(Debug, Clone)]
+enum Kind {
+    W3c,
+    Combined,
+    Json,
+    Haproxy,
+    Squid,
+    Table,
+    Trace,
+    Oracle,
+    Template(String),
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains('$') {
+            Template::new(text, &[])?;
+            return Ok(Self(Kind::Template(text.to_owned())));
+        }
+        let others =
+            [(Kind::Combined, "common"), (Kind::Table, "tsv"), (Kind::Oracle, "oracleGeneral")];
+        let kinds: Vec<_> = TEXT_KINDS.into_iter().chain(others).collect();
+        let kind = kinds.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        kind.map(|(kind, _)| Self(kind.clone())).ok_or_else(|| {
+            let names: Vec<_> = kinds.iter().map(|(_, name)| *name).collect();
+            format!(
+                "give an nginx log_format string, in single quotes so that the shell leaves its \
+                 $variables alone, or one of {}",
+                names.join(", "),
+            )
+        })
+    }
+}
+
+impl LogFormat {
+    pub(crate) fn is_binary(&self) -> bool {
+        matches!(self.0, Kind::Oracle)
+    }
+}
+
+impl Kind {
+    /// `None` if the lines are nothing like it, and an error if they are but lack something.
+    fn fit(&self, lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Format, String>> {
+        Some(match self {
+            Self::Combined => Ok(Format::Combined),
+            Self::Haproxy => Ok(Format::Haproxy),
+            Self::Squid => Ok(Format::Squid),
+            Self::Trace => Ok(Format::Trace),
+            Self::Oracle => Ok(Format::Oracle),
+            Self::W3c => W3c::detect(lines, mappings)?.map(Format::W3c),
+            Self::Json => Json::detect(lines, mappings)?.map(Arc::new).map(Format::Json),
+            Self::Table => Table::detect(lines, mappings)?.map(Arc::new).map(Format::Table),
+            Self::Template(text) => Template::new(text, mappings).and_then(|template| {
+                template.fields.check(mappings)?;
+                Ok(Format::Template(Arc::new(template)))
+            }),
+        })
+    }
+}
+
+/// The format that reads most of `sample`, or what was tried.
+pub(crate) fn detect(sample: &[u8], line_end: u8, options: &Options) -> Result<Format, String> {
+    let lines: Vec<_> = lines(sample, line_end).map(tidy).collect();
+    // Column names are matched by their letters alone, so such text could pass for a table.
+    let mut non_blank = lines.iter().filter(|line| line.len() > 1).peekable();
+    if non_blank.peek().is_some() && non_blank.all(|line| line.contains(&0)) {
+        return Err(NOT_TEXT.to_owned());
+    }
+    let kinds = match &options.format {
+        Some(LogFormat(kind)) => vec![kind.clone()],
+        None => TEXT_KINDS.map(|(kind, _)| kind).into(),
+    };
+    let (mut best, mut most, mut hint) = (None, 0, None);
+    for fit in kinds.iter().filter_map(|kind| kind.fit(&lines, &options.fields)) {
+        let format = match fit {
+            Ok(format) => format,
+            Err(lack) => {
+                hint.get_or_insert(format!("Of its keys or columns, {lack}."));
+                continue;
+            }
+        };
+        let (requests, malformed) = try_on(&format, &lines);
+        match (&format, malformed.first()) {
+            (_, None) => return Ok(format),
+            // Three columns under a header that names other things are no trace.
+            (Format::Trace, _) if hint.is_some() => {}
+            _ if requests > most => (best, most) = (Some(format), requests),
+            (Format::Table(_) | Format::W3c(_), Some(row)) => {
+                hint = Some(format!("It has a header, but rows are malformed: {}", excerpt(row)));
+            }
+            _ => {}
+        }
+    }
+    let is_text = |line: &&&[u8]| !matches!(line.trim_ascii(), [] | [b'#', ..]);
+    let Some(first) = lines.iter().find(is_text) else { return Ok(Format::default()) };
+    if first.trim_ascii() == b"[" || first.starts_with(b"[{") {
+        hint = Some("For a JSON array, pipe it through `jq -c '.[]'`.".to_owned());
+    }
+    best.ok_or_else(|| {
+        let tried = match options.format {
+            Some(_) => "no line matches --log-format",
+            None => {
+                "no line is in a known format. Tried common and combined, W3C, JSON lines, \
+                 HAProxy, Squid, CSV and TSV with a header, `time id size` and oracleGeneral"
+            }
+        };
+        let hint = hint.map(|hint| hint + "\n").unwrap_or_default();
+        format!("{tried}.\nIt starts: {}\n{hint}{ADVICE}", excerpt(first))
+    })
+}
+
+/// How many of the lines are requests, and which are malformed.
+fn try_on<'a>(format: &Format, lines: &[&'a [u8]]) -> (usize, Vec<&'a [u8]>) {
+    let (mut parser, mut requests, mut malformed) = (Parser::new(format.clone()), 0, Vec::new());
+    for &line in lines {
+        match parser.line(line) {
+            Line::Request(_) => requests += 1,
+            Line::Other => {}
+            Line::Malformed => malformed.push(line),
+        }
+    }
+    (requests, malformed)
+}

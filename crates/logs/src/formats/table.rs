@@ -1,0 +1,161 @@
+//! Formats whose header names the columns: CSV, TSV and W3C. A row is one line.
+
+use std::sync::Arc;
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+use memchr::{memchr, memmem, memrchr};
+
+use super::names::{self, Fields, Mapping, Meaning};
+use super::values::Values;
+use super::{Line, tidy};
+use crate::time::Clock;
+
+const DELIMITERS: [u8; 4] = *b"\t,;|";
+/// Exports may have a title and notes above the header.
+const HEADER_LINE_MAX: usize = 20;
+const FIELDS_DIRECTIVE: &[u8] = b"#Fields:";
+/// Beside these, `host` has the common log format's meaning: the client.
+const CLIENT_COLUMNS: [&[u8]; 4] = [b"logname", b"ident", b"rfc931", b"authuser"];
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    header: Vec<u8>,
+    /// A space stands for W3C's rule: tabs if the line has any, or else spaces.
+    delimiter: u8,
+    columns: Vec<Option<Meaning>>,
+    pub(super) fields: Fields,
+}
+
+/// A table whose columns change at each `#Fields:` line.
+#[derive(Debug, Clone)]
+pub(crate) struct W3c {
+    mappings: Arc<[Mapping]>,
+    pub(super) table: Arc<Table>,
+}
+
+/// Splits lines into cells.
+#[derive(Default)]
+pub(super) struct Cells {
+    reader: Option<(u8, Box<csv_core::Reader>)>,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Table {
+    /// Looks for a header. `None` means that no line resembles one.
+    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Self, String>> {
+        let headers = lines.iter().take(HEADER_LINE_MAX).filter(|line| !line.starts_with(b"{"));
+        let tables = headers.flat_map(|line| DELIMITERS.map(|d| Self::new(line, d, mappings)));
+        let known = |table: &Self| table.columns.iter().flatten().count();
+        let table =
+            tables.reduce(|best, next| if known(&next) > known(&best) { next } else { best });
+        let table = table.filter(|table| known(table) > 0)?;
+        Some(table.fields.check(mappings).map(|_| table))
+    }
+
+    fn new(header: &[u8], delimiter: u8, mappings: &[Mapping]) -> Self {
+        let (mut columns, mut names_client) = (Vec::new(), false);
+        Cells::default().split(header, delimiter, |name| {
+            let essence = names::essence(name);
+            names_client |= CLIENT_COLUMNS.contains(&&essence[..]);
+            columns.push((names::meaning(name, mappings), essence == b"host"));
+        });
+        let unless_client = |(meaning, is_host): (Option<Meaning>, bool)| {
+            meaning.filter(|meaning| meaning.rank == 0 || !(is_host && names_client))
+        };
+        let columns: Vec<_> = columns.into_iter().map(unless_client).collect();
+        let fields = columns.iter().flatten().map(|meaning| meaning.field).collect();
+        Self { header: header.trim_ascii().to_vec(), delimiter, columns, fields }
+    }
+
+    pub(super) fn parse<'a>(
+        &self,
+        line: &[u8],
+        cells: &mut Cells,
+        values: &'a mut Values,
+        clock: &mut Clock,
+    ) -> Line<'a> {
+        if line.trim_ascii() == self.header || line.iter().all(|&byte| byte == self.delimiter) {
+            return Line::Other;
+        }
+        values.clear();
+        let mut columns = self.columns.iter();
+        cells.split(line, self.delimiter, |cell| {
+            if let Some(&Some(meaning)) = columns.next() {
+                values.offer(meaning, cell);
+            }
+        });
+        values.request(self.fields, clock).map_or(Line::Malformed, Line::Request)
+    }
+}
+
+impl W3c {
+    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Self, String>> {
+        let header = lines.iter().find_map(|line| field_names(line))?;
+        let table = Arc::new(Table::new(header, b' ', mappings));
+        Some(table.fields.check(mappings).map(|_| Self { mappings: mappings.into(), table }))
+    }
+
+    pub(super) fn read_directive(&mut self, line: &[u8]) {
+        if let Some(header) = field_names(line) {
+            self.table = Arc::new(Table::new(header, b' ', &self.mappings));
+        }
+    }
+
+    /// Follows the last `#Fields:` line in `text`.
+    pub(super) fn pass_over(&mut self, mut text: &[u8], line_end: u8) {
+        let mut last = None;
+        let finder = memmem::Finder::new(FIELDS_DIRECTIVE);
+        while let Some(at) = finder.find(text) {
+            let start = memrchr(line_end, &text[..at]).map_or(0, |before| before + 1);
+            let end = memchr(line_end, &text[at..]).map_or(text.len(), |len| at + len);
+            last =
+                Some(tidy(&text[start..end])).filter(|line| field_names(line).is_some()).or(last);
+            text = &text[end..];
+        }
+        self.read_directive(last.unwrap_or_default());
+    }
+}
+
+fn field_names(line: &[u8]) -> Option<&[u8]> {
+    line.trim_ascii().strip_prefix(FIELDS_DIRECTIVE).map(<[u8]>::trim_ascii)
+}
+
+impl Cells {
+    fn split(&mut self, line: &[u8], delimiter: u8, mut take: impl FnMut(&[u8])) {
+        let (line, delimiter) = match delimiter {
+            b' ' if line.trim_ascii().contains(&b'\t') => (line, b'\t'),
+            b' ' => (line.trim_ascii(), b' '),
+            _ => (line, delimiter),
+        };
+        let mut take = |cell: &[u8]| {
+            if delimiter != b' ' || !cell.is_empty() {
+                take(cell);
+            }
+        };
+        // Most tab-separated logs do not quote, and a client may send a quote that never closes.
+        if !line.contains(&b'"') || !self.unquote(line, delimiter) && delimiter != b',' {
+            return line.split(|&byte| byte == delimiter).for_each(take);
+        }
+        let mut start = 0;
+        for &end in &self.ends {
+            take(&self.text[std::mem::replace(&mut start, end)..end]);
+        }
+    }
+
+    /// Finds the cells that end in this line, and returns whether the last one does.
+    fn unquote(&mut self, line: &[u8], delimiter: u8) -> bool {
+        self.reader.take_if(|(known, _)| *known != delimiter);
+        let (_, reader) = self.reader.get_or_insert_with(|| {
+            (delimiter, Box::new(ReaderBuilder::new().delimiter(delimiter).build()))
+        });
+        reader.reset();
+        self.text.resize(line.len() + 2, 0);
+        self.ends.resize(line.len() + 2, 0);
+        let (_, _, written, ended) = reader.read_record(line, &mut self.text, &mut self.ends);
+        let (result, _, _, last) =
+            reader.read_record(b"\n", &mut self.text[written..], &mut self.ends[ended..]);
+        self.ends.truncate(ended + last);
+        result == ReadRecordResult::Record
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads logs on several cores, in no particular order.
+//!
+//! A worker takes a stream, reads one chunk, and puts the stream back before it parses. So one
+//! compressed file is unpacked on one core while the others parse, and several on several.
+
+use parking_lot::{Condvar, Mutex};
+
+use super::stream::{Chunk, Stream};
+use super::summary::FileSummary;
+use super::{Error, Logs, Reading, Request};
+use crate::threads::on_each;
+
+struct Pool<'a> {
+    logs: &'a Logs,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    idle: Vec<(usize, Stream)>,
+    opened: usize,
+    in_use: usize,
+    has_failed: bool,
+    files: Vec<FileSummary>,
+}
+
+impl Logs {
+    /// Hands every request to one of the workers, each of which runs on a thread of its own.
+    pub fn share_out<W: Send, E: From<Error> + Send>(
+        self,
+        workers: &mut [W],
+        take: impl Fn(&mut W, &Request<'_>) -> Result<(), E> + Sync,
+    ) -> Result<Reading, E> {
+        let files = vec![FileSummary::default(); self.sources.len()];
+        let state = Mutex::new(State { files, ..State::default() });
+        let pool = Pool { logs: &self, state, changed: Condvar::new() };
+        on_each(workers, |worker| {
+            let result = pool.work(|request| take(worker, request));
+            pool.state.lock().has_failed |= result.is_err();
+            pool.changed.notify_all();
+            result
+        })?;
+        let files = pool.state.into_inner().files;
+        Ok(self.into_reading(files))
+    }
+}
+
+impl Pool<'_> {
+    fn work<E: From<Error>>(
+        &self,
+        mut take: impl FnMut(&Request<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut chunk = Chunk::default();
+        while let Some((index, stream)) = self.next_stream() {
+            let mut summary = FileSummary::default();
+            let stream = self.read(index, stream, &mut chunk, &mut summary)?;
+            let has_chunk = stream.is_some();
+            self.put_back(index, stream);
+            let mut failure = None;
+            if has_chunk {
+                chunk.parse(&self.logs.options, &mut summary, |request| {
+                    if failure.is_none() {
+                        failure = take(request).err();
+                    }
+                });
+            }
+            failure.map_or(Ok(()), Err)?;
+            self.state.lock().files[index].merge(summary);
+        }
+        Ok(())
+    }
+
+    /// A source's index, with its stream if it is open already.
+    fn next_stream(&self) -> Option<(usize, Option<Stream>)> {
+        let mut state = self.state.lock();
+        while !state.has_failed {
+            let next = if let Some((index, stream)) = state.idle.pop() {
+                (index, Some(stream))
+            } else if state.opened < self.logs.sources.len() {
+                state.opened += 1;
+                (state.opened - 1, None)
+            } else if state.in_use > 0 {
+                self.changed.wait(&mut state);
+                continue;
+            } else {
+                break;
+            };
+            state.in_use += 1;
+            return Some(next);
+        }
+        None
+    }
+
+    /// Returns the stream, unless it has ended.
+    fn read(
+        &self,
+        index: usize,
+        mut stream: Option<Stream>,
+        chunk: &mut Chunk,
+        summary: &mut FileSummary,
+    ) -> Result<Option<Stream>, Error> {
+        let Logs { sources, options, bytes_read, .. } = self.logs;
+        if stream.is_none() {
+            stream = Stream::open(&sources[index], options, bytes_read, summary)?;
+        }
+        let Some(mut stream) = stream else { return Ok(None) };
+        let has_chunk = stream.read(chunk, summary).map_err(Error::io(&sources[index].name))?;
+        Ok(has_chunk.then_some(stream))
+    }
+
+    fn put_back(&self, index: usize, stream: Option<Stream>) {
+        let mut state = self.state.lock();
+        state.idle.extend(stream.map(|stream| (index, stream)));
+        state.in_use -= 1;
+        self.changed.notify_one();
+    }
+}

@@ -1,0 +1,84 @@
+//! Searches and compares short texts with vector instructions, inline.
+//!
+//! On a line or a URL, the call into `memchr` or `memcmp` takes longer than the work.
+
+use wide::u8x16;
+
+/// A bit for each byte that equals `byte`.
+#[inline]
+pub(crate) fn equal<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
+    bits(bytes, |vector| vector.simd_eq(u8x16::splat(byte)))
+}
+
+/// A bit for each byte that is no greater than `byte`.
+#[inline]
+pub(crate) fn at_most<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
+    bits(bytes, |vector| vector.min(u8x16::splat(byte)).simd_eq(vector))
+}
+
+#[inline]
+fn bits<const N: usize>(bytes: &[u8; N], test: impl Fn(u8x16) -> u8x16) -> u64 {
+    const { assert!(N.is_multiple_of(16) && N <= 64) };
+    let vectors = bytes.as_chunks().0.iter().map(|&vector| u8x16::from_array(vector));
+    vectors.rfold(0, |bits, vector| bits << 16 | u64::from(test(vector).to_bitmask()))
+}
+
+/// Where `byte` first is.
+#[inline]
+pub fn find(byte: u8, text: &[u8]) -> Option<usize> {
+    let first =
+        |start: usize, bits: u64| (bits != 0).then(|| start + bits.trailing_zeros() as usize);
+    let (blocks, _) = text.as_chunks::<64>();
+    for (index, block) in blocks.iter().enumerate() {
+        if let found @ Some(_) = first(index * 64, equal(block, byte)) {
+            return found;
+        }
+    }
+    // The pieces overlap, so that no branch depends on the exact length.
+    let start = blocks.len() * 64;
+    let rest = &text[start..];
+    let bits = if let (Some(head), Some(tail)) = (rest.first_chunk::<32>(), rest.last_chunk::<32>())
+    {
+        equal(head, byte) | equal(tail, byte) << (rest.len() - 32)
+    } else if let (Some(head), Some(tail)) = (rest.first_chunk::<16>(), rest.last_chunk::<16>()) {
+        equal(head, byte) | equal(tail, byte) << (rest.len() - 16)
+    } else {
+        rest.iter().rfold(0, |bits, &other| bits << 1 | u64::from(other == byte))
+    };
+    first(start, bits)
+}
+
+/// Whether two texts are equal.
+#[inline]
+pub fn is_same(a: &[u8], b: &[u8]) -> bool {
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        8..=16 => ends_match::<8>(a, b),
+        17..=32 => ends_match::<16>(a, b),
+        33..=64 => ends_match::<32>(a, b),
+        _ => a == b,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_odd_byte_is_noticed_at_every_place_of_every_length() {
+        for len in 0..200 {
+            let plain = vec![b'a'; len];
+            assert!(find(b'?', &plain).is_none() && is_same(&plain, &plain.clone()));
+            for at in 0..len {
+                let mut odd = plain.clone();
+                odd[at] = b'?';
+                assert!(!is_same(&plain, &odd) && !is_same(&plain, &plain[..at]));
+                odd[len - 1] = b'?';
+                assert_eq!(find(b'?', &odd), Some(at));
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Counts what was read. The counts of any parts add up to those of the whole, in any order.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::formats::ADVICE;
+use super::{Error, Logs, Source};
+use crate::excerpt;
+
+const EXAMPLES_MAX: usize = 5;
+const WARNINGS_MAX: usize = 20;
+
+/// What was read.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// Every line, headers included.
+    pub lines: u64,
+    /// Lines that are neither headers, blank nor requests.
+    pub malformed: u64,
+    /// Requests, apart from those excluded.
+    pub requests: u64,
+    /// Requests for paths that were left out.
+    pub excluded: u64,
+    /// Requests with no time that could be read.
+    pub untimed: u64,
+    /// How many files were read.
+    pub files: u64,
+    /// Their formats.
+    pub formats: BTreeSet<Cow<'static, str>>,
+    /// The first few malformed lines.
+    pub malformed_examples: Vec<Malformed>,
+    /// What else the user should know, such as that an archive was cut short.
+    pub warnings: Vec<String>,
+}
+
+/// A line that could not be read. Its text is safe to print.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Malformed {
+    /// The file's name.
+    pub file: String,
+    /// Counted from 1.
+    pub line: u64,
+    /// How the line starts.
+    pub text: String,
+}
+
+/// What was read of each file, in order, before it is judged and added up.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    warnings: Vec<String>,
+    /// With no name, a run of lines that continues the file before it.
+    files: Vec<(Option<String>, FileSummary)>,
+}
+
+/// What was read of one file.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct FileSummary {
+    pub(super) lines: u64,
+    pub(super) requests: u64,
+    pub(super) excluded: u64,
+    pub(super) untimed: u64,
+    pub(super) format: Option<Cow<'static, str>>,
+    /// Why the file is not a log.
+    pub(super) skipped: Option<String>,
+    pub(super) warnings: Vec<String>,
+    malformed: u64,
+    examples: Vec<(u64, String)>,
+}
+
+impl FileSummary {
+    pub(super) fn count_malformed(&mut self, line: u64, text: &[u8]) {
+        self.malformed += 1;
+        if self.examples.len() < EXAMPLES_MAX {
+            self.examples.push((line, excerpt(text)));
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.lines += other.lines;
+        self.requests += other.requests;
+        self.excluded += other.excluded;
+        self.untimed += other.untimed;
+        self.malformed += other.malformed;
+        self.format = self.format.take().or(other.format);
+        self.skipped = self.skipped.take().or(other.skipped);
+        self.warnings.extend(other.warnings);
+        self.examples.extend(other.examples);
+        self.examples.sort_unstable();
+        self.examples.truncate(EXAMPLES_MAX);
+    }
+
+    /// Merges the lines that follow these, which were numbered from 1.
+    fn append(&mut self, mut later: Self) {
+        later.examples.iter_mut().for_each(|(line, _)| *line += self.lines);
+        self.merge(later);
+    }
+
+    fn why_unreadable(&self) -> Option<String> {
+        let (line, text) = self.examples.first()?;
+        (self.malformed > self.requests + self.excluded).then(|| {
+            format!(
+                "most of it is unreadable. Tried as {}, {} of its {} lines are malformed.\n\
+                 Line {line}: {text}\n{ADVICE}",
+                self.format.as_deref().unwrap_or_default(),
+                self.malformed,
+                self.lines,
+            )
+        })
+    }
+}
+
+impl Logs {
+    /// Each source has its place in `files`.
+    pub(super) fn into_reading(self, files: Vec<FileSummary>) -> Reading {
+        let name = |source: Source| source.continues().is_none().then_some(source.name);
+        let files = self.sources.into_iter().map(name).zip(files).collect();
+        Reading { warnings: self.warnings, files }
+    }
+}
+
+impl Reading {
+    /// Adds the logs that follow these.
+    pub fn append(&mut self, later: Self) {
+        self.warnings.extend(later.warnings);
+        self.files.extend(later.files);
+    }
+
+    /// Adds up the files, or says that one was mostly unreadable.
+    pub fn summarise(self) -> Result<Summary, Error> {
+        let mut sum = Summary { warnings: self.warnings, ..Summary::default() };
+        let mut first_skipped = None;
+        let mut files = self.files.into_iter().peekable();
+        while let Some((name, mut file)) = files.next() {
+            let name = &name.unwrap_or_default();
+            while let Some((_, later)) = files.next_if(|(name, _)| name.is_none()) {
+                file.append(later);
+            }
+            if let Some(reason) = file.why_unreadable() {
+                return Err(Error::unreadable(name, reason));
+            }
+            if let Some(reason) = file.skipped {
+                let cause = reason.split(['\n', '.']).next().unwrap_or_default();
+                sum.warnings.push(format!("skipped {name}: {cause}"));
+                first_skipped.get_or_insert(Error::unreadable(name, reason));
+                continue;
+            }
+            sum.files += 1;
+            sum.lines += file.lines;
+            sum.malformed += file.malformed;
+            sum.requests += file.requests;
+            sum.excluded += file.excluded;
+            sum.untimed += file.untimed;
+            sum.formats.extend(file.format.filter(|_| file.lines > 0));
+            sum.warnings.extend(file.warnings.iter().map(|warning| format!("{name}: {warning}")));
+            let place = |(line, text)| Malformed { file: name.clone(), line, text };
+            sum.malformed_examples.extend(file.examples.into_iter().map(place));
+            sum.malformed_examples.truncate(EXAMPLES_MAX);
+        }
+        if let Some(more @ 2..) = sum.warnings.len().checked_sub(WARNINGS_MAX) {
+            sum.warnings.truncate(WARNINGS_MAX);
+            sum.warnings.push(format!("{more} more warnings are not shown"));
+        }
+        match first_skipped {
+            Some(error) if sum.requests + sum.excluded == 0 => Err(error),
+            _ => Ok(sum),
+        }
+    }
+}
