@@ -6,7 +6,7 @@ use forestall_filter::CountingFilter;
 
 #[test]
 fn no_member_is_lost_under_random_inserts_and_removals() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     // The smaller filters are so crowded that most of their counters saturate.
     for planned in [1, 10, 300] {
         let keys = support::keys(&mut random, 200);
@@ -28,7 +28,7 @@ fn no_member_is_lost_under_random_inserts_and_removals() {
 
 #[test]
 fn removing_keys_leaves_the_filter_as_if_they_had_never_come() {
-    let keys = support::keys(&mut support::random(), 1_000);
+    let keys = support::keys(&mut forestall_testing::random(), 1_000);
     let mut shrunk = CountingFilter::with_capacity(2_000, 0.01).unwrap();
     let mut expected = shrunk.clone();
     keys.iter().for_each(|key| shrunk.insert(key));
@@ -52,7 +52,7 @@ fn a_saturated_counter_neither_wraps_nor_falls() {
 
 #[test]
 fn removing_a_key_that_is_certainly_absent_changes_nothing() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let mut filter = CountingFilter::with_capacity(100, 0.01).unwrap();
     support::keys(&mut random, 100).iter().for_each(|key| filter.insert(key));
     let before = filter.clone();

@@ -32,7 +32,7 @@ fn rates_outside_zero_to_one_are_refused() {
 
 #[test]
 fn a_rate_near_one_still_loses_no_key() {
-    let keys = support::keys(&mut support::random(), 3);
+    let keys = support::keys(&mut forestall_testing::random(), 3);
     for kind in KINDS.into_iter().filter(|&kind| kind != Kind::Rotating) {
         assert!(kind.holding(1, 1.0 - f64::EPSILON, &keys).has_all(&keys), "{kind:?}");
     }
@@ -49,7 +49,7 @@ fn absurd_sizes_are_refused_before_any_memory_is_taken() {
 
 #[test]
 fn a_loaded_or_cloned_filter_carries_on_as_the_original_does() {
-    let keys = support::keys(&mut support::random(), 500);
+    let keys = support::keys(&mut forestall_testing::random(), 500);
     let (early, late) = keys.split_at(200);
     for kind in KINDS {
         let first_part = kind.holding(500, 0.01, early);
@@ -63,7 +63,7 @@ fn a_loaded_or_cloned_filter_carries_on_as_the_original_does() {
 
 #[test]
 fn a_file_cut_short_or_with_more_after_it_is_an_error() {
-    let keys = support::keys(&mut support::random(), 50);
+    let keys = support::keys(&mut forestall_testing::random(), 50);
     for kind in KINDS {
         let file = kind.holding(50, 0.01, &keys).to_bytes();
         let whole = if kind == Kind::Portable { file.len() - "\n".len() } else { file.len() };
@@ -76,7 +76,7 @@ fn a_file_cut_short_or_with_more_after_it_is_an_error() {
 
 #[test]
 fn a_changed_bit_anywhere_is_an_error_or_harmless() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let keys = support::keys(&mut random, 50);
     // Guava's format has no checksum.
     for kind in KINDS.into_iter().filter(|kind| !kind.is_guava()) {
@@ -108,7 +108,7 @@ fn one_kind_of_file_is_never_taken_for_another() {
 
 #[test]
 fn nonsense_under_a_good_checksum_never_panics() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for kind in [Kind::SplitBlock, Kind::Counting, Kind::Rotating] {
         let head = kind.holding(1, 0.01, &[]).to_bytes()[..8].to_vec();
         let mut accepted = 0;
@@ -141,7 +141,7 @@ fn a_later_version_is_told_apart_from_damage() {
 
 #[test]
 fn a_union_equals_one_filter_given_all_the_keys() {
-    let keys = support::keys(&mut support::random(), 4_000);
+    let keys = support::keys(&mut forestall_testing::random(), 4_000);
     for kind in KINDS.into_iter().filter(|&kind| kind != Kind::Rotating) {
         let mut union = kind.holding(4_000, 0.01, &keys[..1_500]);
         union.union_with(&kind.holding(4_000, 0.01, &keys[1_500..])).unwrap();
@@ -156,7 +156,7 @@ fn a_union_equals_one_filter_given_all_the_keys() {
 
 #[test]
 fn inserts_from_many_threads_lose_no_bit() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for kind in [Kind::Portable, Kind::Guava64, Kind::SplitBlock] {
         // Many small filters, so that threads often meet in one word.
         for _ in 0..10 {
@@ -177,7 +177,7 @@ fn inserts_from_many_threads_lose_no_bit() {
 
 #[test]
 fn a_key_passes_from_the_moment_it_is_added_even_in_a_copy_taken_meanwhile() {
-    let keys = support::keys(&mut support::random(), 20_000);
+    let keys = support::keys(&mut forestall_testing::random(), 20_000);
     for kind in [Kind::Portable, Kind::Guava64, Kind::SplitBlock] {
         let loaded = kind.read(&kind.holding(keys.len(), 0.01, &[]).to_bytes()).unwrap();
         let added = AtomicUsize::new(0);

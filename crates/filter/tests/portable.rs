@@ -19,7 +19,7 @@ const REDIRECTS: &str = r#"{"version":"bulk-redirects","bloom":{"n":3,"p":1e-7,"
 
 #[test]
 fn the_second_line_is_plain_base64_of_a_plain_bit_array() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     // Enough sizes to meet every length of padding.
     for count in (3_500..3_520).step_by(2) {
         let (keys, seed) = (support::keys(&mut random, count), random.u64(..1 << 53));
@@ -56,7 +56,7 @@ fn vercels_samples_can_be_read_but_are_not_trusted_to_gate() {
 #[test]
 fn a_tiny_filter_planned_for_one_in_ten_million_reports_that_it_errs_far_more() {
     let view = PortableView::unverified(TEN_KEYS.as_bytes()).unwrap();
-    let others = support::Keys::new(&mut support::random()).take(300_000);
+    let others = support::Keys::new(&mut forestall_testing::random()).take(300_000);
     let measured = others.filter(|key| view.may_contain(key)).count() as f64 / 300_000.0;
 
     let reported = view.stats().false_positive_rate;
@@ -77,7 +77,7 @@ fn a_probe_that_meets_damage_says_maybe_or_names_the_byte() {
 
 #[test]
 fn no_edit_of_an_unverified_file_panics() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let pieces = ["", "0", "9999999999", "18446744073709551615", "-1", "\"", "\n", "=", "}", "é"];
     let mut opened = 0;
     for _ in 0..5_000 {
@@ -118,7 +118,7 @@ fn no_text_of_a_header_reaches_a_message_as_control_characters() {
 
 #[test]
 fn a_builder_sizes_for_distinct_keys_whatever_their_order() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let keys = support::keys(&mut random, 4_000);
     let mut repeated = keys.repeat(3);
     random.shuffle(&mut repeated);
@@ -143,7 +143,7 @@ fn a_loaded_filter_takes_a_hash_in_place_of_its_key() {
 
 #[test]
 fn any_rate_survives_the_header_exactly() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for _ in 0..200 {
         let rate = (random.f64() * 0.9 + 0.05).powi(random.i32(1..20));
         let file = PortableFilter::with_capacity(1, rate, 0).unwrap().to_bytes();

@@ -7,7 +7,7 @@ use support::any::{Any, KINDS, Kind};
 
 #[test]
 fn small_filters_lose_no_key_and_err_as_they_report() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for kind in KINDS {
         for keys in [1, 10, 100, 1_000, 10_000] {
             Trial::run(&mut random, kind, (keys, 0.02), keys, 20_000).check();
@@ -17,7 +17,7 @@ fn small_filters_lose_no_key_and_err_as_they_report() {
 
 #[test]
 fn a_filter_at_its_planned_size_has_its_planned_rate_and_counts_its_keys() {
-    let keys = support::keys(&mut support::random(), 20_000);
+    let keys = support::keys(&mut forestall_testing::random(), 20_000);
     for kind in KINDS {
         let stats = kind.holding(keys.len(), 0.01, &keys).stats();
         // The rotating pair's rate is a ceiling, met only when both halves are full.
@@ -29,7 +29,7 @@ fn a_filter_at_its_planned_size_has_its_planned_rate_and_counts_its_keys() {
 
 #[test]
 fn an_overfilled_filter_loses_no_key_and_reports_its_true_rate() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for kind in KINDS.into_iter().filter(|&kind| kind != Kind::Rotating) {
         for times in [2, 10] {
             let trial = Trial::run(&mut random, kind, (3_500, 0.01), 3_500 * times, 5_000);
@@ -41,7 +41,7 @@ fn an_overfilled_filter_loses_no_key_and_reports_its_true_rate() {
 
 #[test]
 fn a_full_filter_says_maybe_and_does_not_guess_its_count() {
-    let keys = support::keys(&mut support::random(), 3_000);
+    let keys = support::keys(&mut forestall_testing::random(), 3_000);
     for kind in [Kind::Guava64, Kind::SplitBlock, Kind::Counting] {
         let stats = kind.holding(1, 0.1, &keys).stats();
         assert_eq!((stats.fill, stats.false_positive_rate, stats.estimated_keys), (1.0, 1.0, None));
@@ -51,7 +51,7 @@ fn a_full_filter_says_maybe_and_does_not_guess_its_count() {
 #[test]
 #[ignore = "takes minutes: run `make test-filter-long`"]
 fn filters_of_up_to_ten_million_keys_lose_none_and_err_as_they_report() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for (rate, probes) in [(0.01, 2_000_000), (1e-4, 10_000_000)] {
         println!("\nPlanned for {rate}; reported / measured over {probes} absent keys\n");
         println!("| Keys | {} |", KINDS.map(|kind| format!("{kind:?}")).join(" | "));
@@ -68,7 +68,7 @@ fn filters_of_up_to_ten_million_keys_lose_none_and_err_as_they_report() {
 #[test]
 #[ignore = "takes minutes: run `make test-filter-long`"]
 fn very_low_rates_are_reported_with_the_faults_of_double_hashing() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     println!("\nPlanned for 1e-7; reported / measured\n");
     for kind in [Kind::Portable, Kind::Guava32, Kind::Guava64] {
         for keys in [10, 500, 1_000, 3_000] {
@@ -83,7 +83,7 @@ fn very_low_rates_are_reported_with_the_faults_of_double_hashing() {
 #[test]
 #[ignore = "needs 3 GB of memory: run `make test-filter-long`"]
 fn filters_of_over_four_billion_bits_use_all_of_them() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let [members, others] = [(); 2].map(|()| support::keys(&mut random, 1_000_000));
     for kind in [Kind::Portable, Kind::Guava64, Kind::SplitBlock] {
         let file = kind.holding(500_000_000, 0.01, &members).to_bytes();

@@ -12,7 +12,7 @@ fn roomy(keys: u64) -> RotatingFilter {
 
 #[test]
 fn it_rotates_at_seventy_percent_of_its_keys_or_at_the_share_that_was_set() {
-    let keys = support::keys(&mut support::random(), 100);
+    let keys = support::keys(&mut forestall_testing::random(), 100);
     for (mut filter, limit) in [(roomy(100), 70), (roomy(100).rotating_at(0.25).unwrap(), 25)] {
         for key in &keys[..limit - 1] {
             assert!(!filter.insert(key), "a first sight");
@@ -41,7 +41,7 @@ fn a_key_is_forgotten_at_the_second_rotation_unless_it_came_again() {
 
 #[test]
 fn under_endless_keys_it_keeps_the_newest_and_stays_within_its_rate() {
-    let keys = support::keys(&mut support::random(), 20_000);
+    let keys = support::keys(&mut forestall_testing::random(), 20_000);
     let mut filter = RotatingFilter::with_capacity(1_000, 0.01).unwrap();
     for (count, key) in keys.iter().enumerate() {
         filter.insert(key);
@@ -56,7 +56,7 @@ fn under_endless_keys_it_keeps_the_newest_and_stays_within_its_rate() {
 #[test]
 fn a_pair_with_too_few_bits_still_rotates() {
     let mut filter = RotatingFilter::with_bits_per_key(1_000, 0.5).unwrap();
-    Keys::new(&mut support::random()).take(5_000).for_each(|key| _ = filter.insert(&key));
+    Keys::new(&mut forestall_testing::random()).take(5_000).for_each(|key| _ = filter.insert(&key));
     assert!(filter.rotations() > 10);
 }
 

@@ -19,7 +19,7 @@ fn vector_instructions_are_used_where_the_processor_has_them() {
 
 #[test]
 fn vector_scalar_and_shared_inserts_set_the_same_bits() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for count in [1, 30, 5_000] {
         let hashes = hashes(&mut random, count);
         let shared = SplitBlockFilter::with_bits_per_key(count as u64, 10.0).unwrap();
@@ -36,7 +36,7 @@ fn vector_scalar_and_shared_inserts_set_the_same_bits() {
 
 #[test]
 fn vector_scalar_and_batched_lookups_give_the_same_answers() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     // So full that about half of all keys pass, and most others miss in only one lane.
     let mut vector = SplitBlockFilter::with_bits_per_key(2_000, 3.0).unwrap();
     vector.extend(hashes(&mut random, 2_000));

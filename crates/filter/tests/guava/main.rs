@@ -16,7 +16,7 @@ const STRATEGIES: [GuavaStrategy; 2] = [GuavaStrategy::Mitz32, GuavaStrategy::Mi
 #[test]
 #[ignore = "needs Java and Guava: run `make test-guava`"]
 fn files_are_identical_for_every_funnel_and_strategy() {
-    let (mut guava, mut random) = (Guava::start(), support::random());
+    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
     for funnel in ["utf8", "chars", "long", "int", "bytes"] {
         for strategy in STRATEGIES {
             // Planned keys, rate, and keys inserted: empty, tiny, as planned, and ten times over.
@@ -38,7 +38,7 @@ fn files_are_identical_for_every_funnel_and_strategy() {
 #[test]
 #[ignore = "needs Java and Guava: run `make test-guava`"]
 fn sizes_round_as_guavas_do() {
-    let (mut guava, mut random) = (Guava::start(), support::random());
+    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
     let random_plans =
         (0..300).map(|_| (random.u64(10..20_000), 0.7_f64.powf(1.0 + 60.0 * random.f64())));
     for plan in [(620_000, 0.03), (620_000, 0.01), (7, 1e-30)].into_iter().chain(random_plans) {
@@ -61,7 +61,7 @@ fn the_shared_vectors_are_what_guava_writes() {
 #[test]
 #[ignore = "needs Java, Guava and 4 GB of memory: run `make test-filter-long`"]
 fn huge_files_of_over_four_billion_bits_are_identical() {
-    let (mut guava, mut random) = (Guava::start(), support::random());
+    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
     let [members, others] = [(); 2].map(|()| random_keys(&mut random, "long", 100_000));
     for strategy in STRATEGIES {
         let file = guava.agrees("long", strategy, (500_000_000, 0.01), &members, &others);

@@ -5,15 +5,8 @@
 pub(crate) mod any;
 
 use forestall_filter::{GuavaKey, GuavaStrategy};
-use serde_json::Value;
 
-/// A generator with a fresh seed, or the one in `FORESTALL_SEED`. A failing test shows which.
-pub(crate) fn random() -> fastrand::Rng {
-    let seed = std::env::var("FORESTALL_SEED")
-        .map_or_else(|_| fastrand::u64(..), |seed| seed.parse().expect("a seed is a number"));
-    println!("FORESTALL_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
-}
+use serde_json::Value;
 
 /// Endless distinct keys. They count up, as real ids do, which is the hard case for a hash.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use flate2::{Compression, Crc};
 
-use crate::support::{Folder, analyze, numbered};
+use crate::support::{Analyzed, Folder, analyze, numbered};
 
 type Pack = fn(&[u8]) -> Vec<u8>;
 
@@ -113,7 +113,7 @@ fn a_zip_member_that_is_damaged_or_encrypted_is_reported() {
     archive[14] ^= 1;
     analyze(&archive, &[]).exits(0).says("log/a.log: its zip data").says("checksum");
     archive[6] |= 1;
-    analyze(&archive, &[]).exits(1).says("encrypted; unpack it first");
+    analyze(&archive, &[]).fails(1).says("encrypted; unpack it first");
 }
 
 #[test]

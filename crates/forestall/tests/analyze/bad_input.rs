@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, analyze, get, numbered};
+use crate::support::{Analyzed, Folder, analyze, get, numbered};
 
 #[test]
 fn an_escaped_quote_in_the_user_agent_and_a_space_in_the_target_are_both_requests() {
@@ -35,28 +35,28 @@ fn malformed_lines_are_counted_and_a_few_are_shown_with_their_place() {
 #[test]
 fn a_file_that_is_mostly_unreadable_is_an_error_that_says_what_was_tried() {
     let ran = analyze("Dear all,\nthe logs are attached.\n", &[]);
-    ran.exits(1).says("cannot read log").says("It starts: Dear all,").says("--log-format");
+    ran.fails(1).says("cannot read log").says("It starts: Dear all,").says("--log-format");
     for format in ["combined", "W3C", "JSON lines", "HAProxy", "Squid", "CSV", "oracleGeneral"] {
         ran.says(format);
     }
     let ran = analyze(numbered(0..2) + &"junk\n".repeat(3), &[]);
-    ran.exits(1).says("Tried as common or combined, 3 of its 5 lines").says("Line 3: junk");
-    analyze("when,what,status\n1,/a,200\n", &[]).exits(1).says("pass --field url=NAME");
-    analyze("url;bytes\n/a;1.234\n", &[]).exits(1).says("rows are malformed: /a;1.234");
-    analyze(r#"[{"url":"/a"},{"url":"/b"}]"#, &[]).exits(1).says("For a JSON array");
+    ran.fails(1).says("Tried as common or combined, 3 of its 5 lines").says("Line 3: junk");
+    analyze("when,what,status\n1,/a,200\n", &[]).fails(1).says("pass --field url=NAME");
+    analyze("url;bytes\n/a;1.234\n", &[]).fails(1).says("rows are malformed: /a;1.234");
+    analyze(r#"[{"url":"/a"},{"url":"/b"}]"#, &[]).fails(1).says("For a JSON array");
 }
 
 #[test]
 fn what_is_not_a_log_is_named() {
-    let unmarked: Vec<u8> = numbered(0..2).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    analyze(unmarked, &[]).exits(1).says("UTF-16 with no byte-order mark");
-    analyze([&[b'a'; 257][..], b"ustar"].concat(), &[]).exits(1).says("a tar archive");
+    let unmarked: Vec<u8> = forestall_testing::utf16le(&numbered(0..2));
+    analyze(unmarked, &[]).fails(1).says("UTF-16 with no byte-order mark");
+    analyze([&[b'a'; 257][..], b"ustar"].concat(), &[]).fails(1).says("a tar archive");
 
     let folder = Folder::new();
-    folder.analyze(&["absent.log"]).exits(1).says("cannot read absent.log: No such file");
-    folder.analyze(&["."]).exits(1).says("it holds no files");
-    folder.write("notes.txt", "hello\n").analyze(&["."]).exits(1).says("notes.txt: no line is");
-    folder.analyze(&[]).exits(2);
+    folder.analyze(&["absent.log"]).fails(1).says("cannot read absent.log: No such file");
+    folder.analyze(&["."]).fails(1).says("it holds no files");
+    folder.write("notes.txt", "hello\n").analyze(&["."]).fails(1).says("notes.txt: no line is");
+    folder.analyze(&[]).fails(2);
 }
 
 #[test]
@@ -76,9 +76,7 @@ fn a_date_that_reads_two_ways_is_not_guessed() {
 
 #[test]
 fn damaged_lines_of_any_format_are_requests_or_malformed() {
-    let seed = fastrand::u64(..);
-    println!("seed {seed}");
-    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut rng = forestall_testing::random();
     let template = ["--log-format", "$time_local \"$request\" $status $host$uri $bytes_sent"];
     for (header, line, options) in [
         (

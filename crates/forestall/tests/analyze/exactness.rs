@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 
-use crate::support::{Folder, analyze, get, line};
+use crate::support::{Analyzed, Folder, analyze, get, line};
 
 /// The lines, and how many GETs each target has.
 fn random_log() -> (Vec<String>, HashMap<String, u64>) {
-    let seed = fastrand::u64(..);
-    println!("seed {seed}");
-    let (mut rng, mut gets) = (fastrand::Rng::with_seed(seed), HashMap::new());
+    let (mut rng, mut gets) = (forestall_testing::random(), HashMap::new());
     let mut next = || {
         let id = 60_000f64.powf(rng.f64().sqrt()) as u32;
         let target = match rng.u8(..4) {
@@ -59,14 +57,14 @@ fn any_cores_memory_and_parts_give_the_very_same_report() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn nothing_is_left_on_disk_even_after_a_kill() {
     let folder = Folder::new();
     let mut command = folder.command(&["analyze", "-", "--memory-limit=1MiB"]);
     let mut child = command.env("TMPDIR", folder.path(".")).spawn().unwrap();
     // A pipe holds little, so by the time it has taken all this, most has been counted.
     child.stdin.as_mut().unwrap().write_all(too_much_for_memory().as_bytes()).unwrap();
-    let open = fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap();
-    let mut open = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    let mut open = forestall_testing::open_files(&child).into_iter().flatten();
     let was_spilling = open.any(|file| file.starts_with(folder.path(".").canonicalize().unwrap()));
     child.kill().unwrap();
     child.wait().unwrap();
@@ -77,5 +75,5 @@ fn nothing_is_left_on_disk_even_after_a_kill() {
 #[test]
 fn a_temporary_folder_that_cannot_be_used_is_named() {
     let ran = analyze(too_much_for_memory(), &["--memory-limit=1MiB", "--temp-dir=absent"]);
-    ran.exits(1).says("cannot keep counts in absent").says("raise --memory-limit");
+    ran.fails(1).says("cannot keep counts in absent").says("raise --memory-limit");
 }

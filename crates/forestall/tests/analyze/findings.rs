@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, analyze, get, line};
+use crate::support::{Analyzed, Folder, analyze, get, line};
 
 fn band(json: &Value, times: &str) -> [u64; 3] {
     let bands = json["frequency"].as_array().unwrap();

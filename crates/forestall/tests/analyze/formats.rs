@@ -1,6 +1,6 @@
 //! The same four requests give the same findings in every format.
 
-use crate::support::{Folder, analyze, get};
+use crate::support::{Analyzed, Folder, analyze, get};
 
 /// Seconds past 09:30 UTC on 12 May 2024, method, path, query, status and size.
 type Row = (u32, &'static str, &'static str, &'static str, u16, u64);
@@ -137,8 +137,8 @@ fn field_maps_unusual_names() {
     let json =
         r#"{"at":<unix>,"verb":"<method>","a":{"b":"<target>"},"rc":<status>,"len":<bytes>}"#;
     reads("", log("", json), &["--field=url=a.b,status=rc,bytes=len,time=at"]);
-    analyze(&table, &["--field=url=resorce"]).exits(1).says(r#"nothing is named "resorce""#);
-    analyze(&table, &["--field=colour=rc"]).exits(2).says("FIELD is one of time, date, method");
+    analyze(&table, &["--field=url=resorce"]).fails(1).says(r#"nothing is named "resorce""#);
+    analyze(&table, &["--field=colour=rc"]).fails(2).says("FIELD is one of time, date, method");
     analyze(&table, &[]).exits(0).says("no status was found").says("--field bytes=NAME");
 }
 
@@ -153,11 +153,11 @@ fn log_format_takes_a_string_or_a_whole_directive() {
         "192.0.2.8:80, 192.0.2.9:80 <clf> \"a\\\" b\" <method> <target> HTTP/1.1\t<status> <bytes>";
     reads("", log("", row), &["--log-format", directive]);
 
-    analyze(&lines, &["--log-format", "$status $request"]).exits(1).says("no line matches");
+    analyze(&lines, &["--log-format", "$status $request"]).fails(1).says("no line matches");
     analyze(&lines, &["--log-format", "$status$bytes_sent"])
-        .exits(2)
+        .fails(2)
         .says("nothing stands between");
-    analyze(&lines, &["--log-format", "%h %r"]).exits(2).says("nginx log_format string");
+    analyze(&lines, &["--log-format", "%h %r"]).fails(2).says("nginx log_format string");
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn files_as_people_save_them() {
     let text = log("time,method,url,status,bytes\n", "<iso>,<method>,<target>,<status>,<bytes>");
     let marked = format!("\u{feff}{text}");
     reads("", &marked, &[]);
-    reads("", marked.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), &[]);
+    reads("", forestall_testing::utf16le(&marked), &[]);
     reads("", marked.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>(), &[]);
     for line_end in ["\r\n", "\r", "\n\n", " \n"] {
         reads("", text.replace('\n', line_end), &[]);
@@ -218,5 +218,5 @@ fn exclude_leaves_paths_out() {
             "{pattern}"
         );
     }
-    folder.analyze(&["log", "--exclude", "health"]).exits(2).says("start with / or *");
+    folder.analyze(&["log", "--exclude", "health"]).fails(2).says("start with / or *");
 }

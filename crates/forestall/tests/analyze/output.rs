@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use crate::support::{Folder, get, numbered};
+use crate::support::{Analyzed, Folder, get, numbered};
 
 #[test]
 fn the_summary_starts_with_the_conclusion_and_ends_with_the_configuration() {
@@ -11,8 +11,8 @@ fn the_summary_starts_with_the_conclusion_and_ends_with_the_configuration() {
     let ran = Folder::new().pipe(log.as_bytes(), &["-"]);
     let conclusion = "33.3% of URLs were asked for only once, so a cache that stores everything \
                       writes 2 KiB that nobody reads; 50.0% of requests were for paths";
-    assert!(ran.exits(0).stdout.replace('\n', " ").starts_with(conclusion), "{}", ran.stdout);
-    let mut headings = ran.stdout.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    assert!(ran.exits(0).stdout().replace('\n', " ").starts_with(conclusion), "{}", ran.stdout());
+    let mut headings = ran.stdout().lines().filter(|line| line.starts_with(char::is_alphabetic));
     assert_eq!(headings.next_back(), Some("Suggested configuration"));
     assert_eq!(ran.stderr, "");
 }
@@ -25,7 +25,7 @@ fn logged_text_cannot_steer_the_terminal() {
     let (folder, name) = (Folder::new(), format!("log{hostile}"));
     for output in ["--ignore-host", "--json", "--html=-"] {
         let ran = folder.write(&name, &log).analyze(&[&name, output]);
-        for text in [&ran.exits(0).stdout, &ran.stderr] {
+        for text in [ran.exits(0).stdout(), &ran.stderr] {
             assert!(text.contains("x1B]0;title"), "{text}");
             assert!(!text.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}', '\x7f']), "{text:?}");
         }
@@ -40,10 +40,10 @@ fn html_replaces_an_older_page_but_never_a_log() {
         assert_eq!(folder.analyze(&["a.log", "--json", "--html", "page"]).counts(["unique"]), [3]);
         assert!(fs::read_to_string(folder.path("page")).unwrap().starts_with("<!doctype html>"));
     }
-    folder.analyze(&["--html", "a.log", "b.log"]).exits(1).says("a.log is there already");
+    folder.analyze(&["--html", "a.log", "b.log"]).fails(1).says("a.log is there already");
     assert_eq!(fs::read_to_string(folder.path("a.log")).unwrap(), numbered(0..3));
-    folder.analyze(&["a.log", "--html", "absent/page"]).exits(1).says("cannot write absent/page");
-    folder.analyze(&["absent.log", "--html", "new.html"]).exits(1);
+    folder.analyze(&["a.log", "--html", "absent/page"]).fails(1).says("cannot write absent/page");
+    folder.analyze(&["absent.log", "--html", "new.html"]).fails(1);
     assert!(!folder.path("new.html").exists());
 }
 

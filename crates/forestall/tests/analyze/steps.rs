@@ -62,7 +62,7 @@ fn a_frame_that_is_lost_or_comes_twice_gives_no_report() {
         step(&folder, "report", &[&review[..], &sums.concat()].concat())
     };
 
-    assert_eq!(report(&urls).stdout, folder.analyze(&["log", "--json"]).stdout.as_bytes());
+    assert_eq!(report(&urls).stdout, folder.analyze(&["log", "--json"]).stdout().as_bytes());
     assert_refused(report(&urls[1..]), "30 requests were read, but");
     assert_refused(report(&[&urls[..], &urls[..1]].concat()), "30 requests were read, but");
     assert_refused(step(&folder, "review", &others[1..].concat()), "a batch of logs is missing");

@@ -1,93 +1,69 @@
 //! Runs the binary in a folder of its own.
 
-use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+pub(crate) use forestall_testing::Finished;
+use forestall_testing::Scratch;
 use serde_json::Value;
-use tempfile::TempDir;
 
-pub(crate) struct Folder(TempDir);
-
-pub(crate) struct Ran {
-    status: Option<i32>,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-}
+pub(crate) struct Folder(Scratch);
 
 impl Folder {
     pub(crate) fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(Scratch::default())
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), bytes).unwrap();
+        self.0.write(name, bytes);
         self
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
-        command.args(arguments).current_dir(&self.0);
+        command.args(arguments).current_dir(self.0.root());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
-    pub(crate) fn analyze(&self, arguments: &[&str]) -> Ran {
+    pub(crate) fn analyze(&self, arguments: &[&str]) -> Finished {
         self.pipe(b"", arguments)
     }
 
-    pub(crate) fn pipe(&self, input: &[u8], arguments: &[&str]) -> Ran {
+    pub(crate) fn pipe(&self, input: &[u8], arguments: &[&str]) -> Finished {
         let mut child = self.command(&["analyze"]).args(arguments).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input).unwrap();
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran {
-            status: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
+        child.wait_with_output().unwrap().into()
     }
 }
 
 /// Analyzes a file named `log`, with `--json`.
-pub(crate) fn analyze(log: impl AsRef<[u8]>, options: &[&str]) -> Ran {
+pub(crate) fn analyze(log: impl AsRef<[u8]>, options: &[&str]) -> Finished {
     Folder::new().write("log", log).analyze(&[&["log", "--json"], options].concat())
 }
 
-impl Ran {
-    #[track_caller]
-    pub(crate) fn exits(&self, status: i32) -> &Self {
-        assert_eq!(self.status, Some(status), "{}", self.stderr);
-        assert!(status == 0 || self.stdout.is_empty(), "a failure printed a result");
-        self
-    }
+/// Reads the output of `analyze --json`.
+pub(crate) trait Analyzed {
+    fn counts<const N: usize>(&self, keys: [&str; N]) -> [u64; N];
 
-    #[track_caller]
-    pub(crate) fn says(&self, words: &str) -> &Self {
-        assert!(self.stderr.contains(words), "{words:?} is not in {:?}", self.stderr);
-        self
-    }
+    /// The JSON without what it says about the files themselves.
+    fn findings(&self) -> Value;
+}
 
+impl Analyzed for Finished {
     #[track_caller]
-    pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.exits(0).stdout).unwrap()
-    }
-
-    #[track_caller]
-    pub(crate) fn counts<const N: usize>(&self, keys: [&str; N]) -> [u64; N] {
+    fn counts<const N: usize>(&self, keys: [&str; N]) -> [u64; N] {
         let json = self.json();
         keys.map(|key| json[key].as_u64().unwrap())
     }
 
-    /// The JSON without what it says about the files themselves.
     #[track_caller]
-    pub(crate) fn findings(&self) -> Value {
+    fn findings(&self) -> Value {
         let mut json = self.json();
         for key in ["lines", "files", "formats"] {
             json.as_object_mut().unwrap().remove(key).unwrap();

@@ -132,7 +132,7 @@ fn a_stores_refusal_is_told_in_its_words_and_without_its_xml() {
 fn a_wrong_store_or_site_says_what_to_write() {
     let project = Project::new();
     project.build("dist", [("index.html", "")]);
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = forestall_testing::free_address();
     let unreachable = format!("s3://sites?endpoint=http://{closed}");
 
     for (store, site, status, advice) in [

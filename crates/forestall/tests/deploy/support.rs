@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+pub(crate) use forestall_testing::random;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -77,11 +78,4 @@ pub(crate) fn body(edge: &Running, target: &str) -> String {
     let answer = edge.get(target);
     assert!(answer.starts_with("HTTP/1.0 200"), "{target}: {answer}");
     answer.split_once("\r\n\r\n").unwrap().1.to_owned()
-}
-
-pub(crate) fn random() -> fastrand::Rng {
-    let seed =
-        std::env::var("FORESTALL_SEED").map_or_else(|_| fastrand::u64(..), |s| s.parse().unwrap());
-    println!("FORESTALL_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::shell::{Shell, build, numbered_keys};
+use crate::shell::{FilterChecks, Shell, build, numbered_keys};
 
 #[test]
 fn a_built_filter_passes_every_member_and_errs_as_inspect_reports() {

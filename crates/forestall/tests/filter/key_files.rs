@@ -1,6 +1,6 @@
 //! Files of one key to a line, as people save them.
 
-use crate::shell::{Shell, build, gzip, numbered_keys};
+use crate::shell::{FilterChecks, Shell, build, gzip, numbered_keys};
 
 const KEYS: [&str; 4] = ["/index.html", "/café au lait", "/日本語", "/🦀,\"x\""];
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use crate::shell::{Ran, Shell, gzip};
+use crate::shell::{Finished, Shell, gzip};
 
 #[test]
 fn each_key_gets_one_answer_in_order() {
@@ -75,7 +75,7 @@ fn a_closed_pipe_ends_quietly() {
         let (_, closed) = std::io::pipe().unwrap();
         let keys = std::fs::File::open(shell.path("keys.txt")).unwrap();
         let output = shell.command(line).stdin(keys).stdout(closed).output().unwrap();
-        Ran::from(output).succeeds().says_nothing();
+        Finished::from(output).succeeds().says_nothing();
     }
 }
 
@@ -85,5 +85,5 @@ fn answers_that_cannot_be_written_are_a_failure() {
     let shell = Shell::with_filter("a\n", "");
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     let output = shell.command("query filter a").stdout(full).output().unwrap();
-    Ran::from(output).fails(1).says("cannot write the answers");
+    Finished::from(output).fails(1).says("cannot write the answers");
 }

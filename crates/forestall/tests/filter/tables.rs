@@ -1,6 +1,6 @@
 //! Keys from a column of a CSV or TSV file.
 
-use crate::shell::{Shell, build};
+use crate::shell::{FilterChecks, Shell, build};
 
 const KEYS: [&str; 3] = ["A-1", "B,2", "C \"3\""];
 

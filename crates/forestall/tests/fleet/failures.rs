@@ -134,14 +134,14 @@ fn a_purge_that_cannot_be_read_drops_the_cache() {
 #[ignore = "needs nats-server"]
 fn without_nats_an_edge_serves_on_and_then_only_what_is_young() {
     let mut scene = Scene::new();
-    let (patient, strict) = (scene.warm(0, "max_lag = '1h'"), scene.warm(1, "max_lag = '1s'"));
+    let (lenient, strict) = (scene.warm(0, "max_lag = '1h'"), scene.warm(1, "max_lag = '1s'"));
 
     scene.nats.kill();
     scene.origin.change(0);
 
     eventually("it stops using the old page", || get(&strict, 0) == Hit(1));
     assert_eq!(strict.metric("fleet_current"), 0.0);
-    assert_eq!(get(&patient, 0), Hit(0));
+    assert_eq!(get(&lenient, 0), Hit(0));
     scene.nats.start();
     let strict = current(strict);
     eventually("it is cached", || get(&strict, 1) == Hit(0));

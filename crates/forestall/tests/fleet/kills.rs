@@ -99,10 +99,10 @@ impl Drop for Ending<'_> {
 #[test]
 #[ignore = "needs nats-server"]
 fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
-    let seed = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..));
-    println!("FORESTALL_SEED={seed}");
-    let (mut rng, rounds) = (Rng::with_seed(seed), number("FORESTALL_ROUNDS").unwrap_or(10));
+    let (mut rng, rounds) = (
+        forestall_testing::random(),
+        forestall_testing::env_number("FORESTALL_ROUNDS").unwrap_or(10),
+    );
     let (mut scene, ledger) = (Scene::new(), &Ledger::default());
     let (origin, mut edges) =
         (&scene.origin.clone(), [0, 1, 2].map(|at| Some(scene.warm(at, KEYS))));

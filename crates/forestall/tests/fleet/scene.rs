@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::nats::{Nats, Wire};
 use crate::support::{Home, Server, eventually, read_head};
@@ -141,7 +141,7 @@ pub(crate) fn current(edge: Server) -> Server {
 
 /// Stops an edge in good order.
 pub(crate) fn stop(mut edge: Server) {
-    kill_process(Pid::from_child(&edge.child), Signal::TERM).unwrap();
+    send_signal(&edge.child, Signal::TERM);
     assert!(edge.child.wait().unwrap().success(), "{}", edge.log());
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use forestall_ids::{Options, Reader};
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::support::*;
 
@@ -38,7 +38,7 @@ fn a_script_announces_lists_and_closes_with_the_token_that_was_made_for_it() {
         !reader.may_contain("7") && !reader.may_contain("9")
     });
 
-    kill_process(Pid::from_child(&publisher.child), Signal::TERM).unwrap();
+    send_signal(&publisher.child, Signal::TERM);
     assert_eq!(publisher.child.wait().unwrap().code(), Some(0));
     let (status, _, message) = home.run(&format!("ids announce things 7 {at}"));
     assert_eq!(status, 1);

@@ -54,7 +54,7 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
         {
             if n >= creates {
                 let since = *overtime.get_or_insert_with(Instant::now);
-                assert!(since.elapsed() < PATIENCE, "the edge had too few claims or snapshots");
+                assert!(since.elapsed() < TIMEOUT, "the edge had too few claims or snapshots");
             }
             let own = format!("/things/{n}");
             let request = if n % 2 == 0 { format!("PUT {own}") } else { "POST /things".to_owned() };

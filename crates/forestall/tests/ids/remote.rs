@@ -5,9 +5,9 @@ use crate::creates::{ENFORCE, ROUTES};
 use crate::support::*;
 
 fn write_certificate(home: &Home, ca: &str) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    home.write("publisher.pem", made.cert.pem() + &made.signing_key.serialize_pem());
-    home.write(ca, made.cert.pem());
+    let certificate = forestall_testing::Certificate::self_signed("127.0.0.1");
+    home.write("publisher.pem", certificate.pem_with_key);
+    home.write(ca, certificate.pem);
 }
 
 #[test]

@@ -1,41 +1,25 @@
 //! Publishers and edges, run with a home folder of the test's own, and a client for them.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
+use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
+use forestall_testing::{Scratch, ServerProcess};
+pub(crate) use forestall_testing::{TIMEOUT, assert_says, eventually, read_head};
 use serde_json::Value;
-use tempfile::TempDir;
 
-/// Generous, since it is only ever waited out by a failing test.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-#[track_caller]
-pub(crate) fn assert_says(message: &str, words: &str) {
-    assert!(message.contains(words), "{message:?} does not say {words:?}");
-}
-
-pub(crate) struct Home(TempDir);
+pub(crate) struct Home(Scratch);
 
 impl Home {
     pub(crate) fn new() -> Home {
-        Home(tempfile::tempdir().unwrap())
+        Home(Scratch::default())
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     /// The file appears whole.
@@ -49,17 +33,15 @@ impl Home {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
         command
             .args(line.split_whitespace())
-            .current_dir(&self.0)
+            .current_dir(self.0.root())
             .env_clear()
-            .env("HOME", self.0.path());
+            .env("HOME", self.0.root());
         command
     }
 
     /// The exit status, standard output and standard error.
     pub(crate) fn run(&self, line: &str) -> (i32, String, String) {
-        let output = self.command(line).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+        forestall_testing::run(&mut self.command(line))
     }
 
     /// A publisher of `things`, at a rate so low that no test meets a false positive.
@@ -94,45 +76,28 @@ impl Home {
 
     /// Waits until the server has named so many addresses. If it ends instead, returns its words.
     pub(crate) fn start(&self, line: &str, addresses: usize) -> Result<Server, String> {
-        let log = self.path(&format!("{:x}.log", fastrand::u64(..)));
-        let child = self.command(line).stderr(File::create(&log).unwrap()).spawn().unwrap();
-        let mut server = Server { child, log, addresses: Vec::new() };
-        let mut has_ended = false;
-        eventually("it has started", || {
-            has_ended = server.child.try_wait().unwrap().is_some();
-            let log = server.log();
-            let urls = log
-                .split_inclusive('\n')
-                .filter_map(|l| l.strip_suffix('\n')?.split_once(" on http")?.1.split_once("://"));
-            server.addresses =
-                urls.map(|(_, url)| url.split('/').next().unwrap().to_owned()).collect();
-            has_ended || server.addresses.len() >= addresses
-        });
-        if has_ended { Err(server.log()) } else { Ok(server) }
+        ServerProcess::start(&mut self.command(line), self.0.root(), addresses).map(Server)
     }
 }
 
 /// Dropping it kills it.
-pub(crate) struct Server {
-    pub(crate) child: Child,
-    log: PathBuf,
-    addresses: Vec<String>,
+pub(crate) struct Server(ServerProcess);
+
+impl Deref for Server {
+    type Target = ServerProcess;
+
+    fn deref(&self) -> &ServerProcess {
+        &self.0
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut ServerProcess {
+        &mut self.0
+    }
 }
 
 impl Server {
-    pub(crate) fn address(&self) -> &str {
-        &self.addresses[0]
-    }
-
-    /// Where its figures are.
-    pub(crate) fn admin(&self) -> &str {
-        self.addresses.last().unwrap()
-    }
-
-    pub(crate) fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
     /// `request` is a method and a target.
     pub(crate) fn ask(&self, request: &str) -> Response {
         Client::to(self.address()).ask(request)
@@ -162,13 +127,6 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
 /// One kept connection.
 pub(crate) struct Client(BufReader<TcpStream>);
 
@@ -181,7 +139,7 @@ pub(crate) struct Response {
 impl Client {
     pub(crate) fn to(address: &str) -> Client {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Client(BufReader::new(stream))
     }
 
@@ -217,12 +175,4 @@ impl Response {
     pub(crate) fn is_filtered(&self) -> bool {
         self.header("cache-status") == Some("forestall; detail=id-filter")
     }
-}
-
-pub(crate) fn read_head(input: &mut impl BufRead) -> Option<String> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        input.read_line(&mut head).ok().filter(|&read| read > 0)?;
-    }
-    Some(head)
 }

@@ -3,7 +3,7 @@
 use std::io::{BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::api::Api;
 use crate::creates::{ENFORCE, ONE_SCAN, ROUTES};
@@ -88,11 +88,11 @@ fn an_upload_that_breaks_off_early_is_neither_announced_nor_forwarded() {
 fn with_settle_after_the_edge_closes_the_tickets_that_it_left_open() {
     let (home, api) = (Home::new(), api());
     let publisher = strict(&home, "");
-    let [patient, hasty] = ["1h", "50ms"].map(|time| {
+    let [lenient, hasty] = ["1h", "50ms"].map(|time| {
         let keys = format!("{ENFORCE}\nsettle_after = '{time}'");
         home.edge(publisher.address(), &keys, &api.address, &ROUTES).ready()
     });
-    assert_eq!(patient.ask("PUT /things/500").status, 500);
+    assert_eq!(lenient.ask("PUT /things/500").status, 500);
     assert_eq!(["PUT /things/202", "PUT /things/503"].map(|put| hasty.ask(put).status), [202, 503]);
     eventually("only the first stays", || publisher.metric("publisher_ticket_ids") == 1.0);
 }
@@ -112,7 +112,7 @@ fn a_set_that_a_reload_replaces_still_closes_its_tickets() {
 
     let settings = std::fs::read_to_string(home.path("edge.toml")).unwrap();
     home.write("edge.toml", settings.replace("50ms", "1h"));
-    kill_process(Pid::from_child(&edge.child), Signal::HUP).unwrap();
+    send_signal(&edge.child, Signal::HUP);
     eventually("it has reloaded", || edge.log().contains("reloaded"));
     assert_eq!(publisher.metric("publisher_ticket_ids"), 1.0);
 

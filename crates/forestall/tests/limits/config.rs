@@ -1,6 +1,6 @@
 //! What a file of settings may hold.
 
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::http::Origin;
 use crate::page::row;
@@ -23,7 +23,7 @@ fn a_file_far_too_large_is_refused_and_a_reload_changes_nothing() {
 
     home.run("check --config edge.toml").refused("64 MiB");
     home.run("purge --all --admin 127.0.0.1:1 --token-file edge.toml").refused("64 MiB");
-    kill_process(Pid::from_child(&edge.child), Signal::HUP).unwrap();
+    send_signal(&edge.child, Signal::HUP);
     eventually("the reload fails", || edge.metric("reload_failures_total") == 1);
     assert_eq!(edge.get("/").ok(), "served");
 }
@@ -62,7 +62,7 @@ fn routes() {
 
     check(&home, &(hosts.clone() + &many(30 * most, one))).refused("10000 routes");
     let edge = home.configured(&(hosts + &many(most, one)));
-    kill_process(Pid::from_child(&edge.child), Signal::HUP).unwrap();
+    send_signal(&edge.child, Signal::HUP);
     eventually("it has reloaded", || edge.metric("reloads_total") == 1);
     assert_eq!(edge.get(&format!("/{}/", most - 1)).ok(), "target 6, body 0");
     drop(edge);

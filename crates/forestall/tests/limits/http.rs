@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use crate::support::{PATIENCE, assert_says, eventually, pour, repeated};
+use crate::support::{TIMEOUT, assert_says, eventually, pour, repeated};
 
 pub(crate) const FRESH: &str = "cache-control: max-age=86400\r\n";
 
@@ -29,7 +29,7 @@ pub(crate) struct Response {
 impl Client {
     pub(crate) fn to(address: &str) -> Client {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Client(BufReader::new(stream))
     }

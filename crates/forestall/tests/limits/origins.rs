@@ -154,7 +154,7 @@ fn idle_connections() {
             held.wait();
             asked.reply("", "ok")
         });
-        let edge = home.configured(&route(&format!("origin = '{}'\n{PATIENT}", origin.url)));
+        let edge = home.configured(&route(&format!("origin = '{}'\n{LONG_TIMEOUTS}", origin.url)));
         let mut clients: Vec<_> = (0..count).map(|_| edge.connect()).collect();
         for (n, client) in clients.iter_mut().enumerate() {
             client.send(&request(&format!("GET /{n}"), ""));
@@ -168,7 +168,7 @@ fn idle_connections() {
 }
 
 const UNAVAILABLE: &str = "HTTP/1.1 503 Unavailable\r\ncontent-length: 0\r\n\r\n";
-const PATIENT: &str = "connect_timeout = '3m'\nresponse_timeout = '3m'";
+const LONG_TIMEOUTS: &str = "connect_timeout = '3m'\nresponse_timeout = '3m'";
 
 type Answer = fn(crate::http::Asked<'_>) -> io::Result<()>;
 

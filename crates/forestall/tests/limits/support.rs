@@ -1,20 +1,22 @@
 //! The binary, run in a folder of its own with its memory and CPU time capped.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
+use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub(crate) use forestall_testing::assert_says;
+use forestall_testing::{Scratch, ServerProcess, eventually_within};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tempfile::TempDir;
 
 use crate::http::{Client, Origin, Response, request};
 
 /// Generous, since it is only ever waited out by a failing test.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 pub(crate) const MIB: usize = 1 << 20;
 /// What a process may allocate, unless its trial allows more.
 pub(crate) const MEMORY: usize = 256 * MIB;
@@ -23,17 +25,8 @@ pub(crate) const HUGE: usize = 16 * MEMORY;
 pub(crate) const AUTHORIZATION: &str = "Authorization: Bearer a-token-for-tests\r\n";
 
 #[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
-
-#[track_caller]
-pub(crate) fn assert_says(message: &str, words: &str) {
-    assert!(message.contains(words), "{message:.2000} does not say {words:?}");
+pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(TIMEOUT, what, holds);
 }
 
 pub(crate) fn x(bytes: usize) -> String {
@@ -70,7 +63,7 @@ pub(crate) fn pour(from: impl Read, mut to: impl io::Write) -> io::Result<u64> {
 }
 
 pub(crate) struct Home {
-    folder: TempDir,
+    folder: Scratch,
     memory: usize,
     cpu_seconds: u32,
     open_files: Option<usize>,
@@ -80,7 +73,7 @@ impl Home {
     pub(crate) fn new() -> Home {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-        let folder = tempfile::tempdir().unwrap();
+        let folder = Scratch::default();
         Home { folder, memory: MEMORY, cpu_seconds: 60, open_files: None }
     }
 
@@ -97,12 +90,11 @@ impl Home {
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.path(name)
     }
 
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), content).unwrap();
+        self.folder.write(name, content);
     }
 
     /// Lengthens a file with zeros that take no room.
@@ -117,7 +109,7 @@ impl Home {
         caps.extend(self.open_files.map(|count| format!(" && ulimit -n {count}")));
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{caps} && exec \"$@\""), "sh"]).arg(program);
-        command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
+        command.current_dir(self.folder.root()).env_clear().env("HOME", self.folder.root());
         command.env("TOKIO_WORKER_THREADS", "2").env("FORESTALL_TOKEN", "a-token-for-tests");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -167,18 +159,9 @@ impl Home {
 
     /// Waits until the server has named so many addresses.
     pub(crate) fn start(&self, line: &str, addresses: usize) -> Server {
-        let log = self.path(&format!("{:x}.log", fastrand::u64(..)));
-        let child = self.forestall(line).stderr(File::create(&log).unwrap()).spawn().unwrap();
-        let mut server = Server { child, log, addresses: Vec::new() };
-        eventually("it has started", || {
-            let (end, log) = (server.child.try_wait().unwrap(), server.log());
-            assert_eq!(end, None, "{log}");
-            let lines = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-            let urls = lines.filter_map(|line| line.rsplit_once(" on http://"));
-            server.addresses = urls.map(|(_, url)| url.split('/').next().unwrap().into()).collect();
-            server.addresses.len() >= addresses
-        });
-        server
+        Server(
+            ServerProcess::start(&mut self.forestall(line), self.folder.root(), addresses).unwrap(),
+        )
     }
 }
 
@@ -213,25 +196,23 @@ impl Ended {
 }
 
 /// Dropping it kills it, and fails the test if it had died or panicked.
-pub(crate) struct Server {
-    pub(crate) child: Child,
-    log: PathBuf,
-    addresses: Vec<String>,
+pub(crate) struct Server(ServerProcess);
+
+impl Deref for Server {
+    type Target = ServerProcess;
+
+    fn deref(&self) -> &ServerProcess {
+        &self.0
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut ServerProcess {
+        &mut self.0
+    }
 }
 
 impl Server {
-    pub(crate) fn address(&self) -> &str {
-        &self.addresses[0]
-    }
-
-    pub(crate) fn admin(&self) -> &str {
-        self.addresses.last().unwrap()
-    }
-
-    pub(crate) fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
     pub(crate) fn connect(&self) -> Client {
         Client::to(self.address())
     }
@@ -265,8 +246,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let end = self.child.try_wait().unwrap();
-        let _ = (self.child.kill(), self.child.wait());
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let log = self.log();
         if thread::panicking() {
             eprintln!("{end:?}: {log:.2000}");
         } else {

@@ -1,4 +1,4 @@
-//! The default time-outs, all at once on the real clock. "Under" is half of each, so that a busy
+//! The default timeouts, all at once on the real clock. "Under" is half of each, so that a busy
 //! machine does not turn it into "over"; "far over" is for ever.
 
 use std::io::{self, Read};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::http::{AllX, Client, Origin, request};
 use crate::page::row;
-use crate::support::{Home, MEMORY, PATIENCE, Server, eventually, route};
+use crate::support::{Home, MEMORY, Server, TIMEOUT, eventually, route};
 
 #[test]
 #[ignore = "waits for over a minute; `make test-limits` runs it"]
@@ -103,7 +103,7 @@ fn origin_body(edge: &Server) {
 /// Returns what a client gets whose origin stands still before that `part`.
 fn slow_origin(edge: &Server, part: &str, limit: Duration) -> crate::http::Response {
     let mut stuck = edge.connect();
-    stuck.send(&request(&format!("GET /{}/{part}", PATIENCE.as_secs() - 10), ""));
+    stuck.send(&request(&format!("GET /{}/{part}", TIMEOUT.as_secs() - 10), ""));
     assert_eq!(edge.get(&format!("/{}/{part}", limit.as_secs() / 2)).ok(), "ok");
     stuck.response()
 }

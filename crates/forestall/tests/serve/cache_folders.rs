@@ -1,7 +1,6 @@
 //! A cache folder that was not in use never brings back what was purged or written meanwhile.
 
 use std::fs;
-use std::net::TcpListener;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -30,7 +29,7 @@ fn fill(home: &TempDir, pages: &Pages, flags: &str) {
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    forestall_testing::free_address().port()
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn running_out_of_file_descriptors_is_survived() {
     let mut admin = Kept::open(&edge.admin);
     early.get("/");
     admin.get("/healthz");
-    let open = fs::read_dir(format!("/proc/{}/fd", edge.child.id())).unwrap().count() as u64;
+    let open = forestall_testing::open_files(&edge.child).len() as u64;
     let few = Rlimit { current: Some(open + 20), maximum: Some(open + 20) };
     prlimit(Some(Pid::from_child(&edge.child)), Resource::Nofile, few).unwrap();
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::pages::{Pages, TOKEN, fetch};
 use crate::running::{Running, forestall};
@@ -27,10 +27,10 @@ fn check(edge: &Running, purged: &[AtomicU64], page: usize) -> Option<bool> {
 
 #[test]
 fn no_byte_is_wrong_and_no_purge_is_undone() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
-    let seed = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..));
-    println!("FORESTALL_SEED={seed}");
-    let (mut rng, rounds) = (Rng::with_seed(seed), number("FORESTALL_ROUNDS").unwrap_or(5));
+    let (mut rng, rounds) = (
+        forestall_testing::random(),
+        forestall_testing::env_number("FORESTALL_ROUNDS").unwrap_or(5),
+    );
     let (home, pages) = (tempfile::tempdir().unwrap(), Pages::serve(PAGES));
     let purged: Vec<_> = (0..PAGES).map(|_| AtomicU64::new(0)).collect();
     let (answered, changes, mut slowest) = (AtomicU64::new(0), AtomicU64::new(0), Duration::ZERO);
@@ -59,7 +59,7 @@ fn no_byte_is_wrong_and_no_purge_is_undone() {
             }
             check(&edge, &purged, rng.usize(..among))?;
             if answered.fetch_add(1, SeqCst) == last {
-                kill_process(Pid::from_child(&edge.child), Signal::KILL).unwrap();
+                send_signal(&edge.child, Signal::KILL);
                 return Some(());
             }
         };

@@ -6,6 +6,7 @@ mod commands;
 mod crowds;
 mod disk;
 mod kills;
+#[cfg(target_os = "linux")]
 mod memory;
 mod pages;
 mod purge;

@@ -3,9 +3,10 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, ChildStderr, Command, Output, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+pub(crate) use forestall_testing::run;
+use forestall_testing::{Signal, eventually, read_head, send_signal};
 
 pub(crate) const SITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/site");
 
@@ -14,12 +15,6 @@ pub(crate) fn forestall(home: &Path, arguments: &[&str]) -> Command {
     command.args(arguments).current_dir(home).env("HOME", home);
     command.env_remove("XDG_STATE_HOME").env_remove("XDG_CACHE_HOME").env_remove("FORESTALL_TOKEN");
     command
-}
-
-/// The exit status, standard output and standard error.
-pub(crate) fn run(command: &mut Command) -> (i32, String, String) {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
 }
 
 /// An edge on free ports. Dropping it kills it.
@@ -73,14 +68,13 @@ impl Running {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        send_signal(&self.child, signal);
     }
 
     /// The most memory that it has had.
+    #[cfg(target_os = "linux")]
     pub(crate) fn peak_bytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+        forestall_testing::peak_memory_bytes(&self.child)
     }
 
     /// Its exit status and standard output, after `signal`.
@@ -119,19 +113,14 @@ impl Kept {
 
     /// Empty if the other end has closed.
     pub(crate) fn head(&mut self) -> String {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") && self.0.read_line(&mut head).unwrap_or(0) > 0 {}
-        head
+        read_head(&mut self.0).unwrap_or_default()
     }
 }
 
 /// Waits for something that the edge is about to do. It is no measure of speed.
-pub(crate) fn until(mut holds: impl FnMut() -> bool) {
-    let mut tries = 0..12_000;
-    while !holds() {
-        tries.next().expect("it never happened");
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
+#[track_caller]
+pub(crate) fn until(holds: impl FnMut() -> bool) {
+    eventually("the edge has done it", holds);
 }
 
 fn get(address: &str, target: &str) -> String {

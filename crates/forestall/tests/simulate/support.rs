@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -38,9 +38,7 @@ impl Scratch {
 
     /// The exit status, standard output and standard error.
     pub(crate) fn run(&self, arguments: &str) -> (i32, String, String) {
-        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
-        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        (status.code().unwrap(), stdout, stderr)
+        forestall_testing::run(&mut self.command(arguments))
     }
 
     #[track_caller]
@@ -72,9 +70,7 @@ pub(crate) fn line(second: u32, request: &str, status: u16, bytes: u64) -> Strin
 
 /// Three requests in ten are for objects that nobody else wants, and the rest favour low ids.
 pub(crate) fn web_traffic(requests: u64) -> Vec<(u64, u64)> {
-    let seed = fastrand::u64(..);
-    println!("seed {seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = forestall_testing::random();
     let mut id =
         |n| if random.u8(..10) < 3 { 10_000 + n } else { 3000_f64.powf(random.f64()) as u64 };
     (0..requests).map(&mut id).map(|id| (id, 1000 + id * 7919 % 15_000)).collect()

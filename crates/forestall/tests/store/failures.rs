@@ -7,7 +7,7 @@ use std::process::Command;
 
 use forestall_store::Store;
 
-use crate::support::{Run, Shell, numbered};
+use crate::support::{Finished, Shell, numbered};
 
 fn flip(path: &Path, offset: impl FnOnce(&[u8]) -> usize) {
     let mut bytes = fs::read(path).unwrap();
@@ -43,15 +43,17 @@ fn a_damaged_block_is_named_and_the_others_still_read() {
     for call in [&["verify"][..], &["scan"], &["get", "key000001"]] {
         shell.run(call).exits(1).says(&message);
     }
-    assert_eq!(shell.run(&["get", "key000999"]).succeeds(), "value 999\n");
-    assert!(numbered(1000).ends_with(&shell.run(&["scan", "--from", "key000200"]).succeeds()));
+    shell.run(&["get", "key000999"]).prints("value 999\n");
+    assert!(
+        numbered(1000).ends_with(shell.run(&["scan", "--from", "key000200"]).succeeds().stdout())
+    );
 }
 
 #[test]
 fn a_damaged_filter_changes_no_answer_and_compact_mends_it() {
     let shell = Shell::with_table(1000);
     flip(&shell.file("table"), |bytes| bytes.windows(4).position(|w| w == b"FSSB").unwrap() + 99);
-    assert_eq!(shell.run(&["get", "key000007"]).says("\"maybe\"").succeeds(), "value 7\n");
+    shell.run(&["get", "key000007"]).says("\"maybe\"").prints("value 7\n");
     shell.run(&["verify"]).exits(1).says("filter");
     shell.run(&["compact"]).succeeds();
     shell.run(&["verify"]).succeeds();
@@ -63,7 +65,7 @@ fn a_torn_log_is_dropped_with_a_warning() {
     let shell = Shell::new();
     shell.run(&["put", "a", "1"]).succeeds();
     fs::File::options().append(true).open(shell.file("wal")).unwrap().write_all(b"torn").unwrap();
-    assert_eq!(shell.run(&["get", "a"]).says("torn tail").succeeds(), "1\n");
+    shell.run(&["get", "a"]).says("torn tail").prints("1\n");
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn a_load_that_the_disk_refuses_keeps_as_many_records_as_it_says() {
     let script = "trap '' XFSZ; ulimit -f 200; exec \"$0\" store load in.tsv --dir db";
     let mut command = Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_forestall")]).current_dir(shell.path(""));
-    let run = Run(command.output().unwrap());
+    let run = Finished::from(command.output().unwrap());
 
     let kept = shell.scan();
     let count = kept.lines().count();

@@ -1,19 +1,11 @@
 //! `store load` on files as people save them.
 
-use std::io::Write;
-
-use flate2::write::GzEncoder;
 use forestall_store::Store;
+use forestall_testing::gzip;
 
 use crate::support::{Shell, numbered};
 
 const RECORDS: &str = "café\tC:\\new\\table\nempty\t\njson\t{\"a\": \"b\\n\"}\n";
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
 
 #[test]
 fn the_same_records_load_however_they_were_saved() {
@@ -23,7 +15,7 @@ fn the_same_records_load_however_they_were_saved() {
         (RECORDS.trim_end().into(), &[]),
         (RECORDS.replace('\n', "\r").into(), &[]),
         (RECORDS.replace('\n', "\n\n\t\n").into(), &[]),
-        (windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), &[]),
+        (forestall_testing::utf16le(&windows), &[]),
         (windows.into(), &[]),
         (gzip(RECORDS), &[]),
         (RECORDS.chars().map(|c| c as u8).collect(), &["--encoding", "windows-1252"]),
@@ -34,7 +26,7 @@ fn the_same_records_load_however_they_were_saved() {
         let shell = Shell::new();
         shell.load(bytes, flags).exits(0).says("loaded 3 records");
         assert_eq!(shell.scan(), RECORDS);
-        assert_eq!(shell.run(&["get", "café"]).succeeds(), "C:\\new\\table\n");
+        shell.run(&["get", "café"]).prints("C:\\new\\table\n");
     }
 }
 
@@ -46,8 +38,8 @@ fn a_spreadsheets_export_loads_with_its_delimiter_named() {
         let run =
             shell.load(export.replace(';', delimiter), &["--header", "--delimiter", delimiter]);
         run.exits(0).says("skipped the header \"key\", \"value\"").says("loaded 2 records");
-        assert_eq!(shell.run(&["get", &format!("a{delimiter}b")]).succeeds(), "say \"hi\"\n");
-        assert_eq!(shell.run(&["get", "c"]).succeeds(), "two\nlines\n");
+        shell.run(&["get", &format!("a{delimiter}b")]).prints("say \"hi\"\n");
+        shell.run(&["get", "c"]).prints("two\nlines\n");
     }
     for (text, message) in [("a,1,2", "has 3"), ("a;1", "has 1"), ("a,\"1\nb,2", "never closes")] {
         Shell::new().load(text, &["--delimiter", ","]).exits(1).says("line 1").says(message);
@@ -108,7 +100,7 @@ fn a_bad_line_in_a_file_is_named_and_nothing_is_loaded() {
         let run = shell.load([b"a\tnew\n\n", line].concat(), &[]);
         run.exits(1).says(&format!("in.tsv, line 3: {message}")).says("nothing was loaded");
     }
-    let whole = gzip(&numbered(5000));
+    let whole = gzip(numbered(5000));
     shell.load(&whole[..whole.len() / 2], &[]).exits(1).says("gzip data is cut short");
     assert_eq!(shell.scan(), "a\told\n");
 }

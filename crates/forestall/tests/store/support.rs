@@ -4,15 +4,16 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
-use tempfile::TempDir;
+pub(crate) use forestall_testing::Finished;
+use forestall_testing::Scratch;
 
-pub(crate) struct Shell(TempDir);
+pub(crate) struct Shell(Scratch);
 
 impl Shell {
     pub(crate) fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(Scratch::default())
     }
 
     /// With a store whose one table holds [`numbered`] records.
@@ -24,7 +25,7 @@ impl Shell {
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     /// The store's only file with this extension.
@@ -37,52 +38,28 @@ impl Shell {
 
     pub(crate) fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forestall"));
-        command.current_dir(&self.0).arg("store").args(arguments).args(["--dir", "db"]);
+        command.current_dir(self.0.root()).arg("store").args(arguments).args(["--dir", "db"]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
-    pub(crate) fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Run {
-        Run(self.command(arguments).output().unwrap())
+    pub(crate) fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Finished {
+        self.command(arguments).output().unwrap().into()
     }
 
-    pub(crate) fn pipe(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Run {
+    pub(crate) fn pipe(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Finished {
         let mut child = self.command(arguments).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
-        Run(child.wait_with_output().unwrap())
+        child.wait_with_output().unwrap().into()
     }
 
-    pub(crate) fn load(&self, contents: impl AsRef<[u8]>, flags: &[&str]) -> Run {
+    pub(crate) fn load(&self, contents: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
         fs::write(self.path("in.tsv"), contents).unwrap();
         self.run(&[&["load", "in.tsv"], flags].concat())
     }
 
     pub(crate) fn scan(&self) -> String {
-        self.run(&["scan"]).succeeds()
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Run(pub(crate) Output);
-
-impl Run {
-    /// Returns standard output.
-    #[track_caller]
-    pub(crate) fn succeeds(&self) -> String {
-        assert!(self.0.status.success(), "{self:?}");
-        String::from_utf8(self.0.stdout.clone()).unwrap()
-    }
-
-    #[track_caller]
-    pub(crate) fn exits(&self, code: i32) -> &Self {
-        assert_eq!(self.0.status.code(), Some(code), "{self:?}");
-        self
-    }
-
-    #[track_caller]
-    pub(crate) fn says(&self, message: &str) -> &Self {
-        assert!(String::from_utf8_lossy(&self.0.stderr).contains(message), "{self:?}");
-        self
+        self.run(&["scan"]).succeeds().stdout().to_owned()
     }
 }
 

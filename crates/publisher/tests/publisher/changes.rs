@@ -1,7 +1,5 @@
 //! How soon a set sees its source change, and what it does when most ids go.
 
-use std::net::TcpListener;
-
 use forestall_ids::{Answer, KeyType, Mode, Reader, Ticket};
 
 use crate::postgres::{PASSWORD, Postgres, TABLE, server};
@@ -140,7 +138,7 @@ fn postgres_takes_the_urls_that_psql_takes() {
         "CREATE SCHEMA shop; CREATE TABLE shop.t (id int); INSERT INTO shop.t VALUES (1)",
     );
     let (port, ca) = (server().port(), variable("TEST_POSTGRES_CA"));
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = forestall_testing::free_address();
     for (hosts, query, has_tls) in [
         (format!("{closed},127.0.0.1:{port}"), "connect_timeout=10".to_owned(), false),
         (server().to_string(), "sslmode=prefer&target_session_attrs=read-write".to_owned(), true),

@@ -23,9 +23,7 @@ fn an_alter_table_ends_while_a_scan_goes_on() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn random_statements_end_alike_on_a_followed_table_and_its_twin() {
-    let seed = std::env::var("FORESTALL_SEED").map_or(fastrand::u64(..), |it| it.parse().unwrap());
-    println!("FORESTALL_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = forestall_testing::random();
     let table = format!("{TABLE} ALTER TABLE t ADD KEY by_id (id)");
     let mysql = Mysql::with(&format!("{table}; CREATE DATABASE MYSELF_twin"));
     let twin = Session::open(&format!("{}_twin", mysql.name));

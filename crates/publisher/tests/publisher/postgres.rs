@@ -321,7 +321,7 @@ fn a_scan_waits_for_the_tables_open_transactions() {
     let mut set = postgres.set_at(relay.address, "t", KeyType::Int, Mode::Strict);
     set.terms.every = NEVER;
     let mut running = Running::start(set);
-    waits.recv_timeout(PATIENCE).unwrap();
+    waits.recv_timeout(TIMEOUT).unwrap();
     std::thread::sleep(ms(300));
     open.run("COMMIT");
     settles(&running.reader(), &["1", "2"], &["3"]);

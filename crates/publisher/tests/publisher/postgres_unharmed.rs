@@ -51,9 +51,7 @@ fn outcome(session: &Session, statement: &str, table: &str) -> String {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn every_statement_does_the_same_on_a_followed_table_as_on_its_twin() {
-    let seed = std::env::var("FORESTALL_SEED").map_or(fastrand::u64(..), |it| it.parse().unwrap());
-    println!("FORESTALL_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = forestall_testing::random();
     let create = "
         CREATE TABLE @ (id int, name text, CONSTRAINT @_key PRIMARY KEY (id)) PARTITION BY RANGE (id);
         CREATE TABLE @_low PARTITION OF @ FOR VALUES FROM (0) TO (100);";

@@ -100,7 +100,7 @@ fn writers_wait_out_a_silent_reader_but_not_one_that_left_or_never_registered() 
     let relay = Relay::to(running.address());
     let far = Reader::start(&url_at(relay.address), &Options::new().register("far")).unwrap();
     let unregistered = Reader::start(&running.url(), &Options::new()).unwrap();
-    assert!(far.wait_for_claim(PATIENCE) && unregistered.wait_for_claim(PATIENCE));
+    assert!(far.wait_for_claim(TIMEOUT) && unregistered.wait_for_claim(TIMEOUT));
     drop(running.reader());
     eventually("only one reader is waited for", || running.figure("readers") == 1.0);
 

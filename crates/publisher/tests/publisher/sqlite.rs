@@ -93,7 +93,7 @@ fn rows_are_known_when_a_sync_returns_in_every_journal_mode() {
             let connection = Connection::open(&path).unwrap();
             connection.execute_batch(&format!("PRAGMA journal_mode = {mode}")).unwrap();
             // No scan may keep a writer out even for a moment.
-            connection.busy_timeout(if mode == "WAL" { PATIENCE } else { ms(0) }).unwrap();
+            connection.busy_timeout(if mode == "WAL" { TIMEOUT } else { ms(0) }).unwrap();
             connection
         };
         open().execute_batch("CREATE TABLE t (id)").unwrap();
@@ -158,6 +158,6 @@ fn a_view_needs_its_delay_accepted() {
     );
     assert_says(&Running::fault(sqlite.set("V", KeyType::Int)), "set `staleness`");
     let mut set = sqlite.set("v", KeyType::Int);
-    set.terms.staleness = Some(PATIENCE);
+    set.terms.staleness = Some(TIMEOUT);
     settles(&Running::start(set).reader(), &["1"], &["2"]);
 }

@@ -5,19 +5,18 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use forestall_ids::{KeyType, Mode, Options, Reader, Writer};
 use forestall_publisher::feed::Terms;
 use forestall_publisher::{Condition, Database, Publisher, SetSettings, Settings, Source};
 use forestall_setup::Token;
+pub(crate) use forestall_testing::{TIMEOUT, assert_says, eventually};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 pub(crate) const TOKEN: &str = "for-writers";
-/// Generous, since it is only ever waited out by a failing test.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const NEVER: Duration = Duration::from_secs(3600);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -28,15 +27,6 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 pub(crate) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
-}
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
-        std::thread::sleep(ms(5));
-    }
 }
 
 /// Waits for a moment at which the reader has a claim, and by its word exactly `present` pass.
@@ -89,7 +79,7 @@ pub(crate) fn database(
     };
     let mut set = set(Source::database(database).unwrap(), key_type, mode);
     if mode == Mode::Scan && !url.starts_with("sqlite") {
-        set.terms.staleness = Some(PATIENCE / 6);
+        set.terms.staleness = Some(TIMEOUT / 6);
     }
     set
 }
@@ -156,7 +146,7 @@ impl Running {
     /// What the first scan finds wrong.
     pub(crate) fn fault(set: SetSettings) -> String {
         let mut running = Running::start(set);
-        block_on(async { tokio::time::timeout(PATIENCE, running.publisher.fault()).await }).unwrap()
+        block_on(async { tokio::time::timeout(TIMEOUT, running.publisher.fault()).await }).unwrap()
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -234,11 +224,6 @@ impl Response {
     pub(crate) fn text(&self) -> &str {
         str::from_utf8(&self.body).unwrap()
     }
-}
-
-#[track_caller]
-pub(crate) fn assert_says(message: &str, words: &str) {
-    assert!(message.contains(words), "{message:?} does not say {words:?}");
 }
 
 pub(crate) fn variable(name: &str) -> String {

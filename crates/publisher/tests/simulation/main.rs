@@ -20,14 +20,11 @@ use world::World;
 /// Each rule's removal must be noticed within this many runs.
 const RUNS_TO_NOTICE: u64 = 5000;
 
-fn number(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
-}
-
 #[test]
 fn no_id_is_ever_wrongly_called_absent() {
-    let first = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
-    let runs = number("FORESTALL_RUNS").unwrap_or(50);
+    let first =
+        forestall_testing::env_number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
+    let runs = forestall_testing::env_number("FORESTALL_RUNS").unwrap_or(50);
     let [next, checks, refusals] = [first, 0, 0].map(AtomicU64::new);
     let work = || {
         while let seed = next.fetch_add(1, Relaxed)

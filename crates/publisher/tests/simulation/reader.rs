@@ -8,7 +8,7 @@ use forestall_ids::protocol::follower::{Follower, open_snapshot};
 use crate::publisher::Publisher;
 use crate::world::{World, ms};
 
-const POLL_PATIENCE_MS: u64 = 1500;
+const POLL_TIMEOUT_MS: u64 = 1500;
 
 pub(crate) struct Reader {
     pub(crate) machine: usize,
@@ -63,8 +63,8 @@ impl Reader {
         world.send(Some(machine), Some(to), move |world| {
             Publisher::poll(world, publisher, index, &query)
         });
-        let patience = ms(poll.wait_ms + POLL_PATIENCE_MS);
-        world.timer(machine, patience, move |world| Reader::give_up(world, index, &nonce));
+        let timeout = ms(poll.wait_ms + POLL_TIMEOUT_MS);
+        world.timer(machine, timeout, move |world| Reader::give_up(world, index, &nonce));
     }
 
     /// Nothing listens at the publisher's port.

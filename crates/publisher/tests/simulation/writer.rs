@@ -12,7 +12,7 @@ use crate::world::{World, ms};
 /// Few enough that ids are deleted and made again.
 const IDS: u32 = 30;
 const TRIES: u32 = 2;
-const ANNOUNCE_PATIENCE_MS: u64 = 3500;
+const ANNOUNCE_TIMEOUT_MS: u64 = 3500;
 
 pub(crate) struct Write {
     pub(crate) id: String,
@@ -75,7 +75,7 @@ impl Write {
         for publisher in world.writes[write].round.awaited() {
             Write::send(world, write, publisher, false);
         }
-        world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| {
+        world.plan(None, ms(ANNOUNCE_TIMEOUT_MS), move |world| {
             Write::announce(world, write, tries - 1)
         });
     }

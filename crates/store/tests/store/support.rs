@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use forestall_store::disk::SimulatedDisk;
 use forestall_store::{Options, Store};
+pub(crate) use forestall_testing::eventually;
+use forestall_testing::{TIMEOUT, env_number};
 
 pub(crate) type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -23,9 +24,8 @@ pub(crate) fn tiny(disk: &SimulatedDisk) -> Options {
 /// A generator for each of `rounds` rounds. `STORE_ROUNDS` multiplies them for a long run, and
 /// `STORE_SEED` repeats the one whose seed a failure printed last.
 pub(crate) fn seeded(rounds: u64) -> impl Iterator<Item = Rng> {
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seed = setting("STORE_SEED");
-    let rounds = if seed.is_some() { 1 } else { rounds * setting("STORE_ROUNDS").unwrap_or(1) };
+    let seed = env_number("STORE_SEED");
+    let rounds = if seed.is_some() { 1 } else { rounds * env_number("STORE_ROUNDS").unwrap_or(1) };
     (0..rounds).map(move |_| {
         let seed = seed.unwrap_or_else(|| fastrand::u64(..));
         println!("STORE_SEED={seed}");
@@ -53,15 +53,6 @@ pub(crate) fn files(dir: impl AsRef<Path>, suffix: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// Waits for something that another thread is about to do.
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened that {what}");
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
 /// Holds merges up, from inside their hook, until it is opened.
 #[derive(Clone, Default)]
 pub(crate) struct Gate(Arc<(Mutex<bool>, Condvar)>);
@@ -69,8 +60,8 @@ pub(crate) struct Gate(Arc<(Mutex<bool>, Condvar)>);
 impl Gate {
     pub(crate) fn pass(&self) {
         let (is_open, opened) = &*self.0;
-        let patience = Duration::from_secs(60);
-        drop(opened.wait_timeout_while(is_open.lock().unwrap(), patience, |is_open| !*is_open));
+
+        drop(opened.wait_timeout_while(is_open.lock().unwrap(), TIMEOUT, |is_open| !*is_open));
     }
 
     pub(crate) fn open(&self) {

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
 use crate::support::{Scratch, line, number, web_traffic};
 
@@ -57,7 +57,7 @@ fn an_interrupted_replay_removes_its_folder() {
     };
     assert!((0..3000).any(has_begun));
 
-    kill_process(Pid::from_child(&replay), Signal::INT).unwrap();
+    send_signal(&replay, Signal::INT);
 
     let output = replay.wait_with_output().unwrap();
     assert!(String::from_utf8(output.stderr).unwrap().ends_with("error: interrupted\n"));

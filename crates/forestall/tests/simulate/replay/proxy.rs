@@ -6,6 +6,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+pub(super) use forestall_testing::free_address;
+
 /// Is given a request's head and the right reply, which it may change or hold back.
 type Tamper = dyn Fn(&str, &mut Vec<u8>) + Send + Sync;
 
@@ -16,17 +18,6 @@ pub(super) struct Proxy {
     heads: Mutex<Vec<String>>,
     stored: Mutex<HashMap<String, Vec<u8>>>,
     tamper: Box<Tamper>,
-}
-
-/// A loopback port that a server may bind by its number.
-///
-/// A closed connection lingers on it, so for a minute the system gives it to no other test.
-pub(super) fn free_address() -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    let _closes_last = TcpStream::connect(address).unwrap();
-    drop(listener.accept().unwrap());
-    address
 }
 
 impl Proxy {
