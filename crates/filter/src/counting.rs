@@ -1,15 +1,15 @@
 //! A filter with a small counter in place of each bit, for sets that shrink.
 //!
 //! A counter that overflowed, or that was lowered past a key it still stands for, would turn a
-//! member into "absent". So a counter that reaches its maximum stays there for good.
+//! member into "absent". So a counter that reaches its maximum stays there permanently.
 
 use std::fmt;
 
-use crate::frame::{self, Kind};
+use crate::frame::{self, FrameKind};
 use crate::key_hash::mixed_sequence;
 use crate::{Error, KeyHash, Stats, memory, sizing};
 
-const KIND: Kind = Kind { magic: *b"FSCT", name: "counting" };
+const KIND: FrameKind = FrameKind { magic: *b"FSCT", name: "counting" };
 
 const COUNTER_BITS: u64 = 4;
 const COUNTERS_PER_WORD: u64 = 64 / COUNTER_BITS;
@@ -39,7 +39,7 @@ pub struct CountingFilter {
 }
 
 impl CountingFilter {
-    /// An empty filter that errs at about `rate` while it holds `keys` keys.
+    /// An empty filter that has a false-positive rate of about `rate` while it holds `keys` keys.
     ///
     /// # Errors
     ///
@@ -124,8 +124,8 @@ impl CountingFilter {
     ///
     /// [`Error::Incompatible`] unless both have the same size and probes.
     pub fn union_with(&mut self, other: &Self) -> Result<(), Error> {
-        Error::unless_equal("size", self.words.len(), other.words.len())?;
-        Error::unless_equal("probes", self.probes, other.probes)?;
+        Error::check_equal("size", self.words.len(), other.words.len())?;
+        Error::check_equal("probes", self.probes, other.probes)?;
         for counter in 0..self.counters() {
             self.set(counter, (self.get(counter) + other.get(counter)).min(SATURATED));
         }
@@ -147,7 +147,7 @@ impl CountingFilter {
         self.words.len() as u64 * COUNTERS_PER_WORD
     }
 
-    /// Each probe is mixed afresh, so small filters escape the faults of double hashing.
+    /// Each probe is mixed anew, so small filters escape the faults of double hashing.
     fn positions(&self, hash: KeyHash) -> impl Iterator<Item = u64> + use<> {
         let counters = u128::from(self.counters());
         let scale = move |mixed| ((u128::from(mixed) * counters) >> 64) as u64;

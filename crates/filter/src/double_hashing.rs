@@ -46,7 +46,8 @@ fn excess(bits: u64, fill: f64, probes: u8) -> f64 {
 }
 
 fn sample(passes: impl Fn(u64, u64) -> bool) -> Option<f64> {
-    let (mut tries, mut hits) = (0_u32, 0);
+    let mut tries = 0_u32;
+    let mut hits = 0;
     for (h1, h2) in mixed_sequence(1).zip(mixed_sequence(2)).take(SAMPLES_MAX) {
         tries += 1;
         hits += u32::from(passes(h1, h2));
@@ -54,5 +55,5 @@ fn sample(passes: impl Fn(u64, u64) -> bool) -> Option<f64> {
             break;
         }
     }
-    (hits >= HITS_MIN).then(|| f64::from(hits) / f64::from(tries))
+    if hits >= HITS_MIN { Some(f64::from(hits) / f64::from(tries)) } else { None }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong. None of it ever turns into "absent".
+//! The crate's errors. None of them ever turns into "absent".
 
 use crate::sizing::{BITS_MAX, RATE_MIN};
 
@@ -33,7 +33,7 @@ pub enum Error {
         bytes: u64,
     },
 
-    /// The bytes are not a whole, sound filter.
+    /// The bytes are not a whole, valid filter.
     #[error("the filter is damaged: {0}; build or fetch it again")]
     Damaged(String),
 
@@ -53,7 +53,7 @@ impl Error {
     }
 
     /// Succeeds if two filters agree on a setting.
-    pub(crate) fn unless_equal<T: PartialEq>(
+    pub(crate) fn check_equal<T: PartialEq>(
         setting: &'static str,
         ours: T,
         theirs: T,

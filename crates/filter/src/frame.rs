@@ -14,7 +14,7 @@ const VERSION: u32 = 1;
 
 /// Which filter a frame holds.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Kind {
+pub(crate) struct FrameKind {
     pub(crate) magic: [u8; 4],
     pub(crate) name: &'static str,
 }
@@ -22,7 +22,11 @@ pub(crate) struct Kind {
 /// A stored `u64`.
 pub(crate) type Word = [u8; 8];
 
-pub(crate) fn write(kind: Kind, word_count: usize, words: impl Iterator<Item = u64>) -> Vec<u8> {
+pub(crate) fn write(
+    kind: FrameKind,
+    word_count: usize,
+    words: impl Iterator<Item = u64>,
+) -> Vec<u8> {
     let mut bytes = Vec::with_capacity((word_count + 2) * size_of::<Word>());
     bytes.extend_from_slice(&kind.magic);
     bytes.extend_from_slice(&VERSION.to_le_bytes());
@@ -33,7 +37,7 @@ pub(crate) fn write(kind: Kind, word_count: usize, words: impl Iterator<Item = u
 }
 
 /// Checks a frame, and returns its words.
-pub(crate) fn read(kind: Kind, bytes: &[u8]) -> Result<&[Word], Error> {
+pub(crate) fn read(kind: FrameKind, bytes: &[u8]) -> Result<&[Word], Error> {
     let ([head, words @ .., checksum], []) = bytes.as_chunks::<8>() else {
         return Err(Error::damaged(format!("it is cut short or padded, at {} bytes", bytes.len())));
     };

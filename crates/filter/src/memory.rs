@@ -1,4 +1,4 @@
-//! Gets the memory for a filter's bits. Sizes come from users, so a refusal must not abort.
+//! Allocates a filter's bits. Sizes come from users, so a failed allocation must not abort.
 
 use crate::Error;
 

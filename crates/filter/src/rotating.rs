@@ -5,12 +5,12 @@
 
 use std::mem;
 
-use crate::frame::{self, Kind};
+use crate::frame::{self, FrameKind};
 use crate::{Error, KeyHash, SplitBlockFilter, Stats};
 
-const KIND: Kind = Kind { magic: *b"FSRP", name: "rotating" };
+const KIND: FrameKind = FrameKind { magic: *b"FSRP", name: "rotating" };
 /// Between a resize and the next rotation, the two filters differ in size.
-const RESIZED: Kind = Kind { magic: *b"FSRR", ..KIND };
+const RESIZED: FrameKind = FrameKind { magic: *b"FSRR", ..KIND };
 
 const DEFAULT_ROTATION_SHARE: f64 = 0.7;
 
@@ -121,7 +121,8 @@ impl RotatingFilter {
     pub fn to_bytes(&self) -> Vec<u8> {
         let counts = [self.planned_keys, self.rotation_keys, self.primary_keys, self.rotations];
         let is_resized = self.primary.size_bytes() != self.secondary.size_bytes();
-        let length = is_resized.then(|| (self.primary.size_bytes() / size_of::<u64>()) as u64);
+        let primary_words = (self.primary.size_bytes() / size_of::<u64>()) as u64;
+        let length = if is_resized { Some(primary_words) } else { None };
         let bits = self.primary.words().chain(self.secondary.words());
         let count = counts.len() + usize::from(is_resized) + self.size_bytes() / size_of::<u64>();
         let words = counts.into_iter().chain(length).chain(bits);
@@ -186,7 +187,8 @@ impl RotatingFilter {
         let share = self.rotation_keys as f64 / self.planned_keys.max(1) as f64;
         let rotation_keys = (keys as f64 * share.min(1.0)).round() as u64;
         self.rotation_keys = rotation_keys.clamp(1, rotation_keys_max(&primary));
-        (self.primary, self.planned_keys) = (primary, keys);
+        self.primary = primary;
+        self.planned_keys = keys;
         Ok(())
     }
 
@@ -207,7 +209,8 @@ impl RotatingFilter {
 
     /// The state of both filters together. A key that is in both counts twice.
     pub fn stats(&self) -> Stats {
-        let (a, b) = (self.primary.stats(), self.secondary.stats());
+        let a = self.primary.stats();
+        let b = self.secondary.stats();
         let both_err = a.false_positive_rate * b.false_positive_rate;
         Stats {
             bits: a.bits + b.bits,

@@ -25,7 +25,7 @@ impl Stats {
         Self {
             bits,
             fill,
-            estimated_keys: keys.is_finite().then(|| keys.round() as u64),
+            estimated_keys: if keys.is_finite() { Some(keys.round() as u64) } else { None },
             false_positive_rate: fill.powi(probes.into()),
         }
     }

@@ -161,7 +161,8 @@ fn inserts_from_many_threads_lose_no_bit() {
         // Many small filters, so that threads often meet in one word.
         for _ in 0..10 {
             let keys = support::keys(&mut random, 3_000);
-            let (filter, start) = (kind.holding(3_000, 0.01, &[]), Barrier::new(3));
+            let filter = kind.holding(3_000, 0.01, &[]);
+            let start = Barrier::new(3);
             thread::scope(|scope| {
                 for share in keys.chunks(1_000) {
                     scope.spawn(|| {

@@ -22,13 +22,16 @@ fn the_second_line_is_plain_base64_of_a_plain_bit_array() {
     let mut random = forestall_testing::random();
     // Enough sizes to meet every length of padding.
     for count in (3_500..3_520).step_by(2) {
-        let (keys, seed) = (support::keys(&mut random, count), random.u64(..1 << 53));
+        let keys = support::keys(&mut random, count);
+        let seed = random.u64(..1 << 53);
         let filter = PortableFilter::with_capacity(count as u64, 0.01, seed).unwrap();
-        let (m, k) = (filter.header().bits(), u64::from(filter.header().probes()));
+        let m = filter.header().bits();
+        let k = u64::from(filter.header().probes());
         let mut bytes = vec![0_u8; m.div_ceil(8) as usize];
         for key in &keys {
             filter.insert(key);
-            let (h1, h2) = (XxHash64::oneshot(seed, key), XxHash64::oneshot(seed + 1, key));
+            let h1 = XxHash64::oneshot(seed, key);
+            let h2 = XxHash64::oneshot(seed + 1, key);
             for bit in (0..k).map(|i| h1.wrapping_add(h2.wrapping_mul(i)) % m) {
                 bytes[(bit / 8) as usize] |= 0x80 >> (bit % 8);
             }

@@ -23,7 +23,8 @@ fn vector_scalar_and_shared_inserts_set_the_same_bits() {
     for count in [1, 30, 5_000] {
         let hashes = hashes(&mut random, count);
         let shared = SplitBlockFilter::with_bits_per_key(count as u64, 10.0).unwrap();
-        let (mut vector, mut scalar) = (shared.clone(), shared.clone().into_scalar());
+        let mut vector = shared.clone();
+        let mut scalar = shared.clone().into_scalar();
 
         hashes.iter().for_each(|&hash| shared.insert_hash(hash));
         vector.extend(hashes.iter().copied());
@@ -51,7 +52,8 @@ fn vector_scalar_and_batched_lookups_give_the_same_answers() {
         assert_eq!(keys.iter().map(|key| vector.may_contain(key)).collect::<Vec<_>>(), expected);
         for filter in [&vector, &scalar] {
             let wrong = || expected.iter().map(|answer| !answer).collect::<Vec<_>>();
-            let (mut by_key, mut by_hash) = (wrong(), wrong());
+            let mut by_key = wrong();
+            let mut by_hash = wrong();
             filter.may_contain_batch(&keys, &mut by_key);
             filter.may_contain_hash_batch(&hashes, &mut by_hash);
             assert_eq!((&by_key, &by_hash), (&expected, &expected));

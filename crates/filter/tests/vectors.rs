@@ -22,7 +22,8 @@ fn portable_sizes() {
 #[test]
 fn portable_hashes_and_bits_even_beyond_four_billion() {
     for case in vectors("portable", "hashes") {
-        let (key, [m, k, s]) = (text(&case["key"]), ["m", "k", "s"].map(|name| int(&case[name])));
+        let key = text(&case["key"]);
+        let [m, k, s] = ["m", "k", "s"].map(|name| int(&case[name]));
         let (h1, h2) = PortableHash::new(key.as_bytes(), s).parts();
         assert_eq!(
             [format!("{h1:016x}"), format!("{h2:016x}")],
@@ -54,7 +55,9 @@ fn portable_spellings() {
 #[test]
 fn portable_files_are_built_byte_for_byte() {
     for case in vectors("portable", "built") {
-        let (keys, rate, seed) = (int(&case["n"]), float(&case["p"]), int(&case["s"]));
+        let keys = int(&case["n"]);
+        let rate = float(&case["p"]);
+        let seed = int(&case["s"]);
         let filter = PortableFilter::with_capacity(keys, rate, seed).unwrap();
         let filter = filter.with_key_type(key_type(&case["key"]));
         strings(&case["members"]).iter().for_each(|key| filter.insert(key.as_bytes()));
@@ -83,8 +86,8 @@ fn portable_files_are_refused() {
 #[test]
 fn guava_files_are_built_and_read() {
     for case in vectors("guava", "filters") {
-        let (funnel, strategy) =
-            (text(&case["funnel"]), support::guava_strategy(&case["strategy"]));
+        let funnel = text(&case["funnel"]);
+        let strategy = support::guava_strategy(&case["strategy"]);
         let built =
             GuavaFilter::with_strategy(int(&case["n"]), float(&case["p"]), strategy).unwrap();
         strings(&case["members"]).iter().for_each(|key| built.insert(guava_key(funnel, key)));
@@ -109,7 +112,8 @@ fn in_process_files_are_built_and_read() {
     ];
     let cases = [(Kind::SplitBlock, block), (Kind::Rotating, pair), (Kind::Counting, counting)];
     for ((kind, case), filter) in cases.into_iter().zip(empty) {
-        let (mut built, members) = (filter.unwrap(), strings(&case["members"]));
+        let mut built = filter.unwrap();
+        let members = strings(&case["members"]);
         members.iter().for_each(|key| built.insert(key.as_bytes()));
         assert_eq!(built.to_bytes(), unhex(&case["file"]), "{kind:?}");
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use forestall_edge::admin::{self, Confirmations, PurgeOrder, Purged, Question, Token};
 use forestall_edge::config::{Address, Timeout};
 
-use crate::exit::Outcome;
+use crate::exit::CommandResult;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Explain {
@@ -24,7 +24,7 @@ pub(crate) struct Explain {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    edge: Edge,
+    edge: AdminFlag,
 }
 
 #[derive(Debug, clap::Args)]
@@ -61,24 +61,24 @@ pub(crate) struct Purge {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
-    edge: Edge,
+    edge: AdminFlag,
 }
 
 #[derive(Debug, clap::Args)]
-struct Edge {
+struct AdminFlag {
     /// The edge's admin port [default: 127.0.0.1:8790]
     #[arg(long, value_name = "ADDR")]
     admin: Option<Address>,
 }
 
-impl Edge {
+impl AdminFlag {
     fn address(&self) -> SocketAddr {
         self.admin.map_or(admin::DEFAULT_ADDRESS, |address| address.0)
     }
 }
 
 impl Explain {
-    pub(crate) async fn run(self) -> Outcome {
+    pub(crate) async fn run(self) -> CommandResult {
         let question = Question { url: self.url, method: self.method, headers: self.headers };
         let explanation = admin::explain(self.edge.address(), &question).await?;
         let mut output = io::stdout().lock();
@@ -87,16 +87,16 @@ impl Explain {
             return Ok(ExitCode::SUCCESS);
         }
         for step in &explanation.steps {
-            writeln!(output, "{:<12} {}", step.name, plain(&step.text))?;
+            writeln!(output, "{:<12} {}", step.name, printable(&step.text))?;
         }
         let gap = if explanation.steps.is_empty() { "" } else { "\n" };
-        writeln!(output, "{gap}{}", plain(&explanation.verdict))?;
+        writeln!(output, "{gap}{}", printable(&explanation.verdict))?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Purge {
-    pub(crate) async fn run(self) -> Outcome {
+    pub(crate) async fn run(self) -> CommandResult {
         let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
         let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, literal, local, .. } = self;
         let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
@@ -105,23 +105,23 @@ impl Purge {
         let text = if self.json {
             serde_json::to_string_pretty(&purged)?
         } else {
-            in_words(&purged, soft)
+            describe(&purged, soft)
         };
         writeln!(io::stdout(), "{text}")?;
         if let Some(warning) = &purged.warning {
-            writeln!(io::stderr(), "forestall: {}", plain(warning))?;
+            writeln!(io::stderr(), "forestall: {}", printable(warning))?;
         }
         match purged.edges {
             Some(Confirmations { silent, .. }) if !silent.is_empty() => anyhow::bail!(
                 "no answer from {}; each will catch up, and keeps to `max_lag` until then",
-                plain(&silent.join(", "))
+                printable(&silent.join(", "))
             ),
             _ => Ok(ExitCode::SUCCESS),
         }
     }
 }
 
-fn in_words(purged: &Purged, is_soft: bool) -> String {
+fn describe(purged: &Purged, is_soft: bool) -> String {
     let done = if is_soft { "marked as stale" } else { "purged" };
     match &purged.edges {
         Some(Confirmations { confirmed, silent }) => {
@@ -133,6 +133,6 @@ fn in_words(purged: &Purged, is_soft: bool) -> String {
 }
 
 /// The name of a file or an edge may hold anything, and must not drive the terminal.
-fn plain(text: &str) -> String {
+fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,15 +1,15 @@
-//! The allocator, and what a server asks of it.
+//! The global allocator, and how a server tunes it.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Keeps the heap's first gigabyte off huge pages.
 ///
-/// On them, each thread's scraps hold 2 MiB at a time: some 30 MB in a small edge, as much as the
-/// filters of eight million objects. A heap that outgrows this mapping gets huge pages from then on,
-/// where they pay.
+/// With huge pages, each thread's partly used pages hold 2 MiB each. That is some 30 MB in a small
+/// edge, as much as the filters of eight million objects. A heap that outgrows this mapping gets
+/// huge pages from then on.
 #[cfg(target_os = "linux")]
-pub(crate) fn start_on_small_pages() {
+pub(crate) fn disable_huge_pages() {
     use rustix::mm::{Advice, madvise};
 
     let inside = Box::new(0_u8);
@@ -31,13 +31,13 @@ pub(crate) fn start_on_small_pages() {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn start_on_small_pages() {}
+pub(crate) fn disable_huge_pages() {}
 
 /// Gives freed memory back to the system once a second.
 ///
 /// Left alone, the allocator keeps a large buffer that was used once, such as a copy of the
 /// admission filters on its way to disk.
-pub(crate) async fn keep_giving_back() {
+pub(crate) async fn release_memory_periodically() {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         #[cfg(target_os = "linux")]

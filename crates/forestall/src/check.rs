@@ -8,8 +8,8 @@ use forestall_edge::admin;
 use forestall_edge::config::{AdminPort, Flags, Settings, Source};
 use forestall_setup::decode_text;
 
-use crate::exit::Outcome;
-use crate::messages::counted;
+use crate::exit::CommandResult;
+use crate::messages::pluralize;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Check {
@@ -23,9 +23,9 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    pub(crate) async fn run(self) -> Outcome {
-        let holds = if is_for_a_publisher(&self.config) {
-            counted(crate::ids::settings_in(&self.config)?.sets.len() as u64, "set")
+    pub(crate) async fn run(self) -> CommandResult {
+        let contents = if is_publisher_config(&self.config) {
+            pluralize(crate::ids::load_settings(&self.config)?.sets.len() as u64, "set")
         } else {
             let flags = Flags { admin: self.admin, ..Flags::default() };
             let settings = Settings::new(&Source::File(self.config.clone()), &flags)?;
@@ -35,17 +35,20 @@ impl Check {
             for advice in settings.id_advice().await {
                 writeln!(io::stderr(), "forestall: {advice}")?;
             }
-            counted(settings.route_count() as u64, "route")
+            pluralize(settings.route_count() as u64, "route")
         };
-        writeln!(io::stdout(), "{} is valid: {holds}", self.config.display())?;
+        writeln!(io::stdout(), "{} is valid: {contents}", self.config.display())?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 /// A file that cannot be read is left to the edge's reader, which says why.
-fn is_for_a_publisher(path: &Path) -> bool {
+fn is_publisher_config(path: &Path) -> bool {
     // A pipe can be read only once.
-    let text = path.is_file().then(|| decode_text(path).ok()).flatten();
-    let table = text.and_then(|text| text.parse::<toml::Table>().ok());
-    table.is_some_and(|table| table.contains_key("sets") && !table.contains_key("site"))
+    if !path.is_file() {
+        return false;
+    }
+    let Ok(text) = decode_text(path) else { return false };
+    let Ok(table) = text.parse::<toml::Table>() else { return false };
+    table.contains_key("sets") && !table.contains_key("site")
 }

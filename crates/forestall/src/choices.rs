@@ -6,7 +6,8 @@ use std::ffi::OsStr;
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, Command};
 
-/// Offers `words`, but leaves the reading to `parse`, so a flag takes what the file's key does.
+/// Lists `words` in the help, but parses with `parse`, so a flag accepts what the configuration key
+/// does.
 pub(crate) fn one_of<T, E>(
     words: &'static [&'static str],
     parse: fn(&str) -> Result<T, E>,

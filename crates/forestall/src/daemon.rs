@@ -1,4 +1,4 @@
-//! What the commands that run until they are stopped have in common.
+//! Logging and signal handling for long-running commands.
 
 use std::io;
 

@@ -6,17 +6,17 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// What every command returns.
-pub(crate) type Outcome = anyhow::Result<ExitCode>;
+pub(crate) type CommandResult = anyhow::Result<ExitCode>;
 
 /// Prints a failure, and picks the exit status. A closed pipe ends quietly.
-pub(crate) fn report(outcome: Outcome) -> ExitCode {
-    match outcome {
+pub(crate) fn report(result: CommandResult) -> ExitCode {
+    match result {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             // With standard error gone too, there is nobody left to tell.
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            if error.is::<WrongCall>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+            if error.is::<UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }
@@ -27,12 +27,12 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Arguments that parse one by one but make no sense together.
 #[derive(Debug)]
-pub(crate) struct WrongCall(pub(crate) String);
+pub(crate) struct UsageError(pub(crate) String);
 
-impl std::fmt::Display for WrongCall {
+impl std::fmt::Display for UsageError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for WrongCall {}
+impl std::error::Error for UsageError {}

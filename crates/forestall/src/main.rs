@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use exit::Outcome;
+use exit::CommandResult;
 
 /// A caching edge server that refuses useless work.
 #[derive(Debug, Parser)]
@@ -71,7 +71,7 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command_line().get_matches());
     exit::report(match cli.unwrap_or_else(|error| error.exit()).command {
         Command::Serve(command) => {
-            allocator::start_on_small_pages();
+            allocator::disable_huge_pages();
             command.run()
         }
         Command::Check(command) => block_on(command.run()),
@@ -97,6 +97,6 @@ fn command_line() -> clap::Command {
     manual::examples::add_to_help("forestall", command)
 }
 
-fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+fn block_on(command: impl Future<Output = CommandResult>) -> CommandResult {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

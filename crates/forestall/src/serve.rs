@@ -15,8 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::choices::one_of;
 use crate::daemon::{StopSignals, start_logging};
-use crate::exit::{Outcome, WrongCall};
-use crate::messages::tell;
+use crate::exit::{CommandResult, UsageError};
+use crate::messages::print_status;
 use crate::systemd;
 
 const PORTS: &str = "Ports";
@@ -107,7 +107,7 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         let (source, name) = self.source()?;
         let mut flags = Flags {
             listen: self.listen,
@@ -134,11 +134,13 @@ impl Serve {
         crate::block_on(serve(&source, &flags, &name, sockets))
     }
 
-    fn source(&self) -> Result<(Source, String), WrongCall> {
-        let wrong = |why: &str| Err(WrongCall(why.to_owned()));
+    fn source(&self) -> Result<(Source, String), UsageError> {
+        let usage_error = |why: &str| Err(UsageError(why.to_owned()));
         if let Some(store) = &self.store {
             if self.origin_host.is_some() || !self.allow_link.is_empty() {
-                return wrong("--origin-host and --allow-link are not for a --store; remove them");
+                return usage_error(
+                    "--origin-host and --allow-link are not for a --store; remove them",
+                );
             }
             let name = self.site.as_deref().unwrap_or("every site");
             let source = Source::Deployment { store: store.clone(), site: self.site.clone() };
@@ -146,26 +148,26 @@ impl Serve {
         }
         match (&self.dir, &self.origin, &self.config) {
             (Some(dir), ..) if dir.to_string_lossy().contains("://") => {
-                wrong("that is a URL, not a folder; put --origin before it")
+                usage_error("that is a URL, not a folder; put --origin before it")
             }
             (Some(dir), ..) if dir.extension().is_some_and(|e| e == "toml") && dir.is_file() => {
-                wrong("that is a file, not a folder; put --config before it")
+                usage_error("that is a file, not a folder; put --config before it")
             }
             (Some(_), ..) if self.origin_host.is_some() => {
-                wrong("a folder has no origin; remove --origin-host")
+                usage_error("a folder has no origin; remove --origin-host")
             }
             (_, Some(_), _) if !self.allow_link.is_empty() => {
-                wrong("an origin has no links; remove --allow-link")
+                usage_error("an origin has no links; remove --allow-link")
             }
             (Some(dir), ..) => Ok((Source::Folder(dir.clone()), dir.display().to_string())),
             (_, Some(url), _) => Ok((Source::Origin(url.clone()), url.to_string())),
             (.., Some(file)) => Ok((Source::File(file.clone()), file.display().to_string())),
-            _ => wrong("name a folder, an --origin, a --store or a --config"),
+            _ => usage_error("name a folder, an --origin, a --store or a --config"),
         }
     }
 }
 
-/// Points from the flags that other servers have to ours. Clap's own tip would be to escape them.
+/// Suggests our flag when the user types another server's. Clap's own tip would be to escape it.
 pub(crate) fn with_hints(command: clap::Command) -> clap::Command {
     let hints = [("port", "--listen"), ("host", "--listen"), ("upstream", "--origin")];
     command.args(hints.map(|(theirs, ours)| {
@@ -174,22 +176,27 @@ pub(crate) fn with_hints(command: clap::Command) -> clap::Command {
     }))
 }
 
-async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListener>) -> Outcome {
+async fn serve(
+    source: &Source,
+    flags: &Flags,
+    name: &str,
+    sockets: Vec<TcpListener>,
+) -> CommandResult {
     let mut stop = StopSignals::catch()?;
     let mut reload = signal(SignalKind::hangup())?;
     let mut reopen = signal(SignalKind::user_defined1())?;
     let settings = Settings::new(source, flags)?.with_state_dir(forestall_setup::state_folder());
     let mut server = Server::start_on(settings, Clock::default(), sockets)?;
-    let mut urls = announce(&server, name, &[]);
+    let mut urls = print_urls(&server, name, &[]);
     if let Some(address) = server.admin() {
-        tell(format!("forestall: admin on http://{address}"));
+        print_status(format!("forestall: admin on http://{address}"));
     }
     if let Some(disk) = server.disk() {
         let size = bytesize::ByteSize(disk.bytes_max);
-        tell(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
+        print_status(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
     }
     systemd::ready("serving");
-    tokio::spawn(crate::allocator::keep_giving_back());
+    tokio::spawn(crate::allocator::release_memory_periodically());
     loop {
         tokio::select! {
             () = stop.next() => break,
@@ -197,29 +204,29 @@ async fn serve(source: &Source, flags: &Flags, name: &str, sockets: Vec<TcpListe
             _ = reload.recv() => {
                 systemd::reloading();
                 let status = reload_settings(&mut server, source, flags);
-                urls = announce(&server, name, &urls);
-                tell(format!("forestall: {status}"));
+                urls = print_urls(&server, name, &urls);
+                print_status(format!("forestall: {status}"));
                 systemd::ready(&status);
             }
         }
     }
     systemd::stopping();
-    tell("forestall: finishing the requests under way; signal again to stop at once");
+    print_status("forestall: finishing the requests under way; signal again to stop at once");
     Ok(if stop.wait_for_drop(server).await { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns the server's URLs, and prints those that are not `known`.
-fn announce(server: &Server, name: &str, known: &[String]) -> Vec<String> {
+fn print_urls(server: &Server, name: &str, known: &[String]) -> Vec<String> {
     let plain = server.addresses().into_iter().map(|address| format!("http://{address}"));
     let secure = server.tls_addresses().into_iter().map(|address| format!("https://{address}"));
     let urls: Vec<_> = plain.chain(secure).collect();
     for url in urls.iter().filter(|url| !known.contains(url)) {
-        tell(format!("forestall: serving {name} on {url}"));
+        print_status(format!("forestall: serving {name} on {url}"));
     }
     urls
 }
 
-/// Returns what came of it, in words.
+/// Returns a status message.
 fn reload_settings(server: &mut Server, source: &Source, flags: &Flags) -> String {
     match server.reload(Settings::new(source, flags)).as_deref() {
         Ok([]) => "reloaded".to_owned(),

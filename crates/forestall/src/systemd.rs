@@ -1,4 +1,4 @@
-//! What a service manager gives us, and what we tell it. Without one, nothing here does anything.
+//! Socket activation and readiness notification. Without a service manager, these do nothing.
 
 use std::io;
 use std::net::TcpListener;
@@ -14,7 +14,9 @@ use sd_notify::NotifyState;
 /// It changes the environment, so it must come before any thread starts.
 pub(crate) fn inherit_sockets(flags: &mut Flags) -> anyhow::Result<Vec<TcpListener>> {
     let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
-    let (mut names, mut given, mut sockets) = (names.split(':'), ListenFd::from_env(), Vec::new());
+    let mut names = names.split(':');
+    let mut given = ListenFd::from_env();
+    let mut sockets = Vec::new();
     for at in 0..given.len() {
         let advice = "give the socket unit a `ListenStream` with a port, and no `Accept=yes`";
         let Some(socket) = given.take_tcp_listener(at).context(advice)? else { continue };
@@ -30,7 +32,7 @@ pub(crate) fn inherit_sockets(flags: &mut Flags) -> anyhow::Result<Vec<TcpListen
 }
 
 pub(crate) fn ready(status: &str) {
-    // A line break would begin another order.
+    // A line break would start another assignment in the notification.
     report(sd_notify::notify(&[
         NotifyState::Ready,
         NotifyState::Status(&status.replace('\n', " ")),

@@ -4,11 +4,11 @@
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A URL, an option or an id cannot be used, or the system has no thread to give.
+    /// A URL, an option or an id cannot be used, or a thread cannot be started.
     #[error("{0}")]
     Invalid(String),
 
-    /// No whole answer came. The request may still have been carried out.
+    /// No complete response arrived. The request may still have been carried out.
     #[error("{url} does not answer: {why}; check that the publisher runs there")]
     #[non_exhaustive]
     Unreachable {
@@ -18,7 +18,7 @@ pub enum Error {
         why: String,
     },
 
-    /// The answer was not the one that was hoped for.
+    /// The publisher answered with an error status.
     #[error("{url} answered {status}: {why}")]
     #[non_exhaustive]
     Refused {
@@ -32,7 +32,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same call may succeed later, with nothing mended.
+    /// Whether a retry may succeed without any change.
     pub fn is_temporary(&self) -> bool {
         matches!(self, Error::Unreachable { .. } | Error::Refused { status: 500.., .. })
     }

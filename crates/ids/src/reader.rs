@@ -1,4 +1,4 @@
-//! The reader that programs hold.
+//! The public reader.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -27,7 +27,7 @@ pub struct Reader {
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-/// How a reader stands.
+/// A reader's state and counters.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
@@ -92,7 +92,8 @@ impl Reader {
         let (stop, stopped) = oneshot::channel();
         let (started, has_started) = std::sync::mpsc::channel();
         let work = refresh::run(Arc::clone(&shared), transport, name, stopped);
-        // The runtime lives and dies on its thread, since one cannot be dropped inside another.
+        // The runtime is created and dropped on this thread, since one cannot be dropped inside
+        // another.
         let thread = thread::Builder::new().name("forestall-ids".to_owned()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
@@ -139,17 +140,18 @@ impl Reader {
         self.shared.lock().follower.insert(id.as_ref());
     }
 
-    /// Blocks until the reader has a claim, or `patience` has passed. Returns whether it has one.
-    pub fn wait_for_claim(&self, patience: Duration) -> bool {
+    /// Blocks until the reader has a claim, or `timeout` has passed. Returns whether it has one.
+    pub fn wait_for_claim(&self, timeout: Duration) -> bool {
         let has_none = |_: &mut State| self.current.claim_left(clock::now()).is_zero();
-        let waited = self.shared.replied.wait_timeout_while(self.shared.lock(), patience, has_none);
+        let waited = self.shared.replied.wait_timeout_while(self.shared.lock(), timeout, has_none);
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
-    /// How the reader stands now.
+    /// The reader's current state and counters.
     pub fn status(&self) -> Status {
-        let (state, now) = (self.shared.lock(), clock::now());
-        let (key_type, filter_bytes) = self.current.shape().unzip();
+        let state = self.shared.lock();
+        let now = clock::now();
+        let (key_type, filter_bytes) = self.current.key_type_and_size().unzip();
         Status {
             claim: self.current.claim_left(now),
             key_type,
@@ -175,7 +177,7 @@ impl Shared {
     }
 }
 
-/// Two readers under one name would acknowledge for each other.
+/// Adds a random suffix. Two readers with one name would acknowledge for each other.
 fn unique_name(name: &str) -> Result<String, Error> {
     if name.len() > NAME_BYTES_MAX {
         return Err(Error::Invalid(format!("a reader's name has at most {NAME_BYTES_MAX} bytes")));

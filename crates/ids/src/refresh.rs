@@ -1,4 +1,4 @@
-//! The reader's thread: it carries the follower's polls and downloads over HTTP.
+//! The reader's thread, which sends the follower's polls and downloads over HTTP.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +13,14 @@ use crate::reader::Shared;
 use crate::transport::{Transport, printable};
 
 /// How long a reply may take, beyond the time that the publisher may hold the poll.
-const POLL_PATIENCE: Duration = Duration::from_secs(5);
-const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(30);
-const LEAVE_PATIENCE: Duration = Duration::from_millis(250);
-const PAUSE_MIN: Duration = Duration::from_millis(25);
-const POLL_PAUSE_MAX: Duration = Duration::from_secs(1);
-const DOWNLOAD_PAUSE_MAX: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_secs(5);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(250);
+const BACKOFF_MIN: Duration = Duration::from_millis(25);
+const POLL_BACKOFF_MAX: Duration = Duration::from_secs(1);
+const DOWNLOAD_BACKOFF_MAX: Duration = Duration::from_secs(30);
 
-struct Refresh {
+struct Refresher {
     shared: Arc<Shared>,
     transport: Transport,
     /// The hash of the snapshot to download.
@@ -35,24 +35,26 @@ pub(crate) async fn run(
     name: Option<String>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let (wanted, download_ended) = (watch::Sender::new(None), Notify::new());
-    let refresh = Refresh { shared, transport, wanted, download_ended };
+    let wanted = watch::Sender::new(None);
+    let download_ended = Notify::new();
+    let refresh = Refresher { shared, transport, wanted, download_ended };
     tokio::select! {
-        () = refresh.keep_polling() => {}
-        () = refresh.keep_downloading() => {}
+        () = refresh.poll_loop() => {}
+        () = refresh.download_loop() => {}
         _ = stopped => {}
     }
     refresh.shared.lock().follower.end_claim();
     if let Some(reader) = name {
         // If this fails, writers wait out the lease.
         let leave = Leave { v: VERSION, reader };
-        let _ = refresh.transport.post("leave", &leave, 1, LEAVE_PATIENCE).await;
+        let _ = refresh.transport.post("leave", &leave, 1, LEAVE_TIMEOUT).await;
     }
 }
 
-impl Refresh {
-    async fn keep_polling(&self) {
-        let (mut pause, mut covered) = (PAUSE_MIN, None);
+impl Refresher {
+    async fn poll_loop(&self) {
+        let mut backoff = BACKOFF_MIN;
+        let mut covered = None;
         loop {
             let nonce = format!("{:016x}", random());
             let poll = self.shared.lock().follower.poll(nonce, clock::now());
@@ -60,14 +62,14 @@ impl Refresh {
                 self.download_ended.notified().await;
                 continue;
             };
-            let patience = Duration::from_millis(poll.wait_ms) + POLL_PATIENCE;
-            let body = self.transport.get(&format!("feed?{}", poll.to_query()), patience).await;
+            let timeout = Duration::from_millis(poll.wait_ms) + POLL_TIMEOUT;
+            let body = self.transport.get(&format!("feed?{}", poll.to_query()), timeout).await;
             match body.map_err(|error| error.to_string()).and_then(|body| self.receive(&body)) {
                 Ok(reply) => {
-                    self.note(reply, &mut covered);
-                    pause = PAUSE_MIN;
+                    self.update_status(reply, &mut covered);
+                    backoff = BACKOFF_MIN;
                 }
-                Err(why) => self.fail(why, &mut pause, POLL_PAUSE_MAX).await,
+                Err(why) => self.fail(why, &mut backoff, POLL_BACKOFF_MAX).await,
             }
         }
     }
@@ -75,18 +77,18 @@ impl Refresh {
     fn receive(&self, body: &[u8]) -> Result<Reply, String> {
         let mut state = self.shared.lock();
         let reply = state.follower.receive(body, clock::now());
-        self.ask_for(state.follower.download());
+        self.request_download(state.follower.download());
         reply.map_err(|why| format!("{}: {}", self.transport.url, printable(&why)))
     }
 
-    fn ask_for(&self, hash: Option<&str>) {
+    fn request_download(&self, hash: Option<&str>) {
         if self.wanted.borrow().as_deref() != hash {
             self.wanted.send_replace(hash.map(str::to_owned));
         }
     }
 
     /// `covered` is the newest snapshot that the filter has caught up with.
-    fn note(&self, reply: Reply, covered: &mut Option<(String, u64)>) {
+    fn update_status(&self, reply: Reply, covered: &mut Option<(String, u64)>) {
         let mut state = self.shared.lock();
         state.last_reply = Some(clock::now());
         let is_downloading = state.follower.download().is_some();
@@ -111,20 +113,21 @@ impl Refresh {
         self.shared.replied.notify_all();
     }
 
-    async fn keep_downloading(&self) {
-        let (mut pause, mut wanted) = (PAUSE_MIN, self.wanted.subscribe());
+    async fn download_loop(&self) {
+        let mut backoff = BACKOFF_MIN;
+        let mut wanted = self.wanted.subscribe();
         loop {
             let hash = wanted.borrow_and_update().clone();
             let download = async {
                 let Some(hash) = hash else { return std::future::pending().await };
-                self.download(&hash, &mut pause).await;
+                self.download(&hash, &mut backoff).await;
             };
             tokio::select! { () = download => {}, _ = wanted.changed() => {} }
         }
     }
 
-    async fn download(&self, hash: &str, pause: &mut Duration) {
-        let file = self.transport.download(&format!("snapshots/{hash}"), DOWNLOAD_PATIENCE).await;
+    async fn download(&self, hash: &str, backoff: &mut Duration) {
+        let file = self.transport.download(&format!("snapshots/{hash}"), DOWNLOAD_TIMEOUT).await;
         let opened = match (file, hash.to_owned()) {
             // On another thread, since the polls must go on meanwhile.
             (Ok(file), hash) => tokio::task::spawn_blocking(move || open_snapshot(&hash, file))
@@ -135,23 +138,23 @@ impl Refresh {
         };
         let filter = match opened {
             Ok(filter) => {
-                *pause = PAUSE_MIN;
+                *backoff = BACKOFF_MIN;
                 Some(filter)
             }
             Err(why) => {
-                self.fail(why, pause, DOWNLOAD_PAUSE_MAX).await;
+                self.fail(why, backoff, DOWNLOAD_BACKOFF_MAX).await;
                 None
             }
         };
         let mut state = self.shared.lock();
         state.status.downloads += u64::from(filter.is_some());
         state.follower.downloaded(hash, filter);
-        self.ask_for(state.follower.download());
+        self.request_download(state.follower.download());
         self.download_ended.notify_one();
     }
 
-    /// Notes a failure, and waits a time that doubles, with jitter so that readers spread out.
-    async fn fail(&self, why: String, pause: &mut Duration, pause_max: Duration) {
+    /// Records a failure, and sleeps with exponential backoff and jitter.
+    async fn fail(&self, why: String, backoff: &mut Duration, backoff_max: Duration) {
         {
             let status = &mut self.shared.lock().status;
             if status.trouble.as_ref() != Some(&why) {
@@ -160,7 +163,7 @@ impl Refresh {
             status.failures += 1;
             status.trouble = Some(why);
         }
-        sleep(pause.mul_f64(0.5 + (random() % 512) as f64 / 1024.0)).await;
-        *pause = (*pause * 2).min(pause_max);
+        sleep(backoff.mul_f64(0.5 + (random() % 512) as f64 / 1024.0)).await;
+        *backoff = (*backoff * 2).min(backoff_max);
     }
 }

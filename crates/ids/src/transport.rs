@@ -14,13 +14,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time;
 
 use crate::protocol::wire::{MESSAGE_BYTES_MAX, Receipt, check_word};
 use crate::{Error, Options};
 
-/// Shorter than the publisher's patience with a quiet connection.
-const IDLE: Duration = Duration::from_secs(20);
+/// Shorter than the publisher's timeout for an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const REASON_CHARS_MAX: usize = 300;
 
 #[derive(Clone, Debug)]
@@ -41,35 +41,37 @@ impl Transport {
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE)
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .build(connector.enable_http1().wrap_connector(tcp));
         Ok(Transport { url, authorization, client })
     }
 
-    /// A message that must arrive whole within `patience`.
-    pub(crate) async fn get(&self, route: &str, patience: Duration) -> Result<Vec<u8>, Error> {
-        let whole = self.exchange(Method::GET, route, Bytes::new(), MESSAGE_BYTES_MAX, patience);
-        timeout(patience, whole).await.map_err(|_| self.late(patience))?
+    /// Gets a message, all of which must arrive within `timeout`.
+    pub(crate) async fn get(&self, route: &str, timeout: Duration) -> Result<Vec<u8>, Error> {
+        let exchange = self.exchange(Method::GET, route, Bytes::new(), MESSAGE_BYTES_MAX, timeout);
+        time::timeout(timeout, exchange).await.map_err(|_| self.timed_out(timeout))?
     }
 
-    /// A file that may take any time, as long as it never stands still for `patience`.
-    pub(crate) async fn download(&self, route: &str, patience: Duration) -> Result<Vec<u8>, Error> {
+    /// Downloads a file. `timeout` applies to each read, not to the whole download.
+    pub(crate) async fn download(&self, route: &str, timeout: Duration) -> Result<Vec<u8>, Error> {
         // Filters have at most 2^36 bits, at six to a byte.
         let bytes_max = usize::try_from(12_u64 << 30).unwrap_or(usize::MAX);
-        self.exchange(Method::GET, route, Bytes::new(), bytes_max, patience).await
+        self.exchange(Method::GET, route, Bytes::new(), bytes_max, timeout).await
     }
 
-    /// Sends a message that names `count` things. Only a publisher's receipt is a success.
+    /// Posts a message with `count` items. It succeeds only if the publisher's receipt has that
+    /// count.
     pub(crate) async fn post(
         &self,
         route: &str,
         message: &impl Serialize,
         count: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), Error> {
         let body = serde_json::to_vec(message).expect("strings and numbers always serialise");
-        let whole = self.exchange(Method::POST, route, body.into(), MESSAGE_BYTES_MAX, patience);
-        let answer = timeout(patience, whole).await.map_err(|_| self.late(patience))??;
+        let exchange = self.exchange(Method::POST, route, body.into(), MESSAGE_BYTES_MAX, timeout);
+        let answer =
+            time::timeout(timeout, exchange).await.map_err(|_| self.timed_out(timeout))??;
         match serde_json::from_slice(&answer) {
             Ok(Receipt { accepted, .. }) if accepted == count => Ok(()),
             _ => Err(self.unreachable("what answers is not a publisher")),
@@ -82,7 +84,7 @@ impl Transport {
         route: &str,
         body: Bytes,
         bytes_max: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
         let mut request = Request::builder().method(method).uri(format!("{}/{route}", self.url));
         if let Some(authorization) = &self.authorization {
@@ -91,14 +93,15 @@ impl Transport {
         if !body.is_empty() {
             request = request.header(CONTENT_TYPE, "application/json");
         }
-        let request = request.body(Full::new(body)).map_err(|error| self.broken(&error))?;
-        let response = timeout(patience, self.client.request(request)).await;
-        let response = response.map_err(|_| self.late(patience))?;
-        let (head, body) = response.map_err(|error| self.broken(&error))?.into_parts();
+        let request =
+            request.body(Full::new(body)).map_err(|error| self.connection_error(&error))?;
+        let response = time::timeout(timeout, self.client.request(request)).await;
+        let response = response.map_err(|_| self.timed_out(timeout))?;
+        let (head, body) = response.map_err(|error| self.connection_error(&error))?.into_parts();
         if head.status == StatusCode::OK {
-            return self.read(body, bytes_max, patience).await;
+            return self.read(body, bytes_max, timeout).await;
         }
-        let text = self.read(body, MESSAGE_BYTES_MAX, patience).await.unwrap_or_default();
+        let text = self.read(body, MESSAGE_BYTES_MAX, timeout).await.unwrap_or_default();
         let why = printable(&String::from_utf8_lossy(&text));
         Err(Error::Refused { url: self.url.clone(), status: head.status.as_u16(), why })
     }
@@ -109,16 +112,21 @@ impl Transport {
         &self,
         mut body: Incoming,
         bytes_max: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
         let too_large = || self.unreachable("the answer is too large to hold");
-        let length = Some(body.size_hint().lower()).filter(|&length| length <= bytes_max as u64);
-        let room = length.and_then(|length| forestall_filter::reserve(length).ok());
-        let mut bytes: Vec<u8> = room.ok_or_else(too_large)?;
+        let length = body.size_hint().lower();
+        if length > bytes_max as u64 {
+            return Err(too_large());
+        }
+        let mut bytes: Vec<u8> = forestall_filter::reserve(length).map_err(|_| too_large())?;
         while let Some(frame) =
-            timeout(patience, body.frame()).await.map_err(|_| self.late(patience))?
+            time::timeout(timeout, body.frame()).await.map_err(|_| self.timed_out(timeout))?
         {
-            let data = frame.map_err(|error| self.broken(&error))?.into_data().unwrap_or_default();
+            let data = frame
+                .map_err(|error| self.connection_error(&error))?
+                .into_data()
+                .unwrap_or_default();
             if data.len() > bytes_max - bytes.len() || bytes.try_reserve(data.len()).is_err() {
                 return Err(too_large());
             }
@@ -131,18 +139,18 @@ impl Transport {
         Error::Unreachable { url: self.url.clone(), why: why.to_string() }
     }
 
-    fn late(&self, patience: Duration) -> Error {
-        self.unreachable(format_args!("nothing came in {patience:?}"))
+    fn timed_out(&self, timeout: Duration) -> Error {
+        self.unreachable(format_args!("nothing came in {timeout:?}"))
     }
 
-    /// The innermost cause is the one that says something.
-    fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+    /// Reports the innermost cause, which is the informative one.
+    fn connection_error(&self, error: &(dyn std::error::Error + 'static)) -> Error {
         let cause = std::iter::successors(Some(error), |error| error.source()).last();
         self.unreachable(cause.unwrap_or(error))
     }
 }
 
-/// Another's words, made fit for one line of a log or a terminal.
+/// Text from the network, truncated and without control characters, for one line of a log.
 pub(crate) fn printable(text: &str) -> String {
     let shown = text.trim().chars().take(REASON_CHARS_MAX);
     shown.map(|c| if c.is_control() { ' ' } else { c }).collect()

@@ -11,15 +11,15 @@ use tokio::time::{Instant, sleep};
 use crate::protocol::random;
 use crate::protocol::round::Round;
 use crate::protocol::wire::{
-    Announce, Bare, ID_BYTES_MAX, TICKETS_LISTED_MAX, Tickets, VERSION, check_word,
+    Announce, ID_BYTES_MAX, TICKETS_LISTED_MAX, TicketList, VERSION, VersionOnly, check_word,
 };
 use crate::transport::Transport;
 use crate::{Error, Options};
 
 /// Ids of this many bytes fit in a message, even if JSON spends six on each.
 const BATCH_BYTES: usize = 128 << 10;
-/// One more try covers a kept connection that the publisher has just closed.
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// One retry covers a keep-alive connection that the publisher has just closed.
+const RETRY_DELAY: Duration = Duration::from_millis(10);
 
 /// Announces ids to every publisher of one set. Its calls need a tokio runtime.
 ///
@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone, Debug)]
 pub struct Writer {
     publishers: Vec<Transport>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// Names one write, from its announce until its outcome is certain. Never use one for two.
@@ -49,7 +49,7 @@ impl Writer {
         if publishers.is_empty() {
             return Err(Error::Invalid("a writer needs the URL of a set".to_owned()));
         }
-        Ok(Writer { publishers, patience: options.announce_timeout })
+        Ok(Writer { publishers, timeout: options.announce_timeout })
     }
 
     /// Announces ids whose rows are not committed yet. From its return until [`done`](Self::done),
@@ -87,7 +87,7 @@ impl Writer {
     ///
     /// If any publisher failed.
     pub async fn done(&self, tickets: impl IntoIterator<Item = &Ticket>) -> Result<(), Error> {
-        let message = |tickets: Vec<_>| (tickets.len(), Tickets { v: VERSION, tickets });
+        let message = |tickets: Vec<_>| (tickets.len(), TicketList { v: VERSION, tickets });
         let messages: Vec<_> = batches(texts(tickets)).into_iter().map(message).collect();
         self.post_to_all("done", &messages).await
     }
@@ -101,16 +101,16 @@ impl Writer {
     ///
     /// If any publisher failed.
     pub async fn sync(&self) -> Result<(), Error> {
-        self.post_to_all("sync", &[(1, Bare { v: VERSION })]).await
+        self.post_to_all("sync", &[(1, VersionOnly { v: VERSION })]).await
     }
 
-    /// Tells the publishers that their source has rightly lost most of its ids.
+    /// Confirms to the publishers that their source is meant to have lost most of its ids.
     ///
     /// # Errors
     ///
     /// If any publisher failed.
     pub async fn confirm(&self) -> Result<(), Error> {
-        self.post_to_all("confirm", &[(1, Bare { v: VERSION })]).await
+        self.post_to_all("confirm", &[(1, VersionOnly { v: VERSION })]).await
     }
 
     /// The tickets that are open at any of the publishers, the oldest first.
@@ -119,17 +119,18 @@ impl Writer {
     ///
     /// If any publisher failed.
     pub async fn open_tickets(&self) -> Result<Vec<Ticket>, Error> {
-        let (mut open, mut seen) = (Vec::new(), HashSet::new());
+        let mut open = Vec::new();
+        let mut seen = HashSet::new();
         for publisher in &self.publishers {
             let mut first = None;
             for skip in (0..).step_by(TICKETS_LISTED_MAX) {
-                let body = publisher.get(&format!("tickets?skip={skip}"), self.patience).await?;
-                let Tickets { tickets, .. } = serde_json::from_slice(&body)
+                let body = publisher.get(&format!("tickets?skip={skip}"), self.timeout).await?;
+                let TicketList { tickets, .. } = serde_json::from_slice(&body)
                     .map_err(|_| publisher.unreachable("what answers is not a publisher"))?;
                 for name in tickets.iter().filter(|&name| seen.insert(name.clone())) {
                     open.push(name.parse()?);
                 }
-                // A publisher that passes over `skip` gives its first page again.
+                // A publisher that skips `skip` gives its first page again.
                 let is_repeat = skip > 0 && tickets.first() == first.as_ref();
                 if tickets.len() < TICKETS_LISTED_MAX || is_repeat {
                     break;
@@ -156,7 +157,7 @@ impl Writer {
         self.post_to_all("announce", &messages).await
     }
 
-    /// Each message comes with the number of things that it names.
+    /// Each message is paired with its number of items.
     async fn post_to_all(
         &self,
         route: &str,
@@ -179,10 +180,10 @@ impl Writer {
         count: usize,
     ) -> Result<(), Error> {
         let start = Instant::now();
-        match publisher.post(route, message, count, self.patience).await {
-            Err(Error::Unreachable { .. }) if start.elapsed() < self.patience / 2 => {
-                sleep(RETRY_PAUSE).await;
-                publisher.post(route, message, count, self.patience / 2).await
+        match publisher.post(route, message, count, self.timeout).await {
+            Err(Error::Unreachable { .. }) if start.elapsed() < self.timeout / 2 => {
+                sleep(RETRY_DELAY).await;
+                publisher.post(route, message, count, self.timeout / 2).await
             }
             other => other,
         }
@@ -194,7 +195,8 @@ fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
 }
 
 fn batches(items: Vec<String>) -> Vec<Vec<String>> {
-    let (mut batches, mut bytes) = (Vec::<Vec<String>>::new(), 0);
+    let mut batches = Vec::<Vec<String>>::new();
+    let mut bytes = 0;
     for item in items {
         bytes += item.len() + 1;
         match batches.last_mut() {

@@ -1,33 +1,33 @@
-//! Shares logs out into batches of about equal work, for other machines to read.
+//! Divides logs into batches of about equal work, for other machines to read.
 
 use std::sync::Arc;
 use std::{fs, mem, path};
 
 use serde::{Deserialize, Serialize};
 
-use super::sources::{Part, Place, Source, Stored};
+use super::sources::{FilePart, Source, SourceKind, StoredFile};
 use super::{Error, Logs, Options};
 
-/// In sharing out work, a compressed file counts as this many times its size.
-const PACKED_WEIGHT: u64 = 8;
-const PACKED_ENDINGS: [&str; 4] = [".gz", ".zst", ".xz", ".bz2"];
+/// When batches are sized, a compressed file counts as this many times its size.
+const COMPRESSED_WEIGHT: u64 = 8;
+const COMPRESSED_EXTENSIONS: [&str; 4] = [".gz", ".zst", ".xz", ".bz2"];
 /// Opening a file costs about as much as reading this.
-const OPENING_BYTES: u64 = 64 << 10;
+const OPEN_COST_BYTES: u64 = 64 << 10;
 
 /// Some of the logs, for another process to read.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
-    /// Its place among the batches.
+    /// Its index among the batches.
     pub number: usize,
     warnings: Vec<String>,
-    files: Vec<Listed>,
+    files: Vec<BatchFile>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Listed {
+struct BatchFile {
     name: String,
     is_incidental: bool,
-    stored: Stored,
+    stored: StoredFile,
 }
 
 impl Logs {
@@ -36,15 +36,16 @@ impl Logs {
         self.sources.iter().map(Source::text_bytes).sum()
     }
 
-    /// Shares the logs out, in order, into batches with about `bytes` of text each.
+    /// Divides the logs, in order, into batches with about `bytes` of text each.
     pub fn into_batches(self, bytes: u64) -> Result<Vec<Batch>, Error> {
         let Self { sources, warnings, .. } = self.split(bytes)?;
-        let (mut batches, mut last) = (Vec::new(), Batch { warnings, ..Batch::default() });
+        let mut batches = Vec::new();
+        let mut last = Batch { warnings, ..Batch::default() };
         let mut filled = 0;
         for source in sources {
-            let weight = source.text_bytes().unwrap_or(0).max(OPENING_BYTES);
-            let Source { name, is_incidental, place } = source;
-            let Place::File(mut stored) = place else {
+            let weight = source.text_bytes().unwrap_or(0).max(OPEN_COST_BYTES);
+            let Source { name, is_incidental, kind } = source;
+            let SourceKind::File(mut stored) = kind else {
                 let reason = "other machines cannot read a pipe; name a file or folder";
                 return Err(Error::unreadable(&name, reason));
             };
@@ -55,7 +56,7 @@ impl Logs {
                 filled = 0;
             }
             filled += weight;
-            last.files.push(Listed { name, is_incidental, stored });
+            last.files.push(BatchFile { name, is_incidental, stored });
         }
         batches.push(last);
         Ok(batches)
@@ -63,12 +64,12 @@ impl Logs {
 }
 
 impl Batch {
-    /// Sees that this machine has the files that were listed, and not others of the same names.
+    /// Opens the batch, after checking that each file has the size it had when it was listed.
     pub fn open(self, options: &Options) -> Result<Logs, Error> {
-        let source = |Listed { name, is_incidental, stored }| {
+        let source = |BatchFile { name, is_incidental, stored }| {
             let found = match fs::metadata(&stored.path) {
                 Ok(found) if found.len() == stored.len => {
-                    return Ok(Source { name, is_incidental, place: Place::File(stored) });
+                    return Ok(Source { name, is_incidental, kind: SourceKind::File(stored) });
                 }
                 Ok(found) => format!("it has {} bytes here, and had {}", found.len(), stored.len),
                 Err(error) => error.to_string(),
@@ -77,15 +78,17 @@ impl Batch {
             Err(Error::unreadable(&name, format!("{found}; {advice}")))
         };
         let sources = self.files.into_iter().map(source).collect::<Result<_, _>>()?;
-        let (options, warnings) = (options.clone(), self.warnings);
+        let options = options.clone();
+        let warnings = self.warnings;
         Ok(Logs { sources, options, warnings, bytes_read: Arc::default() })
     }
 }
 
 impl Source {
     fn text_bytes(&self) -> Option<u64> {
-        let is_packed = matches!(self.place, Place::File(Stored { part: Part::Member(_), .. }))
-            || PACKED_ENDINGS.iter().any(|ending| self.name.ends_with(ending));
-        Some(self.stored_bytes()? * if is_packed { PACKED_WEIGHT } else { 1 })
+        let is_compressed =
+            matches!(self.kind, SourceKind::File(StoredFile { part: FilePart::Member(_), .. }))
+                || COMPRESSED_EXTENSIONS.iter().any(|ending| self.name.ends_with(ending));
+        Some(self.stored_bytes()? * if is_compressed { COMPRESSED_WEIGHT } else { 1 })
     }
 }

@@ -1,4 +1,4 @@
-//! Takes the compression off a stream.
+//! Detects a stream's compression, and decompresses it.
 
 use std::fmt;
 use std::io::{self, BufReader, Read};
@@ -11,9 +11,9 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// The largest window of `zstd --long`.
 const ZSTD_WINDOW_LOG_MAX: u32 = 31;
 
-/// A way to compress one stream. Streams that were joined end to end are read as one.
+/// A compression format. Concatenated streams are read as one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Packing {
+pub enum Compression {
     /// `.gz`
     Gzip,
     /// `.zst`
@@ -24,8 +24,8 @@ pub enum Packing {
     Bzip2,
 }
 
-impl Packing {
-    /// Tells from the first eight bytes. Names are not trusted.
+impl Compression {
+    /// Detects the format from the first eight bytes. File names are not trusted.
     pub fn detect(head: &[u8]) -> Option<Self> {
         match head {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
@@ -42,15 +42,15 @@ impl Packing {
         }
     }
 
-    /// Reads what `packed` holds.
-    pub fn unpack<R: Read>(self, packed: R) -> io::Result<Unpacked<R>> {
-        let packed = BufReader::with_capacity(BUFFER_BYTES, packed);
-        Ok(Unpacked(match self {
-            Self::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(packed))),
-            Self::Xz => Decoder::Xz(XzDecoder::new_multi_decoder(packed)),
-            Self::Bzip2 => Decoder::Bzip2(MultiBzDecoder::new(packed)),
+    /// Wraps `compressed` in a decompressor.
+    pub fn decompress<R: Read>(self, compressed: R) -> io::Result<Decompressor<R>> {
+        let compressed = BufReader::with_capacity(BUFFER_BYTES, compressed);
+        Ok(Decompressor(match self {
+            Self::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(compressed))),
+            Self::Xz => Decoder::Xz(XzDecoder::new_multi_decoder(compressed)),
+            Self::Bzip2 => Decoder::Bzip2(MultiBzDecoder::new(compressed)),
             Self::Zstd => {
-                let mut decoder = zstd::Decoder::with_buffer(packed)?;
+                let mut decoder = zstd::Decoder::with_buffer(compressed)?;
                 decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
                 Decoder::Zstd(decoder)
             }
@@ -58,8 +58,8 @@ impl Packing {
     }
 }
 
-/// What a compressed stream holds. Its errors say which compression is damaged.
-pub struct Unpacked<R>(Decoder<BufReader<R>>);
+/// Reads a compressed stream. Its errors name the format that is damaged.
+pub struct Decompressor<R>(Decoder<BufReader<R>>);
 
 enum Decoder<R> {
     Gzip(Box<MultiGzDecoder<R>>),
@@ -68,20 +68,20 @@ enum Decoder<R> {
     Bzip2(MultiBzDecoder<R>),
 }
 
-impl<R: Read> Read for Unpacked<R> {
+impl<R: Read> Read for Decompressor<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &mut self.0 {
-            Decoder::Gzip(decoder) => decoder.read(buffer).map_err(blame("gzip")),
-            Decoder::Zstd(decoder) => decoder.read(buffer).map_err(blame("zstd")),
-            Decoder::Xz(decoder) => decoder.read(buffer).map_err(blame("xz")),
-            Decoder::Bzip2(decoder) => decoder.read(buffer).map_err(blame("bzip2")),
+            Decoder::Gzip(decoder) => decoder.read(buffer).map_err(damage_in("gzip")),
+            Decoder::Zstd(decoder) => decoder.read(buffer).map_err(damage_in("zstd")),
+            Decoder::Xz(decoder) => decoder.read(buffer).map_err(damage_in("xz")),
+            Decoder::Bzip2(decoder) => decoder.read(buffer).map_err(damage_in("bzip2")),
         }
     }
 }
 
-impl<R> fmt::Debug for Unpacked<R> {
+impl<R> fmt::Debug for Decompressor<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Unpacked").finish_non_exhaustive()
+        f.debug_struct("Decompressor").finish_non_exhaustive()
     }
 }
 
@@ -90,12 +90,12 @@ pub(super) fn is_damage(error: &io::Error) -> bool {
     error.raw_os_error().is_none()
 }
 
-pub(super) fn blame(packing: &str) -> impl Fn(io::Error) -> io::Error {
+pub(super) fn damage_in(compression: &str) -> impl Fn(io::Error) -> io::Error {
     move |error| {
         if !is_damage(&error) {
             return error;
         }
-        let message = format!("its {packing} data is cut short or damaged ({error})");
+        let message = format!("its {compression} data is cut short or damaged ({error})");
         io::Error::new(error.kind(), message)
     }
 }

@@ -5,15 +5,15 @@ use std::io;
 /// Why logs could not be read. Names and logged text in it are safe to print.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The system refused.
+    /// An I/O error.
     #[error("cannot read {name}: {error}")]
     Io {
         /// The file.
         name: String,
-        /// What the system said.
+        /// The cause.
         error: io::Error,
     },
-    /// A file is not a log that we know.
+    /// A file is in no known log format.
     #[error("cannot read {name}: {reason}")]
     Unreadable {
         /// The file.

@@ -1,4 +1,4 @@
-//! Paths that the user wants left out.
+//! The patterns of `--exclude`.
 
 use std::str::FromStr;
 
@@ -7,7 +7,7 @@ use memchr::memmem;
 /// A path with all that is below it, or a pattern in which `*` stands for any text.
 #[derive(Debug, Clone)]
 pub struct Exclude {
-    /// Each alternative is the texts between its stars.
+    /// Each alternative is a pattern, split at its `*`s.
     alternatives: Vec<Vec<Vec<u8>>>,
 }
 

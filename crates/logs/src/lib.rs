@@ -1,10 +1,10 @@
 //! Reads users' files: access logs and cache traces here, key lists and tables in [`text`].
 //! **Internal:** this API may change in any release.
 //!
-//! A file is unpacked and cut into chunks of whole lines (`stream`). Each chunk carries all that
-//! is needed to parse it (`formats`), so chunks may go to any core in any order (`parallel`), or
-//! be merged by time (`merge`). Being wrong here makes every later figure wrong, so whatever is
-//! not understood is counted and shown.
+//! A file is decompressed and cut into chunks of whole lines (`stream`). Each chunk carries all
+//! that is needed to parse it (`formats`), so chunks may go to any core in any order (`parallel`),
+//! or be merged by time (`merge`). A mistake here makes every later figure wrong, so lines that
+//! cannot be parsed are counted and shown.
 
 mod batch;
 mod compression;
@@ -30,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub use batch::Batch;
-pub use compression::{Packing, Unpacked};
+pub use compression::{Compression, Decompressor};
 pub use error::Error;
 pub use exclude::Exclude;
 pub use formats::{LogFormat, Mapping};
@@ -38,7 +38,7 @@ pub use merge::Requests;
 pub use printable::{excerpt, printable};
 pub use request::{Method, Object, Request};
 use sources::Source;
-pub use summary::Reading;
+pub use summary::FileSummaries;
 pub use summary::{Malformed, Summary};
 
 /// How to read logs, where detection is not enough.
@@ -64,7 +64,7 @@ pub struct Logs {
 }
 
 impl Logs {
-    /// Finds the files, in folders and zip archives too. `-` is standard input.
+    /// Lists the files, including those in folders and zip archives. `-` is standard input.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
         let (sources, warnings) = sources::find(paths)?;
         Ok(Self { sources, options: options.clone(), warnings, bytes_read: Arc::default() })

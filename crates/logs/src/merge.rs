@@ -17,25 +17,25 @@ use super::{Error, Logs, Object, Request, Summary};
 pub struct Requests {
     logs: Logs,
     files: Vec<FileSummary>,
-    cursors: Vec<Option<Box<Cursor>>>,
-    /// When each file's next request is due, and the file's index. `current` is not in it.
+    cursors: Vec<Option<Box<FileCursor>>>,
+    /// A min-heap of each file's next timestamp and its index. `current` is not in it.
     due: BinaryHeap<Reverse<(i64, usize)>>,
     /// The file that the last request came from.
-    current: Option<(usize, Box<Cursor>)>,
+    current: Option<(usize, Box<FileCursor>)>,
     chunk: Chunk,
 }
 
 /// An open file, and the parsed requests of its latest chunk.
-struct Cursor {
+struct FileCursor {
     stream: Stream,
-    /// A URL's text is kept aside, and its request has a stand-in for the object.
-    requests: Vec<(Request<'static>, Option<Place>)>,
+    /// For a URL, the request holds a placeholder id, and the span locates the URL in `text`.
+    requests: Vec<(Request<'static>, Option<UrlSpan>)>,
     text: Vec<u8>,
     next: usize,
 }
 
-/// Where in the text a host starts, and where the target that follows it lies.
-struct Place {
+/// Offsets of a host and of the target that follows it.
+struct UrlSpan {
     host: u32,
     target: Range<u32>,
 }
@@ -56,7 +56,9 @@ impl Requests {
             let progress = if will_reopen { Arc::default() } else { merged.logs.bytes_read() };
             let Some(cursor) = merged.open(index, &progress)? else { continue };
             merged.due.push(Reverse((cursor.due(), index)));
-            merged.cursors[index] = (!will_reopen).then_some(cursor);
+            if !will_reopen {
+                merged.cursors[index] = Some(cursor);
+            }
         }
         Ok(merged)
     }
@@ -69,18 +71,18 @@ impl Requests {
                 && self.due.peek().is_none_or(|other| (cursor.due(), *index) < other.0)
         });
         if !is_next {
-            self.turn()?;
+            self.switch_file()?;
         }
         Ok(self.current.as_mut().map(|(_, cursor)| cursor.take()))
     }
 
     /// Says what was read, or that a file was mostly unreadable.
     pub fn finish(self) -> Result<Summary, Error> {
-        self.logs.into_reading(self.files).summarise()
+        self.logs.into_summaries(self.files).summarise()
     }
 
     /// Makes the file whose request is due first the current one.
-    fn turn(&mut self) -> Result<(), Error> {
+    fn switch_file(&mut self) -> Result<(), Error> {
         if let Some((index, mut cursor)) = self.current.take()
             && self.refill(index, &mut cursor)?
         {
@@ -100,20 +102,26 @@ impl Requests {
     }
 
     /// Reads a file from its start. `None` means that it has no requests.
-    fn open(&mut self, index: usize, read: &Arc<AtomicU64>) -> Result<Option<Box<Cursor>>, Error> {
-        let (source, summary) = (&self.logs.sources[index], &mut self.files[index]);
+    fn open(
+        &mut self,
+        index: usize,
+        read: &Arc<AtomicU64>,
+    ) -> Result<Option<Box<FileCursor>>, Error> {
+        let source = &self.logs.sources[index];
+        let summary = &mut self.files[index];
         *summary = FileSummary::default();
         let Some(stream) = Stream::open(source, &self.logs.options, read, summary)? else {
             return Ok(None);
         };
-        let mut cursor = Box::new(Cursor { stream, requests: vec![], text: vec![], next: 0 });
-        Ok(self.refill(index, &mut cursor)?.then_some(cursor))
+        let mut cursor = Box::new(FileCursor { stream, requests: vec![], text: vec![], next: 0 });
+        if self.refill(index, &mut cursor)? { Ok(Some(cursor)) } else { Ok(None) }
     }
 
     /// Reads on until the cursor has a request. Returns `false` at the file's end.
-    fn refill(&mut self, index: usize, cursor: &mut Cursor) -> Result<bool, Error> {
-        let Cursor { stream, requests, text, next } = cursor;
-        let (name, summary) = (&self.logs.sources[index].name, &mut self.files[index]);
+    fn refill(&mut self, index: usize, cursor: &mut FileCursor) -> Result<bool, Error> {
+        let FileCursor { stream, requests, text, next } = cursor;
+        let name = &self.logs.sources[index].name;
+        let summary = &mut self.files[index];
         while *next == requests.len() {
             if !stream.read(&mut self.chunk, summary).map_err(Error::io(name))? {
                 return Ok(false);
@@ -122,21 +130,22 @@ impl Requests {
             text.clear();
             *next = 0;
             self.chunk.parse(&self.logs.options, summary, |request| {
-                let (id, place) = match request.object {
+                let (id, span) = match request.object {
                     Object::Id(id) => (id, None),
-                    Object::Url { host, target } => (0, Some(Place::keep(host, target, text))),
+                    Object::Url { host, target } => (0, Some(UrlSpan::push(host, target, text))),
                 };
                 let &Request { time_ms, method, status, bytes, .. } = request;
                 let object = Object::Id(id);
-                requests.push((Request { time_ms, method, status, bytes, object }, place));
+                requests.push((Request { time_ms, method, status, bytes, object }, span));
             });
         }
         Ok(true)
     }
 }
 
-impl Cursor {
-    /// A request with no time follows the one before it at once.
+impl FileCursor {
+    /// The next request's timestamp. One without a time sorts first, so it stays with its
+    /// predecessor.
     #[inline]
     fn due(&self) -> i64 {
         self.requests[self.next].0.time_ms.unwrap_or(i64::MIN)
@@ -144,18 +153,19 @@ impl Cursor {
 
     #[inline]
     fn take(&mut self) -> Request<'_> {
-        let (request, place) = &self.requests[self.next];
+        let (request, span) = &self.requests[self.next];
         self.next += 1;
-        let Some(Place { host, target }) = place else { return *request };
+        let Some(UrlSpan { host, target }) = span else { return *request };
         let text = |start: u32, end: u32| &self.text[start as usize..end as usize];
-        let (host, target) = (text(*host, target.start), text(target.start, target.end));
+        let host = text(*host, target.start);
+        let target = text(target.start, target.end);
         Request { object: Object::Url { host, target }, ..*request }
     }
 }
 
-impl Place {
+impl UrlSpan {
     /// A chunk is a few MiB at most, so its offsets fit.
-    fn keep(host: &[u8], target: &[u8], text: &mut Vec<u8>) -> Self {
+    fn push(host: &[u8], target: &[u8], text: &mut Vec<u8>) -> Self {
         let start = text.len() as u32;
         text.extend_from_slice(host);
         text.extend_from_slice(target);
@@ -183,7 +193,8 @@ mod tests {
             fs::write(folder.path().join(format!("{index:05}")), text).unwrap();
         }
         let logs = Logs::open(&[folder.path().to_owned()], &Options::default()).unwrap();
-        let (mut requests, mut seen) = (logs.in_order().unwrap(), Vec::new());
+        let mut requests = logs.in_order().unwrap();
+        let mut seen = Vec::new();
         while let Some(request) = requests.read().unwrap() {
             let url = match request.object {
                 Object::Id(id) => id.to_string(),

@@ -1,23 +1,23 @@
 //! Reads logs on several cores, in no particular order.
 //!
 //! A worker takes a stream, reads one chunk, and puts the stream back before it parses. So one
-//! compressed file is unpacked on one core while the others parse, and several on several.
+//! compressed file is decompressed on one core while the others parse, and several on several.
 
 use parking_lot::{Condvar, Mutex};
 
 use super::stream::{Chunk, Stream};
 use super::summary::FileSummary;
-use super::{Error, Logs, Reading, Request};
-use crate::threads::on_each;
+use super::{Error, FileSummaries, Logs, Request};
+use crate::threads::run_on_each;
 
 struct Pool<'a> {
     logs: &'a Logs,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     idle: Vec<(usize, Stream)>,
     opened: usize,
     in_use: usize,
@@ -27,29 +27,29 @@ struct State {
 
 impl Logs {
     /// Hands every request to one of the workers, each of which runs on a thread of its own.
-    pub fn share_out<W: Send, E: From<Error> + Send>(
+    pub fn for_each_parallel<W: Send, E: From<Error> + Send>(
         self,
         workers: &mut [W],
-        take: impl Fn(&mut W, &Request<'_>) -> Result<(), E> + Sync,
-    ) -> Result<Reading, E> {
+        visit: impl Fn(&mut W, &Request<'_>) -> Result<(), E> + Sync,
+    ) -> Result<FileSummaries, E> {
         let files = vec![FileSummary::default(); self.sources.len()];
-        let state = Mutex::new(State { files, ..State::default() });
+        let state = Mutex::new(PoolState { files, ..PoolState::default() });
         let pool = Pool { logs: &self, state, changed: Condvar::new() };
-        on_each(workers, |worker| {
-            let result = pool.work(|request| take(worker, request));
+        run_on_each(workers, |worker| {
+            let result = pool.work(|request| visit(worker, request));
             pool.state.lock().has_failed |= result.is_err();
             pool.changed.notify_all();
             result
         })?;
         let files = pool.state.into_inner().files;
-        Ok(self.into_reading(files))
+        Ok(self.into_summaries(files))
     }
 }
 
 impl Pool<'_> {
     fn work<E: From<Error>>(
         &self,
-        mut take: impl FnMut(&Request<'_>) -> Result<(), E>,
+        mut visit: impl FnMut(&Request<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut chunk = Chunk::default();
         while let Some((index, stream)) = self.next_stream() {
@@ -61,11 +61,13 @@ impl Pool<'_> {
             if has_chunk {
                 chunk.parse(&self.logs.options, &mut summary, |request| {
                     if failure.is_none() {
-                        failure = take(request).err();
+                        failure = visit(request).err();
                     }
                 });
             }
-            failure.map_or(Ok(()), Err)?;
+            if let Some(error) = failure {
+                return Err(error);
+            }
             self.state.lock().files[index].merge(summary);
         }
         Ok(())
@@ -106,7 +108,7 @@ impl Pool<'_> {
         }
         let Some(mut stream) = stream else { return Ok(None) };
         let has_chunk = stream.read(chunk, summary).map_err(Error::io(&sources[index].name))?;
-        Ok(has_chunk.then_some(stream))
+        if has_chunk { Ok(Some(stream)) } else { Ok(None) }
     }
 
     fn put_back(&self, index: usize, stream: Option<Stream>) {

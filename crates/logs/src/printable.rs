@@ -1,11 +1,11 @@
-//! Keeps logged text from acting as anything but text. Any client can write to a log.
+//! Escapes logged text for a terminal. Any client can put control characters into a log.
 
 use std::fmt::Write;
 
 const EXCERPT_BYTES_MAX: usize = 200;
 
-/// Spells out what could steer a terminal or hide other text, and bytes that are not UTF-8.
-/// Doing so twice changes nothing more.
+/// Escapes control characters, invisible characters and invalid UTF-8. Escaping twice changes
+/// nothing more.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for piece in bytes.as_ref().utf8_chunks() {
@@ -13,7 +13,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
             match character {
                 '\t' => text.push_str("\\t"),
                 '\0'..' ' | '\x7f' => _ = write!(text, "\\x{:02X}", u32::from(character)),
-                // More controls, then marks that turn text round, end a line or cannot be seen.
+                // C1 controls, then bidirectional marks, line separators and zero-width characters.
                 '\u{80}'..='\u{9f}'
                 | '\u{61c}'
                 | '\u{200b}'..='\u{200f}'

@@ -1,4 +1,4 @@
-//! What every format is read into.
+//! The request type that every format is parsed into.
 
 use twox_hash::XxHash3_64;
 
@@ -69,7 +69,8 @@ impl Method {
         match text {
             b"GET" => Some(Self::Get),
             b"HEAD" => Some(Self::Head),
-            _ => is_name().then_some(Self::Other),
+            _ if is_name() => Some(Self::Other),
+            _ => None,
         }
     }
 }

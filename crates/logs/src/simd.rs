@@ -6,13 +6,13 @@ use wide::u8x16;
 
 /// A bit for each byte that equals `byte`.
 #[inline]
-pub(crate) fn equal<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
+pub(crate) fn equal_mask<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
     bits(bytes, |vector| vector.simd_eq(u8x16::splat(byte)))
 }
 
 /// A bit for each byte that is no greater than `byte`.
 #[inline]
-pub(crate) fn at_most<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
+pub(crate) fn at_most_mask<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
     bits(bytes, |vector| vector.min(u8x16::splat(byte)).simd_eq(vector))
 }
 
@@ -30,7 +30,7 @@ pub fn find(byte: u8, text: &[u8]) -> Option<usize> {
         |start: usize, bits: u64| (bits != 0).then(|| start + bits.trailing_zeros() as usize);
     let (blocks, _) = text.as_chunks::<64>();
     for (index, block) in blocks.iter().enumerate() {
-        if let found @ Some(_) = first(index * 64, equal(block, byte)) {
+        if let found @ Some(_) = first(index * 64, equal_mask(block, byte)) {
             return found;
         }
     }
@@ -39,9 +39,9 @@ pub fn find(byte: u8, text: &[u8]) -> Option<usize> {
     let rest = &text[start..];
     let bits = if let (Some(head), Some(tail)) = (rest.first_chunk::<32>(), rest.last_chunk::<32>())
     {
-        equal(head, byte) | equal(tail, byte) << (rest.len() - 32)
+        equal_mask(head, byte) | equal_mask(tail, byte) << (rest.len() - 32)
     } else if let (Some(head), Some(tail)) = (rest.first_chunk::<16>(), rest.last_chunk::<16>()) {
-        equal(head, byte) | equal(tail, byte) << (rest.len() - 16)
+        equal_mask(head, byte) | equal_mask(tail, byte) << (rest.len() - 16)
     } else {
         rest.iter().rfold(0, |bits, &other| bits << 1 | u64::from(other == byte))
     };

@@ -17,34 +17,35 @@ use serde::{Deserialize, Serialize};
 use super::{Error, zip};
 use crate::printable;
 
-pub(super) type Bytes = Box<dyn Read + Send>;
+pub(super) type BoxedReader = Box<dyn Read + Send>;
 
 /// One file, run of lines, pipe or member of an archive.
 pub(super) struct Source {
     pub(super) name: String,
-    /// Whether it merely lay in a folder or an archive, where not every file is a log.
+    /// Whether it was found in a folder or an archive, and not named by the user. Such a file is
+    /// skipped if it is not a log.
     pub(super) is_incidental: bool,
-    pub(super) place: Place,
+    pub(super) kind: SourceKind,
 }
 
-pub(super) enum Place {
-    File(Stored),
-    /// In the copy of an archive that came through a pipe.
+pub(super) enum SourceKind {
+    File(StoredFile),
+    /// A member of a piped archive, which was copied to a temporary file.
     Copy(Arc<File>, zip::Member),
-    Pipe(Mutex<Option<Bytes>>),
+    Pipe(Mutex<Option<BoxedReader>>),
 }
 
 /// A file, or a part of one, that any process can open.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Stored {
+pub(super) struct StoredFile {
     pub(super) path: OsString,
-    /// The whole file's, when it was found.
+    /// The whole file's length when it was listed.
     pub(super) len: u64,
-    pub(super) part: Part,
+    pub(super) part: FilePart,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Part {
+pub(super) enum FilePart {
     Whole,
     Lines(Range<u64>),
     Member(zip::Member),
@@ -53,43 +54,49 @@ pub(super) enum Part {
 impl Source {
     /// `None` for a pipe, which can also be opened only once.
     pub(super) fn stored_bytes(&self) -> Option<u64> {
-        let range = match &self.place {
-            Place::File(Stored { part: Part::Whole, len, .. }) => &(0..*len),
-            Place::File(Stored { part: Part::Lines(range), .. }) => range,
-            Place::File(Stored { part: Part::Member(member), .. }) | Place::Copy(_, member) => {
-                &member.data
-            }
-            Place::Pipe(_) => return None,
+        let range = match &self.kind {
+            SourceKind::File(StoredFile { part: FilePart::Whole, len, .. }) => &(0..*len),
+            SourceKind::File(StoredFile { part: FilePart::Lines(range), .. }) => range,
+            SourceKind::File(StoredFile { part: FilePart::Member(member), .. })
+            | SourceKind::Copy(_, member) => &member.data,
+            SourceKind::Pipe(_) => return None,
         };
         Some(range.end - range.start)
     }
 
     /// The file's path, if this is a run of its lines other than the first.
-    pub(super) fn continues(&self) -> Option<&OsString> {
-        match &self.place {
-            Place::File(Stored { part: Part::Lines(Range { start: 1.., .. }), path, .. }) => {
-                Some(path)
-            }
+    pub(super) fn continued_file(&self) -> Option<&OsString> {
+        match &self.kind {
+            SourceKind::File(StoredFile {
+                part: FilePart::Lines(Range { start: 1.., .. }),
+                path,
+                ..
+            }) => Some(path),
             _ => None,
         }
     }
 
     /// Adds to `count` as stored bytes are read.
-    pub(super) fn open(&self, count: &Arc<AtomicU64>) -> io::Result<Bytes> {
-        let span = |file, range| Counted(zip::Span::new(file, range), Arc::clone(count));
-        Ok(match &self.place {
-            Place::File(Stored { path, len, part }) => match (File::open(path)?, part) {
-                (file, Part::Whole) => Box::new(Counted(file, Arc::clone(count))),
+    pub(super) fn open(&self, count: &Arc<AtomicU64>) -> io::Result<BoxedReader> {
+        let span =
+            |file, range| CountingReader(zip::FileRange::new(file, range), Arc::clone(count));
+        Ok(match &self.kind {
+            SourceKind::File(StoredFile { path, len, part }) => match (File::open(path)?, part) {
+                (file, FilePart::Whole) => Box::new(CountingReader(file, Arc::clone(count))),
                 (file, _) if file.metadata()?.len() < *len => {
                     return Err(io::Error::other("it has shrunk meanwhile; was it rotated?"));
                 }
-                (file, Part::Lines(range)) => Box::new(span(file.into(), range)),
-                (file, Part::Member(member)) => member.unpack(span(file.into(), &member.data)),
+                (file, FilePart::Lines(range)) => Box::new(span(file.into(), range)),
+                (file, FilePart::Member(member)) => {
+                    member.decompress(span(file.into(), &member.data))
+                }
             },
-            Place::Copy(file, member) => member.unpack(span(Arc::clone(file), &member.data)),
-            Place::Pipe(pipe) => {
+            SourceKind::Copy(file, member) => {
+                member.decompress(span(Arc::clone(file), &member.data))
+            }
+            SourceKind::Pipe(pipe) => {
                 let pipe = pipe.lock().take().ok_or(io::ErrorKind::NotSeekable)?;
-                Box::new(Counted(pipe, Arc::clone(count)))
+                Box::new(CountingReader(pipe, Arc::clone(count)))
             }
         })
     }
@@ -101,9 +108,9 @@ impl std::fmt::Debug for Source {
     }
 }
 
-struct Counted<R>(R, Arc<AtomicU64>);
+struct CountingReader<R>(R, Arc<AtomicU64>);
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for CountingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.0.read(buffer)?;
         self.1.fetch_add(read as u64, Ordering::Relaxed);
@@ -113,9 +120,10 @@ impl<R: Read> Read for Counted<R> {
 
 /// The sources, and warnings about them.
 pub(super) fn find(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<String>), Error> {
-    let mut found = Found::default();
+    let mut found = SourceList::default();
     for path in paths {
-        let (name, before) = (name_of(path), found.sources.len() + found.warnings.len());
+        let name = name_of(path);
+        let before = found.sources.len() + found.warnings.len();
         if path == Path::new("-") {
             if io::stdin().is_terminal() {
                 return Err(Error::unreadable(
@@ -148,14 +156,14 @@ fn name_of(path: &Path) -> String {
 }
 
 #[derive(Default)]
-struct Found {
+struct SourceList {
     sources: Vec<Source>,
     warnings: Vec<String>,
-    /// Devices and inodes, so that no link counts a file twice or leads in a circle.
+    /// The devices and inodes seen so far, to detect duplicates and link cycles.
     seen: HashSet<(u64, u64)>,
 }
 
-impl Found {
+impl SourceList {
     fn add(&mut self, path: &Path, metadata: &Metadata, is_incidental: bool) -> Result<(), Error> {
         let name = name_of(path);
         if !self.seen.insert((metadata.dev(), metadata.ino())) {
@@ -166,13 +174,14 @@ impl Found {
             return self.add_folder(path, &name);
         }
         let mut file = File::open(path).map_err(Error::io(&name))?;
-        let place = |part| Place::File(Stored { path: path.into(), len: metadata.len(), part });
+        let kind =
+            |part| SourceKind::File(StoredFile { path: path.into(), len: metadata.len(), part });
         if head(&mut file).map_err(Error::io(&name))? == zip::MEMBER {
             return self
-                .add_archive(&name, file.into(), |member| place(Part::Member(member)))
+                .add_archive(&name, file.into(), |member| kind(FilePart::Member(member)))
                 .map_err(Error::io(&name));
         }
-        self.sources.push(Source { name, is_incidental, place: place(Part::Whole) });
+        self.sources.push(Source { name, is_incidental, kind: kind(FilePart::Whole) });
         Ok(())
     }
 
@@ -190,7 +199,7 @@ impl Found {
         Ok(())
     }
 
-    fn add_pipe(&mut self, name: &str, mut pipe: Bytes) -> io::Result<()> {
+    fn add_pipe(&mut self, name: &str, mut pipe: BoxedReader) -> io::Result<()> {
         let head = head(&mut pipe)?;
         let is_archive = head == zip::MEMBER;
         let mut pipe = Cursor::new(head).chain(pipe);
@@ -198,11 +207,11 @@ impl Found {
             // Its members may have to be read side by side.
             let copy = Arc::new(tempfile::tempfile()?);
             io::copy(&mut pipe, &mut &*copy)?;
-            let place = |member| Place::Copy(Arc::clone(&copy), member);
-            return self.add_archive(name, Arc::clone(&copy), place);
+            let kind = |member| SourceKind::Copy(Arc::clone(&copy), member);
+            return self.add_archive(name, Arc::clone(&copy), kind);
         }
-        let place = Place::Pipe(Mutex::new(Some(Box::new(pipe))));
-        self.sources.push(Source { name: name.to_owned(), is_incidental: false, place });
+        let kind = SourceKind::Pipe(Mutex::new(Some(Box::new(pipe))));
+        self.sources.push(Source { name: name.to_owned(), is_incidental: false, kind });
         Ok(())
     }
 
@@ -210,7 +219,7 @@ impl Found {
         &mut self,
         name: &str,
         file: Arc<File>,
-        place: impl Fn(zip::Member) -> Place,
+        kind: impl Fn(zip::Member) -> SourceKind,
     ) -> io::Result<()> {
         let (mut members, is_whole) = zip::list(file)?;
         if !is_whole {
@@ -223,7 +232,7 @@ impl Found {
         let is_incidental = true;
         self.sources.extend(members.into_iter().map(|member| {
             let name = format!("{name}/{}", printable(&member.name));
-            Source { name, is_incidental, place: place(member) }
+            Source { name, is_incidental, kind: kind(member) }
         }));
         Ok(())
     }

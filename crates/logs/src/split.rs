@@ -1,5 +1,5 @@
-//! Cuts large plain files into runs of whole lines, so that cores or machines can read them side
-//! by side. A line that is lost or read twice here would make every count wrong.
+//! Splits large uncompressed files into ranges of whole lines, so that cores or machines can read
+//! them in parallel. A line that is lost or read twice here would make every count wrong.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -7,24 +7,28 @@ use std::mem;
 use std::sync::Arc;
 
 use super::formats::LINE_BYTES_MAX;
-use super::sources::{Part, Place, Source, Stored};
+use super::sources::{FilePart, Source, SourceKind, StoredFile};
 use super::stream::Stream;
 use super::summary::FileSummary;
 use super::{Error, Logs, Options};
 
 impl Logs {
-    /// Cuts each file that allows it into runs of about `bytes`.
+    /// Splits each file that allows it into ranges of about `bytes`.
     pub fn split(mut self, bytes: u64) -> Result<Self, Error> {
         for source in mem::take(&mut self.sources) {
-            let Some((stored, line_end)) = source.to_cut(bytes, &self.options)? else {
+            let Some((stored, line_end)) = source.splittable(bytes, &self.options)? else {
                 self.sources.push(source);
                 continue;
             };
-            let cuts = cuts(stored, bytes, line_end).map_err(Error::io(&source.name))?;
-            self.sources.extend(cuts.array_windows().map(|&[start, end]| Source {
+            let split_points =
+                split_points(stored, bytes, line_end).map_err(Error::io(&source.name))?;
+            self.sources.extend(split_points.array_windows().map(|&[start, end]| Source {
                 name: source.name.clone(),
                 is_incidental: source.is_incidental,
-                place: Place::File(Stored { part: Part::Lines(start..end), ..stored.clone() }),
+                kind: SourceKind::File(StoredFile {
+                    part: FilePart::Lines(start..end),
+                    ..stored.clone()
+                }),
             }));
         }
         Ok(self)
@@ -33,34 +37,39 @@ impl Logs {
 
 impl Source {
     /// The file and the byte that ends its lines, if it is over `bytes` and can be cut.
-    fn to_cut(&self, bytes: u64, options: &Options) -> Result<Option<(&Stored, u8)>, Error> {
-        let Place::File(stored @ Stored { part: Part::Whole, .. }) = &self.place else {
+    fn splittable(
+        &self,
+        bytes: u64,
+        options: &Options,
+    ) -> Result<Option<(&StoredFile, u8)>, Error> {
+        let SourceKind::File(stored @ StoredFile { part: FilePart::Whole, .. }) = &self.kind else {
             return Ok(None);
         };
         if stored.len <= bytes {
             return Ok(None);
         }
         let stream = Stream::open(self, options, &Arc::default(), &mut FileSummary::default())?;
-        Ok(stream.and_then(|stream| Some((stored, stream.may_be_cut_after()?))))
+        Ok(stream.and_then(|stream| Some((stored, stream.split_delimiter()?))))
     }
 }
 
 /// The file's start, the starts of some lines at about equal distances, and its end.
-fn cuts(stored: &Stored, bytes: u64, line_end: u8) -> io::Result<Vec<u64>> {
+fn split_points(stored: &StoredFile, bytes: u64, line_end: u8) -> io::Result<Vec<u64>> {
     let mut file = BufReader::new(File::open(&stored.path)?);
     let step = stored.len.div_ceil(stored.len.div_ceil(bytes.max(1)));
-    let (mut cuts, mut at) = (vec![0], step);
+    let mut split_points = vec![0];
+    let mut at = step;
     while at < stored.len {
         file.seek(SeekFrom::Start(at))?;
         let len = file.by_ref().take(LINE_BYTES_MAX as u64).skip_until(line_end)?;
         at += len as u64;
         if len < LINE_BYTES_MAX && at < stored.len {
-            cuts.push(at);
+            split_points.push(at);
         }
         at += step;
     }
-    cuts.push(stored.len);
-    Ok(cuts)
+    split_points.push(stored.len);
+    Ok(split_points)
 }
 
 #[cfg(test)]
@@ -74,13 +83,14 @@ mod tests {
         let path = folder.path().join("log");
         std::fs::write(&path, log).unwrap();
         let logs = Logs::open(&[path], &Options::default()).unwrap().split(bytes).unwrap();
-        let (runs, mut targets) = (logs.sources.len(), [Vec::new(), Vec::new()]);
-        let reading = logs.share_out(&mut targets, |targets, request| {
+        let runs = logs.sources.len();
+        let mut targets = [Vec::new(), Vec::new()];
+        let summaries = logs.for_each_parallel(&mut targets, |targets, request| {
             let Object::Url { target, .. } = request.object else { panic!("{request:?}") };
             targets.push(target.to_vec());
             Ok::<_, Error>(())
         });
-        let mut summary = reading.unwrap().summarise().unwrap();
+        let mut summary = summaries.unwrap().summarise().unwrap();
         summary.malformed_examples.iter_mut().for_each(|example| example.file.clear());
         summary.warnings.iter_mut().for_each(|text| _ = text.drain(..text.find(": ").unwrap()));
         let mut targets = targets.concat();
@@ -114,9 +124,9 @@ mod tests {
     fn files_whose_lines_depend_on_what_came_before_stay_whole() {
         let table = "url,status\n".to_owned() + &"/a,200\n".repeat(50);
         let utf16 = format!("\u{feff}{table}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let packed = zstd::encode_all(table.as_bytes(), 1).unwrap();
+        let compressed = zstd::encode_all(table.as_bytes(), 1).unwrap();
         let w3c = "#Fields: cs-uri-stem sc-status\n".to_owned() + &"/a 200\n".repeat(50);
-        for log in [utf16, packed, w3c.into_bytes()] {
+        for log in [utf16, compressed, w3c.into_bytes()] {
             let (runs, (targets, _)) = read(&log, 10);
             assert_eq!((runs, targets.len()), (1, 50));
         }

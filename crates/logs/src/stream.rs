@@ -1,4 +1,4 @@
-//! Unpacks and decodes one file, and cuts it into chunks that can be parsed on their own.
+//! Decompresses and decodes one file, and cuts it into chunks that can be parsed on their own.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU64;
 
 use forestall_setup::TextDecoder;
 
-use super::compression::{Packing, is_damage};
+use super::compression::{Compression, is_damage};
 use super::formats::{self, Format, LINE_BYTES_MAX, LogFormat, oracle};
-use super::sources::{Bytes, Source};
+use super::sources::{BoxedReader, Source};
 use super::summary::FileSummary;
 use super::{Error, Options, Request, zip};
 
@@ -19,16 +19,16 @@ const CHUNK_BYTES: usize = 64 << 10;
 const SAMPLE_BYTES: usize = 256 << 10;
 /// Enough for a tar header, and for telling a binary trace from text.
 const HEAD_BYTES: usize = 4 << 10;
-const PACKINGS_MAX: usize = 3;
+const COMPRESSION_LAYERS_MAX: usize = 3;
 
 /// An open file.
 pub(super) struct Stream {
-    input: Input,
+    input: ByteSource,
     format: Format,
     line_end: u8,
     lines: u64,
     /// Bytes that were read but belong to the next chunk.
-    carried: Vec<u8>,
+    leftover: Vec<u8>,
 }
 
 /// Whole lines, or whole records, with all that is needed to parse them.
@@ -40,13 +40,20 @@ pub(super) struct Chunk {
     lines_before: u64,
 }
 
-/// Bytes that end early, with a note, where an archive is damaged.
-struct Input {
-    bytes: Bytes,
+/// A reader that treats damaged compressed data as the end of the file, and records the error.
+struct ByteSource {
+    bytes: BoxedReader,
     has_ended: bool,
     damage: Option<String>,
-    /// Whether they are unpacked or decoded on the way.
-    is_changed: bool,
+    /// Whether they are decompressed or decoded on the way.
+    is_transformed: bool,
+}
+
+/// What a file turned out to be.
+enum Detection {
+    Log(Stream),
+    /// With the reason, and what to do.
+    NotALog(String),
 }
 
 impl Stream {
@@ -57,70 +64,85 @@ impl Stream {
         bytes_read: &Arc<AtomicU64>,
         summary: &mut FileSummary,
     ) -> Result<Option<Self>, Error> {
-        let opened = source.open(bytes_read).and_then(|bytes| {
-            let Some(path) = source.continues() else { return Self::detect(bytes, options) };
-            let start = Self::detect(Box::new(File::open(path)?), options)?;
-            Ok(start.map(|start| Self { input: Input::new(bytes), carried: Vec::new(), ..start }))
-        });
-        match opened.map_err(Error::io(&source.name))? {
-            Ok(stream) if source.continues().is_some() => Ok(Some(stream)),
-            Ok(stream) => {
-                summary.format = Some(stream.format.name().into());
-                summary.warnings.extend(stream.format.warnings());
+        let detection = Self::detect_source(source, options, bytes_read);
+        match detection.map_err(Error::io(&source.name))? {
+            Detection::Log(stream) => {
+                if source.continued_file().is_none() {
+                    summary.format = Some(stream.format.name().into());
+                    summary.warnings.extend(stream.format.warnings());
+                }
                 Ok(Some(stream))
             }
-            Err(reason) if source.is_incidental => {
+            Detection::NotALog(reason) if source.is_incidental => {
                 summary.skipped = Some(reason);
                 Ok(None)
             }
-            Err(reason) => Err(Error::unreadable(&source.name, reason)),
+            Detection::NotALog(reason) => Err(Error::unreadable(&source.name, reason)),
         }
     }
 
-    /// The byte that ends a line, if reading could start after any of them in the stored file.
-    pub(super) fn may_be_cut_after(&self) -> Option<u8> {
-        // A W3C log's columns are those of the last `#Fields:` line, however far back that is.
-        let is_plain =
-            !self.input.is_changed && !matches!(self.format, Format::W3c(_) | Format::Oracle);
-        is_plain.then_some(self.line_end)
+    fn detect_source(
+        source: &Source,
+        options: &Options,
+        bytes_read: &Arc<AtomicU64>,
+    ) -> io::Result<Detection> {
+        let bytes = source.open(bytes_read)?;
+        let Some(path) = source.continued_file() else { return Self::detect(bytes, options) };
+        // A later range of a split file takes its format from the start of that file.
+        let mut detection = Self::detect(Box::new(File::open(path)?), options)?;
+        if let Detection::Log(stream) = &mut detection {
+            stream.input = ByteSource::new(bytes);
+            stream.leftover.clear();
+        }
+        Ok(detection)
     }
 
-    /// The inner error says why this is not a log.
-    fn detect(bytes: Bytes, options: &Options) -> io::Result<Result<Self, String>> {
-        let (mut input, mut head) = Input::new(bytes).peek()?;
-        for _ in 0..PACKINGS_MAX {
-            let Some(packing) = Packing::detect(&head) else { break };
-            (input, head) = input.through(|bytes| Ok(Box::new(packing.unpack(bytes)?)))?.peek()?;
+    /// The line terminator, if the stored file can be split after any occurrence of it.
+    pub(super) fn split_delimiter(&self) -> Option<u8> {
+        // A W3C log's columns are those of the last `#FieldSet:` line, however far back that is.
+        let is_plain =
+            !self.input.is_transformed && !matches!(self.format, Format::W3c(_) | Format::Oracle);
+        if is_plain { Some(self.line_end) } else { None }
+    }
+
+    /// Removes compression, decodes the text and detects its format.
+    fn detect(bytes: BoxedReader, options: &Options) -> io::Result<Detection> {
+        let (mut input, mut head) = ByteSource::new(bytes).peek()?;
+        for _ in 0..COMPRESSION_LAYERS_MAX {
+            let Some(compression) = Compression::detect(&head) else { break };
+            (input, head) =
+                input.wrap_with(|bytes| Ok(Box::new(compression.decompress(bytes)?)))?.peek()?;
         }
         let stream = |input, format, line_end| Self {
             input,
             format,
             line_end,
             lines: 0,
-            carried: Vec::new(),
+            leftover: Vec::new(),
         };
         if options.format.as_ref().map_or_else(|| oracle::is_likely(&head), LogFormat::is_binary) {
-            return Ok(Ok(stream(input, Format::Oracle, 0)));
+            return Ok(Detection::Log(stream(input, Format::Oracle, 0)));
         }
         if let Some(reason) = unsupported_archive(&head) {
-            return Ok(Err(reason.to_owned()));
+            return Ok(Detection::NotALog(reason.to_owned()));
         }
         let decoder = TextDecoder::new(input.bytes, &head, None);
-        input.is_changed |= decoder.is_transcoding();
+        input.is_transformed |= decoder.is_transcoding();
         input.bytes = Box::new(decoder);
         (input, head) = input.peek()?;
         let has_bare_returns = !head.contains(&b'\n') && head.trim_ascii_end().contains(&b'\r');
         let line_end = if has_bare_returns { b'\r' } else { b'\n' };
-        let (mut stream, mut sample) = (stream(input, Format::default(), line_end), Vec::new());
+        let mut stream = stream(input, Format::default(), line_end);
+        let mut sample = Vec::new();
         stream.fill(&mut sample, SAMPLE_BYTES)?;
         let format = formats::detect(&sample, line_end, options);
-        sample.append(&mut stream.carried);
+        sample.append(&mut stream.leftover);
         Ok(match (format, &stream.input.damage) {
-            (Ok(format), _) => Ok(Self { format, carried: sample, ..stream }),
+            (Ok(format), _) => Detection::Log(Self { format, leftover: sample, ..stream }),
             // An archive that ends within its first line has no format to find.
-            (Err(_), Some(_)) if !sample.contains(&line_end) => Ok(stream),
-            (Err(reason), Some(damage)) => Err(format!("{damage}, and {reason}")),
-            (Err(reason), None) => Err(reason),
+            (Err(_), Some(_)) if !sample.contains(&line_end) => Detection::Log(stream),
+            (Err(reason), Some(damage)) => Detection::NotALog(format!("{damage}, and {reason}")),
+            (Err(reason), None) => Detection::NotALog(reason),
         })
     }
 
@@ -136,9 +158,10 @@ impl Stream {
             summary.warnings.extend(damage.map(|damage| format!("{damage}; read up to there")));
             return Ok(false);
         }
-        (chunk.line_end, chunk.lines_before) = (self.line_end, self.lines);
+        chunk.line_end = self.line_end;
+        chunk.lines_before = self.lines;
         chunk.format = self.format.clone();
-        self.format.pass_over(&chunk.bytes, self.line_end);
+        self.format.advance_past(&chunk.bytes, self.line_end);
         self.lines += match self.format {
             Format::Oracle => chunk.bytes.len() / oracle::RECORD_BYTES,
             _ => memchr::memchr_iter(self.line_end, &chunk.bytes).count(),
@@ -148,9 +171,9 @@ impl Stream {
 
     fn fill(&mut self, bytes: &mut Vec<u8>, more: usize) -> io::Result<()> {
         // Overwriting the last chunk spares clearing the buffer.
-        let mut len = self.carried.len();
+        let mut len = self.leftover.len();
         bytes.resize(len.max(bytes.len()), 0);
-        bytes[..len].copy_from_slice(&std::mem::take(&mut self.carried));
+        bytes[..len].copy_from_slice(&std::mem::take(&mut self.leftover));
         loop {
             self.input.append(bytes, len, more)?;
             let end = match self.format {
@@ -159,7 +182,7 @@ impl Stream {
                 _ => memchr::memrchr(self.line_end, bytes).map(|at| at + 1),
             };
             if let Some(end) = end {
-                self.carried.extend(bytes.drain(end..));
+                self.leftover.extend(bytes.drain(end..));
                 return Ok(());
             }
             // Truncating a log under its writer leaves a run of NULs, of any length.
@@ -175,7 +198,7 @@ fn unsupported_archive(head: &[u8]) -> Option<&'static str> {
         _ if head.get(257..262) == Some(b"ustar") => {
             Some("it is a tar archive; unpack it, or pipe it in with `tar -xOf`")
         }
-        _ if head.starts_with(zip::MEMBER) || Packing::detect(head).is_some() => {
+        _ if head.starts_with(zip::MEMBER) || Compression::detect(head).is_some() => {
             Some("it is an archive inside an archive; unpack the outer one first")
         }
         _ => None,
@@ -195,13 +218,16 @@ impl Chunk {
     }
 }
 
-impl Input {
-    fn new(bytes: Bytes) -> Self {
-        Self { bytes, has_ended: false, damage: None, is_changed: false }
+impl ByteSource {
+    fn new(bytes: BoxedReader) -> Self {
+        Self { bytes, has_ended: false, damage: None, is_transformed: false }
     }
 
-    fn through(self, wrap: impl FnOnce(Bytes) -> io::Result<Bytes>) -> io::Result<Self> {
-        Ok(Self { bytes: wrap(self.bytes)?, is_changed: true, ..self })
+    fn wrap_with(
+        self,
+        wrap: impl FnOnce(BoxedReader) -> io::Result<BoxedReader>,
+    ) -> io::Result<Self> {
+        Ok(Self { bytes: wrap(self.bytes)?, is_transformed: true, ..self })
     }
 
     /// The first bytes, without consuming them.

@@ -46,11 +46,11 @@ pub struct Malformed {
     pub text: String,
 }
 
-/// What was read of each file, in order, before it is judged and added up.
+/// Each file's summary, in order, before they are checked and added up.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Reading {
+pub struct FileSummaries {
     warnings: Vec<String>,
-    /// With no name, a run of lines that continues the file before it.
+    /// An entry with no name is a further range of the file before it.
     files: Vec<(Option<String>, FileSummary)>,
 }
 
@@ -99,28 +99,32 @@ impl FileSummary {
 
     fn why_unreadable(&self) -> Option<String> {
         let (line, text) = self.examples.first()?;
-        (self.malformed > self.requests + self.excluded).then(|| {
-            format!(
-                "most of it is unreadable. Tried as {}, {} of its {} lines are malformed.\n\
-                 Line {line}: {text}\n{ADVICE}",
-                self.format.as_deref().unwrap_or_default(),
-                self.malformed,
-                self.lines,
-            )
-        })
+        if self.malformed <= self.requests + self.excluded {
+            return None;
+        }
+        Some(format!(
+            "most of it is unreadable. Tried as {}, {} of its {} lines are malformed.\n\
+             Line {line}: {text}\n{ADVICE}",
+            self.format.as_deref().unwrap_or_default(),
+            self.malformed,
+            self.lines,
+        ))
     }
 }
 
 impl Logs {
-    /// Each source has its place in `files`.
-    pub(super) fn into_reading(self, files: Vec<FileSummary>) -> Reading {
-        let name = |source: Source| source.continues().is_none().then_some(source.name);
+    /// `files` has one entry for each source.
+    pub(super) fn into_summaries(self, files: Vec<FileSummary>) -> FileSummaries {
+        let name = |source: Source| match source.continued_file() {
+            None => Some(source.name),
+            Some(_) => None,
+        };
         let files = self.sources.into_iter().map(name).zip(files).collect();
-        Reading { warnings: self.warnings, files }
+        FileSummaries { warnings: self.warnings, files }
     }
 }
 
-impl Reading {
+impl FileSummaries {
     /// Adds the logs that follow these.
     pub fn append(&mut self, later: Self) {
         self.warnings.extend(later.warnings);
@@ -152,10 +156,12 @@ impl Reading {
             sum.requests += file.requests;
             sum.excluded += file.excluded;
             sum.untimed += file.untimed;
-            sum.formats.extend(file.format.filter(|_| file.lines > 0));
+            if file.lines > 0 {
+                sum.formats.extend(file.format);
+            }
             sum.warnings.extend(file.warnings.iter().map(|warning| format!("{name}: {warning}")));
-            let place = |(line, text)| Malformed { file: name.clone(), line, text };
-            sum.malformed_examples.extend(file.examples.into_iter().map(place));
+            let example = |(line, text)| Malformed { file: name.clone(), line, text };
+            sum.malformed_examples.extend(file.examples.into_iter().map(example));
             sum.malformed_examples.truncate(EXAMPLES_MAX);
         }
         if let Some(more @ 2..) = sum.warnings.len().checked_sub(WARNINGS_MAX) {

@@ -3,7 +3,7 @@
 use std::{panic, thread};
 
 /// Runs `work` for each worker at once, and returns the first worker's error, if any.
-pub fn on_each<W: Send, E: Send>(
+pub fn run_on_each<W: Send, E: Send>(
     workers: &mut [W],
     work: impl Fn(&mut W) -> Result<(), E> + Sync,
 ) -> Result<(), E> {

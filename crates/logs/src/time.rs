@@ -9,28 +9,29 @@ const MONTHS: [&[u8]; 12] = [
     b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
 ];
 
-/// Remembers the last time read, which a busy log repeats on many lines.
+/// Parses timestamps, and caches the last one, since a busy log repeats it on many lines.
 #[derive(Default)]
-pub(super) struct Clock {
+pub(super) struct TimeParser {
     text: Vec<u8>,
     time_ms: Option<i64>,
     /// The last time in the common log format, with its seconds set to zero.
     minute: Option<([u8; 26], i64)>,
 }
 
-impl Clock {
+impl TimeParser {
     /// Reads `10/Oct/2000:13:55:36 -0700`, ISO 8601, or a number since 1970.
     #[inline]
     pub(super) fn read(&mut self, text: &[u8]) -> Option<i64> {
         if text != self.text {
             text.clone_into(&mut self.text);
             let text = text.strip_prefix(b"[").and_then(|t| t.strip_suffix(b"]")).unwrap_or(text);
-            self.time_ms = calendar(text).or_else(|| since_1970(text)).filter(|&time| time >= 0);
+            self.time_ms = calendar(text).or_else(|| unix_time(text)).filter(|&time| time >= 0);
         }
         self.time_ms
     }
 
-    /// The same for `10/Oct/2000:13:55:36 -0700` alone, which it reads once a minute.
+    /// The fast path for `10/Oct/2000:13:55:36 -0700`. It does the calendar arithmetic once a
+    /// minute.
     #[inline(always)]
     pub(super) fn read_common(&mut self, text: &[u8; 26]) -> Option<i64> {
         let &[.., b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', b' ', _, _, _, _, _] = text else {
@@ -60,11 +61,15 @@ pub(super) fn seconds(text: &[u8]) -> Option<i64> {
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds: whichever gives a year before 5000.
-fn since_1970(text: &[u8]) -> Option<i64> {
+fn unix_time(text: &[u8]) -> Option<i64> {
     // JSON may write a number as 1.7e9.
     let with_exponent = || {
         let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-        (0.0..9e18).contains(&number).then(|| (number as i64, (number.fract() * 1e3) as i64))
+        if (0.0..9e18).contains(&number) {
+            Some((number as i64, (number.fract() * 1e3) as i64))
+        } else {
+            None
+        }
     };
     Some(match decimal(text).or_else(with_exponent)? {
         (whole @ ..100_000_000_000, millis) => whole * 1000 + millis,
@@ -78,7 +83,7 @@ fn since_1970(text: &[u8]) -> Option<i64> {
 fn decimal(text: &[u8]) -> Option<(i64, i64)> {
     let mut rest = Digits(text);
     let parts = (rest.number(19)?, rest.thousandths());
-    rest.0.is_empty().then_some(parts)
+    if rest.0.is_empty() { Some(parts) } else { None }
 }
 
 #[inline(never)]
@@ -93,11 +98,15 @@ fn calendar(text: &[u8]) -> Option<i64> {
         }
         None => (first, rest.number(2)?, rest.after(b"-/", 2)?),
     };
-    let (hour, minute) = (rest.after(b"T :", 2)?, rest.after(b":", 2)?);
-    let (second, millis) = (rest.after(b":", 2).unwrap_or(0).min(59), rest.thousandths());
+    let hour = rest.after(b"T :", 2)?;
+    let minute = rest.after(b":", 2)?;
+    let second = rest.after(b":", 2).unwrap_or(0).min(59);
+    let millis = rest.thousandths();
     let offset = rest.offset_seconds()?;
     let [month, day, hour, minute, second] = [month, day, hour, minute, second].map(i8::try_from);
-    let (year, month, day) = (year as i16, month.ok()?, day.ok()?);
+    let year = year as i16;
+    let month = month.ok()?;
+    let day = day.ok()?;
     let time = DateTime::new(year, month, day, hour.ok()?, minute.ok()?, second.ok()?, 0).ok()?;
     Some(Offset::UTC.to_timestamp(time).ok()?.as_millisecond() + millis - offset * 1000)
 }
@@ -110,7 +119,7 @@ impl Digits<'_> {
         let (digits, rest) = self.0.split_at(len);
         self.0 = rest;
         let sum = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-        i64::try_from(sum).ok().filter(|_| len > 0)
+        if len == 0 { None } else { i64::try_from(sum).ok() }
     }
 
     fn skip(&mut self, any_of: &[u8]) -> Option<u8> {
@@ -125,10 +134,12 @@ impl Digits<'_> {
     }
 
     fn thousandths(&mut self) -> i64 {
-        let (mut sum, mut worth) = (0, 100);
+        let mut sum = 0;
+        let mut weight = 100;
         if self.skip(b".,").is_some() {
             while let Some(digit) = self.number(1) {
-                (sum, worth) = (sum + digit * worth, worth / 10);
+                sum += digit * weight;
+                weight /= 10;
             }
         }
         sum
@@ -145,7 +156,7 @@ impl Digits<'_> {
         let minutes = self.number(2).unwrap_or(0);
         // Go writes the zone's name after its offset.
         let is_whole = self.0.iter().all(|&byte| byte == b' ' || byte.is_ascii_uppercase());
-        is_whole.then_some(sign * (hours * 3600 + minutes * 60))
+        if is_whole { Some(sign * (hours * 3600 + minutes * 60)) } else { None }
     }
 }
 
@@ -154,7 +165,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Option<i64> {
-        Clock::default().read(text.as_bytes())
+        TimeParser::default().read(text.as_bytes())
     }
 
     #[test]

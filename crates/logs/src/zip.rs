@@ -13,7 +13,7 @@ use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use serde::{Deserialize, Serialize};
 
-use super::compression::blame;
+use super::compression::damage_in;
 
 pub(super) const MEMBER: &[u8] = b"PK\x03\x04";
 const DESCRIPTOR: &[u8] = b"PK\x07\x08";
@@ -30,7 +30,7 @@ const SELF_DESCRIBING: [u64; 3] = [12, 93, 95];
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Member {
     pub(super) name: Vec<u8>,
-    /// Its place in the archive.
+    /// The offsets of its compressed data in the archive.
     pub(super) data: Range<u64>,
     method: u64,
     crc: Option<u32>,
@@ -38,15 +38,16 @@ pub(super) struct Member {
 
 /// A range of a file, which any number of threads may read at once.
 #[derive(Debug, Clone)]
-pub(super) struct Span {
+pub(super) struct FileRange {
     file: Arc<File>,
     start: u64,
     end: u64,
 }
 
-/// The members, and whether the archive goes on to its directory as it should.
+/// Returns the members, and whether the central directory follows them. It does not in a truncated
+/// archive.
 pub(super) fn list(file: Arc<File>) -> io::Result<(Vec<Member>, bool)> {
-    let mut rest = Span { end: file.metadata()?.len(), start: 0, file };
+    let mut rest = FileRange { end: file.metadata()?.len(), start: 0, file };
     let mut members = Vec::new();
     loop {
         let header = rest.take_bytes(HEADER_BYTES)?;
@@ -58,9 +59,10 @@ pub(super) fn list(file: Arc<File>) -> io::Result<(Vec<Member>, bool)> {
 }
 
 impl Member {
-    /// Reads on from a header, and leaves `rest` at the next one.
-    fn after(header: &[u8], rest: &mut Span) -> io::Result<Self> {
-        let (flags, method) = (number(header, 6, 2), number(header, 8, 2));
+    /// Parses the member whose local header is `header`, and advances `rest` to the next header.
+    fn after(header: &[u8], rest: &mut FileRange) -> io::Result<Self> {
+        let flags = number(header, 6, 2);
+        let method = number(header, 8, 2);
         let name = rest.take_bytes(number(header, 26, 2) as usize)?;
         let extra = rest.take_bytes(number(header, 28, 2) as usize)?;
         if flags & IS_ENCRYPTED != 0 {
@@ -83,21 +85,25 @@ impl Member {
         if has_descriptor {
             // Its two sizes take four bytes each, or eight.
             let after = rest.clone().take_bytes(20)?;
-            crc = after.starts_with(DESCRIPTOR).then(|| number(&after, 4, 4) as u32);
+            crc = if after.starts_with(DESCRIPTOR) {
+                Some(number(&after, 4, 4) as u32)
+            } else {
+                None
+            };
             let is_short = after.ends_with(MEMBER) || after.ends_with(DIRECTORY);
             rest.take_bytes(if is_short { 16 } else { 24 })?;
         }
         Ok(Self { name, data, method, crc })
     }
 
-    /// Unpacks `data`, which reads this member's span.
-    pub(super) fn unpack(&self, data: impl Read + Send + 'static) -> Box<dyn Read + Send> {
+    /// Decompresses `data`, which reads this member's span.
+    pub(super) fn decompress(&self, data: impl Read + Send + 'static) -> Box<dyn Read + Send> {
         let crc = self.crc;
         match self.method {
-            STORED => Box::new(Checked { bytes: CrcReader::new(data), crc }),
+            STORED => Box::new(CrcVerifier { bytes: CrcReader::new(data), crc }),
             DEFLATED => {
                 let bytes = CrcReader::new(DeflateDecoder::new(BufReader::new(data)));
-                Box::new(Checked { bytes, crc })
+                Box::new(CrcVerifier { bytes, crc })
             }
             _ => Box::new(data),
         }
@@ -106,7 +112,7 @@ impl Member {
 
 /// A streaming writer gives the length after the data. Finds the descriptor that names its own
 /// distance from the start, or else the end of the archive.
-fn len_before_descriptor(rest: Span) -> io::Result<u64> {
+fn len_before_descriptor(rest: FileRange) -> io::Result<u64> {
     let mut bytes = BufReader::with_capacity(64 << 10, rest.clone());
     let mut passed = 0;
     loop {
@@ -118,7 +124,7 @@ fn len_before_descriptor(rest: Span) -> io::Result<u64> {
         let tail = buffer.len().saturating_sub(DESCRIPTOR.len() - 1)..buffer.len();
         for at in memchr::memmem::find_iter(buffer, DESCRIPTOR).chain(tail) {
             let len = passed + at as u64;
-            let found = Span { start: rest.start + len, ..rest.clone() }.take_bytes(12)?;
+            let found = FileRange { start: rest.start + len, ..rest.clone() }.take_bytes(12)?;
             if found.starts_with(DESCRIPTOR) && number(&found, 8, 4) == len & 0xffff_ffff {
                 return Ok(len);
             }
@@ -143,7 +149,7 @@ fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
     bytes.iter().skip(at).take(len).rfold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
 
-impl Span {
+impl FileRange {
     pub(super) fn new(file: Arc<File>, range: &Range<u64>) -> Self {
         Self { file, start: range.start, end: range.end }
     }
@@ -159,7 +165,7 @@ impl Span {
     }
 }
 
-impl Read for Span {
+impl Read for FileRange {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.len().min(buffer.len() as u64) as usize;
         let read = self.file.read_at(&mut buffer[..len], self.start)?;
@@ -169,18 +175,18 @@ impl Read for Span {
 }
 
 /// Fails at the end of a member whose checksum is wrong.
-struct Checked<R> {
+struct CrcVerifier<R> {
     bytes: CrcReader<R>,
     crc: Option<u32>,
 }
 
-impl<R: Read> Read for Checked<R> {
+impl<R: Read> Read for CrcVerifier<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.bytes.read(buffer) {
             Ok(0) if !buffer.is_empty() && self.crc != Some(self.bytes.crc().sum()) => {
-                Err(blame("zip")(io::Error::other("the checksum does not match")))
+                Err(damage_in("zip")(io::Error::other("the checksum does not match")))
             }
-            result => result.map_err(blame("zip")),
+            result => result.map_err(damage_in("zip")),
         }
     }
 }

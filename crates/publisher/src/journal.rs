@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use forestall_store::{Batch, Durability, Options, Store};
 
-use crate::feed::{Record, Saved};
+use crate::feed::{SavedTickets, TicketRecord};
 
 const VERSION_KEY: &str = "version";
 const VERSION: &[u8] = b"forestall-tickets-1";
@@ -21,7 +21,7 @@ pub(crate) struct Journal(Store);
 
 impl Journal {
     /// Reads what was saved. The longer of its lease and `lease` is on disk when this returns.
-    pub(crate) fn open(folder: &Path, lease: Duration) -> Result<(Journal, Saved), String> {
+    pub(crate) fn open(folder: &Path, lease: Duration) -> Result<(Journal, SavedTickets), String> {
         let options = Options::new().memtable_bytes(1 << 20).cache_bytes(1 << 20).filters(false);
         let journal = Journal(options.open(folder).map_err(|error| match error {
             forestall_store::Error::Locked { .. } => format!(
@@ -36,15 +36,15 @@ impl Journal {
         Ok((journal, saved))
     }
 
-    fn read(&self) -> Result<Saved, Box<dyn std::error::Error>> {
+    fn read(&self) -> Result<SavedTickets, Box<dyn std::error::Error>> {
         match self.0.get(VERSION_KEY)? {
             Some(version) if version == VERSION => {}
-            None if self.0.scan().next().is_none() => return Ok(Saved::default()),
+            None if self.0.scan().next().is_none() => return Ok(SavedTickets::default()),
             _ => return Err("their format is unknown; upgrade, or name another folder".into()),
         }
         let lease = self.0.get(LEASE_KEY)?.ok_or("the lease is missing")?;
         let lease = Duration::from_millis(str::from_utf8(&lease)?.parse()?);
-        let mut saved = Saved { lease, ..Saved::default() };
+        let mut saved = SavedTickets { lease, ..SavedTickets::default() };
         for pair in self.0.prefix(TICKET_PREFIX) {
             let (key, _) = pair?;
             let mut parts = key[TICKET_PREFIX.len()..].splitn(2, |&byte| byte == b'/');
@@ -75,9 +75,9 @@ impl Journal {
     }
 
     /// Every ticket that `records` open is on the disk when this returns.
-    pub(crate) fn write(&self, records: &[Record]) -> forestall_store::Result<()> {
+    pub(crate) fn write(&self, records: &[TicketRecord]) -> forestall_store::Result<()> {
         let mut batch = Batch::new();
-        for Record { ticket, id, is_open } in records {
+        for TicketRecord { ticket, id, is_open } in records {
             let key = [TICKET_PREFIX, ticket.as_bytes(), b"/", id].concat();
             if *is_open {
                 batch.put(key, "")
@@ -90,13 +90,13 @@ impl Journal {
     }
 }
 
-/// Where a set's tickets are kept if the user names no folder. It goes by the set's name alone, so
-/// that they are found again whatever else has changed.
+/// The default folder for a set's tickets. It depends only on the set's name, so that they are
+/// found again whatever else has changed.
 pub(crate) fn default_folder(set: &str, port: u16) -> Result<PathBuf, String> {
     let state = forestall_setup::state_folder();
     let state = state.ok_or("this user has no home folder; name a `state_dir`")?;
     let folder = state.join("tickets").join(set);
-    // The first layout went by port.
+    // The first layout had a folder for each port.
     let by_port = state.join(format!("ids/{port}")).join(set);
     match (by_port.exists(), folder.exists()) {
         (false, _) => Ok(folder),
@@ -114,21 +114,21 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn record(ticket: &str, id: &str, is_open: bool) -> Record {
-        Record { ticket: ticket.to_owned(), id: id.into(), is_open }
+    fn record(ticket: &str, id: &str, is_open: bool) -> TicketRecord {
+        TicketRecord { ticket: ticket.to_owned(), id: id.into(), is_open }
     }
 
     fn fill(folder: &Path) {
         let (journal, saved) = Journal::open(folder, 5 * SECOND).unwrap();
-        assert_eq!(saved, Saved::default());
+        assert_eq!(saved, SavedTickets::default());
         let opened = [("a", "1"), ("a", "x/é"), ("b", "2")].map(|(t, id)| record(t, id, true));
         journal.write(&opened).unwrap();
         journal.write(&[record("b", "2", false)]).unwrap();
     }
 
-    fn expected() -> Saved {
+    fn expected() -> SavedTickets {
         let ids = ["1", "x/é"].map(Vec::from).into();
-        Saved { tickets: [("a".to_owned(), ids)].into(), lease: 5 * SECOND }
+        SavedTickets { tickets: [("a".to_owned(), ids)].into(), lease: 5 * SECOND }
     }
 
     #[test]

@@ -10,10 +10,10 @@ use tokio::sync::mpsc;
 
 use crate::Settings;
 use crate::journal::{Journal, default_folder};
-use crate::keeper::Keeper;
+use crate::scanner::Scanner;
 use crate::server::{Server, Tls};
 use crate::set::Set;
-use crate::source::Job;
+use crate::source::Waiter;
 use crate::watcher::watch;
 
 /// Scans run on threads of their own, so these only serve.
@@ -25,11 +25,11 @@ pub struct Publisher {
     address: SocketAddr,
     sets: Vec<Arc<Set>>,
     threads: Vec<JoinHandle<()>>,
-    faults: mpsc::UnboundedReceiver<String>,
+    fatal_errors: mpsc::UnboundedReceiver<String>,
     runtime: Option<Runtime>,
 }
 
-/// Why a publisher did not start.
+/// Why a publisher did not note.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum StartError {
@@ -60,30 +60,35 @@ impl Publisher {
 
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(WORKERS).enable_all().build()?;
-        let (handle, (fault, faults)) = (runtime.handle().clone(), mpsc::unbounded_channel());
-        let (threads, runtime) = (Vec::new(), Some(runtime));
-        let mut publisher = Publisher { address, sets: Vec::new(), threads, faults, runtime };
+        let handle = runtime.handle().clone();
+        let (fatal_error, fatal_errors) = mpsc::unbounded_channel();
+        let threads = Vec::new();
+        let runtime = Some(runtime);
+        let mut publisher = Publisher { address, sets: Vec::new(), threads, fatal_errors, runtime };
         for mut set in sets {
             // Unless its operator has accepted a delay, a set watches a source that lets it.
-            set.terms.is_watched = set.terms.is_blind() && set.source.can_watch();
+            set.terms.is_watched = set.terms.misses_new_rows() && set.source.can_watch();
             let folder = match &state_dir {
                 Some(state_dir) => Ok(state_dir.join(&set.name)),
                 None => default_folder(&set.name, address.port()),
             };
             let opened = folder.and_then(|folder| Journal::open(&folder, set.terms.lease));
             let (journal, saved) = opened.map_err(StartError::Settings)?;
-            let (earlier_lease, rows) = (saved.lease, journal.rows(&set.source.to_string()));
+            let earlier_lease = saved.lease;
+            let rows = journal.rows(&set.source.to_string());
             let set = Arc::new(Set::new(set, saved, rows));
             publisher.sets.push(Arc::clone(&set));
             if set.settings.terms.is_watched {
-                let (job, set) = (Job::new(handle.clone(), set.signals.subscribe()), set.clone());
-                publisher.spawn("watch", move || watch(&set, &job))?;
+                let waiter = Waiter::new(handle.clone(), set.signals.subscribe());
+                let set = set.clone();
+                publisher.spawn("watch", move || watch(&set, &waiter))?;
             }
-            let (keeper, fault) = (Keeper::new(Arc::clone(&set), handle.clone()), fault.clone());
-            publisher.spawn("tickets", move || set.keep_journal(&journal, earlier_lease, rows))?;
+            let scanner = Scanner::new(Arc::clone(&set), handle.clone());
+            let fatal_error = fatal_error.clone();
+            publisher.spawn("tickets", move || set.journal_loop(&journal, earlier_lease, rows))?;
             publisher.spawn("scan", move || {
-                if let Err(why) = keeper.run() {
-                    let _ = fault.send(why);
+                if let Err(why) = scanner.run() {
+                    let _ = fatal_error.send(why);
                 }
             })?;
         }
@@ -103,9 +108,12 @@ impl Publisher {
         self.address
     }
 
-    /// Waits for a set's first scan to find that its settings are wrong, and says how.
-    pub async fn fault(&mut self) -> String {
-        self.faults.recv().await.unwrap_or_else(|| "the scans have ended unexpectedly".to_owned())
+    /// Waits for a set's first scan to fail with a configuration error, and returns its message.
+    pub async fn fatal_error(&mut self) -> String {
+        self.fatal_errors
+            .recv()
+            .await
+            .unwrap_or_else(|| "the scans have ended unexpectedly".to_owned())
     }
 }
 

@@ -1,4 +1,4 @@
-//! One set while it is served: its feed behind a lock, and those who wait for it to change.
+//! One running set: its feed behind a lock, and the tasks that wait for it to change.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,52 +13,55 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::SetSettings;
-use crate::feed::{Feed, NotAnId, Saved, Wait};
+use crate::feed::{Feed, InvalidId, SavedTickets, Wait};
 use crate::journal::Journal;
-use crate::shrinkage::Shrinkage;
-use crate::source::Stamp;
+use crate::shrinkage::ShrinkGuard;
+use crate::source::FileStamp;
 
 const HOLD_MAX: Duration = Duration::from_secs(30);
 /// Syncs that come within this time share one heartbeat, however many they are.
-const CHECK_PAUSE_MIN: Duration = Duration::from_millis(4);
-const DISK_PATIENCE: Duration = Duration::from_secs(5);
-const DISK_PAUSE: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(4);
+/// Several heartbeats fit in the staleness bound, so that one slow heartbeat does not end claims.
+const HEARTBEATS_PER_BOUND: u32 = 8;
+const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(1);
+const DISK_TIMEOUT: Duration = Duration::from_secs(5);
+const DISK_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Set {
     pub(crate) settings: SetSettings,
     feed: Mutex<Feed>,
     /// Wakes held polls.
-    news: Notify,
+    feed_changed: Notify,
     /// Wakes waiting announces and syncs.
     progress: Notify,
-    /// Brings the next heartbeat, or the next look at a watched source, forward.
+    /// Triggers the next heartbeat, or the next check of a watched source, early.
     check_wanted: Notify,
     /// Wakes the thread that writes tickets.
     records: Condvar,
     is_disk_failing: AtomicBool,
-    pub(crate) signals: watch::Sender<Signals>,
-    pub(crate) scanned: Mutex<Scanned>,
+    pub(crate) signals: watch::Sender<ScanSignals>,
+    pub(crate) scanned: Mutex<ScanArtifacts>,
     /// A watched source's stamp at the newest snapshot's scan. It is used under the feed's lock.
-    pub(crate) published_stamp: Mutex<Option<Stamp>>,
-    pub(crate) shrinkage: Mutex<Shrinkage>,
+    pub(crate) published_stamp: Mutex<Option<FileStamp>>,
+    pub(crate) shrinkage: Mutex<ShrinkGuard>,
     pub(crate) counters: Counters,
 }
 
-/// What the thread that scans is told.
+/// Signals to the scanner thread.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Signals {
+pub(crate) struct ScanSignals {
     pub(crate) stop: bool,
     pub(crate) stream_lost: bool,
-    /// Do not wait out the pause.
-    pub(crate) hurry: bool,
-    /// What failed the last scan may have been mended.
+    /// Start the next scan without waiting for the interval.
+    pub(crate) rebuild_now: bool,
+    /// The cause of the last failure may have been fixed.
     pub(crate) retry: bool,
 }
 
-/// What the newest scan made, beside its snapshot.
+/// What the newest scan produced besides its snapshot.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scanned {
+pub(crate) struct ScanArtifacts {
     /// Of the snapshot, with its number of probes.
     pub(crate) stats: Option<(Stats, u8)>,
     /// The Guava file, and its hash.
@@ -79,18 +82,18 @@ pub(crate) struct Counters {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
     #[error(transparent)]
-    NotAnId(#[from] NotAnId),
+    InvalidId(#[from] InvalidId),
     #[error("the ticket cannot be written to the publisher's disk; see its log")]
     Disk,
 }
 
 impl Set {
-    pub(crate) fn new(settings: SetSettings, saved: Saved, saved_rows: u64) -> Set {
+    pub(crate) fn new(settings: SetSettings, saved: SavedTickets, saved_rows: u64) -> Set {
         let feed = Feed::new(settings.terms.clone(), saved, [random(), random()], clock::now());
         Set {
             settings,
             feed: Mutex::new(feed),
-            news: Notify::new(),
+            feed_changed: Notify::new(),
             progress: Notify::new(),
             check_wanted: Notify::new(),
             records: Condvar::new(),
@@ -98,24 +101,27 @@ impl Set {
             signals: watch::Sender::default(),
             scanned: Mutex::default(),
             published_stamp: Mutex::default(),
-            shrinkage: Mutex::new(Shrinkage::new(saved_rows)),
+            shrinkage: Mutex::new(ShrinkGuard::new(saved_rows)),
             counters: Counters::default(),
         }
     }
 
-    /// For looking. Read the clock after taking this, so that the feed's time never goes back.
+    /// Locks the feed without waking anyone. Read the clock after this, so that the feed's time
+    /// never goes back.
     pub(crate) fn feed(&self) -> MutexGuard<'_, Feed> {
         self.feed.lock()
     }
 
-    /// Changes the feed, and wakes whoever may care.
+    /// Changes the feed, and wakes all waiters.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Feed, Time) -> T) -> T {
         let mut feed = self.feed();
         let result = change(&mut feed, clock::now());
-        let hurry = feed.needs_rebuild();
-        self.signals.send_if_modified(|now| std::mem::replace(&mut now.hurry, hurry) != hurry);
+        let rebuild_now = feed.needs_rebuild();
+        self.signals.send_if_modified(|now| {
+            std::mem::replace(&mut now.rebuild_now, rebuild_now) != rebuild_now
+        });
         drop(feed);
-        self.news.notify_waiters();
+        self.feed_changed.notify_waiters();
         self.progress.notify_waiters();
         self.records.notify_one();
         result
@@ -129,11 +135,11 @@ impl Set {
             self.progress.notify_waiters();
         }
         loop {
-            let news = self.news.notified();
-            if poll.wait_ms == 0 || self.feed().has_news(poll) {
+            let feed_changed = self.feed_changed.notified();
+            if poll.wait_ms == 0 || self.feed().has_update(poll) {
                 break;
             }
-            if timeout_at(end, news).await.is_err() {
+            if timeout_at(end, feed_changed).await.is_err() {
                 break;
             }
         }
@@ -151,15 +157,15 @@ impl Set {
             let progress = self.progress.notified();
             let now = clock::now();
             let wait = self.feed().wait(&pending, now);
-            let patience = match wait {
-                Wait::Over => return Ok(()),
+            let wait_time = match wait {
+                Wait::Done => return Ok(()),
                 Wait::Until(until) => until - now,
                 Wait::ForDisk => {
-                    let patience = self.settings.terms.lease + DISK_PATIENCE;
-                    patience.checked_sub(start.elapsed()).ok_or(WriteError::Disk)?
+                    let allowed = self.settings.terms.lease + DISK_TIMEOUT;
+                    allowed.checked_sub(start.elapsed()).ok_or(WriteError::Disk)?
                 }
             };
-            let _ = timeout(patience, progress).await;
+            let _ = timeout(wait_time, progress).await;
         }
     }
 
@@ -176,14 +182,20 @@ impl Set {
         }
     }
 
+    /// The time between heartbeats on a change stream.
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
+        (self.settings.terms.staleness_bound() / HEARTBEATS_PER_BOUND).min(HEARTBEAT_INTERVAL_MAX)
+    }
+
     pub(crate) fn check_now(&self) {
         self.check_wanted.notify_one();
     }
 
-    /// Waits until the next heartbeat or look is due: after `pause`, or sooner for a sync.
+    /// Waits until the next heartbeat or check is due: after `pause`, or sooner for a sync.
     pub(crate) async fn await_next_check(&self, pause: Duration) {
-        sleep(CHECK_PAUSE_MIN).await;
-        let _ = timeout(pause.saturating_sub(CHECK_PAUSE_MIN), self.check_wanted.notified()).await;
+        sleep(CHECK_INTERVAL_MIN).await;
+        let _ =
+            timeout(pause.saturating_sub(CHECK_INTERVAL_MIN), self.check_wanted.notified()).await;
     }
 
     /// Accepts the scan that was held back for having lost most of its ids.
@@ -202,7 +214,7 @@ impl Set {
             tickets.iter().for_each(|ticket| feed.done(ticket));
             feed.all_written()
         });
-        let end = Instant::now() + DISK_PATIENCE;
+        let end = Instant::now() + DISK_TIMEOUT;
         loop {
             let progress = self.progress.notified();
             if is_written(&self.feed()) {
@@ -222,12 +234,14 @@ impl Set {
         self.change(|_, _| ());
     }
 
-    /// Writes tickets until the stop. Announces that come during one sync share the next.
+    /// Writes tickets to the journal until the publisher stops. Announces that arrive during one
+    /// fsync share the next.
     ///
-    /// Once the claims of the `earlier` lease have run out, the disk is told of the present one.
-    pub(crate) fn keep_journal(&self, journal: &Journal, earlier: Duration, mut saved_rows: u64) {
+    /// Once claims under the previous run's `earlier` lease have expired, the current lease is
+    /// saved.
+    pub(crate) fn journal_loop(&self, journal: &Journal, earlier: Duration, mut saved_rows: u64) {
         let lease = self.settings.terms.lease;
-        let mut lower_at = (earlier > lease).then(|| clock::now() + earlier);
+        let mut lower_at = if earlier > lease { Some(clock::now() + earlier) } else { None };
         let source = self.settings.source.to_string();
         loop {
             // The next run needs only to know about how many there were.
@@ -244,7 +258,7 @@ impl Set {
                 if self.signals.borrow().stop {
                     return;
                 }
-                self.records.wait_for(&mut feed, DISK_PAUSE);
+                self.records.wait_for(&mut feed, DISK_RETRY_DELAY);
                 continue;
             }
             drop(feed);
@@ -255,7 +269,7 @@ impl Set {
                 if self.signals.borrow().stop {
                     return;
                 }
-                std::thread::sleep(DISK_PAUSE);
+                std::thread::sleep(DISK_RETRY_DELAY);
             }
             self.is_disk_failing.store(false, Relaxed);
             self.feed().synced(number);

@@ -1,4 +1,4 @@
-//! What a publisher is told to do.
+//! A publisher's settings, and their validation.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU64;

@@ -1,4 +1,4 @@
-//! Brings an id, as a database or a writer spells it, to the spelling that readers look up.
+//! Converts an id from a database or a writer to the canonical form that readers look up.
 //!
 //! Readers are strict, and say "maybe" to `042`. The publisher is lenient: a row that holds `042`
 //! may well be asked for as `42`, and adding a key can never make a wrong "absent".
@@ -10,13 +10,13 @@ use forestall_filter::KeyType;
 const QUOTED_CHARS_MAX: usize = 60;
 
 /// The canonical spelling of `id`, or why it is no id of this type.
-pub(crate) fn spell(key_type: KeyType, id: &[u8]) -> Result<Cow<'_, [u8]>, String> {
-    let mended = || match key_type {
+pub(crate) fn canonicalize(key_type: KeyType, id: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    let normalized = || match key_type {
         KeyType::Int => integer(id.trim_ascii()),
         KeyType::Uuid => uuid(id.trim_ascii()),
         _ => None,
     };
-    key_type.canonical(id).or_else(|| mended().map(Cow::Owned)).ok_or_else(|| {
+    key_type.canonical(id).or_else(|| normalized().map(Cow::Owned)).ok_or_else(|| {
         let shown: String = String::from_utf8_lossy(id).chars().take(QUOTED_CHARS_MAX).collect();
         format!("{shown:?} is not of the key type {}", key_type.name())
     })
@@ -30,8 +30,8 @@ pub(crate) fn uuid_text(bytes: &[u8; 16]) -> [u8; 36] {
 
 fn dashed(digits: impl Iterator<Item = u8>) -> [u8; 36] {
     let mut text = [b'-'; 36];
-    let places = (0..36).filter(|at| !matches!(at, 8 | 13 | 18 | 23));
-    places.zip(digits).for_each(|(at, digit)| text[at] = digit);
+    let positions = (0..36).filter(|at| !matches!(at, 8 | 13 | 18 | 23));
+    positions.zip(digits).for_each(|(at, digit)| text[at] = digit);
     text
 }
 
@@ -40,9 +40,12 @@ fn integer(id: &[u8]) -> Option<Vec<u8>> {
     let text = str::from_utf8(id).ok()?;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = whole.strip_prefix(['+', '-']).unwrap_or(whole);
-    let is_whole =
+    let is_integer =
         digits.bytes().all(|b| b.is_ascii_digit()) && fraction.bytes().all(|b| b == b'0');
-    (is_whole && !digits.is_empty()).then(|| match digits.trim_start_matches('0') {
+    if !is_integer || digits.is_empty() {
+        return None;
+    }
+    Some(match digits.trim_start_matches('0') {
         "" => b"0".to_vec(),
         digits if whole.starts_with('-') => format!("-{digits}").into_bytes(),
         digits => digits.into(),
@@ -55,8 +58,10 @@ fn uuid(id: &[u8]) -> Option<Vec<u8>> {
     let braced = lower.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}"));
     let inner = braced.or(lower.strip_prefix(b"urn:uuid:")).unwrap_or(&lower);
     let digits = || inner.iter().copied().filter(|&byte| byte != b'-');
-    (digits().count() == 32 && digits().all(|byte| byte.is_ascii_hexdigit()))
-        .then(|| dashed(digits()).to_vec())
+    if digits().count() != 32 || !digits().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    Some(dashed(digits()).to_vec())
 }
 
 #[cfg(test)]
@@ -70,8 +75,8 @@ mod tests {
         for case in vectors["spellings"].as_array().unwrap() {
             let mut types = [KeyType::Text, KeyType::Int, KeyType::Uuid].into_iter();
             let key_type = types.find(|it| case["type"] == it.name()).unwrap();
-            let spelled = spell(key_type, case["id"].as_str().unwrap().as_bytes()).ok();
-            assert_eq!(spelled.as_deref(), case["added"].as_str().map(str::as_bytes), "{case}");
+            let canonical = canonicalize(key_type, case["id"].as_str().unwrap().as_bytes()).ok();
+            assert_eq!(canonical.as_deref(), case["added"].as_str().map(str::as_bytes), "{case}");
         }
     }
 

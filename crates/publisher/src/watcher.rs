@@ -1,6 +1,6 @@
-//! The thread that looks whether a file or an SQLite database is still as the newest scan found it.
+//! The thread that checks whether a file or an SQLite database has changed since the newest scan.
 //!
-//! While it is, that scan is as good as a new one. Once it is not, the next scan is brought forward.
+//! While it has not, that scan counts as current. Once it has, the next scan starts early.
 
 use std::time::Duration;
 
@@ -8,24 +8,24 @@ use forestall_ids::protocol::clock;
 use futures_util::FutureExt;
 
 use crate::set::Set;
-use crate::source::Job;
+use crate::source::Waiter;
 
-const LOOK_PAUSE: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Runs until the stop.
-pub(crate) fn watch(set: &Set, job: &Job) {
+pub(crate) fn watch(set: &Set, waiter: &Waiter) {
     let mut last_seen = None;
     loop {
         let at = clock::now();
         let stamp = set.settings.source.stamp();
         set.change(|feed, _| {
-            feed.note_look(stamp.is_some() && stamp == *set.published_stamp.lock(), at);
+            feed.record_source_check(stamp.is_some() && stamp == *set.published_stamp.lock(), at);
         });
         if stamp != last_seen {
             set.retry_now();
             last_seen = stamp;
         }
-        if job.wait(set.await_next_check(LOOK_PAUSE).map(Ok)).is_err() {
+        if waiter.wait(set.await_next_check(CHECK_INTERVAL).map(Ok)).is_err() {
             return;
         }
     }

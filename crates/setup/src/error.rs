@@ -21,7 +21,7 @@ pub struct Problem {
 }
 
 impl ConfigError {
-    /// A fault of the whole file.
+    /// An error about the whole file.
     pub fn about(path: &Path, why: String) -> ConfigError {
         ConfigError::new(&format!("{}: {why}", path.display()))
     }
@@ -33,7 +33,7 @@ impl ConfigError {
 }
 
 impl Problem {
-    /// A problem that no line has.
+    /// A problem that is not tied to a line.
     pub fn new(message: impl Into<String>) -> Problem {
         Problem { span: None, message: message.into() }
     }
@@ -50,7 +50,8 @@ impl Problem {
         };
         let start = before.rfind('\n').map_or(0, |at| at + 1);
         let line = text[start..].lines().next().unwrap_or_default();
-        let (number, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
+        let number = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count();
         let mut message = format!("{}:{number}:{}: {}", path.display(), column + 1, self.message);
         if let Some(advice) = advice(line, &self.message) {
             message.extend(["; ", advice]);
@@ -66,14 +67,14 @@ impl Problem {
     }
 }
 
-/// Errors end up in logs.
+/// Whether the line must not be quoted, since errors end up in logs.
 fn may_hold_secret(line: &str) -> bool {
     let line = line.to_ascii_lowercase().replace("token_file", "").replace("password_file", "");
     let has_user = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
     has_user || line.contains("password") || line.contains("token")
 }
 
-/// Causes that are hard to see, or that the parser's words do not name.
+/// Hints for causes that are hard to see, or that the parser's message does not name.
 fn advice(line: &str, message: &str) -> Option<&'static str> {
     if line.contains(['“', '”', '‘', '’', '„']) {
         Some("this line has curly quotes, so retype them as \"")
@@ -107,16 +108,13 @@ fn unknown_key(message: &str) -> Option<String> {
     let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
     let typed: String = key.to_ascii_lowercase().replace('-', "_").chars().take(64).collect();
     let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, name);
-    Some(
-        match known
-            .iter()
-            .min_by_key(distance)
-            .filter(|name| distance(name) <= name.len().div_ceil(3))
-        {
-            Some(name) => format!("unknown key `{key}`; did you mean `{name}`?"),
-            None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
-        },
-    )
+    let message = match known.iter().min_by_key(distance) {
+        Some(name) if distance(&name) <= name.len().div_ceil(3) => {
+            format!("unknown key `{key}`; did you mean `{name}`?")
+        }
+        _ => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
+    };
+    Some(message)
 }
 
 #[cfg(test)]
@@ -125,7 +123,8 @@ mod tests {
 
     #[test]
     fn no_message_steers_a_terminal() {
-        let (path, why) = (Path::new("edge.toml"), "unknown key `\u{1b}[2J`");
+        let path = Path::new("edge.toml");
+        let why = "unknown key `\u{1b}[2J`";
         let placed = Problem::at(&Spanned::new(0..1, ()), why).in_file(path, "a = 1");
         for error in [placed, Problem::new(why).in_file(path, ""), Problem::new(why).into()] {
             assert!(error.to_string().contains("unknown key ` [2J`"), "{error:?}");

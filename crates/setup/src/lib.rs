@@ -1,5 +1,5 @@
-//! What Forestall's servers read as they start: small text files, certificates and tokens, and how
-//! they point at a fault in their configuration. **Internal:** this API may change in any release.
+//! What Forestall's servers read as they start: text files, certificates and tokens, and the errors
+//! that point into a configuration file. **Internal:** this API may change in any release.
 
 mod decode;
 mod error;

@@ -51,25 +51,25 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// The certificates in a PEM file, of which there is at least one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let place = path.display();
-    let text = decode_text(path).map_err(|why| format!("{place}: {why}"))?;
+    let source = path.display();
+    let text = decode_text(path).map_err(|why| format!("{source}: {why}"))?;
     let lines: Vec<_> = text.lines().map(str::trim).collect();
     let found: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(lines.join("\n").as_bytes()).collect();
     let found = found.ok().filter(|certificates| !certificates.is_empty());
-    found.ok_or_else(|| format!("{place} holds no whole certificate; name a PEM file"))
+    found.ok_or_else(|| format!("{source} holds no whole certificate; name a PEM file"))
 }
 
 /// The first private key in a PEM file.
 pub fn read_private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    let place = path.display();
-    let text = decode_text(path).map_err(|why| format!("{place}: {why}"))?;
+    let source = path.display();
+    let text = decode_text(path).map_err(|why| format!("{source}: {why}"))?;
     if text.contains("ENCRYPTED") {
-        return Err(format!("{place} has a passphrase; remove that with `openssl pkey`"));
+        return Err(format!("{source} has a passphrase; remove that with `openssl pkey`"));
     }
     let lines: Vec<_> = text.lines().map(str::trim).collect();
     PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes())
-        .map_err(|_| format!("{place} holds no whole private key; name the key's PEM file"))
+        .map_err(|_| format!("{source} holds no whole private key; name the key's PEM file"))
 }
 
 #[cfg(test)]

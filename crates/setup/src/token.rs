@@ -19,12 +19,12 @@ pub struct Token(Option<String>);
 impl Token {
     /// The token in `file` if one is named, or else in `FORESTALL_TOKEN`.
     pub fn find(file: Option<&Path>) -> Result<Token, String> {
-        chosen(file, VARIABLE).map(Token)
+        from_file_or_env(file, VARIABLE).map(Token)
     }
 
     /// The token that only reads id sets: in `file`, or else in `FORESTALL_READ_TOKEN`.
     pub fn find_for_reading(file: Option<&Path>) -> Result<Option<String>, String> {
-        chosen(file, READ_VARIABLE)
+        from_file_or_env(file, READ_VARIABLE)
     }
 
     /// Makes the private file if need be. Without any token a server runs, but takes no changes.
@@ -58,20 +58,20 @@ impl std::fmt::Debug for Token {
 /// The token in the value of an `Authorization` header.
 pub fn bearer(authorization: &[u8]) -> Option<&[u8]> {
     let (scheme, token) = authorization.split_at_checked("bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+    if scheme.eq_ignore_ascii_case(b"bearer ") { Some(token.trim_ascii()) } else { None }
 }
 
-/// Compares tokens in a time that tells nothing of where they differ.
+/// Compares tokens in constant time.
 pub fn same_token(ours: &str, theirs: &[u8]) -> bool {
     ours.as_bytes().ct_eq(theirs).into()
 }
 
-/// Where this user's servers keep what must outlast them.
+/// The folder for state that must survive restarts.
 pub fn state_folder() -> Option<PathBuf> {
     Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("forestall"))
 }
 
-fn chosen(file: Option<&Path>, variable: &str) -> Result<Option<String>, String> {
+fn from_file_or_env(file: Option<&Path>, variable: &str) -> Result<Option<String>, String> {
     match (file, std::env::var_os(variable)) {
         (Some(path), _) => read(path).map(Some),
         (None, Some(text)) if !text.is_empty() => {
@@ -91,23 +91,23 @@ fn create(path: &Path) -> io::Result<()> {
     getrandom::fill(&mut secret).map_err(io::Error::other)?;
     let text = blake3::Hash::from(secret).to_hex();
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let draft = path.with_extension(&blake3::hash(&secret).to_hex()[..8]);
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let linked = writeln!(file, "{text}").and_then(|()| fs::hard_link(&draft, path));
-    fs::remove_file(&draft)?;
+    let temporary = path.with_extension(&blake3::hash(&secret).to_hex()[..8]);
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+    let linked = writeln!(file, "{text}").and_then(|()| fs::hard_link(&temporary, path));
+    fs::remove_file(&temporary)?;
     linked.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    let place = format!("the token file {}", path.display());
-    let text = decode_text(path).map_err(|why| format!("{place}: {why}"))?;
-    check(&text, &place)
+    let source = format!("the token file {}", path.display());
+    let text = decode_text(path).map_err(|why| format!("{source}: {why}"))?;
+    check(&text, &source)
 }
 
-fn check(text: &str, place: &str) -> Result<String, String> {
+fn check(text: &str, source: &str) -> Result<String, String> {
     let token = text.trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(format!("{place} must hold one word of ASCII letters, digits and signs"));
+        return Err(format!("{source} must hold one word of ASCII letters, digits and signs"));
     }
     Ok(token.to_owned())
 }

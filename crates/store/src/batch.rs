@@ -25,7 +25,7 @@ pub struct Batch {
     len: usize,
     has_puts: bool,
     /// The first limit that was passed. Writing the batch reports it.
-    refused: Option<Error>,
+    error: Option<Error>,
 }
 
 /// The most that the two lengths of one change take.
@@ -79,7 +79,7 @@ impl Batch {
             ("batch", self.bytes.len() + added, BATCH_BYTES_MAX),
         ];
         if let Some((what, bytes, bytes_max)) = limits.into_iter().find(|(_, n, max)| n > max) {
-            self.refused.get_or_insert(Error::TooLarge { what, bytes, bytes_max });
+            self.error.get_or_insert(Error::TooLarge { what, bytes, bytes_max });
         } else {
             self.bytes.reserve(added);
             put_string(&mut self.bytes, key);
@@ -93,7 +93,10 @@ impl Batch {
     }
 
     pub(crate) fn encoded(&self) -> Result<&[u8]> {
-        self.refused.clone().map_or(Ok(&self.bytes), Err)
+        match &self.error {
+            Some(error) => Err(error.clone()),
+            None => Ok(&self.bytes),
+        }
     }
 }
 

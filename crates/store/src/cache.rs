@@ -30,8 +30,8 @@ pub(crate) enum BlockKind {
 pub(crate) struct BlockCache {
     blocks: quick_cache::sync::Cache<Key, Block, BySize>,
     /// Bytes that may yet be admitted without a second miss. It is used up once.
-    room: AtomicU64,
-    /// A few bits of the hashes of recent misses. A clash admits a block early or late, no worse.
+    free_bytes: AtomicU64,
+    /// A few bits of the hashes of recent misses. A collision only admits a block early or late.
     missed: Box<[AtomicU16]>,
     hasher: DefaultHashBuilder,
     pub(crate) counters: Arc<Counters>,
@@ -42,7 +42,7 @@ impl BlockCache {
         let blocks = (bytes / (block_bytes + OVERHEAD_BYTES)) as usize;
         Self {
             blocks: quick_cache::sync::Cache::with_weighter(blocks, bytes, BySize),
-            room: bytes.into(),
+            free_bytes: bytes.into(),
             missed: (0..=(blocks / 2).min(1 << 20)).map(|_| AtomicU16::new(0)).collect(),
             hasher: DefaultHashBuilder::default(),
             counters,
@@ -54,21 +54,21 @@ impl BlockCache {
         self.blocks.get(&key).inspect(|_| self.counters.add(Counter::CacheHits, 1))
     }
 
-    /// Counts a block that was read from its file, and keeps it if it has earned that.
+    /// Counts a block that was read from its file, and caches it if the admission rule allows.
     pub(crate) fn offer(&self, key: Key, kind: BlockKind, block: &Block) {
         let counter = match kind {
             BlockKind::Index => Counter::IndexBlocksRead,
             BlockKind::Data => Counter::BlocksRead,
         };
         self.counters.add(counter, 1);
-        let take = |room: u64| room.checked_sub(BySize.weight(&key, block));
-        let has_room = self.room.fetch_update(Relaxed, Relaxed, take).is_ok();
-        if has_room || kind == BlockKind::Index || self.missed_lately(key) {
+        let take = |free_bytes: u64| free_bytes.checked_sub(BySize.weight(&key, block));
+        let fits = self.free_bytes.fetch_update(Relaxed, Relaxed, take).is_ok();
+        if fits || kind == BlockKind::Index || self.missed_recently(key) {
             self.blocks.insert(key, block.clone());
         }
     }
 
-    fn missed_lately(&self, key: Key) -> bool {
+    fn missed_recently(&self, key: Key) -> bool {
         let hash = self.hasher.hash_one(key);
         let slot = &self.missed[(hash >> 16) as usize % self.missed.len()];
         let was_there = slot.load(Relaxed) == hash as u16;

@@ -103,14 +103,14 @@ pub(crate) fn checksum(bytes: &[u8]) -> u32 {
 }
 
 /// Appends the checksum of `out[start..]`.
-pub(crate) fn seal(out: &mut Vec<u8>, start: usize) {
+pub(crate) fn append_checksum(out: &mut Vec<u8>, start: usize) {
     let sum = checksum(&out[start..]);
     out.extend_from_slice(&sum.to_le_bytes());
 }
 
-/// Checks and removes what [`seal`] appended.
+/// Checks and removes what [`append_checksum`] appended.
 #[inline]
-pub(crate) fn unseal(bytes: &[u8]) -> Result<&[u8], Malformed> {
+pub(crate) fn verify_checksum(bytes: &[u8]) -> Result<&[u8], Malformed> {
     let (body, sum) = bytes.split_last_chunk().ok_or(Malformed)?;
     if checksum(body) == u32::from_le_bytes(*sum) { Ok(body) } else { Err(Malformed) }
 }
@@ -126,7 +126,8 @@ pub(crate) fn check_version(path: &Path, found: u32) -> Result<()> {
 pub(crate) fn compare(a: &[u8], b: &[u8]) -> (usize, Ordering) {
     let mut shared = 0;
     for (x, y) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
-        let (x, y) = (u64::from_be_bytes(*x), u64::from_be_bytes(*y));
+        let x = u64::from_be_bytes(*x);
+        let y = u64::from_be_bytes(*y);
         if x != y {
             return (shared + (x ^ y).leading_zeros() as usize / 8, x.cmp(&y));
         }

@@ -1,4 +1,4 @@
-//! Walking sorted entries, and merging several such walks into one.
+//! Cursors over sorted entries, and a cursor that merges several.
 
 use std::cmp::Ordering;
 
@@ -22,22 +22,23 @@ impl Direction {
     /// The slot after `slot`, among `count`.
     pub(crate) fn step(self, slot: usize, count: usize) -> Option<usize> {
         match self {
-            Self::Forward => Some(slot + 1).filter(|&next| next < count),
+            Self::Forward if slot + 1 < count => Some(slot + 1),
+            Self::Forward => None,
             Self::Backward => slot.checked_sub(1),
         }
     }
 }
 
-/// Where a walk starts, and which way it goes.
+/// Where a cursor starts, and in which direction it moves.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Start<'a> {
+pub(crate) enum SeekStart<'a> {
     /// Forward from the first key that is not less than this.
     From(&'a [u8]),
     /// Backward from the last key that is less than this, or from the very last.
     Below(Option<&'a [u8]>),
 }
 
-impl Start<'_> {
+impl SeekStart<'_> {
     pub(crate) fn direction(self) -> Direction {
         match self {
             Self::From(_) => Direction::Forward,
@@ -46,7 +47,7 @@ impl Start<'_> {
     }
 }
 
-/// A walk in one direction over entries with distinct keys. After an error it is of no use.
+/// Moves in one direction over entries with distinct keys. It must not be used after an error.
 pub(crate) trait Cursor: Send {
     /// The current entry, or `None` past the end.
     fn entry(&self) -> Option<Entry<'_>>;
@@ -55,14 +56,14 @@ pub(crate) trait Cursor: Send {
 }
 
 /// The union of several cursors. Of entries with one key, the first cursor's hides the others.
-pub(crate) struct Merged {
+pub(crate) struct MergingCursor {
     sources: Vec<Box<dyn Cursor>>,
     /// The sources that have an entry, sorted so that the current one is last.
     queue: Vec<usize>,
     direction: Direction,
 }
 
-impl Merged {
+impl MergingCursor {
     pub(crate) fn new(sources: Vec<Box<dyn Cursor>>, direction: Direction) -> Result<Self> {
         let mut merged = Self { queue: Vec::with_capacity(sources.len()), sources, direction };
         (0..merged.sources.len()).try_for_each(|source| merged.enqueue(source))?;
@@ -72,15 +73,15 @@ impl Merged {
     /// Queues a source. No two queued sources share a key: the older one moves on instead.
     fn enqueue(&mut self, mut source: usize) -> Result<()> {
         while let Some(entry) = self.sources[source].entry() {
-            let place = self.queue.binary_search_by(|&other| self.order(other, entry.key));
-            match place {
-                Err(place) => {
-                    self.queue.insert(place, source);
+            let position = self.queue.binary_search_by(|&other| self.order(other, entry.key));
+            match position {
+                Err(position) => {
+                    self.queue.insert(position, source);
                     break;
                 }
-                Ok(twin) => {
-                    if source < self.queue[twin] {
-                        std::mem::swap(&mut source, &mut self.queue[twin]);
+                Ok(duplicate) => {
+                    if source < self.queue[duplicate] {
+                        std::mem::swap(&mut source, &mut self.queue[duplicate]);
                     }
                     self.sources[source].advance()?;
                 }
@@ -99,7 +100,7 @@ impl Merged {
     }
 }
 
-impl Cursor for Merged {
+impl Cursor for MergingCursor {
     fn entry(&self) -> Option<Entry<'_>> {
         self.sources[*self.queue.last()?].entry()
     }

@@ -1,4 +1,4 @@
-//! Everything that can go wrong, worded for the person who has to mend it.
+//! The store's errors. Each message says where, what happened and what to do.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! The store's files: their names, their total size, and when they are removed.
 //!
 //! A table or log lives as long as anything holds its [`File`]: the current view, a scan, a table
-//! being built, or a manifest that may have reached the disk. [`Folder::sweep`] removes the rest,
+//! being built, or a manifest that may have reached the disk. [`Folder::remove_unused`] removes the rest,
 //! so no failure needs cleaning up of its own, and no reader ever waits for an unlink.
 
 use std::collections::BTreeMap;
@@ -21,16 +21,17 @@ use crate::{Error, Options, Result};
 #[derive(Debug)]
 pub(crate) struct Folder {
     disk: Arc<dyn Disk>,
-    space: Arc<Space>,
-    files: Mutex<BTreeMap<Name, Arc<File>>>,
-    /// Held during a sweep, so that when one returns, all that was garbage at its call is gone.
-    sweeping: Mutex<()>,
+    usage: Arc<DiskUsage>,
+    files: Mutex<BTreeMap<FileName, Arc<File>>>,
+    /// Held during `remove_unused`, so that when a call returns, every file that was unused at its
+    /// start is gone.
+    removal_lock: Mutex<()>,
     _lock: Box<dyn Debug + Send + Sync>,
 }
 
 /// The count of bytes that all of a folder's files share.
 #[derive(Debug)]
-struct Space {
+struct DiskUsage {
     dir: PathBuf,
     /// Raised before a write and lowered after a removal, so never below the truth.
     used: AtomicU64,
@@ -50,12 +51,18 @@ impl Folder {
             _ => Error::io(dir, "lock the folder", e),
         })?;
         let max = options.disk_bytes_max.unwrap_or(u64::MAX).into();
-        let space = Arc::new(Space { dir: dir.to_owned(), used: AtomicU64::new(0), max, counters });
-        let folder =
-            Self { disk, space, files: Mutex::default(), sweeping: Mutex::new(()), _lock: lock };
+        let usage =
+            Arc::new(DiskUsage { dir: dir.to_owned(), used: AtomicU64::new(0), max, counters });
+        let folder = Self {
+            disk,
+            usage,
+            files: Mutex::default(),
+            removal_lock: Mutex::new(()),
+            _lock: lock,
+        };
 
         let names = folder.disk.list(dir).map_err(|e| Error::io(dir, "list the folder", e))?;
-        for name in names.iter().filter_map(|name| Name::parse(name)) {
+        for name in names.iter().filter_map(|name| FileName::parse(name)) {
             let path = folder.path(name);
             let inner = folder.disk.open(&path).map_err(|e| Error::io(&path, "open", e))?;
             let size = inner.size().map_err(|e| Error::io(&path, "open", e))?;
@@ -65,54 +72,54 @@ impl Folder {
     }
 
     pub(crate) fn dir(&self) -> &Path {
-        &self.space.dir
+        &self.usage.dir
     }
 
-    pub(crate) fn path(&self, name: Name) -> PathBuf {
+    pub(crate) fn path(&self, name: FileName) -> PathBuf {
         self.dir().join(name.to_string())
     }
 
     pub(crate) fn set_bytes_max(&self, bytes: u64) {
-        self.space.max.store(bytes, Relaxed);
+        self.usage.max.store(bytes, Relaxed);
     }
 
     pub(crate) fn used_bytes(&self) -> u64 {
-        self.space.used.load(Relaxed)
+        self.usage.used.load(Relaxed)
     }
 
     /// Fails unless `bytes` more would fit in so many eighths of the cap.
-    pub(crate) fn check_room(&self, bytes: u64, eighths: u64) -> Result<()> {
-        let fits = self.used_bytes() + bytes <= self.space.max.load(Relaxed) / 8 * eighths;
-        if fits { Ok(()) } else { Err(self.space.full()) }
+    pub(crate) fn check_space(&self, bytes: u64, eighths: u64) -> Result<()> {
+        let fits = self.used_bytes() + bytes <= self.usage.max.load(Relaxed) / 8 * eighths;
+        if fits { Ok(()) } else { Err(self.usage.full()) }
     }
 
     /// The files' names in order, so logs and tables by rising id.
-    pub(crate) fn names(&self) -> Vec<Name> {
+    pub(crate) fn names(&self) -> Vec<FileName> {
         self.files.lock().keys().copied().collect()
     }
 
     /// A file that has to exist.
-    pub(crate) fn file(&self, name: Name) -> Result<Arc<File>> {
+    pub(crate) fn file(&self, name: FileName) -> Result<Arc<File>> {
         let file = self.files.lock().get(&name).cloned();
         file.ok_or_else(|| Error::damaged(&self.path(name), 0, "the file is missing"))
     }
 
-    pub(crate) fn create(&self, name: Name) -> Result<Arc<File>> {
+    pub(crate) fn create(&self, name: FileName) -> Result<Arc<File>> {
         let path = self.path(name);
         let inner = self.disk.create(&path).map_err(|e| Error::io(&path, "create", e))?;
         Ok(self.add(name, inner, 0))
     }
 
-    /// Renames the draft of the manifest over the manifest.
+    /// Renames the temporary manifest over the manifest.
     pub(crate) fn replace_manifest(&self) -> Result<()> {
-        let path = self.path(Name::Manifest);
-        let renamed = self.disk.rename(&self.path(Name::Draft), &path);
+        let path = self.path(FileName::Manifest);
+        let renamed = self.disk.rename(&self.path(FileName::TempManifest), &path);
         renamed.map_err(|e| Error::io(&path, "replace", e))?;
-        let draft = self.files.lock().remove(&Name::Draft).and_then(Arc::into_inner);
+        let draft = self.files.lock().remove(&FileName::TempManifest).and_then(Arc::into_inner);
         let File { inner, size, .. } = draft.expect("the draft was written and let go");
         let size = size.into_inner();
-        self.add(Name::Manifest, inner, size);
-        self.space.used.fetch_sub(size, Relaxed);
+        self.add(FileName::Manifest, inner, size);
+        self.usage.used.fetch_sub(size, Relaxed);
         Ok(())
     }
 
@@ -120,11 +127,12 @@ impl Folder {
         self.disk.sync_dir(self.dir()).map_err(|e| Error::io(self.dir(), "sync the folder", e))
     }
 
-    /// Removes the tables and logs that nothing holds. One that resists is left for the next call.
-    pub(crate) fn sweep(&self) {
-        let _sweeping = self.sweeping.lock();
-        let is_garbage = |name: &Name, file: &mut Arc<File>| {
-            matches!(name, Name::Log(_) | Name::Table(_)) && Arc::strong_count(file) == 1
+    /// Removes the tables and logs that nothing holds. One that cannot be removed is left for the
+    /// next call.
+    pub(crate) fn remove_unused(&self) {
+        let _removal = self.removal_lock.lock();
+        let is_garbage = |name: &FileName, file: &mut Arc<File>| {
+            matches!(name, FileName::Log(_) | FileName::Table(_)) && Arc::strong_count(file) == 1
         };
         let garbage: Vec<_> = self.files.lock().extract_if(.., is_garbage).collect();
         for (name, file) in garbage {
@@ -133,22 +141,22 @@ impl Folder {
             } else {
                 let size = file.size();
                 drop(file);
-                self.space.used.fetch_sub(size, Relaxed);
+                self.usage.used.fetch_sub(size, Relaxed);
             }
         }
     }
 
-    fn add(&self, name: Name, inner: Box<dyn DiskFile>, size: u64) -> Arc<File> {
-        let space = Arc::clone(&self.space);
-        space.used.fetch_add(size, Relaxed);
-        let file = Arc::new(File { inner, path: self.path(name), size: size.into(), space });
+    fn add(&self, name: FileName, inner: Box<dyn DiskFile>, size: u64) -> Arc<File> {
+        let usage = Arc::clone(&self.usage);
+        usage.used.fetch_add(size, Relaxed);
+        let file = Arc::new(File { inner, path: self.path(name), size: size.into(), usage });
         let replaced = self.files.lock().insert(name, Arc::clone(&file));
-        self.space.used.fetch_sub(replaced.map_or(0, |old| old.size()), Relaxed);
+        self.usage.used.fetch_sub(replaced.map_or(0, |old| old.size()), Relaxed);
         file
     }
 }
 
-impl Space {
+impl DiskUsage {
     fn full(&self) -> Error {
         Error::Full { path: self.dir.clone(), disk_bytes_max: self.max.load(Relaxed) }
     }
@@ -160,7 +168,7 @@ pub(crate) struct File {
     inner: Box<dyn DiskFile>,
     path: PathBuf,
     size: AtomicU64,
-    space: Arc<Space>,
+    usage: Arc<DiskUsage>,
 }
 
 impl File {
@@ -174,12 +182,13 @@ impl File {
     }
 
     pub(crate) fn append(&self, bytes: &[u8]) -> Result<()> {
-        let (space, count) = (&self.space, bytes.len() as u64);
+        let usage = &self.usage;
+        let count = bytes.len() as u64;
         let grow =
-            |used: u64| used.checked_add(count).filter(|&total| total <= space.max.load(Relaxed));
-        space.used.fetch_update(Relaxed, Relaxed, grow).map_err(|_| space.full())?;
+            |used: u64| used.checked_add(count).filter(|&total| total <= usage.max.load(Relaxed));
+        usage.used.fetch_update(Relaxed, Relaxed, grow).map_err(|_| usage.full())?;
         self.size.fetch_add(count, Relaxed);
-        space.counters.add(Counter::WrittenBytes, count);
+        usage.counters.add(Counter::WrittenBytes, count);
         self.inner.append(bytes).map_err(|e| Error::io(&self.path, "write", e))
     }
 
@@ -212,28 +221,28 @@ impl File {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Name {
+pub(crate) enum FileName {
     Manifest,
     /// The next manifest, until it is whole.
-    Draft,
+    TempManifest,
     Log(u64),
     Table(u64),
 }
 
-impl Name {
+impl FileName {
     fn parse(text: &str) -> Option<Self> {
         // An id with no room for successors is not one of ours.
         let id = text.split('.').next()?.parse().ok().filter(|&id| id < 1 << 63).unwrap_or(0);
-        let candidates = [Self::Manifest, Self::Draft, Self::Log(id), Self::Table(id)];
+        let candidates = [Self::Manifest, Self::TempManifest, Self::Log(id), Self::Table(id)];
         candidates.into_iter().find(|name| name.to_string() == text)
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Manifest => f.write_str("MANIFEST"),
-            Self::Draft => f.write_str("MANIFEST.new"),
+            Self::TempManifest => f.write_str("MANIFEST.new"),
             Self::Log(id) => write!(f, "{id:08}.wal"),
             Self::Table(id) => write!(f, "{id:08}.table"),
         }

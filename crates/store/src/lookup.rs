@@ -1,15 +1,15 @@
-//! The question that a lookup asks of each table, and the answers.
+//! The key that a lookup probes each table with, and its result.
 
 use forestall_filter::KeyHash;
 
 /// A key with its hash, which is worked out once for all the filters that it will meet.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Probe<'a> {
+pub(crate) struct LookupKey<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) hash: KeyHash,
 }
 
-impl<'a> Probe<'a> {
+impl<'a> LookupKey<'a> {
     #[inline]
     pub(crate) fn new(key: &'a [u8]) -> Self {
         Self { key, hash: KeyHash::new(key) }
@@ -18,9 +18,9 @@ impl<'a> Probe<'a> {
 
 /// Whether a lookup may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Wait,
-    GiveUp,
+pub(crate) enum ReadMode {
+    Blocking,
+    NonBlocking,
 }
 
 /// What [`Store::try_get`](crate::Store::try_get) found out.
@@ -36,10 +36,10 @@ pub enum TryGet {
 
 impl TryGet {
     /// The answer of a lookup that was allowed to wait.
-    pub(crate) fn waited(self) -> Option<Vec<u8>> {
+    pub(crate) fn into_value(self) -> Option<Vec<u8>> {
         match self {
             Self::Ready(value) => value,
-            Self::WouldWait => unreachable!("a patient lookup does not give up"),
+            Self::WouldWait => unreachable!("a blocking lookup always has a result"),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! It is small, so each change writes it whole and renames it into place.
 
 use crate::codec::{self, Decoder, Malformed, put_string, put_varint};
-use crate::folder::{Folder, Name};
+use crate::folder::{FileName, Folder};
 use crate::run::Run;
 use crate::{Error, Result};
 
@@ -34,12 +34,13 @@ impl Manifest {
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Self> {
-        let file = folder.file(Name::Manifest)?;
+        let file = folder.file(FileName::Manifest)?;
         let bytes = file.read_all()?;
         if !bytes.starts_with(MAGIC) {
             return Err(file.damaged(0, "this is not a store's manifest"));
         }
-        let body = codec::unseal(&bytes).map_err(|_| file.damaged(0, "the checksum is wrong"))?;
+        let body =
+            codec::verify_checksum(&bytes).map_err(|_| file.damaged(0, "the checksum is wrong"))?;
         let malformed = |_| -> Error { file.damaged(0, "the manifest does not parse") };
         let mut decoder = Decoder(body);
         decoder.take(MAGIC.len()).map_err(malformed)?;
@@ -47,16 +48,17 @@ impl Manifest {
         Self::decode(decoder).map_err(malformed)
     }
 
-    /// Writes the draft, and makes durable the names of all that it refers to. A failure here
-    /// leaves the old manifest in force.
+    /// Writes the temporary manifest, and syncs the folder so that the files it lists are durable.
+    /// A failure here leaves the old manifest in force.
     pub(crate) fn stage(&self, folder: &Folder) -> Result<()> {
-        let draft = folder.create(Name::Draft)?;
+        let draft = folder.create(FileName::TempManifest)?;
         draft.append(&self.encode())?;
         draft.sync()?;
         folder.sync()
     }
 
-    /// Puts the draft in force. After a failure here, a crash may leave either manifest.
+    /// Renames the temporary manifest into place. After a failure here, a crash may leave either
+    /// manifest.
     pub(crate) fn publish(folder: &Folder) -> Result<()> {
         folder.replace_manifest()?;
         folder.sync()
@@ -73,7 +75,7 @@ impl Manifest {
                 put_varint(&mut out, size);
             }
         }
-        codec::seal(&mut out, 0);
+        codec::append_checksum(&mut out, 0);
         out
     }
 

@@ -51,7 +51,7 @@ pub struct Options {
     pub(crate) slack_percent: u32,
     pub(crate) runs_max: usize,
     pub(crate) disk_bytes_max: Option<u64>,
-    pub(crate) drop_when: Option<Hook>,
+    pub(crate) drop_when: Option<DropHook>,
     pub(crate) disk: Arc<dyn Disk>,
 }
 
@@ -176,7 +176,7 @@ impl Options {
     /// can be read. The hook runs on several threads; it may read the store but must not write to
     /// it.
     pub fn drop_when(self, is_dead: impl Fn(&[u8], &[u8]) -> bool + Send + Sync + 'static) -> Self {
-        Self { drop_when: Some(Hook(Arc::new(is_dead))), ..self }
+        Self { drop_when: Some(DropHook(Arc::new(is_dead))), ..self }
     }
 
     /// Puts the store on another disk than the operating system's.
@@ -215,10 +215,10 @@ impl Options {
 type IsDead = dyn Fn(&[u8], &[u8]) -> bool + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct Hook(pub(crate) Arc<IsDead>);
+pub(crate) struct DropHook(pub(crate) Arc<IsDead>);
 
-impl fmt::Debug for Hook {
+impl fmt::Debug for DropHook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Hook")
+        f.write_str("DropHook")
     }
 }

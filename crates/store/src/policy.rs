@@ -31,10 +31,10 @@ pub(crate) fn pick(runs: &[RunShape], options: &Options) -> Option<Range<usize>>
     if is_idle && is_wasteful(runs, options) {
         return Some(0..free);
     }
-    let is_crowded = runs.len() * 4 >= options.runs_max * 3;
+    let is_near_limit = runs.len() * 4 >= options.runs_max * 3;
     let width = if is_idle { WIDTH.min(free) } else { WIDTH };
-    full_tier(&runs[..free], options.memtable_bytes / 64)
-        .or_else(|| is_crowded.then(|| cheapest(&runs[..free], width))?)
+    let tier = full_tier(&runs[..free], options.memtable_bytes / 64);
+    if tier.is_none() && is_near_limit { cheapest(&runs[..free], width) } else { tier }
 }
 
 fn is_wasteful(runs: &[RunShape], options: &Options) -> bool {
@@ -50,7 +50,8 @@ fn is_wasteful(runs: &[RunShape], options: &Options) -> bool {
 /// reaches to the newest of about the largest size left, taking any small ones between.
 fn full_tier(runs: &[RunShape], tiny_bytes: u64) -> Option<Range<usize>> {
     let size = |run: &RunShape| run.bytes.max(tiny_bytes);
-    let (mut end, mut newest_full) = (runs.len(), None);
+    let mut end = runs.len();
+    let mut newest_full = None;
     while let Some(largest) = runs[..end].iter().map(size).max() {
         let start = runs[..end].iter().position(|run| size(run) * SIZE_SPREAD >= largest)?;
         if end - start >= WIDTH {
@@ -115,7 +116,9 @@ mod tests {
 
     #[test]
     fn a_thousand_flushes_rewrite_an_entry_under_five_times_and_leave_few_runs() {
-        let (mut runs, mut rewritten, mut most_runs) = (Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut rewritten = 0;
+        let mut most_runs = 0;
         for _ in 0..1000 {
             runs.insert(0, run(10 * MIB));
             while let Some(range) = pick(&runs, &Options::new()) {

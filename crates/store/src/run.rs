@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::Result;
 use crate::cache::BlockCache;
 use crate::codec::compare;
-use crate::cursor::{Cursor, Direction, Entry, Start};
-use crate::lookup::Probe;
+use crate::cursor::{Cursor, Direction, Entry, SeekStart};
+use crate::lookup::LookupKey;
 use crate::table::{Table, TableCursor};
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,11 @@ pub(crate) struct Run {
 impl Run {
     /// A run with no floor, unless there are no tables.
     pub(crate) fn new(id: u64, tables: Vec<Arc<Table>>) -> Option<Self> {
-        (!tables.is_empty()).then(|| Self { id, floor: Arc::default(), tables: tables.into() })
+        if tables.is_empty() {
+            None
+        } else {
+            Some(Self { id, floor: Arc::default(), tables: tables.into() })
+        }
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -43,7 +47,7 @@ impl Run {
     }
 
     /// `false` only if the run has no entry for the key. Reads nothing.
-    pub(crate) fn may_contain(&self, probe: Probe<'_>) -> bool {
+    pub(crate) fn may_contain(&self, probe: LookupKey<'_>) -> bool {
         let table = self.table_for(probe.key);
         table.may_contain(probe.hash) && self.covers(table, probe.key)
     }
@@ -57,19 +61,21 @@ impl Run {
 
     pub(crate) fn cursor(
         &self,
-        start: Start<'_>,
+        start: SeekStart<'_>,
         cache: Option<&Arc<BlockCache>>,
     ) -> Result<Box<dyn Cursor>> {
         let start = match start {
-            Start::From(key) => Start::From(key.max(&self.floor)),
+            SeekStart::From(key) => SeekStart::From(key.max(&self.floor)),
             below => below,
         };
         let slot = match start {
-            Start::From(key) | Start::Below(Some(key)) => self.slot_for(key),
-            Start::Below(None) => self.tables.len() - 1,
+            SeekStart::From(key) | SeekStart::Below(Some(key)) => self.slot_for(key),
+            SeekStart::Below(None) => self.tables.len() - 1,
         };
         let table = TableCursor::new(Arc::clone(&self.tables[slot]), start, cache.cloned())?;
-        let (run, cache, direction) = (self.clone(), cache.cloned(), start.direction());
+        let run = self.clone();
+        let cache = cache.cloned();
+        let direction = start.direction();
         let mut cursor = RunCursor { run, cache, direction, slot, table: Some(table) };
         cursor.settle()?;
         Ok(Box::new(cursor))
@@ -99,8 +105,8 @@ impl RunCursor {
             self.table = None;
             if let Some(slot) = self.direction.step(self.slot, self.run.tables.len()) {
                 let start = match self.direction {
-                    Direction::Forward => Start::From(b""),
-                    Direction::Backward => Start::Below(None),
+                    Direction::Forward => SeekStart::From(b""),
+                    Direction::Backward => SeekStart::Below(None),
                 };
                 let table = Arc::clone(&self.run.tables[slot]);
                 self.table = Some(TableCursor::new(table, start, self.cache.clone())?);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::codec::successor;
-use crate::cursor::{Cursor, Direction, Merged, Start};
-use crate::lookup::Patience;
+use crate::cursor::{Cursor, Direction, MergingCursor, SeekStart};
+use crate::lookup::ReadMode;
 use crate::view::View;
 
 /// The store as it was when [`Store::snapshot`](crate::Store::snapshot) was called.
@@ -27,7 +27,7 @@ impl Snapshot {
 
     /// The value that `key` had.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        Ok(self.view.get(key.as_ref(), self.sequence, Patience::Wait)?.waited())
+        Ok(self.view.get(key.as_ref(), self.sequence, ReadMode::Blocking)?.into_value())
     }
 
     /// Every key and value, in the order of the keys' bytes.
@@ -78,8 +78,8 @@ pub struct Scan {
     from: Vec<u8>,
     below: Option<Vec<u8>>,
     /// Each end's cursor rests on the last entry that it gave, where the other end has to stop.
-    front: Option<Merged>,
-    back: Option<Merged>,
+    front: Option<MergingCursor>,
+    back: Option<MergingCursor>,
 }
 
 type Pair = (Vec<u8>, Vec<u8>);
@@ -88,19 +88,22 @@ impl Scan {
     fn step(&mut self, direction: Direction) -> Option<Result<Pair>> {
         let item = self.try_step(direction).transpose();
         if !matches!(item, Some(Ok(_))) {
-            (self.snapshot, self.front, self.back) = (None, None, None);
+            self.snapshot = None;
+            self.front = None;
+            self.back = None;
         }
         item
     }
 
     fn try_step(&mut self, direction: Direction) -> Result<Option<Pair>> {
         let Some(Snapshot { view, sequence }) = &self.snapshot else { return Ok(None) };
-        let (from, below) = (self.from.as_slice(), self.below.as_deref());
+        let from = self.from.as_slice();
+        let below = self.below.as_deref();
         let (own, other, start) = match direction {
-            Direction::Forward => (&mut self.front, &self.back, Start::From(from)),
-            Direction::Backward => (&mut self.back, &self.front, Start::Below(below)),
+            Direction::Forward => (&mut self.front, &self.back, SeekStart::From(from)),
+            Direction::Backward => (&mut self.back, &self.front, SeekStart::Below(below)),
         };
-        let met = other.as_ref().and_then(Merged::entry).map(|entry| entry.key);
+        let met = other.as_ref().and_then(MergingCursor::entry).map(|entry| entry.key);
         let cursor = match own {
             Some(cursor) => cursor.advance().map(|()| cursor)?,
             None => own.insert(view.cursor(start, *sequence)?),

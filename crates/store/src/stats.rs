@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-macro_rules! figures {
+macro_rules! statistics {
     (
         gauges { $($gauge:ident: $gauge_help:literal,)* }
         counters { $($counter:ident, $variant:ident: $counter_help:literal,)* }
@@ -43,7 +43,7 @@ macro_rules! figures {
     };
 }
 
-figures! {
+statistics! {
     gauges {
         runs: "Sorted runs; a lookup considers one table in each.",
         tables: "Table files in those runs.",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crate::engine::Engine;
-use crate::lookup::Patience;
+use crate::lookup::ReadMode;
 use crate::{Batch, Durability, Error, Options, Result, Scan, Snapshot, Stats, TryGet};
 
 /// One long merge must not keep the small runs that arrive meanwhile from being merged.
@@ -33,7 +33,7 @@ impl Store {
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        Ok(self.look_up(key.as_ref(), Patience::Wait)?.waited())
+        Ok(self.look_up(key.as_ref(), ReadMode::Blocking)?.into_value())
     }
 
     /// Like [`get`](Self::get), but says [`TryGet::WouldWait`] rather than wait for the disk, so an
@@ -53,7 +53,7 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn try_get(&self, key: impl AsRef<[u8]>) -> Result<TryGet> {
-        self.look_up(key.as_ref(), Patience::GiveUp)
+        self.look_up(key.as_ref(), ReadMode::NonBlocking)
     }
 
     /// Sets `key` to `value`.
@@ -178,9 +178,9 @@ impl Store {
         Ok(())
     }
 
-    fn look_up(&self, key: &[u8], patience: Patience) -> Result<TryGet> {
+    fn look_up(&self, key: &[u8], mode: ReadMode) -> Result<TryGet> {
         let view = self.engine.view.load();
-        view.get(key, view.active.sequence(), patience)
+        view.get(key, view.active.sequence(), mode)
     }
 
     fn shut_down(&mut self) -> Result<()> {
@@ -197,7 +197,7 @@ impl Store {
                 let _ = thread.join();
             }
         }
-        self.engine.folder.sweep();
+        self.engine.folder.remove_unused();
         outcome
     }
 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use crate::cache::BlockCache;
-use crate::cursor::{Cursor, Merged, Start};
-use crate::lookup::{Patience, Probe, TryGet};
+use crate::cursor::{Cursor, MergingCursor, SeekStart};
+use crate::lookup::{LookupKey, ReadMode, TryGet};
 use crate::memtable::Memtable;
 use crate::run::Run;
 use crate::stats::Counter;
@@ -26,40 +26,41 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Looks a key up from the newest place to the oldest. `sequence` is the active memtable's.
+    /// Looks a key up in the memtables and then the runs, newest first. `sequence` is the active
+    /// memtable's.
     #[inline]
-    pub(crate) fn get(&self, key: &[u8], sequence: u64, patience: Patience) -> Result<TryGet> {
+    pub(crate) fn get(&self, key: &[u8], sequence: u64, mode: ReadMode) -> Result<TryGet> {
         let counters = &self.cache.counters;
         counters.add(Counter::Gets, 1);
-        let probe = Probe::new(key);
+        let probe = LookupKey::new(key);
         let in_frozen = || self.frozen.iter().find_map(|memtable| memtable.get(probe, u64::MAX));
         if let Some(entry) = self.active.get(probe, sequence).or_else(in_frozen) {
             return Ok(TryGet::Ready(entry.value.map(<[u8]>::to_vec)));
         }
 
         let mut skipped = 0;
-        let mut answer = TryGet::Ready(None);
+        let mut result = TryGet::Ready(None);
         for run in &self.runs {
             let table = run.table_for(key);
             if !table.may_contain(probe.hash) {
                 skipped += 1;
             } else if run.covers(table, key) {
-                if let Some(found) = table.get(key, &self.cache, patience)? {
-                    answer = found;
+                if let Some(found) = table.get(key, &self.cache, mode)? {
+                    result = found;
                     break;
                 }
                 counters.add(Counter::FalsePositives, table.has_filter().into());
             }
         }
         counters.add(Counter::TablesSkipped, skipped);
-        if matches!(answer, TryGet::WouldWait) {
+        if matches!(result, TryGet::WouldWait) {
             counters.add(Counter::WouldWait, 1);
         }
-        Ok(answer)
+        Ok(result)
     }
 
     /// Walks the newest entry of every key, tombstones included.
-    pub(crate) fn cursor(&self, start: Start<'_>, sequence: u64) -> Result<Merged> {
+    pub(crate) fn cursor(&self, start: SeekStart<'_>, sequence: u64) -> Result<MergingCursor> {
         let mut sources: Vec<Box<dyn Cursor>> = vec![Box::new(self.active.cursor(start, sequence))];
         for memtable in &self.frozen {
             sources.push(Box::new(memtable.cursor(start, u64::MAX)));
@@ -67,7 +68,7 @@ impl View {
         for run in &self.runs {
             sources.push(run.cursor(start, Some(&self.cache))?);
         }
-        Merged::new(sources, start.direction())
+        MergingCursor::new(sources, start.direction())
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {

@@ -13,7 +13,7 @@ use forestall_ids::Answer;
 use forestall_ids::protocol::claim::Current;
 use forestall_ids::protocol::follower::Follower;
 use forestall_ids::protocol::wire::{Announce, Poll, Reply, snapshot_hash};
-use forestall_publisher::feed::{Feed, Rebuild, Saved, Terms};
+use forestall_publisher::feed::{Feed, Rebuild, SavedTickets, Terms};
 use forestall_publisher::fuzzing;
 use twox_hash::XxHash64;
 
@@ -87,8 +87,8 @@ fn framed(message: &[u8]) -> Vec<u8> {
 /// Each part is a poll's query or an announce, to a publisher that has one snapshot.
 fn publish(input: &[u8]) {
     let now = Duration::ZERO;
-    let mut feed = Feed::new(Terms::new(KeyType::Int), Saved::default(), [0, 0], now);
-    let note = feed.note(0, now);
+    let mut feed = Feed::new(Terms::new(KeyType::Int), SavedTickets::default(), [0, 0], now);
+    let note = feed.begin_rebuild(0, now);
     feed.publish(&note, Rebuild::new(&note).unwrap().finish(Ok::<_, ()>(())).unwrap(), now);
     let mut announced = 0;
     for part in split(input) {

@@ -34,7 +34,7 @@ fn check(input: &[u8]) {
     assert!(field::read(&value).map_or(0, |bytes| bytes.len()) <= value.len());
 
     if let (Some(lines), Ok(text)) = (read(file), str::from_utf8(file))
-        && forestall_logs::Packing::detect(file).is_none()
+        && forestall_logs::Compression::detect(file).is_none()
     {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let plainly = text.split_terminator('\n').map(|line| line.trim_start_matches('\u{feff}'));
@@ -47,10 +47,10 @@ fn read(file: &[u8]) -> Option<Vec<String>> {
     let input = Input { name: String::new(), bytes: Box::new(file) };
     let (mut lines, mut rows) = (Lines::new(input, "", None).ok()?, Rows::new(b','));
     let mut all = Vec::new();
-    while let Some((line, place)) = lines.next_line().ok()? {
-        if let Ok(Some(row)) = rows.push(line, place) {
+    while let Some((line, location)) = lines.next_line().ok()? {
+        if let Ok(Some(row)) = rows.push(line, location) {
             let cells: Vec<_> = row.cells().collect();
-            let is_plain = row.start.line == place.line && !line.contains('"');
+            let is_plain = row.start.line == location.line && !line.contains('"');
             assert!(!is_plain || line.split(',').eq(cells));
         }
         all.push(line.to_owned());

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU64;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use forestall_lab::analyze::{Counted, Limits, fuzzing};
+use forestall_lab::analyze::{AnalysisRun, Limits, fuzzing};
 use forestall_logs::{Error, Logs, Method, Object, Options, Summary};
 
 use super::{Check, Target, assert_printable};
@@ -107,7 +107,8 @@ fn analyze(path: &Path, options: &Options, requests: &[Owned]) {
     let (memory_bytes, temp_dir) = (Limits::MEMORY_BYTES_MIN, path.parent().unwrap().into());
     let limits = Limits { memory_bytes, threads: NonZero::<usize>::MIN, temp_dir };
     let logs = Logs::open(&[path.into()], options).unwrap();
-    let analysis = Counted::from_logs(logs, &limits, &AtomicU64::new(0), || ()).unwrap().analysis;
+    let analysis =
+        AnalysisRun::from_logs(logs, &limits, &AtomicU64::new(0), || ()).unwrap().analysis;
     let found = serde_json::to_value(&analysis).unwrap();
 
     let mut gets = HashMap::<_, u64>::new();

@@ -64,7 +64,7 @@ impl GuavaFilter {
     ///
     /// # Errors
     ///
-    /// [`Error::Damaged`] if the header is unsound or disagrees with the length, and
+    /// [`Error::Damaged`] if the header is invalid or disagrees with the length, and
     /// [`Error::UnknownVersion`] for an unknown strategy.
     pub fn from_bytes(file: &[u8]) -> Result<Self, Error> {
         let Some((&[strategy, probes, count @ ..], body)) =
@@ -108,7 +108,7 @@ impl GuavaFilter {
 
     /// Adds a key by its hash.
     pub fn insert_hash(&self, hash: GuavaHash) {
-        for (word, mask) in self.places(hash) {
+        for (word, mask) in self.probe_targets(hash) {
             if word.load(Relaxed) & mask == 0 {
                 word.fetch_or(mask, Relaxed);
             }
@@ -122,7 +122,7 @@ impl GuavaFilter {
 
     /// Looks a key up by its hash.
     pub fn may_contain_hash(&self, hash: GuavaHash) -> bool {
-        self.places(hash).all(|(word, mask)| word.load(Relaxed) & mask != 0)
+        self.probe_targets(hash).all(|(word, mask)| word.load(Relaxed) & mask != 0)
     }
 
     /// Adds every key of `other`, as `putAll` does.
@@ -131,9 +131,9 @@ impl GuavaFilter {
     ///
     /// [`Error::Incompatible`] unless both have the same size, probes and strategy.
     pub fn union_with(&self, other: &Self) -> Result<(), Error> {
-        Error::unless_equal("size", self.words.len(), other.words.len())?;
-        Error::unless_equal("probes", self.probes, other.probes)?;
-        Error::unless_equal("strategy", self.strategy, other.strategy)?;
+        Error::check_equal("size", self.words.len(), other.words.len())?;
+        Error::check_equal("probes", self.probes, other.probes)?;
+        Error::check_equal("strategy", self.strategy, other.strategy)?;
         for (word, source) in self.words.iter().zip(&other.words) {
             word.fetch_or(source.load(Relaxed), Relaxed);
         }
@@ -174,7 +174,7 @@ impl GuavaFilter {
         self.words.len() as u64 * 64
     }
 
-    fn places(&self, hash: GuavaHash) -> impl Iterator<Item = (&AtomicU64, u64)> {
+    fn probe_targets(&self, hash: GuavaHash) -> impl Iterator<Item = (&AtomicU64, u64)> {
         (0..self.probes).map(move |i| {
             let bit = self.strategy.position(hash, i, self.bits());
             (&self.words[(bit / 64) as usize], 1 << (bit % 64))

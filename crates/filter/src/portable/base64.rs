@@ -40,7 +40,7 @@ pub(super) fn value(character: u8) -> u8 {
 #[inline]
 pub(super) fn with_bits(character: u8, mask: u8) -> Option<u8> {
     let old = value(character);
-    (old | mask != old).then(|| ALPHABET[usize::from(old | mask)])
+    if old | mask != old { Some(ALPHABET[usize::from(old | mask)]) } else { None }
 }
 
 /// How many characters hold at least one of `bits` bits.
@@ -56,7 +56,8 @@ pub(super) fn encoded_len(bits: u64) -> (u64, u64) {
 
 /// Counts the ones among the first `bits` bits.
 pub(super) fn count_ones(bits: u64, character_at: impl Fn(usize) -> u8) -> u64 {
-    let (whole, rest) = ((bits / 6) as usize, bits % 6);
+    let whole = (bits / 6) as usize;
+    let rest = bits % 6;
     let ones = |index, spare: u64| u64::from((value(character_at(index)) >> spare).count_ones());
     let last = if rest == 0 { 0 } else { ones(whole, 6 - rest) };
     (0..whole).map(|index| ones(index, 0)).sum::<u64>() + last

@@ -43,7 +43,7 @@ impl PortableBuilder {
     pub fn insert(&mut self, key: &[u8]) {
         if self.hashes.len() == self.hashes.capacity() {
             // Memory follows the distinct keys. Room for as many again keeps the sorting rare.
-            self.drop_repeats();
+            self.dedup();
             self.hashes.reserve(self.hashes.len());
         }
         self.hashes.push(PortableHash::new(key, self.seed));
@@ -55,14 +55,14 @@ impl PortableBuilder {
     ///
     /// If the filter is too large.
     pub fn build(mut self) -> Result<PortableFilter, Error> {
-        self.drop_repeats();
+        self.dedup();
         let keys = self.hashes.len() as u64;
         let filter = PortableFilter::with_capacity(keys, self.rate, self.seed)?;
         self.hashes.into_iter().for_each(|hash| filter.insert_hash(hash));
         Ok(filter)
     }
 
-    fn drop_repeats(&mut self) {
+    fn dedup(&mut self) {
         self.hashes.sort_unstable();
         self.hashes.dedup();
     }

@@ -37,7 +37,7 @@ pub struct PortableFilter {
 }
 
 impl PortableFilter {
-    /// An empty filter that errs at about `rate` once it holds `keys` keys.
+    /// An empty filter that has a false-positive rate of about `rate` once it holds `keys` keys.
     ///
     /// More keys than planned are never lost; they raise the rate. Filters have at least 2^15 bits.
     ///
@@ -66,7 +66,8 @@ impl PortableFilter {
     /// As [`PortableView::new`].
     pub fn from_bytes(mut file: Vec<u8>) -> Result<Self, Error> {
         let view = PortableView::new(&file)?;
-        let (header, text) = (view.header().clone(), view.text_range());
+        let header = view.header().clone();
+        let text = view.text_range();
         file.truncate(text.end);
         let (start, len, capacity) = file.into_raw_parts();
         // SAFETY: `AtomicU8` has the size, alignment and valid values of `u8`, and the allocation has
@@ -136,11 +137,12 @@ impl PortableFilter {
     ///
     /// [`Error::Incompatible`] unless both have the same size, probes, seed and key type.
     pub fn union_with(&self, other: &Self) -> Result<(), Error> {
-        let (ours, theirs) = (&self.header, &other.header);
-        Error::unless_equal("size", ours.bits(), theirs.bits())?;
-        Error::unless_equal("probes", ours.probes(), theirs.probes())?;
-        Error::unless_equal("seed", ours.seed(), theirs.seed())?;
-        Error::unless_equal("key type", ours.key_type(), theirs.key_type())?;
+        let ours = &self.header;
+        let theirs = &other.header;
+        Error::check_equal("size", ours.bits(), theirs.bits())?;
+        Error::check_equal("probes", ours.probes(), theirs.probes())?;
+        Error::check_equal("seed", ours.seed(), theirs.seed())?;
+        Error::check_equal("key type", ours.key_type(), theirs.key_type())?;
         let used = base64::characters_used(ours.bits()) as usize;
         for (cell, source) in self.text()[..used].iter().zip(other.text()) {
             set_bits(cell, base64::value(source.load(Relaxed)));

@@ -22,7 +22,7 @@ const SEED_MAX: u64 = (1 << 53) - 1;
 #[derive(Debug, Clone, PartialEq)]
 pub struct PortableHeader {
     version: String,
-    bloom: Bloom,
+    bloom: BloomParameters,
     key_type: KeyType,
 }
 
@@ -77,7 +77,7 @@ impl PortableHeader {
             )));
         }
         let ideal = sizing::ideal_bits(keys, rate)?.ceil() as u64;
-        let bloom = Bloom {
+        let bloom = BloomParameters {
             n: keys,
             p: rate,
             m: NonZero::new(sizing::next_prime(ideal.max(BITS_MIN))).expect("a prime is not zero"),
@@ -93,13 +93,18 @@ impl PortableHeader {
 
     /// Reads the first line, and returns the checksum that it claims, if any.
     pub(super) fn parse(line: &[u8]) -> Result<(Self, Option<u64>), Error> {
-        let Line { version, bloom, forestall } = serde_json::from_slice(line).map_err(|error| {
-            // A later version may have other fields. That is a reason to upgrade, not damage.
-            match serde_json::from_slice::<Tag>(line) {
-                Ok(Tag { version }) if version != VERSION => Error::UnknownVersion(version),
-                _ => Error::damaged(format!("its first line is not a filter's header ({error})")),
-            }
-        })?;
+        let HeaderLine { version, bloom, forestall } =
+            serde_json::from_slice(line).map_err(|error| {
+                // A later version may have other fields. That is a reason to upgrade, not damage.
+                match serde_json::from_slice::<VersionTag>(line) {
+                    Ok(VersionTag { version }) if version != VERSION => {
+                        Error::UnknownVersion(version)
+                    }
+                    _ => {
+                        Error::damaged(format!("its first line is not a filter's header ({error})"))
+                    }
+                }
+            })?;
         let key_type = forestall.as_ref().map(|extras| extras.key).unwrap_or_default();
         let checksum = forestall.map(|extras| parse_checksum(&extras.xxh64)).transpose()?;
         let header = Self { version, bloom, key_type };
@@ -112,14 +117,17 @@ impl PortableHeader {
     /// The first line, without its line feed. Its length does not depend on `checksum`.
     pub(super) fn to_line(&self, checksum: u64) -> Vec<u8> {
         let extras = Extras { key: self.key_type, xxh64: format!("{checksum:016x}") };
-        let line =
-            Line { version: self.version.clone(), bloom: self.bloom, forestall: Some(extras) };
+        let line = HeaderLine {
+            version: self.version.clone(),
+            bloom: self.bloom,
+            forestall: Some(extras),
+        };
         serde_json::to_vec(&line).expect("strings and numbers always serialise")
     }
 
     /// Hashes the parameters, then `text` with that as the seed: no reader needs a streaming hash.
     pub(super) fn checksum(&self, text: &[u8]) -> u64 {
-        let Bloom { n, p, s, .. } = self.bloom;
+        let BloomParameters { n, p, s, .. } = self.bloom;
         let numbers = [n, p.to_bits(), self.bits(), self.probes().into(), s];
         let mut parameters = numbers.map(u64::to_le_bytes).concat();
         parameters.extend_from_slice(self.key_type.name().as_bytes());
@@ -133,19 +141,19 @@ fn parse_checksum(hex: &str) -> Result<u64, Error> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Line {
+struct HeaderLine {
     version: String,
-    bloom: Bloom,
+    bloom: BloomParameters,
     forestall: Option<Extras>,
 }
 
 #[derive(Deserialize)]
-struct Tag {
+struct VersionTag {
     version: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Bloom {
+struct BloomParameters {
     n: u64,
     p: f64,
     m: NonZero<u64>,
@@ -153,7 +161,7 @@ struct Bloom {
     s: u64,
 }
 
-/// Our additions to the header, under a name of their own so that other readers pass over them.
+/// Our additions to the header, under a name of their own so that other readers skip them.
 #[derive(Serialize, Deserialize)]
 struct Extras {
     #[serde(with = "StoredKeyType")]

@@ -42,7 +42,13 @@ impl KeyType {
     pub fn canonical(self, key: &[u8]) -> Option<Cow<'_, [u8]>> {
         match self {
             Self::Text => Some(key.into()),
-            Self::Int => is_plain_integer(key).then(|| key.into()),
+            Self::Int => {
+                if is_plain_integer(key) {
+                    Some(key.into())
+                } else {
+                    None
+                }
+            }
             Self::Uuid if !is_dashed_uuid(key) => None,
             Self::Uuid if key.iter().any(u8::is_ascii_uppercase) => {
                 Some(key.to_ascii_lowercase().into())

@@ -21,11 +21,12 @@ pub use view::PortableView;
 use crate::{Stats, double_hashing};
 
 fn stats(header: &PortableHeader, character_at: impl Fn(usize) -> u8) -> Stats {
-    let (bits, probes) = (header.bits(), header.probes());
+    let bits = header.bits();
+    let probes = header.probes();
     let stats = Stats::independent(bits, base64::count_ones(bits, &character_at), probes);
     double_hashing::correct(stats, probes, |h1, h2| {
-        let mut places =
+        let mut probe_targets =
             PortableHash::from_parts(h1, h2).positions(bits, probes).map(base64::locate);
-        places.all(|(index, mask)| base64::value(character_at(index)) & mask != 0)
+        probe_targets.all(|(index, mask)| base64::value(character_at(index)) & mask != 0)
     })
 }

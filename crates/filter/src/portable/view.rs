@@ -56,12 +56,13 @@ impl<'a> PortableView<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::Damaged`] if the header is unsound or the second line is cut short, and
+    /// [`Error::Damaged`] if the header is invalid or the second line is cut short, and
     /// [`Error::UnknownVersion`] if the header has both another tag and another shape.
     pub fn unverified(file: &'a [u8]) -> Result<Self, Error> {
         let (line, text_range) = split_lines(file)?;
         let (header, checksum) = PortableHeader::parse(line)?;
-        let (text_offset, text) = (text_range.start, &file[text_range]);
+        let text_offset = text_range.start;
+        let text = &file[text_range];
         let needed = base64::characters_used(header.bits());
         if (text.len() as u64) < needed {
             return Err(Error::damaged(format!(

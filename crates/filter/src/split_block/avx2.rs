@@ -27,7 +27,8 @@ pub(super) fn contains(block: &Block, hash: KeyHash) -> bool {
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn insert(block: &mut Block, hash: KeyHash) -> bool {
-    let (lanes, mask) = (ptr::from_mut(block).cast::<__m256i>(), mask(hash));
+let lanes = ptr::from_mut(block).cast::<__m256i>();
+let mask = mask(hash);
     // SAFETY: a block is 32 aligned bytes of integers, and `&mut` shuts other threads out.
     unsafe {
         let old = _mm256_load_si256(lanes);

@@ -54,7 +54,10 @@ impl Block {
     #[inline(never)]
     pub(super) fn contains(&self, hash: KeyHash) -> bool {
         // No early exit: half of all bits are set, so the branch could not be predicted.
-        self.words().into_iter().zip(mask(hash)).fold(0, |lack, (word, mask)| lack | mask & !word)
+        self.words()
+            .into_iter()
+            .zip(mask(hash))
+            .fold(0, |missing, (word, mask)| missing | mask & !word)
             == 0
     }
 
@@ -72,12 +75,12 @@ impl Block {
     /// Inserts without atomic writes, and returns whether the block had the hash already.
     #[inline(never)]
     pub(super) fn insert(&mut self, hash: KeyHash) -> bool {
-        let mut lack = 0;
+        let mut missing = 0;
         for (word, mask) in self.0.iter_mut().map(AtomicU64::get_mut).zip(mask(hash)) {
-            lack |= mask & !*word;
+            missing |= mask & !*word;
             *word |= mask;
         }
-        lack == 0
+        missing == 0
     }
 
     /// How many bits each lane has set.

@@ -27,10 +27,10 @@ use std::fmt;
 
 use self::block::{BLOCK_BITS, BLOCK_WORDS, Block};
 use self::kernel::Kernel;
-use crate::frame::{self, Kind, Word};
+use crate::frame::{self, FrameKind, Word};
 use crate::{Error, KeyHash, Stats, memory, sizing};
 
-const KIND: Kind = Kind { magic: *b"FSSB", name: "split-block" };
+const KIND: FrameKind = FrameKind { magic: *b"FSSB", name: "split-block" };
 
 /// The fastest filter here, for use within one program. It runs on AVX2 or NEON where it finds
 /// them, and gives the same bits without.
@@ -58,7 +58,7 @@ pub struct SplitBlockFilter {
 }
 
 impl SplitBlockFilter {
-    /// An empty filter that errs at about `rate` once it holds `keys` keys.
+    /// An empty filter that has a false-positive rate of about `rate` once it holds `keys` keys.
     ///
     /// It takes 10.5 bits a key for 1%, 17 for 0.1% and 26 for 0.01%. Below that, a
     /// [`PortableFilter`](crate::PortableFilter) is smaller.
@@ -152,7 +152,7 @@ impl SplitBlockFilter {
     ///
     /// [`Error::Incompatible`] unless both have the same size.
     pub fn union_with(&self, other: &Self) -> Result<(), Error> {
-        Error::unless_equal("size", self.blocks.len(), other.blocks.len())?;
+        Error::check_equal("size", self.blocks.len(), other.blocks.len())?;
         for (block, source) in self.blocks.iter().zip(&other.blocks) {
             block.set_shared(source.words());
         }

@@ -26,7 +26,8 @@ pub(super) fn contains(block: &Block, hash: KeyHash) -> bool {
 #[inline]
 #[target_feature(enable = "neon")]
 pub(super) fn insert(block: &mut Block, hash: KeyHash) -> bool {
-    let (lanes, mask) = (ptr::from_mut(block).cast::<u32>(), mask(hash));
+let lanes = ptr::from_mut(block).cast::<u32>();
+let mask = mask(hash);
     // SAFETY: a block is 32 aligned bytes of integers, and `&mut` shuts other threads out.
     unsafe {
         let old = vld1q_u32_x2(lanes);

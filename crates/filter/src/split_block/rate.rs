@@ -11,17 +11,24 @@ const LOAD_MAX: f64 = BLOCK_BITS as f64;
 
 /// The fewest bits for each key that keep the expected rate at or below `rate`.
 pub(super) fn bits_per_key(rate: f64) -> f64 {
-    let (mut low, mut high) = (0.0, LOAD_MAX);
+    let mut low = 0.0;
+    let mut high = LOAD_MAX;
     for _ in 0..100 {
         let load = f64::midpoint(low, high);
-        *(if expected_rate(load) <= rate { &mut low } else { &mut high }) = load;
+        if expected_rate(load) <= rate {
+            low = load;
+        } else {
+            high = load;
+        }
     }
     BLOCK_BITS as f64 / low
 }
 
 /// Averages over a Poisson number of keys in the block, whose mean is `load`.
 fn expected_rate(load: f64) -> f64 {
-    let (mut chance, mut lane_clear, mut rate) = ((-load).exp(), 1.0_f64, 0.0);
+    let mut chance = (-load).exp();
+    let mut lane_clear = 1.0_f64;
+    let mut rate = 0.0;
     for keys in 1..=2 * LOAD_MAX as u32 {
         chance *= load / f64::from(keys);
         lane_clear *= 1.0 - 1.0 / LANE_BITS as f64;
@@ -36,7 +43,8 @@ fn same_bits_rate(load: f64) -> f64 {
 }
 
 pub(super) fn stats(blocks: &[Block]) -> Stats {
-    let (mut bits_set, mut rate_sum) = (0, 0.0);
+    let mut bits_set = 0;
+    let mut rate_sum = 0.0;
     for ones in blocks.iter().map(Block::lane_ones) {
         bits_set += u64::from(ones.iter().sum::<u32>());
         rate_sum += ones.map(|ones| f64::from(ones) / LANE_BITS as f64).iter().product::<f64>();

@@ -16,7 +16,8 @@ const STRATEGIES: [GuavaStrategy; 2] = [GuavaStrategy::Mitz32, GuavaStrategy::Mi
 #[test]
 #[ignore = "needs Java and Guava: run `make test-guava`"]
 fn files_are_identical_for_every_funnel_and_strategy() {
-    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
+    let mut guava = Guava::start();
+    let mut random = forestall_testing::random();
     for funnel in ["utf8", "chars", "long", "int", "bytes"] {
         for strategy in STRATEGIES {
             // Planned keys, rate, and keys inserted: empty, tiny, as planned, and ten times over.
@@ -38,7 +39,8 @@ fn files_are_identical_for_every_funnel_and_strategy() {
 #[test]
 #[ignore = "needs Java and Guava: run `make test-guava`"]
 fn sizes_round_as_guavas_do() {
-    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
+    let mut guava = Guava::start();
+    let mut random = forestall_testing::random();
     let random_plans =
         (0..300).map(|_| (random.u64(10..20_000), 0.7_f64.powf(1.0 + 60.0 * random.f64())));
     for plan in [(620_000, 0.03), (620_000, 0.01), (7, 1e-30)].into_iter().chain(random_plans) {
@@ -52,7 +54,8 @@ fn the_shared_vectors_are_what_guava_writes() {
     let mut guava = Guava::start();
     for case in support::vectors("guava", "filters") {
         let plan = (case["n"].as_u64().unwrap(), case["p"].as_f64().unwrap());
-        let (funnel, members) = (case["funnel"].as_str().unwrap(), strings(&case["members"]));
+        let funnel = case["funnel"].as_str().unwrap();
+        let members = strings(&case["members"]);
         let file = guava.agrees(funnel, guava_strategy(&case["strategy"]), plan, &members, &[]);
         assert_eq!(file, support::unhex(&case["file"]));
     }
@@ -61,7 +64,8 @@ fn the_shared_vectors_are_what_guava_writes() {
 #[test]
 #[ignore = "needs Java, Guava and 4 GB of memory: run `make test-filter-long`"]
 fn huge_files_of_over_four_billion_bits_are_identical() {
-    let (mut guava, mut random) = (Guava::start(), forestall_testing::random());
+    let mut guava = Guava::start();
+    let mut random = forestall_testing::random();
     let [members, others] = [(); 2].map(|()| random_keys(&mut random, "long", 100_000));
     for strategy in STRATEGIES {
         let file = guava.agrees("long", strategy, (500_000_000, 0.01), &members, &others);
@@ -116,7 +120,8 @@ impl Guava {
         let case = format!("{funnel} {} {keys} {rate:e}", strategy.name());
         let ours = GuavaFilter::with_strategy(keys, rate, strategy).expect("a sound plan");
         members.iter().for_each(|key| ours.insert(guava_key(funnel, key)));
-        let (our_file, probes) = (ours.to_bytes(), [members, others].concat());
+        let our_file = ours.to_bytes();
+        let probes = [members, others].concat();
 
         let lines = |keys: &[String]| keys.iter().flat_map(|key| [key, "\n"]).collect::<String>();
         self.write("members.txt", lines(members).as_bytes());

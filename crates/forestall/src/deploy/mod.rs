@@ -12,12 +12,12 @@ use bytesize::ByteSize;
 use forestall_site::publish::{self, DeployOptions, PruneOptions, Record, RolledBack, Source};
 use forestall_site::{Id, Patience, SiteName, SiteStore, Storage, StoreUrl};
 
-use crate::exit::Outcome;
-use crate::messages::counted;
+use crate::exit::CommandResult;
+use crate::messages::pluralize;
 use progress::Progress;
 
 #[derive(Debug, clap::Args)]
-struct Place {
+struct SiteFlags {
     /// Where sites are stored: a folder, s3://…, gs://… or az://…
     #[arg(long, value_name = "URL", value_parser = StoreParser)]
     store: StoreUrl,
@@ -30,7 +30,7 @@ struct Place {
 }
 
 #[derive(Debug, clap::Args)]
-struct Keeping {
+struct RetentionFlags {
     /// How long hashed scripts, styles and fonts, and immutable files, stay reachable once dropped
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     keep_assets: Duration,
@@ -41,9 +41,9 @@ pub(crate) struct Deploy {
     /// The folder that the site's build made
     dir: PathBuf,
     #[command(flatten)]
-    place: Place,
+    site_flags: SiteFlags,
     #[command(flatten)]
-    keeping: Keeping,
+    retention: RetentionFlags,
     /// Follow links that lead into this folder; repeatable
     #[arg(long, value_name = "DIR")]
     allow_link: Vec<PathBuf>,
@@ -58,12 +58,12 @@ pub(crate) struct Deploy {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Rollback {
     #[command(flatten)]
-    place: Place,
+    site_flags: SiteFlags,
     /// The deployment to make live [default: the one that the live one replaced]
     #[arg(long, value_name = "ID")]
     to: Option<Id>,
     #[command(flatten)]
-    keeping: Keeping,
+    retention: RetentionFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -75,11 +75,11 @@ pub(crate) struct Deployments {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// List a site's deployments, the newest first
-    List(Place),
+    List(SiteFlags),
     /// Remove old deployments, and the files that only they need
     Prune {
         #[command(flatten)]
-        place: Place,
+        site_flags: SiteFlags,
         /// How many deployments to keep, the live one among them
         #[arg(long, value_name = "N", default_value = "10", value_parser = parse_keep)]
         keep: NonZeroUsize,
@@ -90,19 +90,20 @@ enum Command {
 }
 
 impl Deploy {
-    pub(crate) fn run(self) -> Outcome {
-        let (site, progress) = (self.place.open()?, Progress::new());
+    pub(crate) fn run(self) -> CommandResult {
+        let site = self.site_flags.open()?;
+        let progress = Progress::new();
         let source = Source::read(&self.dir, &self.allow_link, &progress.report)?;
-        let keep_assets = self.keeping.keep_assets;
+        let keep_assets = self.retention.keep_assets;
         let options = DeployOptions { allow_empty: self.force, repair: self.repair, keep_assets };
         let done = block_on(publish::deploy(&site, source, options, &progress.report))?;
         drop(progress);
-        self.place.print(&done, || {
+        self.site_flags.print(&done, || {
             format!(
                 "{} is live on {}: {}, {} new, {} uploaded",
                 done.id,
                 site.name(),
-                counted(done.files, "file"),
+                pluralize(done.files, "file"),
                 indicatif::HumanCount(done.uploaded_files),
                 ByteSize(done.uploaded_bytes)
             )
@@ -111,11 +112,12 @@ impl Deploy {
 }
 
 impl Rollback {
-    pub(crate) fn run(self) -> Outcome {
-        let (site, progress) = (self.place.open()?, Progress::new());
-        let keep_assets = self.keeping.keep_assets;
+    pub(crate) fn run(self) -> CommandResult {
+        let site = self.site_flags.open()?;
+        let progress = Progress::new();
+        let keep_assets = self.retention.keep_assets;
         let done = block_on(publish::rollback(&site, self.to, keep_assets, &progress.report))?;
-        self.place.print(&done, || match &done {
+        self.site_flags.print(&done, || match &done {
             RolledBack { id, replaced: None } => format!("{id} is live on {} already", site.name()),
             RolledBack { id, replaced: Some(old) } => {
                 format!("{id} is live on {}, in place of {old}", site.name())
@@ -125,21 +127,21 @@ impl Rollback {
 }
 
 impl Deployments {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         match self.command {
-            Command::List(place) => {
-                let records = block_on(publish::list(&place.open()?))?;
-                place.print(&records, || table(&records))
+            Command::List(site_flags) => {
+                let records = block_on(publish::list(&site_flags.open()?))?;
+                site_flags.print(&records, || table(&records))
             }
-            Command::Prune { place, keep, dry_run } => {
+            Command::Prune { site_flags, keep, dry_run } => {
                 let options = PruneOptions { keep: keep.get(), dry_run };
-                let done = block_on(publish::prune(&place.open()?, options))?;
-                place.print(&done, || {
+                let done = block_on(publish::prune(&site_flags.open()?, options))?;
+                site_flags.print(&done, || {
                     format!(
                         "{} {} and {}, {}",
                         if dry_run { "would remove" } else { "removed" },
-                        counted(done.deployments.len() as u64, "deployment"),
-                        counted(done.objects, "object"),
+                        pluralize(done.deployments.len() as u64, "deployment"),
+                        pluralize(done.objects, "object"),
                         ByteSize(done.bytes)
                     )
                 })
@@ -148,12 +150,16 @@ impl Deployments {
     }
 }
 
-impl Place {
+impl SiteFlags {
     fn open(&self) -> anyhow::Result<SiteStore> {
         Ok(Storage::open(&self.store, Patience::Deploying)?.site(self.site.clone()))
     }
 
-    fn print(&self, result: &impl serde::Serialize, text: impl FnOnce() -> String) -> Outcome {
+    fn print(
+        &self,
+        result: &impl serde::Serialize,
+        text: impl FnOnce() -> String,
+    ) -> CommandResult {
         let text = if self.json { serde_json::to_string(result)? } else { text() };
         writeln!(io::stdout(), "{text}")?;
         Ok(ExitCode::SUCCESS)

@@ -14,8 +14,8 @@ use super::inspect::{exceeds_plan, format_rate};
 use super::keys;
 use super::output::Output;
 use super::spelling::{Funnel, Key, quote};
-use crate::exit::WrongCall;
-use crate::messages::{tell, warn};
+use crate::exit::UsageError;
+use crate::messages::{print_status, warn};
 use forestall_logs::text::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
@@ -58,7 +58,7 @@ pub(crate) struct Arguments {
     strategy: Option<Strategy>,
 
     #[command(flatten)]
-    reading: keys::Options,
+    input_options: keys::Options,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -78,19 +78,19 @@ enum Strategy {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
-    let recipe = Recipe::new(arguments)?;
+    let spec = FilterSpec::new(arguments)?;
     let output = Output::new(&arguments.output)?;
     if output.would_replace(&arguments.keys) {
         return Err(
-            WrongCall("the filter would replace its keys; give -o another name".into()).into()
+            UsageError("the filter would replace its keys; give -o another name".into()).into()
         );
     }
     // Made before any key is read, so that a wrong setting or folder is refused at once.
-    let planned = recipe.filter(arguments.expect.unwrap_or(0)).map_err(blame_settings)?;
+    let planned = spec.filter(arguments.expect.unwrap_or(0)).map_err(classify_error)?;
     let scratch = output.scratch()?;
 
     let (filter, keys) = if let Some(keys) = arguments.expect {
-        read_hashes(arguments, recipe, |hash| {
+        read_hashes(arguments, spec, |hash| {
             planned.insert(hash);
             Ok(())
         })?;
@@ -99,9 +99,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         const SPILL: &str = "cannot keep the keys' hashes on disk, at 16 bytes each; \
                              make room beside the output, or pass --expect";
         let mut hashes = DistinctHashes::new(scratch);
-        read_hashes(arguments, recipe, |hash| hashes.insert(hash).context(SPILL))?;
+        read_hashes(arguments, spec, |hash| hashes.insert(hash).context(SPILL))?;
         let keys = hashes.count().context(SPILL)?;
-        let filter = recipe.filter(keys)?;
+        let filter = spec.filter(keys)?;
         hashes.drain(|hash| filter.insert(hash)).context(SPILL)?;
         (filter, keys)
     };
@@ -114,10 +114,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         warn("there were no keys, so the filter says \"absent\" to everything");
     } else if exceeds_plan(&stats, keys, arguments.rate) {
         warn(format_args!("there were more keys than --expect {keys}, so the rate is {rate}"));
-    } else if matches!(recipe, Recipe::Guava { .. })
+    } else if matches!(spec, FilterSpec::Guava { .. })
         && stats.false_positive_rate > 2.0 * arguments.rate
     {
-        // Guava's sizes have no floor, and double hashing fails small filters.
+        // Guava has no minimum size, and double hashing is inaccurate in small filters.
         warn(format_args!(
             "a Guava filter this small errs at {rate}, well above --rate; \
              a larger --expect lowers that"
@@ -125,8 +125,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     }
     if !is_standard_stream(&arguments.output) {
         let noun = if keys == 1 { "key" } else { "keys" };
-        let (keys, bytes) = (HumanCount(keys), HumanCount(bytes.len() as u64));
-        tell(format_args!(
+        let keys = HumanCount(keys);
+        let bytes = HumanCount(bytes.len() as u64);
+        print_status(format_args!(
             "{name}: {bytes} bytes, sized for {keys} {noun}, false positives {rate}"
         ));
     }
@@ -135,14 +136,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 
 fn read_hashes(
     arguments: &Arguments,
-    recipe: Recipe,
+    spec: FilterSpec,
     mut take: impl FnMut(Hash) -> Result<()>,
 ) -> Result<()> {
     let style = ProgressStyle::with_template("reading keys: {bytes} ({bytes_per_sec})")?;
     let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    let input = Input::open(&arguments.keys)?.through(move |bytes| progress.wrap_read(bytes));
-    keys::for_each(input, &arguments.reading, recipe.ignores_padding(), |key, place| {
-        take(recipe.hash(key).with_context(|| place.to_string())?)
+    let input = Input::open(&arguments.keys)?.wrap_with(move |bytes| progress.wrap_read(bytes));
+    keys::for_each(input, &arguments.input_options, spec.ignores_padding(), |key, location| {
+        take(spec.hash(key).with_context(|| location.to_string())?)
     })
 }
 
@@ -150,28 +151,28 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
     text.parse().map_err(|_| "give a number such as 0.001 or 1e-7; 0.01 is 1%")
 }
 
-fn blame_settings(error: Error) -> anyhow::Error {
+fn classify_error(error: Error) -> anyhow::Error {
     match error {
         Error::OutOfMemory { .. } => error.into(),
-        _ => WrongCall(error.to_string()).into(),
+        _ => UsageError(error.to_string()).into(),
     }
 }
 
-/// Everything about the filter but its size.
+/// All of the filter's parameters except its size.
 #[derive(Clone, Copy)]
-enum Recipe {
+enum FilterSpec {
     Portable { rate: f64, seed: u64, key_type: KeyType },
     Guava { rate: f64, funnel: Funnel, strategy: GuavaStrategy },
 }
 
-impl Recipe {
-    fn new(arguments: &Arguments) -> Result<Self, WrongCall> {
+impl FilterSpec {
+    fn new(arguments: &Arguments) -> Result<Self, UsageError> {
         let &Arguments { format, rate, seed, key, funnel, strategy, .. } = arguments;
         match format {
             Format::Jsonl if funnel.is_some() || strategy.is_some() => {
-                Err(WrongCall("--funnel and --strategy need --format guava".into()))
+                Err(UsageError("--funnel and --strategy need --format guava".into()))
             }
-            Format::Guava if seed.is_some() || key.is_some() => Err(WrongCall(
+            Format::Guava if seed.is_some() || key.is_some() => Err(UsageError(
                 "Guava's format has no seed and no key type; drop --seed and --key".into(),
             )),
             Format::Jsonl => Ok(Self::Portable {
@@ -201,7 +202,8 @@ impl Recipe {
         match self {
             Self::Portable { seed, key_type, .. } => {
                 let canonical = key_type.canonical(key.as_bytes()).with_context(|| {
-                    let (key, kind) = (quote(key), key_type.name());
+                    let key = quote(key);
+                    let kind = key_type.name();
                     format!("{key} is not a plainly spelled {kind}; mend it, or use --key text")
                 })?;
                 Ok(PortableHash::new(&canonical, seed).parts())

@@ -38,7 +38,7 @@ impl DistinctHashes {
     pub(super) fn insert(&mut self, (high, low): Hash) -> io::Result<()> {
         self.pending.push(u128::from(high) << 64 | u128::from(low));
         if self.pending.len() == self.run_hashes {
-            self.drop_repeats();
+            self.dedup();
             // If most were repeats, there is room to go on without the disk.
             if self.pending.len() > self.run_hashes / 2 {
                 self.spill()?;
@@ -49,7 +49,7 @@ impl DistinctHashes {
 
     /// The number of distinct hashes.
     pub(super) fn count(&mut self) -> io::Result<u64> {
-        self.drop_repeats();
+        self.dedup();
         if self.runs.is_empty() {
             return Ok(self.pending.len() as u64);
         }
@@ -59,7 +59,8 @@ impl DistinctHashes {
         for (index, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next(&self.file)?.map(|hash| Reverse((hash, index))));
         }
-        let (mut count, mut last) = (0, None);
+        let mut count = 0;
+        let mut last = None;
         while let Some(mut head) = heads.peek_mut() {
             let Reverse((hash, index)) = *head;
             count += u64::from(last.replace(hash) != Some(hash));
@@ -82,7 +83,7 @@ impl DistinctHashes {
         Ok(())
     }
 
-    fn drop_repeats(&mut self) {
+    fn dedup(&mut self) {
         self.pending.sort_unstable();
         self.pending.dedup();
     }

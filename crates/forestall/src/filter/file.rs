@@ -25,8 +25,8 @@ pub(super) enum Filter<'a> {
 
 impl FilterFile {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let (Input { name, bytes: mut reader }, head) = Input::open(path)?.unpack()?;
-        // Told from the first bytes, so that a large file of another kind is refused unread.
+        let (Input { name, bytes: mut reader }, head) = Input::open(path)?.decompress()?;
+        // Detected from the first bytes, so that a large file of another kind is refused unread.
         let is_guava = match head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head) {
             [0 | 1] | [0 | 1, 1..=u8::MAX, ..] => true,
             text if matches!(text.trim_ascii_start(), [] | [b'{', ..]) => false,
@@ -35,9 +35,11 @@ impl FilterFile {
                  `forestall filter build` makes one"
             ),
         };
-        let (mut bytes, unreadable) = (Vec::new(), || format!("cannot read {name}"));
+        let mut bytes = Vec::new();
+        let unreadable = || format!("cannot read {name}");
         reader.by_ref().take(START_BYTES).read_to_end(&mut bytes).with_context(unreadable)?;
-        // A JSON log starts as a portable filter does. `open` refuses it by this much.
+        // A JSON log starts like a portable filter. Read no further unless the second line fits
+        // too; `open` then reports the error.
         let second_line = bytes.trim_ascii_start().splitn(2, |&byte| byte == b'\n').nth(1);
         if is_guava || second_line.is_some_and(|line| line.trim_ascii_start().starts_with(b"\"")) {
             reader.read_to_end(&mut bytes).with_context(unreadable)?;

@@ -63,7 +63,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 
 impl Report {
     fn portable(view: &PortableView<'_>) -> Self {
-        let (header, stats) = (view.header(), view.stats());
+        let header = view.header();
+        let stats = view.stats();
         Self {
             format: "jsonl",
             version: Some(header.version().to_owned()),

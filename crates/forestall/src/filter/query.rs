@@ -11,7 +11,7 @@ use forestall_filter::KeyType;
 use super::file::{Filter, FilterFile};
 use super::keys;
 use super::spelling::Funnel;
-use crate::exit::WrongCall;
+use crate::exit::UsageError;
 use crate::messages::warn;
 use forestall_logs::text::{Input, is_standard_stream};
 
@@ -33,43 +33,50 @@ pub(crate) struct Arguments {
     show_keys: bool,
 
     #[command(flatten)]
-    reading: keys::Options,
+    input_options: keys::Options,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     if is_standard_stream(&arguments.file) && arguments.keys.is_empty() {
         return Err(
-            WrongCall("with the filter on standard input, give keys as arguments".into()).into()
+            UsageError("with the filter on standard input, give keys as arguments".into()).into()
         );
     }
     let file = FilterFile::read(&arguments.file)?;
     let lookup = Lookup::new(&file, arguments.funnel)?;
     let answers = RefCell::new(BufWriter::new(io::stdout().lock()));
     let print = |key: &str, maybe: bool| {
-        let (mut answers, answer) = (answers.borrow_mut(), if maybe { "maybe" } else { "absent" });
+        let mut answers = answers.borrow_mut();
+        let answer = if maybe { "maybe" } else { "absent" };
         if arguments.show_keys {
             writeln!(answers, "{answer}\t{key}")
         } else {
             writeln!(answers, "{answer}")
         }
-        .map_err(blame_output)
+        .map_err(output_error)
     };
 
     if arguments.keys.is_empty() {
-        let input = Input::standard().through(|keys| FlushFirst { keys, answers: &answers });
-        keys::for_each(input, &arguments.reading, lookup.ignores_padding(), |key, place| {
-            Ok(print(key, lookup.may_contain(key).with_context(|| place.to_string())?)?)
-        })?;
+        let input = Input::standard().wrap_with(|keys| FlushFirst { keys, answers: &answers });
+        keys::for_each(
+            input,
+            &arguments.input_options,
+            lookup.ignores_padding(),
+            |key, location| {
+                Ok(print(key, lookup.may_contain(key).with_context(|| location.to_string())?)?)
+            },
+        )?;
     }
     for key in &arguments.keys {
-        let key = if arguments.reading.trim || lookup.ignores_padding() { key.trim() } else { key };
+        let key =
+            if arguments.input_options.trim || lookup.ignores_padding() { key.trim() } else { key };
         print(key, lookup.may_contain(key)?)?;
     }
-    Ok(answers.borrow_mut().flush().map_err(blame_output)?)
+    Ok(answers.borrow_mut().flush().map_err(output_error)?)
 }
 
-/// Keeps the error's kind, by which a closed pipe is known.
-fn blame_output(error: io::Error) -> io::Error {
+/// Keeps the error's kind, so that a closed pipe is still recognised.
+fn output_error(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write the answers: {error}"))
 }
 
@@ -77,18 +84,19 @@ struct Lookup<'a> {
     name: &'a str,
     filter: Filter<'a>,
     funnel: Funnel,
-    /// No funnel was named, and nobody has been told yet that this matters for numbers.
-    doubts_funnel: Cell<bool>,
+    /// No funnel was named, and the warning about numeric keys has not been printed yet.
+    should_warn_of_funnel: Cell<bool>,
 }
 
 impl<'a> Lookup<'a> {
     fn new(file: &'a FilterFile, funnel: Option<Funnel>) -> Result<Self> {
-        let (name, filter) = (&file.name, file.open()?);
+        let name = &file.name;
+        let filter = file.open()?;
         if funnel.is_some() && matches!(filter, Filter::Portable(_)) {
-            return Err(WrongCall(format!("{name} is not Guava's format; drop --funnel")).into());
+            return Err(UsageError(format!("{name} is not Guava's format; drop --funnel")).into());
         }
-        let doubts_funnel = Cell::new(funnel.is_none());
-        Ok(Self { name, filter, funnel: funnel.unwrap_or_default(), doubts_funnel })
+        let should_warn_of_funnel = Cell::new(funnel.is_none());
+        Ok(Self { name, filter, funnel: funnel.unwrap_or_default(), should_warn_of_funnel })
     }
 
     fn ignores_padding(&self) -> bool {
@@ -106,7 +114,8 @@ impl<'a> Lookup<'a> {
             },
             Filter::Guava(filter) => {
                 let maybe = filter.may_contain_hash(self.funnel.hash(key)?);
-                if !maybe && key.parse::<i64>().is_ok() && self.doubts_funnel.replace(false) {
+                if !maybe && key.parse::<i64>().is_ok() && self.should_warn_of_funnel.replace(false)
+                {
                     warn(format_args!(
                         "{}: {key} was looked up as a string; if the filter holds numbers, pass \
                          --funnel long or --funnel int",
@@ -127,7 +136,7 @@ struct FlushFirst<'a, R, W> {
 
 impl<R: Read, W: Write> Read for FlushFirst<'_, R, W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.answers.borrow_mut().flush().map_err(blame_output)?;
+        self.answers.borrow_mut().flush().map_err(output_error)?;
         self.keys.read(buffer)
     }
 }

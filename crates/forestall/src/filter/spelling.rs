@@ -1,4 +1,4 @@
-//! How a line of text becomes a filter's key: by Guava's funnel, or by the portable key type.
+//! Converts a line of text to a filter's key, by Guava's funnel or by the portable key type.
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;

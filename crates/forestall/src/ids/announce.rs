@@ -9,12 +9,12 @@ use forestall_edge::config::{Timeout, is_plain, is_remote};
 use forestall_ids::{Options, Ticket, Writer};
 use forestall_setup::{Token, read_certificates};
 
-use crate::exit::{Outcome, WrongCall};
+use crate::exit::{CommandResult, UsageError};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Announce {
     #[command(flatten)]
-    target: Target,
+    target: PublisherFlags,
     /// The new ids
     #[arg(value_name = "ID", required = true, allow_negative_numbers = true)]
     ids: Vec<String>,
@@ -29,26 +29,26 @@ pub(super) struct Announce {
 #[derive(Debug, clap::Args)]
 pub(super) struct Done {
     #[command(flatten)]
-    target: Target,
+    target: PublisherFlags,
     /// The tickets
     #[arg(value_name = "TICKET", required = true)]
     tickets: Vec<Ticket>,
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Tickets {
+pub(super) struct ListTickets {
     #[command(flatten)]
-    target: Target,
+    target: PublisherFlags,
 }
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Confirm {
     #[command(flatten)]
-    target: Target,
+    target: PublisherFlags,
 }
 
 #[derive(Debug, clap::Args)]
-struct Target {
+struct PublisherFlags {
     /// The set
     name: String,
     /// The publisher's URL; repeat it for each of the set's publishers
@@ -69,7 +69,7 @@ struct Target {
 }
 
 impl Announce {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> CommandResult {
         let writer = self.target.writer()?;
         if self.committed {
             writer.announce_committed(&self.ids).await?;
@@ -78,7 +78,8 @@ impl Announce {
         let is_ours = self.ticket.is_none();
         let ticket = self.ticket.unwrap_or_else(Ticket::new);
         if let Err(error) = writer.announce(&ticket, &self.ids).await {
-            // Nobody else knows this ticket, and the failure tells the caller not to write.
+            // Nobody else knows this ticket, and the caller will not write after a failure, so
+            // close it.
             if is_ours {
                 let _ = writer.done([&ticket]).await;
             }
@@ -90,14 +91,14 @@ impl Announce {
 }
 
 impl Done {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> CommandResult {
         self.target.writer()?.done(&self.tickets).await?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-impl Tickets {
-    pub(super) async fn run(self) -> Outcome {
+impl ListTickets {
+    pub(super) async fn run(self) -> CommandResult {
         for ticket in self.target.writer()?.open_tickets().await? {
             writeln!(io::stdout(), "{ticket}")?;
         }
@@ -106,13 +107,13 @@ impl Tickets {
 }
 
 impl Confirm {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> CommandResult {
         self.target.writer()?.confirm().await?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-impl Target {
+impl PublisherFlags {
     fn writer(&self) -> Result<Writer> {
         let mut options = Options::new().announce_timeout(self.timeout.0);
         let certificates =
@@ -120,7 +121,8 @@ impl Target {
         for certificate in certificates.unwrap_or_default() {
             options = options.trust(certificate.to_vec());
         }
-        // Without a token the call still goes out: a missing publisher explains a missing token.
+        // Send the request even without a token: if no publisher runs, that is the more useful
+        // error.
         if let Ok(token) = Token::find(self.token_file.as_deref()).map_err(Error::msg)?.for_client()
         {
             options = options.token(token);
@@ -136,8 +138,8 @@ impl Target {
         {
             let why =
                 format!("the token would go to {url} as plain text; use https, or --plain-http");
-            return Err(WrongCall(why).into());
+            return Err(UsageError(why).into());
         }
-        Writer::new(urls, &options).map_err(|error| WrongCall(error.to_string()).into())
+        Writer::new(urls, &options).map_err(|error| UsageError(error.to_string()).into())
     }
 }

@@ -8,8 +8,8 @@ use anyhow::Error;
 use forestall_filter::KeyType;
 use forestall_publisher::{Database, Source};
 
-use super::settings_in;
-use crate::exit::{Outcome, WrongCall};
+use super::load_settings;
+use crate::exit::{CommandResult, UsageError};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Cleanup {
@@ -25,9 +25,9 @@ pub(super) struct Cleanup {
 }
 
 impl Cleanup {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> CommandResult {
         let sources = match &self.config {
-            Some(path) => settings_in(path)?.sets.into_iter().map(|set| set.source).collect(),
+            Some(path) => load_settings(path)?.sets.into_iter().map(|set| set.source).collect(),
             None => vec![self.source()?],
         };
         for source in sources {
@@ -43,7 +43,7 @@ impl Cleanup {
     }
 
     /// The whole database is cleaned up, so no table is named.
-    fn source(&self) -> Result<Source, WrongCall> {
+    fn source(&self) -> Result<Source, UsageError> {
         let database = Database {
             url: self.source.as_deref().unwrap_or_default(),
             table: "",
@@ -53,6 +53,6 @@ impl Cleanup {
             password_file: self.password_file.as_deref(),
             base: Path::new(""),
         };
-        Source::database(database).map_err(WrongCall)
+        Source::database(database).map_err(UsageError)
     }
 }

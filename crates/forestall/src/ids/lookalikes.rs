@@ -1,4 +1,4 @@
-//! Recognises lines that show a file to be something else than a list of text ids.
+//! Detects a file that is not a list of text ids, such as an HTML error page or JSON.
 //!
 //! Any text could be an id, so such a file would be published, and every real id would be absent.
 

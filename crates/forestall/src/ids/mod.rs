@@ -6,8 +6,8 @@ mod lookalikes;
 mod publish;
 mod settings;
 
-use crate::exit::Outcome;
-pub(crate) use publish::settings_in;
+use crate::exit::CommandResult;
+pub(crate) use publish::load_settings;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Ids {
@@ -24,7 +24,7 @@ enum Command {
     /// Close tickets whose rows are committed, or never will be
     Done(announce::Done),
     /// List a set's open tickets, the oldest first
-    Tickets(announce::Tickets),
+    Tickets(announce::ListTickets),
     /// Accept that a source has lost most of its ids
     Confirm(announce::Confirm),
     /// Remove what the publisher has made in a database
@@ -32,7 +32,7 @@ enum Command {
 }
 
 impl Ids {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         crate::block_on(async {
             match self.command {
                 Command::Publish(command) => command.run().await,

@@ -14,8 +14,8 @@ use toml::Spanned;
 
 use super::settings::SetOptions;
 use crate::daemon::{StopSignals, start_logging};
-use crate::exit::{Outcome, WrongCall};
-use crate::messages::tell;
+use crate::exit::{CommandResult, UsageError};
+use crate::messages::print_status;
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 7070);
 
@@ -89,7 +89,7 @@ struct File {
 }
 
 impl Publish {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> CommandResult {
         let settings = self.settings()?;
         let names: Vec<_> = settings.sets.iter().map(|set| set.name.clone()).collect();
         let scheme = if settings.tls.is_some() { "https" } else { "http" };
@@ -97,13 +97,13 @@ impl Publish {
         let mut signals = StopSignals::catch()?;
         let mut publisher = Publisher::start(settings)?;
         for name in names {
-            tell(format!(
+            print_status(format!(
                 "forestall: publishing {name} on {scheme}://{}/sets/{name}",
                 publisher.address()
             ));
         }
         let outcome = tokio::select! {
-            why = publisher.fault() => Err(Error::msg(why)),
+            why = publisher.fatal_error() => Err(Error::msg(why)),
             () = signals.next() => Ok(ExitCode::SUCCESS),
         };
         // A scan may be inside a call that cannot be cut short.
@@ -116,7 +116,7 @@ impl Publish {
             Some(path) => read(path, &self.set)?,
             None => {
                 let set = self.set.settings(self.name.unwrap_or_default(), Path::new(""));
-                (File::default(), vec![set.map_err(WrongCall)?])
+                (File::default(), vec![set.map_err(UsageError)?])
             }
         };
         let base = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
@@ -131,7 +131,7 @@ impl Publish {
             (Some(certificate), key) => {
                 Some(TlsFiles { key: key.unwrap_or_else(|| certificate.clone()), certificate })
             }
-            (None, Some(_)) => return Err(WrongCall("`tls_key` needs a `tls_cert`".into()).into()),
+            (None, Some(_)) => return Err(UsageError("`tls_key` needs a `tls_cert`".into()).into()),
             (None, None) => None,
         };
         let settings = Settings {
@@ -147,13 +147,13 @@ impl Publish {
             state_dir: path(self.state_dir, file.state_dir),
             sets,
         };
-        settings.check().map_err(WrongCall)?;
+        settings.check().map_err(UsageError)?;
         Ok(settings)
     }
 }
 
-/// What a publisher's file comes to, with no flag beside it.
-pub(crate) fn settings_in(path: &Path) -> Result<Settings> {
+/// Loads a publisher's configuration file, with no flags.
+pub(crate) fn load_settings(path: &Path) -> Result<Settings> {
     Publish { config: Some(path.to_owned()), ..Publish::default() }.settings()
 }
 
@@ -168,7 +168,7 @@ fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), Con
             ));
         }
         let sets = file.sets.iter().map(|(name, table)| {
-            let set = flags.over(table.get_ref()).settings(name.clone(), base);
+            let set = flags.merged_over(table.get_ref()).settings(name.clone(), base);
             set.map_err(|why| Problem::at(table, why))
         });
         let sets = sets.collect::<Result<_, _>>()?;

@@ -1,4 +1,4 @@
-//! One set's options, which flags and a `[sets.NAME]` table spell alike.
+//! One set's options, which have the same names as flags and in a `[sets.NAME]` table.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -98,8 +98,8 @@ enum Mode {
 }
 
 impl SetOptions {
-    /// These options, with `table`'s where they say nothing.
-    pub(super) fn over(&self, table: &SetOptions) -> SetOptions {
+    /// These options, with `table`'s for those that are not set.
+    pub(super) fn merged_over(&self, table: &SetOptions) -> SetOptions {
         macro_rules! either {
             ($($field:ident)*) => {
                 SetOptions {
@@ -159,7 +159,8 @@ impl SetOptions {
         let (table, column) = named.ok_or(
             "a database needs a `table` and a `column`, as in --table products --column id",
         )?;
-        let (key_type, password_file) = (terms.key_type, self.password_file.as_deref());
+        let key_type = terms.key_type;
+        let password_file = self.password_file.as_deref();
         let condition = self.r#where.as_deref().map(Condition::parse).transpose()?;
         let condition = condition.as_ref();
         Source::database(Database { url, table, column, condition, key_type, password_file, base })
@@ -177,32 +178,37 @@ impl SetOptions {
         if self.column.is_none() && (self.header || self.delimiter.is_some()) {
             return Err("`header` and `delimiter` need a `column`".to_owned());
         }
-        let wrong = |key: &'static str| move |why: &str| format!("`{key}`: {why}");
+        let for_key = |key: &'static str| move |why: &str| format!("`{key}`: {why}");
         let options = keys::Options {
-            column: self.column.as_deref().map(str::parse).transpose().map_err(wrong("column"))?,
+            column: self
+                .column
+                .as_deref()
+                .map(str::parse)
+                .transpose()
+                .map_err(for_key("column"))?,
             header: self.header,
             delimiter: self
                 .delimiter
                 .as_deref()
                 .map(parse_delimiter)
                 .transpose()
-                .map_err(wrong("delimiter"))?,
+                .map_err(for_key("delimiter"))?,
             encoding: self
                 .encoding
                 .as_deref()
                 .map(parse_encoding)
                 .transpose()
-                .map_err(wrong("encoding"))?,
+                .map_err(for_key("encoding"))?,
             trim: self.trim,
         };
         let is_text = key_type == KeyType::Text;
         let read = move |path: &Path, take: &mut dyn FnMut(&str) -> Result<(), String>| {
             let read = Input::open(path).and_then(|input| {
-                keys::for_each(input, &options, !is_text, |key, place| {
+                keys::for_each(input, &options, !is_text, |key, location| {
                     let checked = if is_text { lookalikes::check(key) } else { Ok(()) };
                     checked
                         .and_then(|()| take(key))
-                        .map_err(|why| Error::msg(format!("{place}: {why}")))
+                        .map_err(|why| Error::msg(format!("{location}: {why}")))
                 })
             });
             read.map_err(|error| format!("{error:#}"))

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, thread};
 
 use anyhow::Result;
-use forestall_lab::analyze::{Counted, Limits, Step};
+use forestall_lab::analyze::{AnalysisRun, JobStep, Limits};
 use forestall_lab::report::Value;
 
 use super::values::parse_size;
 use super::{LogFlags, OutputFlags, Progress, warn_about};
-use crate::exit::Outcome;
-use crate::messages::{tell, warn};
+use crate::exit::CommandResult;
+use crate::messages::{print_status, warn};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Analyze {
@@ -33,7 +33,7 @@ pub(crate) struct Analyze {
 
     /// Run one step of the Spark job, from standard input to standard output
     #[arg(long, hide = true, value_parser = parse_step)]
-    step: Option<Step>,
+    step: Option<JobStep>,
 
     #[command(flatten)]
     logs: LogFlags,
@@ -43,8 +43,8 @@ pub(crate) struct Analyze {
 }
 
 impl Analyze {
-    pub(crate) fn run(self) -> Outcome {
-        if matches!(self.step, None | Some(Step::Plan(_))) {
+    pub(crate) fn run(self) -> CommandResult {
+        if matches!(self.step, None | Some(JobStep::Plan(_))) {
             self.check()?;
         }
         let cores = || thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN);
@@ -54,7 +54,7 @@ impl Analyze {
             temp_dir: self.temp_dir.clone().unwrap_or_else(env::temp_dir),
         };
         match self.step {
-            None => self.run_whole(&limits)?,
+            None => self.run_locally(&limits)?,
             Some(step) => self.run_step(step, &limits)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -68,27 +68,33 @@ impl Analyze {
         self.output.check()
     }
 
-    fn run_whole(&self, limits: &Limits) -> Result<()> {
-        let (logs, reading) = self.logs.open()?;
-        let (steps, mut bar) = (Arc::new(AtomicU64::new(0)), Some(reading));
-        let counted = Counted::from_logs(logs, limits, &steps, || {
-            let steps = Arc::clone(&steps);
-            let position = move || steps.load(Ordering::Relaxed);
-            bar = Some(Progress::follow("Adding up", Some(Counted::STEPS), position));
+    fn run_locally(&self, limits: &Limits) -> Result<()> {
+        let (logs, progress_bar) = self.logs.open()?;
+        let progress = Arc::new(AtomicU64::new(0));
+        let mut bar = Some(progress_bar);
+        let pluralize = AnalysisRun::from_logs(logs, limits, &progress, || {
+            let progress = Arc::clone(&progress);
+            let position = move || progress.load(Ordering::Relaxed);
+            bar = Some(Progress::follow("Adding up", Some(AnalysisRun::PROGRESS_MAX), position));
         });
         drop(bar);
-        let Counted { analysis, spilled_bytes } = counted?;
+        let AnalysisRun { analysis, spilled_bytes } = pluralize?;
         warn_about(&analysis.summary);
         if spilled_bytes > 0 {
-            let (size, folder) = (Value::bytes(spilled_bytes), limits.temp_dir.display());
-            tell(format_args!("to stay within --memory-limit, {size} went through {folder}"));
+            let size = Value::bytes(spilled_bytes);
+            let folder = limits.temp_dir.display();
+            print_status(format_args!(
+                "to stay within --memory-limit, {size} went through {folder}"
+            ));
         }
         self.output.show(&analysis, &analysis.report())
     }
 
-    fn run_step(&self, step: Step, limits: &Limits) -> Result<()> {
-        let (paths, options) = (&self.logs.paths, self.logs.options());
-        let (input, output) = (io::stdin(), BufWriter::new(io::stdout()));
+    fn run_step(&self, step: JobStep, limits: &Limits) -> Result<()> {
+        let paths = &self.logs.paths;
+        let options = self.logs.options();
+        let input = io::stdin();
+        let output = BufWriter::new(io::stdout());
         let Some(analysis) = step.run(paths, &options, limits, input, output)? else {
             return Ok(());
         };
@@ -97,15 +103,15 @@ impl Analyze {
     }
 }
 
-fn parse_step(text: &str) -> Result<Step, &'static str> {
+fn parse_step(text: &str) -> Result<JobStep, &'static str> {
     let shares = |count: &str| count.parse().map_err(|_| "give 1 to 65,535 shares");
     Ok(match text.split_once('=').unwrap_or((text, "")) {
-        ("plan", size) => Step::Plan(parse_size(size)?),
-        ("parse", count) => Step::Parse(shares(count)?),
-        ("sum", "") => Step::Sum,
-        ("review", "") => Step::Review,
-        ("survey", count) => Step::Survey(shares(count)?),
-        ("report", "") => Step::Report,
+        ("plan", size) => JobStep::Plan(parse_size(size)?),
+        ("parse", count) => JobStep::Parse(shares(count)?),
+        ("sum", "") => JobStep::Sum,
+        ("review", "") => JobStep::Review,
+        ("survey", count) => JobStep::Survey(shares(count)?),
+        ("report", "") => JobStep::Report,
         _ => return Err("use the Spark job that came with this release"),
     })
 }

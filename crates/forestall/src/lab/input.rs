@@ -8,7 +8,7 @@ use forestall_lab::report::Value;
 use forestall_logs::{Exclude, LogFormat, Logs, Mapping, Options, Summary};
 
 use super::Progress;
-use crate::messages::{tell, warn};
+use crate::messages::{print_status, warn};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct LogFlags {
@@ -59,10 +59,14 @@ impl LogFlags {
 pub(super) fn warn_about(summary: &Summary) {
     summary.warnings.iter().for_each(warn);
     if summary.malformed > 0 {
-        let (count, lines) = (Value::count(summary.malformed), Value::count(summary.lines));
+        let count = Value::count(summary.malformed);
+        let lines = Value::count(summary.lines);
         warn(format_args!("malformed lines were left out: {count} of {lines}"));
         for example in &summary.malformed_examples {
-            tell(format_args!("  {}, line {}: {}", example.file, example.line, example.text));
+            print_status(format_args!(
+                "  {}, line {}: {}",
+                example.file, example.line, example.text
+            ));
         }
     }
     if summary.untimed > 0 {

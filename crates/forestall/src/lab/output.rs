@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use forestall_lab::report::Report;
 use serde::Serialize;
 
-use crate::exit::WrongCall;
-use crate::messages::tell;
+use crate::exit::UsageError;
+use crate::messages::print_status;
 use forestall_logs::text::is_standard_stream;
 
 #[derive(Debug, clap::Args)]
@@ -32,13 +32,13 @@ impl OutputFlags {
         let name = path.display();
         if is_standard_stream(path) {
             if self.json {
-                bail!(WrongCall("--json and --html - cannot share standard output".to_owned()));
+                bail!(UsageError("--json and --html - cannot share standard output".to_owned()));
             }
             return Ok(());
         }
         match fs::metadata(path) {
             Ok(found) if found.is_dir() => bail!("{name} is a folder; give --html a file's name"),
-            // `--html *.log` must not cost the user a log.
+            // `--html *.log` must not overwrite a log.
             Ok(found) if found.is_file() && found.len() > 0 && !is_page(path) => {
                 bail!("{name} is there already and is not a page; give --html another name")
             }
@@ -54,12 +54,12 @@ impl OutputFlags {
             _ if self.json => serde_json::to_string_pretty(figures)? + "\n",
             _ => report.to_terminal(),
         };
-        // Neither failure may cost the other result.
+        // Write the page even if printing fails.
         let printed = io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
         if let Some(path) = self.html.as_deref().filter(|path| !is_standard_stream(path)) {
             let name = path.display();
             fs::write(path, report.to_html()).with_context(|| format!("cannot write {name}"))?;
-            tell(format_args!("wrote {name}"));
+            print_status(format_args!("wrote {name}"));
         }
         Ok(printed?)
     }

@@ -13,11 +13,11 @@ use forestall_lab::report::{Unit, Value};
 use forestall_lab::simulate::{Policy, Size, Tiers, Trace};
 use forestall_policy::layout::DISK_BYTES_MIN;
 
-use super::values::{check_some_tier, distinct, parse_tier};
+use super::values::{check_has_tier, distinct, parse_tier};
 use super::{LogFlags, OutputFlags, Progress, warn_about};
 use crate::daemon::StopSignals;
-use crate::exit::{Outcome, WrongCall};
-use crate::messages::tell;
+use crate::exit::{CommandResult, UsageError};
+use crate::messages::print_status;
 
 const COMPARE: &str = "With --compare";
 const TARGET: &str = "With --target";
@@ -107,12 +107,12 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         self.output.check()?;
-        self.disk.map_or(Ok(()), |disk| check_some_tier(disk, self.memory))?;
-        let (logs, reading) = self.logs.open()?;
+        self.disk.map_or(Ok(()), |disk| check_has_tier(disk, self.memory))?;
+        let (logs, progress_bar) = self.logs.open()?;
         let plan = Plan::read(logs);
-        drop(reading);
+        drop(progress_bar);
         let plan = plan?;
         warn_about(plan.logs());
         let caches = self.caches(plan.trace())?;
@@ -125,7 +125,7 @@ impl Replay {
         };
         let replay = send(plan, &caches, &settings)?;
         self.output.show(&replay, &replay.report())?;
-        if !replay.is_faultless() {
+        if !replay.all_succeeded() {
             bail!("not every request got the right reply");
         }
         Ok(ExitCode::SUCCESS)
@@ -133,7 +133,9 @@ impl Replay {
 
     fn caches(&self, trace: &Trace) -> Result<Caches> {
         if let Some(url) = self.target.clone() {
-            let (origin, pid, probe) = (self.origin_listen, self.pid, !self.no_probe);
+            let origin = self.origin_listen;
+            let pid = self.pid;
+            let probe = !self.no_probe;
             return Ok(Caches::Target(Target { url, origin, pid, probe }));
         }
         let disk_bytes = match self.disk {
@@ -142,7 +144,7 @@ impl Replay {
         };
         if (1..DISK_BYTES_MIN).contains(&disk_bytes) {
             let [size, least] = [disk_bytes, DISK_BYTES_MIN].map(Value::bytes);
-            bail!(WrongCall(format!("--disk comes to {size}; give it at least {least}, or 0")));
+            bail!(UsageError(format!("--disk comes to {size}; give it at least {least}, or 0")));
         }
         let tenth = (disk_bytes / 10).max(MEMORY_BYTES_MIN);
         let memory_bytes = self.memory.map_or(tenth, |memory| memory.of(trace));
@@ -154,20 +156,19 @@ impl Replay {
         }))
     }
 
-    fn schedule(&self, trace: &Trace) -> Result<Schedule, WrongCall> {
+    fn schedule(&self, trace: &Trace) -> Result<Schedule, UsageError> {
         let pace = self.speed.map(Pace::Speed).or(self.rate.map(Pace::Rate));
-        let why = match Schedule::new(trace, pace.unwrap_or(Pace::Gentle), self.ramp.unwrap_or(1.0))
-        {
+        let why = match Schedule::new(trace, pace.unwrap_or(Pace::Auto), self.ramp.unwrap_or(1.0)) {
             Some(schedule) if schedule.seconds() <= TIME_MAX.as_secs_f64() => return Ok(schedule),
             Some(_) => "at that pace the log would take over a year; raise --speed or --rate",
             None => "the logs have no times, so --speed means nothing; give --rate instead",
         };
-        Err(WrongCall(why.to_owned()))
+        Err(UsageError(why.to_owned()))
     }
 }
 
 fn send(plan: Plan, caches: &Caches, settings: &Settings) -> Result<replay::Replay> {
-    let (runs, whom) = match caches {
+    let (runs, description) = match caches {
         Caches::Target(target) => (1, format!("{}, from http://{}", target.url, target.origin)),
         Caches::Compare(edges) => {
             let names: Vec<_> = edges.policies.iter().map(|policy| policy.name()).collect();
@@ -181,8 +182,8 @@ fn send(plan: Plan, caches: &Caches, settings: &Settings) -> Result<replay::Repl
     runtime.block_on(async {
         let mut signals = StopSignals::catch()?;
         let time = Value::new(settings.schedule.seconds(), Unit::Seconds);
-        tell(format_args!(
-            "sending {} requests in {time} to {whom}",
+        print_status(format_args!(
+            "sending {} requests in {time} to {description}",
             Value::count(plan.requests())
         ));
         let (ended, _bar) = Progress::counting("Replaying", runs * plan.requests());

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use forestall_lab::simulate::{Options, Policy, Simulation, Size, Trace};
 
-use super::values::{check_some_tier, distinct, parse_tier, percentage};
+use super::values::{check_has_tier, distinct, parse_tier, percentage};
 use super::{LogFlags, OutputFlags, Progress, warn_about};
-use crate::exit::Outcome;
+use crate::exit::CommandResult;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Simulate {
@@ -41,10 +41,10 @@ pub(crate) struct Simulate {
 }
 
 impl Simulate {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         self.output.check()?;
         for &disk in &self.disk {
-            check_some_tier(disk, self.memory)?;
+            check_has_tier(disk, self.memory)?;
         }
         let policies = if self.policy.is_empty() { &Policy::ALL[..] } else { &self.policy };
         let options = Options {
@@ -54,13 +54,13 @@ impl Simulate {
             warmup: self.warmup,
             bookkeeping: self.bookkeeping,
         };
-        let (logs, reading) = self.logs.open()?;
+        let (logs, progress_bar) = self.logs.open()?;
         let read = Trace::read(logs);
-        drop(reading);
+        drop(progress_bar);
         let (trace, summary) = read?;
         warn_about(&summary);
-        let (steps, bar) = Progress::counting("Simulating", options.steps(&trace));
-        let simulation = Simulation::new(&trace, summary, &options, &steps);
+        let (progress, bar) = Progress::counting("Simulating", options.progress_max(&trace));
+        let simulation = Simulation::new(&trace, summary, &options, &progress);
         drop(bar);
         self.output.show(&simulation, &simulation.report())?;
         Ok(ExitCode::SUCCESS)

@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_of_itself_and_no_example_is_left_over() {
-        let root = crate::manual::described();
+        let root = crate::manual::documented_command();
         let commands = walk(&root);
         for &command in &commands {
             let name = full_name(command);

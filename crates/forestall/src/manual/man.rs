@@ -8,9 +8,9 @@ use anyhow::Context;
 use clap::Command;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use super::{described, examples, full_name, usage, walk};
-use crate::exit::Outcome;
-use crate::messages::{counted, tell};
+use super::{documented_command, examples, full_name, usage, walk};
+use crate::exit::CommandResult;
+use crate::messages::{pluralize, print_status};
 
 const STATUSES: &str = "0 for success, 1 for failure, 2 for a wrong call.";
 const MANUAL: &str = ", and the manual: docs/README.md in the source, or in share/doc/forestall.";
@@ -22,8 +22,9 @@ pub(crate) struct Man {
 }
 
 impl Man {
-    pub(crate) fn run(self) -> Outcome {
-        let (root, dir) = (described(), self.dir.display());
+    pub(crate) fn run(self) -> CommandResult {
+        let root = documented_command();
+        let dir = self.dir.display();
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot make the folder {dir}"))?;
         let commands = walk(&root);
         for &command in &commands {
@@ -31,7 +32,7 @@ impl Man {
             fs::write(&path, page(command)?)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        tell(format_args!("wrote {} to {dir}", counted(commands.len() as u64, "page")));
+        print_status(format_args!("wrote {} to {dir}", pluralize(commands.len() as u64, "page")));
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -10,7 +10,7 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use crate::Cli;
-use crate::exit::Outcome;
+use crate::exit::CommandResult;
 pub(crate) use man::Man;
 
 #[derive(Debug, clap::Args)]
@@ -20,7 +20,7 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self) -> CommandResult {
         // The generator panics if a write fails.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "forestall", &mut script);
@@ -30,7 +30,7 @@ impl Completions {
 }
 
 /// The command line as a manual describes it: every name is whole, and `help` is no command.
-pub(crate) fn described() -> Command {
+pub(crate) fn documented_command() -> Command {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
     root

@@ -2,8 +2,8 @@
 
 use clap::{Arg, Command};
 
-use super::{table, take_note};
-use crate::manual::{described, examples, full_name, usage, walk};
+use super::{table, take_annotation};
+use crate::manual::{documented_command, examples, full_name, usage, walk};
 
 const OPENING: &str = "\
 # Commands
@@ -17,10 +17,11 @@ const OPENING: &str = "\
 ";
 
 pub(super) fn page() -> String {
-    let root = described();
+    let root = documented_command();
     let commands: Vec<_> = walk(&root).into_iter().filter(|it| !it.has_subcommands()).collect();
     let entry = |&command: &&Command| {
-        let (name, anchor) = (short_name(command), short_name(command).replace(' ', "-"));
+        let name = short_name(command);
+        let anchor = short_name(command).replace(' ', "-");
         [format!("[`{name}`](#{anchor})"), about(command)]
     };
     let sections: String = commands.iter().copied().map(section).collect();
@@ -46,7 +47,7 @@ fn section(command: &Command) -> String {
 
 fn row(flag: &Arg) -> [String; 3] {
     let mut help = flag.get_help().unwrap_or_else(|| panic!("{flag} has no help")).to_string();
-    let mut default = take_note(&mut help, "default");
+    let mut default = take_annotation(&mut help, "default");
     if flag.get_action().takes_values() {
         default = default.or(flag.get_default_values().first().map(|it| it.display().to_string()));
         let words = flag.get_possible_values();

@@ -11,7 +11,7 @@ use forestall_policy::TRACKING_PARAMETERS;
 use forestall_policy::credentials::{ANALYTICS_COOKIES, CREDENTIAL_MARKERS, CREDENTIAL_WORDS};
 use syn::{Attribute, Expr, Field, GenericArgument, Item, ItemStruct, Lit, PathArguments, Type};
 
-use super::{in_repository, table, take_note};
+use super::{in_repository, table, take_annotation};
 
 const OPENING: &str = "\
 # Configuration keys
@@ -21,7 +21,7 @@ const OPENING: &str = "\
 ";
 
 pub(super) fn page() -> String {
-    let root = crate::manual::described();
+    let root = crate::manual::documented_command();
     let serve = root.find_subcommand("serve").unwrap();
     let publish = root.find_subcommand("ids").unwrap().find_subcommand("publish").unwrap();
     let edge = Tables::read("crates/edge/src/config", serve).describe("The edge's file");
@@ -48,7 +48,7 @@ struct Tables<'a> {
 }
 
 /// A table, as it is written in the file.
-struct Place {
+struct TableUse {
     name: String,
     path: String,
     is_repeated: bool,
@@ -70,28 +70,31 @@ impl<'a> Tables<'a> {
 
     /// A table that can stand in several places is described at the outermost.
     fn describe(&self, title: &str) -> String {
-        let mut places = vec![Place { name: "File".into(), path: "".into(), is_repeated: false }];
+        let mut tables =
+            vec![TableUse { name: "File".into(), path: "".into(), is_repeated: false }];
         let mut sections = BTreeMap::new();
         let mut order = vec![Vec::new()];
         for at in 0.. {
-            let Some(place) = places.get(at) else { break };
-            let heading = if at == 0 { title.to_owned() } else { place.heading() };
-            let known = places.len();
-            let text = self.section(at, &mut places);
+            let Some(table_use) = tables.get(at) else { break };
+            let heading = if at == 0 { title.to_owned() } else { table_use.heading() };
+            let known = tables.len();
+            let text = self.section(at, &mut tables);
             // Inner tables follow the one that holds them.
             let outer: Vec<usize> = order[at].clone();
-            order.extend((known..places.len()).map(|inner| [&outer[..], &[inner]].concat()));
+            order.extend((known..tables.len()).map(|inner| [&outer[..], &[inner]].concat()));
             sections.insert(outer, format!("\n## {heading}\n{text}"));
         }
         sections.into_values().collect()
     }
 
-    /// Describes `places[at]`, and adds the tables that it is the first to hold.
-    fn section(&self, at: usize, places: &mut Vec<Place>) -> String {
-        let (shape, outer) = (&self.structs[&places[at].name], places[at].path.clone());
+    /// Describes `tables[at]`, and adds the tables that it is the first to hold.
+    fn section(&self, at: usize, tables: &mut Vec<TableUse>) -> String {
+        let shape = &self.structs[&tables[at].name];
+        let outer = tables[at].path.clone();
         let about = comment(&shape.attrs);
         let mut text = if about.is_empty() { about } else { format!("\n{about}\n") };
-        let (head, mut rows) = (["Key", "Value", "Default", "Meaning"], Vec::new());
+        let head = ["Key", "Value", "Default", "Meaning"];
+        let mut rows = Vec::new();
         for field in &shape.fields {
             let key = field.ident.as_ref().unwrap().to_string();
             let mut meaning = comment(&field.attrs);
@@ -100,11 +103,15 @@ impl<'a> Tables<'a> {
                 text += &format!("{}\n##{heading}\n", table(head, rows.drain(..)));
                 meaning = rest.to_owned();
             }
-            let flag = take_note(&mut meaning, "flag").map(|flag| self.flag(&flag));
-            let default = take_note(&mut meaning, "default");
-            let default = default.or(is_required(shape, field).then(|| "required".to_owned()));
-            let value = self.value(&field.ty, format!("{outer}{key}"), false, places);
-            let (key, meaning) = (format!("`{key}`"), meaning.trim_end_matches('.').to_owned());
+            let flag = take_annotation(&mut meaning, "flag").map(|flag| self.flag(&flag));
+            let default = take_annotation(&mut meaning, "default");
+            let default = match default {
+                None if is_required(shape, field) => Some("required".to_owned()),
+                default => default,
+            };
+            let value = self.value(&field.ty, format!("{outer}{key}"), false, tables);
+            let key = format!("`{key}`");
+            let meaning = meaning.trim_end_matches('.').to_owned();
             rows.push([
                 key + &flag.unwrap_or_default(),
                 value,
@@ -128,30 +135,36 @@ impl<'a> Tables<'a> {
         kind: &Type,
         path: String,
         is_repeated: bool,
-        places: &mut Vec<Place>,
+        tables: &mut Vec<TableUse>,
     ) -> String {
         let (name, inner) = split(kind);
         match (name.as_str(), &inner[..]) {
-            ("Option" | "Spanned", [inner]) => self.value(inner, path, is_repeated, places),
-            ("Vec", [inner]) => self.value(inner, path, true, places),
+            ("Option" | "Spanned", [inner]) => self.value(inner, path, is_repeated, tables),
+            ("Vec", [inner]) => self.value(inner, path, true, tables),
             ("List", [_]) => "list".to_owned(),
-            ("BTreeMap", [_, inner]) => match self.value(inner, path + ".NAME", false, places) {
+            ("BTreeMap", [_, inner]) => match self.value(inner, path + ".NAME", false, tables) {
                 link if link.starts_with('[') => link,
                 _ => "table".to_owned(),
             },
             (name, []) if self.structs.contains_key(name) => {
-                let at = places.iter().position(|place| place.name == name).unwrap_or_else(|| {
-                    places.push(Place { name: name.to_owned(), path: path + ".", is_repeated });
-                    places.len() - 1
-                });
-                places[at].link()
+                let at = tables.iter().position(|table_use| table_use.name == name).unwrap_or_else(
+                    || {
+                        tables.push(TableUse {
+                            name: name.to_owned(),
+                            path: path + ".",
+                            is_repeated,
+                        });
+                        tables.len() - 1
+                    },
+                );
+                tables[at].link()
             }
             (name, _) => scalar(name).to_owned(),
         }
     }
 }
 
-impl Place {
+impl TableUse {
     fn heading(&self) -> String {
         let path = self.path.trim_end_matches('.');
         if self.is_repeated { format!("`[[{path}]]`") } else { format!("`[{path}]`") }

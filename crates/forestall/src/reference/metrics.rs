@@ -45,26 +45,27 @@ pub(super) fn page() -> String {
     format!(
         "{OPENING}\n## The edge\n\nEach name begins with `forestall_`.\n{}\n\
          ## The publisher\n\nEach name begins with `forestall_publisher_`.\n{}",
-        describe(&of_an_edge(folder.path()), "forestall_"),
-        describe(&of_a_publisher(folder.path()), "forestall_publisher_"),
+        describe(&scrape_edge(folder.path()), "forestall_"),
+        describe(&scrape_publisher(folder.path()), "forestall_publisher_"),
     )
 }
 
-fn of_an_edge(folder: &Path) -> String {
+fn scrape_edge(folder: &Path) -> String {
     let certificate = forestall_testing::Certificate::self_signed("localhost");
     fs::write(folder.join("site.pem"), certificate.pem_with_key).unwrap();
-    let (silent, path) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.join("edge.toml"));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let path = folder.join("edge.toml");
     fs::write(&path, EDGE.replace("SILENT", &silent.local_addr().unwrap().to_string())).unwrap();
     let settings = Settings::new(&Source::File(path), &Flags::default()).unwrap();
     let edge = Server::start(settings, Clock::default()).unwrap();
     scrape(edge.admin().unwrap())
 }
 
-fn of_a_publisher(folder: &Path) -> String {
+fn scrape_publisher(folder: &Path) -> String {
     let path = folder.join("publisher.toml");
     fs::write(folder.join("ids"), "1\n").unwrap();
     fs::write(&path, PUBLISHER).unwrap();
-    let publisher = Publisher::start(crate::ids::settings_in(&path).unwrap()).unwrap();
+    let publisher = Publisher::start(crate::ids::load_settings(&path).unwrap()).unwrap();
     // Some figures have no value, and so show no label, until a scan has ended.
     for _ in 0..6000 {
         let text = scrape(publisher.address());

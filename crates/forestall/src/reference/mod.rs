@@ -53,7 +53,7 @@ fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String
 }
 
 /// Takes a last `[label: value]` off the end of `text`, and returns the value.
-fn take_note(text: &mut String, label: &str) -> Option<String> {
+fn take_annotation(text: &mut String, label: &str) -> Option<String> {
     let (before, value) = text.strip_suffix(']')?.rsplit_once(&format!(" [{label}: "))?;
     let value = value.to_owned();
     text.truncate(before.len());

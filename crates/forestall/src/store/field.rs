@@ -1,6 +1,6 @@
-//! Spells any key or value as part of a line, so that `scan | load` copies a store exactly.
+//! Escapes any key or value for a line of text, so that `scan | load` copies a store exactly.
 //!
-//! Text stands for itself, backslashes and quotes included, so other programs' files load as they
+//! Plain text is not escaped, even backslashes and quotes, so other programs' files load as they
 //! are. Only what a line cannot carry is quoted, in the shell's `$'…'` form.
 
 use std::borrow::Cow;
@@ -84,7 +84,9 @@ mod tests {
             (0..rng.usize(..5)).flat_map(|_| pieces[rng.usize(..pieces.len())]).copied().collect()
         };
         for _ in 0..20_000 {
-            let (key, value, mut line) = (random(), random(), Vec::new());
+            let key = random();
+            let value = random();
+            let mut line = Vec::new();
             write_record(&mut line, &key, &value).unwrap();
             let line = str::from_utf8(&line).unwrap().strip_suffix('\n').unwrap();
             assert!(!line.contains(['\n', '\r', '\0']) && !line.starts_with('\u{feff}'));

@@ -10,7 +10,7 @@ use clap::Args;
 use forestall_store::{Batch, Store};
 
 use super::{finish_writing, records};
-use crate::messages::{counted, tell};
+use crate::messages::{pluralize, print_status};
 use forestall_logs::text::is_standard_stream;
 
 /// Records go to the log in batches of about this size, each with one system call.
@@ -22,30 +22,32 @@ pub(super) struct Arguments {
     file: PathBuf,
 
     #[command(flatten)]
-    reading: records::Options,
+    input_options: records::Options,
 }
 
 pub(super) fn run(dir: &Path, arguments: &Arguments) -> Result<()> {
-    let Arguments { file: path, reading } = arguments;
+    let Arguments { file: path, input_options } = arguments;
     // On some systems, each open of `/dev/stdin` goes on where the last one stopped.
     let is_stream = is_standard_stream(path) || path.starts_with("/dev");
     if !is_stream && path.is_file() {
-        let checked = records::for_each(path, reading, "checking", |_, _| Ok(()));
+        let checked = records::for_each(path, input_options, "checking", |_, _| Ok(()));
         checked.map_err(|error| anyhow!("{error:#}; nothing was loaded"))?;
     }
 
     let mut loader = Loader { dir, store: None, batch: Batch::new(), stored: 0 };
-    let read = records::for_each(path, reading, "loading", |key, value| loader.add(key, value));
+    let read =
+        records::for_each(path, input_options, "loading", |key, value| loader.add(key, value));
     if let (Err(error), None) = (&read, &loader.store) {
         bail!("{error:#}; nothing was loaded");
     }
     let written = loader.write_batch();
-    let stored = counted(loader.stored, "record");
-    let doubts = read.and_then(|doubts| written.map(|()| doubts));
-    let doubts = doubts.map_err(|error| anyhow!("{error:#}; stopped after loading {stored}"))?;
+    let stored = pluralize(loader.stored, "record");
+    let warnings = read.and_then(|warnings| written.map(|()| warnings));
+    let warnings =
+        warnings.map_err(|error| anyhow!("{error:#}; stopped after loading {stored}"))?;
     finish_writing(loader.store.expect("a write has opened the store"))?;
-    doubts.warn();
-    tell(format_args!("loaded {stored}"));
+    warnings.warn();
+    print_status(format_args!("loaded {stored}"));
     Ok(())
 }
 
@@ -69,7 +71,8 @@ impl Loader<'_> {
             Some(store) => store,
             None => self.store.insert(Store::open(self.dir)?),
         };
-        let (outcome, records) = (store.write(&self.batch), self.batch.len() as u64);
+        let outcome = store.write(&self.batch);
+        let records = self.batch.len() as u64;
         self.batch.clear();
         outcome?;
         self.stored += records;

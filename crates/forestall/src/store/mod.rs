@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use forestall_store::{Batch, Options, Store};
 
-use crate::exit::{Outcome, WrongCall};
+use crate::exit::{CommandResult, UsageError};
 use crate::messages::warn;
 
 /// Every later command reads the whole log, so a longer one is turned into a table.
@@ -70,8 +70,8 @@ enum Command {
     Compact,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Outcome {
-    let no_folder = || WrongCall("name the store's folder with --dir DIR".into());
+pub(crate) fn run(arguments: Arguments) -> CommandResult {
+    let no_folder = || UsageError("name the store's folder with --dir DIR".into());
     let dir = &arguments.dir.ok_or_else(no_folder)?;
     show_library_warnings();
     match arguments.command {

@@ -12,8 +12,8 @@ use clap::Args;
 use forestall_store::{Options, Store};
 
 use super::field;
-use crate::exit::Outcome;
-use crate::messages::tell;
+use crate::exit::CommandResult;
+use crate::messages::print_status;
 
 const CANNOT_PRINT: &str = "cannot write to standard output";
 
@@ -56,18 +56,18 @@ pub(super) struct Scan {
     reverse: bool,
 }
 
-pub(super) fn get(dir: &Path, arguments: &Get) -> Outcome {
+pub(super) fn get(dir: &Path, arguments: &Get) -> CommandResult {
     let store = Options::new().read_only(true).filters(arguments.filters == "on").open(dir)?;
     let value = store.get(arguments.key.as_bytes())?;
     if arguments.counters {
         let stats = store.stats();
-        tell(format_args!(
+        print_status(format_args!(
             "tables_skipped {}, false_positives {}, index_blocks_read {}, blocks_read {}",
             stats.tables_skipped, stats.false_positives, stats.index_blocks_read, stats.blocks_read,
         ));
     }
     let Some(mut value) = value else {
-        tell(format_args!("{}: there is no key {:?}", dir.display(), arguments.key));
+        print_status(format_args!("{}: there is no key {:?}", dir.display(), arguments.key));
         return Ok(ExitCode::FAILURE);
     };
     if !arguments.no_newline {
@@ -78,7 +78,7 @@ pub(super) fn get(dir: &Path, arguments: &Get) -> Outcome {
 }
 
 pub(super) fn scan(dir: &Path, arguments: &Scan) -> Result<()> {
-    let store = open_to_walk(dir)?;
+    let store = open_for_scan(dir)?;
     let from = arguments.from.as_ref().map(|key| Bound::Included(key.as_bytes()));
     let below = arguments.below.as_ref().map(|key| Bound::Excluded(key.as_bytes()));
     let range = (from.unwrap_or(Bound::Unbounded), below.unwrap_or(Bound::Unbounded));
@@ -98,10 +98,11 @@ pub(super) fn scan(dir: &Path, arguments: &Scan) -> Result<()> {
 }
 
 pub(super) fn verify(dir: &Path) -> Result<()> {
-    let store = open_to_walk(dir)?;
+    let store = open_for_scan(dir)?;
     store.verify()?;
     let stats = store.stats();
-    let (entries, bytes) = (stats.table_entries + stats.memtable_entries, stats.disk_bytes);
+    let entries = stats.table_entries + stats.memtable_entries;
+    let bytes = stats.disk_bytes;
     print(format!("ok: tables {}, entries {entries}, bytes {bytes}\n", stats.tables))
 }
 
@@ -122,7 +123,7 @@ fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     out.write_all(bytes.as_ref()).and_then(|()| out.flush()).context(CANNOT_PRINT)
 }
 
-/// A walk asks no filter, and reads no block twice.
-fn open_to_walk(dir: &Path) -> Result<Store> {
+/// A full scan uses no filter, and reads no block twice.
+fn open_for_scan(dir: &Path) -> Result<Store> {
     Ok(Options::new().read_only(true).filters(false).cache_bytes(0).open(dir)?)
 }

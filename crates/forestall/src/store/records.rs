@@ -12,12 +12,12 @@ use forestall_store::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::field;
-use crate::messages::Tally;
-use crate::messages::tell;
+use crate::messages::LineWarning;
+use crate::messages::print_status;
 use forestall_logs::text::Input;
 use forestall_logs::text::Lines;
 use forestall_logs::text::Rows;
-use forestall_logs::text::{Place, parse_delimiter, parse_encoding};
+use forestall_logs::text::{LineLocation, parse_delimiter, parse_encoding};
 
 /// Room for any line that `scan` prints.
 const LINE_BYTES_MAX: usize = (KEY_BYTES_MAX + VALUE_BYTES_MAX + 2) * field::GROWTH_MAX;
@@ -49,30 +49,32 @@ pub(super) fn for_each(
     options: &Options,
     activity: &str,
     mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
-) -> Result<Doubts> {
+) -> Result<Warnings> {
     let style = ProgressStyle::with_template("{msg}: {bytes} ({bytes_per_sec})")?;
     let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     progress.set_message(activity.to_owned());
-    let input = Input::open(path)?.through(move |bytes| progress.wrap_read(bytes));
+    let input = Input::open(path)?.wrap_with(move |bytes| progress.wrap_read(bytes));
     let name = input.name.clone();
     let lines = Lines::new(input, &name, options.encoding)?.with_limit(LINE_BYTES_MAX);
 
-    let (mut doubts, mut is_first) = (Doubts::default(), true);
-    let take_text = |key: &str, value: &str, place: Place<'_>| {
+    let mut warnings = Warnings::default();
+    let mut is_first = true;
+    let take_text = |key: &str, value: &str, location: LineLocation<'_>| {
         let (key, value) = if options.trim { (key.trim(), value.trim()) } else { (key, value) };
         if std::mem::take(&mut is_first) {
             if options.header {
-                doubts.header = Some(format!("{place}: skipped the header {key:?}, {value:?}"));
+                warnings.header =
+                    Some(format!("{location}: skipped the header {key:?}, {value:?}"));
                 return Ok(());
             }
-            doubts.note_first(key, value, place);
+            warnings.check_first(key, value, location);
         }
-        doubts.note(key, value, options, place);
-        ensure!(!key.trim_start().is_empty(), "{place}: there is no key; an empty key is $''");
+        warnings.check(key, value, options, location);
+        ensure!(!key.trim_start().is_empty(), "{location}: there is no key; an empty key is $''");
         let read = |text, what, most| {
-            let bytes = field::read(text).with_context(|| place.to_string())?;
+            let bytes = field::read(text).with_context(|| location.to_string())?;
             let found = bytes.len();
-            ensure!(found <= most, "{place}: the {what} has {found} bytes; the most is {most}");
+            ensure!(found <= most, "{location}: the {what} has {found} bytes; the most is {most}");
             Ok(bytes)
         };
         take(&read(key, "key", KEY_BYTES_MAX)?, &read(value, "value", VALUE_BYTES_MAX)?)
@@ -81,19 +83,19 @@ pub(super) fn for_each(
         Some(delimiter) => each_row(lines, delimiter, take_text)?,
         None => each_line(lines, take_text)?,
     }
-    Ok(doubts)
+    Ok(warnings)
 }
 
 fn each_line(
     mut lines: Lines<'_>,
-    mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
+    mut take: impl FnMut(&str, &str, LineLocation<'_>) -> Result<()>,
 ) -> Result<()> {
-    while let Some((line, place)) = lines.next_line()? {
+    while let Some((line, location)) = lines.next_line()? {
         match line.split_once('\t') {
             _ if line.trim_start().is_empty() => {}
-            Some((key, value)) => take(key, value, place)?,
+            Some((key, value)) => take(key, value, location)?,
             None => bail!(
-                "{place}: there is no tab; write a key, a tab and a value on each line, \
+                "{location}: there is no tab; write a key, a tab and a value on each line, \
                  or for a spreadsheet's export pass --delimiter, as in --delimiter ,"
             ),
         }
@@ -104,11 +106,11 @@ fn each_line(
 fn each_row(
     mut lines: Lines<'_>,
     delimiter: u8,
-    mut take: impl FnMut(&str, &str, Place<'_>) -> Result<()>,
+    mut take: impl FnMut(&str, &str, LineLocation<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut rows = Rows::new(delimiter);
-    while let Some((line, place)) = lines.next_line()? {
-        let Some(row) = rows.push(line, place)? else { continue };
+    while let Some((line, location)) = lines.next_line()? {
+        let Some(row) = rows.push(line, location)? else { continue };
         let mut cells = row.cells();
         match (cells.next(), cells.next(), cells.all(str::is_empty)) {
             (Some(key), Some(value), true) => take(key, value, row.start)?,
@@ -122,34 +124,34 @@ fn each_row(
     rows.finish()
 }
 
-/// What the user should hear about a file that loaded.
+/// Warnings about a file that was loaded.
 #[derive(Default)]
-pub(super) struct Doubts {
-    /// A title above the header shows here and nowhere else.
+pub(super) struct Warnings {
+    /// The skipped header, printed so that the user can notice if it was a title.
     header: Option<String>,
-    named: Tally,
-    padded: Tally,
-    quoted: Tally,
-    wide: Tally,
+    named: LineWarning,
+    padded: LineWarning,
+    quoted: LineWarning,
+    wide: LineWarning,
 }
 
-impl Doubts {
-    fn note_first(&mut self, key: &str, value: &str, place: Place<'_>) {
+impl Warnings {
+    fn check_first(&mut self, key: &str, value: &str, location: LineLocation<'_>) {
         let is_names = key.eq_ignore_ascii_case("key") && value.eq_ignore_ascii_case("value");
-        self.named.count_if(is_names, place);
+        self.named.count_if(is_names, location);
     }
 
-    fn note(&mut self, key: &str, value: &str, options: &Options, place: Place<'_>) {
+    fn check(&mut self, key: &str, value: &str, options: &Options, location: LineLocation<'_>) {
         let is_padded = |text: &str| text.trim().len() < text.len();
-        self.padded.count_if(is_padded(key) || is_padded(value), place);
+        self.padded.count_if(is_padded(key) || is_padded(value), location);
         if options.delimiter.is_none() {
-            self.quoted.count_if(key.starts_with('"') || value.starts_with('"'), place);
-            self.wide.count_if(value.trim().contains('\t'), place);
+            self.quoted.count_if(key.starts_with('"') || value.starts_with('"'), location);
+            self.wide.count_if(value.trim().contains('\t'), location);
         }
     }
 
     pub(super) fn warn(self) {
-        self.header.into_iter().for_each(tell);
+        self.header.into_iter().for_each(print_status);
         self.named.warn("this looks like a header, but was loaded; --header skips it");
         self.padded.warn("white space around the key or value was kept; --trim drops it");
         self.quoted.warn("double quotes were kept; --delimiter tab reads them as spreadsheets do");

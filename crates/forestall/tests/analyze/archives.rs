@@ -38,7 +38,9 @@ fn zip(members: &[(&str, &[u8])], sizes: Sizes) -> Vec<u8> {
         let (method, data) = if bytes.is_ascii() { (8, deflate()) } else { (0, bytes.to_vec()) };
         let mut crc = Crc::new();
         crc.update(bytes);
-        let (crc, packed, plain) = (crc.sum().into(), data.len() as u64, bytes.len() as u64);
+        let crc = crc.sum().into();
+        let packed = data.len() as u64;
+        let plain = bytes.len() as u64;
         let (flags, known, extra) = match sizes {
             Sizes::Header => (0, [crc, packed, plain], vec![]),
             Sizes::Zip64Header => {
@@ -79,7 +81,8 @@ fn every_compression_is_read_from_a_file_or_a_pipe_and_when_joined() {
 #[test]
 fn a_zip_archive_gives_all_its_logs_however_it_was_written() {
     let expected = analyze(numbered(0..200), &[]).findings();
-    let (first, second) = (numbered(0..100), PACKINGS[0].1(numbered(100..200).as_bytes()));
+    let first = numbered(0..100);
+    let second = PACKINGS[0].1(numbered(100..200).as_bytes());
     let members =
         [("d/", &b""[..]), ("d/1", first.as_bytes()), ("__MACOSX/._1", b"x"), ("2.gz", &second)];
     for sizes in [Sizes::Header, Sizes::Zip64Header, Sizes::After, Sizes::Zip64After] {

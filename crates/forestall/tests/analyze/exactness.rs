@@ -8,7 +8,8 @@ use crate::support::{Analyzed, Folder, analyze, get, line};
 
 /// The lines, and how many GETs each target has.
 fn random_log() -> (Vec<String>, HashMap<String, u64>) {
-    let (mut rng, mut gets) = (forestall_testing::random(), HashMap::new());
+    let mut rng = forestall_testing::random();
+    let mut gets = HashMap::new();
     let mut next = || {
         let id = 60_000f64.powf(rng.f64().sqrt()) as u32;
         let target = match rng.u8(..4) {

@@ -22,7 +22,8 @@ fn logged_text_cannot_steer_the_terminal() {
     let hostile = "\x1b]0;title\x07\u{9b}2J\u{202e}\x7f";
     let requests = |id| get(&format!("/{hostile}/{id}?{hostile}={}", id % 2), 200, 1);
     let log = [0, 1, 2, 3].map(requests).concat() + &get(&format!("/{hostile}"), 404, 1) + hostile;
-    let (folder, name) = (Folder::new(), format!("log{hostile}"));
+    let folder = Folder::new();
+    let name = format!("log{hostile}");
     for output in ["--ignore-host", "--json", "--html=-"] {
         let ran = folder.write(&name, &log).analyze(&[&name, output]);
         for text in [ran.exits(0).stdout(), &ran.stderr] {

@@ -74,7 +74,9 @@ impl Analyzed for Finished {
 
 /// A line in the combined format, some seconds into a day.
 pub(crate) fn line(second: u32, request: &str, status: u16, bytes: u64) -> String {
-    let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
+    let hour = second / 3600;
+    let minute = second / 60 % 60;
+    let second = second % 60;
     format!(
         "192.0.2.1 - - [12/May/2024:{hour:02}:{minute:02}:{second:02} +0000] \
          \"{request} HTTP/1.1\" {status} {bytes} \"-\" \"curl/8\"\n"

@@ -22,11 +22,14 @@ fn served(project: &Project) -> String {
 
 #[test]
 fn a_deploy_that_is_killed_changes_nothing_or_everything_and_resumes() {
-    let (project, mut random) = (Project::new(), random());
+    let project = Project::new();
+    let mut random = random();
     build(&project, "dist", "v0");
     let began = Instant::now();
     project.succeeds("deploy dist");
-    let (mut takes, mut live, mut resumed) = (began.elapsed(), "v0".to_owned(), 0);
+    let mut takes = began.elapsed();
+    let mut live = "v0".to_owned();
+    let mut resumed = 0;
 
     // It goes on until some kills have fallen among the uploads.
     for round in 1..200 {

@@ -60,18 +60,23 @@ impl Drop for Stop<'_> {
 
 #[test]
 fn fifty_deploys_and_rollbacks_under_load_on_two_edges_fail_no_request() {
-    let (project, mut random) = (Project::new(), random());
+    let project = Project::new();
+    let mut random = random();
     build(&project, 0);
     project.succeeds("deploy dist");
     let edges = [project.edge(), project.edge()];
-    let (is_over, visits, versions) =
-        (AtomicBool::new(false), AtomicUsize::new(0), Mutex::new(HashSet::new()));
+    let is_over = AtomicBool::new(false);
+    let visits = AtomicUsize::new(0);
+    let versions = Mutex::new(HashSet::new());
 
     thread::scope(|scope| {
         let _stop = Stop(&is_over);
         for client in 0..CLIENTS {
-            let (first, second) = (&edges[client % 2], &edges[1 - client % 2]);
-            let (is_over, visits, versions) = (&is_over, &visits, &versions);
+            let first = &edges[client % 2];
+            let second = &edges[1 - client % 2];
+            let is_over = &is_over;
+            let visits = &visits;
+            let versions = &versions;
             scope.spawn(move || {
                 while !is_over.load(SeqCst) {
                     let version = visit(first, second);

@@ -6,7 +6,8 @@ use crate::shell::{FilterChecks, Shell, build, numbered_keys};
 
 #[test]
 fn a_built_filter_passes_every_member_and_errs_as_inspect_reports() {
-    let (members, others) = (numbered_keys(0..5_000), numbered_keys(5_000..25_000));
+    let members = numbered_keys(0..5_000);
+    let others = numbered_keys(5_000..25_000);
     for format in ["jsonl", "guava"] {
         let shell = Shell::with_filter(&members, &format!("--rate 0.05 --format {format}"));
         shell.run_with_input("query filter", &members).prints(&"maybe\n".repeat(5_000));

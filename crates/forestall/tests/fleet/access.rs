@@ -36,7 +36,8 @@ fn a_wrong_secret_is_reported_and_a_mended_one_needs_no_restart() {
 #[ignore = "needs nats-server"]
 fn both_sides_show_certificates_and_an_edge_with_a_ca_never_talks_in_the_clear() {
     let [ours, theirs] = [(); 2].map(|()| {
-        let (home, script) = (Home::new(), "/../../scripts/make-certificate");
+        let home = Home::new();
+        let script = "/../../scripts/make-certificate";
         let script = env!("CARGO_MANIFEST_DIR").to_owned() + script;
         assert!(Command::new(script).arg(home.path("")).status().unwrap().success());
         home
@@ -45,7 +46,8 @@ fn both_sides_show_certificates_and_an_edge_with_a_ca_never_talks_in_the_clear()
     let tls = format!(
         "tls {{ cert_file: {certificate:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}"
     );
-    let (scene, plain) = (Scene::around(Nats::with(&tls)), Scene::new());
+    let scene = Scene::around(Nats::with(&tls));
+    let plain = Scene::new();
     let identity = format!("certificate = {certificate:?}\nkey = {key:?}");
 
     let refused = [

@@ -93,7 +93,8 @@ fn a_stream_that_is_made_anew_drops_every_cache() {
 #[ignore = "needs nats-server"]
 fn a_stream_that_is_restored_from_a_backup_is_noticed_though_its_numbers_fit() {
     let mut scene = Scene::new();
-    let (data, backup) = (scene.nats.data(), scene.home.path("backup"));
+    let data = scene.nats.data();
+    let backup = scene.home.path("backup");
     stop(scene.warm(0, ""));
     let purge = |scene: &Scene, page: usize| {
         let message = format!(r#"{{"version": 1, "urls": ["/{page}/"]}}"#);
@@ -134,7 +135,8 @@ fn a_purge_that_cannot_be_read_drops_the_cache() {
 #[ignore = "needs nats-server"]
 fn without_nats_an_edge_serves_on_and_then_only_what_is_young() {
     let mut scene = Scene::new();
-    let (lenient, strict) = (scene.warm(0, "max_lag = '1h'"), scene.warm(1, "max_lag = '1s'"));
+    let lenient = scene.warm(0, "max_lag = '1h'");
+    let strict = scene.warm(1, "max_lag = '1s'");
 
     scene.nats.kill();
     scene.origin.change(0);

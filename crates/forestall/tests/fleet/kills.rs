@@ -20,7 +20,7 @@ const KEYS: &str = "max_lag = '1s'\nkeep = 40";
 
 /// What has been promised, and what has been checked.
 #[derive(Default)]
-struct Ledger {
+struct PurgeLog {
     /// Each running edge's two ports. An edge is taken off before it is killed, since another test
     /// may get its ports.
     ports: [RwLock<Option<(String, String)>>; 3],
@@ -34,7 +34,7 @@ struct Ledger {
     confirmations: AtomicU64,
 }
 
-impl Ledger {
+impl PurgeLog {
     fn ports(&self, at: usize) -> Option<(String, String)> {
         self.ports[at].read().unwrap().clone()
     }
@@ -51,7 +51,8 @@ impl Ledger {
 
         let seen = try_get(&self.ports(at)?.0, page)?;
 
-        let (version, name) = (seen.version(), NAMES[at]);
+        let version = seen.version();
+        let name = NAMES[at];
         assert!(
             version >= confirmed,
             "{name} has page {page} at {seen:?}, but confirmed {confirmed}"
@@ -63,8 +64,10 @@ impl Ledger {
     }
 
     fn change(&self, origin: &Origin, rng: &mut Rng) -> Option<()> {
-        let (at, page) = (rng.usize(..3), rng.usize(..PAGES));
-        let (admin, version) = (self.ports(at)?.1, origin.change(page));
+        let at = rng.usize(..3);
+        let page = rng.usize(..PAGES);
+        let admin = self.ports(at)?.1;
+        let version = origin.change(page);
         let mut purge = match rng.u8(..3) {
             0 => json!({ "urls": [format!("/{page}/")] }),
             1 => json!({ "prefixes": [format!("/{page}/")] }),
@@ -88,7 +91,7 @@ impl Ledger {
 }
 
 /// Ends the load, also when the test fails.
-struct Ending<'a>(&'a Ledger);
+struct Ending<'a>(&'a PurgeLog);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
@@ -99,40 +102,42 @@ impl Drop for Ending<'_> {
 #[test]
 #[ignore = "needs nats-server"]
 fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
-    let (mut rng, rounds) = (
-        forestall_testing::random(),
-        forestall_testing::env_number("FORESTALL_ROUNDS").unwrap_or(10),
-    );
-    let (mut scene, ledger) = (Scene::new(), &Ledger::default());
-    let (origin, mut edges) =
-        (&scene.origin.clone(), [0, 1, 2].map(|at| Some(scene.warm(at, KEYS))));
+    let mut rng = forestall_testing::random();
+    let rounds = forestall_testing::env_number("FORESTALL_ROUNDS").unwrap_or(10);
+    let mut scene = Scene::new();
+    let purge_log = &PurgeLog::default();
+    let origin = &scene.origin.clone();
+    let mut edges = [0, 1, 2].map(|at| Some(scene.warm(at, KEYS)));
 
     thread::scope(|scope| {
-        let _ending = Ending(ledger);
+        let _ending = Ending(purge_log);
         for turn in 0..8 {
             let mut rng = rng.fork();
             scope.spawn(move || {
-                while !ledger.is_over.load(SeqCst) {
+                while !purge_log.is_over.load(SeqCst) {
                     let (_, pause) = match turn % 2 {
-                        0 => (ledger.read(rng.usize(..3), rng.usize(..PAGES)), 2),
-                        _ => (ledger.change(origin, &mut rng), 50),
+                        0 => (purge_log.read(rng.usize(..3), rng.usize(..PAGES)), 2),
+                        _ => (purge_log.change(origin, &mut rng), 50),
                     };
                     sleep(Duration::from_millis(pause));
                 }
             });
         }
         for round in 0..rounds {
-            (0..3).for_each(|at| ledger.list(at, edges[at].as_ref()));
-            let before = ledger.confirmations.load(SeqCst);
-            eventually("purges are confirmed", || ledger.confirmations.load(SeqCst) > before + 10);
+            (0..3).for_each(|at| purge_log.list(at, edges[at].as_ref()));
+            let before = purge_log.confirmations.load(SeqCst);
+            eventually("purges are confirmed", || {
+                purge_log.confirmations.load(SeqCst) > before + 10
+            });
 
-            let (at, fault) = (rng.usize(..3), round % 5);
+            let at = rng.usize(..3);
+            let fault = round % 5;
             scene.wires[at].cut(fault == 0);
             if fault >= 2 {
                 scene.nats.kill();
             }
             if fault % 2 == 1 {
-                ledger.list(at, None);
+                purge_log.list(at, None);
                 edges[at] = None;
             }
             if fault == 4 {
@@ -140,7 +145,7 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
             }
             // Some faults end within the bound, and some outlast it.
             sleep(MAX_LAG.mul_f64(rng.f64() * 1.5 + if fault == 0 { 1.0 } else { 0.0 }));
-            ledger.list(at, Some(edges[at].get_or_insert_with(|| scene.start(at, KEYS))));
+            purge_log.list(at, Some(edges[at].get_or_insert_with(|| scene.start(at, KEYS))));
             sleep(MAX_LAG.mul_f64(rng.f64() / 2.0));
             scene.wires[at].cut(false);
             if fault >= 2 {
@@ -153,7 +158,7 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
     let version = origin.change(0);
     eventually("all confirm", || scene.purge(&edges[0], "--all --wait").1.contains("3 of 3"));
     edges.iter().for_each(|edge| assert_eq!(get(edge, 0), Page::Fetched(version)));
-    let Ledger { reads, hits, confirmations, .. } = ledger;
+    let PurgeLog { reads, hits, confirmations, .. } = purge_log;
     println!(
         "{rounds} faults, {reads:?} responses, {hits:?} hits, {confirmations:?} confirmations"
     );

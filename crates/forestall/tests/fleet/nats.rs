@@ -83,7 +83,8 @@ impl Nats {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let wire = Wire { address, is_cut: Arc::default() };
-        let (port, is_cut) = (Arc::clone(&self.port), Arc::clone(&wire.is_cut));
+        let port = Arc::clone(&self.port);
+        let is_cut = Arc::clone(&wire.is_cut);
         let join = move |near: TcpStream| {
             let port = Some(port.load(SeqCst)).filter(|&port| port > 0)?;
             let far = TcpStream::connect(("127.0.0.1", port)).ok()?;
@@ -113,7 +114,7 @@ impl Wire {
     }
 }
 
-/// A connection that has lost bytes ends when the wire is mended, as TCP's would.
+/// A connection that has lost bytes ends when the wire is fixed, as TCP's would.
 fn carry(mut from: &TcpStream, mut to: &TcpStream, is_cut: &AtomicBool) -> io::Result<()> {
     to.set_nodelay(true)?;
     let mut buffer = [0; 16 << 10];

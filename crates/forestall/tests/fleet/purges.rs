@@ -55,7 +55,8 @@ fn purge_ban_and_an_applications_own_message_reach_the_others() {
 #[ignore = "needs nats-server"]
 fn local_purges_unshared_writes_and_other_fleets_are_kept_apart() {
     let scene = Scene::new();
-    let (a, b) = (scene.warm(0, "share_writes = false"), scene.warm(1, ""));
+    let a = scene.warm(0, "share_writes = false");
+    let b = scene.warm(1, "");
     let stranger = scene.warm(2, "name = 'staging'");
 
     assert_eq!(scene.purge(&a, "--url /0/ --local").1, "purged\n");

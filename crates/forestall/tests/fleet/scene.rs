@@ -49,7 +49,8 @@ impl Scene {
     }
 
     pub(crate) fn around(nats: Nats) -> Scene {
-        let (home, wires) = (Home::new(), NAMES.map(|_| nats.wire()));
+        let home = Home::new();
+        let wires = NAMES.map(|_| nats.wire());
         home.write("token", TOKEN);
         Scene { home, nats, wires, origin: Origin::serve() }
     }
@@ -61,7 +62,8 @@ impl Scene {
 
     /// The same, in front of another origin.
     pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
-        let (name, nats) = (NAMES[at], &self.wires[at].address);
+        let name = NAMES[at];
+        let nats = &self.wires[at].address;
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
              [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
@@ -172,7 +174,7 @@ pub(crate) fn send(
     let text = std::io::read_to_string(stream).ok()?;
     let (head, body) = text.split_once("\r\n\r\n")?;
     let is_whole = head.lines().any(|line| line == format!("content-length: {}", body.len()));
-    is_whole.then(|| (head.to_owned(), body.to_owned()))
+    if is_whole { Some((head.to_owned(), body.to_owned())) } else { None }
 }
 
 /// Sends an order to the admin port.

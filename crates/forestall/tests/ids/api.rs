@@ -19,11 +19,11 @@ pub(crate) struct Api {
 }
 
 /// A status, and a `Location` unless that is empty.
-pub(crate) type Answer = (u16, String);
+pub(crate) type ApiResponse = (u16, String);
 
 impl Api {
     /// `answer` is given each request's method and target.
-    pub(crate) fn new(answer: impl Fn(&str, &str) -> Answer + Send + Sync + 'static) -> Api {
+    pub(crate) fn new(answer: impl Fn(&str, &str) -> ApiResponse + Send + Sync + 'static) -> Api {
         Api::start(move |method, target, _| answer(method, target))
     }
 
@@ -32,14 +32,16 @@ impl Api {
         Api::start(|_, _, body| (200, format!("/bytes/{}", body.len())))
     }
 
-    fn start(answer: impl Fn(&str, &str, &[u8]) -> Answer + Send + Sync + 'static) -> Api {
+    fn start(answer: impl Fn(&str, &str, &[u8]) -> ApiResponse + Send + Sync + 'static) -> Api {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let api =
             Api { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
-        let (requests, answer) = (Arc::clone(&api.requests), Arc::new(answer));
+        let requests = Arc::clone(&api.requests);
+        let answer = Arc::new(answer);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (requests, answer) = (Arc::clone(&requests), Arc::clone(&answer));
+                let requests = Arc::clone(&requests);
+                let answer = Arc::clone(&answer);
                 thread::spawn(move || serve(stream, &requests, &*answer));
             }
         });
@@ -86,7 +88,7 @@ impl Api {
 fn serve(
     stream: TcpStream,
     requests: &AtomicU64,
-    answer: &dyn Fn(&str, &str, &[u8]) -> Answer,
+    answer: &dyn Fn(&str, &str, &[u8]) -> ApiResponse,
 ) -> Option<()> {
     let mut stream = BufReader::new(stream);
     loop {

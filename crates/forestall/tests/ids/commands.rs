@@ -20,8 +20,8 @@ fn a_script_announces_lists_and_closes_with_the_token_that_was_made_for_it() {
     home.write("ids", "1\n");
     let mut publisher =
         home.publish("--source ids --key int --mode strict --every 50ms --lease 1s");
-    let (reader, at) =
-        (reader(&publisher, "things"), format!("--publisher http://{}", publisher.address()));
+    let reader = reader(&publisher, "things");
+    let at = format!("--publisher http://{}", publisher.address());
 
     let (status, ticket, _) = home.run(&format!("ids announce things 7 -8 {at}"));
     assert!(status == 0 && reader.may_contain("7") && reader.may_contain("-8"));
@@ -59,7 +59,8 @@ fn a_file_describes_several_sets_whose_files_are_read_as_people_save_them() {
     );
     let publisher =
         home.start("ids publish --config etc/ids.toml --listen 0 --lease 30s", 2).unwrap();
-    let (skus, numbers) = (reader(&publisher, "skus"), reader(&publisher, "numbers"));
+    let skus = reader(&publisher, "skus");
+    let numbers = reader(&publisher, "numbers");
     assert_eq!(
         ["Café", "a;b", "sku", "lime"].map(|id| skus.may_contain(id)),
         [true, true, false, false]

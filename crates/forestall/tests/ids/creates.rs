@@ -33,7 +33,8 @@ fn a_hundred_thousand_creates_are_read_back() {
 
 /// Half of the ids are the client's, and half the origin's. Deletes make the edges download.
 fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
-    let (home, start) = (Home::new(), Instant::now());
+    let home = Home::new();
+    let start = Instant::now();
     let api = Api::on_sqlite(&home);
     let flags = format!("{SQLITE} --mode {mode} --every 200ms --lease 1s");
     let mut publisher = home.publish(&flags);
@@ -47,8 +48,8 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
         || gated.load(Relaxed) > creates / 2 && reading.metric("id_downloads_total") > 1.0;
     let client = || {
         let mut overtime = None;
-        let (mut writer, mut reader) =
-            (Client::to(writing.address()), Client::to(reading.address()));
+        let mut writer = Client::to(writing.address());
+        let mut reader = Client::to(reading.address());
         while let n = begun.fetch_add(1, Relaxed)
             && (n < creates || !is_enough())
         {
@@ -88,7 +89,8 @@ fn create_and_read_back(creates: u64, mode: &str, kills: u64) {
         }
     });
     let creates = begun.into_inner() - CLIENTS;
-    let (gated, downloads) = (gated.into_inner(), reading.metric("id_downloads_total"));
+    let gated = gated.into_inner();
+    let downloads = reading.metric("id_downloads_total");
     println!(
         "{mode}: {creates} creates read back in {:.1?}, {gated} of them under a live claim; \
          {downloads} snapshots, {kills} kills, {retried:?} writes refused and tried again",
@@ -132,8 +134,9 @@ fn a_location_is_followed_however_it_is_written() {
 
 #[test]
 fn a_create_is_announced_even_if_its_client_has_left() {
-    let (home, (arrived, arrivals), (go_on, may_go_on)) =
-        (Home::new(), mpsc::channel(), mpsc::channel());
+    let home = Home::new();
+    let (arrived, arrivals) = mpsc::channel();
+    let (go_on, may_go_on) = mpsc::channel();
     let may_go_on = Mutex::new(may_go_on);
     let api = Api::new(move |_, _| {
         arrived.send(()).unwrap();
@@ -187,7 +190,7 @@ fn an_announce_to_a_second_publisher_is_tried_again_though_the_first_is_silent()
     let first = Api::always(503);
     let tries = Arc::new(AtomicU64::new(0));
     let counted = Arc::clone(&tries);
-    // The second try is refused for good, which ends the tries.
+    // The second try is refused permanently, which ends the tries.
     let second = Api::new(move |_, target| {
         let is_first = target.ends_with("announce") && counted.fetch_add(1, Relaxed) == 0;
         (if is_first { 503 } else { 422 }, String::new())

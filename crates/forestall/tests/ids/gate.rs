@@ -17,7 +17,8 @@ fn publish(home: &Home, ids: &str, flags: &str) -> Server {
 
 #[test]
 fn an_absent_id_gets_the_apis_own_404_which_nobody_may_keep() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     let publisher = publish(&home, "1\n42\n", "--key int");
     let route = format!(
         "{BY_PATH}\nid_not_found = {{ body = '{{\"error\":\"none\"}}', headers = {{ X-Api = 'v2' }} }}"
@@ -46,7 +47,8 @@ fn an_absent_id_gets_the_apis_own_404_which_nobody_may_keep() {
 
 #[test]
 fn the_id_may_be_any_segment_or_a_parameter_that_is_given_once() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     let publisher = publish(&home, "1\n", "--key int");
     let routes = [
         "path = '/shops/{shop}/things/{id}/*'",
@@ -70,7 +72,8 @@ fn the_id_may_be_any_segment_or_a_parameter_that_is_given_once() {
 
 #[test]
 fn text_is_refused_only_if_it_matches_the_routes_pattern() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     let publisher = publish(&home, "sku-1\nsku-é\n", "--key text");
     let routes = [&format!("{BY_PATH}\nid_pattern = 'sku-.+'"), "path = '/bare/{id}'"];
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &routes).ready();
@@ -119,7 +122,8 @@ fn in_the_shadow_nothing_is_refused_and_disagreements_are_listed() {
 
 #[test]
 fn one_refusal_in_ten_thousand_goes_to_the_origin() {
-    let (home, api) = (Home::new(), Api::always(404));
+    let home = Home::new();
+    let api = Api::always(404);
     let publisher = publish(&home, "1\n", "--key int");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &[BY_PATH]).ready();
     let mut client = Client::to(edge.address());
@@ -130,7 +134,8 @@ fn one_refusal_in_ten_thousand_goes_to_the_origin() {
 
 #[test]
 fn an_audit_that_finds_a_row_opens_the_gate_until_the_next_snapshot() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     home.write("ids", "1\n");
     let publisher = home.publish("--source ids --key int --every 100ms --lease 3s --staleness 10m");
     let keys = format!("{ENFORCE}\naudit_every = 3");

@@ -12,7 +12,8 @@ fn write_certificate(home: &Home, ca: &str) {
 
 #[test]
 fn the_publisher_speaks_tls_and_takes_up_a_renewed_certificate() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     write_certificate(&home, "first.pem");
     home.write("ids", "1\n");
     let publisher = home.publish("--source ids --key int --tls-cert publisher.pem");
@@ -38,8 +39,8 @@ fn no_token_goes_to_another_machine_as_plain_text_and_the_admin_token_never() {
         home.write("edge.toml", format!("[ids.things]\nsettle_after = '1h'\n{keys}\n{site}"));
         home.run("check --config edge.toml").2
     };
-    let (plain, secure) =
-        ("url = 'http://ids.invalid/sets/a'", "url = 'https://ids.invalid/sets/a'");
+    let plain = "url = 'http://ids.invalid/sets/a'";
+    let secure = "url = 'https://ids.invalid/sets/a'";
     assert_says(&check(&format!("{plain}\ntoken_file = 'own'")), "as plain text");
     assert_says(&check(secure), "this edge's admin token");
     assert_eq!(check(&format!("{secure}\ntoken_file = 'own'")), "");
@@ -52,7 +53,8 @@ fn no_token_goes_to_another_machine_as_plain_text_and_the_admin_token_never() {
 
 #[test]
 fn check_asks_for_settle_after_where_tickets_do_not_end_by_themselves() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     home.write("ids", "1\n");
     for (flags, is_asked_for) in [("", false), ("--staleness 1h", true)] {
         let publisher = home.publish(&format!("--source ids --key int {flags}"));

@@ -30,7 +30,8 @@ fn abort_upload(edge: &Server, framing: &str, bytes: usize) {
 
 #[test]
 fn a_ticket_is_closed_only_when_the_origins_answer_settles_the_write() {
-    let (home, api) = (Home::new(), api());
+    let home = Home::new();
+    let api = api();
     let publisher = strict(&home, "");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &ROUTES).ready();
     for status in [200, 201, 202, 403, 500, 501, 504] {
@@ -58,7 +59,8 @@ fn a_write_that_never_reached_the_origin_leaves_no_ticket() {
 
 #[test]
 fn an_upload_that_breaks_off_early_is_neither_announced_nor_forwarded() {
-    let (home, api) = (Home::new(), Api::reading_bodies());
+    let home = Home::new();
+    let api = Api::reading_bodies();
     let publisher = strict(&home, "");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &ROUTES).ready();
     let long = "Content-Length: 9000000\r\n\r\n";
@@ -86,7 +88,8 @@ fn an_upload_that_breaks_off_early_is_neither_announced_nor_forwarded() {
 
 #[test]
 fn with_settle_after_the_edge_closes_the_tickets_that_it_left_open() {
-    let (home, api) = (Home::new(), api());
+    let home = Home::new();
+    let api = api();
     let publisher = strict(&home, "");
     let [lenient, hasty] = ["1h", "50ms"].map(|time| {
         let keys = format!("{ENFORCE}\nsettle_after = '{time}'");
@@ -100,8 +103,10 @@ fn with_settle_after_the_edge_closes_the_tickets_that_it_left_open() {
 #[test]
 fn a_set_that_a_reload_replaces_still_closes_its_tickets() {
     // The origin holds its answer until the reload is over.
-    let (home, origin) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (publisher, address) = (strict(&home, ""), origin.local_addr().unwrap().to_string());
+    let home = Home::new();
+    let origin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let publisher = strict(&home, "");
+    let address = origin.local_addr().unwrap().to_string();
     let keys = format!("{ENFORCE}\nsettle_after = '50ms'");
     let edge = home.edge(publisher.address(), &keys, &address, &ROUTES).ready();
     let mut client = Client::to(edge.address());
@@ -122,7 +127,8 @@ fn a_set_that_a_reload_replaces_still_closes_its_tickets() {
 
 #[test]
 fn leaked_tickets_never_stop_a_strict_create_and_the_operator_can_clear_them() {
-    let (home, api) = (Home::new(), api());
+    let home = Home::new();
+    let api = api();
     let publisher = strict(&home, "--max-tickets 4");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &ROUTES).ready();
     for status in 520..550 {

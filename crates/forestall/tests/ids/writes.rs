@@ -31,7 +31,8 @@ fn api(home: &Home) -> Api {
 
 /// Only its reads name the set.
 fn configure(home: &Home, publisher: &Server, keys: &str, api: &Api) {
-    let (publisher, origin) = (publisher.address(), &api.address);
+    let publisher = publisher.address();
+    let origin = &api.address;
     let text = format!(
         "[ids.things]\nurl = 'http://{publisher}/sets/things'\n{ENFORCE}\n{keys}\n\
          [[site]]\n\
@@ -46,10 +47,12 @@ fn configure(home: &Home, publisher: &Server, keys: &str, api: &Api) {
 #[test]
 fn any_write_on_any_route_of_the_site_is_read_back_whatever_its_answer() {
     let home = Home::new();
-    let (api, mut id) = (api(&home), 0);
+    let api = api(&home);
+    let mut id = 0;
     let publisher = home.publish(&format!("{SQLITE} --every 1h"));
     configure(&home, &publisher, "", &api);
-    let (writing, reading) = (home.serve("").ready(), home.serve("").ready());
+    let writing = home.serve("").ready();
+    let reading = home.serve("").ready();
     for method in ["POST", "PUT", "PATCH", "DELETE", "COPY"] {
         for status in [200, 201, 303, 409, 500] {
             id += 1;
@@ -93,7 +96,8 @@ fn a_failed_export_is_refused_with_its_cause() {
 
 #[test]
 fn the_operator_confirms_that_most_ids_have_gone() {
-    let (home, api) = (Home::new(), Api::always(200));
+    let home = Home::new();
+    let api = Api::always(200);
     home.write("ids", (1..=100).map(|id| format!("{id}\n")).collect::<String>());
     let publisher = home.publish("--source ids --key int");
     let edge = home.edge(publisher.address(), ENFORCE, &api.address, &["path = '/{id}'"]).ready();

@@ -13,7 +13,8 @@ use crate::support::{
 
 /// Tries an edge that has `/1` in its cache.
 fn on_a_warm_edge(trial: impl FnOnce(&Server, &Home)) {
-    let (origin, home) = (Origin::sized(), Home::new());
+    let origin = Origin::sized();
+    let home = Home::new();
     let edge = home.proxy(&origin, "");
     eventually("it is stored", || edge.get("/1").is_hit());
     trial(&edge, &home);
@@ -64,7 +65,8 @@ fn body() {
 fn connections() {
     let most = row("Admin connections").number();
     // Without the limit, this crowd would take the descriptors that visitors need.
-    let (origin, home) = (Origin::sized(), Home::new().with_open_files(most + 64));
+    let origin = Origin::sized();
+    let home = Home::new().with_open_files(most + 64);
     let edge = home.proxy(&origin, "");
     let mut welcome: Vec<_> = (0..most).map(|_| Client::to(edge.admin())).collect();
     welcome.iter_mut().for_each(|client| _ = client.get("/healthz").ok());

@@ -13,9 +13,11 @@ const ON_DISK: &str = "--memory 8MiB --cache-dir cache --admit always";
 fn memory_and_its_largest_object() {
     row("Memory").is("A quarter of the machine's");
     row("Object in memory").is("An eighth of that");
-    let (origin, home) = (Origin::sized(), Home::new());
+    let origin = Origin::sized();
+    let home = Home::new();
     let edge = home.proxy(&origin, "--memory 8MiB");
-    let (mut client, largest) = (edge.connect(), MIB - 4096);
+    let mut client = edge.connect();
+    let largest = MIB - 4096;
 
     for n in 0..6 {
         is_stored(&edge, &format!("/{largest}/{n}"), largest);
@@ -32,8 +34,9 @@ fn memory_and_its_largest_object() {
 #[test]
 #[ignore = "downloads 2 GiB; `make test-limits` runs it"]
 fn unknown_length() {
-    let (most, home) = (row("Object of unknown length in memory").number(), Home::new());
-    let origin = Origin::new(|asked| asked.stream_x(FRESH, asked.number()));
+    let most = row("Object of unknown length in memory").number();
+    let home = Home::new();
+    let origin = Origin::new(|received| received.stream_x(FRESH, received.number()));
     let edge = home.proxy(&origin, "--memory 4GiB");
 
     is_not_stored(&edge, &origin, 32 * most);
@@ -44,7 +47,9 @@ fn unknown_length() {
 fn disk_and_its_largest_object() {
     row("Disk").is("1 GiB");
     row("Object on disk").is("A quarter of that");
-    let (origin, home, cap) = (Origin::sized(), Home::new(), 16 * MIB);
+    let origin = Origin::sized();
+    let home = Home::new();
+    let cap = 16 * MIB;
     let edge = home.proxy(&origin, &format!("{ON_DISK} --disk {cap}"));
     let largest = cap / 4 - 64 * 1024;
 
@@ -61,7 +66,10 @@ fn disk_and_its_largest_object() {
 #[test]
 fn write_budget() {
     row("Writes to disk").is("None");
-    let (origin, home, hourly, each) = (Origin::sized(), Home::new(), 4 * MIB, MIB / 4);
+    let origin = Origin::sized();
+    let home = Home::new();
+    let hourly = 4 * MIB;
+    let each = MIB / 4;
     let edge =
         home.proxy(&origin, &format!("{ON_DISK} --disk 1GiB --write-budget {}", 24 * hourly));
 
@@ -78,7 +86,8 @@ fn write_budget() {
 
 #[test]
 fn variants() {
-    let (most, home) = (row("Variants of a URL").number(), Home::new());
+    let most = row("Variants of a URL").number();
+    let home = Home::new();
     let origin =
         Origin::new(|it| it.reply(&format!("{FRESH}vary: x-kind\r\n"), it.field("x-kind")));
     let edge = home.proxy(&origin, "");
@@ -96,10 +105,11 @@ fn variants() {
 
 #[test]
 fn tags() {
-    let (most, home) = (row("Tags of a response").number(), Home::new());
-    let origin = Origin::new(|asked| {
-        let tags = many(asked.number(), |n| format!("{n:x} "));
-        asked.reply(&format!("{FRESH}cache-tag: {tags}\r\n"), &x(asked.number()))
+    let most = row("Tags of a response").number();
+    let home = Home::new();
+    let origin = Origin::new(|received| {
+        let tags = many(received.number(), |n| format!("{n:x} "));
+        received.reply(&format!("{FRESH}cache-tag: {tags}\r\n"), &x(received.number()))
     });
     let edge = home.proxy(&origin, "");
 
@@ -112,15 +122,16 @@ fn tags() {
 #[test]
 #[ignore = "downloads 1 GiB; `make test-limits` runs it"]
 fn lag_behind_a_shared_fetch() {
-    let (most, home) = (row("Lag behind a shared fetch").number(), Home::new());
+    let most = row("Lag behind a shared fetch").number();
+    let home = Home::new();
     for (bytes, fetches) in [(2 * MEMORY, 2), (most - MIB, 1)] {
         let gate = Gate::default();
         let held = gate.clone();
-        let origin = Origin::new(move |asked| {
-            asked.send(&format!("HTTP/1.1 200 OK\r\n{FRESH}connection: close\r\n\r\nx"))?;
+        let origin = Origin::new(move |received| {
+            received.send(&format!("HTTP/1.1 200 OK\r\n{FRESH}connection: close\r\n\r\nx"))?;
             held.wait();
-            crate::support::pour(crate::support::repeated("x", bytes - 1), asked.stream)?;
-            asked.stream.shutdown(std::net::Shutdown::Write)
+            crate::support::copy_large(crate::support::repeated("x", bytes - 1), received.stream)?;
+            received.stream.shutdown(std::net::Shutdown::Write)
         });
         let edge = home.proxy(&origin, "--memory 8MiB");
         let mut clients = [(); 2].map(|()| {
@@ -141,13 +152,15 @@ fn lag_behind_a_shared_fetch() {
 #[test]
 #[ignore = "keeps 600 responses open; `make test-limits` runs it"]
 fn compression_jobs() {
-    let (most, gate) = (row("Responses being compressed").number(), Gate::default());
-    let (held, home) = (gate.clone(), Home::new().with_memory(2 * MEMORY));
-    let origin = Origin::new(move |asked| {
+    let most = row("Responses being compressed").number();
+    let gate = Gate::default();
+    let held = gate.clone();
+    let home = Home::new().with_memory(2 * MEMORY);
+    let origin = Origin::new(move |received| {
         let fields = "content-type: text/plain\r\ncontent-length: 4000\r\n";
-        asked.send(&format!("HTTP/1.1 200 OK\r\n{fields}\r\n{}", x(2000)))?;
+        received.send(&format!("HTTP/1.1 200 OK\r\n{fields}\r\n{}", x(2000)))?;
         held.wait();
-        asked.send(&x(2000))
+        received.send(&x(2000))
     });
     let edge = home.proxy(&origin, "");
     let begin = |_| {
@@ -172,7 +185,8 @@ fn compression_jobs() {
 #[test]
 #[ignore = "purges a million tags; `make test-limits` runs it"]
 fn purge_records() {
-    let (most, home) = (row("Purge records").number(), Home::new());
+    let most = row("Purge records").number();
+    let home = Home::new();
     let origin = Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", it.target()), ""));
     let edge = home.proxy(&origin, "");
     let purge = |first: &str, round: usize| {

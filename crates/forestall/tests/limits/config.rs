@@ -4,14 +4,14 @@ use forestall_testing::{Signal, send_signal};
 
 use crate::http::Origin;
 use crate::page::row;
-use crate::support::{Ended, HUGE, Home, MEMORY, eventually, many, route, x};
+use crate::support::{CommandOutput, HUGE, Home, MEMORY, eventually, many, route, x};
 
-fn check(home: &Home, settings: &str) -> Ended {
+fn check(home: &Home, settings: &str) -> CommandOutput {
     home.write("edge.toml", settings);
     home.run("check --config edge.toml")
 }
 
-fn check_keys(keys: &str) -> Ended {
+fn check_keys(keys: &str) -> CommandOutput {
     check(&Home::new(), &format!("{keys}\n{}", route("origin = 'http://127.0.0.1:1'")))
 }
 
@@ -32,7 +32,8 @@ fn a_file_far_too_large_is_refused_and_a_reload_changes_nothing() {
 #[ignore = "parses 64 MiB; `make test-limits` runs it"]
 fn file() {
     let most = row("File of settings, certificates or a token").number();
-    let (home, body) = (Home::new().with_memory(HUGE), x(most - 100));
+    let home = Home::new().with_memory(HUGE);
+    let body = x(most - 100);
     assert!(home.configured(&route(&format!("respond = '{body}'"))).get("/").ok() == body);
     let names = many(most / 32, |n| format!("'{n:020}.example',"));
     let hosts = format!("[[site]]\nhosts = [{names}]\n[[site.route]]\npath = '/*'\nrespond = ''");
@@ -53,7 +54,8 @@ fn nesting() {
 #[test]
 #[ignore = "loads 10,000 routes; `make test-limits` runs it"]
 fn routes() {
-    let (most, origin) = (row("Routes").number(), Origin::measuring());
+    let most = row("Routes").number();
+    let origin = Origin::measuring();
     let home = Home::new().with_memory(8 * MEMORY);
     let one =
         |n| format!("[[site.route]]\npath = '/{n}/*'\norigin = '{}'\nrate = '9/s'\n", origin.url);
@@ -77,7 +79,8 @@ fn routes() {
 #[test]
 #[ignore = "starts 2,000 threads; `make test-limits` runs it"]
 fn workers() {
-    let (most, home) = (row("Workers").number(), Home::new().with_memory(4 * HUGE));
+    let most = row("Workers").number();
+    let home = Home::new().with_memory(4 * HUGE);
     home.write("site/index.html", "served");
     home.run(&format!("serve site --listen 0 --admin 0 --workers {}", 1000 * most))
         .refused("too many");
@@ -86,7 +89,8 @@ fn workers() {
 
 #[test]
 fn headers_that_are_set() {
-    let (most, home) = (row("Headers that a route sets").number(), Home::new());
+    let most = row("Headers that a route sets").number();
+    let home = Home::new();
     let setting = |count| {
         route("respond = ''\n[site.route.headers.set_response]")
             + &many(count, |n| format!("x{n} = 'y'\n"))
@@ -109,7 +113,8 @@ fn names_to_strip() {
 
 #[test]
 fn error_page() {
-    let (most, home) = (row("Error page").number(), Home::new());
+    let most = row("Error page").number();
+    let home = Home::new();
     let settings = route("dir = 'site'\nerror_pages.404 = 'page.txt'");
     home.write("site/index.html", "");
     home.write("page.txt", x(most));
@@ -120,7 +125,8 @@ fn error_page() {
 
 #[test]
 fn socket_path() {
-    let (most, home) = (row("Path of an origin's socket").number(), Home::new());
+    let most = row("Path of an origin's socket").number();
+    let home = Home::new();
     let of = |bytes: usize| check(&home, &route(&format!("origin = 'unix:/{}'", x(bytes - 1))));
     of(10 * most).refused("longer than a socket's path");
     of(most).worked();
@@ -128,12 +134,13 @@ fn socket_path() {
 
 #[test]
 fn the_highest_limits_on_requests() {
-    let (url, head) =
-        (row("Highest `limits.url`").number(), row("Highest `limits.header`").number());
+    let url = row("Highest `limits.url`").number();
+    let head = row("Highest `limits.header`").number();
     check_keys(&format!("limits.url = {}", url << 20)).refused("to 32");
     check_keys(&format!("limits.header = {}", head << 20)).refused("to 1");
 
-    let (origin, home) = (Origin::measuring(), Home::new());
+    let origin = Origin::measuring();
+    let home = Home::new();
     let limits = format!("[limits]\nurl = {url}\nheader = {head}\n");
     let edge = home.configured(&(limits + &route(&format!("origin = '{}'", origin.url))));
     let field = format!("x: {}\r\n", x(head - url - 100));
@@ -143,7 +150,8 @@ fn the_highest_limits_on_requests() {
 
 #[test]
 fn the_smallest_disk() {
-    let (least, origin) = (row("Lowest `cache.disk`, apart from 0").number(), Origin::sized());
+    let least = row("Lowest `cache.disk`, apart from 0").number();
+    let origin = Origin::sized();
     check_keys("cache.disk = 100").refused("at least 2MiB");
     let home = Home::new();
     let edge = home.proxy(&origin, &format!("--disk {least} --cache-dir cache --admit always"));

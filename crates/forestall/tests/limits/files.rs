@@ -6,7 +6,7 @@ use std::io::Read;
 use forestall_store::{Batch, Options};
 
 use crate::page::row;
-use crate::support::{Ended, HUGE, Home, MIB, repeated, x};
+use crate::support::{CommandOutput, HUGE, Home, MIB, repeated, x};
 
 /// A folder with `keys.filter`, which holds the key `a`.
 fn with_a_filter() -> Home {
@@ -23,7 +23,8 @@ fn still_answers(home: &Home) {
 
 #[test]
 fn line_of_keys() {
-    let (most, home) = (row("Line of keys").number(), with_a_filter());
+    let most = row("Line of keys").number();
+    let home = with_a_filter();
     home.run_on("filter build - -o keys.filter", repeated("x", HUGE)).refused("1 MiB");
     let open_quote = b"key\n\"".chain(repeated(&format!("{}\n", x(1000)), HUGE));
     home.run_on("filter build - -o keys.filter --column key", open_quote).refused("quote");
@@ -39,7 +40,8 @@ fn line_of_keys() {
 
 #[test]
 fn header_of_a_filter() {
-    let (most, home) = (row("Header of a filter").number(), with_a_filter());
+    let most = row("Header of a filter").number();
+    let home = with_a_filter();
     let endless = b"{".chain(repeated(" ", HUGE));
     home.run_on("filter inspect -", endless).refused("no second line");
     home.run_on("filter inspect -", repeated("{\"a\": \"log\"}\n", HUGE)).refused("standard input");
@@ -53,8 +55,9 @@ fn header_of_a_filter() {
 #[test]
 fn the_settings_of_a_filter() {
     let home = with_a_filter();
-    let build =
-        |flags: &str| -> Ended { home.run(&format!("filter build keys -o keys.filter {flags}")) };
+    let build = |flags: &str| -> CommandOutput {
+        home.run(&format!("filter build keys -o keys.filter {flags}"))
+    };
 
     row("Bits in a filter").is("2^36");
     // At a rate of one half, a key takes 1.44 bits.
@@ -72,7 +75,8 @@ fn the_settings_of_a_filter() {
 
 #[test]
 fn key() {
-    let (most, home) = (row("Key in a store").number(), Home::new());
+    let most = row("Key in a store").number();
+    let home = Home::new();
     home.run(&format!("store put {} kept --dir db", x(most))).worked();
     home.run(&format!("store put {} lost --dir db", x(most + 1))).refused("65536");
     let line = repeated("x", 100 * most).chain(&b"\tlost"[..]);
@@ -83,7 +87,8 @@ fn key() {
 #[test]
 #[ignore = "loads 256 MiB; `make test-limits` runs it"]
 fn value() {
-    let (most, home) = (row("Value in a store").number(), Home::new().with_memory(HUGE));
+    let most = row("Value in a store").number();
+    let home = Home::new().with_memory(HUGE);
     let load = |bytes| home.run_on("store load - --dir db", b"key\t".chain(repeated("x", bytes)));
     load(most).worked();
     load(2 * most).refused("value");
@@ -101,10 +106,11 @@ fn batch() {
         let home = Home::new().with_memory(2 * HUGE);
         let mut command = home.capped(std::env::current_exe().unwrap());
         let output = command.args(["--ignored", "--exact", "files::batch"]).env("IS_CAPPED", "1");
-        Ended(output.output().unwrap()).worked();
+        CommandOutput(output.output().unwrap()).worked();
         return assert_eq!(home.run("store get 0 --no-newline --dir db").worked().len(), MIB - 100);
     }
-    let (store, value) = (Options::new().open("db").unwrap(), x(MIB - 100));
+    let store = Options::new().open("db").unwrap();
+    let value = x(MIB - 100);
     let of = |count: usize| {
         let mut batch = Batch::new();
         (0..count).for_each(|n| _ = batch.put(n.to_string(), &value));

@@ -19,7 +19,8 @@ struct Pair {
 
 impl Pair {
     fn new(keys: &str) -> Pair {
-        let (nats, home) = (Nats::with(""), Home::new());
+        let nats = Nats::with("");
+        let home = Home::new();
         let origin =
             Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", &it.target()[1..]), ""));
         let wires = [nats.wire(), nats.wire()];
@@ -49,7 +50,8 @@ impl Pair {
 #[test]
 #[ignore = "needs NATS; `make test-limits` runs it"]
 fn wait() {
-    let (most, pair) = (row("Wait for a fleet").number(), Pair::new(""));
+    let most = row("Wait for a fleet").number();
+    let pair = Pair::new("");
     let purge = |tag, seconds: usize| {
         pair.edges[0]
             .post("/purge", &json!({"tags": [tag], "wait": format!("{seconds}s")}).to_string())
@@ -62,7 +64,8 @@ fn wait() {
 #[test]
 #[ignore = "needs NATS; `make test-limits` runs it"]
 fn names_in_a_message() {
-    let (most, pair) = (row("Names in a message to the fleet").number(), Pair::new(""));
+    let most = row("Names in a message to the fleet").number();
+    let pair = Pair::new("");
     let purge = |order: serde_json::Value| {
         let before = pair.edges[1].metric("fleet_sequence");
         pair.edges[0].post("/purge", &order.to_string()).ok();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use crate::support::{TIMEOUT, assert_says, eventually, pour, repeated};
+use crate::support::{TIMEOUT, assert_says, copy_large, eventually, repeated};
 
 pub(crate) const FRESH: &str = "cache-control: max-age=86400\r\n";
 
@@ -47,7 +47,7 @@ impl Client {
     pub(crate) fn ask(mut self, start: &str, rest: impl Read + Send) -> Response {
         let stream = self.0.get_ref().try_clone().unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| pour(start.as_bytes().chain(rest), &stream));
+            scope.spawn(|| copy_large(start.as_bytes().chain(rest), &stream));
             let response = self.response();
             let _ = stream.shutdown(Shutdown::Both);
             response
@@ -55,7 +55,8 @@ impl Client {
     }
 
     pub(crate) fn response(&mut self) -> Response {
-        let (mut response, mut body) = (self.head(), Vec::new());
+        let mut response = self.head();
+        let mut body = Vec::new();
         response.is_whole = response.status > 0 && self.body(&response, &mut body).is_ok();
         Response { body: String::from_utf8_lossy(&body).into_owned(), ..response }
     }
@@ -132,7 +133,7 @@ struct Counts {
 }
 
 /// A request that has arrived whole.
-pub(crate) struct Asked<'a> {
+pub(crate) struct OriginRequest<'a> {
     pub(crate) head: String,
     pub(crate) body_bytes: usize,
     pub(crate) stream: &'a TcpStream,
@@ -141,15 +142,17 @@ pub(crate) struct Asked<'a> {
 impl Origin {
     /// An error from `answer` closes the connection.
     pub(crate) fn new(
-        answer: impl Fn(Asked<'_>) -> io::Result<()> + Send + Sync + 'static,
+        answer: impl Fn(OriginRequest<'_>) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let origin = Origin { url, counts: Arc::default() };
-        let (counts, answer) = (Arc::clone(&origin.counts), Arc::new(answer));
+        let counts = Arc::clone(&origin.counts);
+        let answer = Arc::new(answer);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (counts, answer) = (Arc::clone(&counts), Arc::clone(&answer));
+                let counts = Arc::clone(&counts);
+                let answer = Arc::clone(&answer);
                 counts.connections.fetch_add(1, SeqCst);
                 thread::spawn(move || {
                     talk(&stream, &counts, &*answer);
@@ -162,15 +165,16 @@ impl Origin {
 
     /// Says how long each request's target, head and body were, in a response that is not stored.
     pub(crate) fn measuring() -> Origin {
-        Origin::new(|asked| {
-            let (target, body) = (asked.target().len(), asked.body_bytes);
-            asked.reply("", &format!("target {target}, body {body}"))
+        Origin::new(|received| {
+            let target = received.target().len();
+            let body = received.body_bytes;
+            received.reply("", &format!("target {target}, body {body}"))
         })
     }
 
     /// Answers `/N` and `/N/anything` with N bytes that may be stored.
     pub(crate) fn sized() -> Origin {
-        Origin::new(|asked| asked.reply_with_x(FRESH, asked.number()))
+        Origin::new(|received| received.reply_with_x(FRESH, received.number()))
     }
 
     pub(crate) fn requests(&self) -> usize {
@@ -183,7 +187,7 @@ impl Origin {
     }
 }
 
-impl Asked<'_> {
+impl OriginRequest<'_> {
     pub(crate) fn target(&self) -> &str {
         self.head.split(' ').nth(1).unwrap()
     }
@@ -208,13 +212,13 @@ impl Asked<'_> {
 
     pub(crate) fn reply_with_x(&self, fields: &str, bytes: usize) -> io::Result<()> {
         self.send(&format!("HTTP/1.1 200 OK\r\n{fields}content-length: {bytes}\r\n\r\n"))?;
-        pour(repeated("x", bytes), self.stream).map(drop)
+        copy_large(repeated("x", bytes), self.stream).map(drop)
     }
 
     /// The same with no length, so the connection ends with it.
     pub(crate) fn stream_x(&self, fields: &str, bytes: usize) -> io::Result<()> {
         self.send(&format!("HTTP/1.1 200 OK\r\n{fields}connection: close\r\n\r\n"))?;
-        pour(repeated("x", bytes), self.stream)?;
+        copy_large(repeated("x", bytes), self.stream)?;
         self.stream.shutdown(Shutdown::Write)
     }
 }
@@ -233,13 +237,14 @@ impl Gate {
     }
 }
 
-fn talk(stream: &TcpStream, counts: &Counts, answer: &dyn Fn(Asked<'_>) -> io::Result<()>) {
-    let (mut input, _) = (BufReader::new(stream), stream.set_nodelay(true));
+fn talk(stream: &TcpStream, counts: &Counts, answer: &dyn Fn(OriginRequest<'_>) -> io::Result<()>) {
+    let mut input = BufReader::new(stream);
+    let _ = stream.set_nodelay(true);
     while let Some(head) = read_head(&mut input)
         && let Ok(body_bytes) = read_body(&mut input, &head, io::sink())
     {
         counts.requests.fetch_add(1, SeqCst);
-        if answer(Asked { head, body_bytes, stream }).is_err() {
+        if answer(OriginRequest { head, body_bytes, stream }).is_err() {
             return;
         }
     }
@@ -264,7 +269,7 @@ fn read_body(input: &mut impl BufRead, head: &str, mut to: impl Write) -> io::Re
     let mut copy = |input: &mut dyn Read, bytes: usize| {
         let copied = match bytes < 64 << 10 {
             true => io::copy(&mut input.take(bytes as u64), &mut to)?,
-            false => pour(input.take(bytes as u64), &mut to)?,
+            false => copy_large(input.take(bytes as u64), &mut to)?,
         };
         if copied == bytes as u64 { Ok(bytes) } else { Err(io::Error::other("it is cut short")) }
     };

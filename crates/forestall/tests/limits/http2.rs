@@ -19,7 +19,9 @@ const CANCEL: u32 = 8;
 
 #[test]
 fn head() {
-    let (most, origin, home) = (row("Request head").number(), Origin::measuring(), Home::new());
+    let most = row("Request head").number();
+    let origin = Origin::measuring();
+    let home = Home::new();
     let edge = home.proxy(&origin, "");
     let ask = |bytes| first_body(&edge, get(1, "/", &[("x".into(), x(bytes))]));
 
@@ -30,7 +32,8 @@ fn head() {
 
 #[test]
 fn the_largest_head_that_can_be_allowed_may_be_all_tiny_fields() {
-    let (origin, home) = (Origin::measuring(), Home::new());
+    let origin = Origin::measuring();
+    let home = Home::new();
     let to_origin = route(&format!("origin = '{}'", origin.url));
     let edge = home.configured(&format!("limits.header = '1MiB'\n{to_origin}"));
     let ask = |count| {
@@ -47,12 +50,15 @@ fn the_largest_head_that_can_be_allowed_may_be_all_tiny_fields() {
 
 #[test]
 fn streams() {
-    let (most, gate) = (row("Streams on a connection").number(), Gate::default());
-    let (origin, home) = (held(&gate), Home::new());
+    let most = row("Streams on a connection").number();
+    let gate = Gate::default();
+    let origin = held(&gate);
+    let home = Home::new();
     let edge = home.proxy(&origin, "");
     let frames = (0..8 * most).flat_map(|n| get(2 * n + 1, &format!("/{n}"), &[])).collect();
 
-    let (mut refused, mut answered) = (0, 0);
+    let mut refused = 0;
+    let mut answered = 0;
     exchange(&edge, frames, |kind, stream, _| {
         refused += usize::from(kind == RESET && stream > 2 * most);
         answered += usize::from(kind == DATA);
@@ -66,8 +72,10 @@ fn streams() {
 
 #[test]
 fn cancelled_streams() {
-    let (most, gate) = (row("Cancelled streams").number(), Gate::default());
-    let (origin, home) = (held(&gate), Home::new());
+    let most = row("Cancelled streams").number();
+    let gate = Gate::default();
+    let origin = held(&gate);
+    let home = Home::new();
     let others = "[[site.route]]\npath = '/now'\nrespond = 'now'";
     let edge = home.configured(&route(&format!("origin = '{}'\n{others}", origin.url)));
     let after = |count: usize| {
@@ -84,17 +92,19 @@ fn cancelled_streams() {
 
 fn held(gate: &Gate) -> Origin {
     let gate = gate.clone();
-    Origin::new(move |asked| {
+    Origin::new(move |received| {
         gate.wait();
-        asked.reply("", "at last")
+        received.reply("", "at last")
     })
 }
 
 /// `None` if the edge closes the connection, or ends the first stream, without one.
 fn first_body(edge: &Server, frames: Vec<u8>) -> Option<String> {
-    let (mut body, is_alone) = (None, frames[4] & END_HEADERS == 0);
+    let mut body = None;
+    let is_alone = frames[4] & END_HEADERS == 0;
     exchange(edge, frames, |kind, _, payload| {
-        body = (kind == DATA).then(|| String::from_utf8_lossy(payload).into_owned());
+        body =
+            if kind == DATA { Some(String::from_utf8_lossy(payload).into_owned()) } else { None };
         body.is_none() && !(is_alone && kind == RESET)
     });
     body
@@ -156,6 +166,7 @@ fn literal(text: &str, block: &mut Vec<u8>) {
 }
 
 fn frame(kind: u8, flags: u8, stream: usize, payload: &[u8]) -> Vec<u8> {
-    let (length, stream) = ((payload.len() as u32).to_be_bytes(), (stream as u32).to_be_bytes());
+    let length = (payload.len() as u32).to_be_bytes();
+    let stream = (stream as u32).to_be_bytes();
     [&length[1..], &[kind, flags], &stream, payload].concat()
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::http::{Client, Origin, Response, request};
 use crate::page::row;
 use crate::support::{
-    AUTHORIZATION, HUGE, Home, MEMORY, MIB, Server, assert_says, eventually, pour, repeated, route,
-    x,
+    AUTHORIZATION, HUGE, Home, MEMORY, MIB, Server, assert_says, copy_large, eventually, repeated,
+    route, x,
 };
 
 const PUBLISH: &str = "--source ids --key text --listen 0 --rate 1e-9 --every 1h";
@@ -41,14 +41,17 @@ fn poll(client: &mut Client, query: &str) -> Value {
 /// What a reader sends that holds the newest snapshot.
 fn up_to_date(publisher: &Server) -> String {
     let reply = poll(&mut publisher.connect(), "");
-    let (epoch, offer) = (reply["epoch"].as_str().unwrap(), &reply["snapshot"]);
+    let epoch = reply["epoch"].as_str().unwrap();
+    let offer = &reply["snapshot"];
     format!("&epoch={epoch}&snapshot={}&seq={}", offer["number"], offer["seq"])
 }
 
 #[test]
 fn ids_and_names() {
-    let (id, name) = (row("Id").number(), row("Name of a set, ticket or reader").number());
-    let (origin, home) = (Origin::measuring(), Home::new());
+    let id = row("Id").number();
+    let name = row("Name of a set, ticket or reader").number();
+    let origin = Origin::measuring();
+    let home = Home::new();
     let publisher = publisher(&home, "--lease 500ms");
 
     announce(&publisher, "t", &[x(1), x(200 * id)]).refused(400, "4096 bytes");
@@ -66,7 +69,8 @@ fn ids_and_names() {
 
 #[test]
 fn message() {
-    let (most, home) = (row("Message to a publisher").number(), Home::new());
+    let most = row("Message to a publisher").number();
+    let home = Home::new();
     let publisher = publisher(&home, "--lease 50ms");
     let head = request(
         "POST /sets/things/announce",
@@ -83,10 +87,11 @@ fn message() {
 
 #[test]
 fn an_endless_reply_gives_no_claim() {
-    let (origin, home) = (Origin::measuring(), Home::new());
-    let endless = Origin::new(|asked| {
-        asked.send("HTTP/1.1 200 OK\r\n\r\n")?;
-        pour(repeated("{", HUGE), asked.stream).map(drop)
+    let origin = Origin::measuring();
+    let home = Home::new();
+    let endless = Origin::new(|received| {
+        received.send("HTTP/1.1 200 OK\r\n\r\n")?;
+        copy_large(repeated("{", HUGE), received.stream).map(drop)
     });
     let edge = gate(&home, &endless.url, "enforce", &origin);
     eventually("the poll fails", || edge.metric("id_feed_failures_total") > 0);
@@ -97,13 +102,15 @@ fn an_endless_reply_gives_no_claim() {
 #[test]
 #[ignore = "announces 90,000 ids; `make test-limits` runs it"]
 fn reply() {
-    let (most, home) = (row("Reply from a publisher").number(), Home::new());
+    let most = row("Reply from a publisher").number();
+    let home = Home::new();
     // With room for them all, so that they come as additions.
     home.write("many", crate::support::many(400_000, |n| format!("old-{n}\n")));
     let publisher =
         home.start(&format!("ids publish things {}", PUBLISH.replace("ids", "many")), 1);
     eventually("it gives claims", || publisher.metric("publisher_claiming") == 1);
-    let (before, origin) = (up_to_date(&publisher), Origin::measuring());
+    let before = up_to_date(&publisher);
+    let origin = Origin::measuring();
     let edge = gate(&home, &format!("http://{}", publisher.address()), "enforce", &origin);
     eventually("it refuses", || edge.get("/things/absent").is_filtered());
 
@@ -118,12 +125,14 @@ fn reply() {
 
 #[test]
 fn readers_and_the_longest_lease() {
-    let (most, lease) = (row("Registered readers").number(), row("Lease").number());
+    let most = row("Registered readers").number();
+    let lease = row("Lease").number();
     let home = Home::new();
     let publisher = publisher(&home, &format!("--lease {lease}s"));
     home.run(&format!("ids publish other {PUBLISH} --lease {}s", 1000 * lease)).refused("and 1h");
 
-    let (held, mut client) = (up_to_date(&publisher), publisher.connect());
+    let held = up_to_date(&publisher);
+    let mut client = publisher.connect();
     let mut has_claim = |n| poll(&mut client, &format!("{held}&reader=r{n}"))["valid_ms"] != 0;
     assert!((0..most).all(&mut has_claim));
     assert!(!(most..5 * most).any(&mut has_claim));
@@ -133,7 +142,8 @@ fn readers_and_the_longest_lease() {
 #[test]
 #[ignore = "announces a million ids; `make test-limits` runs it"]
 fn ids_in_tickets() {
-    let (most, home) = (row("Ids in open tickets").number(), Home::new());
+    let most = row("Ids in open tickets").number();
+    let home = Home::new();
     let publisher = publisher(&home, "--lease 50ms");
     let open = |ticket: usize| {
         let ids: Vec<_> = (0..most / 10).map(|n| format!("{ticket}-{n}")).collect();
@@ -154,7 +164,8 @@ fn ids_in_tickets() {
 #[test]
 #[ignore = "syncs 25,000 tickets; `make test-limits` runs it"]
 fn listed_tickets() {
-    let (most, home) = (row("Tickets in one listing").number(), Home::new());
+    let most = row("Tickets in one listing").number();
+    let home = Home::new();
     let publisher = &publisher(&home, "--lease 50ms");
     let open = |tickets: std::ops::Range<usize>| {
         thread::scope(|scope| {
@@ -203,7 +214,8 @@ fn connections() {
 #[test]
 #[ignore = "waits for 30 s; `make test-limits` runs it"]
 fn hold_of_a_poll() {
-    let (most, home) = (row("Hold of a poll").time(), Home::new());
+    let most = row("Hold of a poll").time();
+    let home = Home::new();
     let publisher = &publisher(&home, "");
     let held = &up_to_date(publisher);
     thread::scope(|scope| {
@@ -220,8 +232,10 @@ fn hold_of_a_poll() {
 
 #[test]
 fn body_before_an_announce() {
-    let (most, home) = (row("Body that is read before an announce").number(), Home::new());
-    let (publisher, origin) = (publisher(&home, "--lease 50ms"), Origin::measuring());
+    let most = row("Body that is read before an announce").number();
+    let home = Home::new();
+    let publisher = publisher(&home, "--lease 50ms");
+    let origin = Origin::measuring();
     let edge = gate(&home, &format!("http://{}", publisher.address()), "enforce", &origin);
     for (id, bytes) in [("a", MEMORY), ("b", most)] {
         let head = request(&format!("PUT /things/{id}"), &format!("Content-Length: {bytes}\r\n"));
@@ -233,8 +247,10 @@ fn body_before_an_announce() {
 
 #[test]
 fn mismatches() {
-    let (most, home) = (row("Mismatches at `/ids`").number(), Home::new());
-    let origin = Origin::new(|asked| asked.send("HTTP/1.1 410 Gone\r\ncontent-length: 0\r\n\r\n"));
+    let most = row("Mismatches at `/ids`").number();
+    let home = Home::new();
+    let origin =
+        Origin::new(|received| received.send("HTTP/1.1 410 Gone\r\ncontent-length: 0\r\n\r\n"));
     let publisher = publisher(&home, "--lease 1h");
     let edge = gate(&home, &format!("http://{}", publisher.address()), "shadow", &origin);
     eventually("it has a claim", || edge.metric("id_claiming") == 1);

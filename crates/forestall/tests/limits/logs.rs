@@ -7,24 +7,25 @@ use serde_json::Value;
 
 use crate::http::Origin;
 use crate::page::row;
-use crate::support::{Ended, Home, MEMORY, MIB, many, repeated, x};
+use crate::support::{CommandOutput, Home, MEMORY, MIB, many, repeated, x};
 
 fn line(target: &str) -> String {
     format!("10.0.0.1 - - [10/Oct/2026:13:55:36 +0000] \"GET {target} HTTP/1.1\" 200 5\n")
 }
 
-fn analyze(flags: &str, log: impl Read + Send) -> Ended {
+fn analyze(flags: &str, log: impl Read + Send) -> CommandOutput {
     Home::new().run_on(&format!("analyze - --json --threads 2 {flags}"), log)
 }
 
 #[track_caller]
-fn figures(ended: Ended) -> Value {
+fn figures(ended: CommandOutput) -> Value {
     serde_json::from_str(&ended.worked()).unwrap()
 }
 
 #[test]
 fn long_lines_and_what_is_shown_of_them() {
-    let (most, shown) = (row("Line of a log").number(), row("Logged text in a report").number());
+    let most = row("Line of a log").number();
+    let shown = row("Logged text in a report").number();
     let before = line("/a").repeat(10) + &"y".repeat(shown) + "\n";
     let after = format!("\n{}", line(&format!("/{}", x(most - 100))));
     let log = before.as_bytes().chain(repeated("x", MEMORY + MIB)).chain(after.as_bytes());
@@ -42,7 +43,8 @@ fn long_lines_and_what_is_shown_of_them() {
 fn nesting() {
     let most = row("Nesting in a JSON log").number();
     let with_status_at = |depth: usize| {
-        let (open, close) = (r#""a":{"#.repeat(depth - 1), "}".repeat(depth - 1));
+        let open = r#""a":{"#.repeat(depth - 1);
+        let close = "}".repeat(depth - 1);
         format!("{{{open}\"status\":404{close},\"url\":\"/\"}}\n")
     };
     let field = format!("--field status={}status", "a.".repeat(most - 1));
@@ -101,24 +103,27 @@ fn memory_of_analyze() {
 
 #[test]
 fn shares_of_a_spark_job() {
-    let (most, home) = (row("Shares of a Spark job").number(), Home::new());
+    let most = row("Shares of a Spark job").number();
+    let home = Home::new();
     home.write("log", many(100, |n| line(&format!("/{n}"))));
     let batch = home.run("analyze log --step plan=1MB").0.stdout;
     let parse = |shares| home.run_on(&format!("analyze log --step parse={shares}"), &batch[..]);
 
     parse(1000 * most).refused("--step");
-    let (frames, urls) = (parse(most).0, |bytes: &[u8]| bytes.windows(3).any(|it| it == b"/99"));
+    let frames = parse(most).0;
+    let urls = |bytes: &[u8]| bytes.windows(3).any(|it| it == b"/99");
     assert!(frames.status.success() && urls(&frames.stdout));
 }
 
 #[test]
 fn replayed_url() {
-    let (most, home) = (row("URL that `replay` sends").number(), Home::new());
+    let most = row("URL that `replay` sends").number();
+    let home = Home::new();
     let targets = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&targets);
-    let origin = Origin::new(move |asked| {
-        seen.lock().unwrap().push(asked.target().to_owned());
-        asked.reply("", "hello")
+    let origin = Origin::new(move |received| {
+        seen.lock().unwrap().push(received.target().to_owned());
+        received.reply("", "hello")
     });
     let logged =
         [x(most - 10), x(100 * most) + "a", x(100 * most) + "b"].map(|it| format!("/{it}"));

@@ -6,15 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::http::{AllX, FRESH, Gate, Origin, request};
 use crate::page::row;
-use crate::support::{HUGE, Home, MEMORY, MIB, Server, eventually, many, pour, repeated, route, x};
+use crate::support::{
+    HUGE, Home, MEMORY, MIB, Server, copy_large, eventually, many, repeated, route, x,
+};
 
 #[test]
 fn head() {
-    let (most, home) = (row("Response head").number(), Home::new());
-    let origin = Origin::new(|asked| {
-        asked.send(&format!("HTTP/1.1 200 OK\r\n{FRESH}content-length: 2\r\nx: "))?;
-        pour(repeated("y", asked.number()), asked.stream)?;
-        asked.send("\r\n\r\nok")
+    let most = row("Response head").number();
+    let home = Home::new();
+    let origin = Origin::new(|received| {
+        received.send(&format!("HTTP/1.1 200 OK\r\n{FRESH}content-length: 2\r\nx: "))?;
+        copy_large(repeated("y", received.number()), received.stream)?;
+        received.send("\r\n\r\nok")
     });
     let edge = home.proxy(&origin, "");
 
@@ -26,10 +29,11 @@ fn head() {
 
 #[test]
 fn a_head_may_be_all_one_list() {
-    let (bytes, home) = (row("Response head").number() - 200, Home::new());
-    let origin = Origin::new(move |asked| {
+    let bytes = row("Response head").number() - 200;
+    let home = Home::new();
+    let origin = Origin::new(move |received| {
         let list = many(bytes / 6, |n| format!("a{n:04x},"));
-        asked.reply(&format!("{FRESH}{}: {list}\r\n", &asked.target()[1..]), "ok")
+        received.reply(&format!("{FRESH}{}: {list}\r\n", &received.target()[1..]), "ok")
     });
     let edge = home.proxy(&origin, "");
     for name in ["vary", "cache-control", "connection", "cdn-cache-control", "surrogate-control"] {
@@ -39,9 +43,11 @@ fn a_head_may_be_all_one_list() {
 
 #[test]
 fn fields() {
-    let (most, home) = (row("Response fields").number(), Home::new());
-    let origin =
-        Origin::new(|asked| asked.reply(&many(asked.number() - 1, |n| format!("x{n}: y\r\n")), ""));
+    let most = row("Response fields").number();
+    let home = Home::new();
+    let origin = Origin::new(|received| {
+        received.reply(&many(received.number() - 1, |n| format!("x{n}: y\r\n")), "")
+    });
     let edge = home.proxy(&origin, "");
 
     assert_eq!([50 * most, most + 1].map(|n| edge.get(&format!("/{n}")).status), [502, 502]);
@@ -55,14 +61,14 @@ fn body() {
     let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
     member.write_all(x(MIB).as_bytes()).unwrap();
     let packed = member.finish().unwrap().repeat(4 * MEMORY / MIB);
-    let origin = Origin::new(move |asked| {
-        if asked.target() == "/plain" {
-            return asked.stream_x(FRESH, HUGE);
+    let origin = Origin::new(move |received| {
+        if received.target() == "/plain" {
+            return received.stream_x(FRESH, HUGE);
         }
         let fields = format!("{FRESH}content-type: text/plain\r\ncontent-encoding: gzip\r\n");
         let length = packed.len();
-        asked.send(&format!("HTTP/1.1 200 OK\r\n{fields}content-length: {length}\r\n\r\n"))?;
-        { asked.stream }.write_all(&packed)
+        received.send(&format!("HTTP/1.1 200 OK\r\n{fields}content-length: {length}\r\n\r\n"))?;
+        { received.stream }.write_all(&packed)
     });
     let home = Home::new();
     let edge = home.proxy(&origin, "");
@@ -75,7 +81,8 @@ fn body() {
 #[ignore = "fills the buffers of 200 sockets; `make test-limits` runs it"]
 fn reading_ahead() {
     row("Reading ahead of a client").is("1.25 MiB, and 64 MiB");
-    let (origin, home) = (Origin::sized(), Home::new().with_memory(2 * MEMORY));
+    let origin = Origin::sized();
+    let home = Home::new().with_memory(2 * MEMORY);
     let edge = home.configured(&route(&format!("origin = '{}'\ncache = false", origin.url)));
     let deaf = |bytes: usize| {
         let mut client = edge.connect();
@@ -94,14 +101,15 @@ fn reading_ahead() {
 
 #[test]
 fn servers_tried() {
-    let (most, home) = (row("Servers that a request tries").number(), Home::new());
+    let most = row("Servers that a request tries").number();
+    let home = Home::new();
     for (servers, failures, status) in [(20, 20, 503), (20, most - 1, 200)] {
         let asked_so_far = Arc::new(std::sync::atomic::AtomicUsize::new(0));
         let server = |_| {
             let asked_so_far = Arc::clone(&asked_so_far);
-            Origin::new(move |asked| match asked_so_far.fetch_add(1, SeqCst) < failures {
-                true => asked.send(UNAVAILABLE),
-                false => asked.reply("", ""),
+            Origin::new(move |received| match asked_so_far.fetch_add(1, SeqCst) < failures {
+                true => received.send(UNAVAILABLE),
+                false => received.reply("", ""),
             })
         };
         let origins: Vec<_> = (0..servers).map(server).collect();
@@ -112,11 +120,12 @@ fn servers_tried() {
 
 #[test]
 fn repeated_request() {
-    let (most, home) = (row("Body of a repeated request").number(), Home::new());
+    let most = row("Body of a repeated request").number();
+    let home = Home::new();
     let put = |bytes: usize| {
         let origins = failing_once(
-            |asked| asked.send(UNAVAILABLE),
-            |asked| asked.reply("", &asked.body_bytes.to_string()),
+            |received| received.send(UNAVAILABLE),
+            |received| received.reply("", &received.body_bytes.to_string()),
         );
         let head = request("PUT /", &format!("Content-Length: {bytes}\r\n"));
         before(&home, &origins).connect().ask(&head, repeated("x", bytes))
@@ -127,15 +136,16 @@ fn repeated_request() {
 
 #[test]
 fn broken_response() {
-    let (most, home) = (row("Broken response that is fetched again").number(), Home::new());
+    let most = row("Broken response that is fetched again").number();
+    let home = Home::new();
     let get = |bytes: usize| {
         let origins = failing_once(
-            |asked| {
-                let bytes = asked.number();
-                asked.send(&format!("HTTP/1.1 200 OK\r\ncontent-length: {bytes}\r\n\r\n"))?;
-                asked.send(&x(bytes - 1)).and(Err(io::Error::other("it breaks")))
+            |received| {
+                let bytes = received.number();
+                received.send(&format!("HTTP/1.1 200 OK\r\ncontent-length: {bytes}\r\n\r\n"))?;
+                received.send(&x(bytes - 1)).and(Err(io::Error::other("it breaks")))
             },
-            |asked| asked.reply_with_x("", asked.number()),
+            |received| received.reply_with_x("", received.number()),
         );
         before(&home, &origins).get(&format!("/{bytes}"))
     };
@@ -146,13 +156,14 @@ fn broken_response() {
 #[test]
 #[ignore = "opens 2,000 connections; `make test-limits` runs it"]
 fn idle_connections() {
-    let (most, home) = (row("Idle connections to a server").number(), Home::new());
+    let most = row("Idle connections to a server").number();
+    let home = Home::new();
     for count in [4 * most, most] {
         let gate = Gate::default();
         let held = gate.clone();
-        let origin = Origin::new(move |asked| {
+        let origin = Origin::new(move |received| {
             held.wait();
-            asked.reply("", "ok")
+            received.reply("", "ok")
         });
         let edge = home.configured(&route(&format!("origin = '{}'\n{LONG_TIMEOUTS}", origin.url)));
         let mut clients: Vec<_> = (0..count).map(|_| edge.connect()).collect();
@@ -170,10 +181,10 @@ fn idle_connections() {
 const UNAVAILABLE: &str = "HTTP/1.1 503 Unavailable\r\ncontent-length: 0\r\n\r\n";
 const LONG_TIMEOUTS: &str = "connect_timeout = '3m'\nresponse_timeout = '3m'";
 
-type Answer = fn(crate::http::Asked<'_>) -> io::Result<()>;
+type Responder = fn(crate::http::OriginRequest<'_>) -> io::Result<()>;
 
 /// Two servers, of which whichever is asked first fails.
-fn failing_once(failure: Answer, success: Answer) -> [Origin; 2] {
+fn failing_once(failure: Responder, success: Responder) -> [Origin; 2] {
     let has_failed = Arc::new(AtomicBool::new(false));
     [(); 2].map(|()| {
         let has_failed = Arc::clone(&has_failed);

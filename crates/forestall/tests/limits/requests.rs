@@ -11,7 +11,8 @@ const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
 
 /// Tries an edge with the default settings, before an origin that says what it got.
 fn on_a_proxy(trial: impl FnOnce(&Server)) {
-    let (origin, home) = (Origin::measuring(), Home::new());
+    let origin = Origin::measuring();
+    let home = Home::new();
     trial(&home.proxy(&origin, ""));
 }
 
@@ -32,7 +33,8 @@ fn url() {
 #[test]
 fn readings_of_a_path() {
     let most = row("Readings of a path").number();
-    let (origin, home) = (Origin::measuring(), Home::new());
+    let origin = Origin::measuring();
+    let home = Home::new();
     let closed = "[[site.route]]\npath = '/admin/*'\nrespond = ''";
     let edge =
         home.configured(&format!("{}\n{closed}", route(&format!("origin = '{}'", origin.url))));
@@ -120,7 +122,9 @@ fn body() {
 
 #[test]
 fn ranges() {
-    let (most, origin, home) = (row("Ranges in a request").number(), Origin::sized(), Home::new());
+    let most = row("Ranges in a request").number();
+    let origin = Origin::sized();
+    let home = Home::new();
     let edge = home.proxy(&origin, "");
     let with = |count| {
         let ranges = many(count, |n| format!("{0}-{0},", 2 * n));
@@ -146,7 +150,8 @@ fn edges_passed() {
 
 #[test]
 fn proxy_header() {
-    let (most, home) = (row("PROXY header").number(), Home::new());
+    let most = row("PROXY header").number();
+    let home = Home::new();
     let clients = "[clients]\ntrusted_proxies = '127.0.0.1'\nproxy_protocol = true\n";
     let edge = home.configured(&format!("{clients}{}", route("respond = 'served'")));
     let get = request("GET /", "");
@@ -176,7 +181,8 @@ fn rate() {
 #[test]
 #[ignore = "asks for three million clients; `make test-limits` runs it"]
 fn clients_of_a_rate() {
-    let (most, home) = (row("Clients that a rate remembers").number(), Home::new());
+    let most = row("Clients that a rate remembers").number();
+    let home = Home::new();
     let limited = route("respond = ''\nrate = '1/h'");
     let edge = home.configured(&format!("clients.trusted_proxies = '127.0.0.1'\n{limited}"));
     // Each number is named in a header, as a proxy would name its client.
@@ -220,10 +226,13 @@ fn connections() {
 #[test]
 #[ignore = "logs 500 MB; `make test-limits` runs it"]
 fn access_log() {
-    let (most, home) = (row("Unwritten access log").number(), Home::new());
+    let most = row("Unwritten access log").number();
+    let home = Home::new();
     let mut edge = home.configured(&format!("log.access = '-'\n{}", route("respond = ''")));
-    let (mut client, target) = (Client::to(edge.address()), format!("/{}", x(16_000)));
-    let (under, over) = ((most - MIB) / target.len(), 30 * most / target.len());
+    let mut client = Client::to(edge.address());
+    let target = format!("/{}", x(16_000));
+    let under = (most - MIB) / target.len();
+    let over = 30 * most / target.len();
 
     (0..under).for_each(|_| _ = client.get(&target).ok());
     assert_eq!(edge.metric("access_log_dropped_lines_total"), 0);

@@ -51,7 +51,8 @@ fn file() {
 
 #[test]
 fn line() {
-    let (most, site) = (row("Line of rules").number(), Site::new());
+    let most = row("Line of rules").number();
+    let site = Site::new();
     site.refuses(
         "_redirects",
         &format!("/a /{}", x(100 * most)),
@@ -63,8 +64,10 @@ fn line() {
 
 #[test]
 fn placeholders() {
-    let (most, site) = (row("Placeholders in a path, a target or a value").number(), Site::new());
-    let (splats, path) = (|count| "/:splat".repeat(count), format!("/{}", x(4000)));
+    let most = row("Placeholders in a path, a target or a value").number();
+    let site = Site::new();
+    let splats = |count| "/:splat".repeat(count);
+    let path = format!("/{}", x(4000));
     for (file, start, field) in [("_headers", "/*\n x: ", "x"), ("_redirects", "/* ", "location")] {
         site.refuses(file, &format!("{start}{}", splats(100 * most)), "at most 32 placeholders");
         let edge = site.serves(file, &format!("{start}{}", splats(most)));
@@ -78,7 +81,8 @@ fn placeholders() {
 
 #[test]
 fn rules_that_begin_alike() {
-    let (most, site) = (row("Rules that begin alike").number(), Site::new());
+    let most = row("Rules that begin alike").number();
+    let site = Site::new();
     let rules = |count| many(count, |n| format!("/:lang/{n} /to/{n}\n"));
     site.refuses("_redirects", &rules(3 * most), "line 10001: more than 10000 rules");
     let edge = site.serves("_redirects", &rules(most));
@@ -90,7 +94,8 @@ fn rules_that_begin_alike() {
 
 #[test]
 fn the_longest_url_is_not_copied_for_each_rule_that_matches_it() {
-    let (count, bytes) = (row("Rules that begin alike").number(), row("URL").number());
+    let count = row("Rules that begin alike").number();
+    let bytes = row("URL").number();
     let rules = ["/* q=:q /to\n", "/a/* q=:q /to\n"].map(|rule| rule.repeat(count)).concat();
     let site = Site::new();
     let edge = site.serves("_redirects", &rules);
@@ -101,7 +106,8 @@ fn the_longest_url_is_not_copied_for_each_rule_that_matches_it() {
 
 #[test]
 fn headers_in_a_block() {
-    let (most, site) = (row("Headers in a block").number(), Site::new());
+    let most = row("Headers in a block").number();
+    let site = Site::new();
     let block = |count| format!("/*\n{}", many(count, |n| format!(" x{n}: y\n")));
     site.refuses("_headers", &block(100 * most), "at most 100 headers");
     assert_eq!(
@@ -112,7 +118,8 @@ fn headers_in_a_block() {
 
 #[test]
 fn headers_from_all_blocks() {
-    let (most, site) = (row("Headers from all blocks that match").number(), Site::new());
+    let most = row("Headers from all blocks that match").number();
+    let site = Site::new();
     let blocks =
         |path, count| many(count, |n| format!("{path}\n a{n}: y\n b{n}: y\n c{n}: y\n d{n}: y\n"));
     let edge =
@@ -124,7 +131,8 @@ fn headers_from_all_blocks() {
 
 #[test]
 fn bytes_from_all_blocks() {
-    let (most, site) = (row("Bytes from all blocks that match").number(), Site::new());
+    let most = row("Bytes from all blocks that match").number();
+    let site = Site::new();
     let edge = site.serves("_headers", &"/*\n link: :splat:splat:splat:splat\n".repeat(200));
 
     edge.get(&format!("/{}", x(16_000))).refused(500, "256 KiB");
@@ -134,7 +142,8 @@ fn bytes_from_all_blocks() {
 
 #[test]
 fn query_parameters() {
-    let (most, site) = (row("Query parameters that rules see").number(), Site::new());
+    let most = row("Query parameters that rules see").number();
+    let site = Site::new();
     let edge = site.serves("_redirects", "/store id=:id /items/:id");
     let after = |others| edge.get(&format!("/store?{}id=7", many(others, |n| format!("{n}&"))));
     assert_eq!(after(50 * most).status, 404);

@@ -49,7 +49,8 @@ fn paths() {
 
 #[test]
 fn depth() {
-    let (most, home) = (row("Folders within folders").number(), with_a_page());
+    let most = row("Folders within folders").number();
+    let home = with_a_page();
     let deepest = "/d".repeat(most) + "/file";
     home.write(&format!("site{deepest}"), "deep");
     let edge = home.serve("site");
@@ -76,7 +77,8 @@ fn depth() {
 #[test]
 #[ignore = "makes 40,000 links; `make test-limits` runs it"]
 fn unwatched_links() {
-    let (most, home) = (row("Links that no watch follows").number(), with_a_page());
+    let most = row("Links that no watch follows").number();
+    let home = with_a_page();
     home.write("outside/file", "linked");
     let link = |n| symlink("../outside/file", home.path(&format!("site/{n}"))).unwrap();
 
@@ -90,7 +92,8 @@ fn unwatched_links() {
 
 #[test]
 fn files_in_memory() {
-    let (file, text) = (row("File in memory").number(), row("Text file in memory").number());
+    let file = row("File in memory").number();
+    let text = row("Text file in memory").number();
     let home = with_a_page();
     for (name, most) in [("a.bin", file), ("a.txt", text)] {
         home.write(&format!("site/{name}"), x(most));
@@ -110,7 +113,8 @@ fn files_in_memory() {
 
 #[test]
 fn file_with_siblings() {
-    let (most, home) = (row("File with compressed siblings").number(), with_a_page());
+    let most = row("File with compressed siblings").number();
+    let home = with_a_page();
     for (name, bytes) in [("site/most.bin", most), ("site/more.bin", most + 1)] {
         home.write(name, "");
         home.stretch(name, bytes);
@@ -129,7 +133,8 @@ fn file_with_siblings() {
 
 #[test]
 fn site_name() {
-    let (most, home) = (row("Name of a site").number(), with_a_page());
+    let most = row("Name of a site").number();
+    let home = with_a_page();
     let store = |bytes| format!("--store store --site {}", x(bytes));
     home.run(&format!("deploy site {}", store(4 * most))).refused("253");
     home.run(&format!("deploy site {}", store(most))).worked();
@@ -139,7 +144,8 @@ fn site_name() {
 #[test]
 #[ignore = "deploys 100 times; `make test-limits` runs it"]
 fn rollbacks() {
-    let (most, home) = (row("Rollbacks in a row").number(), Home::new());
+    let most = row("Rollbacks in a row").number();
+    let home = Home::new();
     let deploy = |n: usize| {
         home.write("site/index.html", n.to_string());
         let result = home.run(&format!("deploy site {STORE} --json")).worked();
@@ -179,7 +185,8 @@ fn is_unavailable(home: &Home, name: &str) {
 
 #[test]
 fn live_record() {
-    let (most, home) = (row("`live.json`").number(), with_a_page());
+    let most = row("`live.json`").number();
+    let home = with_a_page();
     home.run(&format!("deploy site {STORE}")).worked();
     pad(&home, "store/shop/live.json", most);
     has_a_filter(&home.serve(STORE));
@@ -189,7 +196,8 @@ fn live_record() {
 #[test]
 #[ignore = "parses 32 MiB; `make test-limits` runs it"]
 fn manifest() {
-    let (most, home) = (row("Manifest").number(), with_a_page().with_memory(2 * MEMORY));
+    let most = row("Manifest").number();
+    let home = with_a_page().with_memory(2 * MEMORY);
     let name = deployed(&home, ".manifest");
     let sound = fs::read(home.path(&name)).unwrap();
     let padded = [&b" ".repeat(most - sound.len()), &sound[..sound.len() - 32]].concat();

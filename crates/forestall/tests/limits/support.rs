@@ -50,16 +50,16 @@ pub(crate) fn repeated(pattern: &str, bytes: usize) -> impl Read + Send + use<> 
 }
 
 /// Like `io::copy`, in pieces large enough for gigabytes.
-pub(crate) fn pour(from: impl Read, mut to: impl io::Write) -> io::Result<u64> {
+pub(crate) fn copy_large(from: impl Read, mut to: impl io::Write) -> io::Result<u64> {
     let mut from = io::BufReader::with_capacity(256 << 10, from);
-    let mut poured = 0;
+    let mut copied = 0;
     while let piece @ [_, ..] = io::BufRead::fill_buf(&mut from)? {
         to.write_all(piece)?;
         let length = piece.len();
         io::BufRead::consume(&mut from, length);
-        poured += length as u64;
+        copied += length as u64;
     }
-    Ok(poured)
+    Ok(copied)
 }
 
 pub(crate) struct Home {
@@ -123,17 +123,17 @@ impl Home {
         command
     }
 
-    pub(crate) fn run(&self, line: &str) -> Ended {
+    pub(crate) fn run(&self, line: &str) -> CommandOutput {
         self.run_on(line, io::empty())
     }
 
     /// The command need not read all of its `input`.
-    pub(crate) fn run_on(&self, line: &str, input: impl Read + Send) -> Ended {
+    pub(crate) fn run_on(&self, line: &str, input: impl Read + Send) -> CommandOutput {
         let mut child = self.forestall(line).spawn().unwrap();
         let pipe = child.stdin.take().unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| pour(input, pipe));
-            Ended(child.wait_with_output().unwrap())
+            scope.spawn(|| copy_large(input, pipe));
+            CommandOutput(child.wait_with_output().unwrap())
         })
     }
 
@@ -171,9 +171,9 @@ pub(crate) fn route(keys: &str) -> String {
 }
 
 /// A command that has run.
-pub(crate) struct Ended(pub(crate) Output);
+pub(crate) struct CommandOutput(pub(crate) Output);
 
-impl Ended {
+impl CommandOutput {
     /// Returns what it printed.
     #[track_caller]
     pub(crate) fn worked(self) -> String {
@@ -184,7 +184,8 @@ impl Ended {
     /// It ended by itself, not by a cap or a panic, and said why in a few lines.
     #[track_caller]
     pub(crate) fn refused(self, words: &str) {
-        let (status, messages) = (self.0.status, self.messages());
+        let status = self.0.status;
+        let messages = self.messages();
         assert!(matches!(status.code(), Some(1 | 2)), "{status}: {messages:.2000}");
         assert_says(&messages, words);
         assert!(messages.len() < 4096, "{messages:.2000}");

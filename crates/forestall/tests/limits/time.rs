@@ -13,18 +13,18 @@ use crate::support::{Home, MEMORY, Server, TIMEOUT, eventually, route};
 #[test]
 #[ignore = "waits for over a minute; `make test-limits` runs it"]
 fn time_outs() {
-    let origin = Origin::new(|asked| {
-        let pause = || sleep(Duration::from_secs(asked.number() as u64));
-        match asked.target().rsplit('/').next().unwrap() {
-            "large" => return asked.reply_with_x("", MEMORY),
+    let origin = Origin::new(|received| {
+        let pause = || sleep(Duration::from_secs(received.number() as u64));
+        match received.target().rsplit('/').next().unwrap() {
+            "large" => return received.reply_with_x("", MEMORY),
             "head" => pause(),
             _ => {}
         }
-        asked.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\no\r\n")?;
-        if asked.target().ends_with("body") {
+        received.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\no\r\n")?;
+        if received.target().ends_with("body") {
             pause();
         }
-        asked.send("1\r\nk\r\n0\r\n\r\n")
+        received.send("1\r\nk\r\n0\r\n\r\n")
     });
     let home = Home::new();
     let trials: [fn(&Server); 6] =
@@ -40,7 +40,8 @@ fn time_outs() {
 #[test]
 #[ignore = "waits for five seconds; `make test-limits` runs it"]
 fn connecting() {
-    let (limit, home) = (row("Connecting to an origin").time(), Home::new());
+    let limit = row("Connecting to an origin").time();
+    let home = Home::new();
     // It never shakes hands.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let keys = format!("origin = 'https://{}'", silent.local_addr().unwrap());

@@ -1,4 +1,4 @@
-//! Each command on a sound store.
+//! Each command on a valid store.
 
 use std::ffi::OsStr;
 use std::io::Read;

@@ -86,7 +86,8 @@ fn a_load_that_the_disk_refuses_keeps_as_many_records_as_it_says() {
 
 #[test]
 fn a_killed_load_leaves_a_sound_store_with_the_first_records() {
-    let (shell, records) = (Shell::new(), numbered(30_000));
+    let shell = Shell::new();
+    let records = numbered(30_000);
     let mut load = shell.command(&["load", "-"]).spawn().unwrap();
     // A pipe holds far less than this, so most of it has been stored when the write returns.
     load.stdin.as_mut().unwrap().write_all(records.as_bytes()).unwrap();

@@ -71,7 +71,8 @@ fn an_empty_file_makes_an_empty_store() {
 
 #[test]
 fn a_scan_loads_into_an_exact_copy_whatever_the_bytes() {
-    let (source, copy) = (Shell::new(), Shell::new());
+    let source = Shell::new();
+    let copy = Shell::new();
     let store = Store::open(source.path("db")).unwrap();
     for byte in 0..=255 {
         store.put([byte], [byte]).unwrap();
@@ -123,7 +124,8 @@ fn input_that_cannot_be_read_leaves_no_folder() {
 
 #[test]
 fn doubtful_lines_are_kept_as_they_are_with_a_warning() {
-    let (shell, text) = (Shell::new(), "\"a\"\t\"1\"\nb \t2\nc\t3\tmore\n");
+    let shell = Shell::new();
+    let text = "\"a\"\t\"1\"\nb \t2\nc\t3\tmore\n";
     let run = shell.load(text, &[]);
     run.says("line 1: double quotes").says("line 2: white space").says("line 3: there are more");
     assert_eq!(shell.scan(), text);

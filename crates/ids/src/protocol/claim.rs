@@ -26,10 +26,10 @@ pub enum Answer {
 
 /// Where lookups find the filter in use.
 #[derive(Debug, Default)]
-pub struct Current(pub(super) ArcSwapOption<Claimed>);
+pub struct Current(pub(super) ArcSwapOption<ClaimedFilter>);
 
 #[derive(Debug)]
-pub(super) struct Claimed {
+pub(super) struct ClaimedFilter {
     pub(super) filter: PortableFilter,
     /// In microseconds.
     deadline: AtomicU64,
@@ -38,24 +38,30 @@ pub(super) struct Claimed {
 impl Current {
     /// Looks an id up. The clock is read only if the filter would refuse it.
     ///
-    /// `admits` is told the filter's key type, and may keep the id from being looked up.
+    /// `is_id` gets the filter's key type. If it returns `false`, the id is not looked up.
     #[inline]
     pub fn check(
         &self,
         id: &[u8],
-        admits: impl FnOnce(KeyType) -> bool,
+        is_id: impl FnOnce(KeyType) -> bool,
         now: impl FnOnce() -> Time,
     ) -> Answer {
         let guard = self.0.load();
         let Some(claimed) = &*guard else { return Answer::NoClaim };
-        // Before the bits: a deadline vouches for the additions that were applied before it.
+        // Load the deadline before the bits: it only covers the additions that were applied before
+        // it was set.
         let deadline = claimed.deadline();
         let key_type = claimed.filter.header().key_type();
-        match key_type.canonical(id).filter(|_| admits(key_type)) {
-            None => Answer::OddSpelling,
-            Some(key) if claimed.filter.may_contain(&key) => Answer::Passes,
-            Some(_) if now() < deadline => Answer::Absent,
-            Some(_) => Answer::NoClaim,
+        let key = match key_type.canonical(id) {
+            Some(key) if is_id(key_type) => key,
+            _ => return Answer::OddSpelling,
+        };
+        if claimed.filter.may_contain(&key) {
+            Answer::Passes
+        } else if now() < deadline {
+            Answer::Absent
+        } else {
+            Answer::NoClaim
         }
     }
 
@@ -66,15 +72,15 @@ impl Current {
     }
 
     /// The key type and size in bytes of the filter in use.
-    pub fn shape(&self) -> Option<(KeyType, usize)> {
+    pub fn key_type_and_size(&self) -> Option<(KeyType, usize)> {
         let claimed = self.0.load_full()?;
         Some((claimed.filter.header().key_type(), claimed.filter.size_bytes()))
     }
 }
 
-impl Claimed {
-    pub(super) fn new(filter: PortableFilter) -> Arc<Claimed> {
-        Arc::new(Claimed { filter, deadline: AtomicU64::new(0) })
+impl ClaimedFilter {
+    pub(super) fn new(filter: PortableFilter) -> Arc<ClaimedFilter> {
+        Arc::new(ClaimedFilter { filter, deadline: AtomicU64::new(0) })
     }
 
     #[inline]

@@ -1,9 +1,9 @@
-//! The clock that claims run on. One that stood still during a suspend would let a machine wake
-//! with a claim that ended hours ago.
+//! The clock for claims. It must count suspend, or a machine could wake with a claim that expired
+//! hours ago.
 
 use std::time::Duration;
 
-/// A moment, as the time since some start that one process keeps to.
+/// A point in time, as the duration since an origin that is fixed within one process.
 pub type Time = Duration;
 
 /// The present, on a clock that never goes back, and counts suspend.

@@ -1,7 +1,8 @@
-//! The reader's rules: what to ask, and what a reply allows it to believe.
+//! The reader's state machine: which poll to send, and how a reply changes the filter and its
+//! claim.
 //!
-//! Whoever drives this sends one poll at a time, and downloads beside the polls. A mistake here is
-//! a 404 for a row that exists.
+//! The caller sends one poll at a time, and runs downloads alongside. A mistake here is a 404 for a
+//! row that exists.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use forestall_filter::PortableFilter;
 
-use super::claim::{Claimed, Current};
+use super::claim::{ClaimedFilter, Current};
 use super::clock::Time;
 use super::rules::Rule;
 use super::wire::{Offer, Poll, Position, Reply, snapshot_hash};
@@ -20,8 +21,8 @@ const WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// The next three snapshots may all come from scans that began before now: one that is being
 /// downloaded, one that is published, and one that is being built.
-const SWAPS_TO_OUTLAST: u8 = 3;
-const OWN_IDS_MAX: usize = 10_000;
+const LOCAL_ID_SWAPS: u8 = 3;
+const LOCAL_IDS_MAX: usize = 10_000;
 
 /// One reader's state.
 #[derive(Debug)]
@@ -30,23 +31,23 @@ pub struct Follower {
     current: Arc<Current>,
     /// The filter that lookups use.
     held: Option<Replica>,
-    next: Next,
-    /// The poll that is under way, and when it was sent.
+    next: NextFilter,
+    /// The poll that is in progress, and when it was sent.
     sent: Option<(Poll, Time)>,
     is_idle: bool,
-    /// Ids that only this reader was told of, with the swaps that each has yet to outlast.
-    own_ids: VecDeque<(Box<[u8]>, u8)>,
+    /// Ids that were inserted locally, each with the number of further snapshots to carry it into.
+    local_ids: VecDeque<(Box<[u8]>, u8)>,
 }
 
 #[derive(Debug)]
 struct Replica {
     at: Position,
-    claimed: Arc<Claimed>,
+    claimed: Arc<ClaimedFilter>,
 }
 
-/// The filter that is to take the held one's place.
+/// The filter that will replace the held one.
 #[derive(Debug)]
-enum Next {
+enum NextFilter {
     None,
     Downloading(Position, String),
     Replaying(Replica),
@@ -55,19 +56,20 @@ enum Next {
 impl Follower {
     /// A reader that holds nothing. With a name, it is registered.
     pub fn new(name: Option<String>, current: Arc<Current>) -> Follower {
-        let (next, own_ids) = (Next::None, VecDeque::new());
-        Follower { name, current, held: None, next, sent: None, is_idle: false, own_ids }
+        let next = NextFilter::None;
+        let local_ids = VecDeque::new();
+        Follower { name, current, held: None, next, sent: None, is_idle: false, local_ids }
     }
 
-    /// The poll to send now, which replaces any earlier one. `None` while there is nothing to keep
-    /// fed until a download ends.
+    /// The poll to send now, which replaces any earlier one. `None` while there is no filter and a
+    /// download is in progress.
     pub fn poll(&mut self, nonce: String, now: Time) -> Option<Poll> {
         self.swap_if_ready();
         if self.held.is_none() && self.download().is_some() {
             return None;
         }
         let mut held = self.held.as_ref().map(|held| held.at.clone());
-        if let (Some(at), Next::Replaying(next)) = (&mut held, &self.next) {
+        if let (Some(at), NextFilter::Replaying(next)) = (&mut held, &self.next) {
             at.seq = next.at.seq;
         }
         let wait = match self.current.claim_left(now) {
@@ -80,7 +82,7 @@ impl Follower {
         Some(poll)
     }
 
-    /// Takes the body that answered the last poll. An error has ended the claim.
+    /// Handles the response to the last poll. An error ends the claim.
     pub fn receive(&mut self, body: &[u8], now: Time) -> Result<Reply, String> {
         let checked = Reply::from_bytes(body).and_then(|reply| match self.sent.take() {
             Some((poll, sent)) if poll.nonce == reply.nonce => Ok((reply, poll, sent)),
@@ -93,33 +95,39 @@ impl Follower {
                 let start = if Rule::ClaimFromSending.holds() { sent } else { now };
                 self.apply(&reply, asked.seq, start);
             }
-            // A gap in the replay leaves the held filter as good as it was.
+            // A gap in the replay drops the new snapshot. The held filter is still valid.
             Some(asked) if asked.epoch == reply.epoch && self.is_replaying_from(asked.seq) => {
-                self.next = Next::None;
+                self.next = NextFilter::None;
             }
-            _ => self.forget(),
+            _ => self.reset(),
         }
         let was_swapped = self.swap_if_ready();
-        if let (Next::None, Some(offer), false) = (&self.next, &reply.snapshot, was_swapped) {
+        if !was_swapped
+            && matches!(self.next, NextFilter::None)
+            && let Some(offer) = &reply.snapshot
+        {
             let Offer { number, hash, seq } = offer.clone();
             let at = Position { epoch: reply.epoch.clone(), snapshot: number, seq };
-            self.next = Next::Downloading(at, hash);
+            self.next = NextFilter::Downloading(at, hash);
         }
         Ok(reply)
     }
 
     /// The hash of the snapshot that should be downloading.
     pub fn download(&self) -> Option<&str> {
-        if let Next::Downloading(_, hash) = &self.next { Some(hash) } else { None }
+        if let NextFilter::Downloading(_, hash) = &self.next { Some(hash) } else { None }
     }
 
-    /// Ends the download of `hash`, with what [`open_snapshot`] made of it, or with nothing.
+    /// Ends the download of `hash`, with the result of [`open_snapshot`], or `None` if it failed.
     pub fn downloaded(&mut self, hash: &str, filter: Option<PortableFilter>) {
         self.next = match (&self.next, filter) {
-            (Next::Downloading(at, wanted), Some(filter)) if wanted == hash => {
-                Next::Replaying(Replica { at: at.clone(), claimed: Claimed::new(filter) })
+            (NextFilter::Downloading(at, wanted), Some(filter)) if wanted == hash => {
+                NextFilter::Replaying(Replica {
+                    at: at.clone(),
+                    claimed: ClaimedFilter::new(filter),
+                })
             }
-            (Next::Downloading(_, wanted), None) if wanted == hash => Next::None,
+            (NextFilter::Downloading(_, wanted), None) if wanted == hash => NextFilter::None,
             _ => return,
         };
     }
@@ -129,10 +137,10 @@ impl Follower {
         if let Some(held) = &self.held {
             held.claimed.insert(id);
         }
-        if self.own_ids.len() == OWN_IDS_MAX {
-            self.own_ids.pop_front();
+        if self.local_ids.len() == LOCAL_IDS_MAX {
+            self.local_ids.pop_front();
         }
-        self.own_ids.push_back((id.into(), SWAPS_TO_OUTLAST));
+        self.local_ids.push_back((id.into(), LOCAL_ID_SWAPS));
     }
 
     /// Says "maybe" until the next claim.
@@ -151,14 +159,14 @@ impl Follower {
             new.for_each(|&hash| replica.claimed.filter.insert_hash(hash));
         };
         // A download that ended during the poll may start before this reply does.
-        if let Next::Replaying(next) = &mut self.next
+        if let NextFilter::Replaying(next) = &mut self.next
             && next.at.seq >= from
         {
             add(next);
             next.at.seq = next.at.seq.max(to);
         }
         let Some(held) = &mut self.held else { return };
-        if Rule::FeedOldFilter.holds() || matches!(self.next, Next::None) {
+        if Rule::FeedOldFilter.holds() || matches!(self.next, NextFilter::None) {
             add(held);
         }
         held.at.seq = held.at.seq.max(to);
@@ -171,21 +179,22 @@ impl Follower {
 
     fn is_replaying_from(&self, seq: u64) -> bool {
         let is_behind = self.held.as_ref().is_some_and(|held| seq < held.at.seq);
-        is_behind && matches!(self.next, Next::Replaying(_))
+        is_behind && matches!(self.next, NextFilter::Replaying(_))
     }
 
-    /// Never during a poll, whose reply is worked out for the snapshot that it named.
+    /// Switches to the new filter if it has caught up. Never called during a poll, whose reply is
+    /// computed for the snapshot that the poll named.
     fn swap_if_ready(&mut self) -> bool {
         let acknowledged = self.held.as_ref().map_or(0, |held| held.at.seq);
-        let next = match std::mem::replace(&mut self.next, Next::None) {
-            Next::Replaying(next) if next.at.seq >= acknowledged => next,
-            Next::Replaying(next) if !Rule::ReplayBeforeSwap.holds() => next,
+        let next = match std::mem::replace(&mut self.next, NextFilter::None) {
+            NextFilter::Replaying(next) if next.at.seq >= acknowledged => next,
+            NextFilter::Replaying(next) if !Rule::ReplayBeforeSwap.holds() => next,
             other => {
                 self.next = other;
                 return false;
             }
         };
-        self.own_ids.retain_mut(|(id, swaps)| {
+        self.local_ids.retain_mut(|(id, swaps)| {
             next.claimed.insert(id);
             *swaps -= 1;
             *swaps > 0
@@ -194,14 +203,16 @@ impl Follower {
             next.claimed.set_deadline(held.claimed.deadline());
         }
         self.current.0.store(Some(Arc::clone(&next.claimed)));
-        (self.held, self.is_idle) = (Some(next), false);
+        self.held = Some(next);
+        self.is_idle = false;
         true
     }
 
-    fn forget(&mut self) {
+    fn reset(&mut self) {
         self.end_claim();
         self.current.0.store(None);
-        (self.held, self.next) = (None, Next::None);
+        self.held = None;
+        self.next = NextFilter::None;
     }
 }
 

@@ -13,34 +13,35 @@ pub struct Round {
 }
 
 impl Round {
-    /// A message that none of so many `publishers` has yet.
+    /// A message that has yet to reach any of `publishers` publishers.
     pub fn new(publishers: usize) -> Round {
         let count = if Rule::AnnounceToAll.holds() { publishers } else { 1 };
         Round { awaited: (0..count).collect() }
     }
 
-    /// Those that it must be sent to, or sent to again.
+    /// The publishers that have not acknowledged it.
     pub fn awaited(&self) -> Vec<usize> {
         self.awaited.clone()
     }
 
-    /// Takes one publisher's receipt.
+    /// Records one publisher's receipt.
     pub fn receive(&mut self, publisher: usize) {
         self.awaited.retain(|&other| other != publisher);
     }
 
     /// Whether every receipt has come.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.awaited.is_empty()
     }
 
-    /// Sends to all at once, so that one's failure or silence keeps nothing from the others.
-    /// Unless the round is then whole, it returns the first failure.
+    /// Sends to all at once, so that one's failure or silence keeps nothing from the others. If any
+    /// publisher is still awaited, it returns the first failure.
     pub async fn run<E, F>(mut self, send: impl Fn(usize) -> F) -> Result<(), E>
     where
         F: Future<Output = Result<(), E>>,
     {
-        let (awaited, mut failure) = (self.awaited(), None);
+        let awaited = self.awaited();
+        let mut failure = None;
         let sends: Vec<_> = awaited.iter().map(|&publisher| send(publisher)).collect();
         for (publisher, outcome) in awaited.into_iter().zip(join_all(sends).await) {
             match outcome {
@@ -48,6 +49,9 @@ impl Round {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        failure.filter(|_| !self.is_whole()).map_or(Ok(()), Err)
+        match failure {
+            Some(error) if !self.is_complete() => Err(error),
+            _ => Ok(()),
+        }
     }
 }

@@ -46,7 +46,7 @@ rules! {
     TicketsNeverAge,
     /// A scan that saw the id closes no ticket.
     TicketsOutliveScans,
-    /// Past the cap on tickets, claims stop, and no ticket is passed over.
+    /// Past the cap on tickets, claims stop, and no ticket is skipped.
     CapStopsClaims,
     /// A scan that began while a forgotten write was open is not published.
     NoSnapshotWhileForgotten,

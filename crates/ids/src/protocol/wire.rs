@@ -1,4 +1,4 @@
-//! The messages. Readers in other languages parse them, so every byte here is a promise.
+//! The protocol's messages. Readers in other languages parse them, so the encoding must not change.
 
 use std::fmt::Write;
 
@@ -33,7 +33,7 @@ pub enum Mode {
 /// Keeps serde out of the public type.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Mode", rename_all = "lowercase")]
-enum SentMode {
+enum WireMode {
     Follow,
     Strict,
     #[serde(other)]
@@ -53,7 +53,7 @@ pub struct Poll {
     pub wait_ms: u64,
 }
 
-/// How far a reader has come.
+/// A reader's position in the feed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     /// The epoch that the two numbers belong to.
@@ -69,12 +69,12 @@ pub struct Position {
 pub struct Reply {
     /// [`VERSION`].
     pub v: u32,
-    /// The poll's.
+    /// The poll's nonce.
     pub nonce: String,
     /// The publisher's present epoch.
     pub epoch: String,
     /// The set's mode.
-    #[serde(with = "SentMode")]
+    #[serde(with = "WireMode")]
     pub mode: Mode,
     /// The set's lease.
     pub lease_ms: u64,
@@ -130,7 +130,7 @@ pub struct Announce {
 
 /// The body of `POST …/done`, and the answer to `GET …/tickets`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tickets {
+pub struct TicketList {
     /// [`VERSION`].
     pub v: u32,
     /// Their names.
@@ -148,7 +148,7 @@ pub struct Leave {
 
 /// The body of `POST …/sync` and `POST …/confirm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bare {
+pub struct VersionOnly {
     /// [`VERSION`].
     pub v: u32,
 }
@@ -186,7 +186,7 @@ impl Poll {
         query
     }
 
-    /// Reads a query. Parameters that it does not know are passed over.
+    /// Reads a query. Parameters that it does not know are skipped.
     pub fn from_query(query: &str) -> Result<Poll, String> {
         let word = |name: &str| {
             let mut values =
@@ -227,7 +227,7 @@ impl Reply {
         bytes
     }
 
-    /// Reads a reply that is whole and of our version.
+    /// Parses a reply, and checks its checksum and version.
     pub fn from_bytes(bytes: &[u8]) -> Result<Reply, String> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -276,7 +276,7 @@ pub fn check_version(version: u64) -> Result<(), String> {
     Err(format!("version {version} of the protocol is unknown here, where it is {VERSION}"))
 }
 
-/// Names of sets, readers and tickets are words, as are epochs and nonces.
+/// Checks the syntax that names of sets, readers and tickets share with epochs and nonces.
 pub fn check_word(what: &str, text: &str) -> Result<(), String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if (1..=64).contains(&text.len()) && text.bytes().all(is_plain) && !text.starts_with('.') {

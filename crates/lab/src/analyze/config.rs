@@ -1,7 +1,7 @@
 //! Suggests a configuration.
 //!
-//! It never sets a lifetime, since a log does not show which responses are private. What rests on a
-//! guess about the application is left as a comment, for someone who knows it.
+//! It never sets a lifetime, since a log does not show which responses are private. Settings that
+//! depend on the application's behaviour are written as comments.
 
 use super::findings::{Analysis, Parameter, Route};
 use crate::report::Value;
@@ -9,7 +9,7 @@ use crate::report::Value;
 const MEBIBYTE: u64 = 1 << 20;
 const MEMORY_MEBIBYTES: (u64, u64) = (64, 16 << 10);
 const DISK_MEBIBYTES: (u64, u64) = (1 << 10, 4 << 20);
-/// A parameter may be idle if this share of its pages have one size whatever its value.
+/// A parameter may be ignorable if this share of its pages have one size whatever its value.
 const SAME_SIZE_SHARE_MIN: f64 = 0.95;
 const EXTRA_URLS_MIN: u64 = 10;
 const ID_ROUTES_MAX: usize = 3;
@@ -18,7 +18,8 @@ const ORIGIN: &str = r#"origin = "http://127.0.0.1:3000""#;
 pub(super) fn suggest(analysis: &Analysis) -> String {
     let reused = analysis.unique_bytes.saturating_sub(analysis.one_hit_objects.bytes);
     let disk = size(reused.saturating_add(reused / 4), DISK_MEBIBYTES);
-    let (memory, reused) = (size(reused / 10, MEMORY_MEBIBYTES), Value::bytes(reused));
+    let memory = size(reused / 10, MEMORY_MEBIBYTES);
+    let reused = Value::bytes(reused);
     let mut text = format!(
         r#"# No lifetime is set: a log does not show what is private. The origin's headers decide.
 
@@ -41,11 +42,12 @@ path = "/*"
             "ignore_tracking = true  # the origin never sees utm_* and the like; URLs saved: {urls}\n"
         );
     }
-    let idle = analysis.queries.parameters.iter().filter(|parameter| may_be_idle(parameter));
-    let idle: Vec<_> = idle.map(|parameter| format!("\"{}\"", parameter.name)).collect();
-    if !idle.is_empty() {
+    let ignorable =
+        analysis.queries.parameters.iter().filter(|parameter| may_be_ignorable(parameter));
+    let ignorable: Vec<_> = ignorable.map(|parameter| format!("\"{}\"", parameter.name)).collect();
+    if !ignorable.is_empty() {
         text += "# These did not change the size of a response. If they change nothing else:\n";
-        text += &format!("# ignore_query = [{}]\n", idle.join(", "));
+        text += &format!("# ignore_query = [{}]\n", ignorable.join(", "));
     }
     if analysis.path_filter.requests > 0 {
         text +=
@@ -62,7 +64,7 @@ path = "/*"
     text
 }
 
-fn may_be_idle(parameter: &Parameter) -> bool {
+fn may_be_ignorable(parameter: &Parameter) -> bool {
     !parameter.tracking
         && !parameter.name.is_empty()
         && is_plain(&parameter.name)
@@ -70,7 +72,7 @@ fn may_be_idle(parameter: &Parameter) -> bool {
         && parameter.same_size_share.is_some_and(|share| share >= SAME_SIZE_SHARE_MIN)
 }
 
-/// Whether logged text would mean only itself in a TOML string, a path or a pattern.
+/// Whether logged text needs no escaping in a TOML string, a path or a pattern.
 fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte))
 }

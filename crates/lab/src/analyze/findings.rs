@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::paths::Missing;
-use super::popularity::{BANDS, Popularity, Traffic, WAITS};
+use super::paths::MissingPaths;
+use super::popularity::{BANDS, Popularity, SECOND_REQUEST_SECONDS, Traffic};
 use super::routes::{RouteSum, Routes};
 use super::url::Url;
 use super::{config, share};
@@ -27,7 +27,7 @@ pub struct Analysis {
     pub(super) frequency: Vec<Band>,
     pub(super) partial: Partial,
     pub(super) one_hit_objects: OneHitObjects,
-    pub(super) second_request: Vec<Wait>,
+    pub(super) second_request: Vec<SecondRequestBand>,
     pub(super) path_filter: PathFilter,
     pub(super) routes: Vec<Route>,
     #[serde(flatten)]
@@ -65,17 +65,17 @@ pub(super) struct OneHitObjects {
     pub(super) objects: u64,
     pub(super) bytes: u64,
     pub(super) unique_byte_share: f64,
-    pub(super) largest: Vec<Large>,
+    pub(super) largest: Vec<LargeObject>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Large {
+pub(super) struct LargeObject {
     pub(super) url: String,
     pub(super) bytes: u64,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Wait {
+pub(super) struct SecondRequestBand {
     pub(super) within_seconds: Option<u64>,
     pub(super) urls: u64,
     pub(super) cumulative_share: f64,
@@ -86,11 +86,11 @@ pub(super) struct PathFilter {
     pub(super) paths: u64,
     pub(super) requests: u64,
     pub(super) request_share: f64,
-    pub(super) most_asked: Vec<Asked>,
+    pub(super) most_asked: Vec<MissingPath>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Asked {
+pub(super) struct MissingPath {
     pub(super) path: String,
     pub(super) requests: u64,
 }
@@ -128,13 +128,13 @@ impl Analysis {
         summary: Summary,
         period: Option<(i64, i64)>,
         popularity: &Popularity,
-        missing: &Missing,
+        missing: &MissingPaths,
         routes: &Routes,
         queries: Queries,
     ) -> Self {
         let Popularity { all, partial, objects, one_hit_objects: once, .. } = *popularity;
-        let sized = |(&bytes, key)| Large { url: Url::new(key).text(), bytes };
-        let asked = |(&requests, key)| Asked { path: Url::new(key).text(), requests };
+        let sized = |(&bytes, key)| LargeObject { url: Url::new(key).text(), bytes };
+        let asked = |(&requests, key)| MissingPath { path: Url::new(key).text(), requests };
         let mut analysis = Self {
             gets: all.requests,
             unique: all.urls,
@@ -209,12 +209,13 @@ fn bands(popularity: &Popularity) -> Vec<Band> {
     named.chain([("in ranges", popularity.in_ranges)]).map(band).collect()
 }
 
-fn waits(popularity: &Popularity) -> Vec<Wait> {
-    let (all, mut so_far) = (popularity.waits.iter().sum(), 0);
+fn waits(popularity: &Popularity) -> Vec<SecondRequestBand> {
+    let all = popularity.waits.iter().sum();
+    let mut so_far = 0;
     let wait = |(band, &urls)| {
         so_far += urls;
-        let within_seconds = WAITS.into_iter().nth(band);
-        Wait { within_seconds, urls, cumulative_share: share(so_far, all) }
+        let within_seconds = SECOND_REQUEST_SECONDS.into_iter().nth(band);
+        SecondRequestBand { within_seconds, urls, cumulative_share: share(so_far, all) }
     };
     popularity.waits.iter().enumerate().map(wait).collect()
 }

@@ -1,18 +1,18 @@
 //! Counts how much of the traffic in a log is useless work.
 //!
-//! There are two rounds of grouping. The first sums requests by URL (`count`). The second visits
-//! each distinct URL once, and sums by path, route and query (`survey`). Every sum is of whole
-//! numbers, and comes out the same in any order and from any parts; ties in rankings go by name.
-//! So the result does not depend on the cores, the memory or how the log was cut up, and
-//! the same rounds can run on many machines (`job`).
+//! There are two passes. The first sums requests by URL (`count`). The second visits each distinct
+//! URL once, and sums by path, route and query (`survey`). All sums are integers, so they are
+//! associative and commutative, and ties in rankings are broken by name. The result therefore does
+//! not depend on the cores, the memory or how the log was split, and the same passes can run on
+//! many machines (`job`).
 
+mod aggregator;
 mod config;
 mod count;
 mod findings;
 mod frames;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod groups;
 mod job;
 mod page;
 mod parameters;
@@ -30,11 +30,11 @@ use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-pub use count::Counted;
+pub use count::AnalysisRun;
 pub use findings::Analysis;
-pub use job::Step;
+pub use job::JobStep;
 
-/// What the program takes beside its tables, and what each worker's buffers do.
+/// The memory that the program needs besides its tables, and that each worker's buffers need.
 const BASE_BYTES: u64 = 24 << 20;
 const WORKER_BYTES: u64 = 4 << 20;
 
@@ -54,7 +54,7 @@ impl Limits {
     pub const MEMORY_BYTES_MIN: u64 = 2 * BASE_BYTES;
 
     /// How many workers fit, and how many bytes of tables each may hold.
-    fn shares(&self) -> (usize, usize) {
+    fn workers_and_budget(&self) -> (usize, usize) {
         let free = self.memory_bytes.saturating_sub(BASE_BYTES);
         let workers = (free / (4 * WORKER_BYTES)).clamp(1, self.threads.get() as u64);
         // The rest is for the allocator's slack.
@@ -66,10 +66,10 @@ impl Limits {
 /// Why an analysis failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The logs are at fault.
+    /// The logs cannot be read.
     #[error(transparent)]
     Logs(#[from] forestall_logs::Error),
-    /// The temporary folder is.
+    /// The temporary folder cannot be written or read.
     #[error(
         "cannot keep counts in {}: {error}; pass a --temp-dir with room, or raise --memory-limit",
         folder.display()
@@ -77,15 +77,15 @@ pub enum Error {
     Spill {
         /// The folder.
         folder: PathBuf,
-        /// What the system said.
+        /// The cause.
         error: io::Error,
     },
-    /// What one step of a job gave another is.
+    /// The frames from an earlier step of a job cannot be used.
     #[error("cannot pass counts between the job's steps: {0}")]
     Job(io::Error),
 }
 
-/// A part of a whole, or 0 of nothing.
+/// `part / whole`, or 0 if `whole` is 0.
 fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }

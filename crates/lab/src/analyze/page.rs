@@ -1,6 +1,6 @@
 //! Lays out an analysis as a report.
 
-use super::findings::{Analysis, Band, Wait};
+use super::findings::{Analysis, Band, SecondRequestBand};
 use super::share;
 use crate::report::{Axis, BarChart, Report, Table, Unit, Value, describe_logs};
 
@@ -120,7 +120,7 @@ impl Analysis {
     fn add_second_requests(&self, report: &mut Report) {
         let Some(last) = self.second_request.iter().rposition(|wait| wait.urls > 0) else { return };
         let waits = &self.second_request[..=last];
-        let within = |wait: &Wait| match wait.within_seconds {
+        let within = |wait: &SecondRequestBand| match wait.within_seconds {
             Some(seconds) => Value::new(seconds as f64, Unit::Seconds).to_string(),
             None => "longer".to_owned(),
         };

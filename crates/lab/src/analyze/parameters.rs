@@ -10,24 +10,24 @@ use forestall_policy::{Patterns, TRACKING_PARAMETERS};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::aggregator::Aggregator;
 use super::findings::{Parameter, Queries};
-use super::groups::Groups;
-use super::survey::Totals;
+use super::survey::Merge;
 use super::table::Sum;
-use super::top::{SHOWN, Top};
+use super::top::{SHOWN, TopK};
 use super::url::{Url, UrlSum};
 use forestall_logs::excerpt;
 
-/// Only the names that most requests carry are examined. Each has a bit, and two more follow.
+/// Only the most used names are examined. Each has a bit, followed by the two below.
 const NAMES_MAX: usize = 30;
 const ANY_TRACKING: usize = NAMES_MAX;
 const LOGGED: u64 = 1 << (ANY_TRACKING + 1);
 
 /// Names, ranked by their GETs.
-pub(super) type MostUsed = Top<u64, NAMES_MAX>;
+pub(super) type TopNames = TopK<u64, NAMES_MAX>;
 
 /// The names under examination.
-pub(super) struct Names {
+pub(super) struct ParameterNames {
     names: Vec<Vec<u8>>,
     /// The bits of those that are tracking parameters.
     tracking_bits: u64,
@@ -37,7 +37,7 @@ pub(super) struct Names {
 /// The URLs that have one rest, with the rest itself if it was logged.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct RestSum {
-    /// What was taken out of them, and `LOGGED`.
+    /// The bits of the parameters that were removed, and `LOGGED`.
     bits: u64,
     /// How many of them have a size, and the range of those.
     sized: u64,
@@ -77,21 +77,24 @@ fn name(pair: &[u8]) -> &[u8] {
 
 fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        if bits == 0 {
+            return None;
+        }
+        let lowest = bits.trailing_zeros() as usize;
         bits &= bits - 1;
         Some(lowest)
     })
 }
 
-impl Names {
-    pub(super) fn new(most_used: &MostUsed) -> Self {
+impl ParameterNames {
+    pub(super) fn new(most_used: &TopNames) -> Self {
         let names: Vec<_> = most_used.iter().map(|(_, name)| name.to_vec()).collect();
         let tracking: Patterns = TRACKING_PARAMETERS.iter().copied().collect();
         let bit = |(at, name): (usize, &Vec<u8>)| u64::from(tracking.matches(name)) << at;
         Self { tracking_bits: names.iter().enumerate().map(bit).sum(), names, tracking }
     }
 
-    /// A name's own bit if it has one, and whether it is a tracking parameter.
+    /// Returns the name's bit, or 0 if it is not examined, and whether it is a tracking parameter.
     fn look_up(&self, name: &[u8]) -> (u64, bool) {
         match self.names.iter().position(|known| known == name) {
             Some(at) => (1 << at, self.tracking_bits & 1 << at != 0),
@@ -106,16 +109,18 @@ impl Splits {
         &mut self,
         url: Url<'_>,
         sum: &UrlSum,
-        known: &Names,
+        known: &ParameterNames,
         rest: &mut Vec<u8>,
-        rests: &mut Groups<'_, RestSum>,
+        rests: &mut Aggregator<'_, RestSum>,
     ) -> Result<(), Error> {
-        let (sized, size) = (sum.size().is_some().into(), sum.size().unwrap_or(0));
+        let sized = sum.size().is_some().into();
+        let size = sum.size().unwrap_or(0);
         let member = |bits| RestSum { bits, sized, smallest: size, largest: size };
         rests.add(url.key, &member(LOGGED))?;
         let Some(query) = url.query() else { return Ok(()) };
 
-        let (mut plain, mut tracking) = (0, 0);
+        let mut plain = 0;
+        let mut tracking = 0;
         for (bit, is_tracking) in names(query).map(|name| known.look_up(name)) {
             if is_tracking {
                 tracking |= bit | 1 << ANY_TRACKING;
@@ -151,15 +156,18 @@ impl Splits {
         }
     }
 
-    pub(super) fn findings(&self, known: &Names) -> Queries {
+    pub(super) fn findings(&self, known: &ParameterNames) -> Queries {
         let finding = |(name, split): (&Vec<u8>, &Split)| Parameter {
             name: excerpt(name),
             tracking: known.tracking.matches(name),
             urls: split.urls,
             requests: split.requests,
             extra_urls: split.urls - split.new_rests,
-            same_size_share: (split.compared > 0)
-                .then(|| super::share(split.same_size, split.compared)),
+            same_size_share: if split.compared > 0 {
+                Some(super::share(split.same_size, split.compared))
+            } else {
+                None
+            },
         };
         let mut parameters: Vec<_> = known.names.iter().zip(&self.0).map(finding).collect();
         parameters.retain(|parameter| parameter.extra_urls > 0);
@@ -170,7 +178,7 @@ impl Splits {
     }
 }
 
-impl Totals for Splits {
+impl Merge for Splits {
     fn merge(&mut self, other: Self) {
         for (split, other) in self.0.iter_mut().zip(other.0) {
             split.urls += other.urls;

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::Totals;
+use super::survey::Merge;
 use super::table::Sum;
-use super::top::Top;
+use super::top::TopK;
 use super::url::UrlSum;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -14,10 +14,10 @@ pub(super) struct PathSum {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Missing {
+pub(super) struct MissingPaths {
     pub(super) paths: u64,
     pub(super) requests: u64,
-    pub(super) most_asked: Top<u64>,
+    pub(super) most_asked: TopK<u64>,
 }
 
 impl PathSum {
@@ -37,7 +37,7 @@ impl Sum for PathSum {
     }
 }
 
-impl Missing {
+impl MissingPaths {
     pub(super) fn add(&mut self, path: &[u8], sum: &PathSum) {
         if sum.found == 0 && sum.not_found > 0 {
             self.paths += 1;
@@ -47,7 +47,7 @@ impl Missing {
     }
 }
 
-impl Totals for Missing {
+impl Merge for MissingPaths {
     fn merge(&mut self, other: Self) {
         self.paths += other.paths;
         self.requests += other.requests;

@@ -1,9 +1,9 @@
-//! How often URLs are asked for, and how soon again.
+//! How often URLs are requested, and how soon again.
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::Totals;
-use super::top::Top;
+use super::survey::Merge;
+use super::top::TopK;
 use super::url::{Url, UrlSum};
 
 /// The most GETs in each band, and its name.
@@ -19,7 +19,8 @@ pub(super) const BANDS: [(u64, &str); 8] = [
 ];
 
 /// The longest wait for a second request in each band, in seconds. One more band takes the rest.
-pub(super) const WAITS: [u64; 9] = [1, 10, 60, 600, 3_600, 21_600, 86_400, 259_200, 604_800];
+pub(super) const SECOND_REQUEST_SECONDS: [u64; 9] =
+    [1, 10, 60, 600, 3_600, 21_600, 86_400, 259_200, 604_800];
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Traffic {
@@ -32,14 +33,14 @@ pub(super) struct Traffic {
 pub(super) struct Popularity {
     pub(super) all: Traffic,
     pub(super) bands: [Traffic; BANDS.len()],
-    /// What is kept out of the bands, because many 206s may be one download.
+    /// Range requests, which are kept out of the bands because many 206s may be one download.
     pub(super) in_ranges: Traffic,
     pub(super) partial: Traffic,
     /// URLs that got a 200, with their sizes as the bytes.
     pub(super) objects: Traffic,
     pub(super) one_hit_objects: Traffic,
-    pub(super) largest_one_hit: Top<u64>,
-    pub(super) waits: [u64; WAITS.len() + 1],
+    pub(super) largest_one_hit: TopK<u64>,
+    pub(super) waits: [u64; SECOND_REQUEST_SECONDS.len() + 1],
     pub(super) not_found: u64,
 }
 
@@ -80,12 +81,13 @@ impl Popularity {
             }
         }
         if let Some(millis) = sum.millis_to_second_request() {
-            self.waits[WAITS.partition_point(|&seconds| seconds * 1000 < millis)] += 1;
+            self.waits
+                [SECOND_REQUEST_SECONDS.partition_point(|&seconds| seconds * 1000 < millis)] += 1;
         }
     }
 }
 
-impl Totals for Popularity {
+impl Merge for Popularity {
     fn merge(&mut self, other: Self) {
         self.all.merge(other.all);
         self.bands.iter_mut().zip(other.bands).for_each(|(band, other)| band.merge(other));

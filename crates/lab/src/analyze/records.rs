@@ -1,4 +1,4 @@
-//! Keys and sums as bytes, in memory or on disk. Only the release that wrote them reads them.
+//! Serialises keys and sums, in memory or on disk. The format is private to one release.
 //!
 //! ```text
 //! | widths: 4 bits for each number | key's length | the sum's numbers | key |
@@ -31,13 +31,16 @@ impl Records {
         let needed = 8 * (2 + S::NUMBERS) + key.len();
         let grown = if self.last.len() - self.len < needed { self.grow(needed) } else { 0 };
         let record = &mut self.last[self.len..];
-        let (mut widths, mut shift, mut len) = (0u64, 0, widths_bytes::<S>());
+        let mut widths = 0u64;
+        let mut shift = 0;
+        let mut len = widths_bytes::<S>();
         let mut put = |number: u64| {
             // Counting leading zeros is slow on the oldest x86-64, which is what we compile for.
             let width = 8 - number.swap_bytes().trailing_zeros() / 8;
             record[len..len + 8].copy_from_slice(&number.to_le_bytes());
             widths |= u64::from(width) << shift;
-            (shift, len) = (shift + 4, len + width as usize);
+            shift += 4;
+            len += width as usize;
         };
         put(key.len() as u64);
         { *sum }.numbers().into_iter().for_each(|number| put(*number));
@@ -51,13 +54,8 @@ impl Records {
     #[cold]
     fn grow(&mut self, needed: usize) -> usize {
         self.close();
-        self.last = vec![
-            0;
-            (self.bytes / 8)
-                .clamp(BLOCK_BYTES_MIN, BLOCK_BYTES_MAX)
-                .next_power_of_two()
-                .max(needed)
-        ];
+        let block_bytes = (self.bytes / 8).clamp(BLOCK_BYTES_MIN, BLOCK_BYTES_MAX);
+        self.last = vec![0; block_bytes.next_power_of_two().max(needed)];
         self.bytes += self.last.len();
         self.last.len()
     }
@@ -65,7 +63,9 @@ impl Records {
     fn close(&mut self) {
         let mut last = mem::take(&mut self.last);
         last.truncate(mem::take(&mut self.len));
-        self.full.extend(Some(last).filter(|last| !last.is_empty()));
+        if !last.is_empty() {
+            self.full.push(last);
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -78,7 +78,8 @@ impl Records {
     }
 }
 
-/// Hundreds of blocks are filled by turns, which is more than the processor follows by itself.
+/// Hundreds of blocks are filled in turn, which is more streams than the hardware prefetcher
+/// tracks.
 #[inline]
 fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -106,23 +107,27 @@ pub(super) fn read<S: Sum>(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], S)> 
 #[inline(always)]
 pub(super) fn take<'a, S: Sum>(rest: &mut &'a [u8]) -> Option<(&'a [u8], S)> {
     rest.first()?;
-    let (mut widths, mut len) = (eight_bytes(rest), widths_bytes::<S>());
+    let mut widths = eight_bytes(rest);
+    let mut len = widths_bytes::<S>();
     let mut get = || {
         let width = widths as usize & 0xf;
         let number = eight_bytes(rest.get(len..).unwrap_or_default()) & MASKS[width];
-        (widths, len) = (widths >> 4, len + width);
+        widths >>= 4;
+        len += width;
         number
     };
-    let (key_len, mut sum) = (get() as usize, S::default());
+    let key_len = get() as usize;
+    let mut sum = S::default();
     sum.numbers().into_iter().for_each(|number| *number = get());
     let key;
     (key, *rest) = rest.get(len..)?.split_at_checked(key_len)?;
     Some((key, sum))
 }
 
-/// Keeps as many bytes as its index.
+/// `MASKS[n]` keeps the lowest `n` bytes.
 const MASKS: [u64; 16] = {
-    let (mut masks, mut width) = ([u64::MAX; 16], 0);
+    let mut masks = [u64::MAX; 16];
+    let mut width = 0;
     while width < 8 {
         masks[width] = (1 << (8 * width)) - 1;
         width += 1;

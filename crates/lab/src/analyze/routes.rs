@@ -4,12 +4,12 @@ use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::Totals;
+use super::survey::Merge;
 use super::table::Sum;
-use super::top::Top;
+use super::top::TopK;
 use super::url::{Url, UrlSum};
 
-/// A filter pays if it would refuse this many requests, and one in so many of the route's.
+/// A filter is worthwhile if it would refuse this many requests, and one in so many of the route's.
 const REFUSED_MIN: u64 = 10;
 const REFUSED_ONE_IN: u64 = 100;
 
@@ -25,7 +25,7 @@ pub(super) struct RouteSum {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Routes(pub(super) Top<RouteSum>);
+pub(super) struct Routes(pub(super) TopK<RouteSum>);
 
 /// Writes the key of the URL's route, and returns whether its path holds an id at all.
 pub(super) fn write_route(url: Url<'_>, route: &mut Vec<u8>) -> bool {
@@ -49,7 +49,8 @@ pub(super) fn write_route(url: Url<'_>, route: &mut Vec<u8>) -> bool {
 
 /// A number, a UUID, a long hexadecimal string, or a code such as `sku-1042` or `B00X4WHP5E`.
 fn is_id(segment: &[u8]) -> bool {
-    let (mut digits, mut hexadecimal) = (0, 0);
+    let mut digits = 0;
+    let mut hexadecimal = 0;
     for byte in segment {
         match byte {
             b'0'..=b'9' => digits += 1,
@@ -68,7 +69,8 @@ fn is_id(segment: &[u8]) -> bool {
 impl RouteSum {
     pub(super) fn of(url: &UrlSum) -> Self {
         let absent_requests = if url.found == 0 { url.not_found } else { 0 };
-        let (requests, absent_urls) = (url.gets + url.others, (absent_requests > 0).into());
+        let requests = url.gets + url.others;
+        let absent_urls = (absent_requests > 0).into();
         Self { absent_requests, requests, absent_urls, urls: 1, found: url.found }
     }
 
@@ -93,7 +95,7 @@ impl Sum for RouteSum {
 }
 
 impl Routes {
-    /// Where nothing was ever found there is no route, and one URL shows no pattern.
+    /// Ignores a route that never returned a 2xx or 304, or that has only one URL.
     pub(super) fn add(&mut self, route: &[u8], sum: &RouteSum) {
         if sum.found > 0 && sum.urls > 1 {
             self.0.offer(*sum, route);
@@ -101,7 +103,7 @@ impl Routes {
     }
 }
 
-impl Totals for Routes {
+impl Merge for Routes {
     fn merge(&mut self, other: Self) {
         self.0.merge(other.0);
     }

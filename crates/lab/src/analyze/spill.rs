@@ -1,8 +1,8 @@
-//! Keeps records on disk for a while.
+//! Spills records to a temporary file.
 //!
-//! The file never has a name, so the system removes it however the process ends. It is a row of
-//! extents. Each ends with the place of the one before it in its chain, so that the memory needed
-//! to find them again does not grow with the file.
+//! The file never has a name, so the system removes it however the process ends. It is a sequence
+//! of extents. Each ends with the location of the previous extent in its chain, so the memory
+//! needed to find them does not grow with the file.
 //!
 //! ```text
 //! | whole records | the previous extent's start: u64 | its length, or 0 for none: u64 |
@@ -18,19 +18,19 @@ use std::sync::Arc;
 const EXTENT_BYTES: usize = 128 << 10;
 const LINK_BYTES: usize = 16;
 
-pub(super) struct Spill {
+pub(super) struct SpillFile {
     file: BufWriter<Arc<File>>,
     len: u64,
 }
 
 /// Reads extents back, the latest first.
-pub(super) struct Chain {
+pub(super) struct ExtentChain {
     file: Arc<File>,
     start: u64,
     len: u64,
 }
 
-impl Spill {
+impl SpillFile {
     pub(super) fn new(folder: &Path) -> io::Result<Self> {
         // The error's own text would name a file that means nothing to the user.
         let file = tempfile::tempfile_in(folder).map_err(|error| io::Error::from(error.kind()))?;
@@ -41,9 +41,10 @@ impl Spill {
     pub(super) fn write(
         &mut self,
         blocks: impl Iterator<Item = Vec<u8>>,
-        chain: &mut Option<Chain>,
+        chain: &mut Option<ExtentChain>,
     ) -> io::Result<()> {
-        let (mut blocks, mut len) = (blocks.peekable(), 0);
+        let mut blocks = blocks.peekable();
+        let mut len = 0;
         while let Some(block) = blocks.next() {
             self.file.write_all(&block)?;
             len += block.len();
@@ -51,8 +52,11 @@ impl Spill {
                 let link = chain.as_ref().map_or([0; 2], |chain| [chain.start, chain.len]);
                 self.file.write_all(link.map(u64::to_le_bytes).as_flattened())?;
                 let len = (std::mem::take(&mut len) + LINK_BYTES) as u64;
-                *chain =
-                    Some(Chain { file: Arc::clone(self.file.get_ref()), start: self.len, len });
+                *chain = Some(ExtentChain {
+                    file: Arc::clone(self.file.get_ref()),
+                    start: self.len,
+                    len,
+                });
                 self.len += len;
             }
         }
@@ -65,7 +69,7 @@ impl Spill {
     }
 }
 
-impl Iterator for Chain {
+impl Iterator for ExtentChain {
     type Item = io::Result<Vec<u8>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -73,7 +77,8 @@ impl Iterator for Chain {
         let mut bytes = vec![0; records_len + LINK_BYTES];
         Some(self.file.read_exact_at(&mut bytes, self.start).map(|()| {
             let (link, _) = bytes[records_len..].as_chunks();
-            (self.start, self.len) = (u64::from_le_bytes(link[0]), u64::from_le_bytes(link[1]));
+            self.start = u64::from_le_bytes(link[0]);
+            self.len = u64::from_le_bytes(link[1]);
             bytes.truncate(records_len);
             bytes
         }))

@@ -1,4 +1,4 @@
-//! The second round: visits each distinct URL once, and sums by path, route and query.
+//! The second pass: visits each distinct URL once, and sums by path, route and query.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicU64;
 use forestall_filter::KeyHash;
 use serde::{Deserialize, Serialize};
 
-use super::count::{Noted, Period};
-use super::groups::{Groups, Room};
-use super::parameters::{MostUsed, Names, RestSum, Splits};
-use super::paths::{Missing, PathSum};
+use super::aggregator::{Aggregator, GroupContext};
+use super::count::{PathFilters, TimeRange};
+use super::parameters::{ParameterNames, RestSum, Splits, TopNames};
+use super::paths::{MissingPaths, PathSum};
 use super::popularity::Popularity;
 use super::routes::{self, RouteSum, Routes};
 use super::table::Sum;
@@ -18,72 +18,75 @@ use super::url::{Url, UrlSum};
 use super::{Analysis, Error};
 use forestall_logs::Summary;
 
-/// No site is reached under this many addresses. A column of clients was taken for the host.
+/// With this many IP addresses as hosts, the log's client column was probably mistaken for the
+/// host.
 const ADDRESS_HOSTS_MAX: usize = 50;
 
-/// Sums that are final once every worker's have been merged.
-pub(super) trait Totals: Default + Send {
+/// Partial results that can be merged in any order.
+pub(super) trait Merge: Default + Send {
     fn merge(&mut self, other: Self);
 }
 
-/// All that the report needs of some URLs, paths, routes and rests. It is small for any log.
+/// What the report needs of some URLs, paths, routes and rests. Its size does not depend on the
+/// log.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Survey {
     popularity: Popularity,
     splits: Splits,
-    missing: Missing,
+    missing: MissingPaths,
     routes: Routes,
     address_hosts: BTreeSet<IpAddr>,
 }
 
-/// The URLs' sums under other keys, with groups from each worker.
+/// The URLs' sums under other keys, with one aggregator from each worker.
 #[derive(Default)]
 pub(super) struct Regrouped<'a> {
-    pub(super) paths: Vec<Groups<'a, PathSum>>,
-    pub(super) routes: Vec<Groups<'a, RouteSum>>,
-    pub(super) rests: Vec<Groups<'a, RestSum>>,
+    pub(super) paths: Vec<Aggregator<'a, PathSum>>,
+    pub(super) routes: Vec<Aggregator<'a, RouteSum>>,
+    pub(super) rests: Vec<Aggregator<'a, RestSum>>,
 }
 
 /// One worker's sums.
-struct Surveyor<'a> {
+struct SurveyWorker<'a> {
     survey: Survey,
-    paths: Groups<'a, PathSum>,
-    routes: Groups<'a, RouteSum>,
-    rests: Groups<'a, RestSum>,
+    paths: Aggregator<'a, PathSum>,
+    routes: Aggregator<'a, RouteSum>,
+    rests: Aggregator<'a, RestSum>,
     key: Vec<u8>,
 }
 
-/// Ends the adding of URLs, and returns each later grouping's budget.
-pub(super) fn close(urls: &mut [Groups<'_, UrlSum>], budget: usize) -> Result<usize, Error> {
+/// Closes the URL aggregators, and returns the budget for each later aggregation.
+pub(super) fn close(urls: &mut [Aggregator<'_, UrlSum>], budget: usize) -> Result<usize, Error> {
     let held = urls.iter_mut().try_fold(0, |most, urls| urls.close().map(|held| held.max(most)))?;
-    // What the URLs leave is shared between adding them up and three new groups.
+    // The remaining memory is shared between aggregating the URLs and three new aggregators.
     Ok(budget.saturating_sub(held) / 5)
 }
 
 pub(super) fn most_used(
-    names: Vec<Groups<'_, u64>>,
+    names: Vec<Aggregator<'_, u64>>,
     budget: usize,
-    steps: &AtomicU64,
-) -> Result<MostUsed, Error> {
-    total(names, budget, steps, |top: &mut MostUsed, name, &gets| top.offer(gets, name))
+    progress: &AtomicU64,
+) -> Result<TopNames, Error> {
+    total(names, budget, progress, |top: &mut TopNames, name, &gets| top.offer(gets, name))
 }
 
 impl Survey {
-    /// Visits each URL once. With nothing `noted`, any path may have had a 404 or a query.
+    /// Visits each URL once. Without `path_filters`, any path may have had a 404 or a query.
     pub(super) fn of_urls<'a>(
-        urls: Vec<Groups<'_, UrlSum>>,
-        noted: Option<&Noted>,
-        names: &Names,
-        room: &'a Room,
+        urls: Vec<Aggregator<'_, UrlSum>>,
+        path_filters: Option<&PathFilters>,
+        names: &ParameterNames,
+        context: &'a GroupContext,
         budget: usize,
-        steps: &AtomicU64,
+        progress: &AtomicU64,
     ) -> Result<(Self, Regrouped<'a>), Error> {
-        let mut surveyors: Vec<_> = urls.iter().map(|_| Surveyor::new(room, budget)).collect();
-        Groups::visit(urls, budget, &mut surveyors, steps, |surveyor, key, sum| {
-            surveyor.add(Url::new(key), sum, noted, names)
+        let mut workers: Vec<_> = urls.iter().map(|_| SurveyWorker::new(context, budget)).collect();
+        Aggregator::visit(urls, budget, &mut workers, progress, |worker, key, sum| {
+            worker.add(Url::new(key), sum, path_filters, names)
         })?;
-        let (mut whole, mut regrouped) = (Self::default(), Regrouped::default());
-        for Surveyor { survey, paths, routes, rests, .. } in surveyors {
+        let mut whole = Self::default();
+        let mut regrouped = Regrouped::default();
+        for SurveyWorker { survey, paths, routes, rests, .. } in workers {
             whole.merge(survey);
             regrouped.paths.push(paths);
             regrouped.routes.push(routes);
@@ -95,8 +98,8 @@ impl Survey {
     pub(super) fn into_analysis(
         self,
         mut summary: Summary,
-        period: Period,
-        names: &Names,
+        period: TimeRange,
+        names: &ParameterNames,
     ) -> Analysis {
         let Self { popularity, splits, missing, routes, address_hosts } = self;
         if address_hosts.len() >= ADDRESS_HOSTS_MAX {
@@ -107,7 +110,7 @@ impl Survey {
     }
 }
 
-impl Totals for Survey {
+impl Merge for Survey {
     fn merge(&mut self, other: Self) {
         self.popularity.merge(other.popularity);
         self.splits.merge(other.splits);
@@ -118,25 +121,25 @@ impl Totals for Survey {
 }
 
 impl Regrouped<'_> {
-    pub(super) fn add_up(self, budget: usize, steps: &AtomicU64) -> Result<Survey, Error> {
+    pub(super) fn aggregate(self, budget: usize, progress: &AtomicU64) -> Result<Survey, Error> {
         Ok(Survey {
-            missing: total(self.paths, budget, steps, Missing::add)?,
-            routes: total(self.routes, budget, steps, Routes::add)?,
-            splits: total(self.rests, budget, steps, Splits::add_rest)?,
+            missing: total(self.paths, budget, progress, MissingPaths::add)?,
+            routes: total(self.routes, budget, progress, Routes::add)?,
+            splits: total(self.rests, budget, progress, Splits::add_rest)?,
             ..Survey::default()
         })
     }
 }
 
 /// Folds every key's whole sum into one total.
-fn total<S: Sum, T: Totals>(
-    groups: Vec<Groups<'_, S>>,
+fn total<S: Sum, T: Merge>(
+    aggregator: Vec<Aggregator<'_, S>>,
     budget: usize,
-    steps: &AtomicU64,
+    progress: &AtomicU64,
     add: impl Fn(&mut T, &[u8], &S) + Sync,
 ) -> Result<T, Error> {
-    let mut parts: Vec<_> = groups.iter().map(|_| T::default()).collect();
-    Groups::visit(groups, budget, &mut parts, steps, |part, key, sum| {
+    let mut parts: Vec<_> = aggregator.iter().map(|_| T::default()).collect();
+    Aggregator::visit(aggregator, budget, &mut parts, progress, |part, key, sum| {
         add(part, key, sum);
         Ok(())
     })?;
@@ -145,13 +148,13 @@ fn total<S: Sum, T: Totals>(
     Ok(whole)
 }
 
-impl<'a> Surveyor<'a> {
-    fn new(room: &'a Room, budget: usize) -> Self {
+impl<'a> SurveyWorker<'a> {
+    fn new(context: &'a GroupContext, budget: usize) -> Self {
         Self {
             survey: Survey::default(),
-            paths: Groups::new(room, budget),
-            routes: Groups::new(room, budget),
-            rests: Groups::new(room, budget),
+            paths: Aggregator::new(context, budget),
+            routes: Aggregator::new(context, budget),
+            rests: Aggregator::new(context, budget),
             key: Vec::new(),
         }
     }
@@ -160,8 +163,8 @@ impl<'a> Surveyor<'a> {
         &mut self,
         url: Url,
         sum: &UrlSum,
-        noted: Option<&Noted>,
-        names: &Names,
+        path_filters: Option<&PathFilters>,
+        names: &ParameterNames,
     ) -> Result<(), Error> {
         let Survey { popularity, splits, address_hosts, .. } = &mut self.survey;
         popularity.add(url, sum);
@@ -169,9 +172,9 @@ impl<'a> Surveyor<'a> {
             let address = str::from_utf8(url.host()).ok().and_then(|host| host.parse().ok());
             address_hosts.extend::<Option<IpAddr>>(address);
         }
-        let [had_404, had_query] = noted.map_or([true; 2], |noted| {
+        let [had_404, had_query] = path_filters.map_or([true; 2], |path_filters| {
             let path = KeyHash::new(url.without_query());
-            noted.each_ref().map(|filter| filter.may_contain_hash(path))
+            path_filters.each_ref().map(|filter| filter.may_contain_hash(path))
         });
         if routes::write_route(url, &mut self.key) {
             self.routes.add(&self.key, &RouteSum::of(sum))?;

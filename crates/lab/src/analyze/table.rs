@@ -4,14 +4,14 @@ use hashbrown::HashTable;
 
 use forestall_logs::simd::is_same;
 
-/// A value that can be added up in any order.
+/// A value that can be aggregated in any order.
 pub(super) trait Sum: Copy + Default + Send {
     /// How many numbers it has: 15 at most.
     const NUMBERS: usize = size_of::<Self>() / size_of::<u64>();
 
     fn add(&mut self, other: &Self);
 
-    /// All of it, for writing out and reading back.
+    /// Its fields, for serialisation.
     fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64>;
 }
 
@@ -55,7 +55,9 @@ impl<S: Sum> Table<S> {
             entry.hash == hash && is_same(&keys[entry.key_start..entry.key_end], key)
         };
         let found = index.find(hash, is_key);
-        found.map(|&at| entries[at as usize].sum.add(sum)).is_some()
+        let Some(&at) = found else { return false };
+        entries[at as usize].sum.add(sum);
+        true
     }
 
     /// The key must be new.

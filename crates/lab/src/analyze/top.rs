@@ -1,26 +1,26 @@
-//! Keeps the few highest of many things.
+//! Keeps the highest-ranked keys.
 
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::Totals;
+use super::survey::Merge;
 
 /// How many are kept for a table in the report.
 pub(super) const SHOWN: usize = 10;
 
 /// The `N` keys with the highest ranks, best first. Of equals, the lower key wins.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Top<R, const N: usize = SHOWN>(Vec<(R, Vec<u8>)>);
+pub(super) struct TopK<R, const N: usize = SHOWN>(Vec<(R, Vec<u8>)>);
 
-impl<R: Ord, const N: usize> Top<R, N> {
+impl<R: Ord, const N: usize> TopK<R, N> {
     #[inline]
     pub(super) fn offer(&mut self, rank: R, key: &[u8]) {
-        let beats_it =
+        let ranks_higher =
             |(other, name): &(R, Vec<u8>)| (other, Reverse(&name[..])) > (&rank, Reverse(key));
-        if !self.0.get(N - 1).is_some_and(beats_it) {
-            let place = self.0.partition_point(beats_it);
-            self.0.insert(place, (rank, key.to_vec()));
+        if !self.0.get(N - 1).is_some_and(ranks_higher) {
+            let index = self.0.partition_point(ranks_higher);
+            self.0.insert(index, (rank, key.to_vec()));
             self.0.truncate(N);
         }
     }
@@ -30,7 +30,7 @@ impl<R: Ord, const N: usize> Top<R, N> {
     }
 }
 
-impl<R: Ord + Default + Send, const N: usize> Totals for Top<R, N> {
+impl<R: Ord + Default + Send, const N: usize> Merge for TopK<R, N> {
     fn merge(&mut self, other: Self) {
         other.0.into_iter().for_each(|(rank, key)| self.offer(rank, &key));
     }

@@ -10,7 +10,7 @@ use forestall_logs::{Method, Object, Request};
 /// A key is a target that starts with a slash, or else a host between two of these and a target.
 const SEPARATOR: u8 = b'\n';
 
-/// A key, with the places where its path and query start.
+/// A key, with the offsets of its path and query.
 #[derive(Clone, Copy)]
 pub(super) struct Url<'a> {
     pub(super) key: &'a [u8],
@@ -32,9 +32,10 @@ pub(super) struct UrlSum {
     /// Requests of any method that got a 2xx or 304, and that got a 404.
     pub(super) found: u64,
     pub(super) not_found: u64,
-    /// One more than the largest 200, since a client that leaves early is logged with less.
+    /// The size of the largest 200 plus one, or 0 for none. A client that disconnects is logged
+    /// with less than the full size.
     size: u64,
-    /// One more than the two earliest times of GETs that are not 206s. Zero is none.
+    /// The two earliest times of GETs that are not 206s, each plus one, or 0 for none.
     times: [u64; 2],
 }
 
@@ -88,7 +89,7 @@ impl<'a> Url<'a> {
         self.key.get(self.path_end + 1..)
     }
 
-    /// For showing.
+    /// The URL, escaped and shortened for a report.
     pub(super) fn text(&self) -> String {
         excerpt(&[self.host(), &self.key[self.path_start..]].concat())
     }
@@ -106,7 +107,8 @@ impl UrlSum {
         if request.method != Method::Get {
             return Self { others: 1, ..sum };
         }
-        (sum.gets, sum.bytes) = (1, bytes);
+        sum.gets = 1;
+        sum.bytes = bytes;
         if status == 206 {
             return Self { partial: 1, partial_bytes: bytes, ..sum };
         }
@@ -121,7 +123,7 @@ impl UrlSum {
     }
 
     pub(super) fn millis_to_second_request(&self) -> Option<u64> {
-        (self.times[1] > 0).then(|| self.times[1] - self.times[0])
+        if self.times[1] > 0 { Some(self.times[1] - self.times[0]) } else { None }
     }
 }
 
@@ -136,7 +138,7 @@ impl Sum for UrlSum {
         self.found += other.found;
         self.not_found += other.not_found;
         self.size = self.size.max(other.size);
-        // Less one, none is the latest time of all.
+        // Subtracting one turns "none" into `u64::MAX`, which sorts last.
         let [a, b] = self.times.map(|time| time.wrapping_sub(1));
         let [c, d] = other.times.map(|time| time.wrapping_sub(1));
         self.times = [a.min(c), a.max(c).min(b).min(d)].map(|time| time.wrapping_add(1));

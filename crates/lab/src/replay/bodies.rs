@@ -1,8 +1,8 @@
-//! Makes each object's body, and recognises it again.
+//! Generates each object's body, and verifies it.
 //!
-//! A body is a run of blocks, each a slice of one pool of noise, at a place that the object and
-//! the block's number decide. So it costs nothing to make and a comparison to check, no server can
-//! compress it, and another object's bytes or a block out of place do not pass.
+//! A body is a sequence of blocks. Each is a slice of one pool of random bytes, at an offset
+//! derived from the object and the block's number. So a body is free to generate and cheap to
+//! verify, no server can compress it, and another object's bytes or a reordered block are detected.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -14,10 +14,10 @@ use hyper::body::{Frame, SizeHint};
 use twox_hash::XxHash3_64;
 
 const BLOCK_BYTES: u64 = 64 << 10;
-const PLACES: u64 = 1 << 20;
+const POOL_OFFSETS: u64 = 1 << 20;
 
 static POOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut pool = vec![0; (PLACES + BLOCK_BYTES) as usize];
+    let mut pool = vec![0; (POOL_OFFSETS + BLOCK_BYTES) as usize];
     fastrand::Rng::with_seed(0).fill(&mut pool);
     pool
 });
@@ -35,12 +35,12 @@ impl Body {
         Self { seed, at: 0, length }
     }
 
-    pub(super) fn left(&self) -> u64 {
+    pub(super) fn remaining(&self) -> u64 {
         self.length - self.at
     }
 
     /// Moves past `bytes`, and says whether they were what comes next.
-    pub(super) fn continues_with(&mut self, mut bytes: &[u8]) -> bool {
+    pub(super) fn consume_if_equal(&mut self, mut bytes: &[u8]) -> bool {
         while !bytes.is_empty() {
             let expected = self.take(bytes.len() as u64);
             match bytes.strip_prefix(expected) {
@@ -53,11 +53,12 @@ impl Body {
 
     /// The next bytes: at most `limit`, and from one block.
     fn take(&mut self, limit: u64) -> &'static [u8] {
-        let (block, within) = (self.at / BLOCK_BYTES, self.at % BLOCK_BYTES);
-        let place = XxHash3_64::oneshot_with_seed(self.seed, &block.to_le_bytes()) % PLACES;
-        let length = limit.min(BLOCK_BYTES - within).min(self.left());
+        let block = self.at / BLOCK_BYTES;
+        let within = self.at % BLOCK_BYTES;
+        let offset = XxHash3_64::oneshot_with_seed(self.seed, &block.to_le_bytes()) % POOL_OFFSETS;
+        let length = limit.min(BLOCK_BYTES - within).min(self.remaining());
         self.at += length;
-        &POOL[(place + within) as usize..][..length as usize]
+        &POOL[(offset + within) as usize..][..length as usize]
     }
 }
 
@@ -70,15 +71,18 @@ impl hyper::body::Body for Body {
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let bytes = self.take(BLOCK_BYTES);
-        Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(Bytes::from_static(bytes)))))
+        if bytes.is_empty() {
+            return Poll::Ready(None);
+        }
+        Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(bytes)))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.left() == 0
+        self.remaining() == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.left())
+        SizeHint::with_exact(self.remaining())
     }
 }
 
@@ -88,14 +92,14 @@ mod tests {
 
     fn bytes_of(mut body: Body) -> Vec<u8> {
         let mut bytes = Vec::new();
-        while body.left() > 0 {
+        while body.remaining() > 0 {
             bytes.extend(body.take(u64::MAX));
         }
         bytes
     }
 
     fn passes(mut body: Body, bytes: &[u8]) -> bool {
-        bytes.chunks(7001).all(|chunk| body.continues_with(chunk)) && body.left() == 0
+        bytes.chunks(7001).all(|chunk| body.consume_if_equal(chunk)) && body.remaining() == 0
     }
 
     #[test]

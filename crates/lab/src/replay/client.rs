@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::bodies::Body;
-use super::origin::STEP;
+use super::origin::REQUEST_NUMBER;
 
 /// A cache's URL, such as `http://127.0.0.1:8080`.
 #[derive(Debug, Clone)]
@@ -63,7 +63,7 @@ pub(super) struct Peer {
 
 impl Peer {
     /// The first of the URL's addresses that takes a connection.
-    pub(super) async fn reach(url: &Url) -> std::io::Result<Self> {
+    pub(super) async fn connect(url: &Url) -> std::io::Result<Self> {
         let addresses: Vec<_> = (url.host.as_str(), url.port).to_socket_addrs()?.collect();
         let address = TcpStream::connect(&addresses[..]).await?.peer_addr()?;
         let host = url.authority.parse().map_err(std::io::Error::other)?;
@@ -71,15 +71,15 @@ impl Peer {
     }
 }
 
-/// Why a reply does not count.
+/// Why a request failed.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum Failure {
     Status(StatusCode),
     Body(&'static str),
     NoReply(String),
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Status(status) => write!(f, "status {status}"),
@@ -89,7 +89,7 @@ impl fmt::Display for Fault {
     }
 }
 
-impl<E: std::error::Error> From<E> for Fault {
+impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
         Self::NoReply(match error.source() {
             Some(cause) => format!("{error}: {cause}"),
@@ -98,7 +98,7 @@ impl<E: std::error::Error> From<E> for Fault {
     }
 }
 
-/// Connects when it must.
+/// An HTTP/1.1 client that reuses one connection, and reconnects when that closes.
 #[derive(Debug)]
 pub(super) struct Client {
     peer: Peer,
@@ -115,19 +115,21 @@ impl Client {
         &mut self,
         method: Method,
         target: &Uri,
-        step: HeaderValue,
+        request_number: HeaderValue,
         mut expected: Body,
-    ) -> Result<(), Fault> {
-        let (head, mut body) = self.send(method, target, step).await?.into_parts();
+    ) -> Result<(), Failure> {
+        let (head, mut body) = self.send(method, target, request_number).await?.into_parts();
         let mut is_right = true;
         while let Some(frame) = body.frame().await {
-            is_right &= frame?.data_ref().is_none_or(|bytes| expected.continues_with(bytes));
+            is_right &= frame?.data_ref().is_none_or(|bytes| expected.consume_if_equal(bytes));
         }
         match head.status {
-            StatusCode::OK if !is_right => Err(Fault::Body("the body has wrong bytes")),
-            StatusCode::OK if expected.left() > 0 => Err(Fault::Body("the body is too short")),
+            StatusCode::OK if !is_right => Err(Failure::Body("the body has wrong bytes")),
+            StatusCode::OK if expected.remaining() > 0 => {
+                Err(Failure::Body("the body is too short"))
+            }
             StatusCode::OK => Ok(()),
-            status => Err(Fault::Status(status)),
+            status => Err(Failure::Status(status)),
         }
     }
 
@@ -135,8 +137,8 @@ impl Client {
         &mut self,
         method: Method,
         target: &Uri,
-        step: HeaderValue,
-    ) -> Result<Response<Incoming>, Fault> {
+        request_number: HeaderValue,
+    ) -> Result<Response<Incoming>, Failure> {
         let request = || {
             let mut request = Request::new(Empty::new());
             *request.method_mut() = method.clone();
@@ -144,7 +146,7 @@ impl Client {
             request.headers_mut().extend([
                 (HOST, self.peer.host.clone()),
                 (USER_AGENT, HeaderValue::from_static("forestall-replay")),
-                (STEP, step.clone()),
+                (REQUEST_NUMBER, request_number.clone()),
             ]);
             request
         };

@@ -1,4 +1,4 @@
-//! A Forestall of the replay's own, on free loopback ports and an empty folder.
+//! An edge that the replay starts, on free loopback ports and with an empty cache folder.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -18,7 +18,7 @@ use super::client::{Client, Peer, Url};
 use super::{Edges, Error};
 use crate::simulate::Policy;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const EDGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Stops the process, and then removes its folder, when dropped.
 pub(super) struct Edge {
@@ -66,7 +66,7 @@ impl Edge {
             .env("FORESTALL_TOKEN", format!("{:032x}", fastrand::u128(..)))
             .stdin(Stdio::null())
             .stdout(Stdio::null());
-        end_with_this_thread(&mut command);
+        kill_on_parent_exit(&mut command);
         let process = File::create(folder.path().join("messages"))
             .and_then(|messages| command.stderr(messages).spawn())
             .map_err(|why| Error::Edge(format!("cannot be started: {why}")))?;
@@ -79,7 +79,7 @@ impl Edge {
 
     /// Waits for the start-up lines.
     pub(super) async fn ports(&mut self) -> Result<Ports, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + EDGE_TIMEOUT;
         while Instant::now() < deadline {
             self.check_alive()?;
             let messages = self.messages();
@@ -113,7 +113,7 @@ impl Edge {
 
 impl Drop for Edge {
     fn drop(&mut self) {
-        // Its folder is about to go, so it has nothing to finish.
+        // Its folder is about to be removed, so a graceful stop would gain nothing.
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -122,9 +122,11 @@ impl Drop for Edge {
 impl Ports {
     pub(super) async fn metrics(&self) -> Result<Metrics, Error> {
         let read = async {
-            let mut client = Client::new(Peer::reach(&self.admin).await.ok()?);
-            let (path, step) = (Uri::from_static("/metrics"), HeaderValue::from_static(""));
-            let body = client.send(Method::GET, &path, step).await.ok()?.collect().await.ok()?;
+            let mut client = Client::new(Peer::connect(&self.admin).await.ok()?);
+            let path = Uri::from_static("/metrics");
+            let request_number = HeaderValue::from_static("");
+            let body =
+                client.send(Method::GET, &path, request_number).await.ok()?.collect().await.ok()?;
             let text = String::from_utf8(body.to_bytes().into()).ok()?;
             let counter = |name| {
                 let prefix = format!("forestall_{name}_total ");
@@ -137,14 +139,14 @@ impl Ports {
                 dropped_fills: counter("disk_dropped_fills")?,
             })
         };
-        let metrics = timeout(PATIENCE, read).await.ok().flatten();
+        let metrics = timeout(EDGE_TIMEOUT, read).await.ok().flatten();
         metrics.ok_or_else(|| Error::Edge("does not give its metrics".to_owned()))
     }
 }
 
 /// Has the kernel end the child even if this process is killed outright.
 #[cfg(target_os = "linux")]
-fn end_with_this_thread(command: &mut Command) {
+fn kill_on_parent_exit(command: &mut Command) {
     use std::os::unix::process::CommandExt;
 
     use rustix::process::{Signal, set_parent_process_death_signal};
@@ -155,4 +157,4 @@ fn end_with_this_thread(command: &mut Command) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn end_with_this_thread(_: &mut Command) {}
+fn kill_on_parent_exit(_: &mut Command) {}

@@ -1,8 +1,8 @@
 //! Sends each request when it is due, however slow the replies.
 //!
-//! A client that waits for one reply before the next request eases off just when the cache
-//! struggles, and hides it. Here a request that finds every connection busy opens another. Past
-//! the limit it waits its turn, and that wait is part of its latency.
+//! A closed-loop client slows down just when the cache struggles, which hides the problem
+//! (coordinated omission). Here a request that finds every connection busy opens another. Past the
+//! connection limit it queues, and that wait counts in its latency.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -15,49 +15,51 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::bodies::Body;
-use super::client::{Client, Fault, Peer};
-use super::ledger::{Ledger, Reply};
-use super::origin::Seen;
+use super::client::{Client, Failure, Peer};
+use super::origin::OriginLog;
+use super::recorder::{Outcome, Recorder};
 use super::{Plan, Settings};
 
-/// Timers fire up to this late, which is no delay of the cache's making.
+/// Timers fire up to this late, which is not counted against the cache.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
-pub(super) struct Load {
+pub(super) struct LoadGenerator {
     pub(super) plan: Arc<Plan>,
     pub(super) settings: Settings,
     pub(super) peer: Peer,
-    pub(super) seen: Arc<Seen>,
-    pub(super) ledger: Arc<Mutex<Ledger>>,
+    pub(super) origin_log: Arc<OriginLog>,
+    pub(super) recorder: Arc<Mutex<Recorder>>,
     pub(super) progress: Arc<AtomicU64>,
     pub(super) start: Instant,
-    /// By object: the requests that have left and not ended.
-    pub(super) under_way: Vec<AtomicU32>,
+    /// By object: the number of requests in flight.
+    pub(super) in_flight: Vec<AtomicU32>,
 }
 
-/// Steps are released as they fall due, then taken by a connection, then finished.
+/// Requests are released as they fall due, then taken by a connection, then finished.
 #[derive(Default)]
 struct Queue {
     released: usize,
     taken: usize,
     finished: usize,
-    /// The last to finish goes first, so that those opened in a stall fall out of use after it.
+    /// A stack, so that connections opened during a stall go unused after it.
     idle: Vec<Arc<Notify>>,
 }
 
-impl Load {
+impl LoadGenerator {
     /// Returns once every request has had its reply, or run out of time.
     pub(super) async fn send(self) {
         let load = Arc::new(self);
         let queue = Arc::new(Mutex::new(Queue::default()));
         let mut connections = JoinSet::new();
-        let (mut released, steps) = (0, load.plan.trace.steps.len());
-        while released < steps {
+        let mut released = 0;
+        let requests = load.plan.trace.requests.len();
+        while released < requests {
             let due = load.due(released);
             sleep_until(due).await;
             let now = Instant::now();
-            let count = 1 + (released + 1..steps).take_while(|&step| load.due(step) <= now).count();
-            load.ledger.lock().release(count as u64, now - due);
+            let count =
+                1 + (released + 1..requests).take_while(|&index| load.due(index) <= now).count();
+            load.recorder.lock().release(count as u64, now - due);
             released += count;
             let mut state = queue.lock();
             state.released = released;
@@ -69,61 +71,63 @@ impl Load {
                 }
             }
         }
-        while queue.lock().finished < steps {
+        while queue.lock().finished < requests {
             sleep(TIMER_SLACK).await;
         }
     }
 
-    fn due(&self, step: usize) -> Instant {
-        self.start + self.settings.schedule.due(&self.plan.trace, step)
+    fn due(&self, index: usize) -> Instant {
+        self.start + self.settings.schedule.due(&self.plan.trace, index)
     }
 
     async fn work(self: Arc<Self>, queue: Arc<Mutex<Queue>>) {
-        let (mut client, wake) = (Client::new(self.peer.clone()), Arc::new(Notify::new()));
+        let mut client = Client::new(self.peer.clone());
+        let wake = Arc::new(Notify::new());
         loop {
-            let Some(step) = queue.lock().take_or_rest(&wake) else {
+            let Some(index) = queue.lock().take_or_park(&wake) else {
                 wake.notified().await;
                 continue;
             };
-            self.exchange(&mut client, step).await;
+            self.exchange(&mut client, index).await;
             queue.lock().finished += 1;
             self.progress.fetch_add(1, Relaxed);
         }
     }
 
-    async fn exchange(&self, client: &mut Client, step: usize) {
-        let request = self.plan.trace.steps[step];
+    async fn exchange(&self, client: &mut Client, index: usize) {
+        let request = self.plan.trace.requests[index];
         let (method, body) = match request.is_head() {
             true => (Method::HEAD, Body::default()),
             false => (Method::GET, self.plan.body(request.object())),
         };
         let target = self.plan.target(request.object());
-        let (due, now) = (self.due(step), Instant::now());
+        let due = self.due(index);
+        let now = Instant::now();
         let deadline = due + self.settings.timeout;
-        let under_way = &self.under_way[request.object()];
-        let was_overlapping = under_way.fetch_add(1, Relaxed) > 0;
+        let in_flight = &self.in_flight[request.object()];
+        let was_overlapping = in_flight.fetch_add(1, Relaxed) > 0;
         let result = if now < deadline {
-            timeout_at(deadline, client.check(method, &target, step.into(), body)).await.ok()
+            timeout_at(deadline, client.check(method, &target, index.into(), body)).await.ok()
         } else {
             None
         };
-        under_way.fetch_sub(1, Relaxed);
-        let late = || Err(Fault::NoReply("no whole reply within --timeout".to_owned()));
-        let reply = Reply {
-            step,
+        in_flight.fetch_sub(1, Relaxed);
+        let late = || Err(Failure::NoReply("no whole reply within --timeout".to_owned()));
+        let reply = Outcome {
+            index,
             is_get: !request.is_head(),
-            bytes: body.left(),
+            bytes: body.remaining(),
             latency: now.min(due + TIMER_SLACK).elapsed(),
-            was_fetched: self.seen.was_fetched(step),
+            was_fetched: self.origin_log.was_fetched(index),
             was_overlapping,
-            fault: result.unwrap_or_else(late).err().map(|fault| (target, fault)),
+            failure: result.unwrap_or_else(late).err().map(|failure| (target, failure)),
         };
-        self.ledger.lock().record(reply);
+        self.recorder.lock().record(reply);
     }
 }
 
 impl Queue {
-    fn take_or_rest(&mut self, wake: &Arc<Notify>) -> Option<usize> {
+    fn take_or_park(&mut self, wake: &Arc<Notify>) -> Option<usize> {
         if self.taken == self.released {
             self.idle.push(Arc::clone(wake));
             return None;

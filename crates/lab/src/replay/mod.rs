@@ -1,22 +1,23 @@
-//! Sends a log to a real cache, faster than life, from an origin that makes each object.
+//! Replays a log against a real cache, faster than real time, with a built-in origin that generates
+//! each object.
 //!
 //! ```text
 //! load ──GET, HEAD──▶ the cache ──misses──▶ origin
-//!   └─▶ ledger ◀── watch ──▶ /proc
+//!   └─▶ recorder ◀── sampler ──▶ /proc
 //! ```
 
 mod bodies;
 mod client;
 mod edge;
-mod ledger;
 mod load;
 mod origin;
 mod plan;
+mod recorder;
 mod report;
 mod run;
+mod sampler;
 mod schedule;
 mod system;
-mod watch;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -31,8 +32,8 @@ use serde::Serialize;
 
 use self::edge::Edge;
 use self::origin::Origin;
-use self::run::{Prediction, Run, Stage, reach};
-use crate::simulate::{self, Policy, Size, Tiers, TraceFacts};
+use self::run::{Prediction, Run, Testbed, connect};
+use crate::simulate::{self, Policy, Size, Tiers, TraceStats};
 use forestall_logs::Summary;
 
 pub use client::Url;
@@ -43,7 +44,7 @@ pub use schedule::{Pace, Schedule};
 const WARMUP: f64 = 0.2;
 
 /// An edge writes an admitted object within this time.
-const EDGE_SETTLING: Duration = Duration::from_secs(2);
+const EDGE_SETTLE_TIME: Duration = Duration::from_secs(2);
 
 /// How to send.
 #[derive(Debug, Clone)]
@@ -76,9 +77,9 @@ pub struct Target {
     pub url: Url,
     /// Where the built-in origin listens.
     pub origin: SocketAddr,
-    /// Its process. One that listens on loopback is found without.
+    /// Its process id. It is found automatically if the cache listens on loopback.
     pub pid: Option<u32>,
-    /// Whether to see first that a request comes through to the built-in origin.
+    /// Whether to check first that a request reaches the built-in origin.
     pub probe: bool,
 }
 
@@ -87,7 +88,7 @@ pub struct Target {
 pub struct Edges {
     /// The `forestall` binary.
     pub program: PathBuf,
-    /// Of the server's own.
+    /// Only policies that the server has.
     pub policies: Vec<Policy>,
     /// The same for each.
     pub tiers: Tiers,
@@ -123,7 +124,7 @@ pub enum Error {
 #[derive(Debug, Serialize)]
 pub struct Replay {
     logs: Summary,
-    trace: TraceFacts,
+    trace: TraceStats,
     speed: Option<f64>,
     ramp: f64,
     planned_seconds: f64,
@@ -157,13 +158,14 @@ impl Replay {
             }
         }
         let Schedule { speed, ramp, seconds: planned_seconds, .. } = settings.schedule;
-        let (logs, trace) = (plan.logs.clone(), plan.trace.facts.clone());
+        let logs = plan.logs.clone();
+        let trace = plan.trace.facts.clone();
         Ok(Self { logs, trace, speed, ramp, planned_seconds, runs })
     }
 
     /// Whether every request had the right reply.
-    pub fn is_faultless(&self) -> bool {
-        self.runs.iter().all(|run| run.faults.count() == 0)
+    pub fn all_succeeded(&self) -> bool {
+        self.runs.iter().all(|run| run.failures.count() == 0)
     }
 }
 
@@ -174,19 +176,22 @@ impl Target {
         settings: &Settings,
         progress: &Arc<AtomicU64>,
     ) -> Result<Run, Error> {
-        if let Some(pid) = self.pid.filter(|&pid| system::process_usage(pid).is_none()) {
+        if let Some(pid) = self.pid
+            && system::process_usage(pid).is_none()
+        {
             return Err(Error::NoProcess(pid));
         }
-        // Before the origin listens, so that the origin cannot pass for the cache.
-        let peer = reach(&self.url, settings.timeout).await?;
+        // Connect before the origin listens, so that the origin cannot be mistaken for the cache.
+        let peer = connect(&self.url, settings.timeout).await?;
         let origin = &Origin::start(self.origin, plan, settings.origin_delay)?;
         let pid = self.pid.or_else(|| system::listener_at(peer.address));
         let folder = settings.cache_dir.as_deref();
-        let stage = Stage { plan, settings, origin, peer, pid, folder, settling: Duration::ZERO };
+        let testbed =
+            Testbed { plan, settings, origin, peer, pid, folder, settle_time: Duration::ZERO };
         if self.probe {
-            stage.probe(&self.url).await?;
+            testbed.probe(&self.url).await?;
         }
-        Ok(stage.run(self.url.to_string(), progress).await)
+        Ok(testbed.run(self.url.to_string(), progress).await)
     }
 }
 
@@ -202,10 +207,12 @@ impl Edges {
         let folder = settings.cache_dir.clone().unwrap_or_else(default_folder);
         let mut edge = Edge::start(self, policy, origin.address, &folder)?;
         let ports = edge.ports().await?;
-        let peer = reach(&ports.listen, settings.timeout).await?;
-        let (pid, folder) = (Some(edge.pid()), Some(folder.as_path()));
-        let stage = Stage { plan, settings, origin, peer, pid, folder, settling: EDGE_SETTLING };
-        let run = stage.run(policy.to_string(), progress).await;
+        let peer = connect(&ports.listen, settings.timeout).await?;
+        let pid = Some(edge.pid());
+        let folder = Some(folder.as_path());
+        let testbed =
+            Testbed { plan, settings, origin, peer, pid, folder, settle_time: EDGE_SETTLE_TIME };
+        let run = testbed.run(policy.to_string(), progress).await;
         edge.check_alive()?;
         let metrics = ports.metrics().await?;
         Ok(Run {
@@ -231,7 +238,7 @@ impl Edges {
     }
 }
 
-/// `/tmp` is often in memory, where a disk tier would show nothing of a disk.
+/// `/tmp` is often a tmpfs, where a disk tier would do no disk I/O.
 fn default_folder() -> PathBuf {
     let on_disk = PathBuf::from("/var/tmp");
     if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() {

@@ -1,7 +1,8 @@
-//! The built-in origin: makes each object at its logged size, and notes who asked.
+//! The built-in origin: generates each object at its logged size, and records which requests reach
+//! it.
 //!
-//! A request carries its number in a header, which the cache passes on. So a miss is known from
-//! this side, and nothing rests on what a cache says of itself.
+//! A request carries its number in a header, which the cache passes on. So misses are counted here,
+//! and not taken from the cache's own statistics.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -20,8 +21,8 @@ use tokio::task::JoinSet;
 use super::bodies::Body;
 use super::{Error, Plan};
 
-/// Holds a step's number, or [`PROBE`].
-pub(super) const STEP: HeaderName = HeaderName::from_static("forestall-replay");
+/// Holds a request's number, or [`PROBE`].
+pub(super) const REQUEST_NUMBER: HeaderName = HeaderName::from_static("forestall-replay");
 pub(super) const PROBE: &str = "probe";
 
 /// A cache that falls behind opens many connections at once. The kernel may allow fewer.
@@ -30,20 +31,20 @@ const BACKLOG: u32 = 65_535;
 /// Serves until it is dropped.
 pub(super) struct Origin {
     pub(super) address: SocketAddr,
-    pub(super) seen: Arc<Seen>,
+    pub(super) origin_log: Arc<OriginLog>,
     _server: JoinSet<()>,
 }
 
 /// What has reached the origin.
 #[derive(Debug, Default)]
-pub(super) struct Seen {
-    /// By step.
+pub(super) struct OriginLog {
+    /// By request number.
     fetched: Vec<AtomicBool>,
     pub(super) requests: AtomicU64,
     pub(super) bytes: AtomicU64,
     pub(super) probe: AtomicBool,
-    /// Requests without a step's number.
-    pub(super) strays: AtomicU64,
+    /// Requests without a request's number.
+    pub(super) unnumbered: AtomicU64,
 }
 
 impl Origin {
@@ -53,47 +54,47 @@ impl Origin {
         delay: Duration,
     ) -> Result<Self, Error> {
         let (listener, address) = listen(address).map_err(|why| Error::Origin(address, why))?;
-        let fetched = plan.trace.steps.iter().map(|_| AtomicBool::new(false)).collect();
-        let seen = Arc::new(Seen { fetched, ..Seen::default() });
+        let fetched = plan.trace.requests.iter().map(|_| AtomicBool::new(false)).collect();
+        let origin_log = Arc::new(OriginLog { fetched, ..OriginLog::default() });
         let mut server = JoinSet::new();
-        server.spawn(serve(listener, Arc::clone(plan), Arc::clone(&seen), delay));
-        Ok(Self { address, seen, _server: server })
+        server.spawn(serve(listener, Arc::clone(plan), Arc::clone(&origin_log), delay));
+        Ok(Self { address, origin_log, _server: server })
     }
 }
 
-impl Seen {
-    pub(super) fn was_fetched(&self, step: usize) -> bool {
-        self.fetched[step].load(Relaxed)
+impl OriginLog {
+    pub(super) fn was_fetched(&self, index: usize) -> bool {
+        self.fetched[index].load(Relaxed)
     }
 
-    fn answer<B>(&self, plan: &Plan, request: &Request<B>) -> Response<Body> {
-        let label = request.headers().get(STEP).and_then(|value| value.to_str().ok());
-        let step = label.and_then(|label| label.parse::<usize>().ok());
-        let Some(step) = step.filter(|&step| step < self.fetched.len()) else {
+    fn respond<B>(&self, plan: &Plan, request: &Request<B>) -> Response<Body> {
+        let label = request.headers().get(REQUEST_NUMBER).and_then(|value| value.to_str().ok());
+        let index = label.and_then(|label| label.parse::<usize>().ok());
+        let Some(index) = index.filter(|&index| index < self.fetched.len()) else {
             if label == Some(PROBE) {
                 self.probe.store(true, Relaxed);
-                return unstored(StatusCode::OK);
+                return no_store(StatusCode::OK);
             }
-            self.strays.fetch_add(1, Relaxed);
-            return unstored(StatusCode::NOT_FOUND);
+            self.unnumbered.fetch_add(1, Relaxed);
+            return no_store(StatusCode::NOT_FOUND);
         };
-        let body = plan.body(plan.trace.steps[step].object());
-        self.fetched[step].store(true, Relaxed);
+        let body = plan.body(plan.trace.requests[index].object());
+        self.fetched[index].store(true, Relaxed);
         self.requests.fetch_add(1, Relaxed);
         if request.method() != Method::HEAD {
-            self.bytes.fetch_add(body.left(), Relaxed);
+            self.bytes.fetch_add(body.remaining(), Relaxed);
         }
         let mut response = Response::new(body);
         response.headers_mut().extend([
             (CACHE_CONTROL, HeaderValue::from_static("public, max-age=31536000")),
             (CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")),
-            (CONTENT_LENGTH, body.left().into()),
+            (CONTENT_LENGTH, body.remaining().into()),
         ]);
         response
     }
 }
 
-fn unstored(status: StatusCode) -> Response<Body> {
+fn no_store(status: StatusCode) -> Response<Body> {
     let mut response = Response::new(Body::default());
     *response.status_mut() = status;
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -108,7 +109,12 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
     Ok((socket.listen(BACKLOG)?, address))
 }
 
-async fn serve(listener: TcpListener, plan: Arc<Plan>, seen: Arc<Seen>, delay: Duration) {
+async fn serve(
+    listener: TcpListener,
+    plan: Arc<Plan>,
+    origin_log: Arc<OriginLog>,
+    delay: Duration,
+) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -118,9 +124,10 @@ async fn serve(listener: TcpListener, plan: Arc<Plan>, seen: Arc<Seen>, delay: D
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let (plan, seen) = (Arc::clone(&plan), Arc::clone(&seen));
+        let plan = Arc::clone(&plan);
+        let origin_log = Arc::clone(&origin_log);
         let service = service_fn(move |request| {
-            let response = seen.answer(&plan, &request);
+            let response = origin_log.respond(&plan, &request);
             async move {
                 if !delay.is_zero() {
                     tokio::time::sleep(delay).await;

@@ -20,15 +20,15 @@ const HOST_BYTES_MAX: usize = 255;
 pub struct Plan {
     pub(super) trace: Trace,
     pub(super) logs: Summary,
-    /// By object: its path and query, as a place in `text`.
-    targets: Vec<Name>,
+    /// By object: its path and query, as a span of `text`.
+    targets: Vec<TargetSpan>,
     text: Bytes,
     has_many_hosts: bool,
 }
 
 /// `/host/path?query`, where the path starts after `host_bytes`.
 #[derive(Debug, Clone, Copy)]
-struct Name {
+struct TargetSpan {
     start: usize,
     host_bytes: u16,
     bytes: u16,
@@ -38,10 +38,10 @@ impl Plan {
     /// Reads all of the logs.
     pub fn read(logs: Logs) -> Result<Self, simulate::Error> {
         let mut text = String::new();
-        let mut names = HashTable::<(u64, Name)>::new();
+        let mut names = HashTable::<(u64, TargetSpan)>::new();
         let (trace, logs) = Trace::read_with(logs, |object| {
             let name = append(&mut text, object);
-            // By the text that is sent, since escaping can make two logged URLs one.
+            // Identified by the text that is sent, since escaping can make two logged URLs equal.
             let id = XxHash3_64::oneshot(&text.as_bytes()[name.start..]);
             let hash = hash_of(id);
             let entry = names.entry(hash, |known| known.0 == hash, |known| known.0);
@@ -54,7 +54,7 @@ impl Plan {
             names.find(hash, |known| known.0 == hash).expect("every object was named").1
         };
         let targets: Vec<_> = trace.hashes.iter().map(name_of).collect();
-        let host = |name: &Name| &text[name.start..][..name.host_bytes.into()];
+        let host = |name: &TargetSpan| &text[name.start..][..name.host_bytes.into()];
         let has_many_hosts = targets.windows(2).any(|pair| host(&pair[0]) != host(&pair[1]));
         Ok(Self { trace, logs, targets, text: text.into(), has_many_hosts })
     }
@@ -71,7 +71,7 @@ impl Plan {
 
     /// The number of requests in one run.
     pub fn requests(&self) -> u64 {
-        self.trace.steps.len() as u64
+        self.trace.requests.len() as u64
     }
 
     /// An object's path and query.
@@ -79,7 +79,7 @@ impl Plan {
     /// A logged host is never sent as `Host`, which a proxy might follow. Where the log has
     /// several, it becomes the path's first segment.
     pub(super) fn target(&self, object: usize) -> Uri {
-        let Name { start, host_bytes, bytes } = self.targets[object];
+        let TargetSpan { start, host_bytes, bytes } = self.targets[object];
         let skipped = if self.has_many_hosts { 0 } else { host_bytes.into() };
         let target = self.text.slice(start + skipped..start + usize::from(bytes));
         Uri::from_maybe_shared(target).expect("a target has only the bytes that a URL may have")
@@ -90,13 +90,13 @@ impl Plan {
     }
 }
 
-fn append(text: &mut String, object: &Object<'_>) -> Name {
+fn append(text: &mut String, object: &Object<'_>) -> TargetSpan {
     let start = text.len();
     let (host, target) = match *object {
         Object::Url { host, target } => (host, target),
         Object::Id(id) => {
             let _ = write!(text, "/@/{id}");
-            return Name { start, host_bytes: 2, bytes: (text.len() - start) as u16 };
+            return TargetSpan { start, host_bytes: 2, bytes: (text.len() - start) as u16 };
         }
     };
     text.push_str("/@");
@@ -113,7 +113,7 @@ fn append(text: &mut String, object: &Object<'_>) -> Name {
         // The digits also complete an escape that was cut.
         let _ = write!(text, "20{hash:016x}");
     }
-    Name { start, host_bytes, bytes: (text.len() - start) as u16 }
+    TargetSpan { start, host_bytes, bytes: (text.len() - start) as u16 }
 }
 
 fn escape(text: &mut String, bytes: &[u8], is_plain: impl Fn(u8) -> bool) {

@@ -4,7 +4,7 @@ use forestall_policy::admission::Admit;
 
 use super::Replay;
 use super::run::Run;
-use super::watch::Sample;
+use super::sampler::Sample;
 use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 use crate::simulate::{Policy, describe_trace};
 
@@ -14,10 +14,10 @@ const LAG_MS_MAX: f64 = 100.0;
 const HIT_RATIO_ERROR_MAX: f64 = 0.01;
 const WRITTEN_ERROR_MAX: f64 = 0.1;
 
-/// A label, a place in a run's JSON, and the unit of the number there.
-type Row = (&'static str, &'static str, Unit);
+/// A label, a path in a run's JSON, and the unit of the number there.
+type TableRow = (&'static str, &'static str, Unit);
 
-const SUMMARY: &[Row] = &[
+const SUMMARY: &[TableRow] = &[
     ("Hit ratio", "hit_ratio", Unit::Share),
     ("Hit ratio, as simulated", "predicted/hit_ratio", Unit::Share),
     ("Hit ratio after the first fifth", "warm_hit_ratio", Unit::Share),
@@ -35,7 +35,7 @@ const SUMMARY: &[Row] = &[
     ("Failed requests", "failed", Unit::Count),
 ];
 
-const DETAILS: &[Row] = &[
+const DETAILS: &[TableRow] = &[
     ("Disk tier", "disk_bytes", Unit::Bytes),
     ("Memory tier", "memory_bytes", Unit::Bytes),
     ("Time taken", "seconds", Unit::Seconds),
@@ -55,7 +55,7 @@ const DETAILS: &[Row] = &[
     ("The machine's load average at the end", "machine/load", Unit::Number),
 ];
 
-/// A title, the upright axis, and a sample's figure.
+/// A title, the y axis's label and unit, and how to get the value from a sample.
 type Chart = (&'static str, &'static str, Unit, fn(&Sample) -> Option<f64>);
 
 const CHARTS: &[Chart] = &[
@@ -106,9 +106,12 @@ impl Replay {
     }
 
     fn conclusion(&self) -> String {
-        if let Some(run) = self.runs.iter().find(|run| run.faults.count() > 0) {
-            let [faults, requests] = [run.faults.count(), run.requests].map(Value::count);
-            return format!("{} got {faults} of {requests} requests wrong or not done.", run.name);
+        if let Some(run) = self.runs.iter().find(|run| run.failures.count() > 0) {
+            let [failures, requests] = [run.failures.count(), run.requests].map(Value::count);
+            return format!(
+                "{} got {failures} of {requests} requests wrong or not done.",
+                run.name
+            );
         }
         let is_always = |run: &&Run| run.policy == Some(Policy::Server(Admit::Always));
         let run = self.runs.iter().find(|run| !is_always(run)).unwrap_or(&self.runs[0]);
@@ -117,7 +120,9 @@ impl Replay {
         if let Some(bytes) = run.disk_bytes_written {
             text += &format!(" and wrote {} to disk", Value::bytes(bytes));
         }
-        if let Some(other) = self.runs.iter().find(is_always).filter(|_| !is_always(&run)) {
+        if !is_always(&run)
+            && let Some(other) = self.runs.iter().find(is_always)
+        {
             let written = Value::bytes(other.disk_bytes_written.unwrap_or(0));
             text +=
                 &format!(", against {} and {written} for always", Value::share(other.hit_ratio));
@@ -126,7 +131,7 @@ impl Replay {
     }
 
     /// A column for each run. A row that no run has a figure for is left out.
-    fn table(&self, rows: &[Row]) -> Table {
+    fn table(&self, rows: &[TableRow]) -> Table {
         let names = self.runs.iter().map(|run| run.name.as_str());
         let mut table = Table::new(["Figure"].into_iter().chain(names));
         let json = serde_json::to_value(self).expect("a replay has only text for keys");
@@ -145,12 +150,12 @@ impl Replay {
     }
 
     fn list_problems(&self, report: &mut Report) {
-        if self.is_faultless() {
+        if self.all_succeeded() {
             return;
         }
         let mut table = Table::new(["Cache", "Problem", "URL"]);
         for run in &self.runs {
-            for problem in &run.faults.problems {
+            for problem in &run.failures.problems {
                 table.row([&run.name, &problem.problem, &problem.url].map(Value::text));
             }
         }
@@ -181,7 +186,7 @@ impl Replay {
 
 impl Sample {
     fn rate(&self, count: u64) -> Option<f64> {
-        (self.interval > 0.0).then(|| count as f64 / self.interval)
+        if self.interval > 0.0 { Some(count as f64 / self.interval) } else { None }
     }
 }
 
@@ -196,37 +201,46 @@ fn points(run: &Run, figure: fn(&Sample) -> Option<f64>) -> Vec<(f64, f64)> {
 fn caveats(run: &Run) -> Vec<String> {
     let name = &run.name;
     let lag = Value::new(run.lag_ms, Unit::Milliseconds);
-    let [cached, strays] = [run.objects_cached_before, run.stray_requests].map(Value::count);
+    let [cached, unnumbered] = [run.objects_cached_before, run.stray_requests].map(Value::count);
     let dropped = run.metrics.map_or(0, |metrics| metrics.dropped_fills);
     let is_off = run.predicted.zip(run.disk_bytes_written).is_some_and(|(predicted, written)| {
         let error = predicted.disk_bytes_written.abs_diff(written) as f64;
         (predicted.hit_ratio - run.hit_ratio).abs() > HIT_RATIO_ERROR_MAX
             || error > WRITTEN_ERROR_MAX * written as f64
     });
-    let caveats = [
-        (run.lag_ms > LAG_MS_MAX).then(|| {
-            format!("Replay itself sent up to {lag} late to {name}, which its latencies include.")
-        }),
-        (run.objects_cached_before > 0).then(|| {
-            format!("{name} already held {cached} of the objects; empty it for a fair figure.")
-        }),
-        (run.stray_requests > 0).then(|| {
-            format!("The origin refused {strays} requests that {name} made of its own accord.")
-        }),
-        (dropped > 0).then(|| {
-            let dropped = Value::count(dropped);
-            format!("Objects that {name} left unwritten, as its disk was behind: {dropped}.")
-        }),
-        (is_off && run.overlapping_requests > 0).then(|| {
-            format!(
-                "{name} strayed from the forecast, which takes one request at a time: here {} \
-                 overlapped another for the same URL. Send more slowly, or with --connections 1.",
-                Value::count(run.overlapping_requests),
-            )
-        }),
-        run.process.is_none().then(|| {
-            format!("No process was found for {name}; on Linux, --pid adds its CPU and memory.")
-        }),
-    ];
-    caveats.into_iter().flatten().collect()
+    let mut caveats = Vec::new();
+    if run.lag_ms > LAG_MS_MAX {
+        caveats.push(format!(
+            "Replay itself sent up to {lag} late to {name}, which its latencies include."
+        ));
+    }
+    if run.objects_cached_before > 0 {
+        caveats.push(format!(
+            "{name} already held {cached} of the objects; empty it for a fair figure."
+        ));
+    }
+    if run.stray_requests > 0 {
+        caveats.push(format!(
+            "The origin refused {unnumbered} requests that {name} made of its own accord."
+        ));
+    }
+    if dropped > 0 {
+        let dropped = Value::count(dropped);
+        caveats.push(format!(
+            "Objects that {name} left unwritten, as its disk was behind: {dropped}."
+        ));
+    }
+    if is_off && run.overlapping_requests > 0 {
+        caveats.push(format!(
+            "{name} strayed from the forecast, which takes one request at a time: here {} \
+             overlapped another for the same URL. Send more slowly, or with --connections 1.",
+            Value::count(run.overlapping_requests),
+        ));
+    }
+    if run.process.is_none() {
+        caveats.push(format!(
+            "No process was found for {name}; on Linux, --pid adds its CPU and memory."
+        ));
+    }
+    caveats
 }

@@ -13,13 +13,13 @@ use tokio::time::timeout;
 
 use super::client::{Client, Peer, Url};
 use super::edge::Metrics;
-use super::ledger::{Faults, Latency, Ledger};
-use super::load::Load;
+use super::load::LoadGenerator;
 use super::origin::{Origin, PROBE};
+use super::recorder::{Failures, Latency, Recorder};
+use super::sampler::{CounterSnapshot, Sample, Sampler, fell_behind_at};
 use super::system::{MachineUsage, ProcessUsage};
-use super::watch::{Reading, Sample, Watch, fell_behind_at};
 use super::{Error, Plan, Settings, WARMUP};
-use crate::simulate::{Policy, Tiers, saved};
+use crate::simulate::{Policy, Tiers, hit_ratio_of};
 
 /// What one cache did with the whole log, from empty.
 #[derive(Debug, Clone, Serialize)]
@@ -32,7 +32,7 @@ pub(super) struct Run {
     pub(super) requests: u64,
     pub(super) seconds: f64,
     #[serde(flatten)]
-    pub(super) faults: Faults,
+    pub(super) failures: Failures,
     pub(super) hit_ratio: f64,
     /// Without the first fifth of the requests.
     pub(super) warm_hit_ratio: f64,
@@ -68,7 +68,7 @@ pub(super) struct Prediction {
 }
 
 /// A cache that is ready, with the origin behind it.
-pub(super) struct Stage<'a> {
+pub(super) struct Testbed<'a> {
     pub(super) plan: &'a Arc<Plan>,
     pub(super) settings: &'a Settings,
     pub(super) origin: &'a Origin,
@@ -77,30 +77,33 @@ pub(super) struct Stage<'a> {
     /// On the file system that the cache writes to.
     pub(super) folder: Option<&'a Path>,
     /// How long the cache may take to write what it has admitted.
-    pub(super) settling: Duration,
+    pub(super) settle_time: Duration,
 }
 
 /// Connects to a cache, once.
-pub(super) async fn reach(url: &Url, patience: Duration) -> Result<Peer, Error> {
-    let peer = timeout(patience, Peer::reach(url)).await.unwrap_or_else(|late| Err(late.into()));
+pub(super) async fn connect(url: &Url, connect_timeout: Duration) -> Result<Peer, Error> {
+    let peer =
+        timeout(connect_timeout, Peer::connect(url)).await.unwrap_or_else(|late| Err(late.into()));
     peer.map_err(|why| Error::Unreachable(url.to_string(), why))
 }
 
-impl Stage<'_> {
-    /// Sees that one request comes through to the built-in origin. Otherwise the whole log might
-    /// land on somebody's real one.
+impl Testbed<'_> {
+    /// Checks that one request reaches the built-in origin. Otherwise the whole log might be sent
+    /// to a real origin.
     pub(super) async fn probe(&self, url: &Url) -> Result<(), Error> {
         let path = format!("/forestall-replay-probe-{:016x}", fastrand::u64(..));
         let path: Uri = path.parse().expect("letters and digits make a path");
         let mut client = Client::new(self.peer.clone());
         let reply = client.send(Method::GET, &path, HeaderValue::from_static(PROBE));
         let reply = timeout(self.settings.timeout, reply).await;
-        let seen = &self.origin.seen;
+        let origin_log = &self.origin.origin_log;
         let outcome = match reply {
-            _ if seen.probe.load(Relaxed) => return Ok(()),
-            _ if seen.strays.load(Relaxed) > 0 => return Err(Error::Stripped(url.to_string())),
+            _ if origin_log.probe.load(Relaxed) => return Ok(()),
+            _ if origin_log.unnumbered.load(Relaxed) > 0 => {
+                return Err(Error::Stripped(url.to_string()));
+            }
             Ok(Ok(response)) => format!("status {}", response.status()),
-            Ok(Err(fault)) => fault.to_string(),
+            Ok(Err(failure)) => failure.to_string(),
             Err(_) => "no reply within --timeout".to_owned(),
         };
         Err(Error::NotInFront { url: url.to_string(), origin: self.origin.address, outcome })
@@ -108,31 +111,32 @@ impl Stage<'_> {
 
     pub(super) async fn run(&self, name: String, progress: &Arc<AtomicU64>) -> Run {
         let Self { plan, settings, pid, .. } = *self;
-        let seen = &self.origin.seen;
-        let ledger = Arc::new(Mutex::new(Ledger::new(plan.trace.step_after(WARMUP))));
+        let origin_log = &self.origin.origin_log;
+        let recorder = Arc::new(Mutex::new(Recorder::new(plan.trace.index_after(WARMUP))));
         self.flush().await;
-        let first = Reading::now(seen, pid);
+        let first = CounterSnapshot::now(origin_log, pid);
         let seconds = settings.schedule.seconds;
-        let watch = Watch::start(first, seconds, Arc::clone(&ledger), Arc::clone(seen), pid);
-        let load = Load {
+        let sampler =
+            Sampler::start(first, seconds, Arc::clone(&recorder), Arc::clone(origin_log), pid);
+        let load = LoadGenerator {
             plan: Arc::clone(plan),
             settings: settings.clone(),
             peer: self.peer.clone(),
-            seen: Arc::clone(seen),
-            ledger: Arc::clone(&ledger),
+            origin_log: Arc::clone(origin_log),
+            recorder: Arc::clone(&recorder),
             progress: Arc::clone(progress),
             start: first.time.into(),
-            under_way: plan.trace.sizes.iter().map(|_| 0.into()).collect(),
+            in_flight: plan.trace.sizes.iter().map(|_| 0.into()).collect(),
         };
         let mut sending = tokio::task::JoinSet::new();
         sending.spawn(load.send());
         sending.join_all().await;
         let seconds = first.time.elapsed().as_secs_f64();
-        let timeline = watch.finish();
-        let busy = Reading::now(seen, pid).machine_since(&first);
-        tokio::time::sleep(self.settling).await;
+        let timeline = sampler.finish();
+        let busy = CounterSnapshot::now(origin_log, pid).machine_since(&first);
+        tokio::time::sleep(self.settle_time).await;
         self.flush().await;
-        let last = Reading::now(seen, pid);
+        let last = CounterSnapshot::now(origin_log, pid);
 
         let memory = timeline.iter().filter_map(|sample| Some(sample.process?.memory_bytes)).max();
         let process = last.process_since(&first).zip(memory);
@@ -144,29 +148,29 @@ impl Stage<'_> {
             disk_writes: all.disk_writes,
             ..busy
         });
-        let ledger = ledger.lock();
-        let origin_bytes = seen.bytes.load(Relaxed);
+        let recorder = recorder.lock();
+        let origin_bytes = origin_log.bytes.load(Relaxed);
         Run {
             name,
             policy: None,
             tiers: None,
-            requests: ledger.all.due,
+            requests: recorder.all.due,
             seconds,
-            faults: ledger.faults.clone(),
-            hit_ratio: ledger.all.hits as f64 / ledger.all.gets as f64,
-            warm_hit_ratio: ledger.warm_hits as f64 / ledger.warm_gets as f64,
-            byte_hit_ratio: saved(origin_bytes, ledger.all.bytes),
-            origin_requests: seen.requests.load(Relaxed),
+            failures: recorder.failures.clone(),
+            hit_ratio: recorder.all.hits as f64 / recorder.all.gets as f64,
+            warm_hit_ratio: recorder.warm_hits as f64 / recorder.warm_gets as f64,
+            byte_hit_ratio: hit_ratio_of(origin_bytes, recorder.all.bytes),
+            origin_requests: origin_log.requests.load(Relaxed),
             origin_bytes,
-            stray_requests: seen.strays.load(Relaxed),
-            objects_cached_before: if ledger.faults.count() == 0 {
+            stray_requests: origin_log.unnumbered.load(Relaxed),
+            objects_cached_before: if recorder.failures.count() == 0 {
                 self.never_fetched()
             } else {
                 0
             },
-            overlapping_requests: ledger.overlapping,
-            latency_ms: ledger.all.latency(),
-            lag_ms: ledger.all.lag.as_secs_f64() * 1e3,
+            overlapping_requests: recorder.overlapping,
+            latency_ms: recorder.all.latency(),
+            lag_ms: recorder.all.lag.as_secs_f64() * 1e3,
             fell_behind_at: fell_behind_at(&timeline, settings.origin_delay),
             disk_bytes_written: process.and_then(|process| Some(process.io?.disk_bytes_written)),
             metrics: None,
@@ -180,13 +184,13 @@ impl Stage<'_> {
     fn never_fetched(&self) -> u64 {
         let trace = &self.plan.trace;
         let mut was_fetched = vec![false; trace.sizes.len()];
-        for (at, step) in trace.steps.iter().enumerate() {
-            was_fetched[step.object()] |= self.origin.seen.was_fetched(at);
+        for (at, request) in trace.requests.iter().enumerate() {
+            was_fetched[request.object()] |= self.origin.origin_log.was_fetched(at);
         }
         trace.facts.objects - was_fetched.iter().filter(|&&was| was).count() as u64
     }
 
-    /// Has the kernel write what it holds back, so that each run's writes count for that run.
+    /// Syncs the file system, so that each run's writes are counted in that run.
     async fn flush(&self) {
         #[cfg(target_os = "linux")]
         if let Some(folder) = self.folder.and_then(|folder| std::fs::File::open(folder).ok()) {

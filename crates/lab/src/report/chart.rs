@@ -11,7 +11,7 @@ pub(crate) struct Axis {
 }
 
 impl Axis {
-    /// An axis with even steps. Upright, it starts at zero.
+    /// An axis with even steps. As a y axis, it starts at zero.
     pub(crate) fn new(label: impl Into<String>, unit: Unit) -> Self {
         Self { label: label.into(), unit, is_logarithmic: false }
     }

@@ -1,7 +1,7 @@
 //! Writes a report as one page. It has no script, and its policy forbids fetching anything.
 
 use super::svg::Charts;
-use super::text::escaped;
+use super::text::escape_html;
 use super::{Block, Report, Table, Value};
 
 const STYLE: &str = include_str!("page.css");
@@ -9,7 +9,8 @@ const STYLE: &str = include_str!("page.css");
 pub(super) fn render(report: &Report) -> String {
     let mut charts = Charts::default();
     let blocks: String = report.blocks.iter().map(|(it, _)| block(it, &mut charts)).collect();
-    let (title, conclusion) = (escaped(&report.title), escaped(&report.conclusion));
+    let title = escape_html(&report.title);
+    let conclusion = escape_html(&report.conclusion);
     let version = env!("CARGO_PKG_VERSION");
     format!(
         r#"<!doctype html>
@@ -35,14 +36,14 @@ pub(super) fn render(report: &Report) -> String {
 
 fn block(block: &Block, charts: &mut Charts) -> String {
     let html = match block {
-        Block::Heading(text) => format!("<h2>{}</h2>", escaped(text)),
-        Block::Text(text) => format!("<p>{}</p>", escaped(text)),
+        Block::Heading(text) => format!("<h2>{}</h2>", escape_html(text)),
+        Block::Text(text) => format!("<p>{}</p>", escape_html(text)),
         Block::Code(code) => {
-            format!("<pre>{}</pre>", code.lines().map(escaped).collect::<Vec<_>>().join("\n"))
+            format!("<pre>{}</pre>", code.lines().map(escape_html).collect::<Vec<_>>().join("\n"))
         }
         Block::Figures(figures) => {
             let figure = |(label, value): &(String, Value)| {
-                format!("<div><dt>{}</dt>{}</div>", escaped(label), element("dd", "", value))
+                format!("<div><dt>{}</dt>{}</div>", escape_html(label), element("dd", "", value))
             };
             format!("<dl>{}</dl>", figures.iter().map(figure).collect::<String>())
         }
@@ -55,11 +56,11 @@ fn block(block: &Block, charts: &mut Charts) -> String {
 
 fn table(table: &Table) -> String {
     let heading = |(column, name): (usize, &String)| {
-        format!(r#"<th scope="col"{}>{}</th>"#, class(table.is_numeric(column)), escaped(name))
+        format!(r#"<th scope="col"{}>{}</th>"#, class(table.is_numeric(column)), escape_html(name))
     };
     // On a narrow screen, page.css puts each cell under its column's name.
     let cell = |(value, name): (&Value, &String)| {
-        element("td", &format!(r#" data-label="{}""#, escaped(name)), value)
+        element("td", &format!(r#" data-label="{}""#, escape_html(name)), value)
     };
     let row = |row: &Vec<Value>| {
         format!("<tr>{}</tr>\n", row.iter().zip(&table.columns).map(cell).collect::<String>())
@@ -77,9 +78,10 @@ fn table(table: &Table) -> String {
 }
 
 fn element(tag: &str, attributes: &str, value: &Value) -> String {
-    let pointer = value.pointer.as_ref().map(|at| format!(r#" data-json="{}""#, escaped(at)));
-    let (class, pointer) = (class(value.is_number()), pointer.unwrap_or_default());
-    format!("<{tag}{class}{pointer}{attributes}>{}</{tag}>", escaped(&value.to_string()))
+    let pointer = value.pointer.as_ref().map(|at| format!(r#" data-json="{}""#, escape_html(at)));
+    let class = class(value.is_number());
+    let pointer = pointer.unwrap_or_default();
+    format!("<{tag}{class}{pointer}{attributes}>{}</{tag}>", escape_html(&value.to_string()))
 }
 
 fn class(is_number: bool) -> &'static str {

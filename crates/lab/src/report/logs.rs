@@ -21,7 +21,9 @@ pub(crate) fn describe_logs(report: &mut Report, summary: &Summary, pointer: &st
         let mut table = Table::new(["File", "Line", "Malformed text"]);
         for (index, Malformed { file, line, text }) in summary.malformed_examples.iter().enumerate()
         {
-            let (file, line, text) = (Value::text(file), Value::count(*line), Value::text(text));
+            let file = Value::text(file);
+            let line = Value::count(*line);
+            let text = Value::text(text);
             let at = format!("{pointer}/malformed_examples/{index}");
             table.row_at(&at, [("file", file), ("line", line), ("text", text)]);
         }

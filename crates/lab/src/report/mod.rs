@@ -2,8 +2,8 @@
 //!
 //! Callers pass plain text, logged text included. Each output escapes it for itself.
 
+mod area;
 mod chart;
-mod frame;
 mod html;
 mod logs;
 mod scale;
@@ -21,7 +21,7 @@ pub use value::{Unit, Value};
 pub struct Report {
     title: String,
     conclusion: String,
-    blocks: Vec<(Block, Shown)>,
+    blocks: Vec<(Block, Visibility)>,
 }
 
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ enum Block {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shown {
+enum Visibility {
     Everywhere,
     OnPage,
 }
@@ -90,7 +90,7 @@ impl Report {
         let start = self.blocks.len();
         add(self);
         for (_, shown) in &mut self.blocks[start..] {
-            *shown = Shown::OnPage;
+            *shown = Visibility::OnPage;
         }
         self
     }
@@ -106,7 +106,7 @@ impl Report {
     }
 
     fn push(&mut self, block: Block) -> &mut Self {
-        self.blocks.push((block, Shown::Everywhere));
+        self.blocks.push((block, Visibility::Everywhere));
         self
     }
 }

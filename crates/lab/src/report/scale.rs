@@ -14,7 +14,7 @@ pub(super) struct Scale {
 }
 
 impl Scale {
-    /// An even scale takes in zero.
+    /// A linear scale always includes zero.
     pub(super) fn new(axis: &Axis, values: impl Iterator<Item = f64>) -> Self {
         let values = values.filter(|&value| axis.can_show(value));
         let range = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
@@ -22,17 +22,19 @@ impl Scale {
         let ticks = if axis.is_logarithmic {
             logarithmic(low, high, axis.unit)
         } else {
-            even(low.min(0.0), high.max(0.0), axis.unit)
+            linear(low.min(0.0), high.max(0.0), axis.unit)
         };
         let ends = |tick: Option<&(f64, String)>| tick.map_or(1.0, |tick| tick.0);
-        let (low, high) = (ends(ticks.first()), ends(ticks.last()));
+        let low = ends(ticks.first());
+        let high = ends(ticks.last());
         Self { is_logarithmic: axis.is_logarithmic, low, high, ticks }
     }
 
     /// How far along the axis a value lies, from 0 to 1.
-    pub(super) fn place(&self, value: f64) -> f64 {
-        let warp = |value: f64| if self.is_logarithmic { value.max(self.low).ln() } else { value };
-        (warp(value) - warp(self.low)) / (warp(self.high) - warp(self.low))
+    pub(super) fn fraction(&self, value: f64) -> f64 {
+        let transform =
+            |value: f64| if self.is_logarithmic { value.max(self.low).ln() } else { value };
+        (transform(value) - transform(self.low)) / (transform(self.high) - transform(self.low))
     }
 }
 
@@ -43,7 +45,7 @@ impl Axis {
 }
 
 /// All ticks are in one multiple of the unit, such as hours or MiB.
-fn even(low: f64, high: f64, unit: Unit) -> Vec<(f64, String)> {
+fn linear(low: f64, high: f64, unit: Unit) -> Vec<(f64, String)> {
     let high = if high > low { high } else { 1.0 };
     let (multiple, name) = unit.scale(high.max(-low) / 2.0);
     let least = (high - low) / STEPS / multiple;
@@ -61,7 +63,8 @@ fn even(low: f64, high: f64, unit: Unit) -> Vec<(f64, String)> {
         _ => format!("{} {name}", Unit::Number.format(value / multiple)),
     };
     // Rounding errors must not add a step.
-    let (first, last) = ((low / step + 1e-9).floor() as i32, (high / step - 1e-9).ceil() as i32);
+    let first = (low / step + 1e-9).floor() as i32;
+    let last = (high / step - 1e-9).ceil() as i32;
     (first..=last).map(|index| f64::from(index) * step).map(|at| (at, label(at))).collect()
 }
 
@@ -86,11 +89,11 @@ mod tests {
 
     #[test]
     fn ticks_are_round_in_the_unit_that_is_shown() {
-        let even = |unit, value| labels(&Axis::new("", unit), &[value]);
-        assert_eq!(even(Unit::Share, 0.6), "0%, 20%, 40%, 60%");
-        assert_eq!(even(Unit::Bytes, 3.0 * 1024.0), "0 KiB, 1 KiB, 2 KiB, 3 KiB");
-        assert_eq!(even(Unit::Seconds, 3300.0), "0 min, 15 min, 30 min, 45 min, 60 min");
-        assert_eq!(even(Unit::Count, 2.0), "0, 1, 2");
+        let linear = |unit, value| labels(&Axis::new("", unit), &[value]);
+        assert_eq!(linear(Unit::Share, 0.6), "0%, 20%, 40%, 60%");
+        assert_eq!(linear(Unit::Bytes, 3.0 * 1024.0), "0 KiB, 1 KiB, 2 KiB, 3 KiB");
+        assert_eq!(linear(Unit::Seconds, 3300.0), "0 min, 15 min, 30 min, 45 min, 60 min");
+        assert_eq!(linear(Unit::Count, 2.0), "0, 1, 2");
         let latency = Axis::logarithmic("", Unit::Milliseconds);
         assert_eq!(labels(&latency, &[0.0, 0.3, 40.0]), "100 µs, 1 ms, 10 ms, 100 ms");
     }
@@ -99,7 +102,7 @@ mod tests {
     fn an_axis_with_nothing_to_show_still_has_a_length() {
         for axis in [Axis::new("", Unit::Bytes), Axis::logarithmic("", Unit::Count)] {
             for values in [&[][..], &[0.0], &[f64::NAN, f64::INFINITY]] {
-                assert!(Scale::new(&axis, values.iter().copied()).place(1.0).is_finite());
+                assert!(Scale::new(&axis, values.iter().copied()).fraction(1.0).is_finite());
             }
         }
     }

@@ -3,9 +3,9 @@
 //! Text in an SVG shrinks with it, so each chart is drawn twice: wide, and narrow for a phone.
 //! page.css shows one of the two.
 
-use super::frame::{CHARACTER_WIDTH, Frame, NARROW_WIDTH, text, text_width};
+use super::area::{CHARACTER_WIDTH, NARROW_WIDTH, PlotArea, text, text_width};
 use super::scale::Scale;
-use super::text::escaped;
+use super::text::escape_html;
 use super::{BarChart, LineChart, Unit};
 
 /// As many as page.css has. Past them, lines differ by their dashes.
@@ -29,25 +29,27 @@ impl Charts {
         let mut styles = Vec::new();
         for (name, _) in &chart.series {
             let style = self.style(name, chart.series.len());
-            legend += &key(name, &format!(r#"<path {} d="M0 5H26"/>"#, style.line()));
+            legend += &legend_entry(name, &format!(r#"<path {} d="M0 5H26"/>"#, style.line()));
             styles.push(style);
         }
         let all = || chart.series.iter().flat_map(|(_, points)| shown(chart, points));
-        let across = Scale::new(&chart.x, all().map(|(x, _)| x));
-        let up = Scale::new(&chart.y, all().map(|(_, y)| y));
-        let draw = |frame: &Frame| {
-            frame.rules(&up) + &frame.ticks(&across) + &lines(chart, &styles, frame, &across, &up)
+        let x_scale = Scale::new(&chart.x, all().map(|(x, _)| x));
+        let y_scale = Scale::new(&chart.y, all().map(|(_, y)| y));
+        let draw = |area: &PlotArea| {
+            area.grid_lines(&y_scale)
+                + &area.ticks(&x_scale)
+                + &lines(chart, &styles, area, &x_scale, &y_scale)
         };
 
-        let wide = Frame::WIDE;
+        let wide = PlotArea::WIDE;
         let wide =
             wide.svg(&chart.title, &(draw(&wide) + &wide.labels(&chart.x.label, &chart.y.label)));
-        let narrow = Frame::narrow(&across, &up);
+        let narrow = PlotArea::narrow(&x_scale, &y_scale);
         let narrow = format!(
             r#"<p class="label">{}</p>{}<p class="label below">{}</p>"#,
-            escaped(&chart.y.label),
+            escape_html(&chart.y.label),
             narrow.svg(&chart.title, &draw(&narrow)),
-            escaped(&chart.x.label),
+            escape_html(&chart.x.label),
         );
         figure(&chart.title, &legend, &wide, &narrow)
     }
@@ -57,15 +59,16 @@ impl Charts {
         let mut styles = Vec::new();
         for (name, _) in &chart.series {
             let style = self.style(name, chart.series.len());
-            legend += &key(name, &format!(r#"<rect {} width="26" height="10"/>"#, style.mark()));
+            legend +=
+                &legend_entry(name, &format!(r#"<rect {} width="26" height="10"/>"#, style.mark()));
             styles.push(style);
         }
         let scale = Scale::new(&chart.y, chart.series.iter().flat_map(|(_, bars)| bars).copied());
-        let wide = upright_bars(chart, &styles, &scale);
+        let wide = vertical_bars(chart, &styles, &scale);
         let narrow = format!(
             r#"<p class="label">{}, by {}</p>{}"#,
-            escaped(&chart.y.label),
-            escaped(&chart.x_label.to_lowercase()),
+            escape_html(&chart.y.label),
+            escape_html(&chart.x_label.to_lowercase()),
             horizontal_bars(chart, &styles, &scale),
         );
         figure(&chart.title, &legend, &wide, &narrow)
@@ -104,16 +107,22 @@ fn shown(chart: &LineChart, points: &[(f64, f64)]) -> Vec<(f64, f64)> {
     points.iter().copied().filter(|&(x, y)| chart.x.can_show(x) && chart.y.can_show(y)).collect()
 }
 
-fn lines(chart: &LineChart, styles: &[Style], frame: &Frame, across: &Scale, up: &Scale) -> String {
+fn lines(
+    chart: &LineChart,
+    styles: &[Style],
+    area: &PlotArea,
+    x_scale: &Scale,
+    y_scale: &Scale,
+) -> String {
     let mut marks = String::new();
     for ((name, points), style) in chart.series.iter().zip(styles) {
         let points = shown(chart, points);
-        let name = escaped(name);
+        let name = escape_html(name);
         let mut path = String::new();
         let mut dots = String::new();
         for &(x, y) in &points {
-            let left = frame.x(across.place(x));
-            let top = frame.y(up.place(y));
+            let left = area.x(x_scale.fraction(x));
+            let top = area.y(y_scale.fraction(y));
             path += &format!("{left:.1},{top:.1} ");
             if points.len() <= DOTS_MAX {
                 dots += &format!(
@@ -131,15 +140,15 @@ fn lines(chart: &LineChart, styles: &[Style], frame: &Frame, across: &Scale, up:
     marks
 }
 
-fn upright_bars(chart: &BarChart, styles: &[Style], up: &Scale) -> String {
-    let frame = Frame::WIDE;
+fn vertical_bars(chart: &BarChart, styles: &[Style], y_scale: &Scale) -> String {
+    let area = PlotArea::WIDE;
     let groups = chart.groups.len() as f64;
     let count = chart.series.len() as f64;
-    let middle = |group: usize| frame.x((group as f64 + 0.5) / groups);
-    let width = ((frame.x(1.0) - frame.x(0.0)) / groups * 0.85 / count).min(BAR_WIDTH_MAX);
-    let mut marks = frame.rules(up);
+    let middle = |group: usize| area.x((group as f64 + 0.5) / groups);
+    let width = ((area.x(1.0) - area.x(0.0)) / groups * 0.85 / count).min(BAR_WIDTH_MAX);
+    let mut marks = area.grid_lines(y_scale);
     for (at, name) in chart.groups.iter().enumerate() {
-        marks += &frame.below(middle(at), name);
+        marks += &area.below(middle(at), name);
     }
     // Every bar has its figure above it, or none has.
     let label = [Unit::format, Unit::format_briefly].into_iter().find(|label| {
@@ -150,8 +159,8 @@ fn upright_bars(chart: &BarChart, styles: &[Style], up: &Scale) -> String {
         let bars = heights.iter().zip(&chart.groups).enumerate();
         for (at, (&value, group)) in bars.filter(|(_, (value, _))| value.is_finite()) {
             let left = middle(at) + (index as f64 - count / 2.0) * width;
-            let end = frame.y(up.place(value));
-            let base = frame.y(up.place(0.0));
+            let end = area.y(y_scale.fraction(value));
+            let base = area.y(y_scale.fraction(0.0));
             let top = end.min(base);
             let title = format!("{name}, {group}: {}", chart.y.unit.format(value));
             marks += &bar(style, [left, top, width * 0.94, (end - base).abs()], &title);
@@ -161,8 +170,8 @@ fn upright_bars(chart: &BarChart, styles: &[Style], up: &Scale) -> String {
             }
         }
     }
-    marks += &frame.labels(&chart.x_label, &chart.y.label);
-    frame.svg(&chart.title, &marks)
+    marks += &area.labels(&chart.x_label, &chart.y.label);
+    area.svg(&chart.title, &marks)
 }
 
 /// Each bar has its figure beside it, so there is no axis.
@@ -170,7 +179,7 @@ fn horizontal_bars(chart: &BarChart, styles: &[Style], scale: &Scale) -> String 
     let values = chart.series.iter().flat_map(|(_, bars)| bars);
     let widths = values.map(|&value| text_width(&chart.y.unit.format(value)));
     let length = NARROW_WIDTH - widths.fold(0.0, f64::max) - CHARACTER_WIDTH;
-    let base = 1.0 + scale.place(0.0) * length;
+    let base = 1.0 + scale.fraction(0.0) * length;
     let mut marks = String::new();
     let mut top = 0.0;
     for (at, group) in chart.groups.iter().enumerate() {
@@ -178,23 +187,23 @@ fn horizontal_bars(chart: &BarChart, styles: &[Style], scale: &Scale) -> String 
         top += ROW_HEIGHT + 4.0;
         for ((name, bars), style) in chart.series.iter().zip(styles) {
             let Some(&value) = bars.get(at).filter(|value| value.is_finite()) else { continue };
-            let end = 1.0 + scale.place(value) * length;
+            let end = 1.0 + scale.fraction(value) * length;
             let figure = chart.y.unit.format(value);
-            let place = [end.min(base), top + 1.0, (end - base).abs(), ROW_HEIGHT - 3.0];
-            marks += &bar(style, place, &format!("{name}, {group}: {figure}"));
+            let rectangle = [end.min(base), top + 1.0, (end - base).abs(), ROW_HEIGHT - 3.0];
+            marks += &bar(style, rectangle, &format!("{name}, {group}: {figure}"));
             marks += &text(end.max(base) + 5.0, top + 12.0, "start", &figure);
             top += ROW_HEIGHT;
         }
         top += 4.0;
     }
-    Frame::bare(top).svg(&chart.title, &marks)
+    PlotArea::bare(top).svg(&chart.title, &marks)
 }
 
 fn bar(style: &Style, [left, top, width, height]: [f64; 4], title: &str) -> String {
     format!(
         r#"<rect {} x="{left:.1}" y="{top:.1}" width="{width:.1}" height="{height:.1}"><title>{}</title></rect>"#,
         style.mark(),
-        escaped(title),
+        escape_html(title),
     )
 }
 
@@ -203,13 +212,13 @@ fn figure(title: &str, legend: &str, wide: &str, narrow: &str) -> String {
         r#"<figure><figcaption>{}</figcaption><ul class="legend">{legend}</ul>
 <div class="plot wide">{wide}</div>
 <div class="plot narrow">{narrow}</div></figure>"#,
-        escaped(title)
+        escape_html(title)
     )
 }
 
-fn key(name: &str, sample: &str) -> String {
+fn legend_entry(name: &str, sample: &str) -> String {
     format!(
         r#"<li><svg viewBox="0 0 26 10" aria-hidden="true">{sample}</svg>{}</li>"#,
-        escaped(name)
+        escape_html(name)
     )
 }

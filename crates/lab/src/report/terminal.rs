@@ -2,7 +2,7 @@
 
 use forestall_logs::printable;
 
-use super::{Block, Report, Shown, Table, Value};
+use super::{Block, Report, Table, Value, Visibility};
 
 const LINE_CHARS: usize = 100;
 const CELL_CHARS_MAX: usize = 56;
@@ -10,7 +10,7 @@ const CELL_CHARS_MAX: usize = 56;
 pub(super) fn render(report: &Report) -> String {
     let mut text = wrapped(&report.conclusion);
     let mut follows_heading = false;
-    for (block, _) in report.blocks.iter().filter(|(_, shown)| *shown == Shown::Everywhere) {
+    for (block, _) in report.blocks.iter().filter(|(_, shown)| *shown == Visibility::Everywhere) {
         let lines = match block {
             Block::Heading(heading) => printable(heading) + "\n",
             Block::Text(paragraph) => wrapped(paragraph),
@@ -32,7 +32,8 @@ pub(super) fn render(report: &Report) -> String {
 }
 
 fn wrapped(paragraph: &str) -> String {
-    let (mut text, mut column) = (String::new(), 0);
+    let mut text = String::new();
+    let mut column = 0;
     for word in printable(paragraph).split(' ') {
         let len = word.chars().count();
         if column > 0 {

@@ -3,7 +3,7 @@
 use forestall_logs::printable;
 
 /// Text for an HTML element or a quoted attribute.
-pub(super) fn escaped(text: &str) -> String {
+pub(super) fn escape_html(text: &str) -> String {
     printable(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")

@@ -1,7 +1,7 @@
 //! Forecasts what each policy would do with a log, at each size.
 //!
-//! The log is read once, into numbered objects. Then each core takes one policy at one size
-//! through it.
+//! The log is read once, into a trace of numbered objects. Then each core runs one policy at one
+//! size over that trace.
 
 mod numbering;
 mod policy;
@@ -22,16 +22,16 @@ use forestall_policy::layout::DISK_BYTES_MIN;
 use serde::Serialize;
 
 use self::reference::{Belady, Lru, S3Fifo, WTinyLfu};
-use self::run::Course;
-use self::server::{Server, State};
+use self::run::Runner;
+use self::server::{ObjectState, ServerModel};
 
 use forestall_logs::Summary;
 
 pub use policy::Policy;
 pub(crate) use report::describe_trace;
-pub(crate) use run::{Run, saved};
+pub(crate) use run::{Run, hit_ratio_of};
 pub use trace::Trace;
-pub(crate) use trace::{Facts as TraceFacts, hash_of};
+pub(crate) use trace::{TraceStats, hash_of};
 
 /// What to simulate.
 #[derive(Debug, Clone)]
@@ -79,7 +79,7 @@ pub struct Tiers {
 }
 
 impl Tiers {
-    /// Leaves room for sums.
+    /// Low enough that sums of sizes cannot overflow.
     const BYTES_MAX: u64 = 1 << 60;
 }
 
@@ -104,7 +104,7 @@ pub enum Error {
 #[derive(Debug, Serialize)]
 pub struct Simulation {
     logs: Summary,
-    trace: TraceFacts,
+    trace: TraceStats,
     warmup: f64,
     /// By size, then by policy.
     runs: Vec<Run>,
@@ -112,8 +112,8 @@ pub struct Simulation {
 
 impl Options {
     /// What `progress` counts up to.
-    pub fn steps(&self, trace: &Trace) -> u64 {
-        (self.policies.len() * self.disks.len() * trace.steps.len()) as u64
+    pub fn progress_max(&self, trace: &Trace) -> u64 {
+        (self.policies.len() * self.disks.len() * trace.requests.len()) as u64
     }
 
     /// The tiers for one of the disks, and whether bookkeeping counts there.
@@ -140,11 +140,12 @@ pub(crate) fn run_all(trace: &Trace, options: &Options, progress: &AtomicU64) ->
         let (tiers, bookkeeping) = options.case(trace, disk);
         jobs.extend(options.policies.iter().map(|&p| (p, tiers, bookkeeping, OnceLock::new())));
     }
-    let course = Course::new(trace, options.warmup, progress);
-    let (taken, next_uses) = (AtomicUsize::new(0), OnceLock::new());
+    let runner = Runner::new(trace, options.warmup, progress);
+    let taken = AtomicUsize::new(0);
+    let next_uses = OnceLock::new();
     let work = || {
         while let Some((policy, tiers, bookkeeping, run)) = jobs.get(taken.fetch_add(1, Relaxed)) {
-            run.get_or_init(|| run_one(&course, &next_uses, *policy, *tiers, *bookkeeping));
+            run.get_or_init(|| run_one(&runner, &next_uses, *policy, *tiers, *bookkeeping));
         }
     };
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(jobs.len());
@@ -153,25 +154,25 @@ pub(crate) fn run_all(trace: &Trace, options: &Options, progress: &AtomicU64) ->
 }
 
 fn run_one(
-    course: &Course<'_>,
+    runner: &Runner<'_>,
     next_uses: &OnceLock<Vec<u32>>,
     policy: Policy,
     tiers: Tiers,
     bookkeeping: bool,
 ) -> Run {
-    let trace = course.trace;
+    let trace = runner.trace;
     match policy {
         Policy::Server(admit) => {
-            let states: Vec<_> = trace.sizes.iter().map(|_| State::default()).collect();
-            let server = Server::new(trace, &states, admit, tiers, bookkeeping);
-            Run { bookkeeping, ..course.run(server, policy, tiers) }
+            let states: Vec<_> = trace.sizes.iter().map(|_| ObjectState::default()).collect();
+            let server = ServerModel::new(trace, &states, admit, tiers, bookkeeping);
+            Run { bookkeeping, ..runner.run(server, policy, tiers) }
         }
-        Policy::Lru => course.run(Lru::new(trace, tiers), policy, tiers),
-        Policy::S3Fifo => course.run(S3Fifo::new(&trace.sizes, tiers), policy, tiers),
-        Policy::WTinyLfu => course.run(WTinyLfu::new(&trace.sizes, tiers), policy, tiers),
+        Policy::Lru => runner.run(Lru::new(trace, tiers), policy, tiers),
+        Policy::S3Fifo => runner.run(S3Fifo::new(&trace.sizes, tiers), policy, tiers),
+        Policy::WTinyLfu => runner.run(WTinyLfu::new(&trace.sizes, tiers), policy, tiers),
         Policy::Belady => {
             let next_uses = next_uses.get_or_init(|| reference::next_uses(trace));
-            course.run(Belady::new(trace, next_uses, tiers), policy, tiers)
+            runner.run(Belady::new(trace, next_uses, tiers), policy, tiers)
         }
     }
 }

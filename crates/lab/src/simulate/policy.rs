@@ -16,7 +16,7 @@ pub enum Policy {
     S3Fifo,
     /// W-TinyLFU.
     WTinyLfu,
-    /// Knows the future.
+    /// Bélády's offline rule, which knows all future requests.
     Belady,
 }
 

@@ -3,7 +3,7 @@
 use forestall_policy::admission::Admit;
 
 use super::run::Period;
-use super::{Policy, Run, Simulation, TraceFacts};
+use super::{Policy, Run, Simulation, TraceStats};
 use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 
 const UPPER_BOUNDS: &str = "These savings are upper bounds. A log does not show which responses \
@@ -79,7 +79,7 @@ impl Simulation {
     }
 }
 
-/// The run to speak of, and the one that admits everything to set it beside.
+/// The run that the conclusion is about, and the admit-everything run to compare it with.
 fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
     let find = |policy| runs.iter().find(|run| run.policy == policy);
     let everything = [Policy::Server(Admit::Always), Policy::Lru];
@@ -92,14 +92,16 @@ fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
 
 fn conclusion(runs: &[Run]) -> String {
     let (run, everything) = subject(runs);
-    let (tiers, policy, hits) = (tiers_of(run), run.policy, Value::share(run.hit_ratio));
+    let tiers = tiers_of(run);
+    let policy = run.policy;
+    let hits = Value::share(run.hit_ratio);
     let written = Value::bytes(run.disk_bytes_written);
     let start = format!("With {tiers}, {policy} would answer up to {hits} of requests");
     let Some(other) = everything else {
         return format!("{start} and write {written} to disk.");
     };
-    let (other_hits, other_written) =
-        (Value::share(other.hit_ratio), Value::bytes(other.disk_bytes_written));
+    let other_hits = Value::share(other.hit_ratio);
+    let other_written = Value::bytes(other.disk_bytes_written);
     format!(
         "{start} and write {written} to disk, against {other_hits} and {other_written} when \
          everything is admitted."
@@ -114,7 +116,7 @@ fn tiers_of(run: &Run) -> String {
     }
 }
 
-/// `first` is the first run's place among all.
+/// `first` is the index of the first of these runs in the JSON.
 fn table(runs: &[Run], first: usize) -> Table {
     let mut table = Table::new([
         "Policy",
@@ -149,9 +151,9 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
          first requests away asks more of the origin at first. It asks less later, if what it \
          stored is wanted more than what the others did.",
     );
-    // Seven lines that swing together hide each other, and the references are not on offer.
+    // Seven overlapping lines are unreadable, so show only the policies that the server has.
     let is_server = |run: &Run| matches!(run.policy, Policy::Server(_));
-    let has_rivals = runs.iter().filter(|run| is_server(run)).count() > 1;
+    let has_several = runs.iter().filter(|run| is_server(run)).count() > 1;
     let has_times = runs[0].timeline.iter().all(|period| period.end.seconds.is_some());
     let chart = |title: &str, y: Axis, figures: &dyn Fn(&Run) -> Vec<f64>| {
         let x = match has_times {
@@ -159,10 +161,11 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
             false => Axis::new("Requests", Unit::Count),
         };
         let mut chart = LineChart::new(title, x, y);
-        for run in runs.iter().filter(|run| is_server(run) || !has_rivals) {
+        for run in runs.iter().filter(|run| is_server(run) || !has_several) {
             let requests = sums(run, |period| period.requests);
-            let places = run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
-            chart.series(run.policy.name(), places.zip(figures(run)));
+            let x_values =
+                run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
+            chart.series(run.policy.name(), x_values.zip(figures(run)));
         }
         chart
     };
@@ -198,7 +201,7 @@ fn sums(run: &Run, figure: fn(&Period) -> u64) -> Vec<f64> {
 }
 
 /// Adds what was left out of a trace, which stands under `/trace` in the JSON.
-pub(crate) fn describe_trace(report: &mut Report, trace: &TraceFacts) {
+pub(crate) fn describe_trace(report: &mut Report, trace: &TraceStats) {
     let left_out = &trace.left_out;
     let rows = [
         ("Methods other than GET and HEAD", "other_methods", left_out.other_methods),

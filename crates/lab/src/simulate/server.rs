@@ -6,11 +6,11 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 
-use forestall_policy::admission::{Admission, Admit, Tiers as Verdict};
+use forestall_policy::admission::{Admission, Admit, Tiers as AdmittedTiers};
 use forestall_policy::layout;
 use forestall_policy::queues::{Hits, Queues};
 
-use super::run::{Cache, DiskWork, Get, Usage};
+use super::run::{Access, Cache, DiskOps, Usage};
 use super::{Tiers, Trace};
 
 /// A usual response's key and head. A log shows neither.
@@ -24,29 +24,30 @@ const INDEX_WRITTEN_BYTES: u64 = 80;
 /// The folder's small files, and the slack that an eviction leaves.
 const SMALL_FILES_BYTES: u64 = 96 << 10;
 
-/// Admission sizes itself in bytes, for objects such as the web has.
+/// Admission sizes its filters from the tiers' bytes, assuming objects of about this size or more.
 const MEAN_BYTES_MIN: u64 = 4096;
 
-pub(super) struct Server<'a> {
+pub(super) struct ServerModel<'a> {
     trace: &'a Trace,
     admit: Admit,
     admission: Admission,
-    costs: Costs,
-    /// In the units of [`Costs::scale`], as are all sizes here.
+    overheads: Overheads,
+    /// In the units of [`Overheads::scale`], as are all sizes here.
     tiers: Tiers,
     /// By object.
-    states: &'a [State],
-    memory: Queues<u32, Seat<'a>>,
-    log: Log,
+    states: &'a [ObjectState],
+    memory: Queues<u32, MemoryEntry<'a>>,
+    log: DiskLog,
     filter_bytes: u64,
     /// Since admission's state was last saved.
-    judged_bytes: u64,
+    missed_bytes: u64,
 }
 
 /// What an object costs beyond its body.
 #[derive(Debug, Clone, Copy, Default)]
-struct Costs {
-    /// A model without bookkeeping multiplies every size, the tiers' too, until they are lifelike.
+struct Overheads {
+    /// Without bookkeeping, every size is multiplied by this, so that objects are as large as
+    /// admission expects.
     scale: u64,
     in_memory: u64,
     in_log: u64,
@@ -55,74 +56,75 @@ struct Costs {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
+pub(super) struct ObjectState {
     hits: Hits,
     is_in_memory: Cell<bool>,
     is_on_disk: Cell<bool>,
 }
 
-struct Seat<'a>(&'a State);
+struct MemoryEntry<'a>(&'a ObjectState);
 
-impl AsRef<Hits> for Seat<'_> {
+impl AsRef<Hits> for MemoryEntry<'_> {
     fn as_ref(&self) -> &Hits {
         &self.0.hits
     }
 }
 
 #[derive(Debug, Default)]
-struct Log {
+struct DiskLog {
     /// The oldest first.
     objects: VecDeque<u32>,
-    /// Places in all that was ever appended: the oldest segment, the oldest object, and the end.
+    /// Offsets since the log began: of the oldest segment, the oldest object, and the end.
     start: u64,
     oldest: u64,
     end: u64,
 }
 
-impl<'a> Server<'a> {
+impl<'a> ServerModel<'a> {
     /// `states` has a fresh one for each object.
     pub(super) fn new(
         trace: &'a Trace,
-        states: &'a [State],
+        states: &'a [ObjectState],
         admit: Admit,
         tiers: Tiers,
         bookkeeping: bool,
     ) -> Self {
-        let costs = if bookkeeping { Costs::SERVER } else { Costs::bodies_only(trace, tiers) };
+        let overheads =
+            if bookkeeping { Overheads::SERVER } else { Overheads::bodies_only(trace, tiers) };
         let [memory_bytes, disk_bytes] =
-            [tiers.memory_bytes, tiers.disk_bytes].map(|bytes| bytes * costs.scale);
+            [tiers.memory_bytes, tiers.disk_bytes].map(|bytes| bytes * overheads.scale);
         let admission = Admission::new(memory_bytes, disk_bytes);
         Self {
             trace,
             admit,
             filter_bytes: admission.size_bytes(),
             admission,
-            costs,
+            overheads,
             tiers: Tiers { disk_bytes, memory_bytes },
             states,
             memory: Queues::new(memory_bytes),
-            log: Log::default(),
-            judged_bytes: 0,
+            log: DiskLog::default(),
+            missed_bytes: 0,
         }
     }
 
     fn bytes_of(&self, object: usize) -> u64 {
-        self.trace.sizes[object].max(1).saturating_mul(self.costs.scale)
+        self.trace.sizes[object].max(1).saturating_mul(self.overheads.scale)
     }
 
-    fn seat(&mut self, object: usize, bytes: u64) {
+    fn insert_in_memory(&mut self, object: usize, bytes: u64) {
         if bytes > layout::memory_object_bytes_max(self.tiers.memory_bytes) {
             return;
         }
         let state = &self.states[object];
         state.is_in_memory.set(true);
-        self.memory.insert(object as u32, Seat(state), bytes + self.costs.in_memory);
-        while let Some(Seat(evicted)) = self.memory.evict() {
+        self.memory.insert(object as u32, MemoryEntry(state), bytes + self.overheads.in_memory);
+        while let Some(MemoryEntry(evicted)) = self.memory.evict() {
             evicted.is_in_memory.set(false);
         }
     }
 
-    fn write(&mut self, object: usize, bytes: u64, disk: &mut DiskWork) {
+    fn write(&mut self, object: usize, bytes: u64, disk: &mut DiskOps) {
         if bytes > layout::disk_object_bytes_max(self.tiers.disk_bytes) {
             return;
         }
@@ -132,15 +134,15 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn append(&mut self, object: usize, disk: &mut DiskWork) {
-        let record = self.bytes_of(object) + self.costs.in_log;
+    fn append(&mut self, object: usize, disk: &mut DiskOps) {
+        let record = self.bytes_of(object) + self.overheads.in_log;
         self.states[object].is_on_disk.set(true);
         self.log.objects.push_back(object as u32);
         self.log.end += record;
-        disk.write((record + self.costs.index_written) / self.costs.scale);
+        disk.write((record + self.overheads.index_written) / self.overheads.scale);
     }
 
-    fn evict_segment(&mut self, disk: &mut DiskWork) {
+    fn evict_segment(&mut self, disk: &mut DiskOps) {
         self.admission.fit(self.log.objects.len() as u64);
         self.filter_bytes = self.admission.size_bytes();
         let segment = layout::segment_bytes(self.tiers.disk_bytes);
@@ -150,7 +152,7 @@ impl<'a> Server<'a> {
         {
             let object = object as usize;
             let bytes = self.bytes_of(object);
-            self.log.oldest += bytes + self.costs.in_log;
+            self.log.oldest += bytes + self.overheads.in_log;
             self.states[object].is_on_disk.set(false);
             if self.admission.keep(self.trace.hashes[object], bytes) {
                 disk.reads += 1;
@@ -159,36 +161,38 @@ impl<'a> Server<'a> {
         }
     }
 
-    /// Where large objects pass by unstored, these saves are a good part of all that is written.
-    fn save_admission(&mut self, judged_bytes: u64, disk: &mut DiskWork) {
-        if !self.costs.is_counted() || self.tiers.disk_bytes == 0 {
+    /// Counts the periodic saves of admission's filters. With many large, unstored objects they are
+    /// a good part of all writes.
+    fn save_admission(&mut self, missed_bytes: u64, disk: &mut DiskOps) {
+        if !self.overheads.is_counted() || self.tiers.disk_bytes == 0 {
             return;
         }
-        self.judged_bytes += judged_bytes;
-        if self.judged_bytes >= layout::ADMISSION_SAVE_SHARE * self.filter_bytes {
-            self.judged_bytes = 0;
+        self.missed_bytes += missed_bytes;
+        if self.missed_bytes >= layout::ADMISSION_SAVE_SHARE * self.filter_bytes {
+            self.missed_bytes = 0;
             disk.write(self.filter_bytes);
         }
     }
 
     fn log_bytes_max(&self) -> u64 {
-        if !self.costs.is_counted() {
+        if !self.overheads.is_counted() {
             return self.tiers.disk_bytes;
         }
         let spare = layout::index_spare_bytes(self.tiers.disk_bytes);
-        let index = spare + 2 * self.log.objects.len() as u64 * self.costs.in_index;
+        let index = spare + 2 * self.log.objects.len() as u64 * self.overheads.in_index;
         let others = index + index / 8 + spare / 4 + SMALL_FILES_BYTES + self.filter_bytes;
         self.tiers.disk_bytes.saturating_sub(others)
     }
 }
 
-impl Cache for Server<'_> {
-    fn peek(&self, object: usize) -> u64 {
+impl Cache for ServerModel<'_> {
+    fn prefetch(&self, object: usize) -> u64 {
         self.trace.hashes[object] ^ u64::from(self.states[object].is_on_disk.get())
     }
 
-    fn get(&mut self, Get { object, .. }: Get, disk: &mut DiskWork) -> bool {
-        let (state, hash) = (&self.states[object], self.trace.hashes[object]);
+    fn get(&mut self, Access { object, .. }: Access, disk: &mut DiskOps) -> bool {
+        let state = &self.states[object];
+        let hash = self.trace.hashes[object];
         let bytes = self.bytes_of(object);
         if state.is_in_memory.get() {
             state.hits.record();
@@ -203,16 +207,16 @@ impl Cache for Server<'_> {
             self.admission.hit(hash);
             let is_full = self.memory.bytes() > self.tiers.memory_bytes / 8 * 7;
             if self.admission.copies_to_memory(hash, bytes, is_full) {
-                self.seat(object, bytes);
+                self.insert_in_memory(object, bytes);
             }
             return true;
         }
-        let verdict = self.admission.miss(self.admit, hash, bytes, false);
+        let tiers = self.admission.miss(self.admit, hash, bytes, false);
         self.save_admission(bytes, disk);
-        if verdict != Verdict::Neither {
-            self.seat(object, bytes);
+        if tiers != AdmittedTiers::Neither {
+            self.insert_in_memory(object, bytes);
         }
-        if verdict == Verdict::Both {
+        if tiers == AdmittedTiers::Both {
             self.write(object, bytes, disk);
             // The server does so once a second.
             if self.log.objects.len().is_multiple_of(1024) {
@@ -223,16 +227,16 @@ impl Cache for Server<'_> {
     }
 
     /// The server fetches the whole object for a `HEAD`, if memory could hold it.
-    fn head(&mut self, request: Get, disk: &mut DiskWork) {
+    fn head(&mut self, request: Access, disk: &mut DiskOps) {
         let fits = request.bytes <= layout::memory_object_bytes_max(self.tiers.memory_bytes);
-        if self.costs.is_counted() && (fits || self.states[request.object].is_on_disk.get()) {
+        if self.overheads.is_counted() && (fits || self.states[request.object].is_on_disk.get()) {
             self.get(request, disk);
         }
     }
 
     fn usage(&self) -> Usage {
-        let index_bytes = self.log.objects.len() as u64 * self.costs.in_index;
-        let [memory_bytes, disk_bytes] = match self.costs.scale {
+        let index_bytes = self.log.objects.len() as u64 * self.overheads.in_index;
+        let [memory_bytes, disk_bytes] = match self.overheads.scale {
             1 => [self.memory.bytes(), self.log.end - self.log.start + index_bytes],
             scale => [self.memory.bytes() / scale, (self.log.end - self.log.start) / scale],
         };
@@ -240,7 +244,7 @@ impl Cache for Server<'_> {
     }
 }
 
-impl Costs {
+impl Overheads {
     const SERVER: Self = Self {
         scale: 1,
         in_memory: 2 * layout::RESIDENT_OVERHEAD_BYTES + ENTRY_BYTES + KEY_AND_HEAD_BYTES,

@@ -31,7 +31,7 @@ fn skewed(random: &mut fastrand::Rng, requests: usize, size_max: u64) -> Vec<(u6
     ids.map(|id| (id, hash_of(id) % size_max + 1)).collect()
 }
 
-/// Every other request is for one of 500 objects, and the rest are for objects asked for once.
+/// Every other request is for one of 500 objects, and the rest are for objects requested once.
 fn hot_set_in_a_flood() -> Trace {
     let mut random = random();
     of_one_size((0..30_000).flat_map(|n| [random.u64(..500), 1000 + n]))
@@ -57,7 +57,8 @@ fn a_forecast_of_the_server_counts_the_saves_of_admissions_state() {
 fn lru_is_a_list_with_the_newest_in_front() {
     let requests = skewed(&mut random(), 5000, 3000);
     for capacity in [1, 2000, 50_000] {
-        let (mut list, mut expected) = (Vec::new(), 0);
+        let mut list = Vec::new();
+        let mut expected = 0;
         for &request in requests.iter().filter(|request| request.1 <= capacity) {
             expected += u64::from(list.contains(&request));
             list.retain(|&held| held != request);
@@ -146,7 +147,8 @@ fn no_policy_holds_more_than_its_tiers_or_hits_a_first_request() {
         let size_max = 1 << random.u32(..44);
         let trace = Trace::of(skewed(&mut random, 2000, size_max));
         let mut size = || [0, 1, size_max, 30 * size_max, u64::MAX][random.usize(..5)];
-        let (disk_bytes, memory_bytes) = (size(), size());
+        let disk_bytes = size();
+        let memory_bytes = size();
         for policy in Policy::ALL {
             let run = run(&trace, policy.name(), disk_bytes, memory_bytes);
 

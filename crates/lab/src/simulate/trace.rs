@@ -7,10 +7,10 @@ use serde::Serialize;
 use twox_hash::XxHash3_64;
 
 use super::Error;
-use super::numbering::Numbering;
+use super::numbering::IdTable;
 use forestall_logs::{Logs, Method, Object, Request, Summary};
 
-/// One bit of a step marks a `HEAD`, and the rest number the object.
+/// One bit of a `TraceRequest` marks a `HEAD`, and the rest number the object.
 const REQUESTS_MAX: usize = (1 << 31) - 1;
 const HEAD: u32 = 1 << 31;
 
@@ -26,21 +26,21 @@ const UNKNOWN: u64 = u64::MAX;
 /// The requests that a cache could have answered.
 #[derive(Debug, Default)]
 pub struct Trace {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) requests: Vec<TraceRequest>,
     /// By object.
     pub(crate) sizes: Vec<u64>,
     /// By object: a well-mixed hash of its URL or id.
     pub(crate) hashes: Vec<u64>,
     /// Where the logged time moves on. Empty if the log has no times.
     pub(crate) ticks: Vec<Tick>,
-    pub(crate) facts: Facts,
+    pub(crate) facts: TraceStats,
 }
 
 /// One request.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Step(u32);
+pub(crate) struct TraceRequest(u32);
 
-impl Step {
+impl TraceRequest {
     pub(crate) fn object(self) -> usize {
         (self.0 & !HEAD) as usize
     }
@@ -50,27 +50,27 @@ impl Step {
     }
 }
 
-/// The first step that was logged at some time.
+/// The index of the first request that was logged at some time.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Tick {
-    pub(crate) step: usize,
+    pub(crate) index: usize,
     /// Since the first tick.
     pub(crate) milliseconds: u64,
 }
 
 /// What a trace holds, and what was left out of it.
 #[derive(Debug, Clone, Default, Serialize)]
-pub(crate) struct Facts {
+pub(crate) struct TraceStats {
     pub(crate) gets: u64,
     pub(crate) heads: u64,
     pub(crate) objects: u64,
     pub(crate) unique_bytes: u64,
     pub(crate) seconds: f64,
-    pub(crate) left_out: LeftOut,
+    pub(crate) left_out: Skipped,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
-pub(crate) struct LeftOut {
+pub(crate) struct Skipped {
     pub(crate) other_methods: u64,
     /// 206s, whose ranges no log shows.
     pub(crate) partial: u64,
@@ -110,15 +110,16 @@ impl Trace {
         self.ticks.last().map_or(0, |tick| tick.milliseconds)
     }
 
-    /// The step after the first `share` of the `GET`s. At least one `GET` is left.
-    pub(crate) fn step_after(&self, share: f64) -> usize {
+    /// The index of the request after the first `share` of the `GET`s. At least one `GET` is left.
+    pub(crate) fn index_after(&self, share: f64) -> usize {
         let gets = ((self.facts.gets as f64 * share) as u64).min(self.facts.gets - 1);
-        let mut steps = self.steps.iter().enumerate().filter(|(_, step)| !step.is_head());
-        steps.nth(gets as usize).map_or(0, |(at, _)| at)
+        let mut requests =
+            self.requests.iter().enumerate().filter(|(_, request)| !request.is_head());
+        requests.nth(gets as usize).map_or(0, |(at, _)| at)
     }
 }
 
-/// XXH3 gives no two ids one hash, so the hash can stand for the id.
+/// XXH3 is a bijection on 8 bytes, so the hash can stand for the id.
 pub(crate) fn hash_of(id: u64) -> u64 {
     XxHash3_64::oneshot(&id.to_le_bytes())
 }
@@ -126,14 +127,14 @@ pub(crate) fn hash_of(id: u64) -> u64 {
 #[derive(Default)]
 struct Builder {
     trace: Trace,
-    objects: Numbering,
-    batch: Vec<(u64, Size, bool)>,
+    objects: IdTable,
+    batch: Vec<(u64, LoggedSize, bool)>,
     first_time_ms: Option<i64>,
 }
 
 /// What a line says of its object's size.
 #[derive(Clone, Copy)]
-enum Size {
+enum LoggedSize {
     Unknown,
     /// A client may have hung up, so the largest 200 counts.
     AtLeast(u64),
@@ -159,25 +160,25 @@ impl Builder {
     }
 
     fn keep(&mut self, request: &Request<'_>, hash: u64) -> Result<(), Error> {
-        let step = self.trace.steps.len() + self.batch.len();
-        if step == REQUESTS_MAX {
+        let index = self.trace.requests.len() + self.batch.len();
+        if index == REQUESTS_MAX {
             return Err(Error::TooLong(REQUESTS_MAX));
         }
         if let Some(time) = request.time_ms {
             let first = *self.first_time_ms.get_or_insert(time);
-            // A line that is logged late keeps its place, and the time stands still.
+            // A line with an earlier time keeps its position, and the clock does not go back.
             let milliseconds = time.saturating_sub(first).max(0).cast_unsigned();
             match self.trace.ticks.last() {
-                None => self.trace.ticks.push(Tick { step: 0, milliseconds }),
+                None => self.trace.ticks.push(Tick { index: 0, milliseconds }),
                 Some(last) if milliseconds <= last.milliseconds => {}
-                Some(_) => self.trace.ticks.push(Tick { step, milliseconds }),
+                Some(_) => self.trace.ticks.push(Tick { index, milliseconds }),
             }
         }
         let bytes = request.bytes.min(OBJECT_BYTES_MAX);
         let size = match (request.object, request.method, request.status) {
-            (Object::Id(_), ..) => Size::Exactly(bytes),
-            (_, Method::Get, 200) => Size::AtLeast(bytes),
-            _ => Size::Unknown,
+            (Object::Id(_), ..) => LoggedSize::Exactly(bytes),
+            (_, Method::Get, 200) => LoggedSize::AtLeast(bytes),
+            _ => LoggedSize::Unknown,
         };
         self.batch.push((hash, size, request.method == Method::Head));
         if self.batch.len() == BATCH {
@@ -187,8 +188,8 @@ impl Builder {
     }
 
     fn number_batch(&mut self) {
-        self.objects.prepare(self.batch.iter().map(|&(hash, ..)| hash));
-        let Trace { steps, sizes, hashes, .. } = &mut self.trace;
+        self.objects.prefetch(self.batch.iter().map(|&(hash, ..)| hash));
+        let Trace { requests, sizes, hashes, .. } = &mut self.trace;
         for (hash, size, is_head) in self.batch.drain(..) {
             let number = self.objects.number(hash);
             let object = number as usize;
@@ -198,12 +199,13 @@ impl Builder {
                 hashes.push(hash);
             }
             match size {
-                Size::AtLeast(bytes) if sizes[object] != UNKNOWN && sizes[object] >= bytes => {}
-                Size::AtLeast(bytes) => sizes[object] = bytes,
-                Size::Exactly(bytes) if is_new => sizes[object] = bytes,
-                Size::Exactly(_) | Size::Unknown => {}
+                LoggedSize::AtLeast(bytes)
+                    if sizes[object] != UNKNOWN && sizes[object] >= bytes => {}
+                LoggedSize::AtLeast(bytes) => sizes[object] = bytes,
+                LoggedSize::Exactly(bytes) if is_new => sizes[object] = bytes,
+                LoggedSize::Exactly(_) | LoggedSize::Unknown => {}
             }
-            steps.push(Step(number | if is_head { HEAD } else { 0 }));
+            requests.push(TraceRequest(number | if is_head { HEAD } else { 0 }));
         }
     }
 
@@ -218,23 +220,25 @@ impl Builder {
             *size = if *size == UNKNOWN { 0 } else { *size };
             trace.facts.unique_bytes = trace.facts.unique_bytes.saturating_add(*size);
         }
-        trace.facts.heads = trace.steps.iter().filter(|step| step.is_head()).count() as u64;
-        trace.facts.gets = trace.steps.len() as u64 - trace.facts.heads;
+        trace.facts.heads =
+            trace.requests.iter().filter(|request| request.is_head()).count() as u64;
+        trace.facts.gets = trace.requests.len() as u64 - trace.facts.heads;
         trace.facts.seconds = trace.milliseconds() as f64 / 1e3;
         if trace.facts.gets == 0 { Err(Error::NothingToCache) } else { Ok(trace) }
     }
 }
 
-/// Takes out the steps for objects of unknown size. A tick may be left with no step of its own.
+/// Removes the requests for objects of unknown size. A tick may be left with no request of its own.
 fn drop_unsized(trace: &mut Trace) {
     let mut ticks = trace.ticks.iter_mut().peekable();
-    let (mut seen, mut dropped) = (0, 0);
-    trace.steps.retain(|step| {
-        if let Some(tick) = ticks.next_if(|tick| tick.step == seen) {
-            tick.step -= dropped;
+    let mut seen = 0;
+    let mut dropped = 0;
+    trace.requests.retain(|request| {
+        if let Some(tick) = ticks.next_if(|tick| tick.index == seen) {
+            tick.index -= dropped;
         }
         seen += 1;
-        let is_sized = trace.sizes[step.object()] != UNKNOWN;
+        let is_sized = trace.sizes[request.object()] != UNKNOWN;
         dropped += usize::from(!is_sized);
         is_sized
     });
@@ -247,7 +251,8 @@ impl Trace {
     pub(crate) fn of(requests: impl IntoIterator<Item = (u64, u64)>) -> Self {
         let mut builder = Builder::default();
         for (second, (id, bytes)) in (0..).zip(requests) {
-            let (time_ms, object) = (Some(second * 1000), Object::Id(id));
+            let time_ms = Some(second * 1000);
+            let object = Object::Id(id);
             let request = Request { time_ms, method: Method::Get, status: 200, bytes, object };
             builder.add(&request, |object| object.id()).unwrap();
         }

@@ -1,4 +1,4 @@
-//! A short cut for the usual line of a combined log. It leaves any other to the full parser.
+//! The fast path for a typical line of a combined log. Any other line goes to the full parser.
 //!
 //! ```text
 //! client ident user [10/Oct/2000:13:55:36 -0700] "GET /target HTTP/1.1" 200 2326 …
@@ -8,7 +8,7 @@
 //! This finds the separators with vector instructions, and all else at fixed distances from them.
 
 use crate::simd;
-use crate::time::Clock;
+use crate::time::TimeParser;
 use crate::{Method, Object, Request};
 
 const TIME_BYTES: usize = "10/Oct/2000:13:55:36 -0700".len();
@@ -16,14 +16,19 @@ const BEFORE_TARGET: &[u8; 7] = b"] \"GET ";
 const VERSION: &[u8; 6] = b" HTTP/";
 const VERSION_BYTES: usize = " HTTP/1.1".len();
 
-/// Reads the line of `len` bytes that `text` starts with. What follows it is looked at, not used.
+/// Parses the line of `len` bytes at the start of `text`. Vector loads may read past the line, but
+/// those bytes do not affect the result.
 #[inline]
-pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option<Request<'a>> {
+pub(super) fn parse<'a>(
+    text: &'a [u8],
+    len: usize,
+    time_parser: &mut TimeParser,
+) -> Option<Request<'a>> {
     let start = text.first_chunk::<64>().filter(|start| start[0].is_ascii_alphanumeric())?;
-    let open = simd::equal(start, b'"').trailing_zeros() as usize;
+    let open = simd::equal_mask(start, b'"').trailing_zeros() as usize;
 
     // Three words before the time leave no room for a host.
-    let blanks = simd::at_most(start, b' ');
+    let blanks = simd::at_most_mask(start, b' ');
     let (before, rest) = text.split_at_checked(open.checked_sub(TIME_BYTES + 4)?)?;
     let (time, rest) = rest.strip_prefix(b" [")?.split_first_chunk::<TIME_BYTES>()?;
     if open == start.len()
@@ -50,7 +55,7 @@ pub(super) fn parse<'a>(text: &'a [u8], len: usize, clock: &mut Clock) -> Option
         return None;
     }
     Some(Request {
-        time_ms: Some(clock.read_common(time)?),
+        time_ms: Some(time_parser.read_common(time)?),
         method: Method::Get,
         status: a * 100 + b * 10 + c,
         bytes,
@@ -64,7 +69,10 @@ fn number(bytes: &[u8; 8]) -> Option<(u64, usize)> {
     const EACH: u64 = 0x0101_0101_0101_0101;
     let values = u64::from_le_bytes(*bytes) ^ (EACH * 0x30);
     let not_digits = (values | values.wrapping_add(EACH * 0x76)) & (EACH * 0x80);
-    let digits = Some(not_digits.trailing_zeros() / 8).filter(|digits| (1..8).contains(digits))?;
+    let digits = not_digits.trailing_zeros() / 8;
+    if !(1..8).contains(&digits) {
+        return None;
+    }
     // Joins neighbours into pairs, pairs into fours, and fours into one.
     let values = values << (64 - 8 * digits);
     let pairs = (values.wrapping_mul(10) + (values >> 8)) & 0x00ff_00ff_00ff_00ff;
@@ -74,28 +82,34 @@ fn number(bytes: &[u8; 8]) -> Option<(u64, usize)> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{combined, tidy};
+    use super::super::{combined, trim_line};
     use super::*;
 
     #[test]
-    fn whatever_the_short_cut_reads_the_full_parser_reads_the_same() {
-        let (mut rng, mut taken) = (forestall_testing::random(), 0);
-        let (mut clock, mut full_clock) = (Clock::default(), Clock::default());
+    fn the_fast_path_agrees_with_the_full_parser() {
+        let mut rng = forestall_testing::random();
+        let mut taken = 0;
+        let mut time_parser = TimeParser::default();
+        let mut full_time_parser = TimeParser::default();
         for _ in 0..100_000 {
-            let (second, size) = (rng.u8(..62), rng.u32(..) >> rng.u8(..32));
-            let (target, rest) = ("a".repeat(rng.usize(..70)), ["", " \"-\""][rng.usize(..2)]);
+            let second = rng.u8(..62);
+            let size = rng.u32(..) >> rng.u8(..32);
+            let target = "a".repeat(rng.usize(..70));
+            let rest = ["", " \"-\""][rng.usize(..2)];
             let line = format!(
                 "a.test - b [12/May/2024:09:30:{second:02} +0200] \"GET /{target} HTTP/1.1\" 200 {size}{rest}"
             );
-            let (mut text, noise) = (line.clone().into_bytes(), b"\"\\[] \t-:09a\xb5");
+            let mut text = line.clone().into_bytes();
+            let noise = b"\"\\[] \t-:09a\xb5";
             for _ in 0..rng.usize(..3) {
-                let (at, byte) = (rng.usize(..text.len()), noise[rng.usize(..noise.len())]);
+                let at = rng.usize(..text.len());
+                let byte = noise[rng.usize(..noise.len())];
                 text.splice(at..at + rng.usize(..2), [byte].repeat(rng.usize(..2)));
             }
             let len = text.len();
             text.extend(format!("\n{line}\n").bytes());
-            if let Some(request) = parse(&text, len, &mut clock) {
-                let full = combined::parse(tidy(&text[..len]), &mut full_clock);
+            if let Some(request) = parse(&text, len, &mut time_parser) {
+                let full = combined::parse(trim_line(&text[..len]), &mut full_time_parser);
                 assert_eq!(Some(request), full, "{}", text.escape_ascii());
                 taken += 1;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::json::Json;
 use super::table::{Table, W3c};
 use super::template::Template;
-use super::{Format, Line, Mapping, Parser, lines, tidy};
+use super::{Format, Line, Mapping, Parser, lines, trim_line};
 use crate::Options;
 use crate::excerpt;
 
@@ -28,7 +28,7 @@ const TEXT_KINDS: [(Kind, &str); 7] = [
     (Kind::Trace, "trace"),
 ];
 
-/// A format that the user names or spells out.
+/// The value of `--log-format`: a format's name, or an nginx `log_format` string.
 #[derive(Debug, Clone)]
 pub struct LogFormat(Kind);
 
@@ -43,6 +43,14 @@ enum Kind {
     Trace,
     Oracle,
     Template(String),
+}
+
+/// Why a format does not suit a file.
+pub(super) enum Mismatch {
+    /// The lines do not resemble it.
+    OtherFormat,
+    /// They do, but lack a field. The text says which, and what to do.
+    MissingField(String),
 }
 
 impl FromStr for LogFormat {
@@ -75,28 +83,29 @@ impl LogFormat {
 }
 
 impl Kind {
-    /// `None` if the lines are nothing like it, and an error if they are but lack something.
-    fn fit(&self, lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Format, String>> {
-        Some(match self {
-            Self::Combined => Ok(Format::Combined),
-            Self::Haproxy => Ok(Format::Haproxy),
-            Self::Squid => Ok(Format::Squid),
-            Self::Trace => Ok(Format::Trace),
-            Self::Oracle => Ok(Format::Oracle),
-            Self::W3c => W3c::detect(lines, mappings)?.map(Format::W3c),
-            Self::Json => Json::detect(lines, mappings)?.map(Arc::new).map(Format::Json),
-            Self::Table => Table::detect(lines, mappings)?.map(Arc::new).map(Format::Table),
-            Self::Template(text) => Template::new(text, mappings).and_then(|template| {
+    /// Tries to set this format up from a file's first lines.
+    fn fit(&self, lines: &[&[u8]], mappings: &[Mapping]) -> Result<Format, Mismatch> {
+        Ok(match self {
+            Self::Combined => Format::Combined,
+            Self::Haproxy => Format::Haproxy,
+            Self::Squid => Format::Squid,
+            Self::Trace => Format::Trace,
+            Self::Oracle => Format::Oracle,
+            Self::W3c => Format::W3c(W3c::detect(lines, mappings)?),
+            Self::Json => Format::Json(Arc::new(Json::detect(lines, mappings)?)),
+            Self::Table => Format::Table(Arc::new(Table::detect(lines, mappings)?)),
+            Self::Template(text) => {
+                let template = Template::new(text, mappings).map_err(Mismatch::MissingField)?;
                 template.fields.check(mappings)?;
-                Ok(Format::Template(Arc::new(template)))
-            }),
+                Format::Template(Arc::new(template))
+            }
         })
     }
 }
 
-/// The format that reads most of `sample`, or what was tried.
+/// Returns the format that parses most lines of `sample`. The error says what was tried.
 pub(crate) fn detect(sample: &[u8], line_end: u8, options: &Options) -> Result<Format, String> {
-    let lines: Vec<_> = lines(sample, line_end).map(tidy).collect();
+    let lines: Vec<_> = lines(sample, line_end).map(trim_line).collect();
     // Column names are matched by their letters alone, so such text could pass for a table.
     let mut non_blank = lines.iter().filter(|line| line.len() > 1).peekable();
     if non_blank.peek().is_some() && non_blank.all(|line| line.contains(&0)) {
@@ -106,19 +115,22 @@ pub(crate) fn detect(sample: &[u8], line_end: u8, options: &Options) -> Result<F
         Some(LogFormat(kind)) => vec![kind.clone()],
         None => TEXT_KINDS.map(|(kind, _)| kind).into(),
     };
-    let (mut best, mut most, mut hint) = (None, 0, None);
-    for fit in kinds.iter().filter_map(|kind| kind.fit(&lines, &options.fields)) {
-        let format = match fit {
+    let mut best = None;
+    let mut most = 0;
+    let mut hint = None;
+    for kind in &kinds {
+        let format = match kind.fit(&lines, &options.fields) {
             Ok(format) => format,
-            Err(lack) => {
-                hint.get_or_insert(format!("Of its keys or columns, {lack}."));
+            Err(Mismatch::OtherFormat) => continue,
+            Err(Mismatch::MissingField(missing)) => {
+                hint.get_or_insert(format!("Of its keys or columns, {missing}."));
                 continue;
             }
         };
-        let (requests, malformed) = try_on(&format, &lines);
+        let (requests, malformed) = count_matches(&format, &lines);
         match (&format, malformed.first()) {
             (_, None) => return Ok(format),
-            // Three columns under a header that names other things are no trace.
+            // Three columns under a header with other names are a table, not a trace.
             (Format::Trace, _) if hint.is_some() => {}
             _ if requests > most => (best, most) = (Some(format), requests),
             (Format::Table(_) | Format::W3c(_), Some(row)) => {
@@ -146,12 +158,14 @@ pub(crate) fn detect(sample: &[u8], line_end: u8, options: &Options) -> Result<F
 }
 
 /// How many of the lines are requests, and which are malformed.
-fn try_on<'a>(format: &Format, lines: &[&'a [u8]]) -> (usize, Vec<&'a [u8]>) {
-    let (mut parser, mut requests, mut malformed) = (Parser::new(format.clone()), 0, Vec::new());
+fn count_matches<'a>(format: &Format, lines: &[&'a [u8]]) -> (usize, Vec<&'a [u8]>) {
+    let mut parser = Parser::new(format.clone());
+    let mut requests = 0;
+    let mut malformed = Vec::new();
     for &line in lines {
         match parser.line(line) {
             Line::Request(_) => requests += 1,
-            Line::Other => {}
+            Line::Ignored => {}
             Line::Malformed => malformed.push(line),
         }
     }

@@ -5,26 +5,28 @@
 
 use memchr::{memchr, memchr2};
 
-use super::names::{self, Field, Fields, Mapping, Meaning};
-use super::values::Values;
+use super::detect::Mismatch;
+use super::names::{self, Field, FieldMatch, FieldSet, Mapping};
+use super::values::FieldValues;
 use crate::Request;
-use crate::time::Clock;
+use crate::time::TimeParser;
 
-/// Keys that lie deeper, or have a longer path, are passed over.
+/// Keys that lie deeper, or have a longer path, are skipped.
 const DEPTH_MAX: usize = 8;
 const PATH_BYTES_MAX: usize = 256;
-const KEYS_REMEMBERED_MAX: usize = 512;
+const CACHED_KEYS_MAX: usize = 512;
 
 #[derive(Debug)]
 pub(crate) struct Json {
     mappings: Vec<Mapping>,
-    pub(super) fields: Fields,
+    pub(super) fields: FieldSet,
 }
 
-/// The last line's keys with their meanings. The next line most likely has the same.
+/// The keys seen so far, with their fields. The next line most likely has the same keys in the same
+/// order.
 #[derive(Default)]
-pub(super) struct Keys {
-    known: Vec<(Vec<u8>, Option<Meaning>)>,
+pub(super) struct KeyCache {
+    known: Vec<(Vec<u8>, Option<FieldMatch>)>,
     path: Vec<u8>,
     unescaped: Vec<u8>,
 }
@@ -32,51 +34,57 @@ pub(super) struct Keys {
 struct Scanner<'a> {
     rest: &'a [u8],
     mappings: &'a [Mapping],
-    keys: &'a mut Keys,
-    values: &'a mut Values,
+    keys: &'a mut KeyCache,
+    values: &'a mut FieldValues,
     keys_seen: usize,
 }
 
 impl Json {
-    /// Learns from some lines which fields the file has. `None` means that it is not JSON.
-    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Self, String>> {
-        let mut json = Self { mappings: mappings.to_vec(), fields: Fields::default() };
-        let (mut keys, mut values) = (Keys::default(), Values::default());
+    /// Learns from some lines which fields the file has.
+    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
+        let mut json = Self { mappings: mappings.to_vec(), fields: FieldSet::default() };
+        let mut keys = KeyCache::default();
+        let mut values = FieldValues::default();
         let mut found = Vec::new();
         for line in lines {
             json.scan(line, &mut keys, &mut values);
-            found.extend(Some(values.found()).filter(|found| found.has_target()));
+            let fields = values.found();
+            if fields.has_target() {
+                found.push(fields);
+            }
         }
         // Servers log other events between requests, with some of the same keys.
         let is_usual = |&field: &Field| {
             let count = found.iter().filter(|found| found.has(field)).count();
             count > 0 && (count * 2 >= found.len() || mappings.iter().any(|m| m.field == field))
         };
-        json.fields = Fields::all().filter(is_usual).collect();
+        json.fields = FieldSet::all().filter(is_usual).collect();
         if keys.known.is_empty() {
-            return None;
+            return Err(Mismatch::OtherFormat);
         }
         let fields = if found.is_empty() { values.found() } else { json.fields };
-        Some(fields.check(mappings).map(|_| json))
+        fields.check(mappings)?;
+        Ok(json)
     }
 
     pub(super) fn parse<'a>(
         &self,
         line: &[u8],
-        keys: &mut Keys,
-        values: &'a mut Values,
-        clock: &mut Clock,
+        keys: &mut KeyCache,
+        values: &'a mut FieldValues,
+        time_parser: &mut TimeParser,
     ) -> Option<Request<'a>> {
         self.scan(line, keys, values);
-        values.request(self.fields, clock)
+        values.request(self.fields, time_parser)
     }
 
-    /// Offers every whole value up to the end of the line, or to where it stops making sense.
-    fn scan(&self, line: &[u8], keys: &mut Keys, values: &mut Values) {
+    /// Collects every complete value, up to the end of the line or the first syntax error.
+    fn scan(&self, line: &[u8], keys: &mut KeyCache, values: &mut FieldValues) {
         values.clear();
         keys.path.clear();
         if let Some(start) = memchr(b'{', line) {
-            let (rest, mappings) = (&line[start + 1..], &self.mappings[..]);
+            let rest = &line[start + 1..];
+            let mappings = &self.mappings[..];
             let mut scanner = Scanner { rest, mappings, keys, values, keys_seen: 0 };
             // Taking the first of several objects would lose the others unnoticed.
             if scanner.object(1).is_some() && scanner.rest.contains(&b'{') {
@@ -98,7 +106,9 @@ impl<'a> Scanner<'a> {
                 _ => return None,
             }
             let key = self.string()?;
-            self.byte().filter(|&byte| byte == b':')?;
+            if self.byte()? != b':' {
+                return None;
+            }
             self.keys.path.truncate(parent);
             self.keys.path.extend_from_slice(&key[..key.len().min(PATH_BYTES_MAX)]);
             let start = self.rest.trim_ascii_start();
@@ -119,26 +129,28 @@ impl<'a> Scanner<'a> {
     }
 
     fn offer(&mut self, text: &[u8]) {
-        let Keys { known, path, unescaped } = &mut *self.keys;
-        let slot = self.keys_seen.min(KEYS_REMEMBERED_MAX);
+        let KeyCache { known, path, unescaped } = &mut *self.keys;
+        let slot = self.keys_seen.min(CACHED_KEYS_MAX);
         self.keys_seen += 1;
-        // A key that only some lines have shifts the later ones, so look around before asking.
-        let meaning = match known.get(slot).into_iter().chain(&*known).find(|key| key.0 == *path) {
-            Some(&(_, meaning)) => meaning,
-            None => {
-                let meaning = names::meaning(path, self.mappings);
-                if known.len() < KEYS_REMEMBERED_MAX {
-                    known.push((path.clone(), meaning));
+        // An optional key shifts the later ones, so search the whole cache before matching the
+        // name.
+        let field_match =
+            match known.get(slot).into_iter().chain(&*known).find(|key| key.0 == *path) {
+                Some(&(_, field_match)) => field_match,
+                None => {
+                    let field_match = names::field_match(path, self.mappings);
+                    if known.len() < CACHED_KEYS_MAX {
+                        known.push((path.clone(), field_match));
+                    }
+                    field_match
                 }
-                meaning
-            }
-        };
-        match meaning {
-            Some(meaning) if text.contains(&b'\\') => {
+            };
+        match field_match {
+            Some(field_match) if text.contains(&b'\\') => {
                 unescape(text, unescaped);
-                self.values.offer(meaning, unescaped);
+                self.values.offer(field_match, unescaped);
             }
-            Some(meaning) => self.values.offer(meaning, text),
+            Some(field_match) => self.values.offer(field_match, text),
             None => {}
         }
     }

@@ -20,14 +20,14 @@ use std::sync::Arc;
 
 pub use detect::LogFormat;
 pub(super) use detect::{ADVICE, detect};
-use json::{Json, Keys};
+use json::{Json, KeyCache};
 pub use names::Mapping;
-use table::{Cells, Table, W3c};
+use table::{CellSplitter, Table, W3c};
 use template::Template;
-use values::Values;
+use values::FieldValues;
 
 use super::summary::FileSummary;
-use super::time::Clock;
+use super::time::TimeParser;
 use super::{Object, Options, Request};
 use crate::simd;
 
@@ -52,7 +52,7 @@ pub(super) enum Format {
 enum Line<'a> {
     Request(Request<'a>),
     /// A header, a comment or a blank line.
-    Other,
+    Ignored,
     Malformed,
 }
 
@@ -60,10 +60,10 @@ enum Line<'a> {
 #[derive(Default)]
 struct Parser {
     format: Format,
-    clock: Clock,
-    values: Values,
-    keys: Keys,
-    cells: Cells,
+    time_parser: TimeParser,
+    values: FieldValues,
+    keys: KeyCache,
+    cells: CellSplitter,
 }
 
 impl Format {
@@ -81,7 +81,7 @@ impl Format {
         }
     }
 
-    /// What is assumed because the format lacks it.
+    /// Warnings about the fields that the format lacks.
     pub(super) fn warnings(&self) -> Vec<String> {
         match self {
             Self::Json(json) => json.fields.warnings(),
@@ -92,10 +92,10 @@ impl Format {
         }
     }
 
-    /// Becomes the format of what follows `text`, without parsing its requests.
-    pub(super) fn pass_over(&mut self, text: &[u8], line_end: u8) {
+    /// Applies any `#Fields:` lines in `text`, without parsing its requests.
+    pub(super) fn advance_past(&mut self, text: &[u8], line_end: u8) {
         if let Self::W3c(w3c) = self {
-            w3c.pass_over(text, line_end);
+            w3c.advance_past(text, line_end);
         }
     }
 
@@ -111,19 +111,21 @@ impl Format {
         if let Self::Oracle = self {
             return oracle::parse(bytes, lines_before, summary, sink);
         }
-        let (mut parser, mut lower_case) = (Parser::new(self.clone()), Vec::new());
-        let (is_combined, mut rest) = (matches!(self, Self::Combined), bytes);
+        let mut parser = Parser::new(self.clone());
+        let mut lower_case = Vec::new();
+        let is_combined = matches!(self, Self::Combined);
+        let mut rest = bytes;
         for (number, line) in (lines_before + 1..).zip(lines(bytes, line_end)) {
             summary.lines += 1;
-            let usual = if is_combined && line.len() <= LINE_BYTES_MAX {
-                combined_fast::parse(rest, line.len(), &mut parser.clock)
+            let fast = if is_combined && line.len() <= LINE_BYTES_MAX {
+                combined_fast::parse(rest, line.len(), &mut parser.time_parser)
             } else {
                 None
             };
             rest = rest.get(line.len() + 1..).unwrap_or_default();
-            let mut request = match usual.map_or_else(|| parser.line(line), Line::Request) {
+            let mut request = match fast.map_or_else(|| parser.line(line), Line::Request) {
                 Line::Request(request) => request,
-                Line::Other => continue,
+                Line::Ignored => continue,
                 Line::Malformed => {
                     summary.count_malformed(number, line);
                     continue;
@@ -155,25 +157,25 @@ impl Parser {
 
     #[inline]
     fn line<'a>(&'a mut self, line: &'a [u8]) -> Line<'a> {
-        let Self { format, clock, values, keys, cells } = self;
+        let Self { format, time_parser, values, keys, cells } = self;
         if line.len() > LINE_BYTES_MAX {
             return Line::Malformed;
         }
-        let line = tidy(line);
+        let line = trim_line(line);
         let request = match (line.trim_ascii_start().first(), format) {
             (Some(b'#'), Format::W3c(w3c)) => {
                 w3c.read_directive(line);
-                return Line::Other;
+                return Line::Ignored;
             }
-            (None | Some(b'#'), _) => return Line::Other,
-            (_, Format::Combined) => combined::parse(line, clock),
-            (_, Format::Haproxy) => proxies::haproxy(line, clock),
+            (None | Some(b'#'), _) => return Line::Ignored,
+            (_, Format::Combined) => combined::parse(line, time_parser),
+            (_, Format::Haproxy) => proxies::haproxy(line, time_parser),
             (_, Format::Squid) => proxies::squid(line),
             (_, Format::Trace | Format::Oracle) => return trace::parse(line),
-            (_, Format::Json(json)) => json.parse(line, keys, values, clock),
-            (_, Format::Table(table)) => return table.parse(line, cells, values, clock),
-            (_, Format::W3c(w3c)) => return w3c.table.parse(line, cells, values, clock),
-            (_, Format::Template(template)) => template.parse(line, values, clock),
+            (_, Format::Json(json)) => json.parse(line, keys, values, time_parser),
+            (_, Format::Table(table)) => return table.parse(line, cells, values, time_parser),
+            (_, Format::W3c(w3c)) => return w3c.table.parse(line, cells, values, time_parser),
+            (_, Format::Template(template)) => template.parse(line, values, time_parser),
         };
         request.map_or(Line::Malformed, Line::Request)
     }
@@ -192,7 +194,7 @@ fn lines(mut text: &[u8], line_end: u8) -> impl Iterator<Item = &[u8]> {
 /// Drops byte-order marks, which joined files have on any line, NUL padding, carriage returns
 /// and the end-of-file mark of DOS.
 #[inline]
-fn tidy(mut line: &[u8]) -> &[u8] {
+fn trim_line(mut line: &[u8]) -> &[u8] {
     while let [0xef, 0xbb, 0xbf, rest @ ..] | [0, rest @ ..] | [rest @ .., b'\r' | 0 | 0x1a] = line
     {
         line = rest;

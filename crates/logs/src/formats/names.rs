@@ -5,6 +5,8 @@
 
 use std::str::FromStr;
 
+use super::detect::Mismatch;
+
 /// What a value says about a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Field {
@@ -70,12 +72,12 @@ const KNOWN: [(Field, &str, &str); 9] = [
 
 /// A name's field, and its rank among that field's names. The lowest rank wins.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Meaning {
+pub(super) struct FieldMatch {
     pub(super) field: Field,
     pub(super) rank: u8,
 }
 
-/// The user's word on what one name means: `url=request_path`.
+/// The value of `--field`, such as `url=request_path`.
 #[derive(Debug, Clone)]
 pub struct Mapping {
     pub(super) field: Field,
@@ -87,8 +89,12 @@ impl FromStr for Mapping {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mapping = text.split_once('=').and_then(|(field, name)| {
-            let field = meaning(field.as_bytes(), &[])?.field;
-            (!name.trim().is_empty()).then(|| Self { field, name: name.trim().to_owned() })
+            let field = field_match(field.as_bytes(), &[])?.field;
+            if !name.trim().is_empty() {
+                Some(Self { field, name: name.trim().to_owned() })
+            } else {
+                None
+            }
         });
         mapping.ok_or_else(|| {
             let fields = KNOWN.map(|(_, name, _)| name).join(", ");
@@ -103,28 +109,31 @@ impl Field {
     }
 }
 
-/// A field that the user has mapped answers to no other name.
-pub(super) fn meaning(name: &[u8], mappings: &[Mapping]) -> Option<Meaning> {
-    let name = essence(name);
-    if let Some(mapping) = mappings.iter().find(|m| essence(m.name.as_bytes()) == name) {
-        return Some(Meaning { field: mapping.field, rank: 0 });
+/// The field that a name stands for. A field given with `--field` matches only that name.
+pub(super) fn field_match(name: &[u8], mappings: &[Mapping]) -> Option<FieldMatch> {
+    let name = normalize(name);
+    if let Some(mapping) = mappings.iter().find(|m| normalize(m.name.as_bytes()) == name) {
+        return Some(FieldMatch { field: mapping.field, rank: 0 });
     }
     KNOWN.iter().find_map(|&(field, _, names)| {
         let rank = names.split(' ').position(|known| known.as_bytes() == name)? as u8 + 1;
-        mappings.iter().all(|mapping| mapping.field != field).then_some(Meaning { field, rank })
+        if mappings.iter().any(|mapping| mapping.field == field) {
+            return None;
+        }
+        Some(FieldMatch { field, rank })
     })
 }
 
-pub(super) fn essence(name: &[u8]) -> Vec<u8> {
+pub(super) fn normalize(name: &[u8]) -> Vec<u8> {
     let counts = |byte: &&u8| byte.is_ascii_alphanumeric() || !byte.is_ascii();
     name.iter().filter(counts).map(u8::to_ascii_lowercase).collect()
 }
 
 /// The fields that a file has. A line that lacks one of those that matter is malformed.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Fields(u16);
+pub(super) struct FieldSet(u16);
 
-impl Fields {
+impl FieldSet {
     pub(super) fn has(self, field: Field) -> bool {
         self.0 & 1 << field as u16 != 0
     }
@@ -137,15 +146,17 @@ impl Fields {
         KNOWN.iter().map(|&(field, ..)| field)
     }
 
-    /// Says what is wrong, if a mapped name or the target is not among them.
-    pub(super) fn check(self, mappings: &[Mapping]) -> Result<Self, String> {
-        if let Some(Mapping { field, name }) = mappings.iter().find(|m| !self.has(m.field)) {
-            return Err(format!("nothing is named {name:?}, as --field {} says", field.name()));
-        }
-        if !self.has_target() {
-            return Err("no name is known to hold the URL; pass --field url=NAME".to_owned());
-        }
-        Ok(self)
+    /// Fails if the target, or a name given with `--field`, is missing.
+    pub(super) fn check(self, mappings: &[Mapping]) -> Result<(), Mismatch> {
+        let missing =
+            if let Some(Mapping { field, name }) = mappings.iter().find(|m| !self.has(m.field)) {
+                format!("nothing is named {name:?}, as --field {} says", field.name())
+            } else if !self.has_target() {
+                "no name is known to hold the URL; pass --field url=NAME".to_owned()
+            } else {
+                return Ok(());
+            };
+        Err(Mismatch::MissingField(missing))
     }
 
     pub(super) fn warnings(self) -> Vec<String> {
@@ -160,7 +171,7 @@ impl Fields {
     }
 }
 
-impl FromIterator<Field> for Fields {
+impl FromIterator<Field> for FieldSet {
     fn from_iter<I: IntoIterator<Item = Field>>(fields: I) -> Self {
         Self(fields.into_iter().fold(0, |set, field| set | 1 << field as u16))
     }

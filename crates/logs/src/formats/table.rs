@@ -5,10 +5,11 @@ use std::sync::Arc;
 use csv_core::{ReadRecordResult, ReaderBuilder};
 use memchr::{memchr, memmem, memrchr};
 
-use super::names::{self, Fields, Mapping, Meaning};
-use super::values::Values;
-use super::{Line, tidy};
-use crate::time::Clock;
+use super::detect::Mismatch;
+use super::names::{self, FieldMatch, FieldSet, Mapping};
+use super::values::FieldValues;
+use super::{Line, trim_line};
+use crate::time::TimeParser;
 
 const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// Exports may have a title and notes above the header.
@@ -22,11 +23,11 @@ pub(crate) struct Table {
     header: Vec<u8>,
     /// A space stands for W3C's rule: tabs if the line has any, or else spaces.
     delimiter: u8,
-    columns: Vec<Option<Meaning>>,
-    pub(super) fields: Fields,
+    columns: Vec<Option<FieldMatch>>,
+    pub(super) fields: FieldSet,
 }
 
-/// A table whose columns change at each `#Fields:` line.
+/// A table whose columns change at each `#FieldSet:` line.
 #[derive(Debug, Clone)]
 pub(crate) struct W3c {
     mappings: Arc<[Mapping]>,
@@ -35,65 +36,73 @@ pub(crate) struct W3c {
 
 /// Splits lines into cells.
 #[derive(Default)]
-pub(super) struct Cells {
+pub(super) struct CellSplitter {
     reader: Option<(u8, Box<csv_core::Reader>)>,
     text: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Table {
-    /// Looks for a header. `None` means that no line resembles one.
-    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Self, String>> {
+    /// Looks for a header.
+    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
         let headers = lines.iter().take(HEADER_LINE_MAX).filter(|line| !line.starts_with(b"{"));
         let tables = headers.flat_map(|line| DELIMITERS.map(|d| Self::new(line, d, mappings)));
         let known = |table: &Self| table.columns.iter().flatten().count();
         let table =
             tables.reduce(|best, next| if known(&next) > known(&best) { next } else { best });
-        let table = table.filter(|table| known(table) > 0)?;
-        Some(table.fields.check(mappings).map(|_| table))
+        match table {
+            Some(table) if known(&table) > 0 => {
+                table.fields.check(mappings)?;
+                Ok(table)
+            }
+            _ => Err(Mismatch::OtherFormat),
+        }
     }
 
     fn new(header: &[u8], delimiter: u8, mappings: &[Mapping]) -> Self {
-        let (mut columns, mut names_client) = (Vec::new(), false);
-        Cells::default().split(header, delimiter, |name| {
-            let essence = names::essence(name);
-            names_client |= CLIENT_COLUMNS.contains(&&essence[..]);
-            columns.push((names::meaning(name, mappings), essence == b"host"));
+        let mut columns = Vec::new();
+        let mut names_client = false;
+        CellSplitter::default().split(header, delimiter, |name| {
+            let normalize = names::normalize(name);
+            names_client |= CLIENT_COLUMNS.contains(&&normalize[..]);
+            columns.push((names::field_match(name, mappings), normalize == b"host"));
         });
-        let unless_client = |(meaning, is_host): (Option<Meaning>, bool)| {
-            meaning.filter(|meaning| meaning.rank == 0 || !(is_host && names_client))
+        let unless_client = |(field_match, is_host): (Option<FieldMatch>, bool)| {
+            field_match.filter(|field_match| field_match.rank == 0 || !(is_host && names_client))
         };
         let columns: Vec<_> = columns.into_iter().map(unless_client).collect();
-        let fields = columns.iter().flatten().map(|meaning| meaning.field).collect();
+        let fields = columns.iter().flatten().map(|field_match| field_match.field).collect();
         Self { header: header.trim_ascii().to_vec(), delimiter, columns, fields }
     }
 
     pub(super) fn parse<'a>(
         &self,
         line: &[u8],
-        cells: &mut Cells,
-        values: &'a mut Values,
-        clock: &mut Clock,
+        cells: &mut CellSplitter,
+        values: &'a mut FieldValues,
+        time_parser: &mut TimeParser,
     ) -> Line<'a> {
         if line.trim_ascii() == self.header || line.iter().all(|&byte| byte == self.delimiter) {
-            return Line::Other;
+            return Line::Ignored;
         }
         values.clear();
         let mut columns = self.columns.iter();
         cells.split(line, self.delimiter, |cell| {
-            if let Some(&Some(meaning)) = columns.next() {
-                values.offer(meaning, cell);
+            if let Some(&Some(field_match)) = columns.next() {
+                values.offer(field_match, cell);
             }
         });
-        values.request(self.fields, clock).map_or(Line::Malformed, Line::Request)
+        values.request(self.fields, time_parser).map_or(Line::Malformed, Line::Request)
     }
 }
 
 impl W3c {
-    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Option<Result<Self, String>> {
-        let header = lines.iter().find_map(|line| field_names(line))?;
+    pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
+        let header =
+            lines.iter().find_map(|line| field_names(line)).ok_or(Mismatch::OtherFormat)?;
         let table = Arc::new(Table::new(header, b' ', mappings));
-        Some(table.fields.check(mappings).map(|_| Self { mappings: mappings.into(), table }))
+        table.fields.check(mappings)?;
+        Ok(Self { mappings: mappings.into(), table })
     }
 
     pub(super) fn read_directive(&mut self, line: &[u8]) {
@@ -102,15 +111,17 @@ impl W3c {
         }
     }
 
-    /// Follows the last `#Fields:` line in `text`.
-    pub(super) fn pass_over(&mut self, mut text: &[u8], line_end: u8) {
+    /// Applies the last `#Fields:` line in `text`.
+    pub(super) fn advance_past(&mut self, mut text: &[u8], line_end: u8) {
         let mut last = None;
         let finder = memmem::Finder::new(FIELDS_DIRECTIVE);
         while let Some(at) = finder.find(text) {
             let start = memrchr(line_end, &text[..at]).map_or(0, |before| before + 1);
             let end = memchr(line_end, &text[at..]).map_or(text.len(), |len| at + len);
-            last =
-                Some(tidy(&text[start..end])).filter(|line| field_names(line).is_some()).or(last);
+            let line = trim_line(&text[start..end]);
+            if field_names(line).is_some() {
+                last = Some(line);
+            }
             text = &text[end..];
         }
         self.read_directive(last.unwrap_or_default());
@@ -121,7 +132,7 @@ fn field_names(line: &[u8]) -> Option<&[u8]> {
     line.trim_ascii().strip_prefix(FIELDS_DIRECTIVE).map(<[u8]>::trim_ascii)
 }
 
-impl Cells {
+impl CellSplitter {
     fn split(&mut self, line: &[u8], delimiter: u8, mut take: impl FnMut(&[u8])) {
         let (line, delimiter) = match delimiter {
             b' ' if line.trim_ascii().contains(&b'\t') => (line, b'\t'),

@@ -2,27 +2,27 @@
 
 use memchr::memmem;
 
-use super::names::{self, Field, Fields, Mapping, Meaning};
-use super::values::Values;
+use super::names::{self, Field, FieldMatch, FieldSet, Mapping};
+use super::values::FieldValues;
 use super::words::ends_in_escape;
 use crate::Request;
-use crate::time::Clock;
+use crate::time::TimeParser;
 
 /// Literal text, then captures that each run up to more literal text.
 #[derive(Debug)]
 pub(crate) struct Template {
     start: Vec<u8>,
     captures: Vec<Capture>,
-    pub(super) fields: Fields,
+    pub(super) fields: FieldSet,
 }
 
 /// One variable, or several with nothing between them.
 #[derive(Debug, Default)]
 struct Capture {
     variables: Vec<String>,
-    meaning: Option<Meaning>,
+    field_match: Option<FieldMatch>,
     /// Set for `$host$request_uri`.
-    host: Option<Meaning>,
+    host: Option<FieldMatch>,
     until: Vec<u8>,
 }
 
@@ -43,22 +43,22 @@ impl Template {
             capture.add(name, mappings)?;
             captures.push(Capture { until: until.into(), ..capture });
         }
-        let meanings = captures.iter().flat_map(|capture| [capture.meaning, capture.host]);
-        let fields = meanings.flatten().map(|meaning| meaning.field).collect();
+        let meanings = captures.iter().flat_map(|capture| [capture.field_match, capture.host]);
+        let fields = meanings.flatten().map(|field_match| field_match.field).collect();
         Ok(Self { start, captures, fields })
     }
 
     pub(super) fn parse<'a>(
         &self,
         line: &[u8],
-        values: &'a mut Values,
-        clock: &mut Clock,
+        values: &'a mut FieldValues,
+        time_parser: &mut TimeParser,
     ) -> Option<Request<'a>> {
         values.clear();
         let mut rest = line.trim_ascii().strip_prefix(&self.start[..])?;
         for capture in &self.captures {
             let Some(len) = capture.len(rest) else {
-                // The line is cut off. A number at its end is as whole as in any other format.
+                // The line is truncated. A number at its end is accepted, as in the other formats.
                 if rest.iter().all(u8::is_ascii_digit) && !rest.is_empty() {
                     capture.offer(rest, values);
                 }
@@ -67,17 +67,21 @@ impl Template {
             capture.offer(&rest[..len], values);
             rest = &rest[len + capture.until.len()..];
         }
-        values.request(self.fields, clock)
+        values.request(self.fields, time_parser)
     }
 }
 
 impl Capture {
     fn add(&mut self, name: &str, mappings: &[Mapping]) -> Result<(), String> {
-        let meaning = names::meaning(name.as_bytes(), mappings);
-        match (self.meaning.map(|meaning| meaning.field), meaning.map(|meaning| meaning.field)) {
-            _ if self.variables.is_empty() => self.meaning = meaning,
+        let field_match = names::field_match(name.as_bytes(), mappings);
+        match (
+            self.field_match.map(|field_match| field_match.field),
+            field_match.map(|field_match| field_match.field),
+        ) {
+            _ if self.variables.is_empty() => self.field_match = field_match,
             (Some(Field::Host), Some(Field::Url)) => {
-                (self.host, self.meaning) = (self.meaning, meaning);
+                self.host = self.field_match;
+                self.field_match = field_match;
             }
             (None, None) | (Some(Field::Url), None | Some(Field::Query)) => {}
             _ => {
@@ -89,7 +93,8 @@ impl Capture {
         Ok(())
     }
 
-    /// How much of `rest` is this capture's. Some values hold the very space that ends them.
+    /// The length of this capture's value at the start of `rest`. Some values contain the space
+    /// that also ends them.
     fn len(&self, rest: &[u8]) -> Option<usize> {
         let own_spaces = match (self.until.first(), self.variables[0].as_str()) {
             (None, _) => return Some(rest.len()),
@@ -103,7 +108,7 @@ impl Capture {
             match self.until[0] {
                 b'"' => !ends_in_escape(&rest[..at]),
                 // `$upstream_addr` and `$http_x_forwarded_for` are lists.
-                b' ' if self.meaning.is_none() => {
+                b' ' if self.field_match.is_none() => {
                     let is_inside = rest[..at].ends_with(b",") || rest[..at].ends_with(b" :");
                     self.until != b" " || !(is_inside || rest[at..].starts_with(b" : "))
                 }
@@ -112,14 +117,14 @@ impl Capture {
         })
     }
 
-    fn offer(&self, mut text: &[u8], values: &mut Values) {
-        if let Some(meaning) = self.host {
+    fn offer(&self, mut text: &[u8], values: &mut FieldValues) {
+        if let Some(field_match) = self.host {
             let host;
             (host, text) = text.split_at(memchr::memchr(b'/', text).unwrap_or(text.len()));
-            values.offer(meaning, host);
+            values.offer(field_match, host);
         }
-        if let Some(meaning) = self.meaning {
-            values.offer(meaning, text);
+        if let Some(field_match) = self.field_match {
+            values.offer(field_match, text);
         }
     }
 }
@@ -127,7 +132,8 @@ impl Capture {
 /// Joins the quoted strings of a directive, and reads the escapes that nginx does.
 fn unquote(format: &str) -> String {
     let is_quoted = format.starts_with("log_format") || format.starts_with('\'');
-    let (mut text, mut quote) = (String::new(), None);
+    let mut text = String::new();
+    let mut quote = None;
     let mut chars = format.chars();
     while let Some(next) = chars.next() {
         match (next, quote) {

@@ -1,7 +1,7 @@
 //! Traces in text: `time id size`, set apart by spaces, tabs, commas or semicolons.
 
 use super::Line;
-use super::names::essence;
+use super::names::normalize;
 use super::words::number;
 use crate::{Method, Object, Request, time};
 
@@ -13,10 +13,10 @@ pub(super) fn parse(line: &[u8]) -> Line<'_> {
         return Line::Malformed;
     };
     let (Some(time_ms), Some(bytes)) = (time::seconds(time), number(size)) else {
-        let size = essence(size);
+        let size = normalize(size);
         let is_header =
             time::seconds(time).is_none() && (size.ends_with(b"size") || size.ends_with(b"bytes"));
-        return if is_header { Line::Other } else { Line::Malformed };
+        return if is_header { Line::Ignored } else { Line::Malformed };
     };
     // Some traces have more numbers. After a name, they could as well be a status and a size.
     let object = match number(id) {

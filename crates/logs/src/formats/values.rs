@@ -1,19 +1,19 @@
 //! Gathers one line's named values, and makes a request of them.
 
-use super::names::{FIELD_COUNT, Field, Fields, Meaning};
+use super::names::{FIELD_COUNT, Field, FieldMatch, FieldSet};
 use super::words;
-use crate::time::Clock;
+use crate::time::TimeParser;
 use crate::{Method, Object, Request};
 
 /// The best value so far for each field.
 #[derive(Default)]
-pub(super) struct Values {
+pub(super) struct FieldValues {
     texts: [Vec<u8>; FIELD_COUNT],
     ranks: [Option<u8>; FIELD_COUNT],
     joined: Vec<u8>,
 }
 
-impl Values {
+impl FieldValues {
     /// The rank of an empty value, which any other beats.
     const EMPTY: u8 = u8::MAX;
 
@@ -21,7 +21,7 @@ impl Values {
         self.ranks = [None; FIELD_COUNT];
     }
 
-    pub(super) fn offer(&mut self, Meaning { field, rank }: Meaning, text: &[u8]) {
+    pub(super) fn offer(&mut self, FieldMatch { field, rank }: FieldMatch, text: &[u8]) {
         let (text, rank) = match text.trim_ascii() {
             b"" | b"-" | b"null" | b"NULL" => (&b""[..], Self::EMPTY),
             text => (text, rank),
@@ -33,20 +33,27 @@ impl Values {
         }
     }
 
-    pub(super) fn found(&self) -> Fields {
-        Fields::all().filter(|&field| self.ranks[field as usize].is_some()).collect()
+    pub(super) fn found(&self) -> FieldSet {
+        FieldSet::all().filter(|&field| self.ranks[field as usize].is_some()).collect()
     }
 
-    /// What the file does not have is assumed. What only this line lacks makes it malformed.
-    pub(super) fn request(&mut self, in_file: Fields, clock: &mut Clock) -> Option<Request<'_>> {
+    /// Builds the request. A field that the whole file lacks gets a default. A field that only this
+    /// line lacks makes the line malformed.
+    pub(super) fn request(
+        &mut self,
+        in_file: FieldSet,
+        time_parser: &mut TimeParser,
+    ) -> Option<Request<'_>> {
         let Self { texts, ranks, joined } = self;
         let get = |field: Field| ranks[field as usize].map(|_| &texts[field as usize][..]);
         let text = |field| get(field).unwrap_or_default();
-        let or = |field, assumed: &'static [u8]| {
-            get(field).or((!in_file.has(field)).then_some(assumed)).map(without_zero_fraction)
+        let get_or = |field, default: &'static [u8]| match get(field) {
+            Some(text) => Some(without_zero_fraction(text)),
+            None if in_file.has(field) => None,
+            None => Some(default),
         };
-        let status = words::status(or(Field::Status, b"200")?)?;
-        let bytes = match or(Field::Bytes, b"")? {
+        let status = words::status(get_or(Field::Status, b"200")?)?;
+        let bytes = match get_or(Field::Bytes, b"")? {
             b"" => 0,
             size => words::number(size)?,
         };
@@ -71,11 +78,11 @@ impl Values {
             return None;
         }
 
-        let time_ms = clock.read(text(Field::Time)).or_else(|| {
+        let time_ms = time_parser.read(text(Field::Time)).or_else(|| {
             text(Field::Date).clone_into(joined);
             joined.push(b' ');
             joined.extend_from_slice(text(Field::Time));
-            clock.read(joined.trim_ascii_end())
+            time_parser.read(joined.trim_ascii_end())
         });
         let query = text(Field::Query);
         let query = query.strip_prefix(b"?").unwrap_or(query);

@@ -1,4 +1,4 @@
-//! The small pieces that several formats share.
+//! Tokenizers that several formats share.
 
 use crate::Method;
 
@@ -8,7 +8,7 @@ pub(super) fn word<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let text = rest.trim_ascii_start();
     let len = text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len());
     *rest = &text[len..];
-    (len > 0).then(|| &text[..len])
+    if len > 0 { Some(&text[..len]) } else { None }
 }
 
 #[inline]
@@ -23,7 +23,8 @@ pub(super) fn number(text: &[u8]) -> Option<u64> {
 /// Three digits, or the 0 that some servers log for a client that left.
 #[inline]
 pub(super) fn status(text: &[u8]) -> Option<u16> {
-    number(text).filter(|&status| text.len() == 3 || status == 0).map(|status| status as u16)
+    let status = number(text)?;
+    if text.len() == 3 || status == 0 { Some(status as u16) } else { None }
 }
 
 /// A dash stands for no body.
@@ -46,14 +47,18 @@ pub(super) fn target(text: &[u8]) -> Option<&[u8]> {
     let last_word = text.iter().rev().take(" HTTP/1.1".len()).position(|&byte| byte == b' ');
     let (before, last_word) = text.split_at(text.len() - last_word.unwrap_or(0));
     let target = if last_word.starts_with(b"HTTP/") { before } else { text };
-    Some(target.trim_ascii()).filter(|target| !target.is_empty())
+    let target = target.trim_ascii();
+    if target.is_empty() { None } else { Some(target) }
 }
 
 /// The host and the target of a URL such as `https://shop.example/a?b`.
 #[inline]
 pub(super) fn split_absolute(url: &[u8]) -> Option<(&[u8], &[u8])> {
     let scheme = url.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-    let rest = url[scheme..].strip_prefix(b"://").filter(|_| scheme > 0)?;
+    if scheme == 0 {
+        return None;
+    }
+    let rest = url[scheme..].strip_prefix(b"://")?;
     Some(match memchr::memchr2(b'/', b'?', rest) {
         Some(at) => rest.split_at(at),
         None => (rest, b"/"),

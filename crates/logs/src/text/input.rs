@@ -1,4 +1,4 @@
-//! Opens a file or standard input, and takes off any compression.
+//! Opens a file or standard input, and decompresses it.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::{Packing, zip};
+use crate::{Compression, zip};
 
 const HEAD_BYTES: usize = 8;
 
@@ -36,15 +36,15 @@ impl<'a> Input<'a> {
     }
 
     /// Passes the bytes through another reader.
-    pub fn through<R: Read + 'a>(self, wrap: impl FnOnce(Box<dyn Read + 'a>) -> R) -> Self {
+    pub fn wrap_with<R: Read + 'a>(self, wrap: impl FnOnce(Box<dyn Read + 'a>) -> R) -> Self {
         Self { name: self.name, bytes: Box::new(wrap(self.bytes)) }
     }
 
-    /// Takes off compression, and returns the first few bytes that remain, without consuming them.
-    pub fn unpack(self) -> Result<(Self, Vec<u8>)> {
+    /// Decompresses the stream if need be, and returns a copy of its first bytes.
+    pub fn decompress(self) -> Result<(Self, Vec<u8>)> {
         let (mut input, mut head) = self.peek()?;
-        if let Some(packing) = Packing::detect(&head) {
-            let bytes = Box::new(packing.unpack(input.bytes)?);
+        if let Some(compression) = Compression::detect(&head) {
+            let bytes = Box::new(compression.decompress(input.bytes)?);
             (input, head) = Self { name: input.name, bytes }.peek()?;
         }
         if head.starts_with(zip::MEMBER) {
@@ -65,7 +65,7 @@ impl<'a> Input<'a> {
                 break;
             }
         }
-        Ok((self.through(|rest| Cursor::new(head.clone()).chain(rest)), head))
+        Ok((self.wrap_with(|rest| Cursor::new(head.clone()).chain(rest)), head))
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use anyhow::{Context, Result, bail};
 use forestall_setup::{Encoding, TextDecoder};
 
-use super::Place;
+use super::LineLocation;
 use crate::text::input::Input;
 
 /// Bounds the memory that one line, or one row of a table, can take.
@@ -17,7 +17,7 @@ pub(super) const LINE_BYTES_MAX: usize = 1 << 20;
 #[expect(missing_debug_implementations, reason = "a boxed reader has none")]
 pub struct Lines<'a> {
     text: BufReader<TextDecoder<Box<dyn Read + 'a>>>,
-    place: Place<'a>,
+    location: LineLocation<'a>,
     line: Vec<u8>,
     line_bytes_max: usize,
     /// The last line ended in a carriage return, so a line feed now belongs to it.
@@ -31,11 +31,11 @@ impl<'a> Lines<'a> {
         name: &'a str,
         encoding: Option<&'static Encoding>,
     ) -> Result<Self> {
-        let (input, head) = input.unpack()?;
+        let (input, head) = input.decompress()?;
         let decoder = TextDecoder::new(input.bytes, &head, encoding);
         Ok(Self {
             text: BufReader::with_capacity(64 << 10, decoder),
-            place: Place { name, line: 0 },
+            location: LineLocation { name, line: 0 },
             line: Vec::new(),
             line_bytes_max: LINE_BYTES_MAX,
             after_return: false,
@@ -49,20 +49,20 @@ impl<'a> Lines<'a> {
 
     /// The file's name in messages.
     pub fn name(&self) -> &'a str {
-        self.place.name
+        self.location.name
     }
 
     /// The next line, without its end.
-    pub fn next_line(&mut self) -> Result<Option<(&str, Place<'a>)>> {
-        self.place.line += 1;
-        let place = self.place;
+    pub fn next_line(&mut self) -> Result<Option<(&str, LineLocation<'a>)>> {
+        self.location.line += 1;
+        let location = self.location;
         let encoding = self.text.get_ref().encoding_name();
-        if !self.fill_line().with_context(|| format!("cannot read {place}"))? {
+        if !self.fill_line().with_context(|| format!("cannot read {location}"))? {
             return Ok(None);
         }
         if memchr::memchr(0, &self.line).is_some() {
             bail!(
-                "{place}: there is a NUL character, so this is not {} text; \
+                "{location}: there is a NUL character, so this is not {} text; \
                  for UTF-16 with no byte-order mark, pass --encoding utf-16le or utf-16be",
                 encoding,
             );
@@ -70,18 +70,18 @@ impl<'a> Lines<'a> {
         if self.line.len() > self.line_bytes_max {
             let limit = self.line_bytes_max >> 20;
             bail!(
-                "{place}: the line is longer than {limit} MiB; put each key on a line of its own"
+                "{location}: the line is longer than {limit} MiB; put each key on a line of its own"
             );
         }
         let Some(line) = self.text.get_ref().validate(&self.line) else {
             bail!(
-                "{place}: the text is not valid {}; save the file as UTF-8, \
+                "{location}: the text is not valid {}; save the file as UTF-8, \
                  or name its encoding, as in --encoding windows-1252",
                 encoding,
             );
         };
         // Files that were joined together have a byte-order mark at the start of each part.
-        Ok(Some((line.trim_start_matches('\u{feff}'), place)))
+        Ok(Some((line.trim_start_matches('\u{feff}'), location)))
     }
 
     /// Reads up to a line's end, or to just past the limit. Returns `false` at the end of the text.

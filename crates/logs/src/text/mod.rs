@@ -11,15 +11,15 @@ pub use input::{Input, is_standard_stream};
 pub use lines::Lines;
 pub use rows::{Row, Rows};
 
-/// Where a line stands, for messages.
+/// A file's name and a line number, for messages.
 #[derive(Debug, Clone, Copy)]
-pub struct Place<'a> {
+pub struct LineLocation<'a> {
     name: &'a str,
     /// Counted from 1.
     pub line: u64,
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for LineLocation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, line {}", self.name, self.line)
     }

@@ -6,7 +6,7 @@
 use anyhow::{Result, bail};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::Place;
+use super::LineLocation;
 use super::lines::LINE_BYTES_MAX;
 
 /// A CSV parser that takes one line at a time.
@@ -19,7 +19,7 @@ pub struct Rows<'a> {
     text_len: usize,
     cells: usize,
     /// Where the row began, while it is unfinished.
-    start: Option<Place<'a>>,
+    start: Option<LineLocation<'a>>,
 }
 
 /// A complete row.
@@ -28,7 +28,7 @@ pub struct Row<'r, 'a> {
     text: &'r str,
     ends: &'r [usize],
     /// Its first line.
-    pub start: Place<'a>,
+    pub start: LineLocation<'a>,
 }
 
 impl<'a> Rows<'a> {
@@ -39,14 +39,15 @@ impl<'a> Rows<'a> {
     }
 
     /// Takes a line, and returns the row that it completes, unless that is blank.
-    pub fn push(&mut self, line: &str, place: Place<'a>) -> Result<Option<Row<'_, 'a>>> {
+    pub fn push(&mut self, line: &str, location: LineLocation<'a>) -> Result<Option<Row<'_, 'a>>> {
         if self.start.is_none() {
             if line.is_empty() {
                 return Ok(None);
             }
-            (self.text_len, self.cells) = (0, 0);
+            self.text_len = 0;
+            self.cells = 0;
         }
-        let start = *self.start.get_or_insert(place);
+        let start = *self.start.get_or_insert(location);
         self.feed(line.as_bytes());
         let is_complete = self.feed(b"\n");
         if self.text_len + self.cells > LINE_BYTES_MAX + 1 {
@@ -57,7 +58,10 @@ impl<'a> Rows<'a> {
         }
         self.start = None;
         let text = str::from_utf8(&self.text[..self.text_len])?;
-        Ok((!text.trim().is_empty()).then(|| Row { text, ends: &self.ends[..self.cells], start }))
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Row { text, ends: &self.ends[..self.cells], start }))
     }
 
     /// Checks that the last row was finished.
@@ -71,7 +75,8 @@ impl<'a> Rows<'a> {
     /// Returns whether the bytes completed a row.
     fn feed(&mut self, mut bytes: &[u8]) -> bool {
         while !bytes.is_empty() {
-            let (text, ends) = (&mut self.text[self.text_len..], &mut self.ends[self.cells..]);
+            let text = &mut self.text[self.text_len..];
+            let ends = &mut self.ends[self.cells..];
             let (result, read, written, ended) = self.parser.read_record(bytes, text, ends);
             bytes = &bytes[read..];
             self.text_len += written;
@@ -90,7 +95,8 @@ impl<'a> Rows<'a> {
 impl<'r> Row<'r, '_> {
     /// The cells, unquoted.
     pub fn cells(&self) -> impl ExactSizeIterator<Item = &'r str> + use<'r> {
-        let (text, ends) = (self.text, self.ends);
+        let text = self.text;
+        let ends = self.ends;
         (0..ends.len())
             .map(move |cell| &text[cell.checked_sub(1).map_or(0, |i| ends[i])..ends[cell]])
     }

@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use forestall_filter::PortableHash;
 
 #[derive(Debug, Default)]
-pub(super) struct Log {
-    /// How many have been forgotten.
+pub(super) struct AdditionLog {
+    /// The sequence number of the oldest addition that is kept.
     first: u64,
     hashes: VecDeque<PortableHash>,
 }
 
-impl Log {
+impl AdditionLog {
     pub(super) fn head(&self) -> u64 {
         self.first + self.hashes.len() as u64
     }

@@ -1,4 +1,5 @@
-//! The publisher's rules for one set: what it may claim, and when an announce may return.
+//! The publisher's state machine for one set: which claims it may give, and when an announce may
+//! return.
 //!
 //! There is no I/O here, and time and randomness are arguments, so the simulation runs this very
 //! code. A mistake is a 404 for a row that exists.
@@ -21,19 +22,19 @@ use forestall_ids::protocol::clock::Time;
 use forestall_ids::protocol::rules::Rule;
 use forestall_ids::protocol::wire::{self, Announce, Poll, Reply};
 
-use crate::spelling::spell;
-use log::Log;
-use readers::Readers;
-pub use rebuild::{Built, Note, Rebuild};
+use crate::spelling::canonicalize;
+use log::AdditionLog;
+use readers::ReaderTable;
+pub use rebuild::{BuiltSnapshot, Rebuild, RebuildStart};
 use snapshots::Snapshots;
 pub use sync::PendingSync;
 pub use terms::{Limits, Terms};
-use tickets::Tickets;
-pub use tickets::{Record, Saved};
-pub use transactions::Transactions;
+use tickets::TicketTable;
+pub use tickets::{SavedTickets, TicketRecord};
+pub use transactions::OpenTransactions;
 
 /// Why a set that [cannot see new rows](Terms::is_blind) gives no claims.
-pub(crate) const BLIND: &str = "scans alone miss new rows, so nothing is called absent; use the mode \
+pub(crate) const MISSES_NEW_ROWS: &str = "scans alone miss new rows, so nothing is called absent; use the mode \
     follow or strict, or set `staleness` to accept that delay";
 
 /// One set, as its publisher knows it.
@@ -41,10 +42,10 @@ pub(crate) const BLIND: &str = "scans alone miss new rows, so nothing is called 
 pub struct Feed {
     terms: Terms,
     epoch: Epoch,
-    tickets: Tickets,
-    /// Claims from earlier epochs may be live until then, with readers that we no longer know.
+    tickets: TicketTable,
+    /// Until this time, readers that we no longer track may hold claims from earlier epochs.
     quiet_until: Time,
-    /// No claim may rest on what was known of the source before this.
+    /// Claims must be based on knowledge of the source from this time or later.
     synced_at: Time,
     last_scan: Duration,
     last_scan_failed: bool,
@@ -57,16 +58,16 @@ pub struct Feed {
 struct Epoch {
     name: String,
     seed: u64,
-    log: Log,
+    log: AdditionLog,
     snapshots: Snapshots,
-    readers: Readers,
+    readers: ReaderTable,
     /// When the last heartbeat that came back was sent.
     heartbeat: Option<Time>,
 }
 
 /// What an announce is waiting for.
 #[derive(Debug)]
-pub struct Pending {
+pub struct PendingAnnounce {
     epoch: String,
     seq: u64,
     record: u64,
@@ -74,29 +75,29 @@ pub struct Pending {
     leases: Vec<(String, Time)>,
 }
 
-/// How an announce stands.
+/// Whether an announce or a sync may return yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// It may return.
-    Over,
+    Done,
     /// Ask again at this time, or after a poll.
     Until(Time),
-    /// Ask again after the next sync.
+    /// Ask again after the journal's next write.
     ForDisk,
 }
 
-/// An announce was not taken, since one of its ids is not of the set's type.
+/// An announce was rejected, since one of its ids is not of the set's key type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct NotAnId(String);
+pub struct InvalidId(String);
 
 impl Feed {
     /// Starts with what the last run saved. `entropy` names the epoch and seeds its hashes.
-    pub fn new(terms: Terms, saved: Saved, entropy: [u64; 2], now: Time) -> Feed {
+    pub fn new(terms: Terms, saved: SavedTickets, entropy: [u64; 2], now: Time) -> Feed {
         Feed {
             quiet_until: now + terms.lease.max(saved.lease),
             epoch: Epoch::new(entropy),
-            tickets: Tickets::new(saved, now),
+            tickets: TicketTable::new(saved, now),
             terms,
             synced_at: Time::ZERO,
             last_scan: Duration::ZERO,
@@ -114,18 +115,18 @@ impl Feed {
         }
     }
 
-    /// Takes a poll's acknowledgement. Call it when the poll arrives.
+    /// Records a poll's acknowledgement. Call it when the poll arrives.
     pub fn acknowledge(&mut self, poll: &Poll) {
         if let (Some(name), Some(held), Some(seq)) =
-            (&poll.reader, &poll.held, self.continues(poll))
+            (&poll.reader, &poll.held, self.resume_seq(poll))
         {
             self.epoch.readers.acknowledge(name, held.snapshot, seq);
         }
     }
 
     /// Whether the poll should be answered now, rather than held.
-    pub fn has_news(&self, poll: &Poll) -> bool {
-        match self.continues(poll) {
+    pub fn has_update(&self, poll: &Poll) -> bool {
+        match self.resume_seq(poll) {
             Some(seq) => seq < self.epoch.log.head(),
             None => poll.held.is_some() || self.epoch.snapshots.offer(&self.epoch.log).is_some(),
         }
@@ -133,11 +134,13 @@ impl Feed {
 
     /// Answers a poll that came at `arrived`.
     pub fn reply(&mut self, poll: &Poll, arrived: Time, now: Time) -> Reply {
-        let from = self.continues(poll);
+        let from = self.resume_seq(poll);
         let limit = self.terms.limits.additions_per_reply;
         let added = from.map(|from| self.epoch.log.after(from, limit)).unwrap_or_default();
-        let held = poll.held.as_ref().filter(|_| from.is_some());
-        let held = held.and_then(|held| self.epoch.snapshots.touch(held.snapshot, now));
+        let held = match &poll.held {
+            Some(held) if from.is_some() => self.epoch.snapshots.touch(held.snapshot, now),
+            _ => None,
+        };
         let to = from.map(|from| from + added.len() as u64);
         let claim = match held {
             _ if self.epoch.snapshots.newest().is_none() => Err(self.why_no_snapshot()),
@@ -145,9 +148,9 @@ impl Feed {
             Some(_) if to != Some(self.epoch.log.head()) && Rule::ClaimOnlyAtHead.holds() => {
                 Err("more additions follow")
             }
-            Some(held) => self.grant(poll, held.scanned, now),
+            Some(held) => self.grant_claim(poll, held.scanned, now),
         };
-        let is_wanted = held.is_none_or(|held| held.is_outdated);
+        let needs_snapshot = held.is_none_or(|held| held.is_outdated);
         Reply {
             v: wire::VERSION,
             nonce: poll.nonce.clone(),
@@ -155,26 +158,42 @@ impl Feed {
             mode: self.terms.mode,
             lease_ms: self.terms.lease.as_millis() as u64,
             staleness_ms: self.terms.promised_staleness().map(|bound| bound.as_millis() as u64),
-            live: self.terms.is_live().then_some(true),
+            live: if self.terms.is_live() { Some(true) } else { None },
             from,
             added,
             valid_ms: claim
                 .map_or(0, |left| (left + now.saturating_sub(arrived)).as_millis() as u64),
-            covers: held.filter(|_| claim.is_ok()).map(|held| held.covers),
-            snapshot: self.epoch.snapshots.offer(&self.epoch.log).filter(|_| is_wanted),
+            covers: if claim.is_ok() { held.map(|held| held.covers) } else { None },
+            snapshot: if needs_snapshot {
+                self.epoch.snapshots.offer(&self.epoch.log)
+            } else {
+                None
+            },
             why: claim.err().map(str::to_owned),
         }
     }
 
     /// The poll's sequence number, if the log can go on from it.
-    fn continues(&self, poll: &Poll) -> Option<u64> {
-        let held = poll.held.as_ref().filter(|held| held.epoch == self.epoch.name)?;
-        self.epoch.log.reaches(held.seq).then_some(held.seq)
+    fn resume_seq(&self, poll: &Poll) -> Option<u64> {
+        let held = poll.held.as_ref()?;
+        if held.epoch == self.epoch.name && self.epoch.log.reaches(held.seq) {
+            Some(held.seq)
+        } else {
+            None
+        }
     }
 
-    fn grant(&mut self, poll: &Poll, scanned: Time, now: Time) -> Result<Duration, &'static str> {
-        let newest = self.epoch.snapshots.newest().filter(|_| !Rule::ClaimForHeldSnapshot.holds());
-        let left = self.claim_for(newest.map_or(scanned, |newest| newest.scanned), now)?;
+    fn grant_claim(
+        &mut self,
+        poll: &Poll,
+        scanned: Time,
+        now: Time,
+    ) -> Result<Duration, &'static str> {
+        let scanned = match self.epoch.snapshots.newest() {
+            Some(newest) if !Rule::ClaimForHeldSnapshot.holds() => newest.scanned,
+            _ => scanned,
+        };
+        let left = self.claim_for(scanned, now)?;
         let readers_max = self.terms.limits.readers;
         match &poll.reader {
             Some(name) if !self.epoch.readers.lease(name, now, now + left, readers_max) => {
@@ -188,7 +207,7 @@ impl Feed {
     /// began at `scanned`.
     fn claim_for(&self, scanned: Time, now: Time) -> Result<Duration, &'static str> {
         self.check_operator_needed()?;
-        let (known, lapsed) = match self.terms.mode {
+        let (known, why_lapsed) = match self.terms.mode {
             Mode::Strict if self.last_scan_failed => return Err("the last scan failed"),
             Mode::Strict => return Ok(self.terms.lease),
             _ if !Rule::ClaimWithinStaleness.holds() => return Ok(self.terms.lease),
@@ -199,21 +218,24 @@ impl Feed {
             _ if self.terms.is_watched => (Some(scanned), "the source has changed since its scan"),
             _ => (Some(scanned), "the snapshot is older than the staleness bound"),
         };
-        let known = known.filter(|&known| known >= self.synced_at);
-        let left = known.map(|known| (known + self.terms.staleness_bound()).saturating_sub(now));
-        left.filter(|left| !left.is_zero()).map(|left| left.min(self.terms.lease)).ok_or(lapsed)
+        let known = known.ok_or(why_lapsed)?;
+        let left = (known + self.terms.staleness_bound()).saturating_sub(now);
+        if known < self.synced_at || left.is_zero() {
+            return Err(why_lapsed);
+        }
+        Ok(left.min(self.terms.lease))
     }
 
-    /// The causes for giving no claims that do not pass by themselves.
+    /// Fails if claims are stopped for a reason that only the operator can fix.
     fn check_operator_needed(&self) -> Result<(), &'static str> {
-        if self.terms.is_blind() {
-            return Err(BLIND);
+        if self.terms.misses_new_rows() {
+            return Err(MISSES_NEW_ROWS);
         }
         if self.has_source_shrunk {
             return Err("the source has lost most of its ids; see `forestall ids confirm`");
         }
         let is_past_cap = self.tickets.id_count() > self.terms.limits.tickets;
-        if (is_past_cap || self.has_forgotten()) && Rule::CapStopsClaims.holds() {
+        if (is_past_cap || self.has_overflowed()) && Rule::CapStopsClaims.holds() {
             return Err("too many tickets were left open; see `forestall ids tickets`");
         }
         Ok(())
@@ -223,24 +245,30 @@ impl Feed {
         self.check_operator_needed().err().unwrap_or("the first scan is not finished")
     }
 
-    /// Whether a write may be open whose ids are not known. No snapshot can be made meanwhile.
-    pub(crate) fn has_forgotten(&self) -> bool {
-        self.tickets.has_forgotten()
+    /// Whether the ticket table has overflowed, and dropped ids of writes that may still be open.
+    /// No snapshot can be made meanwhile.
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.tickets.has_overflowed()
     }
 
     /// Opens the ticket, and adds its ids to the log.
-    pub fn announce(&mut self, announce: &Announce, now: Time) -> Result<Pending, NotAnId> {
-        let spelled = announce.ids.iter().map(|id| spell(self.terms.key_type, id.as_bytes()));
-        let ids: Vec<_> = spelled.collect::<Result<_, _>>().map_err(NotAnId)?;
+    pub fn announce(
+        &mut self,
+        announce: &Announce,
+        now: Time,
+    ) -> Result<PendingAnnounce, InvalidId> {
+        let canonical =
+            announce.ids.iter().map(|id| canonicalize(self.terms.key_type, id.as_bytes()));
+        let ids: Vec<_> = canonical.collect::<Result<_, _>>().map_err(InvalidId)?;
         let cap = self.terms.limits.tickets;
         if !announce.committed && (self.tickets.id_count() <= cap || Rule::CapStopsClaims.holds()) {
             self.tickets.open(&announce.ticket, &ids, now);
             while self.tickets.id_count() > cap.saturating_mul(2).max(1) {
-                self.tickets.forget(cap.div_ceil(2).max(1), &self.epoch.name, now);
+                self.tickets.overflow(cap.div_ceil(2).max(1), &self.epoch.name, now);
             }
         }
         self.add(&ids);
-        Ok(Pending {
+        Ok(PendingAnnounce {
             epoch: self.epoch.name.clone(),
             seq: self.epoch.log.head(),
             record: if announce.committed { 0 } else { self.tickets.recorded() },
@@ -250,20 +278,25 @@ impl Feed {
 
     /// Whether an announce may return.
     ///
-    /// A lease that began after the announce came with its ids, so only earlier ones count.
-    pub fn wait(&self, pending: &Pending, now: Time) -> Wait {
+    /// A lease granted after the announce already includes its ids, so only earlier leases count.
+    pub fn wait(&self, pending: &PendingAnnounce, now: Time) -> Wait {
         let is_behind = |name: &str| {
             pending.epoch != self.epoch.name || self.epoch.readers.is_behind(name, pending.seq)
         };
-        let leases = pending.leases.iter().filter(|_| Rule::AwaitReaders.holds());
-        let leases = leases.filter(|(name, _)| is_behind(name)).map(|&(_, until)| until);
-        let quiet = Rule::QuietAfterNewEpoch.holds().then_some(self.quiet_until);
-        match leases.chain(quiet).max() {
-            Some(until) if until > now => Wait::Until(until),
-            _ if !self.tickets.is_synced(pending.record) && Rule::SyncTickets.holds() => {
-                Wait::ForDisk
-            }
-            _ => Wait::Over,
+        let mut until = Time::ZERO;
+        if Rule::AwaitReaders.holds() {
+            let leases = pending.leases.iter().filter(|(name, _)| is_behind(name));
+            until = leases.map(|&(_, until)| until).fold(until, Time::max);
+        }
+        if Rule::QuietAfterNewEpoch.holds() {
+            until = until.max(self.quiet_until);
+        }
+        if until > now {
+            Wait::Until(until)
+        } else if !self.tickets.is_synced(pending.record) && Rule::SyncTickets.holds() {
+            Wait::ForDisk
+        } else {
+            Wait::Done
         }
     }
 
@@ -272,13 +305,13 @@ impl Feed {
         self.tickets.close(ticket);
     }
 
-    /// A wait for every change to the tickets so far to be written.
+    /// Returns a predicate that holds once all changes to the tickets so far are on disk.
     pub(crate) fn all_written(&self) -> impl Fn(&Feed) -> bool + use<> {
         let record = self.tickets.recorded();
         move |feed| feed.tickets.is_synced(record)
     }
 
-    /// Forgets a reader that has ended its claim for good.
+    /// Forgets a reader that has ended its claim permanently.
     pub fn leave(&mut self, reader: &str) {
         self.epoch.readers.remove(reader);
     }
@@ -289,7 +322,7 @@ impl Feed {
         let file = snapshots.file().cloned().unwrap_or_default();
         let newest = PortableView::unverified(&file).ok();
         for key in keys.iter().map(AsRef::as_ref) {
-            // Even a key that the newest snapshot holds: a rebuild under way may have missed it.
+            // Even a key that the newest snapshot holds: a rebuild in progress may have missed it.
             log.push(PortableHash::new(key, *seed), self.terms.limits.log);
             snapshots.grow(newest.as_ref().is_some_and(|view| !view.may_contain(key)));
         }
@@ -303,19 +336,21 @@ impl Feed {
         now.as_micros().to_string()
     }
 
-    /// Takes a heartbeat from the stream, once every commit before it has been [added](Self::add).
+    /// Records a heartbeat from the stream. Every commit before it must have been
+    /// [added](Self::add).
     pub fn receive_heartbeat(&mut self, heartbeat: &[u8], now: Time) {
         let micros = str::from_utf8(heartbeat).ok().and_then(|micros| micros.parse().ok());
-        let Some(sent) = micros.map(Duration::from_micros).filter(|&sent| sent <= now) else {
+        let Some(sent) = micros.map(Duration::from_micros) else { return };
+        if sent > now {
             return;
-        };
+        }
         self.epoch.heartbeat = Some(if Rule::AgeFromHeartbeatSending.holds() { sent } else { now });
-        self.tickets.expire(self.terms.limits.ticket_life, now);
+        self.tickets.expire(self.terms.limits.ticket_ttl, now);
     }
 
     /// Changes to the tickets that have yet to be written, and the number to give to
     /// [`synced`](Self::synced) once they are on the disk.
-    pub fn take_records(&mut self) -> (Vec<Record>, u64) {
+    pub fn take_records(&mut self) -> (Vec<TicketRecord>, u64) {
         self.tickets.take_records()
     }
 
@@ -331,11 +366,11 @@ impl Feed {
 
     /// The newest snapshot's file, if it has this hash.
     pub fn snapshot(&self, hash: &str) -> Option<Bytes> {
-        self.epoch.snapshots.newest().filter(|newest| newest.offer.hash == hash)?;
-        self.epoch.snapshots.file().cloned()
+        let newest = self.epoch.snapshots.newest()?;
+        if newest.offer.hash == hash { Some(newest.file.clone()) } else { None }
     }
 
-    /// The set's figures.
+    /// The set's health and statistics.
     pub fn health(&self, now: Time) -> Health {
         let newest = self.epoch.snapshots.newest();
         let known = newest.and(self.current_as_of());
@@ -353,7 +388,7 @@ impl Feed {
     }
 }
 
-/// How a set stands.
+/// A set's health and statistics.
 #[derive(Clone, Copy, Debug)]
 pub struct Health {
     /// Why no claims are given.
@@ -379,9 +414,9 @@ impl Epoch {
         Epoch {
             name: format!("{name:016x}"),
             seed: seed & wire::NUMBER_MAX,
-            log: Log::default(),
+            log: AdditionLog::default(),
             snapshots: Snapshots::default(),
-            readers: Readers::default(),
+            readers: ReaderTable::default(),
             heartbeat: None,
         }
     }

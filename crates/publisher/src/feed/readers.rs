@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use forestall_ids::protocol::clock::Time;
 
 #[derive(Debug, Default)]
-pub(super) struct Readers(BTreeMap<String, Reader>);
+pub(super) struct ReaderTable(BTreeMap<String, ReaderState>);
 
 #[derive(Debug, Default)]
-struct Reader {
+struct ReaderState {
     snapshot: u64,
     acknowledged: u64,
-    /// No claim of its outlasts this.
+    /// All of its claims end by this time.
     lease_until: Time,
 }
 
-impl Readers {
+impl ReaderTable {
     /// Polls may arrive late and out of order, so the numbers never fall.
     pub(super) fn acknowledge(&mut self, name: &str, snapshot: u64, seq: u64) {
         if let Some(reader) = self.0.get_mut(name) {
@@ -24,7 +24,7 @@ impl Readers {
         }
     }
 
-    /// Notes a lease, unless `limit` other readers have one.
+    /// Records a lease. Returns `false` if `limit` other readers have one.
     pub(super) fn lease(&mut self, name: &str, now: Time, until: Time, limit: usize) -> bool {
         if !self.0.contains_key(name) {
             self.0.retain(|_, reader| reader.lease_until > now);

@@ -1,4 +1,4 @@
-//! Turns a scan into a snapshot: note, scan, merge, publish.
+//! Turns a scan into a snapshot: record the feed's state, scan, merge the tickets, publish.
 //!
 //! Only the first and the last step touch the feed, so it serves on while a scan runs.
 
@@ -9,13 +9,13 @@ use forestall_ids::protocol::rules::Rule;
 use forestall_ids::protocol::wire::{Offer, snapshot_hash};
 
 use super::Feed;
-use super::snapshots::{Change, Newest};
+use super::snapshots::{NewestSnapshot, SnapshotDiff};
 
-const ROOM_MIN: u64 = 1000;
+const HEADROOM_MIN: u64 = 1000;
 
-/// How the feed stood before a scan began.
+/// The feed's state before a scan began.
 #[derive(Debug)]
-pub struct Note {
+pub struct RebuildStart {
     epoch: String,
     seed: u64,
     key_type: KeyType,
@@ -26,16 +26,16 @@ pub struct Note {
     /// The order of the newest ticket.
     last_ticket: u64,
     /// Some open tickets' ids are not known, so the snapshot could lack them.
-    had_forgotten: bool,
+    had_overflowed: bool,
     capacity: u64,
-    previous: Option<Previous>,
+    previous: Option<PreviousSnapshot>,
     /// More new ids than this are better downloaded as a snapshot.
     new_ids_max: usize,
 }
 
 /// The newest snapshot, if the new one will have its size.
 #[derive(Debug)]
-struct Previous {
+struct PreviousSnapshot {
     file: Bytes,
     /// What its readers have added to it.
     added: Vec<PortableHash>,
@@ -44,7 +44,7 @@ struct Previous {
 /// A filter that a scan is filling.
 #[derive(Debug)]
 pub struct Rebuild<'a> {
-    note: &'a Note,
+    start: &'a RebuildStart,
     filter: PortableFilter,
     rows: u64,
     /// The previous snapshot, and the ids that it lacks, unless those are too many.
@@ -53,10 +53,10 @@ pub struct Rebuild<'a> {
 
 /// A snapshot that is ready to be published.
 #[derive(Debug)]
-pub struct Built {
+pub struct BuiltSnapshot {
     file: Bytes,
     rows: u64,
-    change: Change,
+    change: SnapshotDiff,
     new_ids: Vec<PortableHash>,
     /// The tickets' ids that the scan saw. Empty while [`Rule::TicketsOutliveScans`] holds.
     seen: Vec<Vec<u8>>,
@@ -69,7 +69,7 @@ impl Feed {
     }
 
     /// Whether the source has changed, the filter has filled past its rate, or the log is about to
-    /// lose its start.
+    /// lose its note.
     pub(crate) fn needs_rebuild(&self) -> bool {
         self.epoch.snapshots.newest().is_none_or(|newest| {
             let added = self.epoch.log.head() - newest.offer.seq;
@@ -80,19 +80,24 @@ impl Feed {
     }
 
     /// Begins a rebuild. The scan must start after this, and after the transactions open now.
-    pub fn note(&self, expected_rows: u64, now: Time) -> Note {
-        let (log, newest) = (&self.epoch.log, self.epoch.snapshots.newest());
+    pub fn begin_rebuild(&self, expected_rows: u64, now: Time) -> RebuildStart {
+        let log = &self.epoch.log;
+        let newest = self.epoch.snapshots.newest();
         let expected = expected_rows + self.tickets.id_count() as u64;
-        let roomy = expected + (expected / 4).max(ROOM_MIN);
+        let padded = expected + (expected / 4).max(HEADROOM_MIN);
         // A new size makes every reader download, so the old one stays while it is near enough.
-        let fits =
-            |newest: &&Newest| (expected + expected / 20..=2 * roomy).contains(&newest.capacity);
+        let fits = |newest: &&NewestSnapshot| {
+            (expected + expected / 20..=2 * padded).contains(&newest.capacity)
+        };
         let same_size = newest.filter(fits);
         let previous = same_size.filter(|newest| log.reaches(newest.offer.seq)).map(|newest| {
-            Previous { file: newest.file.clone(), added: log.after(newest.offer.seq, usize::MAX) }
+            PreviousSnapshot {
+                file: newest.file.clone(),
+                added: log.after(newest.offer.seq, usize::MAX),
+            }
         });
-        let capacity = same_size.map_or(roomy, |newest| newest.capacity);
-        Note {
+        let capacity = same_size.map_or(padded, |newest| newest.capacity);
+        RebuildStart {
             epoch: self.epoch.name.clone(),
             seed: self.epoch.seed,
             key_type: self.terms.key_type,
@@ -100,50 +105,56 @@ impl Feed {
             started: now,
             seq: log.head(),
             ticket_ids: self.tickets.ids(),
-            had_forgotten: self.has_forgotten(),
+            had_overflowed: self.has_overflowed(),
             last_ticket: self.tickets.recorded(),
             capacity,
             previous,
             // An addition takes 32 bytes to send, and an id in a snapshot between 2 and 3.
-            new_ids_max: ((capacity / 16).max(ROOM_MIN) as usize).min(self.terms.limits.log / 4),
+            new_ids_max: ((capacity / 16).max(HEADROOM_MIN) as usize)
+                .min(self.terms.limits.log / 4),
         }
     }
 
-    /// Publishes a snapshot, unless the epoch has ended since its note. Returns whether it did.
+    /// Publishes a snapshot, unless the epoch has ended since its rebuild began. Returns whether it
+    /// did.
     ///
-    /// Nor is one published that may lack a forgotten id. To give no claim for it would not do,
-    /// since a reader carries its claim over to a new snapshot.
-    pub fn publish(&mut self, note: &Note, built: Built, now: Time) -> bool {
-        if note.epoch != self.epoch.name
-            || note.had_forgotten && Rule::NoSnapshotWhileForgotten.holds()
+    /// A snapshot that may lack an id dropped by an overflow is not published either. Withholding
+    /// its claim would not be enough, since a reader carries its claim over to a new snapshot.
+    pub fn publish(&mut self, start: &RebuildStart, built: BuiltSnapshot, now: Time) -> bool {
+        if start.epoch != self.epoch.name
+            || start.had_overflowed && Rule::NoSnapshotWhileForgotten.holds()
         {
             return false;
         }
-        let Built { file, rows, change, new_ids, seen } = built;
-        // A write can outlast any number of scans, and the row that one saw can be deleted first.
+        let BuiltSnapshot { file, rows, change, new_ids, seen } = built;
+        // Only the simulation switches these two rules off. A write can outlast any number of
+        // scans, and a row that a scan saw can be deleted before the write commits.
         if !Rule::TicketsNeverAge.holds() {
-            self.tickets.close_unasked(|order, _| order <= note.last_ticket);
+            self.tickets.close_where(|ticket| ticket.order <= start.last_ticket);
         }
         if !Rule::TicketsOutliveScans.holds() {
-            self.tickets.close_unasked(|_, ids| ids.iter().all(|id| seen.contains(id)));
+            self.tickets.close_where(|ticket| ticket.ids.iter().all(|id| seen.contains(id)));
         }
         let offer = Offer {
             number: self.epoch.snapshots.next_number(),
             hash: snapshot_hash(&file).expect("our own files have a checksum"),
-            seq: if Rule::ReplayFromNote.holds() { note.seq } else { self.epoch.log.head() },
+            seq: if Rule::ReplayFromNote.holds() { start.seq } else { self.epoch.log.head() },
         };
         for hash in new_ids {
             self.epoch.log.push(hash, self.terms.limits.log);
         }
-        let scanned = if Rule::AgeFromScanStart.holds() { note.started } else { now };
-        let newest = Newest { offer, file, scanned, rows, capacity: note.capacity, new_ids: 0 };
+        let scanned = if Rule::AgeFromScanStart.holds() { start.started } else { now };
+        let newest =
+            NewestSnapshot { offer, file, scanned, rows, capacity: start.capacity, new_ids: 0 };
         self.epoch.snapshots.publish(newest, change);
-        (self.last_scan, self.last_scan_failed) = (now - note.started, false);
-        (self.has_source_changed, self.has_source_shrunk) = (false, false);
+        self.last_scan = now - start.started;
+        self.last_scan_failed = false;
+        self.has_source_changed = false;
+        self.has_source_shrunk = false;
         true
     }
 
-    /// Notes that a rebuild came to nothing.
+    /// Records that a rebuild failed.
     pub fn scan_failed(&mut self) {
         self.last_scan_failed = true;
     }
@@ -154,7 +165,7 @@ impl Feed {
     }
 }
 
-impl Note {
+impl RebuildStart {
     /// The ids that the filter is sized for.
     pub fn capacity(&self) -> u64 {
         self.capacity
@@ -168,12 +179,12 @@ impl Note {
 
 impl<'a> Rebuild<'a> {
     /// Makes the empty filter.
-    pub fn new(note: &'a Note) -> Result<Rebuild<'a>, forestall_filter::Error> {
-        let filter = PortableFilter::with_capacity(note.capacity, note.rate, note.seed)?;
+    pub fn new(start: &'a RebuildStart) -> Result<Rebuild<'a>, forestall_filter::Error> {
+        let filter = PortableFilter::with_capacity(start.capacity, start.rate, start.seed)?;
         let previous =
-            note.previous.as_ref().map(|previous| PortableView::unverified(&previous.file));
+            start.previous.as_ref().map(|previous| PortableView::unverified(&previous.file));
         let difference = previous.transpose()?.map(|view| (view, Vec::new()));
-        Ok(Rebuild { note, filter: filter.with_key_type(note.key_type), rows: 0, difference })
+        Ok(Rebuild { start, filter: filter.with_key_type(start.key_type), rows: 0, difference })
     }
 
     /// Adds a row's key, in its canonical spelling.
@@ -189,38 +200,45 @@ impl<'a> Rebuild<'a> {
             && !previous.may_contain(key)
         {
             new_ids.push(hash);
-            if new_ids.len() > self.note.new_ids_max {
+            if new_ids.len() > self.start.new_ids_max {
                 self.difference = None;
             }
         }
     }
 
-    /// Merges the noted tickets, if every part of the scan succeeded.
-    pub fn finish<E>(mut self, scan: Result<(), E>) -> Result<Built, E> {
+    /// Merges the tickets that were open at the start, if every part of the scan succeeded.
+    pub fn finish<E>(mut self, scan: Result<(), E>) -> Result<BuiltSnapshot, E> {
         if Rule::WholeScansOnly.holds() {
             scan?;
         }
         let mut seen = Vec::new();
         if !Rule::TicketsOutliveScans.holds() {
-            let ids = self.note.ticket_ids.iter();
+            let ids = self.start.ticket_ids.iter();
             seen.extend(ids.filter(|id| self.filter.may_contain(id)).cloned());
         }
         if Rule::MergeTickets.holds() {
-            self.note.ticket_ids.iter().for_each(|id| self.insert(id));
+            self.start.ticket_ids.iter().for_each(|id| self.insert(id));
         }
-        let (file, rows) = (Bytes::from(self.filter.to_bytes()), self.rows);
-        let (Some((_, new_ids)), Some(previous)) = (self.difference, &self.note.previous) else {
-            return Ok(Built { file, rows, change: Change::Replaced, new_ids: Vec::new(), seen });
+        let file = Bytes::from(self.filter.to_bytes());
+        let rows = self.rows;
+        let (Some((_, new_ids)), Some(previous)) = (self.difference, &self.start.previous) else {
+            return Ok(BuiltSnapshot {
+                file,
+                rows,
+                change: SnapshotDiff::Replaced,
+                new_ids: Vec::new(),
+                seen,
+            });
         };
         let gone = previous.added.iter().filter(|&&hash| !self.filter.may_contain_hash(hash));
-        let spare_bits =
+        let stale_bits =
             gone.count() as f64 / rows.max(1) as f64 + lost_bits(&file, &previous.file);
-        let change = Change::Logged { spare_bits };
-        Ok(Built { file, rows, change, new_ids, seen })
+        let change = SnapshotDiff::Logged { stale_bits };
+        Ok(BuiltSnapshot { file, rows, change, new_ids, seen })
     }
 }
 
-impl Built {
+impl BuiltSnapshot {
     /// How many rows the scan found.
     pub(crate) fn rows(&self) -> u64 {
         self.rows

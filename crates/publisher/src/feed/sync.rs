@@ -1,4 +1,4 @@
-//! Lets a writer wait until no reader can call absent what it has committed, whatever that was.
+//! Lets a writer wait until no reader can call its committed rows absent, without naming their ids.
 //!
 //! The publisher learns from the source that it has every commit up to the sync, and then waits for
 //! the readers as an announce does. If the source is slow to say so, claims stop instead.
@@ -13,14 +13,14 @@ use super::terms::LIVE_STALENESS;
 use super::{Feed, Wait};
 
 /// How long a sync waits for the source before it stops claims.
-const SOURCE_PATIENCE: Duration = Duration::from_millis(250);
+const SOURCE_TIMEOUT: Duration = Duration::from_millis(250);
 /// With scans that take longer, the source would not answer within that time.
 const QUICK_SCAN: Duration = Duration::from_millis(40);
 
 /// A sync that has yet to return.
 #[derive(Debug)]
 pub struct PendingSync {
-    asked: Time,
+    requested_at: Time,
     /// The epoch, and the number at which its log had every commit before the sync.
     caught_up: Option<(String, u64)>,
     /// The leases that were given without those commits. It is set once no more can be.
@@ -30,37 +30,41 @@ pub struct PendingSync {
 impl Feed {
     /// Begins a sync. `None` if the set sees new rows only by announces and periodic scans.
     pub fn begin_sync(&self, now: Time) -> Option<PendingSync> {
-        self.terms.is_live().then_some(PendingSync { asked: now, caught_up: None, leases: None })
+        if self.terms.is_live() {
+            Some(PendingSync { requested_at: now, caught_up: None, leases: None })
+        } else {
+            None
+        }
     }
 
     /// Whether a sync may return.
     pub fn advance_sync(&mut self, sync: &mut PendingSync, now: Time) -> Wait {
-        let is_current = self.current_as_of() >= Some(sync.asked);
+        let is_current = self.current_as_of() >= Some(sync.requested_at);
         if sync.caught_up.is_none() && (is_current || !Rule::SyncAwaitsSource.holds()) {
             sync.caught_up = Some((self.epoch.name.clone(), self.epoch.log.head()));
         }
-        let patience_ends = sync.asked + SOURCE_PATIENCE;
+        let deadline = sync.requested_at + SOURCE_TIMEOUT;
         if sync.leases.is_none() {
-            if sync.caught_up.is_none() && now < patience_ends && self.is_keeping_up(now) {
-                return Wait::Until(patience_ends);
+            if sync.caught_up.is_none() && now < deadline && self.is_keeping_up(now) {
+                return Wait::Until(deadline);
             }
             if Rule::SyncStopsOlderClaims.holds() {
-                self.synced_at = self.synced_at.max(sync.asked);
+                self.synced_at = self.synced_at.max(sync.requested_at);
             }
             sync.leases = Some(self.epoch.readers.leases(now));
         }
         let leases = sync.leases.iter().flatten().filter(|(name, _)| self.lags(name, sync));
         let until = leases.map(|&(_, until)| until).fold(self.quiet_until, Time::max);
-        if until > now { Wait::Until(until) } else { Wait::Over }
+        if until > now { Wait::Until(until) } else { Wait::Done }
     }
 
-    /// Notes whether a watched source, at the time `at`, was as the newest scan found it.
-    pub fn note_look(&mut self, is_unchanged: bool, at: Time) {
+    /// Records whether a watched source, at the time `at`, was unchanged since the newest scan.
+    pub fn record_source_check(&mut self, is_unchanged: bool, at: Time) {
         if is_unchanged {
             self.epoch.snapshots.renew(at);
         }
         self.has_source_changed = !is_unchanged;
-        self.tickets.expire(self.terms.limits.ticket_life, at);
+        self.tickets.expire(self.terms.limits.ticket_ttl, at);
     }
 
     /// The time up to which the newest snapshot and the log have every commit.
@@ -78,7 +82,8 @@ impl Feed {
 
     /// Whether a reader may lack a commit from before the sync.
     fn lags(&self, reader: &str, sync: &PendingSync) -> bool {
-        let (readers, snapshots) = (&self.epoch.readers, &self.epoch.snapshots);
+        let readers = &self.epoch.readers;
+        let snapshots = &self.epoch.snapshots;
         let Some((_, seq)) = sync.caught_up.as_ref().filter(|(name, _)| *name == self.epoch.name)
         else {
             return true;
@@ -86,7 +91,9 @@ impl Feed {
         // A scan that found very many ids is in a new snapshot alone, and not in the log.
         let has_old_snapshot = self.terms.mode != Mode::Follow
             && Rule::SyncAwaitsSnapshot.holds()
-            && readers.snapshot(reader).is_some_and(|it| snapshots.scanned(it) < Some(sync.asked));
+            && readers
+                .snapshot(reader)
+                .is_some_and(|it| snapshots.scanned(it) < Some(sync.requested_at));
         has_old_snapshot || readers.is_behind(reader, *seq)
     }
 }

@@ -1,4 +1,4 @@
-//! What a set promises, and the limits on what traffic can grow.
+//! A set's guarantees, and the limits on its memory use.
 
 use std::time::Duration;
 
@@ -23,21 +23,22 @@ pub struct Terms {
     pub lease: Duration,
     /// The staleness bound, if it is not the mode's default.
     pub staleness: Option<Duration>,
-    /// Whether its source is looked at between scans, and scanned when it has changed.
+    /// Whether its source is checked between scans, and scanned when it has changed.
     pub is_watched: bool,
     /// Its limits.
     pub limits: Limits,
 }
 
-/// The most of each thing.
+/// Upper bounds for one set.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Registered readers. Further ones get no claims.
     pub readers: usize,
     /// Ids in open tickets. Past this no claims are given, and past twice this some are forgotten.
     pub tickets: usize,
-    /// A ticket's life in a live set, which finds a row that is committed even later by itself.
-    pub ticket_life: Duration,
+    /// When a ticket expires in a live set. Such a set finds a row that is committed later by
+    /// itself.
+    pub ticket_ttl: Duration,
     /// Additions that are remembered. A reader that is further behind starts from a snapshot.
     pub log: usize,
     /// Additions in one reply.
@@ -58,14 +59,14 @@ impl Terms {
             limits: Limits {
                 readers: 256,
                 tickets: 100_000,
-                ticket_life: Duration::from_secs(600),
+                ticket_ttl: Duration::from_secs(600),
                 log: 1 << 21,
                 additions_per_reply: 16_384,
             },
         }
     }
 
-    /// The age of its knowledge at which claims end.
+    /// How old its knowledge of the source may be before claims stop.
     pub fn staleness_bound(&self) -> Duration {
         self.staleness.unwrap_or(match self.mode {
             Mode::Follow => LIVE_STALENESS,
@@ -75,7 +76,11 @@ impl Terms {
 
     /// The bound, for a set whose claims have one.
     pub fn promised_staleness(&self) -> Option<Duration> {
-        (self.mode != Mode::Strict && !self.is_blind()).then(|| self.staleness_bound())
+        if self.mode != Mode::Strict && !self.misses_new_rows() {
+            Some(self.staleness_bound())
+        } else {
+            None
+        }
     }
 
     /// Whether it learns of each change to its source by itself.
@@ -84,7 +89,7 @@ impl Terms {
     }
 
     /// Whether new rows would be called absent until the next scan, and nobody has accepted that.
-    pub fn is_blind(&self) -> bool {
+    pub fn misses_new_rows(&self) -> bool {
         self.mode == Mode::Scan && self.staleness.is_none() && !self.is_watched
     }
 }

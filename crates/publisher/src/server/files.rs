@@ -14,23 +14,24 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 
-use super::{Refusal, Response, ok};
+use super::{HttpError, Response, ok};
 use crate::set::Set;
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// The lowest level whose codes fit the text. Nothing in a filter repeats, so no higher one helps.
+/// The lowest level that uses dynamic Huffman codes. A filter has no repeats, so higher levels gain
+/// nothing.
 const LEVEL: Compression = Compression::new(2);
 
-pub(super) fn snapshot(set: &Set, hash: &str, request: &HeaderMap) -> Result<Response, Refusal> {
+pub(super) fn snapshot(set: &Set, hash: &str, request: &HeaderMap) -> Result<Response, HttpError> {
     let gone =
-        || Refusal::new(StatusCode::NOT_FOUND, "that is not the newest snapshot; poll the feed");
+        || HttpError::new(StatusCode::NOT_FOUND, "that is not the newest snapshot; poll the feed");
     let file = set.feed().snapshot(hash).ok_or_else(gone)?;
-    let is_packed = takes_gzip(request);
-    let tag = format!("\"{hash}{}\"", if is_packed { "-gzip" } else { "" });
-    let mut response = tagged("application/jsonl", file.clone(), &tag, request);
+    let is_gzipped = accepts_gzip(request);
+    let tag = format!("\"{hash}{}\"", if is_gzipped { "-gzip" } else { "" });
+    let mut response = with_etag("application/jsonl", file.clone(), &tag, request);
     if response.status() == StatusCode::OK {
         set.counters.downloads.fetch_add(1, Relaxed);
-        if is_packed {
+        if is_gzipped {
             *response.body_mut() = StreamBody::new(gzip(file)).boxed_unsync();
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
@@ -45,20 +46,24 @@ pub(super) fn snapshot(set: &Set, hash: &str, request: &HeaderMap) -> Result<Res
     Ok(response)
 }
 
-pub(super) fn guava(set: &Set, request: &HeaderMap) -> Result<Response, Refusal> {
+pub(super) fn guava(set: &Set, request: &HeaderMap) -> Result<Response, HttpError> {
     if set.settings.guava.is_none() {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, "start the publisher with --guava FUNNEL"));
+        return Err(HttpError::new(
+            StatusCode::NOT_FOUND,
+            "start the publisher with --guava FUNNEL",
+        ));
     }
-    let early = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the first scan is not finished");
+    let early =
+        || HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the first scan is not finished");
     let (file, hash) = set.scanned.lock().guava.clone().ok_or_else(early)?;
-    let mut response = tagged("application/octet-stream", file, &format!("\"{hash}\""), request);
+    let mut response = with_etag("application/octet-stream", file, &format!("\"{hash}\""), request);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     Ok(response)
 }
 
 /// The file, or a 304 if the request names its tag.
-fn tagged(media_type: &'static str, file: Bytes, tag: &str, request: &HeaderMap) -> Response {
-    let is_held = members(request, IF_NONE_MATCH)
+fn with_etag(media_type: &'static str, file: Bytes, tag: &str, request: &HeaderMap) -> Response {
+    let is_held = list_values(request, IF_NONE_MATCH)
         .any(|held| held == "*" || held.trim_start_matches("W/") == tag);
     let mut response = ok(media_type, if is_held { Bytes::new() } else { file });
     if is_held {
@@ -68,15 +73,15 @@ fn tagged(media_type: &'static str, file: Bytes, tag: &str, request: &HeaderMap)
     response
 }
 
-fn takes_gzip(request: &HeaderMap) -> bool {
-    members(request, ACCEPT_ENCODING).any(|member| {
+fn accepts_gzip(request: &HeaderMap) -> bool {
+    list_values(request, ACCEPT_ENCODING).any(|member| {
         let (coding, weight) = member.split_once(';').unwrap_or((member, "q=1"));
         let weight = weight.split_once('=').and_then(|(_, number)| number.trim().parse().ok());
         coding.trim().eq_ignore_ascii_case("gzip") && weight.is_some_and(|q: f32| q > 0.0)
     })
 }
 
-fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+fn list_values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }

@@ -1,4 +1,4 @@
-//! The publisher's port: who may ask, and which route answers.
+//! The publisher's HTTP server: connections, authorisation and routing.
 
 mod figures;
 mod files;
@@ -34,15 +34,15 @@ use crate::set::Set;
 pub(crate) use tls::Tls;
 pub use tls::TlsFiles;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECTIONS_MAX: usize = 16_384;
 const JSON: &str = "application/json";
 
 type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-/// An answer that is not the one that was hoped for.
+/// An error status, and its message.
 #[derive(Debug)]
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
 pub(crate) struct Server {
     pub(crate) sets: Vec<Arc<Set>>,
@@ -61,8 +61,9 @@ enum Access {
 
 impl Server {
     pub(crate) async fn serve(self, listener: TcpListener, mut tls: Option<Tls>) {
-        let (server, places) = (Arc::new(self), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
-        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        let server = Arc::new(self);
+        let connection_limit = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        while let Ok(permit) = Arc::clone(&connection_limit).acquire_owned().await {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
@@ -72,30 +73,31 @@ impl Server {
                 }
             };
             let _ = stream.set_nodelay(true);
-            // A download that stands still holds a snapshot in memory.
+            // A stalled download would hold a snapshot in memory.
             #[cfg(target_os = "linux")]
-            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE));
-            let (server, acceptor) = (Arc::clone(&server), tls.as_mut().map(Tls::acceptor));
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TIMEOUT));
+            let server = Arc::clone(&server);
+            let acceptor = tls.as_mut().map(Tls::acceptor);
             tokio::spawn(async move {
-                let _place = place;
-                let Some(acceptor) = acceptor else { return server.converse(stream).await };
-                if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
-                    server.converse(stream).await;
+                let _permit = permit;
+                let Some(acceptor) = acceptor else { return server.serve_connection(stream).await };
+                if let Ok(Ok(stream)) = timeout(TIMEOUT, acceptor.accept(stream)).await {
+                    server.serve_connection(stream).await;
                 }
             });
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn serve_connection(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let service = service_fn(move |request| Arc::clone(&self).respond(request));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        builder.timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
         let _ = builder.serve_connection(TokioIo::new(stream), service).await;
     }
 
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
         let origin = request.headers().get(ORIGIN).filter(|&origin| self.allows(origin)).cloned();
-        let mut response = self.answer(request).await.unwrap_or_else(Refusal::into_response);
+        let mut response = self.route(request).await.unwrap_or_else(HttpError::into_response);
         let headers = response.headers_mut();
         if !self.allow_origins.is_empty() {
             headers.append(VARY, HeaderValue::from_static("Origin"));
@@ -111,7 +113,7 @@ impl Server {
         self.allow_origins.iter().any(|ours| ours == "*" || matches(ours))
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response, HttpError> {
         let (head, body) = request.into_parts();
         let parts: Vec<_> = head.uri.path().trim_end_matches('/').split('/').skip(1).collect();
         let is_post =
@@ -121,7 +123,7 @@ impl Server {
             (&Method::POST, true) | (&Method::GET | &Method::HEAD, false) => {}
             _ => return Ok(wrong_method(if is_post { "POST" } else { "GET, HEAD" })),
         }
-        let set = |name, access| self.open(name, access, &head.headers);
+        let set = |name, access| self.authorize(name, access, &head.headers);
         match parts[..] {
             [] | ["healthz"] => Ok(figures::health(&self.sets)),
             ["metrics"] => Ok(figures::metrics(&self.sets)),
@@ -137,7 +139,7 @@ impl Server {
             ["sets", name, "sync"] => routes::sync(set(name, Access::Writers)?, body).await,
             ["sets", name, "confirm"] => routes::confirm(set(name, Access::Writers)?, body).await,
             ["sets", name, "tickets"] => routes::tickets(set(name, Access::Writers)?, &head.uri),
-            _ => Err(Refusal::new(
+            _ => Err(HttpError::new(
                 StatusCode::NOT_FOUND,
                 "this port has /healthz, /metrics, and under /sets/NAME: feed, snapshots/HASH, \
                  guava, leave, announce, done, sync, confirm and tickets",
@@ -146,13 +148,18 @@ impl Server {
     }
 
     /// The set of this name, for a request with the right token.
-    fn open(&self, name: &str, access: Access, headers: &HeaderMap) -> Result<&Arc<Set>, Refusal> {
+    fn authorize(
+        &self,
+        name: &str,
+        access: Access,
+        headers: &HeaderMap,
+    ) -> Result<&Arc<Set>, HttpError> {
         let given = headers.get(AUTHORIZATION).and_then(|value| bearer(value.as_bytes()));
         let (ours, variable) = match access {
             Access::Readers => (&self.read_token, "FORESTALL_READ_TOKEN"),
             Access::Writers => (&self.token, "FORESTALL_TOKEN"),
         };
-        let refuse = |why: String| Err(Refusal(StatusCode::UNAUTHORIZED, why));
+        let refuse = |why: String| Err(HttpError(StatusCode::UNAUTHORIZED, why));
         match (ours, given, access) {
             (None, _, Access::Readers) => {}
             (Some(ours), Some(theirs), _) if same_token(ours, theirs) => {}
@@ -167,14 +174,14 @@ impl Server {
         self.sets.iter().find(|set| set.settings.name == name).ok_or_else(|| {
             let names: Vec<_> = self.sets.iter().map(|set| set.settings.name.as_str()).collect();
             let why = format!("no set has that name; this publisher has {}", names.join(", "));
-            Refusal(StatusCode::NOT_FOUND, why)
+            HttpError(StatusCode::NOT_FOUND, why)
         })
     }
 }
 
-impl Refusal {
-    fn new(status: StatusCode, why: impl Display) -> Refusal {
-        Refusal(status, why.to_string())
+impl HttpError {
+    fn new(status: StatusCode, why: impl Display) -> HttpError {
+        HttpError(status, why.to_string())
     }
 
     fn into_response(self) -> Response {
@@ -200,13 +207,13 @@ fn ok(media_type: &'static str, body: impl Into<Bytes>) -> Response {
 }
 
 fn wrong_method(allowed: &'static str) -> Response {
-    let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("use {allowed}"));
-    let mut response = refusal.into_response();
+    let error = HttpError::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("use {allowed}"));
+    let mut response = error.into_response();
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     response
 }
 
-/// It allows nothing unless the origin is allowed too.
+/// A CORS preflight response. It has no effect unless the origin is allowed too.
 fn preflight() -> Response {
     let mut response = ok(JSON, "");
     *response.status_mut() = StatusCode::NO_CONTENT;

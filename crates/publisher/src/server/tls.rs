@@ -9,7 +9,7 @@ use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::TlsAcceptor;
 
-const REREAD_PAUSE: Duration = Duration::from_secs(2);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Two PEM files, which may be one and the same.
 #[derive(Clone, Debug)]
@@ -29,12 +29,14 @@ pub(crate) struct Tls {
 
 impl TlsFiles {
     pub(crate) fn read(&self) -> Result<TlsAcceptor, String> {
-        let (chain, key) = (read_certificates(&self.certificate)?, read_private_key(&self.key)?);
+        let chain = read_certificates(&self.certificate)?;
+        let key = read_private_key(&self.key)?;
         let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
         config.map(|config| Arc::new(config).into()).map_err(|error| {
-            let (certificate, key) = (self.certificate.display(), self.key.display());
+            let certificate = self.certificate.display();
+            let key = self.key.display();
             format!("{certificate} with {key}: {error}; name a certificate and its own key")
         })
     }
@@ -47,12 +49,15 @@ impl Tls {
 
     /// For a new connection. Files that cannot be used leave the last certificate in place.
     pub(super) fn acceptor(&mut self) -> TlsAcceptor {
-        if self.read_at.elapsed() >= REREAD_PAUSE {
+        if self.read_at.elapsed() >= RELOAD_INTERVAL {
             let outcome = self.files.read().map(|acceptor| self.acceptor = acceptor);
-            if let (Err(why), false) = (&outcome, self.is_failing) {
+            if let Err(why) = &outcome
+                && !self.is_failing
+            {
                 tracing::error!("the earlier certificate stays in use: {why}");
             }
-            (self.read_at, self.is_failing) = (Instant::now(), outcome.is_err());
+            self.read_at = Instant::now();
+            self.is_failing = outcome.is_err();
         }
         self.acceptor.clone()
     }

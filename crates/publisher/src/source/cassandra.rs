@@ -21,14 +21,14 @@ use scylla::value::CqlValue;
 use tokio::sync::OnceCell;
 
 use super::url::{PASSWORD_ADVICE, ServerUrl, password};
-use super::{Database, SourceError, Take, find, quote, wrong_type};
+use super::{Database, IdSink, SourceError, find, quote, wrong_type};
 use crate::spelling::uuid_text;
 
 const PORT: u16 = 9042;
-const RANGES_PER_LANE: usize = 16;
+const RANGES_PER_WORKER: usize = 16;
 const PAGE_ROWS: i32 = 5000;
 const PAGE_TRIES: u32 = 3;
-const PAGE_PATIENCE: Duration = Duration::from_secs(30);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Cassandra {
     nodes: Vec<String>,
@@ -38,12 +38,12 @@ pub(super) struct Cassandra {
     /// The only datacenter whose nodes are asked.
     datacenter: Option<String>,
     /// How many ranges are read at once.
-    lanes: usize,
+    parallelism: usize,
     keyspace: String,
     table: String,
     column: String,
     key_type: KeyType,
-    /// The driver mends its own connections.
+    /// The driver reconnects by itself.
     session: OnceCell<Session>,
 }
 
@@ -51,7 +51,8 @@ impl Cassandra {
     pub(super) fn new(mut url: ServerUrl, database: &Database<'_>) -> Result<Cassandra, String> {
         let (keyspace, table) =
             database.table.split_once('.').unwrap_or((&url.path, database.table));
-        let (keyspace, table) = (keyspace.to_owned(), table.to_owned());
+        let keyspace = keyspace.to_owned();
+        let table = table.to_owned();
         if url.hosts.is_empty() || keyspace.is_empty() {
             return Err("write cassandra://HOST/KEYSPACE".to_owned());
         }
@@ -74,8 +75,9 @@ impl Cassandra {
                 return Err(format!("`consistency` must be {levels}, and overlap the writers'"));
             }
         };
-        let lanes = url.take("parallel").map_or(Some(8), |text| text.parse().ok());
-        let lanes = lanes.filter(|n| (1..=256).contains(n)).ok_or("`parallel` must be 1 to 256")?;
+        let parallelism = url.take("parallel").map_or(Some(8), |text| text.parse().ok());
+        let parallelism =
+            parallelism.filter(|n| (1..=256).contains(n)).ok_or("`parallel` must be 1 to 256")?;
         let datacenter = url.take("datacenter");
         let tls = url.tls(database)?;
         url.finish("consistency, datacenter, parallel, sslmode and sslrootcert")?;
@@ -93,7 +95,7 @@ impl Cassandra {
             tls,
             consistency,
             datacenter,
-            lanes,
+            parallelism,
             keyspace,
             table,
             column: database.column.to_owned(),
@@ -102,21 +104,23 @@ impl Cassandra {
         })
     }
 
-    pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
+    pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
         let session = self.session.get_or_try_init(|| self.connect()).await?;
         check_datacenter(self.datacenter.as_deref(), self.consistency, &datacenters(session))?;
-        let mut select = session.prepare(self.select(session).await?).await.map_err(judge)?;
+        let mut select =
+            session.prepare(self.select(session).await?).await.map_err(classify_error)?;
         select.set_consistency(self.consistency);
         select.set_page_size(PAGE_ROWS);
         select.set_is_idempotent(true);
-        let ranges = ranges(self.lanes * RANGES_PER_LANE).map(|range| {
-            let (select, start) = (&select, Some(PagingState::start()));
+        let ranges = ranges(self.parallelism * RANGES_PER_WORKER).map(|range| {
+            let select = &select;
+            let start = Some(PagingState::start());
             stream::try_unfold(start, move |state| page(session, select, range, state)).boxed()
         });
-        let mut pages = stream::iter(ranges).flatten_unordered(self.lanes);
+        let mut pages = stream::iter(ranges).flatten_unordered(self.parallelism);
         while let Some(page) = pages.try_next().await? {
-            for row in page.rows::<(Option<CqlValue>,)>().map_err(judge)? {
-                match row.map_err(judge)?.0 {
+            for row in page.rows::<(Option<CqlValue>,)>().map_err(classify_error)? {
+                match row.map_err(classify_error)?.0 {
                     None | Some(CqlValue::Empty) => {}
                     Some(CqlValue::Uuid(id)) => take(&uuid_text(id.as_bytes()))?,
                     Some(CqlValue::Timeuuid(id)) => take(&uuid_text(id.as_bytes()))?,
@@ -125,7 +129,9 @@ impl Cassandra {
                     Some(CqlValue::Int(id)) => take(id.to_string().as_bytes())?,
                     Some(CqlValue::SmallInt(id)) => take(id.to_string().as_bytes())?,
                     Some(CqlValue::TinyInt(id)) => take(id.to_string().as_bytes())?,
-                    Some(_) => return Err(SourceError::Away("the column's type changed".into())),
+                    Some(_) => {
+                        return Err(SourceError::Transient("the column's type changed".into()));
+                    }
                 }
             }
         }
@@ -138,7 +144,7 @@ impl Cassandra {
             policy = policy.prefer_datacenter(datacenter.clone()).permit_dc_failover(false);
         }
         let profile = ExecutionProfile::builder()
-            .request_timeout(Some(PAGE_PATIENCE))
+            .request_timeout(Some(PAGE_TIMEOUT))
             .load_balancing_policy(policy.build());
         let mut builder = SessionBuilder::new()
             .known_nodes(&self.nodes)
@@ -148,7 +154,7 @@ impl Cassandra {
         if let Some((user, password)) = &self.login {
             builder = builder.user(user, password);
         }
-        builder.build().await.map_err(judge)
+        builder.build().await.map_err(classify_error)
     }
 
     /// Checks the table, and writes the query for one range.
@@ -156,7 +162,7 @@ impl Cassandra {
         let sql = "SELECT partitioner FROM system.local";
         let partitioners = all::<(String,)>(session, sql, ()).await?;
         if !partitioners.iter().all(|(name,)| name.ends_with("Murmur3Partitioner")) {
-            return Err(SourceError::Wrong(
+            return Err(SourceError::Config(
                 "only the Murmur3Partitioner's tokens are known".into(),
             ));
         }
@@ -172,19 +178,21 @@ impl Cassandra {
         columns.sort();
         let column = find("column", &self.column, columns.iter().map(|c| c.1.clone()).collect())?;
         for (.., kind) in columns.iter().filter(|(_, name, ..)| *name == column) {
-            let fitting = match kind.as_str() {
+            let expected = match kind.as_str() {
                 "text" | "ascii" => Some(self.key_type),
                 "uuid" | "timeuuid" => Some(KeyType::Uuid),
                 "bigint" | "int" | "smallint" | "tinyint" => Some(KeyType::Int),
                 _ => None,
             };
-            if fitting != Some(self.key_type) {
-                return Err(wrong_type(&column, kind, self.key_type, fitting));
+            if expected != Some(self.key_type) {
+                return Err(wrong_type(&column, kind, self.key_type, expected));
             }
         }
         let key = columns.iter().filter(|(_, _, role, _)| role == "partition_key");
         let key = key.map(|(_, name, ..)| quote(name)).collect::<Vec<_>>().join(", ");
-        let (column, keyspace, table) = (quote(&column), quote(&keyspace), quote(&table));
+        let column = quote(&column);
+        let keyspace = quote(&keyspace);
+        let table = quote(&table);
         let distinct = if key == column { "DISTINCT " } else { "" };
         Ok(format!(
             "SELECT {distinct}{column} FROM {keyspace}.{table} \
@@ -206,11 +214,11 @@ fn check_datacenter(
 ) -> Result<(), SourceError> {
     let listed = known.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
     match named {
-        Some(name) if !known.contains(name) => Err(SourceError::Wrong(format!(
+        Some(name) if !known.contains(name) => Err(SourceError::Config(format!(
             "there is no datacenter {name:?}; set ?datacenter= to one of {listed}"
         ))),
         None if consistency == Consistency::LocalQuorum && known.len() > 1 => {
-            Err(SourceError::Wrong(format!(
+            Err(SourceError::Config(format!(
                 "local_quorum may miss rows that were written in another datacenter; set \
                  ?datacenter= to the one of {listed} that takes the writes"
             )))
@@ -237,14 +245,18 @@ async fn page(
     let Some(state) = state else { return Ok(None) };
     let mut tries = 1;
     let (result, next) = loop {
-        match session.execute_single_page(select, range, state.clone()).await.map_err(judge) {
-            Err(SourceError::Away(_)) if tries < PAGE_TRIES => tries += 1,
+        match session
+            .execute_single_page(select, range, state.clone())
+            .await
+            .map_err(classify_error)
+        {
+            Err(SourceError::Transient(_)) if tries < PAGE_TRIES => tries += 1,
             outcome => break outcome?,
         }
         tokio::time::sleep(Duration::from_millis(200) * tries).await;
     };
     let next = next.into_paging_control_flow().continue_value();
-    Ok(Some((result.into_rows_result().map_err(judge)?, next)))
+    Ok(Some((result.into_rows_result().map_err(classify_error)?, next)))
 }
 
 async fn all<Row: for<'a, 'b> DeserializeRow<'a, 'b>>(
@@ -252,23 +264,23 @@ async fn all<Row: for<'a, 'b> DeserializeRow<'a, 'b>>(
     sql: &str,
     values: impl SerializeRow,
 ) -> Result<Vec<Row>, SourceError> {
-    let rows = session.query_unpaged(sql, values).await.map_err(judge)?;
-    let rows = rows.into_rows_result().map_err(judge)?;
-    rows.rows().map_err(judge)?.collect::<Result<_, _>>().map_err(judge)
+    let rows = session.query_unpaged(sql, values).await.map_err(classify_error)?;
+    let rows = rows.into_rows_result().map_err(classify_error)?;
+    rows.rows().map_err(classify_error)?.collect::<Result<_, _>>().map_err(classify_error)
 }
 
 /// The driver nests causes in a dozen types that do not all name their source, so we read the text.
-fn judge(error: impl std::fmt::Display) -> SourceError {
+fn classify_error(error: impl std::fmt::Display) -> SourceError {
     let text = error.to_string();
     let has = |words: &str| text.to_ascii_lowercase().contains(words);
     if has("authenticat") {
-        SourceError::Wrong(format!("{text}; name the user in the URL, and {PASSWORD_ADVICE}"))
+        SourceError::Config(format!("{text}; name the user in the URL, and {PASSWORD_ADVICE}"))
     } else if has("permission") {
-        SourceError::Wrong(format!("{text}; GRANT SELECT on the table to this user"))
+        SourceError::Config(format!("{text}; GRANT SELECT on the table to this user"))
     } else if has("certificate") {
-        SourceError::Wrong(format!("{text}; name the authority's PEM file with ?sslrootcert="))
+        SourceError::Config(format!("{text}; name the authority's PEM file with ?sslrootcert="))
     } else {
-        SourceError::Away(text)
+        SourceError::Transient(text)
     }
 }
 
@@ -280,8 +292,8 @@ mod tests {
     fn a_local_quorum_among_several_datacenters_needs_one_named() {
         let one = BTreeSet::from(["east".to_owned()]);
         let two = BTreeSet::from(["east".to_owned(), "west".to_owned()]);
-        let refusal = check_datacenter(None, Consistency::LocalQuorum, &two).unwrap_err();
-        assert!(refusal.to_string().contains("east, west"));
+        let error = check_datacenter(None, Consistency::LocalQuorum, &two).unwrap_err();
+        assert!(error.to_string().contains("east, west"));
         check_datacenter(Some("west"), Consistency::LocalQuorum, &two).unwrap();
         check_datacenter(None, Consistency::LocalQuorum, &one).unwrap();
         check_datacenter(None, Consistency::Quorum, &two).unwrap();

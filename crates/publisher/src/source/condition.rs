@@ -6,7 +6,7 @@
 /// The words that may stand before a bracket. Any other would name a function.
 const OPERATORS: [&str; 4] = ["and", "or", "not", "in"];
 /// Words that bring in the time, the user or another table.
-const UNSTEADY: [&str; 12] = [
+const VOLATILE_WORDS: [&str; 12] = [
     "select",
     "table",
     "values",
@@ -30,7 +30,9 @@ impl Condition {
     /// Refuses calls, subqueries, comments, and all else that is no comparison of columns.
     pub fn parse(text: &str) -> Result<Condition, String> {
         let refuse = |what: &str| Err(format!("`where` cannot have {what}; {EXAMPLE}"));
-        let (mut rest, mut depth, mut follows_name) = (text.trim(), 0_u32, false);
+        let mut rest = text.trim();
+        let mut depth = 0_u32;
+        let mut follows_name = false;
         if rest.is_empty() {
             return refuse("an empty condition");
         }
@@ -52,7 +54,7 @@ impl Condition {
             if token.contains('\\') {
                 return refuse("a backslash");
             }
-            if is_unsteady(&token) {
+            if is_volatile(&token) {
                 return refuse(&format!("{token}, since a row must not appear without a change"));
             }
             depth = depth + u32::from(first == '(') - u32::from(first == ')');
@@ -76,7 +78,7 @@ fn is_in_word(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '.')
 }
 
-fn is_unsteady(token: &str) -> bool {
+fn is_volatile(token: &str) -> bool {
     const CURRENT: [&str; 7] = ["date", "time", "timestamp", "user", "role", "schema", "catalog"];
     match token.strip_prefix('\'') {
         // PostgreSQL reads these texts as times.
@@ -85,7 +87,7 @@ fn is_unsteady(token: &str) -> bool {
             words.any(|word| matches!(word, "now" | "today" | "tomorrow" | "yesterday"))
         }
         None => {
-            UNSTEADY.contains(&token)
+            VOLATILE_WORDS.contains(&token)
                 || token.strip_prefix("current_").is_some_and(|what| CURRENT.contains(&what))
         }
     }

@@ -6,12 +6,12 @@ mod condition;
 mod file;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
-mod job;
 mod mysql;
 mod postgres;
 mod sqlite;
 mod stamp;
 mod url;
+mod waiter;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -25,12 +25,12 @@ use crate::set::Set;
 use cassandra::Cassandra;
 pub use condition::Condition;
 pub use file::KeyReader;
-pub(crate) use job::Job;
 use mysql::Mysql;
 use postgres::Postgres;
 use sqlite::Sqlite;
-pub(crate) use stamp::Stamp;
+pub(crate) use stamp::FileStamp;
 use url::ServerUrl;
+pub(crate) use waiter::Waiter;
 
 /// A file or a database's column.
 pub struct Source {
@@ -70,37 +70,37 @@ pub struct Database<'a> {
 /// Why a scan or a stream ended early.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SourceError {
-    /// The operator must mend something.
+    /// A setting or a permission is wrong, and the operator must fix it.
     #[error("{0}")]
-    Wrong(String),
-    /// It may pass.
+    Config(String),
+    /// A retry may succeed.
     #[error("{0}")]
-    Away(String),
-    /// The operator must mend it, or confirm it.
+    Transient(String),
+    /// The source has lost most of its ids. The operator must restore them, or confirm the loss.
     #[error("{0}")]
     Shrunk(String),
     #[error(
         "the database is always being written or locked, or its last writer has crashed; use WAL \
          mode, or open it with the application to recover it"
     )]
-    Disturbed,
+    ConcurrentWrite,
     #[error("the publisher is stopping, or has lost its stream")]
-    Halted,
+    Cancelled,
 }
 
-/// What a source may need to know of a scan.
+/// Options for one scan.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Scan {
+pub(crate) struct ScanOptions {
     pub(crate) is_watched: bool,
-    /// The last one held no lock, and met a write.
-    pub(crate) was_disturbed: bool,
+    /// The last scan held no lock, and a write interrupted it.
+    pub(crate) last_met_write: bool,
 }
 
-/// Takes each id that a scan finds.
-pub(crate) type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), SourceError>;
+/// Receives each id that a scan finds.
+pub(crate) type IdSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), SourceError>;
 
 impl Source {
-    /// A file of ids, which `read` makes sense of.
+    /// A file of ids, which `read` parses.
     pub fn file(path: PathBuf, read: KeyReader) -> Source {
         Source { name: path.display().to_string(), kind: Kind::File(path, read) }
     }
@@ -156,40 +156,49 @@ impl Source {
     }
 
     /// Its present state, if it can be watched and is there.
-    pub(crate) fn stamp(&self) -> Option<Stamp> {
+    pub(crate) fn stamp(&self) -> Option<FileStamp> {
         match &self.kind {
-            Kind::File(path, _) => Stamp::of(path).ok(),
+            Kind::File(path, _) => FileStamp::of(path).ok(),
             Kind::Sqlite(sqlite) => sqlite.stamp().ok(),
             Kind::Postgres(_) | Kind::Mysql(_) | Kind::Cassandra(_) => None,
         }
     }
 
-    /// How long to leave a watched source that has just changed, before it is scanned.
-    pub(crate) fn quiet_in(&self, stamp: &Stamp) -> Duration {
-        if matches!(self.kind, Kind::File(..)) { file::quiet_in(stamp) } else { stamp.settles_in() }
+    /// How long to wait before scanning a watched source that has just changed.
+    pub(crate) fn settle_delay(&self, stamp: &FileStamp) -> Duration {
+        if matches!(self.kind, Kind::File(..)) {
+            file::settle_delay(stamp)
+        } else {
+            stamp.settles_in()
+        }
     }
 
     /// Gives `take` every id that was committed before this call.
-    pub(crate) fn scan(&self, job: &Job, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
+    pub(crate) fn scan(
+        &self,
+        waiter: &Waiter,
+        options: ScanOptions,
+        take: IdSink<'_>,
+    ) -> Result<(), SourceError> {
         match &self.kind {
             Kind::File(path, read) => file::scan(path, read, take),
-            Kind::Sqlite(sqlite) => sqlite.scan(how, take),
-            Kind::Postgres(postgres) => job.wait(postgres.scan(take)),
-            Kind::Mysql(mysql) => job.wait(mysql.scan(take)),
-            Kind::Cassandra(cassandra) => job.wait(cassandra.scan(take)),
+            Kind::Sqlite(sqlite) => sqlite.scan(options, take),
+            Kind::Postgres(postgres) => waiter.wait(postgres.scan(take)),
+            Kind::Mysql(mysql) => waiter.wait(mysql.scan(take)),
+            Kind::Cassandra(cassandra) => waiter.wait(cassandra.scan(take)),
         }
     }
 
     /// Opens the change stream. The future feeds `set` with every later commit, until it fails.
     pub(crate) fn follow(
         &self,
-        job: &Job,
+        waiter: &Waiter,
         set: Arc<Set>,
     ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
         match &self.kind {
-            Kind::Postgres(postgres) => job.wait(postgres.follow(set)),
-            Kind::Mysql(mysql) => job.wait(mysql.follow(set)),
-            _ => Err(SourceError::Wrong("this source has no change stream".to_owned())),
+            Kind::Postgres(postgres) => waiter.wait(postgres.follow(set)),
+            Kind::Mysql(mysql) => waiter.wait(mysql.follow(set)),
+            _ => Err(SourceError::Config("this source has no change stream".to_owned())),
         }
     }
 }
@@ -215,14 +224,14 @@ fn quote(name: &str) -> String {
 fn find(what: &str, name: &str, known: Vec<String>) -> Result<String, SourceError> {
     let spellings = [name.trim_matches('"').to_owned(), name.to_ascii_lowercase()];
     let found = spellings.into_iter().find(|spelling| known.contains(spelling));
-    found.ok_or_else(|| not_among(what, name, &known))
+    found.ok_or_else(|| not_found(what, name, &known))
 }
 
 /// Says that `name` is none of `known`, which are tables or columns.
-fn not_among(what: &str, name: &str, known: &[String]) -> SourceError {
+fn not_found(what: &str, name: &str, known: &[String]) -> SourceError {
     const LISTED_MAX: usize = 30;
     let more = if known.len() > LISTED_MAX { ", …" } else { "" };
-    SourceError::Wrong(match known[..known.len().min(LISTED_MAX)].join(", ") {
+    SourceError::Config(match known[..known.len().min(LISTED_MAX)].join(", ") {
         listed if listed.is_empty() => format!("there is no {what} {name:?}, nor any other"),
         listed => format!("there is no {what} {name:?}; set `{what}` to one of {listed}{more}"),
     })
@@ -233,12 +242,12 @@ fn wrong_type(
     column: &str,
     kind: &str,
     key_type: KeyType,
-    fitting: Option<KeyType>,
+    expected: Option<KeyType>,
 ) -> SourceError {
-    SourceError::Wrong(match fitting {
-        Some(fitting) => format!(
+    SourceError::Config(match expected {
+        Some(expected) => format!(
             "the column {column:?} is of type {kind}, so `key` must be {}, not {}",
-            fitting.name(),
+            expected.name(),
             key_type.name()
         ),
         None => format!(
@@ -249,7 +258,7 @@ fn wrong_type(
 
 /// Says that a text column takes different spellings for one id.
 fn not_bytewise(column: &str, because: &str) -> SourceError {
-    SourceError::Wrong(format!(
+    SourceError::Config(format!(
         "the column {column:?} {because}, so the database would find rows by spellings that a \
          filter calls absent; name a column that compares byte for byte"
     ))

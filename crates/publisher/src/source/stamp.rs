@@ -10,21 +10,21 @@ const CLOCK_TICK: Duration = Duration::from_millis(12);
 /// The same, on a file system that keeps whole seconds.
 const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
 
-/// A source's state. While it stays equal to one that had settled, the source has the same ids.
+/// A file's identity, size and times. Once it has settled, an equal stamp means unchanged contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct FileStamp {
     pub(super) inode: u64,
     len: u64,
     modified: (i64, i64),
     changed: (i64, i64),
     /// The head of an SQLite database's WAL index, which each commit changes, and the log's stamp.
-    pub(super) wal: Option<(Vec<u8>, Box<Stamp>)>,
+    pub(super) wal: Option<(Vec<u8>, Box<FileStamp>)>,
 }
 
-impl Stamp {
-    pub(super) fn of(path: &Path) -> io::Result<Stamp> {
+impl FileStamp {
+    pub(super) fn of(path: &Path) -> io::Result<FileStamp> {
         let file = fs::metadata(path)?;
-        Ok(Stamp {
+        Ok(FileStamp {
             inode: file.ino(),
             len: file.len(),
             modified: (file.mtime(), file.mtime_nsec()),

@@ -64,7 +64,7 @@ impl ServerUrl {
         values.last().map(|(_, value)| value)
     }
 
-    /// Refuses the parameters that nobody took.
+    /// Fails if any parameter has not been taken.
     pub(super) fn finish(&self, known: &str) -> Result<(), String> {
         match self.parameters.first() {
             Some((key, _)) => Err(format!("the URL's parameter {key:?} is none of {known}")),
@@ -77,7 +77,8 @@ impl ServerUrl {
         &mut self,
         database: &Database<'_>,
     ) -> Result<Option<Arc<ClientConfig>>, String> {
-        let (mode, authority) = (self.take("sslmode"), self.take("sslrootcert"));
+        let mode = self.take("sslmode");
+        let authority = self.take("sslrootcert");
         match mode.as_deref() {
             Some("disable") => return Ok(None),
             None if authority.is_none() && self.hosts.iter().all(|(host, _)| is_local(host)) => {
@@ -127,10 +128,13 @@ fn host(text: &str) -> Result<(String, Option<u16>), String> {
     Ok((decode(name.trim_matches(['[', ']']))?, port))
 }
 
+/// Whether a host is this machine: a loopback host, or the folder of a Unix socket.
 pub(super) fn is_local(host: &str) -> bool {
-    host == "localhost"
-        || host.starts_with('/')
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    is_loopback(host) || host.starts_with('/')
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 #[cfg(test)]

@@ -158,6 +158,6 @@ fn a_wrong_table_column_type_password_right_or_authority_is_named() {
         (role("hunter2"), "FORESTALL_SOURCE_PASSWORD"),
         (role("secret"), "GRANT SELECT"),
     ] {
-        assert_says(&Running::fault(set), words);
+        assert_says(&Running::fatal_error(set), words);
     }
 }

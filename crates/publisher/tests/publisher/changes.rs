@@ -8,7 +8,8 @@ use crate::support::*;
 /// Commits each id by `insert`, syncs, and looks it up at once.
 #[track_caller]
 pub(crate) fn reads_its_writes(running: &mut Running, insert: impl Fn(u32)) {
-    let (reader, writer) = (running.reader(), running.writer());
+    let reader = running.reader();
+    let writer = running.writer();
     let mut ids = 100..;
     let mut under_claim = 0;
     eventually("thirty rows were read back under a claim", || {
@@ -38,7 +39,8 @@ fn a_file_is_scanned_when_it_changes_and_only_then() {
     let mut set = file.set(Mode::Scan);
     set.terms.every = NEVER;
     let mut running = Running::start(set);
-    let (reader, writer) = (running.reader(), running.writer());
+    let reader = running.reader();
+    let writer = running.writer();
     for _ in 0..20 {
         block_on(writer.sync()).unwrap();
     }
@@ -115,7 +117,8 @@ fn postgres_rows_count_only_while_they_meet_the_condition() {
 
     let mut running =
         Running::start(postgres.set("t WHERE NOT is_deleted", KeyType::Int, Mode::Follow));
-    let (reader, writer) = (running.reader(), running.writer());
+    let reader = running.reader();
+    let writer = running.writer();
     settles(&reader, &["1"], &["2", "3", "4", "5"]);
     for (id, statement) in [
         ("2", "UPDATE t SET is_deleted = false WHERE id = 2"),
@@ -128,7 +131,7 @@ fn postgres_rows_count_only_while_they_meet_the_condition() {
         assert!(reader.may_contain(id), "{statement}");
     }
     let misspelled = postgres.set("t WHERE NOT deleted", KeyType::Int, Mode::Follow);
-    assert_says(&Running::fault(misspelled), "`where`: column \"deleted\" does not exist");
+    assert_says(&Running::fatal_error(misspelled), "`where`: column \"deleted\" does not exist");
 }
 
 #[test]
@@ -137,7 +140,8 @@ fn postgres_takes_the_urls_that_psql_takes() {
     let postgres = Postgres::with(
         "CREATE SCHEMA shop; CREATE TABLE shop.t (id int); INSERT INTO shop.t VALUES (1)",
     );
-    let (port, ca) = (server().port(), variable("TEST_POSTGRES_CA"));
+    let port = server().port();
+    let ca = variable("TEST_POSTGRES_CA");
     let closed = forestall_testing::free_address();
     for (hosts, query, has_tls) in [
         (format!("{closed},127.0.0.1:{port}"), "connect_timeout=10".to_owned(), false),
@@ -149,7 +153,8 @@ fn postgres_takes_the_urls_that_psql_takes() {
             true,
         ),
     ] {
-        let (database_name, name) = (&postgres.name, format!("app{}", fastrand::u32(..)));
+        let database_name = &postgres.name;
+        let name = format!("app{}", fastrand::u32(..));
         let url = format!(
             "postgresql://postgres@{hosts}/{database_name}?{query}&application_name={name}\
              &options=-c%20search_path%3Dshop"
@@ -166,7 +171,7 @@ fn postgres_takes_the_urls_that_psql_takes() {
         "postgres://postgres@other.invalid:{port}/postgres?hostaddr=127.0.0.1&sslrootcert={ca}"
     );
     assert_says(
-        &Running::fault(database(&url, "t", KeyType::Int, Mode::Scan, None)),
+        &Running::fatal_error(database(&url, "t", KeyType::Int, Mode::Scan, None)),
         "check the host",
     );
 }
@@ -195,12 +200,13 @@ fn a_ticket_ends_by_itself_only_in_a_live_set() {
     let file = IdFile::new([1]);
     let start = |mode| {
         let mut set = file.set(mode);
-        set.terms.limits.ticket_life = ms(300);
+        set.terms.limits.ticket_ttl = ms(300);
         let running = Running::start(set);
         block_on(running.writer().announce(&Ticket::new(), [7])).unwrap();
         running
     };
-    let (strict, mut live) = (start(Mode::Strict), start(Mode::Scan));
+    let strict = start(Mode::Strict);
+    let mut live = start(Mode::Scan);
     settles(&live.reader(), &["1"], &["7"]);
     assert_eq!([&live, &strict].map(|running| running.figure("ticket_ids")), [0.0, 1.0]);
 }

@@ -31,7 +31,8 @@ fn a_snapshot_is_immutable_tagged_and_compressible() {
     let again = get(&format!("If-None-Match: \"x\", {}\r\n", plain.header("etag").unwrap()));
     assert_eq!((again.status, again.body.len()), (304, 0));
 
-    let (packed, mut unpacked) = (get("Accept-Encoding: br, gzip\r\n"), Vec::new());
+    let packed = get("Accept-Encoding: br, gzip\r\n");
+    let mut unpacked = Vec::new();
     flate2::read::GzDecoder::new(&packed.body[..]).read_to_end(&mut unpacked).unwrap();
     assert!(unpacked == plain.body && packed.body.len() < plain.body.len() * 4 / 5);
     assert_ne!(packed.header("etag"), plain.header("etag"));
@@ -61,12 +62,14 @@ fn the_guava_route_serves_the_set_by_the_chosen_funnel_if_it_is_on() {
 
 #[test]
 fn reading_and_writing_each_need_their_own_token() {
-    let (file, folder) = (IdFile::new([1]), tempfile::tempdir().unwrap());
+    let file = IdFile::new([1]);
+    let folder = tempfile::tempdir().unwrap();
     let running = Running::start_in(folder, file.set(Mode::Scan), |settings| {
         settings.read_token = Some("for-readers".to_owned());
     });
     let reading = "Authorization: Bearer for-readers\r\n";
-    let (done, body) = ("POST /sets/things/done", r#"{"v":1,"tickets":[]}"#);
+    let done = "POST /sets/things/done";
+    let body = r#"{"v":1,"tickets":[]}"#;
     for (headers, feed_status, done_status) in
         [("", 401, 401), (reading, 200, 401), (WRITER, 401, 200)]
     {
@@ -89,7 +92,8 @@ fn reading_and_writing_each_need_their_own_token() {
 
 #[test]
 fn only_pages_of_the_listed_origins_may_read() {
-    let (file, folder) = (IdFile::new([1]), tempfile::tempdir().unwrap());
+    let file = IdFile::new([1]);
+    let folder = tempfile::tempdir().unwrap();
     let running = Running::start_in(folder, file.set(Mode::Scan), |settings| {
         settings.allow_origins = vec!["https://shop.example".to_owned()];
     });

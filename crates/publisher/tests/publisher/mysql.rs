@@ -152,12 +152,12 @@ fn pages_of_text_and_uuids_leave_no_gap() {
     if mysql.is_mariadb {
         cases.push(("uuid", KeyType::Uuid, "name", "name"));
     }
-    for (kind, key_type, stored, spelled) in cases {
+    for (kind, key_type, stored, canonical) in cases {
         mysql.run(&format!(
             "DROP TABLE IF EXISTS u; CREATE TABLE u (id {kind}, KEY (id DESC));
              INSERT INTO u SELECT {stored} FROM t; INSERT INTO u VALUES (NULL)"
         ));
-        let all = mysql.admin.column(&format!("SELECT {spelled} FROM t"));
+        let all = mysql.admin.column(&format!("SELECT {canonical} FROM t"));
         let mut running = Running::start(mysql.set("u", key_type, Mode::Scan));
         settles_on(&running.reader(), &all, &[]);
         let byte_orders = if kind == "binary(16)" { 2.0 } else { 1.0 };
@@ -207,7 +207,7 @@ fn a_column_or_table_that_could_hide_an_id_is_refused() {
         ("t:wide", KeyType::Uuid, "is in utf16"),
         ("t WHERE gone IS NULL", KeyType::Int, "check `where`"),
     ] {
-        assert_says(&Running::fault(mysql.set(table, key_type, Mode::Scan)), words);
+        assert_says(&Running::fatal_error(mysql.set(table, key_type, Mode::Scan)), words);
     }
 }
 
@@ -215,9 +215,10 @@ fn a_column_or_table_that_could_hide_an_id_is_refused() {
 #[ignore = "needs MariaDB"]
 fn each_missing_right_is_named_until_the_least_are_granted() {
     let mysql = Mysql::with(TABLE);
-    let fault = |mode| Running::fault(mysql.set_as_user("", mode));
+    let fault = |mode| Running::fatal_error(mysql.set_as_user("", mode));
     let url = mysql.url(&mysql.name, "");
-    let refusal = Running::fault(database(&url, "t", KeyType::Int, Mode::Scan, Some("hunter2")));
+    let refusal =
+        Running::fatal_error(database(&url, "t", KeyType::Int, Mode::Scan, Some("hunter2")));
     assert_says(&refusal, "FORESTALL_SOURCE_PASSWORD");
     assert!(!refusal.contains("hunter2"));
 
@@ -248,8 +249,8 @@ fn the_url_chooses_a_socket_or_tls() {
     settles(&Running::start(by_socket).reader(), &["1"], &["2"]);
 
     mysql.run("ALTER USER MYSELF REQUIRE SSL");
-    assert_says(&Running::fault(set("?ssl-mode=DISABLED")), "Access denied");
-    assert_says(&Running::fault(set("?ssl-mode=VERIFY_IDENTITY")), "?ssl-ca=");
+    assert_says(&Running::fatal_error(set("?ssl-mode=DISABLED")), "Access denied");
+    assert_says(&Running::fatal_error(set("?ssl-mode=VERIFY_IDENTITY")), "?ssl-ca=");
     let verified = format!("?ssl-ca={}", variable("TEST_MYSQL_CA"));
     for query in [&verified, "?ssl-mode=required", "?ssl-mode=PREFERRED"] {
         settles(&Running::start(set(query)).reader(), &["1"], &["2"]);
@@ -260,7 +261,7 @@ fn the_url_chooses_a_socket_or_tls() {
 #[ignore = "needs MariaDB"]
 fn a_replica_is_refused_and_a_primary_that_becomes_one_lapses() {
     let mysql = Mysql::with(TABLE);
-    let fault = || Running::fault(mysql.set("t", KeyType::Int, Mode::Scan));
+    let fault = || Running::fatal_error(mysql.set("t", KeyType::Int, Mode::Scan));
     mysql.run("SET GLOBAL read_only = ON");
     let refusal = fault();
     mysql.run("SET GLOBAL read_only = OFF");

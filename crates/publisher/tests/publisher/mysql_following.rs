@@ -239,7 +239,7 @@ fn a_table_whose_ids_can_change_outside_the_binlog_is_not_followed() {
         ("child:moved", "ON UPDATE CASCADE"),
         ("child WHERE orphaned IS NULL", "ON DELETE SET NULL"),
     ] {
-        assert_says(&Running::fault(mysql.set(table, KeyType::Int, Mode::Follow)), words);
+        assert_says(&Running::fatal_error(mysql.set(table, KeyType::Int, Mode::Follow)), words);
     }
     settles(&follow(&mysql, "child WHERE id > 0", KeyType::Int).1, &[], &["1"]);
 }
@@ -256,7 +256,7 @@ fn a_binlog_setting_that_hides_rows_is_named() {
         (compression, "ON", "OFF"),
     ] {
         mysql.run(&format!("SET GLOBAL {name} = {wrong}"));
-        let refusal = Running::fault(mysql.set("t", KeyType::Int, Mode::Follow));
+        let refusal = Running::fatal_error(mysql.set("t", KeyType::Int, Mode::Follow));
         mysql.run(&format!("SET GLOBAL {name} = {needed}"));
         assert_says(&refusal, &format!("needs {name} = {needed}"));
     }

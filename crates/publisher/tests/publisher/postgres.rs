@@ -66,7 +66,8 @@ impl Postgres {
     }
 
     fn encoded(encoding: &str, sql: &str) -> Postgres {
-        let (name, first) = (format!("test_{:x}", fastrand::u64(..)), Session::open("postgres"));
+        let name = format!("test_{:x}", fastrand::u64(..));
+        let first = Session::open("postgres");
         first.run(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING {encoding}"));
         first.run(&format!("CREATE ROLE {name} LOGIN PASSWORD 'p@ss: wörd'"));
         let postgres = Postgres { admin: Session::open(&name), name };
@@ -91,7 +92,8 @@ impl Postgres {
             database(&url, table, key_type, mode, Some(&variable("TEST_POSTGRES_PASSWORD")));
         if mode == Mode::Follow {
             // What a test then sees came by the stream, or by a rescan that a change set off.
-            (set.terms.every, set.terms.staleness) = (NEVER, Some(STALENESS));
+            set.terms.every = NEVER;
+            set.terms.staleness = Some(STALENESS);
         }
         set
     }
@@ -214,7 +216,8 @@ fn a_row_that_comes_in_while_the_table_has_another_name_or_identity_is_found() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_table_rewritten_after_the_snapshot_is_not_published_as_empty() {
-    let (postgres, relay) = (Postgres::with(TABLE), Relay::to(server()));
+    let postgres = Postgres::with(TABLE);
+    let relay = Relay::to(server());
     let admin = postgres.admin.clone();
     relay.before("SAVEPOINT page", move || admin.run("ALTER TABLE t ALTER id TYPE int"));
     let mut set = postgres.set_at(relay.address, "t", KeyType::Int, Mode::Follow);
@@ -237,7 +240,7 @@ fn row_level_security_is_an_error_and_not_a_short_scan() {
     let postgres = Postgres::with(&format!(
         "{TABLE} GRANT SELECT ON t TO ME; ALTER TABLE t ENABLE ROW LEVEL SECURITY"
     ));
-    assert_says(&Running::fault(postgres.set_as_role("", Mode::Scan, PASSWORD)), "BYPASSRLS");
+    assert_says(&Running::fatal_error(postgres.set_as_role("", Mode::Scan, PASSWORD)), "BYPASSRLS");
     postgres.run("ALTER ROLE ME BYPASSRLS");
     settles(
         &Running::start(postgres.set_as_role("", Mode::Scan, PASSWORD)).reader(),
@@ -255,7 +258,7 @@ fn what_is_not_streamed_can_be_scanned_but_not_followed() {
          CREATE UNLOGGED TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
     );
     for (table, words) in [("v", "streams nothing"), ("u", "streams nothing")] {
-        assert_says(&Running::fault(postgres.set(table, KeyType::Int, Mode::Follow)), words);
+        assert_says(&Running::fatal_error(postgres.set(table, KeyType::Int, Mode::Follow)), words);
         settles(
             &Running::start(postgres.set(table, KeyType::Int, Mode::Scan)).reader(),
             &["1"],
@@ -293,7 +296,8 @@ fn a_commit_that_waits_for_a_standby_is_not_lost_by_a_rebuild() {
     let mut set = postgres.set("t", KeyType::Int, Mode::Follow);
     set.terms.every = ms(100);
     let mut running = Running::start(set);
-    let (reader, writer) = (running.reader(), Session::open(&postgres.name));
+    let reader = running.reader();
+    let writer = Session::open(&postgres.name);
     writer.run("SET synchronous_commit = on");
     let commit = std::thread::spawn(move || writer.run("INSERT INTO t VALUES (2)"));
     settles(&reader, &["2"], &["3"]);
@@ -314,8 +318,10 @@ fn a_commit_that_waits_for_a_standby_is_not_lost_by_a_rebuild() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_scan_waits_for_the_tables_open_transactions() {
-    let (postgres, relay) = (Postgres::with(TABLE), Relay::to(server()));
-    let (open, (waiting, waits)) = (Session::open(&postgres.name), mpsc::channel());
+    let postgres = Postgres::with(TABLE);
+    let relay = Relay::to(server());
+    let open = Session::open(&postgres.name);
+    let (waiting, waits) = mpsc::channel();
     open.run("BEGIN; INSERT INTO t VALUES (2)");
     relay.before("FROM pg_locks", move || waiting.send(()).unwrap());
     let mut set = postgres.set_at(relay.address, "t", KeyType::Int, Mode::Strict);
@@ -331,7 +337,8 @@ fn a_scan_waits_for_the_tables_open_transactions() {
 #[ignore = "needs PostgreSQL"]
 fn claims_lapse_while_the_database_is_away_and_no_slot_outlives_the_publisher() {
     for mode in [Mode::Follow, Mode::Scan] {
-        let (postgres, relay) = (Postgres::with(TABLE), Relay::to(server()));
+        let postgres = Postgres::with(TABLE);
+        let relay = Relay::to(server());
         relay.point_at(None);
         let mut running = Running::start(postgres.set_at(relay.address, "t", KeyType::Int, mode));
         eventually("it has tried", || running.figure("source_failures") > 0.0);
@@ -362,7 +369,8 @@ fn uuids_and_text_are_scanned_and_streamed_alike() {
     ));
     let mut uuids = Running::start(postgres.set("shop.\"Item\"", KeyType::Uuid, Mode::Follow));
     let mut texts = Running::start(postgres.set("shop.\"Item\":Sku", KeyType::Text, Mode::Follow));
-    let (by_uuid, by_text) = (uuids.reader(), texts.reader());
+    let by_uuid = uuids.reader();
+    let by_text = texts.reader();
     postgres.run(&format!(r#"INSERT INTO shop."Item" VALUES ('{new}', '商品 🙂')"#));
     settles(&by_uuid, &[&old, &new.to_uppercase()], &[&other]);
     settles(&by_text, &["Café", "商品 🙂"], &["café"]);
@@ -385,7 +393,7 @@ fn a_wrong_table_column_or_type_is_named() {
         ("t:c", "non-deterministic"),
         ("t:d", "is of type date"),
     ] {
-        assert_says(&Running::fault(postgres.set(column, KeyType::Text, Mode::Scan)), words);
+        assert_says(&Running::fatal_error(postgres.set(column, KeyType::Text, Mode::Scan)), words);
     }
 }
 
@@ -394,8 +402,9 @@ fn a_wrong_table_column_or_type_is_named() {
 fn each_missing_right_is_named_until_a_plain_role_follows_over_tls() {
     let postgres = Postgres::with(TABLE);
     let tls = format!("?sslmode=verify-full&sslrootcert={}", variable("TEST_POSTGRES_CA"));
-    let fault =
-        |query: &str, password| Running::fault(postgres.set_as_role(query, Mode::Follow, password));
+    let fault = |query: &str, password| {
+        Running::fatal_error(postgres.set_as_role(query, Mode::Follow, password))
+    };
     assert_says(&fault("?sslmode=verify-full", PASSWORD), "?sslrootcert=");
     assert_says(&fault(&tls, None), "FORESTALL_SOURCE_PASSWORD");
     let wrong = fault(&tls, Some("hunter2"));

@@ -87,7 +87,8 @@ fn a_scan_frees_the_table_between_its_pages_and_still_reads_one_snapshot() {
             false => postgres.set(table, KeyType::Int, Mode::Scan),
         };
         set.throttle = 10_000.try_into().ok();
-        (set.terms.every, set.terms.staleness) = (NEVER, Some(2 * NEVER));
+        set.terms.every = NEVER;
+        set.terms.staleness = Some(2 * NEVER);
         let mut running = Running::start(set);
         eventually("the second pass is under way", || running.figure("read_rows") > 21_000.0);
 

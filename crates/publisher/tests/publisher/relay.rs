@@ -48,8 +48,9 @@ impl Relay {
         let mut state = self.state.lock().unwrap();
         let Some(Ok(server)) = state.target.map(TcpStream::connect) else { return };
         for (from, to) in [(&client, &server), (&server, &client)] {
-            let (relay, from, to) =
-                (self.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+            let relay = self.clone();
+            let from = from.try_clone().unwrap();
+            let to = to.try_clone().unwrap();
             let _ = to.set_nodelay(true);
             thread::spawn(move || relay.copy(from, to));
         }

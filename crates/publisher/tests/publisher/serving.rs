@@ -34,9 +34,11 @@ fn a_growing_set_is_downloaded_once_and_a_delete_brings_a_new_snapshot() {
 fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
     let file = IdFile::new(1..=10);
     let mut set = file.set(Mode::Strict);
-    (set.terms.every, set.terms.rate) = (NEVER, 0.001);
+    set.terms.every = NEVER;
+    set.terms.rate = 0.001;
     let mut running = Running::start(set);
-    let (reader, before) = (running.reader(), running.figure("snapshot_bytes"));
+    let reader = running.reader();
+    let before = running.figure("snapshot_bytes");
 
     file.replace(1..=30_000);
     block_on(running.writer().announce_committed(1..=30_000)).unwrap();
@@ -54,7 +56,8 @@ fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
 fn an_announced_id_passes_at_once_and_through_rebuilds_until_its_ticket_is_closed() {
     let file = IdFile::new([1]);
     let mut running = Running::start(file.set(Mode::Strict));
-    let (readers, writer) = ([running.reader(), running.reader()], running.writer());
+    let readers = [running.reader(), running.reader()];
+    let writer = running.writer();
     let tickets: Vec<_> = (100..200).map(|id| (Ticket::new(), id.to_string())).collect();
     for (ticket, id) in &tickets {
         block_on(writer.announce(ticket, [id])).unwrap();
@@ -114,7 +117,8 @@ fn writers_wait_out_a_silent_reader_but_not_one_that_left_or_never_registered() 
 fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
     let file = IdFile::new([1]);
     let mut set = file.set(Mode::Strict);
-    (set.terms.limits.readers, set.terms.lease) = (1, NEVER);
+    set.terms.limits.readers = 1;
+    set.terms.lease = NEVER;
     let mut running = Running::start(set);
     let first = running.reader();
     let second = Reader::start(&running.url(), &Options::new().register("second")).unwrap();
@@ -130,9 +134,11 @@ fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
 fn past_the_cap_on_tickets_claims_stop_until_the_writer_is_done() {
     let file = IdFile::new([1]);
     let mut set = file.set(Mode::Strict);
-    (set.terms.limits.tickets, set.terms.every) = (2, NEVER);
+    set.terms.limits.tickets = 2;
+    set.terms.every = NEVER;
     let mut running = Running::start(set);
-    let (reader, writer) = (running.reader(), running.writer());
+    let reader = running.reader();
+    let writer = running.writer();
     // The second write is past twice the cap, so its ids are forgotten.
     for (ids, last) in [(10..13, "12"), (20..90, "89")] {
         let ticket = Ticket::new();
@@ -154,7 +160,8 @@ fn no_number_of_leaked_tickets_stops_a_write_and_the_forgotten_stop_claims_acros
         set
     };
     let first = Running::start(set());
-    let (writer, tickets) = (first.writer(), [(); 30].map(|()| Ticket::new()));
+    let writer = first.writer();
+    let tickets = [(); 30].map(|()| Ticket::new());
     for (ticket, id) in tickets.iter().zip(10..) {
         block_on(writer.announce(ticket, [id])).unwrap();
         assert!(first.figure("ticket_ids") <= 8.0);
@@ -180,7 +187,8 @@ fn more_tickets_than_fit_in_one_message_are_all_listed() {
     let mut set = file.set(Mode::Strict);
     set.terms.lease = ms(50);
     let running = Running::start(set);
-    let (writer, count) = (running.writer(), TICKETS_LISTED_MAX + 1);
+    let writer = running.writer();
+    let count = TICKETS_LISTED_MAX + 1;
     let announce = |id| {
         let writer = writer.clone();
         async move { writer.announce(&Ticket::new(), [id]).await.unwrap() }
@@ -229,8 +237,10 @@ fn claims_lapse_while_the_source_is_gone_or_unsound_and_return_with_it() {
 fn a_throttled_scan_keeps_its_pace_and_one_of_a_changing_file_is_not_published() {
     let file = IdFile::new(1..=100);
     let mut set = file.set(Mode::Scan);
-    (set.throttle, set.terms.every) = (NonZeroU64::new(100), NEVER);
-    let (start, mut running) = (Instant::now(), Running::start(set));
+    set.throttle = NonZeroU64::new(100);
+    set.terms.every = NEVER;
+    let start = Instant::now();
+    let mut running = Running::start(set);
     eventually("the scan has begun", || running.figure("read_rows") > 0.0);
     writeln!(std::fs::File::options().append(true).open(file.path()).unwrap(), "101").unwrap();
 

@@ -63,7 +63,7 @@ fn text_is_taken_only_from_a_column_that_compares_bytes() {
         ("t:c", "`key` must be int"),
         ("t:d", "turns text into numbers"),
     ] {
-        assert_says(&Running::fault(sqlite.set(column, KeyType::Text)), words);
+        assert_says(&Running::fatal_error(sqlite.set(column, KeyType::Text)), words);
     }
 }
 
@@ -76,10 +76,10 @@ fn a_wrong_path_table_column_or_key_type_is_named() {
         ("products:ident", "set `column` to one of id, name"),
         ("products:name", "\"lime\" is not of the key type int"),
     ] {
-        assert_says(&Running::fault(sqlite.set(column, KeyType::Int)), words);
+        assert_says(&Running::fatal_error(sqlite.set(column, KeyType::Int)), words);
     }
     let missing = database("sqlite://missing.db", "t", KeyType::Int, Mode::Scan, None);
-    assert_says(&Running::fault(missing), "check the path");
+    assert_says(&Running::fatal_error(missing), "check the path");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn rows_count_only_while_they_meet_the_condition() {
     settles(&reader, &["1"], &["2"]);
     sqlite.0.execute_batch("UPDATE t SET gone = iif(id = 1, 'x', NULL)").unwrap();
     settles(&reader, &["2"], &["1"]);
-    assert_says(&Running::fault(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
+    assert_says(&Running::fatal_error(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_view_needs_its_delay_accepted() {
     let sqlite = Sqlite::with(
         "CREATE TABLE t (id); INSERT INTO t VALUES (1); CREATE VIEW v AS SELECT * FROM t",
     );
-    assert_says(&Running::fault(sqlite.set("V", KeyType::Int)), "set `staleness`");
+    assert_says(&Running::fatal_error(sqlite.set("V", KeyType::Int)), "set `staleness`");
     let mut set = sqlite.set("v", KeyType::Int);
     set.terms.staleness = Some(TIMEOUT);
     settles(&Running::start(set).reader(), &["1"], &["2"]);

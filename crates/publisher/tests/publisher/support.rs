@@ -67,7 +67,8 @@ pub(crate) fn database(
         None => (table, None),
     };
     let (table, column) = table.split_once(':').unwrap_or((table, "id"));
-    let (base, password_file) = (folder.path(), password.map(|_| Path::new("password")));
+    let base = folder.path();
+    let password_file = password.map(|_| Path::new("password"));
     let database = Database {
         url,
         table,
@@ -144,9 +145,10 @@ impl Running {
     }
 
     /// What the first scan finds wrong.
-    pub(crate) fn fault(set: SetSettings) -> String {
+    pub(crate) fn fatal_error(set: SetSettings) -> String {
         let mut running = Running::start(set);
-        block_on(async { tokio::time::timeout(TIMEOUT, running.publisher.fault()).await }).unwrap()
+        block_on(async { tokio::time::timeout(TIMEOUT, running.publisher.fatal_error()).await })
+            .unwrap()
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -162,7 +164,7 @@ impl Running {
     pub(crate) fn reader(&mut self) -> Reader {
         let reader = Reader::start(&self.url(), &Options::new().register("test")).unwrap();
         eventually("the reader has a claim", || {
-            let fault = futures_util::FutureExt::now_or_never(self.publisher.fault());
+            let fault = futures_util::FutureExt::now_or_never(self.publisher.fatal_error());
             assert_eq!(fault, None);
             reader.wait_for_claim(ms(50))
         });

@@ -78,12 +78,15 @@ impl Database {
 
     /// A stream keeps its order, however late it is.
     pub(crate) fn stream(world: &mut World, index: usize, change: Change) {
-        let (now, delay) = (world.now, world.delay(0.02, ms(1500)));
+        let now = world.now;
+        let delay = world.delay(0.02, ms(1500));
         let publisher = &mut world.publishers[index];
         let Some(stream) = &mut publisher.stream else { return };
         stream.busy_until = stream.busy_until.max(now + delay);
         stream.changes.push_back(change);
-        let (delay, machine, name) = (stream.busy_until - now, publisher.machine, stream.name);
+        let delay = stream.busy_until - now;
+        let machine = publisher.machine;
+        let name = stream.name;
         world.plan(Some(machine), delay, move |world| Publisher::read_stream(world, index, name));
     }
 

@@ -41,7 +41,8 @@ fn no_id_is_ever_wrongly_called_absent() {
             scope.spawn(work);
         }
     });
-    let (checks, refusals) = (checks.into_inner(), refusals.into_inner());
+    let checks = checks.into_inner();
+    let refusals = refusals.into_inner();
     println!("seeds from {first}: {runs} runs, {checks} lookups, {refusals} under a live claim");
     // A reader that always said "maybe" would pass the rest.
     assert!(refusals > checks / 3);

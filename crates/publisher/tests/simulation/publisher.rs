@@ -9,7 +9,8 @@ use forestall_ids::Mode;
 use forestall_ids::protocol::clock::Time;
 use forestall_ids::protocol::wire::{Announce, Poll};
 use forestall_publisher::feed::{
-    Feed, Note, Pending, PendingSync, Rebuild, Saved, Terms, Transactions, Wait,
+    Feed, OpenTransactions, PendingAnnounce, PendingSync, Rebuild, RebuildStart, SavedTickets,
+    Terms, Wait,
 };
 
 use crate::database::{Change, Database};
@@ -23,13 +24,13 @@ pub(crate) struct Publisher {
     /// `None` while it is down.
     pub(crate) feed: Option<Feed>,
     pub(crate) stream: Option<Stream>,
-    disk: Saved,
+    disk: SavedTickets,
     is_syncing: bool,
     /// Rises at each crash, and `round` at each crash or lost stream. Older timers do nothing.
     life: u64,
     round: u64,
     polls: Vec<HeldPoll>,
-    announces: Vec<(usize, Pending)>,
+    announces: Vec<(usize, PendingAnnounce)>,
     syncs: Vec<(usize, PendingSync)>,
     /// The database's stamp before the newest snapshot's scan.
     published_stamp: Option<u64>,
@@ -72,8 +73,10 @@ impl Publisher {
     pub(crate) fn crash(world: &mut World, index: usize) {
         let this = &mut world.publishers[index];
         if this.feed.is_some() {
-            let (machine, disk, life, round) =
-                (this.machine, this.disk.clone(), this.life, this.round);
+            let machine = this.machine;
+            let disk = this.disk.clone();
+            let life = this.life;
+            let round = this.round;
             *this = Publisher {
                 machine,
                 disk,
@@ -116,7 +119,8 @@ impl Publisher {
 
     fn connect(world: &mut World, index: usize) {
         if world.terms.mode == Mode::Follow {
-            let (name, shape) = (world.publishers[index].round, world.database.shape);
+            let name = world.publishers[index].round;
+            let shape = world.database.shape;
             let stream = Stream { name, changes: VecDeque::new(), busy_until: ms(0), shape };
             world.publishers[index].stream = Some(stream);
             Publisher::start_epoch(world, index);
@@ -155,7 +159,7 @@ impl Publisher {
 
     fn look(world: &mut World, index: usize) {
         let is_unchanged = world.publishers[index].published_stamp == Some(world.database.stamp);
-        Publisher::change(world, index, |feed, now| feed.note_look(is_unchanged, now));
+        Publisher::change(world, index, |feed, now| feed.record_source_check(is_unchanged, now));
         Publisher::later(world, index, ms(200), move |world| Publisher::look(world, index));
     }
 
@@ -172,21 +176,33 @@ impl Publisher {
     /// A count that is far off makes a filter of another size, which readers must download.
     fn rebuild(world: &mut World, index: usize) {
         let expected = if world.chance(0.2) { 3000 } else { world.database.rows.len() as u64 };
-        let Some(note) = Publisher::change(world, index, |feed, now| feed.note(expected, now))
+        let Some(note) =
+            Publisher::change(world, index, |feed, now| feed.begin_rebuild(expected, now))
         else {
             return;
         };
-        Publisher::scan(world, index, note, Transactions::new(world.database.committing.clone()));
+        Publisher::scan(
+            world,
+            index,
+            note,
+            OpenTransactions::new(world.database.committing.clone()),
+        );
     }
 
-    fn scan(world: &mut World, index: usize, note: Note, mut open: Transactions<usize>) {
+    fn scan(
+        world: &mut World,
+        index: usize,
+        note: RebuildStart,
+        mut open: OpenTransactions<usize>,
+    ) {
         if open.awaited().is_some() {
             return Publisher::later(world, index, ms(100), move |world| {
-                open.look(&world.database.committing);
+                open.update(&world.database.committing);
                 Publisher::scan(world, index, note, open);
             });
         }
-        let (seen, time) = (world.database.rows.clone(), world.delay(0.5, ms(3000)));
+        let seen = world.database.rows.clone();
+        let time = world.delay(0.5, ms(3000));
         let stamp = world.database.stamp;
         Publisher::later(world, index, time, move |world| {
             Publisher::publish(world, index, &note, seen, stamp)
@@ -196,7 +212,7 @@ impl Publisher {
     fn publish(
         world: &mut World,
         index: usize,
-        note: &Note,
+        note: &RebuildStart,
         mut seen: BTreeSet<String>,
         stamp: u64,
     ) {
@@ -219,7 +235,9 @@ impl Publisher {
     fn write_tickets(world: &mut World, index: usize) {
         let this = &mut world.publishers[index];
         let Some(feed) = this.feed.as_mut().filter(|_| !this.is_syncing) else { return };
-        let ((records, number), life, machine) = (feed.take_records(), this.life, this.machine);
+        let (records, number) = feed.take_records();
+        let life = this.life;
+        let machine = this.machine;
         if records.is_empty() {
             return;
         }
@@ -242,7 +260,8 @@ impl Publisher {
 
     pub(crate) fn poll(world: &mut World, index: usize, reader: usize, query: &str) {
         let poll = Poll::from_query(query).expect("requests are not damaged");
-        let (machine, wait) = (world.publishers[index].machine, ms(poll.wait_ms));
+        let machine = world.publishers[index].machine;
+        let wait = ms(poll.wait_ms);
         let arrived = world.clock(machine);
         let this = &mut world.publishers[index];
         let Some(feed) = &mut this.feed else { return Reader::refuse(world, reader, poll.nonce) };
@@ -280,19 +299,20 @@ impl Publisher {
             return;
         };
         let is_due = |held: &mut HeldPoll| {
-            feed.has_news(&held.poll) || now >= held.arrived + ms(held.poll.wait_ms)
+            feed.has_update(&held.poll) || now >= held.arrived + ms(held.poll.wait_ms)
         };
         let due: Vec<_> = polls.extract_if(.., is_due).collect();
         let reply =
             |held: &HeldPoll| (held.reader, feed.reply(&held.poll, held.arrived, now).to_bytes());
         let replies: Vec<_> = due.iter().map(reply).collect();
-        let over = announces.extract_if(.., |(_, pending)| feed.wait(pending, now) == Wait::Over);
+        let over = announces.extract_if(.., |(_, pending)| feed.wait(pending, now) == Wait::Done);
         let over: Vec<_> = over.map(|(write, _)| write).collect();
         let waits = announces.iter().filter_map(|(_, pending)| match feed.wait(pending, now) {
             Wait::Until(until) => Some(until),
             _ => None,
         });
-        let (mut next, mut synced) = (waits.min(), Vec::new());
+        let mut next = waits.min();
+        let mut synced = Vec::new();
         syncs.retain_mut(|(write, sync)| {
             let Wait::Until(until) = feed.advance_sync(sync, now) else {
                 synced.push(*write);
@@ -307,7 +327,8 @@ impl Publisher {
             world.timer(machine, until - now, move |world| Publisher::serve(world, index));
         }
         for (reader, bytes) in replies {
-            let (bytes, to) = (Rc::new(world.damage(bytes)), world.readers[reader].machine);
+            let bytes = Rc::new(world.damage(bytes));
+            let to = world.readers[reader].machine;
             world
                 .send(Some(machine), Some(to), move |world| Reader::receive(world, reader, &bytes));
         }

@@ -16,15 +16,17 @@ pub(crate) struct Reader {
     pub(crate) is_registered: bool,
     pub(crate) current: Arc<Current>,
     follower: Follower,
-    /// Of the poll that is under way.
+    /// Of the poll that is in progress.
     nonce: Option<String>,
     downloading: Option<String>,
 }
 
 impl Reader {
     pub(crate) fn add(world: &mut World) {
-        let (machine, index) = (world.add_machine(), world.readers.len());
-        let (publisher, is_registered) = (index % world.publishers.len(), world.random.u8(..4) > 0);
+        let machine = world.add_machine();
+        let index = world.readers.len();
+        let publisher = index % world.publishers.len();
+        let is_registered = world.random.u8(..4) > 0;
         let reader = Reader::new(world, machine, publisher, is_registered);
         world.readers.push(reader);
         Reader::poll(world, index);
@@ -32,7 +34,7 @@ impl Reader {
 
     fn new(world: &mut World, machine: usize, publisher: usize, is_registered: bool) -> Reader {
         let current = Arc::<Current>::default();
-        let name = is_registered.then(|| format!("{:x}", world.random.u64(..)));
+        let name = if is_registered { Some(format!("{:x}", world.random.u64(..))) } else { None };
         let follower = Follower::new(name, Arc::clone(&current));
         Reader {
             machine,
@@ -54,12 +56,14 @@ impl Reader {
 
     fn poll(world: &mut World, index: usize) {
         let Reader { machine, publisher, .. } = world.readers[index];
-        let (nonce, now) = (format!("{:x}", world.random.u64(..)), world.clock(machine));
+        let nonce = format!("{:x}", world.random.u64(..));
+        let now = world.clock(machine);
         let poll = world.readers[index].follower.poll(nonce.clone(), now);
         world.readers[index].nonce = poll.as_ref().map(|poll| poll.nonce.clone());
         world.check(index);
         let Some(poll) = poll else { return };
-        let (query, to) = (poll.to_query(), world.publishers[publisher].machine);
+        let query = poll.to_query();
+        let to = world.publishers[publisher].machine;
         world.send(Some(machine), Some(to), move |world| {
             Publisher::poll(world, publisher, index, &query)
         });
@@ -95,7 +99,8 @@ impl Reader {
         let wanted = this.follower.download().map(str::to_owned);
         let is_new = std::mem::replace(&mut this.downloading, wanted.clone()) != wanted;
         let Some(hash) = wanted.filter(|_| is_new) else { return };
-        let (machine, feed) = (this.machine, &world.publishers[this.publisher].feed);
+        let machine = this.machine;
+        let feed = &world.publishers[this.publisher].feed;
         let file =
             feed.as_ref().and_then(|feed| feed.snapshot(&hash)).filter(|_| !world.chance(0.05));
         let file = file.map(|file| world.damage(file.into()));

@@ -102,7 +102,7 @@ impl World {
                 readers: random.usize(2..=4),
                 tickets: random.choice([1, 3, 100, 100]).expect("four caps"),
                 // Longer than any write takes.
-                ticket_life: ms(19_000),
+                ticket_ttl: ms(19_000),
                 log: random.choice([8, 1000, 1000]).expect("three sizes"),
                 additions_per_reply: random.choice([1, 2, 1000]).expect("three sizes"),
             },
@@ -258,14 +258,17 @@ impl World {
     /// Time alone only turns "absent" into "maybe". So checking whenever a reader changes or a
     /// promise begins is the same as checking at every moment.
     pub(crate) fn check(&mut self, index: usize) {
-        let (reader, now) = (&self.readers[index], self.clock(self.readers[index].machine));
+        let reader = &self.readers[index];
+        let now = self.clock(self.readers[index].machine);
         let has_claim = !reader.current.claim_left(now).is_zero();
         for promise in self.promises.iter().filter(|p| p.reader == index && p.from <= self.now) {
             let id = &self.writes[promise.write].id;
             self.checks += 1;
             self.checks_under_claim += u64::from(has_claim);
             if reader.current.check(id.as_bytes(), |_| true, || now) == Answer::Absent {
-                let (mode, at, because) = (self.terms.mode, self.now, promise.because);
+                let mode = self.terms.mode;
+                let at = self.now;
+                let because = promise.because;
                 self.failure =
                     Some(format!("{mode:?}: {id} is absent at {at:.3?}, though {because}"));
             }

@@ -49,7 +49,8 @@ impl Write {
     pub(crate) fn start(world: &mut World) {
         let id = world.random.u32(..IDS).to_string();
         if world.database.has(&id) {
-            let (delay, id) = (world.delay(0.7, ms(4000)), id.clone());
+            let delay = world.delay(0.7, ms(4000));
+            let id = id.clone();
             world.plan(None, delay, move |world| Database::delete(world, &id));
         }
         let write = Write::add(world, id);
@@ -95,7 +96,7 @@ impl Write {
         world.send(Some(world.publishers[publisher].machine), None, move |world| {
             let this = &mut world.writes[write];
             this.round.receive(publisher);
-            if this.round.is_whole() && this.state == State::Announcing {
+            if this.round.is_complete() && this.state == State::Announcing {
                 Write::open(world, write);
             }
         });

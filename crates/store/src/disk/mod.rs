@@ -1,4 +1,4 @@
-//! The few things that the store asks of a file system, so that tests can stand in for one.
+//! The file system operations that the store uses, so that tests can simulate them.
 //!
 //! This module is public only with the `simulation` feature, and may change in any release.
 

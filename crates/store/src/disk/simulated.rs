@@ -26,7 +26,7 @@ struct State {
     names: BTreeMap<PathBuf, Inode>,
     durable_names: BTreeMap<PathBuf, Inode>,
     /// Changes to names since the last sync. A power cut keeps any subset of them.
-    unsynced: Vec<Relink>,
+    unsynced: Vec<DirChange>,
     /// The holders of each folder's lock, and whether they share it.
     locks: BTreeMap<PathBuf, (Arc<()>, bool)>,
     calls: u64,
@@ -47,7 +47,7 @@ struct Contents {
 }
 
 #[derive(Clone)]
-struct Relink {
+struct DirChange {
     remove: Option<PathBuf>,
     add: Option<(PathBuf, Inode)>,
 }
@@ -63,7 +63,7 @@ impl SimulatedDisk {
         self.0.lock().calls
     }
 
-    /// Fails the calls with these numbers, counted from zero. An empty range mends the disk.
+    /// Fails the calls with these numbers, counted from zero. An empty range fixes the disk.
     pub fn fail_calls(&self, calls: Range<u64>) {
         self.0.lock().failing = calls;
     }
@@ -148,7 +148,8 @@ impl Disk for SimulatedDisk {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         let inode = Inode::default();
-        self.call()?.relink(Relink { remove: None, add: Some((path.to_owned(), inode.clone())) });
+        self.call()?
+            .change_dir(DirChange { remove: None, add: Some((path.to_owned(), inode.clone())) });
         Ok(self.file(inode))
     }
 
@@ -159,14 +160,14 @@ impl Disk for SimulatedDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.call()?;
         let add = Some((to.to_owned(), state.inode(from)?));
-        state.relink(Relink { remove: Some(from.to_owned()), add });
+        state.change_dir(DirChange { remove: Some(from.to_owned()), add });
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut state = self.call()?;
         state.inode(path)?;
-        state.relink(Relink { remove: Some(path.to_owned()), add: None });
+        state.change_dir(DirChange { remove: Some(path.to_owned()), add: None });
         Ok(())
     }
 
@@ -190,7 +191,7 @@ impl State {
         self.names.get(path).cloned().ok_or(ErrorKind::NotFound.into())
     }
 
-    fn relink(&mut self, change: Relink) {
+    fn change_dir(&mut self, change: DirChange) {
         self.unsynced.push(change.clone());
         change.apply(&mut self.names);
     }
@@ -200,7 +201,7 @@ impl State {
     }
 }
 
-impl Relink {
+impl DirChange {
     fn is_in(&self, dir: &Path) -> bool {
         let added = self.add.as_ref().map(|(path, _)| path);
         self.remove.as_ref().or(added).is_some_and(|path| path.parent() == Some(dir))
@@ -253,9 +254,9 @@ impl DiskFile for SimulatedFile {
             count = Rng::with_seed(state.calls).usize(..=count);
         }
         let used = state.used_bytes();
-        let room = state.capacity.unwrap_or(u64::MAX).saturating_sub(used);
-        if count as u64 > room {
-            count = room as usize;
+        let free_bytes = state.capacity.unwrap_or(u64::MAX).saturating_sub(used);
+        if count as u64 > free_bytes {
+            count = free_bytes as usize;
             outcome = Err(ErrorKind::StorageFull.into());
         }
         self.inode.lock().bytes.extend_from_slice(&bytes[..count]);

@@ -10,43 +10,43 @@ use crate::view::View;
 
 /// What the manifest on disk says, beyond the view's runs.
 #[derive(Debug)]
-pub(super) struct Catalog {
+pub(super) struct ManifestState {
     pub(super) first_log: u64,
-    /// The runs of manifests that may or may not have replaced the last good one. Each describes
-    /// a sound store, so their files are kept until another manifest is known to be in force.
-    doubtful: Vec<Run>,
+    /// The runs of manifests whose rename failed, and may or may not be on disk. Each describes a
+    /// valid store, so their files are kept until a later manifest is known to be durable.
+    unconfirmed: Vec<Run>,
 }
 
-impl Catalog {
+impl ManifestState {
     pub(super) fn new(first_log: u64) -> Self {
-        Self { first_log, doubtful: Vec::new() }
+        Self { first_log, unconfirmed: Vec::new() }
     }
 }
 
 impl Engine {
     /// Applies `edit` to the runs, and gives up the logs before `first_log` if that is set. Readers
-    /// see the result, and whatever `also` does, in one step. After an error nothing has changed.
+    /// see the result, and whatever `update_view` does, in one step. After an error nothing has changed.
     pub(super) fn commit(
         &self,
         first_log: Option<u64>,
         edit: impl FnOnce(&mut Vec<Run>),
-        also: impl FnOnce(&mut View, &mut State),
+        update_view: impl FnOnce(&mut View, &mut State),
     ) -> Result<()> {
-        let mut catalog = self.catalog.lock();
-        let first_log = first_log.unwrap_or(catalog.first_log);
+        let mut manifest_state = self.manifest_state.lock();
+        let first_log = first_log.unwrap_or(manifest_state.first_log);
         let mut runs = self.view.load().runs.clone();
         edit(&mut runs);
 
         Manifest::new(first_log, &runs).stage(&self.folder)?;
         if let Err(error) = Manifest::publish(&self.folder) {
-            catalog.doubtful.extend(runs);
+            manifest_state.unconfirmed.extend(runs);
             return Err(error);
         }
-        *catalog = Catalog::new(first_log);
+        *manifest_state = ManifestState::new(first_log);
 
         self.change_view(|view, state| {
             view.runs = runs;
-            also(view, state);
+            update_view(view, state);
         });
         Ok(())
     }

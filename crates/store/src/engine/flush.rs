@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 
 use super::{Engine, Job, State, TICK};
 use crate::Result;
-use crate::cursor::{Cursor, Start};
+use crate::cursor::{Cursor, SeekStart};
 use crate::memtable::Memtable;
 use crate::run::Run;
 use crate::stats::Counter;
@@ -17,13 +17,15 @@ impl Engine {
         let mut state = self.state.lock();
         while !self.is_stopping() {
             let oldest = state.frozen_logs.front().map(|log| log.id());
-            if let Some(log) = oldest.filter(|_| state.flushes.is_due()) {
+            if let Some(log) = oldest
+                && state.flushes.is_due()
+            {
                 state.is_flushing = true;
                 let outcome = MutexGuard::unlocked(&mut state, || self.flush_oldest(log));
                 state.is_flushing = false;
                 self.finish(&mut state, Job::Flush, outcome);
             } else if self.changed.wait_for(&mut state, TICK).timed_out() {
-                MutexGuard::unlocked(&mut state, || self.folder.sweep());
+                MutexGuard::unlocked(&mut state, || self.folder.remove_unused());
             }
         }
     }
@@ -35,7 +37,7 @@ impl Engine {
             view.frozen.pop();
             state.frozen_logs.pop_front();
         });
-        self.folder.sweep();
+        self.folder.remove_unused();
         outcome
     }
 
@@ -46,7 +48,7 @@ impl Engine {
         next_log: u64,
         retire: impl FnOnce(&mut View, &mut State),
     ) -> Result<()> {
-        let mut source = memtable.cursor(Start::From(b""), u64::MAX);
+        let mut source = memtable.cursor(SeekStart::From(b""), u64::MAX);
         let mut tables = Vec::new();
         while source.entry().is_some() {
             let older = self.view.load().runs.clone();

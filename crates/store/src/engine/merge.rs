@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 
 use super::{Engine, Job, State, TICK};
 use crate::Result;
-use crate::cursor::{Cursor, Direction, Merged, Start};
+use crate::cursor::{Cursor, Direction, MergingCursor, SeekStart};
 use crate::policy::{self, RunShape};
 use crate::run::Run;
 use crate::stats::Counter;
@@ -28,7 +28,7 @@ impl Engine {
         let mut state = self.state.lock();
         while !self.is_stopping() {
             let may_start = state.waiting_to_compact == 0 && state.merges.is_due();
-            if let Some(inputs) = may_start.then(|| self.pick(&state)).flatten() {
+            if may_start && let Some(inputs) = self.pick(&state) {
                 let outcome = self.merge(&mut state, inputs);
                 self.finish(&mut state, Job::Merge, outcome);
             } else {
@@ -52,7 +52,7 @@ impl Engine {
     pub(crate) fn wait_for_compaction(&self) -> Result<()> {
         self.wait_for(Job::Flush, |state| state.frozen_logs.is_empty() && !state.is_flushing)?;
         self.wait_for(Job::Merge, |state| state.merging.is_empty() && self.pick(state).is_none())?;
-        self.folder.sweep();
+        self.folder.remove_unused();
         Ok(())
     }
 
@@ -72,14 +72,14 @@ impl Engine {
         Some(view.runs[range].iter().map(|run| run.id).collect())
     }
 
-    /// Claims the runs, merges them without the lock, and frees them.
+    /// Marks the runs as merging, merges them without the lock, and unmarks them.
     fn merge(&self, state: &mut MutexGuard<'_, State>, inputs: Vec<u64>) -> Result<()> {
         let merge = Merge { inputs, output: self.new_id() };
         state.merging.extend(merge.inputs.iter().chain([&merge.output]));
         let outcome = MutexGuard::unlocked(state, || {
             while !self.is_stopping() {
                 let step = self.merge_step(&merge);
-                self.folder.sweep();
+                self.folder.remove_unused();
                 if step? == Progress::Done {
                     self.counters.add(Counter::Merges, 1);
                     break;
@@ -94,8 +94,9 @@ impl Engine {
     fn merge_step(&self, merge: &Merge) -> Result<Progress> {
         let runs = self.view.load().runs.clone();
         let is_input = |run: &&Run| merge.inputs.contains(&run.id);
-        let cursors = runs.iter().filter(is_input).map(|run| run.cursor(Start::From(b""), None));
-        let mut source = Merged::new(cursors.collect::<Result<_>>()?, Direction::Forward)?;
+        let cursors =
+            runs.iter().filter(is_input).map(|run| run.cursor(SeekStart::From(b""), None));
+        let mut source = MergingCursor::new(cursors.collect::<Result<_>>()?, Direction::Forward)?;
 
         let older = &runs[merge.span(&runs).end..];
         let hook = self.options.drop_when.as_ref();
@@ -117,7 +118,8 @@ impl Merge {
         run == self.output || self.inputs.contains(&run)
     }
 
-    /// Where this merge's runs are now. Flushes and other merges shift them, but never part them.
+    /// Where this merge's runs are now. Flushes and other merges shift them, but never separate
+    /// them.
     fn span(&self, runs: &[Run]) -> std::ops::Range<usize> {
         let start = runs.iter().take_while(|run| !self.has(run.id)).count();
         start..start + runs.iter().filter(|run| self.has(run.id)).count()

@@ -1,6 +1,6 @@
 //! The state that writers and background threads share, and how they wait for each other.
 //!
-//! Readers take none of these locks. The others take them in this order: `writer`, `catalog`,
+//! Readers take none of these locks. The others take them in this order: `writer`, `manifest_state`,
 //! `state`. No I/O happens under `state`.
 
 mod commit;
@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use parking_lot::{Condvar, Mutex};
 
-use self::commit::Catalog;
+use self::commit::ManifestState;
 use self::write::Writer;
 use crate::folder::Folder;
 use crate::log::Log;
@@ -39,7 +39,7 @@ pub(crate) struct Engine {
     counters: Arc<Counters>,
     /// `None` in a read-only store.
     writer: Mutex<Option<Writer>>,
-    catalog: Mutex<Catalog>,
+    manifest_state: Mutex<ManifestState>,
     state: Mutex<State>,
     /// Signals every change of `state` or `view`.
     changed: Condvar,
@@ -58,8 +58,8 @@ struct State {
     merging: HashSet<u64>,
     /// Callers of `compact` that wait for all runs to be free. No new merge starts meanwhile.
     waiting_to_compact: usize,
-    flushes: Attempts,
-    merges: Attempts,
+    flushes: RetryState,
+    merges: RetryState,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,9 +68,9 @@ enum Job {
     Merge,
 }
 
-/// How a kind of background job has been faring.
+/// Failures and backoff of one kind of background job.
 #[derive(Debug, Default)]
-struct Attempts {
+struct RetryState {
     failures: u64,
     last_error: Option<Error>,
     backoff: Duration,
@@ -78,7 +78,7 @@ struct Attempts {
 }
 
 impl State {
-    fn attempts(&mut self, job: Job) -> &mut Attempts {
+    fn retry_state(&mut self, job: Job) -> &mut RetryState {
         match job {
             Job::Flush => &mut self.flushes,
             Job::Merge => &mut self.merges,
@@ -86,7 +86,7 @@ impl State {
     }
 }
 
-impl Attempts {
+impl RetryState {
     fn is_due(&self) -> bool {
         self.not_before.is_none_or(|time| time <= Instant::now())
     }
@@ -109,18 +109,18 @@ impl Engine {
     }
 
     /// Waits until `job` has made `is_done` true, or has failed trying. A job that is backing off
-    /// is tried at once, so the caller learns how things stand now and is never left hanging.
+    /// is retried at once, so the caller gets a current result without delay.
     fn wait_for(&self, job: Job, is_done: impl Fn(&State) -> bool) -> Result<()> {
         let mut state = self.state.lock();
-        let failures = state.attempts(job).failures;
+        let failures = state.retry_state(job).failures;
         while !is_done(&state) {
-            let attempts = state.attempts(job);
-            if let Some(error) =
-                attempts.last_error.as_ref().filter(|_| attempts.failures > failures)
+            let retry_state = state.retry_state(job);
+            if retry_state.failures > failures
+                && let Some(error) = &retry_state.last_error
             {
                 return Err(error.clone());
             }
-            if attempts.not_before.take().is_some() {
+            if retry_state.not_before.take().is_some() {
                 self.changed.notify_all();
             }
             self.changed.wait(&mut state);
@@ -130,19 +130,19 @@ impl Engine {
 
     /// Records how a background job ended, and wakes those who wait for it.
     fn finish(&self, state: &mut State, job: Job, outcome: Result<()>) {
-        let attempts = state.attempts(job);
+        let retry_state = state.retry_state(job);
         match outcome {
-            Ok(()) => attempts.backoff = Duration::ZERO,
+            Ok(()) => retry_state.backoff = Duration::ZERO,
             Err(error) => {
                 tracing::warn!(%error, ?job, "background work failed, and will be tried again");
                 self.counters.add(Counter::BackgroundErrors, 1);
                 if matches!(error, Error::Damaged { .. }) {
                     self.counters.add(Counter::BackgroundDamage, 1);
                 }
-                attempts.failures += 1;
-                attempts.last_error = Some(error);
-                attempts.backoff = (attempts.backoff * 2).clamp(TICK, BACKOFF_MAX);
-                attempts.not_before = Some(Instant::now() + attempts.backoff);
+                retry_state.failures += 1;
+                retry_state.last_error = Some(error);
+                retry_state.backoff = (retry_state.backoff * 2).clamp(TICK, BACKOFF_MAX);
+                retry_state.not_before = Some(Instant::now() + retry_state.backoff);
             }
         }
         self.changed.notify_all();

@@ -1,4 +1,4 @@
-//! Brings a folder to life: reads the manifest, opens the tables and replays the logs.
+//! Opens a store: reads the manifest, opens the tables and replays the logs.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::Engine;
-use super::commit::Catalog;
+use super::commit::ManifestState;
 use super::write::Writer;
 use crate::cache::BlockCache;
-use crate::folder::{Folder, Name};
+use crate::folder::{FileName, Folder};
 use crate::log::{self, LogWriter};
 use crate::manifest::{Manifest, RunRecord};
 use crate::memtable::Memtable;
@@ -26,7 +26,7 @@ impl Engine {
         let folder = Folder::open(dir, &options, Arc::clone(&counters))?;
         let names = folder.names();
         // Tables or logs without a manifest are damage, which reading it reports.
-        if names.iter().all(|&name| name == Name::Draft) {
+        if names.iter().all(|&name| name == FileName::TempManifest) {
             if options.read_only {
                 return Err(Error::NoStore { path: dir.to_owned() });
             }
@@ -40,12 +40,13 @@ impl Engine {
         let active = Arc::new(Memtable::new(&options));
         log::replay(&folder, manifest.first_log, |batch| active.apply(batch))?;
 
-        let (mut last_log, mut last_table) = (0, 0);
+        let mut last_log = 0;
+        let mut last_table = 0;
         for name in names {
             match name {
-                Name::Log(id) => last_log = id,
-                Name::Table(id) => last_table = id,
-                Name::Manifest | Name::Draft => {}
+                FileName::Log(id) => last_log = id,
+                FileName::Table(id) => last_table = id,
+                FileName::Manifest | FileName::TempManifest => {}
             }
         }
         let cache = BlockCache::new(options.cache_bytes, options.block_bytes, counters.clone());
@@ -56,7 +57,7 @@ impl Engine {
             view: ArcSwap::from_pointee(view),
             counters,
             writer: Mutex::new(None),
-            catalog: Mutex::new(Catalog::new(manifest.first_log)),
+            manifest_state: Mutex::new(ManifestState::new(manifest.first_log)),
             state: Mutex::default(),
             changed: Default::default(),
             next_id: (last_table + 1).into(),
@@ -71,13 +72,13 @@ impl Engine {
     /// Writes what the logs held as a table, and starts a new log. An old log is never added to:
     /// what can be read from it now may still be missing from the disk.
     fn start_writing(&self, live_logs: std::ops::RangeInclusive<u64>) -> Result<()> {
-        let is_live = |name: &Name| matches!(name, Name::Log(id) if live_logs.contains(id));
+        let is_live = |name: &FileName| matches!(name, FileName::Log(id) if live_logs.contains(id));
         let logs = self.folder.names().into_iter().filter(is_live);
         let logs = logs.map(|name| self.folder.file(name)).collect::<Result<Vec<_>>>()?;
         // A crash may have left files that take the room needed now. They can go once the
         // manifest that does without them is sure to be durable.
         self.folder.sync()?;
-        self.folder.sweep();
+        self.folder.remove_unused();
 
         let log = LogWriter::create(&self.folder, live_logs.end() + 1, None)?;
         let recovered = Arc::clone(&self.view.load().active);
@@ -87,17 +88,20 @@ impl Engine {
         })?;
         *self.writer.lock() = Some(Writer::new(log, memtable));
         drop(logs);
-        self.folder.sweep();
+        self.folder.remove_unused();
         Ok(())
     }
 
     /// Reads every file again from the disk, and checks it.
     pub(crate) fn verify(&self) -> Result<()> {
         {
-            // These keep the manifest and the logs still.
-            let (_writer, catalog) = (self.writer.lock(), self.catalog.lock());
+            // These locks keep the manifest and the logs from changing.
+            let _writer = self.writer.lock();
+            let manifest_state = self.manifest_state.lock();
             Manifest::read(&self.folder)?;
-            log::replay(&self.folder, catalog.first_log, |bytes| batch::decode(bytes, |_| ()))?;
+            log::replay(&self.folder, manifest_state.first_log, |bytes| {
+                batch::decode(bytes, |_| ())
+            })?;
         }
         self.view.load_full().tables().try_for_each(|table| table.verify())
     }
@@ -106,7 +110,7 @@ impl Engine {
 fn open_run(folder: &Folder, record: &RunRecord, options: &Options) -> Result<Run> {
     let mut tables: Vec<Arc<Table>> = Vec::new();
     for &(id, size) in &record.tables {
-        let file = folder.file(Name::Table(id))?;
+        let file = folder.file(FileName::Table(id))?;
         if file.size() != size {
             let problem = "the file's length is not the one in the manifest";
             return Err(file.damaged(file.size().min(size), problem));

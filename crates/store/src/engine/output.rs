@@ -1,12 +1,12 @@
-//! Turns a stream of entries into tables, and leaves out what nobody can miss.
+//! Writes a stream of entries as tables, dropping dead entries and needless tombstones.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::Engine;
 use crate::cursor::{Cursor, Entry};
-use crate::lookup::Probe;
-use crate::options::Hook;
+use crate::lookup::LookupKey;
+use crate::options::DropHook;
 use crate::run::Run;
 use crate::stats::Counter;
 use crate::table::{Table, TableBuilder};
@@ -22,7 +22,7 @@ impl Engine {
         &self,
         source: &mut impl Cursor,
         older: &[Run],
-        hook: Option<&Hook>,
+        hook: Option<&DropHook>,
         should_stop: impl Fn() -> bool,
     ) -> Result<Option<Arc<Table>>> {
         let limit = self.options.table_limit(self.view.load().runs.iter().map(Run::size).sum());
@@ -49,12 +49,12 @@ impl Engine {
 }
 
 fn may_hide_a_value(older: &[Run], key: &[u8]) -> bool {
-    let probe = Probe::new(key);
+    let probe = LookupKey::new(key);
     older.iter().any(|run| run.may_contain(probe))
 }
 
-fn is_dead(hook: Option<&Hook>, entry: Entry<'_>) -> Result<bool> {
-    let (Some(Hook(hook)), Some(value)) = (hook, entry.value) else { return Ok(false) };
+fn is_dead(hook: Option<&DropHook>, entry: Entry<'_>) -> Result<bool> {
+    let (Some(DropHook(hook)), Some(value)) = (hook, entry.value) else { return Ok(false) };
     // The hook sees none of the store's state, so a panic leaves none half changed.
     catch_unwind(AssertUnwindSafe(|| hook(entry.key, value))).map_err(|_| Error::HookPanicked)
 }

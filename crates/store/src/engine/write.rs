@@ -38,15 +38,15 @@ impl Writer {
 impl Engine {
     pub(crate) fn write(&self, batch: &Batch, durability: Durability) -> Result<()> {
         let encoded = batch.encoded()?;
-        let mut writer = self.sound_writer()?;
+        let mut writer = self.healthy_writer()?;
         if !encoded.is_empty() {
             if writer.memtable.bytes() >= self.options.memtable_bytes {
-                self.stall_for_room()?;
+                self.stall_if_behind()?;
                 writer.log.drain()?;
                 self.freeze(&mut writer)?;
             }
             let eighths = if batch.has_puts() { PUT_EIGHTHS } else { DELETE_EIGHTHS };
-            self.folder.check_room(encoded.len() as u64, eighths)?;
+            self.folder.check_space(encoded.len() as u64, eighths)?;
             writer.log.append(encoded, durability == Durability::Buffered)?;
             writer.memtable.apply(encoded).expect("a batch decodes what it encoded");
             self.counters.add(Counter::BatchBytes, encoded.len() as u64);
@@ -64,7 +64,7 @@ impl Engine {
 
     /// Puts every write so far into a table.
     pub(crate) fn flush(&self) -> Result<()> {
-        let mut writer = self.sound_writer()?;
+        let mut writer = self.healthy_writer()?;
         if writer.memtable.entries() > 0 {
             self.wait_for(Job::Flush, |state| state.frozen_logs.len() < FROZEN_MAX)?;
             writer.log.drain()?;
@@ -73,7 +73,7 @@ impl Engine {
         let active = writer.log.log().id();
         drop(writer);
         self.wait_for(Job::Flush, |state| state.frozen_logs.iter().all(|log| log.id() >= active))?;
-        self.folder.sweep();
+        self.folder.remove_unused();
         Ok(())
     }
 
@@ -81,7 +81,7 @@ impl Engine {
     /// that one can then be told from a torn tail.
     pub(crate) fn seal_log(&self) -> Result<()> {
         self.write(&Batch::new(), Durability::Synced)?;
-        let mut writer = self.sound_writer()?;
+        let mut writer = self.healthy_writer()?;
         // Nothing depends on this record, so a full disk is no reason to fail.
         if !writer.log.is_empty() {
             let _ = writer.log.append(&[], false);
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Locks the writer, once every acknowledged write is in a good log or a table.
-    fn sound_writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
+    fn healthy_writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
         let writer = MutexGuard::try_map(self.writer.lock(), Option::as_mut);
         let mut writer = writer.map_err(|_| Error::ReadOnly)?;
         if writer.log.log().has_failed() {
@@ -105,20 +105,20 @@ impl Engine {
     }
 
     /// Holds writes back while background work is behind, so that nothing grows without bound.
-    fn stall_for_room(&self) -> Result<()> {
-        let few_frozen = |state: &State| state.frozen_logs.len() < FROZEN_MAX;
-        let few_runs = |_: &State| {
+    fn stall_if_behind(&self) -> Result<()> {
+        let has_few_frozen = |state: &State| state.frozen_logs.len() < FROZEN_MAX;
+        let has_few_runs = |_: &State| {
             !self.options.auto_compaction || self.view.load().runs.len() < self.options.runs_max
         };
         let state = self.state.lock();
-        if few_frozen(&state) && few_runs(&state) {
+        if has_few_frozen(&state) && has_few_runs(&state) {
             return Ok(());
         }
         drop(state);
         self.counters.add(Counter::Stalls, 1);
         let start = Instant::now();
-        let outcome = self.wait_for(Job::Flush, few_frozen);
-        let outcome = outcome.and_then(|()| self.wait_for(Job::Merge, few_runs));
+        let outcome = self.wait_for(Job::Flush, has_few_frozen);
+        let outcome = outcome.and_then(|()| self.wait_for(Job::Merge, has_few_runs));
         self.counters.add(Counter::StallMicros, start.elapsed().as_micros() as u64);
         outcome
     }

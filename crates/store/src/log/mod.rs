@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use crate::folder::{File, Folder, Name};
+use crate::folder::{File, FileName, Folder};
 use crate::stats::{Counter, Counters};
 use crate::{Error, Result};
 
@@ -47,30 +47,33 @@ impl Log {
     /// logs. Callers that queue behind one sync are all served by the next.
     pub(crate) fn sync(&self, folder: &Folder, counters: &Counters) -> Result<()> {
         let wanted = self.written.load(Acquire);
-        let _turn = self.syncing.lock();
+        let _sync_guard = self.syncing.lock();
         self.check()?;
         let synced = self.synced.load(Acquire);
         let written = self.written.load(Acquire);
         if let Some(previous) = self.previous.upgrade() {
-            self.note(previous.sync(folder, counters))?;
+            self.record_failure(previous.sync(folder, counters))?;
         }
         if synced >= wanted {
             return Ok(());
         }
         if synced == 0 {
-            self.note(folder.sync())?;
+            self.record_failure(folder.sync())?;
         }
         counters.add(Counter::LogSyncs, 1);
-        self.note(self.file.sync())?;
+        self.record_failure(self.file.sync())?;
         self.synced.store(written, Release);
         Ok(())
     }
 
     fn check(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        match self.failure.get() {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
-    fn note(&self, outcome: Result<()>) -> Result<()> {
+    fn record_failure(&self, outcome: Result<()>) -> Result<()> {
         outcome.map_err(|error| self.failure.get_or_init(|| error).clone())
     }
 }
@@ -90,7 +93,7 @@ impl LogWriter {
     pub(crate) fn create(folder: &Folder, id: u64, previous: Option<&Arc<Log>>) -> Result<Self> {
         let log = Log {
             id,
-            file: folder.create(Name::Log(id))?,
+            file: folder.create(FileName::Log(id))?,
             previous: previous.map_or_else(Weak::new, Arc::downgrade),
             written: AtomicU64::new(0),
             synced: AtomicU64::new(0),
@@ -124,7 +127,7 @@ impl LogWriter {
     pub(crate) fn drain(&mut self) -> Result<()> {
         self.log.check()?;
         if !self.buffer.is_empty() {
-            self.log.note(self.log.file.append(&self.buffer))?;
+            self.log.record_failure(self.log.file.append(&self.buffer))?;
             self.log.written.fetch_add(self.buffer.len() as u64, Release);
             self.buffer.clear();
             self.buffer.shrink_to(16 * BUFFER_BYTES);

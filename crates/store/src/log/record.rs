@@ -30,11 +30,11 @@ pub(super) fn put_header(out: &mut Vec<u8>, id: u64, previous_bytes: u64) {
     out.extend_from_slice(&codec::VERSION.to_le_bytes());
     out.extend_from_slice(&id.to_le_bytes());
     out.extend_from_slice(&previous_bytes.to_le_bytes());
-    codec::seal(out, start);
+    codec::append_checksum(out, start);
 }
 
 pub(super) fn header(log: &[u8]) -> Result<Header, Malformed> {
-    let body = codec::unseal(Decoder(log).take(HEADER_BYTES)?)?;
+    let body = codec::verify_checksum(Decoder(log).take(HEADER_BYTES)?)?;
     let mut decoder = Decoder(body.strip_prefix(MAGIC).ok_or(Malformed)?);
     Ok(Header { version: decoder.u32()?, id: decoder.u64()?, previous_bytes: decoder.u64()? })
 }
@@ -47,19 +47,25 @@ pub(super) fn put_record(out: &mut Vec<u8>, id: u64, at: u64, follows_sync: bool
     out.extend_from_slice(payload);
 }
 
-/// The record that starts at `at` in log `id`, if a whole and sound one does.
+/// The record that starts at `at` in log `id`, if a whole and valid one does.
 pub(super) fn record(log: &[u8], id: u64, at: usize) -> Result<Record<'_>, Malformed> {
     let mut decoder = Decoder(log.get(at..).ok_or(Malformed)?);
-    let (word, frame_sum, payload_sum) = (decoder.u32()?, decoder.u32()?, decoder.u32()?);
+    let word = decoder.u32()?;
+    let frame_sum = decoder.u32()?;
+    let payload_sum = decoder.u32()?;
     let payload = decoder.take((word & !FOLLOWS_SYNC) as usize)?;
-    let is_sound = word != 0
+    let is_valid = word != 0
         && frame_sum == frame_checksum(id, at as u64, word)
         && payload_sum == codec::checksum(payload);
     let end = at + FRAME_BYTES + payload.len();
-    is_sound.then_some(Record { payload, follows_sync: word >= FOLLOWS_SYNC, end }).ok_or(Malformed)
+    if !is_valid {
+        return Err(Malformed);
+    }
+    Ok(Record { payload, follows_sync: word >= FOLLOWS_SYNC, end })
 }
 
-/// Binds a record to its place, so that a copy of one inside a value is never taken for a record.
+/// Covers the log's id and the offset, so that a copy of a record inside a value is never taken for
+/// a record.
 fn frame_checksum(id: u64, at: u64, word: u32) -> u32 {
     let mut bytes = [0; 20];
     bytes[..8].copy_from_slice(&id.to_le_bytes());

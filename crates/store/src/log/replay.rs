@@ -1,12 +1,12 @@
 //! Reads the logs back, and tells a torn tail from damage.
 //!
-//! A crash explains a bad record only if the record was not yet synced, and either nothing sound
+//! A crash explains a bad record only if the record was not yet synced, and either nothing valid
 //! follows it or the disk wrote later sectors first and left a hole of zeros. Such a tail is
 //! dropped. Anything else is an error: to drop it would lose writes in silence.
 
 use super::record::{self, HEADER_BYTES, Record};
 use crate::codec::{self, Malformed};
-use crate::folder::{Folder, Name};
+use crate::folder::{FileName, Folder};
 use crate::{Error, Result};
 
 const SECTOR_BYTES: usize = 512;
@@ -18,15 +18,16 @@ pub(crate) fn replay(
     mut apply: impl FnMut(&[u8]) -> Result<(), Malformed>,
 ) -> Result<()> {
     if first > 0 {
-        folder.file(Name::Log(first))?;
+        folder.file(FileName::Log(first))?;
     }
     // The last log that was applied, and how much of it.
     let mut applied: Option<(u64, u64)> = None;
-    // Where writes were first lost, as the error to give if that turns out to be no crash's doing.
+    // The first point where writes were lost. It is returned as an error if a crash cannot explain
+    // it.
     let mut lost: Option<Error> = None;
     for name in folder.names() {
         let id = match name {
-            Name::Log(id) if id >= first => id,
+            FileName::Log(id) if id >= first => id,
             _ => continue,
         };
         let file = folder.file(name)?;
@@ -40,10 +41,10 @@ pub(crate) fn replay(
         }
         if let (None, Some((last, end))) = (&lost, applied) {
             if last + 1 != id {
-                let path = folder.path(Name::Log(last + 1));
+                let path = folder.path(FileName::Log(last + 1));
                 lost = Some(Error::damaged(&path, 0, "the file is missing"));
             } else if header.as_ref().is_some_and(|header| header.previous_bytes > end) {
-                let path = folder.path(Name::Log(last));
+                let path = folder.path(FileName::Log(last));
                 lost = Some(Error::damaged(&path, end, "the log ends too soon"));
             }
         }
@@ -59,7 +60,7 @@ pub(crate) fn replay(
         }
         applied = Some((id, end as u64));
 
-        let mut later = sound_records(&bytes, id, end).peekable();
+        let mut later = valid_records(&bytes, id, end).peekable();
         if lost.is_none() && end < bytes.len() {
             let error = file.damaged(end as u64, "a record's checksum is wrong");
             if later.peek().is_some_and(|&(next, _)| !has_hole(&bytes, end, next)) {
@@ -79,8 +80,8 @@ pub(crate) fn replay(
     Ok(())
 }
 
-/// Every sound record from `at` on, with its offset, whatever lies between them.
-fn sound_records(log: &[u8], id: u64, mut at: usize) -> impl Iterator<Item = (usize, Record<'_>)> {
+/// Every valid record from `at` on, with its offset, whatever lies between them.
+fn valid_records(log: &[u8], id: u64, mut at: usize) -> impl Iterator<Item = (usize, Record<'_>)> {
     std::iter::from_fn(move || {
         let (start, record) = (at..log.len())
             .find_map(|start| Some((start, record::record(log, id, start).ok()?)))?;

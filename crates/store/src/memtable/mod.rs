@@ -13,8 +13,8 @@ use forestall_filter::{KeyHash, SplitBlockFilter};
 
 use self::skiplist::{Node, Position, SkipList};
 use crate::codec::Malformed;
-use crate::cursor::{Cursor, Direction, Entry, Start};
-use crate::lookup::Probe;
+use crate::cursor::{Cursor, Direction, Entry, SeekStart};
+use crate::lookup::LookupKey;
 use crate::{Options, Result, batch};
 
 /// A node's header, links and padding, on average.
@@ -39,7 +39,7 @@ impl Memtable {
         let filter = || SplitBlockFilter::with_bits_per_key(keys, 10.0).ok();
         Self {
             list: Arc::new(SkipList::new()),
-            filter: options.filters.then(filter).flatten(),
+            filter: if options.filters { filter() } else { None },
             published: AtomicU64::new(0),
             entries: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
@@ -49,7 +49,8 @@ impl Memtable {
     /// Adds an encoded batch and publishes it. Only one thread at a time may call this.
     pub(crate) fn apply(&self, encoded: &[u8]) -> Result<(), Malformed> {
         let sequence = self.sequence() + 1;
-        let (mut entries, mut bytes) = (self.entries(), self.bytes());
+        let mut entries = self.entries();
+        let mut bytes = self.bytes();
         batch::decode(encoded, |entry| {
             if let Some(filter) = &self.filter {
                 filter.insert_hash(KeyHash::new(entry.key));
@@ -81,19 +82,20 @@ impl Memtable {
 
     /// The newest entry for a key, up to `sequence`.
     #[inline]
-    pub(crate) fn get(&self, probe: Probe<'_>, sequence: u64) -> Option<Entry<'_>> {
+    pub(crate) fn get(&self, probe: LookupKey<'_>, sequence: u64) -> Option<Entry<'_>> {
         if sequence == 0 || self.filter.as_ref().is_some_and(|f| !f.may_contain_hash(probe.hash)) {
             return None;
         }
-        Some(self.list.seek(probe.key, sequence)?.entry()).filter(|entry| entry.key == probe.key)
+        let entry = self.list.seek(probe.key, sequence)?.entry();
+        if entry.key == probe.key { Some(entry) } else { None }
     }
 
     /// Walks the newest entry of each key, up to `sequence`.
-    pub(crate) fn cursor(&self, start: Start<'_>, sequence: u64) -> impl Cursor + use<> {
+    pub(crate) fn cursor(&self, start: SeekStart<'_>, sequence: u64) -> impl Cursor + use<> {
         let mut position = Position::new(Arc::clone(&self.list));
         position.seek(|list, _| match start {
-            Start::From(key) => first_visible(list, list.seek(key, sequence), sequence),
-            Start::Below(key) => last_visible(list, key, sequence),
+            SeekStart::From(key) => first_visible(list, list.seek(key, sequence), sequence),
+            SeekStart::Below(key) => last_visible(list, key, sequence),
         });
         MemtableCursor { position, sequence, direction: start.direction() }
     }
@@ -121,7 +123,8 @@ impl Cursor for MemtableCursor {
 
 /// The first node of the next key. A key with many versions is jumped over, not walked.
 fn next_key<'a>(list: &'a SkipList, node: Node<'a>) -> Option<Node<'a>> {
-    let (key, next) = (node.entry().key, node.next()?);
+    let key = node.entry().key;
+    let next = node.next()?;
     if next.entry().key == key { list.seek(key, 0) } else { Some(next) }
 }
 
@@ -181,9 +184,9 @@ mod tests {
                     std::thread::yield_now();
                 }
                 let mut expected = state(sequence as u8);
-                assert_eq!(walk(memtable.cursor(Start::From(b""), sequence)), expected);
+                assert_eq!(walk(memtable.cursor(SeekStart::From(b""), sequence)), expected);
                 expected.reverse();
-                assert_eq!(walk(memtable.cursor(Start::Below(None), sequence)), expected);
+                assert_eq!(walk(memtable.cursor(SeekStart::Below(None), sequence)), expected);
             }
         });
     }

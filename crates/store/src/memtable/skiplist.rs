@@ -93,7 +93,8 @@ impl SkipList {
         precedes: impl Fn(Node<'a>) -> bool,
         mut passed: impl FnMut(usize, Option<Node<'a>>),
     ) -> (Option<Node<'a>>, Option<Node<'a>>) {
-        let (mut left, mut right) = (None, None);
+        let mut left = None;
+        let mut right = None;
         for level in (0..LEVELS).rev() {
             loop {
                 // SAFETY: `left` is the head, or was reached at this level or a higher one.

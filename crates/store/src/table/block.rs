@@ -11,9 +11,9 @@ pub(crate) struct Block(Arc<[u8]>);
 
 impl Block {
     #[inline]
-    pub(super) fn check(sealed: Arc<[u8]>) -> Result<Self, Malformed> {
-        codec::unseal(&sealed)?;
-        Ok(Self(sealed))
+    pub(super) fn check(checksummed: Arc<[u8]>) -> Result<Self, Malformed> {
+        codec::verify_checksum(&checksummed)?;
+        Ok(Self(checksummed))
     }
 
     #[inline]

@@ -8,10 +8,10 @@ use forestall_filter::{KeyHash, SplitBlockFilter};
 use super::Table;
 use super::data::DataBuilder;
 use super::index::IndexBuilder;
-use super::summary::{Extent, Summary};
+use super::summary::{Extent, TableSummary};
 use crate::codec::compare;
 use crate::cursor::Entry;
-use crate::folder::{File, Folder, Name};
+use crate::folder::{File, FileName, Folder};
 use crate::{Options, Result};
 
 /// Keeps the root, which stays in memory, small even when keys are as long as blocks.
@@ -26,7 +26,7 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(crate) struct TableBuilder<'a> {
     options: &'a Options,
     output: Output,
-    summary: Summary,
+    summary: TableSummary,
     hashes: Vec<KeyHash>,
     data: DataBuilder,
     /// The shortest key that tells the open data block from the one before it.
@@ -47,8 +47,8 @@ impl<'a> TableBuilder<'a> {
     pub(crate) fn create(folder: &Folder, id: u64, options: &'a Options) -> Result<Self> {
         Ok(Self {
             options,
-            output: Output { file: folder.create(Name::Table(id))?, pending: Vec::new() },
-            summary: Summary { id, ..Summary::default() },
+            output: Output { file: folder.create(FileName::Table(id))?, pending: Vec::new() },
+            summary: TableSummary { id, ..TableSummary::default() },
             hashes: Vec::new(),
             data: DataBuilder::default(),
             separator: Vec::new(),
@@ -110,7 +110,8 @@ impl<'a> TableBuilder<'a> {
         self.summary.index_bytes = index.size + self.summary.root.size;
 
         // A filter too large to allocate is left out: the table is right without one.
-        let (keys, bits) = (self.hashes.len() as u64, self.options.filter_bits_per_key.into());
+        let keys = self.hashes.len() as u64;
+        let bits = self.options.filter_bits_per_key.into();
         if let (1.., Ok(mut filter)) = (keys, SplitBlockFilter::with_bits_per_key(keys, bits)) {
             filter.extend(self.hashes);
             self.summary.filter = self.output.push(|out| out.append(&mut filter.to_bytes()));
@@ -128,7 +129,8 @@ impl<'a> TableBuilder<'a> {
     }
 
     fn end_index_block(&mut self) {
-        let (start, before) = (self.output.size() - self.index.span(), self.index_blocks.len());
+        let start = self.output.size() - self.index.span();
+        let before = self.index_blocks.len();
         let separator = take(&mut self.index).finish(start, &mut self.index_blocks);
         self.root.add(separator, (self.index_blocks.len() - before) as u64);
     }

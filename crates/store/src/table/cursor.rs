@@ -7,12 +7,12 @@ use super::{Block, Extent, Table};
 use crate::Result;
 use crate::cache::BlockCache;
 use crate::codec::successor;
-use crate::cursor::{Cursor, Direction, Entry, Start};
+use crate::cursor::{Cursor, Direction, Entry, SeekStart};
 
 #[derive(Debug)]
 pub(crate) struct TableCursor {
     table: Arc<Table>,
-    /// Merges bring none: what they read is about to be deleted.
+    /// `None` for a merge, whose inputs are about to be deleted.
     cache: Option<Arc<BlockCache>>,
     direction: Direction,
     root_slot: usize,
@@ -27,12 +27,12 @@ pub(crate) struct TableCursor {
 impl TableCursor {
     pub(crate) fn new(
         table: Arc<Table>,
-        start: Start<'_>,
+        start: SeekStart<'_>,
         cache: Option<Arc<BlockCache>>,
     ) -> Result<Self> {
         let key = match start {
-            Start::From(key) | Start::Below(Some(key)) => key,
-            Start::Below(None) => &successor(&table.summary.last_key),
+            SeekStart::From(key) | SeekStart::Below(Some(key)) => key,
+            SeekStart::Below(None) => &successor(&table.summary.last_key),
         };
         let (root_slot, _) = table.route(&table.root, table.summary.root, key)?;
         let (index_at, index) = table.index(root_slot, cache.as_deref())?;
@@ -65,16 +65,20 @@ impl TableCursor {
         self.data_at.offset
     }
 
-    /// Loads the next data block and stands just outside it, or says that there is none.
+    /// Loads the next data block and positions the cursor before its entries. Returns `false` at
+    /// the end.
     fn enter_next_block(&mut self) -> Result<bool> {
-        let (table, cache) = (&self.table, self.cache.as_deref());
+        let table = &self.table;
+        let cache = self.cache.as_deref();
         let data_blocks = table.children(&self.index, self.index_at)?;
         let index_blocks = table.children(&table.root, table.summary.root)?;
         if let Some(slot) = self.direction.step(self.index_slot, data_blocks) {
             self.index_slot = slot;
         } else if let Some(slot) = self.direction.step(self.root_slot, index_blocks) {
             let (at, index) = table.index(slot, cache)?;
-            (self.root_slot, self.index_at, self.index) = (slot, at, index.into_owned());
+            self.root_slot = slot;
+            self.index_at = at;
+            self.index = index.into_owned();
             self.index_slot = match self.direction {
                 Direction::Forward => 0,
                 Direction::Backward => table.children(&self.index, at)? - 1,
@@ -91,7 +95,7 @@ impl TableCursor {
 impl Cursor for TableCursor {
     #[inline]
     fn entry(&self) -> Option<Entry<'_>> {
-        self.data.entry().filter(|_| !self.is_done)
+        if self.is_done { None } else { self.data.entry() }
     }
 
     #[inline]

@@ -17,19 +17,26 @@ const RESTART_EVERY: usize = 8;
 
 /// A data block with at least one restart.
 #[derive(Debug)]
-pub(super) struct Data {
+pub(super) struct DataBlock {
     block: Block,
     entries_end: usize,
 }
 
+/// What a block holds for a key.
+pub(super) enum Found<'a> {
+    Value(&'a [u8]),
+    Tombstone,
+    Nothing,
+}
+
 /// An entry as it is stored.
-struct Stored<'a> {
+struct EncodedEntry<'a> {
     shared: usize,
     suffix: &'a [u8],
     value: Option<&'a [u8]>,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> EncodedEntry<'a> {
     #[inline(always)]
     fn decode(decoder: &mut Decoder<'a>) -> Result<Self, Malformed> {
         Ok(Self {
@@ -40,7 +47,7 @@ impl<'a> Stored<'a> {
     }
 }
 
-impl Data {
+impl DataBlock {
     #[inline]
     pub(super) fn parse(block: Block) -> Result<Self, Malformed> {
         let (rest, restarts) = block.body().split_last_chunk().ok_or(Malformed)?;
@@ -51,24 +58,26 @@ impl Data {
         }
     }
 
-    /// The entry for `key`: `Some(None)` is a tombstone.
+    /// Searches the block for `key`.
     #[inline]
-    pub(super) fn find(&self, key: &[u8]) -> Result<Option<Option<&[u8]>>, Malformed> {
+    pub(super) fn find(&self, key: &[u8]) -> Result<Found<'_>, Malformed> {
         let mut decoder = self.decoder_at(self.restart_offset(self.restart_for(key)?))?;
         // How much of `key` the last entry matched. No key has to be put together: one that shares
         // more than this with the last entry differs from `key` where that did, and is less too.
         let mut matched = 0;
         while !decoder.0.is_empty() {
-            let entry = Stored::decode(&mut decoder)?;
+            let entry = EncodedEntry::decode(&mut decoder)?;
             if entry.shared <= matched {
                 match compare(entry.suffix, &key[entry.shared..]) {
                     (more, Ordering::Less) => matched = entry.shared + more,
-                    (_, Ordering::Equal) => return Ok(Some(entry.value)),
+                    (_, Ordering::Equal) => {
+                        return Ok(entry.value.map_or(Found::Tombstone, Found::Value));
+                    }
                     (_, Ordering::Greater) => break,
                 }
             }
         }
-        Ok(None)
+        Ok(Found::Nothing)
     }
 
     /// Checks that the restarts are in order from the first entry on, each on a whole key. A scan
@@ -83,15 +92,16 @@ impl Data {
             if is_restart && first != 0 || !is_restart && offset == 0 {
                 return Err(Malformed);
             }
-            Stored::decode(&mut decoder)?;
+            EncodedEntry::decode(&mut decoder)?;
         }
-        restarts.next().map_or(Ok(()), |_| Err(Malformed))
+        if restarts.next().is_some() { Err(Malformed) } else { Ok(()) }
     }
 
     /// The last restart whose key is not greater than `key`, or else the first.
     #[inline]
     fn restart_for(&self, key: &[u8]) -> Result<usize, Malformed> {
-        let (mut low, mut count) = (0, self.restart_offsets().len());
+        let mut low = 0;
+        let mut count = self.restart_offsets().len();
         while count > 1 {
             let half = count / 2;
             let mut decoder = self.decoder_at(self.restart_offset(low + half) + 1)?;
@@ -119,10 +129,10 @@ impl Data {
     }
 }
 
-/// A place in a block: on an entry, or off either end.
+/// A position in a block: on an entry, or off either end.
 #[derive(Debug)]
 pub(super) struct DataCursor {
-    data: Data,
+    data: DataBlock,
     /// The bytes of the current entry. Empty off the ends.
     at: Range<usize>,
     key: Vec<u8>,
@@ -131,21 +141,26 @@ pub(super) struct DataCursor {
 }
 
 impl DataCursor {
-    pub(super) fn new(data: Data) -> Self {
+    pub(super) fn new(data: DataBlock) -> Self {
         Self { data, at: 0..0, key: Vec::new(), value_bytes: None }
     }
 
     /// Changes to another block, one step in `direction` short of its entries.
-    pub(super) fn enter(&mut self, data: Data, direction: Direction) {
+    pub(super) fn enter(&mut self, data: DataBlock, direction: Direction) {
         let edge = if direction == Direction::Forward { 0 } else { data.entries_end };
-        (self.data, self.at) = (data, edge..edge);
+        self.data = data;
+        self.at = edge..edge;
         self.key.clear();
     }
 
     #[inline]
     pub(super) fn entry(&self) -> Option<Entry<'_>> {
         let value = |count| &self.data.block.body()[self.at.end - count..self.at.end];
-        (!self.at.is_empty()).then(|| Entry { key: &self.key, value: self.value_bytes.map(value) })
+        if self.at.is_empty() {
+            None
+        } else {
+            Some(Entry { key: &self.key, value: self.value_bytes.map(value) })
+        }
     }
 
     /// Moves to the first entry whose key is not less than `key`.
@@ -166,7 +181,7 @@ impl DataCursor {
         if decoder.0.is_empty() {
             return Ok(false);
         }
-        let stored = Stored::decode(&mut decoder)?;
+        let stored = EncodedEntry::decode(&mut decoder)?;
         if stored.shared > self.key.len() {
             return Err(Malformed);
         }
@@ -232,7 +247,7 @@ impl DataBuilder {
         out.append(&mut self.bytes);
         let count = self.restarts.len() as u32;
         out.extend(self.restarts.drain(..).chain([count]).flat_map(u32::to_le_bytes));
-        codec::seal(out, start);
+        codec::append_checksum(out, start);
         self.entries = 0;
     }
 }
@@ -243,39 +258,42 @@ mod tests {
 
     #[test]
     fn a_restart_that_is_not_on_a_whole_key_fails_verification() {
-        let (mut builder, mut sound) = (DataBuilder::default(), Vec::new());
+        let mut builder = DataBuilder::default();
+        let mut valid = Vec::new();
         (0..20).for_each(|n| builder.add(Entry { key: &[1, n], value: Some(b"\0\0") }, 1));
-        builder.finish(&mut sound);
-        sound.truncate(sound.len() - CHECKSUM_BYTES);
+        builder.finish(&mut valid);
+        valid.truncate(valid.len() - CHECKSUM_BYTES);
         for (restart, offset) in (0..3).flat_map(|restart| (0..=255).map(move |at| (restart, at))) {
-            let mut bytes = sound.clone();
-            bytes[sound.len() - (4 - restart) * WORD_BYTES] = offset;
-            let is_sound = bytes == sound;
-            codec::seal(&mut bytes, 0);
-            let data = Block::check(bytes.into()).and_then(Data::parse).unwrap();
-            assert_eq!(data.verify().is_ok(), is_sound, "restart {restart} at {offset}");
+            let mut bytes = valid.clone();
+            bytes[valid.len() - (4 - restart) * WORD_BYTES] = offset;
+            let is_valid = bytes == valid;
+            codec::append_checksum(&mut bytes, 0);
+            let data = Block::check(bytes.into()).and_then(DataBlock::parse).unwrap();
+            assert_eq!(data.verify().is_ok(), is_valid, "restart {restart} at {offset}");
         }
     }
 
     #[test]
     fn nonsense_under_a_right_checksum_is_an_error_and_never_a_panic() {
         let mut rng = forestall_testing::random();
-        let (mut builder, mut sound) = (DataBuilder::default(), Vec::new());
+        let mut builder = DataBuilder::default();
+        let mut valid = Vec::new();
         for n in 0..20 {
-            builder.add(Entry { key: &[1, n], value: (n != 4).then_some(b"value") }, 1);
+            builder
+                .add(Entry { key: &[1, n], value: if n != 4 { Some(b"value") } else { None } }, 1);
         }
-        builder.finish(&mut sound);
+        builder.finish(&mut valid);
 
         let mut refused = 0;
         for _ in 0..5000 {
-            let mut bytes = sound[..sound.len() - CHECKSUM_BYTES].to_vec();
+            let mut bytes = valid[..valid.len() - CHECKSUM_BYTES].to_vec();
             for _ in 0..rng.usize(1..4) {
                 let at = rng.usize(..bytes.len());
                 bytes[at] = if rng.bool() { rng.u8(..) } else { rng.u8(..4) };
             }
-            codec::seal(&mut bytes, 0);
+            codec::append_checksum(&mut bytes, 0);
             let key = [1, rng.u8(..21)];
-            let read = |data: Data| {
+            let read = |data: DataBlock| {
                 data.find(&key)?;
                 let mut cursor = DataCursor::new(data);
                 cursor.seek(&key)?;
@@ -286,7 +304,7 @@ mod tests {
                 Ok(())
             };
             refused += usize::from(
-                Block::check(bytes.into()).and_then(Data::parse).and_then(read).is_err(),
+                Block::check(bytes.into()).and_then(DataBlock::parse).and_then(read).is_err(),
             );
         }
         assert!(refused > 250);

@@ -27,10 +27,12 @@ impl<'a> Index<'a> {
     #[inline]
     pub(super) fn parse(block: &'a [u8]) -> Result<Self, Malformed> {
         let mut decoder = Decoder(block);
-        let (start, separators) = (decoder.u64()?, decoder.u32()? as usize);
+        let start = decoder.u64()?;
+        let separators = decoder.u32()? as usize;
         let prefix = decoder.string()?;
         let mut words = |count: usize| Ok(decoder.take(count.saturating_mul(4))?.as_chunks().0);
-        let (heads, tail_ends) = (words(separators)?, words(separators)?);
+        let heads = words(separators)?;
+        let tail_ends = words(separators)?;
         let child_ends = words(heads.len() + 1)?;
         Ok(Self { start, prefix, heads, tail_ends, child_ends, tails: decoder.0 })
     }
@@ -126,7 +128,8 @@ impl IndexBuilder {
     /// Appends the block to `out`, given where its first child starts, and returns that child's
     /// separator, which is the parent's to keep.
     pub(super) fn finish(mut self, start: u64, out: &mut Vec<u8>) -> Vec<u8> {
-        let (block_start, prefix) = (out.len(), self.prefix());
+        let block_start = out.len();
+        let prefix = self.prefix();
         let parts = self.children[1..].iter().map(|(key, _)| split(&key[prefix.len()..]));
         out.extend_from_slice(&start.to_le_bytes());
         out.extend_from_slice(&(parts.len() as u32).to_le_bytes());
@@ -135,7 +138,7 @@ impl IndexBuilder {
         put_ends(out, parts.clone().map(|(_, tail)| tail.len() as u32));
         put_ends(out, self.children.iter().map(|&(_, size)| size));
         out.extend(parts.flat_map(|(_, tail)| tail));
-        codec::seal(out, block_start);
+        codec::append_checksum(out, block_start);
         self.children.swap_remove(0).0
     }
 
@@ -171,14 +174,15 @@ mod tests {
             let mut keys: Vec<_> = (0..rng.usize(1..40)).map(|_| random_key(rng, prefix)).collect();
             keys.sort();
             keys.dedup();
-            let (mut builder, mut bytes) = (IndexBuilder::default(), Vec::new());
+            let mut builder = IndexBuilder::default();
+            let mut bytes = Vec::new();
             keys.iter().for_each(|key| builder.add(key.clone(), 10));
             assert_eq!(builder.finish(500, &mut bytes), keys[0]);
 
             for _ in 0..30 {
                 let key = random_key(rng, prefix / 2);
                 let slot = keys[1..].partition_point(|separator| *separator <= key);
-                let index = Index::parse(codec::unseal(&bytes).unwrap()).unwrap();
+                let index = Index::parse(codec::verify_checksum(&bytes).unwrap()).unwrap();
                 assert_eq!(index.slot_for(&key), Ok(slot));
                 let expected = Extent { offset: 500 + 10 * slot as u64, size: 10 };
                 assert_eq!(index.child(slot, 1000), Ok(expected));

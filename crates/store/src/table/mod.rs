@@ -17,13 +17,13 @@ use std::sync::Arc;
 
 use forestall_filter::{KeyHash, SplitBlockFilter};
 
-use self::data::Data;
+use self::data::{DataBlock, Found};
 use self::index::Index;
-use self::summary::{Extent, Summary};
+use self::summary::{Extent, TableSummary};
 use crate::cache::{BlockCache, BlockKind};
 use crate::codec::{Malformed, compare};
 use crate::folder::File;
-use crate::lookup::{Patience, TryGet};
+use crate::lookup::{ReadMode, TryGet};
 use crate::{Error, Options, Result};
 
 pub(crate) use block::Block;
@@ -33,7 +33,7 @@ pub(crate) use cursor::TableCursor;
 #[derive(Debug)]
 pub(crate) struct Table {
     filter: Option<SplitBlockFilter>,
-    pub(crate) summary: Summary,
+    pub(crate) summary: TableSummary,
     pub(crate) filter_is_damaged: bool,
     root: Block,
     /// Every index block, if indexes are pinned. Otherwise none.
@@ -43,7 +43,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn open(file: Arc<File>, id: u64, options: &Options) -> Result<Self> {
-        let summary = Summary::read(&file, id)?;
+        let summary = TableSummary::read(&file, id)?;
         let root = check(&file, summary.root, summary.root.read(&file)?.into())?;
         let mut table =
             Self { filter: None, summary, filter_is_damaged: false, root, pinned: vec![], file };
@@ -102,22 +102,25 @@ impl Table {
         &self,
         key: &[u8],
         cache: &BlockCache,
-        patience: Patience,
+        mode: ReadMode,
     ) -> Result<Option<TryGet>> {
         let (slot, at) = self.route(&self.root, self.summary.root, key)?;
         let index = match self.pinned.get(slot) {
             Some(index) => Some(Cow::Borrowed(index)),
-            None => self.fetch(at, BlockKind::Index, cache, patience)?.map(Cow::Owned),
+            None => self.fetch(at, BlockKind::Index, cache, mode)?.map(Cow::Owned),
         };
         let Some(index) = index else { return Ok(Some(TryGet::WouldWait)) };
 
         let (_, at) = self.route(&index, at, key)?;
-        let Some(data) = self.fetch(at, BlockKind::Data, cache, patience)? else {
+        let Some(data) = self.fetch(at, BlockKind::Data, cache, mode)? else {
             return Ok(Some(TryGet::WouldWait));
         };
-        let data = Data::parse(data).map_err(self.malformed(at))?;
-        let found = data.find(key).map_err(self.malformed(at))?;
-        Ok(found.map(|value| TryGet::Ready(value.map(<[u8]>::to_vec))))
+        let data = DataBlock::parse(data).map_err(self.malformed(at))?;
+        Ok(match data.find(key).map_err(self.malformed(at))? {
+            Found::Value(value) => Some(TryGet::Ready(Some(value.to_vec()))),
+            Found::Tombstone => Some(TryGet::Ready(None)),
+            Found::Nothing => None,
+        })
     }
 
     /// A block from the cache or the file, or `None` if that would take a wait that is not allowed.
@@ -127,26 +130,26 @@ impl Table {
         at: Extent,
         kind: BlockKind,
         cache: &BlockCache,
-        patience: Patience,
+        mode: ReadMode,
     ) -> Result<Option<Block>> {
         let key = (self.id(), at.offset);
         if let Some(block) = cache.get(key) {
             return Ok(Some(block));
         }
-        let block = self.read(at, patience)?;
+        let block = self.read(at, mode)?;
         if let Some(block) = &block {
             cache.offer(key, kind, block);
         }
         Ok(block)
     }
 
-    fn read(&self, at: Extent, patience: Patience) -> Result<Option<Block>> {
+    fn read(&self, at: Extent, mode: ReadMode) -> Result<Option<Block>> {
         let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, at.size as usize).collect();
         let buffer = Arc::get_mut(&mut bytes).expect("the buffer is new");
-        match patience {
-            Patience::Wait => self.file.read_at(buffer, at.offset)?,
-            Patience::GiveUp if self.file.try_read_at(buffer, at.offset) => {}
-            Patience::GiveUp => return Ok(None),
+        match mode {
+            ReadMode::Blocking => self.file.read_at(buffer, at.offset)?,
+            ReadMode::NonBlocking if self.file.try_read_at(buffer, at.offset) => {}
+            ReadMode::NonBlocking => return Ok(None),
         }
         check(&self.file, at, bytes).map(Some)
     }
@@ -154,10 +157,10 @@ impl Table {
     /// A block, however long it takes. With no cache, nothing is kept or counted.
     fn block(&self, at: Extent, kind: BlockKind, cache: Option<&BlockCache>) -> Result<Block> {
         let block = match cache {
-            Some(cache) => self.fetch(at, kind, cache, Patience::Wait)?,
-            None => self.read(at, Patience::Wait)?,
+            Some(cache) => self.fetch(at, kind, cache, ReadMode::Blocking)?,
+            None => self.read(at, ReadMode::Blocking)?,
         };
-        Ok(block.expect("a patient read does not give up"))
+        Ok(block.expect("a blocking read always has a result"))
     }
 
     /// The index block in a slot of the root.
@@ -169,11 +172,11 @@ impl Table {
         })
     }
 
-    fn data(&self, at: Extent, cache: Option<&BlockCache>) -> Result<Data> {
-        Data::parse(self.block(at, BlockKind::Data, cache)?).map_err(self.malformed(at))
+    fn data(&self, at: Extent, cache: Option<&BlockCache>) -> Result<DataBlock> {
+        DataBlock::parse(self.block(at, BlockKind::Data, cache)?).map_err(self.malformed(at))
     }
 
-    /// The slot and place of the only child of `index` that could hold `key`.
+    /// The slot and extent of the only child of `index` that could hold `key`.
     #[inline]
     fn route(&self, index: &Block, at: Extent, key: &[u8]) -> Result<(usize, Extent)> {
         let route = |index: Index<'_>| {

@@ -39,7 +39,7 @@ impl Extent {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Summary {
+pub(crate) struct TableSummary {
     pub(super) id: u64,
     pub(crate) entries: u64,
     pub(crate) tombstones: u64,
@@ -52,7 +52,7 @@ pub(crate) struct Summary {
     pub(crate) last_key: Vec<u8>,
 }
 
-impl Summary {
+impl TableSummary {
     /// Appends the summary and the footer.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
@@ -63,13 +63,13 @@ impl Summary {
         self.root.encode(out);
         put_string(out, &self.first_key);
         put_string(out, &self.last_key);
-        codec::seal(out, start);
+        codec::append_checksum(out, start);
 
         let footer = out.len();
         out.extend_from_slice(MAGIC);
         out.extend_from_slice(&codec::VERSION.to_le_bytes());
         out.extend_from_slice(&((footer - start) as u32).to_le_bytes());
-        codec::seal(out, footer);
+        codec::append_checksum(out, footer);
     }
 
     pub(super) fn read(file: &File, id: u64) -> Result<Self> {
@@ -88,7 +88,7 @@ impl Summary {
     }
 
     fn decode(bytes: &[u8], file_bytes: u64) -> Result<Self, Malformed> {
-        let decoder = &mut Decoder(codec::unseal(bytes)?);
+        let decoder = &mut Decoder(codec::verify_checksum(bytes)?);
         // No count can pass the file's size, which keeps sums of them from overflowing.
         let count = |decoder: &mut Decoder<'_>| Ok(decoder.varint()?.min(file_bytes));
         Ok(Self {
@@ -106,6 +106,6 @@ impl Summary {
 
 /// The format version and the summary's size.
 fn decode_footer(bytes: &[u8]) -> Result<(u32, u64), Malformed> {
-    let mut decoder = Decoder(codec::unseal(bytes)?.strip_prefix(MAGIC).ok_or(Malformed)?);
+    let mut decoder = Decoder(codec::verify_checksum(bytes)?.strip_prefix(MAGIC).ok_or(Malformed)?);
     Ok((decoder.u32()?, decoder.u32()?.into()))
 }

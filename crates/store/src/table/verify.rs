@@ -6,7 +6,7 @@ use forestall_filter::KeyHash;
 
 use super::summary::Extent;
 use super::{Table, TableCursor};
-use crate::cursor::{Cursor, Start};
+use crate::cursor::{Cursor, SeekStart};
 use crate::{Options, Result};
 
 impl Table {
@@ -16,8 +16,10 @@ impl Table {
         let table = Arc::new(Self::open(Arc::clone(&self.file), self.id(), &options)?);
         let filter = table.read_filter()?;
 
-        let mut cursor = TableCursor::new(Arc::clone(&table), Start::From(b""), None)?;
-        let (mut entries, mut tombstones, mut last_key) = (0, 0, Vec::new());
+        let mut cursor = TableCursor::new(Arc::clone(&table), SeekStart::From(b""), None)?;
+        let mut entries = 0;
+        let mut tombstones = 0;
+        let mut last_key = Vec::new();
         let mut verified = None;
         while let Some(entry) = cursor.entry() {
             let is_in_order = entries == 0 || last_key.as_slice() < entry.key;

@@ -72,7 +72,8 @@ fn a_snapshot_keeps_its_files_and_they_count_until_it_is_dropped() {
     let store = small(&disk).auto_compaction(false).open(DIR).unwrap();
     fill(&store, 500, "old");
     store.compact().unwrap();
-    let (snapshot, once) = (store.snapshot(), store.stats().table_bytes);
+    let snapshot = store.snapshot();
+    let once = store.stats().table_bytes;
     fill(&store, 500, "new");
     store.compact().unwrap();
 
@@ -85,7 +86,8 @@ fn a_snapshot_keeps_its_files_and_they_count_until_it_is_dropped() {
 
 #[test]
 fn writes_stall_while_compaction_is_stuck_and_reads_do_not() {
-    let (gate, written) = (Gate::default(), AtomicU32::new(0));
+    let gate = Gate::default();
+    let written = AtomicU32::new(0);
     let in_hook = gate.clone();
     let options = tiny(&SimulatedDisk::new()).runs_max(5).drop_when(move |_, _| {
         in_hook.pass();

@@ -57,7 +57,9 @@ fn power_cuts_in_background_work_and_in_recovery_lose_nothing_durable() {
             session.disk.fail_calls(start..start + length);
             (0..rng.usize(1..60)).for_each(|_| _ = session.step());
             let (disk, state) = session.cut_power(&mut rng);
-            (session.store, session.disk, session.possible) = (None, disk, vec![state]);
+            session.store = None;
+            session.disk = disk;
+            session.possible = vec![state];
         }
     }
 }
@@ -149,7 +151,8 @@ impl Session {
         let Ok(store) = Self::options(&self.disk).open(DIR) else { return false };
         let Ok(now) = store.scan().collect() else { return false };
         assert!(self.possible.contains(&now), "a reopening changed the store");
-        (self.store, self.now) = (Some(store), now);
+        self.store = Some(store);
+        self.now = now;
         self.made_durable(true)
     }
 
@@ -159,7 +162,8 @@ impl Session {
         }
         // Each batch has a mark of its own, which shows whether a failed one took effect.
         let mark = self.rng.u64(..).to_string();
-        let (mut batch, mut next) = (Batch::new(), self.now.clone());
+        let mut batch = Batch::new();
+        let mut next = self.now.clone();
         batch.put("mark", &mark);
         next.insert("mark".into(), mark.clone().into());
         for _ in 0..self.rng.usize(1..4) {

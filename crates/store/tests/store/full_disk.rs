@@ -11,7 +11,8 @@ fn a_full_disk_refuses_writes_keeps_serving_and_resumes_without_a_reopening() {
         let disk = SimulatedDisk::new();
         let store = tiny(&disk).open(DIR).unwrap();
         disk.set_capacity(Some(rng.u64(100..12_000)));
-        let (mut acknowledged, mut refusals) = (Contents::new(), 0);
+        let mut acknowledged = Contents::new();
+        let mut refusals = 0;
         while refusals < 5 {
             let key = key(rng.u32(..));
             match store.put(&key, "a value of some length") {

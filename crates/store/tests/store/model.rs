@@ -12,7 +12,8 @@ use crate::support::{Contents, DIR, contents, seeded, tiny};
 fn the_store_equals_a_btreemap_through_reopenings_and_compactions() {
     let mut merges = 0;
     for mut rng in seeded(12) {
-        let (rng, disk) = (&mut rng, SimulatedDisk::new());
+        let rng = &mut rng;
+        let disk = SimulatedDisk::new();
         let mut store = random_options(rng, &disk).open(DIR).unwrap();
         let mut model = Contents::new();
         let mut past = (store.snapshot(), model.clone());

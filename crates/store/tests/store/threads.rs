@@ -59,7 +59,9 @@ fn a_power_cut_among_syncing_threads_keeps_all_that_each_was_told() {
         let store = tiny(&disk).durability(Durability::Synced).open(DIR).unwrap();
         thread::scope(|scope| {
             for writer in 0..4 {
-                let (store, disk, mut rng) = (&store, &disk, rng.fork());
+                let store = &store;
+                let disk = &disk;
+                let mut rng = rng.fork();
                 scope.spawn(move || {
                     for n in 1..=60 {
                         store.put(format!("{writer}/{}", key(n)), "").unwrap();

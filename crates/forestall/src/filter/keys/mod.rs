@@ -8,11 +8,11 @@ use forestall_logs::text::Encoding;
 use unicode_normalization::is_nfc;
 
 use self::table::Column;
-use crate::messages::Tally;
+use crate::messages::LineWarning;
 use crate::messages::warn;
 use forestall_logs::text::Input;
 use forestall_logs::text::Lines;
-use forestall_logs::text::{Place, parse_delimiter, parse_encoding};
+use forestall_logs::text::{LineLocation, parse_delimiter, parse_encoding};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Reading keys")]
@@ -45,20 +45,21 @@ pub(crate) fn for_each(
     input: Input<'_>,
     options: &Options,
     trim: bool,
-    mut take: impl FnMut(&str, Place<'_>) -> Result<()>,
+    mut take: impl FnMut(&str, LineLocation<'_>) -> Result<()>,
 ) -> Result<()> {
     let name = input.name.clone();
     let lines = Lines::new(input, &name, options.encoding)?;
-    let (mut padded, mut decomposed) = (Tally::default(), Tally::default());
-    let mut take_key = |text: &str, place: Place<'_>| {
+    let mut padded = LineWarning::default();
+    let mut decomposed = LineWarning::default();
+    let mut take_key = |text: &str, location: LineLocation<'_>| {
         let trimmed = text.trim();
         if trimmed.is_empty() {
             return Ok(());
         }
         let key = if trim || options.trim { trimmed } else { text };
-        padded.count_if(trimmed.len() < key.len(), place);
-        decomposed.count_if(!key.is_ascii() && !is_nfc(key), place);
-        take(key, place)
+        padded.count_if(trimmed.len() < key.len(), location);
+        decomposed.count_if(!key.is_ascii() && !is_nfc(key), location);
+        take(key, location)
     };
     match &options.column {
         Some(column) => table::for_each(lines, column, options, &mut take_key)?,
@@ -73,14 +74,14 @@ pub(crate) fn for_each(
 
 fn each_line(
     mut lines: Lines<'_>,
-    mut take: impl FnMut(&str, Place<'_>) -> Result<()>,
+    mut take: impl FnMut(&str, LineLocation<'_>) -> Result<()>,
 ) -> Result<()> {
     let name = lines.name().to_ascii_lowercase();
     if [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending)) {
         warn(format_args!("{}: each whole line is a key; --column picks a column", lines.name()));
     }
-    while let Some((line, place)) = lines.next_line()? {
-        take(line, place)?;
+    while let Some((line, location)) = lines.next_line()? {
+        take(line, location)?;
     }
     Ok(())
 }

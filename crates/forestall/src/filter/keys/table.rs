@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 
 use super::Options;
 use crate::filter::spelling::quote;
-use crate::messages::Tally;
-use crate::messages::{tell, warn};
+use crate::messages::LineWarning;
+use crate::messages::{print_status, warn};
+use forestall_logs::text::LineLocation;
 use forestall_logs::text::Lines;
-use forestall_logs::text::Place;
 use forestall_logs::text::{Row, Rows};
 
 /// The delimiters that are found without being named.
@@ -19,7 +19,7 @@ const DELIMITERS: [u8; 4] = *b",\t;|";
 /// The delimiter and the header are looked for in this many lines.
 const SAMPLE_LINES: usize = 50;
 
-type Sample<'a> = [(String, Place<'a>)];
+type Sample<'a> = [(String, LineLocation<'a>)];
 
 #[derive(Debug, Clone)]
 pub(crate) enum Column {
@@ -57,14 +57,14 @@ pub(super) fn for_each<'a>(
     mut lines: Lines<'a>,
     column: &Column,
     options: &Options,
-    mut take: impl FnMut(&str, Place<'_>) -> Result<()>,
+    mut take: impl FnMut(&str, LineLocation<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut sample = Vec::new();
     while sample.len() < SAMPLE_LINES
-        && let Some((line, place)) = lines.next_line()?
+        && let Some((line, location)) = lines.next_line()?
     {
         if !(sample.is_empty() && line.trim().is_empty()) {
-            sample.push((line.to_owned(), place));
+            sample.push((line.to_owned(), location));
         }
     }
     let layout = match column {
@@ -72,22 +72,24 @@ pub(super) fn for_each<'a>(
         Column::Number(number) => layout_by_number(&sample, lines.name(), *number, options)?,
     };
 
-    let (mut rows, mut rows_seen) = (Rows::new(layout.delimiter), 0);
-    let (mut empty, mut spanning) = (Tally::default(), Tally::default());
-    let mut take_line = |line: &str, place: Place<'a>| {
-        let Some(row) = rows.push(line, place)? else { return Ok(()) };
+    let mut rows = Rows::new(layout.delimiter);
+    let mut rows_seen = 0;
+    let mut empty = LineWarning::default();
+    let mut spanning = LineWarning::default();
+    let mut take_line = |line: &str, location: LineLocation<'a>| {
+        let Some(row) = rows.push(line, location)? else { return Ok(()) };
         rows_seen += 1;
         if rows_seen <= layout.rows_skipped {
             return Ok(());
         }
         let key = layout.key(&row)?;
         empty.count_if(key.trim().is_empty(), row.start);
-        spanning.count_if(row.start.line < place.line, row.start);
+        spanning.count_if(row.start.line < location.line, row.start);
         take(key, row.start)
     };
-    sample.iter().try_for_each(|(line, place)| take_line(line, *place))?;
-    while let Some((line, place)) = lines.next_line()? {
-        take_line(line, place)?;
+    sample.iter().try_for_each(|(line, location)| take_line(line, *location))?;
+    while let Some((line, location)) = lines.next_line()? {
+        take_line(line, location)?;
     }
     rows.finish()?;
     empty.warn("the key's cell is empty, so the row was skipped");
@@ -97,11 +99,12 @@ pub(super) fn for_each<'a>(
 
 impl Layout {
     fn key<'r>(&self, row: &Row<'r, '_>) -> Result<&'r str> {
-        let (place, cells) = (row.start, row.cells().len());
+        let location = row.start;
+        let cells = row.cells().len();
         let delimiter = char::from(self.delimiter);
         if row.cells().skip(self.width).any(|cell| !cell.trim().is_empty()) {
             bail!(
-                "{place}: the row has {cells} cells where the table has {}, so its key may have \
+                "{location}: the row has {cells} cells where the table has {}, so its key may have \
                  shifted; quote cells that hold {delimiter:?}, or pass --delimiter{}",
                 self.width,
                 self.advice,
@@ -109,14 +112,14 @@ impl Layout {
         }
         let Some(key) = row.cells().nth(self.column) else {
             bail!(
-                "{place}: the row has no column {}, only {cells} when split at {delimiter:?}; \
+                "{location}: the row has no column {}, only {cells} when split at {delimiter:?}; \
                  mend or remove the row, or pass --delimiter{}",
                 self.column + 1,
                 self.advice,
             );
         };
         if key.trim().contains('\n') {
-            bail!("{place}: the key runs over several lines; is a closing quote missing?");
+            bail!("{location}: the key runs over several lines; is a closing quote missing?");
         }
         Ok(key)
     }
@@ -129,7 +132,7 @@ fn layout_by_name(
     name: &str,
     options: &Options,
 ) -> Result<Layout> {
-    let tables = split_each_way(sample, options);
+    let tables = split_by_each_delimiter(sample, options);
     let headers = tables.iter().filter_map(|(delimiter, rows)| {
         let row = rows.iter().position(|cells| !columns_named(cells, name).is_empty())?;
         Some((*delimiter, row, &rows[row]))
@@ -171,7 +174,7 @@ fn layout_by_number(
     number: NonZero<usize>,
     options: &Options,
 ) -> Result<Layout> {
-    let tables = split_each_way(sample, options);
+    let tables = split_by_each_delimiter(sample, options);
     let splits_every_row =
         |rows: &[Vec<String>]| !rows.is_empty() && rows.iter().all(|cells| cells.len() > 1);
     let fitting: Vec<_> = tables.iter().filter(|(_, rows)| splits_every_row(rows)).collect();
@@ -188,10 +191,11 @@ fn layout_by_number(
             .expect("there is a delimiter to try"),
     };
     let column = number.get() - 1;
-    if let Some(name) = rows.first().and_then(|cells| cells.get(column)).filter(|_| options.header)
+    if options.header
+        && let Some(name) = rows.first().and_then(|cells| cells.get(column))
     {
-        // A title above the header, or columns that have moved, show here and nowhere else.
-        tell(format_args!("{file}: column {number} is headed {}", quote(name)));
+        // Printed so that the user can notice a title above the header, or columns that have moved.
+        print_status(format_args!("{file}: column {number} is headed {}", quote(name)));
     }
     Ok(Layout {
         delimiter: *delimiter,
@@ -203,12 +207,13 @@ fn layout_by_number(
 }
 
 /// The sample's rows under each delimiter that it might use.
-fn split_each_way(sample: &Sample<'_>, options: &Options) -> Vec<(u8, Vec<Vec<String>>)> {
+fn split_by_each_delimiter(sample: &Sample<'_>, options: &Options) -> Vec<(u8, Vec<Vec<String>>)> {
     let split = |&delimiter: &u8| {
         let mut rows = Rows::new(delimiter);
-        // A fault here may be the wrong delimiter's. If it is real, the full reading meets it too.
-        let cells = sample.iter().filter_map(|(line, place)| {
-            Some(rows.push(line, *place).ok()??.cells().map(str::to_owned).collect())
+        // An error here may be due to the wrong delimiter. A real one recurs when the whole file is
+        // read.
+        let cells = sample.iter().filter_map(|(line, location)| {
+            Some(rows.push(line, *location).ok()??.cells().map(str::to_owned).collect())
         });
         (delimiter, cells.collect())
     };

@@ -25,7 +25,8 @@ impl Drop for Nginx {
 #[ignore = "needs nginx; `make test-simulate` runs it"]
 fn nginx_with_min_uses_2_fetches_each_object_twice() {
     let scratch = Scratch::with_trace((0..400).map(|n| (n % 100, 20_000)));
-    let (listen, origin) = (free_address(), free_address());
+    let listen = free_address();
+    let origin = free_address();
     let config = include_str!("../../../../../bench/simulate/nginx.conf")
         .replace("@LISTEN@", &listen.to_string())
         .replace("@ORIGIN@", &origin.to_string())

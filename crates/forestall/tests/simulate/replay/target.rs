@@ -140,7 +140,8 @@ fn the_log_is_not_sent_to_a_cache_with_another_origin() {
 fn wrong_calls_are_explained() {
     let scratch = Scratch::with_trace([(1, 10), (2, 10)]);
     let proxy = Proxy::start(|_, _| {});
-    let (call, address) = (proxy.call(), proxy.address);
+    let call = proxy.call();
+    let address = proxy.address;
 
     scratch.refuses("replay log", 2, "--compare");
     scratch.refuses(&format!("{call} --compare always"), 2, "cannot be used with");

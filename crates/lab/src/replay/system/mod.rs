@@ -32,16 +32,16 @@ pub(super) struct MachineUsage {
 }
 
 impl MachineCounters {
-    pub(super) fn since(&self, then: &Self) -> MachineUsage {
-        let ticks = self.ticks.saturating_sub(then.ticks);
-        let idle = self.idle_ticks.saturating_sub(then.idle_ticks);
-        let waiting = self.waiting_ticks.saturating_sub(then.waiting_ticks);
+    pub(super) fn since(&self, earlier: &Self) -> MachineUsage {
+        let ticks = self.ticks.saturating_sub(earlier.ticks);
+        let idle = self.idle_ticks.saturating_sub(earlier.idle_ticks);
+        let waiting = self.waiting_ticks.saturating_sub(earlier.waiting_ticks);
         MachineUsage {
             load: self.load,
             busy: ticks.saturating_sub(idle + waiting) as f64 / ticks.max(1) as f64,
             io_wait: waiting as f64 / ticks.max(1) as f64,
-            disk_reads: self.disk_reads.saturating_sub(then.disk_reads),
-            disk_writes: self.disk_writes.saturating_sub(then.disk_writes),
+            disk_reads: self.disk_reads.saturating_sub(earlier.disk_reads),
+            disk_writes: self.disk_writes.saturating_sub(earlier.disk_writes),
         }
     }
 }
@@ -67,11 +67,14 @@ pub(super) struct Io {
 }
 
 impl ProcessUsage {
-    pub(super) fn since(&self, then: &Self) -> Self {
+    pub(super) fn since(&self, earlier: &Self) -> Self {
         Self {
-            cpu_seconds: (self.cpu_seconds - then.cpu_seconds).max(0.0),
+            cpu_seconds: (self.cpu_seconds - earlier.cpu_seconds).max(0.0),
             memory_bytes: self.memory_bytes,
-            io: self.io.zip(then.io).map(|(now, then)| now.with(then, u64::saturating_sub)),
+            io: self
+                .io
+                .zip(earlier.io)
+                .map(|(now, earlier)| now.with(earlier, u64::saturating_sub)),
         }
     }
 }

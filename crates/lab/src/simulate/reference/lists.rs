@@ -24,7 +24,8 @@ struct Link {
 impl<const N: usize> Lists<N> {
     pub(super) fn new(sizes: &[u64]) -> Self {
         let objects = sizes.iter().map(|&size| {
-            let (size_low, size_high) = (size.max(1) as u32, (size >> 32) as u16);
+            let size_low = size.max(1) as u32;
+            let size_high = (size >> 32) as u16;
             Link { size_low, size_high, ..Link::default() }
         });
         let rings = (sizes.len() as u32..).take(N);
@@ -38,7 +39,7 @@ impl<const N: usize> Lists<N> {
     }
 
     /// Reads an object's link and its neighbours'.
-    pub(super) fn peek(&self, object: usize) -> u64 {
+    pub(super) fn prefetch(&self, object: usize) -> u64 {
         let Link { older, newer, .. } = self.links[object];
         self.size(older as usize) ^ self.size(newer as usize)
     }
@@ -69,7 +70,9 @@ impl<const N: usize> Lists<N> {
         let ring = self.links.len() - N + queue;
         let newest = self.links[ring].older;
         let link = &mut self.links[object];
-        (link.older, link.newer, link.queue) = (newest, ring as u32, queue as u8 + 1);
+        link.older = newest;
+        link.newer = ring as u32;
+        link.queue = queue as u8 + 1;
         self.links[newest as usize].newer = object as u32;
         self.links[ring].older = object as u32;
         self.bytes[queue] += self.size(object);

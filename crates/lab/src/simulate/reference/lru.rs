@@ -4,14 +4,14 @@
 //! cache of the disk's size.
 //!
 //! No list is needed, as the trace itself is in the order of use: a tier holds all that fits it and
-//! was asked for since some step.
+//! was asked for since some index.
 
-use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+use crate::simulate::run::{Access, Cache, DiskOps, Usage};
 use crate::simulate::{Tiers, Trace};
 
 pub(in crate::simulate) struct Lru<'a> {
     trace: &'a Trace,
-    /// By object: the step after its last `GET`, or 0.
+    /// By object: the index after its last `GET`, or 0.
     used_until: Vec<u32>,
     memory: Tier,
     disk: Tier,
@@ -20,7 +20,7 @@ pub(in crate::simulate) struct Lru<'a> {
 struct Tier {
     bytes_max: u64,
     bytes: u64,
-    oldest_step: usize,
+    oldest_index: usize,
 }
 
 impl<'a> Lru<'a> {
@@ -28,18 +28,18 @@ impl<'a> Lru<'a> {
         let [memory, disk] = [tiers.memory_bytes, tiers.disk_bytes].map(|bytes_max| Tier {
             bytes_max,
             bytes: 0,
-            oldest_step: 0,
+            oldest_index: 0,
         });
         Self { trace, used_until: vec![0; trace.sizes.len()], memory, disk }
     }
 }
 
 impl Cache for Lru<'_> {
-    fn get(&mut self, Get { step, object, bytes }: Get, disk: &mut DiskWork) -> bool {
-        let used_until = std::mem::replace(&mut self.used_until[object], step as u32 + 1) as usize;
+    fn get(&mut self, Access { index, object, bytes }: Access, disk: &mut DiskOps) -> bool {
+        let used_until = std::mem::replace(&mut self.used_until[object], index as u32 + 1) as usize;
         let [was_in_memory, was_on_disk] = [&mut self.memory, &mut self.disk].map(|tier| {
             let fits = bytes <= tier.bytes_max;
-            let was_held = fits && used_until > tier.oldest_step;
+            let was_held = fits && used_until > tier.oldest_index;
             if fits && !was_held {
                 tier.bytes += bytes;
                 tier.evict(self.trace, &self.used_until);
@@ -54,7 +54,7 @@ impl Cache for Lru<'_> {
         was_in_memory || was_on_disk
     }
 
-    fn peek(&self, object: usize) -> u64 {
+    fn prefetch(&self, object: usize) -> u64 {
         self.used_until[object].into()
     }
 
@@ -66,11 +66,11 @@ impl Cache for Lru<'_> {
 impl Tier {
     fn evict(&mut self, trace: &Trace, used_until: &[u32]) {
         while self.bytes > self.bytes_max {
-            let object = trace.steps[self.oldest_step].object();
-            self.oldest_step += 1;
+            let object = trace.requests[self.oldest_index].object();
+            self.oldest_index += 1;
             let bytes = trace.sizes[object].max(1);
             let is_held =
-                used_until[object] as usize == self.oldest_step && bytes <= self.bytes_max;
+                used_until[object] as usize == self.oldest_index && bytes <= self.bytes_max;
             self.bytes -= if is_held { bytes } else { 0 };
         }
     }

@@ -1,12 +1,12 @@
 //! S3-FIFO (Yang and others, SOSP 2023), with the settings of its authors' libCacheSim.
 //!
-//! Newcomers pass through a small queue. Those hit twice there move to the main queue, and the
+//! New objects pass through a small queue. Those hit twice there move to the main queue, and the
 //! rest leave a ghost, whose next request goes straight to the main queue.
 
 use super::lists::Lists;
-use super::{Part, Parts};
+use super::{Layout, Region};
 use crate::simulate::Tiers;
-use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+use crate::simulate::run::{Access, Cache, DiskOps, Usage};
 
 const SMALL: usize = 0;
 const MAIN: usize = 1;
@@ -17,23 +17,23 @@ const HITS_MAX: u8 = 3;
 
 pub(in crate::simulate) struct S3Fifo {
     lists: Lists<3>,
-    parts: Parts,
+    layout: Layout,
     has_evicted: bool,
 }
 
 impl S3Fifo {
     pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
-        Self { lists: Lists::new(sizes), parts: Parts::new(tiers, 10), has_evicted: false }
+        Self { lists: Lists::new(sizes), layout: Layout::new(tiers, 10), has_evicted: false }
     }
 
     fn free_bytes(&self) -> u64 {
         let held = self.lists.bytes(SMALL) + self.lists.bytes(MAIN);
-        self.parts.entry_bytes + self.parts.main_bytes - held
+        self.layout.entry_bytes + self.layout.main_bytes - held
     }
 
-    fn evict(&mut self, disk: &mut DiskWork) {
+    fn evict(&mut self, disk: &mut DiskOps) {
         self.has_evicted = true;
-        if self.lists.bytes(MAIN) > self.parts.main_bytes || self.lists.bytes(SMALL) == 0 {
+        if self.lists.bytes(MAIN) > self.layout.main_bytes || self.lists.bytes(SMALL) == 0 {
             while let Some(object) = self.lists.pop(MAIN) {
                 let Some(left) = self.lists.hits(object).checked_sub(1) else { return };
                 self.put(MAIN, object, left);
@@ -43,11 +43,11 @@ impl S3Fifo {
         while let Some(object) = self.lists.pop(SMALL) {
             if *self.lists.hits(object) < HITS_TO_MOVE {
                 self.lists.push(GHOSTS, object);
-                while self.lists.pop_over(GHOSTS, self.parts.main_bytes).is_some() {}
+                while self.lists.pop_over(GHOSTS, self.layout.main_bytes).is_some() {}
                 return;
             }
             self.put(MAIN, object, 0);
-            self.parts.promote(self.lists.size(object), disk);
+            self.layout.promote(self.lists.size(object), disk);
         }
     }
 
@@ -58,15 +58,15 @@ impl S3Fifo {
 }
 
 impl Cache for S3Fifo {
-    fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
+    fn get(&mut self, Access { object, bytes, .. }: Access, disk: &mut DiskOps) -> bool {
         let found = self.lists.queue_of(object);
         if let Some(queue @ (SMALL | MAIN)) = found {
             let hits = self.lists.hits(object);
             *hits = HITS_MAX.min(*hits + 1);
-            self.parts.read(if queue == SMALL { Part::Entry } else { Part::Main }, disk);
+            self.layout.read(if queue == SMALL { Region::Entry } else { Region::Main }, disk);
             return true;
         }
-        if bytes > self.parts.entry_bytes {
+        if bytes > self.layout.entry_bytes {
             return false;
         }
         self.lists.remove(object);
@@ -74,19 +74,19 @@ impl Cache for S3Fifo {
             self.evict(disk);
         }
         let fills_free_room =
-            !self.has_evicted && self.lists.bytes(SMALL) >= self.parts.entry_bytes;
+            !self.has_evicted && self.lists.bytes(SMALL) >= self.layout.entry_bytes;
         let is_main = found == Some(GHOSTS) || fills_free_room;
-        let (queue, part) = if is_main { (MAIN, Part::Main) } else { (SMALL, Part::Entry) };
+        let (queue, region) = if is_main { (MAIN, Region::Main) } else { (SMALL, Region::Entry) };
         self.put(queue, object, 0);
-        self.parts.fill(part, bytes, disk);
+        self.layout.fill(region, bytes, disk);
         false
     }
 
-    fn peek(&self, object: usize) -> u64 {
+    fn prefetch(&self, object: usize) -> u64 {
         self.lists.size(object)
     }
 
     fn usage(&self) -> Usage {
-        self.parts.usage(self.lists.bytes(SMALL), self.lists.bytes(MAIN))
+        self.layout.usage(self.lists.bytes(SMALL), self.lists.bytes(MAIN))
     }
 }

@@ -1,15 +1,15 @@
 //! W-TinyLFU (Einziger, Friedman and Manes, 2017), with exact counts in place of its sketch.
 //!
-//! Newcomers pass through an LRU window. One that leaves it enters the main part, a segmented
+//! New objects pass through an LRU window. One that leaves it enters the main part, a segmented
 //! LRU, only if it was asked for more often than all the objects that it would push out.
 
 use super::lists::Lists;
-use super::{Part, Parts};
+use super::{Layout, Region};
 use crate::simulate::Tiers;
-use crate::simulate::run::{Cache, DiskWork, Get, Usage};
+use crate::simulate::run::{Access, Cache, DiskOps, Usage};
 
 const WINDOW: usize = 0;
-const UNPROVEN: usize = 1;
+const PROBATION: usize = 1;
 const PROTECTED: usize = 2;
 
 /// Counts are halved after this many requests for each object held.
@@ -18,7 +18,7 @@ const COUNT_MAX: u8 = 15;
 
 pub(in crate::simulate) struct WTinyLfu {
     lists: Lists<3>,
-    parts: Parts,
+    layout: Layout,
     /// By object: its count, and how many halvings that has had.
     counts: Vec<(u8, u32)>,
     halvings: u32,
@@ -31,7 +31,7 @@ impl WTinyLfu {
     pub(in crate::simulate) fn new(sizes: &[u64], tiers: Tiers) -> Self {
         Self {
             lists: Lists::new(sizes),
-            parts: Parts::new(tiers, 100),
+            layout: Layout::new(tiers, 100),
             counts: vec![(0, 0); sizes.len()],
             halvings: 0,
             requests_since_halving: 0,
@@ -55,16 +55,16 @@ impl WTinyLfu {
     }
 
     fn main_bytes(&self) -> u64 {
-        self.lists.bytes(UNPROVEN) + self.lists.bytes(PROTECTED)
+        self.lists.bytes(PROBATION) + self.lists.bytes(PROTECTED)
     }
 
     /// Lets an object into the main part if it beats those in its way.
     fn admit(&mut self, candidate: usize) -> bool {
         let wanted = self.main_bytes() + self.lists.size(candidate);
-        let mut excess = wanted.saturating_sub(self.parts.main_bytes);
+        let mut excess = wanted.saturating_sub(self.layout.main_bytes);
         let mut lead = self.count(candidate);
         self.victims.clear();
-        for victim in self.lists.iter(UNPROVEN).chain(self.lists.iter(PROTECTED)) {
+        for victim in self.lists.iter(PROBATION).chain(self.lists.iter(PROTECTED)) {
             if excess == 0 {
                 break;
             }
@@ -80,43 +80,43 @@ impl WTinyLfu {
         }
         self.victims.iter().for_each(|&victim| self.lists.remove(victim));
         self.held = self.held + 1 - self.victims.len() as u64;
-        self.lists.push(UNPROVEN, candidate);
+        self.lists.push(PROBATION, candidate);
         true
     }
 }
 
 impl Cache for WTinyLfu {
-    fn get(&mut self, Get { object, bytes, .. }: Get, disk: &mut DiskWork) -> bool {
+    fn get(&mut self, Access { object, bytes, .. }: Access, disk: &mut DiskOps) -> bool {
         self.record(object);
         match self.lists.queue_of(object) {
             Some(WINDOW) => {
                 self.lists.push(WINDOW, object);
-                self.parts.read(Part::Entry, disk);
+                self.layout.read(Region::Entry, disk);
                 return true;
             }
             Some(_) => {
                 self.lists.push(PROTECTED, object);
-                let protected_bytes = self.parts.main_bytes - self.parts.main_bytes / 5;
+                let protected_bytes = self.layout.main_bytes - self.layout.main_bytes / 5;
                 while let Some(oldest) = self.lists.pop_over(PROTECTED, protected_bytes) {
-                    self.lists.push(UNPROVEN, oldest);
+                    self.lists.push(PROBATION, oldest);
                 }
-                self.parts.read(Part::Main, disk);
+                self.layout.read(Region::Main, disk);
                 return true;
             }
-            None if bytes > self.parts.main_bytes.max(self.parts.entry_bytes) => {}
-            None if bytes > self.parts.entry_bytes => {
+            None if bytes > self.layout.main_bytes.max(self.layout.entry_bytes) => {}
+            None if bytes > self.layout.entry_bytes => {
                 if self.admit(object) {
-                    self.parts.fill(Part::Main, bytes, disk);
+                    self.layout.fill(Region::Main, bytes, disk);
                 }
             }
             None => {
                 self.lists.push(WINDOW, object);
-                self.parts.fill(Part::Entry, bytes, disk);
+                self.layout.fill(Region::Entry, bytes, disk);
                 self.held += 1;
-                while let Some(candidate) = self.lists.pop_over(WINDOW, self.parts.entry_bytes) {
+                while let Some(candidate) = self.lists.pop_over(WINDOW, self.layout.entry_bytes) {
                     self.held -= 1;
                     if self.admit(candidate) {
-                        self.parts.promote(self.lists.size(candidate), disk);
+                        self.layout.promote(self.lists.size(candidate), disk);
                     }
                 }
             }
@@ -124,11 +124,11 @@ impl Cache for WTinyLfu {
         false
     }
 
-    fn peek(&self, object: usize) -> u64 {
-        self.lists.peek(object) ^ u64::from(self.counts[object].0)
+    fn prefetch(&self, object: usize) -> u64 {
+        self.lists.prefetch(object) ^ u64::from(self.counts[object].0)
     }
 
     fn usage(&self) -> Usage {
-        self.parts.usage(self.lists.bytes(WINDOW), self.main_bytes())
+        self.layout.usage(self.lists.bytes(WINDOW), self.main_bytes())
     }
 }

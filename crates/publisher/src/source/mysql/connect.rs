@@ -1,6 +1,5 @@
 //! Connects to the server as its URL says, and runs queries that have a time limit.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use forestall_setup::read_certificates;
@@ -9,13 +8,13 @@ use mysql_async::{Conn, DriverError, Error, OptsBuilder, SslOpts, Value};
 use rustls::RootCertStore;
 use tokio::time::timeout;
 
-use crate::source::url::{PASSWORD_ADVICE, ServerUrl, password};
+use crate::source::url::{PASSWORD_ADVICE, ServerUrl, is_loopback, password};
 use crate::source::{Database, SourceError};
 
 pub(super) const URL_ADVICE: &str =
     "write mysql://USER@HOST:PORT/DATABASE, or mysql://USER@localhost/DATABASE?socket=PATH";
 const PORT: u16 = 3306;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// The protocol's own limit. A binlog event may be larger than the server's `max_allowed_packet`.
 const PACKET_BYTES_MAX: usize = 1 << 30;
 
@@ -52,15 +51,14 @@ impl Server {
         let authority = url.take("ssl-ca");
         url.finish("socket, ssl-mode and ssl-ca")?;
 
-        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let tls = match mode.as_deref() {
             Some("DISABLED") => None,
-            None if is_local && authority.is_none() => None,
+            None if is_loopback(&host) && authority.is_none() => None,
             Some("PREFERRED" | "REQUIRED") if authority.is_none() => {
                 Some(SslOpts::default().with_danger_accept_invalid_certs(true))
             }
             None | Some("PREFERRED" | "REQUIRED" | "VERIFY_CA" | "VERIFY_IDENTITY") => {
-                Some(verifying(authority.as_deref(), database)?)
+                Some(verifying_tls(authority.as_deref(), database)?)
             }
             Some(_) => {
                 let modes = "VERIFY_IDENTITY, VERIFY_CA, REQUIRED, PREFERRED or DISABLED";
@@ -72,7 +70,8 @@ impl Server {
             .tcp_port(port.unwrap_or(PORT))
             .ssl_opts(if socket.is_some() { None } else { tls })
             .socket(socket)
-            // Or the driver would move to whatever socket the server names, on this machine.
+            // Otherwise the driver would switch to the Unix socket that the server names, on this
+            // machine.
             .prefer_socket(false)
             .max_allowed_packet(Some(PACKET_BYTES_MAX))
             .user(Some(user))
@@ -92,14 +91,14 @@ impl Server {
                 outcome => outcome,
             }
         };
-        let mut session = Session { connection: in_time(connect).await?, is_mariadb: false };
+        let mut session = Session { connection: with_timeout(connect).await?, is_mariadb: false };
         session.query(SETTINGS).await?;
         let version = session.query("SELECT VERSION() AS version").await?;
         session.is_mariadb = version.iter().any(|row| row.text("version").contains("MariaDB"));
         let oldest = if session.is_mariadb { (10, 5, 9) } else { (8, 0, 22) };
         if session.connection.server_version() < oldest {
             let why = "this server is too old; upgrade it to MySQL 8.0.22 or MariaDB 10.5.9";
-            return Err(SourceError::Wrong(why.to_owned()));
+            return Err(SourceError::Config(why.to_owned()));
         }
         Ok(session)
     }
@@ -107,7 +106,7 @@ impl Server {
 
 impl Session {
     pub(super) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, SourceError> {
-        let rows: Vec<mysql_async::Row> = in_time(self.connection.query(sql)).await?;
+        let rows: Vec<mysql_async::Row> = with_timeout(self.connection.query(sql)).await?;
         Ok(rows.into_iter().map(Row).collect())
     }
 }
@@ -132,18 +131,18 @@ pub(super) fn hex_literal(bytes: &[u8]) -> String {
     format!("X'{digits}'")
 }
 
-/// Waits for the driver, and says how to mend what it reports.
-pub(super) async fn in_time<T>(
+/// Runs a driver call with a timeout, and classifies its error.
+pub(super) async fn with_timeout<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, SourceError> {
-    match timeout(PATIENCE, work).await {
-        Ok(outcome) => outcome.map_err(explain),
-        Err(_) => Err(SourceError::Away(format!("the server was silent for {PATIENCE:?}"))),
+    match timeout(TIMEOUT, work).await {
+        Ok(outcome) => outcome.map_err(classify_error),
+        Err(_) => Err(SourceError::Transient(format!("the server was silent for {TIMEOUT:?}"))),
     }
 }
 
 /// Trusts the authority in the named file, or else the system's.
-fn verifying(authority: Option<&str>, database: &Database<'_>) -> Result<SslOpts, String> {
+fn verifying_tls(authority: Option<&str>, database: &Database<'_>) -> Result<SslOpts, String> {
     let mut roots = match authority {
         Some(path) => read_certificates(&database.base.join(path))?,
         None => rustls_native_certs::load_native_certs().certs,
@@ -157,8 +156,8 @@ fn verifying(authority: Option<&str>, database: &Database<'_>) -> Result<SslOpts
     Ok(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots))
 }
 
-fn explain(error: Error) -> SourceError {
-    let wrong = |what: &str, advice: &str| SourceError::Wrong(format!("{what}; {advice}"));
+fn classify_error(error: Error) -> SourceError {
+    let wrong = |what: &str, advice: &str| SourceError::Config(format!("{what}; {advice}"));
     match &error {
         Error::Server(server) => match server.code {
             1045 | 1698 => {
@@ -168,7 +167,7 @@ fn explain(error: Error) -> SourceError {
             1227 => wrong(&server.message, "GRANT that to this user, ON *.*"),
             1054 | 1064 | 1267 => wrong(&server.message, "check `where`"),
             3159 => wrong(&server.message, "add ?ssl-mode=VERIFY_IDENTITY"),
-            _ => SourceError::Away(server.message.clone()),
+            _ => SourceError::Transient(server.message.clone()),
         },
         Error::Driver(DriverError::NoClientSslFlagFromServer) => {
             wrong("the server offers no TLS", "turn it on there, or add ?ssl-mode=DISABLED")
@@ -181,6 +180,6 @@ fn explain(error: Error) -> SourceError {
             &error.to_string(),
             "name the authority's PEM file with ?ssl-ca=, and the host as the certificate does",
         ),
-        _ => SourceError::Away(error.to_string()),
+        _ => SourceError::Transient(error.to_string()),
     }
 }

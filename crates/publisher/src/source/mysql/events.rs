@@ -1,4 +1,4 @@
-//! Turns binlog events into the followed table's ids. An event that we cannot vouch for is an error.
+//! Turns binlog events into the followed table's ids. An event that could hide a row is an error.
 
 use mysql_async::BinlogStream;
 use mysql_async::binlog::events::{
@@ -65,7 +65,7 @@ impl Decoder {
             }
             kind if WITHOUT_NEW_ROWS.contains(&kind) => {}
             kind => {
-                return Err(SourceError::Away(format!(
+                return Err(SourceError::Transient(format!(
                     "the binlog has an event of type {kind}, which may hide rows; keep \
                      binlog_format = ROW, without compression, in every session"
                 )));
@@ -80,7 +80,7 @@ impl Decoder {
     fn check_statement(&self, query: &QueryEvent<'_>) -> Result<(), SourceError> {
         let table = &self.table;
         if may_change(query.query_raw(), query.schema_raw(), &table.schema, &table.name) {
-            return Err(SourceError::Away(format!(
+            return Err(SourceError::Transient(format!(
                 "{table} may have been changed by DDL, or by a session whose binlog_format is not ROW"
             )));
         }
@@ -102,7 +102,7 @@ impl Decoder {
         let index = self.table.column_index;
         let present = rows.columns_after_image();
         if !present.is_some_and(|bits| bits.get(index).is_some_and(|bit| *bit)) {
-            return Err(SourceError::Away(format!(
+            return Err(SourceError::Transient(format!(
                 "a row of {} came without its key; keep binlog_row_image = FULL in every session",
                 self.table
             )));
@@ -116,5 +116,5 @@ impl Decoder {
 }
 
 pub(super) fn unreadable(why: impl std::fmt::Display) -> SourceError {
-    SourceError::Away(format!("the binlog cannot be read: {why}"))
+    SourceError::Transient(format!("the binlog cannot be read: {why}"))
 }

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use forestall_ids::protocol::clock;
 use futures_util::future::BoxFuture;
@@ -13,16 +12,14 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use tokio::sync::watch;
 
 use super::Mysql;
-use super::connect::{Session, in_time};
+use super::connect::{Session, with_timeout};
 use super::events::{Decoder, unreadable};
 use super::server::{self, Position};
 use super::table::Table;
 use crate::set::Set;
 use crate::source::SourceError;
-use crate::spelling::spell;
+use crate::spelling::canonicalize;
 
-const BEATS_PER_BOUND: u32 = 8;
-const BEAT_PAUSE_MAX: Duration = Duration::from_secs(1);
 /// The server ends the stream of any other reader with our server id. Ours is made of this and the
 /// connection's id, so no two publishers share one, and it is far from those that replicas are given.
 const SERVER_ID_PREFIX: u32 = 0xF000_0000;
@@ -33,7 +30,7 @@ const STREAM_SETTINGS: &str = "
     SET @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000,
         @mariadb_slave_capability = 4";
 
-type Ended = Result<Infallible, SourceError>;
+type StreamEnd = Result<Infallible, SourceError>;
 
 impl Mysql {
     /// Opens the stream. The future feeds `set` with every later commit, until it fails.
@@ -57,12 +54,12 @@ impl Mysql {
         let (applied, watched) = watch::channel(position);
         let following = async move {
             let Err(error) = tokio::select! {
-                ended = beat(session, watched, &set) => ended,
+                ended = send_heartbeats(session, watched, &set) => ended,
                 ended = read(stream, decoder, applied, &set) => ended,
             };
             error
         };
-        // The driver panics on some malformed events. That must end the stream like any fault.
+        // The driver panics on some malformed events. That must end the stream like any error.
         let caught = AssertUnwindSafe(following).catch_unwind();
         Ok(caught
             .map(|ended| ended.unwrap_or_else(|_| unreadable("an event is malformed")))
@@ -83,35 +80,39 @@ async fn open_stream(
         .with_filename(file_name.as_bytes())
         .with_pos(position.offset);
     let open = async {
-        let mut stream = in_time(session.connection.get_binlog_stream(request)).await?;
+        let mut stream = with_timeout(session.connection.get_binlog_stream(request)).await?;
         // The first event only repeats the position, but a refusal comes in its place.
         next_event(&mut stream).await?;
         Ok(stream)
     };
     open.await.map_err(|error| match error {
         // The server words this as it does a wrong password, though we have just logged in.
-        SourceError::Wrong(_) => SourceError::Wrong(
+        SourceError::Config(_) => SourceError::Config(
             "this user may not read the binlog; GRANT REPLICATION SLAVE ON *.* to it".to_owned(),
         ),
         other => other,
     })
 }
 
-/// Once the stream is applied up to the binlog's end, it has every commit from before the asking.
-async fn beat(mut session: Session, mut applied: watch::Receiver<Position>, set: &Set) -> Ended {
-    let pause = (set.settings.terms.staleness_bound() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
+/// Asks for the binlog's end. Once the stream is applied up to there, it has every commit from
+/// before the query.
+async fn send_heartbeats(
+    mut session: Session,
+    mut applied: watch::Receiver<Position>,
+    set: &Set,
+) -> StreamEnd {
     loop {
         let sent = set.feed().send_heartbeat(clock::now());
         let applied_before = *applied.borrow();
         let (_, end) = server::binlog_end(&mut session).await?;
         if end < applied_before {
-            return Err(SourceError::Away("the binlog was reset".to_owned()));
+            return Err(SourceError::Transient("the binlog was reset".to_owned()));
         }
         // A server that has become a replica gets rows that its own binlog may lack.
         server::check_primary(&mut session).await?;
-        applied.wait_for(|applied| *applied >= end).await.map_err(|_| SourceError::Halted)?;
+        applied.wait_for(|applied| *applied >= end).await.map_err(|_| SourceError::Cancelled)?;
         set.change(|feed, now| feed.receive_heartbeat(sent.as_bytes(), now));
-        set.await_next_check(pause).await;
+        set.await_next_check(set.heartbeat_interval()).await;
     }
 }
 
@@ -120,13 +121,14 @@ async fn read(
     mut decoder: Decoder,
     applied: watch::Sender<Position>,
     set: &Set,
-) -> Ended {
+) -> StreamEnd {
     loop {
         let event = next_event(&mut stream).await?;
         let ids = decoder.decode(&event, &stream)?;
         if !ids.is_empty() {
             // No reader calls an id of another type absent, and a scan reports it.
-            let keys = ids.iter().filter_map(|id| spell(set.settings.terms.key_type, id).ok());
+            let keys =
+                ids.iter().filter_map(|id| canonicalize(set.settings.terms.key_type, id).ok());
             let keys: Vec<_> = keys.collect();
             set.change(|feed, _| feed.add(&keys));
         }
@@ -137,6 +139,6 @@ async fn read(
 }
 
 async fn next_event(stream: &mut BinlogStream) -> Result<Event, SourceError> {
-    let event = in_time(stream.try_next()).await?;
-    event.ok_or_else(|| SourceError::Away("the server ended the binlog stream".to_owned()))
+    let event = with_timeout(stream.try_next()).await?;
+    event.ok_or_else(|| SourceError::Transient("the server ended the binlog stream".to_owned()))
 }

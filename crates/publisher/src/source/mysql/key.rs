@@ -34,7 +34,7 @@ impl Storage {
         let full_type = column.text("full_type");
         let integer = |bits| Storage::Integer { bits, is_unsigned: full_type.contains("unsigned") };
         let holds_uuid_bytes = key_type == KeyType::Uuid && full_type.ends_with("binary(16)");
-        let (storage, fitting) = match column.text("type").as_str() {
+        let (storage, expected) = match column.text("type").as_str() {
             "tinyint" => (integer(8), KeyType::Int),
             "smallint" => (integer(16), KeyType::Int),
             "mediumint" => (integer(24), KeyType::Int),
@@ -50,8 +50,8 @@ impl Storage {
         if storage == Storage::UuidBytes && !full_type.ends_with("binary(16)") {
             return Err(not_bytewise(&name, &format!("is a padded {full_type}")));
         }
-        if fitting != key_type {
-            return Err(wrong_type(&name, &full_type, key_type, Some(fitting)));
+        if expected != key_type {
+            return Err(wrong_type(&name, &full_type, key_type, Some(expected)));
         }
         if storage == Storage::Characters {
             check_characters(column, key_type, is_mariadb)?;
@@ -120,11 +120,13 @@ fn check_characters(column: &Row, key_type: KeyType, is_mariadb: bool) -> Result
     let charset = column.text("charset");
     let collation = column.text("collation");
     let bytewise = if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
-    let mend = format!("ALTER TABLE … MODIFY it to VARCHAR(…) COLLATE {bytewise}");
+    let advice = format!("ALTER TABLE … MODIFY it to VARCHAR(…) COLLATE {bytewise}");
     if key_type != KeyType::Text {
         // The binlog has the column's own bytes, which are ASCII in any other character set.
         if matches!(charset.as_str(), "ucs2" | "utf16" | "utf16le" | "utf32") {
-            return Err(SourceError::Wrong(format!("the column {name:?} is in {charset}; {mend}")));
+            return Err(SourceError::Config(format!(
+                "the column {name:?} is in {charset}; {advice}"
+            )));
         }
         return Ok(());
     }
@@ -139,5 +141,5 @@ fn check_characters(column: &Row, key_type: KeyType, is_mariadb: bool) -> Result
     } else {
         format!("has the collation {collation}, which takes different texts for equal")
     };
-    Err(SourceError::Wrong(format!("{}, or {mend}", not_bytewise(&name, &because))))
+    Err(SourceError::Config(format!("{}, or {advice}", not_bytewise(&name, &because))))
 }

@@ -13,7 +13,7 @@ mod table;
 use forestall_filter::KeyType;
 
 use super::url::ServerUrl;
-use super::{Condition, Database, SourceError, Take};
+use super::{Condition, Database, IdSink, SourceError};
 use connect::Server;
 use table::Table;
 
@@ -42,7 +42,7 @@ impl Mysql {
         })
     }
 
-    pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
+    pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
         let mut session = self.server.connect().await?;
         server::check_standalone(&mut session).await?;
         server::check_primary(&mut session).await?;
@@ -50,7 +50,7 @@ impl Mysql {
         scan::read(&mut session, &table, Condition::sql(self.condition.as_ref()), take).await?;
         // Pages cover every key only if the keys kept one order throughout.
         if Table::inspect(&mut session, self).await? != table {
-            return Err(SourceError::Away(format!("{table} was altered during the scan")));
+            return Err(SourceError::Transient(format!("{table} was altered during the scan")));
         }
         Ok(())
     }

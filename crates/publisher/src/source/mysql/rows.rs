@@ -15,7 +15,7 @@ enum Width {
 
 /// The columns that an event holds of each row, before or after the change.
 struct Image {
-    /// Each column's place in the table, and its width.
+    /// Each column's index in the table, and its width.
     columns: Vec<(usize, Width)>,
 }
 
@@ -67,8 +67,8 @@ impl Image {
         mut take: impl FnMut(usize, &'a [u8]),
     ) -> Option<()> {
         let nulls = data.split_off(..self.columns.len().div_ceil(8))?;
-        for (place, &(index, width)) in self.columns.iter().enumerate() {
-            if nulls[place / 8] >> (place % 8) & 1 == 1 {
+        for (position, &(index, width)) in self.columns.iter().enumerate() {
+            if nulls[position / 8] >> (position % 8) & 1 == 1 {
                 continue;
             }
             let length = match width {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::connect::Session;
 use super::table::Table;
-use crate::source::{SourceError, Take, quote};
+use crate::source::{IdSink, SourceError, quote};
 
 /// What a query aims to take. That leaves room for one that is several times slower.
 const QUERY_TIME: Duration = Duration::from_millis(15);
@@ -26,7 +26,7 @@ pub(super) async fn read(
     session: &mut Session,
     table: &Table,
     condition: &str,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     let column = format!("{table}.{}", quote(&table.column));
     // MariaDB's query cache would answer both reads of a range alike.
@@ -41,7 +41,7 @@ pub(super) async fn read(
         let sql = format!("SELECT {select} WHERE {after} ORDER BY {column} LIMIT {page_rows}, 1");
         let end = match session.query(&sql).await?.first() {
             Some(row) => Some(table.storage.literal(row.bytes("id")).ok_or_else(|| {
-                SourceError::Away(format!("{table} was altered during the scan"))
+                SourceError::Transient(format!("{table} was altered during the scan"))
             })?),
             None => None,
         };
@@ -56,7 +56,7 @@ pub(super) async fn read(
         let Some(end) = end else { return Ok(()) };
         let next = format!("{column} > {end}");
         if next == after {
-            return Err(SourceError::Wrong(format!(
+            return Err(SourceError::Config(format!(
                 "the index {:?} does not give its keys in order; rebuild it with ALTER TABLE \
                  {table} FORCE",
                 table.index

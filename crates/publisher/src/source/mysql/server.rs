@@ -1,4 +1,4 @@
-//! Checks that a server has every committed row, and that its binlog tells of each.
+//! Checks that a server has every committed row, and that its binlog records each.
 
 use std::collections::HashMap;
 
@@ -15,7 +15,7 @@ const BINLOG_SETTINGS: [(&str, &str, &str); 5] = [
 ];
 const SET_GLOBAL: &str = "set that on the server, and let the application reconnect";
 
-/// A place in the binlog. A later one is greater.
+/// A position in the binlog. A later one is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     /// The number that ends the file's name.
@@ -43,7 +43,7 @@ pub(super) async fn check_primary(session: &mut Session) -> Result<(), SourceErr
     } else {
         return Ok(());
     };
-    Err(SourceError::Wrong(why.to_owned()))
+    Err(SourceError::Config(why.to_owned()))
 }
 
 /// Refuses a cluster that takes writes on several nodes.
@@ -54,7 +54,7 @@ pub(super) async fn check_standalone(session: &mut Session) -> Result<(), Source
     if is("wsrep_on", "ON") || is("group_replication_single_primary_mode", "OFF") {
         let why = "this server is one of several primaries, so it may lack rows that another has \
                    committed; name a server that takes every write";
-        return Err(SourceError::Wrong(why.to_owned()));
+        return Err(SourceError::Config(why.to_owned()));
     }
     Ok(())
 }
@@ -64,7 +64,9 @@ pub(super) async fn check_binlog(session: &mut Session) -> Result<(), SourceErro
     let found = variables(session, &BINLOG_SETTINGS.map(|(name, ..)| name)).await?;
     for (name, needed, advice) in BINLOG_SETTINGS {
         if found.get(name).is_some_and(|value| value != needed) {
-            return Err(SourceError::Wrong(format!("following needs {name} = {needed}; {advice}")));
+            return Err(SourceError::Config(format!(
+                "following needs {name} = {needed}; {advice}"
+            )));
         }
     }
     Ok(())
@@ -75,13 +77,13 @@ pub(super) async fn binlog_end(session: &mut Session) -> Result<(String, Positio
     let has_old_name = session.is_mariadb || session.connection.server_version() < (8, 2, 0);
     let sql = if has_old_name { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" };
     let rows = session.query(sql).await?;
-    let unreadable = || SourceError::Away(format!("{sql} gives no position"));
+    let unreadable = || SourceError::Transient(format!("{sql} gives no position"));
     let row = rows.first().ok_or_else(unreadable)?;
     // DDL is filtered by the session's default database, whichever table it changes.
     if !row.bytes("Binlog_Do_DB").is_empty() || !row.bytes("Binlog_Ignore_DB").is_empty() {
         let why = "the binlog leaves out some databases, which can hide a change to any table; \
                    start the server without binlog-do-db and binlog-ignore-db";
-        return Err(SourceError::Wrong(why.to_owned()));
+        return Err(SourceError::Config(why.to_owned()));
     }
     let file_name = row.text("File");
     let offset = row.text("Position").parse().map_err(|_| unreadable())?;

@@ -6,7 +6,7 @@ use super::Mysql;
 use super::connect::{Row, Session, hex_literal};
 use super::key::Storage;
 use super::statement::may_name;
-use crate::source::{Condition, SourceError, find, not_among, quote};
+use crate::source::{Condition, SourceError, find, not_found, quote};
 
 /// A table, as it was at one moment.
 #[derive(Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(super) struct Table {
     pub(super) schema: String,
     pub(super) name: String,
     pub(super) column: String,
-    /// The column's place in a row, from 0.
+    /// The column's index in a row, from 0.
     pub(super) column_index: usize,
     pub(super) storage: Storage,
     /// An index that starts with the whole column.
@@ -31,7 +31,7 @@ impl Table {
     ) -> Result<Table, SourceError> {
         let (schema, name) = find_table(session, source).await?;
         let quoted = format!("{}.{}", quote(&schema), quote(&name));
-        // Checks the right, and waits for DDL that is in the binlog but has yet to end.
+        // Checks the SELECT privilege, and waits for DDL that is in the binlog but has yet to end.
         session.query(&format!("SELECT 1 FROM {quoted} LIMIT 0")).await?;
 
         let sql = format!(
@@ -46,7 +46,7 @@ impl Table {
         let columns = session.query(&sql).await?;
         let wanted = source.column.to_lowercase();
         let found = columns.iter().find(|row| row.text("name").to_lowercase() == wanted);
-        let found = found.ok_or_else(|| not_among("column", &source.column, &names(&columns)))?;
+        let found = found.ok_or_else(|| not_found("column", &source.column, &names(&columns)))?;
         let storage = Storage::of(found, source.key_type, session.is_mariadb)?;
         let position = found.text("position").parse::<usize>().ok();
         let column_index = position.and_then(|position| position.checked_sub(1));
@@ -54,7 +54,7 @@ impl Table {
         let generated = columns.iter().filter(|row| !row.bytes("expression").is_empty());
         Ok(Table {
             index: find_index(session, &quoted, &column).await?,
-            column_index: column_index.ok_or_else(|| not_among("column", &column, &[]))?,
+            column_index: column_index.ok_or_else(|| not_found("column", &column, &[]))?,
             collation: found.text("collation"),
             is_virtual: found.text("extra").contains("VIRTUAL"),
             generated_columns: generated.map(|row| row.text("name")).collect(),
@@ -71,7 +71,7 @@ impl Table {
         session: &mut Session,
         condition: Option<&Condition>,
     ) -> Result<(), SourceError> {
-        let refuse = |why: String| Err(SourceError::Wrong(format!("{why}, or use the mode scan")));
+        let refuse = |why: String| Err(SourceError::Config(format!("{why}, or use the mode scan")));
         if self.is_virtual {
             return refuse(format!("the column {:?} is virtual; make it STORED", self.column));
         }
@@ -134,7 +134,7 @@ async fn find_table(
     );
     let tables = session.query(&sql).await?;
     let Some(schema) = tables.first().map(|row| row.text("db")) else {
-        return Err(SourceError::Wrong(format!(
+        return Err(SourceError::Config(format!(
             "this user sees no table in the database {:?}; check its name, and GRANT SELECT on the \
              table",
             source.schema
@@ -153,10 +153,10 @@ async fn find_table(
         let engine = row.text("engine");
         if kind != "BASE TABLE" {
             let why = format!("{name:?} is of the type {kind}; name a plain table");
-            return Err(SourceError::Wrong(why));
+            return Err(SourceError::Config(why));
         }
         if engine != "InnoDB" {
-            return Err(SourceError::Wrong(format!(
+            return Err(SourceError::Config(format!(
                 "{name:?} has the engine {engine}, where a scan may block writers or miss rows; \
                  ALTER TABLE … ENGINE = InnoDB"
             )));
@@ -180,7 +180,7 @@ async fn find_index(
             && part.text("Ignored") != "YES"
     });
     usable.map(|part| part.text("Key_name")).ok_or_else(|| {
-        SourceError::Wrong(format!(
+        SourceError::Config(format!(
             "no index starts with the whole column {column:?}, so a scan would hold up an ALTER \
              TABLE until it ended; CREATE INDEX on the column"
         ))

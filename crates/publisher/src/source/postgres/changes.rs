@@ -3,7 +3,7 @@
 //! That plugin needs no publication. A publication that carries updates makes them fail on any
 //! table that lacks a replica identity, and stays when the publisher has gone.
 
-/// What one line means to us.
+/// One decoded line.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Change<'a> {
     /// An inserted row's key, or an updated row's new one, in the database's encoding.
@@ -16,7 +16,7 @@ pub(super) enum Change<'a> {
 
 /// A followed table, or one of its partitions or children.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct Relation {
     /// With its schema, quoted and encoded as the plugin writes it.
     pub(super) name: Vec<u8>,
     /// The key's column, likewise.
@@ -27,8 +27,8 @@ pub(super) struct Part {
     pub(super) has_condition: bool,
 }
 
-/// `None` if the line is not understood, or one of `parts` has lost its column.
-pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
+/// `None` if the line is not understood, or one of `relations` has lost its column.
+pub(super) fn decode<'a>(line: &'a [u8], relations: &[Relation]) -> Option<Change<'a>> {
     if line.starts_with(b"COMMIT") {
         return Some(Change::Commit);
     }
@@ -38,21 +38,25 @@ pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
     }
     let Some(rest) = line.strip_prefix(b"table ") else { return Some(Change::Other) };
     let (name, rest) = until_unquoted(rest, b": ")?;
-    let Ok(at) = parts.binary_search_by(|part| part.name[..].cmp(name)) else {
+    let Ok(at) = relations.binary_search_by(|relation| relation.name[..].cmp(name)) else {
         return Some(Change::Other);
     };
-    let part = &parts[at];
+    let relation = &relations[at];
     let key = if let Some(mut row) = rest.strip_prefix(b"INSERT:") {
-        read_key(&mut row, &part.column)?
-    } else if let Some(row) = rest.strip_prefix(b"UPDATE:").filter(|_| part.has_condition) {
-        updated_key(row, &part.column)?
+        read_key(&mut row, &relation.column)?
+    } else if relation.has_condition
+        && let Some(row) = rest.strip_prefix(b"UPDATE:")
+    {
+        updated_key(row, &relation.column)?
     } else if let Some(mut row) = rest.strip_prefix(b"UPDATE: old-key:") {
         // An old row leaves out its nulls, and the columns that are not in the identity.
-        let old = read_key(&mut row, &part.column).flatten();
+        let old = read_key(&mut row, &relation.column).flatten();
         row = row.strip_prefix(NEW_ROW)?;
-        read_key(&mut row, &part.column)?.filter(|new| Some(new) != old.as_ref())
+        read_key(&mut row, &relation.column)?.filter(|new| Some(new) != old.as_ref())
     } else if let Some(mut row) = rest.strip_prefix(b"UPDATE:") {
-        read_key(&mut row, &part.column)?.filter(|_| !part.has_key_in_identity)
+        let key = read_key(&mut row, &relation.column)?;
+        // With the key in the replica identity, a changed key would have come with `old-key`.
+        if relation.has_key_in_identity { None } else { key }
     } else {
         None
     };
@@ -71,7 +75,7 @@ fn updated_key(mut row: &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
     }
     let may_be_unsent = split_at(row, b"]:unchanged-toast-datum").is_some();
     let key = read_key(&mut row, column)?.or(old);
-    (key.is_some() || !may_be_unsent).then_some(key)
+    if key.is_some() || !may_be_unsent { Some(key) } else { None }
 }
 
 /// Reads a row of ` name[type]:value`s. `None` if it lacks `column`; `Some(None)` if that is null or
@@ -100,7 +104,7 @@ fn value_length(text: &[u8]) -> Option<usize> {
             _ => {}
         }
     }
-    (!is_quoted).then_some(text.len())
+    if is_quoted { None } else { Some(text.len()) }
 }
 
 fn unquote(value: &[u8]) -> Option<Vec<u8>> {
@@ -138,13 +142,13 @@ mod tests {
     use super::*;
 
     fn key(line: &str, has_key_in_identity: bool) -> Option<Option<String>> {
-        let part = Part {
+        let relation = Relation {
             name: b"public.t".into(),
             column: b"id".into(),
             has_key_in_identity,
             has_condition: false,
         };
-        Some(match decode(line.as_bytes(), &[part])? {
+        Some(match decode(line.as_bytes(), &[relation])? {
             Change::Key(key) => Some(String::from_utf8(key).unwrap()),
             _ => None,
         })

@@ -33,7 +33,7 @@ pub(super) async fn drop_publications(
     let Err(error) = client.batch_execute(&local).await else { return Ok(names) };
     match error.as_db_error().filter(|error| error.code().code() == "42501") {
         Some(error) => {
-            Err(SourceError::Wrong(format!("{}; have its owner run: {sql}", error.message())))
+            Err(SourceError::Config(format!("{}; have its owner run: {sql}", error.message())))
         }
         None => Err(error.into()),
     }

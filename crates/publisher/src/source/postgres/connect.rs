@@ -1,4 +1,4 @@
-//! Reaches a PostgreSQL server, and says what its errors mean for the operator.
+//! Connects to a PostgreSQL server, and classifies its errors.
 
 use std::error::Error as _;
 use std::io;
@@ -19,7 +19,7 @@ use super::options::{Host, Options};
 use crate::source::url::{PASSWORD_ADVICE, ServerUrl};
 use crate::source::{Database, SourceError};
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Server {
     pub(super) options: Options,
@@ -50,7 +50,8 @@ impl Server {
     /// An ordinary session with the primary, which ends when the client is dropped. It may lead
     /// through a pooler, so no setting or prepared statement may outlast a transaction.
     pub(super) async fn client(&self) -> Result<Client, SourceError> {
-        let (hosts, first) = (&self.options.hosts, self.primary.load(Relaxed));
+        let hosts = &self.options.hosts;
+        let first = self.primary.load(Relaxed);
         let mut failures = Vec::new();
         for at in (first..hosts.len()).chain(0..first) {
             match self.client_at(&hosts[at]).await {
@@ -61,9 +62,10 @@ impl Server {
                 Err(error) => failures.push(error),
             }
         }
-        // What the operator must mend says more than that another host is away.
-        let wrong = failures.iter().position(|error| matches!(error, SourceError::Wrong(_)));
-        Err(failures.swap_remove(wrong.unwrap_or(0)))
+        // A configuration error is more useful than another host being unreachable.
+        let misconfigured =
+            failures.iter().position(|error| matches!(error, SourceError::Config(_)));
+        Err(failures.swap_remove(misconfigured.unwrap_or(0)))
     }
 
     async fn client_at(&self, host: &Host) -> Result<Client, SourceError> {
@@ -78,20 +80,24 @@ impl Server {
         }
         // The socket is secured already.
         let session = config.ssl_mode(SslMode::Disable).connect_raw(host.socket().await?, NoTls);
-        let (client, connection) = timeout(PATIENCE, session).await.map_err(io::Error::from)??;
+        let (client, connection) = timeout(TIMEOUT, session).await.map_err(io::Error::from)??;
         tokio::spawn(connection);
         if !Query::new("SELECT pg_is_in_recovery()").one(&client).await?.get::<_, bool>(0) {
             return Ok(client);
         }
         let why = "this server is a standby, which may lack committed rows; name the primary";
-        Err(if hosts.len() == 1 { SourceError::Wrong } else { SourceError::Away }(why.to_owned()))
+        if hosts.len() == 1 {
+            Err(SourceError::Config(why.to_owned()))
+        } else {
+            Err(SourceError::Transient(why.to_owned()))
+        }
     }
 }
 
 impl Host {
-    /// A connection on which nothing has been said, apart from the start of TLS.
+    /// A new connection, with TLS if it is configured.
     pub(super) async fn socket(&self) -> Result<Box<dyn Socket>, SourceError> {
-        timeout(PATIENCE, self.dial()).await.map_err(io::Error::from)?
+        timeout(TIMEOUT, self.dial()).await.map_err(io::Error::from)?
     }
 
     async fn dial(&self) -> Result<Box<dyn Socket>, SourceError> {
@@ -102,7 +108,7 @@ impl Host {
         let address = self.address.as_deref().unwrap_or(&self.name);
         let mut stream = TcpStream::connect((address, self.port)).await?;
         stream.set_nodelay(true)?;
-        let keepalive = TcpKeepalive::new().with_time(PATIENCE).with_interval(PATIENCE / 3);
+        let keepalive = TcpKeepalive::new().with_time(TIMEOUT).with_interval(TIMEOUT / 3);
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let mut request = bytes::BytesMut::new();
@@ -113,13 +119,13 @@ impl Host {
                 return Ok(Box::new(stream));
             }
             let why = "the server has no TLS; turn it on there, or add ?sslmode=disable";
-            return Err(SourceError::Wrong(why.to_owned()));
+            return Err(SourceError::Config(why.to_owned()));
         }
         let name = self.name.clone().try_into().map_err(io::Error::other)?;
         match TlsConnector::from(Arc::clone(tls)).connect(name, stream).await {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(SourceError::Wrong(format!(
+                Err(SourceError::Config(format!(
                     "{error}; check the host, and name its authority's file with ?sslrootcert="
                 )))
             }
@@ -158,12 +164,14 @@ impl<'a> Query<'a> {
 
     pub(super) async fn one(self, client: &Client) -> Result<Row, SourceError> {
         let row = self.all(client).await?.pop();
-        row.ok_or_else(|| SourceError::Away("the catalog changed while it was read".to_owned()))
+        row.ok_or_else(|| {
+            SourceError::Transient("the catalog changed while it was read".to_owned())
+        })
     }
 }
 
-/// Sorts a server's error by its SQLSTATE, and adds what to do.
-pub(super) fn judge(code: &str, message: &str) -> SourceError {
+/// Classifies a server's error by its SQLSTATE, and adds what to do.
+pub(super) fn classify_error(code: &str, message: &str) -> SourceError {
     let advice = match code {
         "28P01" => PASSWORD_ADVICE,
         "28000" => "check the user, and pg_hba.conf",
@@ -183,30 +191,30 @@ pub(super) fn judge(code: &str, message: &str) -> SourceError {
         }
         "53400" => {
             let advice = "each followed set needs two of `max_replication_slots`";
-            return SourceError::Away(format!("{message}; {advice}"));
+            return SourceError::Transient(format!("{message}; {advice}"));
         }
-        _ => return SourceError::Away(message.to_owned()),
+        _ => return SourceError::Transient(message.to_owned()),
     };
-    SourceError::Wrong(format!("{message}; {advice}"))
+    SourceError::Config(format!("{message}; {advice}"))
 }
 
 pub(super) fn needs_password() -> SourceError {
-    SourceError::Wrong(format!("the server wants a password; {PASSWORD_ADVICE}"))
+    SourceError::Config(format!("the server wants a password; {PASSWORD_ADVICE}"))
 }
 
 impl From<tokio_postgres::Error> for SourceError {
     fn from(error: tokio_postgres::Error) -> SourceError {
         match (error.as_db_error(), error.source().map(ToString::to_string)) {
-            (Some(error), _) => judge(error.code().code(), error.message()),
+            (Some(error), _) => classify_error(error.code().code(), error.message()),
             (None, Some(cause)) if cause == "password missing" => needs_password(),
-            (None, Some(cause)) => SourceError::Away(format!("{error}: {cause}")),
-            (None, None) => SourceError::Away(error.to_string()),
+            (None, Some(cause)) => SourceError::Transient(format!("{error}: {cause}")),
+            (None, None) => SourceError::Transient(error.to_string()),
         }
     }
 }
 
 impl From<io::Error> for SourceError {
     fn from(error: io::Error) -> SourceError {
-        SourceError::Away(error.to_string())
+        SourceError::Transient(error.to_string())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use forestall_ids::protocol::clock;
 use futures_util::FutureExt;
@@ -11,16 +10,14 @@ use tokio::time::timeout;
 use tokio_postgres::Client;
 
 use super::Postgres;
-use super::changes::{Change, Part, decode};
-use super::connect::{PATIENCE, Query};
+use super::changes::{Change, Relation, decode};
+use super::connect::{Query, TIMEOUT};
 use super::replication::Replication;
 use super::table::Table;
 use crate::set::Set;
 use crate::source::SourceError;
-use crate::spelling::spell;
+use crate::spelling::canonicalize;
 
-const BEATS_PER_BOUND: u32 = 8;
-const BEAT_PAUSE_MAX: Duration = Duration::from_secs(1);
 const KEYS_PER_LOCK: usize = 1024;
 
 /// A heartbeat. It waits for no standby.
@@ -33,7 +30,7 @@ const SERVER: &str = "
            current_setting('synchronous_standby_names'), current_setting('server_encoding')";
 
 /// For each part of the table: what would keep it from being followed, and how the stream shows it.
-const PARTS: &str = r#"
+const RELATIONS: &str = r#"
     SELECT c.oid::regclass::text,
         relkind IN ('r', 'p') AND relpersistence = 'p',
         attgenerated <> 'v',
@@ -48,11 +45,11 @@ const PARTS: &str = r#"
     JOIN pg_attribute ON attrelid = c.oid AND attname = $2 WHERE c.oid = ANY($1)"#;
 
 /// All that the stream's reader needs.
-struct Followed {
+struct ChangeStream {
     client: Client,
     table: Table,
     /// In the order of their names.
-    parts: Vec<Part>,
+    relations: Vec<Relation>,
     /// Whether keys come in another encoding than UTF-8.
     needs_conversion: bool,
     slot: String,
@@ -69,18 +66,18 @@ impl Postgres {
         let encoding = check_server(&client).await?;
         let needs_conversion = !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII");
         let table = Table::inspect(&client, self, true).await?;
-        let parts = read_parts(&client, &table).await?;
+        let relations = read_relations(&client, &table).await?;
         let mut replication = Replication::connect(&self.server).await?;
         let slot = replication.start().await?;
         // An empty heartbeat counts for nothing, and shows that this user may send them.
         Query::new(EMIT).text(&slot).text("").one(&client).await?;
         self.is_followed.store(true, Relaxed);
-        let pause = (set.settings.terms.staleness_bound() / BEATS_PER_BOUND).min(BEAT_PAUSE_MAX);
-        let followed = Followed { client, table, parts, needs_conversion, slot, set };
+
+        let stream = ChangeStream { client, table, relations, needs_conversion, slot, set };
         Ok(async move {
             let Err(error) = tokio::select! {
-                ended = followed.beat(pause) => ended,
-                ended = followed.read(&mut replication) => ended,
+                ended = stream.send_heartbeats() => ended,
+                ended = stream.read(&mut replication) => ended,
             };
             error
         }
@@ -88,28 +85,28 @@ impl Postgres {
     }
 }
 
-type Ended = Result<std::convert::Infallible, SourceError>;
+type StreamEnd = Result<std::convert::Infallible, SourceError>;
 
-impl Followed {
+impl ChangeStream {
     /// Commits arrive in order, so when a heartbeat comes back, all before its sending have too.
-    async fn beat(&self, pause: Duration) -> Ended {
+    async fn send_heartbeats(&self) -> StreamEnd {
         loop {
-            let beat = async {
+            let heartbeat = async {
                 let sent = self.set.feed().send_heartbeat(clock::now());
                 self.table.check_unchanged(&self.client).await?;
                 Query::new(EMIT).text(&self.slot).text(&sent).one(&self.client).await
             };
-            timeout(PATIENCE, beat).await.map_err(std::io::Error::from)??;
-            self.set.await_next_check(pause).await;
+            timeout(TIMEOUT, heartbeat).await.map_err(std::io::Error::from)??;
+            self.set.await_next_check(self.set.heartbeat_interval()).await;
         }
     }
 
-    async fn read(&self, replication: &mut Replication) -> Ended {
+    async fn read(&self, replication: &mut Replication) -> StreamEnd {
         let mut keys = Vec::new();
         loop {
             let line = replication.next().await?;
             let mut heartbeat = None;
-            match decode(&line, &self.parts).ok_or_else(|| self.table.changed())? {
+            match decode(&line, &self.relations).ok_or_else(|| self.table.changed())? {
                 Change::Key(id) => {
                     keys.extend(self.canonical(id).await?);
                     if keys.len() < KEYS_PER_LOCK {
@@ -139,7 +136,7 @@ impl Followed {
             let convert = Query::new("SELECT convert_from($1, getdatabaseencoding())").bytes(&id);
             id = convert.one(&self.client).await?.get::<_, String>(0).into_bytes();
         }
-        Ok(spell(self.set.settings.terms.key_type, &id).ok().map(Into::into))
+        Ok(canonicalize(self.set.settings.terms.key_type, &id).ok().map(Into::into))
     }
 }
 
@@ -157,31 +154,31 @@ async fn check_server(client: &Client) -> Result<String, SourceError> {
     } else {
         return Ok(row.get(3));
     };
-    Err(SourceError::Wrong(why.to_owned()))
+    Err(SourceError::Config(why.to_owned()))
 }
 
-async fn read_parts(client: &Client, table: &Table) -> Result<Vec<Part>, SourceError> {
-    let mut parts = Vec::new();
-    for row in Query::new(PARTS).oids(&table.relations).text(&table.column).all(client).await? {
+async fn read_relations(client: &Client, table: &Table) -> Result<Vec<Relation>, SourceError> {
+    let mut relations = Vec::new();
+    for row in Query::new(RELATIONS).oids(&table.relations).text(&table.column).all(client).await? {
         let name: &str = row.get(0);
         if !row.get::<_, bool>(1) {
-            return Err(SourceError::Wrong(format!(
+            return Err(SourceError::Config(format!(
                 "{name} is not a plain, logged table, so it streams nothing; use the mode scan"
             )));
         }
         if !row.get::<_, bool>(2) {
-            return Err(SourceError::Wrong(format!(
+            return Err(SourceError::Config(format!(
                 "the column {:?} is virtual, so it is not streamed; use the mode scan",
                 table.column
             )));
         }
-        parts.push(Part {
+        relations.push(Relation {
             name: row.get(3),
             column: row.get(4),
             has_key_in_identity: row.get(5),
             has_condition: table.condition.is_some(),
         });
     }
-    parts.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(parts)
+    relations.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(relations)
 }

@@ -19,13 +19,13 @@ use forestall_filter::KeyType;
 use tokio_postgres::Client;
 
 use super::url::ServerUrl;
-use super::{Condition, Database, SourceError, Take};
-use crate::feed::Transactions;
+use super::{Condition, Database, IdSink, SourceError};
+use crate::feed::OpenTransactions;
 use connect::{Query, Server};
 use replication::Replication;
 use table::Table;
 
-const TRANSACTION_LOOK: Duration = Duration::from_millis(20);
+const TRANSACTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const TRANSACTION_WARNING: Duration = Duration::from_secs(10);
 
 pub(super) struct Postgres {
@@ -53,7 +53,7 @@ impl Postgres {
         })
     }
 
-    pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
+    pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
         let client = self.server.client().await?;
         let is_followed = self.is_followed.load(Relaxed);
         let table = Table::inspect(&client, self, is_followed).await?;
@@ -82,7 +82,7 @@ impl Postgres {
             Ok(names) => {
                 names.iter().for_each(|name| tracing::info!("dropped the publication {name}"))
             }
-            Err(SourceError::Wrong(why)) => self.publication_warning.call_once(|| {
+            Err(SourceError::Config(why)) => self.publication_warning.call_once(|| {
                 tracing::warn!("an earlier release's publication can make updates fail: {why}");
             }),
             Err(error) => return Err(error),
@@ -109,15 +109,15 @@ async fn await_transactions(client: &Client, table: &Table) -> Result<(), Source
         let writers = rows.iter().map(|row| (row.get(0), row.get(1)));
         Ok::<Vec<(String, Option<i32>)>, SourceError>(writers.collect())
     };
-    let mut open = Transactions::new(writers().await?);
+    let mut open = OpenTransactions::new(writers().await?);
     let mut warn_at = Some(Instant::now() + TRANSACTION_WARNING);
     while let Some((_, pid)) = open.awaited() {
         if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
             let whose = pid.map_or("a prepared one".to_owned(), |pid| format!("process {pid}"));
             tracing::warn!("{}: the scan waits for an open transaction: {whose}", table.name);
         }
-        tokio::time::sleep(TRANSACTION_LOOK).await;
-        open.look(&writers().await?);
+        tokio::time::sleep(TRANSACTION_POLL_INTERVAL).await;
+        open.update(&writers().await?);
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::source::url::{ServerUrl, is_local, password};
 const PORT: u16 = 5432;
 /// Where Debian and Red Hat keep the server's socket, and then where its own builds do.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
-/// These tune what the publisher settles for itself, such as that it talks to the primary.
+/// libpq parameters that are accepted and ignored, since the publisher decides these itself.
 const IGNORED: [&str; 16] = [
     "client_encoding",
     "connect_timeout",
@@ -74,7 +74,7 @@ impl Options {
         let name = name.unwrap_or_else(|| user.clone());
 
         let mut hosts = given.hosts()?;
-        given.secure(&mut hosts, database.base)?;
+        given.configure_tls(&mut hosts, database.base)?;
         let named = password(database, Some("PGPASSWORD"))?;
         let file = given.take("passfile", "PGPASSFILE").map(|path| database.base.join(path));
         let file = file.or_else(|| given.in_home(".pgpass")).and_then(|it| decode_text(&it).ok());
@@ -124,14 +124,15 @@ impl Parameters<'_> {
             .or_else(|| list(self.variable("PGHOST")))
             .or_else(|| addresses.clone())
             .unwrap_or_else(|| SOCKET_FOLDERS.map(str::to_owned).into());
-        let (ports, default_ports) = (list(self.url.take("port")), list(self.variable("PGPORT")));
+        let ports = list(self.url.take("port"));
+        let default_ports = list(self.variable("PGPORT"));
         let host = |(at, name)| {
             let pick = |ports: &Option<Vec<String>>| {
                 let ports = ports.as_ref()?;
                 Some(ports.get(at).unwrap_or(&ports[0]).parse().map_err(|_| "`port` is not valid"))
             };
-            let own = own_ports.get(at).or(own_ports.first()).copied().flatten().map(Ok);
-            let port = pick(&ports).or(own).or(pick(&default_ports)).unwrap_or(Ok(PORT))?;
+            let url_port = own_ports.get(at).or(own_ports.first()).copied().flatten().map(Ok);
+            let port = pick(&ports).or(url_port).or(pick(&default_ports)).unwrap_or(Ok(PORT))?;
             let address = addresses.as_ref().and_then(|all| all.get(at).cloned());
             Ok(Host { name, address, port, password: None, tls: None, is_tls_optional: false })
         };
@@ -139,13 +140,19 @@ impl Parameters<'_> {
     }
 
     /// Without `sslmode`, a server beyond this machine must have TLS, and is verified.
-    fn secure(&mut self, hosts: &mut [Host], base: &Path) -> Result<(), String> {
+    fn configure_tls(&mut self, hosts: &mut [Host], base: &Path) -> Result<(), String> {
         let is_jdbc = self.url.take("ssl").is_some_and(|ssl| ssl == "true");
-        let mode = self.take("sslmode", "PGSSLMODE").or(is_jdbc.then(|| "require".to_owned()));
+        let mut mode = self.take("sslmode", "PGSSLMODE");
+        if mode.is_none() && is_jdbc {
+            mode = Some("require".to_owned());
+        }
         let named = self.take("sslrootcert", "PGSSLROOTCERT");
         let is_system = named.as_deref() == Some("system");
-        let ca = named.as_ref().filter(|_| !is_system).map(|path| base.join(path));
-        let ca = ca.or_else(|| self.in_home(".postgresql/root.crt").filter(|_| !is_system));
+        let ca = match &named {
+            _ if is_system => None,
+            Some(path) => Some(base.join(path)),
+            None => self.in_home(".postgresql/root.crt"),
+        };
         // Verifying the server stops a machine in the middle, as channel binding would.
         let is_bound = match self.take("channel_binding", "PGCHANNELBINDING").as_deref() {
             None | Some("disable" | "prefer") => false,
@@ -153,10 +160,10 @@ impl Parameters<'_> {
             Some("require") => return Err("channel binding needs TLS; change `sslmode`".into()),
             Some(_) => return Err("`channel_binding` must be disable, prefer or require".into()),
         };
-        let own = self.take("sslcert", "PGSSLCERT").map(|path| base.join(path));
+        let client_cert = self.take("sslcert", "PGSSLCERT").map(|path| base.join(path));
         let key = self.take("sslkey", "PGSSLKEY").map(|path| base.join(path));
-        let is_asked_for = mode.is_some() || named.is_some() || own.is_some() || is_bound;
-        let own = own.or_else(|| self.in_home(".postgresql/postgresql.crt"));
+        let is_asked_for = mode.is_some() || named.is_some() || client_cert.is_some() || is_bound;
+        let client_cert = client_cert.or_else(|| self.in_home(".postgresql/postgresql.crt"));
         let key = key.or_else(|| self.in_home(".postgresql/postgresql.key"));
         let (check, is_optional) = match mode.as_deref() {
             Some("disable") => return Ok(()),
@@ -181,15 +188,16 @@ impl Parameters<'_> {
         }
         let trust = Trust::new(ca.as_deref().map(read_certificates).transpose()?);
         let builder = trust.checking(check).into_builder();
-        let config = Arc::new(match (own, key) {
+        let config = Arc::new(match (client_cert, key) {
             (None, _) => builder.with_no_client_auth(),
             (Some(_), None) => return Err("`sslcert` needs its `sslkey`".to_owned()),
-            (Some(own), Some(key)) => builder
-                .with_client_auth_cert(read_certificates(&own)?, read_private_key(&key)?)
+            (Some(client_cert), Some(key)) => builder
+                .with_client_auth_cert(read_certificates(&client_cert)?, read_private_key(&key)?)
                 .map_err(|error| format!("`sslcert` with `sslkey`: {error}"))?,
         });
         for host in hosts {
-            (host.tls, host.is_tls_optional) = (Some(Arc::clone(&config)), is_optional);
+            host.tls = Some(Arc::clone(&config));
+            host.is_tls_optional = is_optional;
         }
         Ok(())
     }
@@ -201,12 +209,18 @@ fn find_password(file: &str, host: &Host, database: &str, user: &str) -> Option<
     let wanted = [name, &host.port.to_string(), database, user];
     file.lines().map(fields).find_map(|mut fields| {
         let fits = wanted.iter().zip(&fields).all(|(ours, field)| field == "*" || field == ours);
-        (fits && fields.len() > wanted.len()).then(|| fields.swap_remove(wanted.len()))
+        if fits && fields.len() > wanted.len() {
+            Some(fields.swap_remove(wanted.len()))
+        } else {
+            None
+        }
     })
 }
 
 fn fields(line: &str) -> Vec<String> {
-    let (mut done, mut field, mut characters) = (Vec::new(), String::new(), line.chars());
+    let mut done = Vec::new();
+    let mut field = String::new();
+    let mut characters = line.chars();
     while let Some(character) = characters.next() {
         match character {
             ':' => done.push(std::mem::take(&mut field)),
@@ -226,36 +240,39 @@ mod tests {
 
     fn read(rest: &str, variables: &[(&str, &str)]) -> Result<Options, String> {
         let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
-        let (key_type, base) = (KeyType::Int, Path::new(""));
-        let (url, table, column) = ("", "", "");
+        let key_type = KeyType::Int;
+        let base = Path::new("");
+        let url = "";
+        let table = "";
+        let column = "";
         let database =
             Database { url, table, column, condition: None, key_type, password_file: None, base };
         let url = ServerUrl::parse("postgres", rest)?;
         Options::read(Parameters { url, variable: &variable }, &database)
     }
 
-    fn places(options: &Options) -> Vec<(&str, u16, bool)> {
+    fn endpoints(options: &Options) -> Vec<(&str, u16, bool)> {
         options.hosts.iter().map(|host| (&*host.name, host.port, host.tls.is_some())).collect()
     }
 
     #[test]
     fn only_a_host_beyond_this_machine_needs_tls_by_default() {
         let options = read("app@db:1,localhost:2/shop?target_session_attrs=primary", &[]).unwrap();
-        assert_eq!(places(&options), [("db", 1, true), ("localhost", 2, false)]);
+        assert_eq!(endpoints(&options), [("db", 1, true), ("localhost", 2, false)]);
         assert!(!options.hosts[0].is_tls_optional);
         let options = read("app@localhost/shop?hostaddr=192.0.2.1", &[]).unwrap();
-        assert_eq!(places(&options), [("localhost", PORT, true)]);
+        assert_eq!(endpoints(&options), [("localhost", PORT, true)]);
     }
 
     #[test]
     fn parameters_come_before_the_url_and_that_before_variables() {
         let variables = [("PGHOST", "/run"), ("PGPORT", "9"), ("PGUSER", "a"), ("PGDATABASE", "b")];
         let options = read("", &variables).unwrap();
-        assert_eq!((places(&options), &*options.user), (vec![("/run", 9, false)], "a"));
+        assert_eq!((endpoints(&options), &*options.user), (vec![("/run", 9, false)], "a"));
         assert_eq!(options.database, "b");
         let options =
             read("c@x:1/d?host=y,z&port=2,3&dbname=e&sslmode=disable", &variables).unwrap();
-        assert_eq!(places(&options), [("y", 2, false), ("z", 3, false)]);
+        assert_eq!(endpoints(&options), [("y", 2, false), ("z", 3, false)]);
         assert_eq!((&*options.user, &*options.database), ("c", "e"));
     }
 

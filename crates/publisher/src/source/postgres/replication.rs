@@ -14,10 +14,10 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::connect::{PATIENCE, Server, Socket, judge, needs_password};
+use super::connect::{Server, Socket, TIMEOUT, classify_error, needs_password};
 use crate::source::SourceError;
 
-/// A server that is decoding a large transaction still speaks twice a minute.
+/// A server that is decoding a large transaction still sends a keepalive twice a minute.
 const SILENCE_MAX: Duration = Duration::from_secs(90);
 const READ_BYTES: usize = 64 << 10;
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -33,8 +33,8 @@ pub(super) struct Replication {
 impl Replication {
     pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
         let mut this = Replication::over(server.host().socket().await?);
-        timeout(PATIENCE, this.log_in(server)).await.map_err(io::Error::from)??;
-        // Making a slot takes a transaction. Servers before 17 refuse this setting at the start.
+        timeout(TIMEOUT, this.log_in(server)).await.map_err(io::Error::from)??;
+        // Making a slot takes a transaction. Servers before 17 refuse this setting at the note.
         this.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
         while !matches!(this.receive().await?, Some(Message::ReadyForQuery(_))) {}
         Ok(this)
@@ -98,7 +98,9 @@ impl Replication {
     /// Like every new slot, it waits for the transactions that are open.
     pub(super) async fn export_snapshot(&mut self) -> Result<String, SourceError> {
         let (_, row) = self.create_slot("EXPORT_SNAPSHOT").await?;
-        row.into_iter().nth(2).ok_or_else(|| SourceError::Away("the slot has no snapshot".into()))
+        row.into_iter()
+            .nth(2)
+            .ok_or_else(|| SourceError::Transient("the slot has no snapshot".into()))
     }
 
     /// Starts to stream the commits from now on, and returns the slot's name.
@@ -118,7 +120,7 @@ impl Replication {
         .await?;
         let mut row = Vec::new();
         loop {
-            let Ok(message) = timeout(PATIENCE, self.receive()).await else {
+            let Ok(message) = timeout(TIMEOUT, self.receive()).await else {
                 tracing::warn!("a new slot waits for a long transaction; see pg_stat_activity");
                 continue;
             };
@@ -140,7 +142,11 @@ impl Replication {
             let mut data = match message {
                 Some(Message::CopyData(body)) => body.into_bytes(),
                 Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => continue,
-                _ => return Err(SourceError::Away("the server ended the change stream".into())),
+                _ => {
+                    return Err(SourceError::Transient(
+                        "the server ended the change stream".into(),
+                    ));
+                }
             };
             match data[..] {
                 // Its position, the WAL's end and the time come before the message.
@@ -154,7 +160,11 @@ impl Replication {
                         self.acknowledge().await?;
                     }
                 }
-                _ => return Err(SourceError::Away("the change stream is not understood".into())),
+                _ => {
+                    return Err(SourceError::Transient(
+                        "the change stream is not understood".into(),
+                    ));
+                }
             }
         }
     }
@@ -171,7 +181,7 @@ impl Replication {
         self.flush().await
     }
 
-    /// Says goodbye, so that the server's log stays quiet.
+    /// Sends Terminate, so that the server logs no unexpected disconnect.
     pub(super) async fn close(mut self) {
         frontend::terminate(&mut self.output);
         let _ = self.flush().await;
@@ -205,7 +215,9 @@ impl Replication {
             }
             self.input.reserve(READ_BYTES);
             if self.socket.read_buf(&mut self.input).await? == 0 {
-                return Err(SourceError::Away("the server closed the change stream".to_owned()));
+                return Err(SourceError::Transient(
+                    "the server closed the change stream".to_owned(),
+                ));
             }
         }
     }
@@ -216,5 +228,5 @@ fn server_error(body: &ErrorResponseBody) -> io::Result<SourceError> {
         let found = body.fields().find(|field| Ok(field.type_() == kind))?;
         io::Result::Ok(found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned()))
     };
-    Ok(judge(&field(b'C')?.unwrap_or_default(), &field(b'M')?.unwrap_or_default()))
+    Ok(classify_error(&field(b'C')?.unwrap_or_default(), &field(b'M')?.unwrap_or_default()))
 }

@@ -12,7 +12,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::connect::Query;
 use super::table::Table;
-use crate::source::{SourceError, Take};
+use crate::source::{IdSink, SourceError};
 
 /// What a page aims to take. That leaves room for one that is several times slower.
 const PAGE_TIME: Duration = Duration::from_millis(15);
@@ -50,11 +50,12 @@ pub(super) async fn read(
     client: &Client,
     table: &Table,
     warning: &Once,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     let facts = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
     // Rows that fail the condition are read too, so that no page has to search far for its rows.
-    let (column, select) = (table.quoted_column(), table.select());
+    let column = table.quoted_column();
+    let select = table.select();
     if facts.get::<_, Option<bool>>(0) == Some(true) {
         by_blocks(client, &select, facts.get::<_, i64>(1) as u64, take).await?;
     } else if has_index(client, &select, &column).await? {
@@ -77,7 +78,7 @@ async fn by_blocks(
     client: &Client,
     select: &str,
     blocks: u64,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     // The planner may think that a small table is quicker read whole, for every page.
     client.batch_execute("SET LOCAL enable_seqscan = off").await?;
@@ -98,7 +99,7 @@ async fn by_keys(
     client: &Client,
     select: &str,
     column: &str,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     let mut size = PageSize { now: 256, max: 50_000 };
     let mut condition = "IS NOT NULL".to_owned();
@@ -117,7 +118,8 @@ async fn by_keys(
 async fn has_index(client: &Client, select: &str, column: &str) -> Result<bool, SourceError> {
     client.batch_execute("SET LOCAL enable_sort = off").await?;
     let plan =
-        unlocked(client, &format!("EXPLAIN {select} ORDER BY t.{column} LIMIT 1000")).await?;
+        query_and_unlock(client, &format!("EXPLAIN {select} ORDER BY t.{column} LIMIT 1000"))
+            .await?;
     let sorts = |line: &str| line.trim_start_matches([' ', '-', '>']).starts_with("Sort  (");
     Ok(!values(&plan).any(sorts))
 }
@@ -125,12 +127,12 @@ async fn has_index(client: &Client, select: &str, column: &str) -> Result<bool, 
 async fn in_one_statement(
     client: &Client,
     select: &str,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     let messages = client.simple_query_raw(select).await?;
     let mut messages = std::pin::pin!(messages);
     while let Some(message) = messages.try_next().await? {
-        counted(&[message]).try_for_each(|id| take(id.as_bytes()))?;
+        matching_ids(&[message]).try_for_each(|id| take(id.as_bytes()))?;
     }
     Ok(())
 }
@@ -141,17 +143,20 @@ async fn page(
     client: &Client,
     sql: &str,
     size: &mut PageSize,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<Option<String>, SourceError> {
     let began = Instant::now();
-    let rows = unlocked(client, sql).await?;
+    let rows = query_and_unlock(client, sql).await?;
     size.adjust(began.elapsed());
-    counted(&rows).try_for_each(|id| take(id.as_bytes()))?;
+    matching_ids(&rows).try_for_each(|id| take(id.as_bytes()))?;
     Ok(values(&rows).last().map(str::to_owned))
 }
 
 /// Runs a query, and frees its locks in the same round trip.
-async fn unlocked(client: &Client, sql: &str) -> Result<Vec<SimpleQueryMessage>, SourceError> {
+async fn query_and_unlock(
+    client: &Client,
+    sql: &str,
+) -> Result<Vec<SimpleQueryMessage>, SourceError> {
     let sql = format!("SAVEPOINT page; {sql}; ROLLBACK TO page; RELEASE page");
     Ok(client.simple_query(&sql).await?)
 }
@@ -164,7 +169,7 @@ fn values(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
 }
 
 /// The ids of the rows that meet the condition.
-fn counted(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
+fn matching_ids(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
     messages.iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) if row.get(1) == Some("t") => row.get(0),
         _ => None,

@@ -5,7 +5,7 @@ use tokio_postgres::Client;
 
 use super::Postgres;
 use super::connect::Query;
-use crate::source::{Condition, SourceError, find, not_among, not_bytewise, quote, wrong_type};
+use crate::source::{Condition, SourceError, find, not_bytewise, not_found, quote, wrong_type};
 
 /// The table named by `$1` and all below it. `link` changes when a part is attached anew.
 const TREE: &str = "
@@ -94,7 +94,7 @@ impl Table {
     }
 
     pub(super) fn changed(&self) -> SourceError {
-        SourceError::Away(format!("{} was altered, replaced or repartitioned", self.name))
+        SourceError::Transient(format!("{} was altered, replaced or repartitioned", self.name))
     }
 
     async fn read_shape(&self, client: &Client) -> Result<String, SourceError> {
@@ -110,7 +110,8 @@ impl Table {
 
     /// A query for each row's id, and whether the row meets the condition.
     pub(super) fn select(&self) -> String {
-        let (column, condition) = (self.quoted_column(), Condition::sql(self.condition.as_ref()));
+        let column = self.quoted_column();
+        let condition = Condition::sql(self.condition.as_ref());
         format!("SELECT t.{column}::text, {condition} IS TRUE FROM {} AS t", self.name)
     }
 
@@ -122,29 +123,26 @@ impl Table {
             return Ok(());
         };
         // These classes are bad values, and bad names, syntax and rights.
-        Err(
-            match error
-                .as_db_error()
-                .filter(|it| matches!(it.code().code().get(..2), Some("22" | "42")))
-            {
-                Some(error) => SourceError::Wrong(format!("`where`: {}", error.message())),
-                None => error.into(),
-            },
-        )
+        match error.as_db_error() {
+            Some(error) if matches!(error.code().code().get(..2), Some("22" | "42")) => {
+                Err(SourceError::Config(format!("`where`: {}", error.message())))
+            }
+            _ => Err(error.into()),
+        }
     }
 
     async fn check_type(&self, client: &Client, key_type: KeyType) -> Result<(), SourceError> {
         let row = Query::new(COLUMN).text(&self.name).text(&self.column).one(client).await?;
         let (kind, is_deterministic): (&str, bool) = (row.get(0), row.get(1));
-        let fitting = match kind {
+        let expected = match kind {
             "int2" | "int4" | "int8" | "numeric" => Some(KeyType::Int),
             "uuid" => Some(KeyType::Uuid),
             "text" | "varchar" | "bpchar" | "citext" => Some(key_type),
             _ => None,
         };
         match kind {
-            _ if fitting != Some(key_type) => {
-                Err(wrong_type(&self.column, kind, key_type, fitting))
+            _ if expected != Some(key_type) => {
+                Err(wrong_type(&self.column, kind, key_type, expected))
             }
             _ if !is_deterministic => {
                 Err(not_bytewise(&self.column, "has a non-deterministic collation"))
@@ -157,7 +155,7 @@ impl Table {
     }
 }
 
-/// Takes the name as SQL would, or else to the letter. Returns it in full.
+/// Resolves the name as SQL would, or else literally. Returns it with its schema.
 async fn find_table(client: &Client, name: &str) -> Result<String, SourceError> {
     const FIND: &str = "
         SELECT format('%I.%I', nspname, relname)
@@ -178,7 +176,7 @@ async fn find_table(client: &Client, name: &str) -> Result<String, SourceError> 
         }
     }
     let known: Vec<_> = Query::new(ALL).all(client).await?.iter().map(|row| row.get(0)).collect();
-    Err(not_among("table", name, &known))
+    Err(not_found("table", name, &known))
 }
 
 async fn find_column(client: &Client, table: &str, name: &str) -> Result<String, SourceError> {

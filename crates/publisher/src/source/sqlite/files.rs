@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::source::Stamp;
+use crate::source::FileStamp;
 
 /// The first copy of the index's header, which a commit writes last.
 const WAL_HEADER_BYTES: usize = 48;
@@ -23,12 +23,12 @@ const SHARED_LOCK: (libc::off_t, libc::off_t) = (0x4000_0002, 510);
 
 pub(super) struct Files {
     pub(super) path: PathBuf,
-    database: KeptOpen,
-    wal_index: KeptOpen,
+    database: OpenFile,
+    wal_index: OpenFile,
 }
 
 #[derive(Default)]
-struct KeptOpen(Mutex<Option<Arc<File>>>);
+struct OpenFile(Mutex<Option<Arc<File>>>);
 
 /// A reader's lock. In WAL mode it delays nobody, but the application's last connection then leaves
 /// the log and its index in place.
@@ -36,27 +36,27 @@ pub(super) struct SharedLock(Arc<File>);
 
 impl Files {
     pub(super) fn new(path: PathBuf) -> Files {
-        Files { path, database: KeptOpen::default(), wal_index: KeptOpen::default() }
+        Files { path, database: OpenFile::default(), wal_index: OpenFile::default() }
     }
 
-    pub(super) fn stamp(&self) -> io::Result<Stamp> {
+    pub(super) fn stamp(&self) -> io::Result<FileStamp> {
         // The log comes first, since a checkpoint writes the database before it empties the log.
         let wal = if self.has_wal() {
             let mut header = vec![0; WAL_HEADER_BYTES];
-            self.wal_index.at(&self.beside("-shm")?)?.read_exact_at(&mut header, 0)?;
+            self.wal_index.at(&self.sibling_path("-shm")?)?.read_exact_at(&mut header, 0)?;
             // A writer in exclusive mode keeps its index in memory, and changes the log alone.
-            Some((header, Box::new(Stamp::of(&self.beside("-wal")?)?)))
+            Some((header, Box::new(FileStamp::of(&self.sibling_path("-wal")?)?)))
         } else {
             None
         };
-        let mut stamp = Stamp::of(&self.path)?;
+        let mut stamp = FileStamp::of(&self.path)?;
         stamp.wal = wal;
         Ok(stamp)
     }
 
     /// Whether there is a write-ahead log with anything in it.
     pub(super) fn has_wal(&self) -> bool {
-        self.beside("-wal").and_then(fs::metadata).is_ok_and(|log| log.len() > 0)
+        self.sibling_path("-wal").and_then(fs::metadata).is_ok_and(|log| log.len() > 0)
     }
 
     pub(super) fn is_in_wal_mode(&self) -> io::Result<bool> {
@@ -73,27 +73,35 @@ impl Files {
             return Ok(None);
         }
         let lock = SharedLock(file);
-        Ok((self.has_wal() && self.beside("-shm")?.exists()).then_some(lock))
+        if self.has_wal() && self.sibling_path("-shm")?.exists() {
+            Ok(Some(lock))
+        } else {
+            Ok(None)
+        }
     }
 
     /// Whether the database may hold a part of a transaction. Its journal starts with zeros until then.
     pub(super) fn has_hot_journal(&self) -> bool {
         let mut first = [0];
-        match self.beside("-journal").and_then(File::open).and_then(|mut it| it.read(&mut first)) {
+        match self
+            .sibling_path("-journal")
+            .and_then(File::open)
+            .and_then(|mut it| it.read(&mut first))
+        {
             Ok(_) => first != [0],
             Err(error) => error.kind() != io::ErrorKind::NotFound,
         }
     }
 
     /// SQLite names its other files after the database's real path.
-    fn beside(&self, suffix: &str) -> io::Result<PathBuf> {
+    fn sibling_path(&self, suffix: &str) -> io::Result<PathBuf> {
         let mut path = fs::canonicalize(&self.path)?.into_os_string();
         path.push(suffix);
         Ok(path.into())
     }
 }
 
-impl KeptOpen {
+impl OpenFile {
     /// The file that is now at `path`. One that it has replaced is closed.
     fn at(&self, path: &Path) -> io::Result<Arc<File>> {
         let mut open = self.0.lock();
@@ -110,11 +118,14 @@ impl Drop for SharedLock {
     }
 }
 
-/// The lock belongs to the descriptor, so it and those of our own connections leave each other be.
+/// Sets an open file description lock, which does not interact with the POSIX locks of our own
+/// connections.
 fn set_lock(file: &File, kind: libc::c_short) -> bool {
     // SAFETY: `flock` is plain integers, for which zeros are valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    (lock.l_type, lock.l_start, lock.l_len) = (kind, SHARED_LOCK.0, SHARED_LOCK.1);
+    lock.l_type = kind;
+    lock.l_start = SHARED_LOCK.0;
+    lock.l_len = SHARED_LOCK.1;
     // SAFETY: the descriptor is open, and this command only reads the `flock` during the call.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) == 0 }
 }

@@ -20,12 +20,13 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::url::decode;
 use super::{
-    Condition, Database, Scan, SourceError, Stamp, Take, not_among, not_bytewise, quote, wrong_type,
+    Condition, Database, FileStamp, IdSink, ScanOptions, SourceError, not_bytewise, not_found,
+    quote, wrong_type,
 };
 use crate::spelling::uuid_text;
 use files::Files;
 
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Sqlite {
     files: Files,
@@ -56,52 +57,63 @@ impl Sqlite {
         &self.files.path
     }
 
-    pub(super) fn stamp(&self) -> io::Result<Stamp> {
+    pub(super) fn stamp(&self) -> io::Result<FileStamp> {
         self.files.stamp()
     }
 
-    pub(super) fn scan(&self, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
-        let unread = |error| {
+    pub(super) fn scan(&self, options: ScanOptions, take: IdSink<'_>) -> Result<(), SourceError> {
+        let unreadable = |error| {
             let advice = "check the path, and that this user may use the file and its folder";
-            SourceError::Wrong(format!("{error}; {advice}"))
+            SourceError::Config(format!("{error}; {advice}"))
         };
         if self.files.has_wal() {
-            let _lock = self.files.keep_wal().map_err(unread)?.ok_or(SourceError::Disturbed)?;
-            return self.read("mode=ro", how, take);
+            let _lock =
+                self.files.keep_wal().map_err(unreadable)?.ok_or(SourceError::ConcurrentWrite)?;
+            return self.read("mode=ro", options, take);
         }
         // A watched set can do without claims while writes go on. Any other needs its scan to end.
-        if how.was_disturbed && !how.is_watched && !self.files.is_in_wal_mode().map_err(unread)? {
+        if options.last_met_write
+            && !options.is_watched
+            && !self.files.is_in_wal_mode().map_err(unreadable)?
+        {
             self.journal_warning.call_once(|| {
-                let (path, advice) = (self.path().display(), "PRAGMA journal_mode=WAL ends that");
+                let path = self.path().display();
+                let advice = "PRAGMA journal_mode=WAL ends that";
                 tracing::warn!("{path}: writers may wait for scans; {advice}");
             });
-            return self.read("mode=ro", how, take);
+            return self.read("mode=ro", options, take);
         }
-        let stamp = || Stamp::of(self.path()).map_err(unread);
+        let stamp = || FileStamp::of(self.path()).map_err(unreadable);
         let before = stamp()?;
         std::thread::sleep(before.settles_in());
         if self.files.has_wal() || self.files.has_hot_journal() {
-            return Err(SourceError::Disturbed);
+            return Err(SourceError::ConcurrentWrite);
         }
-        let outcome = self.read("immutable=1", how, take);
-        if stamp()? == before { outcome } else { Err(SourceError::Disturbed) }
+        let outcome = self.read("immutable=1", options, take);
+        if stamp()? == before { outcome } else { Err(SourceError::ConcurrentWrite) }
     }
 
     /// `parameter` is one of SQLite's URI parameters.
-    fn read(&self, parameter: &str, how: Scan, take: Take<'_>) -> Result<(), SourceError> {
+    fn read(
+        &self,
+        parameter: &str,
+        options: ScanOptions,
+        take: IdSink<'_>,
+    ) -> Result<(), SourceError> {
         let connection = self.open(parameter)?;
         let is_view =
             "SELECT 1 FROM sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE";
-        if how.is_watched && connection.prepare(is_view)?.exists([&self.table])? {
+        if options.is_watched && connection.prepare(is_view)?.exists([&self.table])? {
             let why = "a view may gain rows by the time alone, which no look at the file shows; \
                        name its table and a `where`, or set `staleness`";
-            return Err(SourceError::Wrong(why.to_owned()));
+            return Err(SourceError::Config(why.to_owned()));
         }
         // Otherwise a misspelled column in quotes would be a string.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, self.condition.is_none())?;
         let condition = Condition::sql(self.condition.as_ref());
         let mut statement = connection.prepare(&format!("{} WHERE {condition}", self.select()))?;
-        let (mut rows, mut number) = (statement.query([])?, Vec::new());
+        let mut rows = statement.query([])?;
+        let mut number = Vec::new();
         while let Some(row) = rows.next()? {
             number.clear();
             match row.get_ref(0)? {
@@ -131,7 +143,7 @@ impl Sqlite {
         let path = percent_encode(self.path().as_os_str().as_bytes(), NON_ALPHANUMERIC);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         let connection = Connection::open_with_flags(format!("file:{path}?{parameter}"), flags)?;
-        connection.busy_timeout(BUSY_PATIENCE)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.execute_batch("BEGIN")?;
         let texts = |sql: &str, parameters: &[&dyn rusqlite::ToSql]| {
             connection.prepare(sql)?.query_map(parameters, |row| row.get(0))?.collect()
@@ -141,10 +153,10 @@ impl Sqlite {
         let columns = columns?;
         if columns.is_empty() {
             let sql = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY 1";
-            return Err(not_among("table", &self.table, &texts(sql, &[])?));
+            return Err(not_found("table", &self.table, &texts(sql, &[])?));
         }
         if connection.prepare(&self.select()).is_err() {
-            return Err(not_among("column", &self.column, &columns));
+            return Err(not_found("column", &self.column, &columns));
         }
         if self.key_type == KeyType::Text {
             let sql = "SELECT type FROM pragma_table_xinfo(?1) WHERE name = ?2 COLLATE NOCASE";
@@ -180,21 +192,21 @@ impl Sqlite {
 impl From<rusqlite::Error> for SourceError {
     fn from(error: rusqlite::Error) -> SourceError {
         if let rusqlite::Error::SqlInputError { msg, .. } = &error {
-            return SourceError::Wrong(format!("`where`: {msg}"));
+            return SourceError::Config(format!("`where`: {msg}"));
         }
         match error.sqlite_error_code() {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-                SourceError::Wrong(format!(
+                SourceError::Config(format!(
                     "{error}; check the path, and that this user may use the file and its folder"
                 ))
             }
             Some(ErrorCode::NotADatabase) => {
-                SourceError::Wrong(format!("{error}; name a file of ids by its path alone"))
+                SourceError::Config(format!("{error}; name a file of ids by its path alone"))
             }
             Some(ErrorCode::Unknown | ErrorCode::DatabaseCorrupt) => {
-                SourceError::Wrong(error.to_string())
+                SourceError::Config(error.to_string())
             }
-            _ => SourceError::Away(error.to_string()),
+            _ => SourceError::Transient(error.to_string()),
         }
     }
 }

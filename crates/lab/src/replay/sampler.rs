@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::ledger::{Counts, Latency, Ledger};
-use super::origin::Seen;
+use super::origin::OriginLog;
+use super::recorder::{Counts, Latency, Recorder};
 use super::system::{MachineCounters, MachineUsage, ProcessUsage, machine_counters, process_usage};
 
 const SAMPLES: f64 = 60.0;
@@ -38,7 +38,7 @@ pub(super) struct Sample {
 
 /// Counters that only grow, at one moment.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct CounterSnapshot {
     pub(super) time: Instant,
     origin_requests: u64,
     origin_bytes: u64,
@@ -46,54 +46,55 @@ pub(super) struct Reading {
     machine: Option<MachineCounters>,
 }
 
-impl Reading {
-    pub(super) fn now(seen: &Seen, pid: Option<u32>) -> Self {
+impl CounterSnapshot {
+    pub(super) fn now(origin_log: &OriginLog, pid: Option<u32>) -> Self {
         Self {
             process: pid.and_then(process_usage),
             machine: machine_counters(),
-            origin_requests: seen.requests.load(Relaxed),
-            origin_bytes: seen.bytes.load(Relaxed),
+            origin_requests: origin_log.requests.load(Relaxed),
+            origin_bytes: origin_log.bytes.load(Relaxed),
             time: Instant::now(),
         }
     }
 
-    pub(super) fn process_since(&self, then: &Self) -> Option<ProcessUsage> {
-        Some(self.process?.since(&then.process?))
+    pub(super) fn process_since(&self, earlier: &Self) -> Option<ProcessUsage> {
+        Some(self.process?.since(&earlier.process?))
     }
 
-    pub(super) fn machine_since(&self, then: &Self) -> Option<MachineUsage> {
-        Some(self.machine?.since(&then.machine?))
+    pub(super) fn machine_since(&self, earlier: &Self) -> Option<MachineUsage> {
+        Some(self.machine?.since(&earlier.machine?))
     }
 }
 
 /// Samples until it is finished or dropped.
-pub(super) struct Watch {
+pub(super) struct Sampler {
     stop: Sender<()>,
     thread: JoinHandle<Vec<Sample>>,
 }
 
-impl Watch {
+impl Sampler {
     pub(super) fn start(
-        first: Reading,
+        first: CounterSnapshot,
         planned_seconds: f64,
-        ledger: Arc<Mutex<Ledger>>,
-        seen: Arc<Seen>,
+        recorder: Arc<Mutex<Recorder>>,
+        origin_log: Arc<OriginLog>,
         pid: Option<u32>,
     ) -> Self {
         let interval = Duration::from_secs_f64(planned_seconds / SAMPLES).max(INTERVAL_MIN);
         let (stop, stopped) = channel();
         let thread = thread::spawn(move || {
-            let (mut samples, mut then) = (Vec::new(), first);
+            let mut samples = Vec::new();
+            let mut earlier = first;
             loop {
                 let is_last = stopped.recv_timeout(interval) != Err(RecvTimeoutError::Timeout);
-                let now = Reading::now(&seen, pid);
+                let now = CounterSnapshot::now(&origin_log, pid);
                 let fresh = Counts::new();
-                let counts = std::mem::replace(&mut ledger.lock().recent, fresh);
-                samples.push(sample(&counts, first.time, &then, &now));
+                let counts = std::mem::replace(&mut recorder.lock().recent, fresh);
+                samples.push(sample(&counts, first.time, &earlier, &now));
                 if is_last {
                     return samples;
                 }
-                then = now;
+                earlier = now;
             }
         });
         Self { stop, thread }
@@ -105,35 +106,46 @@ impl Watch {
     }
 }
 
-fn sample(counts: &Counts, start: Instant, then: &Reading, now: &Reading) -> Sample {
+fn sample(
+    counts: &Counts,
+    start: Instant,
+    earlier: &CounterSnapshot,
+    now: &CounterSnapshot,
+) -> Sample {
     Sample {
         seconds: (now.time - start).as_secs_f64(),
-        interval: (now.time - then.time).as_secs_f64(),
+        interval: (now.time - earlier.time).as_secs_f64(),
         due: counts.due,
         ended: counts.latencies.len(),
         lag_ms: counts.lag.as_secs_f64() * 1e3,
-        hit_ratio: (counts.gets > 0).then(|| counts.hits as f64 / counts.gets as f64),
+        hit_ratio: if counts.gets > 0 {
+            Some(counts.hits as f64 / counts.gets as f64)
+        } else {
+            None
+        },
         latency_ms: counts.latency(),
-        origin_requests: now.origin_requests - then.origin_requests,
-        origin_bytes: now.origin_bytes - then.origin_bytes,
-        process: now.process_since(then),
-        machine: now.machine_since(then),
+        origin_requests: now.origin_requests - earlier.origin_requests,
+        origin_bytes: now.origin_bytes - earlier.origin_bytes,
+        process: now.process_since(earlier),
+        machine: now.machine_since(earlier),
     }
 }
 
-/// The requests a second that were offered when the cache fell behind for good: from then until
-/// the last request left, over a quarter of a second's worth was always unanswered.
+/// The offered rate at which the cache fell behind and never caught up: from then until the last
+/// request was sent, over a quarter of a second's worth was always unanswered.
 pub(super) fn fell_behind_at(samples: &[Sample], origin_delay: Duration) -> Option<f64> {
     const INTERVALS_MIN: usize = 3;
     let allowed = 0.25 + origin_delay.as_secs_f64();
     let last = samples.iter().rposition(|sample| sample.due > 0)?;
-    let (mut open, mut since) = (0, None);
+    let mut open = 0;
+    let mut since = None;
     for (at, sample) in samples[..=last].iter().enumerate() {
         open = (open + sample.due).saturating_sub(sample.ended);
         let rate = sample.due as f64 / sample.interval;
         since = if open as f64 > rate * allowed { since.or(Some((at, rate))) } else { None };
     }
-    since.filter(|&(at, _)| last - at + 1 >= INTERVALS_MIN).map(|(_, rate)| rate)
+    let (first, rate) = since?;
+    if last - first + 1 >= INTERVALS_MIN { Some(rate) } else { None }
 }
 
 #[cfg(test)]
@@ -141,8 +153,8 @@ mod tests {
     use super::*;
 
     fn behind_at(due_and_ended: &[(u64, u64)]) -> Option<f64> {
-        let reading = Reading::now(&Seen::default(), None);
-        let empty = sample(&Counts::new(), reading.time, &reading, &reading);
+        let snapshot = CounterSnapshot::now(&OriginLog::default(), None);
+        let empty = sample(&Counts::new(), snapshot.time, &snapshot, &snapshot);
         let sample = |&(due, ended)| Sample { interval: 1.0, due, ended, ..empty.clone() };
         fell_behind_at(&due_and_ended.iter().map(sample).collect::<Vec<_>>(), Duration::ZERO)
     }

@@ -1,4 +1,4 @@
-//! Lets the scanning thread wait for things in a way that a stop can cut short.
+//! Blocking waits for the scanner and watcher threads. A stop or a lost stream cancels them.
 
 use std::time::Duration;
 
@@ -7,25 +7,25 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::SourceError;
-use crate::set::Signals;
+use crate::set::ScanSignals;
 
 #[derive(Debug)]
-pub(crate) struct Job {
+pub(crate) struct Waiter {
     runtime: Handle,
-    signals: watch::Receiver<Signals>,
+    signals: watch::Receiver<ScanSignals>,
 }
 
-impl Job {
-    pub(crate) fn new(runtime: Handle, signals: watch::Receiver<Signals>) -> Job {
-        Job { runtime, signals }
+impl Waiter {
+    pub(crate) fn new(runtime: Handle, signals: watch::Receiver<ScanSignals>) -> Waiter {
+        Waiter { runtime, signals }
     }
 
-    /// Fails if the work is no longer wanted.
+    /// Fails if the work has been cancelled.
     pub(crate) fn check(&self) -> Result<(), SourceError> {
-        if halts(&self.signals.borrow()) { Err(SourceError::Halted) } else { Ok(()) }
+        if is_cancelled(&self.signals.borrow()) { Err(SourceError::Cancelled) } else { Ok(()) }
     }
 
-    /// Runs `work` on this thread, for as long as it is wanted.
+    /// Runs `work` on this thread until it ends or is cancelled.
     pub(crate) fn wait<T>(
         &self,
         work: impl Future<Output = Result<T, SourceError>>,
@@ -34,7 +34,7 @@ impl Job {
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                _ = signals.wait_for(halts) => Err(SourceError::Halted),
+                _ = signals.wait_for(is_cancelled) => Err(SourceError::Cancelled),
                 result = work => result,
             }
         })
@@ -50,7 +50,7 @@ impl Job {
     pub(crate) fn pause_unless(
         &self,
         time: Duration,
-        is_cut_short: fn(&Signals) -> bool,
+        is_cut_short: fn(&ScanSignals) -> bool,
     ) -> Result<(), SourceError> {
         let mut signals = self.signals.clone();
         self.wait(async {
@@ -60,6 +60,6 @@ impl Job {
     }
 }
 
-fn halts(signals: &Signals) -> bool {
+fn is_cancelled(signals: &ScanSignals) -> bool {
     signals.stop || signals.stream_lost
 }

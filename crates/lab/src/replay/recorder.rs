@@ -6,58 +6,58 @@ use hdrhistogram::Histogram;
 use hyper::Uri;
 use serde::Serialize;
 
-use super::client::Fault;
+use super::client::Failure;
 
-const PROBLEMS_MAX: usize = 5;
+const EXAMPLES_MAX: usize = 5;
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct Recorder {
     pub(super) all: Counts,
     pub(super) recent: Counts,
-    warm_step: usize,
+    warm_index: usize,
     pub(super) warm_gets: u64,
     pub(super) warm_hits: u64,
     pub(super) overlapping: u64,
-    pub(super) faults: Faults,
+    pub(super) failures: Failures,
 }
 
 #[derive(Debug)]
 pub(super) struct Counts {
     /// Requests that fell due.
     pub(super) due: u64,
-    /// The longest that the scheduler itself overslept.
+    /// The scheduler's own greatest delay.
     pub(super) lag: Duration,
     pub(super) gets: u64,
     pub(super) hits: u64,
     pub(super) bytes: u64,
-    /// In microseconds, of all requests that ended, well or not.
+    /// In microseconds, of all requests that ended, including failures.
     pub(super) latencies: Histogram<u64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
-pub(super) struct Faults {
+pub(super) struct Failures {
     pub(super) wrong_bodies: u64,
     pub(super) wrong_statuses: u64,
     pub(super) failed: u64,
     /// The first few of them.
-    pub(super) problems: Vec<Problem>,
+    pub(super) problems: Vec<FailureExample>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Problem {
+pub(super) struct FailureExample {
     pub(super) url: String,
     pub(super) problem: String,
 }
 
 #[derive(Debug)]
-pub(super) struct Reply {
-    pub(super) step: usize,
+pub(super) struct Outcome {
+    pub(super) index: usize,
     pub(super) is_get: bool,
     pub(super) bytes: u64,
     pub(super) latency: Duration,
     pub(super) was_fetched: bool,
     pub(super) was_overlapping: bool,
-    pub(super) fault: Option<(Uri, Fault)>,
+    pub(super) failure: Option<(Uri, Failure)>,
 }
 
 /// In milliseconds.
@@ -70,10 +70,12 @@ pub(super) struct Latency {
     pub(super) max: f64,
 }
 
-impl Ledger {
-    pub(super) fn new(warm_step: usize) -> Self {
-        let (all, recent, faults) = (Counts::new(), Counts::new(), Faults::default());
-        Self { all, recent, warm_step, warm_gets: 0, warm_hits: 0, overlapping: 0, faults }
+impl Recorder {
+    pub(super) fn new(warm_index: usize) -> Self {
+        let all = Counts::new();
+        let recent = Counts::new();
+        let failures = Failures::default();
+        Self { all, recent, warm_index, warm_gets: 0, warm_hits: 0, overlapping: 0, failures }
     }
 
     pub(super) fn release(&mut self, requests: u64, lag: Duration) {
@@ -83,9 +85,9 @@ impl Ledger {
         }
     }
 
-    pub(super) fn record(&mut self, reply: Reply) {
+    pub(super) fn record(&mut self, reply: Outcome) {
         let gets = u64::from(reply.is_get);
-        let hits = u64::from(reply.is_get && !reply.was_fetched && reply.fault.is_none());
+        let hits = u64::from(reply.is_get && !reply.was_fetched && reply.failure.is_none());
         for counts in [&mut self.all, &mut self.recent] {
             counts.gets += gets;
             counts.hits += hits;
@@ -93,18 +95,20 @@ impl Ledger {
             counts.latencies.saturating_record(reply.latency.as_micros() as u64);
         }
         self.overlapping += u64::from(reply.was_overlapping);
-        if reply.step >= self.warm_step {
+        if reply.index >= self.warm_index {
             self.warm_gets += gets;
             self.warm_hits += hits;
         }
-        let Some((url, fault)) = reply.fault else { return };
-        *match fault {
-            Fault::Body(_) => &mut self.faults.wrong_bodies,
-            Fault::Status(_) => &mut self.faults.wrong_statuses,
-            Fault::NoReply(_) => &mut self.faults.failed,
+        let Some((url, failure)) = reply.failure else { return };
+        *match failure {
+            Failure::Body(_) => &mut self.failures.wrong_bodies,
+            Failure::Status(_) => &mut self.failures.wrong_statuses,
+            Failure::NoReply(_) => &mut self.failures.failed,
         } += 1;
-        if self.faults.problems.len() < PROBLEMS_MAX {
-            self.faults.problems.push(Problem { url: url.to_string(), problem: fault.to_string() });
+        if self.failures.problems.len() < EXAMPLES_MAX {
+            self.failures
+                .problems
+                .push(FailureExample { url: url.to_string(), problem: failure.to_string() });
         }
     }
 }
@@ -120,11 +124,11 @@ impl Counts {
     pub(super) fn latency(&self) -> Option<Latency> {
         let at = |quantile| self.latencies.value_at_quantile(quantile) as f64 / 1e3;
         let [p50, p90, p99, p999, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(at);
-        (!self.latencies.is_empty()).then_some(Latency { p50, p90, p99, p999, max })
+        if self.latencies.is_empty() { None } else { Some(Latency { p50, p90, p99, p999, max }) }
     }
 }
 
-impl Faults {
+impl Failures {
     pub(super) fn count(&self) -> u64 {
         self.wrong_bodies + self.wrong_statuses + self.failed
     }
