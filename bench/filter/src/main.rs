@@ -22,7 +22,8 @@ type Outcome = Result<(), Box<dyn Error>>;
 fn main() -> Outcome {
     let arguments = std::env::args().skip(1).collect::<Vec<_>>().join(" ");
     let mut words = if arguments.is_empty() { EVERYTHING } else { &arguments }.split(' ');
-    println!("Instructions: {}", SplitBlockFilter::with_capacity(1, RATE)?.instruction_set());
+    // The debug output names the instructions in use.
+    println!("{:?}", SplitBlockFilter::with_capacity(1, RATE)?);
     while let Some(word) = words.next() {
         let mut keys = || words.next().and_then(|n| n.parse().ok()).ok_or("give a number of keys");
         match word {

@@ -7,14 +7,14 @@
 use crate::Stats;
 use crate::key_hash::mixed_sequence;
 
-/// Below this size the rate depends on just which bits are set, and is high enough to sample.
+/// Below this size the rate depends on exactly which bits are set, and is high enough to sample.
 const SAMPLED_BITS_MAX: u64 = 1 << 15;
 
 /// With these limits, sampling takes some tens of milliseconds at worst, and errs by 2% at best.
 const SAMPLES_MAX: usize = 1 << 22;
 const HITS_ENOUGH: u32 = 2_500;
 
-/// Fewer hits than this say less than the formula does.
+/// With fewer hits than this, the formula is more accurate.
 const HITS_MIN: u32 = 16;
 
 /// Replaces the textbook rate in `stats`. `passes` probes the filter with two hashes.

@@ -1,4 +1,4 @@
-//! Two filters that take turns, to remember recent keys in fixed memory.
+//! Two alternating filters, which remember recent keys in fixed memory.
 //!
 //! This is the one filter that forgets on purpose. Use it where forgetting costs only work, as in
 //! admitting an object to a cache on its second hit.

@@ -4,7 +4,7 @@ mod support;
 
 use forestall_filter::{Error, KeyHash, SplitBlockFilter};
 
-/// Without this, the comparisons below could pass by comparing the scalar twin with itself.
+/// Without this, the comparisons below could pass by comparing the scalar code with itself.
 #[test]
 fn vector_instructions_are_used_where_the_processor_has_them() {
     let expected = cfg_select! {
@@ -13,8 +13,8 @@ fn vector_instructions_are_used_where_the_processor_has_them() {
         _ => { "scalar" }
     };
     let filter = SplitBlockFilter::with_capacity(1, 0.01).unwrap();
-    assert_eq!(filter.instruction_set(), expected);
-    assert_eq!(filter.into_scalar().instruction_set(), "scalar");
+    forestall_testing::assert_says(&format!("{filter:?}"), expected);
+    forestall_testing::assert_says(&format!("{:?}", filter.into_scalar()), "scalar");
 }
 
 #[test]

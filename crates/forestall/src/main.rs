@@ -60,7 +60,7 @@ enum Command {
     #[command(subcommand)]
     Filter(filter::Command),
     /// Read and write a folder of sorted keys and values
-    Store(store::Arguments),
+    Store(store::StoreArgs),
     /// Print the script with which a shell completes these commands
     Completions(manual::Completions),
     /// Write a man page for each command

@@ -26,7 +26,7 @@ struct PoolState {
 }
 
 impl Logs {
-    /// Hands every request to one of the workers, each of which runs on a thread of its own.
+    /// Calls `visit` with each request, on one of the workers. Each worker has its own thread.
     pub fn for_each_parallel<W: Send, E: From<Error> + Send>(
         self,
         workers: &mut [W],

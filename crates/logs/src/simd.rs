@@ -23,11 +23,13 @@ fn bits<const N: usize>(bytes: &[u8; N], test: impl Fn(u8x16) -> u8x16) -> u64 {
     vectors.rfold(0, |bits, vector| bits << 16 | u64::from(test(vector).to_bitmask()))
 }
 
-/// Where `byte` first is.
+/// The index of the first `byte` in `text`.
 #[inline]
 pub fn find(byte: u8, text: &[u8]) -> Option<usize> {
-    let first =
-        |start: usize, bits: u64| (bits != 0).then(|| start + bits.trailing_zeros() as usize);
+    let first = |start: usize, bits: u64| match bits {
+        0 => None,
+        _ => Some(start + bits.trailing_zeros() as usize),
+    };
     let (blocks, _) = text.as_chunks::<64>();
     for (index, block) in blocks.iter().enumerate() {
         if let found @ Some(_) = first(index * 64, equal_mask(block, byte)) {

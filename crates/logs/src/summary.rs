@@ -1,4 +1,5 @@
-//! Counts what was read. The counts of any parts add up to those of the whole, in any order.
+//! Counts what was read. The counts of any parts of a log add up to those of the whole, in any
+//! order.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;

@@ -35,7 +35,7 @@ pub(crate) struct Scanner {
     waiter: Waiter,
     runtime: Handle,
     stream: Option<JoinHandle<SourceError>>,
-    /// In the last scan that was published.
+    /// The rows in the last scan that was published.
     last_rows: Option<u64>,
     /// The last error that was logged, so that it is not repeated.
     last_error: Option<String>,
@@ -110,7 +110,7 @@ impl Scanner {
         }
     }
 
-    /// Returns whether a write interrupted this scan, and that has not gone on long enough to report.
+    /// Whether a write interrupted this scan, and it is too soon to report that as a failure.
     fn track_conflicts(&mut self, result: &Result<(), SourceError>, start: Instant) -> bool {
         if !matches!(result, Err(SourceError::ConcurrentWrite)) {
             self.conflicts_since = None;
@@ -301,7 +301,7 @@ impl Scanner {
         let last_met_write = self.conflicts_since.is_some();
         let options = ScanOptions { is_watched: settings.terms.is_watched, last_met_write };
         let scan = settings.source.scan(&self.waiter, options, &mut |id| {
-            let advice = |why| SourceError::Config(format!("{why}; mend it, or check `key`"));
+            let advice = |why| SourceError::Config(format!("{why}; fix it, or check `key`"));
             take(&canonicalize(settings.terms.key_type, id).map_err(advice)?);
             uncounted += 1;
             if uncounted < rows_per_check {

@@ -31,7 +31,7 @@ const DISK_RETRY_DELAY: Duration = Duration::from_secs(1);
 pub(crate) struct Set {
     pub(crate) settings: SetSettings,
     feed: Mutex<Feed>,
-    /// Wakes held polls.
+    /// Wakes long polls.
     feed_changed: Notify,
     /// Wakes waiting announces and syncs.
     progress: Notify,

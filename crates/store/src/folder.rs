@@ -1,8 +1,8 @@
 //! The store's files: their names, their total size, and when they are removed.
 //!
 //! A table or log lives as long as anything holds its [`File`]: the current view, a scan, a table
-//! being built, or a manifest that may have reached the disk. [`Folder::remove_unused`] removes the rest,
-//! so no failure needs cleaning up of its own, and no reader ever waits for an unlink.
+//! being built, or a manifest that may have reached the disk. [`Folder::remove_unused`] removes the
+//! others, so no failure needs cleaning up of its own, and no reader ever waits for an unlink.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};

@@ -1,4 +1,4 @@
-//! The handle that users hold.
+//! The public handle to a store.
 
 use std::fmt;
 use std::ops::RangeBounds;
@@ -111,7 +111,7 @@ impl Store {
     /// and tombstone, and shows every entry to the [`drop_when`](Options::drop_when) hook. Other
     /// threads can read and write meanwhile.
     pub fn compact(&self) -> Result<()> {
-        // A merge that frees space is worth trying even if there was none for the flush.
+        // A merge may free space, so try it even if the flush failed for lack of space.
         let flushed = self.engine.flush();
         if let Err(error) = &flushed
             && !error.is_full()

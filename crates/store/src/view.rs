@@ -11,7 +11,7 @@ use crate::lookup::{LookupKey, ReadMode, TryGet};
 use crate::memtable::Memtable;
 use crate::run::Run;
 use crate::stats::Counter;
-use crate::table::Table;
+use crate::table::{Table, TableLookup};
 use crate::{Result, Stats};
 
 #[derive(Clone, Debug)]
@@ -45,11 +45,16 @@ impl View {
             if !table.may_contain(probe.hash) {
                 skipped += 1;
             } else if run.covers(table, key) {
-                if let Some(found) = table.get(key, &self.cache, mode)? {
-                    result = found;
-                    break;
-                }
-                counters.add(Counter::FalsePositives, table.has_filter().into());
+                result = match table.get(key, &self.cache, mode)? {
+                    TableLookup::Value(value) => TryGet::Ready(Some(value)),
+                    TableLookup::Tombstone => TryGet::Ready(None),
+                    TableLookup::WouldWait => TryGet::WouldWait,
+                    TableLookup::Nothing => {
+                        counters.add(Counter::FalsePositives, table.has_filter().into());
+                        continue;
+                    }
+                };
+                break;
             }
         }
         counters.add(Counter::TablesSkipped, skipped);

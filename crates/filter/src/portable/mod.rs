@@ -1,7 +1,7 @@
 //! The portable filter: two lines of JSON, probed in place in their Base64.
 //!
-//! `spec/filters.md` defines the format. Clients in other languages read it, so every bit
-//! position here is a promise.
+//! `spec/filters.md` defines the format. Clients in other languages read it, so no bit position may
+//! change.
 
 mod base64;
 mod builder;

@@ -12,6 +12,7 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
+    #[cfg(feature = "scalar-reference")]
     pub(super) const SCALAR: Self = Self { has_vectors: false };
 
     pub(super) fn detect() -> Self {

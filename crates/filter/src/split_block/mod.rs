@@ -174,14 +174,9 @@ impl SplitBlockFilter {
         size_of_val(self.blocks.as_slice())
     }
 
-    /// The instructions in use: `avx2`, `neon` or `scalar`. Outside the semver promise.
-    #[doc(hidden)]
-    pub fn instruction_set(&self) -> &'static str {
-        self.kernel.name()
-    }
-
     /// The same filter without vector instructions, to measure or check them against. Outside the
     /// semver promise.
+    #[cfg(feature = "scalar-reference")]
     #[doc(hidden)]
     #[must_use]
     pub fn into_scalar(self) -> Self {
@@ -235,7 +230,7 @@ impl fmt::Debug for SplitBlockFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SplitBlockFilter")
             .field("size_bytes", &self.size_bytes())
-            .field("instruction_set", &self.instruction_set())
+            .field("instruction_set", &self.kernel.name())
             .finish_non_exhaustive()
     }
 }

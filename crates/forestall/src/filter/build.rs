@@ -19,7 +19,7 @@ use crate::messages::{print_status, warn};
 use forestall_logs::text::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
-pub(crate) struct Arguments {
+pub(crate) struct BuildArgs {
     /// A file with one key on each line, or - for standard input; it may be compressed
     keys: PathBuf,
 
@@ -77,7 +77,7 @@ enum Strategy {
     Mitz64,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<()> {
+pub(super) fn run(arguments: &BuildArgs) -> Result<()> {
     let spec = FilterSpec::new(arguments)?;
     let output = Output::new(&arguments.output)?;
     if output.would_replace(&arguments.keys) {
@@ -135,7 +135,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn read_hashes(
-    arguments: &Arguments,
+    arguments: &BuildArgs,
     spec: FilterSpec,
     mut take: impl FnMut(Hash) -> Result<()>,
 ) -> Result<()> {
@@ -166,8 +166,8 @@ enum FilterSpec {
 }
 
 impl FilterSpec {
-    fn new(arguments: &Arguments) -> Result<Self, UsageError> {
-        let &Arguments { format, rate, seed, key, funnel, strategy, .. } = arguments;
+    fn new(arguments: &BuildArgs) -> Result<Self, UsageError> {
+        let &BuildArgs { format, rate, seed, key, funnel, strategy, .. } = arguments;
         match format {
             Format::Jsonl if funnel.is_some() || strategy.is_some() => {
                 Err(UsageError("--funnel and --strategy need --format guava".into()))
@@ -204,7 +204,7 @@ impl FilterSpec {
                 let canonical = key_type.canonical(key.as_bytes()).with_context(|| {
                     let key = quote(key);
                     let kind = key_type.name();
-                    format!("{key} is not a plainly spelled {kind}; mend it, or use --key text")
+                    format!("{key} is not a plainly spelled {kind}; fix it, or use --key text")
                 })?;
                 Ok(PortableHash::new(&canonical, seed).parts())
             }
@@ -212,24 +212,24 @@ impl FilterSpec {
         }
     }
 
-    fn filter(self, keys: u64) -> Result<Filter, Error> {
+    fn filter(self, keys: u64) -> Result<AnyFilter, Error> {
         Ok(match self {
-            Self::Portable { rate, seed, key_type } => Filter::Portable(
+            Self::Portable { rate, seed, key_type } => AnyFilter::Portable(
                 PortableFilter::with_capacity(keys, rate, seed)?.with_key_type(key_type),
             ),
             Self::Guava { rate, strategy, .. } => {
-                Filter::Guava(GuavaFilter::with_strategy(keys, rate, strategy)?)
+                AnyFilter::Guava(GuavaFilter::with_strategy(keys, rate, strategy)?)
             }
         })
     }
 }
 
-enum Filter {
+enum AnyFilter {
     Portable(PortableFilter),
     Guava(GuavaFilter),
 }
 
-impl Filter {
+impl AnyFilter {
     fn insert(&self, (h1, h2): Hash) {
         match self {
             Self::Portable(filter) => filter.insert_hash(PortableHash::from_parts(h1, h2)),

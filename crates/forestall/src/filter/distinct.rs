@@ -54,7 +54,7 @@ impl DistinctHashes {
             return Ok(self.pending.len() as u64);
         }
         self.spill()?;
-        let mut runs: Vec<_> = self.runs.iter().cloned().map(Run::new).collect();
+        let mut runs: Vec<_> = self.runs.iter().cloned().map(RunReader::new).collect();
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next(&self.file)?.map(|hash| Reverse((hash, index))));
@@ -75,7 +75,7 @@ impl DistinctHashes {
     /// Calls `take` with every hash, at least once.
     pub(super) fn drain(self, mut take: impl FnMut(Hash)) -> io::Result<()> {
         let mut take = |hash: u128| take(((hash >> 64) as u64, hash as u64));
-        let mut spilled = Run::new(0..self.spilled());
+        let mut spilled = RunReader::new(0..self.spilled());
         while let Some(hash) = spilled.next(&self.file)? {
             take(hash);
         }
@@ -103,13 +103,13 @@ impl DistinctHashes {
 }
 
 /// Reads a stretch of the file, a little at a time.
-struct Run {
+struct RunReader {
     unread: Range<u64>,
     buffer: Vec<[u8; HASH_BYTES]>,
     taken: usize,
 }
 
-impl Run {
+impl RunReader {
     fn new(unread: Range<u64>) -> Self {
         Self { unread, buffer: Vec::new(), taken: 0 }
     }

@@ -1,4 +1,5 @@
-//! `forestall filter inspect`: checks a filter, and reports what its bits say beside its plan.
+//! `forestall filter inspect`: verifies a filter, and compares its measured fill and rate with the
+//! planned ones.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use super::file::{Filter, FilterFile};
 use crate::messages::warn;
 
 #[derive(Debug, Args)]
-pub(crate) struct Arguments {
+pub(crate) struct InspectArgs {
     /// A filter in the portable format or Guava's, or - for standard input
     file: PathBuf,
 
@@ -24,7 +25,7 @@ pub(crate) struct Arguments {
 
 /// Scripts read these names. What a format does not record is null.
 #[derive(Default, Serialize)]
-struct Report {
+struct Inspection {
     format: &'static str,
     version: Option<String>,
     strategy: Option<&'static str>,
@@ -42,11 +43,11 @@ struct Report {
     overfilled: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<()> {
+pub(super) fn run(arguments: &InspectArgs) -> Result<()> {
     let file = FilterFile::read(&arguments.file)?;
     let mut report = match file.open()? {
-        Filter::Portable(view) => Report::portable(&view),
-        Filter::Guava(filter) => Report::guava(&filter),
+        Filter::Portable(view) => Inspection::portable(&view),
+        Filter::Guava(filter) => Inspection::guava(&filter),
     };
     report.bytes = file.bytes.len();
     if arguments.json {
@@ -61,7 +62,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-impl Report {
+impl Inspection {
     fn portable(view: &PortableView<'_>) -> Self {
         let header = view.header();
         let stats = view.stats();

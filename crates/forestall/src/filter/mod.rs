@@ -17,16 +17,19 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use crate::exit::CommandResult;
+use build::BuildArgs;
+use inspect::InspectArgs;
+use query::QueryArgs;
 pub(crate) use spelling::Key;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Make a filter from a file of keys
-    Build(build::Arguments),
+    Build(BuildArgs),
     /// Print "maybe" or "absent" for each key
-    Query(query::Arguments),
+    Query(QueryArgs),
     /// Check a filter, and show its size, fill and true false-positive rate
-    Inspect(inspect::Arguments),
+    Inspect(InspectArgs),
 }
 
 pub(crate) fn run(command: Command) -> CommandResult {

@@ -16,7 +16,7 @@ use crate::messages::warn;
 use forestall_logs::text::{Input, is_standard_stream};
 
 #[derive(Debug, Args)]
-pub(crate) struct Arguments {
+pub(crate) struct QueryArgs {
     /// A filter in the portable format or Guava's
     file: PathBuf,
 
@@ -36,7 +36,7 @@ pub(crate) struct Arguments {
     input_options: keys::Options,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<()> {
+pub(super) fn run(arguments: &QueryArgs) -> Result<()> {
     if is_standard_stream(&arguments.file) && arguments.keys.is_empty() {
         return Err(
             UsageError("with the filter on standard input, give keys as arguments".into()).into()

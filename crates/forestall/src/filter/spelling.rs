@@ -26,7 +26,7 @@ impl Funnel {
 
     pub(super) fn hash(self, key: &str) -> Result<GuavaHash> {
         let not_a =
-            |kind| format!("{} is not a Java {kind}; mend it, or check --funnel", quote(key));
+            |kind| format!("{} is not a Java {kind}; fix it, or check --funnel", quote(key));
         Ok(GuavaHash::new(match self {
             Self::Utf8 => GuavaKey::Utf8(key),
             Self::Chars => GuavaKey::UnencodedChars(key),

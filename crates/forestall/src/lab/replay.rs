@@ -8,7 +8,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use forestall_lab::replay::{self, Caches, Edges, Pace, Plan, Schedule, Settings, Target, Url};
+use forestall_lab::replay::{
+    self, CacheUrl, Caches, Edges, Pace, Plan, Schedule, Settings, Target,
+};
 use forestall_lab::report::{Unit, Value};
 use forestall_lab::simulate::{Policy, Size, Tiers, Trace};
 use forestall_policy::layout::DISK_BYTES_MIN;
@@ -39,7 +41,7 @@ pub(crate) struct Replay {
 
     /// Send to this running cache, whose origin must be the built-in one
     #[arg(long, group = "caches", value_name = "URL")]
-    target: Option<Url>,
+    target: Option<CacheUrl>,
 
     /// Where the edges keep their disk tiers, or the target does [default: $TMPDIR, or /var/tmp]
     #[arg(long, value_name = "DIR")]

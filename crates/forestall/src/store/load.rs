@@ -17,7 +17,7 @@ use forestall_logs::text::is_standard_stream;
 const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Args)]
-pub(super) struct Arguments {
+pub(super) struct LoadArgs {
     /// The file, or - for standard input; it may be compressed
     file: PathBuf,
 
@@ -25,8 +25,8 @@ pub(super) struct Arguments {
     input_options: records::Options,
 }
 
-pub(super) fn run(dir: &Path, arguments: &Arguments) -> Result<()> {
-    let Arguments { file: path, input_options } = arguments;
+pub(super) fn run(dir: &Path, arguments: &LoadArgs) -> Result<()> {
+    let LoadArgs { file: path, input_options } = arguments;
     // On some systems, each open of `/dev/stdin` goes on where the last one stopped.
     let is_stream = is_standard_stream(path) || path.starts_with("/dev");
     if !is_stream && path.is_file() {
@@ -37,7 +37,9 @@ pub(super) fn run(dir: &Path, arguments: &Arguments) -> Result<()> {
     let mut loader = Loader { dir, store: None, batch: Batch::new(), stored: 0 };
     let read =
         records::for_each(path, input_options, "loading", |key, value| loader.add(key, value));
-    if let (Err(error), None) = (&read, &loader.store) {
+    if let Err(error) = &read
+        && loader.store.is_none()
+    {
         bail!("{error:#}; nothing was loaded");
     }
     let written = loader.write_batch();

@@ -25,7 +25,7 @@ use crate::messages::warn;
 const LEFT_IN_LOG_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Debug, Args)]
-pub(crate) struct Arguments {
+pub(crate) struct StoreArgs {
     /// The store's folder, which put and load make if it is missing (required)
     #[arg(long, global = true, display_order = 0)]
     dir: Option<PathBuf>,
@@ -57,7 +57,7 @@ enum Command {
     Scan(read::Scan),
     /// Store the records of a file that has a key, a tab and a value on each line
     #[command(after_help = field::HELP)]
-    Load(load::Arguments),
+    Load(load::LoadArgs),
     /// Read every file, and check checksums, order, indexes and filters
     Verify,
     /// Show what the store holds, and the space that it takes
@@ -70,7 +70,7 @@ enum Command {
     Compact,
 }
 
-pub(crate) fn run(arguments: Arguments) -> CommandResult {
+pub(crate) fn run(arguments: StoreArgs) -> CommandResult {
     let no_folder = || UsageError("name the store's folder with --dir DIR".into());
     let dir = &arguments.dir.ok_or_else(no_folder)?;
     show_library_warnings();

@@ -6,9 +6,9 @@ use flate2::{Compression, Crc};
 
 use crate::support::{Analyzed, Folder, analyze, numbered};
 
-type Pack = fn(&[u8]) -> Vec<u8>;
+type Compress = fn(&[u8]) -> Vec<u8>;
 
-const PACKINGS: [(&str, Pack); 4] = [
+const COMPRESSIONS: [(&str, Compress); 4] = [
     ("gzip", |text| all(flate2::read::GzEncoder::new(text, Compression::fast()))),
     ("zstd", |text| zstd::encode_all(text, 1).unwrap()),
     ("xz", |text| all(liblzma::read::XzEncoder::new(text, 0))),
@@ -39,12 +39,12 @@ fn zip(members: &[(&str, &[u8])], sizes: Sizes) -> Vec<u8> {
         let mut crc = Crc::new();
         crc.update(bytes);
         let crc = crc.sum().into();
-        let packed = data.len() as u64;
+        let compressed = data.len() as u64;
         let plain = bytes.len() as u64;
         let (flags, known, extra) = match sizes {
-            Sizes::Header => (0, [crc, packed, plain], vec![]),
+            Sizes::Header => (0, [crc, compressed, plain], vec![]),
             Sizes::Zip64Header => {
-                (0, [crc, !0, !0], vec![(1, 2), (16, 2), (plain, 8), (packed, 8)])
+                (0, [crc, !0, !0], vec![(1, 2), (16, 2), (plain, 8), (compressed, 8)])
             }
             Sizes::After | Sizes::Zip64After => (8, [0; 3], vec![]),
         };
@@ -57,7 +57,7 @@ fn zip(members: &[(&str, &[u8])], sizes: Sizes) -> Vec<u8> {
         if flags != 0 {
             let width = if sizes == Sizes::After { 4 } else { 8 };
             archive.extend(b"PK\x07\x08");
-            archive.extend(numbers(&[(crc, 4), (packed, width), (plain, width)]));
+            archive.extend(numbers(&[(crc, 4), (compressed, width), (plain, width)]));
         }
     }
     archive.extend([&b"PK\x01\x02"[..], &[0; 42]].concat());
@@ -71,8 +71,8 @@ fn numbers(numbers: &[(u64, usize)]) -> Vec<u8> {
 #[test]
 fn every_compression_is_read_from_a_file_or_a_pipe_and_when_joined() {
     let expected = analyze(numbered(0..200), &[]).json();
-    for (name, pack) in PACKINGS {
-        let joined = [0..100, 100..200].map(|part| pack(numbered(part).as_bytes())).concat();
+    for (name, compress) in COMPRESSIONS {
+        let joined = [0..100, 100..200].map(|part| compress(numbered(part).as_bytes())).concat();
         assert_eq!(analyze(&joined, &[]).json(), expected, "{name}");
         assert_eq!(Folder::new().pipe(&joined, &["-", "--json"]).json(), expected, "{name}");
     }
@@ -82,7 +82,7 @@ fn every_compression_is_read_from_a_file_or_a_pipe_and_when_joined() {
 fn a_zip_archive_gives_all_its_logs_however_it_was_written() {
     let expected = analyze(numbered(0..200), &[]).findings();
     let first = numbered(0..100);
-    let second = PACKINGS[0].1(numbered(100..200).as_bytes());
+    let second = COMPRESSIONS[0].1(numbered(100..200).as_bytes());
     let members =
         [("d/", &b""[..]), ("d/1", first.as_bytes()), ("__MACOSX/._1", b"x"), ("2.gz", &second)];
     for sizes in [Sizes::Header, Sizes::Zip64Header, Sizes::After, Sizes::Zip64After] {
@@ -95,12 +95,12 @@ fn a_zip_archive_gives_all_its_logs_however_it_was_written() {
 #[test]
 fn a_cut_off_archive_gives_what_it_held_and_a_warning() {
     let text = numbered(0..10_000);
-    let zips: [(&str, Pack); 2] = [
+    let zips: [(&str, Compress); 2] = [
         ("zip", |text| zip(&[("log", text)], Sizes::Header)),
         ("zip", |text| zip(&[("log", text)], Sizes::After)),
     ];
-    for (name, pack) in PACKINGS.into_iter().chain(zips) {
-        let whole = pack(text.as_bytes());
+    for (name, compress) in COMPRESSIONS.into_iter().chain(zips) {
+        let whole = compress(text.as_bytes());
         let ran = analyze(&whole[..whole.len() / 2], &[]);
         let [requests, unique] =
             ran.says(&format!("its {name} data is cut short")).counts(["requests", "unique"]);
@@ -123,7 +123,7 @@ fn a_zip_member_that_is_damaged_or_encrypted_is_reported() {
 fn a_folder_gives_each_log_below_it_once() {
     let folder = Folder::new();
     folder.write("logs/web1/access.log", numbered(0..10)).write("logs/web1/access.log.1", "");
-    folder.write("logs/web2/access.log.2.gz", PACKINGS[0].1(numbered(5..20).as_bytes()));
+    folder.write("logs/web2/access.log.2.gz", COMPRESSIONS[0].1(numbered(5..20).as_bytes()));
     folder.write("logs/web2/error.log", "2024/05/12 09:30:00 [error] 7#7: no such file\n");
     folder.write("logs/README.md", "| path | note |\nThe logs of May.\n");
     folder.write("logs/.hidden", numbered(50..60));

@@ -8,7 +8,7 @@ use crate::scene::{Scene, current, get, send, stop};
 use crate::support::{Server, assert_says, eventually};
 
 /// Stops an edge once its disk has pages 0 and 1, and its position.
-fn put_away(scene: &Scene, at: usize, keys: &str) {
+fn stop_when_stored(scene: &Scene, at: usize, keys: &str) {
     let edge = scene.warm(at, keys);
     let sequence = format!("-{}-", edge.metric("fleet_sequence"));
     eventually("the position is saved", || {
@@ -30,7 +30,7 @@ fn an_edge_that_was_away_catches_up_and_keeps_the_rest() {
     let mut scene = Scene::new();
     let a = scene.warm(0, "");
     scene.change(&a, 2);
-    put_away(&scene, 1, "");
+    stop_when_stored(&scene, 1, "");
     scene.change(&a, 0);
     scene.nats.start();
 
@@ -44,8 +44,8 @@ fn an_edge_that_was_away_catches_up_and_keeps_the_rest() {
 #[ignore = "needs nats-server"]
 fn an_edge_that_starts_without_nats_uses_nothing_from_before_and_loses_nothing() {
     let scene = Scene::new();
-    put_away(&scene, 0, "");
-    scene.wires[0].cut(true);
+    stop_when_stored(&scene, 0, "");
+    scene.links[0].cut(true);
 
     let a = scene.start(0, "max_lag = '1h'");
 
@@ -53,7 +53,7 @@ fn an_edge_that_starts_without_nats_uses_nothing_from_before_and_loses_nothing()
     eventually("it caches what it has fetched since", || get(&a, 0) == Hit(0));
     let explained = scene.home.run(&format!("explain http://localhost/1/ --admin {}", a.admin())).1;
     assert_says(&explained, "may have missed purges");
-    scene.wires[0].cut(false);
+    scene.links[0].cut(false);
     assert_eq!(get(&current(a), 1), Hit(0));
 }
 
@@ -62,7 +62,7 @@ fn an_edge_that_starts_without_nats_uses_nothing_from_before_and_loses_nothing()
 fn an_edge_that_missed_more_than_the_stream_keeps_drops_its_cache() {
     let scene = Scene::new();
     let a = scene.warm(0, "keep = 2");
-    put_away(&scene, 1, "");
+    stop_when_stored(&scene, 1, "");
     for page in [0, 2, 3] {
         scene.change(&a, page);
     }
@@ -79,7 +79,7 @@ fn an_edge_that_missed_more_than_the_stream_keeps_drops_its_cache() {
 fn a_stream_that_is_made_anew_drops_every_cache() {
     let scene = Scene::new();
     let a = scene.warm(0, "max_lag = '2s'");
-    put_away(&scene, 1, "");
+    stop_when_stored(&scene, 1, "");
 
     scene.nats.ask("$JS.API.STREAM.DELETE.forestall_default_purges", "");
 
@@ -104,7 +104,7 @@ fn a_stream_that_is_restored_from_a_backup_is_noticed_though_its_numbers_fit() {
     assert!(Command::new("cp").arg("-R").args([&data, &backup]).status().unwrap().success());
     scene.nats.start();
     purge(&scene, 2);
-    put_away(&scene, 1, "");
+    stop_when_stored(&scene, 1, "");
 
     scene.nats.kill();
     fs::remove_dir_all(&data).unwrap();
@@ -224,7 +224,7 @@ fn a_child_does_not_refill_from_a_parent_that_lacks_its_purge() {
     let child = current(scene.start_before("above", 1, &above));
     scene.origin.change(1);
     assert_eq!(get(&child, 1).version(), 0, "the parent's cache is used");
-    scene.wires[0].cut(true);
+    scene.links[0].cut(true);
 
     scene.change(&child, 0);
 

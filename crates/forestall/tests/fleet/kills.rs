@@ -91,9 +91,9 @@ impl PurgeLog {
 }
 
 /// Ends the load, also when the test fails.
-struct Ending<'a>(&'a PurgeLog);
+struct StopOnDrop<'a>(&'a PurgeLog);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.is_over.store(true, SeqCst);
     }
@@ -110,7 +110,7 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
     let mut edges = [0, 1, 2].map(|at| Some(scene.warm(at, KEYS)));
 
     thread::scope(|scope| {
-        let _ending = Ending(purge_log);
+        let _ending = StopOnDrop(purge_log);
         for turn in 0..8 {
             let mut rng = rng.fork();
             scope.spawn(move || {
@@ -132,7 +132,7 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
 
             let at = rng.usize(..3);
             let fault = round % 5;
-            scene.wires[at].cut(fault == 0);
+            scene.links[at].cut(fault == 0);
             if fault >= 2 {
                 scene.nats.kill();
             }
@@ -147,7 +147,7 @@ fn no_edge_serves_a_page_after_confirming_its_purge_or_later_than_the_bound() {
             sleep(MAX_LAG.mul_f64(rng.f64() * 1.5 + if fault == 0 { 1.0 } else { 0.0 }));
             purge_log.list(at, Some(edges[at].get_or_insert_with(|| scene.start(at, KEYS))));
             sleep(MAX_LAG.mul_f64(rng.f64() / 2.0));
-            scene.wires[at].cut(false);
+            scene.links[at].cut(false);
             if fault >= 2 {
                 scene.nats.start();
             }

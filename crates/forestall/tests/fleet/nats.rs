@@ -1,4 +1,4 @@
-//! A NATS server of the test's own, and wires to it that can be cut.
+//! A NATS server of the test's own, and links to it that can be cut.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -22,7 +22,7 @@ pub(crate) struct Nats {
 }
 
 /// A lasting address for the server. While it is cut, bytes vanish and nobody is told.
-pub(crate) struct Wire {
+pub(crate) struct NatsLink {
     pub(crate) address: String,
     is_cut: Arc<AtomicBool>,
 }
@@ -79,12 +79,12 @@ impl Nats {
         answer
     }
 
-    pub(crate) fn wire(&self) -> Wire {
+    pub(crate) fn link(&self) -> NatsLink {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let wire = Wire { address, is_cut: Arc::default() };
+        let link = NatsLink { address, is_cut: Arc::default() };
         let port = Arc::clone(&self.port);
-        let is_cut = Arc::clone(&wire.is_cut);
+        let is_cut = Arc::clone(&link.is_cut);
         let join = move |near: TcpStream| {
             let port = Some(port.load(SeqCst)).filter(|&port| port > 0)?;
             let far = TcpStream::connect(("127.0.0.1", port)).ok()?;
@@ -98,7 +98,7 @@ impl Nats {
             Some(())
         };
         thread::spawn(move || listener.incoming().flatten().for_each(|near| _ = join(near)));
-        wire
+        link
     }
 }
 
@@ -108,13 +108,13 @@ impl Drop for Nats {
     }
 }
 
-impl Wire {
+impl NatsLink {
     pub(crate) fn cut(&self, is_cut: bool) {
         self.is_cut.store(is_cut, SeqCst);
     }
 }
 
-/// A connection that has lost bytes ends when the wire is fixed, as TCP's would.
+/// A connection that has lost bytes ends when the link is fixed, as TCP's would.
 fn carry(mut from: &TcpStream, mut to: &TcpStream, is_cut: &AtomicBool) -> io::Result<()> {
     to.set_nodelay(true)?;
     let mut buffer = [0; 16 << 10];

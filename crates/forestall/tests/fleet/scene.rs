@@ -8,7 +8,7 @@ use std::thread;
 
 use forestall_testing::{Signal, send_signal};
 
-use crate::nats::{Nats, Wire};
+use crate::nats::{Nats, NatsLink};
 use crate::support::{Home, Server, eventually, read_head};
 
 pub(crate) const PAGES: usize = 16;
@@ -19,7 +19,7 @@ pub(crate) struct Scene {
     pub(crate) home: Home,
     pub(crate) nats: Nats,
     /// One for each of [`NAMES`].
-    pub(crate) wires: [Wire; 3],
+    pub(crate) links: [NatsLink; 3],
     pub(crate) origin: Origin,
 }
 
@@ -50,9 +50,9 @@ impl Scene {
 
     pub(crate) fn around(nats: Nats) -> Scene {
         let home = Home::new();
-        let wires = NAMES.map(|_| nats.wire());
+        let links = NAMES.map(|_| nats.link());
         home.write("token", TOKEN);
-        Scene { home, nats, wires, origin: Origin::serve() }
+        Scene { home, nats, links, origin: Origin::serve() }
     }
 
     /// Starts an edge with more `keys` under `[fleet]`. It has the same disk each time.
@@ -63,7 +63,7 @@ impl Scene {
     /// The same, in front of another origin.
     pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
         let name = NAMES[at];
-        let nats = &self.wires[at].address;
+        let nats = &self.links[at].address;
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
              [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\

@@ -29,14 +29,14 @@ fn a_flood_of_writes_is_one_message_and_a_url_like_a_pattern_is_only_a_url() {
     let scene = Scene::new();
     let [a, b] = [0, 1].map(|at| scene.warm(at, "max_lag = '1h'"));
     // With NATS out of reach, the count does not depend on how fast the writes come.
-    scene.wires[0].cut(true);
+    scene.links[0].cut(true);
     eventually("it has noticed", || a.metric("fleet_connected") == 0.0);
 
     for write in 0..500 {
         send(a.address(), &format!("POST /2/*?{write}"), "", "").unwrap();
     }
     send(a.address(), "POST /0/", "", "").unwrap();
-    scene.wires[0].cut(false);
+    scene.links[0].cut(false);
 
     eventually("the other edge has them", || get(&b, 0) == Fetched(0));
     eventually("all is sent", || a.metric("fleet_unsent") == 0.0);

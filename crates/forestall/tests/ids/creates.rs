@@ -190,7 +190,7 @@ fn an_announce_to_a_second_publisher_is_tried_again_though_the_first_is_silent()
     let first = Api::always(503);
     let tries = Arc::new(AtomicU64::new(0));
     let counted = Arc::clone(&tries);
-    // The second try is refused permanently, which ends the tries.
+    // The second try gets a permanent refusal, which ends the retries.
     let second = Api::new(move |_, target| {
         let is_first = target.ends_with("announce") && counted.fetch_add(1, Relaxed) == 0;
         (if is_first { 503 } else { 422 }, String::new())

@@ -5,14 +5,14 @@ use std::thread;
 use serde_json::json;
 
 use crate::http::{FRESH, Origin};
-use crate::nats::{Nats, Wire};
+use crate::nats::{Nats, NatsLink};
 use crate::page::row;
 use crate::support::{Home, MIB, Server, assert_says, eventually, many, route, x};
 
 /// Two edges, each with `/kept` and `/changed` in its cache. A page's name is its tag.
 struct Pair {
     edges: [Server; 2],
-    wires: [Wire; 2],
+    links: [NatsLink; 2],
     nats: Nats,
     _home: Home,
 }
@@ -23,9 +23,9 @@ impl Pair {
         let home = Home::new();
         let origin =
             Origin::new(|it| it.reply(&format!("{FRESH}cache-tag: {}\r\n", &it.target()[1..]), ""));
-        let wires = [nats.wire(), nats.wire()];
-        let edges = wires.each_ref().map(|wire| {
-            let fleet = format!("[fleet]\nnats = '{}'\nmax_lag = '1h'\n{keys}\n", wire.address);
+        let links = [nats.link(), nats.link()];
+        let edges = links.each_ref().map(|link| {
+            let fleet = format!("[fleet]\nnats = '{}'\nmax_lag = '1h'\n{keys}\n", link.address);
             let edge = home.configured(&(fleet + &route(&format!("origin = '{}'", origin.url))));
             eventually("it has caught up", || edge.metric("fleet_current") == 1);
             for page in ["/kept", "/changed"] {
@@ -33,7 +33,7 @@ impl Pair {
             }
             edge
         });
-        Pair { edges, wires, nats, _home: home }
+        Pair { edges, links, nats, _home: home }
     }
 
     /// Waits for the purges, and says whether the second edge still has the page that none named.
@@ -89,7 +89,7 @@ fn purges_that_wait() {
             let order = json!({ "tags": tags }).to_string();
             pair.edges[0].post("/purge", &order).refused(503, "in force on this edge");
         };
-        pair.wires[0].cut(true);
+        pair.links[0].cut(true);
         purge(&["changed".to_owned()]);
         for _ in 0..bytes.div_ceil(most) {
             thread::scope(|scope| {
@@ -98,7 +98,7 @@ fn purges_that_wait() {
                 }
             });
         }
-        pair.wires[0].cut(false);
+        pair.links[0].cut(false);
         assert_eq!(pair.has_kept_the_rest(), keeps);
     }
 }
@@ -109,11 +109,11 @@ fn purges_that_are_kept() {
     row("Purges that NATS keeps").is("1,000,000");
     for (count, keeps) in [(1000, false), (98, true)] {
         let pair = Pair::new("keep = 100");
-        pair.wires[1].cut(true);
+        pair.links[1].cut(true);
         for tag in std::iter::once("changed").chain(["other"].repeat(count)) {
             pair.edges[0].post("/purge", &json!({"tags": [tag]}).to_string()).ok();
         }
-        pair.wires[1].cut(false);
+        pair.links[1].cut(false);
         assert_eq!(pair.has_kept_the_rest(), keeps);
     }
 }

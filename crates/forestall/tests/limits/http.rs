@@ -155,7 +155,7 @@ impl Origin {
                 let answer = Arc::clone(&answer);
                 counts.connections.fetch_add(1, SeqCst);
                 thread::spawn(move || {
-                    talk(&stream, &counts, &*answer);
+                    serve_connection(&stream, &counts, &*answer);
                     counts.connections.fetch_sub(1, SeqCst);
                 });
             }
@@ -237,7 +237,11 @@ impl Gate {
     }
 }
 
-fn talk(stream: &TcpStream, counts: &Counts, answer: &dyn Fn(OriginRequest<'_>) -> io::Result<()>) {
+fn serve_connection(
+    stream: &TcpStream,
+    counts: &Counts,
+    answer: &dyn Fn(OriginRequest<'_>) -> io::Result<()>,
+) {
     let mut input = BufReader::new(stream);
     let _ = stream.set_nodelay(true);
     while let Some(head) = read_head(&mut input)

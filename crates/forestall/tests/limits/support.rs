@@ -238,7 +238,7 @@ impl Server {
         let metrics = Client::to(self.admin()).get("/metrics").body;
         let value = metrics.lines().find_map(|line| {
             let rest = line.strip_prefix("forestall_")?.strip_prefix(name)?;
-            rest.starts_with([' ', '{']).then(|| rest.rsplit(' ').next())?
+            if rest.starts_with([' ', '{']) { rest.rsplit(' ').next() } else { None }
         });
         value.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse::<f64>().unwrap() as usize
     }

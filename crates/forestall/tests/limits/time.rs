@@ -42,7 +42,7 @@ fn time_outs() {
 fn connecting() {
     let limit = row("Connecting to an origin").time();
     let home = Home::new();
-    // It never shakes hands.
+    // It never completes a handshake.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let keys = format!("origin = 'https://{}'", silent.local_addr().unwrap());
     let edge = home.configured(&route(&keys));
@@ -101,7 +101,7 @@ fn origin_body(edge: &Server) {
     assert_eq!((stuck.status, stuck.body.as_str(), stuck.is_whole), (200, "o", false));
 }
 
-/// Returns what a client gets whose origin stands still before that `part`.
+/// Returns what a client gets whose origin stalls before that `part`.
 fn slow_origin(edge: &Server, part: &str, limit: Duration) -> crate::http::Response {
     let mut stuck = edge.connect();
     stuck.send(&request(&format!("GET /{}/{part}", TIMEOUT.as_secs() - 10), ""));

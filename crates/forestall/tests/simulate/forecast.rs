@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Scratch, line, number, web_traffic};
+use crate::support::{LogFolder, line, number, web_traffic};
 
 #[test]
 fn every_policy_runs_at_every_size() {
-    let scratch = Scratch::with_trace(web_traffic(5000));
+    let scratch = LogFolder::with_trace(web_traffic(5000));
 
     let result = scratch.json("simulate log --disk 5%,4MiB", 0);
 
@@ -43,7 +43,7 @@ fn a_size_comes_from_the_200s_and_206s_are_shown_apart() {
     lines.extend((0..50).map(|_| line(7, "GET /film.mp4", 206, 1 << 20)));
 
     let result =
-        Scratch::with_log(lines).json("simulate log --disk 1MB --policy lru --warmup 0", 0);
+        LogFolder::with_log(lines).json("simulate log --disk 1MB --policy lru --warmup 0", 0);
 
     let left_out =
         json!({"other_methods": 1, "partial": 50, "other_statuses": 1, "unknown_size": 1});
@@ -60,7 +60,7 @@ fn a_size_comes_from_the_200s_and_206s_are_shown_apart() {
 
 #[test]
 fn the_warm_up_fills_the_cache_and_is_not_counted() {
-    let scratch = Scratch::with_trace((0..10).map(|n| (n % 5, 100)));
+    let scratch = LogFolder::with_trace((0..10).map(|n| (n % 5, 100)));
     let hit_ratio = |warmup| {
         let call = format!("simulate log --disk 100% --policy lru --warmup {warmup}");
         number(&scratch.json(&call, 0)["runs"][0]["hit_ratio"])
@@ -75,7 +75,7 @@ fn the_timeline_shows_second_hit_ask_more_of_the_origin_at_first_and_less_later(
     let call = "simulate log --disk 2400KiB --policy second-hit,lru --bookkeeping off";
     let hot_at_first = (0..1200).map(|n| (n % 400, 4096));
 
-    let result = Scratch::with_trace(hot_at_first.chain(requests)).json(call, 0);
+    let result = LogFolder::with_trace(hot_at_first.chain(requests)).json(call, 0);
 
     let origin = |run: usize, period: usize| {
         number(&result["runs"][run]["timeline"][period]["origin_bytes"])
@@ -86,7 +86,7 @@ fn the_timeline_shows_second_hit_ask_more_of_the_origin_at_first_and_less_later(
 
 #[test]
 fn the_summary_and_the_page_call_the_savings_upper_bounds() {
-    let scratch = Scratch::with_trace(web_traffic(1000));
+    let scratch = LogFolder::with_trace(web_traffic(1000));
 
     let (status, summary, _) = scratch.run("simulate log --disk 10%,20% --html page.html");
 
@@ -100,7 +100,7 @@ fn the_summary_and_the_page_call_the_savings_upper_bounds() {
 
 #[test]
 fn wrong_calls_and_useless_logs_are_explained() {
-    let scratch = Scratch::with_log([line(0, "GET /gone", 404, 153)]);
+    let scratch = LogFolder::with_log([line(0, "GET /gone", 404, 153)]);
 
     scratch.refuses("simulate log", 2, "--disk");
     scratch.refuses("simulate log --disk lots", 2, "such as 512MiB");

@@ -8,9 +8,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Holds a file named `log`, and is the binary's home and temporary folder.
-pub(crate) struct Scratch(TempDir);
+pub(crate) struct LogFolder(TempDir);
 
-impl Scratch {
+impl LogFolder {
     pub(crate) fn with_log(lines: impl IntoIterator<Item = String>) -> Self {
         let folder = TempDir::new().unwrap();
         let text: String = lines.into_iter().map(|line| line + "\n").collect();

@@ -1,4 +1,4 @@
-//! Each command on a valid store.
+//! Each command on an undamaged store.
 
 use std::ffi::OsStr;
 use std::io::Read;

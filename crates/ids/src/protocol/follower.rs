@@ -15,7 +15,7 @@ use super::clock::Time;
 use super::rules::Rule;
 use super::wire::{Offer, Poll, Position, Reply, snapshot_hash};
 
-/// How long a poll may be held when the last one brought nothing.
+/// How long the publisher may hold a poll after a reply with no claim and no additions.
 const IDLE_WAIT: Duration = Duration::from_millis(250);
 const WAIT_MAX: Duration = Duration::from_secs(10);
 
@@ -69,7 +69,9 @@ impl Follower {
             return None;
         }
         let mut held = self.held.as_ref().map(|held| held.at.clone());
-        if let (Some(at), NextFilter::Replaying(next)) = (&mut held, &self.next) {
+        if let Some(at) = &mut held
+            && let NextFilter::Replaying(next) = &self.next
+        {
             at.seq = next.at.seq;
         }
         let wait = match self.current.claim_left(now) {

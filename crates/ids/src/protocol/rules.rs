@@ -1,4 +1,4 @@
-//! The rules that keep "absent" true, by name.
+//! The protocol's safety rules, by name.
 //!
 //! The simulation shows that each is needed by switching it off. Only the `simulation` feature has
 //! the switch; without it, [`Rule::holds`] is the constant `true`.
@@ -48,12 +48,12 @@ rules! {
     TicketsOutliveScans,
     /// Past the cap on tickets, claims stop, and no ticket is skipped.
     CapStopsClaims,
-    /// A scan that began while a forgotten write was open is not published.
-    NoSnapshotWhileForgotten,
+    /// A scan that began while the ticket table had overflowed is not published.
+    NoSnapshotDuringOverflow,
     /// A rebuild merges the tickets that were open at its start.
     MergeTickets,
-    /// Readers replay from the number that a rebuild noted at its start.
-    ReplayFromNote,
+    /// Readers replay from the number that a rebuild recorded at its start.
+    ReplayFromRebuildStart,
     /// A rebuild waits for open transactions.
     AwaitTransactions,
     /// A scan with a failed part is not published.

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use super::Error;
 use super::records::{self, Records};
 use super::spill::{ExtentChain, SpillFile};
-use super::table::{Sum, Table};
+use super::table::{Sum, SumTable};
 use forestall_logs::threads::run_on_each;
 
 /// Each partition occupies a few cache lines while values are added. So a small log gets few
@@ -56,11 +56,11 @@ pub(super) struct GroupContext {
 /// One worker's values.
 pub(super) struct Aggregator<'a, S> {
     context: &'a GroupContext,
-    popular: Table<S>,
+    popular: SumTable<S>,
     misses: usize,
     shards: Vec<Shard>,
     /// Scratch space for pre-aggregation.
-    table: Table<S>,
+    table: SumTable<S>,
     /// The memory that the shards' records take.
     bytes: usize,
     budget: usize,
@@ -111,10 +111,10 @@ impl<'a, S: Sum> Aggregator<'a, S> {
     pub(super) fn new(context: &'a GroupContext, budget: usize) -> Self {
         Self {
             context,
-            popular: Table::default(),
+            popular: SumTable::default(),
             misses: 0,
             shards: (0..context.partitions).map(|_| Shard::default()).collect(),
-            table: Table::default(),
+            table: SumTable::default(),
             bytes: 0,
             budget: budget.max(BUDGET_BYTES_MIN),
             partition_bit: FIRST_PARTITION_BIT,
@@ -184,7 +184,7 @@ impl<'a, S: Sum> Aggregator<'a, S> {
             shard.aggregated_bytes = shard.aggregated_bytes / 5 * 4;
         }
         self.bytes = 0;
-        self.table = Table::default();
+        self.table = SumTable::default();
         Ok(())
     }
 
@@ -199,7 +199,7 @@ impl<'a, S: Sum> Aggregator<'a, S> {
             let len = spill.finish().map_err(|error| self.context.spill_error(error))?;
             self.context.spilled_bytes.fetch_add(len, Ordering::Relaxed);
         }
-        self.table = Table::default();
+        self.table = SumTable::default();
         Ok(self.bytes)
     }
 
@@ -216,7 +216,7 @@ impl<'a, S: Sum> Aggregator<'a, S> {
         let partitions = Mutex::new(Self::into_partitions(context, all)?);
         let budget = budget.max(BUDGET_BYTES_MIN);
         run_on_each(workers, |worker| {
-            let mut table = Table::default();
+            let mut table = SumTable::default();
             loop {
                 let Some(partition) = partitions.lock().pop() else { return Ok(()) };
                 let mut visit = |key: &[u8], sum: &S| visit(worker, key, sum);
@@ -251,7 +251,7 @@ impl<'a, S: Sum> Aggregator<'a, S> {
 
 impl Shard {
     /// Leaves one record in memory for each key.
-    fn pre_aggregate<S: Sum>(&mut self, context: &GroupContext, table: &mut Table<S>) {
+    fn pre_aggregate<S: Sum>(&mut self, context: &GroupContext, table: &mut SumTable<S>) {
         for block in mem::take(&mut self.records).into_blocks() {
             records::read(&block).for_each(|(key, sum)| table.add(context.hash(key), key, &sum));
         }
@@ -269,7 +269,7 @@ impl Partition {
     fn aggregate<S: Sum>(
         self,
         context: &GroupContext,
-        table: &mut Table<S>,
+        table: &mut SumTable<S>,
         budget: usize,
         partition_bit: u32,
         visit: &mut impl FnMut(&[u8], &S) -> Result<(), Error>,

@@ -23,9 +23,9 @@ pub struct Analysis {
     pub(super) not_found: u64,
     pub(super) bytes: u64,
     pub(super) unique_bytes: u64,
-    pub(super) period: Option<Period>,
+    pub(super) period: Option<LoggedPeriod>,
     pub(super) frequency: Vec<Band>,
-    pub(super) partial: Partial,
+    pub(super) partial: PartialResponses,
     pub(super) one_hit_objects: OneHitObjects,
     pub(super) second_request: Vec<SecondRequestBand>,
     pub(super) path_filter: PathFilter,
@@ -36,7 +36,7 @@ pub struct Analysis {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Period {
+pub(super) struct LoggedPeriod {
     pub(super) start: String,
     pub(super) end: String,
     pub(super) seconds: f64,
@@ -54,7 +54,7 @@ pub(super) struct Band {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Partial {
+pub(super) struct PartialResponses {
     pub(super) urls: u64,
     pub(super) requests: u64,
     pub(super) bytes: u64,
@@ -142,9 +142,9 @@ impl Analysis {
             not_found: popularity.not_found,
             bytes: all.bytes,
             unique_bytes: objects.bytes,
-            period: period.and_then(Period::new),
+            period: period.and_then(LoggedPeriod::new),
             frequency: bands(popularity),
-            partial: Partial {
+            partial: PartialResponses {
                 urls: partial.urls,
                 requests: partial.requests,
                 bytes: partial.bytes,
@@ -172,7 +172,7 @@ impl Analysis {
     }
 }
 
-impl Period {
+impl LoggedPeriod {
     fn new((start, end): (i64, i64)) -> Option<Self> {
         let text = |time| Timestamp::from_millisecond(time).ok().map(|time| format!("{time:.0}"));
         Some(Self { start: text(start)?, end: text(end)?, seconds: (end - start) as f64 / 1000.0 })

@@ -43,7 +43,7 @@ pub enum JobStep {
 
 /// Small results, which merge in any order.
 #[derive(Default, Serialize, Deserialize)]
-struct Partial {
+struct PartialResult {
     /// With each batch's number.
     readings: Vec<(usize, FileSummaries)>,
     period: TimeRange,
@@ -62,7 +62,7 @@ struct Review {
 }
 
 /// The input, output and limits of a running step.
-struct Task<'a, R, W> {
+struct StepRunner<'a, R, W> {
     input: R,
     output: FrameWriter<W>,
     limits: &'a Limits,
@@ -83,7 +83,7 @@ impl JobStep {
         let limits = &Limits { threads: NonZero::<usize>::MIN, ..limits.clone() };
         let (_, budget) = limits.workers_and_budget();
         let done = AtomicU64::new(0);
-        let mut task = Task { input, output: FrameWriter(output), limits, budget, done };
+        let mut task = StepRunner { input, output: FrameWriter(output), limits, budget, done };
         match self {
             Self::Plan(bytes) => {
                 let batches = Logs::open(paths, options)?.into_batches(bytes)?;
@@ -102,7 +102,7 @@ impl JobStep {
     }
 }
 
-impl<R: Read, W: Write + Send> Task<'_, R, W> {
+impl<R: Read, W: Write + Send> StepRunner<'_, R, W> {
     fn parse(&mut self, options: &Options, shares: NonZero<u16>) -> Result<(), Error> {
         let batch: Batch = self.first(FrameKind::Batch)?;
         let number = batch.number;
@@ -113,14 +113,18 @@ impl<R: Read, W: Write + Send> Task<'_, R, W> {
         let budget = survey::close(&mut urls, self.budget)?;
         self.output.records(FrameKind::Urls, urls, shares, budget)?;
         self.output.records(FrameKind::Names, names, shares, budget)?;
-        let partial = Partial { readings: vec![(number, summaries)], period, ..Partial::default() };
+        let partial = PartialResult {
+            readings: vec![(number, summaries)],
+            period,
+            ..PartialResult::default()
+        };
         self.output.json(FrameKind::Partial, (number % usize::from(shares.get())) as u16, &partial)
     }
 
     fn sum(&mut self) -> Result<(), Error> {
         let context = self.context(None);
         let budget = self.budget / 4;
-        let mut partial = Partial::default();
+        let mut partial = PartialResult::default();
         let mut names = Aggregator::new(&context, budget);
         let mut paths = Aggregator::new(&context, budget);
         let mut routes = Aggregator::new(&context, budget);
@@ -145,7 +149,7 @@ impl<R: Read, W: Write + Send> Task<'_, R, W> {
     }
 
     fn review(&mut self) -> Result<(), Error> {
-        let Partial { mut readings, period, names, .. } = self.merge_remaining()?;
+        let PartialResult { mut readings, period, names, .. } = self.merge_remaining()?;
         readings.sort_unstable_by_key(|&(number, _)| number);
         if !readings.iter().map(|&(number, _)| number).eq(0..readings.len()) {
             return Err(invalid_input("a batch of logs is missing, or came twice"));
@@ -176,12 +180,16 @@ impl<R: Read, W: Write + Send> Task<'_, R, W> {
         self.output.records(FrameKind::Paths, paths, shares, budget)?;
         self.output.records(FrameKind::Routes, routes, shares, budget)?;
         self.output.records(FrameKind::Rests, rests, shares, budget)?;
-        self.output.json(FrameKind::Partial, 0, &Partial { survey, requests, ..Partial::default() })
+        self.output.json(
+            FrameKind::Partial,
+            0,
+            &PartialResult { survey, requests, ..PartialResult::default() },
+        )
     }
 
     fn report(&mut self) -> Result<Analysis, Error> {
         let Review { summary, period, names } = self.first(FrameKind::Review)?;
-        let Partial { survey, requests, .. } = self.merge_remaining()?;
+        let PartialResult { survey, requests, .. } = self.merge_remaining()?;
         if requests != summary.requests {
             let read = summary.requests;
             return Err(invalid_input(format!(
@@ -195,8 +203,8 @@ impl<R: Read, W: Write + Send> Task<'_, R, W> {
         Frame::read(&mut self.input)?.ok_or_else(|| invalid_input("none came"))?.json(kind)
     }
 
-    fn merge_remaining(&mut self) -> Result<Partial, Error> {
-        let mut whole = Partial::default();
+    fn merge_remaining(&mut self) -> Result<PartialResult, Error> {
+        let mut whole = PartialResult::default();
         while let Some(frame) = Frame::read(&mut self.input)? {
             whole.merge(frame.json(FrameKind::Partial)?);
         }
@@ -208,7 +216,7 @@ impl<R: Read, W: Write + Send> Task<'_, R, W> {
     }
 }
 
-impl Merge for Partial {
+impl Merge for PartialResult {
     fn merge(&mut self, other: Self) {
         self.readings.extend(other.readings);
         self.period = union(self.period, other.period);

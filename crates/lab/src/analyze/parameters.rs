@@ -26,7 +26,7 @@ const LOGGED: u64 = 1 << (ANY_TRACKING + 1);
 /// Names, ranked by their GETs.
 pub(super) type TopNames = TopK<u64, NAMES_MAX>;
 
-/// The names under examination.
+/// The parameter names that are examined.
 pub(super) struct ParameterNames {
     names: Vec<Vec<u8>>,
     /// The bits of those that are tracking parameters.
@@ -34,7 +34,7 @@ pub(super) struct ParameterNames {
     tracking: Patterns,
 }
 
-/// The URLs that have one rest, with the rest itself if it was logged.
+/// The URLs that share a rest, including the rest itself if it was logged.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct RestSum {
     /// The bits of the parameters that were removed, and `LOGGED`.

@@ -4,7 +4,8 @@
 //! | widths: 4 bits for each number | key's length | the sum's numbers | key |
 //! ```
 //!
-//! A number takes only the bytes that it needs, but is copied as eight, so no branch depends on it.
+//! A number takes only the bytes that it needs, but is copied as eight, so there is no branch on
+//! its width.
 
 use std::mem;
 

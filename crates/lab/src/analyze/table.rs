@@ -26,7 +26,7 @@ impl Sum for u64 {
 }
 
 #[derive(Default)]
-pub(super) struct Table<S> {
+pub(super) struct SumTable<S> {
     index: HashTable<u32>,
     entries: Vec<Entry<S>>,
     keys: Vec<u8>,
@@ -39,7 +39,7 @@ struct Entry<S> {
     sum: S,
 }
 
-impl<S: Sum> Table<S> {
+impl<S: Sum> SumTable<S> {
     #[inline]
     pub(super) fn add(&mut self, hash: u64, key: &[u8], sum: &S) {
         if !self.add_if_present(hash, key, sum) {

@@ -24,13 +24,13 @@ static POOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// What is left of an object's body.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Body {
+pub(super) struct ObjectBody {
     seed: u64,
     at: u64,
     length: u64,
 }
 
-impl Body {
+impl ObjectBody {
     pub(super) fn new(seed: u64, length: u64) -> Self {
         Self { seed, at: 0, length }
     }
@@ -62,7 +62,7 @@ impl Body {
     }
 }
 
-impl hyper::body::Body for Body {
+impl hyper::body::Body for ObjectBody {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -90,7 +90,7 @@ impl hyper::body::Body for Body {
 mod tests {
     use super::*;
 
-    fn bytes_of(mut body: Body) -> Vec<u8> {
+    fn bytes_of(mut body: ObjectBody) -> Vec<u8> {
         let mut bytes = Vec::new();
         while body.remaining() > 0 {
             bytes.extend(body.take(u64::MAX));
@@ -98,13 +98,13 @@ mod tests {
         bytes
     }
 
-    fn passes(mut body: Body, bytes: &[u8]) -> bool {
+    fn passes(mut body: ObjectBody, bytes: &[u8]) -> bool {
         bytes.chunks(7001).all(|chunk| body.consume_if_equal(chunk)) && body.remaining() == 0
     }
 
     #[test]
     fn only_the_very_body_passes() {
-        let body = Body::new(7, 200_000);
+        let body = ObjectBody::new(7, 200_000);
         let right = bytes_of(body);
         let mut flipped = right.clone();
         flipped[150_000] ^= 1;
@@ -114,7 +114,7 @@ mod tests {
         assert!(passes(body, &right));
         assert!(!passes(body, &flipped) && !passes(body, &swapped));
         assert!(!passes(body, &right[..199_999]), "too short");
-        assert!(!passes(body, &bytes_of(Body::new(7, 200_001))), "too long");
-        assert!(!passes(body, &bytes_of(Body::new(8, 200_000))), "another object's");
+        assert!(!passes(body, &bytes_of(ObjectBody::new(7, 200_001))), "too long");
+        assert!(!passes(body, &bytes_of(ObjectBody::new(8, 200_000))), "another object's");
     }
 }

@@ -14,18 +14,18 @@ use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::bodies::Body;
+use super::bodies::ObjectBody;
 use super::origin::REQUEST_NUMBER;
 
 /// A cache's URL, such as `http://127.0.0.1:8080`.
 #[derive(Debug, Clone)]
-pub struct Url {
+pub struct CacheUrl {
     host: String,
     port: u16,
     authority: String,
 }
 
-impl FromStr for Url {
+impl FromStr for CacheUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -48,7 +48,7 @@ impl FromStr for Url {
     }
 }
 
-impl fmt::Display for Url {
+impl fmt::Display for CacheUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "http://{}", self.authority)
     }
@@ -63,7 +63,7 @@ pub(super) struct Peer {
 
 impl Peer {
     /// The first of the URL's addresses that takes a connection.
-    pub(super) async fn connect(url: &Url) -> std::io::Result<Self> {
+    pub(super) async fn connect(url: &CacheUrl) -> std::io::Result<Self> {
         let addresses: Vec<_> = (url.host.as_str(), url.port).to_socket_addrs()?.collect();
         let address = TcpStream::connect(&addresses[..]).await?.peer_addr()?;
         let host = url.authority.parse().map_err(std::io::Error::other)?;
@@ -116,7 +116,7 @@ impl Client {
         method: Method,
         target: &Uri,
         request_number: HeaderValue,
-        mut expected: Body,
+        mut expected: ObjectBody,
     ) -> Result<(), Failure> {
         let (head, mut body) = self.send(method, target, request_number).await?.into_parts();
         let mut is_right = true;

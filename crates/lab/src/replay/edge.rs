@@ -13,7 +13,7 @@ use serde::Serialize;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{Client, Peer, Url};
+use super::client::{CacheUrl, Client, Peer};
 
 use super::{Edges, Error};
 use crate::simulate::Policy;
@@ -21,7 +21,7 @@ use crate::simulate::Policy;
 const EDGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Stops the process, and then removes its folder, when dropped.
-pub(super) struct Edge {
+pub(super) struct EdgeProcess {
     process: Child,
     folder: TempDir,
 }
@@ -38,11 +38,11 @@ pub(super) struct Metrics {
 
 /// Where an edge listens.
 pub(super) struct Ports {
-    pub(super) listen: Url,
-    admin: Url,
+    pub(super) listen: CacheUrl,
+    admin: CacheUrl,
 }
 
-impl Edge {
+impl EdgeProcess {
     pub(super) fn start(
         edges: &Edges,
         policy: Policy,
@@ -111,7 +111,7 @@ impl Edge {
     }
 }
 
-impl Drop for Edge {
+impl Drop for EdgeProcess {
     fn drop(&mut self) {
         // Its folder is about to be removed, so a graceful stop would gain nothing.
         let _ = self.process.kill();

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::bodies::Body;
+use super::bodies::ObjectBody;
 use super::client::{Client, Failure, Peer};
 use super::origin::OriginLog;
 use super::recorder::{Outcome, Recorder};
@@ -97,7 +97,7 @@ impl LoadGenerator {
     async fn exchange(&self, client: &mut Client, index: usize) {
         let request = self.plan.trace.requests[index];
         let (method, body) = match request.is_head() {
-            true => (Method::HEAD, Body::default()),
+            true => (Method::HEAD, ObjectBody::default()),
             false => (Method::GET, self.plan.body(request.object())),
         };
         let target = self.plan.target(request.object());

@@ -30,13 +30,13 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 
-use self::edge::Edge;
+use self::edge::EdgeProcess;
 use self::origin::Origin;
-use self::run::{Prediction, Run, Testbed, connect};
+use self::run::{Prediction, ReplayRun, Testbed, connect};
 use crate::simulate::{self, Policy, Size, Tiers, TraceStats};
 use forestall_logs::Summary;
 
-pub use client::Url;
+pub use client::CacheUrl;
 pub use plan::Plan;
 pub use schedule::{Pace, Schedule};
 
@@ -46,7 +46,7 @@ const WARMUP: f64 = 0.2;
 /// An edge writes an admitted object within this time.
 const EDGE_SETTLE_TIME: Duration = Duration::from_secs(2);
 
-/// How to send.
+/// How requests are sent.
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// When each request is due.
@@ -61,10 +61,10 @@ pub struct Settings {
     pub cache_dir: Option<PathBuf>,
 }
 
-/// What to send to.
+/// Which caches to replay against.
 #[derive(Debug, Clone)]
 pub enum Caches {
-    /// One that is running.
+    /// A cache that is already running.
     Target(Target),
     /// A new edge for each policy, one after the other.
     Compare(Edges),
@@ -74,7 +74,7 @@ pub enum Caches {
 #[derive(Debug, Clone)]
 pub struct Target {
     /// Where it listens.
-    pub url: Url,
+    pub url: CacheUrl,
     /// Where the built-in origin listens.
     pub origin: SocketAddr,
     /// Its process id. It is found automatically if the cache listens on loopback.
@@ -90,7 +90,7 @@ pub struct Edges {
     pub program: PathBuf,
     /// Only policies that the server has.
     pub policies: Vec<Policy>,
-    /// The same for each.
+    /// The tier sizes of each edge.
     pub tiers: Tiers,
     /// Threads for each.
     pub workers: Option<NonZeroUsize>,
@@ -128,7 +128,7 @@ pub struct Replay {
     speed: Option<f64>,
     ramp: f64,
     planned_seconds: f64,
-    runs: Vec<Run>,
+    runs: Vec<ReplayRun>,
 }
 
 impl Replay {
@@ -175,7 +175,7 @@ impl Target {
         plan: &Arc<Plan>,
         settings: &Settings,
         progress: &Arc<AtomicU64>,
-    ) -> Result<Run, Error> {
+    ) -> Result<ReplayRun, Error> {
         if let Some(pid) = self.pid
             && system::process_usage(pid).is_none()
         {
@@ -202,10 +202,10 @@ impl Edges {
         plan: &Arc<Plan>,
         settings: &Settings,
         progress: &Arc<AtomicU64>,
-    ) -> Result<Run, Error> {
+    ) -> Result<ReplayRun, Error> {
         let origin = &Origin::start((Ipv4Addr::LOCALHOST, 0).into(), plan, settings.origin_delay)?;
         let folder = settings.cache_dir.clone().unwrap_or_else(default_folder);
-        let mut edge = Edge::start(self, policy, origin.address, &folder)?;
+        let mut edge = EdgeProcess::start(self, policy, origin.address, &folder)?;
         let ports = edge.ports().await?;
         let peer = connect(&ports.listen, settings.timeout).await?;
         let pid = Some(edge.pid());
@@ -215,7 +215,7 @@ impl Edges {
         let run = testbed.run(policy.to_string(), progress).await;
         edge.check_alive()?;
         let metrics = ports.metrics().await?;
-        Ok(Run {
+        Ok(ReplayRun {
             policy: Some(policy),
             tiers: Some(self.tiers),
             disk_bytes_written: Some(metrics.disk_bytes_written),

@@ -18,7 +18,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
-use super::bodies::Body;
+use super::bodies::ObjectBody;
 use super::{Error, Plan};
 
 /// Holds a request's number, or [`PROBE`].
@@ -67,7 +67,7 @@ impl OriginLog {
         self.fetched[index].load(Relaxed)
     }
 
-    fn respond<B>(&self, plan: &Plan, request: &Request<B>) -> Response<Body> {
+    fn respond<B>(&self, plan: &Plan, request: &Request<B>) -> Response<ObjectBody> {
         let label = request.headers().get(REQUEST_NUMBER).and_then(|value| value.to_str().ok());
         let index = label.and_then(|label| label.parse::<usize>().ok());
         let Some(index) = index.filter(|&index| index < self.fetched.len()) else {
@@ -94,8 +94,8 @@ impl OriginLog {
     }
 }
 
-fn no_store(status: StatusCode) -> Response<Body> {
-    let mut response = Response::new(Body::default());
+fn no_store(status: StatusCode) -> Response<ObjectBody> {
+    let mut response = Response::new(ObjectBody::default());
     *response.status_mut() = status;
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 use hyper::Uri;
 use twox_hash::XxHash3_64;
 
-use super::bodies::Body;
+use super::bodies::ObjectBody;
 use crate::simulate::{self, Trace, hash_of};
 use forestall_logs::{Logs, Object, Summary};
 
@@ -85,8 +85,8 @@ impl Plan {
         Uri::from_maybe_shared(target).expect("a target has only the bytes that a URL may have")
     }
 
-    pub(super) fn body(&self, object: usize) -> Body {
-        Body::new(self.trace.hashes[object], self.trace.sizes[object])
+    pub(super) fn body(&self, object: usize) -> ObjectBody {
+        ObjectBody::new(self.trace.hashes[object], self.trace.sizes[object])
     }
 }
 

@@ -12,8 +12,8 @@ const EXAMPLES_MAX: usize = 5;
 
 #[derive(Debug)]
 pub(super) struct Recorder {
-    pub(super) all: Counts,
-    pub(super) recent: Counts,
+    pub(super) all: RequestCounts,
+    pub(super) recent: RequestCounts,
     warm_index: usize,
     pub(super) warm_gets: u64,
     pub(super) warm_hits: u64,
@@ -22,7 +22,7 @@ pub(super) struct Recorder {
 }
 
 #[derive(Debug)]
-pub(super) struct Counts {
+pub(super) struct RequestCounts {
     /// Requests that fell due.
     pub(super) due: u64,
     /// The scheduler's own greatest delay.
@@ -72,8 +72,8 @@ pub(super) struct Latency {
 
 impl Recorder {
     pub(super) fn new(warm_index: usize) -> Self {
-        let all = Counts::new();
-        let recent = Counts::new();
+        let all = RequestCounts::new();
+        let recent = RequestCounts::new();
         let failures = Failures::default();
         Self { all, recent, warm_index, warm_gets: 0, warm_hits: 0, overlapping: 0, failures }
     }
@@ -113,7 +113,7 @@ impl Recorder {
     }
 }
 
-impl Counts {
+impl RequestCounts {
     pub(super) fn new() -> Self {
         const DAY: u64 = 86_400_000_000;
         let latencies = Histogram::new_with_max(DAY, 3).expect("the bounds are valid");

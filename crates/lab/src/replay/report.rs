@@ -3,14 +3,14 @@
 use forestall_policy::admission::Admit;
 
 use super::Replay;
-use super::run::Run;
+use super::run::ReplayRun;
 use super::sampler::Sample;
 use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 use crate::simulate::{Policy, describe_trace};
 
-/// Past this, the replay's own lateness shows in the latencies.
+/// Past this, the load generator's own lag shows in the latencies.
 const LAG_MS_MAX: f64 = 100.0;
-/// A forecast should be this near, in hit ratio and as a share of the bytes written.
+/// The tolerated error of a forecast, in hit ratio and as a share of the bytes written.
 const HIT_RATIO_ERROR_MAX: f64 = 0.01;
 const WRITTEN_ERROR_MAX: f64 = 0.1;
 
@@ -113,7 +113,7 @@ impl Replay {
                 run.name
             );
         }
-        let is_always = |run: &&Run| run.policy == Some(Policy::Server(Admit::Always));
+        let is_always = |run: &&ReplayRun| run.policy == Some(Policy::Server(Admit::Always));
         let run = self.runs.iter().find(|run| !is_always(run)).unwrap_or(&self.runs[0]);
         let hits = Value::share(run.hit_ratio);
         let mut text = format!("{} answered {hits} of requests from its cache", run.name);
@@ -191,14 +191,14 @@ impl Sample {
 }
 
 /// A last sample that is much shorter than the others would be mostly noise.
-fn points(run: &Run, figure: fn(&Sample) -> Option<f64>) -> Vec<(f64, f64)> {
+fn points(run: &ReplayRun, figure: fn(&Sample) -> Option<f64>) -> Vec<(f64, f64)> {
     let interval = run.timeline.first().map_or(0.0, |sample| sample.interval);
     let samples = run.timeline.iter().filter(|sample| sample.interval >= interval / 2.0);
     samples.filter_map(|sample| Some((sample.seconds, figure(sample)?))).collect()
 }
 
 /// What a reader must know before trusting a run's figures.
-fn caveats(run: &Run) -> Vec<String> {
+fn caveats(run: &ReplayRun) -> Vec<String> {
     let name = &run.name;
     let lag = Value::new(run.lag_ms, Unit::Milliseconds);
     let [cached, unnumbered] = [run.objects_cached_before, run.stray_requests].map(Value::count);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::client::{Client, Peer, Url};
+use super::client::{CacheUrl, Client, Peer};
 use super::edge::Metrics;
 use super::load::LoadGenerator;
 use super::origin::{Origin, PROBE};
@@ -23,7 +23,7 @@ use crate::simulate::{Policy, Tiers, hit_ratio_of};
 
 /// What one cache did with the whole log, from empty.
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Run {
+pub(super) struct ReplayRun {
     /// The policy, or else the target.
     pub(super) name: String,
     pub(super) policy: Option<Policy>,
@@ -50,10 +50,10 @@ pub(super) struct Run {
     pub(super) lag_ms: f64,
     /// In requests a second.
     pub(super) fell_behind_at: Option<f64>,
-    /// By the edge's own count, or else the kernel's.
+    /// From the edge's metrics, or else from the kernel.
     pub(super) disk_bytes_written: Option<u64>,
     pub(super) metrics: Option<Metrics>,
-    /// Its memory is the most that a sample showed.
+    /// Its memory is the peak over all samples.
     pub(super) process: Option<ProcessUsage>,
     pub(super) machine: Option<MachineUsage>,
     pub(super) predicted: Option<Prediction>,
@@ -81,7 +81,7 @@ pub(super) struct Testbed<'a> {
 }
 
 /// Connects to a cache, once.
-pub(super) async fn connect(url: &Url, connect_timeout: Duration) -> Result<Peer, Error> {
+pub(super) async fn connect(url: &CacheUrl, connect_timeout: Duration) -> Result<Peer, Error> {
     let peer =
         timeout(connect_timeout, Peer::connect(url)).await.unwrap_or_else(|late| Err(late.into()));
     peer.map_err(|why| Error::Unreachable(url.to_string(), why))
@@ -90,7 +90,7 @@ pub(super) async fn connect(url: &Url, connect_timeout: Duration) -> Result<Peer
 impl Testbed<'_> {
     /// Checks that one request reaches the built-in origin. Otherwise the whole log might be sent
     /// to a real origin.
-    pub(super) async fn probe(&self, url: &Url) -> Result<(), Error> {
+    pub(super) async fn probe(&self, url: &CacheUrl) -> Result<(), Error> {
         let path = format!("/forestall-replay-probe-{:016x}", fastrand::u64(..));
         let path: Uri = path.parse().expect("letters and digits make a path");
         let mut client = Client::new(self.peer.clone());
@@ -109,7 +109,7 @@ impl Testbed<'_> {
         Err(Error::NotInFront { url: url.to_string(), origin: self.origin.address, outcome })
     }
 
-    pub(super) async fn run(&self, name: String, progress: &Arc<AtomicU64>) -> Run {
+    pub(super) async fn run(&self, name: String, progress: &Arc<AtomicU64>) -> ReplayRun {
         let Self { plan, settings, pid, .. } = *self;
         let origin_log = &self.origin.origin_log;
         let recorder = Arc::new(Mutex::new(Recorder::new(plan.trace.index_after(WARMUP))));
@@ -142,7 +142,8 @@ impl Testbed<'_> {
         let process = last.process_since(&first).zip(memory);
         let process =
             process.map(|(process, memory_bytes)| ProcessUsage { memory_bytes, ..process });
-        // The shares are of the time under load, and the operations include what was written late.
+        // CPU shares cover only the time under load. Disk operations also cover the writes that
+        // came after it.
         let machine = busy.zip(last.machine_since(&first)).map(|(busy, all)| MachineUsage {
             disk_reads: all.disk_reads,
             disk_writes: all.disk_writes,
@@ -150,7 +151,7 @@ impl Testbed<'_> {
         });
         let recorder = recorder.lock();
         let origin_bytes = origin_log.bytes.load(Relaxed);
-        Run {
+        ReplayRun {
             name,
             policy: None,
             tiers: None,

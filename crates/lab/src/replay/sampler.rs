@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::origin::OriginLog;
-use super::recorder::{Counts, Latency, Recorder};
+use super::recorder::{Latency, Recorder, RequestCounts};
 use super::system::{MachineCounters, MachineUsage, ProcessUsage, machine_counters, process_usage};
 
 const SAMPLES: f64 = 60.0;
@@ -88,7 +88,7 @@ impl Sampler {
             loop {
                 let is_last = stopped.recv_timeout(interval) != Err(RecvTimeoutError::Timeout);
                 let now = CounterSnapshot::now(&origin_log, pid);
-                let fresh = Counts::new();
+                let fresh = RequestCounts::new();
                 let counts = std::mem::replace(&mut recorder.lock().recent, fresh);
                 samples.push(sample(&counts, first.time, &earlier, &now));
                 if is_last {
@@ -107,7 +107,7 @@ impl Sampler {
 }
 
 fn sample(
-    counts: &Counts,
+    counts: &RequestCounts,
     start: Instant,
     earlier: &CounterSnapshot,
     now: &CounterSnapshot,
@@ -154,7 +154,7 @@ mod tests {
 
     fn behind_at(due_and_ended: &[(u64, u64)]) -> Option<f64> {
         let snapshot = CounterSnapshot::now(&OriginLog::default(), None);
-        let empty = sample(&Counts::new(), snapshot.time, &snapshot, &snapshot);
+        let empty = sample(&RequestCounts::new(), snapshot.time, &snapshot, &snapshot);
         let sample = |&(due, ended)| Sample { interval: 1.0, due, ended, ..empty.clone() };
         fell_behind_at(&due_and_ended.iter().map(sample).collect::<Vec<_>>(), Duration::ZERO)
     }

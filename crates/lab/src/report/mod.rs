@@ -85,7 +85,8 @@ impl Report {
         self.push(Block::Bars(chart))
     }
 
-    /// Keeps whatever `add` adds out of the terminal, whose summary should be short.
+    /// Shows the blocks that `add` adds only on the HTML page, to keep the terminal's summary
+    /// short.
     pub(crate) fn page_only(&mut self, add: impl FnOnce(&mut Self)) -> &mut Self {
         let start = self.blocks.len();
         add(self);

@@ -29,7 +29,7 @@ use forestall_logs::Summary;
 
 pub use policy::Policy;
 pub(crate) use report::describe_trace;
-pub(crate) use run::{Run, hit_ratio_of};
+pub(crate) use run::{PolicyRun, hit_ratio_of};
 pub use trace::Trace;
 pub(crate) use trace::{TraceStats, hash_of};
 
@@ -107,7 +107,7 @@ pub struct Simulation {
     trace: TraceStats,
     warmup: f64,
     /// By size, then by policy.
-    runs: Vec<Run>,
+    runs: Vec<PolicyRun>,
 }
 
 impl Options {
@@ -134,7 +134,7 @@ impl Simulation {
     }
 }
 
-pub(crate) fn run_all(trace: &Trace, options: &Options, progress: &AtomicU64) -> Vec<Run> {
+pub(crate) fn run_all(trace: &Trace, options: &Options, progress: &AtomicU64) -> Vec<PolicyRun> {
     let mut jobs = Vec::new();
     for &disk in &options.disks {
         let (tiers, bookkeeping) = options.case(trace, disk);
@@ -159,13 +159,13 @@ fn run_one(
     policy: Policy,
     tiers: Tiers,
     bookkeeping: bool,
-) -> Run {
+) -> PolicyRun {
     let trace = runner.trace;
     match policy {
         Policy::Server(admit) => {
             let states: Vec<_> = trace.sizes.iter().map(|_| ObjectState::default()).collect();
             let server = ServerModel::new(trace, &states, admit, tiers, bookkeeping);
-            Run { bookkeeping, ..runner.run(server, policy, tiers) }
+            PolicyRun { bookkeeping, ..runner.run(server, policy, tiers) }
         }
         Policy::Lru => runner.run(Lru::new(trace, tiers), policy, tiers),
         Policy::S3Fifo => runner.run(S3Fifo::new(&trace.sizes, tiers), policy, tiers),

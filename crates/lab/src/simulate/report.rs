@@ -2,8 +2,8 @@
 
 use forestall_policy::admission::Admit;
 
-use super::run::Period;
-use super::{Policy, Run, Simulation, TraceStats};
+use super::run::TimelinePoint;
+use super::{Policy, PolicyRun, Simulation, TraceStats};
 use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 
 const UPPER_BOUNDS: &str = "These savings are upper bounds. A log does not show which responses \
@@ -60,7 +60,7 @@ impl Simulation {
 
     fn chart_sizes(&self, page: &mut Report) {
         page.heading("By size");
-        let mut chart = |title: &str, unit, figure: fn(&Run) -> f64| {
+        let mut chart = |title: &str, unit, figure: fn(&PolicyRun) -> f64| {
             let size = Axis::logarithmic("Disk", Unit::Bytes);
             let mut chart = LineChart::new(title, size, Axis::new(title, unit));
             for policy in Policy::ALL {
@@ -80,7 +80,7 @@ impl Simulation {
 }
 
 /// The run that the conclusion is about, and the admit-everything run to compare it with.
-fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
+fn subject(runs: &[PolicyRun]) -> (&PolicyRun, Option<&PolicyRun>) {
     let find = |policy| runs.iter().find(|run| run.policy == policy);
     let everything = [Policy::Server(Admit::Always), Policy::Lru];
     let subject = Policy::ALL.into_iter().filter(|p| !everything.contains(p)).find_map(find);
@@ -90,7 +90,7 @@ fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
     }
 }
 
-fn conclusion(runs: &[Run]) -> String {
+fn conclusion(runs: &[PolicyRun]) -> String {
     let (run, everything) = subject(runs);
     let tiers = tiers_of(run);
     let policy = run.policy;
@@ -108,7 +108,7 @@ fn conclusion(runs: &[Run]) -> String {
     )
 }
 
-fn tiers_of(run: &Run) -> String {
+fn tiers_of(run: &PolicyRun) -> String {
     let memory = Value::bytes(run.tiers.memory_bytes);
     match run.tiers.disk_bytes {
         0 => format!("no disk and {memory} of memory"),
@@ -117,7 +117,7 @@ fn tiers_of(run: &Run) -> String {
 }
 
 /// `first` is the index of the first of these runs in the JSON.
-fn table(runs: &[Run], first: usize) -> Table {
+fn table(runs: &[PolicyRun], first: usize) -> Table {
     let mut table = Table::new([
         "Policy",
         "Hits",
@@ -144,7 +144,7 @@ fn table(runs: &[Run], first: usize) -> Table {
     table
 }
 
-fn chart_time(page: &mut Report, runs: &[Run]) {
+fn chart_time(page: &mut Report, runs: &[PolicyRun]) {
     page.heading(format!("Over time, with {}", tiers_of(&runs[0])));
     page.text(
         "These charts start from an empty cache, and include the warm-up. A policy that turns \
@@ -152,10 +152,10 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
          stored is wanted more than what the others did.",
     );
     // Seven overlapping lines are unreadable, so show only the policies that the server has.
-    let is_server = |run: &Run| matches!(run.policy, Policy::Server(_));
+    let is_server = |run: &PolicyRun| matches!(run.policy, Policy::Server(_));
     let has_several = runs.iter().filter(|run| is_server(run)).count() > 1;
     let has_times = runs[0].timeline.iter().all(|period| period.end.seconds.is_some());
-    let chart = |title: &str, y: Axis, figures: &dyn Fn(&Run) -> Vec<f64>| {
+    let chart = |title: &str, y: Axis, figures: &dyn Fn(&PolicyRun) -> Vec<f64>| {
         let x = match has_times {
             true => Axis::new("Time since the log's start", Unit::Seconds),
             false => Axis::new("Requests", Unit::Count),
@@ -169,14 +169,14 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
         }
         chart
     };
-    let each = |figure: fn(&Period) -> f64| {
-        move |run: &Run| run.timeline.iter().map(figure).collect::<Vec<_>>()
+    let each = |figure: fn(&TimelinePoint) -> f64| {
+        move |run: &PolicyRun| run.timeline.iter().map(figure).collect::<Vec<_>>()
     };
     let axis = Axis::new("From the origin in each period", Unit::Bytes);
     page.lines(chart("Origin traffic", axis, &each(|period| period.origin_bytes as f64)));
     if let (_, Some(everything)) = subject(runs) {
         let base = sums(everything, |period| period.origin_requests);
-        let relative = |run: &Run| {
+        let relative = |run: &PolicyRun| {
             sums(run, |period| period.origin_requests)
                 .iter()
                 .zip(&base)
@@ -187,12 +187,12 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
         page.lines(chart(&title, Axis::new("More, or fewer", Unit::Share), &relative));
     }
     page.lines(chart("Hit ratio", Axis::new("Hit ratio", Unit::Share), &each(|p| p.hit_ratio)));
-    let written = |run: &Run| sums(run, |period| period.disk_bytes_written);
+    let written = |run: &PolicyRun| sums(run, |period| period.disk_bytes_written);
     page.lines(chart("Disk writes", Axis::new("Written so far", Unit::Bytes), &written));
 }
 
 /// A figure's running total.
-fn sums(run: &Run, figure: fn(&Period) -> u64) -> Vec<f64> {
+fn sums(run: &PolicyRun, figure: fn(&TimelinePoint) -> u64) -> Vec<f64> {
     let add = |sum: &mut f64, period| {
         *sum += figure(period) as f64;
         Some(*sum)

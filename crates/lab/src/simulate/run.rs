@@ -64,7 +64,7 @@ pub(super) struct Usage {
 
 /// The result for one policy at one size. Only the timeline and the peaks cover the warm-up.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Run {
+pub(crate) struct PolicyRun {
     pub(crate) policy: Policy,
     #[serde(flatten)]
     pub(crate) tiers: Tiers,
@@ -81,11 +81,11 @@ pub(crate) struct Run {
     pub(crate) memory_bytes_used: u64,
     pub(crate) filter_bytes: u64,
     pub(crate) disk_bytes_used: u64,
-    pub(crate) timeline: Vec<Period>,
+    pub(crate) timeline: Vec<TimelinePoint>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Period {
+pub(crate) struct TimelinePoint {
     #[serde(flatten)]
     pub(crate) end: PeriodEnd,
     pub(crate) requests: u64,
@@ -144,7 +144,7 @@ impl<'a> Runner<'a> {
         Self { trace, warm_index: trace.index_after(warmup), ends, progress }
     }
 
-    pub(super) fn run(&self, mut cache: impl Cache, policy: Policy, tiers: Tiers) -> Run {
+    pub(super) fn run(&self, mut cache: impl Cache, policy: Policy, tiers: Tiers) -> PolicyRun {
         let mut warm = Totals::default();
         let mut peak = Usage::default();
         let mut timeline = Vec::new();
@@ -167,7 +167,7 @@ impl<'a> Runner<'a> {
             if period.requests == 0 {
                 continue;
             }
-            timeline.push(Period {
+            timeline.push(TimelinePoint {
                 end,
                 requests: period.requests,
                 hit_ratio: hit_ratio_of(period.origin_requests, period.requests),
@@ -177,7 +177,7 @@ impl<'a> Runner<'a> {
                 memory_bytes_used: usage.memory_bytes + usage.filter_bytes,
             });
         }
-        Run {
+        PolicyRun {
             policy,
             tiers,
             bookkeeping: false,

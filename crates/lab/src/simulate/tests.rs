@@ -6,7 +6,7 @@ use super::*;
 
 const SIZE: u64 = 4096;
 
-fn run(trace: &Trace, policy: &str, disk_bytes: u64, memory_bytes: u64) -> Run {
+fn run(trace: &Trace, policy: &str, disk_bytes: u64, memory_bytes: u64) -> PolicyRun {
     let options = Options {
         policies: vec![policy.parse().unwrap()],
         disks: vec![Size::Bytes(disk_bytes)],
@@ -17,7 +17,7 @@ fn run(trace: &Trace, policy: &str, disk_bytes: u64, memory_bytes: u64) -> Run {
     run_all(trace, &options, &AtomicU64::new(0)).remove(0)
 }
 
-fn hits(run: &Run) -> u64 {
+fn hits(run: &PolicyRun) -> u64 {
     run.requests - run.origin_requests
 }
 

@@ -3,10 +3,10 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::json::Json;
-use super::table::{Table, W3c};
+use super::json::JsonFormat;
+use super::table::{TableFormat, W3cFormat};
 use super::template::Template;
-use super::{Format, Line, Mapping, Parser, lines, trim_line};
+use super::{Format, Mapping, ParsedLine, Parser, lines, trim_line};
 use crate::Options;
 use crate::excerpt;
 
@@ -18,22 +18,22 @@ const NOT_TEXT: &str = "every line has NUL characters, as UTF-16 with no byte-or
                         UTF-32 do; save it as UTF-8";
 
 /// Of formats that read equally many lines, the first here wins.
-const TEXT_KINDS: [(Kind, &str); 7] = [
-    (Kind::W3c, "w3c"),
-    (Kind::Combined, "combined"),
-    (Kind::Json, "json"),
-    (Kind::Haproxy, "haproxy"),
-    (Kind::Squid, "squid"),
-    (Kind::Table, "csv"),
-    (Kind::Trace, "trace"),
+const TEXT_KINDS: [(FormatKind, &str); 7] = [
+    (FormatKind::W3c, "w3c"),
+    (FormatKind::Combined, "combined"),
+    (FormatKind::Json, "json"),
+    (FormatKind::Haproxy, "haproxy"),
+    (FormatKind::Squid, "squid"),
+    (FormatKind::Table, "csv"),
+    (FormatKind::Trace, "trace"),
 ];
 
 /// The value of `--log-format`: a format's name, or an nginx `log_format` string.
 #[derive(Debug, Clone)]
-pub struct LogFormat(Kind);
+pub struct LogFormat(FormatKind);
 
 #[derive(Debug, Clone)]
-enum Kind {
+enum FormatKind {
     W3c,
     Combined,
     Json,
@@ -59,10 +59,13 @@ impl FromStr for LogFormat {
     fn from_str(text: &str) -> Result<Self, String> {
         if text.contains('$') {
             Template::new(text, &[])?;
-            return Ok(Self(Kind::Template(text.to_owned())));
+            return Ok(Self(FormatKind::Template(text.to_owned())));
         }
-        let others =
-            [(Kind::Combined, "common"), (Kind::Table, "tsv"), (Kind::Oracle, "oracleGeneral")];
+        let others = [
+            (FormatKind::Combined, "common"),
+            (FormatKind::Table, "tsv"),
+            (FormatKind::Oracle, "oracleGeneral"),
+        ];
         let kinds: Vec<_> = TEXT_KINDS.into_iter().chain(others).collect();
         let kind = kinds.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
         kind.map(|(kind, _)| Self(kind.clone())).ok_or_else(|| {
@@ -78,11 +81,11 @@ impl FromStr for LogFormat {
 
 impl LogFormat {
     pub(crate) fn is_binary(&self) -> bool {
-        matches!(self.0, Kind::Oracle)
+        matches!(self.0, FormatKind::Oracle)
     }
 }
 
-impl Kind {
+impl FormatKind {
     /// Tries to set this format up from a file's first lines.
     fn fit(&self, lines: &[&[u8]], mappings: &[Mapping]) -> Result<Format, Mismatch> {
         Ok(match self {
@@ -91,9 +94,9 @@ impl Kind {
             Self::Squid => Format::Squid,
             Self::Trace => Format::Trace,
             Self::Oracle => Format::Oracle,
-            Self::W3c => Format::W3c(W3c::detect(lines, mappings)?),
-            Self::Json => Format::Json(Arc::new(Json::detect(lines, mappings)?)),
-            Self::Table => Format::Table(Arc::new(Table::detect(lines, mappings)?)),
+            Self::W3c => Format::W3c(W3cFormat::detect(lines, mappings)?),
+            Self::Json => Format::Json(Arc::new(JsonFormat::detect(lines, mappings)?)),
+            Self::Table => Format::Table(Arc::new(TableFormat::detect(lines, mappings)?)),
             Self::Template(text) => {
                 let template = Template::new(text, mappings).map_err(Mismatch::MissingField)?;
                 template.fields.check(mappings)?;
@@ -164,9 +167,9 @@ fn count_matches<'a>(format: &Format, lines: &[&'a [u8]]) -> (usize, Vec<&'a [u8
     let mut malformed = Vec::new();
     for &line in lines {
         match parser.line(line) {
-            Line::Request(_) => requests += 1,
-            Line::Ignored => {}
-            Line::Malformed => malformed.push(line),
+            ParsedLine::Request(_) => requests += 1,
+            ParsedLine::Ignored => {}
+            ParsedLine::Malformed => malformed.push(line),
         }
     }
     (requests, malformed)

@@ -1,7 +1,7 @@
 //! One JSON object a line, after any syslog prefix. Nested keys are named as in `request.uri`.
 //!
 //! Servers write lines that a JSON library refuses: bytes that are not UTF-8, nginx's `\x22`, a
-//! line cut off by syslog. They are requests all the same, so this scans instead of validating.
+//! line cut off by syslog. Those are still requests, so this scans and does not validate.
 
 use memchr::{memchr, memchr2};
 
@@ -17,7 +17,7 @@ const PATH_BYTES_MAX: usize = 256;
 const CACHED_KEYS_MAX: usize = 512;
 
 #[derive(Debug)]
-pub(crate) struct Json {
+pub(crate) struct JsonFormat {
     mappings: Vec<Mapping>,
     pub(super) fields: FieldSet,
 }
@@ -39,7 +39,7 @@ struct Scanner<'a> {
     keys_seen: usize,
 }
 
-impl Json {
+impl JsonFormat {
     /// Learns from some lines which fields the file has.
     pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
         let mut json = Self { mappings: mappings.to_vec(), fields: FieldSet::default() };

@@ -1,7 +1,7 @@
 //! Turns lines into requests.
 //!
-//! A line is a request once its method, target, status and size can be read. What follows them
-//! is never looked at, so it may hold anything, or be cut off.
+//! A line is a request once its method, target, status and size can be read. The rest of the line
+//! is ignored, so it may hold anything, or be truncated.
 
 mod combined;
 mod combined_fast;
@@ -20,9 +20,9 @@ use std::sync::Arc;
 
 pub use detect::LogFormat;
 pub(super) use detect::{ADVICE, detect};
-use json::{Json, KeyCache};
+use json::{JsonFormat, KeyCache};
 pub use names::Mapping;
-use table::{CellSplitter, Table, W3c};
+use table::{CellSplitter, TableFormat, W3cFormat};
 use template::Template;
 use values::FieldValues;
 
@@ -43,13 +43,13 @@ pub(super) enum Format {
     Squid,
     Trace,
     Oracle,
-    Json(Arc<Json>),
-    Table(Arc<Table>),
-    W3c(W3c),
+    Json(Arc<JsonFormat>),
+    Table(Arc<TableFormat>),
+    W3c(W3cFormat),
     Template(Arc<Template>),
 }
 
-enum Line<'a> {
+enum ParsedLine<'a> {
     Request(Request<'a>),
     /// A header, a comment or a blank line.
     Ignored,
@@ -123,10 +123,10 @@ impl Format {
                 None
             };
             rest = rest.get(line.len() + 1..).unwrap_or_default();
-            let mut request = match fast.map_or_else(|| parser.line(line), Line::Request) {
-                Line::Request(request) => request,
-                Line::Ignored => continue,
-                Line::Malformed => {
+            let mut request = match fast.map_or_else(|| parser.line(line), ParsedLine::Request) {
+                ParsedLine::Request(request) => request,
+                ParsedLine::Ignored => continue,
+                ParsedLine::Malformed => {
                     summary.count_malformed(number, line);
                     continue;
                 }
@@ -156,18 +156,18 @@ impl Parser {
     }
 
     #[inline]
-    fn line<'a>(&'a mut self, line: &'a [u8]) -> Line<'a> {
+    fn line<'a>(&'a mut self, line: &'a [u8]) -> ParsedLine<'a> {
         let Self { format, time_parser, values, keys, cells } = self;
         if line.len() > LINE_BYTES_MAX {
-            return Line::Malformed;
+            return ParsedLine::Malformed;
         }
         let line = trim_line(line);
         let request = match (line.trim_ascii_start().first(), format) {
             (Some(b'#'), Format::W3c(w3c)) => {
                 w3c.read_directive(line);
-                return Line::Ignored;
+                return ParsedLine::Ignored;
             }
-            (None | Some(b'#'), _) => return Line::Ignored,
+            (None | Some(b'#'), _) => return ParsedLine::Ignored,
             (_, Format::Combined) => combined::parse(line, time_parser),
             (_, Format::Haproxy) => proxies::haproxy(line, time_parser),
             (_, Format::Squid) => proxies::squid(line),
@@ -177,7 +177,7 @@ impl Parser {
             (_, Format::W3c(w3c)) => return w3c.table.parse(line, cells, values, time_parser),
             (_, Format::Template(template)) => template.parse(line, values, time_parser),
         };
-        request.map_or(Line::Malformed, Line::Request)
+        request.map_or(ParsedLine::Malformed, ParsedLine::Request)
     }
 }
 

@@ -11,7 +11,7 @@ pub(crate) const RECORD_BYTES: usize = 24;
 
 type Record = [u8; RECORD_BYTES];
 
-/// There is no signature. But no text has a plausible position at every 24th byte.
+/// The format has no magic number. But text never has a plausible position in every 24-byte record.
 pub(crate) fn is_likely(head: &[u8]) -> bool {
     let (records, _) = head.as_chunks();
     let position = |record| i64::from_le_bytes(field(record, 16));

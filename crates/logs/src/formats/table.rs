@@ -8,18 +8,18 @@ use memchr::{memchr, memmem, memrchr};
 use super::detect::Mismatch;
 use super::names::{self, FieldMatch, FieldSet, Mapping};
 use super::values::FieldValues;
-use super::{Line, trim_line};
+use super::{ParsedLine, trim_line};
 use crate::time::TimeParser;
 
 const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// Exports may have a title and notes above the header.
 const HEADER_LINE_MAX: usize = 20;
 const FIELDS_DIRECTIVE: &[u8] = b"#Fields:";
-/// Beside these, `host` has the common log format's meaning: the client.
+/// In a table with one of these columns, `host` is the client, as in the common log format.
 const CLIENT_COLUMNS: [&[u8]; 4] = [b"logname", b"ident", b"rfc931", b"authuser"];
 
 #[derive(Debug)]
-pub(crate) struct Table {
+pub(crate) struct TableFormat {
     header: Vec<u8>,
     /// A space stands for W3C's rule: tabs if the line has any, or else spaces.
     delimiter: u8,
@@ -29,9 +29,9 @@ pub(crate) struct Table {
 
 /// A table whose columns change at each `#FieldSet:` line.
 #[derive(Debug, Clone)]
-pub(crate) struct W3c {
+pub(crate) struct W3cFormat {
     mappings: Arc<[Mapping]>,
-    pub(super) table: Arc<Table>,
+    pub(super) table: Arc<TableFormat>,
 }
 
 /// Splits lines into cells.
@@ -42,7 +42,7 @@ pub(super) struct CellSplitter {
     ends: Vec<usize>,
 }
 
-impl Table {
+impl TableFormat {
     /// Looks for a header.
     pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
         let headers = lines.iter().take(HEADER_LINE_MAX).filter(|line| !line.starts_with(b"{"));
@@ -81,9 +81,9 @@ impl Table {
         cells: &mut CellSplitter,
         values: &'a mut FieldValues,
         time_parser: &mut TimeParser,
-    ) -> Line<'a> {
+    ) -> ParsedLine<'a> {
         if line.trim_ascii() == self.header || line.iter().all(|&byte| byte == self.delimiter) {
-            return Line::Ignored;
+            return ParsedLine::Ignored;
         }
         values.clear();
         let mut columns = self.columns.iter();
@@ -92,22 +92,22 @@ impl Table {
                 values.offer(field_match, cell);
             }
         });
-        values.request(self.fields, time_parser).map_or(Line::Malformed, Line::Request)
+        values.request(self.fields, time_parser).map_or(ParsedLine::Malformed, ParsedLine::Request)
     }
 }
 
-impl W3c {
+impl W3cFormat {
     pub(super) fn detect(lines: &[&[u8]], mappings: &[Mapping]) -> Result<Self, Mismatch> {
         let header =
             lines.iter().find_map(|line| field_names(line)).ok_or(Mismatch::OtherFormat)?;
-        let table = Arc::new(Table::new(header, b' ', mappings));
+        let table = Arc::new(TableFormat::new(header, b' ', mappings));
         table.fields.check(mappings)?;
         Ok(Self { mappings: mappings.into(), table })
     }
 
     pub(super) fn read_directive(&mut self, line: &[u8]) {
         if let Some(header) = field_names(line) {
-            self.table = Arc::new(Table::new(header, b' ', &self.mappings));
+            self.table = Arc::new(TableFormat::new(header, b' ', &self.mappings));
         }
     }
 

@@ -34,10 +34,10 @@ pub use tickets::{SavedTickets, TicketRecord};
 pub use transactions::OpenTransactions;
 
 /// Why a set that [cannot see new rows](Terms::is_blind) gives no claims.
-pub(crate) const MISSES_NEW_ROWS: &str = "scans alone miss new rows, so nothing is called absent; use the mode \
-    follow or strict, or set `staleness` to accept that delay";
+pub(crate) const MISSES_NEW_ROWS: &str = "scans alone miss new rows, so nothing is called \
+    absent; use the mode follow or strict, or set `staleness` to accept that delay";
 
-/// One set, as its publisher knows it.
+/// The state of one set.
 #[derive(Debug)]
 pub struct Feed {
     terms: Terms,
@@ -53,7 +53,7 @@ pub struct Feed {
     has_source_shrunk: bool,
 }
 
-/// One unbroken run of the feed.
+/// The state that is dropped when the feed may have missed a row.
 #[derive(Debug)]
 struct Epoch {
     name: String,
@@ -92,7 +92,7 @@ pub enum Wait {
 pub struct InvalidId(String);
 
 impl Feed {
-    /// Starts with what the last run saved. `entropy` names the epoch and seeds its hashes.
+    /// Starts from the saved tickets. `entropy` gives the epoch's name and its hash seed.
     pub fn new(terms: Terms, saved: SavedTickets, entropy: [u64; 2], now: Time) -> Feed {
         Feed {
             quiet_until: now + terms.lease.max(saved.lease),
@@ -117,8 +117,9 @@ impl Feed {
 
     /// Records a poll's acknowledgement. Call it when the poll arrives.
     pub fn acknowledge(&mut self, poll: &Poll) {
-        if let (Some(name), Some(held), Some(seq)) =
-            (&poll.reader, &poll.held, self.resume_seq(poll))
+        if let Some(name) = &poll.reader
+            && let Some(held) = &poll.held
+            && let Some(seq) = self.resume_seq(poll)
         {
             self.epoch.readers.acknowledge(name, held.snapshot, seq);
         }
@@ -322,7 +323,8 @@ impl Feed {
         let file = snapshots.file().cloned().unwrap_or_default();
         let newest = PortableView::unverified(&file).ok();
         for key in keys.iter().map(AsRef::as_ref) {
-            // Even a key that the newest snapshot holds: a rebuild in progress may have missed it.
+            // Log even a key that the newest snapshot holds, since a rebuild in progress may have
+            // missed it.
             log.push(PortableHash::new(key, *seed), self.terms.limits.log);
             snapshots.grow(newest.as_ref().is_some_and(|view| !view.may_contain(key)));
         }
@@ -395,7 +397,7 @@ pub struct Health {
     pub trouble: Option<&'static str>,
     /// Since the newest scan began or was found to be current, or the last heartbeat was sent.
     pub age: Option<Duration>,
-    /// In the newest scan.
+    /// The rows in the newest scan.
     pub rows: u64,
     /// Additions since then that its filter lacked.
     pub new_ids: u64,

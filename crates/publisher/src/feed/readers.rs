@@ -1,4 +1,4 @@
-//! The registered readers: whom a writer must wait for, and for how long at most.
+//! The registered readers, which an announce must wait for, and their leases.
 
 use std::collections::BTreeMap;
 

@@ -85,7 +85,8 @@ impl Feed {
         let newest = self.epoch.snapshots.newest();
         let expected = expected_rows + self.tickets.id_count() as u64;
         let padded = expected + (expected / 4).max(HEADROOM_MIN);
-        // A new size makes every reader download, so the old one stays while it is near enough.
+        // A new size makes every reader download the filter, so the old size is kept while it is
+        // close enough.
         let fits = |newest: &&NewestSnapshot| {
             (expected + expected / 20..=2 * padded).contains(&newest.capacity)
         };
@@ -122,7 +123,7 @@ impl Feed {
     /// its claim would not be enough, since a reader carries its claim over to a new snapshot.
     pub fn publish(&mut self, start: &RebuildStart, built: BuiltSnapshot, now: Time) -> bool {
         if start.epoch != self.epoch.name
-            || start.had_overflowed && Rule::NoSnapshotWhileForgotten.holds()
+            || start.had_overflowed && Rule::NoSnapshotDuringOverflow.holds()
         {
             return false;
         }
@@ -138,7 +139,11 @@ impl Feed {
         let offer = Offer {
             number: self.epoch.snapshots.next_number(),
             hash: snapshot_hash(&file).expect("our own files have a checksum"),
-            seq: if Rule::ReplayFromNote.holds() { start.seq } else { self.epoch.log.head() },
+            seq: if Rule::ReplayFromRebuildStart.holds() {
+                start.seq
+            } else {
+                self.epoch.log.head()
+            },
         };
         for hash in new_ids {
             self.epoch.log.push(hash, self.terms.limits.log);
@@ -250,8 +255,8 @@ impl BuiltSnapshot {
     }
 }
 
-/// About what share of the bits that `other` has set is clear in `file`, which is of one size with
-/// it. A wrong answer costs a download, or delays a delete.
+/// Estimates the share of `other`'s set bits that is clear in `file`, which has the same size. An
+/// error here only causes a download, or delays a delete.
 fn lost_bits(file: &[u8], other: &[u8]) -> f64 {
     /// A file has six bits in each byte, and a filter that is nearly full has 40% of them set.
     const SET_BITS_PER_BYTE: f64 = 2.4;

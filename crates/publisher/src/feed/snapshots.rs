@@ -86,12 +86,12 @@ impl Snapshots {
         self.known.get(&number).map(|known| known.scanned)
     }
 
-    /// Makes the newest snapshot, and those that are as good, count as scanned at the time `at`.
+    /// Sets the scan time of the newest snapshot, and of those that cover it, to `at`.
     pub(super) fn renew(&mut self, at: Time) {
         let Some(newest) = &mut self.newest else { return };
         newest.scanned = newest.scanned.max(at);
-        let as_good = self.known.values_mut().filter(|known| known.covers == newest.offer.number);
-        as_good.for_each(|known| known.scanned = newest.scanned);
+        let covering = self.known.values_mut().filter(|known| known.covers == newest.offer.number);
+        covering.for_each(|known| known.scanned = newest.scanned);
     }
 
     pub(super) fn grow(&mut self, is_new_id: bool) {

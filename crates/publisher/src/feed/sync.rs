@@ -14,7 +14,7 @@ use super::{Feed, Wait};
 
 /// How long a sync waits for the source before it stops claims.
 const SOURCE_TIMEOUT: Duration = Duration::from_millis(250);
-/// With scans that take longer, the source would not answer within that time.
+/// If scans take longer than this, the source cannot confirm a sync within the timeout.
 const QUICK_SCAN: Duration = Duration::from_millis(40);
 
 /// A sync that has yet to return.
@@ -23,7 +23,8 @@ pub struct PendingSync {
     requested_at: Time,
     /// The epoch, and the number at which its log had every commit before the sync.
     caught_up: Option<(String, u64)>,
-    /// The leases that were given without those commits. It is set once no more can be.
+    /// The leases that were granted without those commits. It is set once no more such leases can
+    /// be granted.
     leases: Option<Vec<(String, Time)>>,
 }
 

@@ -11,9 +11,9 @@ pub(super) const LIVE_STALENESS: Duration = Duration::from_secs(2);
 /// What a set promises.
 #[derive(Clone, Debug)]
 pub struct Terms {
-    /// How it is kept true.
+    /// How it is kept current.
     pub mode: Mode,
-    /// What its ids spell.
+    /// The type of its ids.
     pub key_type: KeyType,
     /// The false-positive rate that its filters are sized for.
     pub rate: f64,
@@ -74,7 +74,7 @@ impl Terms {
         })
     }
 
-    /// The bound, for a set whose claims have one.
+    /// The staleness bound, or `None` if the set promises none.
     pub fn promised_staleness(&self) -> Option<Duration> {
         if self.mode != Mode::Strict && !self.misses_new_rows() {
             Some(self.staleness_bound())

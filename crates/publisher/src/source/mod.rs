@@ -1,5 +1,5 @@
-//! Where ids come from. A scan gives every committed id or fails: one that is quietly short of a
-//! row becomes a 404 for that row.
+//! The sources of ids. A scan gives every committed id or fails: a row that it silently missed
+//! would become a 404.
 
 mod cassandra;
 mod condition;
@@ -34,12 +34,12 @@ pub(crate) use waiter::Waiter;
 
 /// A file or a database's column.
 pub struct Source {
-    /// For people. It has no password.
+    /// For messages. It has no password.
     name: String,
-    kind: Kind,
+    kind: SourceKind,
 }
 
-enum Kind {
+enum SourceKind {
     File(PathBuf, KeyReader),
     Sqlite(Sqlite),
     Postgres(Arc<Postgres>),
@@ -102,7 +102,7 @@ pub(crate) type IdSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), SourceError>
 impl Source {
     /// A file of ids, which `read` parses.
     pub fn file(path: PathBuf, read: KeyReader) -> Source {
-        Source { name: path.display().to_string(), kind: Kind::File(path, read) }
+        Source { name: path.display().to_string(), kind: SourceKind::File(path, read) }
     }
 
     /// A database. Nothing is connected to yet.
@@ -111,19 +111,19 @@ impl Source {
         let (name, kind) = match scheme.to_ascii_lowercase().as_str() {
             "sqlite" => {
                 let sqlite = Sqlite::new(rest, &database)?;
-                (sqlite.path().display().to_string(), Kind::Sqlite(sqlite))
+                (sqlite.path().display().to_string(), SourceKind::Sqlite(sqlite))
             }
             "postgres" | "postgresql" => {
                 let url = ServerUrl::parse(scheme, rest)?;
-                (url.name.clone(), Kind::Postgres(Arc::new(Postgres::new(url, &database)?)))
+                (url.name.clone(), SourceKind::Postgres(Arc::new(Postgres::new(url, &database)?)))
             }
             "mysql" | "mariadb" => {
                 let url = ServerUrl::parse(scheme, rest)?;
-                (url.name.clone(), Kind::Mysql(Box::new(Mysql::new(url, &database)?)))
+                (url.name.clone(), SourceKind::Mysql(Box::new(Mysql::new(url, &database)?)))
             }
             "cassandra" => {
                 let url = ServerUrl::parse(scheme, rest)?;
-                (url.name.clone(), Kind::Cassandra(Box::new(Cassandra::new(url, &database)?)))
+                (url.name.clone(), SourceKind::Cassandra(Box::new(Cassandra::new(url, &database)?)))
             }
             _ => {
                 return Err("a source is a file's path, or a URL that starts with sqlite://, \
@@ -137,36 +137,37 @@ impl Source {
     /// Removes all that any release of the publisher has made in the database, and names each thing.
     pub async fn clean_up(&self) -> Result<Vec<String>, String> {
         match &self.kind {
-            Kind::Postgres(postgres) => {
+            SourceKind::Postgres(postgres) => {
                 postgres.clean_up().await.map_err(|why| format!("{self}: {why}"))
             }
-            Kind::File(..) | Kind::Sqlite(_) | Kind::Mysql(_) | Kind::Cassandra(_) => {
-                Ok(Vec::new())
-            }
+            SourceKind::File(..)
+            | SourceKind::Sqlite(_)
+            | SourceKind::Mysql(_)
+            | SourceKind::Cassandra(_) => Ok(Vec::new()),
         }
     }
 
     /// Whether it is of a kind that has a change stream.
     pub fn can_follow(&self) -> bool {
-        matches!(self.kind, Kind::Postgres(_) | Kind::Mysql(_))
+        matches!(self.kind, SourceKind::Postgres(_) | SourceKind::Mysql(_))
     }
 
     pub(crate) fn can_watch(&self) -> bool {
-        matches!(self.kind, Kind::File(..) | Kind::Sqlite(_))
+        matches!(self.kind, SourceKind::File(..) | SourceKind::Sqlite(_))
     }
 
     /// Its present state, if it can be watched and is there.
     pub(crate) fn stamp(&self) -> Option<FileStamp> {
         match &self.kind {
-            Kind::File(path, _) => FileStamp::of(path).ok(),
-            Kind::Sqlite(sqlite) => sqlite.stamp().ok(),
-            Kind::Postgres(_) | Kind::Mysql(_) | Kind::Cassandra(_) => None,
+            SourceKind::File(path, _) => FileStamp::of(path).ok(),
+            SourceKind::Sqlite(sqlite) => sqlite.stamp().ok(),
+            SourceKind::Postgres(_) | SourceKind::Mysql(_) | SourceKind::Cassandra(_) => None,
         }
     }
 
     /// How long to wait before scanning a watched source that has just changed.
     pub(crate) fn settle_delay(&self, stamp: &FileStamp) -> Duration {
-        if matches!(self.kind, Kind::File(..)) {
+        if matches!(self.kind, SourceKind::File(..)) {
             file::settle_delay(stamp)
         } else {
             stamp.settles_in()
@@ -181,11 +182,11 @@ impl Source {
         take: IdSink<'_>,
     ) -> Result<(), SourceError> {
         match &self.kind {
-            Kind::File(path, read) => file::scan(path, read, take),
-            Kind::Sqlite(sqlite) => sqlite.scan(options, take),
-            Kind::Postgres(postgres) => waiter.wait(postgres.scan(take)),
-            Kind::Mysql(mysql) => waiter.wait(mysql.scan(take)),
-            Kind::Cassandra(cassandra) => waiter.wait(cassandra.scan(take)),
+            SourceKind::File(path, read) => file::scan(path, read, take),
+            SourceKind::Sqlite(sqlite) => sqlite.scan(options, take),
+            SourceKind::Postgres(postgres) => waiter.wait(postgres.scan(take)),
+            SourceKind::Mysql(mysql) => waiter.wait(mysql.scan(take)),
+            SourceKind::Cassandra(cassandra) => waiter.wait(cassandra.scan(take)),
         }
     }
 
@@ -196,8 +197,8 @@ impl Source {
         set: Arc<Set>,
     ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
         match &self.kind {
-            Kind::Postgres(postgres) => waiter.wait(postgres.follow(set)),
-            Kind::Mysql(mysql) => waiter.wait(mysql.follow(set)),
+            SourceKind::Postgres(postgres) => waiter.wait(postgres.follow(set)),
+            SourceKind::Mysql(mysql) => waiter.wait(mysql.follow(set)),
             _ => Err(SourceError::Config("this source has no change stream".to_owned())),
         }
     }
@@ -220,14 +221,14 @@ fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// The name as it was typed, or else as SQL and CQL would fold it.
+/// Finds the name as it was typed, or else in lower case, as SQL and CQL fold it.
 fn find(what: &str, name: &str, known: Vec<String>) -> Result<String, SourceError> {
     let spellings = [name.trim_matches('"').to_owned(), name.to_ascii_lowercase()];
     let found = spellings.into_iter().find(|spelling| known.contains(spelling));
     found.ok_or_else(|| not_found(what, name, &known))
 }
 
-/// Says that `name` is none of `known`, which are tables or columns.
+/// The error for a table or column that is not among `known`.
 fn not_found(what: &str, name: &str, known: &[String]) -> SourceError {
     const LISTED_MAX: usize = 30;
     let more = if known.len() > LISTED_MAX { ", …" } else { "" };
@@ -237,7 +238,7 @@ fn not_found(what: &str, name: &str, known: &[String]) -> SourceError {
     })
 }
 
-/// Says that a column's type does not suit the key type, and which would.
+/// The error for a column whose type does not suit the key type.
 fn wrong_type(
     column: &str,
     kind: &str,
@@ -256,7 +257,7 @@ fn wrong_type(
     })
 }
 
-/// Says that a text column takes different spellings for one id.
+/// The error for a text column that does not compare byte for byte.
 fn not_bytewise(column: &str, because: &str) -> SourceError {
     SourceError::Config(format!(
         "the column {column:?} {because}, so the database would find rows by spellings that a \

@@ -86,7 +86,7 @@ fn every_range_and_every_page_is_read() {
     }
     let mut running = Running::start(cassandra.set("", "t", KeyType::Int));
     let reader = running.reader();
-    assert_eq!(running.figure("rows"), 13_000.0);
+    assert_eq!(running.metric("rows"), 13_000.0);
     let all: Vec<_> = (0..13_000).map(|id| id.to_string()).collect();
     settles(&reader, &all.iter().map(String::as_str).collect::<Vec<_>>(), &["13000", "-1"]);
 }
@@ -124,8 +124,8 @@ fn uuids_and_text_come_and_go_over_tls() {
 fn a_scan_that_cannot_reach_enough_copies_is_not_published() {
     let cassandra = Cassandra::with(3, &["CREATE TABLE KS.t (id int PRIMARY KEY)"]);
     let running = Running::start(cassandra.set("?consistency=quorum", "t", KeyType::Int));
-    eventually("a scan has failed", || running.figure("source_failures") > 0.0);
-    assert_eq!(running.figure("scans"), 0.0);
+    eventually("a scan has failed", || running.metric("source_failures") > 0.0);
+    assert_eq!(running.metric("scans"), 0.0);
     settles(
         &Running::start(cassandra.set("?consistency=one", "t", KeyType::Int)).reader(),
         &[],

@@ -44,7 +44,7 @@ fn a_file_is_scanned_when_it_changes_and_only_then() {
     for _ in 0..20 {
         block_on(writer.sync()).unwrap();
     }
-    assert_eq!(running.figure("scans"), 1.0);
+    assert_eq!(running.metric("scans"), 1.0);
 
     file.replace([1, 2]);
     block_on(writer.sync()).unwrap();
@@ -190,7 +190,7 @@ fn deletions_make_readers_download_a_large_filter_only_when_they_add_up() {
     };
     replace(40..40_001);
     replace(3000..40_002);
-    assert_eq!((reader.status().downloads, running.figure("downloads")), (1, 1.0));
+    assert_eq!((reader.status().downloads, running.metric("downloads")), (1, 1.0));
     replace(8000..40_003);
     settles(&reader, &["8000"], &["0", "7999"]);
 }
@@ -208,5 +208,5 @@ fn a_ticket_ends_by_itself_only_in_a_live_set() {
     let strict = start(Mode::Strict);
     let mut live = start(Mode::Scan);
     settles(&live.reader(), &["1"], &["7"]);
-    assert_eq!([&live, &strict].map(|running| running.figure("ticket_ids")), [0.0, 1.0]);
+    assert_eq!([&live, &strict].map(|running| running.metric("ticket_ids")), [0.0, 1.0]);
 }

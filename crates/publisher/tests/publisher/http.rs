@@ -104,7 +104,7 @@ fn only_pages_of_the_listed_origins_may_read() {
             let response = running.send(request, &format!("Origin: {origin}\r\n"), "");
             assert_eq!(
                 response.header("access-control-allow-origin"),
-                is_allowed.then_some(origin)
+                if is_allowed { Some(origin) } else { None }
             );
             assert_eq!(response.header("vary"), Some("Origin"));
         }
@@ -142,7 +142,7 @@ fn an_unsound_request_is_told_what_is_wrong() {
         assert_eq!(response.status, status, "{request} {}", response.text());
         assert_says(response.text(), words);
     }
-    assert_eq!(running.figure("ticket_ids"), 0.0);
+    assert_eq!(running.metric("ticket_ids"), 0.0);
 }
 
 #[test]

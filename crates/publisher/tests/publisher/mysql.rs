@@ -122,7 +122,7 @@ fn every_page_is_read_whatever_the_servers_defaults() {
     let mut running = Running::start(mysql.set("t", KeyType::Int, Mode::Scan));
     let reader = running.reader();
     mysql.run("SET GLOBAL sql_select_limit = DEFAULT, GLOBAL autocommit = 1");
-    assert_eq!(running.figure("rows"), 8192.0);
+    assert_eq!(running.metric("rows"), 8192.0);
     let all: Vec<_> = (1..=8192).map(|id| id.to_string()).collect();
     settles_on(&reader, &all, &["0", "8193"]);
 }
@@ -161,7 +161,7 @@ fn pages_of_text_and_uuids_leave_no_gap() {
         let mut running = Running::start(mysql.set("u", key_type, Mode::Scan));
         settles_on(&running.reader(), &all, &[]);
         let byte_orders = if kind == "binary(16)" { 2.0 } else { 1.0 };
-        assert_eq!(running.figure("rows"), 2048.0 * byte_orders, "{kind}");
+        assert_eq!(running.metric("rows"), 2048.0 * byte_orders, "{kind}");
     }
 }
 
@@ -276,7 +276,7 @@ fn a_replica_is_refused_and_a_primary_that_becomes_one_lapses() {
         "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1'"
     });
     let refusal = fault();
-    eventually("the stream has ended", || running.figure("source_failures") > 0.0);
+    eventually("the stream has ended", || running.metric("source_failures") > 0.0);
     eventually("nothing is called absent", || reader.may_contain("2"));
     mysql.run("RESET REPLICA ALL");
     assert_says(&refusal, "is a replica");

@@ -24,7 +24,7 @@ fn assert_known(running: &Running, reader: &Reader, id: &str) {
 
 #[track_caller]
 fn assert_stream_was_kept(running: &Running) {
-    assert_eq!(running.figure("source_failures"), 0.0);
+    assert_eq!(running.metric("source_failures"), 0.0);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn the_stream_spells_every_type_of_key_as_readers_do() {
         let (running, reader) = follow(&mysql, "t", key_type);
         mysql.run(&format!("INSERT INTO t VALUES (NULL), ({value})"));
         settles(&reader, &[id], &[]);
-        assert_eq!(running.figure("source_failures"), 0.0, "{kind}");
+        assert_eq!(running.metric("source_failures"), 0.0, "{kind}");
     }
 }
 

@@ -15,9 +15,9 @@ fn an_alter_table_ends_while_a_scan_goes_on() {
     let mut set = mysql.set("t", KeyType::Int, Mode::Follow);
     set.throttle = Some(200.try_into().unwrap());
     let running = Running::start(set);
-    eventually("the scan has begun", || running.figure("read_rows") > 0.0);
+    eventually("the scan has begun", || running.metric("read_rows") > 0.0);
     mysql.run("ALTER TABLE t ADD more int");
-    assert!(running.figure("read_rows") < 16_384.0);
+    assert!(running.metric("read_rows") < 16_384.0);
 }
 
 #[test]

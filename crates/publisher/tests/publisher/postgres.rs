@@ -146,7 +146,7 @@ fn commits_out_of_order_are_all_streamed() {
     is_never_refused_late(&reader, "100");
     postgres.run("INSERT INTO t SELECT generate_series(1000, 1900)");
     settles(&reader, &["1000", "1900"], &["1901"]);
-    assert_eq!(running.figure("scans"), 1.0);
+    assert_eq!(running.metric("scans"), 1.0);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn an_update_of_the_key_adds_the_new_key() {
         let (running, reader) = postgres.follow();
         postgres.run("UPDATE t SET name = 'x'; UPDATE t SET id = 2");
         is_never_refused_late(&reader, "2");
-        assert_eq!(running.figure("scans"), 1.0);
+        assert_eq!(running.metric("scans"), 1.0);
     }
 }
 
@@ -225,12 +225,12 @@ fn a_table_rewritten_after_the_snapshot_is_not_published_as_empty() {
     set.terms.staleness = Some(NEVER);
     let mut running = Running::start(set);
     eventually("a scan is published", || {
-        let figures = running.figures();
-        let is_published = figures["snapshot_bytes"] != 0;
-        assert!(!is_published || figures["rows"] == 1, "{figures}");
+        let health = running.health();
+        let is_published = health["snapshot_bytes"] != 0;
+        assert!(!is_published || health["rows"] == 1, "{health}");
         is_published
     });
-    assert!(running.figure("source_failures") > 0.0);
+    assert!(running.metric("source_failures") > 0.0);
     settles(&running.reader(), &["1"], &["2"]);
 }
 
@@ -275,7 +275,7 @@ fn a_generated_key_in_a_table_without_a_replica_identity_is_followed() {
     let (running, reader) = postgres.follow();
     postgres.run("INSERT INTO t VALUES (1); UPDATE t SET n = 2");
     is_never_refused_late(&reader, "3");
-    assert_eq!(running.figure("scans"), 1.0);
+    assert_eq!(running.metric("scans"), 1.0);
 }
 
 #[test]
@@ -286,7 +286,7 @@ fn text_is_followed_in_a_database_that_is_not_in_utf_8() {
     let reader = running.reader();
     postgres.run("INSERT INTO \"café\" VALUES ('crème d''or')");
     settles(&reader, &["crème d'or"], &["creme"]);
-    assert_eq!(running.figure("scans"), 1.0);
+    assert_eq!(running.metric("scans"), 1.0);
 }
 
 #[test]
@@ -341,7 +341,7 @@ fn claims_lapse_while_the_database_is_away_and_no_slot_outlives_the_publisher() 
         let relay = Relay::to(server());
         relay.point_at(None);
         let mut running = Running::start(postgres.set_at(relay.address, "t", KeyType::Int, mode));
-        eventually("it has tried", || running.figure("source_failures") > 0.0);
+        eventually("it has tried", || running.metric("source_failures") > 0.0);
         relay.point_at(Some(server()));
         let reader = running.reader();
 

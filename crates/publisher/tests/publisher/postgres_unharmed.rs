@@ -90,14 +90,14 @@ fn a_scan_frees_the_table_between_its_pages_and_still_reads_one_snapshot() {
         set.terms.every = NEVER;
         set.terms.staleness = Some(2 * NEVER);
         let mut running = Running::start(set);
-        eventually("the second pass is under way", || running.figure("read_rows") > 21_000.0);
+        eventually("the second pass is under way", || running.metric("read_rows") > 21_000.0);
 
         // It would fail behind a scan that held its lock. The update moves every row.
         postgres
             .run("SET lock_timeout = '1s'; ALTER TABLE t ADD note text; UPDATE t SET name = 'y'");
 
         settles(&running.reader(), &["1", "10000", "20000"], &["20001"]);
-        assert_eq!((running.figure("rows"), running.figure("source_failures")), (20_000.0, 0.0));
+        assert_eq!((running.metric("rows"), running.metric("source_failures")), (20_000.0, 0.0));
     }
 }
 
@@ -142,7 +142,7 @@ fn a_scan_through_a_pooler_leaves_nothing_on_the_applications_connection() {
     settles(&running.reader(), &["1", "20000"], &["20001"]);
 
     assert_eq!(state(), before);
-    assert_eq!(running.figure("source_failures"), 0.0);
+    assert_eq!(running.metric("source_failures"), 0.0);
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
     set.terms.rate = 0.001;
     let mut running = Running::start(set);
     let reader = running.reader();
-    let before = running.figure("snapshot_bytes");
+    let before = running.metric("snapshot_bytes");
 
     file.replace(1..=30_000);
     block_on(running.writer().announce_committed(1..=30_000)).unwrap();
@@ -48,8 +48,8 @@ fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
         reader.status().filter_bytes as f64 > 5.0 * before && passed < 20
     });
     // The list was sent in parts, so one rebuild may not have been enough.
-    eventually("it is within its rate", || running.figure("false_positive_rate") < 0.001);
-    assert!((0.2..0.5).contains(&running.figure("fill")));
+    eventually("it is within its rate", || running.metric("false_positive_rate") < 0.001);
+    assert!((0.2..0.5).contains(&running.metric("fill")));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn writers_wait_out_a_silent_reader_but_not_one_that_left_or_never_registered() 
     let unregistered = Reader::start(&running.url(), &Options::new()).unwrap();
     assert!(far.wait_for_claim(TIMEOUT) && unregistered.wait_for_claim(TIMEOUT));
     drop(running.reader());
-    eventually("only one reader is waited for", || running.figure("readers") == 1.0);
+    eventually("only one reader is waited for", || running.metric("readers") == 1.0);
 
     relay.point_at(None);
     block_on(writer.announce_committed([3])).unwrap();
@@ -143,7 +143,7 @@ fn past_the_cap_on_tickets_claims_stop_until_the_writer_is_done() {
     for (ids, last) in [(10..13, "12"), (20..90, "89")] {
         let ticket = Ticket::new();
         block_on(writer.announce(&ticket, ids.clone())).unwrap();
-        assert!(running.figure("ticket_ids") <= 4.0);
+        assert!(running.metric("ticket_ids") <= 4.0);
         eventually("the claim ends", || reader.check("2") == Answer::NoClaim);
         file.replace(ids);
         block_on(writer.done([&ticket])).unwrap();
@@ -164,7 +164,7 @@ fn no_number_of_leaked_tickets_stops_a_write_and_the_forgotten_stop_claims_acros
     let tickets = [(); 30].map(|()| Ticket::new());
     for (ticket, id) in tickets.iter().zip(10..) {
         block_on(writer.announce(ticket, [id])).unwrap();
-        assert!(first.figure("ticket_ids") <= 8.0);
+        assert!(first.metric("ticket_ids") <= 8.0);
     }
     block_on(writer.done(&tickets[1..])).unwrap();
     let Running { publisher, folder } = first;
@@ -213,9 +213,9 @@ fn a_writer_reaches_every_publisher_and_fails_if_one_is_away() {
 
     // The one that is there gets every part of a long list.
     let writer = Writer::new([url_at(relay.address), both[0].url()], &Options::new().token(TOKEN));
-    let before = both[0].figure("announces");
+    let before = both[0].metric("announces");
     assert!(block_on(writer.unwrap().announce_committed(100_000..120_000)).is_err());
-    assert_eq!(both[0].figure("announces"), before + 2.0);
+    assert_eq!(both[0].metric("announces"), before + 2.0);
 }
 
 #[test]
@@ -241,11 +241,11 @@ fn a_throttled_scan_keeps_its_pace_and_one_of_a_changing_file_is_not_published()
     set.terms.every = NEVER;
     let start = Instant::now();
     let mut running = Running::start(set);
-    eventually("the scan has begun", || running.figure("read_rows") > 0.0);
+    eventually("the scan has begun", || running.metric("read_rows") > 0.0);
     writeln!(std::fs::File::options().append(true).open(file.path()).unwrap(), "101").unwrap();
 
     settles(&running.reader(), &["1", "101"], &["102"]);
-    assert_eq!(running.figure("source_failures"), 1.0);
+    assert_eq!(running.metric("source_failures"), 1.0);
     // The failed count, the second count, and the scan.
     assert!(start.elapsed() >= ms(3000));
 }

@@ -97,7 +97,7 @@ fn rows_are_known_when_a_sync_returns_in_every_journal_mode() {
             connection
         };
         open().execute_batch("CREATE TABLE t (id)").unwrap();
-        let kept = stays_open.then(open);
+        let kept = if stays_open { Some(open()) } else { None };
         let url = format!("sqlite://{}", path.display());
         let mut running = Running::start(database(&url, "t", KeyType::Int, Mode::Scan, None));
         reads_its_writes(&mut running, |id| {

@@ -176,20 +176,20 @@ impl Running {
     }
 
     /// All of one moment.
-    pub(crate) fn figures(&self) -> Value {
+    pub(crate) fn health(&self) -> Value {
         let health: Value =
             serde_json::from_slice(&self.send("GET /healthz", "", "").body).unwrap();
         health["sets"]["things"].clone()
     }
 
-    pub(crate) fn figure(&self, name: &str) -> f64 {
-        self.figures()[name].as_f64().unwrap()
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        self.health()[name].as_f64().unwrap()
     }
 
     /// Waits until a scan that began after this call is published.
     pub(crate) fn await_scan(&self) {
-        let before = self.figure("scans");
-        eventually("two scans have ended", || self.figure("scans") >= before + 2.0);
+        let before = self.metric("scans");
+        eventually("two scans have ended", || self.metric("scans") >= before + 2.0);
     }
 
     /// `headers` are whole lines.

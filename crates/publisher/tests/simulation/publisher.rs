@@ -124,10 +124,10 @@ impl Publisher {
             let stream = Stream { name, changes: VecDeque::new(), busy_until: ms(0), shape };
             world.publishers[index].stream = Some(stream);
             Publisher::start_epoch(world, index);
-            Publisher::beat(world, index);
+            Publisher::heartbeat(world, index);
         }
         if world.terms.is_watched {
-            Publisher::look(world, index);
+            Publisher::check_source(world, index);
         }
         Publisher::rebuild(world, index);
     }
@@ -146,7 +146,7 @@ impl Publisher {
         }
     }
 
-    fn beat(world: &mut World, index: usize) {
+    fn heartbeat(world: &mut World, index: usize) {
         let this = &world.publishers[index];
         if this.stream.as_ref().is_some_and(|stream| stream.shape != world.database.shape) {
             return Publisher::lose_stream(world, index);
@@ -154,13 +154,13 @@ impl Publisher {
         if let Some(sent) = Publisher::change(world, index, Feed::send_heartbeat) {
             Database::stream(world, index, Change::Heartbeat(sent));
         }
-        Publisher::later(world, index, ms(200), move |world| Publisher::beat(world, index));
+        Publisher::later(world, index, ms(200), move |world| Publisher::heartbeat(world, index));
     }
 
-    fn look(world: &mut World, index: usize) {
+    fn check_source(world: &mut World, index: usize) {
         let is_unchanged = world.publishers[index].published_stamp == Some(world.database.stamp);
         Publisher::change(world, index, |feed, now| feed.record_source_check(is_unchanged, now));
-        Publisher::later(world, index, ms(200), move |world| Publisher::look(world, index));
+        Publisher::later(world, index, ms(200), move |world| Publisher::check_source(world, index));
     }
 
     pub(crate) fn read_stream(world: &mut World, index: usize, name: u64) {
@@ -234,7 +234,10 @@ impl Publisher {
 
     fn write_tickets(world: &mut World, index: usize) {
         let this = &mut world.publishers[index];
-        let Some(feed) = this.feed.as_mut().filter(|_| !this.is_syncing) else { return };
+        if this.is_syncing {
+            return;
+        }
+        let Some(feed) = this.feed.as_mut() else { return };
         let (records, number) = feed.take_records();
         let life = this.life;
         let machine = this.machine;

@@ -98,7 +98,10 @@ impl Reader {
         let this = &mut world.readers[index];
         let wanted = this.follower.download().map(str::to_owned);
         let is_new = std::mem::replace(&mut this.downloading, wanted.clone()) != wanted;
-        let Some(hash) = wanted.filter(|_| is_new) else { return };
+        if !is_new {
+            return;
+        }
+        let Some(hash) = wanted else { return };
         let machine = this.machine;
         let feed = &world.publishers[this.publisher].feed;
         let file =

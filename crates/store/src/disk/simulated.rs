@@ -1,4 +1,4 @@
-//! A disk in memory that behaves as badly as a real one may.
+//! An in-memory disk that fails in the ways a real one may.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
@@ -19,10 +19,10 @@ const SECTOR_BYTES: usize = 512;
 /// As on Linux, a failed sync forgets the bytes that it should have written: they can still be
 /// read, but no later sync saves them.
 #[derive(Clone, Default)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-struct State {
+struct DiskState {
     names: BTreeMap<PathBuf, Inode>,
     durable_names: BTreeMap<PathBuf, Inode>,
     /// Changes to names since the last sync. A power cut keeps any subset of them.
@@ -102,12 +102,12 @@ impl SimulatedDisk {
             let contents = Contents { durable: bytes.clone(), dirty_from: bytes.len(), bytes };
             *inode = Arc::new(Mutex::new(contents));
         }
-        let state = State { durable_names: names.clone(), names, ..State::default() };
+        let state = DiskState { durable_names: names.clone(), names, ..DiskState::default() };
         Self(Arc::new(Mutex::new(state)))
     }
 
     /// Counts a call, and says whether it is to fail.
-    fn enter(&self) -> (MutexGuard<'_, State>, io::Result<()>) {
+    fn enter(&self) -> (MutexGuard<'_, DiskState>, io::Result<()>) {
         let mut state = self.0.lock();
         let fails = state.failing.contains(&state.calls);
         state.calls += 1;
@@ -115,7 +115,7 @@ impl SimulatedDisk {
     }
 
     /// Counts a call that has no effect if it fails.
-    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn call(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let (state, outcome) = self.enter();
         outcome.map(|()| state)
     }
@@ -186,7 +186,7 @@ impl Debug for SimulatedDisk {
     }
 }
 
-impl State {
+impl DiskState {
     fn inode(&self, path: &Path) -> io::Result<Inode> {
         self.names.get(path).cloned().ok_or(ErrorKind::NotFound.into())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, State};
+use super::{Engine, EngineState};
 use crate::Result;
 use crate::manifest::Manifest;
 use crate::run::Run;
@@ -25,12 +25,13 @@ impl ManifestState {
 
 impl Engine {
     /// Applies `edit` to the runs, and gives up the logs before `first_log` if that is set. Readers
-    /// see the result, and whatever `update_view` does, in one step. After an error nothing has changed.
+    /// see the result, and whatever `update_view` does, in one step. After an error, nothing has
+    /// changed.
     pub(super) fn commit(
         &self,
         first_log: Option<u64>,
         edit: impl FnOnce(&mut Vec<Run>),
-        update_view: impl FnOnce(&mut View, &mut State),
+        update_view: impl FnOnce(&mut View, &mut EngineState),
     ) -> Result<()> {
         let mut manifest_state = self.manifest_state.lock();
         let first_log = first_log.unwrap_or(manifest_state.first_log);
@@ -51,7 +52,7 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn change_view(&self, change: impl FnOnce(&mut View, &mut State)) {
+    pub(super) fn change_view(&self, change: impl FnOnce(&mut View, &mut EngineState)) {
         let mut state = self.state.lock();
         let mut view = View::clone(&self.view.load());
         change(&mut view, &mut state);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::{Engine, Job, State, TICK};
+use super::{Engine, EngineState, JobKind, TICK};
 use crate::Result;
 use crate::cursor::{Cursor, SeekStart};
 use crate::memtable::Memtable;
@@ -23,7 +23,7 @@ impl Engine {
                 state.is_flushing = true;
                 let outcome = MutexGuard::unlocked(&mut state, || self.flush_oldest(log));
                 state.is_flushing = false;
-                self.finish(&mut state, Job::Flush, outcome);
+                self.finish(&mut state, JobKind::Flush, outcome);
             } else if self.changed.wait_for(&mut state, TICK).timed_out() {
                 MutexGuard::unlocked(&mut state, || self.folder.remove_unused());
             }
@@ -46,7 +46,7 @@ impl Engine {
         &self,
         memtable: &Memtable,
         next_log: u64,
-        retire: impl FnOnce(&mut View, &mut State),
+        retire: impl FnOnce(&mut View, &mut EngineState),
     ) -> Result<()> {
         let mut source = memtable.cursor(SeekStart::From(b""), u64::MAX);
         let mut tables = Vec::new();

@@ -1,14 +1,15 @@
 //! Merges neighbouring runs into one, a table at a time.
 //!
 //! Each step writes one table and commits it, raising the inputs' floors past the keys that it
-//! took. Input tables wholly below the floor go at once, so a merge of any size needs only a few
-//! tables of spare room and of filter memory, and a crash or a close loses one step at most.
+//! consumed. Input tables entirely below the floor are removed at once, so a merge of any size
+//! needs only a few tables of spare disk and of filter memory, and a crash or a close loses one
+//! step at most.
 
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::{Engine, Job, State, TICK};
+use super::{Engine, EngineState, JobKind, TICK};
 use crate::Result;
 use crate::cursor::{Cursor, Direction, MergingCursor, SeekStart};
 use crate::policy::{self, RunShape};
@@ -30,7 +31,7 @@ impl Engine {
             let may_start = state.waiting_to_compact == 0 && state.merges.is_due();
             if may_start && let Some(inputs) = self.pick(&state) {
                 let outcome = self.merge(&mut state, inputs);
-                self.finish(&mut state, Job::Merge, outcome);
+                self.finish(&mut state, JobKind::Merge, outcome);
             } else {
                 self.changed.wait_for(&mut state, TICK);
             }
@@ -50,14 +51,16 @@ impl Engine {
     }
 
     pub(crate) fn wait_for_compaction(&self) -> Result<()> {
-        self.wait_for(Job::Flush, |state| state.frozen_logs.is_empty() && !state.is_flushing)?;
-        self.wait_for(Job::Merge, |state| state.merging.is_empty() && self.pick(state).is_none())?;
+        self.wait_for(JobKind::Flush, |state| state.frozen_logs.is_empty() && !state.is_flushing)?;
+        self.wait_for(JobKind::Merge, |state| {
+            state.merging.is_empty() && self.pick(state).is_none()
+        })?;
         self.folder.remove_unused();
         Ok(())
     }
 
     /// The ids of the runs that should be merged now.
-    fn pick(&self, state: &State) -> Option<Vec<u64>> {
+    fn pick(&self, state: &EngineState) -> Option<Vec<u64>> {
         if !self.options.auto_compaction {
             return None;
         }
@@ -73,14 +76,14 @@ impl Engine {
     }
 
     /// Marks the runs as merging, merges them without the lock, and unmarks them.
-    fn merge(&self, state: &mut MutexGuard<'_, State>, inputs: Vec<u64>) -> Result<()> {
+    fn merge(&self, state: &mut MutexGuard<'_, EngineState>, inputs: Vec<u64>) -> Result<()> {
         let merge = Merge { inputs, output: self.new_id() };
         state.merging.extend(merge.inputs.iter().chain([&merge.output]));
         let outcome = MutexGuard::unlocked(state, || {
             while !self.is_stopping() {
                 let step = self.merge_step(&merge);
                 self.folder.remove_unused();
-                if step? == Progress::Done {
+                if step? == MergeProgress::Done {
                     self.counters.add(Counter::Merges, 1);
                     break;
                 }
@@ -91,7 +94,7 @@ impl Engine {
         outcome
     }
 
-    fn merge_step(&self, merge: &Merge) -> Result<Progress> {
+    fn merge_step(&self, merge: &Merge) -> Result<MergeProgress> {
         let runs = self.view.load().runs.clone();
         let is_input = |run: &&Run| merge.inputs.contains(&run.id);
         let cursors =
@@ -103,12 +106,12 @@ impl Engine {
         let table = self.write_table(&mut source, older, hook, || self.is_stopping())?;
         let floor = source.entry().map(|entry| Arc::from(entry.key));
         self.commit(None, |runs| merge.advance(runs, table, floor.as_ref()), |_, _| ())?;
-        Ok(if floor.is_some() { Progress::More } else { Progress::Done })
+        Ok(if floor.is_some() { MergeProgress::More } else { MergeProgress::Done })
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Progress {
+enum MergeProgress {
     More,
     Done,
 }

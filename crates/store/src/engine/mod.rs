@@ -40,7 +40,7 @@ pub(crate) struct Engine {
     /// `None` in a read-only store.
     writer: Mutex<Option<Writer>>,
     manifest_state: Mutex<ManifestState>,
-    state: Mutex<State>,
+    state: Mutex<EngineState>,
     /// Signals every change of `state` or `view`.
     changed: Condvar,
     /// For tables and runs.
@@ -49,7 +49,7 @@ pub(crate) struct Engine {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct EngineState {
     /// The log of each frozen memtable, oldest first. Holding it keeps its file.
     frozen_logs: VecDeque<Arc<Log>>,
     /// Stays set until the flushed log is removed.
@@ -63,7 +63,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Job {
+enum JobKind {
     Flush,
     Merge,
 }
@@ -77,11 +77,11 @@ struct RetryState {
     not_before: Option<Instant>,
 }
 
-impl State {
-    fn retry_state(&mut self, job: Job) -> &mut RetryState {
+impl EngineState {
+    fn retry_state(&mut self, job: JobKind) -> &mut RetryState {
         match job {
-            Job::Flush => &mut self.flushes,
-            Job::Merge => &mut self.merges,
+            JobKind::Flush => &mut self.flushes,
+            JobKind::Merge => &mut self.merges,
         }
     }
 }
@@ -110,7 +110,7 @@ impl Engine {
 
     /// Waits until `job` has made `is_done` true, or has failed trying. A job that is backing off
     /// is retried at once, so the caller gets a current result without delay.
-    fn wait_for(&self, job: Job, is_done: impl Fn(&State) -> bool) -> Result<()> {
+    fn wait_for(&self, job: JobKind, is_done: impl Fn(&EngineState) -> bool) -> Result<()> {
         let mut state = self.state.lock();
         let failures = state.retry_state(job).failures;
         while !is_done(&state) {
@@ -129,7 +129,7 @@ impl Engine {
     }
 
     /// Records how a background job ended, and wakes those who wait for it.
-    fn finish(&self, state: &mut State, job: Job, outcome: Result<()>) {
+    fn finish(&self, state: &mut EngineState, job: JobKind, outcome: Result<()>) {
         let retry_state = state.retry_state(job);
         match outcome {
             Ok(()) => retry_state.backoff = Duration::ZERO,

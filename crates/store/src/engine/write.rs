@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
-use super::{Engine, Job, State};
+use super::{Engine, EngineState, JobKind};
 use crate::log::LogWriter;
 use crate::memtable::Memtable;
 use crate::stats::Counter;
@@ -66,13 +66,15 @@ impl Engine {
     pub(crate) fn flush(&self) -> Result<()> {
         let mut writer = self.healthy_writer()?;
         if writer.memtable.entries() > 0 {
-            self.wait_for(Job::Flush, |state| state.frozen_logs.len() < FROZEN_MAX)?;
+            self.wait_for(JobKind::Flush, |state| state.frozen_logs.len() < FROZEN_MAX)?;
             writer.log.drain()?;
             self.freeze(&mut writer)?;
         }
         let active = writer.log.log().id();
         drop(writer);
-        self.wait_for(Job::Flush, |state| state.frozen_logs.iter().all(|log| log.id() >= active))?;
+        self.wait_for(JobKind::Flush, |state| {
+            state.frozen_logs.iter().all(|log| log.id() >= active)
+        })?;
         self.folder.remove_unused();
         Ok(())
     }
@@ -98,7 +100,7 @@ impl Engine {
             writer.awaits_flush = true;
         }
         if writer.awaits_flush {
-            self.wait_for(Job::Flush, |state| state.frozen_logs.is_empty())?;
+            self.wait_for(JobKind::Flush, |state| state.frozen_logs.is_empty())?;
             writer.awaits_flush = false;
         }
         Ok(writer)
@@ -106,8 +108,8 @@ impl Engine {
 
     /// Holds writes back while background work is behind, so that nothing grows without bound.
     fn stall_if_behind(&self) -> Result<()> {
-        let has_few_frozen = |state: &State| state.frozen_logs.len() < FROZEN_MAX;
-        let has_few_runs = |_: &State| {
+        let has_few_frozen = |state: &EngineState| state.frozen_logs.len() < FROZEN_MAX;
+        let has_few_runs = |_: &EngineState| {
             !self.options.auto_compaction || self.view.load().runs.len() < self.options.runs_max
         };
         let state = self.state.lock();
@@ -117,8 +119,8 @@ impl Engine {
         drop(state);
         self.counters.add(Counter::Stalls, 1);
         let start = Instant::now();
-        let outcome = self.wait_for(Job::Flush, has_few_frozen);
-        let outcome = outcome.and_then(|()| self.wait_for(Job::Merge, has_few_runs));
+        let outcome = self.wait_for(JobKind::Flush, has_few_frozen);
+        let outcome = outcome.and_then(|()| self.wait_for(JobKind::Merge, has_few_runs));
         self.counters.add(Counter::StallMicros, start.elapsed().as_micros() as u64);
         outcome
     }

@@ -1,4 +1,4 @@
-//! Reads the logs back, and tells a torn tail from damage.
+//! Replays the logs, and distinguishes a torn tail from corruption.
 //!
 //! A crash explains a bad record only if the record was not yet synced, and either nothing valid
 //! follows it or the disk wrote later sectors first and left a hole of zeros. Such a tail is
@@ -39,7 +39,9 @@ pub(crate) fn replay(
                 return Err(file.damaged(0, "this log belongs under another name"));
             }
         }
-        if let (None, Some((last, end))) = (&lost, applied) {
+        if lost.is_none()
+            && let Some((last, end)) = applied
+        {
             if last + 1 != id {
                 let path = folder.path(FileName::Log(last + 1));
                 lost = Some(Error::damaged(&path, 0, "the file is missing"));

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use forestall_filter::{KeyHash, SplitBlockFilter};
 
-use self::skiplist::{Node, Position, SkipList};
+use self::skiplist::{ListCursor, Node, SkipList};
 use crate::codec::Malformed;
 use crate::cursor::{Cursor, Direction, Entry, SeekStart};
 use crate::lookup::LookupKey;
@@ -92,7 +92,7 @@ impl Memtable {
 
     /// Walks the newest entry of each key, up to `sequence`.
     pub(crate) fn cursor(&self, start: SeekStart<'_>, sequence: u64) -> impl Cursor + use<> {
-        let mut position = Position::new(Arc::clone(&self.list));
+        let mut position = ListCursor::new(Arc::clone(&self.list));
         position.seek(|list, _| match start {
             SeekStart::From(key) => first_visible(list, list.seek(key, sequence), sequence),
             SeekStart::Below(key) => last_visible(list, key, sequence),
@@ -102,7 +102,7 @@ impl Memtable {
 }
 
 struct MemtableCursor {
-    position: Position,
+    position: ListCursor,
     sequence: u64,
     direction: Direction,
 }

@@ -166,7 +166,7 @@ impl Arena {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Node<'a> {
     header: NonNull<Header>,
-    // Invariant, so that `Position::seek` cannot be handed a node of some other, longer-lived list.
+    // Invariant, so that `ListCursor::seek` cannot be handed a node of another, longer-lived list.
     list: PhantomData<fn(&'a SkipList) -> &'a SkipList>,
 }
 
@@ -222,16 +222,16 @@ impl<'a> Node<'a> {
     }
 }
 
-/// A place in a list that keeps the list alive, and so needs no lifetime.
-pub(super) struct Position {
+/// A position in a list that keeps the list alive, and so needs no lifetime.
+pub(super) struct ListCursor {
     list: Arc<SkipList>,
     header: Option<NonNull<Header>>,
 }
 
 // SAFETY: the pointer leads only into `list`, which is `Send + Sync` and which this keeps alive.
-unsafe impl Send for Position {}
+unsafe impl Send for ListCursor {}
 
-impl Position {
+impl ListCursor {
     pub(super) fn new(list: Arc<SkipList>) -> Self {
         Self { list, header: None }
     }

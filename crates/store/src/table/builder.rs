@@ -112,7 +112,9 @@ impl<'a> TableBuilder<'a> {
         // A filter too large to allocate is left out: the table is right without one.
         let keys = self.hashes.len() as u64;
         let bits = self.options.filter_bits_per_key.into();
-        if let (1.., Ok(mut filter)) = (keys, SplitBlockFilter::with_bits_per_key(keys, bits)) {
+        if keys > 0
+            && let Ok(mut filter) = SplitBlockFilter::with_bits_per_key(keys, bits)
+        {
             filter.extend(self.hashes);
             self.summary.filter = self.output.push(|out| out.append(&mut filter.to_bytes()));
         }

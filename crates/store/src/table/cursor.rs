@@ -17,10 +17,10 @@ pub(crate) struct TableCursor {
     direction: Direction,
     root_slot: usize,
     index: Block,
-    index_at: Extent,
+    index_extent: Extent,
     index_slot: usize,
     data: DataCursor,
-    data_at: Extent,
+    data_extent: Extent,
     is_done: bool,
 }
 
@@ -35,11 +35,11 @@ impl TableCursor {
             SeekStart::Below(None) => &successor(&table.summary.last_key),
         };
         let (root_slot, _) = table.route(&table.root, table.summary.root, key)?;
-        let (index_at, index) = table.index(root_slot, cache.as_deref())?;
+        let (index_extent, index) = table.index(root_slot, cache.as_deref())?;
         let index = index.into_owned();
-        let (index_slot, data_at) = table.route(&index, index_at, key)?;
-        let mut data = DataCursor::new(table.data(data_at, cache.as_deref())?);
-        data.seek(key).map_err(table.malformed(data_at))?;
+        let (index_slot, data_extent) = table.route(&index, index_extent, key)?;
+        let mut data = DataCursor::new(table.data(data_extent, cache.as_deref())?);
+        data.seek(key).map_err(table.malformed(data_extent))?;
 
         let direction = start.direction();
         let mut cursor = Self {
@@ -48,10 +48,10 @@ impl TableCursor {
             direction,
             root_slot,
             index,
-            index_at,
+            index_extent,
             index_slot,
             data,
-            data_at,
+            data_extent,
             is_done: false,
         };
         if direction == Direction::Backward || cursor.data.entry().is_none() {
@@ -62,7 +62,7 @@ impl TableCursor {
 
     /// Where the current entry's block starts.
     pub(super) fn offset(&self) -> u64 {
-        self.data_at.offset
+        self.data_extent.offset
     }
 
     /// Loads the next data block and positions the cursor before its entries. Returns `false` at
@@ -70,14 +70,14 @@ impl TableCursor {
     fn enter_next_block(&mut self) -> Result<bool> {
         let table = &self.table;
         let cache = self.cache.as_deref();
-        let data_blocks = table.children(&self.index, self.index_at)?;
+        let data_blocks = table.children(&self.index, self.index_extent)?;
         let index_blocks = table.children(&table.root, table.summary.root)?;
         if let Some(slot) = self.direction.step(self.index_slot, data_blocks) {
             self.index_slot = slot;
         } else if let Some(slot) = self.direction.step(self.root_slot, index_blocks) {
             let (at, index) = table.index(slot, cache)?;
             self.root_slot = slot;
-            self.index_at = at;
+            self.index_extent = at;
             self.index = index.into_owned();
             self.index_slot = match self.direction {
                 Direction::Forward => 0,
@@ -86,8 +86,8 @@ impl TableCursor {
         } else {
             return Ok(false);
         }
-        self.data_at = table.child(&self.index, self.index_at, self.index_slot)?;
-        self.data.enter(table.data(self.data_at, cache)?, self.direction);
+        self.data_extent = table.child(&self.index, self.index_extent, self.index_slot)?;
+        self.data.enter(table.data(self.data_extent, cache)?, self.direction);
         Ok(true)
     }
 }
@@ -105,7 +105,7 @@ impl Cursor for TableCursor {
                 Direction::Forward => self.data.next(),
                 Direction::Backward => self.data.previous(),
             };
-            if moved.map_err(self.table.malformed(self.data_at))? {
+            if moved.map_err(self.table.malformed(self.data_extent))? {
                 break;
             }
             self.is_done = !self.enter_next_block()?;

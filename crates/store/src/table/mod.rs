@@ -23,7 +23,7 @@ use self::summary::{Extent, TableSummary};
 use crate::cache::{BlockCache, BlockKind};
 use crate::codec::{Malformed, compare};
 use crate::folder::File;
-use crate::lookup::{ReadMode, TryGet};
+use crate::lookup::ReadMode;
 use crate::{Error, Options, Result};
 
 pub(crate) use block::Block;
@@ -39,6 +39,16 @@ pub(crate) struct Table {
     /// Every index block, if indexes are pinned. Otherwise none.
     pinned: Vec<Block>,
     file: Arc<File>,
+}
+
+/// What a table holds for a key.
+pub(crate) enum TableLookup {
+    Value(Vec<u8>),
+    Tombstone,
+    /// No entry, so older tables decide.
+    Nothing,
+    /// A non-blocking lookup needs a block from the disk.
+    WouldWait,
 }
 
 impl Table {
@@ -97,29 +107,29 @@ impl Table {
             && compare(key, &self.summary.last_key).1.is_le()
     }
 
-    /// Searches the table. `None` means that it has no entry for the key, and older tables decide.
+    /// Searches the table.
     pub(crate) fn get(
         &self,
         key: &[u8],
         cache: &BlockCache,
         mode: ReadMode,
-    ) -> Result<Option<TryGet>> {
-        let (slot, at) = self.route(&self.root, self.summary.root, key)?;
+    ) -> Result<TableLookup> {
+        let (slot, extent) = self.route(&self.root, self.summary.root, key)?;
         let index = match self.pinned.get(slot) {
             Some(index) => Some(Cow::Borrowed(index)),
-            None => self.fetch(at, BlockKind::Index, cache, mode)?.map(Cow::Owned),
+            None => self.fetch(extent, BlockKind::Index, cache, mode)?.map(Cow::Owned),
         };
-        let Some(index) = index else { return Ok(Some(TryGet::WouldWait)) };
+        let Some(index) = index else { return Ok(TableLookup::WouldWait) };
 
-        let (_, at) = self.route(&index, at, key)?;
-        let Some(data) = self.fetch(at, BlockKind::Data, cache, mode)? else {
-            return Ok(Some(TryGet::WouldWait));
+        let (_, extent) = self.route(&index, extent, key)?;
+        let Some(data) = self.fetch(extent, BlockKind::Data, cache, mode)? else {
+            return Ok(TableLookup::WouldWait);
         };
-        let data = DataBlock::parse(data).map_err(self.malformed(at))?;
-        Ok(match data.find(key).map_err(self.malformed(at))? {
-            Found::Value(value) => Some(TryGet::Ready(Some(value.to_vec()))),
-            Found::Tombstone => Some(TryGet::Ready(None)),
-            Found::Nothing => None,
+        let data = DataBlock::parse(data).map_err(self.malformed(extent))?;
+        Ok(match data.find(key).map_err(self.malformed(extent))? {
+            Found::Value(value) => TableLookup::Value(value.to_vec()),
+            Found::Tombstone => TableLookup::Tombstone,
+            Found::Nothing => TableLookup::Nothing,
         })
     }
 
@@ -127,88 +137,89 @@ impl Table {
     #[inline]
     fn fetch(
         &self,
-        at: Extent,
+        extent: Extent,
         kind: BlockKind,
         cache: &BlockCache,
         mode: ReadMode,
     ) -> Result<Option<Block>> {
-        let key = (self.id(), at.offset);
+        let key = (self.id(), extent.offset);
         if let Some(block) = cache.get(key) {
             return Ok(Some(block));
         }
-        let block = self.read(at, mode)?;
+        let block = self.read(extent, mode)?;
         if let Some(block) = &block {
             cache.offer(key, kind, block);
         }
         Ok(block)
     }
 
-    fn read(&self, at: Extent, mode: ReadMode) -> Result<Option<Block>> {
-        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, at.size as usize).collect();
+    fn read(&self, extent: Extent, mode: ReadMode) -> Result<Option<Block>> {
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, extent.size as usize).collect();
         let buffer = Arc::get_mut(&mut bytes).expect("the buffer is new");
         match mode {
-            ReadMode::Blocking => self.file.read_at(buffer, at.offset)?,
-            ReadMode::NonBlocking if self.file.try_read_at(buffer, at.offset) => {}
+            ReadMode::Blocking => self.file.read_at(buffer, extent.offset)?,
+            ReadMode::NonBlocking if self.file.try_read_at(buffer, extent.offset) => {}
             ReadMode::NonBlocking => return Ok(None),
         }
-        check(&self.file, at, bytes).map(Some)
+        check(&self.file, extent, bytes).map(Some)
     }
 
     /// A block, however long it takes. With no cache, nothing is kept or counted.
-    fn block(&self, at: Extent, kind: BlockKind, cache: Option<&BlockCache>) -> Result<Block> {
+    fn block(&self, extent: Extent, kind: BlockKind, cache: Option<&BlockCache>) -> Result<Block> {
         let block = match cache {
-            Some(cache) => self.fetch(at, kind, cache, ReadMode::Blocking)?,
-            None => self.read(at, ReadMode::Blocking)?,
+            Some(cache) => self.fetch(extent, kind, cache, ReadMode::Blocking)?,
+            None => self.read(extent, ReadMode::Blocking)?,
         };
         Ok(block.expect("a blocking read always has a result"))
     }
 
     /// The index block in a slot of the root.
     fn index(&self, slot: usize, cache: Option<&BlockCache>) -> Result<(Extent, Cow<'_, Block>)> {
-        let at = self.child(&self.root, self.summary.root, slot)?;
+        let extent = self.child(&self.root, self.summary.root, slot)?;
         Ok(match self.pinned.get(slot) {
-            Some(index) => (at, Cow::Borrowed(index)),
-            None => (at, Cow::Owned(self.block(at, BlockKind::Index, cache)?)),
+            Some(index) => (extent, Cow::Borrowed(index)),
+            None => (extent, Cow::Owned(self.block(extent, BlockKind::Index, cache)?)),
         })
     }
 
-    fn data(&self, at: Extent, cache: Option<&BlockCache>) -> Result<DataBlock> {
-        DataBlock::parse(self.block(at, BlockKind::Data, cache)?).map_err(self.malformed(at))
+    fn data(&self, extent: Extent, cache: Option<&BlockCache>) -> Result<DataBlock> {
+        DataBlock::parse(self.block(extent, BlockKind::Data, cache)?)
+            .map_err(self.malformed(extent))
     }
 
     /// The slot and extent of the only child of `index` that could hold `key`.
     #[inline]
-    fn route(&self, index: &Block, at: Extent, key: &[u8]) -> Result<(usize, Extent)> {
+    fn route(&self, index: &Block, extent: Extent, key: &[u8]) -> Result<(usize, Extent)> {
         let route = |index: Index<'_>| {
             let slot = index.slot_for(key)?;
             Ok((slot, index.child(slot, self.size())?))
         };
-        Index::parse(index.body()).and_then(route).map_err(self.malformed(at))
+        Index::parse(index.body()).and_then(route).map_err(self.malformed(extent))
     }
 
-    fn child(&self, index: &Block, at: Extent, slot: usize) -> Result<Extent> {
+    fn child(&self, index: &Block, extent: Extent, slot: usize) -> Result<Extent> {
         let child = Index::parse(index.body()).and_then(|index| index.child(slot, self.size()));
-        child.map_err(self.malformed(at))
+        child.map_err(self.malformed(extent))
     }
 
-    fn children(&self, index: &Block, at: Extent) -> Result<usize> {
-        Index::parse(index.body()).map(Index::children).map_err(self.malformed(at))
+    fn children(&self, index: &Block, extent: Extent) -> Result<usize> {
+        Index::parse(index.body()).map(Index::children).map_err(self.malformed(extent))
     }
 
     fn read_filter(&self) -> Result<Option<SplitBlockFilter>> {
-        let at = self.summary.filter;
-        if at.size == 0 {
+        let extent = self.summary.filter;
+        if extent.size == 0 {
             return Ok(None);
         }
-        let filter = SplitBlockFilter::from_bytes(&at.read(&self.file)?);
-        filter.map(Some).map_err(|_| self.file.damaged(at.offset, "the filter cannot be read"))
+        let filter = SplitBlockFilter::from_bytes(&extent.read(&self.file)?);
+        filter.map(Some).map_err(|_| self.file.damaged(extent.offset, "the filter cannot be read"))
     }
 
-    fn malformed(&self, at: Extent) -> impl Fn(Malformed) -> Error {
-        move |_| self.file.damaged(at.offset, "a block does not parse")
+    fn malformed(&self, extent: Extent) -> impl Fn(Malformed) -> Error {
+        move |_| self.file.damaged(extent.offset, "a block does not parse")
     }
 }
 
-fn check(file: &File, at: Extent, bytes: Arc<[u8]>) -> Result<Block> {
-    Block::check(bytes).map_err(|_| file.damaged(at.offset, "a block's checksum is wrong"))
+fn check(file: &File, extent: Extent, bytes: Arc<[u8]>) -> Result<Block> {
+    Block::check(bytes).map_err(|_| file.damaged(extent.offset, "a block's checksum is wrong"))
 }

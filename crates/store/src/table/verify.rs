@@ -26,12 +26,12 @@ impl Table {
             if !is_in_order || !table.covers(entry.key) {
                 return Err(table.file.damaged(cursor.offset(), "keys are out of order"));
             }
-            let at = table.block_for(entry.key)?;
-            if at.offset != cursor.offset() {
+            let extent = table.block_for(entry.key)?;
+            if extent.offset != cursor.offset() {
                 return Err(table.file.damaged(cursor.offset(), "the index misses this block"));
             }
-            if verified.replace(at) != Some(at) {
-                table.data(at, None)?.verify().map_err(table.malformed(at))?;
+            if verified.replace(extent) != Some(extent) {
+                table.data(extent, None)?.verify().map_err(table.malformed(extent))?;
             }
             if filter.as_ref().is_some_and(|f| !f.may_contain_hash(KeyHash::new(entry.key))) {
                 let offset = table.summary.filter.offset;
@@ -51,7 +51,7 @@ impl Table {
     /// The data block that a lookup of `key` would read.
     fn block_for(&self, key: &[u8]) -> Result<Extent> {
         let (slot, _) = self.route(&self.root, self.summary.root, key)?;
-        let (at, index) = self.index(slot, None)?;
-        Ok(self.route(&index, at, key)?.1)
+        let (extent, index) = self.index(slot, None)?;
+        Ok(self.route(&index, extent, key)?.1)
     }
 }

@@ -19,7 +19,7 @@ const DELIMITERS: [u8; 4] = *b",\t;|";
 /// The delimiter and the header are looked for in this many lines.
 const SAMPLE_LINES: usize = 50;
 
-type Sample<'a> = [(String, LineLocation<'a>)];
+type SampleLines<'a> = [(String, LineLocation<'a>)];
 
 #[derive(Debug, Clone)]
 pub(crate) enum Column {
@@ -113,7 +113,7 @@ impl Layout {
         let Some(key) = row.cells().nth(self.column) else {
             bail!(
                 "{location}: the row has no column {}, only {cells} when split at {delimiter:?}; \
-                 mend or remove the row, or pass --delimiter{}",
+                 fix or remove the row, or pass --delimiter{}",
                 self.column + 1,
                 self.advice,
             );
@@ -127,7 +127,7 @@ impl Layout {
 
 /// The header is the first row that has the name, under whichever delimiter splits it most.
 fn layout_by_name(
-    sample: &Sample<'_>,
+    sample: &SampleLines<'_>,
     file: &str,
     name: &str,
     options: &Options,
@@ -169,7 +169,7 @@ fn columns_named(cells: &[String], name: &str) -> Vec<usize> {
 
 /// With no name to go by, the delimiter is the one that splits every row.
 fn layout_by_number(
-    sample: &Sample<'_>,
+    sample: &SampleLines<'_>,
     file: &str,
     number: NonZero<usize>,
     options: &Options,
@@ -207,7 +207,10 @@ fn layout_by_number(
 }
 
 /// The sample's rows under each delimiter that it might use.
-fn split_by_each_delimiter(sample: &Sample<'_>, options: &Options) -> Vec<(u8, Vec<Vec<String>>)> {
+fn split_by_each_delimiter(
+    sample: &SampleLines<'_>,
+    options: &Options,
+) -> Vec<(u8, Vec<Vec<String>>)> {
     let split = |&delimiter: &u8| {
         let mut rows = Rows::new(delimiter);
         // An error here may be due to the wrong delimiter. A real one recurs when the whole file is

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use forestall_testing::{Signal, send_signal};
 
-use crate::support::{Scratch, line, number, web_traffic};
+use crate::support::{LogFolder, line, number, web_traffic};
 
 #[test]
 fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
-    let scratch = Scratch::with_trace(web_traffic(6000));
+    let scratch = LogFolder::with_trace(web_traffic(6000));
     let sizes = "--disk 6MiB --memory 1MiB";
     let pace = "--rate 1500 --connections 1 --timeout 10m";
     let policies = "probation,second-hit,always";
@@ -38,7 +38,7 @@ fn each_policy_does_what_simulate_said_and_leaves_nothing_behind() {
 #[test]
 fn the_forecast_knows_that_a_head_fetches_its_object() {
     let pair = |id| ["HEAD", "GET"].map(|method| line(id, &format!("{method} /{id}"), 200, 900));
-    let scratch = Scratch::with_log((0..50).flat_map(pair));
+    let scratch = LogFolder::with_log((0..50).flat_map(pair));
 
     let call = "replay log --compare probation --rate 1000 --connections 1 --timeout 10m";
     let run = &scratch.json(call, 0)["runs"][0];
@@ -48,7 +48,7 @@ fn the_forecast_knows_that_a_head_fetches_its_object() {
 
 #[test]
 fn an_interrupted_replay_removes_its_folder() {
-    let scratch = Scratch::with_trace(web_traffic(600));
+    let scratch = LogFolder::with_trace(web_traffic(600));
     let mut command = scratch.command("replay log --compare always --rate 10");
     let replay = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let has_begun = |_| {

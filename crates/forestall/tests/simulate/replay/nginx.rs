@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
 use super::proxy::free_address;
-use crate::support::{Scratch, number};
+use crate::support::{LogFolder, number};
 
 struct Nginx(Child);
 
@@ -24,7 +24,7 @@ impl Drop for Nginx {
 #[test]
 #[ignore = "needs nginx; `make test-simulate` runs it"]
 fn nginx_with_min_uses_2_fetches_each_object_twice() {
-    let scratch = Scratch::with_trace((0..400).map(|n| (n % 100, 20_000)));
+    let scratch = LogFolder::with_trace((0..400).map(|n| (n % 100, 20_000)));
     let listen = free_address();
     let origin = free_address();
     let config = include_str!("../../../../../bench/simulate/nginx.conf")

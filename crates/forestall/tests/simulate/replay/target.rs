@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use serde_json::json;
 
 use super::proxy::{Proxy, free_address};
-use crate::support::{Scratch, line, number};
+use crate::support::{LogFolder, line, number};
 
 /// Replies that never leave.
 fn hang() -> ! {
@@ -18,7 +18,7 @@ fn hang() -> ! {
 #[test]
 fn hits_are_counted_at_the_origin_and_objects_have_their_logged_sizes() {
     let proxy = Proxy::start(|_, _| {});
-    let scratch = Scratch::with_trace([(1, 300_000), (2, 0), (1, 300_000), (3, 7), (1, 300_000)]);
+    let scratch = LogFolder::with_trace([(1, 300_000), (2, 0), (1, 300_000), (3, 7), (1, 300_000)]);
     let call = format!("{} --speed 100 --connections 1", proxy.call());
 
     let result = scratch.json(&call, 0);
@@ -49,10 +49,10 @@ fn only_get_and_head_are_sent_and_only_to_the_target() {
     });
     let requests = ["GET /a b?c", "DELETE /a", "POST /a", "HEAD /a b?c", "GET /moved"];
     let lines = requests.map(|request| line(0, request, 200, 10));
-    let absolute = Scratch::with_log([line(0, &format!("GET http://{other}/far"), 200, 10)]);
+    let absolute = LogFolder::with_log([line(0, &format!("GET http://{other}/far"), 200, 10)]);
     let call = format!("{} --speed 100 --connections 1", proxy.call());
 
-    let result = Scratch::with_log(lines).json(&call, 1);
+    let result = LogFolder::with_log(lines).json(&call, 1);
     absolute.json(&call, 0);
 
     let heads = proxy.heads();
@@ -70,7 +70,7 @@ fn one_path_under_two_hosts_is_two_objects() {
     let proxy = Proxy::start(|_, _| {});
     let lines = ["a.example", "b.example"].map(|h| format!("{h} {}", line(0, "GET /", 200, 9)));
 
-    let result = Scratch::with_log(lines).json(&format!("{} --speed 10", proxy.call()), 0);
+    let result = LogFolder::with_log(lines).json(&format!("{} --speed 10", proxy.call()), 0);
 
     assert_eq!(result["runs"][0]["origin_requests"], 2);
     assert!(proxy.heads().iter().any(|head| head.starts_with("GET /@b.example/ ")));
@@ -81,7 +81,7 @@ fn requests_leave_while_earlier_ones_are_unanswered() {
     let all_have_come = Barrier::new(50);
     let proxy = Proxy::start(move |_, _| _ = all_have_come.wait());
 
-    let scratch = Scratch::with_trace((0..50).map(|id| (id % 10, 10)));
+    let scratch = LogFolder::with_trace((0..50).map(|id| (id % 10, 10)));
     let result = scratch.json(&format!("{} --rate 200", proxy.call()), 0);
 
     assert_eq!(result["runs"][0]["overlapping_requests"], 40);
@@ -98,7 +98,7 @@ fn every_kind_of_wrong_reply_is_caught_and_fails_the_run() {
         "GET /4" => reply.truncate(50_000),
         _ => {}
     });
-    let scratch = Scratch::with_trace((0..5).map(|id| (id, 100_000)));
+    let scratch = LogFolder::with_trace((0..5).map(|id| (id, 100_000)));
 
     let result = scratch.json(&format!("{} --rate 100 --connections 1", proxy.call()), 1);
 
@@ -113,7 +113,7 @@ fn every_kind_of_wrong_reply_is_caught_and_fails_the_run() {
 #[test]
 fn a_cache_that_never_answers_does_not_hold_the_run_up() {
     let proxy = Proxy::start(|_, _| hang());
-    let scratch = Scratch::with_trace((0..1000).map(|id| (id, 10)));
+    let scratch = LogFolder::with_trace((0..1000).map(|id| (id, 10)));
     let call = format!("{} --rate 10000 --connections 2 --timeout 3s --no-probe", proxy.call());
 
     let result = scratch.json(&call, 1);
@@ -127,7 +127,7 @@ fn a_cache_that_never_answers_does_not_hold_the_run_up() {
 #[test]
 fn the_log_is_not_sent_to_a_cache_with_another_origin() {
     let proxy = Proxy::start(|_, _| {});
-    let scratch = Scratch::with_trace([(1, 10)]);
+    let scratch = LogFolder::with_trace([(1, 10)]);
     let origin = free_address();
 
     let call = format!("replay log --target http://{} --origin-listen {origin}", proxy.address);
@@ -138,7 +138,7 @@ fn the_log_is_not_sent_to_a_cache_with_another_origin() {
 
 #[test]
 fn wrong_calls_are_explained() {
-    let scratch = Scratch::with_trace([(1, 10), (2, 10)]);
+    let scratch = LogFolder::with_trace([(1, 10), (2, 10)]);
     let proxy = Proxy::start(|_, _| {});
     let call = proxy.call();
     let address = proxy.address;

@@ -1,9 +1,9 @@
-//! A few queues of numbered objects, linked through one array, so that no step hashes a key.
+//! A few queues of numbered objects, linked through one array, so that no operation hashes a key.
 
 /// Queues numbered from 0. An object is in at most one.
 #[derive(Debug)]
 pub(super) struct Lists<const N: usize> {
-    /// One for each object, then each queue's own, which closes its ring.
+    /// One for each object, then a sentinel for each queue's ring.
     links: Vec<Link>,
     bytes: [u64; N],
 }
@@ -28,9 +28,10 @@ impl<const N: usize> Lists<N> {
             let size_high = (size >> 32) as u16;
             Link { size_low, size_high, ..Link::default() }
         });
-        let rings = (sizes.len() as u32..).take(N);
-        let rings = rings.map(|ring| Link { older: ring, newer: ring, ..Link::default() });
-        Self { links: objects.chain(rings).collect(), bytes: [0; N] }
+        let sentinels = (sizes.len() as u32..).take(N);
+        let sentinels =
+            sentinels.map(|sentinel| Link { older: sentinel, newer: sentinel, ..Link::default() });
+        Self { links: objects.chain(sentinels).collect(), bytes: [0; N] }
     }
 
     pub(super) fn size(&self, object: usize) -> u64 {
@@ -59,22 +60,22 @@ impl<const N: usize> Lists<N> {
 
     /// A queue's objects, the oldest first.
     pub(super) fn iter(&self, queue: usize) -> impl Iterator<Item = usize> {
-        let ring = self.links.len() - N + queue;
+        let sentinel = self.links.len() - N + queue;
         let newer = |at: &usize| Some(self.links[*at].newer as usize);
-        std::iter::successors(newer(&ring), newer).take_while(move |&at| at != ring)
+        std::iter::successors(newer(&sentinel), newer).take_while(move |&at| at != sentinel)
     }
 
     /// Makes an object the newest of a queue, wherever it was.
     pub(super) fn push(&mut self, queue: usize, object: usize) {
         self.remove(object);
-        let ring = self.links.len() - N + queue;
-        let newest = self.links[ring].older;
+        let sentinel = self.links.len() - N + queue;
+        let newest = self.links[sentinel].older;
         let link = &mut self.links[object];
         link.older = newest;
-        link.newer = ring as u32;
+        link.newer = sentinel as u32;
         link.queue = queue as u8 + 1;
         self.links[newest as usize].newer = object as u32;
-        self.links[ring].older = object as u32;
+        self.links[sentinel].older = object as u32;
         self.bytes[queue] += self.size(object);
     }
 

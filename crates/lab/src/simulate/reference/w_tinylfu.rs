@@ -1,6 +1,6 @@
 //! W-TinyLFU (Einziger, Friedman and Manes, 2017), with exact counts in place of its sketch.
 //!
-//! New objects pass through an LRU window. One that leaves it enters the main part, a segmented
+//! New objects pass through an LRU window. One that leaves it enters the main region, a segmented
 //! LRU, only if it was asked for more often than all the objects that it would push out.
 
 use super::lists::Lists;
@@ -58,7 +58,7 @@ impl WTinyLfu {
         self.lists.bytes(PROBATION) + self.lists.bytes(PROTECTED)
     }
 
-    /// Lets an object into the main part if it beats those in its way.
+    /// Admits an object to the main region if it is more frequent than all its victims together.
     fn admit(&mut self, candidate: usize) -> bool {
         let wanted = self.main_bytes() + self.lists.size(candidate);
         let mut excess = wanted.saturating_sub(self.layout.main_bytes);

@@ -24,7 +24,7 @@ const SETTINGS: &str = "
     SET NAMES utf8mb4, autocommit = 1, sql_mode = 'ANSI_QUOTES', sql_quote_show_create = 1,
         sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, wait_timeout = 28800";
 
-pub(super) struct Server {
+pub(super) struct Connector {
     options: OptsBuilder,
     /// Whether a server without TLS will do.
     is_tls_optional: bool,
@@ -38,8 +38,8 @@ pub(super) struct Session {
 /// A row of a result. A column that is missing or null reads as empty.
 pub(super) struct Row(mysql_async::Row);
 
-impl Server {
-    pub(super) fn new(mut url: ServerUrl, database: &Database<'_>) -> Result<Server, String> {
+impl Connector {
+    pub(super) fn new(mut url: ServerUrl, database: &Database<'_>) -> Result<Connector, String> {
         let socket = url.take("socket").map(|path| database.base.join(path).display().to_string());
         let (host, port) = match &url.hosts[..] {
             [only] => only.clone(),
@@ -77,7 +77,7 @@ impl Server {
             .user(Some(user))
             .pass(password(database, Some("MYSQL_PWD"))?);
         let is_tls_optional = mode.as_deref() == Some("PREFERRED") && authority.is_none();
-        Ok(Server { options, is_tls_optional })
+        Ok(Connector { options, is_tls_optional })
     }
 
     pub(super) async fn connect(&self) -> Result<Session, SourceError> {

@@ -6,7 +6,7 @@ use mysql_async::binlog::events::{
 };
 
 use super::rows::new_values;
-use super::server::Position;
+use super::server::BinlogPosition;
 use super::statement::may_change;
 use super::table::Table;
 use crate::source::SourceError;
@@ -25,15 +25,15 @@ const WITHOUT_NEW_ROWS: [u8; 16] =
 /// The flag of an event that the server made for this stream alone.
 const ARTIFICIAL: u16 = 0x20;
 
-pub(super) struct Decoder {
+pub(super) struct BinlogDecoder {
     pub(super) table: Table,
     /// Whether the server takes table names in any case.
     pub(super) folds_names: bool,
     /// The end of the last event that was decoded.
-    pub(super) position: Position,
+    pub(super) position: BinlogPosition,
 }
 
-impl Decoder {
+impl BinlogDecoder {
     /// The ids of the rows that the stream's newest event inserts or updates.
     pub(super) fn decode(
         &mut self,
@@ -47,7 +47,7 @@ impl Decoder {
             ROTATE if header.flags_raw() & ARTIFICIAL != 0 => return Ok(ids),
             ROTATE => {
                 let rotate: RotateEvent<'_> = event.read_event().map_err(unreadable)?;
-                let next = Position::new(&rotate.name(), rotate.position());
+                let next = BinlogPosition::new(&rotate.name(), rotate.position());
                 self.position = next.ok_or_else(|| unreadable("a file's name has no number"))?;
                 return Ok(ids);
             }

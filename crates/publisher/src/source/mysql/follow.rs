@@ -13,8 +13,8 @@ use tokio::sync::watch;
 
 use super::Mysql;
 use super::connect::{Session, with_timeout};
-use super::events::{Decoder, unreadable};
-use super::server::{self, Position};
+use super::events::{BinlogDecoder, unreadable};
+use super::server::{self, BinlogPosition};
 use super::table::Table;
 use crate::set::Set;
 use crate::source::SourceError;
@@ -38,7 +38,7 @@ impl Mysql {
         &self,
         set: Arc<Set>,
     ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
-        let mut session = self.server.connect().await?;
+        let mut session = self.connector.connect().await?;
         server::check_standalone(&mut session).await?;
         server::check_primary(&mut session).await?;
         server::check_binlog(&mut session).await?;
@@ -48,8 +48,8 @@ impl Mysql {
         table.check_followable(&mut session, self.condition.as_ref()).await?;
         let folding = server::variables(&mut session, &["lower_case_table_names"]).await?;
         let folds_names = folding.values().any(|value| value != "0");
-        let decoder = Decoder { table, folds_names, position };
-        let stream = open_stream(self.server.connect().await?, &file_name, position).await?;
+        let decoder = BinlogDecoder { table, folds_names, position };
+        let stream = open_stream(self.connector.connect().await?, &file_name, position).await?;
 
         let (applied, watched) = watch::channel(position);
         let following = async move {
@@ -70,7 +70,7 @@ impl Mysql {
 async fn open_stream(
     mut session: Session,
     file_name: &str,
-    position: Position,
+    position: BinlogPosition,
 ) -> Result<BinlogStream, SourceError> {
     if u32::try_from(position.offset).is_err() {
         return Err(unreadable("its file is past 4 GiB, and has yet to be rotated"));
@@ -98,7 +98,7 @@ async fn open_stream(
 /// before the query.
 async fn send_heartbeats(
     mut session: Session,
-    mut applied: watch::Receiver<Position>,
+    mut applied: watch::Receiver<BinlogPosition>,
     set: &Set,
 ) -> StreamEnd {
     loop {
@@ -118,8 +118,8 @@ async fn send_heartbeats(
 
 async fn read(
     mut stream: BinlogStream,
-    mut decoder: Decoder,
-    applied: watch::Sender<Position>,
+    mut decoder: BinlogDecoder,
+    applied: watch::Sender<BinlogPosition>,
     set: &Set,
 ) -> StreamEnd {
     loop {

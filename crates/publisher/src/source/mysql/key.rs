@@ -8,7 +8,7 @@ use crate::source::{SourceError, not_bytewise, wrong_type};
 use crate::spelling::uuid_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Storage {
+pub(super) enum KeyStorage {
     Integer {
         bits: u32,
         is_unsigned: bool,
@@ -23,16 +23,17 @@ pub(super) enum Storage {
     Uuid,
 }
 
-impl Storage {
+impl KeyStorage {
     /// `column` is a row of `information_schema.COLUMNS`, as `Table` selects it.
     pub(super) fn of(
         column: &Row,
         key_type: KeyType,
         is_mariadb: bool,
-    ) -> Result<Storage, SourceError> {
+    ) -> Result<KeyStorage, SourceError> {
         let name = column.text("name");
         let full_type = column.text("full_type");
-        let integer = |bits| Storage::Integer { bits, is_unsigned: full_type.contains("unsigned") };
+        let integer =
+            |bits| KeyStorage::Integer { bits, is_unsigned: full_type.contains("unsigned") };
         let holds_uuid_bytes = key_type == KeyType::Uuid && full_type.ends_with("binary(16)");
         let (storage, expected) = match column.text("type").as_str() {
             "tinyint" => (integer(8), KeyType::Int),
@@ -40,20 +41,20 @@ impl Storage {
             "mediumint" => (integer(24), KeyType::Int),
             "int" => (integer(32), KeyType::Int),
             "bigint" => (integer(64), KeyType::Int),
-            "uuid" => (Storage::Uuid, KeyType::Uuid),
-            "binary" | "varbinary" if holds_uuid_bytes => (Storage::UuidBytes, key_type),
-            "binary" => (Storage::UuidBytes, KeyType::Uuid),
-            "varbinary" => (Storage::Bytes, key_type),
-            "char" | "varchar" => (Storage::Characters, key_type),
+            "uuid" => (KeyStorage::Uuid, KeyType::Uuid),
+            "binary" | "varbinary" if holds_uuid_bytes => (KeyStorage::UuidBytes, key_type),
+            "binary" => (KeyStorage::UuidBytes, KeyType::Uuid),
+            "varbinary" => (KeyStorage::Bytes, key_type),
+            "char" | "varchar" => (KeyStorage::Characters, key_type),
             _ => return Err(wrong_type(&name, &full_type, key_type, None)),
         };
-        if storage == Storage::UuidBytes && !full_type.ends_with("binary(16)") {
+        if storage == KeyStorage::UuidBytes && !full_type.ends_with("binary(16)") {
             return Err(not_bytewise(&name, &format!("is a padded {full_type}")));
         }
         if expected != key_type {
             return Err(wrong_type(&name, &full_type, key_type, Some(expected)));
         }
-        if storage == Storage::Characters {
+        if storage == KeyStorage::Characters {
             check_characters(column, key_type, is_mariadb)?;
         }
         Ok(storage)
@@ -62,18 +63,18 @@ impl Storage {
     /// A value from a result, as SQL that compares in the column's own order.
     pub(super) fn literal(self, value: &[u8]) -> Option<String> {
         Some(match self {
-            Storage::Integer { .. } => {
+            KeyStorage::Integer { .. } => {
                 str::from_utf8(value).ok()?.parse::<i128>().ok()?.to_string()
             }
-            Storage::Characters | Storage::Uuid => format!("_utf8mb4 {}", hex_literal(value)),
-            Storage::Bytes | Storage::UuidBytes => hex_literal(value),
+            KeyStorage::Characters | KeyStorage::Uuid => format!("_utf8mb4 {}", hex_literal(value)),
+            KeyStorage::Bytes | KeyStorage::UuidBytes => hex_literal(value),
         })
     }
 
     /// The ids that a value from a result may stand for.
     pub(super) fn scanned_ids(self, value: &[u8]) -> Vec<Vec<u8>> {
         match value.try_into() {
-            Ok(bytes) if self == Storage::UuidBytes => uuids_in(bytes),
+            Ok(bytes) if self == KeyStorage::UuidBytes => uuids_in(bytes),
             _ => vec![value.to_vec()],
         }
     }
@@ -81,16 +82,16 @@ impl Storage {
     /// The ids that a value from the binlog may stand for, if the value is of this column's type.
     pub(super) fn streamed_ids(self, value: &[u8]) -> Option<Vec<Vec<u8>>> {
         match self {
-            Storage::Integer { bits, .. } if value.len() * 8 != bits as usize => None,
-            Storage::Integer { bits, is_unsigned } => {
+            KeyStorage::Integer { bits, .. } if value.len() * 8 != bits as usize => None,
+            KeyStorage::Integer { bits, is_unsigned } => {
                 Some(vec![integer_text(little_endian(value), bits, is_unsigned)])
             }
-            Storage::Characters | Storage::Bytes => Some(vec![value.to_vec()]),
-            Storage::UuidBytes | Storage::Uuid => {
+            KeyStorage::Characters | KeyStorage::Bytes => Some(vec![value.to_vec()]),
+            KeyStorage::UuidBytes | KeyStorage::Uuid => {
                 // The binlog leaves out trailing zeros.
                 let mut whole = [0; 16];
                 whole.get_mut(..value.len())?.copy_from_slice(value);
-                Some(if self == Storage::Uuid {
+                Some(if self == KeyStorage::Uuid {
                     vec![uuid_text(&whole).to_vec()]
                 } else {
                     uuids_in(&whole)
@@ -100,7 +101,8 @@ impl Storage {
     }
 }
 
-/// Nothing tells whether `UUID_TO_BIN(id, 1)` has moved the time's high bits to the front.
+/// Returns both byte orders, since nothing shows whether `UUID_TO_BIN(id, 1)` swapped the time
+/// fields.
 fn uuids_in(bytes: &[u8; 16]) -> Vec<Vec<u8>> {
     let mut unswapped = *bytes;
     unswapped[..8].copy_from_slice(&[4, 5, 6, 7, 2, 3, 0, 1].map(|at| bytes[at]));

@@ -14,11 +14,11 @@ use forestall_filter::KeyType;
 
 use super::url::ServerUrl;
 use super::{Condition, Database, IdSink, SourceError};
-use connect::Server;
+use connect::Connector;
 use table::Table;
 
 pub(super) struct Mysql {
-    server: Server,
+    connector: Connector,
     schema: String,
     table: String,
     column: String,
@@ -38,12 +38,12 @@ impl Mysql {
             column: database.column.trim_matches('`').to_owned(),
             condition: database.condition.cloned(),
             key_type: database.key_type,
-            server: Server::new(url, database)?,
+            connector: Connector::new(url, database)?,
         })
     }
 
     pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
-        let mut session = self.server.connect().await?;
+        let mut session = self.connector.connect().await?;
         server::check_standalone(&mut session).await?;
         server::check_primary(&mut session).await?;
         let table = Table::inspect(&mut session, self).await?;

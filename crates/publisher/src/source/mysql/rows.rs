@@ -14,7 +14,7 @@ enum Width {
 }
 
 /// The columns that an event holds of each row, before or after the change.
-struct Image {
+struct RowImage {
     /// Each column's index in the table, and its width.
     columns: Vec<(usize, Width)>,
 }
@@ -27,10 +27,10 @@ pub(super) fn new_values<'a>(
     column: usize,
 ) -> Option<Vec<&'a [u8]>> {
     let before = match event.columns_before_image() {
-        Some(present) => Some(Image::new(present.iter_ones(), map)?),
+        Some(present) => Some(RowImage::new(present.iter_ones(), map)?),
         None => None,
     };
-    let after = Image::new(event.columns_after_image()?.iter_ones(), map)?;
+    let after = RowImage::new(event.columns_after_image()?.iter_ones(), map)?;
     let mut data = event.rows_data();
     let mut values = Vec::new();
     while !data.is_empty() {
@@ -49,15 +49,15 @@ pub(super) fn new_values<'a>(
     Some(values)
 }
 
-impl Image {
-    fn new(present: impl Iterator<Item = usize>, map: &TableMapEvent<'_>) -> Option<Image> {
+impl RowImage {
+    fn new(present: impl Iterator<Item = usize>, map: &TableMapEvent<'_>) -> Option<RowImage> {
         let column = |index| {
             let kind = map.get_column_type(index).ok()??;
             Some((index, width(kind, map.get_column_metadata(index)?)?))
         };
         let columns = present.map(column).collect::<Option<Vec<_>>>()?;
         // A row of no columns would take no bytes, and the event would never end.
-        if columns.is_empty() { None } else { Some(Image { columns }) }
+        if columns.is_empty() { None } else { Some(RowImage { columns }) }
     }
 
     /// A row is a bit for each column that says whether it is null, and then the other values.

@@ -16,7 +16,7 @@ use super::connect::Session;
 use super::table::Table;
 use crate::source::{IdSink, SourceError, quote};
 
-/// What a query aims to take. That leaves room for one that is several times slower.
+/// The target time for one query. It leaves room for one that is several times slower.
 const QUERY_TIME: Duration = Duration::from_millis(15);
 const PAGE_ROWS_FIRST: u32 = 256;
 const PAGE_ROWS_MAX: u32 = 16_384;

@@ -17,15 +17,15 @@ const SET_GLOBAL: &str = "set that on the server, and let the application reconn
 
 /// A position in the binlog. A later one is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position {
+pub(super) struct BinlogPosition {
     /// The number that ends the file's name.
     pub(super) file: u64,
     pub(super) offset: u64,
 }
 
-impl Position {
-    pub(super) fn new(file_name: &str, offset: u64) -> Option<Position> {
-        Some(Position { file: file_name.rsplit_once('.')?.1.parse().ok()?, offset })
+impl BinlogPosition {
+    pub(super) fn new(file_name: &str, offset: u64) -> Option<BinlogPosition> {
+        Some(BinlogPosition { file: file_name.rsplit_once('.')?.1.parse().ok()?, offset })
     }
 }
 
@@ -73,7 +73,9 @@ pub(super) async fn check_binlog(session: &mut Session) -> Result<(), SourceErro
 }
 
 /// The name of the binlog's newest file, and its end. Every acknowledged commit is before that.
-pub(super) async fn binlog_end(session: &mut Session) -> Result<(String, Position), SourceError> {
+pub(super) async fn binlog_end(
+    session: &mut Session,
+) -> Result<(String, BinlogPosition), SourceError> {
     let has_old_name = session.is_mariadb || session.connection.server_version() < (8, 2, 0);
     let sql = if has_old_name { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" };
     let rows = session.query(sql).await?;
@@ -87,7 +89,7 @@ pub(super) async fn binlog_end(session: &mut Session) -> Result<(String, Positio
     }
     let file_name = row.text("File");
     let offset = row.text("Position").parse().map_err(|_| unreadable())?;
-    let position = Position::new(&file_name, offset).ok_or_else(unreadable)?;
+    let position = BinlogPosition::new(&file_name, offset).ok_or_else(unreadable)?;
     Ok((file_name, position))
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Mysql;
 use super::connect::{Row, Session, hex_literal};
-use super::key::Storage;
+use super::key::KeyStorage;
 use super::statement::may_name;
 use crate::source::{Condition, SourceError, find, not_found, quote};
 
@@ -16,7 +16,7 @@ pub(super) struct Table {
     pub(super) column: String,
     /// The column's index in a row, from 0.
     pub(super) column_index: usize,
-    pub(super) storage: Storage,
+    pub(super) storage: KeyStorage,
     /// An index that starts with the whole column.
     pub(super) index: String,
     collation: String,
@@ -47,7 +47,7 @@ impl Table {
         let wanted = source.column.to_lowercase();
         let found = columns.iter().find(|row| row.text("name").to_lowercase() == wanted);
         let found = found.ok_or_else(|| not_found("column", &source.column, &names(&columns)))?;
-        let storage = Storage::of(found, source.key_type, session.is_mariadb)?;
+        let storage = KeyStorage::of(found, source.key_type, session.is_mariadb)?;
         let position = found.text("position").parse::<usize>().ok();
         let column_index = position.and_then(|position| position.checked_sub(1));
         let column = found.text("name");

@@ -43,55 +43,84 @@ pub(super) fn decode<'a>(line: &'a [u8], relations: &[Relation]) -> Option<Chang
     };
     let relation = &relations[at];
     let key = if let Some(mut row) = rest.strip_prefix(b"INSERT:") {
-        read_key(&mut row, &relation.column)?
-    } else if relation.has_condition
-        && let Some(row) = rest.strip_prefix(b"UPDATE:")
-    {
-        updated_key(row, &relation.column)?
-    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE: old-key:") {
-        // An old row leaves out its nulls, and the columns that are not in the identity.
-        let old = read_key(&mut row, &relation.column).flatten();
-        row = row.strip_prefix(NEW_ROW)?;
-        read_key(&mut row, &relation.column)?.filter(|new| Some(new) != old.as_ref())
-    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE:") {
-        let key = read_key(&mut row, &relation.column)?;
-        // With the key in the replica identity, a changed key would have come with `old-key`.
-        if relation.has_key_in_identity { None } else { key }
+        read_key(&mut row, &relation.column)
+    } else if let Some(row) = rest.strip_prefix(b"UPDATE:") {
+        updated_key(row, relation)
     } else {
-        None
+        KeyColumn::Nothing
     };
-    Some(key.map_or(Change::Other, Change::Key))
+    match key {
+        KeyColumn::Value(key) => Some(Change::Key(key)),
+        KeyColumn::Nothing => Some(Change::Other),
+        KeyColumn::Unreadable => None,
+    }
 }
 
 const NEW_ROW: &[u8] = b" new-tuple:";
 
-/// An updated row's key, changed or not. `None` if it is stored apart from the row, and so not sent.
-fn updated_key(mut row: &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
-    let mut old = None;
-    if let Some(rest) = row.strip_prefix(b" old-key:") {
-        row = rest;
-        old = read_key(&mut row, column).flatten();
-        row = row.strip_prefix(NEW_ROW)?;
-    }
-    let may_be_unsent = split_at(row, b"]:unchanged-toast-datum").is_some();
-    let key = read_key(&mut row, column)?.or(old);
-    if key.is_some() || !may_be_unsent { Some(key) } else { None }
+/// What a row says of its key.
+#[derive(PartialEq)]
+enum KeyColumn {
+    Value(Vec<u8>),
+    /// There is no new key: it is null, or unchanged.
+    Nothing,
+    /// The row is malformed, or lacks a key that we need.
+    Unreadable,
 }
 
-/// Reads a row of ` name[type]:value`s. `None` if it lacks `column`; `Some(None)` if that is null or
-/// unchanged.
-fn read_key(row: &mut &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
-    let mut key = None;
+/// The key that an update may have added to the set.
+fn updated_key(mut row: &[u8], relation: &Relation) -> KeyColumn {
+    let mut old = None;
+    if let Some(mut old_row) = row.strip_prefix(b" old-key:") {
+        // An old row leaves out its nulls, and the columns that are not in the replica identity.
+        old = Some(read_key(&mut old_row, &relation.column));
+        let Some(new_row) = old_row.strip_prefix(NEW_ROW) else { return KeyColumn::Unreadable };
+        row = new_row;
+    }
+    let may_be_unsent =
+        relation.has_condition && split_at(row, b"]:unchanged-toast-datum").is_some();
+    let new = read_key(&mut row, &relation.column);
+    if new == KeyColumn::Unreadable {
+        return new;
+    }
+
+    if relation.has_condition {
+        // Any update may make the row count, so its key is needed even if that has not changed.
+        // A TOASTed key is not sent again.
+
+        return match (new, old) {
+            (KeyColumn::Value(key), _) | (_, Some(KeyColumn::Value(key))) => KeyColumn::Value(key),
+            _ if may_be_unsent => KeyColumn::Unreadable,
+            _ => KeyColumn::Nothing,
+        };
+    }
+    let is_unchanged = match old {
+        Some(old) => old == new,
+        // With the key in the replica identity, a changed key would have come with `old-key`.
+        None => relation.has_key_in_identity,
+    };
+    if is_unchanged { KeyColumn::Nothing } else { new }
+}
+
+/// Consumes a row of ` name[type]:value`s, and finds `column` in it.
+fn read_key(row: &mut &[u8], column: &[u8]) -> KeyColumn {
+    let mut key = KeyColumn::Unreadable;
     while !row.is_empty() && !row.starts_with(NEW_ROW) {
-        let (name, rest) = until_unquoted(row.strip_prefix(b" ")?, b"[")?;
-        let (_type, rest) = until_unquoted(rest, b"]:")?;
-        let (value, rest) = rest.split_at(value_length(rest)?);
+        let Some((name, value)) = read_column(row) else { return KeyColumn::Unreadable };
         if name == column {
-            key = Some(unquote(value));
+            key = unquote(value).map_or(KeyColumn::Nothing, KeyColumn::Value);
         }
-        *row = rest;
     }
     key
+}
+
+/// Consumes one ` name[type]:value`.
+fn read_column<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (name, rest) = until_unquoted(row.strip_prefix(b" ")?, b"[")?;
+    let (_type, rest) = until_unquoted(rest, b"]:")?;
+    let (value, rest) = rest.split_at(value_length(rest)?);
+    *row = rest;
+    Some((name, value))
 }
 
 /// A value ends at the first space outside single quotes.
@@ -171,6 +200,27 @@ mod tests {
             assert_eq!(key(line, true), Some(expected.map(str::to_owned)), "{line}");
         }
         assert_eq!(key("table public.t: UPDATE: id[bigint]:42", false), Some(Some("42".into())));
+    }
+
+    #[test]
+    fn with_a_condition_every_update_gives_its_key() {
+        let relations = [Relation {
+            name: b"public.t".into(),
+            column: b"id".into(),
+            has_key_in_identity: true,
+            has_condition: true,
+        }];
+        let key = || Some(Change::Key(b"7".into()));
+        for (row, expected) in [
+            (" id[bigint]:7", key()),
+            (" old-key: id[bigint]:7 new-tuple: id[bigint]:7", key()),
+            (" old-key: id[text]:'7' new-tuple: id[text]:unchanged-toast-datum", key()),
+            (" id[text]:null", Some(Change::Other)),
+            (" id[text]:unchanged-toast-datum", None),
+        ] {
+            let line = format!("table public.t: UPDATE:{row}");
+            assert_eq!(decode(line.as_bytes(), &relations), expected, "{row}");
+        }
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::source::{Database, SourceError};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) struct Server {
+pub(super) struct Connector {
     pub(super) options: Options,
     /// The host at which the last session was opened.
     primary: AtomicUsize,
@@ -37,9 +37,9 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-impl Server {
-    pub(super) fn new(url: ServerUrl, database: &Database<'_>) -> Result<Server, String> {
-        Ok(Server { options: Options::new(url, database)?, primary: AtomicUsize::new(0) })
+impl Connector {
+    pub(super) fn new(url: ServerUrl, database: &Database<'_>) -> Result<Connector, String> {
+        Ok(Connector { options: Options::new(url, database)?, primary: AtomicUsize::new(0) })
     }
 
     /// The host that the last [`client`](Self::client) led to.

@@ -44,7 +44,7 @@ const RELATIONS: &str = r#"
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     JOIN pg_attribute ON attrelid = c.oid AND attname = $2 WHERE c.oid = ANY($1)"#;
 
-/// All that the stream's reader needs.
+/// The state of an open change stream.
 struct ChangeStream {
     client: Client,
     table: Table,
@@ -62,14 +62,14 @@ impl Postgres {
         &self,
         set: Arc<Set>,
     ) -> Result<BoxFuture<'static, SourceError>, SourceError> {
-        let client = self.server.client().await?;
+        let client = self.connector.client().await?;
         let encoding = check_server(&client).await?;
         let needs_conversion = !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII");
         let table = Table::inspect(&client, self, true).await?;
         let relations = read_relations(&client, &table).await?;
-        let mut replication = Replication::connect(&self.server).await?;
+        let mut replication = Replication::connect(&self.connector).await?;
         let slot = replication.start().await?;
-        // An empty heartbeat counts for nothing, and shows that this user may send them.
+        // An empty heartbeat is ignored. It checks that this user may send heartbeats.
         Query::new(EMIT).text(&slot).text("").one(&client).await?;
         self.is_followed.store(true, Relaxed);
 
@@ -88,7 +88,8 @@ impl Postgres {
 type StreamEnd = Result<std::convert::Infallible, SourceError>;
 
 impl ChangeStream {
-    /// Commits arrive in order, so when a heartbeat comes back, all before its sending have too.
+    /// Commits arrive in order, so when a heartbeat comes back, so have all commits from before it
+    /// was sent.
     async fn send_heartbeats(&self) -> StreamEnd {
         loop {
             let heartbeat = async {
@@ -143,7 +144,9 @@ impl ChangeStream {
 /// Returns the database's encoding.
 async fn check_server(client: &Client) -> Result<String, SourceError> {
     let row = Query::new(SERVER).one(client).await?;
-    let (version, wal_level, standbys): (i32, &str, &str) = (row.get(0), row.get(1), row.get(2));
+    let version: i32 = row.get(0);
+    let wal_level: &str = row.get(1);
+    let standbys: &str = row.get(2);
     let why = if version < 140_000 {
         "following needs PostgreSQL 14 or later; use the mode scan or strict"
     } else if wal_level != "logical" {

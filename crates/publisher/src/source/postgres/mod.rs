@@ -21,7 +21,7 @@ use tokio_postgres::Client;
 use super::url::ServerUrl;
 use super::{Condition, Database, IdSink, SourceError};
 use crate::feed::OpenTransactions;
-use connect::{Query, Server};
+use connect::{Connector, Query};
 use replication::Replication;
 use table::Table;
 
@@ -29,7 +29,7 @@ const TRANSACTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const TRANSACTION_WARNING: Duration = Duration::from_secs(10);
 
 pub(super) struct Postgres {
-    server: Server,
+    connector: Connector,
     table: String,
     column: String,
     condition: Option<Condition>,
@@ -42,7 +42,7 @@ pub(super) struct Postgres {
 impl Postgres {
     pub(super) fn new(url: ServerUrl, database: &Database<'_>) -> Result<Postgres, String> {
         Ok(Postgres {
-            server: Server::new(url, database)?,
+            connector: Connector::new(url, database)?,
             table: database.table.to_owned(),
             column: database.column.to_owned(),
             condition: database.condition.cloned(),
@@ -54,14 +54,14 @@ impl Postgres {
     }
 
     pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
-        let client = self.server.client().await?;
+        let client = self.connector.client().await?;
         let is_followed = self.is_followed.load(Relaxed);
         let table = Table::inspect(&client, self, is_followed).await?;
         self.drop_old_publication(&client, &table).await?;
         if is_followed {
             // A commit that waits for a standby is streamed before a plain snapshot can see it.
             // A new slot's snapshot sees all that was streamed before the slot was made.
-            let mut replication = Replication::connect(&self.server).await?;
+            let mut replication = Replication::connect(&self.connector).await?;
             scan::begin(&client, Some(&replication.export_snapshot().await?)).await?;
             replication.close().await;
         } else {
@@ -92,7 +92,7 @@ impl Postgres {
 
     /// Removes all that any release has made in the database, and says what that was.
     pub(super) async fn clean_up(&self) -> Result<Vec<String>, SourceError> {
-        let names = cleanup::drop_publications(&self.server.client().await?, &[]).await?;
+        let names = cleanup::drop_publications(&self.connector.client().await?, &[]).await?;
         Ok(names.iter().map(|name| format!("the publication {name}")).collect())
     }
 }

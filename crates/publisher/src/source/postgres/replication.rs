@@ -14,7 +14,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::connect::{Server, Socket, TIMEOUT, classify_error, needs_password};
+use super::connect::{Connector, Socket, TIMEOUT, classify_error, needs_password};
 use crate::source::SourceError;
 
 /// A server that is decoding a large transaction still sends a keepalive twice a minute.
@@ -30,24 +30,33 @@ pub(super) struct Replication {
     position: u64,
 }
 
+/// A message from the server.
+enum Received {
+    Message(Message),
+    /// `CopyBothResponse`, for which the library has no type.
+    StreamStart,
+}
+
 impl Replication {
-    pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
-        let mut this = Replication::over(server.host().socket().await?);
-        timeout(TIMEOUT, this.log_in(server)).await.map_err(io::Error::from)??;
+    pub(super) async fn connect(connector: &Connector) -> Result<Replication, SourceError> {
+        let mut replication = Replication::over(connector.host().socket().await?);
+        timeout(TIMEOUT, replication.log_in(connector)).await.map_err(io::Error::from)??;
         // Making a slot takes a transaction. Servers before 17 refuse this setting at the note.
-        this.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
-        while !matches!(this.receive().await?, Some(Message::ReadyForQuery(_))) {}
-        Ok(this)
+        replication.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
+        while !matches!(replication.receive().await?, Received::Message(Message::ReadyForQuery(_)))
+        {
+        }
+        Ok(replication)
     }
 
     pub(super) fn over(socket: Box<dyn Socket>) -> Replication {
         Replication { socket, input: BytesMut::new(), output: BytesMut::new(), position: 0 }
     }
 
-    async fn log_in(&mut self, server: &Server) -> Result<(), SourceError> {
+    async fn log_in(&mut self, connector: &Connector) -> Result<(), SourceError> {
         let parameters = [
-            ("user", server.options.user.as_str()),
-            ("database", &server.options.database),
+            ("user", connector.options.user.as_str()),
+            ("database", &connector.options.database),
             ("replication", "database"),
             // Never the user's, which `synchronous_standby_names` might list.
             ("application_name", "forestall"),
@@ -59,17 +68,18 @@ impl Replication {
         ];
         frontend::startup_message(parameters, &mut self.output)?;
         let password =
-            || server.host().password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
+            || connector.host().password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
         let mut scram = None;
         loop {
             self.flush().await?;
-            let Some(message) = self.receive().await? else { continue };
+            let Received::Message(message) = self.receive().await? else { continue };
             match (message, &mut scram) {
                 (Message::AuthenticationCleartextPassword, None) => {
                     frontend::password_message(password()?, &mut self.output)?;
                 }
                 (Message::AuthenticationMd5Password(body), None) => {
-                    let hash = md5_hash(server.options.user.as_bytes(), password()?, body.salt());
+                    let hash =
+                        md5_hash(connector.options.user.as_bytes(), password()?, body.salt());
                     frontend::password_message(hash.as_bytes(), &mut self.output)?;
                 }
                 (Message::AuthenticationSasl(_), None) => {
@@ -108,7 +118,7 @@ impl Replication {
         let (slot, _) = self.create_slot("NOEXPORT_SNAPSHOT").await?;
         let options = r#""include-xids" '0', "skip-empty-xacts" '1'"#;
         self.send(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
-        while self.receive().await?.is_some() {}
+        while !matches!(self.receive().await?, Received::StreamStart) {}
         Ok(slot)
     }
 
@@ -125,11 +135,11 @@ impl Replication {
                 continue;
             };
             match message? {
-                Some(Message::DataRow(body)) => {
+                Received::Message(Message::DataRow(body)) => {
                     let text = |range| String::from_utf8_lossy(&body.buffer()[range]).into_owned();
                     row = body.ranges().map(|range| Ok(text(range.unwrap_or(0..0)))).collect()?;
                 }
-                Some(Message::ReadyForQuery(_)) => return Ok((slot, row)),
+                Received::Message(Message::ReadyForQuery(_)) => return Ok((slot, row)),
                 _ => {}
             }
         }
@@ -140,8 +150,10 @@ impl Replication {
         loop {
             let message = timeout(SILENCE_MAX, self.receive()).await.map_err(io::Error::from)??;
             let mut data = match message {
-                Some(Message::CopyData(body)) => body.into_bytes(),
-                Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => continue,
+                Received::Message(Message::CopyData(body)) => body.into_bytes(),
+                Received::Message(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {
+                    continue;
+                }
                 _ => {
                     return Err(SourceError::Transient(
                         "the server ended the change stream".into(),
@@ -172,10 +184,11 @@ impl Replication {
     /// Lets the server drop the WAL that we have seen.
     pub(super) async fn acknowledge(&mut self) -> Result<(), SourceError> {
         let mut status = vec![b'r'];
-        // As written, flushed and applied; then no time, and no wish for a reply.
-        [self.position, self.position, self.position, 0]
-            .into_iter()
-            .for_each(|n| status.put_u64(n));
+        // The written, flushed and applied positions; then a zero timestamp, and no reply
+        // requested.
+        for field in [self.position, self.position, self.position, 0] {
+            status.put_u64(field);
+        }
         status.push(0);
         frontend::CopyData::new(&status[..])?.write(&mut self.output);
         self.flush().await
@@ -197,19 +210,19 @@ impl Replication {
         Ok(self.socket.flush().await?)
     }
 
-    /// `None` is the start of the stream, for which the library has no message.
-    async fn receive(&mut self) -> Result<Option<Message>, SourceError> {
+    /// Reads the next message. An `ErrorResponse` becomes an error.
+    async fn receive(&mut self) -> Result<Received, SourceError> {
         loop {
             match Header::parse(&self.input)? {
                 Some(header) if header.tag() == COPY_BOTH_RESPONSE => {
                     if self.input.len() > header.len() as usize {
                         self.input.advance(1 + header.len() as usize);
-                        return Ok(None);
+                        return Ok(Received::StreamStart);
                     }
                 }
                 _ => match Message::parse(&mut self.input)? {
                     Some(Message::ErrorResponse(body)) => return Err(server_error(&body)?),
-                    Some(message) => return Ok(Some(message)),
+                    Some(message) => return Ok(Received::Message(message)),
                     None => {}
                 },
             }

@@ -31,9 +31,9 @@ const BLOCKS: &str = "
            max(pg_relation_size(oid)) / current_setting('block_size')::int
     FROM pg_class WHERE oid = ANY($1)";
 
-/// A page's size, in blocks or in rows, which follows the time that pages take.
+/// A page's size, in blocks or in rows, which adapts to how long pages take.
 struct PageSize {
-    now: u64,
+    current: u64,
     max: u64,
 }
 
@@ -52,12 +52,12 @@ pub(super) async fn read(
     warning: &Once,
     take: IdSink<'_>,
 ) -> Result<(), SourceError> {
-    let facts = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
+    let layout = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
     // Rows that fail the condition are read too, so that no page has to search far for its rows.
     let column = table.quoted_column();
     let select = table.select();
-    if facts.get::<_, Option<bool>>(0) == Some(true) {
-        by_blocks(client, &select, facts.get::<_, i64>(1) as u64, take).await?;
+    if layout.get::<_, Option<bool>>(0) == Some(true) {
+        by_blocks(client, &select, layout.get::<_, i64>(1) as u64, take).await?;
     } else if has_index(client, &select, &column).await? {
         by_keys(client, &select, &column, take).await?;
     } else {
@@ -82,11 +82,11 @@ async fn by_blocks(
 ) -> Result<(), SourceError> {
     // The planner may think that a small table is quicker read whole, for every page.
     client.batch_execute("SET LOCAL enable_seqscan = off").await?;
-    let mut size = PageSize { now: 4, max: 1024 };
+    let mut size = PageSize { current: 4, max: 1024 };
     let mut start = 0;
-    // Even an empty table gets a page, since that checks the rights.
+    // Even an empty table gets a page, since that checks the privileges.
     while start < blocks.max(1) {
-        let end = (start + size.now).min(u32::MAX.into());
+        let end = (start + size.current).min(u32::MAX.into());
         let sql = format!("{select} WHERE ctid >= '({start},0)' AND ctid < '({end},0)'");
         page(client, &sql, &mut size, take).await?;
         start = end;
@@ -101,10 +101,10 @@ async fn by_keys(
     column: &str,
     take: IdSink<'_>,
 ) -> Result<(), SourceError> {
-    let mut size = PageSize { now: 256, max: 50_000 };
+    let mut size = PageSize { current: 256, max: 50_000 };
     let mut condition = "IS NOT NULL".to_owned();
     loop {
-        let limit = size.now;
+        let limit = size.current;
         let sql =
             format!("{select} WHERE t.{column} {condition} ORDER BY t.{column} LIMIT {limit}");
         match page(client, &sql, &mut size, take).await? {
@@ -114,7 +114,7 @@ async fn by_keys(
     }
 }
 
-/// Whether ids can be had in order without sorting them all, for every page.
+/// Whether an index gives the ids in order. Without one, every page would sort the whole table.
 async fn has_index(client: &Client, select: &str, column: &str) -> Result<bool, SourceError> {
     client.batch_execute("SET LOCAL enable_sort = off").await?;
     let plan =
@@ -179,9 +179,9 @@ fn matching_ids(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
 impl PageSize {
     fn adjust(&mut self, took: Duration) {
         if took < PAGE_TIME / 2 {
-            self.now = (self.now * 2).min(self.max);
+            self.current = (self.current * 2).min(self.max);
         } else if took > PAGE_TIME {
-            self.now = self.now.div_ceil(2);
+            self.current = self.current.div_ceil(2);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Finds the table and its column, and notices when rows could have come in unseen.
+//! Finds the table and its column, and detects schema changes that could add rows without streaming
+//! them.
 
 use forestall_filter::KeyType;
 use tokio_postgres::Client;
@@ -16,7 +17,7 @@ const TREE: &str = "
 
 /// `ATTACH PARTITION`, `ALTER … USING` and a swap by rename stream no rows, and a table that was
 /// rewritten under a scan reads as empty. Each of them changes this text.
-const SHAPE: &str = "
+const STORAGE_FINGERPRINT: &str = "
     SELECT coalesce(string_agg(concat_ws(':', oid, relfilenode, link, attnum, atttypid, attcollation),
                                ',' ORDER BY oid, link), '')
     FROM tree JOIN pg_class USING (oid)
@@ -24,7 +25,7 @@ const SHAPE: &str = "
 
 /// The stream knows tables and columns by name, and what it leaves out depends on the replica
 /// identity. A catalog row's `xmin` changes with either, even if it is then changed back.
-const NAMES: &str = "
+const NAME_FINGERPRINT: &str = "
     SELECT coalesce(string_agg(concat_ws(':', c.oid, c.xmin, n.xmin, a.xmin,
         (SELECT string_agg(indexrelid || '.' || i.xmin, ' ' ORDER BY indexrelid) FROM pg_index i
          WHERE indrelid = c.oid AND (indisprimary OR indisreplident))), ',' ORDER BY c.oid), '')
@@ -51,7 +52,7 @@ pub(super) struct Table {
     pub(super) relations: Vec<u32>,
     pub(super) condition: Option<Condition>,
     is_followed: bool,
-    shape: String,
+    fingerprint: String,
 }
 
 impl Table {
@@ -68,10 +69,10 @@ impl Table {
             condition: source.condition.clone(),
             is_followed,
             relations: vec![],
-            shape: String::new(),
+            fingerprint: String::new(),
         };
         // First, so that a change during the checks is noticed later.
-        table.shape = table.read_shape(client).await?;
+        table.fingerprint = table.read_fingerprint(client).await?;
         let sql = format!("{TREE} SELECT oid FROM tree WHERE oid IS NOT NULL");
         table.relations = Query::new(&sql)
             .text(&table.name)
@@ -90,21 +91,25 @@ impl Table {
     }
 
     pub(super) async fn check_unchanged(&self, client: &Client) -> Result<(), SourceError> {
-        if self.read_shape(client).await? == self.shape { Ok(()) } else { Err(self.changed()) }
+        if self.read_fingerprint(client).await? == self.fingerprint {
+            Ok(())
+        } else {
+            Err(self.changed())
+        }
     }
 
     pub(super) fn changed(&self) -> SourceError {
         SourceError::Transient(format!("{} was altered, replaced or repartitioned", self.name))
     }
 
-    async fn read_shape(&self, client: &Client) -> Result<String, SourceError> {
-        let names = if self.is_followed { NAMES } else { "SELECT ''" };
+    async fn read_fingerprint(&self, client: &Client) -> Result<String, SourceError> {
+        let names = if self.is_followed { NAME_FINGERPRINT } else { "SELECT ''" };
         // A column that `where` names may be dropped and added again, which streams nothing.
         const COLUMNS: &str = "
             SELECT coalesce(string_agg(attnum || ' ' || attname, ',' ORDER BY attnum), '')
             FROM pg_attribute WHERE attrelid = to_regclass($1)";
         let columns = if self.condition.is_some() { COLUMNS } else { "SELECT ''" };
-        let sql = format!("{TREE} SELECT ({SHAPE}) || ({names}) || ({columns})");
+        let sql = format!("{TREE} SELECT ({STORAGE_FINGERPRINT}) || ({names}) || ({columns})");
         Ok(Query::new(&sql).text(&self.name).text(&self.column).one(client).await?.get(0))
     }
 
@@ -122,7 +127,7 @@ impl Table {
         let Err(error) = client.batch_execute(&format!("{} LIMIT 0", self.select())).await else {
             return Ok(());
         };
-        // These classes are bad values, and bad names, syntax and rights.
+        // SQLSTATE classes 22 and 42: data exceptions, and syntax errors or access violations.
         match error.as_db_error() {
             Some(error) if matches!(error.code().code().get(..2), Some("22" | "42")) => {
                 Err(SourceError::Config(format!("`where`: {}", error.message())))
@@ -133,7 +138,8 @@ impl Table {
 
     async fn check_type(&self, client: &Client, key_type: KeyType) -> Result<(), SourceError> {
         let row = Query::new(COLUMN).text(&self.name).text(&self.column).one(client).await?;
-        let (kind, is_deterministic): (&str, bool) = (row.get(0), row.get(1));
+        let kind: &str = row.get(0);
+        let is_deterministic: bool = row.get(1);
         let expected = match kind {
             "int2" | "int4" | "int8" | "numeric" => Some(KeyType::Int),
             "uuid" => Some(KeyType::Uuid),

@@ -1,4 +1,4 @@
-//! What the files of an SQLite database tell without a connection to it.
+//! Inspects the files of an SQLite database without connecting to it.
 //!
 //! Closing a descriptor drops all of a process's locks on that file, SQLite's included. So the
 //! database and its WAL index stay open here for as long as they are in use.
@@ -65,8 +65,8 @@ impl Files {
         Ok(version == [2])
     }
 
-    /// Keeps the log and its index from being removed, or else a connection would make new ones,
-    /// of our user's. `None` if either has gone, or the application has the database to itself.
+    /// Keeps the WAL and its index from being removed. Otherwise our connection would create new
+    /// ones, owned by our user. `None` if either is gone, or the application has an exclusive lock.
     pub(super) fn keep_wal(&self) -> io::Result<Option<SharedLock>> {
         let file = self.database.at(&self.path)?;
         if !set_lock(&file, libc::F_RDLCK as _) {

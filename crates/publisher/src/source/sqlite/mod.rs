@@ -71,7 +71,8 @@ impl Sqlite {
                 self.files.keep_wal().map_err(unreadable)?.ok_or(SourceError::ConcurrentWrite)?;
             return self.read("mode=ro", options, take);
         }
-        // A watched set can do without claims while writes go on. Any other needs its scan to end.
+        // A watched set can go without claims while writes continue. Any other set needs its scan
+        // to finish, so it takes a lock.
         if options.last_met_write
             && !options.is_watched
             && !self.files.is_in_wal_mode().map_err(unreadable)?
@@ -104,7 +105,7 @@ impl Sqlite {
         let is_view =
             "SELECT 1 FROM sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE";
         if options.is_watched && connection.prepare(is_view)?.exists([&self.table])? {
-            let why = "a view may gain rows by the time alone, which no look at the file shows; \
+            let why = "a view may gain rows by the time alone, which no check of the file shows; \
                        name its table and a `where`, or set `staleness`";
             return Err(SourceError::Config(why.to_owned()));
         }
