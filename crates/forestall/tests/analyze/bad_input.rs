@@ -50,6 +50,9 @@ fn a_file_that_is_mostly_unreadable_is_an_error_that_says_what_was_tried() {
 fn what_is_not_a_log_is_named() {
     let unmarked: Vec<u8> = forestall_testing::utf16le(&numbered(0..2));
     analyze(unmarked, &[]).fails(1).says("UTF-16 with no byte-order mark");
+    let marked = format!("\u{feff}{}", numbered(0..2));
+    let utf32: Vec<u8> = marked.chars().flat_map(|it| u32::from(it).to_le_bytes()).collect();
+    analyze(utf32, &[]).fails(1).says("UTF-32");
     analyze([&[b'a'; 257][..], b"ustar"].concat(), &[]).fails(1).says("a tar archive");
 
     let folder = Folder::new();

@@ -15,7 +15,10 @@ type Record = [u8; RECORD_BYTES];
 pub(crate) fn is_likely(head: &[u8]) -> bool {
     let (records, _) = head.as_chunks();
     let position = |record| i64::from_le_bytes(field(record, 16));
+    // In UTF-32 text, a character in each position's high half puts all of them past 2^32.
+    let is_near = |record| matches!(position(record), ..0x1_0000_0000 | i64::MAX);
     records.first().is_some_and(|first| *first != [0; RECORD_BYTES])
+        && records.iter().any(is_near)
         && records.iter().all(|record| matches!(position(record), -2..0x100_0000_0000 | i64::MAX))
 }
 

@@ -33,7 +33,7 @@ use tickets::TicketTable;
 pub use tickets::{SavedTickets, TicketRecord};
 pub use transactions::OpenTransactions;
 
-/// Why a set that [cannot see new rows](Terms::is_blind) gives no claims.
+/// Why a set that [cannot see new rows](Terms::misses_new_rows) gives no claims.
 pub(crate) const MISSES_NEW_ROWS: &str = "scans alone miss new rows, so nothing is called \
     absent; use the mode follow or strict, or set `staleness` to accept that delay";
 
