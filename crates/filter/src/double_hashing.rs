@@ -7,14 +7,14 @@
 use crate::Stats;
 use crate::key_hash::mixed_sequence;
 
-/// Below this size the rate depends on just which bits are set, and is high enough to sample.
+/// Below this size the rate depends on exactly which bits are set, and is high enough to sample.
 const SAMPLED_BITS_MAX: u64 = 1 << 15;
 
 /// With these limits, sampling takes some tens of milliseconds at worst, and errs by 2% at best.
 const SAMPLES_MAX: usize = 1 << 22;
 const HITS_ENOUGH: u32 = 2_500;
 
-/// Fewer hits than this say less than the formula does.
+/// With fewer hits than this, the formula is more accurate.
 const HITS_MIN: u32 = 16;
 
 /// Replaces the textbook rate in `stats`. `passes` probes the filter with two hashes.
@@ -46,7 +46,8 @@ fn excess(bits: u64, fill: f64, probes: u8) -> f64 {
 }
 
 fn sample(passes: impl Fn(u64, u64) -> bool) -> Option<f64> {
-    let (mut tries, mut hits) = (0_u32, 0);
+    let mut tries = 0_u32;
+    let mut hits = 0;
     for (h1, h2) in mixed_sequence(1).zip(mixed_sequence(2)).take(SAMPLES_MAX) {
         tries += 1;
         hits += u32::from(passes(h1, h2));
@@ -54,5 +55,5 @@ fn sample(passes: impl Fn(u64, u64) -> bool) -> Option<f64> {
             break;
         }
     }
-    (hits >= HITS_MIN).then(|| f64::from(hits) / f64::from(tries))
+    if hits >= HITS_MIN { Some(f64::from(hits) / f64::from(tries)) } else { None }
 }

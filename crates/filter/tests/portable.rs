@@ -19,16 +19,19 @@ const REDIRECTS: &str = r#"{"version":"bulk-redirects","bloom":{"n":3,"p":1e-7,"
 
 #[test]
 fn the_second_line_is_plain_base64_of_a_plain_bit_array() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     // Enough sizes to meet every length of padding.
     for count in (3_500..3_520).step_by(2) {
-        let (keys, seed) = (support::keys(&mut random, count), random.u64(..1 << 53));
+        let keys = support::keys(&mut random, count);
+        let seed = random.u64(..1 << 53);
         let filter = PortableFilter::with_capacity(count as u64, 0.01, seed).unwrap();
-        let (m, k) = (filter.header().bits(), u64::from(filter.header().probes()));
+        let m = filter.header().bits();
+        let k = u64::from(filter.header().probes());
         let mut bytes = vec![0_u8; m.div_ceil(8) as usize];
         for key in &keys {
             filter.insert(key);
-            let (h1, h2) = (XxHash64::oneshot(seed, key), XxHash64::oneshot(seed + 1, key));
+            let h1 = XxHash64::oneshot(seed, key);
+            let h2 = XxHash64::oneshot(seed + 1, key);
             for bit in (0..k).map(|i| h1.wrapping_add(h2.wrapping_mul(i)) % m) {
                 bytes[(bit / 8) as usize] |= 0x80 >> (bit % 8);
             }
@@ -56,7 +59,7 @@ fn vercels_samples_can_be_read_but_are_not_trusted_to_gate() {
 #[test]
 fn a_tiny_filter_planned_for_one_in_ten_million_reports_that_it_errs_far_more() {
     let view = PortableView::unverified(TEN_KEYS.as_bytes()).unwrap();
-    let others = support::Keys::new(&mut support::random()).take(300_000);
+    let others = support::Keys::new(&mut forestall_testing::random()).take(300_000);
     let measured = others.filter(|key| view.may_contain(key)).count() as f64 / 300_000.0;
 
     let reported = view.stats().false_positive_rate;
@@ -77,7 +80,7 @@ fn a_probe_that_meets_damage_says_maybe_or_names_the_byte() {
 
 #[test]
 fn no_edit_of_an_unverified_file_panics() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let pieces = ["", "0", "9999999999", "18446744073709551615", "-1", "\"", "\n", "=", "}", "é"];
     let mut opened = 0;
     for _ in 0..5_000 {
@@ -118,7 +121,7 @@ fn no_text_of_a_header_reaches_a_message_as_control_characters() {
 
 #[test]
 fn a_builder_sizes_for_distinct_keys_whatever_their_order() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     let keys = support::keys(&mut random, 4_000);
     let mut repeated = keys.repeat(3);
     random.shuffle(&mut repeated);
@@ -143,7 +146,7 @@ fn a_loaded_filter_takes_a_hash_in_place_of_its_key() {
 
 #[test]
 fn any_rate_survives_the_header_exactly() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for _ in 0..200 {
         let rate = (random.f64() * 0.9 + 0.05).powi(random.i32(1..20));
         let file = PortableFilter::with_capacity(1, rate, 0).unwrap().to_bytes();

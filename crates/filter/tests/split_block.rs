@@ -4,7 +4,7 @@ mod support;
 
 use forestall_filter::{Error, KeyHash, SplitBlockFilter};
 
-/// Without this, the comparisons below could pass by comparing the scalar twin with itself.
+/// Without this, the comparisons below could pass by comparing the scalar code with itself.
 #[test]
 fn vector_instructions_are_used_where_the_processor_has_them() {
     let expected = cfg_select! {
@@ -13,17 +13,18 @@ fn vector_instructions_are_used_where_the_processor_has_them() {
         _ => { "scalar" }
     };
     let filter = SplitBlockFilter::with_capacity(1, 0.01).unwrap();
-    assert_eq!(filter.instruction_set(), expected);
-    assert_eq!(filter.into_scalar().instruction_set(), "scalar");
+    forestall_testing::assert_says(&format!("{filter:?}"), expected);
+    forestall_testing::assert_says(&format!("{:?}", filter.into_scalar()), "scalar");
 }
 
 #[test]
 fn vector_scalar_and_shared_inserts_set_the_same_bits() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     for count in [1, 30, 5_000] {
         let hashes = hashes(&mut random, count);
         let shared = SplitBlockFilter::with_bits_per_key(count as u64, 10.0).unwrap();
-        let (mut vector, mut scalar) = (shared.clone(), shared.clone().into_scalar());
+        let mut vector = shared.clone();
+        let mut scalar = shared.clone().into_scalar();
 
         hashes.iter().for_each(|&hash| shared.insert_hash(hash));
         vector.extend(hashes.iter().copied());
@@ -36,7 +37,7 @@ fn vector_scalar_and_shared_inserts_set_the_same_bits() {
 
 #[test]
 fn vector_scalar_and_batched_lookups_give_the_same_answers() {
-    let mut random = support::random();
+    let mut random = forestall_testing::random();
     // So full that about half of all keys pass, and most others miss in only one lane.
     let mut vector = SplitBlockFilter::with_bits_per_key(2_000, 3.0).unwrap();
     vector.extend(hashes(&mut random, 2_000));
@@ -51,7 +52,8 @@ fn vector_scalar_and_batched_lookups_give_the_same_answers() {
         assert_eq!(keys.iter().map(|key| vector.may_contain(key)).collect::<Vec<_>>(), expected);
         for filter in [&vector, &scalar] {
             let wrong = || expected.iter().map(|answer| !answer).collect::<Vec<_>>();
-            let (mut by_key, mut by_hash) = (wrong(), wrong());
+            let mut by_key = wrong();
+            let mut by_hash = wrong();
             filter.may_contain_batch(&keys, &mut by_key);
             filter.may_contain_hash_batch(&hashes, &mut by_hash);
             assert_eq!((&by_key, &by_hash), (&expected, &expected));

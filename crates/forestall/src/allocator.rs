@@ -1,23 +1,21 @@
-//! The allocator, and what a server asks of it.
+//! The global allocator, and how a server tunes it.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Keeps the heap's first gigabyte off huge pages.
 ///
-/// On them, each thread's scraps hold 2 MiB at a time: some 30 MB in a small edge, as much as the
-/// filters of eight million objects. A heap that outgrows this mapping gets huge pages from then on,
-/// where they pay.
+/// With huge pages, each thread's partly used pages hold 2 MiB each. That is some 30 MB in a small
+/// edge, as much as the filters of eight million objects. A heap that outgrows this mapping gets
+/// huge pages from then on.
 #[cfg(target_os = "linux")]
-pub(crate) fn start_on_small_pages() {
+pub(crate) fn disable_huge_pages() {
     use rustix::mm::{Advice, madvise};
 
     let inside = Box::new(0_u8);
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let mut mappings = maps.lines().filter_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-    });
+    let maps = procfs::process::Process::myself().and_then(|process| process.maps());
+    let mut mappings =
+        maps.into_iter().flatten().map(|map| map.address.0 as usize..map.address.1 as usize);
     let address = std::ptr::from_ref(&*inside).cast_mut();
     if let Some(heap) = mappings.find(|mapping| mapping.contains(&address.addr())) {
         // SAFETY: the range is one whole mapping of ours, and this advice changes no byte of it.
@@ -33,13 +31,13 @@ pub(crate) fn start_on_small_pages() {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn start_on_small_pages() {}
+pub(crate) fn disable_huge_pages() {}
 
 /// Gives freed memory back to the system once a second.
 ///
 /// Left alone, the allocator keeps a large buffer that was used once, such as a copy of the
 /// admission filters on its way to disk.
-pub(crate) async fn keep_giving_back() {
+pub(crate) async fn release_memory_periodically() {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         #[cfg(target_os = "linux")]

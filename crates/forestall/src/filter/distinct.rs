@@ -38,7 +38,7 @@ impl DistinctHashes {
     pub(super) fn insert(&mut self, (high, low): Hash) -> io::Result<()> {
         self.pending.push(u128::from(high) << 64 | u128::from(low));
         if self.pending.len() == self.run_hashes {
-            self.drop_repeats();
+            self.dedup();
             // If most were repeats, there is room to go on without the disk.
             if self.pending.len() > self.run_hashes / 2 {
                 self.spill()?;
@@ -49,17 +49,18 @@ impl DistinctHashes {
 
     /// The number of distinct hashes.
     pub(super) fn count(&mut self) -> io::Result<u64> {
-        self.drop_repeats();
+        self.dedup();
         if self.runs.is_empty() {
             return Ok(self.pending.len() as u64);
         }
         self.spill()?;
-        let mut runs: Vec<_> = self.runs.iter().cloned().map(Run::new).collect();
+        let mut runs: Vec<_> = self.runs.iter().cloned().map(RunReader::new).collect();
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next(&self.file)?.map(|hash| Reverse((hash, index))));
         }
-        let (mut count, mut last) = (0, None);
+        let mut count = 0;
+        let mut last = None;
         while let Some(mut head) = heads.peek_mut() {
             let Reverse((hash, index)) = *head;
             count += u64::from(last.replace(hash) != Some(hash));
@@ -74,7 +75,7 @@ impl DistinctHashes {
     /// Calls `take` with every hash, at least once.
     pub(super) fn drain(self, mut take: impl FnMut(Hash)) -> io::Result<()> {
         let mut take = |hash: u128| take(((hash >> 64) as u64, hash as u64));
-        let mut spilled = Run::new(0..self.spilled());
+        let mut spilled = RunReader::new(0..self.spilled());
         while let Some(hash) = spilled.next(&self.file)? {
             take(hash);
         }
@@ -82,7 +83,7 @@ impl DistinctHashes {
         Ok(())
     }
 
-    fn drop_repeats(&mut self) {
+    fn dedup(&mut self) {
         self.pending.sort_unstable();
         self.pending.dedup();
     }
@@ -102,13 +103,13 @@ impl DistinctHashes {
 }
 
 /// Reads a stretch of the file, a little at a time.
-struct Run {
+struct RunReader {
     unread: Range<u64>,
     buffer: Vec<[u8; HASH_BYTES]>,
     taken: usize,
 }
 
-impl Run {
+impl RunReader {
     fn new(unread: Range<u64>) -> Self {
         Self { unread, buffer: Vec::new(), taken: 0 }
     }

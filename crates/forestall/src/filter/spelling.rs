@@ -1,4 +1,4 @@
-//! How a line of text becomes a filter's key: by Guava's funnel, or by the portable key type.
+//! Converts a line of text to a filter's key, by Guava's funnel or by the portable key type.
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -26,7 +26,7 @@ impl Funnel {
 
     pub(super) fn hash(self, key: &str) -> Result<GuavaHash> {
         let not_a =
-            |kind| format!("{} is not a Java {kind}; mend it, or check --funnel", quote(key));
+            |kind| format!("{} is not a Java {kind}; fix it, or check --funnel", quote(key));
         Ok(GuavaHash::new(match self {
             Self::Utf8 => GuavaKey::Utf8(key),
             Self::Chars => GuavaKey::UnencodedChars(key),

@@ -18,14 +18,14 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use forestall_store::{Batch, Options, Store};
 
-use crate::exit::{Outcome, WrongCall};
+use crate::exit::{CommandResult, UsageError};
 use crate::messages::warn;
 
 /// Every later command reads the whole log, so a longer one is turned into a table.
 const LEFT_IN_LOG_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Debug, Args)]
-pub(crate) struct Arguments {
+pub(crate) struct StoreArgs {
     /// The store's folder, which put and load make if it is missing (required)
     #[arg(long, global = true, display_order = 0)]
     dir: Option<PathBuf>,
@@ -57,7 +57,7 @@ enum Command {
     Scan(read::Scan),
     /// Store the records of a file that has a key, a tab and a value on each line
     #[command(after_help = field::HELP)]
-    Load(load::Arguments),
+    Load(load::LoadArgs),
     /// Read every file, and check checksums, order, indexes and filters
     Verify,
     /// Show what the store holds, and the space that it takes
@@ -70,8 +70,8 @@ enum Command {
     Compact,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Outcome {
-    let no_folder = || WrongCall("name the store's folder with --dir DIR".into());
+pub(crate) fn run(arguments: StoreArgs) -> CommandResult {
+    let no_folder = || UsageError("name the store's folder with --dir DIR".into());
     let dir = &arguments.dir.ok_or_else(no_folder)?;
     show_library_warnings();
     match arguments.command {

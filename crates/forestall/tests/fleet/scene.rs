@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-use rustix::process::{Pid, Signal, kill_process};
+use forestall_testing::{Signal, send_signal};
 
-use crate::nats::{Nats, Wire};
+use crate::nats::{Nats, NatsLink};
 use crate::support::{Home, Server, eventually, read_head};
 
 pub(crate) const PAGES: usize = 16;
@@ -19,7 +19,7 @@ pub(crate) struct Scene {
     pub(crate) home: Home,
     pub(crate) nats: Nats,
     /// One for each of [`NAMES`].
-    pub(crate) wires: [Wire; 3],
+    pub(crate) links: [NatsLink; 3],
     pub(crate) origin: Origin,
 }
 
@@ -49,9 +49,10 @@ impl Scene {
     }
 
     pub(crate) fn around(nats: Nats) -> Scene {
-        let (home, wires) = (Home::new(), NAMES.map(|_| nats.wire()));
+        let home = Home::new();
+        let links = NAMES.map(|_| nats.link());
         home.write("token", TOKEN);
-        Scene { home, nats, wires, origin: Origin::serve() }
+        Scene { home, nats, links, origin: Origin::serve() }
     }
 
     /// Starts an edge with more `keys` under `[fleet]`. It has the same disk each time.
@@ -61,7 +62,8 @@ impl Scene {
 
     /// The same, in front of another origin.
     pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
-        let (name, nats) = (NAMES[at], &self.wires[at].address);
+        let name = NAMES[at];
+        let nats = &self.links[at].address;
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
              [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
@@ -141,7 +143,7 @@ pub(crate) fn current(edge: Server) -> Server {
 
 /// Stops an edge in good order.
 pub(crate) fn stop(mut edge: Server) {
-    kill_process(Pid::from_child(&edge.child), Signal::TERM).unwrap();
+    send_signal(&edge.child, Signal::TERM);
     assert!(edge.child.wait().unwrap().success(), "{}", edge.log());
 }
 
@@ -172,7 +174,7 @@ pub(crate) fn send(
     let text = std::io::read_to_string(stream).ok()?;
     let (head, body) = text.split_once("\r\n\r\n")?;
     let is_whole = head.lines().any(|line| line == format!("content-length: {}", body.len()));
-    is_whole.then(|| (head.to_owned(), body.to_owned()))
+    if is_whole { Some((head.to_owned(), body.to_owned())) } else { None }
 }
 
 /// Sends an order to the admin port.

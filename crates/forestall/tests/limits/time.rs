@@ -1,4 +1,4 @@
-//! The default time-outs, all at once on the real clock. "Under" is half of each, so that a busy
+//! The default timeouts, all at once on the real clock. "Under" is half of each, so that a busy
 //! machine does not turn it into "over"; "far over" is for ever.
 
 use std::io::{self, Read};
@@ -8,23 +8,23 @@ use std::time::Duration;
 
 use crate::http::{AllX, Client, Origin, request};
 use crate::page::row;
-use crate::support::{Home, MEMORY, PATIENCE, Server, eventually, route};
+use crate::support::{Home, MEMORY, Server, TIMEOUT, eventually, route};
 
 #[test]
 #[ignore = "waits for over a minute; `make test-limits` runs it"]
 fn time_outs() {
-    let origin = Origin::new(|asked| {
-        let pause = || sleep(Duration::from_secs(asked.number() as u64));
-        match asked.target().rsplit('/').next().unwrap() {
-            "large" => return asked.reply_with_x("", MEMORY),
+    let origin = Origin::new(|received| {
+        let pause = || sleep(Duration::from_secs(received.number() as u64));
+        match received.target().rsplit('/').next().unwrap() {
+            "large" => return received.reply_with_x("", MEMORY),
             "head" => pause(),
             _ => {}
         }
-        asked.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\no\r\n")?;
-        if asked.target().ends_with("body") {
+        received.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\no\r\n")?;
+        if received.target().ends_with("body") {
             pause();
         }
-        asked.send("1\r\nk\r\n0\r\n\r\n")
+        received.send("1\r\nk\r\n0\r\n\r\n")
     });
     let home = Home::new();
     let trials: [fn(&Server); 6] =
@@ -40,8 +40,9 @@ fn time_outs() {
 #[test]
 #[ignore = "waits for five seconds; `make test-limits` runs it"]
 fn connecting() {
-    let (limit, home) = (row("Connecting to an origin").time(), Home::new());
-    // It never shakes hands.
+    let limit = row("Connecting to an origin").time();
+    let home = Home::new();
+    // It never completes a handshake.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let keys = format!("origin = 'https://{}'", silent.local_addr().unwrap());
     let edge = home.configured(&route(&keys));
@@ -100,10 +101,10 @@ fn origin_body(edge: &Server) {
     assert_eq!((stuck.status, stuck.body.as_str(), stuck.is_whole), (200, "o", false));
 }
 
-/// Returns what a client gets whose origin stands still before that `part`.
+/// Returns what a client gets whose origin stalls before that `part`.
 fn slow_origin(edge: &Server, part: &str, limit: Duration) -> crate::http::Response {
     let mut stuck = edge.connect();
-    stuck.send(&request(&format!("GET /{}/{part}", PATIENCE.as_secs() - 10), ""));
+    stuck.send(&request(&format!("GET /{}/{part}", TIMEOUT.as_secs() - 10), ""));
     assert_eq!(edge.get(&format!("/{}/{part}", limit.as_secs() / 2)).ok(), "ok");
     stuck.response()
 }

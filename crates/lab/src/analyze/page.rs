@@ -1,8 +1,8 @@
 //! Lays out an analysis as a report.
 
-use super::findings::{Analysis, Band, Wait};
+use super::findings::{Analysis, Band, SecondRequestBand};
 use super::share;
-use crate::report::{Axis, BarChart, Report, Table, Unit, Value};
+use crate::report::{Axis, BarChart, Report, Table, Unit, Value, describe_logs};
 
 /// How many rows of a ranking the terminal shows.
 const BRIEF_ROWS: usize = 3;
@@ -28,7 +28,7 @@ impl Analysis {
         self.add_routes(&mut report);
         self.add_parameters(&mut report);
         report.page_only(|report| {
-            self.summary.add_to(report, "");
+            describe_logs(report, &self.summary, "");
             if let Some(period) = &self.period {
                 let span = Value::new(period.seconds, Unit::Seconds);
                 report.text(format!("They cover {span}, from {} to {}.", period.start, period.end));
@@ -120,7 +120,7 @@ impl Analysis {
     fn add_second_requests(&self, report: &mut Report) {
         let Some(last) = self.second_request.iter().rposition(|wait| wait.urls > 0) else { return };
         let waits = &self.second_request[..=last];
-        let within = |wait: &Wait| match wait.within_seconds {
+        let within = |wait: &SecondRequestBand| match wait.within_seconds {
             Some(seconds) => Value::new(seconds as f64, Unit::Seconds).to_string(),
             None => "longer".to_owned(),
         };

@@ -2,16 +2,16 @@
 
 use hashbrown::HashTable;
 
-use crate::scan::is_same;
+use forestall_logs::simd::is_same;
 
-/// A value that can be added up in any order.
+/// A value that can be aggregated in any order.
 pub(super) trait Sum: Copy + Default + Send {
     /// How many numbers it has: 15 at most.
     const NUMBERS: usize = size_of::<Self>() / size_of::<u64>();
 
     fn add(&mut self, other: &Self);
 
-    /// All of it, for writing out and reading back.
+    /// Its fields, for serialisation.
     fn numbers(&mut self) -> impl IntoIterator<Item = &mut u64>;
 }
 
@@ -26,7 +26,7 @@ impl Sum for u64 {
 }
 
 #[derive(Default)]
-pub(super) struct Table<S> {
+pub(super) struct SumTable<S> {
     index: HashTable<u32>,
     entries: Vec<Entry<S>>,
     keys: Vec<u8>,
@@ -39,7 +39,7 @@ struct Entry<S> {
     sum: S,
 }
 
-impl<S: Sum> Table<S> {
+impl<S: Sum> SumTable<S> {
     #[inline]
     pub(super) fn add(&mut self, hash: u64, key: &[u8], sum: &S) {
         if !self.add_if_present(hash, key, sum) {
@@ -55,7 +55,9 @@ impl<S: Sum> Table<S> {
             entry.hash == hash && is_same(&keys[entry.key_start..entry.key_end], key)
         };
         let found = index.find(hash, is_key);
-        found.map(|&at| entries[at as usize].sum.add(sum)).is_some()
+        let Some(&at) = found else { return false };
+        entries[at as usize].sum.add(sum);
+        true
     }
 
     /// The key must be new.

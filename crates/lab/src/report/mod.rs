@@ -2,9 +2,10 @@
 //!
 //! Callers pass plain text, logged text included. Each output escapes it for itself.
 
+mod area;
 mod chart;
-mod frame;
 mod html;
+mod logs;
 mod scale;
 mod svg;
 mod terminal;
@@ -12,8 +13,7 @@ mod text;
 mod value;
 
 pub(crate) use chart::{Axis, BarChart, LineChart};
-pub(crate) use text::excerpt;
-pub use text::printable;
+pub(crate) use logs::describe_logs;
 pub use value::{Unit, Value};
 
 /// A result: its conclusion, then its evidence from top to bottom.
@@ -21,7 +21,7 @@ pub use value::{Unit, Value};
 pub struct Report {
     title: String,
     conclusion: String,
-    blocks: Vec<(Block, Shown)>,
+    blocks: Vec<(Block, Visibility)>,
 }
 
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ enum Block {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shown {
+enum Visibility {
     Everywhere,
     OnPage,
 }
@@ -85,12 +85,13 @@ impl Report {
         self.push(Block::Bars(chart))
     }
 
-    /// Keeps whatever `add` adds out of the terminal, whose summary should be short.
+    /// Shows the blocks that `add` adds only on the HTML page, to keep the terminal's summary
+    /// short.
     pub(crate) fn page_only(&mut self, add: impl FnOnce(&mut Self)) -> &mut Self {
         let start = self.blocks.len();
         add(self);
         for (_, shown) in &mut self.blocks[start..] {
-            *shown = Shown::OnPage;
+            *shown = Visibility::OnPage;
         }
         self
     }
@@ -106,7 +107,7 @@ impl Report {
     }
 
     fn push(&mut self, block: Block) -> &mut Self {
-        self.blocks.push((block, Shown::Everywhere));
+        self.blocks.push((block, Visibility::Everywhere));
         self
     }
 }

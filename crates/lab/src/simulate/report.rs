@@ -2,9 +2,9 @@
 
 use forestall_policy::admission::Admit;
 
-use super::run::Period;
-use super::{Policy, Run, Simulation, TraceFacts};
-use crate::report::{Axis, LineChart, Report, Table, Unit, Value};
+use super::run::TimelinePoint;
+use super::{Policy, PolicyRun, Simulation, TraceStats};
+use crate::report::{Axis, LineChart, Report, Table, Unit, Value, describe_logs};
 
 const UPPER_BOUNDS: &str = "These savings are upper bounds. A log does not show which responses \
     were private, expired, were purged or differed between clients, so every one counts here as \
@@ -36,7 +36,7 @@ impl Simulation {
             chart_time(page, middle);
         });
         describe_trace(&mut report, &self.trace);
-        report.page_only(|page| self.logs.add_to(page, "/logs"));
+        report.page_only(|page| describe_logs(page, &self.logs, "/logs"));
         report
     }
 
@@ -60,7 +60,7 @@ impl Simulation {
 
     fn chart_sizes(&self, page: &mut Report) {
         page.heading("By size");
-        let mut chart = |title: &str, unit, figure: fn(&Run) -> f64| {
+        let mut chart = |title: &str, unit, figure: fn(&PolicyRun) -> f64| {
             let size = Axis::logarithmic("Disk", Unit::Bytes);
             let mut chart = LineChart::new(title, size, Axis::new(title, unit));
             for policy in Policy::ALL {
@@ -79,8 +79,8 @@ impl Simulation {
     }
 }
 
-/// The run to speak of, and the one that admits everything to set it beside.
-fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
+/// The run that the conclusion is about, and the admit-everything run to compare it with.
+fn subject(runs: &[PolicyRun]) -> (&PolicyRun, Option<&PolicyRun>) {
     let find = |policy| runs.iter().find(|run| run.policy == policy);
     let everything = [Policy::Server(Admit::Always), Policy::Lru];
     let subject = Policy::ALL.into_iter().filter(|p| !everything.contains(p)).find_map(find);
@@ -90,23 +90,25 @@ fn subject(runs: &[Run]) -> (&Run, Option<&Run>) {
     }
 }
 
-fn conclusion(runs: &[Run]) -> String {
+fn conclusion(runs: &[PolicyRun]) -> String {
     let (run, everything) = subject(runs);
-    let (tiers, policy, hits) = (tiers_of(run), run.policy, Value::share(run.hit_ratio));
+    let tiers = tiers_of(run);
+    let policy = run.policy;
+    let hits = Value::share(run.hit_ratio);
     let written = Value::bytes(run.disk_bytes_written);
     let start = format!("With {tiers}, {policy} would answer up to {hits} of requests");
     let Some(other) = everything else {
         return format!("{start} and write {written} to disk.");
     };
-    let (other_hits, other_written) =
-        (Value::share(other.hit_ratio), Value::bytes(other.disk_bytes_written));
+    let other_hits = Value::share(other.hit_ratio);
+    let other_written = Value::bytes(other.disk_bytes_written);
     format!(
         "{start} and write {written} to disk, against {other_hits} and {other_written} when \
          everything is admitted."
     )
 }
 
-fn tiers_of(run: &Run) -> String {
+fn tiers_of(run: &PolicyRun) -> String {
     let memory = Value::bytes(run.tiers.memory_bytes);
     match run.tiers.disk_bytes {
         0 => format!("no disk and {memory} of memory"),
@@ -114,8 +116,8 @@ fn tiers_of(run: &Run) -> String {
     }
 }
 
-/// `first` is the first run's place among all.
-fn table(runs: &[Run], first: usize) -> Table {
+/// `first` is the index of the first of these runs in the JSON.
+fn table(runs: &[PolicyRun], first: usize) -> Table {
     let mut table = Table::new([
         "Policy",
         "Hits",
@@ -142,38 +144,39 @@ fn table(runs: &[Run], first: usize) -> Table {
     table
 }
 
-fn chart_time(page: &mut Report, runs: &[Run]) {
+fn chart_time(page: &mut Report, runs: &[PolicyRun]) {
     page.heading(format!("Over time, with {}", tiers_of(&runs[0])));
     page.text(
         "These charts start from an empty cache, and include the warm-up. A policy that turns \
          first requests away asks more of the origin at first. It asks less later, if what it \
          stored is wanted more than what the others did.",
     );
-    // Seven lines that swing together hide each other, and the references are not on offer.
-    let is_server = |run: &Run| matches!(run.policy, Policy::Server(_));
-    let has_rivals = runs.iter().filter(|run| is_server(run)).count() > 1;
+    // Seven overlapping lines are unreadable, so show only the policies that the server has.
+    let is_server = |run: &PolicyRun| matches!(run.policy, Policy::Server(_));
+    let has_several = runs.iter().filter(|run| is_server(run)).count() > 1;
     let has_times = runs[0].timeline.iter().all(|period| period.end.seconds.is_some());
-    let chart = |title: &str, y: Axis, figures: &dyn Fn(&Run) -> Vec<f64>| {
+    let chart = |title: &str, y: Axis, figures: &dyn Fn(&PolicyRun) -> Vec<f64>| {
         let x = match has_times {
             true => Axis::new("Time since the log's start", Unit::Seconds),
             false => Axis::new("Requests", Unit::Count),
         };
         let mut chart = LineChart::new(title, x, y);
-        for run in runs.iter().filter(|run| is_server(run) || !has_rivals) {
+        for run in runs.iter().filter(|run| is_server(run) || !has_several) {
             let requests = sums(run, |period| period.requests);
-            let places = run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
-            chart.series(run.policy.name(), places.zip(figures(run)));
+            let x_values =
+                run.timeline.iter().zip(requests).map(|(p, n)| p.end.seconds.unwrap_or(n));
+            chart.series(run.policy.name(), x_values.zip(figures(run)));
         }
         chart
     };
-    let each = |figure: fn(&Period) -> f64| {
-        move |run: &Run| run.timeline.iter().map(figure).collect::<Vec<_>>()
+    let each = |figure: fn(&TimelinePoint) -> f64| {
+        move |run: &PolicyRun| run.timeline.iter().map(figure).collect::<Vec<_>>()
     };
     let axis = Axis::new("From the origin in each period", Unit::Bytes);
     page.lines(chart("Origin traffic", axis, &each(|period| period.origin_bytes as f64)));
     if let (_, Some(everything)) = subject(runs) {
         let base = sums(everything, |period| period.origin_requests);
-        let relative = |run: &Run| {
+        let relative = |run: &PolicyRun| {
             sums(run, |period| period.origin_requests)
                 .iter()
                 .zip(&base)
@@ -184,12 +187,12 @@ fn chart_time(page: &mut Report, runs: &[Run]) {
         page.lines(chart(&title, Axis::new("More, or fewer", Unit::Share), &relative));
     }
     page.lines(chart("Hit ratio", Axis::new("Hit ratio", Unit::Share), &each(|p| p.hit_ratio)));
-    let written = |run: &Run| sums(run, |period| period.disk_bytes_written);
+    let written = |run: &PolicyRun| sums(run, |period| period.disk_bytes_written);
     page.lines(chart("Disk writes", Axis::new("Written so far", Unit::Bytes), &written));
 }
 
 /// A figure's running total.
-fn sums(run: &Run, figure: fn(&Period) -> u64) -> Vec<f64> {
+fn sums(run: &PolicyRun, figure: fn(&TimelinePoint) -> u64) -> Vec<f64> {
     let add = |sum: &mut f64, period| {
         *sum += figure(period) as f64;
         Some(*sum)
@@ -198,7 +201,7 @@ fn sums(run: &Run, figure: fn(&Period) -> u64) -> Vec<f64> {
 }
 
 /// Adds what was left out of a trace, which stands under `/trace` in the JSON.
-pub(crate) fn describe_trace(report: &mut Report, trace: &TraceFacts) {
+pub(crate) fn describe_trace(report: &mut Report, trace: &TraceStats) {
     let left_out = &trace.left_out;
     let rows = [
         ("Methods other than GET and HEAD", "other_methods", left_out.other_methods),

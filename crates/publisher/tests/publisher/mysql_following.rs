@@ -24,7 +24,7 @@ fn assert_known(running: &Running, reader: &Reader, id: &str) {
 
 #[track_caller]
 fn assert_stream_was_kept(running: &Running) {
-    assert_eq!(running.figure("source_failures"), 0.0);
+    assert_eq!(running.metric("source_failures"), 0.0);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn the_stream_spells_every_type_of_key_as_readers_do() {
         let (running, reader) = follow(&mysql, "t", key_type);
         mysql.run(&format!("INSERT INTO t VALUES (NULL), ({value})"));
         settles(&reader, &[id], &[]);
-        assert_eq!(running.figure("source_failures"), 0.0, "{kind}");
+        assert_eq!(running.metric("source_failures"), 0.0, "{kind}");
     }
 }
 
@@ -239,7 +239,7 @@ fn a_table_whose_ids_can_change_outside_the_binlog_is_not_followed() {
         ("child:moved", "ON UPDATE CASCADE"),
         ("child WHERE orphaned IS NULL", "ON DELETE SET NULL"),
     ] {
-        assert_says(&Running::fault(mysql.set(table, KeyType::Int, Mode::Follow)), words);
+        assert_says(&Running::fatal_error(mysql.set(table, KeyType::Int, Mode::Follow)), words);
     }
     settles(&follow(&mysql, "child WHERE id > 0", KeyType::Int).1, &[], &["1"]);
 }
@@ -256,7 +256,7 @@ fn a_binlog_setting_that_hides_rows_is_named() {
         (compression, "ON", "OFF"),
     ] {
         mysql.run(&format!("SET GLOBAL {name} = {wrong}"));
-        let refusal = Running::fault(mysql.set("t", KeyType::Int, Mode::Follow));
+        let refusal = Running::fatal_error(mysql.set("t", KeyType::Int, Mode::Follow));
         mysql.run(&format!("SET GLOBAL {name} = {needed}"));
         assert_says(&refusal, &format!("needs {name} = {needed}"));
     }

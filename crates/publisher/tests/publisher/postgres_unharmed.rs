@@ -51,9 +51,7 @@ fn outcome(session: &Session, statement: &str, table: &str) -> String {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn every_statement_does_the_same_on_a_followed_table_as_on_its_twin() {
-    let seed = std::env::var("FORESTALL_SEED").map_or(fastrand::u64(..), |it| it.parse().unwrap());
-    println!("FORESTALL_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = forestall_testing::random();
     let create = "
         CREATE TABLE @ (id int, name text, CONSTRAINT @_key PRIMARY KEY (id)) PARTITION BY RANGE (id);
         CREATE TABLE @_low PARTITION OF @ FOR VALUES FROM (0) TO (100);";
@@ -89,16 +87,17 @@ fn a_scan_frees_the_table_between_its_pages_and_still_reads_one_snapshot() {
             false => postgres.set(table, KeyType::Int, Mode::Scan),
         };
         set.throttle = 10_000.try_into().ok();
-        (set.terms.every, set.terms.staleness) = (NEVER, Some(2 * NEVER));
+        set.terms.every = NEVER;
+        set.terms.staleness = Some(2 * NEVER);
         let mut running = Running::start(set);
-        eventually("the second pass is under way", || running.figure("read_rows") > 21_000.0);
+        eventually("the second pass is under way", || running.metric("read_rows") > 21_000.0);
 
         // It would fail behind a scan that held its lock. The update moves every row.
         postgres
             .run("SET lock_timeout = '1s'; ALTER TABLE t ADD note text; UPDATE t SET name = 'y'");
 
         settles(&running.reader(), &["1", "10000", "20000"], &["20001"]);
-        assert_eq!((running.figure("rows"), running.figure("source_failures")), (20_000.0, 0.0));
+        assert_eq!((running.metric("rows"), running.metric("source_failures")), (20_000.0, 0.0));
     }
 }
 
@@ -143,7 +142,7 @@ fn a_scan_through_a_pooler_leaves_nothing_on_the_applications_connection() {
     settles(&running.reader(), &["1", "20000"], &["20001"]);
 
     assert_eq!(state(), before);
-    assert_eq!(running.figure("source_failures"), 0.0);
+    assert_eq!(running.metric("source_failures"), 0.0);
 }
 
 #[test]

@@ -34,9 +34,11 @@ fn a_growing_set_is_downloaded_once_and_a_delete_brings_a_new_snapshot() {
 fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
     let file = IdFile::new(1..=10);
     let mut set = file.set(Mode::Strict);
-    (set.terms.every, set.terms.rate) = (NEVER, 0.001);
+    set.terms.every = NEVER;
+    set.terms.rate = 0.001;
     let mut running = Running::start(set);
-    let (reader, before) = (running.reader(), running.figure("snapshot_bytes"));
+    let reader = running.reader();
+    let before = running.metric("snapshot_bytes");
 
     file.replace(1..=30_000);
     block_on(running.writer().announce_committed(1..=30_000)).unwrap();
@@ -46,15 +48,16 @@ fn a_set_that_outgrows_its_filter_gets_a_larger_one_at_once() {
         reader.status().filter_bytes as f64 > 5.0 * before && passed < 20
     });
     // The list was sent in parts, so one rebuild may not have been enough.
-    eventually("it is within its rate", || running.figure("false_positive_rate") < 0.001);
-    assert!((0.2..0.5).contains(&running.figure("fill")));
+    eventually("it is within its rate", || running.metric("false_positive_rate") < 0.001);
+    assert!((0.2..0.5).contains(&running.metric("fill")));
 }
 
 #[test]
 fn an_announced_id_passes_at_once_and_through_rebuilds_until_its_ticket_is_closed() {
     let file = IdFile::new([1]);
     let mut running = Running::start(file.set(Mode::Strict));
-    let (readers, writer) = ([running.reader(), running.reader()], running.writer());
+    let readers = [running.reader(), running.reader()];
+    let writer = running.writer();
     let tickets: Vec<_> = (100..200).map(|id| (Ticket::new(), id.to_string())).collect();
     for (ticket, id) in &tickets {
         block_on(writer.announce(ticket, [id])).unwrap();
@@ -100,9 +103,9 @@ fn writers_wait_out_a_silent_reader_but_not_one_that_left_or_never_registered() 
     let relay = Relay::to(running.address());
     let far = Reader::start(&url_at(relay.address), &Options::new().register("far")).unwrap();
     let unregistered = Reader::start(&running.url(), &Options::new()).unwrap();
-    assert!(far.wait_for_claim(PATIENCE) && unregistered.wait_for_claim(PATIENCE));
+    assert!(far.wait_for_claim(TIMEOUT) && unregistered.wait_for_claim(TIMEOUT));
     drop(running.reader());
-    eventually("only one reader is waited for", || running.figure("readers") == 1.0);
+    eventually("only one reader is waited for", || running.metric("readers") == 1.0);
 
     relay.point_at(None);
     block_on(writer.announce_committed([3])).unwrap();
@@ -114,7 +117,8 @@ fn writers_wait_out_a_silent_reader_but_not_one_that_left_or_never_registered() 
 fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
     let file = IdFile::new([1]);
     let mut set = file.set(Mode::Strict);
-    (set.terms.limits.readers, set.terms.lease) = (1, NEVER);
+    set.terms.limits.readers = 1;
+    set.terms.lease = NEVER;
     let mut running = Running::start(set);
     let first = running.reader();
     let second = Reader::start(&running.url(), &Options::new().register("second")).unwrap();
@@ -130,14 +134,16 @@ fn readers_past_the_cap_get_no_claim_until_a_place_is_free() {
 fn past_the_cap_on_tickets_claims_stop_until_the_writer_is_done() {
     let file = IdFile::new([1]);
     let mut set = file.set(Mode::Strict);
-    (set.terms.limits.tickets, set.terms.every) = (2, NEVER);
+    set.terms.limits.tickets = 2;
+    set.terms.every = NEVER;
     let mut running = Running::start(set);
-    let (reader, writer) = (running.reader(), running.writer());
+    let reader = running.reader();
+    let writer = running.writer();
     // The second write is past twice the cap, so its ids are forgotten.
     for (ids, last) in [(10..13, "12"), (20..90, "89")] {
         let ticket = Ticket::new();
         block_on(writer.announce(&ticket, ids.clone())).unwrap();
-        assert!(running.figure("ticket_ids") <= 4.0);
+        assert!(running.metric("ticket_ids") <= 4.0);
         eventually("the claim ends", || reader.check("2") == Answer::NoClaim);
         file.replace(ids);
         block_on(writer.done([&ticket])).unwrap();
@@ -154,10 +160,11 @@ fn no_number_of_leaked_tickets_stops_a_write_and_the_forgotten_stop_claims_acros
         set
     };
     let first = Running::start(set());
-    let (writer, tickets) = (first.writer(), [(); 30].map(|()| Ticket::new()));
+    let writer = first.writer();
+    let tickets = [(); 30].map(|()| Ticket::new());
     for (ticket, id) in tickets.iter().zip(10..) {
         block_on(writer.announce(ticket, [id])).unwrap();
-        assert!(first.figure("ticket_ids") <= 8.0);
+        assert!(first.metric("ticket_ids") <= 8.0);
     }
     block_on(writer.done(&tickets[1..])).unwrap();
     let Running { publisher, folder } = first;
@@ -180,7 +187,8 @@ fn more_tickets_than_fit_in_one_message_are_all_listed() {
     let mut set = file.set(Mode::Strict);
     set.terms.lease = ms(50);
     let running = Running::start(set);
-    let (writer, count) = (running.writer(), TICKETS_LISTED_MAX + 1);
+    let writer = running.writer();
+    let count = TICKETS_LISTED_MAX + 1;
     let announce = |id| {
         let writer = writer.clone();
         async move { writer.announce(&Ticket::new(), [id]).await.unwrap() }
@@ -205,9 +213,9 @@ fn a_writer_reaches_every_publisher_and_fails_if_one_is_away() {
 
     // The one that is there gets every part of a long list.
     let writer = Writer::new([url_at(relay.address), both[0].url()], &Options::new().token(TOKEN));
-    let before = both[0].figure("announces");
+    let before = both[0].metric("announces");
     assert!(block_on(writer.unwrap().announce_committed(100_000..120_000)).is_err());
-    assert_eq!(both[0].figure("announces"), before + 2.0);
+    assert_eq!(both[0].metric("announces"), before + 2.0);
 }
 
 #[test]
@@ -229,13 +237,15 @@ fn claims_lapse_while_the_source_is_gone_or_unsound_and_return_with_it() {
 fn a_throttled_scan_keeps_its_pace_and_one_of_a_changing_file_is_not_published() {
     let file = IdFile::new(1..=100);
     let mut set = file.set(Mode::Scan);
-    (set.throttle, set.terms.every) = (NonZeroU64::new(100), NEVER);
-    let (start, mut running) = (Instant::now(), Running::start(set));
-    eventually("the scan has begun", || running.figure("read_rows") > 0.0);
+    set.throttle = NonZeroU64::new(100);
+    set.terms.every = NEVER;
+    let start = Instant::now();
+    let mut running = Running::start(set);
+    eventually("the scan has begun", || running.metric("read_rows") > 0.0);
     writeln!(std::fs::File::options().append(true).open(file.path()).unwrap(), "101").unwrap();
 
     settles(&running.reader(), &["1", "101"], &["102"]);
-    assert_eq!(running.figure("source_failures"), 1.0);
+    assert_eq!(running.metric("source_failures"), 1.0);
     // The failed count, the second count, and the scan.
     assert!(start.elapsed() >= ms(3000));
 }

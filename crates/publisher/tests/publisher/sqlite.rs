@@ -63,7 +63,7 @@ fn text_is_taken_only_from_a_column_that_compares_bytes() {
         ("t:c", "`key` must be int"),
         ("t:d", "turns text into numbers"),
     ] {
-        assert_says(&Running::fault(sqlite.set(column, KeyType::Text)), words);
+        assert_says(&Running::fatal_error(sqlite.set(column, KeyType::Text)), words);
     }
 }
 
@@ -76,10 +76,10 @@ fn a_wrong_path_table_column_or_key_type_is_named() {
         ("products:ident", "set `column` to one of id, name"),
         ("products:name", "\"lime\" is not of the key type int"),
     ] {
-        assert_says(&Running::fault(sqlite.set(column, KeyType::Int)), words);
+        assert_says(&Running::fatal_error(sqlite.set(column, KeyType::Int)), words);
     }
     let missing = database("sqlite://missing.db", "t", KeyType::Int, Mode::Scan, None);
-    assert_says(&Running::fault(missing), "check the path");
+    assert_says(&Running::fatal_error(missing), "check the path");
 }
 
 #[test]
@@ -93,11 +93,11 @@ fn rows_are_known_when_a_sync_returns_in_every_journal_mode() {
             let connection = Connection::open(&path).unwrap();
             connection.execute_batch(&format!("PRAGMA journal_mode = {mode}")).unwrap();
             // No scan may keep a writer out even for a moment.
-            connection.busy_timeout(if mode == "WAL" { PATIENCE } else { ms(0) }).unwrap();
+            connection.busy_timeout(if mode == "WAL" { TIMEOUT } else { ms(0) }).unwrap();
             connection
         };
         open().execute_batch("CREATE TABLE t (id)").unwrap();
-        let kept = stays_open.then(open);
+        let kept = if stays_open { Some(open()) } else { None };
         let url = format!("sqlite://{}", path.display());
         let mut running = Running::start(database(&url, "t", KeyType::Int, Mode::Scan, None));
         reads_its_writes(&mut running, |id| {
@@ -126,7 +126,7 @@ fn rows_count_only_while_they_meet_the_condition() {
     settles(&reader, &["1"], &["2"]);
     sqlite.0.execute_batch("UPDATE t SET gone = iif(id = 1, 'x', NULL)").unwrap();
     settles(&reader, &["2"], &["1"]);
-    assert_says(&Running::fault(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
+    assert_says(&Running::fatal_error(sqlite.set("t WHERE \"gon\" IS NULL", KeyType::Int)), "gon");
 }
 
 #[test]
@@ -156,8 +156,8 @@ fn a_view_needs_its_delay_accepted() {
     let sqlite = Sqlite::with(
         "CREATE TABLE t (id); INSERT INTO t VALUES (1); CREATE VIEW v AS SELECT * FROM t",
     );
-    assert_says(&Running::fault(sqlite.set("V", KeyType::Int)), "set `staleness`");
+    assert_says(&Running::fatal_error(sqlite.set("V", KeyType::Int)), "set `staleness`");
     let mut set = sqlite.set("v", KeyType::Int);
-    set.terms.staleness = Some(PATIENCE);
+    set.terms.staleness = Some(TIMEOUT);
     settles(&Running::start(set).reader(), &["1"], &["2"]);
 }

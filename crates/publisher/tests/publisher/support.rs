@@ -5,19 +5,18 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use forestall_ids::{KeyType, Mode, Options, Reader, Writer};
 use forestall_publisher::feed::Terms;
 use forestall_publisher::{Condition, Database, Publisher, SetSettings, Settings, Source};
 use forestall_setup::Token;
+pub(crate) use forestall_testing::{TIMEOUT, assert_says, eventually};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 pub(crate) const TOKEN: &str = "for-writers";
-/// Generous, since it is only ever waited out by a failing test.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const NEVER: Duration = Duration::from_secs(3600);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -28,15 +27,6 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 pub(crate) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
-}
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
-        std::thread::sleep(ms(5));
-    }
 }
 
 /// Waits for a moment at which the reader has a claim, and by its word exactly `present` pass.
@@ -77,7 +67,8 @@ pub(crate) fn database(
         None => (table, None),
     };
     let (table, column) = table.split_once(':').unwrap_or((table, "id"));
-    let (base, password_file) = (folder.path(), password.map(|_| Path::new("password")));
+    let base = folder.path();
+    let password_file = password.map(|_| Path::new("password"));
     let database = Database {
         url,
         table,
@@ -89,7 +80,7 @@ pub(crate) fn database(
     };
     let mut set = set(Source::database(database).unwrap(), key_type, mode);
     if mode == Mode::Scan && !url.starts_with("sqlite") {
-        set.terms.staleness = Some(PATIENCE / 6);
+        set.terms.staleness = Some(TIMEOUT / 6);
     }
     set
 }
@@ -154,9 +145,10 @@ impl Running {
     }
 
     /// What the first scan finds wrong.
-    pub(crate) fn fault(set: SetSettings) -> String {
+    pub(crate) fn fatal_error(set: SetSettings) -> String {
         let mut running = Running::start(set);
-        block_on(async { tokio::time::timeout(PATIENCE, running.publisher.fault()).await }).unwrap()
+        block_on(async { tokio::time::timeout(TIMEOUT, running.publisher.fatal_error()).await })
+            .unwrap()
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -172,7 +164,7 @@ impl Running {
     pub(crate) fn reader(&mut self) -> Reader {
         let reader = Reader::start(&self.url(), &Options::new().register("test")).unwrap();
         eventually("the reader has a claim", || {
-            let fault = futures_util::FutureExt::now_or_never(self.publisher.fault());
+            let fault = futures_util::FutureExt::now_or_never(self.publisher.fatal_error());
             assert_eq!(fault, None);
             reader.wait_for_claim(ms(50))
         });
@@ -184,20 +176,20 @@ impl Running {
     }
 
     /// All of one moment.
-    pub(crate) fn figures(&self) -> Value {
+    pub(crate) fn health(&self) -> Value {
         let health: Value =
             serde_json::from_slice(&self.send("GET /healthz", "", "").body).unwrap();
         health["sets"]["things"].clone()
     }
 
-    pub(crate) fn figure(&self, name: &str) -> f64 {
-        self.figures()[name].as_f64().unwrap()
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        self.health()[name].as_f64().unwrap()
     }
 
     /// Waits until a scan that began after this call is published.
     pub(crate) fn await_scan(&self) {
-        let before = self.figure("scans");
-        eventually("two scans have ended", || self.figure("scans") >= before + 2.0);
+        let before = self.metric("scans");
+        eventually("two scans have ended", || self.metric("scans") >= before + 2.0);
     }
 
     /// `headers` are whole lines.
@@ -234,11 +226,6 @@ impl Response {
     pub(crate) fn text(&self) -> &str {
         str::from_utf8(&self.body).unwrap()
     }
-}
-
-#[track_caller]
-pub(crate) fn assert_says(message: &str, words: &str) {
-    assert!(message.contains(words), "{message:?} does not say {words:?}");
 }
 
 pub(crate) fn variable(name: &str) -> String {

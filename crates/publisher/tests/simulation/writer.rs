@@ -12,7 +12,7 @@ use crate::world::{World, ms};
 /// Few enough that ids are deleted and made again.
 const IDS: u32 = 30;
 const TRIES: u32 = 2;
-const ANNOUNCE_PATIENCE_MS: u64 = 3500;
+const ANNOUNCE_TIMEOUT_MS: u64 = 3500;
 
 pub(crate) struct Write {
     pub(crate) id: String,
@@ -49,7 +49,8 @@ impl Write {
     pub(crate) fn start(world: &mut World) {
         let id = world.random.u32(..IDS).to_string();
         if world.database.has(&id) {
-            let (delay, id) = (world.delay(0.7, ms(4000)), id.clone());
+            let delay = world.delay(0.7, ms(4000));
+            let id = id.clone();
             world.plan(None, delay, move |world| Database::delete(world, &id));
         }
         let write = Write::add(world, id);
@@ -75,7 +76,7 @@ impl Write {
         for publisher in world.writes[write].round.awaited() {
             Write::send(world, write, publisher, false);
         }
-        world.plan(None, ms(ANNOUNCE_PATIENCE_MS), move |world| {
+        world.plan(None, ms(ANNOUNCE_TIMEOUT_MS), move |world| {
             Write::announce(world, write, tries - 1)
         });
     }
@@ -95,7 +96,7 @@ impl Write {
         world.send(Some(world.publishers[publisher].machine), None, move |world| {
             let this = &mut world.writes[write];
             this.round.receive(publisher);
-            if this.round.is_whole() && this.state == State::Announcing {
+            if this.round.is_complete() && this.state == State::Announcing {
                 Write::open(world, write);
             }
         });

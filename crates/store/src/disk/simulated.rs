@@ -1,4 +1,4 @@
-//! A disk in memory that behaves as badly as a real one may.
+//! An in-memory disk that fails in the ways a real one may.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
@@ -19,14 +19,14 @@ const SECTOR_BYTES: usize = 512;
 /// As on Linux, a failed sync forgets the bytes that it should have written: they can still be
 /// read, but no later sync saves them.
 #[derive(Clone, Default)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-struct State {
+struct DiskState {
     names: BTreeMap<PathBuf, Inode>,
     durable_names: BTreeMap<PathBuf, Inode>,
     /// Changes to names since the last sync. A power cut keeps any subset of them.
-    unsynced: Vec<Relink>,
+    unsynced: Vec<DirChange>,
     /// The holders of each folder's lock, and whether they share it.
     locks: BTreeMap<PathBuf, (Arc<()>, bool)>,
     calls: u64,
@@ -47,7 +47,7 @@ struct Contents {
 }
 
 #[derive(Clone)]
-struct Relink {
+struct DirChange {
     remove: Option<PathBuf>,
     add: Option<(PathBuf, Inode)>,
 }
@@ -63,7 +63,7 @@ impl SimulatedDisk {
         self.0.lock().calls
     }
 
-    /// Fails the calls with these numbers, counted from zero. An empty range mends the disk.
+    /// Fails the calls with these numbers, counted from zero. An empty range fixes the disk.
     pub fn fail_calls(&self, calls: Range<u64>) {
         self.0.lock().failing = calls;
     }
@@ -102,12 +102,12 @@ impl SimulatedDisk {
             let contents = Contents { durable: bytes.clone(), dirty_from: bytes.len(), bytes };
             *inode = Arc::new(Mutex::new(contents));
         }
-        let state = State { durable_names: names.clone(), names, ..State::default() };
+        let state = DiskState { durable_names: names.clone(), names, ..DiskState::default() };
         Self(Arc::new(Mutex::new(state)))
     }
 
     /// Counts a call, and says whether it is to fail.
-    fn enter(&self) -> (MutexGuard<'_, State>, io::Result<()>) {
+    fn enter(&self) -> (MutexGuard<'_, DiskState>, io::Result<()>) {
         let mut state = self.0.lock();
         let fails = state.failing.contains(&state.calls);
         state.calls += 1;
@@ -115,7 +115,7 @@ impl SimulatedDisk {
     }
 
     /// Counts a call that has no effect if it fails.
-    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn call(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let (state, outcome) = self.enter();
         outcome.map(|()| state)
     }
@@ -148,7 +148,8 @@ impl Disk for SimulatedDisk {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         let inode = Inode::default();
-        self.call()?.relink(Relink { remove: None, add: Some((path.to_owned(), inode.clone())) });
+        self.call()?
+            .change_dir(DirChange { remove: None, add: Some((path.to_owned(), inode.clone())) });
         Ok(self.file(inode))
     }
 
@@ -159,14 +160,14 @@ impl Disk for SimulatedDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.call()?;
         let add = Some((to.to_owned(), state.inode(from)?));
-        state.relink(Relink { remove: Some(from.to_owned()), add });
+        state.change_dir(DirChange { remove: Some(from.to_owned()), add });
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut state = self.call()?;
         state.inode(path)?;
-        state.relink(Relink { remove: Some(path.to_owned()), add: None });
+        state.change_dir(DirChange { remove: Some(path.to_owned()), add: None });
         Ok(())
     }
 
@@ -185,12 +186,12 @@ impl Debug for SimulatedDisk {
     }
 }
 
-impl State {
+impl DiskState {
     fn inode(&self, path: &Path) -> io::Result<Inode> {
         self.names.get(path).cloned().ok_or(ErrorKind::NotFound.into())
     }
 
-    fn relink(&mut self, change: Relink) {
+    fn change_dir(&mut self, change: DirChange) {
         self.unsynced.push(change.clone());
         change.apply(&mut self.names);
     }
@@ -200,7 +201,7 @@ impl State {
     }
 }
 
-impl Relink {
+impl DirChange {
     fn is_in(&self, dir: &Path) -> bool {
         let added = self.add.as_ref().map(|(path, _)| path);
         self.remove.as_ref().or(added).is_some_and(|path| path.parent() == Some(dir))
@@ -253,9 +254,9 @@ impl DiskFile for SimulatedFile {
             count = Rng::with_seed(state.calls).usize(..=count);
         }
         let used = state.used_bytes();
-        let room = state.capacity.unwrap_or(u64::MAX).saturating_sub(used);
-        if count as u64 > room {
-            count = room as usize;
+        let free_bytes = state.capacity.unwrap_or(u64::MAX).saturating_sub(used);
+        if count as u64 > free_bytes {
+            count = free_bytes as usize;
             outcome = Err(ErrorKind::StorageFull.into());
         }
         self.inode.lock().bytes.extend_from_slice(&bytes[..count]);

@@ -1,16 +1,17 @@
 //! Merges neighbouring runs into one, a table at a time.
 //!
 //! Each step writes one table and commits it, raising the inputs' floors past the keys that it
-//! took. Input tables wholly below the floor go at once, so a merge of any size needs only a few
-//! tables of spare room and of filter memory, and a crash or a close loses one step at most.
+//! consumed. Input tables entirely below the floor are removed at once, so a merge of any size
+//! needs only a few tables of spare disk and of filter memory, and a crash or a close loses one
+//! step at most.
 
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::{Engine, Job, State, TICK};
+use super::{Engine, EngineState, JobKind, TICK};
 use crate::Result;
-use crate::cursor::{Cursor, Direction, Merged, Start};
+use crate::cursor::{Cursor, Direction, MergingCursor, SeekStart};
 use crate::policy::{self, RunShape};
 use crate::run::Run;
 use crate::stats::Counter;
@@ -28,9 +29,9 @@ impl Engine {
         let mut state = self.state.lock();
         while !self.is_stopping() {
             let may_start = state.waiting_to_compact == 0 && state.merges.is_due();
-            if let Some(inputs) = may_start.then(|| self.pick(&state)).flatten() {
+            if may_start && let Some(inputs) = self.pick(&state) {
                 let outcome = self.merge(&mut state, inputs);
-                self.finish(&mut state, Job::Merge, outcome);
+                self.finish(&mut state, JobKind::Merge, outcome);
             } else {
                 self.changed.wait_for(&mut state, TICK);
             }
@@ -50,14 +51,16 @@ impl Engine {
     }
 
     pub(crate) fn wait_for_compaction(&self) -> Result<()> {
-        self.wait_for(Job::Flush, |state| state.frozen_logs.is_empty() && !state.is_flushing)?;
-        self.wait_for(Job::Merge, |state| state.merging.is_empty() && self.pick(state).is_none())?;
-        self.folder.sweep();
+        self.wait_for(JobKind::Flush, |state| state.frozen_logs.is_empty() && !state.is_flushing)?;
+        self.wait_for(JobKind::Merge, |state| {
+            state.merging.is_empty() && self.pick(state).is_none()
+        })?;
+        self.folder.remove_unused();
         Ok(())
     }
 
     /// The ids of the runs that should be merged now.
-    fn pick(&self, state: &State) -> Option<Vec<u64>> {
+    fn pick(&self, state: &EngineState) -> Option<Vec<u64>> {
         if !self.options.auto_compaction {
             return None;
         }
@@ -72,15 +75,15 @@ impl Engine {
         Some(view.runs[range].iter().map(|run| run.id).collect())
     }
 
-    /// Claims the runs, merges them without the lock, and frees them.
-    fn merge(&self, state: &mut MutexGuard<'_, State>, inputs: Vec<u64>) -> Result<()> {
+    /// Marks the runs as merging, merges them without the lock, and unmarks them.
+    fn merge(&self, state: &mut MutexGuard<'_, EngineState>, inputs: Vec<u64>) -> Result<()> {
         let merge = Merge { inputs, output: self.new_id() };
         state.merging.extend(merge.inputs.iter().chain([&merge.output]));
         let outcome = MutexGuard::unlocked(state, || {
             while !self.is_stopping() {
                 let step = self.merge_step(&merge);
-                self.folder.sweep();
-                if step? == Progress::Done {
+                self.folder.remove_unused();
+                if step? == MergeProgress::Done {
                     self.counters.add(Counter::Merges, 1);
                     break;
                 }
@@ -91,23 +94,24 @@ impl Engine {
         outcome
     }
 
-    fn merge_step(&self, merge: &Merge) -> Result<Progress> {
+    fn merge_step(&self, merge: &Merge) -> Result<MergeProgress> {
         let runs = self.view.load().runs.clone();
         let is_input = |run: &&Run| merge.inputs.contains(&run.id);
-        let cursors = runs.iter().filter(is_input).map(|run| run.cursor(Start::From(b""), None));
-        let mut source = Merged::new(cursors.collect::<Result<_>>()?, Direction::Forward)?;
+        let cursors =
+            runs.iter().filter(is_input).map(|run| run.cursor(SeekStart::From(b""), None));
+        let mut source = MergingCursor::new(cursors.collect::<Result<_>>()?, Direction::Forward)?;
 
         let older = &runs[merge.span(&runs).end..];
         let hook = self.options.drop_when.as_ref();
         let table = self.write_table(&mut source, older, hook, || self.is_stopping())?;
         let floor = source.entry().map(|entry| Arc::from(entry.key));
         self.commit(None, |runs| merge.advance(runs, table, floor.as_ref()), |_, _| ())?;
-        Ok(if floor.is_some() { Progress::More } else { Progress::Done })
+        Ok(if floor.is_some() { MergeProgress::More } else { MergeProgress::Done })
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Progress {
+enum MergeProgress {
     More,
     Done,
 }
@@ -117,7 +121,8 @@ impl Merge {
         run == self.output || self.inputs.contains(&run)
     }
 
-    /// Where this merge's runs are now. Flushes and other merges shift them, but never part them.
+    /// Where this merge's runs are now. Flushes and other merges shift them, but never separate
+    /// them.
     fn span(&self, runs: &[Run]) -> std::ops::Range<usize> {
         let start = runs.iter().take_while(|run| !self.has(run.id)).count();
         start..start + runs.iter().filter(|run| self.has(run.id)).count()

@@ -1,4 +1,4 @@
-//! Turns binlog events into the followed table's ids. An event that we cannot vouch for is an error.
+//! Turns binlog events into the followed table's ids. An event that could hide a row is an error.
 
 use mysql_async::BinlogStream;
 use mysql_async::binlog::events::{
@@ -6,7 +6,7 @@ use mysql_async::binlog::events::{
 };
 
 use super::rows::new_values;
-use super::server::Position;
+use super::server::BinlogPosition;
 use super::statement::may_change;
 use super::table::Table;
 use crate::source::SourceError;
@@ -25,15 +25,15 @@ const WITHOUT_NEW_ROWS: [u8; 16] =
 /// The flag of an event that the server made for this stream alone.
 const ARTIFICIAL: u16 = 0x20;
 
-pub(super) struct Decoder {
+pub(super) struct BinlogDecoder {
     pub(super) table: Table,
     /// Whether the server takes table names in any case.
     pub(super) folds_names: bool,
     /// The end of the last event that was decoded.
-    pub(super) position: Position,
+    pub(super) position: BinlogPosition,
 }
 
-impl Decoder {
+impl BinlogDecoder {
     /// The ids of the rows that the stream's newest event inserts or updates.
     pub(super) fn decode(
         &mut self,
@@ -47,7 +47,7 @@ impl Decoder {
             ROTATE if header.flags_raw() & ARTIFICIAL != 0 => return Ok(ids),
             ROTATE => {
                 let rotate: RotateEvent<'_> = event.read_event().map_err(unreadable)?;
-                let next = Position::new(&rotate.name(), rotate.position());
+                let next = BinlogPosition::new(&rotate.name(), rotate.position());
                 self.position = next.ok_or_else(|| unreadable("a file's name has no number"))?;
                 return Ok(ids);
             }
@@ -65,7 +65,7 @@ impl Decoder {
             }
             kind if WITHOUT_NEW_ROWS.contains(&kind) => {}
             kind => {
-                return Err(SourceError::Away(format!(
+                return Err(SourceError::Transient(format!(
                     "the binlog has an event of type {kind}, which may hide rows; keep \
                      binlog_format = ROW, without compression, in every session"
                 )));
@@ -80,7 +80,7 @@ impl Decoder {
     fn check_statement(&self, query: &QueryEvent<'_>) -> Result<(), SourceError> {
         let table = &self.table;
         if may_change(query.query_raw(), query.schema_raw(), &table.schema, &table.name) {
-            return Err(SourceError::Away(format!(
+            return Err(SourceError::Transient(format!(
                 "{table} may have been changed by DDL, or by a session whose binlog_format is not ROW"
             )));
         }
@@ -102,7 +102,7 @@ impl Decoder {
         let index = self.table.column_index;
         let present = rows.columns_after_image();
         if !present.is_some_and(|bits| bits.get(index).is_some_and(|bit| *bit)) {
-            return Err(SourceError::Away(format!(
+            return Err(SourceError::Transient(format!(
                 "a row of {} came without its key; keep binlog_row_image = FULL in every session",
                 self.table
             )));
@@ -116,5 +116,5 @@ impl Decoder {
 }
 
 pub(super) fn unreadable(why: impl std::fmt::Display) -> SourceError {
-    SourceError::Away(format!("the binlog cannot be read: {why}"))
+    SourceError::Transient(format!("the binlog cannot be read: {why}"))
 }

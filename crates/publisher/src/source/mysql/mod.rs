@@ -13,12 +13,12 @@ mod table;
 use forestall_filter::KeyType;
 
 use super::url::ServerUrl;
-use super::{Condition, Database, SourceError, Take};
-use connect::Server;
+use super::{Condition, Database, IdSink, SourceError};
+use connect::Connector;
 use table::Table;
 
 pub(super) struct Mysql {
-    server: Server,
+    connector: Connector,
     schema: String,
     table: String,
     column: String,
@@ -38,19 +38,19 @@ impl Mysql {
             column: database.column.trim_matches('`').to_owned(),
             condition: database.condition.cloned(),
             key_type: database.key_type,
-            server: Server::new(url, database)?,
+            connector: Connector::new(url, database)?,
         })
     }
 
-    pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
-        let mut session = self.server.connect().await?;
+    pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
+        let mut session = self.connector.connect().await?;
         server::check_standalone(&mut session).await?;
         server::check_primary(&mut session).await?;
         let table = Table::inspect(&mut session, self).await?;
         scan::read(&mut session, &table, Condition::sql(self.condition.as_ref()), take).await?;
         // Pages cover every key only if the keys kept one order throughout.
         if Table::inspect(&mut session, self).await? != table {
-            return Err(SourceError::Away(format!("{table} was altered during the scan")));
+            return Err(SourceError::Transient(format!("{table} was altered during the scan")));
         }
         Ok(())
     }

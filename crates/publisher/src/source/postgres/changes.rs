@@ -3,7 +3,7 @@
 //! That plugin needs no publication. A publication that carries updates makes them fail on any
 //! table that lacks a replica identity, and stays when the publisher has gone.
 
-/// What one line means to us.
+/// One decoded line.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Change<'a> {
     /// An inserted row's key, or an updated row's new one, in the database's encoding.
@@ -16,7 +16,7 @@ pub(super) enum Change<'a> {
 
 /// A followed table, or one of its partitions or children.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct Relation {
     /// With its schema, quoted and encoded as the plugin writes it.
     pub(super) name: Vec<u8>,
     /// The key's column, likewise.
@@ -27,8 +27,8 @@ pub(super) struct Part {
     pub(super) has_condition: bool,
 }
 
-/// `None` if the line is not understood, or one of `parts` has lost its column.
-pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
+/// `None` if the line is not understood, or one of `relations` has lost its column.
+pub(super) fn decode<'a>(line: &'a [u8], relations: &[Relation]) -> Option<Change<'a>> {
     if line.starts_with(b"COMMIT") {
         return Some(Change::Commit);
     }
@@ -38,56 +38,89 @@ pub(super) fn decode<'a>(line: &'a [u8], parts: &[Part]) -> Option<Change<'a>> {
     }
     let Some(rest) = line.strip_prefix(b"table ") else { return Some(Change::Other) };
     let (name, rest) = until_unquoted(rest, b": ")?;
-    let Ok(at) = parts.binary_search_by(|part| part.name[..].cmp(name)) else {
+    let Ok(at) = relations.binary_search_by(|relation| relation.name[..].cmp(name)) else {
         return Some(Change::Other);
     };
-    let part = &parts[at];
+    let relation = &relations[at];
     let key = if let Some(mut row) = rest.strip_prefix(b"INSERT:") {
-        read_key(&mut row, &part.column)?
-    } else if let Some(row) = rest.strip_prefix(b"UPDATE:").filter(|_| part.has_condition) {
-        updated_key(row, &part.column)?
-    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE: old-key:") {
-        // An old row leaves out its nulls, and the columns that are not in the identity.
-        let old = read_key(&mut row, &part.column).flatten();
-        row = row.strip_prefix(NEW_ROW)?;
-        read_key(&mut row, &part.column)?.filter(|new| Some(new) != old.as_ref())
-    } else if let Some(mut row) = rest.strip_prefix(b"UPDATE:") {
-        read_key(&mut row, &part.column)?.filter(|_| !part.has_key_in_identity)
+        read_key(&mut row, &relation.column)
+    } else if let Some(row) = rest.strip_prefix(b"UPDATE:") {
+        updated_key(row, relation)
     } else {
-        None
+        KeyColumn::Nothing
     };
-    Some(key.map_or(Change::Other, Change::Key))
+    match key {
+        KeyColumn::Value(key) => Some(Change::Key(key)),
+        KeyColumn::Nothing => Some(Change::Other),
+        KeyColumn::Unreadable => None,
+    }
 }
 
 const NEW_ROW: &[u8] = b" new-tuple:";
 
-/// An updated row's key, changed or not. `None` if it is stored apart from the row, and so not sent.
-fn updated_key(mut row: &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
-    let mut old = None;
-    if let Some(rest) = row.strip_prefix(b" old-key:") {
-        row = rest;
-        old = read_key(&mut row, column).flatten();
-        row = row.strip_prefix(NEW_ROW)?;
-    }
-    let may_be_unsent = split_at(row, b"]:unchanged-toast-datum").is_some();
-    let key = read_key(&mut row, column)?.or(old);
-    (key.is_some() || !may_be_unsent).then_some(key)
+/// What a row says of its key.
+#[derive(PartialEq)]
+enum KeyColumn {
+    Value(Vec<u8>),
+    /// There is no new key: it is null, or unchanged.
+    Nothing,
+    /// The row is malformed, or lacks a key that we need.
+    Unreadable,
 }
 
-/// Reads a row of ` name[type]:value`s. `None` if it lacks `column`; `Some(None)` if that is null or
-/// unchanged.
-fn read_key(row: &mut &[u8], column: &[u8]) -> Option<Option<Vec<u8>>> {
-    let mut key = None;
+/// The key that an update may have added to the set.
+fn updated_key(mut row: &[u8], relation: &Relation) -> KeyColumn {
+    let mut old = None;
+    if let Some(mut old_row) = row.strip_prefix(b" old-key:") {
+        // An old row leaves out its nulls, and the columns that are not in the replica identity.
+        old = Some(read_key(&mut old_row, &relation.column));
+        let Some(new_row) = old_row.strip_prefix(NEW_ROW) else { return KeyColumn::Unreadable };
+        row = new_row;
+    }
+    let may_be_unsent =
+        relation.has_condition && split_at(row, b"]:unchanged-toast-datum").is_some();
+    let new = read_key(&mut row, &relation.column);
+    if new == KeyColumn::Unreadable {
+        return new;
+    }
+
+    if relation.has_condition {
+        // Any update may make the row count, so its key is needed even if that has not changed.
+        // A TOASTed key is not sent again.
+
+        return match (new, old) {
+            (KeyColumn::Value(key), _) | (_, Some(KeyColumn::Value(key))) => KeyColumn::Value(key),
+            _ if may_be_unsent => KeyColumn::Unreadable,
+            _ => KeyColumn::Nothing,
+        };
+    }
+    let is_unchanged = match old {
+        Some(old) => old == new,
+        // With the key in the replica identity, a changed key would have come with `old-key`.
+        None => relation.has_key_in_identity,
+    };
+    if is_unchanged { KeyColumn::Nothing } else { new }
+}
+
+/// Consumes a row of ` name[type]:value`s, and finds `column` in it.
+fn read_key(row: &mut &[u8], column: &[u8]) -> KeyColumn {
+    let mut key = KeyColumn::Unreadable;
     while !row.is_empty() && !row.starts_with(NEW_ROW) {
-        let (name, rest) = until_unquoted(row.strip_prefix(b" ")?, b"[")?;
-        let (_type, rest) = until_unquoted(rest, b"]:")?;
-        let (value, rest) = rest.split_at(value_length(rest)?);
+        let Some((name, value)) = read_column(row) else { return KeyColumn::Unreadable };
         if name == column {
-            key = Some(unquote(value));
+            key = unquote(value).map_or(KeyColumn::Nothing, KeyColumn::Value);
         }
-        *row = rest;
     }
     key
+}
+
+/// Consumes one ` name[type]:value`.
+fn read_column<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (name, rest) = until_unquoted(row.strip_prefix(b" ")?, b"[")?;
+    let (_type, rest) = until_unquoted(rest, b"]:")?;
+    let (value, rest) = rest.split_at(value_length(rest)?);
+    *row = rest;
+    Some((name, value))
 }
 
 /// A value ends at the first space outside single quotes.
@@ -100,7 +133,7 @@ fn value_length(text: &[u8]) -> Option<usize> {
             _ => {}
         }
     }
-    (!is_quoted).then_some(text.len())
+    if is_quoted { None } else { Some(text.len()) }
 }
 
 fn unquote(value: &[u8]) -> Option<Vec<u8>> {
@@ -138,13 +171,13 @@ mod tests {
     use super::*;
 
     fn key(line: &str, has_key_in_identity: bool) -> Option<Option<String>> {
-        let part = Part {
+        let relation = Relation {
             name: b"public.t".into(),
             column: b"id".into(),
             has_key_in_identity,
             has_condition: false,
         };
-        Some(match decode(line.as_bytes(), &[part])? {
+        Some(match decode(line.as_bytes(), &[relation])? {
             Change::Key(key) => Some(String::from_utf8(key).unwrap()),
             _ => None,
         })
@@ -167,6 +200,27 @@ mod tests {
             assert_eq!(key(line, true), Some(expected.map(str::to_owned)), "{line}");
         }
         assert_eq!(key("table public.t: UPDATE: id[bigint]:42", false), Some(Some("42".into())));
+    }
+
+    #[test]
+    fn with_a_condition_every_update_gives_its_key() {
+        let relations = [Relation {
+            name: b"public.t".into(),
+            column: b"id".into(),
+            has_key_in_identity: true,
+            has_condition: true,
+        }];
+        let key = || Some(Change::Key(b"7".into()));
+        for (row, expected) in [
+            (" id[bigint]:7", key()),
+            (" old-key: id[bigint]:7 new-tuple: id[bigint]:7", key()),
+            (" old-key: id[text]:'7' new-tuple: id[text]:unchanged-toast-datum", key()),
+            (" id[text]:null", Some(Change::Other)),
+            (" id[text]:unchanged-toast-datum", None),
+        ] {
+            let line = format!("table public.t: UPDATE:{row}");
+            assert_eq!(decode(line.as_bytes(), &relations), expected, "{row}");
+        }
     }
 
     #[test]

@@ -19,17 +19,17 @@ use forestall_filter::KeyType;
 use tokio_postgres::Client;
 
 use super::url::ServerUrl;
-use super::{Condition, Database, SourceError, Take};
-use crate::feed::Transactions;
-use connect::{Query, Server};
+use super::{Condition, Database, IdSink, SourceError};
+use crate::feed::OpenTransactions;
+use connect::{Connector, Query};
 use replication::Replication;
 use table::Table;
 
-const TRANSACTION_LOOK: Duration = Duration::from_millis(20);
+const TRANSACTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const TRANSACTION_WARNING: Duration = Duration::from_secs(10);
 
 pub(super) struct Postgres {
-    server: Server,
+    connector: Connector,
     table: String,
     column: String,
     condition: Option<Condition>,
@@ -42,7 +42,7 @@ pub(super) struct Postgres {
 impl Postgres {
     pub(super) fn new(url: ServerUrl, database: &Database<'_>) -> Result<Postgres, String> {
         Ok(Postgres {
-            server: Server::new(url, database)?,
+            connector: Connector::new(url, database)?,
             table: database.table.to_owned(),
             column: database.column.to_owned(),
             condition: database.condition.cloned(),
@@ -53,15 +53,15 @@ impl Postgres {
         })
     }
 
-    pub(super) async fn scan(&self, take: Take<'_>) -> Result<(), SourceError> {
-        let client = self.server.client().await?;
+    pub(super) async fn scan(&self, take: IdSink<'_>) -> Result<(), SourceError> {
+        let client = self.connector.client().await?;
         let is_followed = self.is_followed.load(Relaxed);
         let table = Table::inspect(&client, self, is_followed).await?;
         self.drop_old_publication(&client, &table).await?;
         if is_followed {
             // A commit that waits for a standby is streamed before a plain snapshot can see it.
             // A new slot's snapshot sees all that was streamed before the slot was made.
-            let mut replication = Replication::connect(&self.server).await?;
+            let mut replication = Replication::connect(&self.connector).await?;
             scan::begin(&client, Some(&replication.export_snapshot().await?)).await?;
             replication.close().await;
         } else {
@@ -82,7 +82,7 @@ impl Postgres {
             Ok(names) => {
                 names.iter().for_each(|name| tracing::info!("dropped the publication {name}"))
             }
-            Err(SourceError::Wrong(why)) => self.publication_warning.call_once(|| {
+            Err(SourceError::Config(why)) => self.publication_warning.call_once(|| {
                 tracing::warn!("an earlier release's publication can make updates fail: {why}");
             }),
             Err(error) => return Err(error),
@@ -92,7 +92,7 @@ impl Postgres {
 
     /// Removes all that any release has made in the database, and says what that was.
     pub(super) async fn clean_up(&self) -> Result<Vec<String>, SourceError> {
-        let names = cleanup::drop_publications(&self.server.client().await?, &[]).await?;
+        let names = cleanup::drop_publications(&self.connector.client().await?, &[]).await?;
         Ok(names.iter().map(|name| format!("the publication {name}")).collect())
     }
 }
@@ -109,15 +109,15 @@ async fn await_transactions(client: &Client, table: &Table) -> Result<(), Source
         let writers = rows.iter().map(|row| (row.get(0), row.get(1)));
         Ok::<Vec<(String, Option<i32>)>, SourceError>(writers.collect())
     };
-    let mut open = Transactions::new(writers().await?);
+    let mut open = OpenTransactions::new(writers().await?);
     let mut warn_at = Some(Instant::now() + TRANSACTION_WARNING);
     while let Some((_, pid)) = open.awaited() {
         if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
             let whose = pid.map_or("a prepared one".to_owned(), |pid| format!("process {pid}"));
             tracing::warn!("{}: the scan waits for an open transaction: {whose}", table.name);
         }
-        tokio::time::sleep(TRANSACTION_LOOK).await;
-        open.look(&writers().await?);
+        tokio::time::sleep(TRANSACTION_POLL_INTERVAL).await;
+        open.update(&writers().await?);
     }
     Ok(())
 }

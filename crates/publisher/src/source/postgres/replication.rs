@@ -14,10 +14,10 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::connect::{PATIENCE, Server, Socket, judge, needs_password};
+use super::connect::{Connector, Socket, TIMEOUT, classify_error, needs_password};
 use crate::source::SourceError;
 
-/// A server that is decoding a large transaction still speaks twice a minute.
+/// A server that is decoding a large transaction still sends a keepalive twice a minute.
 const SILENCE_MAX: Duration = Duration::from_secs(90);
 const READ_BYTES: usize = 64 << 10;
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -30,24 +30,33 @@ pub(super) struct Replication {
     position: u64,
 }
 
+/// A message from the server.
+enum Received {
+    Message(Message),
+    /// `CopyBothResponse`, for which the library has no type.
+    StreamStart,
+}
+
 impl Replication {
-    pub(super) async fn connect(server: &Server) -> Result<Replication, SourceError> {
-        let mut this = Replication::over(server.host().socket().await?);
-        timeout(PATIENCE, this.log_in(server)).await.map_err(io::Error::from)??;
-        // Making a slot takes a transaction. Servers before 17 refuse this setting at the start.
-        this.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
-        while !matches!(this.receive().await?, Some(Message::ReadyForQuery(_))) {}
-        Ok(this)
+    pub(super) async fn connect(connector: &Connector) -> Result<Replication, SourceError> {
+        let mut replication = Replication::over(connector.host().socket().await?);
+        timeout(TIMEOUT, replication.log_in(connector)).await.map_err(io::Error::from)??;
+        // Making a slot takes a transaction. Servers before 17 refuse this setting at the note.
+        replication.send("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'").await?;
+        while !matches!(replication.receive().await?, Received::Message(Message::ReadyForQuery(_)))
+        {
+        }
+        Ok(replication)
     }
 
     pub(super) fn over(socket: Box<dyn Socket>) -> Replication {
         Replication { socket, input: BytesMut::new(), output: BytesMut::new(), position: 0 }
     }
 
-    async fn log_in(&mut self, server: &Server) -> Result<(), SourceError> {
+    async fn log_in(&mut self, connector: &Connector) -> Result<(), SourceError> {
         let parameters = [
-            ("user", server.options.user.as_str()),
-            ("database", &server.options.database),
+            ("user", connector.options.user.as_str()),
+            ("database", &connector.options.database),
             ("replication", "database"),
             // Never the user's, which `synchronous_standby_names` might list.
             ("application_name", "forestall"),
@@ -59,17 +68,18 @@ impl Replication {
         ];
         frontend::startup_message(parameters, &mut self.output)?;
         let password =
-            || server.host().password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
+            || connector.host().password.as_deref().map(str::as_bytes).ok_or_else(needs_password);
         let mut scram = None;
         loop {
             self.flush().await?;
-            let Some(message) = self.receive().await? else { continue };
+            let Received::Message(message) = self.receive().await? else { continue };
             match (message, &mut scram) {
                 (Message::AuthenticationCleartextPassword, None) => {
                     frontend::password_message(password()?, &mut self.output)?;
                 }
                 (Message::AuthenticationMd5Password(body), None) => {
-                    let hash = md5_hash(server.options.user.as_bytes(), password()?, body.salt());
+                    let hash =
+                        md5_hash(connector.options.user.as_bytes(), password()?, body.salt());
                     frontend::password_message(hash.as_bytes(), &mut self.output)?;
                 }
                 (Message::AuthenticationSasl(_), None) => {
@@ -98,7 +108,9 @@ impl Replication {
     /// Like every new slot, it waits for the transactions that are open.
     pub(super) async fn export_snapshot(&mut self) -> Result<String, SourceError> {
         let (_, row) = self.create_slot("EXPORT_SNAPSHOT").await?;
-        row.into_iter().nth(2).ok_or_else(|| SourceError::Away("the slot has no snapshot".into()))
+        row.into_iter()
+            .nth(2)
+            .ok_or_else(|| SourceError::Transient("the slot has no snapshot".into()))
     }
 
     /// Starts to stream the commits from now on, and returns the slot's name.
@@ -106,7 +118,7 @@ impl Replication {
         let (slot, _) = self.create_slot("NOEXPORT_SNAPSHOT").await?;
         let options = r#""include-xids" '0', "skip-empty-xacts" '1'"#;
         self.send(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
-        while self.receive().await?.is_some() {}
+        while !matches!(self.receive().await?, Received::StreamStart) {}
         Ok(slot)
     }
 
@@ -118,16 +130,16 @@ impl Replication {
         .await?;
         let mut row = Vec::new();
         loop {
-            let Ok(message) = timeout(PATIENCE, self.receive()).await else {
+            let Ok(message) = timeout(TIMEOUT, self.receive()).await else {
                 tracing::warn!("a new slot waits for a long transaction; see pg_stat_activity");
                 continue;
             };
             match message? {
-                Some(Message::DataRow(body)) => {
+                Received::Message(Message::DataRow(body)) => {
                     let text = |range| String::from_utf8_lossy(&body.buffer()[range]).into_owned();
                     row = body.ranges().map(|range| Ok(text(range.unwrap_or(0..0)))).collect()?;
                 }
-                Some(Message::ReadyForQuery(_)) => return Ok((slot, row)),
+                Received::Message(Message::ReadyForQuery(_)) => return Ok((slot, row)),
                 _ => {}
             }
         }
@@ -138,9 +150,15 @@ impl Replication {
         loop {
             let message = timeout(SILENCE_MAX, self.receive()).await.map_err(io::Error::from)??;
             let mut data = match message {
-                Some(Message::CopyData(body)) => body.into_bytes(),
-                Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => continue,
-                _ => return Err(SourceError::Away("the server ended the change stream".into())),
+                Received::Message(Message::CopyData(body)) => body.into_bytes(),
+                Received::Message(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {
+                    continue;
+                }
+                _ => {
+                    return Err(SourceError::Transient(
+                        "the server ended the change stream".into(),
+                    ));
+                }
             };
             match data[..] {
                 // Its position, the WAL's end and the time come before the message.
@@ -154,7 +172,11 @@ impl Replication {
                         self.acknowledge().await?;
                     }
                 }
-                _ => return Err(SourceError::Away("the change stream is not understood".into())),
+                _ => {
+                    return Err(SourceError::Transient(
+                        "the change stream is not understood".into(),
+                    ));
+                }
             }
         }
     }
@@ -162,16 +184,17 @@ impl Replication {
     /// Lets the server drop the WAL that we have seen.
     pub(super) async fn acknowledge(&mut self) -> Result<(), SourceError> {
         let mut status = vec![b'r'];
-        // As written, flushed and applied; then no time, and no wish for a reply.
-        [self.position, self.position, self.position, 0]
-            .into_iter()
-            .for_each(|n| status.put_u64(n));
+        // The written, flushed and applied positions; then a zero timestamp, and no reply
+        // requested.
+        for field in [self.position, self.position, self.position, 0] {
+            status.put_u64(field);
+        }
         status.push(0);
         frontend::CopyData::new(&status[..])?.write(&mut self.output);
         self.flush().await
     }
 
-    /// Says goodbye, so that the server's log stays quiet.
+    /// Sends Terminate, so that the server logs no unexpected disconnect.
     pub(super) async fn close(mut self) {
         frontend::terminate(&mut self.output);
         let _ = self.flush().await;
@@ -187,25 +210,27 @@ impl Replication {
         Ok(self.socket.flush().await?)
     }
 
-    /// `None` is the start of the stream, for which the library has no message.
-    async fn receive(&mut self) -> Result<Option<Message>, SourceError> {
+    /// Reads the next message. An `ErrorResponse` becomes an error.
+    async fn receive(&mut self) -> Result<Received, SourceError> {
         loop {
             match Header::parse(&self.input)? {
                 Some(header) if header.tag() == COPY_BOTH_RESPONSE => {
                     if self.input.len() > header.len() as usize {
                         self.input.advance(1 + header.len() as usize);
-                        return Ok(None);
+                        return Ok(Received::StreamStart);
                     }
                 }
                 _ => match Message::parse(&mut self.input)? {
                     Some(Message::ErrorResponse(body)) => return Err(server_error(&body)?),
-                    Some(message) => return Ok(Some(message)),
+                    Some(message) => return Ok(Received::Message(message)),
                     None => {}
                 },
             }
             self.input.reserve(READ_BYTES);
             if self.socket.read_buf(&mut self.input).await? == 0 {
-                return Err(SourceError::Away("the server closed the change stream".to_owned()));
+                return Err(SourceError::Transient(
+                    "the server closed the change stream".to_owned(),
+                ));
             }
         }
     }
@@ -216,5 +241,5 @@ fn server_error(body: &ErrorResponseBody) -> io::Result<SourceError> {
         let found = body.fields().find(|field| Ok(field.type_() == kind))?;
         io::Result::Ok(found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned()))
     };
-    Ok(judge(&field(b'C')?.unwrap_or_default(), &field(b'M')?.unwrap_or_default()))
+    Ok(classify_error(&field(b'C')?.unwrap_or_default(), &field(b'M')?.unwrap_or_default()))
 }

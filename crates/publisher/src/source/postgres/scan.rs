@@ -12,7 +12,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::connect::Query;
 use super::table::Table;
-use crate::source::{SourceError, Take};
+use crate::source::{IdSink, SourceError};
 
 /// What a page aims to take. That leaves room for one that is several times slower.
 const PAGE_TIME: Duration = Duration::from_millis(15);
@@ -31,9 +31,9 @@ const BLOCKS: &str = "
            max(pg_relation_size(oid)) / current_setting('block_size')::int
     FROM pg_class WHERE oid = ANY($1)";
 
-/// A page's size, in blocks or in rows, which follows the time that pages take.
+/// A page's size, in blocks or in rows, which adapts to how long pages take.
 struct PageSize {
-    now: u64,
+    current: u64,
     max: u64,
 }
 
@@ -50,13 +50,14 @@ pub(super) async fn read(
     client: &Client,
     table: &Table,
     warning: &Once,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
-    let facts = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
+    let layout = Query::new(BLOCKS).oids(&table.relations).text(&table.name).one(client).await?;
     // Rows that fail the condition are read too, so that no page has to search far for its rows.
-    let (column, select) = (table.quoted_column(), table.select());
-    if facts.get::<_, Option<bool>>(0) == Some(true) {
-        by_blocks(client, &select, facts.get::<_, i64>(1) as u64, take).await?;
+    let column = table.quoted_column();
+    let select = table.select();
+    if layout.get::<_, Option<bool>>(0) == Some(true) {
+        by_blocks(client, &select, layout.get::<_, i64>(1) as u64, take).await?;
     } else if has_index(client, &select, &column).await? {
         by_keys(client, &select, &column, take).await?;
     } else {
@@ -77,15 +78,15 @@ async fn by_blocks(
     client: &Client,
     select: &str,
     blocks: u64,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     // The planner may think that a small table is quicker read whole, for every page.
     client.batch_execute("SET LOCAL enable_seqscan = off").await?;
-    let mut size = PageSize { now: 4, max: 1024 };
+    let mut size = PageSize { current: 4, max: 1024 };
     let mut start = 0;
-    // Even an empty table gets a page, since that checks the rights.
+    // Even an empty table gets a page, since that checks the privileges.
     while start < blocks.max(1) {
-        let end = (start + size.now).min(u32::MAX.into());
+        let end = (start + size.current).min(u32::MAX.into());
         let sql = format!("{select} WHERE ctid >= '({start},0)' AND ctid < '({end},0)'");
         page(client, &sql, &mut size, take).await?;
         start = end;
@@ -98,12 +99,12 @@ async fn by_keys(
     client: &Client,
     select: &str,
     column: &str,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
-    let mut size = PageSize { now: 256, max: 50_000 };
+    let mut size = PageSize { current: 256, max: 50_000 };
     let mut condition = "IS NOT NULL".to_owned();
     loop {
-        let limit = size.now;
+        let limit = size.current;
         let sql =
             format!("{select} WHERE t.{column} {condition} ORDER BY t.{column} LIMIT {limit}");
         match page(client, &sql, &mut size, take).await? {
@@ -113,11 +114,12 @@ async fn by_keys(
     }
 }
 
-/// Whether ids can be had in order without sorting them all, for every page.
+/// Whether an index gives the ids in order. Without one, every page would sort the whole table.
 async fn has_index(client: &Client, select: &str, column: &str) -> Result<bool, SourceError> {
     client.batch_execute("SET LOCAL enable_sort = off").await?;
     let plan =
-        unlocked(client, &format!("EXPLAIN {select} ORDER BY t.{column} LIMIT 1000")).await?;
+        query_and_unlock(client, &format!("EXPLAIN {select} ORDER BY t.{column} LIMIT 1000"))
+            .await?;
     let sorts = |line: &str| line.trim_start_matches([' ', '-', '>']).starts_with("Sort  (");
     Ok(!values(&plan).any(sorts))
 }
@@ -125,12 +127,12 @@ async fn has_index(client: &Client, select: &str, column: &str) -> Result<bool, 
 async fn in_one_statement(
     client: &Client,
     select: &str,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<(), SourceError> {
     let messages = client.simple_query_raw(select).await?;
     let mut messages = std::pin::pin!(messages);
     while let Some(message) = messages.try_next().await? {
-        counted(&[message]).try_for_each(|id| take(id.as_bytes()))?;
+        matching_ids(&[message]).try_for_each(|id| take(id.as_bytes()))?;
     }
     Ok(())
 }
@@ -141,17 +143,20 @@ async fn page(
     client: &Client,
     sql: &str,
     size: &mut PageSize,
-    take: Take<'_>,
+    take: IdSink<'_>,
 ) -> Result<Option<String>, SourceError> {
     let began = Instant::now();
-    let rows = unlocked(client, sql).await?;
+    let rows = query_and_unlock(client, sql).await?;
     size.adjust(began.elapsed());
-    counted(&rows).try_for_each(|id| take(id.as_bytes()))?;
+    matching_ids(&rows).try_for_each(|id| take(id.as_bytes()))?;
     Ok(values(&rows).last().map(str::to_owned))
 }
 
 /// Runs a query, and frees its locks in the same round trip.
-async fn unlocked(client: &Client, sql: &str) -> Result<Vec<SimpleQueryMessage>, SourceError> {
+async fn query_and_unlock(
+    client: &Client,
+    sql: &str,
+) -> Result<Vec<SimpleQueryMessage>, SourceError> {
     let sql = format!("SAVEPOINT page; {sql}; ROLLBACK TO page; RELEASE page");
     Ok(client.simple_query(&sql).await?)
 }
@@ -164,7 +169,7 @@ fn values(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
 }
 
 /// The ids of the rows that meet the condition.
-fn counted(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
+fn matching_ids(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
     messages.iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) if row.get(1) == Some("t") => row.get(0),
         _ => None,
@@ -174,9 +179,9 @@ fn counted(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
 impl PageSize {
     fn adjust(&mut self, took: Duration) {
         if took < PAGE_TIME / 2 {
-            self.now = (self.now * 2).min(self.max);
+            self.current = (self.current * 2).min(self.max);
         } else if took > PAGE_TIME {
-            self.now = self.now.div_ceil(2);
+            self.current = self.current.div_ceil(2);
         }
     }
 }
