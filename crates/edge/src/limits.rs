@@ -35,7 +35,7 @@ pub(crate) fn check_route(cx: &Context, body: &Body) -> Result<(), Box<Response>
     {
         let why = "too many requests from this address; slow down";
         let mut response = refuse(cx, Limit::Rate, StatusCode::TOO_MANY_REQUESTS, why);
-        response.headers.insert_number("Retry-After".into(), wait.as_secs_f64().ceil() as u64);
+        response.headers.insert_number("retry-after".into(), wait.as_secs_f64().ceil() as u64);
         return Err(response);
     }
     Ok(())

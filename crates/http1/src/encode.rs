@@ -15,7 +15,7 @@ use crate::request_line::is_target_byte;
 /// Ends a line, and a chunk's data.
 pub const CRLF: &[u8] = b"\r\n";
 
-const CHUNKED_LINE: &[u8] = b"Transfer-Encoding: chunked\r\n";
+const CHUNKED_LINE: &[u8] = b"transfer-encoding: chunked\r\n";
 const FRAMING: KnownNames = KnownNames::of(&[CONTENT_LENGTH, TRANSFER_ENCODING]);
 
 /// What a request says about how its response may be sent.
@@ -100,13 +100,13 @@ pub fn encode_response(
     }
     if status == StatusCode::SWITCHING_PROTOCOLS {
         // RFC 9110 §7.8
-        output.extend_from_slice(b"Connection: upgrade\r\n");
+        output.extend_from_slice(b"connection: upgrade\r\n");
     } else if !keep_alive {
         // §9.6
-        output.extend_from_slice(b"Connection: close\r\n");
+        output.extend_from_slice(b"connection: close\r\n");
     } else if recipient.version == Version::HTTP_10 {
         // §C.2.2
-        output.extend_from_slice(b"Connection: keep-alive\r\n");
+        output.extend_from_slice(b"connection: keep-alive\r\n");
     }
     output.extend_from_slice(CRLF);
     Encoded { framing, keep_alive }

@@ -178,7 +178,7 @@ impl Admin {
             (None, _) => "the edge has no token; start it with FORESTALL_TOKEN set",
         };
         let mut response = error(StatusCode::UNAUTHORIZED, why);
-        response.headers.insert("WWW-Authenticate", "Bearer");
+        response.headers.insert("www-authenticate", "Bearer");
         Err(response)
     }
 }

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::message::{Body, PLAIN_TEXT, Request, Response, without_port};
 use crate::route::Fixed;
 
-const MAX_FORWARDS: Name<'static> = Name::from_static("Max-Forwards");
+const MAX_FORWARDS: Name<'static> = Name::from_static("max-forwards");
 
 /// Answers what no route sees: the health path, an ACME challenge, or HTTP that must use HTTPS.
 #[inline]

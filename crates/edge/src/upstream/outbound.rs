@@ -12,7 +12,7 @@ use super::transport::Upload;
 use crate::context::Context;
 use crate::message::Request;
 
-const X_FORWARDED_PREFIX: Name<'static> = Name::from_static("X-Forwarded-Prefix");
+const X_FORWARDED_PREFIX: Name<'static> = Name::from_static("x-forwarded-prefix");
 
 /// `headers` are the request's, as the caller has adjusted them. `is_for_parent` says whether the
 /// origin is a tier of edges.

@@ -68,18 +68,18 @@ fn a_response_is_framed_by_its_body_and_not_by_its_fields() {
     assert_eq!(encoded, Encoded { framing: Framing::Length(3), keep_alive: true });
 
     let (head, encoded) = response(404, WRONG_FRAMING, None, GET);
-    assert_eq!(head, "HTTP/1.1 404 Not Found\r\nTransfer-Encoding: chunked\r\n\r\n");
+    assert_eq!(head, "HTTP/1.1 404 Not Found\r\ntransfer-encoding: chunked\r\n\r\n");
     assert_eq!(encoded, Encoded { framing: Framing::Chunked, keep_alive: true });
 }
 
 #[test]
 fn an_http_1_0_client_stays_connected_only_if_the_length_is_known() {
     let (head, encoded) = response(200, "", Some(3), GET_10);
-    assert_eq!(head, "HTTP/1.0 200 OK\r\nContent-Length: 3\r\nConnection: keep-alive\r\n\r\n");
+    assert_eq!(head, "HTTP/1.0 200 OK\r\ncontent-length: 3\r\nconnection: keep-alive\r\n\r\n");
     assert!(encoded.keep_alive);
 
     let (head, encoded) = response(200, WRONG_FRAMING, None, GET_10);
-    assert_eq!(head, "HTTP/1.0 200 OK\r\nConnection: close\r\n\r\n");
+    assert_eq!(head, "HTTP/1.0 200 OK\r\nconnection: close\r\n\r\n");
     assert_eq!(encoded, Encoded { framing: Framing::UntilClose, keep_alive: false });
 }
 
@@ -87,7 +87,7 @@ fn an_http_1_0_client_stays_connected_only_if_the_length_is_known() {
 fn connection_says_what_we_will_do_and_not_what_the_origin_did() {
     let closing = Recipient { keep_alive: false, ..GET };
     let (head, _) = response(204, "Connection: keep-alive\r\n", None, closing);
-    assert_eq!(head, "HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n");
+    assert_eq!(head, "HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n");
     let (head, _) = response(204, "Connection: close\r\n", None, GET);
     assert_eq!(head, "HTTP/1.1 204 No Content\r\n\r\n");
 }
@@ -111,7 +111,7 @@ fn a_204_and_a_1xx_have_no_framing_fields() {
     let (head, _) = response(101, &format!("Upgrade: a\r\n{WRONG_FRAMING}"), None, GET);
     assert_eq!(
         head,
-        "HTTP/1.1 101 Switching Protocols\r\nUpgrade: a\r\nConnection: upgrade\r\n\r\n"
+        "HTTP/1.1 101 Switching Protocols\r\nUpgrade: a\r\nconnection: upgrade\r\n\r\n"
     );
 
     let mut output = Vec::new();
@@ -121,7 +121,7 @@ fn a_204_and_a_1xx_have_no_framing_fields() {
 
 #[test]
 fn a_status_without_a_known_reason_keeps_the_space_before_it() {
-    assert_eq!(response(599, "", Some(0), GET).0, "HTTP/1.1 599 \r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(response(599, "", Some(0), GET).0, "HTTP/1.1 599 \r\ncontent-length: 0\r\n\r\n");
 }
 
 #[test]

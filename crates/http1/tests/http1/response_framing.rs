@@ -81,7 +81,7 @@ fn chunks_override_a_length_which_is_removed_and_the_connection_is_not_reused() 
         let message = accepted(CLIENT, &stream);
         assert_eq!((message.body.as_str(), message.keep_alive), ("abc", false));
         let left = lines_after_framing(&Method::GET, &stream);
-        assert_eq!(left, ["Transfer-Encoding: chunked", "Connection: close"]);
+        assert_eq!(left, ["Transfer-Encoding: chunked", "connection: close"]);
     }
 }
 

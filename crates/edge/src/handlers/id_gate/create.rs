@@ -76,7 +76,7 @@ impl Create {
             set.publishers.close_ticket(&ticket).await;
             let why = "the new id cannot be announced, so nothing was written; try again";
             let mut response = Response::message(StatusCode::SERVICE_UNAVAILABLE, why);
-            response.headers.insert("Retry-After", "1");
+            response.headers.insert("retry-after", "1");
             return response;
         }
 
