@@ -7,9 +7,7 @@ use std::task::{Context, Poll, Waker};
 use forestall_http1::Headers;
 use http::StatusCode;
 
-/// An origin's further ones are dropped while so many wait for a slow client.
-const QUEUED_MAX: usize = 16;
-
+/// `upstream` limits how many one request can get.
 #[derive(Default)]
 pub(crate) struct InterimQueue {
     responses: RefCell<VecDeque<(StatusCode, Headers)>>,
@@ -19,10 +17,7 @@ pub(crate) struct InterimQueue {
 
 impl InterimQueue {
     pub(crate) fn push(&self, status: StatusCode, headers: Headers) {
-        let mut responses = self.responses.borrow_mut();
-        if responses.len() < QUEUED_MAX || status == StatusCode::CONTINUE {
-            responses.push_back((status, headers));
-        }
+        self.responses.borrow_mut().push_back((status, headers));
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }

@@ -11,7 +11,7 @@ use forestall_tcp::Tcp;
 use forestall_tls::server::ACME_PROTOCOL;
 
 use super::session::{Session, WorkerPipeline};
-use super::{h1, h2, proxy_protocol};
+use super::{h1, h2, proxy_protocol, tunnel};
 use crate::context::{Activity, Client, Peer};
 use crate::metrics::Counter;
 use crate::wire::{Connection, Socket, Stream};
@@ -81,8 +81,10 @@ async fn serve(
     let mut session = Session::new(pipelines, pipeline, client);
     if chose_http2 || begins_with_http2_preface(&connection).await? {
         Box::pin(h2::serve(&mut session, connection)).await;
-    } else {
-        h1::serve(&mut session, &connection).await;
+    } else if let Some(tunnel) = h1::serve(&mut session, &connection).await {
+        // A WebSocket can last for days, and must not keep an old configuration alive.
+        drop(session);
+        Box::pin(tunnel::run(activity, connection, tunnel)).await;
     }
     Some(())
 }

@@ -17,9 +17,8 @@ use forestall_http1::{
 use http::{Method, StatusCode, Version};
 
 use super::exchange::Exchange;
-use super::h1_body::{self, BodyProgress};
+use super::h1_body;
 use super::session::Session;
-use super::tunnel;
 use crate::context::InterimQueue;
 use crate::filters;
 use crate::message::{Body, Request, Response, Target, Tunnel};
@@ -50,7 +49,11 @@ enum Next {
     Tunnel(Box<Tunnel>),
 }
 
-pub(super) async fn serve(session: &mut Session, connection: &Rc<Connection>) {
+/// Runs until the connection closes, or becomes a WebSocket: then it returns the origin's end.
+pub(super) async fn serve(
+    session: &mut Session,
+    connection: &Rc<Connection>,
+) -> Option<Box<Tunnel>> {
     let interim = Rc::<InterimQueue>::default();
     let next = loop {
         let mut parser = HeadParser::new(session.client.edge.limits.header_bytes);
@@ -76,11 +79,10 @@ pub(super) async fn serve(session: &mut Session, connection: &Rc<Connection>) {
                 _ = connection.discard_input().await;
             }
         }
-        Next::Tunnel(tunnel) => {
-            Box::pin(tunnel::run(Rc::clone(activity), Rc::clone(connection), tunnel)).await;
-        }
+        Next::Tunnel(tunnel) => return Some(tunnel),
         Next::KeepAlive | Next::Abort => {}
     }
+    None
 }
 
 #[inline]
@@ -102,7 +104,8 @@ fn poll_request(
             Ok(None) => {}
             Err(error) => return Poll::Ready(Received::Malformed(for_log(&input), error)),
         }
-        let is_between_requests = input.is_empty();
+        // Some clients send an empty line after a body.
+        let is_between_requests = input.trim_ascii_start().is_empty();
         drop(input);
         let read = connection.poll_read_more(cx);
         if read.is_pending() && is_between_requests && session.client.activity.must_finish() {
@@ -187,7 +190,7 @@ async fn respond(
     }
 
     recipient.keep_alive &= !session.client.activity.must_finish()
-        && body_progress.as_deref().is_none_or(BodyProgress::may_end);
+        && body_progress.as_deref().is_none_or(|body| body.is_expected_to_end(response.status));
     if !accepts_trailers && matches!(response.body, Body::Stream(_, None)) {
         drop_trailers(&mut response.body);
     }
@@ -195,7 +198,9 @@ async fn respond(
     drop((exchange, response));
     match (next, body_progress) {
         // The response may have ended while the origin still takes the upload.
-        (Next::KeepAlive | Next::Close, Some(body)) if !Box::pin(body.ended()).await => {
+        (Next::KeepAlive | Next::Close, Some(body))
+            if !Box::pin(body.ended(&session.client.activity)).await =>
+        {
             Next::Linger
         }
         (next, _) => next,

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt};
 use http::StatusCode;
 use tokio::sync::Notify;
 
-use crate::context::InterimQueue;
+use crate::context::{Activity, InterimQueue};
 use crate::message::{Body, Frame};
 use crate::wire::Connection;
 
@@ -62,16 +62,23 @@ pub(super) fn stream(
 }
 
 impl BodyProgress {
-    /// Whether the body has been read to its end, or still may be.
-    pub(super) fn may_end(&self) -> bool {
-        matches!(self.state.get(), State::Reading | State::Ended)
+    /// Whether the body has been read to its end, or should be though the response has `status`.
+    pub(super) fn is_expected_to_end(&self, status: StatusCode) -> bool {
+        match self.state.get() {
+            State::Ended => true,
+            State::Reading => status.is_success(),
+            State::NotRequested | State::Abandoned => false,
+        }
     }
 
-    /// Waits while something still reads the body. Returns whether it was read to its end.
-    pub(super) async fn ended(&self) -> bool {
-        while self.state.get() == State::Reading {
+    /// Waits while something still holds the body. Returns whether it was read to its end.
+    pub(super) async fn ended(&self, activity: &Activity) -> bool {
+        // The upload has a timeout of its own, so the client timeout must not close the connection.
+        activity.count_waiting(true);
+        while matches!(self.state.get(), State::NotRequested | State::Reading) {
             self.changed.notified().await;
         }
+        activity.count_waiting(false);
         self.state.get() == State::Ended
     }
 

@@ -14,7 +14,7 @@ use crate::wire::{Connection, RawStream, Traffic};
 const CHECKS: u32 = 8;
 
 /// Runs until both sides have closed, one fails, or the tunnel is idle for too long.
-pub(super) async fn run(activity: Rc<Activity>, client: Rc<Connection>, mut tunnel: Box<Tunnel>) {
+pub(super) async fn run(activity: &Activity, client: Rc<Connection>, mut tunnel: Box<Tunnel>) {
     activity.is_tunnel.set(true);
     let mut client = RawStream(client, ());
     tokio::select! {

@@ -6,7 +6,6 @@
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::pool::Pool;
 use crate::context::Client;
@@ -43,7 +42,7 @@ pub(super) fn private_pool_for_login(client: &Client, shared: &Rc<Pool>) -> Rc<P
     if logins.len() == LOGINS_MAX {
         logins.remove(0);
     }
-    let private = Pool::new(Arc::clone(&shared.shared));
+    let private = shared.new_private();
     logins.push(Login {
         shared: Rc::clone(shared),
         client: client.address,

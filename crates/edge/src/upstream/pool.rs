@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
@@ -22,6 +22,8 @@ pub(super) struct Pool {
     pub(super) shared: Arc<SharedState>,
     /// When its server was last chosen, in the worker's count of choices.
     pub(super) last_chosen: Cell<u64>,
+    /// The pools that single clients have at the same server: see `login`.
+    private_pools: RefCell<Vec<Weak<Pool>>>,
 }
 
 /// What other threads read or change of a pool.
@@ -59,7 +61,19 @@ pub(super) struct ActiveRequest(Rc<Pool>);
 
 impl Pool {
     pub(super) fn new(shared: Arc<SharedState>) -> Rc<Pool> {
-        Rc::new(Pool { idle: RefCell::default(), shared, last_chosen: Cell::new(0) })
+        Rc::new(Pool {
+            idle: RefCell::default(),
+            shared,
+            last_chosen: Cell::new(0),
+            private_pools: RefCell::default(),
+        })
+    }
+
+    /// A new pool at the same server, for one client alone.
+    pub(super) fn new_private(&self) -> Rc<Pool> {
+        let private = Pool::new(Arc::clone(&self.shared));
+        self.private_pools.borrow_mut().push(Rc::downgrade(&private));
+        private
     }
 
     #[inline]
@@ -87,6 +101,12 @@ impl Pool {
         self.idle.borrow_mut().retain_mut(|connection| {
             connection.idle_seconds += 1;
             connection.idle_seconds <= IDLE_SECONDS_MAX && self.is_usable(connection)
+        });
+        // A login lasts as long as its client's connection, unless the origin closes its end.
+        self.private_pools.borrow_mut().retain(|private| {
+            let Some(private) = private.upgrade() else { return false };
+            private.idle.borrow_mut().retain(|connection| private.is_usable(connection));
+            true
         });
     }
 

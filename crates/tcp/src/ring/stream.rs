@@ -58,22 +58,28 @@ impl Stream {
                 }
                 return Poll::Ready(Ok(()));
             }
-            let (reading, operation) = match socket.reading {
+            match socket.reading {
                 ReadState::Ended(error) => {
                     return Poll::Ready(error.map_or(Ok(()), |error| Err(error.into())));
                 }
                 ReadState::Direct => match ready!(read_directly(socket, cx, buffer)) {
-                    Err(Errno::AGAIN) => (ReadState::WaitingForData, Some(Operation::PollReadable)),
-                    result => return Poll::Ready(Ok(result?)),
+                    Ok(is_more_likely) => {
+                        // At once, so that what arrives while nobody reads is noticed too.
+                        if !is_more_likely {
+                            start_receiving(engine, index);
+                        }
+                        return Poll::Ready(Ok(()));
+                    }
+                    Err(Errno::AGAIN) => {
+                        socket.reading = ReadState::WaitingForData;
+                        engine.start(index, Operation::PollReadable);
+                    }
+                    Err(error) => return Poll::Ready(Err(error.into())),
                 },
-                ReadState::Idle => (ReadState::Multishot, Some(Operation::Receive)),
-                pending => (pending, None),
-            };
-            socket.reading = reading;
-            socket.reader.wait(cx);
-            if let Some(operation) = operation {
-                engine.start(index, operation);
+                ReadState::Idle => start_receiving(engine, index),
+                ReadState::Multishot | ReadState::Stopping | ReadState::WaitingForData => {}
             }
+            engine.sockets[index].reader.wait(cx);
             Poll::Pending
         })
     }
@@ -174,11 +180,17 @@ fn poll_unblocked(socket: &mut SocketState, cx: &Context<'_>) -> Poll<io::Result
     }
 }
 
+fn start_receiving(engine: &mut Engine, index: usize) {
+    engine.sockets[index].reading = ReadState::Multishot;
+    engine.start(index, Operation::Receive);
+}
+
+/// Returns whether the read was large, so that more is likely to be waiting.
 fn read_directly(
     socket: &mut SocketState,
     cx: &mut Context<'_>,
     buffer: &mut ReadBuf<'_>,
-) -> Poll<Result<(), Errno>> {
+) -> Poll<Result<bool, Errno>> {
     let budget = ready!(coop::poll_proceed(cx));
     // SAFETY: the kernel only writes to it, so no byte that had a value is left without one.
     let room = unsafe { buffer.unfilled_mut() };
@@ -188,9 +200,5 @@ fn read_directly(
     unsafe { buffer.assume_init(count) };
     buffer.advance(count);
     budget.made_progress();
-    if count < room_bytes.min(BUFFER_BYTES) {
-        // The bulk is over.
-        socket.reading = ReadState::Idle;
-    }
-    Poll::Ready(Ok(()))
+    Poll::Ready(Ok(count >= room_bytes.min(BUFFER_BYTES)))
 }

@@ -27,6 +27,9 @@ use crate::wire::RawStream;
 /// Room for a great many cache tags.
 pub(in crate::upstream) const HEAD_BYTES_MAX: usize = 256 << 10;
 
+/// Further 1xx responses to one request are dropped, since they wait in memory for a slow client.
+const INTERIM_MAX: usize = 16;
+
 /// An origin's final response, without its hop-by-hop headers.
 #[derive(Debug)]
 pub(crate) struct OriginResponse {
@@ -101,6 +104,7 @@ pub(in crate::upstream) async fn exchange(
         upload: &mut upload,
         parser: HeadParser::new(HEAD_BYTES_MAX),
         waiting_since: sent_at,
+        interim_count: 0,
     };
     let mut head = poll_fn(|task| reader.poll_final_head(task)).await?;
 
@@ -135,6 +139,7 @@ struct HeadReader<'a> {
     parser: HeadParser,
     /// When the current `response_timeout` began.
     waiting_since: Instant,
+    interim_count: usize,
 }
 
 impl HeadReader<'_> {
@@ -151,7 +156,9 @@ impl HeadReader<'_> {
             };
             match head.status.as_u16() {
                 100 => self.upload.iter().for_each(UploadTask::allow_body),
+                102..200 if self.interim_count == INTERIM_MAX => {}
                 102..200 => {
+                    self.interim_count += 1;
                     remove_hop_by_hop(&mut head.headers);
                     head.headers.remove(CONTENT_LENGTH);
                     self.cx.send_interim(head.status, head.headers);
