@@ -46,7 +46,7 @@ fn a_request_is_framed_by_its_body_and_not_by_its_fields() {
     for (method, length, line, framing) in [
         (Method::POST, Some(3), "content-length: 3\r\n", Framing::Length(3)),
         (Method::POST, Some(0), "content-length: 0\r\n", Framing::Length(0)),
-        (Method::POST, None, "Transfer-Encoding: chunked\r\n", Framing::Chunked),
+        (Method::POST, None, "transfer-encoding: chunked\r\n", Framing::Chunked),
         (Method::GET, Some(3), "content-length: 3\r\n", Framing::Length(3)),
         (Method::GET, Some(0), "", Framing::Length(0)),
     ] {
