@@ -1,6 +1,7 @@
 //! An input is some parts with a separator between them, so that a finding can be read as it is.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use forestall_http1::{Headers, Name};
+use http::HeaderValue;
 use twox_hash::XxHash64;
 
 pub(crate) const SEPARATOR: &[u8] = b"\n~~\n";
@@ -31,13 +32,13 @@ pub(crate) fn texts<const N: usize>(input: &[u8]) -> [String; N] {
     parts(input).map(|part| String::from_utf8_lossy(part).into_owned())
 }
 
-/// Those of the lines that hyper would pass on as `name: value`.
-pub(crate) fn fields(text: &[u8]) -> HeaderMap {
-    let field = |line: &[u8]| {
+/// Those of the lines that the edge would take as `name: value`.
+pub(crate) fn fields(text: &[u8]) -> Headers {
+    fn field(line: &[u8]) -> Option<(Name<'_>, HeaderValue)> {
         let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
         let value = HeaderValue::from_bytes(value[1..].trim_ascii()).ok()?;
-        Some((HeaderName::from_bytes(name).ok()?, value))
-    };
+        Some((Name::parse(name)?, value))
+    }
     text.split(|&byte| byte == b'\n').filter_map(field).collect()
 }
 

@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use forestall_cache::Tags;
 use forestall_headers::NameSet;
-use forestall_policy::coding::{self, Accepted, Coding};
-use forestall_policy::conditional::{Role, Validators, Verdict, restore_origin_tags};
-use forestall_policy::fields::{members, remove_hop_by_hop};
+use forestall_http1::name::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, IF_NONE_MATCH, IF_RANGE, RANGE};
+use forestall_http1::{Headers, Name};
+use forestall_policy::coding::{self, AcceptEncoding, Coding};
+use forestall_policy::conditional::{Precondition, Role, Validators, restore_origin_tags};
+use forestall_policy::fields::remove_hop_by_hop;
 use forestall_policy::range::{self, Part};
-use forestall_policy::{Asked, Freshness, Reuse, Rules, Time, Timing, Variant, judge, update};
-use http::header::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, IF_NONE_MATCH, RANGE};
+use forestall_policy::{
+    Freshness, RequestDirectives, Reuse, Rules, Time, Timing, Variant, check_storable, update,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::Target;
@@ -54,42 +57,43 @@ fn check(input: &[u8]) {
     codings(&request, &response);
     keys(&request, &String::from_utf8_lossy(target));
     stripping(&request, &String::from_utf8_lossy(names));
-    for time in request.values().chain(response.values()).filter_map(|v| Time::parse(v.as_ref())) {
+    for time in request.iter().chain(response.iter()).filter_map(|(_, value)| Time::parse(value)) {
         assert_eq!(Time::parse(time.to_header().as_bytes()), Some(time));
     }
     let name = HeaderName::from_static("surrogate-key");
-    let lines = response.get_all(&name).iter().map(HeaderValue::as_bytes);
+    let lines = response.get_all("surrogate-key");
     let words = lines.flat_map(|line| line.split(|byte| b" \t,".contains(byte)));
     let words: BTreeSet<_> = words.filter(|word| !word.is_empty()).collect();
     assert_eq!(Tags::read(&response, &[name]).unwrap().map_or(0, |it| it.count()), words.len());
 }
 
 /// A list's members in lower case. There are none if a quote makes that less than plain.
-fn plain_list(headers: &HeaderMap, name: &str) -> Vec<String> {
-    let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_ref()));
+fn plain_list(headers: &Headers, name: &'static str) -> Vec<String> {
+    let lines = headers.get_all(name).map(String::from_utf8_lossy);
     let text = lines.collect::<Vec<_>>().join(",").to_ascii_lowercase();
     let all = text.split(',').map(|member| member.trim_ascii().to_owned());
     all.filter(|_| !text.contains('"')).collect()
 }
 
-fn storing(request: &HeaderMap, response: &HeaderMap) {
+fn storing(request: &Headers, response: &Headers) {
     let rules = Rules::default();
-    let status = response.get("status").and_then(|it| StatusCode::from_bytes(it.as_ref()).ok());
+    let status = response.get("status").and_then(|it| StatusCode::from_bytes(it).ok());
     let status = status.unwrap_or_default();
     let variant = Variant::new(response, request, false);
-    let (asked, timing) = (Asked::read(request, &rules), Timing { requested: NOW, received: NOW });
-    let Ok(freshness) = judge(status, response, &asked, &rules, timing) else {
+    let asked = RequestDirectives::read(request, &rules);
+    let timing = Timing { requested: NOW, received: NOW };
+    let Ok(freshness) = check_storable(status, response, &asked, &rules, timing) else {
         return;
     };
-    assert!(!response.contains_key("set-cookie"));
+    assert!(!response.contains("set-cookie"));
     assert!(!plain_list(response, "vary").contains(&"*".to_owned()));
-    assert_eq!(freshness.fits(&asked, status, &variant, || false), Ok(()));
+    assert_eq!(freshness.check_client(&asked, status, &variant, || false), Ok(()));
     let numbers = freshness.to_numbers();
     assert_eq!(Freshness::from_numbers(numbers).unwrap().to_numbers(), numbers);
     assert_ne!(freshness.reuse(&asked, &rules, None, freshness.expiry(None)), Reuse::Fresh);
-    if response.contains_key("cdn-cache-control")
-        || response.contains_key("surrogate-control")
-        || response.contains_key("x-accel-expires")
+    if response.contains("cdn-cache-control")
+        || response.contains("surrogate-control")
+        || response.contains("x-accel-expires")
     {
         return;
     }
@@ -107,7 +111,7 @@ fn storing(request: &HeaderMap, response: &HeaderMap) {
     assert_eq!(update::take_unshared(&mut stored).get("age"), response.get("age"));
 }
 
-fn variants(request: &HeaderMap, response: &HeaderMap, other: &HeaderMap) {
+fn variants(request: &Headers, response: &Headers, other: &Headers) {
     let variant = Variant::new(response, request, false);
     assert_eq!(variant.mismatch(request), None);
     if variant.mismatch(other).is_some() {
@@ -115,49 +119,51 @@ fn variants(request: &HeaderMap, response: &HeaderMap, other: &HeaderMap) {
     }
     // Only blanks and commas may differ, but for the two fields that are negotiated.
     for name in plain_list(response, "vary").iter().filter(|name| !name.starts_with("accept-")) {
-        let essence = |headers: &HeaderMap| -> Vec<u8> {
-            let bytes = headers.get_all(name).iter().flat_map(HeaderValue::as_bytes);
+        let Some(name) = Name::parse(name.as_bytes()) else { continue };
+        let essence = |headers: &Headers| -> Vec<u8> {
+            let bytes = headers.get_all(name).flatten();
             bytes.copied().filter(|byte| !b" \t,".contains(byte)).collect()
         };
         assert_eq!(essence(request), essence(other), "{name} differs");
     }
 }
 
-fn ranges(request: &HeaderMap, response: &HeaderMap, small: u64) {
+fn ranges(request: &Headers, response: &Headers, small: u64) {
     let length = coding::content_length(response).unwrap_or(small);
     let selected = range::requested(request).and_then(|specs| range::resolve(&specs, length));
     let mut left = length;
     for bytes in selected.into_iter().flatten() {
         assert!(bytes.start < bytes.end && bytes.end <= length);
         left = left.checked_sub(bytes.end - bytes.start).expect("no more than the body is sent");
-        let again = range::requested(&HeaderMap::from_iter([(RANGE, range::to_header(&bytes))]));
+        let again = range::requested(&Headers::from_iter([(RANGE, range::to_header(&bytes))]));
         assert_eq!(range::resolve(&again.unwrap(), length), Some(vec![bytes]));
     }
     if let Some(part) = Part::of(response) {
         assert!(part.range.start < part.range.end && part.range.end <= part.length);
-        let again = HeaderMap::from_iter([(CONTENT_RANGE, part.to_string().parse().unwrap())]);
+        let again = Headers::from_iter([(CONTENT_RANGE, part.to_string())]);
         assert_eq!(Part::of(&again), Some(part));
     }
     let validators = Validators::of(response);
     if let Some(value) = validators.for_if_range().filter(|it| Time::parse(it.as_ref()).is_none()) {
-        assert!(validators.allows_range(&HeaderMap::from_iter([(http::header::IF_RANGE, value)])));
+        assert!(validators.allows_range(&Headers::from_iter([(IF_RANGE, value)])));
     }
     for role in [Role::Cache, Role::Site] {
-        let is_conditional = request.keys().any(|name| name.as_str().starts_with("if-"));
-        assert!(validators.evaluate(request, role) == Verdict::Proceed || is_conditional);
+        let is_conditional = request.names().any(|name| name.starts_with("if-"));
+        assert!(validators.evaluate(request, role) == Precondition::Proceed || is_conditional);
     }
 }
 
-fn codings(request: &HeaderMap, response: &HeaderMap) {
-    let accepted = Accepted::read(request);
-    let again = Accepted::read(&HeaderMap::from_iter([(ACCEPT_ENCODING, accepted.to_header())]));
+fn codings(request: &Headers, response: &Headers) {
+    let accepted = AcceptEncoding::read(request);
+    let again =
+        AcceptEncoding::read(&Headers::from_iter([(ACCEPT_ENCODING, accepted.to_header())]));
     assert!(Coding::ALL.iter().all(|&coding| accepted.allows(coding) == again.allows(coding)));
     let best = accepted.best(Coding::ALL);
-    let names = |line: &HeaderValue| {
-        let line = String::from_utf8_lossy(line.as_bytes()).to_ascii_lowercase();
+    let names = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line).to_ascii_lowercase();
         line.contains(best.name()) || line.contains('*')
     };
-    assert!(best == Coding::Identity || request.get_all(ACCEPT_ENCODING).iter().any(names));
+    assert!(best == Coding::Identity || request.get_all(ACCEPT_ENCODING).any(names));
 
     let mut recoded = response.clone();
     coding::recodable(StatusCode::OK, response);
@@ -165,15 +171,15 @@ fn codings(request: &HeaderMap, response: &HeaderMap) {
     coding::describe_recoded(&mut recoded, best);
     assert_eq!(Coding::of(&recoded), Some(best));
     let Some(tag) = recoded.get(ETAG) else { return };
-    let mut asking = HeaderMap::from_iter([(IF_NONE_MATCH, tag.clone())]);
-    if members(&asking, IF_NONE_MATCH).eq([tag.as_bytes()]) {
-        assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Verdict::Proceed);
+    let mut asking = Headers::from_iter([(IF_NONE_MATCH, tag)]);
+    if asking.members(IF_NONE_MATCH).eq([tag]) {
+        assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Precondition::Proceed);
         restore_origin_tags(&mut asking);
-        assert_eq!(asking[IF_NONE_MATCH], response[ETAG]);
+        assert_eq!(asking.get(IF_NONE_MATCH), response.get(ETAG));
     }
 }
 
-fn keys(request: &HeaderMap, target: &str) {
+fn keys(request: &Headers, target: &str) {
     let rules = Rules {
         ignore_query: ["utm_*"].into_iter().collect(),
         key_cookies: ["id"].into_iter().collect(),
@@ -191,18 +197,22 @@ fn keys(request: &HeaderMap, target: &str) {
     assert!(bypass.is_some() || !target.contains("/../"));
     remove_hop_by_hop(&mut filtered);
     let named = plain_list(request, "connection");
-    assert!(filtered.keys().all(|name| !named.iter().any(|it| it == name.as_str())));
+    assert!(filtered.names().all(|name| !named.iter().any(|it| name.is(it))));
 }
 
-fn stripping(request: &HeaderMap, names: &str) {
+fn stripping(request: &Headers, names: &str) {
     let Ok(set) = NameSet::new(names.split(' ')) else { return };
     let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
-    let is_listed = |name: &HeaderName| {
-        let name = fold(name.as_str());
+    let is_listed = |name: Name<'_>| {
+        let name = fold(&name.to_string());
         let covers = |it: String| it.strip_suffix('*').map_or(name == it, |p| name.starts_with(p));
         names.split(' ').map(fold).any(covers)
     };
-    let mut stripped = request.clone();
+    let entry = |name: Name<'_>| (name.to_header_name(), HeaderValue::from_static(""));
+    let mut stripped: HeaderMap = request.names().map(entry).collect();
     set.strip(&mut stripped);
-    assert!(request.keys().all(|name| stripped.contains_key(name) != is_listed(name)));
+    for name in request.names() {
+        assert_eq!(set.contains(name.as_bytes()), is_listed(name), "{name}");
+        assert_ne!(stripped.contains_key(name.to_header_name()), is_listed(name), "{name}");
+    }
 }

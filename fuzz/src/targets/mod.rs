@@ -8,6 +8,7 @@ mod deployments;
 mod feed;
 mod filters;
 mod headers;
+mod http1;
 mod keys;
 mod logs;
 mod paths;
@@ -22,6 +23,8 @@ pub(crate) const TARGETS: &[Target] = &[
     feed::TARGET,
     filters::TARGET,
     headers::TARGET,
+    http1::REQUESTS,
+    http1::RESPONSES,
     keys::TARGET,
     logs::TARGET,
     paths::TARGET,

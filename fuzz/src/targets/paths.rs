@@ -11,8 +11,7 @@ use std::sync::Arc;
 use forestall_policy::coding::Coding;
 use forestall_site::publish::{self, DeployOptions, Report, Source};
 use forestall_site::{
-    Action, Deployment, Folder, Gating, Loading, Located, Patience, Piece, RequestPath, Shelf,
-    Storage, open_filter,
+    Action, Deployment, Folder, Loading, Located, Patience, Piece, RequestPath, Shelf, Storage,
 };
 
 use super::{Check, Target, runtime};
@@ -20,7 +19,12 @@ use crate::input::{join, texts};
 
 pub(super) const TARGET: Target = Target {
     name: "paths",
-    sources: &["site/src/path.rs", "site/src/asset.rs", "edge/src/route", "edge/src/gate/place.rs"],
+    sources: &[
+        "site/src/path.rs",
+        "site/src/asset.rs",
+        "edge/src/route",
+        "edge/src/route/id_place.rs",
+    ],
     seeds,
     start,
 };
@@ -91,8 +95,7 @@ async fn deploy(root: &Path, store: &Path) -> (Deployment, bytes::Bytes) {
     let report: Report = Arc::new(|_| ());
     let source = Source::read(root, &[], &report).unwrap();
     let id = publish::deploy(&site, source, DeployOptions::default(), &report).await.unwrap().id;
-    let gating = Gating { open: Some(open_filter), bytes_max: 1 << 20 };
-    let loading = Loading::begin(&site, Shelf::Deployments, &id, gating).await.unwrap();
+    let loading = Loading::begin(&site, Shelf::Deployments, &id, Some(1 << 20)).await.unwrap();
     let (deployment, _) = loading.finish().await.unwrap();
     let piece = deployment.piece(&RequestPath::parse("/").unwrap());
     (deployment, site.object(piece, Coding::Identity).await.unwrap())

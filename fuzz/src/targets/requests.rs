@@ -1,5 +1,5 @@
-//! What a client, a balancer or another edge sends: a head in pieces, a PROXY header, a `BAN`'s
-//! expression, a forwarded address, or a fleet's message. The first byte says which.
+//! What a client, a balancer or another edge sends: a target and its fields, a PROXY header, a
+//! `BAN`'s expression, a forwarded address, or a fleet's message. The first byte says which.
 //!
 //! `crates/edge/src/fuzzing.rs` and `crates/fleet/src/fuzzing.rs` say what must hold for each.
 
@@ -8,15 +8,15 @@ use tokio::net::TcpListener;
 
 use super::{Check, Target, runtime};
 use crate::corpus;
-use crate::input::{fields, join, parts, split};
+use crate::input::{fields, join, parts};
 
 pub(super) const TARGET: Target = Target {
     name: "requests",
     sources: &[
-        "edge/src/connection",
+        "edge/src/downstream/proxy_protocol.rs",
         "fleet/src/message.rs",
-        "edge/src/inbound.rs",
-        "edge/src/purge_method.rs",
+        "edge/src/clean.rs",
+        "edge/src/purge/tag_list.rs",
     ],
     seeds,
     start,
@@ -25,8 +25,6 @@ pub(super) const TARGET: Target = Target {
 fn seeds() -> Vec<Vec<u8>> {
     let v2 = b"p\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x14\xc0\0\x02\x01\xc0\0\x02\x02\0\x01\0\x02\x20\0\x05\x01\0\0\0\0GET";
     vec![
-        join(["hPOST / HTTP/1.1\r\nTransfer-Enc", "oding: chunked\r\ncontent-LENGTH: 5\r\n\r\n"]),
-        join(["hGET / HTTP/1.1\r\nHost: a\r\n\r\n"]),
         join([
             "ihttp://A.test:80?a",
             "host: [::1]:8\nconnection: x-a, te\nx-a: 1\ncookie: a\ncookie: b",
@@ -48,7 +46,6 @@ fn start() -> Check {
     let runtime = runtime();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     Box::new(move |input| match input.split_first() {
-        Some((b'h', rest)) => fuzzing::head(&split(rest).collect::<Vec<_>>()),
         Some((b'i', rest)) => {
             let [target, lines] = parts(rest);
             fuzzing::inbound(target, fields(lines));
