@@ -7,7 +7,7 @@ H2SPEC := .tools/h2spec/h2spec
 test: test-production test-ring
 
 test-ring: ## The sockets on io_uring, which the system must allow
-	cargo test --locked --workspace --test streams --test edge -- --ignored ring:: sockets::
+	cargo test --locked --workspace --lib --test streams --test edge -- --ignored ring:: sockets::
 
 test-production: $(H2SPEC) ## Pebble, h2spec, systemd's socket activation, and 11,000 connections
 	scripts/need pebble pebble

@@ -43,6 +43,8 @@ mod limits;
 mod services;
 
 mod pipeline;
+#[cfg(test)]
+mod pipeline_tests;
 
 // What drives the pipeline.
 mod downstream;

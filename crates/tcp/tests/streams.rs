@@ -1,4 +1,4 @@
-//! A `Tcp` behaves as a socket does, on either driver. The other end is always a plain socket.
+//! `Tcp` and `Listener` behave as sockets do, on either driver. The other end is a plain socket.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use forestall_tcp::{Tcp, start_ring};
+use forestall_tcp::{Listener, Tcp, start_ring};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinSet, yield_now};
@@ -22,7 +22,7 @@ macro_rules! on_both_drivers {
         mod epoll {$(
             #[test]
             fn $test() {
-                super::run(false, super::$test());
+                super::run(false, super::$test);
             }
         )*}
 
@@ -30,7 +30,7 @@ macro_rules! on_both_drivers {
             #[test]
             #[ignore = "needs a system that allows io_uring; `make test-ring` runs it"]
             fn $test() {
-                super::run(true, super::$test());
+                super::run(true, super::$test);
             }
         )*}
     };
@@ -48,9 +48,14 @@ on_both_drivers! {
     a_reset_is_an_error_and_not_an_end
     a_file_follows_what_was_written_before_it
     a_sleeping_thread_wakes_for_bytes
+    a_listener_accepts_a_burst_in_order_with_each_peers_address
+    a_cancelled_accept_loses_no_connection
+    listeners_that_share_a_socket_accept_each_connection_once
+    a_dropped_listener_leaves_new_connections_to_the_others
+    a_listener_that_is_dropped_while_it_waits_frees_its_port
 }
 
-fn run(has_ring: bool, test: impl Future<Output = ()> + 'static) {
+fn run<F: Future<Output = ()> + 'static>(has_ring: bool, test: fn() -> F) {
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -60,7 +65,7 @@ fn run(has_ring: bool, test: impl Future<Output = ()> + 'static) {
             if has_ring {
                 start_ring().unwrap();
             }
-            tokio::time::timeout(TIMEOUT, tokio::task::spawn_local(test)).await.unwrap().unwrap();
+            tokio::time::timeout(TIMEOUT, tokio::task::spawn_local(test())).await.unwrap().unwrap();
         });
     };
     std::thread::spawn(work).join().unwrap();
@@ -88,9 +93,8 @@ fn some_size(random: &mut fastrand::Rng) -> usize {
 }
 
 async fn every_byte_is_echoed_in_order_whatever_the_sizes_and_pauses() {
-    let seed = std::env::var("FORESTALL_SEED").map_or(fastrand::u64(..), |it| it.parse().unwrap());
-    println!("FORESTALL_SEED={seed}");
-    let (mut random, mut tasks) = (fastrand::Rng::with_seed(seed), JoinSet::new());
+    let mut random = forestall_testing::random();
+    let mut tasks = JoinSet::new();
     for _ in 0..20 {
         let ((mut ours, other), bytes) = (pair().await, noise(random.usize(..2 << 20)));
         let ((mut reader, mut writer), expected) = (other.into_split(), bytes.clone());
@@ -300,4 +304,97 @@ async fn a_sleeping_thread_wakes_for_bytes() {
     }
 
     assert_eq!(asking.join().unwrap(), Vec::from_iter(1..=2000));
+}
+
+fn listening_socket() -> std::net::TcpListener {
+    let socket = std::net::TcpListener::bind(forestall_testing::free_address()).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    socket
+}
+
+/// Starts an accept while no client connects, and cancels it.
+async fn start_and_cancel_accept(listener: &mut Listener) {
+    for _ in 0..10 {
+        tokio::select! {
+            biased;
+            accepted = listener.accept() => panic!("nobody has connected: {accepted:?}"),
+            () = yield_now() => {}
+        }
+    }
+}
+
+async fn a_listener_accepts_a_burst_in_order_with_each_peers_address() {
+    let socket = listening_socket();
+    let mut listener = Listener::new(&socket).unwrap();
+    let mut clients = Vec::new();
+    for _ in 0..100 {
+        clients.push(TcpStream::connect(socket.local_addr().unwrap()).await.unwrap());
+    }
+
+    for mut client in clients {
+        let (mut stream, peer) = listener.accept().await.unwrap();
+        assert_eq!(peer, client.local_addr().unwrap());
+        let read = std::io::Read::read(&mut stream, &mut [0]);
+        assert_eq!(read.unwrap_err().kind(), ErrorKind::WouldBlock);
+
+        client.write_u8(7).await.unwrap();
+        assert_eq!(Tcp::new(stream).unwrap().read_u8().await.unwrap(), 7);
+    }
+}
+
+async fn a_cancelled_accept_loses_no_connection() {
+    let socket = listening_socket();
+    let mut listener = Listener::new(&socket).unwrap();
+    start_and_cancel_accept(&mut listener).await;
+
+    let client = TcpStream::connect(socket.local_addr().unwrap()).await.unwrap();
+
+    assert_eq!(listener.accept().await.unwrap().1, client.local_addr().unwrap());
+}
+
+async fn listeners_that_share_a_socket_accept_each_connection_once() {
+    let socket = listening_socket();
+    let (sender, mut accepted) = tokio::sync::mpsc::unbounded_channel();
+    let mut tasks = JoinSet::new();
+    for _ in 0..2 {
+        let mut listener = Listener::new(&socket).unwrap();
+        let sender = sender.clone();
+        tasks.spawn_local(async move {
+            loop {
+                sender.send(listener.accept().await.unwrap().1).unwrap();
+            }
+        });
+    }
+
+    for _ in 0..100 {
+        let client = TcpStream::connect(socket.local_addr().unwrap()).await.unwrap();
+        assert_eq!(accepted.recv().await.unwrap(), client.local_addr().unwrap());
+    }
+    assert!(accepted.is_empty());
+}
+
+async fn a_dropped_listener_leaves_new_connections_to_the_others() {
+    let socket = listening_socket();
+    let mut dropped = Listener::new(&socket).unwrap();
+    start_and_cancel_accept(&mut dropped).await;
+    drop(dropped);
+
+    // A blocking call, so that the runtime gets no turn to tidy up first.
+    let client = std::net::TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+
+    let mut listener = Listener::new(&socket).unwrap();
+    assert_eq!(listener.accept().await.unwrap().1, client.local_addr().unwrap());
+}
+
+async fn a_listener_that_is_dropped_while_it_waits_frees_its_port() {
+    let socket = listening_socket();
+    let address = socket.local_addr().unwrap();
+    let mut listener = Listener::new(&socket).unwrap();
+    drop(socket);
+    start_and_cancel_accept(&mut listener).await;
+    assert_eq!(std::net::TcpListener::bind(address).unwrap_err().kind(), ErrorKind::AddrInUse);
+
+    drop(listener);
+
+    std::net::TcpListener::bind(address).unwrap();
 }

@@ -31,13 +31,13 @@ impl Held {
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(deploy(&site, root.path(), options(), &report))
         });
-        patiently(stopped).await.unwrap();
+        with_timeout(stopped).await.unwrap();
         Held { resume, done }
     }
 
     async fn finish(self) -> Result<Deployed, PublishError> {
         self.resume.send(()).unwrap();
-        patiently(self.done).await.unwrap()
+        with_timeout(self.done).await.unwrap()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Certificates from Pebble, the ACME authority that Let's Encrypt makes for tests.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
+use forestall_testing::free_address;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -23,8 +24,8 @@ impl Pebble {
     async fn start(http: SocketAddr, tls: SocketAddr) -> Pebble {
         let authority = Authority::new();
         authority.issue("pebble", "localhost");
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [address, management] = free.map(|port| port.local_addr().unwrap());
+        let address = free_address();
+        let management = free_address();
         let config = serde_json::json!({ "pebble": {
             "listenAddress": address, "managementListenAddress": management,
             "certificate": "pebble.pem", "privateKey": "pebble.key",
@@ -36,10 +37,12 @@ impl Pebble {
         command.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]);
         let child = command.env("PEBBLE_AUTHZREUSE", "0").stdout(Stdio::null()).spawn().unwrap();
         let mut pebble = Pebble { child, root: authority.root().clone(), authority, address };
-        let reach = async |port| shake_hands(port, &pebble.root, "localhost", &[]).await;
+        let reach = async |port| tls_handshake(port, &pebble.root, "localhost", &[]).await;
         until(async || reach(address).await.is_ok() && reach(management).await.is_ok()).await;
-        let root =
-            Kept::over(reach(management).await.unwrap(), false).await.get("/roots/0", &[]).await;
+        let root = ClientConnection::over(reach(management).await.unwrap(), false)
+            .await
+            .get("/roots/0", &[])
+            .await;
         pebble.root = CertificateDer::from_pem_slice(&root.body).unwrap();
         pebble
     }
@@ -56,10 +59,10 @@ impl Pebble {
 
     /// What the edge shows, if that is a certificate of Pebble's.
     async fn issued_to(&self, edge: &Edge) -> Option<CertificateDer<'static>> {
-        shake_hands(edge.tls(), &self.root, "localhost", &[])
+        tls_handshake(edge.tls(), &self.root, "localhost", &[])
             .await
             .ok()
-            .map(|stream| shown(&stream))
+            .map(|stream| peer_certificate(&stream))
     }
 }
 
@@ -74,7 +77,7 @@ fn edge_with_ports(origin: &Origin, authority: &Authority) -> (Edge, String) {
     authority.issue("other", "other.test");
     let text =
         format!("{}[tls]\nlisten = '127.0.0.1:0'\n{}", route_to(origin), authority.table("other"));
-    (Edge::at_the_true_time(&text), text)
+    (Edge::with_real_time(&text), text)
 }
 
 #[tokio::test]
@@ -120,5 +123,5 @@ async fn production_a_failed_order_is_counted_and_tried_again_after_a_pause() {
     edge.advance(120);
     until(async || edge.metric("certificate_failures_total").await == 2).await;
 
-    assert!(shake_hands(edge.tls(), authority.root(), "other.test", &[]).await.is_ok());
+    assert!(tls_handshake(edge.tls(), authority.root(), "other.test", &[]).await.is_ok());
 }

@@ -148,7 +148,7 @@ async fn health_checks_take_a_server_down_and_bring_it_back_and_a_backup_serves_
 
     is_well.store(true, SeqCst);
     until(async || edge.get("/").await.text() == "main").await;
-    assert!(main.asked().iter().all(|asked| asked.header("host") == "app.internal"));
+    assert!(main.requests().iter().all(|asked| asked.header("host") == "app.internal"));
 }
 
 #[tokio::test]
@@ -170,7 +170,7 @@ async fn an_origin_can_be_on_a_unix_socket() {
     let edge = Edge::configured(&config(&[format!("unix:{}", path.display())], ""));
 
     let client = edge.spawn("/page", &[]);
-    let (mut stream, mut head) = (patiently(listener.accept()).await.unwrap().0, [0; 18]);
+    let (mut stream, mut head) = (with_timeout(listener.accept()).await.unwrap().0, [0; 18]);
     stream.read_exact(&mut head).await.unwrap();
     stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi").await.unwrap();
 

@@ -245,7 +245,7 @@ async fn a_body_that_the_origin_cuts_short_fails_and_is_not_stored() {
 
         body.send(Err(io::Error::other("gone"))).unwrap();
 
-        assert!(Seen::read(response).await.is_err(), "{headers:?}");
+        assert!(Message::read(response).await.is_err(), "{headers:?}");
         assert_eq!(edge.get("/").await.text(), "later");
     }
 }
@@ -342,8 +342,11 @@ async fn a_popular_large_body_is_the_same_from_its_sealed_file_also_after_it_has
     // No other test has a body of this length.
     const LENGTH: usize = (9 << 20) + 7;
     let has_file = || {
-        let files = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
-        files.filter_map(|file| file.path().metadata().ok()).any(|file| file.len() == LENGTH as u64)
+        let process = procfs::process::Process::myself().unwrap();
+        let descriptors = process.fd().unwrap().flatten();
+        descriptors
+            .filter_map(|descriptor| std::fs::metadata(format!("/dev/fd/{}", descriptor.fd)).ok())
+            .any(|file| file.len() == LENGTH as u64)
     };
     let origin = Origin::new(|_| ok(&[FRESH], noise(1, LENGTH)));
     let edge = Edge::with_route(&origin, "[cache]\nmemory = '256MiB'");
@@ -357,7 +360,7 @@ async fn a_popular_large_body_is_the_same_from_its_sealed_file_also_after_it_has
     edge.purge(r#"{"all": true}"#).await;
     until(async || edge.metric("cache_bytes").await == 0).await;
 
-    assert!(Seen::read(unread).await.unwrap().body == expected);
+    assert!(Message::read(unread).await.unwrap().body == expected);
     until(async || !has_file()).await;
 }
 

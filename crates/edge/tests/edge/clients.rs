@@ -21,7 +21,7 @@ async fn only_the_trusted_end_of_the_list_is_believed_for_each_request_anew() {
     let origin = mirror();
     let edge =
         Edge::with_route(&origin, "[clients]\ntrusted_proxies = ['127.0.0.1', '10.0.0.0/8']");
-    let mut proxy = Kept::open(edge.0).await;
+    let mut proxy = ClientConnection::open(edge.0).await;
 
     for (said, believed) in [
         (
@@ -98,7 +98,7 @@ async fn the_proxy_protocol_names_the_client_in_either_version_however_it_is_cut
                 stream.write_all(piece).await.unwrap();
             }
             let mut answer = String::new();
-            patiently(stream.read_to_string(&mut answer)).await.unwrap();
+            with_timeout(stream.read_to_string(&mut answer)).await.unwrap();
             assert!(answer.ends_with(believed), "{header:?}: {answer}");
         }
     }
@@ -126,7 +126,10 @@ async fn the_proxy_protocol_comes_before_tls() {
         tokio::io::copy_bidirectional(&mut near, &mut far).await
     });
 
-    let stream = shake_hands(front, authority.root(), "shop.test", &["h2"]).await.unwrap();
+    let stream = tls_handshake(front, authority.root(), "shop.test", &["h2"]).await.unwrap();
 
-    assert_eq!(Kept::over(stream, true).await.get("/", &[]).await.text(), "192.0.2.1 https");
+    assert_eq!(
+        ClientConnection::over(stream, true).await.get("/", &[]).await.text(),
+        "192.0.2.1 https"
+    );
 }

@@ -1,6 +1,6 @@
 //! Codings.
 
-use std::io::Write;
+use forestall_testing::gzip;
 
 use crate::support::*;
 
@@ -43,11 +43,7 @@ async fn text_is_stored_compressed_even_if_nobody_asked_for_that() {
 
 #[tokio::test]
 async fn what_the_origin_compressed_is_decoded_for_a_client_that_cannot_read_it() {
-    let origin = Origin::new(|_| {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(prose().as_bytes()).unwrap();
-        ok(&[FRESH, HTML, "content-encoding: gzip"], encoder.finish().unwrap())
-    });
+    let origin = Origin::new(|_| ok(&[FRESH, HTML, "content-encoding: gzip"], gzip(prose())));
     let edge = Edge::before(&origin);
 
     let compressed = edge.get_with("/", &["accept-encoding: deflate, gzip;q=0.9, sdch"]).await;

@@ -75,13 +75,12 @@ fn each_mistake_is_placed_and_says_what_to_do() {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let text = format!("# café\n{ROUTE}");
-    let utf16 = |unit: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect::<Vec<_>>()
-    };
+    let little_endian = forestall_testing::utf16le(&format!("\u{feff}{text}"));
+    let big_endian: Vec<_> = little_endian.chunks(2).flat_map(|unit| [unit[1], unit[0]]).collect();
 
     assert_eq!(read(format!("\u{feff}{text}")), Ok(1));
     assert_eq!(read(text.replace('\n', "\r\n")), Ok(1));
-    assert_eq!(read(utf16(u16::to_le_bytes)), Ok(1));
-    assert_eq!(read(utf16(u16::to_be_bytes)), Ok(1));
+    assert_eq!(read(little_endian), Ok(1));
+    assert_eq!(read(big_endian), Ok(1));
     assert!(read(b"\n# caf\xE9\n").unwrap_err().contains("line 2 is not UTF-8"));
 }

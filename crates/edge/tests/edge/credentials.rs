@@ -19,7 +19,7 @@ const CREDENTIALS: [&str; 6] = [
     "remote-user: alice",
 ];
 
-fn is_member(asked: &Asked) -> bool {
+fn is_member(asked: &OriginRequest) -> bool {
     asked
         .headers
         .values()
@@ -58,6 +58,29 @@ async fn a_members_page_reaches_no_stranger_and_the_strangers_no_member() {
         let member = edge.get_with("/", &[credential]).await;
         assert_eq!((member.text(), member.outcome()), ("member".into(), "fwd=bypass".into()));
         assert_eq!(origin.count(), 3, "{credential}");
+    }
+}
+
+#[tokio::test]
+async fn credentials_are_recognised_in_any_letter_case() {
+    for credential in [
+        "COOKIE: session=alice",
+        "cOoKiE: _ga=1; id=alice",
+        "AUTHORIZATION: Bearer alice",
+        "X-API-Key: alice",
+        "Private_Token: alice",
+        "REMOTE-USER: alice",
+    ] {
+        let origin = personal(&[PUBLIC]);
+        let edge = Edge::before(&origin);
+        let request = format!("GET / HTTP/1.1\r\nHost: shop.test\r\n{credential}\r\n\r\n");
+
+        assert!(edge.raw(&request).await.ends_with("member"), "{credential}");
+        has_compared(&edge, 0, 1).await;
+
+        assert_eq!(edge.get("/").await.text(), "stranger", "{credential}");
+        assert!(edge.get("/").await.is_hit(), "{credential}");
+        assert!(edge.raw(&request).await.ends_with("member"), "{credential}");
     }
 }
 
@@ -305,7 +328,7 @@ async fn members_who_ask_in_ranges_get_hits_from_pieces_that_were_fetched_anonym
     let far = edge.get_with("/", &[BOB, "range: bytes=2100000-2100009"]).await;
 
     assert_eq!(far.body, noise(1, LENGTH).slice(2_100_000..2_100_010));
-    assert!(origin.asked()[2..].iter().all(|asked| !is_member(asked)));
+    assert!(origin.requests()[2..].iter().all(|asked| !is_member(asked)));
     assert!(edge.get_with("/", &[ALICE, "range: bytes=2100010-2100019"]).await.is_hit());
 }
 
@@ -378,7 +401,7 @@ async fn a_connection_that_was_logged_in_serves_its_own_client_alone() {
         let edge = Edge::with_one_worker(&format!(
             "[[site]]\n[[site.route]]\npath = '/*'\norigin = {urls:?}"
         ));
-        let mut alice = Kept::open(edge.0).await;
+        let mut alice = ClientConnection::open(edge.0).await;
         alice.get("/", &[&format!("authorization: {scheme} alice")]).await;
 
         for _ in 0..4 {

@@ -302,7 +302,7 @@ async fn a_slow_client_finishes_an_object_that_is_evicted_as_it_reads() {
         edge.get(&format!("/4000000?{round}")).await;
     }
 
-    assert!(Seen::read(slow).await.unwrap().body == noise(1, 16_000_000));
+    assert!(Message::read(slow).await.unwrap().body == noise(1, 16_000_000));
 }
 
 #[tokio::test]

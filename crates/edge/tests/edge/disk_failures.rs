@@ -134,7 +134,7 @@ async fn a_body_that_the_origin_cuts_short_never_reaches_the_disk() {
         let response = edge.open("/", &[]).await;
         body.send(Err(std::io::Error::other("cut"))).unwrap();
 
-        assert!(Seen::read(response).await.is_err());
+        assert!(Message::read(response).await.is_err());
         edge.restart().await;
 
         assert_eq!(edge.get("/").await.text(), "later");

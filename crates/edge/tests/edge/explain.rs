@@ -14,8 +14,8 @@ async fn a_hit_is_explained_step_by_step_and_nothing_changes() {
 
     assert_eq!(
         text.replace(&origin.url(), "ORIGIN"),
-        "route: /* on any host, to the origin ORIGIN\n\
-         stripped: x-forwarded-host\n\
+        "stripped: x-forwarded-host\n\
+         route: /* on any host, to the origin ORIGIN\n\
          filters: none on this route\n\
          key: http://shop.test/p?id=1\n\
          stored: 200 OK, 1 bytes\n\

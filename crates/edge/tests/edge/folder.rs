@@ -357,7 +357,7 @@ async fn a_large_file_that_is_rewritten_while_it_is_sent_is_aborted() {
     std::os::unix::fs::FileExt::write_all_at(&file, b"new", 39 << 20).unwrap();
     file.set_modified(UNIX_EPOCH).unwrap();
 
-    assert!(Seen::read(response).await.is_err());
+    assert!(Message::read(response).await.is_err());
 }
 
 #[tokio::test]

@@ -128,7 +128,7 @@ async fn status_444_over_http2_ends_only_its_own_stream() {
     tokio::spawn(connection);
     let mut get = async |url: &str| {
         let request = http::Request::get(url).body(()).unwrap();
-        patiently(sender.send_request(request, true).unwrap().0).await
+        with_timeout(sender.send_request(request, true).unwrap().0).await
     };
 
     assert!(get("http://shop.test/a").await.unwrap_err().is_reset());

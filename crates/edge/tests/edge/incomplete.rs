@@ -1,6 +1,6 @@
 //! Responses that are not what they seem: parts, empty downloads, and bodies that do not decode.
 
-use std::io::Write;
+use forestall_testing::gzip;
 
 use crate::support::*;
 
@@ -46,9 +46,7 @@ async fn a_range_of_rows_is_left_to_the_origin() {
 
 #[tokio::test]
 async fn a_body_that_does_not_decode_aborts_nobody_else_and_does_not_stay() {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(prose().as_bytes()).unwrap();
-    let sound = encoder.finish().unwrap();
+    let sound = gzip(prose());
     let cut = sound[..sound.len() / 2].to_vec();
     for broken in [[&sound[..], b"\n"].concat(), cut, b"not gzip".to_vec()] {
         let origin = Origin::new(move |asked| match asked.header("accept-encoding").as_str() {

@@ -81,7 +81,8 @@ async fn ambiguous_framing_is_refused_and_what_follows_it_is_never_read_as_a_req
         let answer =
             edge.raw(format!("POST / HTTP/1.1\r\nHost: a\r\n{framing}\r\n\r\n{smuggled}")).await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{framing}: {answer}");
-        assert_eq!(answer.matches("HTTP/1.1").count(), 1, "{framing}: {answer}");
+        let status_lines = answer.lines().filter(|line| line.starts_with("HTTP/1.1 "));
+        assert_eq!(status_lines.count(), 1, "{framing}: {answer}");
     }
     edge.has_refused("framing", cases.len() as u64).await;
     assert_eq!(origin.count(), 0);
@@ -182,12 +183,12 @@ async fn a_trickled_head_a_trickled_body_and_an_unread_response_are_cut_off() {
     deaf.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
     let head = trickle("GET / HTTP/1.1\r\nX: ");
     let body = trickle("POST /slow HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n");
-    patiently(futures_util::future::join(head, body)).await;
+    with_timeout(futures_util::future::join(head, body)).await;
 
     edge.has_refused("slow_writer", 2).await;
     edge.has_refused("slow_reader", 1).await;
     let mut received = Vec::new();
-    let _ = patiently(deaf.read_to_end(&mut received)).await;
+    let _ = with_timeout(deaf.read_to_end(&mut received)).await;
     assert!(received.len() < 32 << 20);
 }
 

@@ -3,6 +3,7 @@
 
 mod support;
 
+mod accept;
 mod acme;
 mod actions;
 mod admin;
@@ -21,7 +22,9 @@ mod explain;
 mod folder;
 mod habits;
 mod headers;
+mod http1;
 mod incomplete;
+mod interim;
 mod limits;
 mod model;
 mod origin_status;
@@ -40,4 +43,5 @@ mod stale;
 mod tiers;
 mod tls;
 mod tunnels;
+mod uploads;
 mod writes;

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
+use forestall_testing::{env_number, random};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
@@ -90,7 +91,7 @@ impl World {
     }
 
     /// The origin's answer, whose body says which version it is and whom it is for.
-    fn answer(&mut self, asked: &Asked) -> Answer {
+    fn answer(&mut self, asked: &OriginRequest) -> OriginResponse {
         let page: usize = asked.target.rsplit('/').next().unwrap().parse().unwrap();
         let (seconds, tick, number) = (self.seconds, self.next_tick(), self.pages[page].len() - 1);
         let version = &mut self.pages[page][number];
@@ -226,10 +227,7 @@ async fn act(edge: &Edge, world: &Mutex<World>, mut rng: Rng) {
 
 #[tokio::test]
 async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
-    let seed = number("FORESTALL_SEED").unwrap_or_else(|| fastrand::u64(..));
-    println!("FORESTALL_SEED={seed}");
-    let mut rng = Rng::with_seed(seed);
+    let mut rng = random();
     let world = Arc::new(Mutex::new(World::default()));
     for (page, kind) in world.lock().pages.iter_mut().zip(KINDS.into_iter().cycle()) {
         page.push(Version { kind, vouched: 0, vouched_tick: 0 });
@@ -248,7 +246,7 @@ async fn no_response_is_too_old_survives_its_purge_or_reaches_the_wrong_client()
     let tiers = format!("[cache]\nmemory = '48KiB'\ndisk = '2MiB'\nadmit = '{admit}'");
     let (mut edge, mut hits) = (Edge::with_route(&origin, &tiers), 0);
 
-    for _ in 0..number("FORESTALL_ROUNDS").unwrap_or(40) {
+    for _ in 0..env_number("FORESTALL_ROUNDS").unwrap_or(40) {
         join_all((0..6).map(|_| act(&edge, &world, rng.fork()))).await;
         // Often to the very second at which a lifetime or a window ends.
         let step = [0, 1, WINDOW, LIFETIME, LIFETIME + WINDOW][rng.usize(..5)];

@@ -66,7 +66,7 @@ async fn an_origin_that_stops_and_returns_while_all_requests_are_hits_is_seen_to
     let listener = tokio::net::TcpListener::from_std(port.listen()).unwrap();
     let edge = Edge::configured(&route(&port.url()));
     let first = edge.spawn("/", &[]);
-    let (mut stream, _) = patiently(listener.accept()).await.unwrap();
+    let (mut stream, _) = with_timeout(listener.accept()).await.unwrap();
     assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
     let response = format!("HTTP/1.1 200 OK\r\n{FRESH}\r\ncontent-length: 0\r\n\r\n");
     stream.write_all(response.as_bytes()).await.unwrap();

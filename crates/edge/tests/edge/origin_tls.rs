@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use forestall_testing::Certificate;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -19,9 +20,9 @@ fn self_signed(name: &str, last_year: i32) -> (TlsAcceptor, NamedTempFile) {
     fields.not_after = date_time_ymd(last_year, 12, 31);
     let key = KeyPair::generate().unwrap();
     let certificate = fields.self_signed(&key).unwrap();
-    let another = rcgen::generate_simple_self_signed(["other.test".to_owned()]).unwrap();
+    let another = Certificate::self_signed("other.test");
     let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, another.cert.pem() + &certificate.pem()).unwrap();
+    std::fs::write(&file, another.pem + &certificate.pem()).unwrap();
     let config = ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
@@ -66,7 +67,7 @@ async fn a_probe_completes_the_handshake_and_closes_in_good_order() {
         stream.read_to_end(&mut Vec::new()).await
     };
 
-    let (bytes, _) = tokio::join!(patiently(serve), edge.metric("requests_total"));
+    let (bytes, _) = tokio::join!(with_timeout(serve), edge.metric("requests_total"));
 
     assert_eq!(bytes.unwrap(), 0);
 }
@@ -87,6 +88,6 @@ async fn a_publisher_and_an_acme_authority_may_be_self_signed_too() {
     ));
 
     for path in ["/sets/products", "/directory"] {
-        until(async || peer.asked().iter().any(|asked| asked.target.starts_with(path))).await;
+        until(async || peer.requests().iter().any(|asked| asked.target.starts_with(path))).await;
     }
 }

@@ -35,12 +35,15 @@ pub(crate) async fn check(edge: &Edge, filters: &str) {
             (case["method"].as_str().unwrap_or("GET"), case["target"].as_str().unwrap());
         let answer = edge.raw(format!("{method} {target} HTTP/1.1\r\nHost: a\r\n\r\n")).await;
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        let location = head.lines().find_map(|line| line.strip_prefix("location: "));
+        let header = |wanted| {
+            let mut fields = head.lines().filter_map(|line| line.split_once(": "));
+            fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+        };
 
         assert_eq!(head[9..12], case["status"].to_string(), "{case}, filters {filters}");
-        assert_eq!(location, case["location"].as_str(), "{case}");
+        assert_eq!(header("location"), case["location"].as_str(), "{case}");
         assert_eq!(body, case["file"].as_str().unwrap_or(body), "{case}");
-        assert!(head.contains("cache-status: forestall"), "{case}");
+        assert!(header("cache-status").unwrap().starts_with("forestall"), "{case}");
     }
     assert_eq!(edge.metric("filter_rejections_total").await > 0, filters == "on");
 }

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use flate2::write::GzDecoder;
+use forestall_testing::Certificate;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use std::io::Write;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -41,7 +44,7 @@ async fn an_idempotent_request_is_repeated_once_when_a_kept_connection_closes() 
 
     assert_eq!(answers.matches("HTTP/1.1 200").count(), 3, "{answers}");
     assert!(answers.ends_with("body"));
-    assert_eq!(origin.asked().iter().map(|a| a.connection).collect::<Vec<_>>(), [1, 1, 2, 2, 3]);
+    assert_eq!(origin.requests().iter().map(|a| a.connection).collect::<Vec<_>>(), [1, 1, 2, 2, 3]);
 }
 
 #[tokio::test]
@@ -65,7 +68,7 @@ async fn the_origin_sees_the_clients_host_with_its_port_over_either_version() {
     edge.get_h2("http://shop.test:8080/", &[]).await;
 
     assert_eq!(origin.count(), 2);
-    for asked in origin.asked() {
+    for asked in origin.requests() {
         assert_eq!(asked.header("host"), "shop.test:8080");
         assert_eq!(asked.header("x-forwarded-host"), "shop.test:8080");
         assert_eq!(asked.header("x-forwarded-for"), "127.0.0.1");
@@ -165,7 +168,7 @@ async fn a_client_that_expects_a_100_gets_one() {
     let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
     stream.write_all(head.as_bytes()).await.unwrap();
     let mut interim = [0; 25];
-    patiently(stream.read_exact(&mut interim)).await.unwrap();
+    with_timeout(stream.read_exact(&mut interim)).await.unwrap();
     stream.write_all(b"ab").await.unwrap();
     origin.has_received(1).await;
 
@@ -225,7 +228,7 @@ async fn a_client_that_never_finishes_its_head_is_disconnected() {
 
     stream.write_all(b"GET / HTTP/1.1\r\nHost").await.unwrap();
 
-    assert_eq!(patiently(stream.read(&mut [0; 1])).await.unwrap_or(0), 0);
+    assert_eq!(with_timeout(stream.read(&mut [0; 1])).await.unwrap_or(0), 0);
 }
 
 #[tokio::test]
@@ -282,14 +285,15 @@ async fn a_request_that_goes_round_in_circles_is_stopped() {
 
 #[tokio::test]
 async fn an_https_origin_is_trusted_only_with_the_right_certificate_and_name() {
-    let certified = rcgen::generate_simple_self_signed(["app.test".to_owned()]).unwrap();
-    let stranger = rcgen::generate_simple_self_signed(["app.test".to_owned()]).unwrap();
-    let key = certified.signing_key.serialize_der().try_into().unwrap();
+    let certified = Certificate::self_signed("app.test");
+    let stranger = Certificate::self_signed("app.test");
+    let chain = vec![CertificateDer::from_pem_slice(certified.pem.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(certified.pem_with_key.as_bytes()).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config =
         rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config = config.unwrap().with_no_client_auth();
-    let config = config.with_single_cert(vec![certified.cert.der().clone()], key).unwrap();
+    let config = config.with_single_cert(chain, key).unwrap();
     let origin =
         Origin::start(Some(Arc::new(config).into()), |_| async { Some(ok(&[], "secure")) });
     let folder = tempfile::tempdir().unwrap();
@@ -300,7 +304,7 @@ async fn an_https_origin_is_trusted_only_with_the_right_certificate_and_name() {
         (&stranger, "app.test", 502),
     ] {
         let ca = folder.path().join("ca.pem");
-        std::fs::write(&ca, trusted.cert.pem()).unwrap();
+        std::fs::write(&ca, &trusted.pem).unwrap();
         let edge = Edge::configured(&format!(
             "[[site]]\n[[site.route]]\npath = '/*'\norigin = 'https://{}'\n\
              origin_host = '{name}'\norigin_ca = {ca:?}",
@@ -321,7 +325,7 @@ async fn a_stop_lets_a_request_under_way_finish() {
     origin.has_received(1).await;
 
     tokio::join!(edge.stop(), async {
-        assert_eq!(patiently(idle.read(&mut [0; 1])).await.unwrap_or(0), 0);
+        assert_eq!(with_timeout(idle.read(&mut [0; 1])).await.unwrap_or(0), 0);
         gate.set_open(true);
     });
 
@@ -336,14 +340,14 @@ async fn an_http_10_client_can_tell_a_body_that_was_cut_short_from_a_whole_one()
         let mut stream = TcpStream::connect(edge.0).await.unwrap();
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
         body.send(Ok("hello".into())).unwrap();
-        patiently(stream.read_exact(&mut [0; 12])).await.unwrap();
+        with_timeout(stream.read_exact(&mut [0; 12])).await.unwrap();
 
         if !is_whole {
             body.send(Err(std::io::Error::other("gone"))).unwrap();
         }
         drop(body);
 
-        assert_eq!(patiently(stream.read_to_end(&mut Vec::new())).await.is_ok(), is_whole);
+        assert_eq!(with_timeout(stream.read_to_end(&mut Vec::new())).await.is_ok(), is_whole);
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-async fn order(edge: &Edge, order: Value) -> Seen {
+async fn order(edge: &Edge, order: Value) -> Message {
     let bearer = format!("authorization: Bearer {TOKEN}");
     edge.admin.send("POST", "/purge", &[&bearer], &order.to_string()).await
 }

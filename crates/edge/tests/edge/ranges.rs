@@ -41,7 +41,7 @@ fn version_one() -> Arc<AtomicU64> {
     Arc::new(1.into())
 }
 
-pub(crate) async fn range(edge: &Edge, first: usize, last: usize) -> Seen {
+pub(crate) async fn range(edge: &Edge, first: usize, last: usize) -> Message {
     edge.get_with("/", &[&format!("range: bytes={first}-{last}")]).await
 }
 

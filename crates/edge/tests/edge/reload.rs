@@ -9,7 +9,8 @@ async fn a_kept_connection_takes_new_settings_and_the_cache_stays() {
     let origin = Origin::counting(&[FRESH]);
     let mut edge = Edge::before(&origin);
     let stream = tokio::net::TcpStream::connect(edge.0).await.unwrap();
-    let mut clients = [Kept::open(edge.0).await, Kept::over(stream, true).await];
+    let mut clients =
+        [ClientConnection::open(edge.0).await, ClientConnection::over(stream, true).await];
     for client in &mut clients {
         client.get("/", &[]).await;
     }
@@ -114,8 +115,8 @@ async fn ports_open_and_close_and_what_needs_a_restart_is_named() {
     let later = edge.reload(&format!("{}{tls}[cache]\nmemory = '9MiB'", route_to(&origin)));
     assert_eq!(later, Ok(vec!["the cache's memory"]));
     let address = edge.tls();
-    let open = async || shake_hands(address, authority.root(), "shop.test", &[]).await;
-    let mut client = Kept::over(open().await.unwrap(), false).await;
+    let open = async || tls_handshake(address, authority.root(), "shop.test", &[]).await;
+    let mut client = ClientConnection::over(open().await.unwrap(), false).await;
 
     edge.reload(&route_to(&origin)).unwrap();
     until(async || tokio::net::TcpStream::connect(address).await.is_err()).await;

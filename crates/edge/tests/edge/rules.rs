@@ -127,7 +127,7 @@ async fn removed_cookies_neither_reach_the_origin_nor_spoil_a_hit() {
     assert!(!edge.get_with("/", &["cookie: _ga=3; session=4"]).await.is_hit());
 
     assert_eq!(
-        origin.asked().iter().map(|a| a.header("cookie")).collect::<Vec<_>>(),
+        origin.requests().iter().map(|a| a.header("cookie")).collect::<Vec<_>>(),
         ["", "session=4"]
     );
 }

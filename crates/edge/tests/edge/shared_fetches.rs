@@ -124,7 +124,7 @@ async fn waiters_stream_as_bytes_arrive_and_the_fetch_outlives_its_first_client(
     body.send(Ok("two".into())).unwrap();
     drop(body);
 
-    assert_eq!(Seen::read(second).await.unwrap().text(), "two");
+    assert_eq!(Message::read(second).await.unwrap().text(), "two");
     assert_eq!(edge.get("/").await.text(), "one two");
     assert_eq!(origin.count(), 1);
 }
@@ -137,7 +137,7 @@ async fn a_first_client_that_does_not_read_holds_nobody_up() {
     let unread = edge.open("/", &[]).await;
 
     assert!(edge.get("/").await.body == noise(1, 20 << 20));
-    assert!(Seen::read(unread).await.unwrap().body == noise(1, 20 << 20));
+    assert!(Message::read(unread).await.unwrap().body == noise(1, 20 << 20));
     assert_eq!(origin.count(), 1);
 }
 
@@ -159,9 +159,9 @@ async fn a_laggard_on_a_fetch_too_large_to_keep_gets_the_same_bytes_or_an_abort(
         let (laggard, quick) = (edge.open("/", &[]).await, edge.open("/", &[]).await);
         gate.set_open(true);
 
-        assert!(Seen::read(quick).await.unwrap().body == noise(1, LENGTH));
+        assert!(Message::read(quick).await.unwrap().body == noise(1, LENGTH));
         assert_eq!(origin.count(), 1);
-        let late = Seen::read(laggard).await.ok().map(|seen| seen.body);
+        let late = Message::read(laggard).await.ok().map(|seen| seen.body);
         assert!(late == (!does_change).then(|| noise(1, LENGTH)));
         assert_eq!(origin.count(), 2);
     }

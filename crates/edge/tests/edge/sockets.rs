@@ -14,15 +14,11 @@ fn origin() -> Origin {
     })
 }
 
-fn on_both_drivers(origin: &Origin) -> [Edge; 2] {
-    ["on", "off"].map(|it| Edge::configured(&format!("io_uring = '{it}'\n{}", route_to(origin))))
-}
-
 #[tokio::test]
 async fn each_response_of_a_pipeline_has_its_own_head_and_body() {
     let origin = origin();
     let lengths = [0, 10, 5_000, 100_000, 0, 1, 3_000_000, 9_000];
-    for edge in on_both_drivers(&origin) {
+    for edge in Edge::on_both_drivers(&route_to(&origin)) {
         let (mut requests, mut expected) = (String::new(), Vec::new());
         for (number, length) in lengths.iter().cycle().take(120).enumerate() {
             let (method, more) = match number % 7 {
@@ -37,13 +33,15 @@ async fn each_response_of_a_pipeline_has_its_own_head_and_body() {
         stream.write_all(requests.as_bytes()).await.unwrap();
         stream.shutdown().await.unwrap();
         let mut received = Vec::new();
-        patiently(stream.read_to_end(&mut received)).await.unwrap();
+        with_timeout(stream.read_to_end(&mut received)).await.unwrap();
 
         let mut rest = &received[..];
         for (length, body_bytes) in expected {
             let end = rest.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
             let head = str::from_utf8(rest.split_off(..end).unwrap()).unwrap();
-            let named = |name| head.lines().filter(|it| it.starts_with(name)).collect::<Vec<_>>();
+            let lowercase = head.to_ascii_lowercase();
+            let named =
+                |name| lowercase.lines().filter(|it| it.starts_with(name)).collect::<Vec<_>>();
             assert!(head.starts_with("HTTP/1.1 200 OK\r\n"), "{head}");
             assert_eq!(named("x-length"), [format!("x-length: {length}")]);
             assert_eq!(named("link"), ["link: <a>", "link: <b>"]);
@@ -57,7 +55,7 @@ async fn each_response_of_a_pipeline_has_its_own_head_and_body() {
 #[tokio::test]
 async fn a_hit_has_the_same_fields_over_either_protocol() {
     let origin = origin();
-    for edge in on_both_drivers(&origin) {
+    for edge in Edge::on_both_drivers(&route_to(&origin)) {
         edge.get("/10").await;
 
         let (first, second) =

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use crate::support::*;
 
 /// Answers first with `headers`, and then with `later`.
-fn changing(headers: &'static [&'static str], later: fn() -> Option<Answer>) -> Origin {
+fn changing(headers: &'static [&'static str], later: fn() -> Option<OriginResponse>) -> Origin {
     Origin::waiting(move |asked| {
         std::future::ready(if asked.number == 1 { Some(ok(headers, "old")) } else { later() })
     })

@@ -16,10 +16,10 @@ async fn the_certificate_is_chosen_by_name_and_the_first_is_for_the_rest() {
     let edge = secure(&origin, "", &["0", "1", "2"].map(|file| authority.table(file)).concat());
 
     for (name, wanted) in [("WWW.shop.test", 2), ("img.shop.test", 1), ("127.0.0.1", 0)] {
-        let stream = shake_hands(edge.tls(), authority.root(), name, &[]).await.unwrap();
-        assert_eq!(shown(&stream), issued[wanted], "{name}");
+        let stream = tls_handshake(edge.tls(), authority.root(), name, &[]).await.unwrap();
+        assert_eq!(peer_certificate(&stream), issued[wanted], "{name}");
     }
-    assert!(shake_hands(edge.tls(), authority.root(), "a.b.shop.test", &[]).await.is_err());
+    assert!(tls_handshake(edge.tls(), authority.root(), "a.b.shop.test", &[]).await.is_err());
     until(async || edge.metric("tls_handshake_failures_total").await == 1).await;
 }
 
@@ -30,10 +30,11 @@ async fn both_versions_of_http_are_offered_and_carry_large_bodies() {
     let edge = secure(&origin, "", &authority.table("shop"));
 
     for offered in [&["h2", "http/1.1"][..], &["http/1.1"], &[]] {
-        let stream = shake_hands(edge.tls(), authority.root(), "shop.test", offered).await.unwrap();
+        let stream =
+            tls_handshake(edge.tls(), authority.root(), "shop.test", offered).await.unwrap();
         let chosen = stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
         assert_eq!(chosen.as_deref(), offered.first().map(|name| name.as_bytes()));
-        let mut client = Kept::over(stream, offered.contains(&"h2")).await;
+        let mut client = ClientConnection::over(stream, offered.contains(&"h2")).await;
         assert!(client.get("/", &[]).await.body == noise(1, 3 << 20), "{offered:?}");
     }
     assert_eq!(origin.count(), 1);
@@ -46,8 +47,8 @@ async fn one_path_under_two_schemes_is_two_entries_and_one_purge() {
     let origin = Origin::new(|asked| ok(&[FRESH], asked.header("x-forwarded-proto")));
     authority.issue("shop", "shop.test");
     let edge = secure(&origin, "redirect = false", &authority.table("shop"));
-    let stream = shake_hands(edge.tls(), authority.root(), "shop.test", &[]).await.unwrap();
-    let mut client = Kept::over(stream, false).await;
+    let stream = tls_handshake(edge.tls(), authority.root(), "shop.test", &[]).await.unwrap();
+    let mut client = ClientConnection::over(stream, false).await;
 
     for _ in 0..2 {
         assert_eq!(edge.get("/").await.text(), "http");
@@ -87,8 +88,9 @@ async fn a_certificate_is_read_again_when_its_files_change_and_a_broken_one_is_n
     let first = authority.issue("shop", "shop.test");
     authority.issue("clock", "clock.test");
     let edge = secure(&origin, "", &(authority.table("shop") + &authority.table("clock")));
-    let shows =
-        async |name| shown(&shake_hands(edge.tls(), authority.root(), name, &[]).await.unwrap());
+    let shows = async |name| {
+        peer_certificate(&tls_handshake(edge.tls(), authority.root(), name, &[]).await.unwrap())
+    };
 
     // The key is another's. Once the other certificate's change shows, this one was seen too.
     authority.issue("stranger", "shop.test");

@@ -30,7 +30,7 @@ async fn begin(request: &[u8], keys: &str) -> Ends {
     let edge = Edge::configured(&config);
     let mut client = TcpStream::connect(edge.0).await.unwrap();
     client.write_all(request).await.unwrap();
-    let mut origin = patiently(listener.accept()).await.unwrap().0;
+    let mut origin = with_timeout(listener.accept()).await.unwrap().0;
     let head = read_head(&mut origin).await;
     Ends { edge, config, client, origin, head }
 }
@@ -38,7 +38,7 @@ async fn begin(request: &[u8], keys: &str) -> Ends {
 async fn read_head(stream: &mut TcpStream) -> String {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
-        head.push(patiently(stream.read_u8()).await.unwrap().to_ascii_lowercase().into());
+        head.push(with_timeout(stream.read_u8()).await.unwrap().to_ascii_lowercase().into());
     }
     head
 }
@@ -58,18 +58,18 @@ async fn a_websocket_carries_bytes_both_ways_through_a_reload_until_one_end_clos
         head.starts_with("http/1.1 101") && head.contains("sec-websocket-accept: def"),
         "{head}"
     );
-    assert_eq!(patiently(client.read_u8()).await.unwrap(), b'!');
+    assert_eq!(with_timeout(client.read_u8()).await.unwrap(), b'!');
 
     edge.reload(&config).unwrap();
     let (sent, mut received) = (noise(1, 4 << 20), Vec::new());
     let send = async { client.write_all(&sent).await.and(client.shutdown().await) };
-    patiently(futures_util::future::try_join(send, origin.read_to_end(&mut received)))
+    with_timeout(futures_util::future::try_join(send, origin.read_to_end(&mut received)))
         .await
         .unwrap();
     assert!(received == sent);
     assert_eq!(edge.metric("connections").await, 1);
     drop(origin);
-    assert_eq!(patiently(client.read(&mut [0])).await.unwrap(), 0);
+    assert_eq!(with_timeout(client.read(&mut [0])).await.unwrap(), 0);
     until(async || edge.metric("connections").await == 0).await;
 }
 
@@ -79,7 +79,7 @@ async fn a_silent_websocket_is_closed_after_its_time_out() {
 
     ends.origin.write_all(SWITCH).await.unwrap();
 
-    assert_eq!(patiently(ends.origin.read(&mut [0])).await.unwrap(), 0);
+    assert_eq!(with_timeout(ends.origin.read(&mut [0])).await.unwrap(), 0);
     assert_eq!(ends.edge.metric("websockets_total").await, 1);
 }
 
@@ -114,7 +114,7 @@ async fn the_origin_is_asked_whether_it_wants_a_body() {
     assert!(read_head(&mut ends.client).await.starts_with("http/1.1 100"));
     ends.client.write_all(b"ab").await.unwrap();
 
-    assert_eq!(patiently(ends.origin.read_u16()).await.unwrap(), u16::from_be_bytes(*b"ab"));
+    assert_eq!(with_timeout(ends.origin.read_u16()).await.unwrap(), u16::from_be_bytes(*b"ab"));
 }
 
 #[tokio::test]

@@ -12,25 +12,25 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::patiently;
+use super::with_timeout;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Client(pub(crate) SocketAddr);
 
 /// A whole message.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct Message {
     pub(crate) status: u16,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
 }
 
 impl Client {
-    pub(crate) async fn get(self, target: &str) -> Seen {
+    pub(crate) async fn get(self, target: &str) -> Message {
         self.get_with(target, &[]).await
     }
 
-    pub(crate) async fn get_with(self, target: &str, headers: &[&str]) -> Seen {
+    pub(crate) async fn get_with(self, target: &str, headers: &[&str]) -> Message {
         self.send("GET", target, headers, "").await
     }
 
@@ -40,8 +40,8 @@ impl Client {
         target: &str,
         headers: &[&str],
         body: &str,
-    ) -> Seen {
-        Seen::read(self.begin(method, target, headers, body).await.unwrap()).await.unwrap()
+    ) -> Message {
+        Message::read(self.begin(method, target, headers, body).await.unwrap()).await.unwrap()
     }
 
     /// A `GET` whose body is yet to be read.
@@ -50,15 +50,15 @@ impl Client {
     }
 
     /// A `GET` that may be aborted.
-    pub(crate) async fn try_get(self, target: &str, headers: &[&str]) -> hyper::Result<Seen> {
-        Seen::read(self.begin("GET", target, headers, "").await?).await
+    pub(crate) async fn try_get(self, target: &str, headers: &[&str]) -> hyper::Result<Message> {
+        Message::read(self.begin("GET", target, headers, "").await?).await
     }
 
     /// A `GET` that goes on while the test does.
-    pub(crate) fn spawn(self, target: &str, headers: &[&str]) -> tokio::task::JoinHandle<Seen> {
+    pub(crate) fn spawn(self, target: &str, headers: &[&str]) -> tokio::task::JoinHandle<Message> {
         let request = request("GET", target, headers, "");
         tokio::spawn(
-            async move { Seen::read(self.exchange(request).await.unwrap()).await.unwrap() },
+            async move { Message::read(self.exchange(request).await.unwrap()).await.unwrap() },
         )
     }
 
@@ -80,17 +80,17 @@ impl Client {
         let stream = TokioIo::new(TcpStream::connect(self.0).await.unwrap());
         let (mut sender, connection) = http1::handshake(stream).await?;
         tokio::spawn(connection);
-        patiently(sender.send_request(request)).await
+        with_timeout(sender.send_request(request)).await
     }
 
     /// A `GET` over HTTP/2.
-    pub(crate) async fn get_h2(self, url: &str, headers: &[&str]) -> Seen {
+    pub(crate) async fn get_h2(self, url: &str, headers: &[&str]) -> Message {
         let stream = TokioIo::new(TcpStream::connect(self.0).await.unwrap());
         let (mut sender, connection) =
             http2::handshake(TokioExecutor::new(), stream).await.unwrap();
         tokio::spawn(connection);
-        let response = patiently(sender.send_request(request("GET", url, headers, ""))).await;
-        Seen::read(response.unwrap()).await.unwrap()
+        let response = with_timeout(sender.send_request(request("GET", url, headers, ""))).await;
+        Message::read(response.unwrap()).await.unwrap()
     }
 
     /// Sends these very bytes, and reads until the edge closes.
@@ -99,9 +99,9 @@ impl Client {
         // The edge may refuse, and close, before it has read everything.
         let _ = stream.write_all(bytes.as_ref()).await;
         let _ = stream.shutdown().await;
-        let mut answer = Vec::new();
-        let _ = patiently(stream.read_to_end(&mut answer)).await;
-        String::from_utf8_lossy(&answer).into_owned()
+        let mut response = Vec::new();
+        let _ = with_timeout(stream.read_to_end(&mut response)).await;
+        String::from_utf8_lossy(&response).into_owned()
     }
 }
 
@@ -129,14 +129,14 @@ pub(super) fn joined(headers: &HeaderMap, name: &str) -> String {
 }
 
 pub(crate) async fn next_bytes(response: &mut Response<Incoming>) -> Bytes {
-    patiently(response.frame()).await.unwrap().unwrap().into_data().unwrap()
+    with_timeout(response.frame()).await.unwrap().unwrap().into_data().unwrap()
 }
 
-impl Seen {
-    pub(crate) async fn read(response: Response<Incoming>) -> hyper::Result<Seen> {
+impl Message {
+    pub(crate) async fn read(response: Response<Incoming>) -> hyper::Result<Message> {
         let (head, body) = response.into_parts();
-        let body = patiently(body.collect()).await?.to_bytes();
-        Ok(Seen { status: head.status.as_u16(), headers: head.headers, body })
+        let body = with_timeout(body.collect()).await?.to_bytes();
+        Ok(Message { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     pub(crate) fn header(&self, name: &str) -> String {

@@ -1,8 +1,9 @@
-//! What the stories are told with.
+//! An edge, clients and mock origins for the tests.
 
 mod client;
-mod kept;
+mod connection;
 mod origin;
+mod raw;
 
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -17,9 +18,12 @@ use forestall_edge::{Clock, Server};
 use forestall_policy::Time;
 use tempfile::TempDir;
 
-pub(crate) use client::{Client, Seen, next_bytes};
-pub(crate) use kept::{Authority, Kept, shake_hands, shown};
-pub(crate) use origin::{Answer, Asked, Gate, Origin, channel, ok, status};
+pub(crate) use client::{Client, Message, next_bytes};
+pub(crate) use connection::{
+    Authority, ClientConnection, connect_h2, peer_certificate, tls_handshake,
+};
+pub(crate) use origin::{Gate, Origin, OriginRequest, OriginResponse, channel, ok, status};
+pub(crate) use raw::{RawConnection, RawOrigin};
 
 pub(crate) const FRESH: &str = "cache-control: max-age=60";
 pub(crate) const TOKEN: &str = "a-token-for-tests";
@@ -63,8 +67,13 @@ impl Edge {
     }
 
     /// For stories with a peer whose clock is real. The edge's still stands until it is advanced.
-    pub(crate) fn at_the_true_time(text: &str) -> Edge {
+    pub(crate) fn with_real_time(text: &str) -> Edge {
         Edge::from_text(text, Flags::default(), Clock::default().now())
+    }
+
+    /// One with `io_uring = 'on'`, which falls back to epoll, and one with `'off'`.
+    pub(crate) fn on_both_drivers(text: &str) -> [Edge; 2] {
+        ["on", "off"].map(|setting| Edge::configured(&format!("io_uring = '{setting}'\n{text}")))
     }
 
     pub(crate) fn serving(root: &Path, flags: Flags) -> Edge {
@@ -172,7 +181,11 @@ impl Edge {
 
 /// A file with one route, which more keys and tables may follow.
 pub(crate) fn route_to(origin: &Origin) -> String {
-    format!("[[site]]\n[[site.route]]\npath = '/*'\norigin = '{}'\n", origin.url())
+    route_to_url(&origin.url())
+}
+
+fn route_to_url(url: &str) -> String {
+    format!("[[site]]\n[[site.route]]\npath = '/*'\norigin = '{url}'\n")
 }
 
 fn launch(source: &Source, flags: &Flags, clock: &Clock) -> (Option<Server>, Client, Client) {
@@ -199,13 +212,13 @@ impl Drop for Edge {
 }
 
 /// Fails a test that would otherwise hang. It is no measure of speed.
-pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it never happened")
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(forestall_testing::TIMEOUT, work).await.expect("it never happened")
 }
 
 /// Waits for something that another thread is about to do.
 pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    patiently(async {
+    with_timeout(async {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }

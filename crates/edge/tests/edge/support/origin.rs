@@ -1,4 +1,4 @@
-//! An origin that answers as a test tells it to, and remembers what it was asked.
+//! An origin that responds as a test tells it to, and records its requests.
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,17 +22,17 @@ use tokio_rustls::TlsAcceptor;
 use super::client::{header_map, joined};
 use super::until;
 
-pub(crate) type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
+pub(crate) type OriginResponse = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 pub(crate) struct Origin {
     pub(crate) address: SocketAddr,
-    asked: Arc<Mutex<Vec<Asked>>>,
+    requests: Arc<Mutex<Vec<OriginRequest>>>,
     task: JoinHandle<()>,
 }
 
 /// A request as the origin saw it.
 #[derive(Clone, Debug)]
-pub(crate) struct Asked {
+pub(crate) struct OriginRequest {
     /// The first request is 1.
     pub(crate) number: usize,
     /// The first connection is 1.
@@ -44,81 +44,85 @@ pub(crate) struct Asked {
     pub(crate) body: Bytes,
 }
 
-impl Asked {
+impl OriginRequest {
     pub(crate) fn header(&self, name: &str) -> String {
         joined(&self.headers, name)
     }
 }
 
 impl Origin {
-    pub(crate) fn new(answer: impl Fn(Asked) -> Answer + Send + Sync + 'static) -> Origin {
-        Origin::waiting(move |asked| std::future::ready(Some(answer(asked))))
+    pub(crate) fn new(
+        respond: impl Fn(OriginRequest) -> OriginResponse + Send + Sync + 'static,
+    ) -> Origin {
+        Origin::waiting(move |request| std::future::ready(Some(respond(request))))
     }
 
     /// Answers each request with `headers`, and with its number as the body.
     pub(crate) fn counting(headers: &'static [&'static str]) -> Origin {
-        Origin::new(|asked| ok(headers, asked.number.to_string()))
+        Origin::new(|request| ok(headers, request.number.to_string()))
     }
 
-    /// Holds every answer back until `gate` opens.
+    /// Holds every response back until `gate` opens.
     pub(crate) fn behind(
         gate: &Gate,
-        answer: impl Fn(Asked) -> Answer + Send + Sync + 'static,
+        respond: impl Fn(OriginRequest) -> OriginResponse + Send + Sync + 'static,
     ) -> Origin {
         let gate = gate.clone();
-        Origin::waiting(move |asked| {
-            let (gate, answer) = (gate.clone(), answer(asked));
+        Origin::waiting(move |request| {
+            let gate = gate.clone();
+            let response = respond(request);
             async move {
                 gate.passed().await;
-                Some(answer)
+                Some(response)
             }
         })
     }
 
-    /// For `None` it closes the connection without a word.
-    pub(crate) fn waiting<F: Future<Output = Option<Answer>> + Send + 'static>(
-        answer: impl Fn(Asked) -> F + Send + Sync + 'static,
+    /// For `None` it closes the connection without a response.
+    pub(crate) fn waiting<F: Future<Output = Option<OriginResponse>> + Send + 'static>(
+        respond: impl Fn(OriginRequest) -> F + Send + Sync + 'static,
     ) -> Origin {
-        Origin::start(None, answer)
+        Origin::start(None, respond)
     }
 
-    pub(crate) fn start<F: Future<Output = Option<Answer>> + Send + 'static>(
+    pub(crate) fn start<F: Future<Output = Option<OriginResponse>> + Send + 'static>(
         tls: Option<TlsAcceptor>,
-        answer: impl Fn(Asked) -> F + Send + Sync + 'static,
+        respond: impl Fn(OriginRequest) -> F + Send + Sync + 'static,
     ) -> Origin {
-        Origin::listen(0, tls, answer)
+        Origin::listen(0, tls, respond)
     }
 
-    /// For what has to name its origin for good. Tests take free ports.
+    /// For fixtures, which record their origin's address. Tests take free ports.
     pub(crate) fn on_port(
         port: u16,
-        answer: impl Fn(Asked) -> Answer + Send + Sync + 'static,
+        respond: impl Fn(OriginRequest) -> OriginResponse + Send + Sync + 'static,
     ) -> Origin {
-        Origin::listen(port, None, move |asked| std::future::ready(Some(answer(asked))))
+        Origin::listen(port, None, move |request| std::future::ready(Some(respond(request))))
     }
 
-    fn listen<F: Future<Output = Option<Answer>> + Send + 'static>(
+    fn listen<F: Future<Output = Option<OriginResponse>> + Send + 'static>(
         port: u16,
         tls: Option<TlsAcceptor>,
-        answer: impl Fn(Asked) -> F + Send + Sync + 'static,
+        respond: impl Fn(OriginRequest) -> F + Send + Sync + 'static,
     ) -> Origin {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], port).into()).unwrap();
         let listener: TcpListener = socket.listen(1024).unwrap();
         let address = listener.local_addr().unwrap();
-        let (asked, answer) = (Arc::<Mutex<Vec<Asked>>>::default(), Arc::new(answer));
-        let log = Arc::clone(&asked);
+        let requests = Arc::<Mutex<Vec<OriginRequest>>>::default();
+        let respond = Arc::new(respond);
+        let log = Arc::clone(&requests);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             for connection in 1.. {
                 let (stream, _) = listener.accept().await.unwrap();
                 stream.set_nodelay(true).unwrap();
-                let (log, answer, tls) = (Arc::clone(&log), Arc::clone(&answer), tls.clone());
+                let (log, respond, tls) = (Arc::clone(&log), Arc::clone(&respond), tls.clone());
                 let service = service_fn(move |request| {
-                    let (log, answer) = (Arc::clone(&log), Arc::clone(&answer));
+                    let (log, respond) = (Arc::clone(&log), Arc::clone(&respond));
                     async move {
-                        let asked = record(request, connection, &log).await?;
-                        answer(asked).await.ok_or(io::Error::other("hanging up"))
+                        let request = record(request, connection, &log).await?;
+                        respond(request).await.ok_or(io::Error::other("hanging up"))
                     }
                 });
                 connections.spawn(async move {
@@ -135,7 +139,7 @@ impl Origin {
                 });
             }
         });
-        Origin { address, asked, task }
+        Origin { address, requests, task }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -143,15 +147,15 @@ impl Origin {
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.asked.lock().len()
+        self.requests.lock().len()
     }
 
-    pub(crate) fn asked(&self) -> Vec<Asked> {
-        self.asked.lock().clone()
+    pub(crate) fn requests(&self) -> Vec<OriginRequest> {
+        self.requests.lock().clone()
     }
 
-    pub(crate) fn last(&self) -> Asked {
-        self.asked.lock().last().unwrap().clone()
+    pub(crate) fn last(&self) -> OriginRequest {
+        self.requests.lock().last().unwrap().clone()
     }
 
     /// Waits until so many requests have reached it, in all.
@@ -169,12 +173,12 @@ impl Drop for Origin {
 async fn record(
     request: Request<Incoming>,
     connection: usize,
-    log: &Mutex<Vec<Asked>>,
-) -> io::Result<Asked> {
+    log: &Mutex<Vec<OriginRequest>>,
+) -> io::Result<OriginRequest> {
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?;
     let mut log = log.lock();
-    let asked = Asked {
+    let request = OriginRequest {
         number: log.len() + 1,
         connection,
         method: head.method.to_string(),
@@ -183,22 +187,23 @@ async fn record(
         trailers: body.trailers().cloned().unwrap_or_default(),
         body: body.to_bytes(),
     };
-    log.push(asked.clone());
-    Ok(asked)
+    log.push(request.clone());
+    Ok(request)
 }
 
-pub(crate) fn ok(headers: &[&str], body: impl Into<Bytes>) -> Answer {
+pub(crate) fn ok(headers: &[&str], body: impl Into<Bytes>) -> OriginResponse {
     status(200, headers, body)
 }
 
-pub(crate) fn status(code: u16, headers: &[&str], body: impl Into<Bytes>) -> Answer {
-    let mut answer = Response::new(Full::new(body.into()).map_err(io::Error::other).boxed_unsync());
-    *answer.status_mut() = code.try_into().unwrap();
-    *answer.headers_mut() = header_map(headers);
-    answer
+pub(crate) fn status(code: u16, headers: &[&str], body: impl Into<Bytes>) -> OriginResponse {
+    let mut response =
+        Response::new(Full::new(body.into()).map_err(io::Error::other).boxed_unsync());
+    *response.status_mut() = code.try_into().unwrap();
+    *response.headers_mut() = header_map(headers);
+    response
 }
 
-/// An origin whose first answer has the body that the test sends. Later ones say "later".
+/// An origin whose first response has the body that the test sends. Later ones say "later".
 pub(crate) fn channel(headers: &[&str]) -> (Origin, mpsc::UnboundedSender<io::Result<Bytes>>) {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let frames = stream::poll_fn(move |cx| receiver.poll_recv(cx)).map_ok(Frame::data);

@@ -1,4 +1,4 @@
-//! A client that keeps its connection, plain or over TLS, and certificates for it to meet.
+//! A client that keeps its connection, plain or over TLS, and a certificate authority for it.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -16,53 +16,53 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::client::request;
-use super::{Seen, patiently};
+use super::{Message, with_timeout};
 
-pub(crate) enum Kept {
+pub(crate) enum ClientConnection {
     Http1(http1::SendRequest<Full<Bytes>>),
     Http2(http2::SendRequest<Full<Bytes>>),
 }
 
-impl Kept {
-    pub(crate) async fn open(address: SocketAddr) -> Kept {
-        Kept::over(TcpStream::connect(address).await.unwrap(), false).await
+impl ClientConnection {
+    pub(crate) async fn open(address: SocketAddr) -> ClientConnection {
+        ClientConnection::over(TcpStream::connect(address).await.unwrap(), false).await
     }
 
     pub(crate) async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_http2: bool,
-    ) -> Kept {
+    ) -> ClientConnection {
         let stream = TokioIo::new(stream);
         if is_http2 {
             let (sender, connection) =
                 http2::handshake(TokioExecutor::new(), stream).await.unwrap();
             tokio::spawn(connection);
-            return Kept::Http2(sender);
+            return ClientConnection::Http2(sender);
         }
         let (sender, connection) = http1::handshake(stream).await.unwrap();
         tokio::spawn(connection);
-        Kept::Http1(sender)
+        ClientConnection::Http1(sender)
     }
 
-    pub(crate) async fn get(&mut self, target: &str, headers: &[&str]) -> Seen {
+    pub(crate) async fn get(&mut self, target: &str, headers: &[&str]) -> Message {
         let response = match self {
-            Kept::Http1(sender) => {
+            ClientConnection::Http1(sender) => {
                 let mut request = request("GET", target, headers, "");
                 request.headers_mut().entry("host").or_insert("shop.test".parse().unwrap());
                 sender.ready().await.unwrap();
-                patiently(sender.send_request(request)).await
+                with_timeout(sender.send_request(request)).await
             }
-            Kept::Http2(sender) => {
+            ClientConnection::Http2(sender) => {
                 let request = request("GET", &format!("https://shop.test{target}"), headers, "");
-                patiently(sender.send_request(request)).await
+                with_timeout(sender.send_request(request)).await
             }
         };
-        Seen::read(response.unwrap()).await.unwrap()
+        Message::read(response.unwrap()).await.unwrap()
     }
 }
 
-/// Shakes hands as a client that trusts `root` alone, and asks for `name`.
-pub(crate) async fn shake_hands(
+/// Connects with TLS as a client that trusts `root` alone, and asks for `name`.
+pub(crate) async fn tls_handshake(
     address: SocketAddr,
     root: &CertificateDer<'static>,
     name: &str,
@@ -76,10 +76,10 @@ pub(crate) async fn shake_hands(
     let mut config = config.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     let (name, stream) = (name.to_owned().try_into().unwrap(), TcpStream::connect(address).await?);
-    patiently(TlsConnector::from(Arc::new(config)).connect(name, stream)).await
+    with_timeout(TlsConnector::from(Arc::new(config)).connect(name, stream)).await
 }
 
-pub(crate) fn shown(stream: &TlsStream<TcpStream>) -> CertificateDer<'static> {
+pub(crate) fn peer_certificate(stream: &TlsStream<TcpStream>) -> CertificateDer<'static> {
     stream.get_ref().1.peer_certificates().unwrap()[0].clone()
 }
 
@@ -123,4 +123,12 @@ impl Authority {
         let path = self.folder().join(file);
         format!("[[tls.certificate]]\nchain = '{0}.pem'\nkey = '{0}.key'\n", path.display())
     }
+}
+
+/// An HTTP/2 client that shows 1xx responses, and sends a body only when told to.
+pub(crate) async fn connect_h2(address: SocketAddr) -> h2::client::SendRequest<Bytes> {
+    let stream = TcpStream::connect(address).await.unwrap();
+    let (sender, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    sender
 }
