@@ -173,7 +173,8 @@ pub(crate) fn send(
     stream.write_all(request.as_bytes()).ok()?;
     let text = std::io::read_to_string(stream).ok()?;
     let (head, body) = text.split_once("\r\n\r\n")?;
-    let is_whole = head.lines().any(|line| line == format!("content-length: {}", body.len()));
+    let length = format!("content-length: {}", body.len());
+    let is_whole = head.lines().any(|line| line.eq_ignore_ascii_case(&length));
     if is_whole { Some((head.to_owned(), body.to_owned())) } else { None }
 }
 

@@ -94,7 +94,8 @@ fn serve(
     loop {
         let head = read_head(&mut stream)?;
         requests.fetch_add(1, Relaxed);
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let lowercase = head.to_ascii_lowercase();
+        let length = lowercase.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |text| text.parse().unwrap())];
         stream.read_exact(&mut body).ok()?;
         let mut words = head.split(' ');

@@ -20,7 +20,7 @@ fn on_a_proxy(trial: impl FnOnce(&Server)) {
 fn url() {
     let most = row("URL").number();
     on_a_proxy(|edge| {
-        assert_eq!(edge.connect().ask("GET /", repeated("x", HUGE)).status, 431);
+        assert_eq!(edge.connect().ask("GET /", repeated("x", HUGE)).status, 414);
         assert_eq!(edge.get(&format!("/{}", x(7 * most))).status, 414);
         edge.get(&format!("/{}", x(most))).refused(414, "longer than 16");
         for pattern in ["x", "/", "/a/..", "%41x", "?a=&"] {

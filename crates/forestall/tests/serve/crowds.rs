@@ -3,10 +3,11 @@
 use std::fs;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::running::{Kept, Running, SITE, forestall, until};
 
@@ -44,24 +45,42 @@ fn production_ten_thousand_idle_and_a_thousand_trickling_leave_others_served() {
 
 #[test]
 fn running_out_of_file_descriptors_is_survived() {
-    let home = tempfile::tempdir().unwrap();
-    let edge = Running::start(&mut forestall(home.path(), &["serve", SITE, "--workers", "2"]));
-    let mut early = Kept::open(&edge.address);
-    let mut admin = Kept::open(&edge.admin);
-    early.get("/");
-    admin.get("/healthz");
-    let open = forestall_testing::open_files(&edge.child).len() as u64;
-    let few = Rlimit { current: Some(open + 20), maximum: Some(open + 20) };
-    prlimit(Some(Pid::from_child(&edge.child)), Resource::Nofile, few).unwrap();
+    for io_uring in ["on", "off"] {
+        let home = tempfile::tempdir().unwrap();
+        let config = format!(
+            "io_uring = '{io_uring}'\n[limits]\nconnections = 1000\n\
+             [[site]]\n[[site.route]]\npath = '/*'\ndir = '{SITE}'"
+        );
+        fs::write(home.path().join("edge.toml"), config).unwrap();
+        let needed = {
+            let edge = start_with_open_files(home.path(), 256);
+            edge.get("/");
+            forestall_testing::open_files(&edge.child).len()
+        };
+        let edge = start_with_open_files(home.path(), needed + 22);
+        let mut early = Kept::open(&edge.address);
+        let mut admin = Kept::open(&edge.admin);
+        early.get("/");
+        admin.get("/healthz");
 
-    let crowd: Vec<_> = (0..40).map(|_| TcpStream::connect(&edge.address).unwrap()).collect();
-    let is_spared =
-        |metrics: Vec<u8>| String::from_utf8(metrics).unwrap().contains("descriptors\"} 0");
-    until(|| !is_spared(admin.get("/metrics").1));
+        let crowd: Vec<_> = (0..40).map(|_| TcpStream::connect(&edge.address).unwrap()).collect();
+        let is_spared =
+            |metrics: Vec<u8>| String::from_utf8(metrics).unwrap().contains("descriptors\"} 0");
+        until(|| !is_spared(admin.get("/metrics").1));
 
-    // The crowd is still there, so it is the edge that has made room.
-    assert!(edge.get("/").starts_with("HTTP/1.0 200"));
-    drop(crowd);
+        // The crowd is still there, so it is the edge that has made room.
+        assert!(edge.get("/").starts_with("HTTP/1.0 200"));
+        drop(crowd);
+    }
+}
+
+/// The limit is set before the start, since io_uring reads it only when it begins to accept.
+fn start_with_open_files(home: &Path, count: usize) -> Running {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("ulimit -n {count} && exec \"$@\""), "sh"]);
+    command.arg(env!("CARGO_BIN_EXE_forestall"));
+    command.args(["serve", "--config", "edge.toml", "--workers", "2"]);
+    Running::start(command.current_dir(home).env_clear().env("HOME", home))
 }
 
 #[test]

@@ -105,7 +105,8 @@ impl Kept {
         let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n");
         self.0.get_mut().write_all(request.as_bytes()).unwrap();
         let head = self.head();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let lowercase = head.to_ascii_lowercase();
+        let length = lowercase.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.unwrap_or_else(|| panic!("{head:?}")).parse().unwrap()];
         self.0.read_exact(&mut body).unwrap();
         (head, body)

@@ -81,7 +81,7 @@ fn a_hundred_reloads_and_the_death_of_one_of_two_origins_fail_no_request() {
                 origins[0].child.kill().unwrap();
             }
             assert_eq!(reload(&mut edge, home.path(), &config(round)), "forestall: reloaded");
-            assert!(edge.get("/").contains(&format!("round: {round}\r\n")));
+            assert!(edge.get("/").contains(&format!("Round: {round}\r\n")));
         }
         drop(ending);
     });
