@@ -10,7 +10,7 @@ use forestall_policy::fields::remove_named_by_connection;
 use http::{Method, StatusCode, Version};
 
 use crate::context::{Context, Trace};
-use crate::message::{Body, Request, Response};
+use crate::message::{Body, Request, Response, ascii_str};
 use crate::metrics::Counter;
 use crate::route::Trust;
 
@@ -107,7 +107,7 @@ pub(crate) fn parse_authority(request: &Request, local: SocketAddr) -> Result<Te
     let mut authority = match (hosts.next(), hosts.next()) {
         (_, Some(_)) => return Err("the request has two Host headers"),
         _ if !request.authority.is_empty() => request.authority.clone(),
-        (Some(host), _) => Text::from(str::from_utf8(host).map_err(|_| INVALID)?),
+        (Some(host), _) => Text::from(ascii_str(host).ok_or(INVALID)?),
         (None, _) if request.version == Version::HTTP_10 => local.to_string().into(),
         (None, _) => return Err("the request has no Host header"),
     };
@@ -125,6 +125,16 @@ pub(crate) fn parse_authority(request: &Request, local: SocketAddr) -> Result<Te
 /// of the cache key, so a slash in it could pass for another URL's path.
 #[inline]
 fn is_plain_authority(text: &[u8]) -> bool {
+    const IS_IN_NAME: [bool; 256] = {
+        let mut table = [false; 256];
+        let mut byte = 0;
+        while byte < table.len() {
+            table[byte] = matches!(byte as u8, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_');
+            byte += 1;
+        }
+        table
+    };
+
     fn skip(text: &[u8], is_skipped: impl Fn(u8) -> bool) -> &[u8] {
         &text[text.iter().position(|&byte| !is_skipped(byte)).unwrap_or(text.len())..]
     }
@@ -134,7 +144,7 @@ fn is_plain_authority(text: &[u8]) -> bool {
             [b']', rest @ ..] => rest,
             _ => return false,
         },
-        _ => skip(text, |b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_')),
+        _ => skip(text, |byte| IS_IN_NAME[usize::from(byte)]),
     };
     let ends_well = match after_host {
         [] => true,

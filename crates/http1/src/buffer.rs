@@ -6,40 +6,40 @@ use std::thread::LocalKey;
 use std::{fmt, mem};
 
 /// The capacity of a new buffer. A smaller one was sized for its contents, and is not reused.
-const BYTES_MIN: usize = 512;
+pub(crate) const BYTES_MIN: usize = 512;
 /// A buffer that has grown past this is freed.
 const BYTES_MAX: usize = 4 << 10;
 /// How many buffers of one kind a thread keeps.
 const SPARE_MAX: usize = 512;
 
-/// A thread's empty vectors.
-pub(crate) type Spare<T> = RefCell<Vec<Vec<T>>>;
+/// A thread's empty buffers of one kind.
+pub(crate) type Spare<T> = RefCell<Vec<T>>;
 
 thread_local! {
-    static SPARE_BYTES: Spare<u8> = const { RefCell::new(Vec::new()) };
+    static SPARE_BYTES: Spare<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    static SPARE_STRINGS: Spare<String> = const { RefCell::new(Vec::new()) };
 }
 
-/// An empty vector, reused if the thread has one.
-#[inline]
-pub(crate) fn take<T>(spare: &'static LocalKey<Spare<T>>) -> Vec<T> {
-    match spare.try_with(|spare| spare.borrow_mut().pop()) {
-        Ok(Some(vector)) => vector,
-        _ => Vec::with_capacity(BYTES_MIN / size_of::<T>()),
-    }
+/// One of the thread's empty buffers, if it has any.
+#[inline(always)]
+pub(crate) fn take<T>(spare: &'static LocalKey<Spare<T>>) -> Option<T> {
+    spare.try_with(|spare| spare.borrow_mut().pop()).ok()?
 }
 
-/// Keeps `vector`'s memory for the next [`take`], if it is of a useful size.
-#[inline]
-pub(crate) fn give_back<T>(spare: &'static LocalKey<Spare<T>>, mut vector: Vec<T>) {
-    if !(BYTES_MIN..=BYTES_MAX).contains(&(vector.capacity() * size_of::<T>())) {
-        return;
-    }
-    vector.clear();
+/// Whether a buffer with this capacity is worth keeping.
+#[inline(always)]
+pub(crate) fn is_reusable(capacity: usize) -> bool {
+    (BYTES_MIN..=BYTES_MAX).contains(&capacity)
+}
+
+/// Keeps an empty `buffer` for the next [`take`].
+#[inline(always)]
+pub(crate) fn give_back<T>(spare: &'static LocalKey<Spare<T>>, buffer: T) {
     // This fails only while the thread ends.
     let _ = spare.try_with(|spare| {
         let mut spare = spare.borrow_mut();
         if spare.len() < SPARE_MAX {
-            spare.push(vector);
+            spare.push(buffer);
         }
     });
 }
@@ -56,11 +56,11 @@ impl Buffer {
     /// An empty buffer.
     #[inline]
     pub fn new() -> Buffer {
-        Buffer(take(&SPARE_BYTES))
+        Buffer(take(&SPARE_BYTES).unwrap_or_else(|| Vec::with_capacity(BYTES_MIN)))
     }
 
     /// `parts`, one after the other.
-    #[inline]
+    #[inline(always)]
     pub fn concat<const N: usize>(parts: [&[u8]; N]) -> Buffer {
         let mut buffer = Buffer::new();
         for part in parts {
@@ -101,14 +101,17 @@ impl DerefMut for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        give_back(&SPARE_BYTES, mem::take(&mut self.0));
+        if is_reusable(self.0.capacity()) {
+            self.0.clear();
+            give_back(&SPARE_BYTES, mem::take(&mut self.0));
+        }
     }
 }
 
 impl From<&str> for Text {
     #[inline]
     fn from(text: &str) -> Text {
-        let mut copy = String::from_utf8(take(&SPARE_BYTES)).expect("it is empty");
+        let mut copy = take(&SPARE_STRINGS).unwrap_or_else(|| String::with_capacity(BYTES_MIN));
         copy.push_str(text);
         Text(copy)
     }
@@ -150,6 +153,9 @@ impl fmt::Display for Text {
 impl Drop for Text {
     #[inline]
     fn drop(&mut self) {
-        give_back(&SPARE_BYTES, mem::take(&mut self.0).into_bytes());
+        if is_reusable(self.0.capacity()) {
+            self.0.clear();
+            give_back(&SPARE_STRINGS, mem::take(&mut self.0));
+        }
     }
 }

@@ -88,14 +88,24 @@ pub fn encode_response(
     if matches!(status.as_u16(), ..200 | 204) {
         // RFC 9110 §8.6
         headers.remove(CONTENT_LENGTH);
-    } else if !recipient.is_head && has_body(status) {
-        set_content_length(headers, length);
+    }
+    let mut length_to_add = None;
+    if !recipient.is_head && has_body(status) {
+        if headers.contains(CONTENT_LENGTH) {
+            set_content_length(headers, length);
+        } else {
+            length_to_add = length;
+        }
     }
     let keep_alive = recipient.keep_alive && framing != Framing::UntilClose;
 
     encode_status_line(output, recipient.version, status);
     headers.encode(const { KnownNames::of(&[CONNECTION, TRANSFER_ENCODING]) }, output);
-    if framing == Framing::Chunked {
+    if let Some(length) = length_to_add {
+        output.extend_from_slice(b"content-length: ");
+        output.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        output.extend_from_slice(CRLF);
+    } else if framing == Framing::Chunked {
         output.extend_from_slice(CHUNKED_LINE);
     }
     if status == StatusCode::SWITCHING_PROTOCOLS {

@@ -1,113 +1,106 @@
 //! A message's header fields, in their order and with their names as they were spelled.
-//!
-//! The fields are kept as HTTP/1 lines in one buffer, with a list of offsets into it. So parsing,
-//! cloning and encoding a head are each little more than one copy. Removing a field only drops its
-//! offsets, and adding one appends a line.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::{fmt, mem};
 
-use crate::buffer::{self, Buffer, Spare};
 use crate::known::UNKNOWN;
+use crate::lines::{Field, Lines, StaticField, may_have_controls, without_controls};
 use crate::list::split_list;
 use crate::name::{KnownNames, Name};
 
 const UNKNOWN_BIT: u64 = 1 << UNKNOWN;
 
-thread_local! {
-    static SPARE_FIELDS: Spare<Field> = const { RefCell::new(Vec::new()) };
-}
-
 /// The header fields of a request or a response, or its trailers.
 pub struct Headers {
-    text: Buffer,
-    fields: Vec<Field>,
-    /// A bit for the number of each name in `fields`.
+    /// `None` until a field is added.
+    lines: Option<Box<Lines>>,
+    /// A bit for the number of each name that it has.
     present: u64,
 }
 
-/// One line of the text. Its name is followed by a colon, and its value by CRLF.
-#[derive(Clone, Copy)]
-struct Field {
-    start: u32,
-    value_start: u32,
-    value_end: u32,
-    name_length: u16,
-    name_number: u8,
-}
-
 impl Headers {
-    /// No fields. It takes no buffer until one is added.
+    /// No fields.
     #[inline]
-    pub fn new() -> Headers {
-        Headers { text: Buffer::from(Vec::new()), fields: Vec::new(), present: 0 }
+    pub const fn new() -> Headers {
+        Headers { lines: None, present: 0 }
     }
 
     /// The fields that httparse found in `block`, none of which is folded over several lines.
     #[inline]
     pub(crate) fn from_block(block: &[u8], parsed: &[httparse::Header<'_>]) -> Option<Headers> {
-        let mut headers = Headers {
-            text: Buffer::concat([block]),
-            fields: buffer::take(&SPARE_FIELDS),
-            present: 0,
-        };
+        let mut lines = Lines::new();
+        lines.text.extend_from_slice(block);
+        lines.has_gaps = true;
+        let mut present = 0;
+        let mut is_clean = true;
         let offset = |part: &[u8]| part.as_ptr().addr() - block.as_ptr().addr();
-        for field in parsed {
+        lines.fields.extend(parsed.iter().map(|field| {
             let name = Name::of_token(field.name.as_bytes());
-            let name_length = u16::try_from(name.text.len()).ok()?;
             let value_start = offset(field.value);
             let value_end = value_start + field.value.len();
-            if !block[value_end..].starts_with(b"\r\n") {
-                // It ends in spaces or in a bare LF, and we send only clean lines.
-                headers.append(name, field.value);
-                continue;
-            }
-            headers.present |= name.bit();
-            headers.fields.push(Field {
+            present |= name.bit();
+            // A value has no CR, so one that follows it begins the line's CRLF.
+            is_clean &= block.get(value_end) == Some(&b'\r');
+            Field {
                 start: offset(name.text) as u32,
                 value_start: value_start as u32,
                 value_end: value_end as u32,
-                name_length,
+                name_length: name.text.len() as u16,
                 name_number: name.number,
-            });
+            }
+        }));
+        if is_clean && block.len() <= usize::from(u16::MAX) {
+            Some(Headers { lines: Some(lines), present })
+        } else {
+            Headers::from_unusual_fields(parsed)
         }
-        Some(headers)
+    }
+
+    /// The same where a line ends in spaces or in a bare LF, or a name may be too long.
+    #[cold]
+    fn from_unusual_fields(parsed: &[httparse::Header<'_>]) -> Option<Headers> {
+        parsed
+            .iter()
+            .map(|field| Some((Name::parse(field.name.as_bytes())?, field.value)))
+            .collect()
     }
 
     /// How many fields there are.
     #[inline]
     pub fn len(&self) -> usize {
-        self.fields.len()
+        self.lines().fields.len()
     }
 
     /// Whether there are none.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty()
+        self.lines().fields.is_empty()
     }
 
     /// Each field's name and value, in order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Name<'_>, &[u8])> + Clone {
-        self.fields.iter().map(|field| (field.name(&self.text), field.value(&self.text)))
+        self.lines()
+            .fields
+            .iter()
+            .map(|field| (field.name(&self.lines().text), field.value(&self.lines().text)))
     }
 
     /// Each field's name. One that several fields have comes several times.
     #[inline]
     pub fn names(&self) -> impl Iterator<Item = Name<'_>> + Clone {
-        self.fields.iter().map(|field| field.name(&self.text))
+        self.lines().fields.iter().map(|field| field.name(&self.lines().text))
     }
 
     /// The same, without the [known](Name::is_known) names. Most requests have no others.
     #[inline]
     pub fn unknown_names(&self) -> impl Iterator<Item = Name<'_>> {
         let fields = self.candidates(UNKNOWN_BIT).filter(|field| field.name_number == UNKNOWN);
-        fields.map(|field| field.name(&self.text))
+        fields.map(|field| field.name(&self.lines().text))
     }
 
     /// Whether any field has this name.
-    #[inline]
+    #[inline(always)]
     pub fn contains<'n>(&self, name: impl Into<Name<'n>>) -> bool {
         let name = name.into();
         self.present & name.bit() != 0 && (name.is_known() || self.get(name).is_some())
@@ -120,7 +113,7 @@ impl Headers {
     }
 
     /// The value of the first field with this name.
-    #[inline]
+    #[inline(always)]
     pub fn get<'n>(&self, name: impl Into<Name<'n>>) -> Option<&[u8]> {
         self.get_all(name).next()
     }
@@ -131,11 +124,12 @@ impl Headers {
     }
 
     /// The value of each field with this name.
-    #[inline]
+    #[inline(always)]
     pub fn get_all<'n>(&self, name: impl Into<Name<'n>>) -> impl Iterator<Item = &[u8]> {
         let name = name.into();
-        let fields = self.candidates(name.bit()).filter(move |field| field.is(name, &self.text));
-        fields.map(|field| field.value(&self.text))
+        let fields =
+            self.candidates(name.bit()).filter(move |field| field.is(name, &self.lines().text));
+        fields.map(|field| field.value(&self.lines().text))
     }
 
     /// The members of a comma-separated list, over all fields with this name.
@@ -145,7 +139,7 @@ impl Headers {
     }
 
     /// Whether such a list has `token`, in any letter case.
-    #[inline]
+    #[inline(always)]
     pub fn has_token(&self, name: Name<'_>, token: &str) -> bool {
         self.contains(name)
             && self.members(name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
@@ -158,16 +152,28 @@ impl Headers {
         self.append_bytes(name.into(), value.as_ref());
     }
 
-    #[inline]
     fn append_bytes(&mut self, name: Name<'_>, value: &[u8]) {
-        if self.fields.capacity() == 0 {
-            self.take_buffers();
+        if may_have_controls(value) {
+            return self.append_clean(name, &without_controls(value));
         }
-        let start = self.text.len();
-        self.text.extend_from_slice(name.text);
-        let field = self.finish_line(start, name.number, value);
-        self.fields.push(field);
+        self.append_clean(name, value);
+    }
+
+    #[inline(always)]
+    fn append_clean(&mut self, name: Name<'_>, value: &[u8]) {
+        let lines = self.lines.get_or_insert_with(Lines::new);
+        let start = lines.text.len();
+        lines.text.extend_from_slice(name.text);
+        let field = lines.finish_line(start, name.number, value);
+        lines.fields.push(field);
         self.present |= name.bit();
+    }
+
+    /// Adds a constant field at the end.
+    #[inline(always)]
+    pub fn append_static(&mut self, field: &StaticField) {
+        self.lines.get_or_insert_with(Lines::new).push_line(field.line(), field.field);
+        self.present |= field.field.bit();
     }
 
     /// Makes `value` the only one for `name`. An existing field keeps its position and spelling.
@@ -182,30 +188,51 @@ impl Headers {
     }
 
     /// The same for a number.
-    #[inline]
+    #[inline(always)]
     pub fn insert_number(&mut self, name: Name<'_>, value: u64) {
-        self.insert(name, itoa::Buffer::new().format(value));
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(value).as_bytes();
+        if self.contains(name) {
+            self.replace(name, digits);
+        } else {
+            self.append_clean(name, digits);
+        }
     }
 
+    #[inline]
     fn replace(&mut self, name: Name<'_>, value: &[u8]) {
-        let text = &self.text;
-        let first = self.fields.iter().position(|field| field.is(name, text));
-        let first = first.expect("the caller found it");
-        if self.fields[first + 1..].iter().any(|field| field.is(name, text)) {
-            let mut is_first = true;
-            self.fields.retain(|field| !field.is(name, text) || mem::take(&mut is_first));
+        let mut values = self.get_all(name);
+        let is_unchanged = values.next() == Some(value) && values.next().is_none();
+        drop(values);
+        if !is_unchanged {
+            self.rewrite(name, value);
         }
-        let old = self.fields[first];
-        if old.value(text) != value {
-            let start = self.text.len();
-            let old_start = old.start as usize;
-            self.text.extend_from_within(old_start..old_start + usize::from(old.name_length));
-            self.fields[first] = self.finish_line(start, name.number, value);
+    }
+
+    /// Gives the first field with this name a new line, and removes the others.
+    #[inline(never)]
+    fn rewrite(&mut self, name: Name<'_>, value: &[u8]) {
+        if may_have_controls(value) {
+            let clean = without_controls(value);
+            if clean != value {
+                return self.rewrite(name, &clean);
+            }
         }
+        let Some(lines) = &mut self.lines else { return };
+        let Lines { text, fields, has_gaps } = &mut **lines;
+        let Some(first) = fields.iter().position(|field| field.is(name, text)) else { return };
+        let mut is_first = true;
+        fields.retain(|field| !field.is(name, text) || mem::take(&mut is_first));
+        *has_gaps = true;
+
+        let start = text.len();
+        let old_start = fields[first].start as usize;
+        text.extend_from_within(old_start..old_start + name.text.len());
+        lines.fields[first] = lines.finish_line(start, name.number, value);
     }
 
     /// Removes every field with this name.
-    #[inline]
+    #[inline(always)]
     pub fn remove<'n>(&mut self, name: impl Into<Name<'n>>) {
         let name = name.into();
         if self.present & name.bit() != 0 {
@@ -216,8 +243,11 @@ impl Headers {
     /// Removes every field with one of these names.
     #[inline]
     pub fn remove_known(&mut self, names: KnownNames) {
-        if self.contains_any(names) {
-            self.fields.retain(|field| names.0 & field.bit() == 0);
+        if self.contains_any(names)
+            && let Some(lines) = &mut self.lines
+        {
+            lines.fields.retain(|field| names.0 & field.bit() == 0);
+            lines.has_gaps = true;
             self.present &= !names.0;
         }
     }
@@ -233,19 +263,22 @@ impl Headers {
     /// Removes the fields with [unknown](Name::is_known) names for which `is_removed` holds.
     #[inline]
     pub fn remove_unknown(&mut self, mut is_removed: impl FnMut(Name<'_>) -> bool) {
-        if self.present & UNKNOWN_BIT != 0 {
+        if self.unknown_names().any(&mut is_removed) {
             self.retain(|name| name.is_known() || !is_removed(name));
         }
     }
 
     /// Keeps only the fields for whose names `is_kept` holds.
     pub fn retain(&mut self, mut is_kept: impl FnMut(Name<'_>) -> bool) {
-        let text = &self.text;
+        let Some(lines) = &mut self.lines else { return };
+        let Lines { text, fields, has_gaps } = &mut **lines;
         let mut present = 0;
-        self.fields.retain(|field| {
+        fields.retain(|field| {
             let is_kept = is_kept(field.name(text));
             if is_kept {
                 present |= field.bit();
+            } else {
+                *has_gaps = true;
             }
             is_kept
         });
@@ -254,117 +287,56 @@ impl Headers {
 
     /// A copy that takes no more memory than its fields need, for keeping.
     pub fn compact(&self) -> Headers {
-        let bytes = self.fields.iter().map(|field| field.line(&self.text).len()).sum();
-        let mut text = Vec::with_capacity(bytes);
-        let mut fields = Vec::with_capacity(self.fields.len());
-        for field in &self.fields {
-            let start = text.len() as u32;
-            text.extend_from_slice(field.line(&self.text));
-            fields.push(Field {
-                start,
-                value_start: start + (field.value_start - field.start),
-                value_end: start + (field.value_end - field.start),
-                ..*field
-            });
+        let Lines { text, fields, .. } = self.lines();
+        let mut copy = Lines {
+            text: Vec::with_capacity(fields.iter().map(|field| field.line(text).len()).sum()),
+            fields: Vec::with_capacity(fields.len()),
+            has_gaps: false,
+        };
+        for &field in fields {
+            copy.push_line(field.line(text), field);
         }
-        Headers { text: text.into(), fields, present: self.present }
+        Headers {
+            lines: if fields.is_empty() { None } else { Some(copy.into()) },
+            present: self.present,
+        }
     }
 
     /// The memory that it holds.
     pub fn heap_bytes(&self) -> usize {
-        self.text.capacity() + self.fields.capacity() * size_of::<Field>()
+        let Some(lines) = &self.lines else { return 0 };
+        size_of::<Lines>() + lines.text.capacity() + lines.fields.capacity() * size_of::<Field>()
     }
 
     /// Appends the lines of all fields but those with the `skipped` names.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, skipped: KnownNames, output: &mut Vec<u8>) {
-        // Lines that lie side by side are copied together.
-        let mut run = 0..0;
-        for field in self.fields.iter().filter(|field| skipped.0 & field.bit() == 0) {
-            if field.start as usize != run.end {
-                output.extend_from_slice(&self.text[run]);
-                run = field.start as usize..0;
-            }
-            run.end = field.value_end as usize + 2;
+        let lines = self.lines();
+        if lines.has_gaps || self.contains_any(skipped) {
+            lines.encode(skipped, output);
+        } else {
+            output.extend_from_slice(&lines.text);
         }
-        output.extend_from_slice(&self.text[run]);
     }
 
     /// Appends the first line with this name.
     pub(crate) fn encode_one(&self, name: Name<'_>, output: &mut Vec<u8>) {
-        if let Some(field) = self.fields.iter().find(|field| field.is(name, &self.text)) {
-            output.extend_from_slice(field.line(&self.text));
+        if let Some(field) =
+            self.lines().fields.iter().find(|field| field.is(name, &self.lines().text))
+        {
+            output.extend_from_slice(field.line(&self.lines().text));
         }
     }
 
     /// All fields, or none if no field has the name with this bit.
-    #[inline]
+    #[inline(always)]
     fn candidates(&self, bit: u64) -> std::slice::Iter<'_, Field> {
-        if self.present & bit != 0 { self.fields.iter() } else { [].iter() }
+        if self.present & bit != 0 { self.lines().fields.iter() } else { [].iter() }
     }
 
-    #[inline(never)]
-    fn take_buffers(&mut self) {
-        self.text = Buffer::new();
-        self.fields = buffer::take(&SPARE_FIELDS);
-    }
-
-    /// Completes the line whose name has been written from `start` on.
-    #[inline]
-    fn finish_line(&mut self, start: usize, name_number: u8, value: &[u8]) -> Field {
-        let name_length = self.text.len() - start;
-        self.text.extend_from_slice(b": ");
-        let value_start = self.text.len();
-        self.text.extend_from_slice(value);
-        // Without branches, so that it runs on vector instructions.
-        if value.iter().fold(false, |any, byte| any | byte.is_ascii_control()) {
-            replace_controls(&mut self.text[value_start..]);
-        }
-        let value_end = self.text.len();
-        self.text.extend_from_slice(b"\r\n");
-        Field {
-            start: start as u32,
-            value_start: value_start as u32,
-            value_end: value_end as u32,
-            name_length: name_length as u16,
-            name_number,
-        }
-    }
-}
-
-#[cold]
-fn replace_controls(value: &mut [u8]) {
-    for byte in value {
-        if byte.is_ascii_control() && *byte != b'\t' {
-            *byte = b' ';
-        }
-    }
-}
-
-impl Field {
-    #[inline]
-    fn name(self, text: &[u8]) -> Name<'_> {
-        let text = &text[self.start as usize..][..usize::from(self.name_length)];
-        Name { text, number: self.name_number }
-    }
-
-    #[inline]
-    fn value(self, text: &[u8]) -> &[u8] {
-        &text[self.value_start as usize..self.value_end as usize]
-    }
-
-    fn line(self, text: &[u8]) -> &[u8] {
-        &text[self.start as usize..self.value_end as usize + 2]
-    }
-
-    #[inline]
-    fn is(self, name: Name<'_>, text: &[u8]) -> bool {
-        self.name_number == name.number && (name.is_known() || self.name(text) == name)
-    }
-
-    #[inline]
-    fn bit(self) -> u64 {
-        1 << (self.name_number % 64)
+    #[inline(always)]
+    fn lines(&self) -> &Lines {
+        self.lines.as_deref().unwrap_or(Lines::EMPTY)
     }
 }
 
@@ -377,16 +349,21 @@ impl Default for Headers {
 impl Clone for Headers {
     #[inline]
     fn clone(&self) -> Headers {
-        let mut fields = buffer::take(&SPARE_FIELDS);
-        fields.extend_from_slice(&self.fields);
-        Headers { text: Buffer::concat([&self.text]), fields, present: self.present }
+        let Some(original) = &self.lines else { return Headers::new() };
+        let mut lines = Lines::new();
+        lines.text.extend_from_slice(&original.text);
+        lines.fields.extend_from_slice(&original.fields);
+        lines.has_gaps = original.has_gaps;
+        Headers { lines: Some(lines), present: self.present }
     }
 }
 
 impl Drop for Headers {
     #[inline]
     fn drop(&mut self) {
-        buffer::give_back(&SPARE_FIELDS, mem::take(&mut self.fields));
+        if let Some(lines) = self.lines.take() {
+            lines.recycle();
+        }
     }
 }
 

@@ -92,24 +92,36 @@ const _: () = assert!(TEXTS.len() <= UNKNOWN as usize);
 /// crate compiles.
 const MULTIPLIER: u32 = 0xb00c_3047;
 
-const NUMBER_BY_SLOT: [u8; 256] = {
-    let mut numbers = [UNKNOWN; 256];
+/// What a name must look like to be the known one in its slot.
+#[derive(Clone, Copy)]
+struct Entry {
+    ends: [u64; 2],
+    length: u8,
+    number: u8,
+}
+
+static ENTRY_BY_SLOT: [Entry; 256] = {
+    let mut entries = [Entry { ends: [0; 2], length: 0, number: UNKNOWN }; 256];
     let mut number = 0;
     while number < TEXTS.len() {
-        let slot = slot(TEXTS[number].as_bytes());
-        assert!(numbers[slot] == UNKNOWN, "two names share a slot; choose another MULTIPLIER");
-        numbers[slot] = number as u8;
+        let text = TEXTS[number].as_bytes();
+        let entry = &mut entries[slot(text)];
+        assert!(entry.number == UNKNOWN, "two names share a slot; choose another MULTIPLIER");
+        *entry = Entry { ends: ends(text), length: text.len() as u8, number: number as u8 };
         number += 1;
     }
-    numbers
+    entries
 };
 
 /// The number of `name`, which must be a token, in any letter case.
-#[inline]
+#[inline(always)]
 pub(crate) const fn number_of(name: &[u8]) -> u8 {
-    let number = NUMBER_BY_SLOT[slot(name)];
-    if (number as usize) < TEXTS.len() && matches(name, TEXTS[number as usize].as_bytes()) {
-        number
+    let entry = &ENTRY_BY_SLOT[slot(name)];
+    let [start, end] = ends(name);
+    let has_same_ends =
+        name.len() == entry.length as usize && start == entry.ends[0] && end == entry.ends[1];
+    if has_same_ends && (name.len() <= 16 || has_same_middle(name, entry.number)) {
+        entry.number
     } else {
         UNKNOWN
     }
@@ -127,30 +139,27 @@ const fn slot(name: &[u8]) -> usize {
     ((sample | 0x2020_2000).wrapping_mul(MULTIPLIER) >> 24) as usize
 }
 
-/// Compares eight bytes at a time, without the bit that tells capitals from small letters. That is
-/// exact, since `known` has only letters and dashes, and a token has no control characters.
-#[inline]
-const fn matches(mut name: &[u8], mut known: &[u8]) -> bool {
-    const fn same_word(a: &[u8; 8], b: &[u8; 8]) -> bool {
-        (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) & !0x2020_2020_2020_2020 == 0
-    }
-
-    if name.len() != known.len() {
-        return false;
-    }
-    let (Some(name_end), Some(known_end)) = (name.last_chunk(), known.last_chunk()) else {
-        return name.eq_ignore_ascii_case(known);
+/// A name's first and last bytes, up to eight of each, with the bit set that makes a letter small.
+/// Comparing these is exact, since a known name has only letters and dashes, and a token has no
+/// control characters.
+#[inline(always)]
+const fn ends(name: &[u8]) -> [u64; 2] {
+    const SMALL: u64 = 0x2020_2020_2020_2020;
+    let [start, end] = if let (Some(start), Some(end)) = (name.first_chunk(), name.last_chunk()) {
+        [u64::from_ne_bytes(*start), u64::from_ne_bytes(*end)]
+    } else if let (Some(start), Some(end)) = (name.first_chunk(), name.last_chunk()) {
+        [u32::from_ne_bytes(*start) as u64, u32::from_ne_bytes(*end) as u64]
+    } else if let (Some(start), Some(end)) = (name.first_chunk(), name.last_chunk()) {
+        [u16::from_ne_bytes(*start) as u64, u16::from_ne_bytes(*end) as u64]
+    } else {
+        [0, 0]
     };
-    while let (Some((a, name_rest)), Some((b, known_rest))) =
-        (name.split_first_chunk(), known.split_first_chunk())
-    {
-        if !same_word(a, b) {
-            return false;
-        }
-        name = name_rest;
-        known = known_rest;
-    }
-    same_word(name_end, known_end)
+    [start | SMALL, end | SMALL]
+}
+
+#[inline(never)]
+const fn has_same_middle(name: &[u8], number: u8) -> bool {
+    name.eq_ignore_ascii_case(TEXTS[number as usize].as_bytes())
 }
 
 #[cfg(test)]

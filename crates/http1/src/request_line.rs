@@ -90,7 +90,7 @@ fn bad_version(text: &[u8]) -> Error {
 /// then be empty. A fragment is no part of a request, and is dropped.
 #[inline]
 pub fn split_target(target: &[u8]) -> Result<(Option<&[u8]>, &[u8]), Error> {
-    let target = &target[..memchr::memchr(b'#', target).unwrap_or(target.len())];
+    let target = target.split(|&byte| byte == b'#').next().unwrap_or_default();
     if target.starts_with(b"/") || target == b"*" {
         return Ok((None, target));
     }

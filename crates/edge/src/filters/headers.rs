@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::mem;
 
-use forestall_http1::name::{DATE, VIA};
-use forestall_http1::{Headers, Name};
+use forestall_http1::name::DATE;
+use forestall_http1::{Headers, Name, StaticField};
 use forestall_policy::Time;
 use futures_util::{StreamExt, TryStreamExt};
 use http::HeaderValue;
@@ -13,12 +13,14 @@ use crate::context::Context;
 use crate::message::{Body, Frame, Response};
 use crate::route::{Backend, LIFETIMES, SHARING, Trust};
 
+const VIA: StaticField = StaticField::new("via: 1.1 forestall\r\n");
+
 #[inline]
 pub(super) fn apply_route_rules(cx: &Context, response: &mut Response) {
     let route = cx.route();
     let is_proxied = matches!(route.backend, Backend::Origin(_));
     if is_proxied {
-        response.headers.append(VIA, "1.1 forestall");
+        response.headers.append_static(&VIA);
     }
     route.response_strip_for(cx.client.trust).strip_headers(&mut response.headers);
     // Only a stream can have trailers.

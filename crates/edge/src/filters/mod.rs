@@ -3,7 +3,7 @@
 mod error_pages;
 mod headers;
 
-use forestall_http1::name::{CACHE_STATUS, CONTENT_LENGTH};
+use forestall_http1::name::CONTENT_LENGTH;
 
 use crate::context::Context;
 use crate::message::{Body, Response};
@@ -20,7 +20,7 @@ pub(crate) fn apply(cx: &Context, response: &mut Response, is_head: bool) {
         headers::apply_route_rules(cx, response);
     }
     headers::add_date(cx, &mut response.headers);
-    response.headers.append(CACHE_STATUS, response.outcome.cache_status().as_bytes());
+    response.outcome.add_cache_status(&mut response.headers);
     if is_head {
         // An origin's response to `HEAD` has no body, and already says how long one would be.
         if let Some(length @ 1..) = response.body.remaining() {

@@ -12,4 +12,4 @@ pub(crate) use outcome::{Forward, Outcome, Reason, STALE_IF_ERROR};
 pub(crate) use request::{Request, without_port};
 pub(crate) use response::{CLOSE_CONNECTION, PLAIN_TEXT, Response};
 pub(crate) use strip::{HOP_BY_HOP, StripList};
-pub(crate) use target::{Target, resolve_reference};
+pub(crate) use target::{Target, ascii_str, resolve_reference};

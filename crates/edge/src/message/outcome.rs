@@ -4,7 +4,15 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use forestall_cache::Tier;
+use forestall_http1::name::CACHE_STATUS;
+use forestall_http1::{Headers, StaticField};
 use http::StatusCode;
+
+macro_rules! cache_status {
+    ($parameters:literal) => {
+        const { &StaticField::new(concat!("cache-status: forestall; ", $parameters, "\r\n")) }
+    };
+}
 
 /// The only `detail` of a forwarded request that does not name a failure.
 pub(crate) const STALE_IF_ERROR: &str = "stale-if-error";
@@ -57,40 +65,62 @@ impl Outcome {
         }
     }
 
-    /// The value of `Cache-Status`. The common ones need no allocation.
+    /// Adds `Cache-Status` to a response.
     #[inline]
+    pub(crate) fn add_cache_status(self, headers: &mut Headers) {
+        match self.constant_field() {
+            Some(field) => headers.append_static(field),
+            None => headers.append(CACHE_STATUS, self.cache_status().as_bytes()),
+        }
+    }
+
+    /// The value of `Cache-Status`.
     pub(crate) fn cache_status(self) -> Cow<'static, str> {
         match self {
-            Outcome::Hit(Tier::Disk) => "forestall; hit; detail=disk".into(),
-            Outcome::Hit(Tier::Memory) => "forestall; hit; detail=memory".into(),
-            Outcome::Filtered => "forestall; detail=path-filter".into(),
-            Outcome::IdFiltered => "forestall; detail=id-filter".into(),
-            Outcome::Local => "forestall; detail=edge".into(),
             Outcome::StaleHit(tier, seconds) => {
                 let tier = if tier == Tier::Disk { "disk" } else { "memory" };
                 format!("forestall; hit; ttl=-{}; detail={tier}", seconds.max(1)).into()
             }
-            Outcome::Forwarded(forward) => forward.cache_status(),
+            Outcome::Forwarded(forward) => forward.cache_status().into(),
+            _ => self.constant_field().expect("the others have no parameters").value().into(),
+        }
+    }
+
+    /// The whole field, unless it has parameters that vary.
+    #[inline]
+    fn constant_field(self) -> Option<&'static StaticField> {
+        Some(match self {
+            Outcome::Hit(Tier::Disk) => cache_status!("hit; detail=disk"),
+            Outcome::Hit(Tier::Memory) => cache_status!("hit; detail=memory"),
+            Outcome::Filtered => cache_status!("detail=path-filter"),
+            Outcome::IdFiltered => cache_status!("detail=id-filter"),
+            Outcome::Local => cache_status!("detail=edge"),
+            Outcome::Forwarded(forward) if forward == forward.reason.into() => {
+                forward.reason.field()
+            }
+            Outcome::Forwarded(_) | Outcome::StaleHit(..) => return None,
+        })
+    }
+}
+
+impl Reason {
+    fn field(self) -> &'static StaticField {
+        match self {
+            Reason::Bypass => cache_status!("fwd=bypass"),
+            Reason::Method => cache_status!("fwd=method"),
+            Reason::UriMiss => cache_status!("fwd=uri-miss"),
+            Reason::VaryMiss => cache_status!("fwd=vary-miss"),
+            Reason::Request => cache_status!("fwd=request"),
+            Reason::Stale => cache_status!("fwd=stale"),
+            Reason::Partial => cache_status!("fwd=partial"),
         }
     }
 }
 
 impl Forward {
-    fn cache_status(self) -> Cow<'static, str> {
-        let start = match self.reason {
-            Reason::Bypass => "forestall; fwd=bypass",
-            Reason::Method => "forestall; fwd=method",
-            Reason::UriMiss => "forestall; fwd=uri-miss",
-            Reason::VaryMiss => "forestall; fwd=vary-miss",
-            Reason::Request => "forestall; fwd=request",
-            Reason::Stale => "forestall; fwd=stale",
-            Reason::Partial => "forestall; fwd=partial",
-        };
-        if self == self.reason.into() {
-            return start.into();
-        }
+    fn cache_status(self) -> String {
         let mut text = String::with_capacity(96);
-        text.push_str(start);
+        text.push_str(self.reason.field().value());
         if let Some(status) = self.status {
             let _ = write!(text, "; fwd-status={}", status.as_str());
         }
@@ -103,7 +133,7 @@ impl Forward {
         if let Some(detail) = self.detail {
             text.extend(["; detail=", detail]);
         }
-        text.into()
+        text
     }
 }
 

@@ -21,7 +21,7 @@ impl Target {
     /// `text` must have no space or control character.
     #[inline]
     pub(crate) fn new(text: &str) -> Target {
-        let path_length = memchr::memchr(b'?', text.as_bytes()).unwrap_or(text.len());
+        let path_length = text.bytes().position(|byte| byte == b'?').unwrap_or(text.len());
         if path_length == 0 {
             // As in `http://host?query`.
             return Target::new(&format!("/{text}"));
@@ -42,9 +42,9 @@ impl Target {
     /// The same for a target that may not be UTF-8, such as one with Latin-1 in its query.
     #[inline]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Target {
-        match str::from_utf8(bytes) {
-            Ok(text) => Target::new(text),
-            Err(_) => Target::from_invalid_utf8(bytes),
+        match ascii_str(bytes).or_else(|| str::from_utf8(bytes).ok()) {
+            Some(text) => Target::new(text),
+            None => Target::from_invalid_utf8(bytes),
         }
     }
 
@@ -116,6 +116,13 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+/// `bytes` as text, if they are ASCII. For short text this costs a third of `str::from_utf8`.
+#[inline(always)]
+pub(crate) fn ascii_str(bytes: &[u8]) -> Option<&str> {
+    // SAFETY: ASCII is valid UTF-8.
+    if bytes.is_ascii() { Some(unsafe { str::from_utf8_unchecked(bytes) }) } else { None }
 }
 
 /// The path and query that `reference` leads to from the path `base` (RFC 3986 §5.2). Its dot

@@ -2,16 +2,17 @@
 
 use forestall_fleet::POSITION;
 use forestall_http1::name::{
-    CONNECTION, EXPECT, HOST, SURROGATE_CAPABILITY, TE, UPGRADE, VIA, X_FORWARDED_FOR,
-    X_FORWARDED_HOST, X_FORWARDED_PROTO,
+    CONNECTION, EXPECT, HOST, TE, UPGRADE, X_FORWARDED_FOR, X_FORWARDED_HOST,
 };
-use forestall_http1::{Buffer, Headers, Name, encode_request};
+use forestall_http1::{Buffer, Headers, Name, StaticField, encode_request};
 use http::{Method, Version};
 
 use super::transport::Upload;
 use crate::context::Context;
 use crate::message::Request;
 
+const SURROGATE_CAPABILITY: StaticField =
+    StaticField::new("surrogate-capability: forestall=\"Surrogate/1.0\"\r\n");
 const X_FORWARDED_PREFIX: Name<'static> = Name::from_static("x-forwarded-prefix");
 
 /// `headers` are the request's, as the caller has adjusted them. `is_for_parent` says whether the
@@ -56,19 +57,23 @@ pub(super) fn encode_head(
 
 #[inline]
 fn add_proxy_headers(cx: &Context, request: &Request, headers: &mut Headers) {
-    let via = match request.version {
-        Version::HTTP_2 => "2 forestall",
-        Version::HTTP_10 => "1.0 forestall",
-        _ => "1.1 forestall",
-    };
-    headers.append(VIA, via);
+    headers.append_static(match request.version {
+        Version::HTTP_2 => const { &StaticField::new("via: 2 forestall\r\n") },
+        Version::HTTP_10 => const { &StaticField::new("via: 1.0 forestall\r\n") },
+        _ => const { &StaticField::new("via: 1.1 forestall\r\n") },
+    });
+    // The client's own have been stripped.
     headers.insert(X_FORWARDED_FOR, &cx.client.address_text);
     headers.insert(X_FORWARDED_HOST, request.authority.as_bytes());
-    headers.insert(X_FORWARDED_PROTO, request.scheme());
+    headers.append_static(if request.is_secure {
+        const { &StaticField::new("x-forwarded-proto: https\r\n") }
+    } else {
+        const { &StaticField::new("x-forwarded-proto: http\r\n") }
+    });
     if let Some(prefix) = &cx.route().prefix {
         headers.insert(X_FORWARDED_PREFIX, prefix.as_str());
     }
-    headers.insert(SURROGATE_CAPABILITY, "forestall=\"Surrogate/1.0\"");
+    headers.append_static(&SURROGATE_CAPABILITY);
     if request.is_websocket {
         headers.insert(UPGRADE, "websocket");
         headers.insert(CONNECTION, "upgrade");

@@ -65,7 +65,7 @@ impl Upstream {
         body: Body,
     ) -> Result<OriginResponse, Failure> {
         let hops = request.headers.members(VIA).filter(|hop| hop.ends_with(b" forestall"));
-        if hops.count() >= HOPS_MAX {
+        if request.headers.contains(VIA) && hops.count() >= HOPS_MAX {
             return Err(Failure::Loop);
         }
         let upload = match body {

@@ -62,7 +62,7 @@ impl Connection {
     fn poll_read(&self, cx: &mut Context<'_>, wanted: usize) -> Poll<io::Result<bool>> {
         let mut input = self.input();
         // Starting again at the buffer's front keeps it in the processor's cache.
-        if input.is_empty() {
+        if input.is_empty() && input.capacity() < HEAD_READ_BYTES {
             let _ = input.try_reclaim(HEAD_READ_BYTES);
         }
         if input.capacity() - input.len() < ROOM_MIN.max(wanted / 4) {

@@ -131,7 +131,12 @@ impl Connection {
                     written -= count;
                 }
             }
-            Pin::new(&mut *socket).poll_flush(cx)
+            // Only TLS holds bytes back.
+            if socket.is_plain() {
+                Poll::Ready(Ok(()))
+            } else {
+                Pin::new(&mut *socket).poll_flush(cx)
+            }
         })
     }
 

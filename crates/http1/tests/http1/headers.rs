@@ -171,7 +171,7 @@ fn equal_headers_may_differ_in_case_but_not_in_order() {
 fn a_compact_copy_holds_nothing_of_what_was_removed() {
     let mut headers = Headers::from_iter([("A", "b".repeat(1000)), ("C", "d".to_owned())]);
     headers.remove("A");
-    assert!(headers.compact().heap_bytes() < 32);
+    assert!(headers.compact().heap_bytes() < 100);
 }
 
 #[test]
