@@ -6,7 +6,7 @@ use forestall_policy::NoCacheReason;
 use forestall_policy::admission::{Admit, Tiers};
 use forestall_policy::coding::Coding;
 
-use crate::body::Body;
+use crate::body::{Body, BodyKind};
 use crate::disk::Spool;
 use crate::entry::{BodySlot, Content, DiskState, Entry};
 use crate::{Cache, CachedResponse, Filler, Head, Key, NewHead};
@@ -15,27 +15,28 @@ use crate::{Cache, CachedResponse, Filler, Head, Key, NewHead};
 #[derive(Clone, Copy, Debug)]
 pub struct AdmissionHint {
     /// The route's admission policy.
-    pub admit: Admit,
+    pub policy: Admit,
     /// This counts as a second request: another joined the fetch, or it replaces a stored response.
-    pub is_second: bool,
+    pub is_repeat_request: bool,
 }
 
 impl Cache {
     /// Stores a head in memory only, and returns the writer of its body. Lookups find it at once.
-    pub fn store(
+    pub fn insert_in_memory(
         self: &Arc<Self>,
         key: &Key,
         new_head: NewHead,
         length: Option<u64>,
     ) -> Result<(CachedResponse, Filler), NoCacheReason> {
-        self.store_whole(key, new_head, length, None)
+        self.insert_unsliced(key, new_head, length, None)
     }
 
-    /// Like [`Self::store`], but subject to admission, which may also have it written to disk.
+    /// Like [`Self::insert_in_memory`], but subject to admission, which may also have it written to
+    /// disk.
     ///
     /// A body that is too large for memory goes to the disk only, and lookups find it once it has
     /// all arrived. Open it before the filler runs.
-    pub fn admit(
+    pub fn insert_if_admitted(
         self: &Arc<Self>,
         key: &Key,
         new_head: NewHead,
@@ -44,14 +45,15 @@ impl Cache {
     ) -> Result<(CachedResponse, Filler), NoCacheReason> {
         let (hash, tiers) = self.check_admission(key, length.unwrap_or(0), hint);
         let widest = if self.disk.is_some() { Tiers::Both } else { Tiers::Memory };
-        self.counters.count_admission(tiers == Tiers::Both || tiers == widest, length.unwrap_or(0));
-        self.store_whole(key, new_head, length, self.new_disk_state(hash, hint, tiers)?)
+        let is_admitted_to_every_tier = tiers == Tiers::Both || tiers == widest;
+        self.counters.count_admission(is_admitted_to_every_tier, length.unwrap_or(0));
+        self.insert_unsliced(key, new_head, length, self.new_disk_state(hash, hint, tiers)?)
     }
 
     /// Records a request whose own response cannot be stored, and says whether its key was
     /// requested before.
-    pub fn was_requested_before(&self, key: &Key, bytes: u64) -> bool {
-        let hint = AdmissionHint { admit: Admit::SecondHit, is_second: false };
+    pub fn record_request_and_check_seen(&self, key: &Key, bytes: u64) -> bool {
+        let hint = AdmissionHint { policy: Admit::SecondHit, is_repeat_request: false };
         self.check_admission(key, bytes, hint).1 != Tiers::Neither
     }
 
@@ -64,7 +66,7 @@ impl Cache {
         hint: AdmissionHint,
     ) -> (u64, Tiers) {
         let hash = self.disk.as_ref().map_or(key.hash, |disk| disk.hash(key.as_bytes()));
-        (hash, self.admission.miss(hint.admit, hash, bytes, hint.is_second))
+        (hash, self.admission.miss(hint.policy, hash, bytes, hint.is_repeat_request))
     }
 
     pub(crate) fn new_disk_state(
@@ -74,12 +76,12 @@ impl Cache {
         tiers: Tiers,
     ) -> Result<Option<DiskState>, NoCacheReason> {
         if tiers == Tiers::Neither {
-            return Err(NoCacheReason::FirstHit);
+            return Err(NoCacheReason::NotYetAdmitted);
         }
-        Ok(self.disk.as_ref().map(|disk| DiskState::new(disk.clone(), hash, hint.admit, tiers)))
+        Ok(self.disk.as_ref().map(|disk| DiskState::new(disk.clone(), hash, hint.policy, tiers)))
     }
 
-    fn store_whole(
+    fn insert_unsliced(
         self: &Arc<Self>,
         key: &Key,
         new_head: NewHead,
@@ -90,22 +92,22 @@ impl Cache {
         if self.is_overcommitted() && !is_large {
             return Err(NoCacheReason::MemoryFull);
         }
-        let slot = BodySlot::Copy(new_head.recodable.unwrap_or(Coding::Identity));
+        let slot = BodySlot::Encoding(new_head.recodable.unwrap_or(Coding::Identity));
         let head = Arc::new(Head::new(new_head));
         let entry =
             Entry::new(key.clone(), Arc::clone(&head), Content::Whole(Default::default()), length);
         let entry = Arc::new(Entry { disk_state, ..entry });
-        let body = Body::new(length, false, &self.memory.held);
+        let body = Body::new(length, BodyKind::Original, &self.memory.allocated_body_bytes);
         entry.set_body(slot, Some(Arc::clone(&body)));
         let spool = if is_large {
-            body.release();
+            body.stream_only();
             let spool = self.disk.as_ref().and_then(|disk| Spool::begin(disk, &entry));
             Some(spool.ok_or(NoCacheReason::TooLarge)?)
         } else {
             self.memory.insert(&entry);
             None
         };
-        let filler = Filler::new(self, &entry, slot, body, true).spooling(spool);
+        let filler = Filler::new(self, &entry, slot, body, BodyKind::Original).spooling(spool);
         Ok((CachedResponse::in_memory(entry, head), filler))
     }
 }

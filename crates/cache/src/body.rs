@@ -1,8 +1,8 @@
 //! A body that many clients read while one fetch writes it.
 //!
 //! While the cache holds a body, its fetch runs at the origin's pace and every byte is kept. Once
-//! it is released (it outgrew the limit, or was evicted), only a sliding window is kept: the
-//! fastest reader sets the pace, and one that lags too far is detached, so that it does not slow
+//! it is stream-only (it outgrew the limit, or was evicted), only a sliding window is kept: the
+//! fastest reader sets the pace, and one that lags too far is cut off, so that it does not slow
 //! the others.
 
 use std::collections::VecDeque;
@@ -23,9 +23,9 @@ use twox_hash::XxHash64;
 use crate::memfd::MemfdBody;
 use crate::sizes::CHUNK_BYTES;
 
-/// How far a released body's fetch runs ahead of its fastest reader.
+/// How far a stream-only body's fetch runs ahead of its fastest reader.
 const READ_AHEAD_BYTES: u64 = 1 << 20;
-/// How far a released body's reader may fall behind the fastest.
+/// How far a stream-only body's reader may fall behind the fastest.
 const LAG_BYTES_MAX: u64 = 16 << 20;
 
 #[derive(Debug)]
@@ -46,8 +46,21 @@ pub(crate) struct Body {
     /// For a piece: it is admitted to the disk.
     pub(crate) is_admitted: AtomicBool,
     /// Hits so far, up to the one that moves it to a memory file.
-    pub(crate) sends: AtomicU8,
-    held: HeldBytes,
+    pub(crate) hits_towards_memfd: AtomicU8,
+    allocated: AllocatedBytes,
+}
+
+/// Where a body's bytes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BodyKind {
+    /// The origin's response, as it is fetched.
+    Original,
+    /// Our conversion of it to another content coding.
+    Recoded,
+    /// The origin's bytes again, decompressed from our own copy or read from the disk.
+    Restored,
+    /// One piece of a large file.
+    Piece,
 }
 
 /// Reads the chunks of a body that is on disk.
@@ -63,15 +76,15 @@ pub(crate) trait ChunkSource: Debug + Send + Sync {
 #[derive(Debug, Default)]
 pub(crate) struct FillState {
     /// The offset of the first chunk that has not been dropped.
-    first: u64,
+    window_start: u64,
     chunks: VecDeque<Bytes>,
     tail: Vec<u8>,
     end: Option<Result<(), Arc<io::Error>>>,
-    released: bool,
+    is_stream_only: bool,
     pub(crate) cursors: Slab<Cursor>,
     writer: Option<Waker>,
-    /// The hash of every byte before `first`.
-    dropped: XxHash64,
+    /// The hash of every byte before `window_start`.
+    dropped_bytes_hash: XxHash64,
 }
 
 /// One reader's position in a body that is still arriving.
@@ -79,14 +92,14 @@ pub(crate) struct FillState {
 pub(crate) struct Cursor {
     pub(crate) position: u64,
     waker: Option<Waker>,
-    detached: Option<Detached>,
+    lagged: Option<Lagged>,
 }
 
 /// The error of a reader that lagged too far. It can go on from a fetch of its own, if that
 /// begins with the same bytes.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("the client fell too far behind a shared fetch")]
-pub struct Detached {
+pub struct Lagged {
     /// How many bytes it has read.
     pub position: u64,
     /// Their XXH64, with a seed of 0.
@@ -95,36 +108,41 @@ pub struct Detached {
 
 /// This body's part of the total bytes in all bodies, evicted or not.
 #[derive(Debug)]
-struct HeldBytes {
+struct AllocatedBytes {
     ours: AtomicU64,
     all: Arc<AtomicU64>,
 }
 
-impl HeldBytes {
+impl AllocatedBytes {
     fn set(&self, bytes: u64) {
         let before = self.ours.swap(bytes, Relaxed);
         self.all.fetch_add(bytes.wrapping_sub(before), Relaxed);
     }
 }
 
-impl Drop for HeldBytes {
+impl Drop for AllocatedBytes {
     fn drop(&mut self) {
         self.set(0);
     }
 }
 
 impl Body {
-    pub(crate) fn new(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
+    pub(crate) fn new(
+        length: Option<u64>,
+        kind: BodyKind,
+        allocated: &Arc<AtomicU64>,
+    ) -> Arc<Body> {
+        let recoded = kind == BodyKind::Recoded;
         Arc::new(Body {
             fill: Mutex::new(Some(Box::default())),
-            ..Body::empty(length, recoded, held)
+            ..Body::empty(length, recoded, allocated)
         })
     }
 
     /// A complete body of one chunk at most.
-    pub(crate) fn of(data: Bytes, recoded: bool, held: &Arc<AtomicU64>) -> Arc<Body> {
-        let body = Body::empty(Some(data.len() as u64), recoded, held);
-        body.held.set(data.len() as u64);
+    pub(crate) fn of(data: Bytes, recoded: bool, allocated: &Arc<AtomicU64>) -> Arc<Body> {
+        let body = Body::empty(Some(data.len() as u64), recoded, allocated);
+        body.allocated.set(data.len() as u64);
         Arc::new(Body { complete: OnceLock::from(Box::from([data])), ..body })
     }
 
@@ -132,12 +150,12 @@ impl Body {
         chunks: Arc<dyn ChunkSource>,
         length: u64,
         recoded: bool,
-        held: &Arc<AtomicU64>,
+        allocated: &Arc<AtomicU64>,
     ) -> Arc<Body> {
-        Arc::new(Body { on_disk: Some(chunks), ..Body::empty(Some(length), recoded, held) })
+        Arc::new(Body { on_disk: Some(chunks), ..Body::empty(Some(length), recoded, allocated) })
     }
 
-    fn empty(length: Option<u64>, recoded: bool, held: &Arc<AtomicU64>) -> Body {
+    fn empty(length: Option<u64>, recoded: bool, allocated: &Arc<AtomicU64>) -> Body {
         Body {
             id: crate::id::next_id(),
             hits: Hits::default(),
@@ -148,23 +166,23 @@ impl Body {
             memfd: None,
             on_disk: None,
             is_admitted: AtomicBool::new(false),
-            sends: AtomicU8::new(0),
-            held: HeldBytes { ours: AtomicU64::new(0), all: Arc::clone(held) },
+            hits_towards_memfd: AtomicU8::new(0),
+            allocated: AllocatedBytes { ours: AtomicU64::new(0), all: Arc::clone(allocated) },
         }
     }
 
     /// The same complete body, under the same id, with its bytes in `chunks` of a memory file.
     pub(crate) fn moved_to(&self, memfd: Arc<MemfdBody>, chunks: Box<[Bytes]>) -> Arc<Body> {
-        let body = Body::empty(self.declared_length, self.recoded, &self.held.all);
+        let body = Body::empty(self.declared_length, self.recoded, &self.allocated.all);
         body.hits.record();
-        body.held.set(self.written());
+        body.allocated.set(self.written());
         Arc::new(Body { id: self.id, complete: chunks.into(), memfd: Some(memfd), ..body })
     }
 
     /// Its length, if that was declared or all has arrived.
     pub(crate) fn length(&self) -> Option<u64> {
         if self.declared_length.is_none() && self.complete.get().is_some() {
-            return Some(self.held.ours.load(Relaxed));
+            return Some(self.allocated.ours.load(Relaxed));
         }
         self.declared_length
     }
@@ -173,7 +191,7 @@ impl Body {
     pub(crate) fn written(&self) -> u64 {
         match self.fill.lock().as_ref() {
             Some(fill) => fill.written(),
-            None => self.declared_length.unwrap_or_else(|| self.held.ours.load(Relaxed)),
+            None => self.declared_length.unwrap_or_else(|| self.allocated.ours.load(Relaxed)),
         }
     }
 
@@ -181,7 +199,7 @@ impl Body {
     pub(crate) fn so_far(&self) -> Option<Vec<Bytes>> {
         let guard = self.fill.lock();
         let fill = guard.as_ref()?;
-        if fill.first > 0 {
+        if fill.window_start > 0 {
             return None;
         }
         Some(fill.chunks.iter().cloned().chain([Bytes::copy_from_slice(&fill.tail)]).collect())
@@ -205,7 +223,7 @@ impl Body {
             data = later;
         }
         fill.trim();
-        self.held.set(fill.written() - fill.first);
+        self.allocated.set(fill.written() - fill.window_start);
         fill.wake_readers();
     }
 
@@ -217,7 +235,7 @@ impl Body {
             return;
         }
         fill.wake_readers();
-        if result.is_ok() && fill.first == 0 {
+        if result.is_ok() && fill.window_start == 0 {
             fill.finish_chunk();
             let _ = self.complete.set(fill.chunks.drain(..).collect());
             *guard = None;
@@ -230,14 +248,15 @@ impl Body {
         self.fill.lock().as_ref().is_some_and(|fill| !fill.cursors.is_empty())
     }
 
-    pub(crate) fn is_released(&self) -> bool {
-        self.fill.lock().as_ref().is_some_and(|fill| fill.released)
+    pub(crate) fn is_stream_only(&self) -> bool {
+        self.fill.lock().as_ref().is_some_and(|fill| fill.is_stream_only)
     }
 
-    /// Marks the body as no longer held by the cache, so chunks are dropped once they are read.
-    pub(crate) fn release(&self) {
+    /// Switches to a sliding window: the cache does not keep this body, so chunks are dropped once
+    /// they are read.
+    pub(crate) fn stream_only(&self) {
         if let Some(fill) = self.fill.lock().as_mut() {
-            fill.released = true;
+            fill.is_stream_only = true;
         }
     }
 
@@ -246,7 +265,7 @@ impl Body {
         let mut guard = self.fill.lock();
         let Some(fill) = guard.as_mut() else { return Poll::Ready(false) };
         match fill.fastest() {
-            _ if !fill.released => Poll::Ready(true),
+            _ if !fill.is_stream_only => Poll::Ready(true),
             None => Poll::Ready(false),
             Some(fastest) if fill.written() < fastest + READ_AHEAD_BYTES => Poll::Ready(true),
             Some(_) => {
@@ -259,12 +278,12 @@ impl Body {
 
 impl FillState {
     pub(crate) fn written(&self) -> u64 {
-        self.first + (self.chunks.len() * CHUNK_BYTES + self.tail.len()) as u64
+        self.window_start + (self.chunks.len() * CHUNK_BYTES + self.tail.len()) as u64
     }
 
     /// Adds a cursor at `position`, unless those bytes have been dropped.
     pub(crate) fn add_cursor(&mut self, position: u64) -> Option<usize> {
-        if position < self.first {
+        if position < self.window_start {
             return None;
         }
         Some(self.cursors.insert(Cursor { position, ..Cursor::default() }))
@@ -282,9 +301,9 @@ impl FillState {
         limit: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Bytes>>> {
-        let Cursor { position, detached, .. } = self.cursors[cursor];
-        if let Some(detached) = detached {
-            return Poll::Ready(Some(Err(io::Error::other(detached))));
+        let Cursor { position, lagged, .. } = self.cursors[cursor];
+        if let Some(lagged) = lagged {
+            return Poll::Ready(Some(Err(io::Error::other(lagged))));
         }
         if position >= self.written() {
             return match &self.end {
@@ -297,7 +316,10 @@ impl FillState {
             };
         }
         let offset = (position % CHUNK_BYTES as u64) as usize;
-        let data = match self.chunks.get(((position - self.first) / CHUNK_BYTES as u64) as usize) {
+        let data = match self
+            .chunks
+            .get(((position - self.window_start) / CHUNK_BYTES as u64) as usize)
+        {
             Some(chunk) => chunk.slice(offset..chunk.len().min(offset + limit)),
             None => Bytes::copy_from_slice(&self.tail[offset..self.tail.len().min(offset + limit)]),
         };
@@ -320,33 +342,34 @@ impl FillState {
     }
 
     fn positions(&self) -> impl Iterator<Item = u64> {
-        let attached = self.cursors.iter().filter(|(_, cursor)| cursor.detached.is_none());
-        attached.map(|(_, cursor)| cursor.position)
+        let active = self.cursors.iter().filter(|(_, cursor)| cursor.lagged.is_none());
+        active.map(|(_, cursor)| cursor.position)
     }
 
-    /// Drops the chunks of a released body that no reader needs, or only those that lag too far.
+    /// For a stream-only body, drops chunks that every reader has passed, and cuts off readers more
+    /// than `LAG_BYTES_MAX` behind.
     fn trim(&mut self) {
-        if !self.released {
+        if !self.is_stream_only {
             return;
         }
         // With no reader left, only the disk can want the rest.
         let fastest = self.fastest().unwrap_or(self.written());
         let slowest = self.positions().min().unwrap_or(fastest);
         let keep_from = slowest.max(fastest.saturating_sub(LAG_BYTES_MAX));
-        while self.first + CHUNK_BYTES as u64 <= keep_from
+        while self.window_start + CHUNK_BYTES as u64 <= keep_from
             && let Some(chunk) = self.chunks.pop_front()
         {
-            let next = self.first + CHUNK_BYTES as u64;
+            let next = self.window_start + CHUNK_BYTES as u64;
             for (_, cursor) in &mut self.cursors {
-                if cursor.detached.is_none() && cursor.position < next {
-                    let mut digest = self.dropped.clone();
-                    digest.write(&chunk[..(cursor.position - self.first) as usize]);
-                    cursor.detached =
-                        Some(Detached { position: cursor.position, digest: digest.finish() });
+                if cursor.lagged.is_none() && cursor.position < next {
+                    let mut digest = self.dropped_bytes_hash.clone();
+                    digest.write(&chunk[..(cursor.position - self.window_start) as usize]);
+                    cursor.lagged =
+                        Some(Lagged { position: cursor.position, digest: digest.finish() });
                 }
             }
-            self.dropped.write(&chunk);
-            self.first = next;
+            self.dropped_bytes_hash.write(&chunk);
+            self.window_start = next;
         }
     }
 

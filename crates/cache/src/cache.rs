@@ -47,11 +47,11 @@ pub struct Limits {
 #[derive(Debug)]
 pub enum Miss {
     /// Nothing is stored under the key.
-    Unknown,
+    NotFound,
     /// What was stored has been purged.
     Purged,
     /// Only other variants are stored, and this is the newest.
-    Variant(Arc<Head>),
+    OtherVariant(Arc<Head>),
 }
 
 /// The cache's gauges and counters.
@@ -132,9 +132,9 @@ impl Cache {
     /// The disk's queue has its own limit and does not count, so a slow disk does not stop memory
     /// from filling.
     pub(crate) fn is_overcommitted(&self) -> bool {
-        let held = self.memory.held.load(Relaxed);
+        let allocated = self.memory.allocated_body_bytes.load(Relaxed);
         let bytes_max = self.limits.memory_bytes;
-        let excess = held.saturating_sub(bytes_max.saturating_add(bytes_max / 4));
+        let excess = allocated.saturating_sub(bytes_max.saturating_add(bytes_max / 4));
         excess > 0 && excess > self.disk.as_ref().map_or(0, |disk| disk.queued_bytes())
     }
 
@@ -146,14 +146,14 @@ impl Cache {
     /// The newest response in memory for `key` whose variant suits `request` (RFC 9111 §4).
     pub fn lookup(&self, key: &Key, request: &Headers) -> Result<CachedResponse, Miss> {
         let choose = |bucket: &Bucket| {
-            let mut miss = Miss::Unknown;
+            let mut miss = Miss::NotFound;
             for entry in bucket.entries.iter().filter(|entry| entry.key == *key) {
                 let head = entry.head.load_full();
                 if head.variant.mismatch(request).is_some() {
-                    if matches!(miss, Miss::Unknown) {
-                        miss = Miss::Variant(head);
+                    if matches!(miss, Miss::NotFound) {
+                        miss = Miss::OtherVariant(head);
                     }
-                } else if self.purge_log.covers(key, &head) {
+                } else if self.purge_log.has_purged(key, &head) {
                     // The entries after this one are older, so they must not be served either.
                     return Err(Miss::Purged);
                 } else {
@@ -162,23 +162,23 @@ impl Cache {
             }
             Err(miss)
         };
-        self.memory.read(key.hash, choose).unwrap_or(Err(Miss::Unknown))
+        self.memory.read(key.hash, choose).unwrap_or(Err(Miss::NotFound))
     }
 
     /// Whether [`Self::lookup`] could return a response that another request fetched.
     pub fn is_usable_for(&self, cached: &CachedResponse, key: &Key, request: &Headers) -> bool {
         cached.entry.key == *key
             && cached.head.variant.mismatch(request).is_none()
-            && !self.purge_log.covers(key, &cached.head)
+            && !self.purge_log.has_purged(key, &cached.head)
     }
 
     /// Gives a stored response a new head and keeps its bodies (RFC 9111 §4.3.4).
     pub fn freshen(&self, stale: &CachedResponse, new_head: NewHead) -> CachedResponse {
         let fresh = stale.with_private_head(new_head);
         // The new head may have lost the tag by which the old one was purged meanwhile.
-        if !self.purge_log.covers(&stale.entry.key, &stale.head) {
+        if !self.purge_log.has_purged(&stale.entry.key, &stale.head) {
             self.replace_head(stale, Arc::clone(&fresh.head));
-            stale.record_hit();
+            stale.record_hit_for_disk_admission();
         }
         fresh
     }
@@ -256,13 +256,14 @@ impl Cache {
     pub fn keep_for_anonymous(&self, cached: &CachedResponse) {
         let head = Arc::new(cached.head.without_credentialed_use());
         // The copy does not know that the old head was purged, so that is checked after copying.
-        if !self.purge_log.covers(&cached.entry.key, &cached.head) {
+        if !self.purge_log.has_purged(&cached.entry.key, &cached.head) {
             self.replace_head(cached, head);
         }
     }
 
-    /// The latest purge. A fetch takes this before it begins, so that later purges cover it.
-    pub fn sequence(&self) -> Sequence {
+    /// The latest purge. A fetch records this first, so that a purge during the fetch also
+    /// invalidates its response.
+    pub fn latest_purge_sequence(&self) -> Sequence {
         self.purge_log.sequence()
     }
 
@@ -288,7 +289,7 @@ impl Cache {
         self.purge_log.begin_sweep();
         let mut purged = Vec::new();
         self.memory.for_each_entry(|entry| {
-            if self.purge_log.covers(&entry.key, &entry.head.load()) {
+            if self.purge_log.has_purged(&entry.key, &entry.head.load()) {
                 purged.push(entry.id);
             }
         });

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forestall_policy::coding::{AcceptEncoding, COMPRESS_BYTES_MIN, Coding};
 
-use crate::body::Body;
+use crate::body::{Body, BodyKind};
 use crate::entry::{BodySlot, Entry};
 use crate::sizes::CHUNK_BYTES;
 use crate::{Access, Cache, CachedResponse, Effort, Filler, Reader};
 
 /// Below this size, copying a body costs less than the extra system call of `sendfile`.
 const MEMFD_BYTES_MIN: u64 = 64 << 10;
-/// Moving a body to a memory file costs about as much as this many copies.
+/// Moving a body to a memory file costs about as much as copying it to a socket this many times.
 const HITS_BEFORE_MEMFD: u8 = 4;
 
 /// A body, ready to be sent.
@@ -43,19 +43,19 @@ impl Cache {
             }
             Some(_) => accepted.best(Coding::ALL),
         };
-        let mut present = entry.body(BodySlot::Copy(coding));
+        let mut present = entry.body(BodySlot::Encoding(coding));
         if present.is_none() && self.recoder.is_busy() {
             let stored =
-                Coding::ALL.into_iter().filter(|&c| entry.body(BodySlot::Copy(c)).is_some());
+                Coding::ALL.into_iter().filter(|&c| entry.body(BodySlot::Encoding(c)).is_some());
             coding = accepted.best(stored);
-            present = entry.body(BodySlot::Copy(coding));
+            present = entry.body(BodySlot::Encoding(coding));
         }
         if access == Access::Hit {
             entry.hits.record();
-            cached.record_hit();
+            cached.record_hit_for_disk_admission();
             if let Some(body) = &present {
                 body.hits.record();
-                self.consider_memfd(entry, BodySlot::Copy(coding), body);
+                self.consider_memfd(entry, BodySlot::Encoding(coding), body);
             }
         }
         let (recoded, reader) = match present {
@@ -68,14 +68,17 @@ impl Cache {
     /// Counts a hit on `body`, and moves it to a memory file once it is popular enough. If that
     /// fails, it stays where it is.
     fn consider_memfd(self: &Arc<Self>, entry: &Arc<Entry>, slot: BodySlot, body: &Arc<Body>) {
-        let is_due = body.sends.load(Relaxed) < HITS_BEFORE_MEMFD
+        let is_eligible = body.hits_towards_memfd.load(Relaxed) < HITS_BEFORE_MEMFD
             && body.memfd.is_none()
             && body.complete.get().is_some()
-            && body.length() >= Some(MEMFD_BYTES_MIN)
+            && body.length().is_some_and(|length| length >= MEMFD_BYTES_MIN)
             && self.memfd_pool.has_room()
-            && !self.recoder.is_busy()
-            && body.sends.fetch_add(1, Relaxed) + 1 == HITS_BEFORE_MEMFD;
-        if !is_due {
+            && !self.recoder.is_busy();
+        if !is_eligible {
+            return;
+        }
+        let hits = body.hits_towards_memfd.fetch_add(1, Relaxed) + 1;
+        if hits != HITS_BEFORE_MEMFD {
             return;
         }
         let cache = Arc::clone(self);
@@ -99,20 +102,22 @@ impl Cache {
         coding: Coding,
     ) -> Option<(bool, Reader)> {
         let copies =
-            Coding::ALL.into_iter().filter_map(|c| Some((c, entry.body(BodySlot::Copy(c))?)));
+            Coding::ALL.into_iter().filter_map(|c| Some((c, entry.body(BodySlot::Encoding(c))?)));
+        // Prefer a complete source, and then the origin's coding.
         let (from, source) =
             copies.min_by_key(|(c, b)| (b.complete.get().is_none(), *c != origin_coding))?;
         let source = Reader::new(source)?;
         // Decoding gives the origin's plain bytes back exactly. Nothing else does.
         let restored = coding == Coding::Identity && origin_coding == Coding::Identity;
-        let length = entry.length.get().copied().filter(|_| restored);
-        let body = Body::new(length, !restored, &self.memory.held);
+        let kind = if restored { BodyKind::Restored } else { BodyKind::Recoded };
+        let length = if restored { entry.length.get().copied() } else { None };
+        let body = Body::new(length, kind, &self.memory.allocated_body_bytes);
         let reader = Reader::new(Arc::clone(&body))?;
-        if let Some(first) = self.memory.add_body(entry, BodySlot::Copy(coding), &body) {
+        if let Some(first) = self.memory.add_body(entry, BodySlot::Encoding(coding), &body) {
             return Some((first.recoded, Reader::new(first)?));
         }
-        let effort = if body.is_released() { Effort::Streamed } else { Effort::Stored };
-        let filler = Filler::new(self, entry, BodySlot::Copy(coding), body, false);
+        let effort = if body.is_stream_only() { Effort::Streamed } else { Effort::Stored };
+        let filler = Filler::new(self, entry, BodySlot::Encoding(coding), body, kind);
         self.recoder.spawn(source, from, coding, effort, |output| filler.fill_from(output));
         Some((!restored, reader))
     }
@@ -134,7 +139,7 @@ impl Cache {
     /// little, or else the plain one if it has had no hit.
     pub(crate) fn drop_redundant_copy(&self, entry: &Entry) {
         let complete =
-            |c| entry.body(BodySlot::Copy(c)).filter(|body| body.complete.get().is_some());
+            |c| entry.body(BodySlot::Encoding(c)).filter(|body| body.complete.get().is_some());
         let Some(plain) = complete(Coding::Identity) else { return };
         if plain.recoded {
             return;

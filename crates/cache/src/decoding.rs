@@ -51,7 +51,7 @@ impl Cache {
     async fn decode(&self, entry: &Entry) -> Result<(), ()> {
         let coding = entry.head.load().recodable.ok_or(())?;
         // If this copy was evicted, another is complete, which shows that it decodes.
-        let Some(body) = entry.body(BodySlot::Copy(coding)) else { return Ok(()) };
+        let Some(body) = entry.body(BodySlot::Encoding(coding)) else { return Ok(()) };
         let source = Reader::new(Arc::clone(&body)).ok_or(())?;
         let (mut sender, result) = oneshot::channel();
         self.recoder.spawn(source, coding, Coding::Identity, Effort::Streamed, async |output| {

@@ -51,7 +51,7 @@ pub(crate) enum Content {
 /// Which of its entry's bodies a body is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum BodySlot {
-    Copy(Coding),
+    Encoding(Coding),
     Piece(u64),
 }
 
@@ -66,8 +66,8 @@ pub(crate) struct DiskState {
     pub(crate) oldest_segment: AtomicU64,
     pub(crate) object: Mutex<Option<Object>>,
     pub(crate) is_admitted: AtomicBool,
-    /// Its last fill was dropped, and that has been counted.
-    pub(crate) was_dropped: AtomicBool,
+    /// Its last write to the disk was dropped, and that has been counted.
+    pub(crate) was_disk_write_dropped: AtomicBool,
     /// It is in memory's index.
     pub(crate) is_indexed: AtomicBool,
     /// It was read from the disk, so any entry that was fetched is newer.
@@ -103,7 +103,7 @@ impl Entry {
 
     pub(crate) fn body(&self, slot: BodySlot) -> Option<Arc<Body>> {
         match (&self.content, slot) {
-            (Content::Whole(copies), BodySlot::Copy(coding)) => {
+            (Content::Whole(copies), BodySlot::Encoding(coding)) => {
                 copies[coding as usize].get()?.load_full()
             }
             (Content::Pieces(pieces), BodySlot::Piece(index)) => pieces.lock().get(&index).cloned(),
@@ -113,11 +113,14 @@ impl Entry {
 
     pub(crate) fn set_body(&self, slot: BodySlot, body: Option<Arc<Body>>) {
         match (&self.content, slot, body) {
-            (Content::Whole(copies), BodySlot::Copy(coding), body) => {
+            (Content::Whole(copies), BodySlot::Encoding(coding), body) => {
                 // A new slot starts with the body, since a `store` has to scan every thread too.
-                let mut body = Some(body);
-                let copy = copies[coding as usize].get_or_init(|| body.take().flatten().into());
-                if let Some(body) = body {
+                let mut was_created = false;
+                let copy = copies[coding as usize].get_or_init(|| {
+                    was_created = true;
+                    ArcSwapOption::new(body.clone())
+                });
+                if !was_created {
                     copy.store(body);
                 }
             }
@@ -173,7 +176,7 @@ impl DiskState {
             oldest_segment: NOT_ON_DISK.into(),
             object: Mutex::new(None),
             is_admitted: (tiers == Tiers::Both).into(),
-            was_dropped: false.into(),
+            was_disk_write_dropped: false.into(),
             is_indexed: false.into(),
             is_from_disk: false,
         }
@@ -199,7 +202,7 @@ impl DiskState {
     pub(crate) fn set_stored(&self, object: Object, head: RecordLocation) {
         self.oldest_segment.store(object.oldest_segment(head), SeqCst);
         *self.object.lock() = Some(object);
-        self.was_dropped.store(false, SeqCst);
+        self.was_disk_write_dropped.store(false, SeqCst);
     }
 
     pub(crate) fn object_id(&self) -> Option<u64> {
@@ -207,6 +210,8 @@ impl DiskState {
     }
 
     pub(crate) fn is_on_disk(&self) -> bool {
-        (self.disk.oldest_segment()..QUEUED).contains(&self.oldest_segment.load(SeqCst))
+        let oldest_live = self.disk.oldest_segment();
+        let oldest_needed = self.oldest_segment.load(SeqCst);
+        oldest_needed != QUEUED && oldest_needed >= oldest_live
     }
 }

@@ -12,17 +12,17 @@ use forestall_policy::NoCacheReason;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
-use crate::body::Body;
+use crate::body::{Body, BodyKind};
 use crate::disk::Spool;
 use crate::entry::{BodySlot, Entry};
 use crate::sizes::CHUNK_BYTES;
-use crate::{Cache, Detached};
+use crate::{Cache, Lagged};
 
-/// A body of unknown length is kept up to this size. It may never end, and while it is kept, a slow
-/// client does not slow its fetch.
+/// A body of unknown length is kept up to this size. A cached body is fetched with no backpressure,
+/// so an endless stream needs a cap.
 const UNKNOWN_LENGTH_BYTES_MAX: u64 = 32 << 20;
 /// The fetch of such a body is aborted once it has had no reader for this long.
-const UNREAD_MAX: Duration = Duration::from_secs(60);
+const NO_READER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The one writer of a body. If it is dropped early, readers get an error and nothing is stored.
 #[derive(Debug)]
@@ -45,8 +45,9 @@ impl Filler {
         entry: &Arc<Entry>,
         slot: BodySlot,
         body: Arc<Body>,
-        is_original: bool,
+        kind: BodyKind,
     ) -> Filler {
+        let is_original = kind == BodyKind::Original;
         let cache = Arc::clone(cache);
         let entry = Arc::clone(entry);
         Filler { cache, entry, slot, body, is_original, spool: None, is_spooled: false }
@@ -61,11 +62,14 @@ impl Filler {
     pub async fn fill_from(mut self, source: impl Stream<Item = io::Result<Bytes>>) {
         let mut source = pin!(source);
         let mut written = 0;
-        let mut last_read = Instant::now();
+        let mut last_wanted = Instant::now();
         let length = self.body.declared_length;
-        while poll_fn(|cx| self.body.poll_wanted(cx)).await
-            || (self.spool.is_some() && length.is_some())
-        {
+        loop {
+            let is_wanted_in_memory = poll_fn(|cx| self.body.poll_wanted(cx)).await;
+            let is_wanted_by_disk = self.spool.is_some() && length.is_some();
+            if !is_wanted_in_memory && !is_wanted_by_disk {
+                return;
+            }
             match source.next().await {
                 Some(Ok(data)) => {
                     let chunks_before = written / CHUNK_BYTES as u64;
@@ -77,16 +81,16 @@ impl Filler {
                     }
                     self.body.append(&data);
                     if written / CHUNK_BYTES as u64 > chunks_before {
-                        Box::pin(self.grown_to(written)).await;
+                        Box::pin(self.spool_if_too_large(written)).await;
                     }
                     if length.is_some() || self.body.has_readers() {
-                        last_read = Instant::now();
-                    } else if last_read.elapsed() > UNREAD_MAX {
+                        last_wanted = Instant::now();
+                    } else if last_wanted.elapsed() > NO_READER_TIMEOUT {
                         return;
                     }
                 }
                 Some(Err(error)) => {
-                    if self.body.recoded && !is_detached(&error) {
+                    if self.body.recoded && !is_lagged(&error) {
                         // A body that cannot be decoded would fail every client that needs another
                         // coding.
                         self.cache.discard(&self.entry);
@@ -95,7 +99,7 @@ impl Filler {
                 }
                 None => {
                     if length.is_none() {
-                        Box::pin(self.grown_to(written)).await;
+                        Box::pin(self.spool_if_too_large(written)).await;
                     }
                     if self.spool.is_some() && length.is_none_or(|length| length == written) {
                         Box::pin(self.spool(&[], true)).await;
@@ -116,7 +120,7 @@ impl Filler {
     pub fn fill_with(self, data: &[u8]) {
         self.body.append(data);
         if self.body.declared_length.is_none() {
-            self.account_for(data.len() as u64);
+            self.update_size_or_evict(data.len() as u64);
         }
         self.finish(data.len() as u64);
     }
@@ -145,8 +149,8 @@ impl Filler {
 
     /// Accounts for a body that has grown. If its length is unknown and it outgrows memory, it is
     /// spooled to the disk from here on.
-    async fn grown_to(&mut self, written: u64) {
-        let was_kept = self.is_original && !self.body.is_released();
+    async fn spool_if_too_large(&mut self, written: u64) {
+        let was_kept = self.is_original && !self.body.is_stream_only();
         if was_kept
             && self.has_outgrown(written)
             && let Some(so_far) = self.body.so_far()
@@ -157,7 +161,7 @@ impl Filler {
                 self.spool(&data, false).await;
             }
         }
-        self.account_for(written);
+        self.update_size_or_evict(written);
     }
 
     fn has_outgrown(&self, written: u64) -> bool {
@@ -165,7 +169,9 @@ impl Filler {
         self.body.declared_length.is_none() && written > limit
     }
 
-    fn account_for(&self, written: u64) {
+    /// Records the size of a body of unknown length. Evicts a body that is too large, or if memory
+    /// is overcommitted. One that is too large for the disk too gets a hit-for-miss marker.
+    fn update_size_or_evict(&self, written: u64) {
         let memory = &self.cache.memory;
         let has_outgrown = self.has_outgrown(written);
         if self.body.declared_length.is_none() && !has_outgrown {
@@ -216,12 +222,12 @@ impl Drop for Filler {
         }
         let Some(disk) = &self.cache.disk else { return };
         match self.slot {
-            BodySlot::Copy(_) => disk.write_if_admitted(&self.entry),
+            BodySlot::Encoding(_) => disk.write_if_admitted(&self.entry),
             BodySlot::Piece(index) => disk.write_piece_if_admitted(&self.entry, index, &self.body),
         }
     }
 }
 
-fn is_detached(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|cause| cause.is::<Detached>())
+fn is_lagged(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Lagged>())
 }

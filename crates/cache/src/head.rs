@@ -25,7 +25,8 @@ pub struct NewHead {
     pub tags: Tags,
     /// The coding that it arrives in, if it may be served in others.
     pub recodable: Option<Coding>,
-    /// The version of the site's folder, or of the route's rules, that produced it.
+    /// What produced it: a folder's change counter, or for a proxied response the hash of the
+    /// route's settings.
     pub generation: u64,
     /// [`crate::Cache::sequence`] from before its fetch began.
     pub purge_sequence: Sequence,
@@ -33,7 +34,7 @@ pub struct NewHead {
 
 /// A stored response's head. The public fields are the [`NewHead`]'s.
 #[derive(Debug)]
-#[allow(missing_docs, reason = "documented on Draft")]
+#[allow(missing_docs, reason = "documented on NewHead")]
 pub struct Head {
     pub status: StatusCode,
     pub freshness: Freshness,

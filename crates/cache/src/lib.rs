@@ -32,7 +32,7 @@ mod sizes;
 mod tags;
 
 pub use admit::AdmissionHint;
-pub use body::Detached;
+pub use body::Lagged;
 pub use cache::{Cache, Limits, Miss, Usage};
 pub use clock::Clock;
 pub use coalescer::{Coalescer, Join, Leader, Waiter};

@@ -31,7 +31,7 @@ pub(crate) struct Memory {
     /// The bytes in the queues after the last change, for reading without the lock.
     used: AtomicU64,
     /// The bytes in all bodies, with those that were evicted but are still being read.
-    pub(crate) held: Arc<AtomicU64>,
+    pub(crate) allocated_body_bytes: Arc<AtomicU64>,
     pub(crate) entries: AtomicU64,
     pub(crate) evictions: AtomicU64,
 }
@@ -112,7 +112,7 @@ impl Memory {
             queues: Mutex::new(Queues::new(bytes_max)),
             bytes_max,
             used: AtomicU64::new(0),
-            held: Arc::default(),
+            allocated_body_bytes: Arc::default(),
             entries: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
         }
@@ -159,7 +159,7 @@ impl Memory {
         if is_new {
             self.insert_locked(queues, entry);
         } else {
-            entry.bodies().iter().for_each(|body| body.release());
+            entry.bodies().iter().for_each(|body| body.stream_only());
         }
         is_new
     }
@@ -172,7 +172,7 @@ impl Memory {
         );
         self.entries.fetch_add(1, Relaxed);
         entry.set_indexed(true);
-        for slot in Coding::ALL.map(BodySlot::Copy) {
+        for slot in Coding::ALL.map(BodySlot::Encoding) {
             if let Some(body) = entry.body(slot) {
                 enqueue_body(queues, entry, slot, &body);
             }
@@ -190,7 +190,7 @@ impl Memory {
     }
 
     /// Puts `body` in its slot, or returns the body that is already there. If the entry is no
-    /// longer stored, the body is released to its readers.
+    /// longer stored, the body is only streamed to its readers.
     pub(crate) fn add_body(
         &self,
         entry: &Arc<Entry>,
@@ -204,7 +204,7 @@ impl Memory {
             enqueue_body(queues, entry, slot, body);
             self.make_room(queues);
         } else {
-            body.release();
+            body.stream_only();
         }
         existing
     }
@@ -323,13 +323,13 @@ impl Memory {
                 // The bodies stay in the entry, for clients who have just found it.
                 for body in entry.bodies() {
                     queues.remove(&body.id);
-                    body.release();
+                    body.stream_only();
                 }
                 self.change(entry.key.hash, |bucket| bucket.entries.retain(|e| e.id != entry.id));
                 self.entries.fetch_sub(1, Relaxed);
             }
             Resident::Body(entry, slot, body) => {
-                body.release();
+                body.stream_only();
                 let is_other_copy = |b: &Arc<Body>| b.id != body.id && b.complete.get().is_some();
                 match entry.content {
                     Content::Whole(_) if !entry.bodies().iter().any(is_other_copy) => {

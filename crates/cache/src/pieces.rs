@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use forestall_policy::NoCacheReason;
 
-use crate::body::Body;
+use crate::body::{Body, BodyKind};
 use crate::entry::{BodySlot, Content, Entry};
 use crate::sizes::{PIECE_BYTES, piece_range};
 use crate::{
@@ -55,10 +55,10 @@ impl Cache {
         entry.hits.record();
         let range = piece_range(index, cached.length()?);
         let length = range.end.checked_sub(range.start)?;
-        let held = &self.memory.held;
+        let allocated = &self.memory.allocated_body_bytes;
         let on_disk = || {
             let chunks = self.disk.as_ref()?.open_piece(entry, index)?;
-            Some(Body::on_disk(Arc::new(chunks), length, false, held))
+            Some(Body::on_disk(Arc::new(chunks), length, false, allocated))
         };
         if let Some(body) = entry.body(slot).or_else(on_disk) {
             if access == Access::Hit {
@@ -69,7 +69,7 @@ impl Cache {
             }
             return Some((Reader::new(body)?, None));
         }
-        let body = Body::new(Some(length), false, held);
+        let body = Body::new(Some(length), BodyKind::Piece, allocated);
         let reader = Reader::new(Arc::clone(&body))?;
         if let Some(first) = self.memory.add_body(entry, slot, &body) {
             return Some((Reader::new(first)?, None));
@@ -77,7 +77,7 @@ impl Cache {
         if let Some(disk) = &self.disk {
             disk.check_piece_admission(entry, index, &body, access);
         }
-        Some((reader, Some(Filler::new(self, entry, slot, body, false))))
+        Some((reader, Some(Filler::new(self, entry, slot, body, BodyKind::Piece))))
     }
 }
 

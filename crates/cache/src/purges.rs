@@ -196,7 +196,7 @@ impl PurgeLog {
     }
 
     /// Whether a hard purge covers `head`. A soft purge is recorded in its purge state.
-    pub(crate) fn covers(&self, key: &Key, head: &Head) -> bool {
+    pub(crate) fn has_purged(&self, key: &Key, head: &Head) -> bool {
         let sequence = self.sequence.load(SeqCst);
         let checked = head.purge_state.checked();
         if checked < sequence {

@@ -45,7 +45,7 @@ impl CachedResponse {
     }
 
     /// Counts a hit for admission. A hit on disk was counted by its lookup.
-    pub(crate) fn record_hit(&self) {
+    pub(crate) fn record_hit_for_disk_admission(&self) {
         if self.tier == Tier::Memory
             && let Some(state) = &self.entry.disk_state
         {
@@ -59,7 +59,7 @@ impl CachedResponse {
     }
 
     /// Counts a use that reads no body, such as a 304.
-    pub fn record_access(&self, access: Access) {
+    pub fn record_bodyless_hit(&self, access: Access) {
         if access == Access::Hit
             && let Content::Whole(copies) = &self.entry.content
         {
@@ -68,7 +68,7 @@ impl CachedResponse {
                 body.hits.record();
             }
             self.entry.hits.record();
-            self.record_hit();
+            self.record_hit_for_disk_admission();
         }
     }
 

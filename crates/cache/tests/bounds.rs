@@ -15,7 +15,7 @@ fn cache_with(targets: &[&str]) -> Arc<Cache> {
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 10 };
     let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
     for target in targets {
-        cache.store(&key(target), new_head(&cache), Some(1)).unwrap().1.fill_with(b"x");
+        cache.insert_in_memory(&key(target), new_head(&cache), Some(1)).unwrap().1.fill_with(b"x");
     }
     cache
 }
@@ -29,7 +29,7 @@ fn new_head(cache: &Cache) -> NewHead {
         tags: Default::default(),
         recodable: None,
         generation: 0,
-        purge_sequence: cache.sequence(),
+        purge_sequence: cache.latest_purge_sequence(),
     }
 }
 
@@ -75,7 +75,7 @@ async fn sweeps_let_other_responses_outlive_the_records() {
 #[tokio::test(start_paused = true)]
 async fn an_endless_body_that_nobody_reads_is_given_up() {
     let cache = cache_with(&[]);
-    let (_, filler) = cache.store(&key("/feed"), new_head(&cache), None).unwrap();
+    let (_, filler) = cache.insert_in_memory(&key("/feed"), new_head(&cache), None).unwrap();
     let trickle = futures_util::stream::repeat(()).then(async |()| {
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok("line".into())

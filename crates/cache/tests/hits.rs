@@ -65,9 +65,9 @@ fn cache_with(key: &Key, body: &[u8]) -> Arc<Cache> {
         tags: Default::default(),
         recodable: None,
         generation: 0,
-        purge_sequence: cache.sequence(),
+        purge_sequence: cache.latest_purge_sequence(),
     };
-    let (_, filler) = cache.store(key, head, Some(body.len() as u64)).unwrap();
+    let (_, filler) = cache.insert_in_memory(key, head, Some(body.len() as u64)).unwrap();
     filler.fill_with(body);
     cache
 }

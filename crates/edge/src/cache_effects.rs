@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use forestall_policy::generation::Affects;
+use forestall_policy::settings_hash::Affects;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash32;
 

@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 
-use forestall_fleet::POSITION;
+use forestall_fleet::PURGE_POSITION;
 use forestall_http1::name::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
 use forestall_http1::{Headers, KnownNames, Text};
 use forestall_policy::fields::remove_named_by_connection;
@@ -58,17 +58,17 @@ pub(crate) fn strip_for_edge(cx: &Context, request: &mut Request) {
     let count_before = headers.len();
     let traced = cx.trace().map(|trace| (trace, headers.clone()));
     // A child edge may say which purges it has applied.
-    let mut position = None;
+    let mut purge_position = None;
     if cx.client.trust == Trust::Child {
-        position = headers.get(&POSITION).map(<[u8]>::to_vec);
+        purge_position = headers.get(&PURGE_POSITION).map(<[u8]>::to_vec);
     }
 
     remove_named_by_connection(headers);
-    cx.edge().entry_strip.strip_headers(headers);
+    cx.edge().strip_on_arrival.strip_headers(headers);
 
     cx.client.worker.counters.add(Counter::Stripped, count_before - headers.len());
-    if let Some(position) = position {
-        headers.insert(&POSITION, position);
+    if let Some(purge_position) = purge_position {
+        headers.insert(&PURGE_POSITION, purge_position);
     }
     if let Some((trace, before)) = traced {
         trace_stripped(trace, &before, headers);
@@ -112,7 +112,7 @@ pub(crate) fn parse_authority(request: &Request, local: SocketAddr) -> Result<Te
         (None, _) => return Err("the request has no Host header"),
     };
     if !is_plain_authority(authority.as_bytes()) {
-        // The cache key ignores case, so the origin must not see it either.
+        // The key has the host in lower case, so send the origin the same.
         authority.make_ascii_lowercase();
         if !is_plain_authority(authority.as_bytes()) {
             return Err(INVALID);
@@ -130,18 +130,21 @@ fn is_plain_authority(text: &[u8]) -> bool {
     }
 
     let after_host = match text {
-        [b'[', rest @ ..] => match skip(rest, |b| matches!(b, b'a'..=b'f' | b'0'..=b':' | b'.')) {
-            [b']', rest @ ..] => rest,
-            _ => return false,
-        },
+        [b'[', rest @ ..] => {
+            match skip(rest, |b| matches!(b, b'a'..=b'f' | b'0'..=b'9' | b':' | b'.')) {
+                [b']', rest @ ..] => rest,
+                _ => return false,
+            }
+        }
         _ => skip(text, |b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_')),
     };
-    let ends_well = match after_host {
+    let has_valid_port = match after_host {
         [] => true,
         [b':', port @ ..] => port.iter().all(u8::is_ascii_digit),
         _ => false,
     };
-    ends_well && after_host.len() < text.len() && text.len() <= AUTHORITY_BYTES_MAX
+    let has_host = after_host.len() < text.len();
+    has_valid_port && has_host && text.len() <= AUTHORITY_BYTES_MAX
 }
 
 /// HTTP/2 may send each cookie as a field of its own, and HTTP/1 may not (RFC 9113 §8.2.3).

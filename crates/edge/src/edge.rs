@@ -32,7 +32,7 @@ pub(crate) struct Edge {
     pub(crate) routes: Vec<Route>,
     pub(crate) fixed: Vec<Fixed>,
     /// What is stripped from every request as it arrives.
-    pub(crate) entry_strip: StripList,
+    pub(crate) strip_on_arrival: StripList,
     pub(crate) purge: PurgeSettings,
     pub(crate) admin_hosts: Vec<String>,
     /// Whether the path and id filters are on.
@@ -93,7 +93,7 @@ impl Edge {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
         let tls = settings.tls;
         Ok(Edge {
-            entry_strip: StripList::for_arriving_requests(&settings.strip)?,
+            strip_on_arrival: StripList::for_arriving_requests(&settings.strip)?,
             router: settings.router,
             routes: settings.routes,
             fixed: settings.fixed,
@@ -127,9 +127,9 @@ impl Edge {
         self.is_retired.load(Acquire)
     }
 
-    /// `false` if a purge that has not reached this edge might cover the response.
-    pub(crate) fn may_serve(&self, cached: &CachedResponse, now: Time) -> bool {
-        self.fleet.as_ref().is_none_or(|fleet| fleet.may_serve(&cached.head.freshness, now))
+    /// Whether a purge that has not reached this edge might cover the response.
+    pub(crate) fn may_have_missed_purge(&self, cached: &CachedResponse, now: Time) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| !fleet.may_serve(&cached.head.freshness, now))
     }
 
     /// What to purge for one URL: its target as each route that could serve it would key it.
@@ -141,7 +141,11 @@ impl Edge {
                 Some(host) => Vec::from_iter(self.router.find(&host.to_ascii_lowercase(), &path)),
                 None => self.router.find_on_every_site(&path),
             };
-            targets.extend(routes.into_iter().map(|at| self.routes[at].rules.target(target)));
+            targets.extend(
+                routes
+                    .into_iter()
+                    .map(|at| self.routes[at].rules.without_ignored_parameters(target)),
+            );
         }
         if targets.is_empty() {
             targets.push(target.into());

@@ -7,8 +7,12 @@
 //!       proxy: id filter → memory → disk → coalesce → upstream
 //! ```
 //!
-//! Any step may wait, and a step that does not wait allocates nothing. `explain` runs these same
-//! steps as a dry run: see [`Context::trace`]. `downstream` logs the response once it is sent.
+//! The path and id filters answer 404 for names known not to exist. Storage is where a site's files
+//! are kept. Response filters edit a response on its way out, as in nginx.
+//!
+//! Steps are async. Those that finish without suspending do not allocate. The `explain` command
+//! runs the same steps as a dry run: see [`Context::trace`]. `downstream` logs the response once it
+//! is sent.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,7 +36,8 @@ pub(crate) struct Pipeline {
     proxies: Vec<Rc<Proxy>>,
 }
 
-/// A response that ends a request before it reaches a handler.
+/// A response that ends a request before it reaches a handler. `Err` with one means answered early,
+/// not failed.
 type EarlyResponse = Box<Response>;
 
 impl Pipeline {
@@ -63,7 +68,8 @@ impl Pipeline {
         clean::normalise(cx, request, body)?;
         // Before stripping, since a purge may name its tags in an internal header.
         if purge::is_purge(&request.method) {
-            return Err(Box::pin(purge::handle(cx, request)).await.into());
+            let response = Box::pin(purge::handle(cx, request)).await;
+            return Err(Box::new(response));
         }
         clean::strip_for_edge(cx, request);
         // The health path, ACME challenges, and the redirect to HTTPS.
@@ -89,17 +95,18 @@ impl Pipeline {
         let path = target.normal_path();
         let path = path.map_err(|bad| Response::message(StatusCode::BAD_REQUEST, bad))?;
         let chosen = cx.edge().router.choose(&request.authority, target.path(), &path);
-        let (site, entry) = chosen.map_err(|why| unrouted(cx, request, why))?;
+        let (site, route_match) = chosen.map_err(|why| unrouted(cx, request, why))?;
         if let Some(trace) = cx.trace()
-            && !entry.pattern.matches(path.as_bytes())
+            && !route_match.pattern.matches(path.as_bytes())
         {
             trace.step("path", "it is another spelling of a path of the route below");
         }
-        // `/draft` may serve `draft.html`, and a route for that name must hold too.
-        if request.is_read() && site.depends_on_file(entry, &path) {
-            return Box::pin(self.services.files.route_by_file(cx, site, entry, request)).await;
+        // `/draft` may serve `draft.html`, so a route that matches `/draft.html` must apply too.
+        if request.is_read() && site.depends_on_file(route_match, &path) {
+            return Box::pin(self.services.files.route_by_file(cx, site, route_match, request))
+                .await;
         }
-        Ok(entry.route)
+        Ok(route_match.route)
     }
 
     async fn run_handler(&self, cx: &Context, mut request: Request, body: Body) -> Response {
@@ -119,7 +126,7 @@ impl Pipeline {
             return response;
         }
         if id_gate::applies(route, &request) {
-            return id_gate::handle(&self.services.sets, proxy, cx, request, body).await;
+            return id_gate::handle(&self.services.id_sets, proxy, cx, request, body).await;
         }
         proxy.handle(cx, request, body).await
     }

@@ -24,7 +24,7 @@ use crate::upstream::Origin;
 pub(crate) struct Services {
     pub(crate) origins: Vec<Arc<Origin>>,
     pub(crate) files: FileHandlers,
-    pub(crate) sets: Arc<Sets>,
+    pub(crate) id_sets: Arc<Sets>,
     /// What `sets` was made from.
     set_settings: Vec<SetSettings>,
     pub(crate) fetches: Arc<Fetches>,
@@ -59,11 +59,13 @@ impl Services {
         let old_edge = previous.map(|previous| &*previous.edge);
         let edge = Arc::new(Edge::new(settings, process, tls_port, has_parents, old_edge)?);
         let files = FileHandlers::new(folders, deployments, &edge, previous.map(|it| &it.files))?;
-        let sets = match previous {
-            Some(previous) if previous.set_settings == set_settings => Arc::clone(&previous.sets),
+        let id_sets = match previous {
+            Some(previous) if previous.set_settings == set_settings => {
+                Arc::clone(&previous.id_sets)
+            }
             _ => Arc::new(Sets::new(set_settings.clone(), process.workers)?),
         };
-        Ok(Services { origins, files, sets, set_settings, fetches: Arc::default(), edge })
+        Ok(Services { origins, files, id_sets, set_settings, fetches: Arc::default(), edge })
     }
 
     /// In a dry run, records the request's route and where that leads.

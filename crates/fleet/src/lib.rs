@@ -47,7 +47,7 @@ use position::Position;
 pub use settings::FleetSettings;
 
 /// The request header in which a child edge tells its parent which purges it has applied.
-pub const POSITION: HeaderName = HeaderName::from_static("forestall-position");
+pub const PURGE_POSITION: HeaderName = HeaderName::from_static("forestall-position");
 
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(1);
 const START_TIMEOUT: Duration = Duration::from_secs(2);
@@ -224,14 +224,14 @@ impl Fleet {
         self.journal.written(change).await;
     }
 
-    /// The value of [`POSITION`] for a fetch from a parent. Call it after the fetch has taken its
-    /// sequence number from the cache.
+    /// The value of [`PURGE_POSITION`] for a fetch from a parent. Call it after the fetch has taken
+    /// its sequence number from the cache.
     pub fn position_header(&self) -> Option<HeaderValue> {
         self.applying.load().as_ref()?.to_string().try_into().ok()
     }
 
     /// Whether this edge has applied every purge that a child has. `child` is the value of its
-    /// [`POSITION`] header.
+    /// [`PURGE_POSITION`] header.
     pub fn has_reached(&self, child: &[u8]) -> bool {
         covers(self.applied(), child)
     }

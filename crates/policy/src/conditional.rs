@@ -95,7 +95,8 @@ impl Validators {
             let mut tags = request.members(IF_MATCH);
             return tags.any(|tag| tag == b"*" || Some(without_mark(tag).as_slice()) == ours);
         }
-        date(request, IF_UNMODIFIED_SINCE).is_none_or(|since| self.modified <= Some(since))
+        date(request, IF_UNMODIFIED_SINCE)
+            .is_none_or(|since| self.modified.is_none_or(|modified| modified <= since))
     }
 
     /// Whether the request's `If-Range`, if any, names these very bytes (RFC 9110 §13.1.5).
@@ -164,8 +165,9 @@ pub(crate) fn tag_for_coding(tag: &[u8], coding: Coding) -> Buffer {
     Buffer::concat([stem, MARK.as_bytes(), coding.name().as_bytes(), quote])
 }
 
-/// Removes our marks from the entity tags of a request that is forwarded to the origin.
-pub fn restore_origin_tags(request: &mut Headers) {
+/// Removes the content-coding suffixes that we added from the ETags of a request that is forwarded
+/// to the origin.
+pub fn strip_etag_coding_suffixes(request: &mut Headers) {
     for name in [IF_MATCH, IF_NONE_MATCH] {
         if request.members(name).any(|tag| without_mark(tag).len() != tag.len()) {
             let tags: Vec<_> =
@@ -227,7 +229,7 @@ mod tests {
         let mut request = Headers::from_iter([(IF_NONE_MATCH, tag), (IF_RANGE, tag)]);
         assert_eq!(stored().evaluate(&request, Role::Cache), Precondition::NotModified(Some(tag)));
         assert!(!stored().allows_range(&request));
-        restore_origin_tags(&mut request);
+        strip_etag_coding_suffixes(&mut request);
         assert_eq!(request.get_str(IF_NONE_MATCH), Some("\"v1\""));
     }
 

@@ -110,9 +110,16 @@ impl Credentials {
         self.headers.binary_search_by(|other| other.as_str().as_bytes().cmp(&name)).is_ok()
     }
 
-    /// The kinds of credential that still count for a response that varies by the headers for which
-    /// `is_varied` holds.
-    pub(crate) fn counted(&self, is_varied: impl Fn(&HeaderName) -> bool) -> CredentialKinds {
+    /// Every kind of credential that the request has.
+    pub(crate) fn ignoring_vary(&self) -> CredentialKinds {
+        self.not_covered_by_vary(|_| false)
+    }
+
+    /// The kinds of credential whose headers `Vary` does not name. `is_varied` says which it names.
+    pub(crate) fn not_covered_by_vary(
+        &self,
+        is_varied: impl Fn(&HeaderName) -> bool,
+    ) -> CredentialKinds {
         CredentialKinds {
             cookie: self.cookie && !is_varied(&http::header::COOKIE),
             header: !self.headers.iter().all(is_varied),
@@ -215,7 +222,7 @@ pub fn has_any(headers: &Headers) -> bool {
 }
 
 /// Whether a request logs in its connection, as NTLM and Negotiate do (RFC 4559 §6).
-pub fn logs_in_connection(headers: &Headers) -> bool {
+pub fn has_connection_auth(headers: &Headers) -> bool {
     headers.get_all(AUTHORIZATION).any(|value| {
         let scheme = value.split(u8::is_ascii_whitespace).next().unwrap_or_default();
         let schemes: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];

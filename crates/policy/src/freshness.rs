@@ -1,4 +1,6 @@
 //! Decides whether a stored response may answer a request now (§4, §4.2).
+//!
+//! Bare section numbers are RFC 9111's.
 
 use std::fmt;
 use std::time::Duration;
@@ -37,8 +39,8 @@ pub struct Freshness {
     pub(crate) initial_age: Duration,
     pub(crate) received: Time,
     pub(crate) no_cache: bool,
-    /// It was fresh when the origin sent it.
-    pub(crate) shareable: bool,
+    /// It was fresh when the origin sent it, and does not say `no-cache`.
+    pub(crate) was_fresh_on_arrival: bool,
     /// No directive forbids stale use.
     pub(crate) may_be_stale: bool,
     /// The origin's own windows. The route's are added at each use, so a reload can change them.
@@ -51,13 +53,13 @@ pub struct Freshness {
     /// The route's lifetimes affected it. This is needed only when the response is stored.
     pub(crate) has_route_lifetime: bool,
     /// Release 0.1 stored it, under rules that let in responses to requests with credentials.
-    pub(crate) is_unverified: bool,
+    pub(crate) is_from_release_0_1: bool,
 }
 
-/// How far a response may be shared with or by a request that has credentials.
+/// Whether a credentialed request may store or reuse this response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharing {
-    /// The credentials do not count for it.
+    /// It may do both.
     Permitted,
     /// It claims to be the same for everyone, but only a copy fetched without credentials is
     /// trusted.
@@ -94,9 +96,9 @@ pub enum Reuse {
     /// Serve it, and validate it in the background.
     StaleWhileRevalidate,
     /// Ask the origin first: it is stale, or says `no-cache`.
-    Validate,
+    Revalidate,
     /// Ask the origin first: it is fresh, but not enough for the request's directives.
-    ValidateForClient,
+    RevalidateOnRequest,
 }
 
 /// Why a stored response is not for this client.
@@ -104,7 +106,8 @@ pub enum Reuse {
 #[allow(missing_docs, reason = "each message says it")]
 pub enum NotForClient {
     #[error(
-        "the stored response named no lifetime above 0, or members were seen to get another; send \
+        "the stored response named no lifetime above 0, or clients with cookies got a \
+         different response; send \
          `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
     )]
     Cookie,
@@ -166,13 +169,13 @@ impl Freshness {
     }
 
     /// Whether requests that waited for it may have it. If not, waiting is pointless.
-    pub fn is_shareable(&self) -> bool {
-        self.shareable
+    pub fn was_fresh_on_arrival(&self) -> bool {
+        self.was_fresh_on_arrival
     }
 
     /// Whether an earlier release stored it, so that it must be revalidated before its first use.
-    pub fn is_unverified(&self) -> bool {
-        self.is_unverified
+    pub fn is_from_release_0_1(&self) -> bool {
+        self.is_from_release_0_1
     }
 
     /// The same, for anonymous clients alone.
@@ -213,10 +216,10 @@ impl Freshness {
         is_varied: impl Fn(&HeaderName) -> bool,
     ) -> Result<Sharing, NotForClient> {
         if request.share_credentialed {
-            let counted = request.credentials.counted(|_| false);
-            return match counted {
-                _ if counted.header && !self.for_authorized => Err(NotForClient::Authorization),
-                _ if counted.cookie && !self.for_cookies => Err(NotForClient::Cookie),
+            let kinds = request.credentials.ignoring_vary();
+            return match kinds {
+                _ if kinds.header && !self.for_authorized => Err(NotForClient::Authorization),
+                _ if kinds.cookie && !self.for_cookies => Err(NotForClient::Cookie),
                 _ => Ok(Sharing::Permitted),
             };
         }
@@ -224,10 +227,10 @@ impl Freshness {
         if !self.for_cookies {
             return Err(NotForClient::Cookie);
         }
-        let counted = request.credentials.counted(is_varied);
-        if !counted.any() || self.lifetime_source.is_targeted() {
+        let kinds = request.credentials.not_covered_by_vary(is_varied);
+        if !kinds.any() || self.lifetime_source.is_targeted() {
             Ok(Sharing::Permitted)
-        } else if counted.header && !self.for_authorized {
+        } else if kinds.header && !self.for_authorized {
             Err(NotForClient::Authorization)
         } else {
             Ok(Sharing::AnonymousOnly)
@@ -243,37 +246,37 @@ impl Freshness {
         soft_purged: Option<Time>,
         now: Time,
     ) -> Reuse {
-        if self.is_unverified {
-            return Reuse::Validate;
+        if self.is_from_release_0_1 {
+            return Reuse::Revalidate;
         }
         let expiry = self.expiry(soft_purged);
         // A clock that steps back must not revive anything.
         let now = now.max(self.received).max(soft_purged.unwrap_or_default());
         // §5.2.1.1, §5.2.1.3, §5.2.1.4
-        let client_objects = request.no_cache
+        let request_wants_fresher = request.no_cache
             || request.max_age.is_some_and(|max| self.age(now) > max || max.is_zero())
             || request.min_fresh.is_some_and(|min| expiry.since(now) < min);
         if now < expiry && !self.no_cache {
-            return if client_objects { Reuse::ValidateForClient } else { Reuse::Fresh };
+            return if request_wants_fresher { Reuse::RevalidateOnRequest } else { Reuse::Fresh };
         }
         let staleness = now.since(expiry);
         let (while_revalidating, if_error) = self.windows(rules);
-        if client_objects {
-            Reuse::Validate
+        if request_wants_fresher {
+            Reuse::Revalidate
         } else if staleness < while_revalidating.unwrap_or_default()
             && (request.max_age.is_none() || request.max_stale.is_some())
             && request.max_stale.is_none_or(|max| staleness <= max)
         {
             Reuse::StaleWhileRevalidate
         } else if self.may_be_stale
-            && self.shareable
+            && self.was_fresh_on_arrival
             && soft_purged.is_none()
             && staleness < if_error.unwrap_or_default()
             && request.max_stale.is_some_and(|max| staleness <= max)
         {
             Reuse::StaleAccepted
         } else {
-            Reuse::Validate
+            Reuse::Revalidate
         }
     }
 
@@ -286,7 +289,7 @@ impl Freshness {
         soft_purged: Option<Time>,
         now: Time,
     ) -> bool {
-        if self.no_cache || self.is_unverified {
+        if self.no_cache || self.is_from_release_0_1 {
             return false;
         }
         let (while_revalidating, if_error) = self.windows(rules);
@@ -313,7 +316,7 @@ impl Freshness {
     }
 
     fn takes_route_windows(&self) -> bool {
-        self.may_be_stale && self.shareable
+        self.may_be_stale && self.was_fresh_on_arrival
     }
 }
 
@@ -330,11 +333,11 @@ impl Freshness {
     pub fn to_numbers(&self) -> [u64; 8] {
         let flags = [
             self.no_cache,
-            self.shareable,
+            self.was_fresh_on_arrival,
             self.may_be_stale,
             self.for_cookies,
             self.for_authorized,
-            !self.is_unverified,
+            !self.is_from_release_0_1,
             self.while_revalidating.is_some(),
             self.if_error.is_some(),
         ];
@@ -368,11 +371,11 @@ impl Freshness {
             initial_age,
             received: Time(received),
             no_cache: flag(0),
-            shareable: flag(1),
+            was_fresh_on_arrival: flag(1),
             may_be_stale: flag(2),
             for_cookies: flag(3),
             for_authorized: flag(4),
-            is_unverified: !flag(5),
+            is_from_release_0_1: !flag(5),
             while_revalidating: if flag(6) { Some(while_revalidating) } else { None },
             if_error: if flag(7) { Some(if_error) } else { None },
             has_route_lifetime: false,

@@ -24,7 +24,7 @@ impl Rules {
     }
 
     /// The path and query without the ignored parameters. All else stays as it was sent.
-    pub fn target<'a>(&self, sent: &'a str) -> Cow<'a, str> {
+    pub fn without_ignored_parameters<'a>(&self, sent: &'a str) -> Cow<'a, str> {
         if !self.drops_parameters() {
             return Cow::Borrowed(sent);
         }
@@ -102,8 +102,8 @@ mod tests {
     #[test]
     fn ignored_parameters_go_and_the_rest_keep_their_spelling() {
         let rules = Rules { ignore_query: ["utm_*"].into_iter().collect(), ..Rules::default() };
-        assert_eq!(rules.target("/a?b=%2F&utm_x=1&a&%75tm_y"), "/a?b=%2F&a");
-        assert_eq!(rules.target("/a?utm_x=1"), "/a");
+        assert_eq!(rules.without_ignored_parameters("/a?b=%2F&utm_x=1&a&%75tm_y"), "/a?b=%2F&a");
+        assert_eq!(rules.without_ignored_parameters("/a?utm_x=1"), "/a");
     }
 
     #[test]

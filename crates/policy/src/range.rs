@@ -55,7 +55,9 @@ pub(crate) fn is_in_bytes(request: &Headers) -> bool {
 /// How much of its resource a response holds, if its status is not 206. Some download scripts
 /// honour `Range`, and forget the status or even `Content-Range`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
+pub enum Completeness {
+    /// The response does not claim to be complete: it is a 206, or not a 2xx.
+    NotApplicable,
     /// All of it.
     Whole,
     /// A part, as its `Content-Range` says.
@@ -65,12 +67,12 @@ pub enum Extent {
 }
 
 /// `sent` is the `Range` that the origin saw, and `length` that of the response's body.
-pub fn extent(response: &Headers, sent: Option<&[Spec]>, length: Option<u64>) -> Extent {
+pub fn extent(response: &Headers, sent: Option<&[Spec]>, length: Option<u64>) -> Completeness {
     if let Some(stated) = response.get(CONTENT_RANGE) {
         let is_whole = Part::of(response).is_some_and(|part| part.range == (0..part.length));
         // PostgREST counts the rows of every response in this field.
         let is_part = !is_whole && (sent.is_some() || stated.starts_with(b"bytes"));
-        return if is_part { Extent::Part } else { Extent::Whole };
+        return if is_part { Completeness::Part } else { Completeness::Whole };
     }
     let could_be = |spec: &Spec| match *spec {
         Spec::Span(0, last) if last >= u64::MAX - 1 => false,
@@ -81,9 +83,9 @@ pub fn extent(response: &Headers, sent: Option<&[Spec]>, length: Option<u64>) ->
         Spec::Suffix(count) => length.is_none_or(|length| length == count),
     };
     if sent.is_some_and(|specs| specs.iter().any(could_be)) {
-        Extent::Unknown
+        Completeness::Unknown
     } else {
-        Extent::Whole
+        Completeness::Whole
     }
 }
 

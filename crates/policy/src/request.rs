@@ -10,7 +10,7 @@ use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use crate::Rules;
-use crate::credentials::{Credentials, logs_in_connection};
+use crate::credentials::{Credentials, has_connection_auth};
 use crate::directives::unquote;
 use crate::fields::{cut, dashed, seconds};
 
@@ -160,7 +160,7 @@ pub fn bypass(
     if !crate::range::is_in_bytes(headers) {
         return Some(Bypass::RangeUnit);
     }
-    if logs_in_connection(headers) {
+    if has_connection_auth(headers) {
         return Some(Bypass::ConnectionLogin);
     }
     if let Some(name) = headers.unknown_names().find(|&name| is_method_override(name)) {

@@ -1,4 +1,6 @@
 //! Decides whether a response may be stored (§3), and for how long it is fresh (§4.2).
+//!
+//! Bare section numbers are RFC 9111's.
 
 use std::time::Duration;
 
@@ -28,7 +30,7 @@ pub struct Timing {
     pub received: Time,
 }
 
-/// Why a response is not stored.
+/// Why a response is not stored. This is not about the `no-cache` directive, which allows storing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum NoCacheReason {
@@ -42,22 +44,22 @@ pub enum NoCacheReason {
         "the response does not say `public`, `s-maxage` or `must-revalidate`; \
          send `public` from the origin, or name the header in `key_headers`"
     )]
-    Authorization,
+    AuthorizedButNotPublic,
     #[error(
         "the response names no lifetime above 0; send \
          `Cache-Control: max-age` from the origin, or name the login cookies in `bypass_cookies`"
     )]
-    Cookie,
+    CookieWithoutLifetime,
     /// In all else it could be stored, so an anonymous fetch is worth a try.
     #[error(
         "only an anonymous fetch of the URL can be stored; \
          `share_credentialed` on the route would store this response"
     )]
-    Credentials,
+    NeedsAnonymousFetch,
     #[error("the response says `X-Accel-Expires: 0`")]
     AccelExpires,
     #[error("the response holds only a part, though its status is not 206")]
-    Partial,
+    IncompleteBody,
     #[error("the response's body cannot be decoded as its Content-Encoding says")]
     Undecodable,
     #[error("the request says `Cache-Control: no-store`")]
@@ -65,7 +67,7 @@ pub enum NoCacheReason {
     #[error("the response's Vary names `*`, the client's address or something that is no header")]
     Vary,
     #[error("a response with status {0} is about one request only")]
-    Status(u16),
+    UnstorableStatus(u16),
     #[error(
         "a {0} is about one request or its sender; `status_ttl = {{ {0} = … }}` on the route would \
          store it"
@@ -88,7 +90,8 @@ pub enum NoCacheReason {
     Expired(LifetimeSource),
     #[error(
         "the response is larger than `cache.max_object`, or than 32 MiB with no length given, and \
-         the disk did not take it: it takes up to a quarter of its size, on a second request"
+         the disk did not take it: the disk stores an object on its second request, if it is at \
+         most a quarter of the disk tier"
     )]
     TooLarge,
     #[error("the response has more tags than the limit")]
@@ -96,11 +99,11 @@ pub enum NoCacheReason {
     #[error(
         "its ranges could not be kept: they are of text, or lack a strong ETag or Last-Modified"
     )]
-    Unjoinable,
+    NotStorableInPieces,
     #[error("the memory was held by responses that clients were still reading")]
     MemoryFull,
     #[error("it was a first hit, and `second-hit` admission waits for another")]
-    FirstHit,
+    NotYetAdmitted,
 }
 
 /// Decides whether a response to a `GET` may be stored, and if so how long it is fresh.
@@ -118,7 +121,10 @@ pub fn check_storable(
     let has_validator = headers.contains(ETAG) || headers.contains(LAST_MODIFIED);
     let windows = [freshness.while_revalidating, freshness.if_error];
     let has_window = windows.iter().flatten().any(|window| !window.is_zero());
-    if !(freshness.shareable || has_window || (has_validator && status == StatusCode::OK)) {
+    if !(freshness.was_fresh_on_arrival
+        || has_window
+        || (has_validator && status == StatusCode::OK))
+    {
         return Err(match freshness.lifetime_source {
             _ if freshness.no_cache => {
                 NoCacheReason::Expired(LifetimeSource::Directive(directives.field, "no-cache"))
@@ -151,7 +157,7 @@ fn check_prohibitions(
     } else if directives.private {
         NoCacheReason::Private(directives.field)
     } else if matches!(code, ..200 | 206 | 304 | 416) {
-        NoCacheReason::Status(code)
+        NoCacheReason::UnstorableStatus(code)
     } else if is_about_the_request(status) && !route_stores_error(status, rules) {
         NoCacheReason::ClientError(code)
     } else if request.no_store {
@@ -190,9 +196,11 @@ fn check_credentials(
     let vary = vary_names(headers);
     match freshness.sharing(request, |name| vary.contains(name)) {
         Ok(Sharing::Permitted) => Ok(()),
-        Ok(Sharing::AnonymousOnly) if freshness.shareable => Err(NoCacheReason::Credentials),
-        Err(NotForClient::Authorization) => Err(NoCacheReason::Authorization),
-        Ok(Sharing::AnonymousOnly) | Err(_) => Err(NoCacheReason::Cookie),
+        Ok(Sharing::AnonymousOnly) if freshness.was_fresh_on_arrival => {
+            Err(NoCacheReason::NeedsAnonymousFetch)
+        }
+        Err(NotForClient::Authorization) => Err(NoCacheReason::AuthorizedButNotPublic),
+        Ok(Sharing::AnonymousOnly) | Err(_) => Err(NoCacheReason::CookieWithoutLifetime),
     }
 }
 
@@ -217,10 +225,10 @@ fn freshness(
     let apparent_age = timing.received.floor().since(generated);
     let initial_age = apparent_age.max(age_value + timing.received.since(timing.requested));
 
-    // A route's lifetime ignores the origin's clock, but not the time spent in the tier above, or
-    // two tiers would add theirs together. `override_ttl` believes only an edge of our own.
+    // A route's TTL ignores `Date`, but subtracts `Age`, so that a parent's TTL and a child's do
+    // not add up. `override_ttl` trusts `Age` only from a Forestall parent.
     let is_from_edge = || headers.members(VIA).any(|hop| hop.ends_with(b" forestall"));
-    let used = match lifetime_source {
+    let lifetime_spent = match lifetime_source {
         LifetimeSource::Route => age_value,
         LifetimeSource::Override if is_from_edge() => age_value,
         LifetimeSource::Override => Duration::ZERO,
@@ -228,12 +236,13 @@ fn freshness(
     };
     let overridden = lifetime_source == LifetimeSource::Override;
     let no_cache = directives.no_cache && !overridden;
-    let shareable = !no_cache && lifetime > used;
+    let was_fresh_on_arrival = !no_cache && lifetime > lifetime_spent;
     if matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Override) {
-        lifetime = lifetime.saturating_add(initial_age).saturating_sub(used);
+        lifetime = lifetime.saturating_add(initial_age).saturating_sub(lifetime_spent);
     }
 
-    // §4.2.4. `s-maxage` forbids stale use too, but not against the origin's own RFC 5861 windows.
+    // §4.2.4. `s-maxage` also forbids serving stale, unless the origin sends
+    // `stale-while-revalidate` or `stale-if-error` (RFC 5861).
     let forbids_stale = no_cache
         || is_error
         || (!overridden && (directives.must_revalidate || directives.proxy_revalidate));
@@ -244,17 +253,17 @@ fn freshness(
         initial_age,
         received: timing.received,
         no_cache,
-        shareable,
+        was_fresh_on_arrival,
         may_be_stale: !forbids_stale && (overridden || directives.s_maxage.is_none()),
         while_revalidating: if forbids_stale { None } else { directives.stale_while_revalidate },
         if_error: if forbids_stale { None } else { directives.stale_if_error },
         // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
-        for_cookies: lifetime_source.is_explicit() && (shareable || says_shared),
+        for_cookies: lifetime_source.is_explicit() && (was_fresh_on_arrival || says_shared),
         // §3.5
         for_authorized: says_shared || directives.must_revalidate,
         has_route_lifetime: is_error
             || matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Heuristic),
-        is_unverified: false,
+        is_from_release_0_1: false,
     })
 }
 
@@ -268,20 +277,21 @@ fn lifetime(
 ) -> Result<(Duration, LifetimeSource), NoCacheReason> {
     let from_route = rules.lifetime(status);
     let is_targeted = directives.field != CACHE_CONTROL_NAME;
-    let for_nginx = accel_expires(headers, generated);
-    if for_nginx == Some(Duration::ZERO) {
+    let accel_lifetime = accel_expires(headers, generated);
+    if accel_lifetime == Some(Duration::ZERO) {
         return Err(NoCacheReason::AccelExpires);
     }
     Ok(if let Some(lifetime) = rules.override_for(status) {
         (lifetime, LifetimeSource::Override)
-    } else if !is_targeted && let Some(lifetime) = for_nginx {
+    } else if !is_targeted && let Some(lifetime) = accel_lifetime {
         (lifetime, LifetimeSource::AccelExpires)
     } else if let Some(lifetime) = directives.s_maxage {
         (lifetime, LifetimeSource::Directive(directives.field, "s-maxage"))
     } else if let Some(lifetime) = directives.max_age {
         (lifetime, LifetimeSource::Directive(directives.field, "max-age"))
     } else if !is_targeted && headers.contains(EXPIRES) {
-        // A targeted field sets it aside (RFC 9213 §2.2). An invalid date is in the past (§5.3).
+        // `CDN-Cache-Control` or `Surrogate-Control` overrides `Expires` (RFC 9213 §2.2). An
+        // invalid date is in the past (§5.3).
         (date(headers, EXPIRES).unwrap_or_default().since(generated), LifetimeSource::Expires)
     } else if let Some(lifetime) = from_route {
         (lifetime, LifetimeSource::Route)

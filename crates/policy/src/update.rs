@@ -38,14 +38,14 @@ pub fn remove_conditions(request: &mut Headers) {
 pub fn add_validators(request: &mut Headers, stored: &Headers, freshness: &Freshness) {
     // Release 0.1 could store a part as the whole, or the empty body of an X-Accel-Redirect.
     let is_incomplete = stored.contains(CONTENT_RANGE) || stored.contains("x-accel-redirect");
-    if freshness.is_unverified && is_incomplete {
+    if freshness.is_from_release_0_1 && is_incomplete {
         return;
     }
     if let Some(tag) = stored.get(ETAG) {
         request.insert(IF_NONE_MATCH, tag);
     }
     // A date cannot tell one user's page from another's, nor two changes within one second.
-    if !freshness.is_unverified
+    if !freshness.is_from_release_0_1
         && Validators::of(stored).strong_date().is_some()
         && let Some(date) = stored.get(LAST_MODIFIED)
     {

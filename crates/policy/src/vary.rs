@@ -41,7 +41,7 @@ impl Variant {
     }
 
     /// The variant that `request` would get, if its response varied as this one does.
-    pub fn sibling(&self, request: &Headers) -> Variant {
+    pub fn for_request(&self, request: &Headers) -> Variant {
         Variant::select(self.names().cloned(), request)
     }
 
@@ -138,7 +138,8 @@ fn normalise(name: Name<'_>, request: &Headers) -> Option<Buffer> {
             && dashed(other) == dashed(name)
     };
     if request.names().any(is_alias) {
-        // The origin may read either spelling, so this is a variant of its own. No value holds a NUL.
+        // The origin may read either spelling, so this is a variant of its own. No value holds a
+        // NUL.
         let mut lines = Buffer::new();
         for (other, value) in request.iter() {
             if other == name || is_alias(other) {

@@ -3,7 +3,7 @@
 
 use forestall_http1::Headers;
 use forestall_policy::coding::{self, AcceptEncoding, Coding};
-use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
+use forestall_policy::conditional::{Role, Validators, strip_etag_coding_suffixes};
 use forestall_policy::{
     OriginFailure, RequestDirectives, Rules, Time, Timing, Variant, check_storable, fields, range,
     update,
@@ -61,7 +61,7 @@ proptest! {
         validators.allows_range(&request);
         coding::recodable(StatusCode::OK, &response);
         coding::describe_recoded(&mut response, Coding::Brotli);
-        restore_origin_tags(&mut request);
+        strip_etag_coding_suffixes(&mut request);
         update::take_unshared(&mut response);
         fields::remove_hop_by_hop(&mut response);
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use forestall_cache::Tags;
 use forestall_headers::NameSet;
 use forestall_policy::coding::{self, Accepted, Coding};
-use forestall_policy::conditional::{Role, Validators, Verdict, restore_origin_tags};
+use forestall_policy::conditional::{Role, Validators, Verdict, strip_etag_coding_suffixes};
 use forestall_policy::fields::{members, remove_hop_by_hop};
 use forestall_policy::range::{self, Part};
 use forestall_policy::{Asked, Freshness, Reuse, Rules, Time, Timing, Variant, judge, update};
@@ -97,7 +97,7 @@ fn storing(request: &HeaderMap, response: &HeaderMap) {
     let says = |word: &str| directives.iter().any(|directive| directive == word);
     let mentions = |word: &str| directives.iter().any(|directive| directive.contains(word));
     assert!(!says("private") && (!says("no-store") || mentions("must-understand")));
-    assert!(!says("no-cache") || freshness.reuse(&asked, &rules, None, NOW) == Reuse::Validate);
+    assert!(!says("no-cache") || freshness.reuse(&asked, &rules, None, NOW) == Reuse::Revalidate);
     let first = directives.iter().find(|directive| directive.starts_with("max-age"));
     let seconds = first.and_then(|directive| directive.strip_prefix("max-age=")?.parse().ok());
     if let Some(seconds) = seconds.filter(|_| !mentions("s-maxage")) {
@@ -168,7 +168,7 @@ fn codings(request: &HeaderMap, response: &HeaderMap) {
     let mut asking = HeaderMap::from_iter([(IF_NONE_MATCH, tag.clone())]);
     if members(&asking, IF_NONE_MATCH).eq([tag.as_bytes()]) {
         assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Verdict::Proceed);
-        restore_origin_tags(&mut asking);
+        strip_etag_coding_suffixes(&mut asking);
         assert_eq!(asking[IF_NONE_MATCH], response[ETAG]);
     }
 }
@@ -181,8 +181,8 @@ fn keys(request: &HeaderMap, target: &str) {
         bypass_cookies: ["session"].into_iter().collect(),
         ..Rules::default()
     };
-    let kept = rules.target(target);
-    assert_eq!(rules.target(&kept), kept);
+    let kept = rules.without_ignored_parameters(target);
+    assert_eq!(rules.without_ignored_parameters(&kept), kept);
     assert_eq!(kept.split('?').next(), target.split('?').next());
     let mut filtered = request.clone();
     rules.filter_cookies(&mut filtered);

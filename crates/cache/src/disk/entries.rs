@@ -57,12 +57,12 @@ impl Disk {
             return;
         }
         let Some((coding, body)) = best_copy(entry) else { return };
-        if body.length() > Some(self.layout.object_bytes_max) {
+        if body.length().is_some_and(|length| length > self.layout.object_bytes_max) {
             return;
         }
         let mark_queued = |segment| if self.is_missing(segment) { Some(QUEUED) } else { None };
         if state.oldest_segment.fetch_update(SeqCst, SeqCst, mark_queued).is_ok() {
-            self.queue_fill(state, entry, BodySlot::Copy(coding), &body);
+            self.queue_fill(state, entry, BodySlot::Encoding(coding), &body);
         }
     }
 
@@ -80,7 +80,8 @@ impl Disk {
         }
     }
 
-    /// Removes the disk's copy of this entry, and of those it replaces. `false` if it surely has none.
+    /// Removes the disk's copy of this entry, and of those it replaces. `false` if it surely has
+    /// none.
     pub(crate) fn supersede(&self, entry: &Entry) -> bool {
         let Some(state) = &entry.disk_state else { return false };
         self.spools.cancel_others(state.hash, entry);
@@ -97,10 +98,10 @@ impl Disk {
         access: Access,
     ) {
         let Some(state) = &entry.disk_state else { return };
-        let is_second = access == Access::Fill && state.is_admitted.load(SeqCst);
+        let is_repeat_request = access == Access::Fill && state.is_admitted.load(SeqCst);
         let hash = piece_hash(state.hash, index);
         let bytes = body.length().unwrap_or(0);
-        let tiers = self.admission.miss(state.admit, hash, bytes, is_second);
+        let tiers = self.admission.miss(state.admit, hash, bytes, is_repeat_request);
         self.counters.count_admission(tiers == Tiers::Both, bytes);
         body.is_admitted.store(tiers == Tiers::Both, SeqCst);
     }
@@ -147,7 +148,7 @@ impl Disk {
     pub(super) fn drop_fill(&self, state: &DiskState, body: &Body) {
         let _ = state.oldest_segment.compare_exchange(QUEUED, NOT_ON_DISK, SeqCst, SeqCst);
         body.is_admitted.store(false, SeqCst);
-        if !state.was_dropped.swap(true, Relaxed) {
+        if !state.was_disk_write_dropped.swap(true, Relaxed) {
             self.counters.add(Counter::DiskDroppedFills, 1);
         }
     }
@@ -184,7 +185,7 @@ fn best_copy(entry: &Entry) -> Option<(Coding, Arc<Body>)> {
     let order = [Coding::Brotli, Coding::Gzip, Coding::Zstd, Coding::Identity];
     let mut best = None;
     for coding in origin_coding.into_iter().chain(order) {
-        let Some(body) = entry.body(BodySlot::Copy(coding)) else { continue };
+        let Some(body) = entry.body(BodySlot::Encoding(coding)) else { continue };
         body.complete.get()?;
         best = best.or(Some((coding, body)));
     }

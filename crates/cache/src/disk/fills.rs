@@ -179,7 +179,7 @@ impl Writer<'_> {
         let id = self.disk.next_object();
         let current = self.current(hash, entry);
         match slot {
-            BodySlot::Copy(coding) => {
+            BodySlot::Encoding(coding) => {
                 if let Some((object, location)) = current {
                     entry.disk_state.as_ref()?.set_stored(object, location);
                     return Some(());
@@ -255,7 +255,7 @@ impl Writer<'_> {
         data: Option<&[u8]>,
     ) -> Option<()> {
         let head: Arc<Head> = entry.head.load_full();
-        if self.disk.purge_log.covers(&entry.key, &head) {
+        if self.disk.purge_log.has_purged(&entry.key, &head) {
             return Some(());
         }
         if !self.tier.has_all_chunks(object) {

@@ -11,7 +11,7 @@ use forestall_http1::Headers;
 use forestall_http1::name::RANGE;
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::{AcceptEncoding, Coding};
-use forestall_policy::generation::Generations;
+use forestall_policy::settings_hash::SettingsHashes;
 
 use super::chunks::Chunks;
 use super::fault::ReadMode;
@@ -19,7 +19,7 @@ use super::index::VariantHash;
 use super::object::{StoredHead, chunks_of};
 use super::tier::DiskTier;
 use super::{Disk, Fault};
-use crate::body::Body;
+use crate::body::{Body, BodyKind};
 use crate::counters::Counter;
 use crate::entry::{BodySlot, Content, DiskState, Entry};
 use crate::{Cache, CachedResponse, Filler, Key, Reader};
@@ -34,8 +34,8 @@ pub struct DiskLookup<'a> {
     pub key: &'a Key,
     /// The request's fields, which choose the variant.
     pub request: &'a Headers,
-    /// The generations that its route accepts.
-    pub generations: Generations,
+    /// The settings hashes that its route accepts.
+    pub settings_hashes: SettingsHashes,
     /// The route's admission policy.
     pub admit: Admit,
 }
@@ -107,7 +107,8 @@ impl Cache {
             self.memory.remove(cached.entry.id);
         }
         if let Some((slot, body, source)) = copying {
-            let filler = Filler::new(self, &cached.entry, slot, body, false);
+            let kind = if body.recoded { BodyKind::Recoded } else { BodyKind::Restored };
+            let filler = Filler::new(self, &cached.entry, slot, body, kind);
             tokio::spawn(filler.fill_from(source));
         }
         cached
@@ -125,7 +126,7 @@ impl Cache {
         let StoredHead { head, object, location, data } = stored;
         let whole = object.whole;
         let length = object.length;
-        let held = &self.memory.held;
+        let allocated = &self.memory.allocated_body_bytes;
         let head = Arc::new(head);
         let content = match whole {
             Some(_) => Content::Whole(Default::default()),
@@ -137,13 +138,14 @@ impl Cache {
         let mut copying = None;
         if let Some(whole) = whole {
             *entry.incompressible.get_mut() = whole.incompressible;
-            let slot = BodySlot::Copy(whole.coding);
+            let slot = BodySlot::Encoding(whole.coding);
             let recoded = whole.recoded;
-            let on_disk =
-                chunks.map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, held));
+            let on_disk = chunks
+                .map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, allocated));
             let body = match on_disk {
                 Some(on_disk) if is_copied => {
-                    let body = Body::new(Some(whole.bytes), recoded, held);
+                    let kind = if recoded { BodyKind::Recoded } else { BodyKind::Restored };
+                    let body = Body::new(Some(whole.bytes), kind, allocated);
                     copying = Reader::new(on_disk).map(|source| (slot, Arc::clone(&body), source));
                     body
                 }
@@ -152,7 +154,7 @@ impl Cache {
                     let data = data.unwrap_or_default();
                     // Copy it, or it would keep the rest of its record in memory, uncounted.
                     let data = if is_copied { Bytes::copy_from_slice(&data) } else { data };
-                    Body::of(data, recoded, held)
+                    Body::of(data, recoded, allocated)
                 }
             };
             entry.set_body(slot, Some(body));
@@ -166,13 +168,13 @@ impl Disk {
         let disk = Arc::clone(self);
         let key = lookup.key.clone();
         let request = lookup.request.clone();
-        let DiskLookup { generations, admit, .. } = lookup;
+        let DiskLookup { settings_hashes, admit, .. } = lookup;
         // If the disk has stalled, the origin is quicker.
         let permit = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
             let _permit = permit;
             disk.find(
-                DiskLookup { key: &key, request: &request, generations, admit },
+                DiskLookup { key: &key, request: &request, settings_hashes, admit },
                 ReadMode::Blocking,
             )
         };
@@ -232,10 +234,10 @@ impl Disk {
             let Some(mut stored) = stored? else { continue };
             self.counters.add(Counter::DiskReads, 1);
             if stored.head.variant.mismatch(lookup.request).is_some() {
-                wanted = Some(VariantHash::of(&stored.head.variant.sibling(lookup.request)));
+                wanted = Some(VariantHash::of(&stored.head.variant.for_request(lookup.request)));
                 continue;
             }
-            let is_gone = !lookup.generations.accept(stored.head.generation, &stored.head.freshness)
+            let is_gone = !lookup.settings_hashes.accepts(stored.head.generation, &stored.head.freshness)
                 || self.is_purged(tier, lookup.key, &stored.head, mode)?
                 // Checked last, since its purges are dropped once it is evicted.
                 || tier.segments.containing(stored.location).is_none();

@@ -26,7 +26,7 @@ pub(crate) struct Object {
     /// `None` for a file that is held in pieces, any of which may be missing.
     pub(super) whole: Option<WholeBody>,
     /// In the order of their chunks.
-    pub(super) extents: Vec<Extent>,
+    pub(super) extents: Vec<Completeness>,
 }
 
 /// The one copy of a body that the disk holds.
@@ -40,7 +40,7 @@ pub(super) struct WholeBody {
 
 /// Chunks that follow each other, in a body and in a segment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Extent {
+pub(super) struct Completeness {
     pub(super) first: u32,
     pub(super) count: u32,
     pub(super) location: RecordLocation,
@@ -72,7 +72,7 @@ struct HeadRecord<'a> {
     tags: Vec<u64>,
     length: u64,
     whole: Option<(u8, u64, bool, bool)>,
-    extents: Vec<Extent>,
+    extents: Vec<Completeness>,
 }
 
 impl Object {
@@ -124,19 +124,19 @@ impl Object {
             before.count += 1;
             before.location.bytes += location.bytes;
         } else {
-            self.extents.insert(at, Extent { first: chunk, count: 1, location });
+            self.extents.insert(at, Completeness { first: chunk, count: 1, location });
         }
     }
 
     /// The extents that hold any of `chunks`.
-    pub(super) fn covering(&self, chunks: &std::ops::Range<u32>) -> &[Extent] {
+    pub(super) fn covering(&self, chunks: &std::ops::Range<u32>) -> &[Completeness] {
         let start = self.extents.partition_point(|extent| extent.chunks().end <= chunks.start);
         let end = self.extents.partition_point(|extent| extent.first < chunks.end);
         self.extents.get(start..end).unwrap_or_default()
     }
 }
 
-impl Extent {
+impl Completeness {
     pub(super) fn chunks(&self) -> std::ops::Range<u32> {
         self.first..self.first.saturating_add(self.count)
     }
@@ -234,7 +234,7 @@ mod tests {
 
     /// Each extent is its first chunk, its count, its offset and its bytes.
     fn opens(extents: &[[u32; 4]]) -> bool {
-        let extent = |&[first, count, offset, bytes]: &[u32; 4]| Extent {
+        let extent = |&[first, count, offset, bytes]: &[u32; 4]| Completeness {
             first,
             count,
             location: RecordLocation { segment: 1, offset, bytes },

@@ -40,14 +40,15 @@ fn new_head(cache: &Cache) -> NewHead {
         tags: Default::default(),
         recodable: None,
         generation: 0,
-        purge_sequence: cache.sequence(),
+        purge_sequence: cache.latest_purge_sequence(),
     }
 }
 
-const ALWAYS: AdmissionHint = AdmissionHint { admit: Admit::Always, is_second: false };
+const ALWAYS: AdmissionHint = AdmissionHint { policy: Admit::Always, is_repeat_request: false };
 
 fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
-    let stored = cache.admit(&key(target), new_head(cache), Some(body.len() as u64), ALWAYS);
+    let stored =
+        cache.insert_if_admitted(&key(target), new_head(cache), Some(body.len() as u64), ALWAYS);
     stored.unwrap().1.fill_with(body);
 }
 
@@ -58,7 +59,7 @@ async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
         .peek_disk(DiskLookup {
             key,
             request,
-            generations: Default::default(),
+            settings_hashes: Default::default(),
             admit: Admit::Always,
         })
         .await?;
@@ -130,7 +131,7 @@ async fn behind_a_stalled_disk_a_large_body_still_reaches_its_client() {
     let _stalled = stall(&cache);
 
     let (cached, filler) =
-        cache.admit(&key("/"), new_head(&cache), Some(40 << 20), ALWAYS).unwrap();
+        cache.insert_if_admitted(&key("/"), new_head(&cache), Some(40 << 20), ALWAYS).unwrap();
     let reader = cache.open(&cached, Default::default(), Access::Fill).unwrap().reader;
     let source = std::iter::repeat_n(bytes::Bytes::from(vec![1; 1 << 20]), 40).map(Ok);
     tokio::spawn(filler.fill_from(futures_util::stream::iter(source)));
@@ -318,8 +319,12 @@ async fn after_a_power_cut_that_may_have_taken_a_writes_purge_nothing_is_fresh()
             let cache = open(dir.path(), 16 << 20);
             let key = &key("/page");
             let request = &Headers::new();
-            let lookup =
-                DiskLookup { key, request, generations: Default::default(), admit: Admit::Always };
+            let lookup = DiskLookup {
+                key,
+                request,
+                settings_hashes: Default::default(),
+                admit: Admit::Always,
+            };
             let cached = cache.peek_disk(lookup).await.unwrap();
             assert_eq!(cached.soft_purged().is_some(), is_stale, "{end}");
             cache.close();

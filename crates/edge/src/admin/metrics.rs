@@ -19,12 +19,12 @@ pub(super) fn render(services: &Services, workers: &[Arc<Worker>], started: Time
     let mut samples = worker_samples(edge, workers);
     samples.extend(cache_samples(&edge.cache));
     samples.extend(services.files.samples());
-    samples.extend(services.sets.samples(edge));
+    samples.extend(services.id_sets.samples(edge));
     samples.extend(upstream::samples(&services.origins));
     samples.extend(edge.process.samples());
 
     let unavailable =
-        services.files.filters_unavailable() + services.sets.filters_unavailable(edge);
+        services.files.filters_unavailable() + services.id_sets.filters_unavailable(edge);
     let help = "Filters that let every request pass";
     samples.push(Sample::gauge("filters_unavailable", help, unavailable as u64));
     let help = "When this process started, in Unix time";

@@ -124,7 +124,7 @@ impl Admin {
                 Ok(ok(forestall_metrics::CONTENT_TYPE, text))
             }
             "/shaping" if is_read => Ok(json(&Shaping::of(&edge.routes))),
-            "/ids" if is_read => Ok(ok(JSON, services.sets.report(edge))),
+            "/ids" if is_read => Ok(ok(JSON, services.id_sets.report(edge))),
             "/fleet" if is_read => match &edge.fleet {
                 Some(fleet) => Ok(json(&fleet.report().await)),
                 None => Err(error(StatusCode::NOT_FOUND, "this edge has no [fleet]")),

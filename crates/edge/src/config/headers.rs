@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::parse::List;
 use super::values::{FieldValue, StripName};
 use crate::message::HOP_BY_HOP;
-use crate::route::{LIFETIMES, Template, check_header_value};
+use crate::route::{LIFETIME_HEADERS, Template, check_header_value};
 
 /// How many headers a route may set on a request, and how many on a response.
 const SET_MAX: usize = 256;
@@ -52,7 +52,7 @@ impl HeadersTable {
     /// Whether it has any rule but a lifetime for browsers.
     pub(super) fn restricts(&self) -> bool {
         let is_lifetime = |name: &String| {
-            LIFETIMES.iter().any(|lifetime| name.trim().eq_ignore_ascii_case(lifetime))
+            LIFETIME_HEADERS.iter().any(|lifetime| name.trim().eq_ignore_ascii_case(lifetime))
         };
         let removals = [&self.strip, &self.remove_request, &self.remove_response];
         removals.iter().any(|names| !names.0.is_empty())

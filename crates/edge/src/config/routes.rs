@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use forestall_policy::generation::Generations;
+use forestall_policy::settings_hash::SettingsHashes;
 use forestall_setup::Problem;
 use forestall_site::Folder;
 use toml::Spanned;
@@ -174,7 +174,7 @@ impl Settings {
             timeouts: timeouts(table),
             rules: rules(table)?,
             shaping: Vec::new(),
-            generations: Generations::default(),
+            settings_hashes: SettingsHashes::default(),
             // A route's own policy is the more specific, even beside a flag.
             admit: table.admit.as_ref().map_or(self.cache.admit, |admit| admit.get_ref().0),
             gate: gate(table, path, &self.sets, context.base)?,
@@ -200,7 +200,7 @@ impl Settings {
         };
         if let Some(origin) = origin {
             route.shaping = self.shaping(&route, origin.identity(), &headers.request_strip);
-            route.generations = Generations::of(&route.shaping);
+            route.settings_hashes = SettingsHashes::of(&route.shaping);
         }
         if !self.router.add_route(self.router_entry(&route, table, pattern)) {
             return Err(Problem::at(path, "an earlier route matches the same paths; remove one"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use forestall_policy::generation::{Affects, Setting};
+use forestall_policy::settings_hash::{Affects, Setting};
 use forestall_policy::{Patterns, Rules, Statuses, TRACKING_PARAMETERS};
 use forestall_setup::Problem;
 use toml::Spanned;

@@ -33,8 +33,8 @@ pub(crate) struct Activity {
     stalled_seconds: Cell<u32>,
     stream_resets: Cell<u32>,
 
-    must_finish: Cell<bool>,
-    must_close: Cell<bool>,
+    is_draining: Cell<bool>,
+    must_close_now: Cell<bool>,
     /// The connection's task, which acts on those two.
     task: OnceCell<Waker>,
 
@@ -60,7 +60,7 @@ impl Activity {
             || self.waiting_requests.get() > 0
             || written - self.written_at_last_progress.get() >= PROGRESS_BYTES
             || self.is_tunnel.get()
-            || self.must_close.get()
+            || self.must_close_now.get()
         {
             self.written_at_last_progress.set(written);
             self.stalled_seconds.set(0);
@@ -104,31 +104,31 @@ impl Activity {
 
     /// Closes the connection once its requests have been answered.
     pub(crate) fn finish(&self) {
-        self.must_finish.set(true);
+        self.is_draining.set(true);
         self.wake();
     }
 
     /// Closes the connection now.
     pub(crate) fn close(&self) {
-        self.must_close.set(true);
+        self.must_close_now.set(true);
         self.wake();
     }
 
     /// The connection's task has ended.
     pub(crate) fn mark_closed(&self) {
-        self.must_close.set(true);
+        self.must_close_now.set(true);
     }
 
     #[inline]
-    pub(crate) fn must_finish(&self) -> bool {
-        self.must_finish.get()
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining.get()
     }
 
-    /// `task` is woken when this or [`Self::must_finish`] becomes true.
+    /// `task` is woken when this or [`Self::is_draining`] becomes true.
     #[inline]
-    pub(crate) fn must_close(&self, task: &Waker) -> bool {
+    pub(crate) fn must_close_now(&self, task: &Waker) -> bool {
         self.task.get_or_init(|| task.clone());
-        self.must_close.get()
+        self.must_close_now.get()
     }
 
     /// Returns how many requests are open now.
@@ -155,7 +155,7 @@ impl Activity {
     /// Counts a stream that was reset before its response. Past `resets_max`, closes the connection
     /// and returns `true`.
     pub(crate) fn count_reset(&self, resets_max: u32) -> bool {
-        if self.must_close.get() {
+        if self.must_close_now.get() {
             return false;
         }
         self.stream_resets.update(|resets| resets + 1);

@@ -34,7 +34,7 @@ pub(crate) struct Context {
     depth: u8,
 }
 
-/// The pipeline, as its own steps see it.
+/// Lets a handler run a subrequest without depending on `Pipeline`.
 pub(crate) trait Subrequests {
     fn run(
         self: Rc<Self>,

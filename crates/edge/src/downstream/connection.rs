@@ -37,8 +37,12 @@ pub(crate) async fn serve_connection(
     accepted: Accepted,
 ) {
     let mut serve = pin!(serve(pipelines, &activity, accepted));
-    poll_fn(|cx| {
-        if activity.must_close(cx.waker()) { Poll::Ready(None) } else { serve.as_mut().poll(cx) }
+    poll_fn(|task| {
+        if activity.must_close_now(task.waker()) {
+            Poll::Ready(None)
+        } else {
+            serve.as_mut().poll(task)
+        }
     })
     .await;
     // HTTP/2's streams may outlive this task, and must not count as reset by the client.
@@ -98,7 +102,7 @@ async fn begins_with_http2_preface(connection: &Connection) -> Option<bool> {
         if !HTTP2_PREFACE.starts_with(&connection.input()) {
             return Some(false);
         }
-        if !poll_fn(|cx| connection.poll_read_more(cx)).await.ok()? {
+        if !poll_fn(|task| connection.poll_read_more(task)).await.ok()? {
             return None;
         }
     }

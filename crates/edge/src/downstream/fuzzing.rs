@@ -11,7 +11,7 @@ use crate::context::Peer;
 
 /// A PROXY header that is accepted takes no byte of what follows it.
 pub async fn proxy_header(listener: &TcpListener, bytes: &[u8]) {
-    let exchange = async {
+    let accounting = async {
         let mut balancer = TcpStream::connect(listener.local_addr()?).await?;
         let (mut stream, _) = listener.accept().await?;
         // A reset leaves no port waiting.
@@ -23,7 +23,7 @@ pub async fn proxy_header(listener: &TcpListener, bytes: &[u8]) {
         stream.read_to_end(&mut rest).await?;
         std::io::Result::Ok((named, rest))
     };
-    let (Ok(named), rest) = exchange.await.expect("loopback works") else { return };
+    let (Ok(named), rest) = accounting.await.expect("loopback works") else { return };
     let length = match bytes {
         [b'P', ..] => bytes.iter().position(|&byte| byte == b'\n').map(|end| end + 1),
         _ => Some(16 + usize::from(u16::from_be_bytes([bytes[14], bytes[15]]))),

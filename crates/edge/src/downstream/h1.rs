@@ -16,7 +16,7 @@ use forestall_http1::{
 };
 use http::{Method, StatusCode, Version};
 
-use super::exchange::Exchange;
+use super::accounting::RequestAccounting;
 use super::h1_body;
 use super::session::Session;
 use crate::context::InterimQueue;
@@ -57,7 +57,8 @@ pub(super) async fn serve(
     let interim = Rc::<InterimQueue>::default();
     let next = loop {
         let mut parser = HeadParser::new(session.client.edge.limits.header_bytes);
-        let next = match poll_fn(|cx| poll_request(cx, session, connection, &mut parser)).await {
+        let next = match poll_fn(|task| poll_request(task, session, connection, &mut parser)).await
+        {
             Received::Request(request, framing) => {
                 respond(session, connection, &interim, request, framing).await
             }
@@ -87,7 +88,7 @@ pub(super) async fn serve(
 
 #[inline]
 fn poll_request(
-    cx: &mut task::Context<'_>,
+    task: &mut task::Context<'_>,
     session: &Session,
     connection: &Connection,
     parser: &mut HeadParser,
@@ -107,8 +108,8 @@ fn poll_request(
         // Some clients send an empty line after a body.
         let is_between_requests = input.trim_ascii_start().is_empty();
         drop(input);
-        let read = connection.poll_read_more(cx);
-        if read.is_pending() && is_between_requests && session.client.activity.must_finish() {
+        let read = connection.poll_read_more(task);
+        if read.is_pending() && is_between_requests && session.client.activity.is_draining() {
             return Poll::Ready(Received::Nothing);
         }
         if !ready!(read).unwrap_or(false) {
@@ -154,27 +155,28 @@ async fn respond(
     let accepts_trailers = request.headers.has_token(TE, "trailers");
     // RFC 9110 §15.2: an HTTP/1.0 client knows no 1xx responses.
     let accepts_interim = request.version == Version::HTTP_11;
-    let (body, body_progress) = match framing.length().and_then(|it| connection.take_buffered(it)) {
-        Some(bytes) => (Body::Full(bytes), None),
-        None => {
-            let expects = accepts_interim && request.headers.has_token(EXPECT, "100-continue");
-            let (body, progress) = h1_body::stream(connection, framing, expects, interim);
-            (body, Some(progress))
-        }
-    };
+    let (body, request_body_progress) =
+        match framing.length().and_then(|it| connection.take_buffered(it)) {
+            Some(bytes) => (Body::Full(bytes), None),
+            None => {
+                let expects = accepts_interim && request.headers.has_token(EXPECT, "100-continue");
+                let (body, progress) = h1_body::stream(connection, framing, expects, interim);
+                (body, Some(progress))
+            }
+        };
 
     interim.clear();
     let queue = if accepts_interim { Some(Rc::clone(interim)) } else { None };
     let mut cx = session.context(&request.headers, queue);
-    let mut exchange = Exchange::begin(&cx, &request);
+    let mut accounting = RequestAccounting::begin(&cx, &request);
     let mut response = {
         let mut handling = pin!(session.pipeline.handle(&mut cx, request, body));
         loop {
             let response =
-                poll_fn(|task| poll_response(task, handling.as_mut(), interim, &mut exchange))
+                poll_fn(|task| poll_response(task, handling.as_mut(), interim, &mut accounting))
                     .await;
             if !interim.is_empty() {
-                exchange.on_waiting(false);
+                accounting.on_waiting(false);
                 if Box::pin(send_interim(connection, interim)).await.is_err() {
                     return Next::Abort;
                 }
@@ -184,27 +186,30 @@ async fn respond(
             }
         }
     };
-    exchange.record_response(&response);
-    if response.closes_connection() {
+    accounting.record_response(&response);
+    if response.closes_without_responding() {
         return Next::Abort;
     }
 
-    recipient.keep_alive &= !session.client.activity.must_finish()
-        && body_progress.as_deref().is_none_or(|body| body.is_expected_to_end(response.status));
+    recipient.keep_alive &= !session.client.activity.is_draining()
+        && request_body_progress
+            .as_deref()
+            .is_none_or(|body| body.can_be_fully_read(response.status));
     if !accepts_trailers && matches!(response.body, Body::Stream(_, None)) {
         drop_trailers(&mut response.body);
     }
-    let next = send_response(connection, &mut response, recipient, &mut exchange).await;
-    drop((exchange, response));
-    match (next, body_progress) {
+    let next = send_response(connection, &mut response, recipient, &mut accounting).await;
+    drop((accounting, response));
+    if let Some(body) = request_body_progress
+        && matches!(next, Next::KeepAlive | Next::Close)
+    {
         // The response may have ended while the origin still takes the upload.
-        (Next::KeepAlive | Next::Close, Some(body))
-            if !Box::pin(body.ended(&session.client.activity)).await =>
-        {
-            Next::Linger
+        let is_fully_read = Box::pin(body.ended(&session.client.activity)).await;
+        if !is_fully_read {
+            return Next::Linger;
         }
-        (next, _) => next,
     }
+    next
 }
 
 /// Ready with the final response, or with `None` if there is a 1xx response to send first.
@@ -213,12 +218,12 @@ fn poll_response(
     task: &mut task::Context<'_>,
     handling: Pin<&mut impl Future<Output = Response>>,
     interim: &InterimQueue,
-    exchange: &mut Exchange,
+    accounting: &mut RequestAccounting,
 ) -> Poll<Option<Response>> {
     if let Poll::Ready(response) = handling.poll(task) {
         return Poll::Ready(Some(response));
     }
-    exchange.wait_for_response();
+    accounting.mark_waiting();
     interim.poll_ready(task).map(|()| None)
 }
 
@@ -235,7 +240,7 @@ async fn send_response(
     connection: &Connection,
     response: &mut Response,
     recipient: Recipient,
-    exchange: &mut Exchange,
+    accounting: &mut RequestAccounting,
 ) -> Next {
     let Response { status, headers, body, .. } = response;
     let mut output = Buffer::new();
@@ -244,7 +249,7 @@ async fn send_response(
         // Only a reset can tell the client that such a body was cut short.
         connection.socket().resets_on_drop = true;
     }
-    if connection.write_message(&mut output, body, encoded.framing, exchange).await.is_err() {
+    if connection.write_message(&mut output, body, encoded.framing, accounting).await.is_err() {
         return Next::Abort;
     }
     match std::mem::replace(body, Body::EMPTY) {
@@ -268,7 +273,7 @@ async fn refuse(
     error: Error,
 ) -> Next {
     let cx = session.context(&request.headers, None);
-    let mut exchange = Exchange::begin(&cx, &request);
+    let mut accounting = RequestAccounting::begin(&cx, &request);
     cx.count_limit(match error {
         Error::TargetTooLong => Limit::Url,
         Error::HeadTooLarge => Limit::Header,
@@ -277,9 +282,9 @@ async fn refuse(
     let is_head = request.method == Method::HEAD;
     let mut response = Response::message(error.status(), error);
     filters::apply(&cx, &mut response, is_head);
-    exchange.record_response(&response);
+    accounting.record_response(&response);
     let recipient = Recipient { version: Version::HTTP_11, is_head, keep_alive: false };
-    match send_response(connection, &mut response, recipient, &mut exchange).await {
+    match send_response(connection, &mut response, recipient, &mut accounting).await {
         Next::Abort => Next::Abort,
         _ => Next::Linger,
     }

@@ -63,7 +63,7 @@ pub(super) fn stream(
 
 impl BodyProgress {
     /// Whether the body has been read to its end, or should be though the response has `status`.
-    pub(super) fn is_expected_to_end(&self, status: StatusCode) -> bool {
+    pub(super) fn can_be_fully_read(&self, status: StatusCode) -> bool {
         match self.state.get() {
             State::Ended => true,
             State::Reading => status.is_success(),

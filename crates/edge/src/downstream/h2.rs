@@ -14,7 +14,7 @@ use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode, Version};
 
-use super::exchange::Exchange;
+use super::accounting::RequestAccounting;
 use super::h2_body::{self, to_header_map};
 use super::session::Session;
 use crate::config::limits::Limits;
@@ -37,7 +37,7 @@ struct StreamTask {
     pipeline: Rc<Pipeline>,
     cx: Context,
     interim: Rc<InterimQueue>,
-    exchange: Exchange,
+    accounting: RequestAccounting,
     responder: SendResponse<Bytes>,
 }
 
@@ -61,7 +61,7 @@ async fn accept_streams(
     let activity = Rc::clone(&session.client.activity);
     let mut is_finishing = false;
     let mut accept = |cx: &mut std::task::Context<'_>| {
-        if activity.must_finish() && !is_finishing {
+        if activity.is_draining() && !is_finishing {
             is_finishing = true;
             server.graceful_shutdown();
         }
@@ -109,9 +109,9 @@ fn start_stream(
         h2_body::receive(stream, content_length(&request.headers), continue_queue)
     };
     let cx = session.context(&request.headers, Some(Rc::clone(&interim)));
-    let exchange = Exchange::begin(&cx, &request);
+    let accounting = RequestAccounting::begin(&cx, &request);
     let task =
-        StreamTask { pipeline: Rc::clone(&session.pipeline), cx, interim, exchange, responder };
+        StreamTask { pipeline: Rc::clone(&session.pipeline), cx, interim, accounting, responder };
     tokio::task::spawn_local(task.run(request, body));
 }
 
@@ -132,8 +132,8 @@ impl StreamTask {
             }
             return;
         };
-        self.exchange.record_response(&response);
-        if response.closes_connection() {
+        self.accounting.record_response(&response);
+        if response.closes_without_responding() {
             return self.responder.send_reset(Reason::INTERNAL_ERROR);
         }
         // An error means that the client has reset the stream, or has been sent a reset.
@@ -154,7 +154,7 @@ impl StreamTask {
             if response.is_ready() {
                 return response.map(Some);
             }
-            self.exchange.wait_for_response();
+            self.accounting.mark_waiting();
             if self.responder.poll_reset(task).is_ready() {
                 Poll::Ready(None)
             } else {
@@ -178,7 +178,7 @@ impl StreamTask {
         }
         let is_end = !may_have_body || body.is_empty();
         let stream = self.responder.send_response(to_h2_response(*status, headers), is_end)?;
-        if is_end { Ok(()) } else { h2_body::send(stream, body, &mut self.exchange).await }
+        if is_end { Ok(()) } else { h2_body::send(stream, body, &mut self.accounting).await }
     }
 }
 

@@ -2,8 +2,8 @@
 //! between HTTP/1 and HTTP/2: it turns both into requests for the pipeline.
 
 mod accept;
+mod accounting;
 mod connection;
-mod exchange;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod h1;

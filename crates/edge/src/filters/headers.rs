@@ -11,7 +11,7 @@ use http::HeaderValue;
 
 use crate::context::Context;
 use crate::message::{Body, Frame, Response};
-use crate::route::{Backend, LIFETIMES, SHARING, Trust};
+use crate::route::{Backend, CACHEABILITY_HEADERS, LIFETIME_HEADERS, Trust};
 
 #[inline]
 pub(super) fn apply_route_rules(cx: &Context, response: &mut Response) {
@@ -30,10 +30,11 @@ pub(super) fn apply_route_rules(cx: &Context, response: &mut Response) {
     let is_for_child = is_proxied && cx.client.trust == Trust::Child;
     let is_among = |name: Name<'_>, list: &[&str]| list.iter().any(|listed| name.is(listed));
     for (name, value) in route.set_response_headers.iter() {
-        // A year's lifetime for a route's assets is not meant for a missing one. And a child edge
-        // must decide what to share by the origin's headers, not by those meant for browsers.
-        let is_skipped =
-            (is_error && is_among(name, &LIFETIMES)) || (is_for_child && is_among(name, &SHARING));
+        // Do not put the route's `max-age` on an error, or browsers would keep a 404 for a year.
+        // And a child edge must decide what to share by the origin's headers, not by those meant
+        // for browsers.
+        let is_skipped = (is_error && is_among(name, &LIFETIME_HEADERS))
+            || (is_for_child && is_among(name, &CACHEABILITY_HEADERS));
         if !is_skipped {
             response.headers.insert(name, value);
         }

@@ -11,7 +11,7 @@ use crate::message::{Body, Response};
 /// `is_head` says whether the request's method was `HEAD`.
 #[inline]
 pub(crate) fn apply(cx: &Context, response: &mut Response, is_head: bool) {
-    // A dry run reports the handler's own words.
+    // A dry run skips the filters, so that it reports the handler's response unchanged.
     if cx.trace().is_some() {
         return;
     }

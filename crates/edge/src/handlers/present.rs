@@ -22,18 +22,26 @@ use crate::message::{Body, Request, Response};
 const BODY_HEADERS: KnownNames =
     KnownNames::of(&[CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE]);
 
-/// A request, with the status and validators of the full response to it.
-pub(crate) struct Presentation<'a> {
+/// How a stored body is read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadOptions {
+    pub(crate) access: Access,
+    /// The request says `Cache-Control: no-transform`, so we must not compress the body.
+    pub(crate) no_transform: bool,
+}
+
+/// Builds the response to a request, given the status and validators of the full response.
+pub(crate) struct ResponseBuilder<'a> {
     pub(crate) request: &'a Request,
     pub(crate) status: StatusCode,
     pub(crate) validators: &'a Validators,
     pub(crate) role: Role,
 }
 
-impl<'a> Presentation<'a> {
+impl<'a> ResponseBuilder<'a> {
     #[inline]
     pub(crate) fn of(request: &'a Request, cached: &'a CachedResponse, role: Role) -> Self {
-        Presentation {
+        ResponseBuilder {
             request,
             status: cached.head.status,
             validators: &cached.head.validators,
@@ -76,7 +84,7 @@ impl<'a> Presentation<'a> {
         access: Access,
     ) -> Option<Response> {
         let response = self.check_preconditions(|| cached.head.headers.clone())?;
-        cached.record_access(access);
+        cached.record_bodyless_hit(access);
         Some(response)
     }
 
@@ -97,15 +105,13 @@ impl<'a> Presentation<'a> {
 
     /// Responds with a stored body, in the best coding for the client. Returns `None` if the body
     /// has just been evicted, or if `read_range` returns `None`.
-    ///
-    /// `read_whole` also learns whether the bytes are as the origin sent them, and not recoded.
     #[inline]
     pub(crate) fn respond_from_cache(
         &self,
         cache: &Arc<Cache>,
         cached: &CachedResponse,
-        (access, no_transform): (Access, bool),
-        read_whole: impl FnOnce(Reader, bool) -> Body,
+        ReadOptions { access, no_transform }: ReadOptions,
+        read_whole: impl FnOnce(OpenedBody) -> Body,
         read_range: impl Fn(&Reader, Range<u64>) -> Option<Reader>,
     ) -> Option<Response> {
         let specs = self.range_specs();
@@ -128,7 +134,7 @@ impl<'a> Presentation<'a> {
             let read = |range| read_range(&reader, range).map(Body::Stored);
             return respond_with_ranges(headers, length, ranges, read);
         }
-        let body = read_whole(reader, recoded.is_none());
+        let body = read_whole(OpenedBody { reader, recoded });
         Some(Response::new(self.status, headers, body))
     }
 

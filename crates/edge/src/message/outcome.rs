@@ -31,6 +31,7 @@ pub(crate) struct Forward {
     /// The origin's status, where it is not the response's.
     pub(crate) status: Option<StatusCode>,
     pub(crate) stored: bool,
+    /// It waited for a coalesced fetch. RFC 9211 calls that `collapsed`.
     pub(crate) collapsed: bool,
     pub(crate) detail: Option<&'static str>,
 }

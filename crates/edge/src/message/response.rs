@@ -52,7 +52,7 @@ impl Response {
 
     /// Whether a route asks for the connection to be closed in place of a response.
     #[inline]
-    pub(crate) fn closes_connection(&self) -> bool {
+    pub(crate) fn closes_without_responding(&self) -> bool {
         self.status == CLOSE_CONNECTION && self.outcome == Outcome::Local
     }
 }

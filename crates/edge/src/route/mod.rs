@@ -26,7 +26,9 @@ pub(crate) use id_place::IdPlace;
 pub(crate) use pattern::{Parameter, Pattern};
 pub(crate) use prefix::Prefix;
 pub(crate) use rate::RateLimit;
-pub(crate) use response_headers::{LIFETIMES, SHARING, child_strip_list, proxied_strip_list};
+pub(crate) use response_headers::{
+    CACHEABILITY_HEADERS, LIFETIME_HEADERS, child_strip_list, proxied_strip_list,
+};
 pub(crate) use router::{RouteEntry, RouteKind, Router, SiteRoutes, Unrouted};
 pub(crate) use settings::{Route, Timeouts, Withheld};
 pub(crate) use template::{Template, check_header_value};

@@ -6,11 +6,11 @@ use http::HeaderName;
 use crate::message::StripList;
 
 /// The headers that give a response its lifetime. `set_response` does not put them on errors.
-pub(crate) const LIFETIMES: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
+pub(crate) const LIFETIME_HEADERS: [&str; 3] = ["cache-control", "cdn-cache-control", "expires"];
 
 /// The headers that tell a cache whether it may share a response, and for how long. A child edge
 /// gets them as the origin sent them, or a rule for browsers could make it share a private page.
-pub(crate) const SHARING: [&str; 7] = [
+pub(crate) const CACHEABILITY_HEADERS: [&str; 7] = [
     "age",
     "cache-control",
     "cdn-cache-control",
@@ -39,7 +39,7 @@ pub(crate) fn child_strip_list(
     let mut stripped = Vec::new();
     for name in names {
         let covered = NameSet::new([name])?;
-        let mut needed = tag_headers.iter().map(HeaderName::as_str).chain(SHARING);
+        let mut needed = tag_headers.iter().map(HeaderName::as_str).chain(CACHEABILITY_HEADERS);
         if !needed.any(|needed| covered.contains(needed)) {
             stripped.push(name);
         }

@@ -7,7 +7,7 @@ use forestall_http1::name::VARY;
 use forestall_http1::{Headers, Name};
 use forestall_policy::Rules;
 use forestall_policy::admission::Admit;
-use forestall_policy::generation::{Generations, Setting};
+use forestall_policy::settings_hash::{Setting, SettingsHashes};
 use forestall_site::{RequestPath, is_server_script, is_server_side};
 
 use super::backend::{Backend, Files};
@@ -38,7 +38,7 @@ pub(crate) struct Route {
     /// Every setting that affects the responses that it stores.
     pub(crate) shaping: Vec<Setting>,
     /// Hashes of `shaping`. A response that was stored under none of them is not reused.
-    pub(crate) generations: Generations,
+    pub(crate) settings_hashes: SettingsHashes,
     pub(crate) admit: Admit,
     pub(crate) gate: Option<Gate>,
     /// The id sets that any route of its site names. A write on this route may add an id to them.
@@ -104,10 +104,10 @@ impl Route {
     }
 
     /// Removes the client's headers that the origin could take for one that the edge sets, strips
-    /// or keys on. `entry_strip` is what every request is stripped of as it arrives.
+    /// or keys on. `strip_on_arrival` is what every request is stripped of as it arrives.
     #[inline]
-    pub(crate) fn remove_forgeries(&self, entry_strip: &StripList, headers: &mut Headers) {
-        self.reserved_names.remove_aliases([entry_strip, &self.request_strip], headers);
+    pub(crate) fn remove_forgeries(&self, strip_on_arrival: &StripList, headers: &mut Headers) {
+        self.reserved_names.remove_aliases([strip_on_arrival, &self.request_strip], headers);
         for (name, _) in &self.set_request_headers {
             headers.remove(Name::parse(name.as_bytes()).expect("it was checked as it was read"));
         }

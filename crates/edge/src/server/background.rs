@@ -23,7 +23,7 @@ pub(super) fn start(services: &Services, control: &Handle) -> Vec<Task> {
         Task::spawn(control, watch_files(edge.certificate_files.clone(), certificates)),
         Task::spawn(
             control,
-            id_gate::run_maintenance(Arc::clone(&services.sets), Arc::clone(edge)),
+            id_gate::run_maintenance(Arc::clone(&services.id_sets), Arc::clone(edge)),
         ),
         Task::spawn(control, prune_rate_limits(Arc::clone(edge))),
     ];

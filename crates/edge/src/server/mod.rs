@@ -162,8 +162,8 @@ impl Server {
         self.log.switch_to(output);
         self.current.replace(new);
         self.apply_configuration(ports, acme);
-        if !Arc::ptr_eq(&old.sets, &self.current.load().sets) {
-            self.control.handle.spawn(Arc::clone(&old.sets).wind_down());
+        if !Arc::ptr_eq(&old.id_sets, &self.current.load().id_sets) {
+            self.control.handle.spawn(Arc::clone(&old.id_sets).wind_down());
         }
         self.control.handle.spawn(background::retire(old));
         Ok(self.start_only.differences(&start_only))

@@ -17,6 +17,10 @@ pub(crate) enum Failure {
     ResponseTimeout,
     #[error("the origin closed the connection, or sent something that is not HTTP")]
     BadResponse,
+    /// The request may have reached the origin, but we have no response: the fetch's task ended, or
+    /// a retry could not connect. The client is told the same as for `BadResponse`.
+    #[error("{}", Failure::BadResponse)]
+    Aborted,
     #[error("the request's body was cut short or malformed")]
     BadRequestBody,
     #[error("the request's body stopped arriving")]
@@ -40,7 +44,7 @@ impl Failure {
             Failure::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
             Failure::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "origin-connect-timeout"),
             Failure::ResponseTimeout => (StatusCode::GATEWAY_TIMEOUT, "origin-timeout"),
-            Failure::BadResponse => (StatusCode::BAD_GATEWAY, "origin-broken"),
+            Failure::BadResponse | Failure::Aborted => (StatusCode::BAD_GATEWAY, "origin-broken"),
             Failure::BadRequestBody => (StatusCode::BAD_REQUEST, "client-broken"),
             Failure::ClientTimeout => (StatusCode::REQUEST_TIMEOUT, "client-timeout"),
             Failure::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body-too-large"),

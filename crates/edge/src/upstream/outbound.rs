@@ -1,6 +1,6 @@
 //! Builds the request head that an origin gets.
 
-use forestall_fleet::POSITION;
+use forestall_fleet::PURGE_POSITION;
 use forestall_http1::name::{
     CONNECTION, EXPECT, HOST, SURROGATE_CAPABILITY, TE, UPGRADE, VIA, X_FORWARDED_FOR,
     X_FORWARDED_HOST, X_FORWARDED_PROTO,
@@ -28,12 +28,13 @@ pub(super) fn encode_head(
     let route = cx.route();
     add_proxy_headers(cx, request, headers);
     if is_for_parent
-        && let Some(position) = cx.edge().fleet.as_ref().and_then(|fleet| fleet.position_header())
+        && let Some(purge_position) =
+            cx.edge().fleet.as_ref().and_then(|fleet| fleet.position_header())
     {
-        headers.insert(&POSITION, position);
+        headers.insert(&PURGE_POSITION, purge_position);
     }
     route.request_strip.strip_headers(headers);
-    route.remove_forgeries(&cx.edge().entry_strip, headers);
+    route.remove_forgeries(&cx.edge().strip_on_arrival, headers);
     headers.insert(HOST, route.origin_host.as_ref().unwrap_or(&request.authority));
     // After the stripping, so that only the edge can send an internal header.
     for (name, template) in &route.set_request_headers {

@@ -18,7 +18,7 @@ const IDLE_SECONDS_MAX: u32 = 30;
 #[derive(Debug)]
 pub(super) struct Pool {
     /// The most recently used is last.
-    idle: RefCell<Vec<OriginConnection>>,
+    idle: RefCell<Vec<PooledConnection>>,
     pub(super) shared: Arc<SharedState>,
     /// When its server was last chosen, in the worker's count of choices.
     pub(super) last_chosen: Cell<u64>,
@@ -26,7 +26,7 @@ pub(super) struct Pool {
     private_pools: RefCell<Vec<Weak<Pool>>>,
 }
 
-/// What other threads read or change of a pool.
+/// The part of a pool that is shared with other threads.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub(super) struct SharedState {
@@ -37,9 +37,9 @@ pub(super) struct SharedState {
 }
 
 #[derive(Debug)]
-pub(super) struct OriginConnection {
+pub(super) struct PooledConnection {
     /// A task that still sends an upload holds a clone.
-    pub(super) wire: Rc<Connection>,
+    pub(super) io: Rc<Connection>,
     /// Moving a timer costs far less than making one for each request.
     timer: Pin<Box<Sleep>>,
     generation: u32,
@@ -49,7 +49,7 @@ pub(super) struct OriginConnection {
 /// A connection in use by one request. It closes unless it is [released](Self::release).
 #[derive(Debug)]
 pub(super) struct Lease {
-    pub(super) connection: OriginConnection,
+    pub(super) connection: PooledConnection,
     /// It has carried a request before.
     pub(super) is_reused: bool,
     active: ActiveRequest,
@@ -111,17 +111,17 @@ impl Pool {
     }
 
     #[inline]
-    fn is_usable(&self, connection: &OriginConnection) -> bool {
-        let wire = &connection.wire;
+    fn is_usable(&self, connection: &PooledConnection) -> bool {
+        let io = &connection.io;
         connection.generation == self.shared.generation.load(Relaxed)
-            && (wire.is_reusable.get() || connection.is_uploading())
-            && wire.is_idle()
+            && (io.is_reusable.get() || connection.is_uploading())
+            && io.is_idle()
     }
 }
 
-impl OriginConnection {
+impl PooledConnection {
     fn is_uploading(&self) -> bool {
-        Rc::strong_count(&self.wire) > 1
+        Rc::strong_count(&self.io) > 1
     }
 
     #[inline]
@@ -139,8 +139,8 @@ impl OriginConnection {
 impl ActiveRequest {
     /// Gives the request a connection that has just been opened.
     pub(super) fn with_socket(self, socket: Socket) -> Lease {
-        let connection = OriginConnection {
-            wire: Connection::new(socket),
+        let connection = PooledConnection {
+            io: Connection::new(socket),
             timer: Box::pin(sleep(Duration::ZERO)),
             generation: self.0.shared.generation.load(Relaxed),
             idle_seconds: 0,
@@ -164,6 +164,6 @@ impl Lease {
         if idle.len() == IDLE_MAX {
             idle.remove(0);
         }
-        idle.push(OriginConnection { idle_seconds: 0, ..self.connection });
+        idle.push(PooledConnection { idle_seconds: 0, ..self.connection });
     }
 }

@@ -137,8 +137,8 @@ impl Connection {
 
     /// Writes a head, and then a body from its memory file with `sendfile`, which saves a copy.
     ///
-    /// With `MSG_MORE` the head would share the body's first packet. But under BBR that burst sets
-    /// off the kernel's pacing timer, which costs a fifth of a 100 KB hit.
+    /// We do not use `MSG_MORE` to put the head in the body's first packet: under BBR that burst
+    /// starts the kernel's pacing timer, which adds a fifth to the cost of serving a 100 KB hit.
     #[cfg(target_os = "linux")]
     async fn write_with_file(
         &self,

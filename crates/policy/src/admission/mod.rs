@@ -103,16 +103,18 @@ impl Admission {
 
     /// Records a miss, and says where its response may go. `bytes` is 0 if unknown.
     ///
-    /// `is_second` says that the caller knows of another request: one joined the fetch, or the
-    /// response replaces a stored one.
-    pub fn miss(&self, admit: Admit, hash: u64, bytes: u64, is_second: bool) -> Tiers {
-        let is_second = self.record(admit, hash, bytes) || is_second;
-        let count = if is_second { self.counts.load().add(hash) } else { 0 };
+    /// `is_repeat_request` says that the caller knows of another request: one joined the fetch, or
+    /// the response replaces a stored one.
+    pub fn miss(&self, admit: Admit, hash: u64, bytes: u64, is_repeat_request: bool) -> Tiers {
+        let is_repeat_request = self.record(admit, hash, bytes) || is_repeat_request;
+        let count = if is_repeat_request { self.counts.load().add(hash) } else { 0 };
         match admit {
             Admit::Always => Tiers::Both,
-            Admit::SecondHit if is_second => Tiers::Both,
+            Admit::SecondHit if is_repeat_request => Tiers::Both,
             Admit::SecondHit => Tiers::Neither,
-            Admit::Probation if is_second && self.threshold.admits(count, bytes) => Tiers::Both,
+            Admit::Probation if is_repeat_request && self.threshold.admits(count, bytes) => {
+                Tiers::Both
+            }
             Admit::Probation => Tiers::Memory,
         }
     }

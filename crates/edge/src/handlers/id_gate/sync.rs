@@ -20,7 +20,7 @@ impl Set {
         }
         let requested = Instant::now();
         let mut last = self.sync_state.last.lock().await;
-        if last.started > Some(requested) {
+        if last.started.is_some_and(|started| started > requested) {
             return;
         }
 
@@ -40,7 +40,8 @@ impl Set {
 
         if let Err(error) = &result {
             self.count(SetCounter::SyncFailures);
-            // A reader that has had no reply does not know the staleness, but holds no claim either.
+            // A reader that has had no reply does not know the staleness, but holds no claim
+            // either.
             self.sync_state.suspend_filter(self.reader.status().staleness.unwrap_or_default());
             if last.result == SyncResult::Succeeded {
                 tracing::warn!("{}: writes cannot wait for the publisher: {error}", self.name);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::task::{self, Poll};
 
 use forestall_policy::Bypass;
-use forestall_policy::conditional::restore_origin_tags;
+use forestall_policy::conditional::strip_etag_coding_suffixes;
 use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::spawn_local;
@@ -58,7 +58,8 @@ async fn forward_write(
     reason: Reason,
 ) -> Response {
     let pending = PendingWrite::new(cx.edge(), &request);
-    let sent = upstream.send(&cx, &request, &request.method, restore_origin_tags, body).await;
+    let sent =
+        upstream.send(&cx, &request, &request.method, strip_etag_coding_suffixes, body).await;
     if let Some(invalidation) = pending.finish(sent.as_ref()) {
         // Wait until the purge is on disk. A client that has seen its write succeed must never read
         // the old copy, even if the edge is killed now.

@@ -8,7 +8,7 @@ use forestall_http1::Headers;
 use forestall_policy::{NoCacheReason, RequestDirectives, Rules, Time, Variant};
 use http::{HeaderName, Method, StatusCode};
 
-use super::lookup::CacheLookup;
+use super::lookup::KeyedRequest;
 use super::state::{Fetches, Proxy};
 use super::status::is_origin_error;
 use crate::context::Context;
@@ -21,13 +21,13 @@ use crate::upstream::{Failure, OriginResponse};
 pub(super) struct CacheRequest {
     pub(super) cx: Context,
     pub(super) proxy: Rc<Proxy>,
-    pub(super) lookup: CacheLookup,
+    pub(super) lookup: KeyedRequest,
 }
 
 impl CacheRequest {
     #[inline]
     pub(super) fn new(proxy: &Rc<Proxy>, cx: &Context, request: Request) -> CacheRequest {
-        let lookup = CacheLookup::new(request, &cx.route().rules);
+        let lookup = KeyedRequest::new(request, &cx.route().rules);
         CacheRequest { cx: cx.clone(), proxy: Rc::clone(proxy), lookup }
     }
 
@@ -69,7 +69,7 @@ impl CacheRequest {
         method: &Method,
         adjust: impl FnOnce(&mut Headers),
     ) -> impl Future<Output = Result<OriginResponse, Failure>> {
-        self.proxy.upstream.send(&self.cx, &self.lookup.request, method, adjust, Body::EMPTY)
+        self.proxy.upstream.send(&self.cx, self.http_request(), method, adjust, Body::EMPTY)
     }
 
     /// Whether `cached` is for this request's key and variant, and has not been purged. Check this
@@ -97,8 +97,8 @@ impl CacheRequest {
     }
 
     /// Updates the hit-for-miss marker after a response with `status` was not stored.
-    pub(super) fn mark_uncacheable(&self, why: NoCacheReason, status: StatusCode) {
-        if why == NoCacheReason::FirstHit {
+    pub(super) fn update_hit_for_miss(&self, why: NoCacheReason, status: StatusCode) {
+        if why == NoCacheReason::NotYetAdmitted {
             // Second-hit admission will store the next response, so that one is worth waiting for.
             self.set_hit_for_miss(None);
         } else if is_origin_error(status) {
@@ -111,6 +111,11 @@ impl CacheRequest {
     /// Sets or clears the marker. A URL has one for credentialed requests, and one for anonymous.
     pub(super) fn set_hit_for_miss(&self, why: Option<NoCacheReason>) {
         self.cache().set_hit_for_miss(self.key(), self.directives().has_credentials(), why);
+    }
+
+    #[inline]
+    pub(super) fn http_request(&self) -> &Request {
+        &self.lookup.request
     }
 
     #[inline]

@@ -211,7 +211,7 @@ impl ComparisonTask {
         }
         if is_206 {
             // Without a strong `ETag`, a part proves nothing about the whole.
-            self.set_credentialed_hit_for_miss(NoCacheReason::Unjoinable);
+            self.set_credentialed_hit_for_miss(NoCacheReason::NotStorableInPieces);
             return None;
         }
         if is_large {
@@ -229,7 +229,7 @@ impl ComparisonTask {
         self.anonymous.cx.route().admit == Admit::Always
             || self.leader.as_ref().is_some_and(Leader::has_waiters)
             || self.cached.is_some()
-            || self.anonymous.cache().was_requested_before(self.anonymous.key(), bytes)
+            || self.anonymous.cache().record_request_and_check_seen(self.anonymous.key(), bytes)
     }
 
     async fn fetch_anonymously(&self) -> Response {
@@ -240,7 +240,7 @@ impl ComparisonTask {
             let headers = &mut request.lookup.request.headers;
             // A 206 has the `ETag` of the uncompressed body, so ask for that body.
             headers.insert(ACCEPT_ENCODING, "identity");
-            if self.credentialed.version.length > Some(object_bytes_max) {
+            if self.credentialed.version.length.is_some_and(|length| length > object_bytes_max) {
                 // It will be stored in pieces. The first is enough for now.
                 headers.insert(RANGE, "bytes=0-0");
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use forestall_cache::{CachedResponse, Join, Leader};
 use forestall_http1::name::{IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE};
 use forestall_policy::coding::Coding;
-use forestall_policy::range::Extent;
+use forestall_policy::range::Completeness;
 use forestall_policy::{Comparison, NoCacheReason, can_be_compared, vary_names};
 use http::{Method, StatusCode};
 use tokio::time::timeout;
@@ -29,7 +29,7 @@ impl CacheRequest {
     pub(super) async fn handle_credentialed_miss(&self, mut result: LookupResult) -> Response {
         if self.can_use_anonymous_fetch(&result) {
             match Box::pin(self.try_anonymous_fetch(result)).await {
-                HitOrMiss::Hit(response) => return response,
+                HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) => return response,
                 HitOrMiss::Miss(new_result) => result = new_result,
             }
         }
@@ -46,16 +46,20 @@ impl CacheRequest {
             }
             // A leader looks again too, since a comparison may have ended after its lookup.
             match self.retry_lookup_and_check_decoding().await {
-                HitOrMiss::Hit(response) if comparison_leader.is_some() => return response,
-                HitOrMiss::Hit(response) => {
+                HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response)
+                    if comparison_leader.is_some() =>
+                {
+                    return response;
+                }
+                HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) => {
                     return response.with_outcome(Forward { collapsed: true, ..reason.into() });
                 }
                 HitOrMiss::Miss(new_result) => result = new_result,
             }
         }
 
-        let FetchPlan { mut reason, stale, .. } = self.plan_fetch(&result);
-        if reason == Reason::Partial {
+        let FetchPlan { mut reason, stale, is_body_unusable, .. } = self.plan_fetch(&result);
+        if is_body_unusable {
             return Box::pin(self.fetch_uncached(reason)).await;
         }
         if self.lookup.is_personal(self.cache()) {
@@ -68,7 +72,7 @@ impl CacheRequest {
         }
         // In its own task, so that it goes on for the waiters if this client leaves.
         let task = self.clone().spawn_fetch(reason, stale, mode, None);
-        task.await.unwrap_or_else(|_| Failure::BadResponse.to_response(reason))
+        task.await.unwrap_or_else(|_| Failure::Aborted.to_response(reason))
     }
 
     /// Whether a comparison has shown that clients with this kind of credentials get the same
@@ -90,7 +94,7 @@ impl CacheRequest {
     /// Starts or joins an anonymous fetch, and serves its response if this client may have it.
     async fn try_anonymous_fetch(&self, mut result: LookupResult) -> HitOrMiss {
         for _ in 0..WAITS_MAX {
-            let FetchPlan { reason, stale, variant } = self.plan_fetch(&result);
+            let FetchPlan { reason, stale, variant, .. } = self.plan_fetch(&result);
             if self.varies_by_credentials(variant.names()) {
                 return HitOrMiss::Miss(result);
             }
@@ -126,7 +130,9 @@ impl CacheRequest {
                 }
             }
             match self.retry_lookup_and_check_decoding().await {
-                HitOrMiss::Hit(response) => return HitOrMiss::Hit(response),
+                HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) => {
+                    return HitOrMiss::Hit(response);
+                }
                 HitOrMiss::Miss(new_result) => result = new_result,
             }
             if !matches!(result, LookupResult::OtherVariant(_)) {
@@ -145,7 +151,7 @@ impl CacheRequest {
     /// comparison may store something that the others can use.
     fn can_wait_for_comparison(&self, result: &LookupResult) -> bool {
         let may_be_shareable = match result {
-            LookupResult::Found(cached, _) => cached.head.freshness.is_shareable(),
+            LookupResult::Found(cached, _) => cached.head.freshness.was_fresh_on_arrival(),
             LookupResult::BodyUnavailable => false,
             _ => true,
         };
@@ -177,15 +183,18 @@ impl Fetch<'_> {
         }
         let is_get = request.method() == Method::GET;
         let is_206 = fetched.status == StatusCode::PARTIAL_CONTENT;
-        let may_be_partial_200 = self.body_extent(&fetched, None) != Extent::Whole;
+        let may_be_partial_200 = matches!(
+            self.check_completeness(&fetched, None),
+            Completeness::Part | Completeness::Unknown
+        );
         // The client's own `Accept-Encoding` went to the origin, and may allow a coding that
         // neither we nor other clients can read.
         let has_known_coding = Coding::of(&fetched.headers).is_some();
 
         // Why an anonymous fetch of the URL could not be stored either, if we can tell.
         let why_uncacheable = match self.check_storable(status, &fetched.headers, time) {
-            Ok(_) | Err(NoCacheReason::Credentials) if may_be_partial_200 => {
-                Some(NoCacheReason::Partial)
+            Ok(_) | Err(NoCacheReason::NeedsAnonymousFetch) if may_be_partial_200 => {
+                Some(NoCacheReason::IncompleteBody)
             }
             Ok(_) if is_get && !is_206 && has_known_coding => {
                 // The origin allows sharing this very response. That replaces the result of any
@@ -199,7 +208,7 @@ impl Fetch<'_> {
                 drop(comparison_leader);
                 return next_step;
             }
-            Ok(_) | Err(NoCacheReason::Credentials) => None,
+            Ok(_) | Err(NoCacheReason::NeedsAnonymousFetch) => None,
             Err(why) => Some(why),
         };
 
@@ -213,12 +222,14 @@ impl Fetch<'_> {
             let copy =
                 comparison::start(request, &fetched, &vary, cached.clone(), comparison_leader);
             if copy.is_some() {
-                let response =
-                    relay::to_client(&request.cx, &request.lookup.request, fetched, copy);
+                let response = relay::to_client(&request.cx, request.http_request(), fetched, copy);
                 return NextStep::Respond(response.with_outcome(self.reason));
             }
         } else if is_get {
-            request.mark_uncacheable(why_uncacheable.unwrap_or(NoCacheReason::Credentials), status);
+            request.update_hit_for_miss(
+                why_uncacheable.unwrap_or(NoCacheReason::NeedsAnonymousFetch),
+                status,
+            );
         }
         request.recheck_if_different(cached, status, why_uncacheable);
         NextStep::Respond(self.relay(fetched))

@@ -61,7 +61,7 @@ impl CacheRequest {
 
     /// The verdict. `credential` names one of the request's credentials.
     fn describe_result(&self, result: LookupResult, credential: &str, now: Time) -> String {
-        use NoCacheReason::{Authorization, Cookie, Credentials};
+        use NoCacheReason::{AuthorizedButNotPublic, CookieWithoutLifetime, NeedsAnonymousFetch};
 
         let because_of_credential = |why: &dyn Display| {
             format!("Not served from the cache: the request has {credential}, and {why}.")
@@ -80,15 +80,18 @@ impl CacheRequest {
                 "A hit, refreshed in the background: it is within `stale-while-revalidate`."
                     .to_owned()
             }
-            (LookupResult::Found(_, Reuse::ValidateForClient), _) => {
+            (LookupResult::Found(_, Reuse::RevalidateOnRequest), _) => {
                 "The origin is asked: the request's Cache-Control or Pragma demands it; \
                  `ignore_client_no_cache` on the route would make this a hit."
                     .to_owned()
             }
             (LookupResult::NotForClient(_, why), _) => because_of_credential(&why),
-            (_, Some(why @ (Authorization | Cookie | Credentials))) => because_of_credential(&why),
+            (
+                _,
+                Some(why @ (AuthorizedButNotPublic | CookieWithoutLifetime | NeedsAnonymousFetch)),
+            ) => because_of_credential(&why),
             (_, Some(why)) => format!("Not cached: when the origin was last asked, {why}."),
-            (LookupResult::Found(cached, Reuse::Validate), None) => {
+            (LookupResult::Found(cached, Reuse::Revalidate), None) => {
                 format!("The origin is asked: {}.", why_stale(&cached, now))
             }
             (result, None) => self.describe_miss(&result, credential),
@@ -188,7 +191,7 @@ fn trace_stored_response(trace: &Trace, cached: &CachedResponse, now: Time) {
 
 fn why_stale(cached: &CachedResponse, now: Time) -> String {
     let freshness = &cached.head.freshness;
-    if freshness.is_unverified() {
+    if freshness.is_from_release_0_1() {
         "an earlier release stored it, so it is revalidated before its first use".to_owned()
     } else if freshness.says_no_cache() {
         "the response says `no-cache`, so every use is validated".to_owned()

@@ -7,8 +7,8 @@ use forestall_cache::{CachedResponse, Leader, Sequence};
 use forestall_http1::Headers;
 use forestall_http1::name::{ACCEPT_ENCODING, CDN_LOOP};
 use forestall_policy::coding::AcceptEncoding;
-use forestall_policy::conditional::{Role, Validators, restore_origin_tags};
-use forestall_policy::range::{self, Extent};
+use forestall_policy::conditional::{Role, Validators, strip_etag_coding_suffixes};
+use forestall_policy::range::{self, Completeness};
 use forestall_policy::{NoCacheReason, OriginFailure, Timing, update};
 use http::{Method, StatusCode};
 use tokio::task::{JoinHandle, spawn_local};
@@ -17,7 +17,7 @@ use super::cache_request::CacheRequest;
 use super::state::FetchResult;
 use super::status::{allows_stale_if_error, is_origin_error};
 use super::{piece_ranges, relay};
-use crate::handlers::present::Presentation;
+use crate::handlers::present::ResponseBuilder;
 use crate::message::{Body, Forward, Reason, Response};
 use crate::upstream::{Failure, OriginResponse};
 
@@ -35,15 +35,15 @@ pub(super) struct Fetch<'a> {
 
 /// How the client's request is changed before it goes to the origin.
 pub(super) enum FetchMode {
-    /// Ask for something that can be stored. The client's conditions are replaced with our own, and
-    /// its range is widened to whole pieces.
+    /// Ask for something that can be stored. The client's conditional headers are replaced with our
+    /// own, and its range is widened to whole pieces.
     ForCache,
     /// The same with no range at all. This is the second try, after an origin answered a range with
     /// a 200 that might have held only that range.
     ForCacheWithoutRange,
-    /// The URL has a hit-for-miss marker, so keep the client's conditions and range. The response
-    /// is still stored if it turns out to be cacheable.
-    PassThrough,
+    /// The URL has a hit-for-miss marker, so keep the client's conditional headers and range. The
+    /// response is still stored if it turns out to be cacheable.
+    HitForMiss,
     /// The request is credentialed, and may be signed, so keep all of its headers.
     Credentialed {
         /// What the cache has for the URL, even if this client may not have it.
@@ -51,7 +51,8 @@ pub(super) enum FetchMode {
         /// Present if other credentialed requests can wait for this one's comparison.
         comparison_leader: Option<Leader<()>>,
     },
-    /// Fetch the anonymous response without conditions, to compare it with a credentialed one.
+    /// Fetch the anonymous response without conditional headers, to compare it with a credentialed
+    /// one.
     Comparison,
 }
 
@@ -96,7 +97,7 @@ impl CacheRequest {
     /// Sends the client's request as it is, and stores nothing.
     pub(super) async fn fetch_uncached(&self, reason: Reason) -> Response {
         let upstream = &self.proxy.upstream;
-        relay::forward(upstream, &self.cx, &self.lookup.request, Body::EMPTY, reason).await
+        relay::forward(upstream, &self.cx, self.http_request(), Body::EMPTY, reason).await
     }
 }
 
@@ -107,7 +108,7 @@ impl Fetch<'_> {
         loop {
             let method = self.method_to_send();
             let piece_range = self.piece_range_to_request();
-            let purge_sequence = request.cache().sequence();
+            let purge_sequence = request.cache().latest_purge_sequence();
             let requested = request.now();
             let adjust = |headers: &mut Headers| self.adjust_headers(headers, piece_range.as_ref());
             let sent = request.send(&method, adjust).await;
@@ -129,7 +130,7 @@ impl Fetch<'_> {
 
     /// A `HEAD` for something that is not stored is sent as a `GET`, so that it fills the cache.
     fn method_to_send(&self) -> Method {
-        if self.keeps_client_conditions() || self.stale.is_some() {
+        if self.forwards_conditional_and_range_headers() || self.stale.is_some() {
             self.request.method().clone()
         } else {
             Method::GET
@@ -140,24 +141,24 @@ impl Fetch<'_> {
     fn piece_range_to_request(&self) -> Option<Range<u64>> {
         match self.mode {
             FetchMode::ForCache | FetchMode::Comparison => {
-                piece_ranges::covering_first_range(&self.request.lookup.request)
+                piece_ranges::covering_first_range(self.request.http_request())
             }
             _ => None,
         }
     }
 
     /// Whether the origin sees the client's own `If-None-Match`, `Range` and so on.
-    fn keeps_client_conditions(&self) -> bool {
-        matches!(self.mode, FetchMode::PassThrough | FetchMode::Credentialed { .. })
+    fn forwards_conditional_and_range_headers(&self) -> bool {
+        matches!(self.mode, FetchMode::HitForMiss | FetchMode::Credentialed { .. })
     }
 
     fn adjust_headers(&self, headers: &mut Headers, piece_range: Option<&Range<u64>>) {
         match self.mode {
             FetchMode::Credentialed { .. } => {
-                restore_origin_tags(headers);
+                strip_etag_coding_suffixes(headers);
                 return;
             }
-            FetchMode::PassThrough => restore_origin_tags(headers),
+            FetchMode::HitForMiss => strip_etag_coding_suffixes(headers),
             FetchMode::Comparison => update::remove_conditions(headers),
             FetchMode::ForCache | FetchMode::ForCacheWithoutRange => {
                 update::remove_conditions(headers);
@@ -179,9 +180,9 @@ impl Fetch<'_> {
 
     /// The origin sent no response. Serves a stale one if that is allowed, and otherwise an error.
     fn handle_failure(&mut self, failure: Failure) -> Response {
-        // An origin may be slow for just one user. Report a failure after which the waiters retry.
+        // An origin may be slow for just one user. So the waiters try for themselves.
         if failure == Failure::ResponseTimeout && self.request.directives().has_credentials() {
-            self.send_to_waiters(FetchResult::Failed(Failure::BadResponse));
+            self.send_to_waiters(FetchResult::RetryYourself);
         } else {
             self.send_to_waiters(FetchResult::Failed(failure));
         }
@@ -218,17 +219,17 @@ impl Fetch<'_> {
         }
 
         // Some origins answer a range with a 200 that holds only that range. It must not be stored.
-        match self.body_extent(&fetched, piece_range.as_ref()) {
-            Extent::Whole => {}
-            Extent::Unknown if piece_range.is_some() => {
-                // Retry only if it is cacheable. Otherwise the URL may be a link that works once.
+        match self.check_completeness(&fetched, piece_range.as_ref()) {
+            Completeness::Whole | Completeness::NotApplicable => {}
+            Completeness::Unknown if piece_range.is_some() => {
+                // Do not repeat an uncacheable request: it may be a single-use download link.
                 if self.check_storable(status, &fetched.headers, time).is_ok() {
                     self.mode = FetchMode::ForCacheWithoutRange;
                     return NextStep::Retry;
                 }
             }
-            Extent::Part | Extent::Unknown => {
-                self.record_not_stored(NoCacheReason::Partial, status);
+            Completeness::Part | Completeness::Unknown => {
+                self.record_not_stored(NoCacheReason::IncompleteBody, status);
                 return match piece_range {
                     // We widened the range, so these are not the bytes that the client asked for.
                     Some(_) => NextStep::FetchUncached,
@@ -264,17 +265,19 @@ impl Fetch<'_> {
     }
 
     /// Whether a response that claims to be complete, a 2xx other than 206, really is.
-    pub(super) fn body_extent(
+    pub(super) fn check_completeness(
         &self,
         fetched: &OriginResponse,
         piece_range: Option<&Range<u64>>,
-    ) -> Extent {
+    ) -> Completeness {
         if !fetched.status.is_success() || fetched.status == StatusCode::PARTIAL_CONTENT {
-            return Extent::Whole;
+            return Completeness::NotApplicable;
         }
         let ranges_sent = match piece_range {
             Some(range) => Some(vec![range::Spec::Span(range.start, range.end - 1)]),
-            None if self.keeps_client_conditions() => range::requested(self.request.headers()),
+            None if self.forwards_conditional_and_range_headers() => {
+                range::requested(self.request.headers())
+            }
             None => None,
         };
         range::extent(&fetched.headers, ranges_sent.as_deref(), fetched.body.remaining())
@@ -282,13 +285,13 @@ impl Fetch<'_> {
 
     /// Passes the origin's response to this client without storing it.
     pub(super) fn relay(&self, fetched: OriginResponse) -> Response {
-        let request = &self.request.lookup.request;
-        if !self.keeps_client_conditions() {
-            // The origin never saw the client's conditions, so we evaluate them.
+        let request = self.request.http_request();
+        if !self.forwards_conditional_and_range_headers() {
+            // The origin never saw the client's conditional headers, so we evaluate them.
             let status = fetched.status;
             let validators = &Validators::of(&fetched.headers);
-            let presentation = Presentation { request, status, validators, role: Role::Cache };
-            if let Some(response) = presentation.check_preconditions(|| fetched.headers.clone()) {
+            let builder = ResponseBuilder { request, status, validators, role: Role::Cache };
+            if let Some(response) = builder.check_preconditions(|| fetched.headers.clone()) {
                 return response
                     .with_outcome(Forward { status: Some(status), ..self.reason.into() });
             }

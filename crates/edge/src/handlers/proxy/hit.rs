@@ -1,6 +1,6 @@
 //! Looks for a response in memory and then on disk, and serves it if it is fresh enough.
 //!
-//! A hit in memory neither waits nor allocates. Every slower path is boxed, which keeps the
+//! A fresh hit in memory neither waits nor allocates. Every slower path is boxed, which keeps the
 //! pipeline's future small.
 
 use std::time::Duration;
@@ -20,6 +20,8 @@ const DECODING_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// The result of trying to serve a request from the cache.
 pub(super) enum HitOrMiss {
     Hit(Response),
+    /// A file that is stored in pieces, some of which must still be fetched.
+    PartialHit(Response),
     /// With what the cache has instead, such as a stale response.
     Miss(LookupResult),
 }
@@ -46,7 +48,7 @@ impl CacheRequest {
         let mut attempt = self.try_hit(result, now);
         loop {
             match attempt {
-                HitOrMiss::Hit(response) if is_missing_pieces(&response) => {
+                HitOrMiss::PartialHit(response) => {
                     return Box::pin(self.wait_for_first_piece(response)).await;
                 }
                 HitOrMiss::Hit(response) => return response,
@@ -87,7 +89,7 @@ impl CacheRequest {
         let LookupResult::Found(cached, reuse) = &result else {
             return HitOrMiss::Miss(result);
         };
-        let must_revalidate = matches!(reuse, Reuse::Validate | Reuse::ValidateForClient);
+        let must_revalidate = matches!(reuse, Reuse::Revalidate | Reuse::RevalidateOnRequest);
         if must_revalidate || self.is_soft_purged_for_child(cached) {
             return HitOrMiss::Miss(result);
         }
@@ -99,7 +101,10 @@ impl CacheRequest {
         }
         set_age(&mut response, cached, now);
         response.outcome = hit_outcome(&response, cached, *reuse, now);
-        HitOrMiss::Hit(response)
+        match response.outcome {
+            Outcome::Forwarded(_) => HitOrMiss::PartialHit(response),
+            _ => HitOrMiss::Hit(response),
+        }
     }
 
     /// Repeats the lookup in memory, since another request's fetch may have stored a response.
@@ -129,17 +134,11 @@ impl CacheRequest {
     }
 }
 
-/// Whether `response` is from a file that is stored in pieces, some of which must still be fetched.
-/// No other response from the cache counts as forwarded.
-#[inline]
-fn is_missing_pieces(response: &Response) -> bool {
-    matches!(response.outcome, Outcome::Forwarded(_))
-}
-
 /// What `Cache-Status` will say about a response from the cache.
 #[inline]
 fn hit_outcome(response: &Response, cached: &CachedResponse, reuse: Reuse, now: Time) -> Outcome {
-    // Only a file in pieces has an outcome yet, as its pieces may be missing or in a slower tier.
+    // For a file in pieces, `respond_from_pieces` has already set the outcome, since pieces may be
+    // missing or in a slower tier. For other responses we set it here.
     let tier = match response.outcome {
         Outcome::Forwarded(_) => return response.outcome,
         Outcome::Hit(tier_of_pieces) => tier_of_pieces,

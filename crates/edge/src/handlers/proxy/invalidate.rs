@@ -37,7 +37,9 @@ impl<'a> PendingWrite<'a> {
                 status if status.as_u16() >= 400 => None,
                 _ => Some(self.purge_after_success(&fetched.headers)),
             },
-            Err(Failure::ResponseTimeout | Failure::BadResponse) => Some(self.purge_unanswered()),
+            Err(Failure::ResponseTimeout | Failure::BadResponse | Failure::Aborted) => {
+                Some(self.purge_unanswered())
+            }
             // The application handled the write, though we cannot pass its response on.
             Err(Failure::InternalRedirect) => Some(self.purge_after_success(&Headers::new())),
             // After any other failure, the origin never had the whole request.

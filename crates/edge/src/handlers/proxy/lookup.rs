@@ -16,9 +16,9 @@ use crate::context::Context;
 use crate::message::{Request, Target};
 use crate::route::Route;
 
-/// A request as the cache sees it.
+/// A request as the cache sees it, with its cache key.
 #[derive(Clone, Debug)]
-pub(super) struct CacheLookup {
+pub(super) struct KeyedRequest {
     /// Without the cookies and query parameters that the route ignores.
     pub(super) request: Request,
     pub(super) key: Key,
@@ -46,31 +46,31 @@ pub(super) enum LookupResult {
     BodyUnavailable,
 }
 
-impl CacheLookup {
+impl KeyedRequest {
     #[inline]
-    pub(super) fn new(mut request: Request, rules: &Rules) -> CacheLookup {
+    pub(super) fn new(mut request: Request, rules: &Rules) -> KeyedRequest {
         request.may_be_stored = true;
         rules.filter_cookies(&mut request.headers);
-        let sent_target = request.target.as_str();
-        match rules.target(sent_target) {
-            Cow::Borrowed(target) if target.len() == sent_target.len() => {}
+        let client_target = request.target.as_str();
+        match rules.without_ignored_parameters(client_target) {
+            Cow::Borrowed(target) if target.len() == client_target.len() => {}
             shortened => request.target = Target::new(&shortened),
         }
         let target = request.target.as_str();
         let key = rules.key(request.scheme(), &request.authority, target, &request.headers);
         let directives = RequestDirectives::read(&request.headers, rules);
-        CacheLookup { request, key: Key::new(key), directives }
+        KeyedRequest { request, key: Key::new(key), directives }
     }
 
     #[inline]
     pub(super) fn find_in_memory(&self, cx: &Context, now: Time) -> LookupResult {
         let cached = match cx.edge().cache.lookup(&self.key, &self.request.headers) {
             Ok(cached) => cached,
-            Err(Miss::Variant(head)) => return LookupResult::OtherVariant(head),
+            Err(Miss::OtherVariant(head)) => return LookupResult::OtherVariant(head),
             Err(Miss::Purged) => return LookupResult::Purged,
-            Err(Miss::Unknown) => return LookupResult::NotFound,
+            Err(Miss::NotFound) => return LookupResult::NotFound,
         };
-        if !cx.route().generations.accept(cached.head.generation, &cached.head.freshness) {
+        if !cx.route().settings_hashes.accepts(cached.head.generation, &cached.head.freshness) {
             // It was stored before a reload changed settings that affect this route's responses.
             return LookupResult::NotFound;
         }
@@ -82,7 +82,7 @@ impl CacheLookup {
         DiskLookup {
             key: &self.key,
             request: &self.request.headers,
-            generations: route.generations,
+            settings_hashes: route.settings_hashes,
             admit: route.admit,
         }
     }
@@ -90,7 +90,7 @@ impl CacheLookup {
     /// Decides how this request may use a response that was found in memory or on disk.
     #[inline]
     pub(super) fn classify(&self, cx: &Context, cached: CachedResponse, now: Time) -> LookupResult {
-        if !cx.edge().may_serve(&cached, now) {
+        if cx.edge().may_have_missed_purge(&cached, now) {
             return LookupResult::Purged;
         }
         if let Err(why) = self.check_credentials(cx, &cached, now) {
@@ -168,7 +168,7 @@ impl CacheLookup {
             // A file that is too large to store whole can still be stored in pieces.
             NoCacheReason::TooLarge if has_range => None,
             // A file that cannot be stored in pieces can still be stored whole.
-            NoCacheReason::Unjoinable if !has_range => None,
+            NoCacheReason::NotStorableInPieces if !has_range => None,
             why => Some(why),
         }
     }

@@ -36,6 +36,8 @@ pub(super) struct FetchPlan {
     pub(super) stale: Option<CachedResponse>,
     /// The variant that this request needs. Only requests for the same variant are coalesced.
     pub(super) variant: Variant,
+    /// The head is stored, but its body cannot be read now. Fetch without storing.
+    pub(super) is_body_unusable: bool,
 }
 
 impl CacheRequest {
@@ -44,7 +46,7 @@ impl CacheRequest {
         let directives = self.directives();
         if directives.only_if_cached {
             // RFC 9111 §5.2.1.7
-            let why = "the request says only-if-cached, and this is not";
+            let why = "the request says only-if-cached, and no usable response is cached";
             return Response::message(StatusCode::GATEWAY_TIMEOUT, why);
         }
         if self.is_loop() {
@@ -59,14 +61,14 @@ impl CacheRequest {
 
         let mut waits_left = WAITS_MAX;
         loop {
-            let FetchPlan { reason, stale, variant } = self.plan_fetch(&result);
-            if reason == Reason::Partial || directives.no_store {
+            let FetchPlan { reason, stale, variant, is_body_unusable } = self.plan_fetch(&result);
+            if is_body_unusable || directives.no_store {
                 return Box::pin(self.fetch_uncached(reason)).await;
             }
             let is_uncacheable = self.is_known_uncacheable();
             if is_uncacheable || waits_left == 0 || !self.can_coalesce(stale.as_ref()) {
                 let mode = if is_uncacheable && stale.is_none() {
-                    FetchMode::PassThrough
+                    FetchMode::HitForMiss
                 } else {
                     FetchMode::ForCache
                 };
@@ -77,13 +79,15 @@ impl CacheRequest {
                 Join::Waiter(waiter) => waiter,
                 Join::Leader(leader) => {
                     // Another fetch may have finished between our lookup and the join.
-                    if let HitOrMiss::Hit(response) = self.retry_lookup() {
+                    if let HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) =
+                        self.retry_lookup()
+                    {
                         return response;
                     }
                     // In its own task, so that it goes on for the waiters if this client leaves.
                     let mode = FetchMode::ForCache;
                     let task = self.clone().spawn_fetch(reason, stale, mode, Some(leader));
-                    return task.await.unwrap_or_else(|_| Failure::BadResponse.to_response(reason));
+                    return task.await.unwrap_or_else(|_| Failure::Aborted.to_response(reason));
                 }
             };
             waits_left -= 1;
@@ -100,7 +104,7 @@ impl CacheRequest {
                 Err(_timed_out) => waits_left = 0,
             }
             match self.retry_lookup_and_check_decoding().await {
-                HitOrMiss::Hit(response) => return response,
+                HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) => return response,
                 HitOrMiss::Miss(new_result) => result = new_result,
             }
         }
@@ -110,12 +114,11 @@ impl CacheRequest {
     pub(super) fn plan_fetch(&self, result: &LookupResult) -> FetchPlan {
         let reason = match result {
             // It is fresh, but the request's `Cache-Control` demands revalidation.
-            LookupResult::Found(_, Reuse::ValidateForClient) => Reason::Request,
+            LookupResult::Found(_, Reuse::RevalidateOnRequest) => Reason::Request,
             LookupResult::Found(..) => Reason::Stale,
             LookupResult::NotForClient(..) => Reason::Request,
             LookupResult::OtherVariant(_) => Reason::VaryMiss,
             LookupResult::Purged | LookupResult::NotFound => Reason::UriMiss,
-            // The head is stored and the body is unusable. Callers then fetch without storing.
             LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_) => Reason::Partial,
         };
         let stale = match result {
@@ -125,17 +128,19 @@ impl CacheRequest {
         // Any stored response for the URL tells us which headers it varies by.
         let variant = match result {
             LookupResult::Found(cached, _) | LookupResult::NotForClient(cached, _) => {
-                cached.head.variant.sibling(self.headers())
+                cached.head.variant.for_request(self.headers())
             }
-            LookupResult::OtherVariant(head) => head.variant.sibling(self.headers()),
+            LookupResult::OtherVariant(head) => head.variant.for_request(self.headers()),
             _ => Variant::default(),
         };
-        FetchPlan { reason, stale, variant }
+        let is_body_unusable =
+            matches!(result, LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_));
+        FetchPlan { reason, stale, variant, is_body_unusable }
     }
 
     /// Whether the query holds a signature that covers the request, so that we must not change it.
     fn is_signed_url(&self) -> bool {
-        self.lookup.request.target.query().is_some_and(|query| signs_request(self.method(), query))
+        self.http_request().target.query().is_some_and(|query| signs_request(self.method(), query))
     }
 
     /// Whether one fetch could serve both this request and others.
@@ -146,7 +151,9 @@ impl CacheRequest {
         match stale {
             None => true,
             // A `HEAD` is revalidated with a `HEAD`, which brings no body for the waiters.
-            Some(stale) => stale.head.freshness.is_shareable() && self.method() != Method::HEAD,
+            Some(stale) => {
+                stale.head.freshness.was_fresh_on_arrival() && self.method() != Method::HEAD
+            }
         }
     }
 
@@ -176,6 +183,9 @@ impl CacheRequest {
                 let forward = Forward { status: Some(status), ..forward };
                 self.serve_stale_on_error(stale, OriginFailure::ServerError, forward)
             }
+            FetchResult::RetryYourself => {
+                self.serve_stale_on_error(stale, OriginFailure::Unreachable, forward)
+            }
             FetchResult::Failed(failure) => {
                 let response =
                     self.serve_stale_on_error(stale, OriginFailure::Unreachable, forward);
@@ -197,8 +207,8 @@ impl CacheRequest {
         let now = self.now();
         let freshness = &cached.head.freshness;
         self.still_matches(cached)
-            && self.cx.edge().may_serve(cached, now)
-            && freshness.is_shareable()
+            && !self.cx.edge().may_have_missed_purge(cached, now)
+            && freshness.was_fresh_on_arrival()
             && self.lookup.check_credentials(&self.cx, cached, now).is_ok()
             && !cached.needs_decoding_check(self.headers())
             && cached.soft_purged().is_none()

@@ -6,6 +6,8 @@
 //! | Miss | The origin's response is stored and sent | `miss`, `fetch`, `store`, `respond` |
 //! | Pass-through | The origin's response is uncacheable | `miss`, `fetch`, `store`, `relay` |
 //! | Bypass | The request may not use the cache at all | `bypass`, `relay` |
+//! The first pass-through for a URL is fetched like any miss. Later ones find its hit-for-miss
+//! marker, and use `FetchMode::HitForMiss`.
 //!
 //! These terms are used throughout:
 //!
@@ -79,7 +81,7 @@ impl Proxy {
         let cache_request = CacheRequest::new(self, cx, request);
         let mut response = cache_request.serve().await;
         if let Some(original_target) = &original_target {
-            let request = &cache_request.lookup.request;
+            let request = cache_request.http_request();
             restore_query_in_redirect(&mut response, request, original_target, rules);
         }
         response

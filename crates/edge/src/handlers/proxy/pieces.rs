@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use super::cache_request::CacheRequest;
 use super::fetch::{Fetch, FetchTime, NextStep};
 use super::piece_ranges::{matching_part, set_range_headers, slice_body};
-use crate::handlers::present::{Presentation, respond_with_ranges};
+use crate::handlers::present::{ResponseBuilder, respond_with_ranges};
 use crate::message::{Body, Forward, Outcome, Reason, Response};
 use crate::upstream::OriginResponse;
 
@@ -35,7 +35,7 @@ impl Fetch<'_> {
     ) -> NextStep {
         let Some(part) = matching_part(requested, &fetched) else {
             if fetched.status == StatusCode::PARTIAL_CONTENT {
-                self.record_not_stored(NoCacheReason::Unjoinable, fetched.status);
+                self.record_not_stored(NoCacheReason::NotStorableInPieces, fetched.status);
             }
             return NextStep::FetchUncached;
         };
@@ -81,7 +81,7 @@ impl Fetch<'_> {
             }
             Err(why) => {
                 self.record_not_stored(why, fetched.status);
-                if why == NoCacheReason::Unjoinable && fits_in_memory {
+                if why == NoCacheReason::NotStorableInPieces && fits_in_memory {
                     // It cannot be stored in pieces, but it can be stored whole.
                     self.request.refresh_in_background(None);
                 }
@@ -106,7 +106,7 @@ impl Fetch<'_> {
         let is_better_whole =
             fits_in_memory && request.cx.route().compress && coding::is_text(&fetched.headers);
         if !has_strong_validator || is_better_whole {
-            return Err(NoCacheReason::Unjoinable);
+            return Err(NoCacheReason::NotStorableInPieces);
         }
         let (head, private_headers) =
             self.build_head(fetched.status, fetched.headers.clone(), metadata, None);
@@ -120,13 +120,13 @@ impl Fetch<'_> {
     /// single range inside `part`.
     fn relay_range(&self, part: &Part, fetched: OriginResponse) -> Option<Response> {
         let OriginResponse { status, headers, body } = fetched;
-        let request = &self.request.lookup.request;
+        let request = self.request.http_request();
         let validators = &Validators::of(&headers);
-        let presentation = Presentation { request, status, validators, role: Role::Cache };
-        if let Some(response) = presentation.check_preconditions(|| headers.clone()) {
+        let builder = ResponseBuilder { request, status, validators, role: Role::Cache };
+        if let Some(response) = builder.check_preconditions(|| headers.clone()) {
             return Some(response.with_outcome(self.reason));
         }
-        let ranges = presentation.ranges(part.length)?;
+        let ranges = builder.ranges(part.length)?;
         let mut unread_body = Some(body);
         let read = |range: Range<u64>| {
             let body = unread_body.take()?;
@@ -143,12 +143,12 @@ impl CacheRequest {
     /// the outcome is then [`Outcome::Forwarded`].
     pub(super) fn respond_from_pieces(
         &self,
-        presentation: &Presentation<'_>,
+        builder: &ResponseBuilder<'_>,
         cached: &CachedResponse,
         access: Access,
     ) -> Option<Response> {
         let length = cached.length()?;
-        let ranges = presentation.ranges(length);
+        let ranges = builder.ranges(length);
         let tier = match &ranges {
             _ if self.method() == Method::HEAD => Some(cached.tier),
             Some(ranges) => slowest_tier(cached, ranges),
@@ -167,7 +167,7 @@ impl CacheRequest {
             Some(ranges) => {
                 respond_with_ranges(headers, length, ranges, |range| Some(read(range)))?
             }
-            None => Response::new(presentation.status, headers, read(0..length)),
+            None => Response::new(builder.status, headers, read(0..length)),
         };
         Some(response.with_outcome(outcome))
     }

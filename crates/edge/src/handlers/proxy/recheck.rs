@@ -75,7 +75,7 @@ impl CacheRequest {
     pub(super) fn purge_variants_if_gone(&self, stale: &CachedResponse, status: StatusCode) {
         let has_variants = stale.head.variant.names().next().is_some();
         if is_gone(status) && stale.head.status.is_success() && has_variants {
-            let request = &self.lookup.request;
+            let request = self.http_request();
             let authority = Some(request.authority.as_str());
             let scopes = self.cx.edge().scopes_of_url(authority, request.target.as_str());
             self.cache().purge(&scopes, Purge::Hard);

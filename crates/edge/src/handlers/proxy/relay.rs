@@ -8,7 +8,7 @@ use forestall_cache::Effort;
 use forestall_http1::Headers;
 use forestall_http1::name::{ETAG, RANGE, SEC_FETCH_SITE, TRAILER};
 use forestall_policy::coding::{self, AcceptEncoding, Coding};
-use forestall_policy::conditional::{Precondition, Role, Validators, restore_origin_tags};
+use forestall_policy::conditional::{Precondition, Role, Validators, strip_etag_coding_suffixes};
 use forestall_policy::{RequestDirectives, credentials};
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use http::{Method, StatusCode};
@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::message::{Body, Frame, Reason, Request, Response};
 use crate::upstream::{OriginResponse, Upstream};
 
-/// Is sent a copy of each chunk of a body as it passes, and then `None` at the body's end.
+/// Receives a copy of each chunk of a body as it passes, and then `None` at the body's end.
 pub(super) type BodyCopy = mpsc::Sender<Option<Bytes>>;
 
 /// Sends a request to the origin as it is, and relays the response.
@@ -30,7 +30,7 @@ pub(super) async fn forward(
     body: Body,
     reason: Reason,
 ) -> Response {
-    match upstream.send(cx, request, &request.method, restore_origin_tags, body).await {
+    match upstream.send(cx, request, &request.method, strip_etag_coding_suffixes, body).await {
         Ok(fetched) => to_client(cx, request, fetched, None).with_outcome(reason),
         Err(failure) => failure.to_response(reason),
     }
@@ -111,9 +111,9 @@ fn negotiate_compression(
 /// In the BREACH attack, another site makes a logged-in user's browser request a page that shows
 /// the attacker's text beside a secret, and guesses the secret from the compressed length.
 fn risks_breach_attack(cx: &Context, request: &Request) -> bool {
-    let is_from_another_origin =
+    let is_cross_origin_browser_request =
         matches!(request.headers.get(SEC_FETCH_SITE), Some(b"cross-site" | b"same-site"));
-    is_from_another_origin
+    is_cross_origin_browser_request
         && (credentials::has_any(&request.headers) || cx.client.activity.has_login())
 }
 

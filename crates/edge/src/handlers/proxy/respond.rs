@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use forestall_cache::{Access, CachedResponse, Detached, PIECE_BYTES, Reader};
+use forestall_cache::{Access, CachedResponse, Lagged, OpenedBody, PIECE_BYTES, Reader};
 use forestall_http1::Headers;
 use forestall_http1::name::{ACCEPT_ENCODING, ACCEPT_RANGES, AGE};
 use forestall_policy::coding::AcceptEncoding;
@@ -17,7 +17,7 @@ use http::{Method, StatusCode};
 use twox_hash::XxHash64;
 
 use super::cache_request::CacheRequest;
-use crate::handlers::present::Presentation;
+use crate::handlers::present::{ReadOptions, ResponseBuilder};
 use crate::message::{Body, Response};
 
 /// If a range starts further than this beyond what has been downloaded, asking the origin for it is
@@ -32,14 +32,15 @@ impl CacheRequest {
         cached: &CachedResponse,
         access: Access,
     ) -> Option<Response> {
-        let presentation = Presentation::of(&self.lookup.request, cached, Role::Cache);
-        if let Some(response) = presentation.check_stored_preconditions(cached, access) {
+        let builder = ResponseBuilder::of(self.http_request(), cached, Role::Cache);
+        if let Some(response) = builder.check_stored_preconditions(cached, access) {
             return Some(response);
         }
         if cached.is_in_pieces() {
-            return self.respond_from_pieces(&presentation, cached, access);
+            return self.respond_from_pieces(&builder, cached, access);
         }
-        let read_whole = |reader: Reader, is_origins_bytes: bool| {
+        let read_whole = |OpenedBody { reader, recoded }| {
+            let is_origins_bytes = recoded.is_none();
             if is_origins_bytes && !reader.is_complete() {
                 self.read_while_downloading(reader, cached.head.status)
             } else {
@@ -53,12 +54,12 @@ impl CacheRequest {
                 && cached.head.headers.get_str(ACCEPT_RANGES) == Some("bytes");
             if origin_is_quicker { None } else { reader.slice(range) }
         };
-        let options = (access, self.directives().no_transform);
-        presentation.respond_from_cache(self.cache(), cached, options, read_whole, read_range)
+        let options = ReadOptions { access, no_transform: self.directives().no_transform };
+        builder.respond_from_cache(self.cache(), cached, options, read_whole, read_range)
     }
 
     /// Reads a body that is still downloading. If this client falls too far behind the download,
-    /// the cache cuts its reader off with [`Detached`], and we fetch the rest for it separately.
+    /// the cache cuts its reader off with [`Lagged`], and we fetch the rest for it separately.
     #[inline(never)]
     fn read_while_downloading(&self, mut reader: Reader, status: StatusCode) -> Body {
         let length = reader.remaining();
@@ -66,7 +67,7 @@ impl CacheRequest {
         let data = try_stream! {
             let mut cut_off = None;
             while let Some(next) = reader.next().await {
-                cut_off = next.as_ref().err().and_then(as_detached);
+                cut_off = next.as_ref().err().and_then(as_lagged);
                 if cut_off.is_some() {
                     break;
                 }
@@ -87,7 +88,7 @@ impl CacheRequest {
     /// the status and those bytes are the same as the first time.
     async fn fetch_rest(
         &self,
-        cut_off: Detached,
+        cut_off: Lagged,
         status: StatusCode,
     ) -> io::Result<impl Stream<Item = io::Result<Bytes>> + Unpin + use<>> {
         let adjust = |headers: &mut Headers| {
@@ -114,7 +115,7 @@ impl CacheRequest {
     }
 }
 
-fn as_detached(error: &io::Error) -> Option<Detached> {
+fn as_lagged(error: &io::Error) -> Option<Lagged> {
     error.get_ref()?.downcast_ref().copied()
 }
 

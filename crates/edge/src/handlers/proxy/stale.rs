@@ -25,7 +25,7 @@ impl CacheRequest {
         let now = self.now();
         // Repeat the lookup's checks, since a purge may have come while we waited for the origin.
         let is_allowed = self.still_matches(stale)
-            && self.cx.edge().may_serve(stale, now)
+            && !self.cx.edge().may_have_missed_purge(stale, now)
             && !self.is_soft_purged_for_child(stale)
             && self.lookup.check_credentials(&self.cx, stale, now).is_ok()
             && stale.head.freshness.can_serve_on_error(
@@ -51,7 +51,7 @@ impl CacheRequest {
             return;
         }
         let variant = match &stale {
-            Some(stale) => stale.head.variant.sibling(self.headers()),
+            Some(stale) => stale.head.variant.for_request(self.headers()),
             None => Variant::default(),
         };
         let Join::Leader(leader) = self.fetches().coalescer.join(self.key(), &variant) else {

@@ -46,6 +46,9 @@ pub(super) enum FetchResult {
     ServerError(StatusCode),
     /// The origin sent no response.
     Failed(Failure),
+    /// The leader's credentialed request timed out, which may say nothing about other clients. A
+    /// waiter serves a stale response if it may, and otherwise fetches for itself.
+    RetryYourself,
 }
 
 /// Allows each URL one recheck a second. Without it, every request with an expired token would

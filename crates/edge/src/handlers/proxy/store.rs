@@ -59,7 +59,9 @@ impl Fetch<'_> {
         let cache = request.cache();
         let metadata = self.check_storable(fetched.status, &fetched.headers, time)?;
         let length = fetched.body.remaining();
-        if request.method() == Method::HEAD && length > Some(cache.limits().object_bytes) {
+        if request.method() == Method::HEAD
+            && length.is_some_and(|length| length > cache.limits().object_bytes)
+        {
             // Do not download a large body that no client has asked for.
             return Err(NoCacheReason::TooLarge);
         }
@@ -69,14 +71,16 @@ impl Fetch<'_> {
         }
         let (head, private_headers) =
             self.build_head(fetched.status, fetched.headers.clone(), metadata, recodable);
-        let (cached, filler) = cache.admit(request.key(), head, length, self.admission_hint())?;
+        let (cached, filler) =
+            cache.insert_if_admitted(request.key(), head, length, self.admission_hint())?;
         Ok(NewEntry { cached, filler, private_headers })
     }
 
     /// Writes `body` to the cache, and gives the client a response that reads it from there.
     pub(super) fn store_body_and_respond(&mut self, entry: NewEntry, body: Body) -> NextStep {
         let NewEntry { cached, filler, private_headers } = entry;
-        let fits_in_memory = body.remaining() <= Some(self.request.cache().limits().object_bytes);
+        let bytes_max = self.request.cache().limits().object_bytes;
+        let fits_in_memory = body.remaining().is_none_or(|length| length <= bytes_max);
         match body {
             // Most small bodies arrive with their head, and need no task. Text still gets one,
             // because `fill_from` also starts its compression.
@@ -147,7 +151,8 @@ impl Fetch<'_> {
         }
         let CacheMetadata { freshness, tags, purge_sequence } = metadata;
         let is_credentialed = credentials::has_any(request.headers());
-        let generation = request.cx.route().generations.for_response(is_credentialed, &freshness);
+        let generation =
+            request.cx.route().settings_hashes.for_response(is_credentialed, &freshness);
         let head = NewHead {
             status,
             headers,
@@ -165,8 +170,8 @@ impl Fetch<'_> {
     pub(super) fn admission_hint(&self) -> AdmissionHint {
         let has_waiters = self.leader.as_ref().is_some_and(Leader::has_waiters);
         AdmissionHint {
-            admit: self.request.cx.route().admit,
-            is_second: self.stale.is_some() || has_waiters,
+            policy: self.request.cx.route().admit,
+            is_repeat_request: self.stale.is_some() || has_waiters,
         }
     }
 
@@ -191,9 +196,9 @@ impl Fetch<'_> {
     /// Sets the hit-for-miss marker, removes a stale copy that is now outdated, and releases the
     /// waiters.
     pub(super) fn record_not_stored(&mut self, why: NoCacheReason, status: StatusCode) {
-        self.request.mark_uncacheable(why, status);
-        // These two are about this one request, and say nothing about the stale copy.
-        if !matches!(why, NoCacheReason::Status(_) | NoCacheReason::Partial) {
+        self.request.update_hit_for_miss(why, status);
+        // A 206, 304, 416 or incomplete 200 says nothing about the stale copy.
+        if !matches!(why, NoCacheReason::UnstorableStatus(_) | NoCacheReason::IncompleteBody) {
             self.remove_stale_if_outdated(status);
         }
         self.release_waiters();
@@ -225,7 +230,8 @@ impl Fetch<'_> {
         let request = self.request;
         if self.check_storable(StatusCode::OK, &partial.headers, time).is_ok()
             && Validators::of(&partial.headers).for_if_range().is_some()
-            && request.lookup.peek_hit_for_miss(request.cache()) != Some(NoCacheReason::Unjoinable)
+            && request.lookup.peek_hit_for_miss(request.cache())
+                != Some(NoCacheReason::NotStorableInPieces)
         {
             request.set_hit_for_miss(None);
         }

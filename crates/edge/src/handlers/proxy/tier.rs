@@ -2,7 +2,7 @@
 //! its origin.
 
 use forestall_cache::CachedResponse;
-use forestall_fleet::POSITION;
+use forestall_fleet::PURGE_POSITION;
 use forestall_http1::Buffer;
 use forestall_http1::name::CDN_LOOP;
 use twox_hash::XxHash3_64;
@@ -16,11 +16,11 @@ use crate::route::Trust;
 /// which the child names its last one. Returns `false` if that takes too long. Our cache must then
 /// be bypassed, or the child could get back a response that it has just purged.
 pub(super) async fn catch_up_with_child(cx: &Context, request: &mut Request) -> bool {
-    let Some(position) = request.headers.get(&POSITION) else { return true };
-    let position = Buffer::concat([position]);
-    request.headers.remove(&POSITION);
+    let Some(purge_position) = request.headers.get(&PURGE_POSITION) else { return true };
+    let purge_position = Buffer::concat([purge_position]);
+    request.headers.remove(&PURGE_POSITION);
     let Some(fleet) = &cx.edge().fleet else { return true };
-    fleet.has_reached(&position) || Box::pin(fleet.reaches(&position)).await
+    fleet.has_reached(&purge_position) || Box::pin(fleet.reaches(&purge_position)).await
 }
 
 impl CacheRequest {

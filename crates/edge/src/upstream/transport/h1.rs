@@ -76,27 +76,30 @@ pub(in crate::upstream) async fn exchange(
     let sent_at = Instant::now();
     lease.connection.set_deadline(sent_at + timeouts.response);
 
-    let wire = Rc::clone(&lease.connection.wire);
+    let io = Rc::clone(&lease.connection.io);
     let mut upload = None;
     match &mut request.upload {
         Upload::Buffered(body) => {
-            let mut write = pin!(wire.write_all([request.head, body]));
+            let mut write = pin!(io.write_all([request.head, body]));
             let written = poll_fn(|task| match write.as_mut().poll(task) {
                 Poll::Ready(result) => Poll::Ready(Ok(result)),
                 Poll::Pending => lease.connection.poll_deadline(task).map(|()| Err(Error::Timeout)),
             });
-            // After a failed write there may still be a response, which refuses the body.
-            if written.await?.is_err() {
-                wire.is_reusable.set(false);
+            // Only the timeout returns here.
+            let write_result = written.await?;
+            // The origin may have answered, say with 413, and closed, so read on.
+            if write_result.is_err() {
+                io.is_reusable.set(false);
             }
         }
         Upload::Streamed { body, expects_continue } => {
             let body = *body.take().expect("a streamed body is sent only once");
-            let wire = Rc::clone(&wire);
-            upload = Some(UploadTask::start(cx, wire, request.head, body, *expects_continue));
+            let io = Rc::clone(&io);
+            upload = Some(UploadTask::start(cx, io, request.head, body, *expects_continue));
         }
     }
-    drop(wire);
+    // An extra reference would make the pool think that an upload is running.
+    drop(io);
 
     let mut reader = HeadReader {
         cx,
@@ -117,6 +120,7 @@ pub(in crate::upstream) async fn exchange(
         // RFC 9112 §9.5: an origin that refuses the request and closes wants no more of its body.
         let is_refusal = !head.status.is_success();
         if is_refusal && (!keep_alive || task.is_waiting_for_continue()) {
+            // Dropping the task cancels the upload.
             upload = None;
         } else {
             task.allow_body();
@@ -174,14 +178,14 @@ impl HeadReader<'_> {
 
     #[inline]
     fn poll_head(&mut self, task: &mut task::Context<'_>) -> Poll<Result<ResponseHead, Error>> {
-        let wire = &self.lease.connection.wire;
+        let io = &self.lease.connection.io;
         loop {
-            let parsed = self.parser.response(&wire.input())?;
+            let parsed = self.parser.response(&io.input())?;
             if let Some(head) = parsed {
-                wire.input().advance(head.length);
+                io.input().advance(head.length);
                 return Poll::Ready(Ok(head));
             }
-            if !ready!(wire.poll_read_more(task)).map_err(Error::Closed)? {
+            if !ready!(io.poll_read_more(task)).map_err(Error::Closed)? {
                 let why = "the connection closed before a response";
                 return Poll::Ready(Err(Error::Closed(io::Error::other(why))));
             }
@@ -233,7 +237,7 @@ fn upgrade(
     }
     remove_hop_by_hop(&mut head.headers);
     // The tunnel keeps the lease, so that it counts as one of the server's active requests.
-    let origin = Box::pin(RawStream(Rc::clone(&lease.connection.wire), lease));
+    let origin = Box::pin(RawStream(Rc::clone(&lease.connection.io), lease));
     let tunnel = Tunnel { origin, idle_timeout: cx.route().timeouts.websocket };
     Ok(OriginResponse {
         status: head.status,

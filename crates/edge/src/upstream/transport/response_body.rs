@@ -36,7 +36,7 @@ impl OpenResponse {
     pub(super) fn into_body(self, framing: Framing) -> Body {
         // Most small bodies arrive with their head.
         if let Framing::Length(length) = framing
-            && let Some(bytes) = self.lease.connection.wire.take_buffered(length)
+            && let Some(bytes) = self.lease.connection.io.take_buffered(length)
         {
             self.finish();
             return Body::Full(bytes);
@@ -61,7 +61,7 @@ impl BodyStream {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame>>> {
         let Some(response) = &mut self.response else { return Poll::Ready(None) };
         let connection = &mut response.lease.connection;
-        if let Poll::Ready(next) = connection.wire.poll_frame(cx, &mut self.decoder) {
+        if let Poll::Ready(next) = connection.io.poll_frame(cx, &mut self.decoder) {
             self.has_deadline = false;
             return Poll::Ready(next);
         }

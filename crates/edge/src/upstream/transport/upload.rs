@@ -193,13 +193,13 @@ fn limit_and_strip(cx: Context, body: Body, progress: Rc<Progress>) -> Body {
     let mut total_bytes = 0;
     let check = move |mut frame: Frame| {
         let route = cx.route();
-        let entry_strip = &cx.edge().entry_strip;
+        let strip_on_arrival = &cx.edge().strip_on_arrival;
         match &mut frame {
             Frame::Data(data) => total_bytes += data.len() as u64,
             Frame::Trailers(trailers) => {
-                entry_strip.strip_headers(trailers);
+                strip_on_arrival.strip_headers(trailers);
                 route.request_strip.strip_headers(trailers);
-                route.remove_forgeries(entry_strip, trailers);
+                route.remove_forgeries(strip_on_arrival, trailers);
             }
         }
         if total_bytes > route.body_bytes_max {

@@ -104,7 +104,8 @@ pub(super) fn offer_to_cache(
         generation: 0,
         purge_sequence,
     };
-    let (cached, filler) = cache.admit(key, head, Some(bytes.len() as u64), hint).ok()?;
+    let (cached, filler) =
+        cache.insert_if_admitted(key, head, Some(bytes.len() as u64), hint).ok()?;
     if bytes.len() as u64 <= cache.limits().object_bytes {
         filler.fill_with(bytes);
         return Some(cached);

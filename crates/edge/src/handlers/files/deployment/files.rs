@@ -23,7 +23,7 @@ use super::site::ActiveDeployment;
 use crate::handlers::files::explain::slash_redirect;
 use crate::handlers::files::responses;
 use crate::handlers::files::site::{self, FileName, NotFound, SiteFiles};
-use crate::handlers::present::{Presentation, respond_with_ranges};
+use crate::handlers::present::{ResponseBuilder, respond_with_ranges};
 use crate::message::{Body, Outcome, Request, Response};
 use crate::metrics::Counter;
 use crate::route::Route;
@@ -163,12 +163,12 @@ impl DeploymentFiles<'_> {
         }
         let status = StatusCode::OK;
         let validators = &Validators::of(&headers);
-        let presentation = Presentation { request, status, validators, role: Role::Site };
-        if let Some(response) = presentation.check_preconditions(|| headers.clone()) {
+        let builder = ResponseBuilder { request, status, validators, role: Role::Site };
+        if let Some(response) = builder.check_preconditions(|| headers.clone()) {
             return Some(response.with_outcome(index_outcome));
         }
         // Ranges count the uncompressed bytes.
-        let accepted = if may_compress && presentation.range_specs().is_none() {
+        let accepted = if may_compress && builder.range_specs().is_none() {
             AcceptEncoding::read(&request.headers)
         } else {
             AcceptEncoding::default()
@@ -181,7 +181,7 @@ impl DeploymentFiles<'_> {
             let body = self.stream_parts(file, 0..file.object.length, None);
             return Some(Response::new(status, headers, body).with_outcome(index_outcome));
         } else {
-            let in_parts = Box::pin(self.respond_in_parts(&presentation, headers.clone(), file));
+            let in_parts = Box::pin(self.respond_in_parts(&builder, headers.clone(), file));
             if let Some(response) = in_parts.await {
                 return Some(response);
             }
@@ -194,7 +194,7 @@ impl DeploymentFiles<'_> {
             coding::describe_recoded(&mut headers, coding);
         }
         let length = content.length();
-        let response = match presentation.ranges(length) {
+        let response = match builder.ranges(length) {
             Some(ranges) => respond_with_ranges(headers, length, ranges, |it| content.slice(it))?,
             None => Response::new(status, headers, content.into_body()),
         };
@@ -239,12 +239,12 @@ impl DeploymentFiles<'_> {
     /// Serves a large file. The head waits for the first part, so that an outage gives a 503.
     async fn respond_in_parts(
         &self,
-        presentation: &Presentation<'_>,
+        builder: &ResponseBuilder<'_>,
         headers: Headers,
         file: File,
     ) -> Option<Response> {
         let length = file.object.length;
-        let ranges = presentation.ranges(length);
+        let ranges = builder.ranges(length);
         let start = ranges.iter().flatten().next().map_or(0, |range| range.start);
         let read = self.objects.get_part(file, start / PIECE_BYTES).await;
         let (first_part, outcome) = read.inspect_err(|error| self.note_failure(error)).ok()?;
@@ -252,7 +252,7 @@ impl DeploymentFiles<'_> {
         let mut stream = |range| self.stream_parts(file, range, first_part.take());
         let response = match ranges {
             Some(ranges) => respond_with_ranges(headers, length, ranges, |it| Some(stream(it)))?,
-            None => Response::new(presentation.status, headers, stream(0..length)),
+            None => Response::new(builder.status, headers, stream(0..length)),
         };
         Some(response.with_outcome(outcome))
     }

@@ -104,7 +104,7 @@ impl ObjectReader<'_> {
         let on_disk = DiskLookup {
             key: &key,
             request: &no_headers,
-            generations: Default::default(),
+            settings_hashes: Default::default(),
             admit: self.admit,
         };
         let cached = match cache.lookup(&key, &no_headers) {
@@ -188,11 +188,12 @@ async fn read_and_cache(
     admit: Admit,
     leader: Leader<FetchResult>,
 ) -> FetchResult {
-    let purge_sequence = cache.sequence();
+    let purge_sequence = cache.latest_purge_sequence();
     let result = wanted.read(site).await.map(|bytes| {
         // These serve many paths or parts, so they are admitted on their first use.
         let is_shared = matches!(wanted, ObjectRef::IndexPiece(_) | ObjectRef::PartHashes(_));
-        let hint = AdmissionHint { admit, is_second: leader.has_waiters() || is_shared };
+        let hint =
+            AdmissionHint { policy: admit, is_repeat_request: leader.has_waiters() || is_shared };
         let cached = offer_to_cache(cache, &wanted.key(site), &bytes, hint, purge_sequence);
         FetchedObject { bytes, cached }
     });

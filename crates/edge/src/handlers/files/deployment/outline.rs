@@ -20,8 +20,8 @@ fn key(site: &SiteStore) -> Key {
 
 /// Replaces the site's outline. An empty one stands for a site that has been deleted.
 pub(super) fn save(cache: &Arc<Cache>, site: &SiteStore, outline: &Bytes) {
-    let hint = AdmissionHint { admit: Admit::Always, is_second: true };
-    offer_to_cache(cache, &key(site), outline, hint, cache.sequence());
+    let hint = AdmissionHint { policy: Admit::Always, is_repeat_request: true };
+    offer_to_cache(cache, &key(site), outline, hint, cache.latest_purge_sequence());
 }
 
 /// The outline of the deployment that was last known to be live.
@@ -31,7 +31,7 @@ pub(super) async fn find(cache: &Arc<Cache>, site: &SiteStore) -> Option<Bytes> 
     let on_disk = DiskLookup {
         key: &key,
         request: &no_headers,
-        generations: Default::default(),
+        settings_hashes: Default::default(),
         admit: Admit::Always,
     };
     let cached = match cache.lookup(&key, &no_headers) {

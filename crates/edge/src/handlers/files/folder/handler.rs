@@ -18,7 +18,7 @@ use crate::context::{Context, Trace};
 use crate::handlers::files::explain::slash_redirect;
 use crate::handlers::files::responses;
 use crate::handlers::files::site::{self, FileName, NotFound, SiteFiles};
-use crate::handlers::present::{Presentation, respond_with_ranges};
+use crate::handlers::present::{ReadOptions, ResponseBuilder, respond_with_ranges};
 use crate::message::{Body, Forward, Outcome, Reason, Request, Response};
 use crate::metrics::Counter;
 use crate::throttle::Throttle;
@@ -219,7 +219,7 @@ impl FileLookup<'_> {
             }
         };
         // These are taken before the read, so that a purge or a change during it is not missed.
-        let purge_sequence = cache.sequence();
+        let purge_sequence = cache.latest_purge_sequence();
         let watched = self.served.folder.generation();
         let unwatched = self.served.folder.unwatched_generation();
         let file = match self.load().await {
@@ -289,7 +289,8 @@ impl FileLookup<'_> {
             }
             cache.remove(&old);
         }
-        let (cached, filler) = cache.store(self.key, head, Some(bytes.len() as u64)).ok()?;
+        let (cached, filler) =
+            cache.insert_in_memory(self.key, head, Some(bytes.len() as u64)).ok()?;
         filler.fill_with(bytes);
         Some(cached)
     }
@@ -303,15 +304,15 @@ impl FileLookup<'_> {
     /// `None` if the body has just been evicted.
     #[inline]
     fn respond_from_cache(self, cached: &CachedResponse, access: Access) -> Option<Response> {
-        let presentation = Presentation::of(self.request, cached, Role::Site);
-        if let Some(response) = presentation.check_stored_preconditions(cached, access) {
+        let builder = ResponseBuilder::of(self.request, cached, Role::Site);
+        if let Some(response) = builder.check_stored_preconditions(cached, access) {
             return Some(response);
         }
-        let mut response = presentation.respond_from_cache(
+        let mut response = builder.respond_from_cache(
             &self.cx.edge().cache,
             cached,
-            (access, false),
-            |reader, _| Body::Stored(reader),
+            ReadOptions { access, no_transform: false },
+            |opened| Body::Stored(opened.reader),
             |reader, range| reader.slice(range),
         )?;
         self.set_location(&mut response);
@@ -321,14 +322,14 @@ impl FileLookup<'_> {
     fn respond_uncached(self, file: LoadedFile) -> Response {
         let LoadedFile { status, headers, content, .. } = file;
         let validators = &Validators::of(&headers);
-        let presentation =
-            Presentation { request: self.request, status, validators, role: Role::Site };
-        if let Some(response) = presentation.check_preconditions(|| headers.clone()) {
+        let builder =
+            ResponseBuilder { request: self.request, status, validators, role: Role::Site };
+        if let Some(response) = builder.check_preconditions(|| headers.clone()) {
             return response;
         }
         let length = content.length();
         let read = |range| Some(content.read(range));
-        if let Some(ranges) = presentation.ranges(length)
+        if let Some(ranges) = builder.ranges(length)
             && let Some(response) = respond_with_ranges(headers.clone(), length, ranges, read)
         {
             return response;

@@ -10,7 +10,7 @@ use crate::{Freshness, Rules, Statuses};
 /// The hashes that a route's stored responses may carry: one for each combination of the settings
 /// that shape only some responses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Generations([u64; 4]);
+pub struct SettingsHashes([u64; 4]);
 
 /// The responses that a setting shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,10 +34,10 @@ pub struct Setting {
     pub affects: Affects,
 }
 
-impl Generations {
+impl SettingsHashes {
     /// For a route with these settings. Those with no value do not count, so adding a key to a
     /// later release changes no hash.
-    pub fn of(settings: &[Setting]) -> Generations {
+    pub fn of(settings: &[Setting]) -> SettingsHashes {
         let hash = |is_credentialed: bool, has_route_lifetime: bool| {
             let applies = |setting: &&Setting| match setting.affects {
                 _ if setting.value.is_empty() => false,
@@ -51,7 +51,7 @@ impl Generations {
             }
             XxHash64::oneshot(0, text.as_bytes())
         };
-        Generations([hash(false, false), hash(false, true), hash(true, false), hash(true, true)])
+        SettingsHashes([hash(false, false), hash(false, true), hash(true, false), hash(true, true)])
     }
 
     /// The hash for a response that is being stored.
@@ -59,11 +59,11 @@ impl Generations {
         self.0[usize::from(is_credentialed) * 2 + usize::from(freshness.has_route_lifetime)]
     }
 
-    /// Whether a response that was stored with the hash `generation` may be used. One from release
-    /// 0.1 has a hash of another kind, but is revalidated first in any case.
+    /// Whether a response that was stored with the hash `settings_hash` may be used. One from
+    /// release 0.1 has a hash of another kind, but is revalidated first in any case.
     #[inline]
-    pub fn accept(&self, generation: u64, freshness: &Freshness) -> bool {
-        self.0.contains(&generation) || freshness.is_unverified
+    pub fn accepts(&self, settings_hash: u64, freshness: &Freshness) -> bool {
+        self.0.contains(&settings_hash) || freshness.is_from_release_0_1
     }
 }
 

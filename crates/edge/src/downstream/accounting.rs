@@ -14,18 +14,18 @@ use crate::wire::BodyObserver;
 
 /// Dropping it writes the log line.
 #[derive(Debug)]
-pub(super) struct Exchange {
+pub(super) struct RequestAccounting {
     client: Rc<Client>,
     record: Option<Record>,
-    /// The request waits for us, and not for its client.
+    /// We are waiting for the pipeline or the origin, not for the client.
     is_waiting: bool,
     /// When the pipeline first had to wait.
     wait_began: Option<Instant>,
 }
 
-impl Exchange {
+impl RequestAccounting {
     #[inline]
-    pub(super) fn begin(cx: &Context, request: &Request) -> Exchange {
+    pub(super) fn begin(cx: &Context, request: &Request) -> RequestAccounting {
         let client = Rc::clone(&cx.client);
         let edge = &client.edge;
         cx.count(Counter::Requests);
@@ -37,12 +37,12 @@ impl Exchange {
             LogTarget::Off => None,
             _ => Some(Record::new(edge.log_format, request, &client.address_text, cx.now())),
         };
-        Exchange { client, record, is_waiting: false, wait_began: None }
+        RequestAccounting { client, record, is_waiting: false, wait_began: None }
     }
 
     /// The pipeline has no response yet.
     #[inline]
-    pub(super) fn wait_for_response(&mut self) {
+    pub(super) fn mark_waiting(&mut self) {
         self.wait_began.get_or_insert_with(Instant::now);
         self.on_waiting(true);
     }
@@ -69,7 +69,7 @@ impl Exchange {
     }
 }
 
-impl BodyObserver for Exchange {
+impl BodyObserver for RequestAccounting {
     #[inline]
     fn on_data(&mut self, bytes: usize) {
         if let Some(record) = &mut self.record {
@@ -86,7 +86,7 @@ impl BodyObserver for Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for RequestAccounting {
     #[inline]
     fn drop(&mut self) {
         self.on_waiting(false);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forestall_http1::Headers;
 use forestall_http1::name::{DATE, VIA};
-use forestall_policy::credentials::logs_in_connection;
+use forestall_policy::credentials::has_connection_auth;
 use http::Method;
 use tokio::time::timeout;
 
@@ -29,7 +29,7 @@ const INTERNAL_REDIRECTS: [&str; 3] = ["x-accel-redirect", "x-sendfile", "x-ligh
 
 /// A request that has passed through this many edges is in a loop.
 const HOPS_MAX: usize = 8;
-/// A request that crashes servers crashes no more than this many.
+/// The most servers to try, which limits the damage from a request that crashes them.
 const SERVERS_TRIED_MAX: usize = 3;
 /// While another server could still be tried, a body up to this size is read whole before the
 /// response is passed on.
@@ -97,7 +97,7 @@ impl Upstream {
             tried.push(index);
             let mut result = self.try_server(index, state).await;
             let may_retry =
-                state.may_be_sent() && tried.len() < SERVERS_TRIED_MAX.min(self.pools.len());
+                state.is_safe_to_retry() && tried.len() < SERVERS_TRIED_MAX.min(self.pools.len());
             if may_retry && let Ok(response) = result {
                 result = buffer_small_body(state.cx, &self.origin.servers[index], response).await;
             }
@@ -110,7 +110,7 @@ impl Upstream {
                 // After a timeout, a second server would likely be kept as busy as the first.
                 Err(failure) => failure.is_before_sending() || *failure == Failure::BadResponse,
             };
-            // One server's error page says more than another's silence.
+            // Keep an earlier 5xx response in preference to a later connection failure.
             if result.is_ok() || best.is_err() {
                 best = result;
             }
@@ -123,7 +123,8 @@ impl Upstream {
     }
 
     /// The best server that has not been `tried`: one that is up, then one that is not a backup,
-    /// then by the origin's `balance`. A client that has logged in a connection keeps its server.
+    /// then by the origin's `balance`. A client with an NTLM or Negotiate connection stays on its
+    /// server.
     fn choose_server(&self, state: &RetryState<'_>, tried: &[usize]) -> Option<usize> {
         let client = &state.cx.client;
         let has_login = |pool| login::private_pool(client, pool).is_some();
@@ -164,7 +165,8 @@ impl Upstream {
         let pool = private_pool.as_ref().unwrap_or(&self.pools[index]);
         let mut may_reuse = true;
         loop {
-            let lease = match if may_reuse { pool.take_idle() } else { None } {
+            let idle = if may_reuse { pool.take_idle() } else { None };
+            let lease = match idle {
                 Some(lease) => lease,
                 None => Box::pin(connect(cx, server, pool)).await?,
             };
@@ -173,7 +175,9 @@ impl Upstream {
             state.was_sent = true;
             match h1::exchange(cx, lease, &mut state.outbound).await {
                 Ok(response) => return check_response(cx, server, state.request, response),
-                Err(h1::Error::Closed(_)) if is_reused && state.may_be_sent() => may_reuse = false,
+                Err(h1::Error::Closed(_)) if is_reused && state.is_safe_to_retry() => {
+                    may_reuse = false
+                }
                 Err(error) => return Err(failure_of(cx, server, error)),
             }
         }
@@ -192,28 +196,29 @@ impl Upstream {
 
 impl RetryState<'_> {
     /// RFC 9110 §9.2.2
-    fn may_be_sent(&self) -> bool {
+    fn is_safe_to_retry(&self) -> bool {
         let can_be_repeated = self.outbound.method.is_idempotent()
             && matches!(self.outbound.upload, Upload::Buffered(_));
         !self.was_sent || can_be_repeated
     }
 
-    /// If one attempt sent a write, a later failure to connect must not suggest that none did.
+    /// If an earlier attempt sent an unsafe method, do not report a connect failure: callers take
+    /// that to mean that the origin never got the request.
     fn final_failure(&self, failure: Failure) -> Failure {
         let may_have_written = self.was_sent && !self.outbound.method.is_safe();
-        if may_have_written && failure.is_before_sending() { Failure::BadResponse } else { failure }
+        if may_have_written && failure.is_before_sending() { Failure::Aborted } else { failure }
     }
 
-    /// The client's own connections to the server with the pool `shared`, if it must use those.
+    /// The client's own connections to the server of `common_pool`, if it must use those.
     #[inline]
-    fn private_pool(&self, shared: &Rc<Pool>) -> Option<Rc<Pool>> {
-        if logs_in_connection(&self.request.headers) {
-            Some(login::private_pool_for_login(&self.cx.client, shared))
+    fn private_pool(&self, common_pool: &Rc<Pool>) -> Option<Rc<Pool>> {
+        if has_connection_auth(&self.request.headers) {
+            Some(login::private_pool_for_login(&self.cx.client, common_pool))
         } else if self.request.may_be_stored {
             // A fetch for the cache must not use a login that its client has made since.
             None
         } else {
-            login::private_pool(&self.cx.client, shared)
+            login::private_pool(&self.cx.client, common_pool)
         }
     }
 }
