@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use forestall_site::publish::{self, DeployOptions, Deployed, Report, Source};
-use forestall_site::{Patience, Storage};
+use forestall_site::{TimeoutProfile, Storage};
 use tokio::runtime::Runtime;
 
 pub(crate) struct Store {
@@ -24,7 +24,7 @@ impl Store {
         fs::write(&page, [b'x'; 512])?;
         let url = url.map_or_else(|| folder.display().to_string(), str::to_owned);
         let storage =
-            Storage::open(&url.parse().map_err(anyhow::Error::msg)?, Patience::Deploying)?;
+            Storage::open(&url.parse().map_err(anyhow::Error::msg)?, TimeoutProfile::Deploying)?;
         Ok(Store { folder, storage, runtime: Runtime::new()?, page })
     }
 

@@ -1,4 +1,4 @@
-//! Tells assets from pages, by their names and by how they are asked for.
+//! Tells assets from pages, by their names and by the request's headers.
 //!
 //! These are guesses. A hash that is seen where there is none keeps a deleted file reachable for a
 //! day, so it is looked for only in scripts, styles and fonts.
@@ -11,20 +11,20 @@ enum Kind {
     Page,
     /// A script, a style or a font.
     Code,
-    /// What else a page loads.
+    /// Any other subresource, such as an image.
     Media,
     Other,
 }
 
-/// The kind of a name, and the name without its ending.
+/// The kind of a file, and its name without the extension.
 fn kind(name: &[u8]) -> (Kind, &[u8]) {
     let Some(dot) = name.iter().rposition(|&byte| byte == b'.' || byte == b'/') else {
         return (Kind::Other, name);
     };
-    let (stem, ending) = name.split_at(dot);
-    let is = |list: &str| list.split(' ').any(|one| ending.eq_ignore_ascii_case(one.as_bytes()));
+    let (stem, suffix) = name.split_at(dot);
+    let is = |list: &str| list.split(' ').any(|one| suffix.eq_ignore_ascii_case(one.as_bytes()));
     match () {
-        () if ending[0] == b'/' => (Kind::Other, name),
+        () if suffix[0] == b'/' => (Kind::Other, name),
         () if is(".html .htm") => (Kind::Page, stem),
         () if is(".map") => (Kind::Media, stem),
         () if is(".js .mjs .cjs .css .wasm .woff2 .woff .ttf .otf .eot") => (Kind::Code, stem),
@@ -41,7 +41,7 @@ pub(crate) fn is_page(name: &[u8]) -> bool {
     kind(name).0 == Kind::Page
 }
 
-/// Whether its ending is that of something which pages load.
+/// Whether its extension is that of a subresource, such as a script or an image.
 pub fn is_asset(name: &[u8]) -> bool {
     matches!(kind(name).0, Kind::Code | Kind::Media)
 }
@@ -49,28 +49,32 @@ pub fn is_asset(name: &[u8]) -> bool {
 /// Whether it is a script, a style or a font, named as if a build tool put a hash into it.
 pub(crate) fn is_hashed_code(name: &[u8]) -> bool {
     let (Kind::Code, stem) = kind(name) else { return false };
-    let own = stem.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let file_name = stem.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     let is_hex = |word: &[u8]| {
         word.len() >= 5
             && word.iter().all(u8::is_ascii_hexdigit)
             && word.iter().any(u8::is_ascii_digit)
     };
     stem.split(|byte| !byte.is_ascii_alphanumeric()).any(is_hex)
-        || stem.split(|&byte| byte == b'/').any(|part| part.len() > 8 && turns(part) >= 5)
-        || tail(own).is_some_and(|tail| {
+        || stem
+            .split(|&byte| byte == b'/')
+            .any(|part| part.len() > 8 && character_class_changes(part) >= 5)
+        || hash_suffix(file_name).is_some_and(|tail| {
             tail.iter().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
         })
 }
 
 /// The eight characters of Base64 or Base32 in which Vite, Rollup and esbuild end a name.
-fn tail(name: &[u8]) -> Option<&[u8]> {
+fn hash_suffix(name: &[u8]) -> Option<&[u8]> {
     let (before, tail) = name.split_last_chunk::<8>()?;
     let is_base64 = tail.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
-    (is_base64 && before.last().is_none_or(|byte| b"-._".contains(byte))).then_some(tail)
+    let follows_separator = before.last().is_none_or(|byte| b"-._".contains(byte));
+    if is_base64 && follows_separator { Some(tail) } else { None }
 }
 
-/// How often it turns between small letters, capitals and digits, other than as a word does.
-fn turns(text: &[u8]) -> usize {
+/// How often it switches between lower case, upper case and digits. A capital followed by lower
+/// case does not count, since words do that.
+fn character_class_changes(text: &[u8]) -> usize {
     let classes: Vec<_> = text
         .iter()
         .filter(|byte| byte.is_ascii_alphanumeric())
@@ -79,7 +83,7 @@ fn turns(text: &[u8]) -> usize {
     classes.windows(2).filter(|pair| pair[0] != pair[1] && !(pair[0].0 && pair[1].1)).count()
 }
 
-/// What a browser says that it wants the response for.
+/// The request's `Sec-Fetch-Dest`.
 fn destination(request: &Headers) -> Option<&[u8]> {
     request.get(SEC_FETCH_DEST)
 }
@@ -89,7 +93,7 @@ fn is_document(destination: &[u8]) -> bool {
 }
 
 /// Whether a page would be a wrong answer to this request, as it is for a script or an image.
-pub(crate) fn wants_no_page(name: &[u8], request: &Headers) -> bool {
+pub(crate) fn expects_non_html(name: &[u8], request: &Headers) -> bool {
     match destination(request) {
         Some(destination) if destination != b"empty" => !is_document(destination),
         _ => {
@@ -100,7 +104,7 @@ pub(crate) fn wants_no_page(name: &[u8], request: &Headers) -> bool {
 }
 
 /// Whether the request shows that an open page made it.
-pub fn is_from_a_page(name: &[u8], request: &Headers) -> bool {
+pub fn is_subresource_request(name: &[u8], request: &Headers) -> bool {
     match destination(request) {
         Some(destination) => destination != b"document",
         None => request.contains(REFERER) && is_asset(name),

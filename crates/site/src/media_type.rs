@@ -31,7 +31,7 @@ const TYPES: &[(&str, &[&str])] = &[
     ("video/mp4", &["m4v", "cmfv"]),
 ];
 
-/// What a text file is written in.
+/// A text file's character encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charset {
     /// UTF-8, of which ASCII is a part.
@@ -44,7 +44,7 @@ impl Charset {
     /// How much of a file's start decides.
     pub const SAMPLE_BYTES: usize = 64 << 10;
 
-    /// Judges a file by its first bytes.
+    /// Detects it from a file's first bytes.
     pub fn of(start: &[u8]) -> Charset {
         match str::from_utf8(&start[..start.len().min(Charset::SAMPLE_BYTES)]) {
             // An error without a length is a character that the sample cuts in two.
@@ -70,7 +70,7 @@ pub(crate) fn has_charset(name: &[u8]) -> bool {
 
 /// The coding that a file of this name is stored in, and must be sent with.
 pub fn content_coding(name: &[u8]) -> Option<Coding> {
-    extension(name).eq_ignore_ascii_case(b"svgz").then_some(Coding::Gzip)
+    if extension(name).eq_ignore_ascii_case(b"svgz") { Some(Coding::Gzip) } else { None }
 }
 
 fn bare_type(name: &[u8]) -> &'static str {

@@ -1,4 +1,4 @@
-//! The paths under which one file can be read. A rule for one of them must hold for the others.
+//! The paths under which one file can be read. A rule for one of them must apply to the others.
 
 use forestall_policy::coding::Coding;
 

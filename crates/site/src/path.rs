@@ -8,14 +8,16 @@ use forestall_http1::Buffer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use unicode_normalization::UnicodeNormalization;
 
-/// Of a path filter. A million guessed paths then cost less than one read, at 6 bytes a file.
+/// A path filter's target rate. A million guessed paths then cost less than one read, at 6 bytes a
+/// file.
 pub(crate) const FALSE_POSITIVE_RATE: f64 = 1e-7;
 
 /// Stands for a `%2F` inside a segment. No path holds a real NUL, and no file's name does.
 pub const ENCODED_SLASH: u8 = 0;
 
-/// What a segment of a `Location` leaves as it is (RFC 3986 §3.3).
-pub(crate) const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
+/// The bytes to percent-encode in a URL's path (RFC 3986 §3.3).
+pub(crate) const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
@@ -81,10 +83,10 @@ impl<'a> RequestPath<'a> {
             return Err(BadPath::Relative);
         }
         // Without branches, so that it runs on vector instructions.
-        let is_odd = |(&a, &b): (&u8, &u8)| {
+        let needs_normalising = |(&a, &b): (&u8, &u8)| {
             (a == b'/') & ((b == b'/') | (b == b'.')) | (b == b'%') | (b == 0)
         };
-        if !raw.iter().zip(&raw[1..]).fold(false, |any, pair| any | is_odd(pair)) {
+        if !raw.iter().zip(&raw[1..]).fold(false, |any, pair| any | needs_normalising(pair)) {
             let trimmed = raw.strip_suffix(b"/");
             let segments = Cow::Borrowed(trimmed.unwrap_or(raw));
             return Ok(RequestPath { segments, trailing_slash: trimmed.is_some() });
@@ -112,7 +114,7 @@ impl<'a> RequestPath<'a> {
         RequestPath { segments: Cow::Borrowed(segments), trailing_slash: has_trailing_slash }
     }
 
-    /// The path that spells a file's name.
+    /// The path that is exactly a file's name.
     pub fn of_name(name: &'a [u8]) -> RequestPath<'a> {
         RequestPath { segments: Cow::Borrowed(name), trailing_slash: name.is_empty() }
     }
@@ -166,9 +168,10 @@ impl<'a> RequestPath<'a> {
         served.map(|candidate| [self.as_bytes(), candidate.suffix.as_bytes()].concat())
     }
 
-    /// Whether `holds` for any name that it may stand for, in NFC, as a filter has its keys.
+    /// Whether `predicate` is true of any name that it may stand for, in NFC, as a filter has its
+    /// keys.
     #[inline]
-    pub(crate) fn any_name(&self, holds: impl Fn(&[u8]) -> bool) -> bool {
+    pub(crate) fn any_name(&self, predicate: impl Fn(&[u8]) -> bool) -> bool {
         // Each suffix begins with a character that combines with nothing, so one
         // normalising serves all.
         let stem = nfc(self.as_bytes());
@@ -176,7 +179,7 @@ impl<'a> RequestPath<'a> {
         self.candidates().iter().any(|candidate| {
             name.truncate(stem.len());
             name.extend_from_slice(candidate.suffix.as_bytes());
-            holds(&name)
+            predicate(&name)
         })
     }
 
@@ -187,21 +190,35 @@ impl<'a> RequestPath<'a> {
         name.extend_from_slice(candidate.suffix.as_bytes());
     }
 
+    /// The path, percent-encoded for a URL. It has no empty segment, so it cannot name a host.
+    pub fn encode(&self) -> String {
+        let mut encoded = String::new();
+        push_encoded(&mut encoded, &self.segments, IN_PATH);
+        if self.trailing_slash {
+            encoded.push('/');
+        }
+        encoded
+    }
+
     /// The `Location` of this path with its trailing slash added or taken away.
     pub fn redirect(&self, query: Option<&str>) -> String {
-        let mut location = String::new();
-        for segment in self.segments.split(|&byte| byte == b'/').skip(1) {
-            location.push('/');
-            location.extend(percent_encode(segment, SEGMENT));
-        }
-        if !self.trailing_slash {
-            location.push('/');
-        }
+        let mut location = self.with_other_slash().encode();
         if let Some(query) = query {
             location.push('?');
             location.push_str(query);
         }
         location
+    }
+}
+
+/// Appends part of a decoded path to `output`. Bytes in `set` are percent-encoded, and each
+/// [`ENCODED_SLASH`] becomes `%2F` again.
+pub(crate) fn push_encoded(output: &mut String, decoded: &[u8], set: &'static AsciiSet) {
+    for (index, part) in decoded.split(|&byte| byte == ENCODED_SLASH).enumerate() {
+        if index > 0 {
+            output.push_str("%2F");
+        }
+        output.extend(percent_encode(part, set));
     }
 }
 

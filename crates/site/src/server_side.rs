@@ -3,7 +3,7 @@
 //! A name that is missed here gives away source and passwords. One that is caught by mistake is
 //! only left to the origin.
 
-/// Scripts and templates that a web server runs where they lie. So is any extension that starts
+/// Scripts and templates that a web server runs in place. So is any extension that starts
 /// with `php`.
 const SCRIPTS: &[&str] = &[
     "phtml", "pht", "phar", "ctp", "asp", "aspx", "asa", "asax", "ascx", "ashx", "asmx", "cshtml",

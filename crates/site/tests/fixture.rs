@@ -5,17 +5,18 @@
 use forestall_policy::coding::Coding;
 use forestall_site::publish::{self, State};
 use forestall_site::{
-    Asked, Deployment, File, Id, Loading, Patience, Piece, RequestPath, Shelf, SiteStore, Storage,
+    Deployment, DeploymentLoader, File, Id, IndexKind, Piece, RequestPath, RuleInput, SiteStore,
+    Storage, TimeoutProfile,
 };
 
 fn site() -> SiteStore {
     let url = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1").parse().unwrap();
-    Storage::open(&url, Patience::Serving).unwrap().site("shop".parse().unwrap())
+    Storage::open(&url, TimeoutProfile::Serving).unwrap().site("shop".parse().unwrap())
 }
 
-async fn load(shelf: Shelf, id: &Id) -> Deployment {
+async fn load(shelf: IndexKind, id: &Id) -> Deployment {
     let site = site();
-    let loading = Loading::begin(&site, shelf, id, Some(1 << 20)).await.unwrap();
+    let loading = DeploymentLoader::begin(&site, shelf, id, Some(1 << 20)).await.unwrap();
     let (deployment, _) = loading.finish().await.unwrap();
     assert_eq!(deployment.filter_error(), None);
     deployment
@@ -33,7 +34,7 @@ async fn read(deployment: &Deployment, path: &str) -> (File, String) {
 #[tokio::test]
 async fn the_first_format_still_opens() {
     let live = site().live().await.unwrap().unwrap();
-    let deployment = load(Shelf::Deployments, &live.live).await;
+    let deployment = load(IndexKind::Deployments, &live.live).await;
 
     for n in 0..260 {
         assert_eq!(read(&deployment, &format!("/many/{n}")).await.1, "");
@@ -45,15 +46,17 @@ async fn the_first_format_still_opens() {
         site().object(page.object, coding).await.unwrap();
     }
 
-    let (path, headers) = (&RequestPath::parse("/old").unwrap(), &Default::default());
-    let (rules, asked) =
-        (deployment.rules().unwrap(), Asked { host: "a", path, query: None, headers });
+    let path = &RequestPath::parse("/old").unwrap();
+    let headers = &Default::default();
+    let rules = deployment.rules().unwrap();
+    let input = RuleInput { host: "a", path, query: None, headers };
     assert!(!deployment.may_contain(path));
-    assert_eq!(rules.choose(asked).if_missing.unwrap().target, "/");
-    assert!(rules.edits(asked).names().eq(["x-fixture"]));
+    assert_eq!(rules.choose(input).if_missing.unwrap().target, "/");
+    assert!(rules.edits(input).names().eq(["x-fixture"]));
 
     let dropped = live.dropped.unwrap();
-    let (script, text) = read(&load(Shelf::Dropped, &dropped.id).await, "/app.3f9a1c2e.js").await;
+    let (script, text) =
+        read(&load(IndexKind::Dropped, &dropped.id).await, "/app.3f9a1c2e.js").await;
     assert_eq!((script.until, &*text), (dropped.until, "one\n"));
     let records = publish::list(&site()).await.unwrap();
     assert!(records.iter().map(|record| record.state).eq([State::Live, State::Ready]));
@@ -76,7 +79,7 @@ async fn an_outline_of_release_0_1_still_opens() {
     // A damaged 404 page after it is ignored.
     for tail in [&b""[..], b"\x08\0\0\0FSI1", b"\x08\0\0\0FSI1\x01\0\0\0"] {
         let outline = [&outline, tail].concat().into();
-        let deployment = Deployment::of_outline(&site(), outline).await.unwrap();
+        let deployment = Deployment::from_outline(&site(), outline).await.unwrap();
 
         assert_eq!(deployment.id(), &id);
         assert!(deployment.rules().is_some());

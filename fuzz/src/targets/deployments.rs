@@ -5,7 +5,7 @@
 
 use std::fs;
 
-use forestall_site::{Deployment, Patience, RequestPath, Storage, StoreUrl, fuzzing};
+use forestall_site::{Deployment, RequestPath, Storage, StoreUrl, TimeoutProfile, fuzzing};
 
 use super::{Check, Target, runtime};
 use crate::corpus;
@@ -39,7 +39,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn start() -> Check {
     let url = corpus::path(STORE).to_str().unwrap().parse().unwrap();
-    let site = Storage::open(&url, Patience::Serving).unwrap().site("shop".parse().unwrap());
+    let site = Storage::open(&url, TimeoutProfile::Serving).unwrap().site("shop".parse().unwrap());
     let runtime = runtime();
     Box::new(move |input| {
         let [path, record, rules] = parts(input);
@@ -53,7 +53,8 @@ fn start() -> Check {
         let manifest = [body, blake3::hash(body).as_bytes()].concat();
         fuzzing::record(&site, &manifest);
         let outline = [&(manifest.len() as u32).to_le_bytes(), &manifest[..], rules].concat();
-        if let Some(deployment) = runtime.block_on(Deployment::of_outline(&site, outline.into())) {
+        if let Some(deployment) = runtime.block_on(Deployment::from_outline(&site, outline.into()))
+        {
             assert!(deployment.may_contain(path), "it has no filter");
             assert!(deployment.piece(path).length <= u32::MAX.into());
         }

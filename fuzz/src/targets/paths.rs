@@ -11,7 +11,8 @@ use std::sync::Arc;
 use forestall_policy::coding::Coding;
 use forestall_site::publish::{self, DeployOptions, Report, Source};
 use forestall_site::{
-    Action, Deployment, Folder, Loading, Located, Patience, Piece, RequestPath, Shelf, Storage,
+    Action, Deployment, DeploymentLoader, Folder, IndexKind, Located, Piece, RequestPath, Storage,
+    TimeoutProfile,
 };
 
 use super::{Check, Target, runtime};
@@ -91,11 +92,13 @@ fn start() -> Check {
 /// The deployment of `root`, and the one piece of its index.
 async fn deploy(root: &Path, store: &Path) -> (Deployment, bytes::Bytes) {
     let url = store.to_str().unwrap().parse().unwrap();
-    let site = Storage::open(&url, Patience::Deploying).unwrap().site("site".parse().unwrap());
+    let site =
+        Storage::open(&url, TimeoutProfile::Deploying).unwrap().site("site".parse().unwrap());
     let report: Report = Arc::new(|_| ());
     let source = Source::read(root, &[], &report).unwrap();
     let id = publish::deploy(&site, source, DeployOptions::default(), &report).await.unwrap().id;
-    let loading = Loading::begin(&site, Shelf::Deployments, &id, Some(1 << 20)).await.unwrap();
+    let loading =
+        DeploymentLoader::begin(&site, IndexKind::Deployments, &id, Some(1 << 20)).await.unwrap();
     let (deployment, _) = loading.finish().await.unwrap();
     let piece = deployment.piece(&RequestPath::parse("/").unwrap());
     (deployment, site.object(piece, Coding::Identity).await.unwrap())

@@ -3,7 +3,7 @@
 //! The table finds the rules that trying each would. No client chooses the host that it is sent to,
 //! climbs out of a rule's folder, or ends a header. Errors are safe to print.
 
-use forestall_site::{Asked, RequestPath};
+use forestall_site::{RequestPath, RuleInput};
 use http::uri::PathAndQuery;
 
 use super::{Target, assert_printable};
@@ -42,7 +42,7 @@ fn check(input: &[u8]) {
     let mut host = host.to_ascii_lowercase();
     host.retain(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c));
     let request = &fields(request.as_bytes());
-    let asked = Asked { host: &host, path, query: target.query(), headers: request };
+    let asked = RuleInput { host: &host, path, query: target.query(), headers: request };
     let messages = forestall_site::fuzzing::rules(redirects, headers, asked);
     messages.iter().for_each(|message| assert_printable(message));
 }

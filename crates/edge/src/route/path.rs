@@ -17,12 +17,6 @@ pub(super) fn skip_segments<'a>(path: &'a RequestPath<'_>, count: usize) -> Requ
     }
 }
 
-/// The path, percent-encoded for a URL. It begins with exactly one slash, so it can name no host.
-pub(super) fn encode_path(path: &RequestPath<'_>) -> String {
-    // A decoded segment holds an encoded slash as a NUL.
-    path.with_other_slash().redirect(None).replace("%00", "%2F")
-}
-
 /// The text in lower case and in Unicode's NFC, as a case-insensitive server would compare it.
 pub(super) fn fold_case(text: &[u8]) -> Vec<u8> {
     let normal = nfc(text);

@@ -4,7 +4,7 @@ use forestall_http1::Headers;
 use forestall_http1::name::LOCATION;
 use forestall_site::RequestPath;
 
-use super::path::{encode_path, segments, skip_segments};
+use super::path::{segments, skip_segments};
 use crate::message::Target;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Prefix {
             ));
         }
         Ok(Prefix {
-            encoded: encode_path(&path).trim_end_matches('/').to_owned(),
+            encoded: path.encode().trim_end_matches('/').to_owned(),
             decoded: decoded.to_vec(),
             segment_count: segments(decoded).count(),
         })
@@ -54,7 +54,7 @@ impl Prefix {
                 return stripped;
             }
         }
-        target.with_path(&encode_path(&routed_rest))
+        target.with_path(&routed_rest.encode())
     }
 
     /// Puts the prefix back into a redirect to a path, which was made without it.

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use forestall_site::RequestPath;
 
 use super::backend::Files;
-use super::path::encode_path;
 use super::pattern::Pattern;
 use super::prefix::Prefix;
 use crate::message::without_port;
@@ -176,7 +175,7 @@ impl SiteRoutes {
     }
 
     fn find(&self, path: &RequestPath<'_>) -> Option<usize> {
-        let entry = self.choose(&encode_path(path), path).ok();
+        let entry = self.choose(&path.encode(), path).ok();
         entry.or_else(|| self.first_match(path.as_bytes())).map(|entry| entry.route)
     }
 

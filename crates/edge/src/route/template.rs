@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use forestall_site::RequestPath;
 use http::HeaderValue;
 
-use super::path::{encode_path, segments, skip_segments};
+use super::path::{segments, skip_segments};
 use super::pattern::{Parameter, is_parameter_name};
 use crate::message::Request;
 
@@ -57,7 +57,7 @@ impl Template {
         let target = &request.target;
         // The target of `OPTIONS *` has no path.
         let path = target.normal_path().unwrap_or(RequestPath::from_parts(b"", true));
-        let encoded_path = LazyCell::new(|| encode_path(&path));
+        let encoded_path = LazyCell::new(|| path.encode());
         let mut text = Vec::new();
         for part in &self.parts {
             let rest;
@@ -69,7 +69,7 @@ impl Template {
                 Part::Path => encoded_path.as_bytes(),
                 Part::Query => &target.as_str().as_bytes()[target.path().len()..],
                 Part::Rest(count) => {
-                    rest = encode_path(&skip_segments(&path, *count));
+                    rest = skip_segments(&path, *count).encode();
                     &rest.as_bytes()[1..]
                 }
                 Part::Parameter(parameter) => {

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use forestall_site::publish::{
     self, DeployOptions, Deployed, KEEP_ASSETS, PublishError, Report, Source,
 };
-use forestall_site::{Id, Patience, SiteStore, Storage};
+use forestall_site::{Id, SiteStore, Storage, TimeoutProfile};
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -64,7 +64,7 @@ impl Store {
     }
 
     pub(crate) fn site(&self, name: &str) -> SiteStore {
-        Storage::open(&self.url.parse().unwrap(), Patience::Deploying)
+        Storage::open(&self.url.parse().unwrap(), TimeoutProfile::Deploying)
             .unwrap()
             .site(name.parse().unwrap())
     }

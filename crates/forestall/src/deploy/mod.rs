@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
 use forestall_site::publish::{self, DeployOptions, PruneOptions, Record, RolledBack, Source};
-use forestall_site::{Id, Patience, SiteName, SiteStore, Storage, StoreUrl};
+use forestall_site::{Id, SiteName, SiteStore, Storage, StoreUrl, TimeoutProfile};
 
 use crate::exit::CommandResult;
 use crate::messages::pluralize;
@@ -152,7 +152,7 @@ impl Deployments {
 
 impl SiteFlags {
     fn open(&self) -> anyhow::Result<SiteStore> {
-        Ok(Storage::open(&self.store, Patience::Deploying)?.site(self.site.clone()))
+        Ok(Storage::open(&self.store, TimeoutProfile::Deploying)?.site(self.site.clone()))
     }
 
     fn print(

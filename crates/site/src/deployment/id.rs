@@ -1,4 +1,4 @@
-//! What names a deployment, and the keys under which its records lie.
+//! Deployment ids, and the storage keys of a deployment's records.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,10 +14,10 @@ pub struct Id(String);
 
 /// Which of the two kinds of index an id names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shelf {
+pub enum IndexKind {
     /// A deployment's own files.
     Deployments,
-    /// The assets that had lately been dropped when a deploy or a rollback went live.
+    /// The assets that had recently been dropped when a deploy or a rollback went live.
     Dropped,
 }
 
@@ -37,10 +37,13 @@ impl FromStr for Id {
 
     fn from_str(text: &str) -> Result<Id, String> {
         let id = text.trim().to_ascii_lowercase();
-        let is_sound = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_sound.then_some(Id(id)).ok_or_else(|| {
-            format!("{text:?} is not a deployment's id; `forestall deployments list` shows them")
-        })
+        let is_valid = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !is_valid {
+            return Err(format!(
+                "{text:?} is not a deployment's id; `forestall deployments list` shows them"
+            ));
+        }
+        Ok(Id(id))
     }
 }
 
@@ -58,11 +61,11 @@ impl fmt::Display for Id {
     }
 }
 
-impl Shelf {
+impl IndexKind {
     pub(crate) fn folder(self) -> &'static str {
         match self {
-            Shelf::Deployments => "deployments",
-            Shelf::Dropped => "dropped",
+            IndexKind::Deployments => "deployments",
+            IndexKind::Dropped => "dropped",
         }
     }
 

@@ -1,4 +1,4 @@
-//! The exact index: which file has which name, in pieces that are searched where they lie.
+//! The exact index: which file has which name, in pieces that are searched in place.
 //!
 //! All the names that one path may stand for are in one piece. `spec/deployments.md` has the bytes.
 
@@ -17,10 +17,10 @@ const FIXED_BYTES: usize = 32 + 8 + 8 + 8 + 1;
 
 pub(crate) const BROTLI: u8 = 1;
 pub(crate) const GZIP: u8 = 2;
-/// Compression was tried, whether or not it paid.
+/// Compression was tried, whether or not it saved enough.
 pub(crate) const TEXT: u8 = 4;
-/// It stays reachable for a while after it is dropped.
-pub(crate) const LASTING: u8 = 8;
+/// It is still served for a grace period after a deploy drops it.
+pub(crate) const KEEP_WHEN_DROPPED: u8 = 8;
 /// The hashes of its parts are stored.
 pub(crate) const PARTS: u8 = 16;
 /// `_headers` marked it `immutable` when it was deployed.
@@ -28,7 +28,7 @@ pub(crate) const IMMUTABLE: u8 = 32;
 /// It has a text type, but is not UTF-8.
 pub(crate) const NOT_UTF8: u8 = 64;
 
-/// What the index says of a file.
+/// A file's metadata in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct File {
     /// Its bytes.
@@ -73,16 +73,16 @@ pub struct Piece<'a> {
 impl File {
     /// Whether it may stay reachable under `name` once it is dropped.
     ///
-    /// Release 0.1 set [`LASTING`] on documents too, and had no [`IMMUTABLE`]. For its entries,
-    /// `rules` say which are immutable.
-    pub(crate) fn may_outlast(&self, name: &[u8], rules: Option<&Rules>) -> bool {
-        self.flags & LASTING != 0
+    /// Release 0.1 set [`KEEP_WHEN_DROPPED`] on documents too, and had no [`IMMUTABLE`]. For its
+    /// entries, `rules` say which are immutable.
+    pub(crate) fn may_be_kept(&self, name: &[u8], rules: Option<&Rules>) -> bool {
+        self.flags & KEEP_WHEN_DROPPED != 0
             && (self.flags & IMMUTABLE != 0
                 || is_hashed_code(name)
                 || rules.is_some_and(|rules| rules.edits_of(name).is_immutable()))
     }
 
-    /// What it is written in, if it is text.
+    /// Its character encoding, if it is text.
     pub fn charset(&self) -> Charset {
         if self.flags & NOT_UTF8 == 0 { Charset::Utf8 } else { Charset::Other }
     }
@@ -107,7 +107,7 @@ impl Indexed {
         if is_worker_file(name) {
             return false;
         }
-        file.until == 0 || now.0 / 1000 < file.until && file.may_outlast(name, rules)
+        file.until == 0 || now.0 / 1000 < file.until && file.may_be_kept(name, rules)
     }
 }
 
@@ -129,15 +129,15 @@ pub(crate) fn piece_of(name: &[u8], count: usize) -> usize {
     (XxHash64::oneshot(0, stem) % count as u64) as usize
 }
 
-/// Puts a piece's entries in their order.
+/// Sorts a piece's entries by name in NFC, and then by the exact name.
 pub(crate) fn sort<T>(entries: &mut [T], name: impl Fn(&T) -> &[u8]) {
     entries.sort_unstable_by(|a, b| (nfc(name(a)), name(a)).cmp(&(nfc(name(b)), name(b))));
 }
 
-/// A piece's bytes. The entries are in their order.
+/// Encodes a piece. The entries must be sorted.
 pub(crate) fn encode<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>) -> Vec<u8> {
-    let (mut piece, mut body) =
-        ([*MAGIC, (entries.len() as u32).to_le_bytes()].concat(), Vec::new());
+    let mut piece = [*MAGIC, (entries.len() as u32).to_le_bytes()].concat();
+    let mut body = Vec::new();
     for Entry { name, file } in entries {
         body.extend(file.object.hash.0);
         body.extend(
@@ -183,7 +183,8 @@ impl<'a> Piece<'a> {
     /// As in a folder, the exact spelling of each segment wins; failing that, one equal in NFC.
     fn find(self, wanted: &[u8]) -> Result<Option<(&'a [u8], File)>, BadPiece> {
         let normal = nfc(wanted);
-        let (mut low, mut high) = (0, self.ends.len());
+        let mut low = 0;
+        let mut high = self.ends.len();
         while low < high {
             let middle = low.midpoint(high);
             if nfc(self.entry(middle)?.0) < normal { low = middle + 1 } else { high = middle }

@@ -11,24 +11,25 @@ pub(crate) const LIVE: &str = "live.json";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Live {
     pub(crate) version: u64,
-    /// Counts the switches.
+    /// Goes up by one with each deploy or rollback.
     pub(crate) serial: u64,
     /// The deploy or rollback that wrote this.
     pub(crate) by: Id,
-    /// When, in Unix seconds. Each switch has a later one, so no two versions of a file share a date.
+    /// When, in Unix seconds. Each switch has a later one, so no two versions of a file share a
+    /// date.
     pub(crate) switched: u64,
     /// The deployment.
     pub live: Id,
-    /// The assets that were dropped lately, if there are any.
+    /// The assets that were dropped recently, if there are any.
     pub dropped: Option<Dropped>,
-    /// Where rollbacks lead, the next one first.
+    /// The deployments that rollbacks go back to, the next one first.
     pub(crate) earlier: Vec<Id>,
 }
 
 /// Names an index of dropped assets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
-    /// Its id on [`crate::Shelf::Dropped`].
+    /// Its id, of the kind [`crate::IndexKind::Dropped`].
     pub id: Id,
     /// The second from which all of them are gone.
     pub until: u64,
@@ -36,7 +37,7 @@ pub struct Dropped {
 
 impl Live {
     /// Whether it relies on what the command with this id has stored.
-    pub(crate) fn names(&self, id: &Id) -> bool {
+    pub(crate) fn references(&self, id: &Id) -> bool {
         let dropped = self.dropped.iter().map(|dropped| &dropped.id);
         [&self.live].into_iter().chain(dropped).chain(&self.earlier).any(|named| named == id)
     }

@@ -1,8 +1,8 @@
-//! A deployment's manifest: what it is, and where the pieces of its index lie.
+//! A deployment's manifest: its metadata, and the hashes of its index's pieces.
 
 use serde::{Deserialize, Serialize};
 
-use super::id::{Id, Shelf};
+use super::id::{Id, IndexKind};
 use super::object::{Hash, Object};
 use super::record::to_json;
 use crate::storage::{SiteStore, StorageError};
@@ -26,7 +26,7 @@ pub(crate) struct Header {
     pub(crate) created: u64,
     pub(crate) files: u64,
     pub(crate) bytes: u64,
-    /// The filter's seed. It is drawn anew each time, so no other deployment's filter has it.
+    /// The filter's seed. It is random, so no other deployment's filter has it.
     pub(crate) seed: u64,
     pub(crate) redirects: Option<Object>,
     pub(crate) headers: Option<Object>,
@@ -53,7 +53,7 @@ impl Manifest {
         bytes
     }
 
-    /// The objects that it names itself.
+    /// The objects that it references directly: index pieces and rules files.
     pub(crate) fn objects(&self) -> impl Iterator<Item = Hash> {
         let rules = [self.header.redirects, self.header.headers].into_iter().flatten();
         self.pieces.iter().map(|row| row.object).chain(rules).map(|object| object.hash)
@@ -70,12 +70,17 @@ impl Row {
 }
 
 impl SiteStore {
-    pub(crate) async fn manifest(&self, shelf: Shelf, id: &Id) -> Result<Manifest, StorageError> {
-        let key = shelf.manifest_key(id);
+    pub(crate) async fn manifest(
+        &self,
+        index_kind: IndexKind,
+        id: &Id,
+    ) -> Result<Manifest, StorageError> {
+        let key = index_kind.manifest_key(id);
         let manifest = self.read_manifest(&key, &self.get(&key, MANIFEST_BYTES_MAX).await?)?;
-        (manifest.header.id == *id)
-            .then_some(manifest)
-            .ok_or_else(|| self.damaged(&key, "it has another id"))
+        if manifest.header.id != *id {
+            return Err(self.damaged(&key, "it has another id"));
+        }
+        Ok(manifest)
     }
 
     pub(crate) fn read_manifest(&self, key: &str, bytes: &[u8]) -> Result<Manifest, StorageError> {
@@ -83,8 +88,8 @@ impl SiteStore {
         let header = self.read_json(key, line)?;
         let pieces = bytes.split_last_chunk::<32>().and_then(|(body, checksum)| {
             let (rows, rest) = body.get(line.len()..)?.as_chunks();
-            let is_sound = blake3::hash(body) == *checksum && rest.is_empty() && !rows.is_empty();
-            is_sound.then(|| rows.iter().map(Row::decode).collect())?
+            let is_valid = blake3::hash(body) == *checksum && rest.is_empty() && !rows.is_empty();
+            if is_valid { rows.iter().map(Row::decode).collect() } else { None }
         });
         let pieces = pieces.ok_or_else(|| self.damaged(key, "its checksum does not match"))?;
         Ok(Manifest { header, pieces })

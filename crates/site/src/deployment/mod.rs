@@ -1,4 +1,4 @@
-//! A deployment as it lies in storage, and as an edge holds it. `spec/deployments.md` has the
+//! A deployment as it is stored, and as an edge holds it. `spec/deployments.md` has the
 //! formats.
 //!
 //! Only the index may say that a file exists, and only a filter that is proven to be this
@@ -35,7 +35,7 @@ pub struct Deployment {
 }
 
 self_cell::self_cell!(
-    /// A path filter, which is probed where its file lies.
+    /// A path filter, which is probed in place in its file's bytes.
     struct Filter {
         owner: Vec<u8>,
         #[covariant]

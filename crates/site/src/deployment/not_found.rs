@@ -32,8 +32,8 @@ pub struct NotFoundPage {
 pub struct UnreadPage(Indexed);
 
 impl NotFoundPage {
-    /// `None` if the deployment has no page, or one over 1 MiB. Reads one piece of the index, unless
-    /// the filter rejects the path.
+    /// `None` if the deployment has no page, or one over 1 MiB. Reads one piece of the index,
+    /// unless the filter rejects the path.
     pub async fn find(
         site: &SiteStore,
         deployment: &Deployment,
@@ -70,7 +70,7 @@ impl NotFoundPage {
         (self.indexed.name.len() + copies) as u64
     }
 
-    /// An outline from [`crate::Loading::finish`], with this page at its end.
+    /// An outline from [`crate::DeploymentLoader::finish`], with this page at its end.
     pub fn append_to_outline(&self, outline: &[u8]) -> Bytes {
         let entry = Entry { name: self.indexed.name.clone(), file: self.indexed.file };
         let piece = Bytes::from(index::encode([entry].iter()));

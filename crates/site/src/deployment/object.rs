@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::storage::{SiteStore, StorageError, blocking};
 
 pub(crate) const OBJECTS: &str = "objects";
-/// The codings that text is stored in, with the endings of their keys.
+/// The codings that text is stored in, with the suffixes of their keys.
 pub(crate) const COPIES: [(Coding, &str); 2] = [(Coding::Brotli, ".br"), (Coding::Gzip, ".gz")];
 pub(super) const MISMATCH: &str = "it does not match its hash; deploy with --repair";
 /// Checking less than this takes less time than handing it to another thread.
@@ -37,9 +37,9 @@ impl Hash {
 
     /// Where its copy in `coding` is stored.
     pub(crate) fn key(self, coding: Coding) -> String {
-        let ending = COPIES.iter().find(|copy| copy.0 == coding).map_or("", |copy| copy.1);
+        let suffix = COPIES.iter().find(|copy| copy.0 == coding).map_or("", |copy| copy.1);
         let hex = self.to_hex();
-        format!("{OBJECTS}/{}/{}{ending}", &hex[..2], &*hex)
+        format!("{OBJECTS}/{}/{}{suffix}", &hex[..2], &*hex)
     }
 
     /// The reverse of [`Self::key`], for any coding.
@@ -84,11 +84,11 @@ impl Object {
         let decoder: Box<dyn Read> = match coding {
             Coding::Brotli => Box::new(brotli::Decompressor::new(&copy[..], 32 << 10)),
             Coding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(&copy[..])),
-            _ => return (Object::of(copy) == self).then(|| copy.clone()),
+            _ => return if Object::of(copy) == self { Some(copy.clone()) } else { None },
         };
         let mut plain = Vec::new();
         decoder.take(self.length.saturating_add(1)).read_to_end(&mut plain).ok()?;
-        (Object::of(&plain) == self).then(|| plain.into())
+        if Object::of(&plain) == self { Some(plain.into()) } else { None }
     }
 }
 
@@ -124,14 +124,14 @@ impl SiteStore {
         &self,
         key: &str,
         bytes_max: u64,
-        is_sound: impl FnOnce(&Bytes) -> bool + Send + 'static,
+        is_valid: impl FnOnce(&Bytes) -> bool + Send + 'static,
     ) -> Result<Bytes, StorageError> {
         let damaged = || self.damaged(key, MISMATCH);
         let bytes = self.get(key, bytes_max).await.map_err(|error| match error {
             StorageError::TooLarge(..) => damaged(),
             other => other,
         })?;
-        let check = move || is_sound(&bytes).then_some(bytes);
+        let check = move || if is_valid(&bytes) { Some(bytes) } else { None };
         let checked = if bytes_max > INLINE_BYTES_MAX { blocking(check).await } else { check() };
         checked.ok_or_else(damaged)
     }

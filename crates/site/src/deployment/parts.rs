@@ -1,7 +1,7 @@
 //! Lets a part of a large file be checked without the rest.
 //!
 //! BLAKE3 hashes a tree, and each mebibyte of a file is one subtree. The list of their hashes is
-//! stored beside the file. It needs no hash of its own, since it adds up to the file's.
+//! stored beside the file. It needs no hash of its own, since merging its hashes gives the file's.
 
 use std::io::{self, Read};
 
@@ -31,7 +31,8 @@ impl Object {
 
     /// Makes that list. `None` if `plain` is not this object.
     pub(crate) fn hash_parts(self, mut plain: impl Read) -> io::Result<Option<Vec<u8>>> {
-        let (mut list, mut part) = (Vec::new(), Vec::with_capacity(PART_BYTES as usize));
+        let mut list = Vec::new();
+        let mut part = Vec::with_capacity(PART_BYTES as usize);
         for at in 0..self.length.div_ceil(PART_BYTES) {
             part.clear();
             if plain.by_ref().take(PART_BYTES).read_to_end(&mut part)? == 0 {
@@ -39,10 +40,10 @@ impl Object {
             }
             list.extend(hash_part(at, &part));
         }
-        Ok(self.is_sum_of(&list).then_some(list))
+        Ok(if self.matches_part_hashes(&list) { Some(list) } else { None })
     }
 
-    fn is_sum_of(self, list: &[u8]) -> bool {
+    fn matches_part_hashes(self, list: &[u8]) -> bool {
         let root = halves(list.as_chunks().0).map(|[a, b]| merge_subtrees_root(&a, &b, Mode::Hash));
         list.len() as u64 == self.parts_bytes() && root.map(Hash::from) == Some(self.hash)
     }
@@ -63,7 +64,7 @@ fn halves(parts: &[PartHash]) -> Option<[PartHash; 2]> {
 impl SiteStore {
     /// The hashes of a large object's parts, end to end, checked against its own.
     pub async fn part_hashes(&self, object: Object) -> Result<Bytes, StorageError> {
-        let check = move |list: &Bytes| object.is_sum_of(list);
+        let check = move |list: &Bytes| object.matches_part_hashes(list);
         self.get_checked(&object.parts_key(), object.parts_bytes(), check).await
     }
 
@@ -80,7 +81,10 @@ impl SiteStore {
         if bytes.is_empty() || range.start + bytes.len() as u64 != range.end {
             return Err(self.damaged(&key, "it is cut short; deploy with --repair"));
         }
-        let check = move || hash.is_none_or(|hash| hash == hash_part(at, &bytes)).then_some(bytes);
+        let check = move || {
+            let is_valid = hash.is_none_or(|hash| hash == hash_part(at, &bytes));
+            if is_valid { Some(bytes) } else { None }
+        };
         blocking(check).await.ok_or_else(|| self.damaged(&key, MISMATCH))
     }
 }
@@ -94,7 +98,8 @@ mod tests {
         let mut bytes = vec![0; 5 << 20];
         fastrand::Rng::with_seed(1).fill(&mut bytes);
         for length in [(1 << 20) + 1, 2 << 20, 3 << 20, (4 << 20) - 1, (4 << 20) + 1025] {
-            let (plain, object) = (&bytes[..length], Object::of(&bytes[..length]));
+            let plain = &bytes[..length];
+            let object = Object::of(&bytes[..length]);
             let list = object.hash_parts(plain).unwrap().unwrap();
 
             for other in [&bytes[1..=length], &plain[..length - 1], &[]] {
@@ -102,7 +107,7 @@ mod tests {
             }
             // The root's two children add up to it as well.
             let upper = halves(list.as_chunks().0).unwrap().concat();
-            assert_eq!(object.is_sum_of(&upper), upper == list);
+            assert_eq!(object.matches_part_hashes(&upper), upper == list);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What `live.json`, claims and manifests' headers share: a line of JSON with a version.
+//! What `live.json`, pins and manifests' headers share: a line of JSON with a version.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! The filter of a folder's paths.
 //!
-//! A path may stand for three names, and probing for each costs a twentieth of a 404. So a quick,
-//! rough filter comes first, of what those names have in common. Few unknown paths get past that.
+//! A path may stand for three names, and probing for each costs a twentieth of a 404. So a small
+//! filter of their common stem is probed first. Few unknown paths get past that.
 
 use forestall_filter::{Error, KeyHash, PortableBuilder, PortableFilter, SplitBlockFilter};
 
@@ -73,7 +73,8 @@ mod tests {
         ) {
             let path = RequestPath::parse(&raw).unwrap();
             for &candidate in path.candidates() {
-                let (mut builder, mut name) = (PathFilter::builder(), Vec::new());
+                let mut builder = PathFilter::builder();
+                let mut name = Vec::new();
                 path.write_name(candidate, &mut name);
                 builder.insert(&name);
                 prop_assert!(builder.build().unwrap().may_contain(&path), "{candidate:?}");

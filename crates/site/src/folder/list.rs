@@ -1,6 +1,6 @@
 //! Lists the files that serving a folder would serve, for a deploy.
 //!
-//! What is left out of a deployment is gone from the site, so nothing unreadable is passed over.
+//! What is left out of a deployment is gone from the site, so anything unreadable is an error.
 
 use std::fs;
 use std::io;
@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::scan::NAMES_MAX;
-use super::tree::{Step, Tree};
+use super::tree::{EntryKind, Tree};
 use super::{Folder, FolderError};
 use crate::path::is_servable;
 
@@ -31,14 +31,14 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Lists the last folder of `trail`, whose site path is `name`.
+    /// Lists the last folder of `ancestors`, whose site path is `name`.
     fn folder(
         &mut self,
         tree: &Tree,
-        trail: &mut Vec<PathBuf>,
+        ancestors: &mut Vec<PathBuf>,
         name: &[u8],
     ) -> Result<(), FolderError> {
-        let folder = trail.last().cloned().unwrap_or_default();
+        let folder = ancestors.last().cloned().unwrap_or_default();
         let error = |error, advice| FolderError::Open { path: folder.clone(), error, advice };
         let unreadable = |source| error(source, "check its permissions");
         let entries = fs::read_dir(&folder).and_then(|entries| {
@@ -56,15 +56,15 @@ impl Listing {
                 return Err(error(source, "check its links"));
             }
             let name = [name, b"/", file_name.as_bytes()].concat();
-            match tree.step(trail, folder.join(&file_name), kind).map_err(unreadable)? {
-                Step::File(real) => self.files.push((name, real)),
-                Step::Folder(real) => {
-                    trail.push(real);
-                    self.folder(tree, trail, &name)?;
-                    trail.pop();
+            match tree.classify(ancestors, folder.join(&file_name), kind).map_err(unreadable)? {
+                EntryKind::File(real) => self.files.push((name, real)),
+                EntryKind::Folder(real) => {
+                    ancestors.push(real);
+                    self.folder(tree, ancestors, &name)?;
+                    ancestors.pop();
                 }
-                Step::Skipped(why) => self.skipped.push((folder.join(&file_name), why)),
-                Step::Special => {}
+                EntryKind::Skipped(why) => self.skipped.push((folder.join(&file_name), why)),
+                EntryKind::Special => {}
             }
         }
         Ok(())

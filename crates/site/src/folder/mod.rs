@@ -32,7 +32,7 @@ use rules::FolderRules;
 use siblings::VerifiedSiblings;
 use tree::Tree;
 
-/// How long a file that was read is trusted, where no watch would tell of a change.
+/// How long a file that was read is trusted, where a watch would not report a change.
 const UNWATCHED_MILLIS: u64 = 250;
 /// Most sites then have their filter from the first request. Larger ones start without.
 const FIRST_SCAN_WAIT: Duration = Duration::from_millis(250);
@@ -228,7 +228,7 @@ impl Folder {
         let tree = self.state.tree()?;
         let mut found = Vec::new();
         for (coding, suffix) in SIBLINGS {
-            // A sibling that cannot be read is one that we do without.
+            // Skip a sibling that cannot be read.
             if let Ok(Some(sibling)) = tree.open(&[&file.name, suffix.as_bytes()].concat())
                 && self.siblings.is_copy(&sibling, coding, file)?
             {
@@ -240,7 +240,7 @@ impl Folder {
 }
 
 impl SiteFile {
-    /// What it is written in, if it is text. May wait for storage.
+    /// Its character encoding, if it is text. May wait for storage.
     pub fn charset(&self) -> io::Result<Charset> {
         if !has_charset(&self.name) {
             return Ok(Charset::Utf8);
@@ -253,7 +253,8 @@ impl SiteFile {
 
 impl State {
     fn current<'a>(&self, scanned: &'a Scanned) -> Option<&'a PathFilter> {
-        scanned.filter.as_ref().ok().filter(|_| scanned.names == self.names.load(SeqCst))
+        let filter = scanned.filter.as_ref().ok()?;
+        if scanned.names == self.names.load(SeqCst) { Some(filter) } else { None }
     }
 
     fn tree(&self) -> io::Result<Tree> {
@@ -261,7 +262,7 @@ impl State {
         Ok(Tree::new(self.root.canonicalize()?, allowed.collect()))
     }
 
-    /// Notes that a file changed or, with `new_names`, that one may have appeared.
+    /// Records that a file changed or, with `new_names`, that one may have appeared.
     fn changed(&self, new_names: bool) {
         self.names.fetch_add(u64::from(new_names), SeqCst);
         self.changes.fetch_add(1, SeqCst);

@@ -6,32 +6,32 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
-use super::scan::Identity;
+use super::scan::FileStamp;
 use crate::rules::{HEADERS, REDIRECTS, RuleFiles};
 use crate::unpublished::{ASSETS_IGNORE, Unpublished};
 use crate::{Rules, RulesError};
 
 #[derive(Debug, Default)]
 pub(super) struct FolderRules {
-    /// Spares a folder that has none even the look at `rules`.
+    /// Lets a folder without rules skip loading `rules`.
     has_any: AtomicBool,
     rules: ArcSwapOption<Rules>,
     pub(super) unpublished: ArcSwap<Unpublished>,
-    /// What the files were when they were last read.
-    read: Mutex<Option<[Option<Identity>; 3]>>,
+    /// The files' metadata when they were last read.
+    read: Mutex<Option<[Option<FileStamp>; 3]>>,
 }
 
 impl FolderRules {
     #[inline]
     pub(super) fn get(&self) -> Option<Arc<Rules>> {
-        self.has_any.load(SeqCst).then(|| self.rules.load_full()).flatten()
+        if self.has_any.load(SeqCst) { self.rules.load_full() } else { None }
     }
 
     /// Reads the files if they have changed, and says whether they had. If they are bad, the rules
     /// stay as they were.
     pub(super) fn refresh(&self, root: &Path) -> Result<bool, RulesError> {
         let files = [REDIRECTS, HEADERS, ASSETS_IGNORE];
-        let now = Some(files.map(|name| Identity::of(&root.join(name))));
+        let now = Some(files.map(|name| FileStamp::of(&root.join(name))));
         if self.read.lock().is_ok_and(|mut read| std::mem::replace(&mut *read, now) == now) {
             return Ok(false);
         }

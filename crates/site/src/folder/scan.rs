@@ -1,4 +1,5 @@
-//! Walks a folder, puts its paths into a filter, and sets the watches that keep it honest.
+//! Walks a folder, puts its paths into a filter, and sets the watches that detect when it is
+//! outdated.
 
 use std::collections::HashSet;
 use std::fs;
@@ -10,12 +11,12 @@ use std::path::{Component, Path, PathBuf};
 use notify::{RecursiveMode, Watcher};
 
 use super::filter::{PathFilter, PathFilterBuilder};
-use super::tree::{Step, Tree, present};
+use super::tree::{EntryKind, Tree, if_exists};
 use crate::path::is_servable;
 
 /// Links can make a small folder look endless. Past this, the site is served without a filter.
 pub(super) const NAMES_MAX: u64 = 20_000_000;
-/// Each is looked at four times a second.
+/// Each polled link is checked four times a second.
 const POLLED_MAX: usize = 4096;
 
 /// What a scan found.
@@ -27,24 +28,25 @@ pub(super) struct Scan {
     /// Links that are not followed, and why.
     pub(super) skipped: Vec<(PathBuf, String)>,
     /// Links whose targets can change without an event, with what they led to.
-    pub(super) polled: Vec<(PathBuf, Option<Identity>)>,
+    pub(super) polled: Vec<(PathBuf, Option<FileStamp>)>,
 }
 
 /// Enough of a file's metadata to tell that it was replaced or written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct FileStamp {
     inode: (u64, u64),
     /// A removed folder's inode is often given straight to the next one.
     created: Option<std::time::SystemTime>,
     changed: Option<(i64, i64)>,
 }
 
-impl Identity {
+impl FileStamp {
     /// Follows links. A folder's own changes are left to its watch.
-    pub(super) fn of(path: &Path) -> Option<Identity> {
+    pub(super) fn of(path: &Path) -> Option<FileStamp> {
         let metadata = path.metadata().ok()?;
-        let changed = metadata.is_file().then(|| (metadata.ctime(), metadata.ctime_nsec()));
-        Some(Identity {
+        let changed =
+            if metadata.is_file() { Some((metadata.ctime(), metadata.ctime_nsec())) } else { None };
+        Some(FileStamp {
             inode: (metadata.dev(), metadata.ino()),
             created: metadata.created().ok(),
             changed,
@@ -77,12 +79,12 @@ impl Scan {
 }
 
 impl Walk<'_> {
-    /// Walks the last folder of `trail`, whose site path is `name`.
-    fn folder(&mut self, trail: &mut Vec<PathBuf>, name: &mut Vec<u8>) -> Result<(), String> {
-        let folder = trail.last().cloned().unwrap_or_default();
+    /// Walks the last folder of `ancestors`, whose site path is `name`.
+    fn folder(&mut self, ancestors: &mut Vec<PathBuf>, name: &mut Vec<u8>) -> Result<(), String> {
+        let folder = ancestors.last().cloned().unwrap_or_default();
         let unreadable = |error: io::Error| format!("{} cannot be read: {error}", folder.display());
         // What cannot be entered serves nothing. What can be entered but not listed is an error.
-        if present(folder.join(".").metadata()).map_err(unreadable)?.is_none() {
+        if if_exists(folder.join(".").metadata()).map_err(unreadable)?.is_none() {
             return Ok(());
         }
         // The watch comes first, so that no name can slip in between the listing and it.
@@ -92,7 +94,7 @@ impl Walk<'_> {
         // Only names and kinds are kept, so that a deep tree does not hold a descriptor per level.
         let entries: Vec<_> = entries.into_iter().map(|e| (e.file_name(), e.file_type())).collect();
         for (file_name, kind) in entries {
-            let Some(kind) = present(kind).map_err(unreadable)? else { continue };
+            let Some(kind) = if_exists(kind).map_err(unreadable)? else { continue };
             if !is_servable(file_name.as_bytes()) {
                 continue;
             }
@@ -101,26 +103,29 @@ impl Walk<'_> {
                 return Err(format!("the folder has more than {NAMES_MAX} paths"));
             }
             let path = folder.join(&file_name);
-            let before = kind.is_symlink().then(|| Identity::of(&path));
-            let step = self.tree.step(trail, path.clone(), kind).map_err(unreadable)?;
-            if let Some(identity) = before {
-                self.link(path.clone(), identity, &step)?;
+            let before = if kind.is_symlink() { Some(FileStamp::of(&path)) } else { None };
+            let entry_kind =
+                self.tree.classify(ancestors, path.clone(), kind).map_err(unreadable)?;
+            if let Some(stamp) = before {
+                self.link(path.clone(), stamp, &entry_kind)?;
             }
             let parent_length = name.len();
             name.push(b'/');
             name.extend_from_slice(file_name.as_bytes());
-            match step {
-                Step::File(_) => {
+            match entry_kind {
+                EntryKind::File(_) => {
                     self.keys.insert(name);
                     self.scan.files += 1;
                 }
-                Step::Folder(real) => {
-                    trail.push(real);
-                    self.folder(trail, name)?;
-                    trail.pop();
+                EntryKind::Folder(real) => {
+                    ancestors.push(real);
+                    self.folder(ancestors, name)?;
+                    ancestors.pop();
                 }
-                Step::Skipped(why) if !kind.is_symlink() => self.scan.skipped.push((path, why)),
-                Step::Skipped(_) | Step::Special => {}
+                EntryKind::Skipped(why) if !kind.is_symlink() => {
+                    self.scan.skipped.push((path, why))
+                }
+                EntryKind::Skipped(_) | EntryKind::Special => {}
             }
             name.truncate(parent_length);
         }
@@ -150,23 +155,23 @@ impl Walk<'_> {
     fn link(
         &mut self,
         path: PathBuf,
-        identity: Option<Identity>,
-        step: &Step,
+        stamp: Option<FileStamp>,
+        entry_kind: &EntryKind,
     ) -> Result<(), String> {
         let is_watched = |real: &Path| {
             let inside = real.strip_prefix(&self.tree.root);
             inside.is_ok_and(|rest| rest.iter().all(|name| is_servable(name.as_bytes())))
         };
-        match step {
-            Step::File(real) | Step::Folder(real)
+        match entry_kind {
+            EntryKind::File(real) | EntryKind::Folder(real)
                 if is_watched(real) && leads_straight_to(&path, real) =>
             {
                 return Ok(());
             }
-            Step::Skipped(why) => self.scan.skipped.push((path.clone(), why.clone())),
+            EntryKind::Skipped(why) => self.scan.skipped.push((path.clone(), why.clone())),
             _ => {}
         }
-        self.scan.polled.push((path, identity));
+        self.scan.polled.push((path, stamp));
         if self.scan.polled.len() > POLLED_MAX {
             return Err(format!("more than {POLLED_MAX} links lead to where no watch can follow"));
         }
@@ -176,15 +181,15 @@ impl Walk<'_> {
 
 fn leads_straight_to(link: &Path, real: &Path) -> bool {
     let (Ok(target), Some(folder)) = (link.read_link(), link.parent()) else { return false };
-    let mut spelt = PathBuf::new();
+    let mut resolved = PathBuf::new();
     for component in folder.join(target).components() {
         if component == Component::ParentDir {
-            spelt.pop();
+            resolved.pop();
         } else {
-            spelt.push(component);
+            resolved.push(component);
         }
     }
-    spelt == real
+    resolved == real
 }
 
 /// Whether every change under `folder` passes through this kernel. An unknown kind is a "no".
@@ -224,8 +229,11 @@ mod tests {
 
     #[test]
     fn network_file_systems_are_not_trusted() {
-        let (nfs, smb2, fuse, ceph, plan9) =
-            (0x6969, 0xFE53_4D42, 0x6573_5546, 0xC3_6400, 0x102_1997);
+        let nfs = 0x6969;
+        let smb2 = 0xFE53_4D42;
+        let fuse = 0x6573_5546;
+        let ceph = 0xC3_6400;
+        let plan9 = 0x102_1997;
         assert!([nfs, smb2, fuse, ceph, plan9].into_iter().all(|magic| !is_local(magic)));
     }
 }

@@ -1,6 +1,6 @@
 //! Which names in a folder are served, and where its links may lead.
 //!
-//! The scan and a request's search both go through [`Tree::step`], so they see the same site.
+//! The scan and a request's search both go through [`Tree::classify`], so they see the same site.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::SiteFile;
 use crate::path::{has_other_spellings, is_servable, nfc};
 
-/// Each folder on the way takes stack, and links can make the way endless.
+/// Each level of folders uses stack, and links can nest without end.
 const DEPTH_MAX: usize = 256;
 /// The dot folders that no link may lead into, since they hold history or credentials.
 const SECRET_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".ssh", ".aws", ".gnupg"];
@@ -30,7 +30,7 @@ pub(super) struct Tree {
 
 /// What one name in a folder is, by its real path.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum EntryKind {
     File(PathBuf),
     Folder(PathBuf),
     /// A link that is not followed or a folder that is not entered, and why.
@@ -44,42 +44,47 @@ impl Tree {
         Tree { root, allowed, has_met_link: Cell::new(false) }
     }
 
-    /// Judges `path`, which lies in the last of `trail`: the real folders that led here.
-    pub(super) fn step(
+    /// Classifies `path`, which is in the last of `ancestors`: the real folders that led here.
+    pub(super) fn classify(
         &self,
-        trail: &[PathBuf],
+        ancestors: &[PathBuf],
         path: PathBuf,
         kind: FileType,
-    ) -> io::Result<Step> {
-        Ok(match self.follow(trail, path, kind)? {
-            Step::Folder(_) if trail.len() > DEPTH_MAX => {
-                Step::Skipped(format!("it is more than {DEPTH_MAX} folders deep"))
+    ) -> io::Result<EntryKind> {
+        Ok(match self.follow(ancestors, path, kind)? {
+            EntryKind::Folder(_) if ancestors.len() > DEPTH_MAX => {
+                EntryKind::Skipped(format!("it is more than {DEPTH_MAX} folders deep"))
             }
-            step => step,
+            entry_kind => entry_kind,
         })
     }
 
-    fn follow(&self, trail: &[PathBuf], path: PathBuf, kind: FileType) -> io::Result<Step> {
+    fn follow(
+        &self,
+        ancestors: &[PathBuf],
+        path: PathBuf,
+        kind: FileType,
+    ) -> io::Result<EntryKind> {
         if !kind.is_symlink() {
             return Ok(plain(path, kind));
         }
         self.has_met_link.set(true);
-        let Some(target) = present(path.canonicalize())? else {
-            return Ok(Step::Skipped("it leads nowhere".to_owned()));
+        let Some(target) = if_exists(path.canonicalize())? else {
+            return Ok(EntryKind::Skipped("it leads nowhere".to_owned()));
         };
-        if trail.iter().any(|folder| folder.starts_with(&target)) {
-            return Ok(Step::Skipped("it leads to its own folder or an ancestor".to_owned()));
+        if ancestors.iter().any(|folder| folder.starts_with(&target)) {
+            return Ok(EntryKind::Skipped("it leads to its own folder or an ancestor".to_owned()));
         }
         let bases = [&self.root].into_iter().chain(&self.allowed);
         let mut inside = bases.filter_map(|base| target.strip_prefix(base).ok()).peekable();
         if inside.peek().is_none() {
             let folder = if target.is_dir() { &target } else { target.parent().unwrap_or(&target) };
             let advice = format!("to follow it, pass --allow-link {}", folder.display());
-            return Ok(Step::Skipped(format!("it leads out of the folder; {advice}")));
+            return Ok(EntryKind::Skipped(format!("it leads out of the folder; {advice}")));
         }
-        let Some(metadata) = present(target.metadata())? else { return Ok(Step::Special) };
+        let Some(metadata) = if_exists(target.metadata())? else { return Ok(EntryKind::Special) };
         if !inside.any(|rest| may_link_to(rest, metadata.is_dir())) {
-            return Ok(Step::Skipped("it leads to a name that is not served".to_owned()));
+            return Ok(EntryKind::Skipped("it leads to a name that is not served".to_owned()));
         }
         Ok(plain(target, metadata.file_type()))
     }
@@ -105,21 +110,31 @@ impl Tree {
         // What has become a link or a pipe since we looked is neither followed nor waited for.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let opened = rustix::fs::open(&path, flags, Mode::empty()).map_err(io::Error::from);
-        let Some(file) = present(opened)?.map(File::from) else { return Ok(None) };
+        let Some(file) = if_exists(opened)?.map(File::from) else { return Ok(None) };
         let metadata = file.metadata()?;
-        Ok(metadata.is_file().then(|| SiteFile { name: name.to_vec(), file, metadata }))
+        Ok(if metadata.is_file() {
+            Some(SiteFile { name: name.to_vec(), file, metadata })
+        } else {
+            None
+        })
     }
 
     /// The exact spelling of each segment wins; failing that, one that is equal in NFC.
-    fn find(&self, trail: &mut Vec<PathBuf>, segments: &[&[u8]]) -> io::Result<Option<PathBuf>> {
-        let (Some(folder), [wanted, rest @ ..]) = (trail.last().cloned(), segments) else {
+    fn find(
+        &self,
+        ancestors: &mut Vec<PathBuf>,
+        segments: &[&[u8]],
+    ) -> io::Result<Option<PathBuf>> {
+        let (Some(folder), [wanted, rest @ ..]) = (ancestors.last().cloned(), segments) else {
             return Ok(None);
         };
-        if let Some(found) = self.descend(trail, folder.join(OsStr::from_bytes(wanted)), rest)? {
+        if let Some(found) =
+            self.descend(ancestors, folder.join(OsStr::from_bytes(wanted)), rest)?
+        {
             return Ok(Some(found));
         }
         for path in other_spellings(&folder, wanted)? {
-            if let Some(found) = self.descend(trail, path, rest)? {
+            if let Some(found) = self.descend(ancestors, path, rest)? {
                 return Ok(Some(found));
             }
         }
@@ -128,17 +143,17 @@ impl Tree {
 
     fn descend(
         &self,
-        trail: &mut Vec<PathBuf>,
+        ancestors: &mut Vec<PathBuf>,
         path: PathBuf,
         rest: &[&[u8]],
     ) -> io::Result<Option<PathBuf>> {
-        let Some(metadata) = present(path.symlink_metadata())? else { return Ok(None) };
-        match self.step(trail, path, metadata.file_type())? {
-            Step::File(path) if rest.is_empty() => Ok(Some(path)),
-            Step::Folder(path) => {
-                trail.push(path);
-                let found = self.find(trail, rest);
-                trail.pop();
+        let Some(metadata) = if_exists(path.symlink_metadata())? else { return Ok(None) };
+        match self.classify(ancestors, path, metadata.file_type())? {
+            EntryKind::File(path) if rest.is_empty() => Ok(Some(path)),
+            EntryKind::Folder(path) => {
+                ancestors.push(path);
+                let found = self.find(ancestors, rest);
+                ancestors.pop();
                 found
             }
             _ => Ok(None),
@@ -153,11 +168,11 @@ fn may_link_to(target: &Path, is_folder: bool) -> bool {
     (is_folder || has_servable_name) && !target.iter().any(is_secret)
 }
 
-fn plain(path: PathBuf, kind: FileType) -> Step {
+fn plain(path: PathBuf, kind: FileType) -> EntryKind {
     match (kind.is_file(), kind.is_dir()) {
-        (true, _) => Step::File(path),
-        (_, true) => Step::Folder(path),
-        _ => Step::Special,
+        (true, _) => EntryKind::File(path),
+        (_, true) => EntryKind::Folder(path),
+        _ => EntryKind::Special,
     }
 }
 
@@ -165,7 +180,7 @@ fn other_spellings(folder: &Path, name: &[u8]) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     if has_other_spellings(name) {
         let normal = nfc(name);
-        for entry in present(fs::read_dir(folder))?.into_iter().flatten() {
+        for entry in if_exists(fs::read_dir(folder))?.into_iter().flatten() {
             let other = entry?.file_name();
             if other.as_bytes() != name && nfc(other.as_bytes()) == normal {
                 paths.push(folder.join(other));
@@ -177,7 +192,7 @@ fn other_spellings(folder: &Path, name: &[u8]) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Tells "there is no such file for us" from a failure of storage, which must never be a 404.
-pub(super) fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
     match result {
         Ok(value) => Ok(Some(value)),

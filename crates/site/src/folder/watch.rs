@@ -1,4 +1,5 @@
-//! The thread that keeps a folder's filter true: it listens, polls what it cannot hear, and scans.
+//! The thread that keeps a folder's filter current. It receives file events, polls the links that
+//! produce none, and rescans.
 
 use std::collections::HashSet;
 use std::io;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 use notify::event::{ModifyKind, RemoveKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Watcher};
 
-use super::scan::{Identity, Scan, scan};
+use super::scan::{FileStamp, Scan, scan};
 use super::{Scanned, State};
 use crate::path::is_servable;
 
@@ -23,28 +24,28 @@ const SKIPPED_LINKS_NAMED_MAX: usize = 100;
 
 pub(super) fn start(state: &Arc<State>) -> io::Result<()> {
     let state = Arc::downgrade(state);
-    let mut keeper = Keeper::default();
+    let mut watch_loop = WatchLoop::default();
     thread::Builder::new().name("watch".to_owned()).spawn(move || {
-        while let Some(rest) = state.upgrade().map(|state| keeper.tick(&state)) {
-            thread::sleep(rest);
+        while let Some(pause) = state.upgrade().map(|state| watch_loop.tick(&state)) {
+            thread::sleep(pause);
         }
     })?;
     Ok(())
 }
 
 #[derive(Default)]
-struct Keeper {
+struct WatchLoop {
     watcher: Option<RecommendedWatcher>,
-    polled: Vec<(PathBuf, Option<Identity>)>,
-    /// When to scan even though nothing was heard.
+    polled: Vec<(PathBuf, Option<FileStamp>)>,
+    /// When to scan even if no event arrives.
     retry: Option<Instant>,
     /// What the log has said already.
     reported: Option<Option<String>>,
     named_links: HashSet<PathBuf>,
 }
 
-impl Keeper {
-    /// Does what is due, and says how long to rest.
+impl WatchLoop {
+    /// Does what is due, and says how long to sleep.
     fn tick(&mut self, state: &Arc<State>) -> Duration {
         match state.rules.refresh(&state.root) {
             // A file that is in memory may no longer be published.
@@ -55,7 +56,7 @@ impl Keeper {
                 state.root.display()
             ),
         }
-        if self.polled.iter().any(|(path, identity)| Identity::of(path) != *identity)
+        if self.polled.iter().any(|(path, stamp)| FileStamp::of(path) != *stamp)
             || self.retry.is_some_and(|at| at <= Instant::now())
         {
             state.changed(true);
@@ -75,14 +76,14 @@ impl Keeper {
         self.watcher = None;
         let names = state.names.load(SeqCst);
         let roots = [&state.root].into_iter().chain(&state.allowed);
-        self.polled = roots.map(|path| (path.clone(), Identity::of(path))).collect();
+        self.polled = roots.map(|path| (path.clone(), FileStamp::of(path))).collect();
         let scan = match (state.tree(), listen(Arc::downgrade(state))) {
             (Ok(tree), Ok(watcher)) => scan(&tree, self.watcher.insert(watcher)),
             (Err(error), _) => Scan::failed(format!("the folder cannot be opened: {error}")),
             (_, Err(error)) => Scan::failed(format!("the folder cannot be watched: {error}")),
         };
         self.report(&state.root, &scan);
-        self.retry = scan.filter.is_err().then(|| Instant::now() + RETRY);
+        self.retry = if scan.filter.is_err() { Some(Instant::now() + RETRY) } else { None };
         if scan.filter.is_ok() {
             self.polled.extend(scan.polled);
         } else {

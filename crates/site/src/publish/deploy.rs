@@ -1,21 +1,21 @@
-//! `forestall deploy`. What it asks of the store grows with the change, not with the site.
+//! `forestall deploy`. Its requests to the store grow with the change, not with the site.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::claim::shortened;
 use super::draft::Draft;
+use super::gc_pin::hash_prefix;
 use super::pieces;
 use super::source::{Hashed, Source};
 use super::switch::{Change, Switch};
-use super::upload::{Job, Stock, upload};
+use super::upload::{ExistingObjects, Job, upload};
 use super::{KEEP_ASSETS, PublishError, Report};
 use crate::deployment::index::{BROTLI, Entry, GZIP, PARTS, TEXT};
 use crate::deployment::manifest::{Manifest, Row};
 use crate::storage::blocking;
-use crate::{Id, Shelf, SiteStore};
+use crate::{Id, IndexKind, SiteStore};
 
 /// How to deploy.
 #[derive(Clone, Copy, Debug)]
@@ -60,27 +60,28 @@ pub async fn deploy(
     let switch = Switch::begin(site, report).await?;
     let mut base = None;
     if let Some(live) = switch.live() {
-        base = switch.unless_damaged(site.manifest(Shelf::Deployments, &live.live).await)?;
+        base = switch.unless_damaged(site.manifest(IndexKind::Deployments, &live.live).await)?;
     }
 
     // Hash the files, and find the pieces of the index that change.
-    let (count, reporter) = (base.as_ref().map(|base| base.pieces.len()), Arc::clone(report));
+    let count = base.as_ref().map(|base| base.pieces.len());
+    let reporter = Arc::clone(report);
     let (rule_files, unpublished, mut pieces) = blocking(move || {
         let files = source.hash(&reporter)?;
-        let pieces = pieces::deal(files, count, |file| &file.entry.name);
+        let pieces = pieces::partition(files, count, |file| &file.entry.name);
         Ok::<_, PublishError>((source.rule_files, source.unpublished, pieces))
     })
     .await?;
-    let prints: Vec<_> = pieces
+    let fingerprints: Vec<_> = pieces
         .iter()
         .map(|piece| pieces::fingerprint(piece.iter().map(|file| &file.entry)))
         .collect();
     let rows = base.as_ref().map_or(&[][..], |base| &base.pieces);
-    let before = pieces::read(site, pieces::differing(rows, prints.iter().copied())).await;
+    let before = pieces::read(site, pieces::differing(rows, fingerprints.iter().copied())).await;
     let before = switch.unless_damaged(before)?;
-    let base = base.filter(|_| !options.repair && before.is_some());
+    let base = if options.repair || before.is_none() { None } else { base };
     let before = before.unwrap_or_default();
-    let kept = kept_rows(base.as_ref(), &prints);
+    let kept = kept_rows(base.as_ref(), &fingerprints);
 
     // Store the contents that are new.
     let created = switch.time();
@@ -88,23 +89,24 @@ pub async fn deploy(
     let known = if base.is_some() { &before[..] } else { &[] };
     let mut fresh = carry_over(changed.flat_map(|(piece, _)| piece), known, created);
     let jobs = jobs(&fresh);
-    let mut claim = switch.claim(shortened(blake3::hash(prints.as_flattened()).into()));
-    claim.add(None, jobs.iter().map(|job| job.object.hash), report).await?;
-    let stock = match options.repair {
-        true => Stock::Listed(HashMap::new()),
-        false => Stock::of(site, jobs.len(), base.as_ref().map_or(0, |b| b.header.files)).await?,
+    let mut pin = switch.pin(hash_prefix(blake3::hash(fingerprints.as_flattened()).into()));
+    pin.add(None, jobs.iter().map(|job| job.object.hash), report).await?;
+    let existing = if options.repair {
+        ExistingObjects::Listed(HashMap::new())
+    } else {
+        ExistingObjects::of(site, jobs.len(), base.as_ref().map_or(0, |b| b.header.files)).await?
     };
-    let copies = upload(site, jobs, stock, &switch.tally, report).await?;
+    let copies = upload(site, jobs, existing, &switch.counters, report).await?;
     for Entry { file, .. } in fresh.iter_mut().map(|hashed| &mut hashed.entry) {
-        let fitting = if file.flags & TEXT != 0 { BROTLI | GZIP | PARTS } else { PARTS };
-        file.flags |= copies.get(&file.object.hash).copied().unwrap_or_default() & fitting;
+        let applicable = if file.flags & TEXT != 0 { BROTLI | GZIP | PARTS } else { PARTS };
+        file.flags |= copies.get(&file.object.hash).copied().unwrap_or_default() & applicable;
     }
 
     // Store the index, the filter and the rules, and go live.
     let entries = |piece: Vec<Hashed>| piece.into_iter().map(|file| file.entry).collect();
     let pieces: Vec<Vec<Entry>> = pieces.into_iter().map(entries).collect();
-    let id = claim.id.clone();
-    let mut draft = Draft::new((Shelf::Deployments, id.clone()), created, &pieces, &kept);
+    let id = pin.id.clone();
+    let mut draft = Draft::new(IndexKind::Deployments, id.clone(), created, &pieces, &kept);
     draft.add_rules(rule_files, base.as_ref());
     let files = draft.manifest.header.files;
     let changed = pieces.iter().zip(&kept).filter(|(_, row)| row.is_none());
@@ -113,19 +115,17 @@ pub async fn deploy(
     let (dropped, dropped_draft) = switch.dropped(&id, change).await?;
     let earlier = switch.live().into_iter().flat_map(|l| [&l.live].into_iter().chain(&l.earlier));
     let drafts = dropped_draft.into_iter().chain([draft]).collect();
-    switch
-        .finish(claim, drafts, (id.clone(), created), dropped, earlier.cloned().collect())
-        .await?;
+    switch.finish(pin, drafts, (id.clone(), created), dropped, earlier.cloned().collect()).await?;
     Ok(Deployed {
         id,
         files,
-        uploaded_files: switch.tally.files.load(Relaxed),
-        uploaded_objects: switch.tally.objects.load(Relaxed),
-        uploaded_bytes: switch.tally.bytes.load(Relaxed),
+        uploaded_files: switch.counters.files.load(Relaxed),
+        uploaded_objects: switch.counters.objects.load(Relaxed),
+        uploaded_bytes: switch.counters.bytes.load(Relaxed),
     })
 }
 
-/// Refuses what is surely a mistake, and makes a store that is a folder.
+/// Rejects an empty site or a store inside it, and creates the store if it is a folder.
 fn prepare(site: &SiteStore, source: &Source, options: DeployOptions) -> Result<(), PublishError> {
     if source.files.is_empty() && !options.allow_empty {
         return Err(PublishError::Empty(source.root.clone()));
@@ -143,10 +143,10 @@ fn prepare(site: &SiteStore, source: &Source, options: DeployOptions) -> Result<
 }
 
 /// For each new piece, the live deployment's row if that has the same files.
-fn kept_rows(base: Option<&Manifest>, prints: &[[u8; 16]]) -> Vec<Option<Row>> {
+fn kept_rows(base: Option<&Manifest>, fingerprints: &[[u8; 16]]) -> Vec<Option<Row>> {
     let rows = base.iter().flat_map(|base| &base.pieces);
     let rows: HashMap<_, _> = rows.map(|row| (row.fingerprint, *row)).collect();
-    prints.iter().map(|print| rows.get(print).copied()).collect()
+    fingerprints.iter().map(|fingerprint| rows.get(fingerprint).copied()).collect()
 }
 
 /// Gives each file that has not changed its date and its copies, and returns the others.
@@ -169,11 +169,12 @@ fn carry_over<'a>(
     files.filter_map(fresh).collect()
 }
 
-/// One for each content.
+/// One upload job for each distinct content.
 fn jobs(files: &[&mut Hashed]) -> Vec<Job> {
     let mut jobs = HashMap::new();
     for hashed in files {
-        let (object, path) = (hashed.entry.file.object, &hashed.path);
+        let object = hashed.entry.file.object;
+        let path = &hashed.path;
         let job = jobs.entry(object.hash).or_insert_with(|| Job {
             object,
             path: path.clone(),

@@ -6,18 +6,18 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
 use super::pieces::fingerprint;
-use super::upload::Tally;
+use super::upload::UploadCounters;
 use crate::deployment::index::{self, Entry};
 use crate::deployment::manifest::{Header, Manifest, Row};
 use crate::deployment::record::VERSION;
 use crate::path::{FALSE_POSITIVE_RATE, nfc};
 use crate::rules::RuleFiles;
-use crate::{Id, Object, Shelf, SiteStore, StorageError};
+use crate::{Id, IndexKind, Object, SiteStore, StorageError};
 
 /// An index that is yet to be stored.
 #[derive(Debug)]
 pub(super) struct Draft {
-    pub(super) shelf: Shelf,
+    pub(super) index_kind: IndexKind,
     pub(super) manifest: Manifest,
     filter: Vec<u8>,
     /// Its pieces and rules that the store does not have.
@@ -27,12 +27,14 @@ pub(super) struct Draft {
 impl Draft {
     /// `kept` has a row for each piece that the store has as it is.
     pub(super) fn new(
-        (shelf, id): (Shelf, Id),
+        index_kind: IndexKind,
+        id: Id,
         created: u64,
         pieces: &[Vec<Entry>],
         kept: &[Option<Row>],
     ) -> Draft {
-        let (mut rows, mut objects) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut objects = Vec::new();
         for (at, entries) in pieces.iter().enumerate() {
             rows.push(kept.get(at).copied().flatten().unwrap_or_else(|| {
                 let bytes = index::encode(entries.iter());
@@ -59,7 +61,7 @@ impl Draft {
             headers: None,
         };
         Draft {
-            shelf,
+            index_kind,
             manifest: Manifest { header, pieces: rows },
             filter: filter.to_bytes(),
             objects,
@@ -71,26 +73,34 @@ impl Draft {
         let stored =
             base.map(|base| [base.header.redirects, base.header.headers]).unwrap_or_default();
         let mut add = |text: String| {
-            let object = (!text.is_empty()).then(|| Object::of(text.as_bytes()))?;
+            if text.is_empty() {
+                return None;
+            }
+            let object = Object::of(text.as_bytes());
             if !stored.contains(&Some(object)) {
                 self.objects.push((object, text.into_bytes()));
             }
             Some(object)
         };
         let header = &mut self.manifest.header;
-        (header.redirects, header.headers) = (add(files.redirects), add(files.headers));
+        header.redirects = add(files.redirects);
+        header.headers = add(files.headers);
     }
 
     /// Stores it. The manifest comes last, so one that exists is whole.
-    pub(super) async fn store(self, site: &SiteStore, tally: &Tally) -> Result<(), StorageError> {
+    pub(super) async fn store(
+        self,
+        site: &SiteStore,
+        counters: &UploadCounters,
+    ) -> Result<(), StorageError> {
         let id = &self.manifest.header.id;
         let objects =
             self.objects.into_iter().map(|(o, bytes)| (o.hash.key(Coding::Identity), bytes));
-        stream::iter(objects.chain([(self.shelf.filter_key(id), self.filter)]))
-            .map(async |(key, bytes)| tally.put(site, &key, bytes).await)
+        stream::iter(objects.chain([(self.index_kind.filter_key(id), self.filter)]))
+            .map(async |(key, bytes)| counters.put(site, &key, bytes).await)
             .buffer_unordered(PARALLEL)
             .try_collect::<()>()
             .await?;
-        tally.put(site, &self.shelf.manifest_key(id), self.manifest.encode()).await
+        counters.put(site, &self.index_kind.manifest_key(id), self.manifest.encode()).await
     }
 }

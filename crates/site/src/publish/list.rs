@@ -1,22 +1,22 @@
-//! `forestall deployments list`: a site's deployments, and what each is to it.
+//! `forestall deployments list`: a site's deployments, and the state of each.
 
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::claim::UNFINISHED;
+use super::gc_pin::UNFINISHED;
 use super::rollback::ROLLBACK;
 use super::{PARALLEL, PublishError};
 use crate::deployment::manifest::Manifest;
-use crate::{Id, Live, Shelf, SiteStore, StorageError};
+use crate::{Id, IndexKind, Live, SiteStore, StorageError};
 
 /// One deployment in a list.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Record {
     /// Its id.
     pub id: Id,
-    /// What it is to the site.
+    /// Its state.
     pub state: State,
     /// In Unix seconds.
     pub created: u64,
@@ -26,7 +26,7 @@ pub struct Record {
     pub bytes: Option<u64>,
 }
 
-/// What a deployment is to its site.
+/// A deployment's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -45,7 +45,7 @@ pub async fn list(site: &SiteStore) -> Result<Vec<Record>, PublishError> {
     let live = site.live().await?;
     let records = records(site, live.as_ref()).await?;
     if records.is_empty() {
-        return Err(PublishError::NoSite(site.place().to_owned()));
+        return Err(PublishError::NoSite(site.location().to_owned()));
     }
     Ok(records)
 }
@@ -56,14 +56,17 @@ pub(super) async fn records(
 ) -> Result<Vec<Record>, StorageError> {
     let mut found = BTreeMap::new();
     for (folder, state) in
-        [(Shelf::Deployments.folder(), State::Ready), (UNFINISHED, State::Unfinished)]
+        [(IndexKind::Deployments.folder(), State::Ready), (UNFINISHED, State::Unfinished)]
     {
         for listed in site.list(folder).await? {
-            let counts = match state {
+            let is_deployment = match state {
                 State::Ready => listed.key.ends_with(".manifest"),
                 _ => !listed.key.contains(ROLLBACK),
             };
-            let Some(id) = Id::of_key(&listed.key).filter(|_| counts) else { continue };
+            if !is_deployment {
+                continue;
+            }
+            let Some(id) = Id::of_key(&listed.key) else { continue };
             let state = match live {
                 Some(live) if live.live == id => State::Live,
                 // Its command was stopped just after it had gone live.
@@ -74,18 +77,18 @@ pub(super) async fn records(
             found.insert(id.clone(), Record { id, state, created, files: None, bytes: None });
         }
     }
-    let describe = async |record: Record| match site.manifest(Shelf::Deployments, &record.id).await
-    {
-        Ok(Manifest { header, .. }) => Ok(Record {
-            created: header.created,
-            files: Some(header.files),
-            bytes: Some(header.bytes),
-            ..record
-        }),
-        Err(StorageError::Missing(_)) => Ok(record),
-        Err(StorageError::Damaged(..)) => Ok(Record { state: State::Damaged, ..record }),
-        Err(error) => Err(error),
-    };
+    let describe =
+        async |record: Record| match site.manifest(IndexKind::Deployments, &record.id).await {
+            Ok(Manifest { header, .. }) => Ok(Record {
+                created: header.created,
+                files: Some(header.files),
+                bytes: Some(header.bytes),
+                ..record
+            }),
+            Err(StorageError::Missing(_)) => Ok(record),
+            Err(StorageError::Damaged(..)) => Ok(Record { state: State::Damaged, ..record }),
+            Err(error) => Err(error),
+        };
     let described = stream::iter(found.into_values()).map(describe).buffered(PARALLEL);
     let mut records: Vec<_> = described.try_collect().await?;
     records.sort_by_key(|record| std::cmp::Reverse(record.created));

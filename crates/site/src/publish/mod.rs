@@ -3,9 +3,9 @@
 //! Everything that a deployment needs is stored before one conditional write makes it live, so a
 //! command that stops at any point has changed nothing that an edge can see.
 
-mod claim;
 mod deploy;
 mod draft;
+mod gc_pin;
 mod list;
 mod pieces;
 mod prune;
@@ -30,19 +30,19 @@ pub const KEEP_ASSETS: Duration = Duration::from_secs(24 * 60 * 60);
 /// How many requests a command has under way at once.
 const PARALLEL: usize = 32;
 
-/// Takes what a command has to say while it runs.
+/// Receives a command's progress and warnings.
 pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
 
 /// Something that a command's user may want to know.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// So many files are about to be hashed.
+    /// This many files are about to be hashed.
     Hashing(u64),
-    /// Files of so many bytes are about to be stored.
+    /// Files of this many bytes are about to be stored.
     Uploading(u64),
-    /// So many more of those files or bytes are done.
+    /// This many more of those files or bytes are done.
     Advanced(u64),
-    /// The command goes on, but something is amiss or holds it up.
+    /// The command goes on, but something is wrong or delays it.
     Warning(String),
 }
 
@@ -65,7 +65,7 @@ pub enum PublishError {
     #[error(
         "{0} went live while this command ran, so this one changed nothing; run it again to replace that"
     )]
-    Lost(String),
+    Conflict(String),
     #[error("nothing has been deployed to {0}; check --store and --site")]
     NoSite(String),
     #[error(
@@ -79,7 +79,7 @@ pub enum PublishError {
     #[error(
         "the store took too long for pruning to be safe; nothing that is needed has gone, so run it again"
     )]
-    Lapsed,
+    LeaseExpired,
 }
 
 fn unix_seconds() -> u64 {

@@ -6,17 +6,21 @@ use forestall_policy::coding::Coding;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
-use crate::deployment::index::{self, Entry, IMMUTABLE, LASTING, NOT_UTF8, TEXT};
+use crate::deployment::index::{self, Entry, IMMUTABLE, KEEP_WHEN_DROPPED, NOT_UTF8, TEXT};
 use crate::deployment::manifest::Row;
 use crate::{Object, Piece, SiteStore, StorageError};
 
 /// Pieces of 128 to 256 entries are 14 to 28 KB: one quick read, and little to upload again.
-const ENTRIES_A_PIECE: usize = 256;
+const ENTRIES_PER_PIECE: usize = 256;
 
-/// Deals `items` into pieces, each in its order. While a site keeps roughly its size it keeps its
+/// Splits `items` into sorted pieces. While a site keeps roughly its size it keeps its
 /// `earlier` number of pieces, since another number changes them all.
-pub(super) fn deal<T>(items: Vec<T>, earlier: Option<usize>, name: fn(&T) -> &[u8]) -> Vec<Vec<T>> {
-    let best = items.len().div_ceil(ENTRIES_A_PIECE).next_power_of_two();
+pub(super) fn partition<T>(
+    items: Vec<T>,
+    earlier: Option<usize>,
+    name: fn(&T) -> &[u8],
+) -> Vec<Vec<T>> {
+    let best = items.len().div_ceil(ENTRIES_PER_PIECE).next_power_of_two();
     let count =
         earlier.filter(|count| (best.div_ceil(2)..=best * 2).contains(count)).unwrap_or(best);
     let mut pieces: Vec<_> = (0..count).map(|_| Vec::new()).collect();
@@ -31,7 +35,7 @@ pub(super) fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> [u8; 
     let mut bytes = Vec::new();
     for Entry { name, file } in entries {
         bytes.extend(file.object.hash.0);
-        bytes.push(file.flags & (TEXT | LASTING | IMMUTABLE | NOT_UTF8));
+        bytes.push(file.flags & (TEXT | KEEP_WHEN_DROPPED | IMMUTABLE | NOT_UTF8));
         bytes.extend(name);
         bytes.push(0);
     }

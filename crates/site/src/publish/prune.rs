@@ -1,17 +1,18 @@
 //! `forestall deployments prune`: removes old deployments, and then what only they needed.
 //!
-//! Whatever cannot be read of a deployment that is kept stops it, since that might name anything.
+//! It stops if part of a kept deployment cannot be read, since that part might reference any
+//! object.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use super::claim::{self, PRUNE_LEASE, PRUNING, shortened};
+use super::gc_pin::{self, PRUNE_LEASE, PRUNING, hash_prefix};
 use super::list::{State, records};
 use super::{PublishError, pieces, unix_seconds};
 use crate::deployment::object::OBJECTS;
 use crate::storage::{Listed, optional};
-use crate::{Hash, Id, Shelf, SiteStore, StorageError};
+use crate::{Hash, Id, IndexKind, SiteStore, StorageError};
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// Past half of the lease without a renewal nothing more is deleted. The other half is for the
@@ -29,11 +30,11 @@ const EDGES_LAG: Duration = Duration::from_secs(4);
 pub struct PruneOptions {
     /// How many deployments to keep, the live one among them.
     pub keep: usize,
-    /// Only say what would go.
+    /// Only report what would be removed.
     pub dry_run: bool,
 }
 
-/// What went.
+/// What was removed.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Pruned {
     /// The deployments.
@@ -49,8 +50,8 @@ pub struct Pruned {
 struct Needed {
     deployments: HashSet<Id>,
     dropped: Option<Id>,
-    /// The commands whose claims hold.
-    claimants: HashSet<Id>,
+    /// The commands whose pins are still valid.
+    pin_owners: HashSet<Id>,
     objects: HashSet<String>,
 }
 
@@ -79,51 +80,56 @@ pub async fn prune(site: &SiteStore, options: PruneOptions) -> Result<Pruned, Pu
 impl Prune<'_> {
     async fn run(&self) -> Result<Pruned, PublishError> {
         let marks = self.site.list(PRUNING).await?;
-        let now =
-            marks.iter().find(|mark| mark.key == self.mark).ok_or(PublishError::Lapsed)?.modified;
+        let now = marks
+            .iter()
+            .find(|mark| mark.key == self.mark)
+            .ok_or(PublishError::LeaseExpired)?
+            .modified;
         let (needed, mut pruned) = self.needed(now).await?;
 
         // Manifests go first, so that a prune which is stopped leaves no deployment with holes.
         let mut records = Vec::new();
-        for shelf in [Shelf::Deployments, Shelf::Dropped] {
-            let is_needed = |id: Id| match shelf {
-                _ if needed.claimants.contains(&id) => true,
-                Shelf::Deployments => needed.deployments.contains(&id),
-                Shelf::Dropped => needed.dropped == Some(id),
+        for index_kind in [IndexKind::Deployments, IndexKind::Dropped] {
+            let is_needed = |id: Id| match index_kind {
+                _ if needed.pin_owners.contains(&id) => true,
+                IndexKind::Deployments => needed.deployments.contains(&id),
+                IndexKind::Dropped => needed.dropped == Some(id),
             };
-            let listed = self.site.list(shelf.folder()).await?.into_iter();
+            let listed = self.site.list(index_kind.folder()).await?.into_iter();
             records.extend(listed.filter(|listed| !Id::of_key(&listed.key).is_none_or(is_needed)));
         }
         self.delete(records, &mut pruned).await?;
 
         let mut rest = self.site.list(OBJECTS).await?;
         rest.retain(|o| {
-            Hash::of_key(&o.key).is_some_and(|h| !needed.objects.contains(&shortened(h)))
+            Hash::of_key(&o.key).is_some_and(|h| !needed.objects.contains(&hash_prefix(h)))
         });
         rest.extend(marks.into_iter().filter(|mark| mark.modified + PRUNE_LEASE < now));
-        rest.extend(needed_no_more(self.site, &needed, now).await?);
+        rest.extend(expired_pins(self.site, &needed, now).await?);
         self.delete(rest, &mut pruned).await?;
         Ok(pruned)
     }
 
     /// `now` is the store's.
     async fn needed(&self, now: SystemTime) -> Result<(Needed, Pruned), PublishError> {
-        // Claims first: a command gives its claim up only after it has gone live.
-        let claims = claim::all(self.site).await?;
+        // Read pins first: a command releases its pin only after it has gone live.
+        let pins = gc_pin::all(self.site).await?;
         let found = self.site.live_versioned().await?;
         let live = found.as_ref().map(|(live, _)| live);
         let mut needed = Needed::default();
-        for (id, listed, needs) in claims {
-            let can_go_live = needs.serial == live.map_or(0, |live| live.serial);
+        for (id, listed, pinned) in pins {
+            let can_go_live = pinned.serial == live.map_or(0, |live| live.serial);
             if can_go_live || now < listed.modified + RESUMABLE {
-                needed.claimants.insert(id);
-                needed.objects.extend(needs.objects);
-                needed.deployments.extend(needs.deployment.filter(|_| can_go_live));
+                needed.pin_owners.insert(id);
+                needed.objects.extend(pinned.objects);
+                if can_go_live {
+                    needed.deployments.extend(pinned.deployment);
+                }
             }
         }
         needed.dropped = live.and_then(|live| live.dropped.clone()).map(|dropped| dropped.id);
 
-        // Where rollbacks lead comes before what was rolled back from.
+        // Keep rollback targets in preference to deployments that were rolled back from.
         let records = records(self.site, live).await?;
         let ready = records.iter().filter(|r| r.state == State::Ready).map(|record| &record.id);
         let earlier = live.iter().flat_map(|live| &live.earlier);
@@ -139,36 +145,39 @@ impl Prune<'_> {
 
         let gone = records.into_iter().map(|record| record.id);
         let gone =
-            gone.filter(|id| !needed.deployments.contains(id) && !needed.claimants.contains(id));
+            gone.filter(|id| !needed.deployments.contains(id) && !needed.pin_owners.contains(id));
         let pruned = Pruned { deployments: gone.collect(), ..Pruned::default() };
-        if let Some((_, version)) = found.filter(|_| !self.options.dry_run) {
+        if let Some((_, version)) = found
+            && !self.options.dry_run
+        {
             let lag = (version.modified() + EDGES_LAG).duration_since(now).unwrap_or_default();
             tokio::time::sleep(lag.min(EDGES_LAG)).await;
         }
         Ok((needed, pruned))
     }
 
-    /// Adds all that the needed manifests name. A claimant's manifest keeps its objects too, since
-    /// a rollback may name it.
+    /// Adds all that the needed manifests name. A pinning command's manifest keeps its objects too,
+    /// since a rollback may name it.
     async fn add_objects(
         &self,
         needed: &mut Needed,
         live: Option<&Id>,
     ) -> Result<(), StorageError> {
-        let deployments = needed.deployments.union(&needed.claimants);
-        let all = deployments.map(|id| (Shelf::Deployments, id));
+        let deployments = needed.deployments.union(&needed.pin_owners);
+        let all = deployments.map(|id| (IndexKind::Deployments, id));
         let mut pieces = std::collections::HashMap::new();
-        for (shelf, id) in all.chain(needed.dropped.iter().map(|id| (Shelf::Dropped, id))) {
-            let read = self.site.manifest(shelf, id).await;
-            let must_exist = shelf == Shelf::Dropped || Some(id) == live;
+        for (index_kind, id) in all.chain(needed.dropped.iter().map(|id| (IndexKind::Dropped, id)))
+        {
+            let read = self.site.manifest(index_kind, id).await;
+            let must_exist = index_kind == IndexKind::Dropped || Some(id) == live;
             let Some(manifest) = (if must_exist { Some(read?) } else { optional(read)? }) else {
                 continue;
             };
-            needed.objects.extend(manifest.objects().map(shortened));
+            needed.objects.extend(manifest.objects().map(hash_prefix));
             pieces.extend(manifest.pieces.iter().map(|row| (row.object.hash, row.object)));
         }
         pieces::read_each(self.site, pieces.into_values().collect(), |entries| {
-            needed.objects.extend(entries.iter().map(|entry| shortened(entry.file.object.hash)));
+            needed.objects.extend(entries.iter().map(|entry| hash_prefix(entry.file.object.hash)));
         })
         .await
     }
@@ -176,8 +185,11 @@ impl Prune<'_> {
     async fn delete(&self, objects: Vec<Listed>, pruned: &mut Pruned) -> Result<(), PublishError> {
         pruned.objects += objects.len() as u64;
         pruned.bytes += objects.iter().map(|object| object.length).sum::<u64>();
+        if self.options.dry_run {
+            return Ok(());
+        }
         let keys: Vec<_> = objects.into_iter().map(|object| object.key).collect();
-        for keys in keys.chunks(DELETED_AT_ONCE).filter(|_| !self.options.dry_run) {
+        for keys in keys.chunks(DELETED_AT_ONCE) {
             self.check_lease()?;
             self.site.delete(keys).await?;
         }
@@ -197,7 +209,7 @@ impl Prune<'_> {
     async fn renew(&self) -> Result<(), PublishError> {
         let began = unix_seconds();
         let put = tokio::time::timeout(RENEW_EVERY, self.site.put(&self.mark, Vec::new()));
-        put.await.map_err(|_| PublishError::Lapsed)??;
+        put.await.map_err(|_| PublishError::LeaseExpired)??;
         self.check_lease()?;
         self.renewed.store(began, SeqCst);
         Ok(())
@@ -205,20 +217,20 @@ impl Prune<'_> {
 
     fn check_lease(&self) -> Result<(), PublishError> {
         let is_held = unix_seconds().abs_diff(self.renewed.load(SeqCst)) <= HELD_SECONDS_MAX;
-        is_held.then_some(()).ok_or(PublishError::Lapsed)
+        if is_held { Ok(()) } else { Err(PublishError::LeaseExpired) }
     }
 }
 
-/// The claims that hold no longer. One that was written since the prune began is not among them.
-async fn needed_no_more(
+/// The pins that have expired. One that was written since the prune began is not among them.
+async fn expired_pins(
     site: &SiteStore,
     needed: &Needed,
     now: SystemTime,
 ) -> Result<Vec<Listed>, StorageError> {
-    let mut parts = site.list(claim::UNFINISHED).await?;
+    let mut parts = site.list(gc_pin::UNFINISHED).await?;
     parts.retain(|part| {
         part.modified + RESUMABLE <= now
-            && Id::of_key(&part.key).is_some_and(|id| !needed.claimants.contains(&id))
+            && Id::of_key(&part.key).is_some_and(|id| !needed.pin_owners.contains(&id))
     });
     Ok(parts)
 }

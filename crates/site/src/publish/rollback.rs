@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::claim::UNFINISHED;
+use super::gc_pin::UNFINISHED;
 use super::switch::{Change, Switch};
 use super::{PublishError, Report, pieces};
 use crate::deployment::manifest::Row;
 use crate::storage::optional;
 use crate::unpublished::Unpublished;
-use crate::{Id, Shelf, SiteStore};
+use crate::{Id, IndexKind, SiteStore};
 
-/// A claim's purpose, for a command that stores no deployment.
+/// A pin's purpose, for a command that stores no deployment.
 pub(super) const ROLLBACK: &str = "rollback";
 
 /// What a rollback did.
@@ -31,17 +31,17 @@ pub async fn rollback(
     report: &Report,
 ) -> Result<RolledBack, PublishError> {
     let switch = Switch::begin(site, report).await?;
-    let live = switch.live().ok_or_else(|| PublishError::NoSite(site.place().to_owned()))?;
+    let live = switch.live().ok_or_else(|| PublishError::NoSite(site.location().to_owned()))?;
     let from = live.live.clone();
-    // A deploy that has not gone live may yet remove its manifest, and does that before its claim.
-    let claims = site.list(UNFINISHED).await?;
+    // A deploy that has not gone live may yet remove its manifest, and does that before its pin.
+    let pins = site.list(UNFINISHED).await?;
     let is_unfinished = |id: &Id| {
         !live.earlier.contains(id)
-            && claims.iter().any(|claim| Id::of_key(&claim.key).as_ref() == Some(id))
+            && pins.iter().any(|pin| Id::of_key(&pin.key).as_ref() == Some(id))
     };
-    let stored = site.list(Shelf::Deployments.folder()).await?;
+    let stored = site.list(IndexKind::Deployments.folder()).await?;
     let stored: HashSet<_> = stored.into_iter().map(|listed| listed.key).collect();
-    let exists = |id: &Id| stored.contains(&Shelf::Deployments.manifest_key(id));
+    let exists = |id: &Id| stored.contains(&IndexKind::Deployments.manifest_key(id));
     let (to, earlier) = match to {
         Some(to) if to == from => return Ok(RolledBack { id: to, replaced: None }),
         Some(to) if is_unfinished(&to) => return Err(PublishError::Unfinished(to)),
@@ -53,14 +53,14 @@ pub async fn rollback(
         }
     };
 
-    let mut claim = switch.claim(ROLLBACK.to_owned());
-    claim.add(Some(to.clone()), std::iter::empty(), report).await?;
-    // A prune may have taken it before the claim stood.
-    let Some(target) = optional(site.manifest(Shelf::Deployments, &to).await)? else {
-        claim.release().await?;
+    let mut pin = switch.pin(ROLLBACK.to_owned());
+    pin.add(Some(to.clone()), std::iter::empty(), report).await?;
+    // A prune may have removed it before the pin was written.
+    let Some(target) = optional(site.manifest(IndexKind::Deployments, &to).await)? else {
+        pin.release().await?;
         return Err(PublishError::NoSuch(to));
     };
-    let current = switch.unless_damaged(site.manifest(Shelf::Deployments, &from).await)?;
+    let current = switch.unless_damaged(site.manifest(IndexKind::Deployments, &from).await)?;
     let current = current.map(|manifest| manifest.pieces).unwrap_or_default();
     let only_in = |ours, theirs: &[Row]| {
         pieces::read(site, pieces::differing(ours, theirs.iter().map(|row| row.fingerprint)))
@@ -71,9 +71,9 @@ pub async fn rollback(
     let after = after.iter().map(|entry| &entry.name[..]).collect();
     let change =
         Change { before: &before, after, unpublished: Unpublished::default(), keep_assets };
-    let (dropped, draft) = switch.dropped(&claim.id, change).await?;
+    let (dropped, draft) = switch.dropped(&pin.id, change).await?;
     switch
-        .finish(claim, Vec::from_iter(draft), (to.clone(), switch.time()), dropped, earlier)
+        .finish(pin, Vec::from_iter(draft), (to.clone(), switch.time()), dropped, earlier)
         .await?;
     Ok(RolledBack { id: to, replaced: Some(from) })
 }

@@ -13,7 +13,7 @@ use forestall_policy::coding::{self, COMPRESS_BYTES_MIN};
 
 use super::{Event, PublishError, Report};
 use crate::asset::{is_hashed_code, is_page};
-use crate::deployment::index::{Entry, IMMUTABLE, LASTING, NOT_UTF8, TEXT};
+use crate::deployment::index::{Entry, IMMUTABLE, KEEP_WHEN_DROPPED, NOT_UTF8, TEXT};
 use crate::folder::Listing;
 use crate::media_type::has_charset;
 use crate::path::nfc;
@@ -24,7 +24,7 @@ use crate::{
 };
 
 const WARNINGS_MAX: usize = 20;
-const FILES_A_TURN: usize = 64;
+const FILES_PER_BATCH: usize = 64;
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A site that is ready to be deployed.
@@ -64,12 +64,15 @@ impl Source {
         if let Some(rules) = &rules {
             let names: HashSet<_> = files.iter().map(|(name, _)| nfc(name)).collect();
             warn(rules.warnings().to_vec(), report);
-            warn(rules.misfits(|path| path.any_name(|name| names.contains(name))), report);
+            warn(
+                rules.check_against_files(|path| path.any_name(|name| names.contains(name))),
+                report,
+            );
         }
         Ok(Source { root: root.to_owned(), files, rule_files, rules, unpublished })
     }
 
-    /// A site without rules, of files that lie anywhere. Each name begins with a slash.
+    /// A site without rules, of files at any paths. Each name begins with a slash.
     pub fn of_files(files: Vec<(Vec<u8>, PathBuf)>) -> Source {
         Source { files, ..Source::default() }
     }
@@ -79,17 +82,18 @@ impl Source {
         report(Event::Hashing(self.files.len() as u64));
         let files = Mutex::new(std::mem::take(&mut self.files).into_iter());
         let work = || {
-            let (mut done, mut buffer) = (Vec::new(), vec![0; BUFFER_BYTES]);
+            let mut done = Vec::new();
+            let mut buffer = vec![0; BUFFER_BYTES];
             loop {
                 let take = |mut files: std::sync::MutexGuard<'_, std::vec::IntoIter<_>>| {
-                    files.by_ref().take(FILES_A_TURN).collect::<Vec<_>>()
+                    files.by_ref().take(FILES_PER_BATCH).collect::<Vec<_>>()
                 };
-                let turn = files.lock().map(take).unwrap_or_default();
-                if turn.is_empty() {
+                let batch = files.lock().map(take).unwrap_or_default();
+                if batch.is_empty() {
                     return Ok(done);
                 }
-                let count = turn.len() as u64;
-                for (name, path) in turn {
+                let count = batch.len() as u64;
+                for (name, path) in batch {
                     let (object, charset) = hash_file(&path, &mut buffer)
                         .map_err(|error| PublishError::File(path.clone(), error))?;
                     let flags = self.flags(&name, object, charset);
@@ -126,9 +130,9 @@ impl Source {
             && is_text();
         let mut flags = if is_compressible { TEXT } else { 0 };
         if is_hashed_code(name) {
-            flags |= LASTING;
+            flags |= KEEP_WHEN_DROPPED;
         } else if edits.is_immutable() && !is_page(name) {
-            flags |= LASTING | IMMUTABLE;
+            flags |= KEEP_WHEN_DROPPED | IMMUTABLE;
         }
         if charset == Charset::Other && has_charset(name) {
             flags |= NOT_UTF8;

@@ -3,17 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::claim::{Claim, UNFINISHED};
 use super::draft::Draft;
+use super::gc_pin::{GcPin, UNFINISHED};
 use super::pieces;
-use super::upload::Tally;
+use super::upload::UploadCounters;
 use super::{Event, PublishError, Report, unix_seconds};
-use crate::deployment::index::{Entry, IMMUTABLE, LASTING};
+use crate::deployment::index::{Entry, IMMUTABLE, KEEP_WHEN_DROPPED};
 use crate::deployment::live::LIVE;
 use crate::deployment::record::{VERSION, to_json};
 use crate::storage::Versioned;
 use crate::unpublished::Unpublished;
-use crate::{Deployment, Dropped, File, Id, Live, Loading, Shelf, SiteStore, StorageError};
+use crate::{
+    Deployment, DeploymentLoader, Dropped, File, Id, IndexKind, Live, SiteStore, StorageError,
+};
 
 /// How many steps a plain rollback can go back. `--to` reaches any deployment.
 const EARLIER_MAX: usize = 50;
@@ -23,7 +25,7 @@ pub(super) struct Switch<'a> {
     pub(super) site: &'a SiteStore,
     pub(super) report: &'a Report,
     base: Option<(Live, Versioned)>,
-    pub(super) tally: Tally,
+    pub(super) counters: UploadCounters,
 }
 
 /// What differs between the live deployment and the next.
@@ -43,15 +45,20 @@ impl<'a> Switch<'a> {
         site: &'a SiteStore,
         report: &'a Report,
     ) -> Result<Switch<'a>, StorageError> {
-        Ok(Switch { site, report, base: site.live_versioned().await?, tally: Tally::default() })
+        Ok(Switch {
+            site,
+            report,
+            base: site.live_versioned().await?,
+            counters: UploadCounters::default(),
+        })
     }
 
     pub(super) fn live(&self) -> Option<&Live> {
         self.base.as_ref().map(|(live, _)| live)
     }
 
-    pub(super) fn claim(&self, purpose: String) -> Claim<'a> {
-        Claim::new(self.site, self.live().map_or(0, |live| live.serial), purpose)
+    pub(super) fn pin(&self, purpose: String) -> GcPin<'a> {
+        GcPin::new(self.site, self.live().map_or(0, |live| live.serial), purpose)
     }
 
     /// The time for what goes live now.
@@ -59,7 +66,8 @@ impl<'a> Switch<'a> {
         unix_seconds().max(self.live().map_or(0, |live| live.switched.saturating_add(1)))
     }
 
-    /// Damage to what is live must not stand in the way of replacing it.
+    /// Turns a missing or damaged object into a warning, so that a broken deployment can still be
+    /// replaced.
     pub(super) fn unless_damaged<T>(
         &self,
         read: Result<T, StorageError>,
@@ -84,13 +92,13 @@ impl<'a> Switch<'a> {
         let mut carried = None;
         if let Some(Dropped { id, .. }) = &current {
             let read = async {
-                let rows = self.site.manifest(Shelf::Dropped, id).await?.pieces;
+                let rows = self.site.manifest(IndexKind::Dropped, id).await?.pieces;
                 pieces::read(self.site, rows.iter().map(|row| row.object).collect()).await
             };
             carried = self.unless_damaged(read.await)?;
         }
         let until = now.saturating_add(change.keep_assets.as_secs());
-        let fresh = change.before.iter().filter(|entry| entry.file.flags & LASTING != 0);
+        let fresh = change.before.iter().filter(|entry| entry.file.flags & KEEP_WHEN_DROPPED != 0);
         let mut files: HashMap<_, _> =
             carried.iter().flatten().map(|e| (&e.name, e.file)).collect();
         files.extend(fresh.map(|entry| (&entry.name, File { until, ..entry.file })));
@@ -113,29 +121,30 @@ impl<'a> Switch<'a> {
             return Ok((None, None));
         };
         let entries = files.into_iter().map(|(name, file)| Entry { name: name.clone(), file });
-        let pieces = pieces::deal(entries.collect(), None, |entry| &entry.name);
-        let draft = Draft::new((Shelf::Dropped, id.clone()), now, &pieces, &[]);
+        let pieces = pieces::partition(entries.collect(), None, |entry| &entry.name);
+        let draft = Draft::new(IndexKind::Dropped, id.clone(), now, &pieces, &[]);
         Ok((Some(Dropped { id: id.clone(), until }), Some(draft)))
     }
 
-    /// Removes what release 0.1 marked as lasting only for its name, which may be a document.
+    /// Removes what release 0.1 marked to keep only for its name, which may be a document.
     async fn withdraw_documents(
         &self,
         files: &mut HashMap<&Vec<u8>, File>,
     ) -> Result<(), StorageError> {
-        if files.iter().all(|(name, file)| file.may_outlast(name, None)) {
+        if files.iter().all(|(name, file)| file.may_be_kept(name, None)) {
             return Ok(());
         }
         let Some(live) = self.live() else { return Ok(()) };
         let load = async {
-            let loading = Loading::begin(self.site, Shelf::Deployments, &live.live, None);
-            Ok(loading.await?.finish().await?.0)
+            let loader =
+                DeploymentLoader::begin(self.site, IndexKind::Deployments, &live.live, None);
+            Ok(loader.await?.finish().await?.0)
         };
         let outgoing = self.unless_damaged(load.await)?;
         let rules = outgoing.as_ref().and_then(Deployment::rules);
-        files.retain(|name, file| file.may_outlast(name, rules));
+        files.retain(|name, file| file.may_be_kept(name, rules));
         for (name, file) in files {
-            if !file.may_outlast(name, None) {
+            if !file.may_be_kept(name, None) {
                 file.flags |= IMMUTABLE;
             }
         }
@@ -145,7 +154,7 @@ impl<'a> Switch<'a> {
     /// Stores what is left to store, and then makes the one conditional write.
     pub(super) async fn finish(
         &self,
-        mut claim: Claim<'_>,
+        mut pin: GcPin<'_>,
         drafts: Vec<Draft>,
         (live, switched): (Id, u64),
         dropped: Option<Dropped>,
@@ -153,50 +162,52 @@ impl<'a> Switch<'a> {
     ) -> Result<(), PublishError> {
         if !drafts.is_empty() {
             let objects = drafts.iter().flat_map(|draft| &draft.objects);
-            claim.add(None, objects.map(|(object, _)| object.hash), self.report).await?;
+            pin.add(None, objects.map(|(object, _)| object.hash), self.report).await?;
         }
         for draft in drafts {
-            draft.store(self.site, &self.tally).await?;
+            draft.store(self.site, &self.counters).await?;
         }
         earlier.truncate(EARLIER_MAX);
         let serial = self.live().map_or(0, |live| live.serial).wrapping_add(1);
-        let by = claim.id.clone();
+        let by = pin.id.clone();
         let next = Live { version: VERSION, serial, by, switched, live, dropped, earlier };
         let old = self.base.as_ref().map(|(_, version)| version);
         if self.site.swap(LIVE, old, to_json(&next).into()).await? {
-            if let Err(error) = self.tidy(&claim.purpose, &next).await {
+            if let Err(error) = self.clean_up(&pin.purpose, &next).await {
                 (self.report)(Event::Warning(format!("{error}; a later prune will tidy up")));
             }
             return Ok(());
         }
         let winner = self.site.live().await?;
         // If its own write went through unanswered and was replaced at once, it has been live.
-        if !winner.as_ref().is_some_and(|winner| winner.names(&claim.id)) {
-            self.site.delete(&records_of(&claim.id)).await?;
+        if !winner.as_ref().is_some_and(|winner| winner.references(&pin.id)) {
+            self.site.delete(&records_of(&pin.id)).await?;
         }
-        claim.release().await?;
+        pin.release().await?;
         let winner = winner.map_or("another".to_owned(), |winner| winner.live.to_string());
-        Err(PublishError::Lost(format!("deployment {winner}")))
+        Err(PublishError::Conflict(format!("deployment {winner}")))
     }
 
-    /// Removes its own claim, and what the interrupted runs that it resumed have left behind.
-    async fn tidy(&self, purpose: &str, live: &Live) -> Result<(), StorageError> {
-        let (mut records, mut claims) = (Vec::new(), Vec::new());
-        for (id, listed, needs) in super::claim::all(self.site).await? {
+    /// Removes its own pin, and what the interrupted runs that it resumed have left behind.
+    async fn clean_up(&self, purpose: &str, live: &Live) -> Result<(), StorageError> {
+        let mut records = Vec::new();
+        let mut pins = Vec::new();
+        for (id, listed, pinned) in super::gc_pin::all(self.site).await? {
             let is_ours = listed.key.starts_with(&format!("{UNFINISHED}/{id}.{purpose}."));
             // One that began after our write can still go live.
-            if is_ours && needs.serial < live.serial {
-                let is_in_use = live.names(&id);
-                records.extend((!is_in_use).then(|| records_of(&id)).into_iter().flatten());
-                claims.push(listed.key);
+            if is_ours && pinned.serial < live.serial {
+                if !live.references(&id) {
+                    records.extend(records_of(&id));
+                }
+                pins.push(listed.key);
             }
         }
         self.site.delete(&records).await?;
-        self.site.delete(&claims).await
+        self.site.delete(&pins).await
     }
 }
 
 fn records_of(id: &Id) -> Vec<String> {
-    let keys = |shelf: Shelf| [shelf.manifest_key(id), shelf.filter_key(id)];
-    [Shelf::Deployments, Shelf::Dropped].into_iter().flat_map(keys).collect()
+    let keys = |index_kind: IndexKind| [index_kind.manifest_key(id), index_kind.filter_key(id)];
+    [IndexKind::Deployments, IndexKind::Dropped].into_iter().flat_map(keys).collect()
 }

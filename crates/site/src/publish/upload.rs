@@ -25,7 +25,7 @@ const SENT_PART_BYTES: u64 = 8 << 20;
 const PARTS_MAX: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
 /// How much of the files is in memory at once.
-const HELD_KIBIBYTES_MAX: u32 = 128 << 10;
+const BUFFERED_KIBIBYTES_MAX: u32 = 128 << 10;
 
 /// One content that the live deployment is not known to have.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub(super) struct Job {
 
 /// What has been sent.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct UploadCounters {
     pub(super) files: AtomicU64,
     pub(super) objects: AtomicU64,
     pub(super) bytes: AtomicU64,
@@ -45,8 +45,8 @@ pub(super) struct Tally {
 
 /// How to learn whether the store has an object.
 #[derive(Debug)]
-pub(super) enum Stock {
-    /// By asking for each.
+pub(super) enum ExistingObjects {
+    /// With a `HEAD` for each.
     Unlisted,
     /// From these keys and lengths.
     Listed(HashMap<String, u64>),
@@ -54,14 +54,14 @@ pub(super) enum Stock {
 
 struct Uploader<'a> {
     site: &'a SiteStore,
-    stock: Stock,
-    tally: &'a Tally,
+    existing: ExistingObjects,
+    counters: &'a UploadCounters,
     report: &'a Report,
     memory: Semaphore,
     cores: Semaphore,
 }
 
-impl Tally {
+impl UploadCounters {
     pub(super) async fn put(
         &self,
         site: &SiteStore,
@@ -79,18 +79,18 @@ impl Tally {
     }
 }
 
-impl Stock {
+impl ExistingObjects {
     /// A listing brings a thousand names a request, so it pays once a hundredth of a site is new.
     pub(super) async fn of(
         site: &SiteStore,
         jobs: usize,
         files_stored: u64,
-    ) -> Result<Stock, StorageError> {
+    ) -> Result<ExistingObjects, StorageError> {
         if jobs as u64 <= 8 + files_stored / 100 {
-            return Ok(Stock::Unlisted);
+            return Ok(ExistingObjects::Unlisted);
         }
         let listed = site.list(OBJECTS).await?.into_iter();
-        Ok(Stock::Listed(listed.map(|object| (object.key, object.length)).collect()))
+        Ok(ExistingObjects::Listed(listed.map(|object| (object.key, object.length)).collect()))
     }
 }
 
@@ -98,34 +98,37 @@ impl Stock {
 pub(super) async fn upload(
     site: &SiteStore,
     jobs: Vec<Job>,
-    stock: Stock,
-    tally: &Tally,
+    existing: ExistingObjects,
+    counters: &UploadCounters,
     report: &Report,
 ) -> Result<HashMap<Hash, u8>, PublishError> {
     report(Event::Uploading(jobs.iter().map(|job| job.object.length).sum()));
-    let memory = Semaphore::new(HELD_KIBIBYTES_MAX as usize);
+    let memory = Semaphore::new(BUFFERED_KIBIBYTES_MAX as usize);
     let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
-    let uploader = &Uploader { site, stock, tally, report, memory, cores };
+    let uploader = &Uploader { site, existing, counters, report, memory, cores };
     let store = async |job: Job| Ok((job.object.hash, uploader.store(job).await?));
     stream::iter(jobs).map(store).buffer_unordered(PARALLEL).try_collect().await
 }
 
 impl Uploader<'_> {
     async fn store(&self, job: Job) -> Result<u8, PublishError> {
-        let (object, mut flags, mut wanted) = (job.object, 0, Vec::new());
+        let object = job.object;
+        let mut flags = 0;
+        let mut wanted = Vec::new();
         let is_stored =
             self.length(&object.hash.key(Coding::Identity)).await? == Some(object.length);
-        for &(coding, ending) in COPIES.iter().filter(|_| job.is_text) {
+        let compressed_copies: &[_] = if job.is_text { &COPIES } else { &[] };
+        for &(coding, suffix) in compressed_copies {
             match self.length(&object.hash.key(coding)).await? {
                 Some(1..) => flags |= flag_of(coding),
-                _ => wanted.push((coding, ending)),
+                _ => wanted.push((coding, suffix)),
             }
         }
         if object.length > PART_BYTES {
             self.store_part_hashes(&job).await?;
             flags |= PARTS;
         }
-        self.tally.files.fetch_add(u64::from(!is_stored), Relaxed);
+        self.counters.files.fetch_add(u64::from(!is_stored), Relaxed);
         let held = object.length.min(SENT_PART_BYTES * PARTS_AT_ONCE as u64) >> 10;
         let _held = self.memory.acquire_many(held as u32).await;
         if !is_stored && object.length > WHOLE_BYTES_MAX {
@@ -137,7 +140,7 @@ impl Uploader<'_> {
             drop(core);
             copies.retain(|&(coding, _)| coding != Coding::Identity || !is_stored);
             for (coding, bytes) in copies {
-                self.tally.put(self.site, &object.hash.key(coding), bytes).await?;
+                self.counters.put(self.site, &object.hash.key(coding), bytes).await?;
                 flags |= flag_of(coding);
             }
         }
@@ -146,7 +149,9 @@ impl Uploader<'_> {
     }
 
     async fn store_part_hashes(&self, job: &Job) -> Result<(), PublishError> {
-        let (object, path, key) = (job.object, job.path.clone(), job.object.parts_key());
+        let object = job.object;
+        let path = job.path.clone();
+        let key = job.object.parts_key();
         if self.length(&key).await? == Some(object.parts_bytes()) {
             return Ok(());
         }
@@ -155,13 +160,13 @@ impl Uploader<'_> {
         drop(core);
         let list = list.map_err(|error| PublishError::File(job.path.clone(), error))?;
         let list = list.ok_or_else(|| PublishError::Changed(job.path.clone()))?;
-        Ok(self.tally.put(self.site, &key, list).await?)
+        Ok(self.counters.put(self.site, &key, list).await?)
     }
 
     async fn length(&self, key: &str) -> Result<Option<u64>, StorageError> {
-        match &self.stock {
-            Stock::Listed(lengths) => Ok(lengths.get(key).copied()),
-            Stock::Unlisted => Ok(self.site.head(key).await?.map(|found| found.length)),
+        match &self.existing {
+            ExistingObjects::Listed(lengths) => Ok(lengths.get(key).copied()),
+            ExistingObjects::Unlisted => Ok(self.site.head(key).await?.map(|found| found.length)),
         }
     }
 
@@ -170,12 +175,12 @@ impl Uploader<'_> {
         let key = job.object.hash.key(Coding::Identity);
         let mut writer = self.site.put_in_parts(&key, part_bytes as usize).await?;
         if let Err(error) = self.send_parts(job, &mut writer, part_bytes).await {
-            // The first error is the one to tell.
+            // The first error is the one to report.
             let _ = writer.abort().await;
             return Err(error);
         }
         writer.finish().await.map_err(|error| self.site.failure(&error))?;
-        self.tally.count(job.object.length);
+        self.counters.count(job.object.length);
         Ok(())
     }
 
@@ -204,28 +209,28 @@ impl Uploader<'_> {
             writer.put(part.into());
         }
         let is_same = Hash::from(reading.1.finalize()) == job.object.hash;
-        is_same.then_some(()).ok_or_else(|| PublishError::Changed(job.path.clone()))
+        if is_same { Ok(()) } else { Err(PublishError::Changed(job.path.clone())) }
     }
 }
 
 /// The file's bytes, and those of its `wanted` copies that save a tenth. A copy that the build
-/// left beside the file is taken if it is a true one.
+/// left beside the file is taken if it decodes to the file.
 fn prepare(job: &Job, wanted: &[(Coding, &str)]) -> Result<Vec<(Coding, Bytes)>, PublishError> {
     let plain = read(&job.path, job.object.length + 1);
     let plain = plain.map_err(|error| PublishError::File(job.path.clone(), error))?;
     if Object::of(&plain) != job.object {
         return Err(PublishError::Changed(job.path.clone()));
     }
-    let copy = |&(coding, ending): &(Coding, &str)| {
+    let copy = |&(coding, suffix): &(Coding, &str)| {
         let mut path = job.path.clone().into_os_string();
-        path.push(ending);
+        path.push(suffix);
         let beside = Some(Path::new(&path)).filter(|path| path.is_file());
         let beside = beside.and_then(|path| read(path, job.object.length).ok());
         let beside = beside.filter(|copy| job.object.decode(copy, coding).is_some());
         (coding, beside.unwrap_or_else(|| compress(&plain, coding).into()))
     };
-    let pays = |(_, copy): &(Coding, Bytes)| copy.len() <= plain.len() / 10 * 9;
-    let mut copies: Vec<_> = wanted.iter().map(copy).filter(pays).collect();
+    let saves_enough = |(_, copy): &(Coding, Bytes)| copy.len() <= plain.len() / 10 * 9;
+    let mut copies: Vec<_> = wanted.iter().map(copy).filter(saves_enough).collect();
     copies.push((Coding::Identity, plain));
     Ok(copies)
 }

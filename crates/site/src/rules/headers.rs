@@ -7,7 +7,7 @@ use forestall_http1::name::{
 use forestall_http1::{Headers, Name, split_list};
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::pattern::{Pattern, Subject, split_url};
+use super::pattern::{NormalisedRequest, Pattern, split_url};
 use super::table::Table;
 use super::{HEADERS, RulesError, lines, quoted, template};
 
@@ -63,7 +63,7 @@ pub(super) struct Block {
 pub struct HeaderEdits {
     removed: Vec<HeaderName>,
     set: Vec<(HeaderName, HeaderValue)>,
-    is_too_much: bool,
+    exceeds_limit: bool,
 }
 
 pub(super) fn parse(
@@ -132,8 +132,10 @@ impl Block {
         let (name, text) = line.split_once(':').ok_or_else(|| {
             format!("{} is neither a path nor a header; write /path or Name: value", quoted(line))
         })?;
-        let (name, text) = (field_name(name)?, text.trim());
-        let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii()).ok_or(
+        let name = field_name(name)?;
+        let text = text.trim();
+        let value = if text.is_ascii() { HeaderValue::from_str(text).ok() } else { None };
+        let value = value.ok_or(
             "the value is not plain ASCII; retype curly quotes and dashes, and percent-encode the rest",
         )?;
         self.has_placeholders |= pattern.map_or(Ok(0), |it| template::count_used(text, it))? > 0;
@@ -170,40 +172,42 @@ fn joined(first: &HeaderValue, second: &HeaderValue) -> HeaderValue {
         .expect("valid values with a comma between them")
 }
 
-/// Whether a block matches that also holds for a page's other names.
-pub(super) fn has_page_block(table: &Table<Block>, subject: &Subject<'_>) -> bool {
-    table.matching(subject).iter().any(|(row, _)| row.pattern.may_name_a_page())
+/// Whether a block matches that also applies to a page's other names.
+pub(super) fn has_page_block(table: &Table<Block>, request: &NormalisedRequest<'_>) -> bool {
+    table.matching(request).iter().any(|(row, _)| row.pattern.may_name_a_page())
 }
 
-/// `others` are the other names of the file that `subject` stands for.
+/// `others` are the other names of the file that `request` stands for.
 pub(super) fn edits<'s>(
     table: &Table<Block>,
-    subject: &'s Subject<'_>,
-    others: &'s [Subject<'_>],
+    request: &'s NormalisedRequest<'_>,
+    others: &'s [NormalisedRequest<'_>],
 ) -> HeaderEdits {
-    let mut matching = table.matching(subject);
-    let mut borrowed_lines = HashSet::new();
+    let mut matching = table.matching(request);
+    let mut alias_lines = HashSet::new();
     if !others.is_empty() {
         let own_lines: HashSet<_> = matching.iter().map(|(row, _)| row.line).collect();
         for (row, captures) in others.iter().flat_map(|other| table.matching(other)) {
             let applies = row.pattern.may_name_a_page() && !own_lines.contains(&row.line);
-            if applies && borrowed_lines.insert(row.line) {
+            if applies && alias_lines.insert(row.line) {
                 matching.push((row, captures));
             }
         }
     }
     matching.sort_by_key(|(row, _)| {
-        // Of two blocks without a `*`, the one for the path that was asked for wins.
+        // Of two blocks without a `*`, the one for the path that was requested wins.
         let (is_whole, length) = row.pattern.specificity();
-        (is_whole, is_whole && !borrowed_lines.contains(&row.line), length)
+        (is_whole, is_whole && !alias_lines.contains(&row.line), length)
     });
-    let (mut edits, mut fields, mut bytes) = (HeaderEdits::default(), 0, 0);
-    let too_much = || HeaderEdits { is_too_much: true, ..HeaderEdits::default() };
+    let mut edits = HeaderEdits::default();
+    let mut fields = 0;
+    let mut bytes = 0;
+    let over_limit = || HeaderEdits { exceeds_limit: true, ..HeaderEdits::default() };
     for (row, captures) in matching {
         let block = &row.rule;
         fields += block.removed.len() + block.set.len();
         if fields > MATCHED_FIELDS_MAX {
-            return too_much();
+            return over_limit();
         }
         edits.set.retain(|(name, _)| {
             let is_replaced = || block.set.iter().any(|(other, _)| other == name);
@@ -211,12 +215,12 @@ pub(super) fn edits<'s>(
         });
         edits.removed.extend_from_slice(&block.removed);
         for (name, value) in &block.set {
-            let filled = value.to_str().ok().filter(|_| block.has_placeholders);
+            let filled = if block.has_placeholders { value.to_str().ok() } else { None };
             let filled = filled.and_then(|text| template::fill(text, &captures).try_into().ok());
             let value = filled.unwrap_or_else(|| value.clone());
             bytes += value.len();
             if bytes > MATCHED_BYTES_MAX {
-                return too_much();
+                return over_limit();
             }
             join(&mut edits.set, name.clone(), value);
         }
@@ -226,8 +230,12 @@ pub(super) fn edits<'s>(
 
 impl HeaderEdits {
     /// Why the response must not be sent. Without some of its headers it might not be safe.
-    pub fn refusal(&self) -> Option<&'static str> {
-        self.is_too_much.then_some("_headers gives this path more than 256 headers or 256 KiB")
+    pub fn limit_error(&self) -> Option<&'static str> {
+        if self.exceeds_limit {
+            Some("_headers gives this path more than 256 headers or 256 KiB")
+        } else {
+            None
+        }
     }
 
     /// Edits a response. What describes the path's own file, or how long that may be kept, goes

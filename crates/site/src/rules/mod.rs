@@ -21,8 +21,8 @@ use forestall_setup::decode_text;
 
 use crate::{RequestPath, names_of_file, uncompressed_name};
 pub use headers::HeaderEdits;
-use pattern::Subject;
-pub use redirects::{Applied, Choice};
+use pattern::NormalisedRequest;
+pub use redirects::{RedirectMatches, ResolvedRule};
 use table::Table;
 
 pub(crate) const REDIRECTS: &str = "_redirects";
@@ -55,7 +55,7 @@ pub(crate) struct RuleFiles {
 /// What the rules look at in a request.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each is that part of the request")]
-pub struct Asked<'a> {
+pub struct RuleInput<'a> {
     /// In lower case, without a port.
     pub host: &'a str,
     pub path: &'a RequestPath<'a>,
@@ -73,7 +73,8 @@ pub struct RulesError {
 impl Rules {
     /// `None` if the files hold no rule.
     pub(crate) fn parse(files: &RuleFiles) -> Result<Option<Rules>, RulesError> {
-        let (mut problems, mut warnings) = (RulesError::default(), Vec::new());
+        let mut problems = RulesError::default();
+        let mut warnings = Vec::new();
         let redirects = redirects::parse(&files.redirects, &mut problems, &mut warnings);
         let headers = headers::parse(&files.headers, &mut problems, &mut warnings);
         if problems.count > 0 {
@@ -90,55 +91,59 @@ impl Rules {
         Ok(Some(Rules { redirects, headers, has_forced_errors, has_page_headers, warnings, bytes }))
     }
 
-    /// The rules of `_redirects` that bear on a request.
-    pub fn choose(&self, asked: Asked<'_>) -> Choice {
-        redirects::choose(&self.redirects, asked)
+    /// The rules of `_redirects` that match a request.
+    pub fn choose(&self, input: RuleInput<'_>) -> RedirectMatches {
+        redirects::choose(&self.redirects, input)
     }
 
     /// What `_headers` does to the response.
-    pub fn edits(&self, asked: Asked<'_>) -> HeaderEdits {
-        headers::edits(&self.headers, &Subject::of(asked), &[])
+    pub fn edits(&self, input: RuleInput<'_>) -> HeaderEdits {
+        headers::edits(&self.headers, &NormalisedRequest::of(input), &[])
     }
 
     /// Whether the answer may depend on which file the path stands for, since a rule matches
     /// another name of one of them.
-    pub fn depend_on_file(&self, asked: Asked<'_>) -> bool {
+    pub fn depend_on_file(&self, input: RuleInput<'_>) -> bool {
         if !self.has_forced_errors && !self.has_page_headers {
             return false;
         }
-        asked.path.possible_files().any(|file| {
+        input.path.possible_files().any(|file| {
             let has_block = |path: RequestPath<'_>| {
-                headers::has_page_block(&self.headers, &Subject::of(Asked { path: &path, ..asked }))
+                headers::has_page_block(
+                    &self.headers,
+                    &NormalisedRequest::of(RuleInput { path: &path, ..input }),
+                )
             };
-            self.has_page_headers && other_paths(asked, &file).any(has_block)
-                || self.error_for_file(asked, &file).is_some()
+            self.has_page_headers && other_paths(input, &file).any(has_block)
+                || self.error_for_file(input, &file).is_some()
         })
     }
 
     /// What `_headers` does to the response, if the path stands for `file`.
-    pub fn edits_for_file(&self, asked: Asked<'_>, file: &[u8]) -> HeaderEdits {
-        let paths: Vec<_> = other_paths(asked, file).collect();
+    pub fn edits_for_file(&self, input: RuleInput<'_>, file: &[u8]) -> HeaderEdits {
+        let paths: Vec<_> = other_paths(input, file).collect();
         let others: Vec<_> =
-            paths.iter().map(|path| Subject::of(Asked { path, ..asked })).collect();
-        headers::edits(&self.headers, &Subject::of(asked), &others)
+            paths.iter().map(|path| NormalisedRequest::of(RuleInput { path, ..input })).collect();
+        headers::edits(&self.headers, &NormalisedRequest::of(input), &others)
     }
 
     /// The forced error that `_redirects` has for another name of `file`, or of the file of which
     /// it is a compressed copy.
-    pub fn error_for_file(&self, asked: Asked<'_>, file: &[u8]) -> Option<Applied> {
+    pub fn error_for_file(&self, input: RuleInput<'_>, file: &[u8]) -> Option<ResolvedRule> {
         if !self.has_forced_errors {
             return None;
         }
-        other_paths(asked, uncompressed_name(file).unwrap_or(file)).find_map(|path| {
-            let forced = self.choose(Asked { path: &path, ..asked }).forced;
+        other_paths(input, uncompressed_name(file).unwrap_or(file)).find_map(|path| {
+            let forced = self.choose(RuleInput { path: &path, ..input }).forced;
             forced.filter(|rule| rule.status.as_u16() >= 400)
         })
     }
 
     /// What `_headers` does to a file, on any host.
     pub(crate) fn edits_of(&self, name: &[u8]) -> HeaderEdits {
-        let (path, headers) = (&RequestPath::of_name(name), &Headers::new());
-        self.edits(Asked { host: "", path, query: None, headers })
+        let path = &RequestPath::of_name(name);
+        let headers = &Headers::new();
+        self.edits(RuleInput { host: "", path, query: None, headers })
     }
 
     pub(crate) fn warnings(&self) -> &[String] {
@@ -146,8 +151,11 @@ impl Rules {
     }
 
     /// Warnings about rules that do not fit the site's files. `exists` answers for a path.
-    pub(crate) fn misfits(&self, exists: impl Fn(&RequestPath<'_>) -> bool) -> Vec<String> {
-        redirects::misfits(&self.redirects, exists)
+    pub(crate) fn check_against_files(
+        &self,
+        exists: impl Fn(&RequestPath<'_>) -> bool,
+    ) -> Vec<String> {
+        redirects::check_against_files(&self.redirects, exists)
     }
 
     /// About how much memory they hold.
@@ -156,9 +164,9 @@ impl Rules {
     }
 }
 
-/// The paths that serve `file`, but for the one that was asked for.
-fn other_paths<'a>(asked: Asked<'a>, file: &'a [u8]) -> impl Iterator<Item = RequestPath<'a>> {
-    let others = names_of_file(file).filter(move |&name| name != asked.path.as_bytes());
+/// The paths that serve `file`, except the requested one.
+fn other_paths<'a>(input: RuleInput<'a>, file: &'a [u8]) -> impl Iterator<Item = RequestPath<'a>> {
+    let others = names_of_file(file).filter(move |&name| name != input.path.as_bytes());
     others.map(RequestPath::of_name)
 }
 
@@ -209,18 +217,19 @@ impl fmt::Display for RulesError {
     }
 }
 
-/// The lines that say something, trimmed, with their numbers.
+/// The lines that are neither blank nor comments, trimmed, with their numbers.
 fn lines(text: &str) -> impl Iterator<Item = (u32, Result<&str, &'static str>)> {
     // Files that were joined end to end have byte-order marks inside.
     let trimmed = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-    let said = (1..).zip(trimmed).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    said.map(|(number, line)| {
-        let is_unseen = |c: char| {
+    let content_lines =
+        (1..).zip(trimmed).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    content_lines.map(|(number, line)| {
+        let is_invisible = |c: char| {
             (c.is_control() && c != '\t') || ['\u{200b}', '\u{2060}', '\u{feff}'].contains(&c)
         };
         let checked = if line.len() > LINE_BYTES_MAX {
             Err("the line is longer than 32 KiB; check that each rule has a line of its own")
-        } else if line.contains(is_unseen) {
+        } else if line.contains(is_invisible) {
             Err("the line has an invisible character; retype it")
         } else if line.starts_with("```") {
             Err("this is a Markdown fence; remove it")
@@ -233,7 +242,7 @@ fn lines(text: &str) -> impl Iterator<Item = (u32, Result<&str, &'static str>)> 
     })
 }
 
-/// A user's words, safe to print.
+/// Text from a rules file, shortened and escaped for a message.
 fn quoted(text: &str) -> String {
     let shown: String = text.chars().take(QUOTED_CHARS_MAX).collect();
     format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })

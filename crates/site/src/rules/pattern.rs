@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use memchr::memchr;
 use percent_encoding::percent_decode;
 
-use super::{Asked, quoted};
+use super::{RuleInput, quoted};
 use crate::is_asset;
 use crate::path::{ENCODED_SLASH, nfc};
 
@@ -19,7 +19,7 @@ const PARAMETERS_MAX: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Pattern {
-    /// The leading segments that are spelt out, as a [`crate::RequestPath`] has them, in NFC.
+    /// The leading literal segments, as a [`crate::RequestPath`] has them, in NFC.
     pub(super) literal: Box<[u8]>,
     /// An exact rule has no more than that.
     rest: Option<Box<Rest>>,
@@ -42,9 +42,9 @@ struct Part {
     text: Vec<u8>,
 }
 
-/// A request, spelt as patterns are.
+/// A request, decoded and normalised for matching against patterns.
 #[derive(Debug)]
-pub(super) struct Subject<'a> {
+pub(super) struct NormalisedRequest<'a> {
     pub(super) host: &'a str,
     pub(super) path: Cow<'a, [u8]>,
     pub(super) has_trailing_slash: bool,
@@ -84,7 +84,7 @@ impl Pattern {
             let value = Part::parse(value, |text| decode_query(text).into_owned())?;
             rest.query.push((decode_query(name).into_owned(), value));
         }
-        let rest = (rest != Rest::default()).then(|| Box::new(rest));
+        let rest = if rest == Rest::default() { None } else { Some(Box::new(rest)) };
         let pattern = Pattern { literal: literal.into(), rest };
         let mut names: Vec<_> = pattern.names().collect();
         if names.len() > PLACEHOLDERS_MAX {
@@ -97,10 +97,15 @@ impl Pattern {
         }
     }
 
-    pub(super) fn matches<'s>(&self, subject: &'s Subject<'_>) -> Option<Captures<'_, 's>> {
-        let mut path = subject.path.strip_prefix(&*self.literal)?;
+    pub(super) fn matches<'s>(
+        &self,
+        request: &'s NormalisedRequest<'_>,
+    ) -> Option<Captures<'_, 's>> {
+        let mut path = request.path.strip_prefix(&*self.literal)?;
         let mut captures = Captures::new();
-        let Some(rest) = &self.rest else { return path.is_empty().then_some(captures) };
+        let Some(rest) = &self.rest else {
+            return if path.is_empty() { Some(captures) } else { None };
+        };
         for part in &rest.segments {
             let inside = path.strip_prefix(b"/")?;
             let end = memchr(b'/', inside).unwrap_or(inside.len());
@@ -113,23 +118,25 @@ impl Pattern {
             Some((before, after)) => {
                 let inside = if path.is_empty() { path } else { path.strip_prefix(b"/")? };
                 let mut splat = inside.strip_prefix(&**before)?.strip_suffix(&**after)?;
-                if subject.has_trailing_slash && after.is_empty() && !inside.is_empty() {
+                if request.has_trailing_slash && after.is_empty() && !inside.is_empty() {
                     let slashed =
-                        subject.slashed_path.get_or_init(|| [&*subject.path, b"/"].concat());
-                    splat = &slashed[subject.path.len() - splat.len()..];
+                        request.slashed_path.get_or_init(|| [&*request.path, b"/"].concat());
+                    splat = &slashed[request.path.len() - splat.len()..];
                 }
                 captures.push(("splat", splat));
             }
         }
         if !rest.labels.is_empty() {
-            let mut labels = subject.host.split('.');
+            let mut labels = request.host.split('.');
             for part in &rest.labels {
                 part.take(labels.next()?.as_bytes(), &mut captures)?;
             }
-            labels.next().is_none().then_some(())?;
+            if labels.next().is_some() {
+                return None;
+            }
         }
         for (name, part) in &rest.query {
-            let mut values = subject.parameters().filter(|(key, _)| **key == **name);
+            let mut values = request.parameters().filter(|(key, _)| **key == **name);
             values.find_map(|(_, value)| part.take(value, &mut captures))?;
         }
         Some(captures)
@@ -177,20 +184,20 @@ impl Pattern {
         self.rest.as_ref().is_some_and(|rest| !rest.query.is_empty())
     }
 
-    /// Higher for a pattern that leaves less open.
+    /// Higher for a pattern that is more specific.
     pub(super) fn specificity(&self) -> (bool, usize) {
-        let spelt = self.rest.as_ref().map_or(0, |rest| {
+        let literal_bytes = self.rest.as_ref().map_or(0, |rest| {
             let parts = rest.labels.iter().chain(&rest.segments);
             let around =
                 rest.splat.as_ref().map_or(0, |(before, after)| before.len() + after.len());
             parts.map(|part| part.text.len() + 1).sum::<usize>() + around
         });
-        (!self.has_splat(), self.literal.len() + spelt)
+        (!self.has_splat(), self.literal.len() + literal_bytes)
     }
 }
 
 impl Rest {
-    /// Returns the leading segments that are spelt out.
+    /// Returns the leading literal segments.
     fn read_path(&mut self, path: &str) -> Result<Vec<u8>, String> {
         let (whole, splat) = match path.split_once('*') {
             Some((_, after)) if after.contains('*') => {
@@ -241,20 +248,22 @@ impl Part {
     }
 
     fn take<'p, 's>(&'p self, found: &'s [u8], captures: &mut Captures<'p, 's>) -> Option<()> {
-        let Some(name) = &self.name else { return (*found == *self.text).then_some(()) };
+        let Some(name) = &self.name else {
+            return if *found == *self.text { Some(()) } else { None };
+        };
         let value = found.strip_suffix(&*self.text).filter(|value| !value.is_empty())?;
         captures.push((name, value));
         Some(())
     }
 }
 
-impl<'a> Subject<'a> {
-    pub(super) fn of(asked: Asked<'a>) -> Subject<'a> {
-        Subject {
-            host: asked.host,
-            path: nfc(asked.path.as_bytes()),
-            has_trailing_slash: asked.path.has_trailing_slash(),
-            query: asked.query.unwrap_or_default(),
+impl<'a> NormalisedRequest<'a> {
+    pub(super) fn of(input: RuleInput<'a>) -> NormalisedRequest<'a> {
+        NormalisedRequest {
+            host: input.host,
+            path: nfc(input.path.as_bytes()),
+            has_trailing_slash: input.path.has_trailing_slash(),
+            query: input.query.unwrap_or_default(),
             parameters: OnceCell::new(),
             slashed_path: OnceCell::new(),
         }
@@ -278,13 +287,17 @@ pub(super) fn split_url(text: &str) -> Option<(Option<&str>, &str)> {
     let (scheme, rest) = text.split_once("://")?;
     let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let is_http = ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
-    (is_http && !host.is_empty()).then_some((Some(host), path))
+    if is_http && !host.is_empty() { Some((Some(host), path)) } else { None }
 }
 
 /// A placeholder's name at the start of `text`, and what follows it.
 pub(super) fn split_name(text: &str) -> Option<(&str, &str)> {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
-    text.starts_with(|c: char| c.is_ascii_alphabetic()).then(|| text.split_at(end))
+    if text.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        Some(text.split_at(end))
+    } else {
+        None
+    }
 }
 
 fn labels(host: &str) -> Result<Vec<Part>, String> {

@@ -3,11 +3,11 @@
 use http::StatusCode;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::pattern::{Captures, Pattern, Subject, split_url};
+use super::pattern::{Captures, NormalisedRequest, Pattern, split_url};
 use super::table::{Row, Table};
-use super::{Asked, REDIRECTS, RulesError, lines, quoted, template};
+use super::{REDIRECTS, RuleInput, RulesError, lines, quoted, template};
 use crate::RequestPath;
-use crate::asset::{is_asset, is_page, wants_no_page};
+use crate::asset::{expects_non_html, is_asset, is_page};
 use crate::path::nfc;
 
 /// What a URL cannot hold as it was typed.
@@ -28,26 +28,26 @@ impl Redirect {
     }
 }
 
-/// The rules that bear on one request. Which of them applies depends on the site's files.
+/// The rules that match one request. Which of them applies depends on the site's files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Choice {
-    /// For a path that has no file. It stands above `forced`.
-    pub if_missing: Option<Applied>,
+pub struct RedirectMatches {
+    /// For a path that has no file. Its line comes before `forced`'s.
+    pub if_missing: Option<ResolvedRule>,
     /// For any path.
-    pub forced: Option<Applied>,
+    pub forced: Option<ResolvedRule>,
 }
 
 /// A rule, with its placeholders filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Applied {
+pub struct ResolvedRule {
     /// Its line in `_redirects`.
     pub line: u32,
     /// The response's status.
     pub status: StatusCode,
     /// For a 3xx, the `Location`. Otherwise, the path whose file is served.
     pub target: String,
-    /// A page stands in for what looks like an asset, so no cache may keep it under that name.
-    pub hides_an_asset: bool,
+    /// A page is served for what looks like an asset, so no cache may keep it under that name.
+    pub is_page_for_asset_path: bool,
 }
 
 pub(super) fn parse(
@@ -98,8 +98,8 @@ fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
             .to_owned());
     }
     let is_fixed = template::count_used(to, &pattern)? == 0;
-    for (name, is_meant) in template::placeholders(to) {
-        if is_meant && !pattern.names().any(|known| known == name) {
+    for (name, looks_intended) in template::placeholders(to) {
+        if looks_intended && !pattern.names().any(|known| known == name) {
             let needed = if name == "splat" { "*".to_owned() } else { format!(":{name}") };
             return Err(format!("the target uses :{name}, but the source has no {needed}"));
         }
@@ -159,44 +159,53 @@ fn without_query(target: &str) -> &str {
     target.split(['?', '#']).next().unwrap_or_default()
 }
 
-pub(super) fn choose(table: &Table<Redirect>, asked: Asked<'_>) -> Choice {
-    let (subject, mut choice) = (Subject::of(asked), Choice::default());
-    for (row, captures) in table.matching(&subject) {
+pub(super) fn choose(table: &Table<Redirect>, input: RuleInput<'_>) -> RedirectMatches {
+    let request = NormalisedRequest::of(input);
+    let mut matches = RedirectMatches::default();
+    for (row, captures) in table.matching(&request) {
         if row.rule.is_forced {
-            if let Some(applied) = apply(row, &captures, asked) {
-                return Choice { forced: Some(applied), ..choice };
+            if let Some(applied) = apply(row, &captures, input) {
+                return RedirectMatches { forced: Some(applied), ..matches };
             }
-            choice.forced = choice.forced.or_else(|| stay(row, asked));
-        } else if choice.if_missing.is_none() {
-            choice.if_missing = apply(row, &captures, asked);
+            matches.forced = matches.forced.or_else(|| serve_in_place(row, input));
+        } else if matches.if_missing.is_none() {
+            matches.if_missing = apply(row, &captures, input);
         }
     }
-    choice
+    matches
 }
 
-/// For a forced rule that is passed over. If it sends this path's other spelling here, as
+/// For a forced rule that is skipped. If it sends this path's other spelling here, as
 /// `/blog/ /blog 301!` does, the file is served here. The path rules might send the client back.
-fn stay(row: &Row<Redirect>, asked: Asked<'_>) -> Option<Applied> {
-    let path = &asked.path.with_other_slash();
-    let other = Asked { path, ..asked };
-    let sent = apply(row, &row.pattern.matches(&Subject::of(other))?, other)?;
-    let is_sent_here = !path.as_bytes().is_empty() && leads_back(&sent.target, asked);
-    is_sent_here.then(|| Applied { status: StatusCode::OK, target: path.redirect(None), ..sent })
+fn serve_in_place(row: &Row<Redirect>, input: RuleInput<'_>) -> Option<ResolvedRule> {
+    let path = &input.path.with_other_slash();
+    let other = RuleInput { path, ..input };
+    let sent = apply(row, &row.pattern.matches(&NormalisedRequest::of(other))?, other)?;
+    let is_sent_here = !path.as_bytes().is_empty() && redirects_to_itself(&sent.target, input);
+    if !is_sent_here {
+        return None;
+    }
+    Some(ResolvedRule { status: StatusCode::OK, target: input.path.encode(), ..sent })
 }
 
-/// `None` if the rule is passed over for this request.
-fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> Option<Applied> {
-    let (rule, name) = (&row.rule, asked.path.as_bytes());
-    let climbs = |value: &[u8]| value.split(|&byte| byte == b'/').any(|part| part == b"..");
-    if captures.iter().any(|(_, value)| climbs(value))
+/// `None` if the rule is skipped for this request.
+fn apply(
+    row: &Row<Redirect>,
+    captures: &Captures<'_, '_>,
+    input: RuleInput<'_>,
+) -> Option<ResolvedRule> {
+    let rule = &row.rule;
+    let name = input.path.as_bytes();
+    let has_dot_dot = |value: &[u8]| value.split(|&byte| byte == b'/').any(|part| part == b"..");
+    if captures.iter().any(|(_, value)| has_dot_dot(value))
         || !template::keeps_host(&rule.to, captures)
-        || (rule.is_fallback && !rule.is_forced && wants_no_page(name, asked.headers))
+        || (rule.is_fallback && !rule.is_forced && expects_non_html(name, input.headers))
     {
         return None;
     }
     let mut target = template::fill(&rule.to, captures);
     // Nor may a placeholder make a `..` together with the dot beside it.
-    if !captures.is_empty() && climbs_in(&target) > climbs_in(&rule.to) {
+    if !captures.is_empty() && count_dot_dots(&target) > count_dot_dots(&rule.to) {
         return None;
     }
     // An empty or slashed placeholder must not turn a path into another host's URL.
@@ -205,47 +214,49 @@ fn apply(row: &Row<Redirect>, captures: &Captures<'_, '_>, asked: Asked<'_>) -> 
     }
     if rule.status.is_redirection() {
         let end = target.find('#').unwrap_or(target.len());
-        let passed_on = asked.query.filter(|query| !query.is_empty() && !row.pattern.has_query());
-        if let Some(query) = passed_on.filter(|_| !target[..end].contains('?')) {
+        let passed_on = input.query.filter(|query| !query.is_empty() && !row.pattern.has_query());
+        if let Some(query) = passed_on
+            && !target[..end].contains('?')
+        {
             target.insert_str(end, &format!("?{query}"));
         }
-        if leads_back(&target, asked) {
+        if redirects_to_itself(&target, input) {
             return None;
         }
     } else {
         target.truncate(without_query(&target).len());
     }
-    let hides_an_asset = rule.is_fallback && is_asset(name);
-    Some(Applied { line: row.line, status: rule.status, target, hides_an_asset })
+    let is_page_for_asset_path = rule.is_fallback && is_asset(name);
+    Some(ResolvedRule { line: row.line, status: rule.status, target, is_page_for_asset_path })
 }
 
-/// The `..` segments in a target's path, however they are spelt.
-fn climbs_in(target: &str) -> usize {
+/// The `..` segments in a target's path, percent-encoded or not.
+fn count_dot_dots(target: &str) -> usize {
     let segments = without_query(target).split('/');
     segments.filter(|segment| percent_decode_str(segment).eq(*b"..")).count()
 }
 
 /// Since a rule matches with and without a trailing slash, `/a /a/` would otherwise never end.
-fn leads_back(target: &str, asked: Asked<'_>) -> bool {
+fn redirects_to_itself(target: &str, input: RuleInput<'_>) -> bool {
     let Some((host, rest)) = split_url(target.split('#').next().unwrap_or_default()) else {
         return false;
     };
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let is_the_path = |path: RequestPath<'_>| {
-        nfc(path.as_bytes()) == nfc(asked.path.as_bytes())
-            && path.has_trailing_slash() == asked.path.has_trailing_slash()
+        nfc(path.as_bytes()) == nfc(input.path.as_bytes())
+            && path.has_trailing_slash() == input.path.has_trailing_slash()
     };
-    host.is_none_or(|host| host.eq_ignore_ascii_case(asked.host))
+    host.is_none_or(|host| host.eq_ignore_ascii_case(input.host))
         && !path.starts_with("//")
-        && query == asked.query.unwrap_or_default()
+        && query == input.query.unwrap_or_default()
         && RequestPath::parse(if path.is_empty() { "/" } else { path }).is_ok_and(is_the_path)
 }
 
-pub(super) fn misfits(
+pub(super) fn check_against_files(
     table: &Table<Redirect>,
     exists: impl Fn(&RequestPath<'_>) -> bool,
 ) -> Vec<String> {
-    let misfit = |Row { line, pattern, rule, .. }: &Row<Redirect>| {
+    let warning_for = |Row { line, pattern, rule, .. }: &Row<Redirect>| {
         let target = RequestPath::parse(without_query(&rule.to)).ok();
         let is_elsewhere = target.as_ref().is_none_or(|to| *to.as_bytes() != *pattern.literal);
         let is_hidden = pattern.is_exact()
@@ -268,5 +279,5 @@ pub(super) fn misfits(
         };
         Some(format!("{REDIRECTS}, line {line}: {why}"))
     };
-    table.rows().iter().filter_map(misfit).collect()
+    table.rows().iter().filter_map(warning_for).collect()
 }

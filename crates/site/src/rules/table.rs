@@ -1,13 +1,13 @@
 //! Finds the rules that match a request without looking at the others.
 //!
-//! Rules are chained by a hash of what they spell out: their leading segments, and one query
+//! Rules are chained by a hash of their literal parts: their leading segments, and one query
 //! parameter if they fix one. A request follows one chain for each prefix of its path.
 
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
 
-use super::pattern::{Captures, Pattern, Subject};
+use super::pattern::{Captures, NormalisedRequest, Pattern};
 
 /// Every rule of a chain is tried, at about 10 ns each.
 const CHAIN_MAX: u32 = 10_000;
@@ -61,7 +61,7 @@ impl<T> Table<T> {
     /// In the order of their lines.
     pub(super) fn matching<'s>(
         &self,
-        subject: &'s Subject<'_>,
+        request: &'s NormalisedRequest<'_>,
     ) -> Vec<(&Row<T>, Captures<'_, 's>)> {
         let mut found = Vec::new();
         if self.rows.is_empty() {
@@ -70,17 +70,17 @@ impl<T> Table<T> {
         let mut follow = |key| {
             let mut at = self.chains.get(&key).map_or(END, |&(last, _)| last);
             while let Some(row) = self.rows.get(at as usize) {
-                found.extend(row.pattern.matches(subject).map(|captures| (row, captures)));
+                found.extend(row.pattern.matches(request).map(|captures| (row, captures)));
                 at = row.earlier;
             }
         };
         let mut parameters = Vec::new();
         if self.has_fixed_parameters {
-            parameters.extend(subject.parameters().map(|parameter| self.key(parameter)));
+            parameters.extend(request.parameters().map(|parameter| self.key(parameter)));
             parameters.sort_unstable();
             parameters.dedup();
         }
-        let path = &*subject.path;
+        let path = &*request.path;
         let ends = (0..path.len().min(self.prefix_bytes_max + 1)).filter(|&at| path[at] == b'/');
         for prefix in ends.map(|end| &path[..end]).chain([path]) {
             let key = self.key(prefix);

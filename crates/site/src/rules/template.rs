@@ -1,13 +1,12 @@
 //! The right side of a rule: text in which placeholders stand for parts of the request.
 //!
-//! Those parts are a client's own words, so they are percent-encoded wherever they land.
+//! Those parts come from the client, so they are always percent-encoded.
 
-use percent_encoding::{AsciiSet, percent_encode};
+use percent_encoding::AsciiSet;
 
 use super::pattern::{Captures, PLACEHOLDERS_MAX, Pattern, split_name, split_url};
-use crate::path::{ENCODED_SLASH, SEGMENT};
+use crate::path::{IN_PATH, push_encoded};
 
-const IN_PATH: &AsciiSet = &SEGMENT.remove(b'/');
 const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'=').add(b'+').add(b';');
 
 /// How many of `pattern`'s placeholders `template` uses, if that is not too many.
@@ -32,10 +31,7 @@ pub(super) fn fill(template: &str, captures: &Captures<'_, '_>) -> String {
             continue;
         };
         let set = if text.contains('?') { IN_QUERY } else { IN_PATH };
-        for (index, part) in value.split(|&byte| byte == ENCODED_SLASH).enumerate() {
-            text.push_str(if index > 0 { "%2F" } else { "" });
-            text.extend(percent_encode(part, set));
-        }
+        push_encoded(&mut text, value, set);
         text.push_str(after);
     }
     text
@@ -51,8 +47,8 @@ pub(super) fn keeps_host(template: &str, captures: &Captures<'_, '_>) -> bool {
         .all(|(name, _)| captures.iter().all(|(known, value)| *known != name || is_label(value)))
 }
 
-/// Each `:name`, and whether it begins a segment or a parameter's value, as a colon that is meant
-/// as it stands seldom does.
+/// Each `:name`, and whether it begins a segment or a parameter's value, which a literal colon
+/// seldom does.
 pub(super) fn placeholders(template: &str) -> impl Iterator<Item = (&str, bool)> {
     template.match_indices(':').filter_map(|(at, _)| {
         let (name, _) = split_name(&template[at + 1..])?;

@@ -46,8 +46,9 @@ fn a_placeholder_makes_no_climb_with_what_stands_beside_it() {
     let rules = "/f* /pub/.:splat/a 200\n/g* /pub/%2E:splat 302\n/h a=:a b=:b /pub/:a:b 200";
     let rules = parse(rules, "").unwrap().unwrap();
     let target = |path, query| {
-        let (path, headers) = (&RequestPath::parse(path).unwrap(), &Headers::new());
-        rules.choose(Asked { host: "", path, query, headers }).if_missing.map(|it| it.target)
+        let path = &RequestPath::parse(path).unwrap();
+        let headers = &Headers::new();
+        rules.choose(RuleInput { host: "", path, query, headers }).if_missing.map(|it| it.target)
     };
     assert_eq!([target("/f.", None), target("/g.", None)], [None, None]);
     assert_eq!(target("/h", Some("a=.&b=.")), None);
@@ -91,8 +92,8 @@ proptest! {
         query in r"x=(a|/|%2F|\\|%0A){0,4}",
     ) {
         if let (Ok(Some(rules)), Ok(path)) = (parse(&format!("{from} {to}"), ""), RequestPath::parse(&target)) {
-            let asked = Asked { host: "a", path: &path, query: Some(&query), headers: &Headers::new() };
-            if let Some(Applied { target, .. }) = rules.choose(asked).if_missing {
+            let input = RuleInput { host: "a", path: &path, query: Some(&query), headers: &Headers::new() };
+            if let Some(ResolvedRule { target, .. }) = rules.choose(input).if_missing {
                 prop_assert!(!target.starts_with("//") && !target.starts_with("/\\"), "{}", target);
                 prop_assert!(target.bytes().all(|byte| byte.is_ascii_graphic()), "{}", target);
             }

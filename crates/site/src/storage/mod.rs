@@ -17,7 +17,7 @@ use object_store::path::Path as Key;
 use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, WriteMultipart};
 
 pub(crate) use swap::Versioned;
-pub use url::{Patience, SiteName, StoreUrl};
+pub use url::{SiteName, StoreUrl, TimeoutProfile};
 
 /// A store of sites.
 #[derive(Debug)]
@@ -34,10 +34,10 @@ pub struct SiteStore {
     storage: Arc<Storage>,
     name: SiteName,
     /// For messages and cache keys.
-    place: Arc<str>,
+    location: Arc<str>,
 }
 
-/// Why something could not be had from a store, or put there.
+/// Why something could not be read from a store, or written to it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum StorageError {
@@ -65,9 +65,9 @@ pub(crate) struct Listed {
 
 /// An object that has been found, and whose bytes take no memory yet.
 #[derive(Debug)]
-pub(crate) struct Unread(GetResult);
+pub(crate) struct OpenedObject(GetResult);
 
-impl Unread {
+impl OpenedObject {
     pub(crate) fn length(&self) -> u64 {
         self.0.meta.size
     }
@@ -75,8 +75,8 @@ impl Unread {
 
 impl Storage {
     /// Makes a client. Nothing is asked of the store yet.
-    pub fn open(url: &StoreUrl, patience: Patience) -> Result<Arc<Storage>, StorageError> {
-        let (client, prefix) = url.connect(patience).map_err(|why| failed(url, &why))?;
+    pub fn open(url: &StoreUrl, timeouts: TimeoutProfile) -> Result<Arc<Storage>, StorageError> {
+        let (client, prefix) = url.connect(timeouts).map_err(|why| failed(url, &why))?;
         Ok(Arc::new(Storage { client, prefix, url: url.clone(), folder: url.folder() }))
     }
 
@@ -87,8 +87,8 @@ impl Storage {
 
     /// One site's part, whether or not anything is in it.
     pub fn site(self: &Arc<Self>, name: SiteName) -> SiteStore {
-        let place = format!("{}/{name}", self.url).into();
-        SiteStore { storage: Arc::clone(self), name, place }
+        let location = format!("{}/{name}", self.url).into();
+        SiteStore { storage: Arc::clone(self), name, location }
     }
 
     /// The sites that it holds.
@@ -110,24 +110,25 @@ impl Storage {
 
     fn failure(&self, error: &dyn std::error::Error) -> StorageError {
         let mut text = error.to_string();
-        // The cause that helps, such as a refused connection, often lies deepest.
+        // The cause that helps, such as a refused connection, is often the innermost.
         let deepest = std::iter::successors(error.source(), |cause| cause.source()).last();
         if let Some(cause) = deepest.map(ToString::to_string).filter(|cause| !text.contains(cause))
         {
             text = format!("{text}: {cause}");
         }
-        failed(&self.url, &refusal(&text).unwrap_or(text))
+        failed(&self.url, &summarise_xml_error(&text).unwrap_or(text))
     }
 }
 
-/// The gist of an error that quotes a server's whole answer in XML.
-fn refusal(text: &str) -> Option<String> {
+/// Shortens an error that quotes a server's whole XML response to its code and message.
+fn summarise_xml_error(text: &str) -> Option<String> {
     let element = |name: &str| {
         let (_, rest) = text.split_once(&format!("<{name}>"))?;
         rest.split(['<', '\n']).next()
     };
     let url = text.split_whitespace().find(|word| word.contains("://"))?;
-    let (code, message) = (element("Code")?, element("Message")?.trim_end_matches('.'));
+    let code = element("Code")?;
+    let message = element("Message")?.trim_end_matches('.');
     Some(format!("{message} ({code}, for {url})"))
 }
 
@@ -143,15 +144,17 @@ impl SiteStore {
     }
 
     /// The store's URL and the site's name.
-    pub fn place(&self) -> &str {
-        &self.place
+    pub fn location(&self) -> &str {
+        &self.location
     }
 
     /// Tells it from any site in any other store, from wherever the edge is started.
     pub fn identity(&self) -> String {
         match self.store_folder() {
             Some(folder) => folder.join(self.name.as_str()).display().to_string(),
-            None => format!("{} {}", self.place, self.storage.url.endpoint().unwrap_or_default()),
+            None => {
+                format!("{} {}", self.location, self.storage.url.endpoint().unwrap_or_default())
+            }
         }
     }
 
@@ -161,7 +164,7 @@ impl SiteStore {
     }
 
     pub(crate) fn describe(&self, key: &str) -> String {
-        format!("{}/{key}", self.place)
+        format!("{}/{key}", self.location)
     }
 
     pub(crate) fn damaged(&self, key: &str, why: impl ToString) -> StorageError {
@@ -172,15 +175,19 @@ impl SiteStore {
         self.read(self.open(key, bytes_max).await?).await
     }
 
-    pub(crate) async fn open(&self, key: &str, bytes_max: u64) -> Result<Unread, StorageError> {
+    pub(crate) async fn open(
+        &self,
+        key: &str,
+        bytes_max: u64,
+    ) -> Result<OpenedObject, StorageError> {
         let found = self.checked(key, self.storage.client.get(&self.key(key)).await).await?;
         if found.meta.size > bytes_max {
             return Err(StorageError::TooLarge(self.describe(key), bytes_max));
         }
-        Ok(Unread(found))
+        Ok(OpenedObject(found))
     }
 
-    pub(crate) async fn read(&self, found: Unread) -> Result<Bytes, StorageError> {
+    pub(crate) async fn read(&self, found: OpenedObject) -> Result<Bytes, StorageError> {
         found.0.bytes().await.map_err(|error| self.failure(&error))
     }
 
@@ -191,7 +198,7 @@ impl SiteStore {
     ) -> Result<Bytes, StorageError> {
         let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
         let found = self.storage.client.get_opts(&self.key(key), options).await;
-        self.read(Unread(self.checked(key, found).await?)).await
+        self.read(OpenedObject(self.checked(key, found).await?)).await
     }
 
     pub(crate) async fn head(&self, key: &str) -> Result<Option<Listed>, StorageError> {
@@ -280,7 +287,7 @@ pub(crate) fn optional<T>(result: Result<T, StorageError>) -> Result<Option<T>, 
     }
 }
 
-/// Runs what would hold up the runtime's other tasks.
+/// Runs blocking or CPU-heavy work on Tokio's blocking pool.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(result) => result,

@@ -18,10 +18,10 @@ const SITE_NAME_BYTES_MAX: usize = 253;
 
 /// Where sites are stored: a folder, or a bucket and a prefix in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoreUrl(Place);
+pub struct StoreUrl(Backend);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Place {
+enum Backend {
     Folder(PathBuf),
     Bucket(Bucket),
 }
@@ -40,9 +40,9 @@ struct Bucket {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SiteName(Arc<str>);
 
-/// Who uses a store, and so how long it waits for it.
+/// Selects the timeouts and retries of a store's client.
 #[derive(Clone, Copy, Debug)]
-pub enum Patience {
+pub enum TimeoutProfile {
     /// An edge, whose clients are waiting.
     Serving,
     /// A command, perhaps on a slow line.
@@ -56,7 +56,7 @@ impl FromStr for StoreUrl {
         const KINDS: &str = "name a folder, or write s3://bucket, gs://bucket or az://container";
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
-        let place = match &*scheme.to_ascii_lowercase() {
+        let backend = match &*scheme.to_ascii_lowercase() {
             "" if ["s3:", "gs:", "az:"].iter().any(|scheme| text.starts_with(scheme)) => {
                 return Err(format!("{text:?} needs two slashes; {KINDS}"));
             }
@@ -64,14 +64,14 @@ impl FromStr for StoreUrl {
             "" if text == "~" || text.starts_with("~/") => {
                 return Err("only a shell knows what ~ is; write the folder's full path".to_owned());
             }
-            "" => Place::Folder(text.into()),
+            "" => Backend::Folder(text.into()),
             "file" => match rest.strip_prefix("localhost").unwrap_or(rest) {
                 path if path.starts_with('/') => {
-                    Place::Folder(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
+                    Backend::Folder(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
                 }
                 _ => return Err("write file:///full/path, or just the folder's path".to_owned()),
             },
-            scheme @ ("s3" | "gs" | "az") => Place::Bucket(Bucket::parse(scheme, rest)?),
+            scheme @ ("s3" | "gs" | "az") => Backend::Bucket(Bucket::parse(scheme, rest)?),
             "http" | "https" => {
                 return Err(
                     "for a server that speaks S3, write s3://bucket?endpoint=URL".to_owned()
@@ -79,7 +79,7 @@ impl FromStr for StoreUrl {
             }
             other => return Err(format!("{other:?} is not a kind of store; {KINDS}")),
         };
-        Ok(StoreUrl(place))
+        Ok(StoreUrl(backend))
     }
 }
 
@@ -96,7 +96,8 @@ impl Bucket {
             ));
         }
         let prefix = Key::parse(prefix).map_err(|error| format!("the prefix is bad: {error}"))?;
-        let (mut endpoint, mut region) = (None, None);
+        let mut endpoint = None;
+        let mut region = None;
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
@@ -114,10 +115,10 @@ impl Bucket {
     }
 
     /// Credentials come from the environment, as each provider's own tools take them.
-    fn connect(&self, patience: Patience) -> Result<Arc<dyn ObjectStore>, String> {
-        let (max_retries, seconds, timeout) = match patience {
-            Patience::Serving => (2, 3, "30s"),
-            Patience::Deploying => (6, 60, "15m"),
+    fn connect(&self, timeouts: TimeoutProfile) -> Result<Arc<dyn ObjectStore>, String> {
+        let (max_retries, seconds, timeout) = match timeouts {
+            TimeoutProfile::Serving => (2, 3, "30s"),
+            TimeoutProfile::Deploying => (6, 60, "15m"),
         };
         let retry_timeout = Duration::from_secs(seconds);
         let retry = RetryConfig { max_retries, retry_timeout, ..RetryConfig::default() };
@@ -129,7 +130,7 @@ impl Bucket {
                     $(builder = builder.with_config($key::$endpoint, endpoint);)+
                 }
                 for endpoint in [$(builder.get_config_value(&$key::$endpoint)),+].into_iter().flatten() {
-                    // Whoever names a plain endpoint means it.
+                    // An explicit `http://` endpoint opts in to plain HTTP.
                     if check_endpoint(endpoint)?.starts_with("http://") {
                         builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
                     }
@@ -159,25 +160,25 @@ impl Bucket {
 }
 
 fn check_endpoint(text: String) -> Result<String, String> {
-    let is_sound = text
+    let is_valid = text
         .parse::<http::Uri>()
         .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && !text.contains('@'));
     let advice = "the endpoint is not a URL; write one such as https://s3.example.com";
-    is_sound.then_some(text).ok_or_else(|| advice.to_owned())
+    if is_valid { Ok(text) } else { Err(advice.to_owned()) }
 }
 
 impl StoreUrl {
     /// The same store, with a folder's relative path taken from `base`.
     pub fn relative_to(self, base: &Path) -> StoreUrl {
         match self.0 {
-            Place::Folder(path) => StoreUrl(Place::Folder(base.join(path))),
-            Place::Bucket(_) => self,
+            Backend::Folder(path) => StoreUrl(Backend::Folder(base.join(path))),
+            Backend::Bucket(_) => self,
         }
     }
 
     /// A folder's real path, though it may be yet to be made.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
-        let Place::Folder(path) = &self.0 else { return None };
+        let Backend::Folder(path) = &self.0 else { return None };
         let mut real = PathBuf::new();
         for part in std::path::absolute(path).unwrap_or_else(|_| path.clone()).components() {
             if part == Component::ParentDir {
@@ -193,10 +194,10 @@ impl StoreUrl {
     /// The client, and the prefix of every key.
     pub(super) fn connect(
         &self,
-        patience: Patience,
+        timeouts: TimeoutProfile,
     ) -> Result<(Arc<dyn ObjectStore>, Key), String> {
-        if let Place::Bucket(bucket) = &self.0 {
-            return Ok((bucket.connect(patience)?, bucket.prefix.clone()));
+        if let Backend::Bucket(bucket) = &self.0 {
+            return Ok((bucket.connect(timeouts)?, bucket.prefix.clone()));
         }
         let folder = self.folder().unwrap_or_default();
         let prefix = Key::from_absolute_path(folder).map_err(|error| error.to_string())?;
@@ -204,15 +205,15 @@ impl StoreUrl {
     }
 
     pub(super) fn endpoint(&self) -> Option<&str> {
-        let Place::Bucket(bucket) = &self.0 else { return None };
+        let Backend::Bucket(bucket) = &self.0 else { return None };
         bucket.endpoint.as_deref()
     }
 
     /// What to check when it fails.
     pub(super) fn advice(&self) -> &'static str {
         match &self.0 {
-            Place::Folder(_) => "check the folder, its permissions and its free space",
-            Place::Bucket(bucket) => match &*bucket.scheme {
+            Backend::Folder(_) => "check the folder, its permissions and its free space",
+            Backend::Bucket(bucket) => match &*bucket.scheme {
                 "s3" => {
                     "check the bucket, its region or endpoint, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
                 }
@@ -228,8 +229,8 @@ impl StoreUrl {
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Folder(path) => path.display().fmt(f),
-            Place::Bucket(Bucket { scheme, name, prefix, .. }) => {
+            Backend::Folder(path) => path.display().fmt(f),
+            Backend::Bucket(Bucket { scheme, name, prefix, .. }) => {
                 write!(f, "{scheme}://{name}{}{prefix}", if prefix.is_root() { "" } else { "/" })
             }
         }
@@ -241,15 +242,17 @@ impl FromStr for SiteName {
 
     fn from_str(text: &str) -> Result<SiteName, String> {
         let name = text.trim().to_ascii_lowercase();
-        let is_sound = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
             && name.len() <= SITE_NAME_BYTES_MAX;
-        is_sound.then(|| SiteName(name.into())).ok_or_else(|| {
-            format!(
+        if is_valid {
+            Ok(SiteName(name.into()))
+        } else {
+            Err(format!(
                 "{text:?} is not a site's name; write one such as shop or shop.example, in up \
                  to {SITE_NAME_BYTES_MAX} ASCII letters, digits, dots, dashes and underscores"
-            )
-        })
+            ))
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What `explain` says about any site, whether it is a folder or a deployment.
 
-use forestall_site::{Applied, HeaderEdits, RequestPath};
+use forestall_site::{HeaderEdits, RequestPath, ResolvedRule};
 use http::StatusCode;
 
 use crate::context::Trace;
@@ -33,7 +33,7 @@ fn is_withheld(route: &Route, request: &Request) -> bool {
     request.target.normal_path().is_ok_and(|path| route.withholds(&path))
 }
 
-pub(super) fn file_wins(trace: &Trace, rule: &Applied) {
+pub(super) fn file_wins(trace: &Trace, rule: &ResolvedRule) {
     trace.step("_redirects", format_args!("line {} matches, but a file wins", rule.line));
 }
 
@@ -52,8 +52,8 @@ pub(super) fn method_not_allowed(trace: &Trace) {
     trace.set_verdict("A 405: a site answers only GET and HEAD.");
 }
 
-pub(super) fn rule_applies(trace: &Trace, rule: &Applied) -> Response {
-    let Applied { line, status, target, .. } = rule;
+pub(super) fn rule_applies(trace: &Trace, rule: &ResolvedRule) -> Response {
+    let ResolvedRule { line, status, target, .. } = rule;
     let what = if status.is_redirection() { "to" } else { "with the file at" };
     let verdict = format!("A {} {what} {target}, by line {line} of _redirects.", status.as_str());
     trace.conclude(*status, verdict)

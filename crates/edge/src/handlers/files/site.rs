@@ -10,7 +10,7 @@ use forestall_http1::name::{
     ACCEPT_ENCODING, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE,
     LAST_MODIFIED, RANGE,
 };
-use forestall_site::{Applied, Asked, Choice, HeaderEdits, RequestPath, Rules};
+use forestall_site::{HeaderEdits, RedirectMatches, RequestPath, ResolvedRule, RuleInput, Rules};
 use http::StatusCode;
 
 use super::{explain, responses};
@@ -22,7 +22,7 @@ const CONDITIONS: KnownNames =
 
 /// A site's files, as one request reads them.
 pub(super) trait SiteFiles {
-    /// The file at `path`, a redirect that mends its trailing slash, or a 503.
+    /// The file at `path`, a redirect that corrects its trailing slash, or a 503.
     async fn get(&self, request: &Request, path: &RequestPath<'_>) -> Result<Response, NotFound>;
 
     /// Which file `get` would serve.
@@ -40,7 +40,7 @@ pub(super) struct NotFound(pub(super) Outcome);
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum FileName {
     Found(Vec<u8>),
-    /// It gets a 404, or a redirect that mends its trailing slash.
+    /// It gets a 404, or a redirect that corrects its trailing slash.
     None,
     /// Storage has failed.
     Unknown,
@@ -69,15 +69,15 @@ pub(super) async fn serve(
             FileName::Unknown => return without_files(responses::storage_error()),
         }
     }
-    let (choice, edits) = matching_rules(rules, input, file.as_deref());
-    if let Some(why) = edits.refusal() {
+    let (matches, edits) = matching_rules(rules, input, file.as_deref());
+    if let Some(why) = edits.limit_error() {
         if let Some(trace) = cx.trace() {
             explain::too_many_headers(trace, why);
         }
         return without_files(Response::message(StatusCode::INTERNAL_SERVER_ERROR, why));
     }
     if !request.is_read() {
-        return without_files(respond_to_write(cx, choice));
+        return without_files(respond_to_write(cx, matches));
     }
 
     // A file that `_headers` calls compressed must not be compressed again.
@@ -85,7 +85,7 @@ pub(super) async fn serve(
     if edits.sets_coding() {
         request.to_mut().headers.remove(ACCEPT_ENCODING);
     }
-    serve_read(cx, files, &request, path, choice, edits).await
+    serve_read(cx, files, &request, path, matches, edits).await
 }
 
 async fn serve_read(
@@ -93,19 +93,19 @@ async fn serve_read(
     files: &impl SiteFiles,
     request: &Request,
     path: &RequestPath<'_>,
-    choice: Choice,
+    matches: RedirectMatches,
     edits: HeaderEdits,
 ) -> SiteResponse {
     let mut result = Err(NotFound(Outcome::Local));
     let mut is_file_missing = false;
-    if choice.forced.is_none() || choice.if_missing.is_some() {
+    if matches.forced.is_none() || matches.if_missing.is_some() {
         result = files.get(request, path).await;
         is_file_missing = result.is_err();
     }
     // If storage has failed, it is not known which rule applies.
     let has_failed = result.as_ref().is_ok_and(|response| response.status.is_server_error());
     if let Some(trace) = cx.trace() {
-        if let Some(rule) = &choice.if_missing
+        if let Some(rule) = &matches.if_missing
             && !is_file_missing
             && !has_failed
         {
@@ -114,8 +114,8 @@ async fn serve_read(
         explain::header_edits(trace, &edits);
     }
 
-    let rule = if is_file_missing { choice.if_missing } else { choice.forced };
-    let is_own_file = rule.as_ref().is_none_or(|rule| !rule.hides_an_asset);
+    let rule = if is_file_missing { matches.if_missing } else { matches.forced };
+    let is_own_file = rule.as_ref().is_none_or(|rule| !rule.is_page_for_asset_path);
     if let Some(rule) = rule
         && !has_failed
     {
@@ -133,14 +133,14 @@ async fn serve_read(
 /// The rules for a request. Those for the other names of its `file` hold too.
 fn matching_rules(
     rules: Option<&Rules>,
-    input: Asked<'_>,
+    input: RuleInput<'_>,
     file: Option<&[u8]>,
-) -> (Choice, HeaderEdits) {
+) -> (RedirectMatches, HeaderEdits) {
     let Some(rules) = rules else { return Default::default() };
-    let mut choice = rules.choose(input);
-    let Some(file) = file else { return (choice, rules.edits(input)) };
-    choice.forced = choice.forced.or_else(|| rules.error_for_file(input, file));
-    (choice, rules.edits_for_file(input, file))
+    let mut matches = rules.choose(input);
+    let Some(file) = file else { return (matches, rules.edits(input)) };
+    matches.forced = matches.forced.or_else(|| rules.error_for_file(input, file));
+    (matches, rules.edits_for_file(input, file))
 }
 
 /// The edits of `_headers`, if they are all that the rules do to this read. `None` if it must go
@@ -155,17 +155,17 @@ pub(super) fn only_header_edits(
     if rules.depend_on_file(input) {
         return None;
     }
-    let choice = rules.choose(input);
-    if choice.forced.is_some() || choice.if_missing.is_some() {
+    let matches = rules.choose(input);
+    if matches.forced.is_some() || matches.if_missing.is_some() {
         return None;
     }
     let edits = rules.edits(input);
-    if edits.refusal().is_some() || edits.sets_coding() { None } else { Some(edits) }
+    if edits.limit_error().is_some() || edits.sets_coding() { None } else { Some(edits) }
 }
 
 /// A method other than `GET` or `HEAD` gets a redirect that keeps the method, or else a 405.
-fn respond_to_write(cx: &Context, choice: Choice) -> Response {
-    if let Some(rule) = choice.if_missing.or(choice.forced)
+fn respond_to_write(cx: &Context, matches: RedirectMatches) -> Response {
+    if let Some(rule) = matches.if_missing.or(matches.forced)
         && matches!(rule.status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
     {
         if let Some(trace) = cx.trace() {
@@ -184,7 +184,7 @@ async fn apply_rule(
     cx: &Context,
     files: &impl SiteFiles,
     request: &Request,
-    rule: &Applied,
+    rule: &ResolvedRule,
 ) -> Result<Response, NotFound> {
     if let Some(trace) = cx.trace() {
         return Ok(explain::rule_applies(trace, rule));
@@ -261,8 +261,8 @@ pub(super) fn host_name(request: &Request) -> &str {
 }
 
 /// The parts of a request that rules can match.
-pub(super) fn rule_input<'a>(request: &'a Request, path: &'a RequestPath<'a>) -> Asked<'a> {
-    Asked {
+pub(super) fn rule_input<'a>(request: &'a Request, path: &'a RequestPath<'a>) -> RuleInput<'a> {
+    RuleInput {
         host: host_name(request),
         path,
         query: request.target.query(),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use forestall_cache::Coalescer;
 use forestall_metrics::Sample;
 use forestall_policy::queues::{Hits, Queues};
-use forestall_site::{Patience, SiteName, Storage};
+use forestall_site::{SiteName, Storage, TimeoutProfile};
 use papaya::Guard;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
@@ -63,7 +63,7 @@ impl Deployments {
     pub(crate) fn new(settings: deployment::Deployments) -> Result<Deployments, StartError> {
         let mut stores = Vec::new();
         for url in &settings.stores {
-            let storage = Storage::open(url, Patience::Serving)
+            let storage = Storage::open(url, TimeoutProfile::Serving)
                 .map_err(|error| StartError::Source(error.to_string()))?;
             stores.push(Arc::new(Store::new(storage)));
         }

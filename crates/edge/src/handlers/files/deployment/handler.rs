@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use forestall_site::{RequestPath, is_asset, is_from_a_page};
+use forestall_site::{RequestPath, is_asset, is_subresource_request};
 use http::StatusCode;
 
 use super::deployments::Deployments;
@@ -134,7 +134,7 @@ impl<'a> DeploymentRequest<'a> {
     /// A request that shows no page behind it may be a scanner's guess, so those are rate-limited.
     fn may_be_new_asset(self, site: &Site, state: &SiteState) -> bool {
         let path = self.path.as_bytes();
-        if is_from_a_page(path, &self.request.headers) {
+        if is_subresource_request(path, &self.request.headers) {
             return true;
         }
         let now = self.cx.now();

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_policy::Time;
-use forestall_site::{Deployment, Id, Live, Loading, NotFoundPage, Shelf, StorageError};
+use forestall_site::{
+    Deployment, DeploymentLoader, Id, IndexKind, Live, NotFoundPage, StorageError,
+};
 
 use super::deployments::Deployments;
 use super::memory_budget::Reservation;
@@ -72,7 +74,7 @@ impl SiteLoader<'_> {
         }
         if before.is_some() {
             if self.site.is_configured {
-                return Err(StorageError::Missing(format!("{}/live.json", store.place())));
+                return Err(StorageError::Missing(format!("{}/live.json", store.location())));
             }
             outline::save(&self.edge.cache, store, &Bytes::new());
         }
@@ -99,12 +101,15 @@ impl SiteLoader<'_> {
         let now = self.edge.clock.now();
         let retry_at = before.and_then(|active| active.filter_retry_at);
         let is_retry_due = retry_at.is_some_and(|retry_at| retry_at <= now);
-        let reuse_or_load = async |shelf, id: &Id, loaded: Option<&Arc<Deployment>>| match loaded {
-            Some(it) if it.id() == id && (!is_retry_due || it.filter_error().is_none()) => {
-                Ok(Arc::clone(it))
-            }
-            _ => with_timeout(LOAD_TIMEOUT, self.load(shelf, id, reservation)).await.map(Arc::new),
-        };
+        let reuse_or_load =
+            async |index_kind, id: &Id, loaded: Option<&Arc<Deployment>>| match loaded {
+                Some(it) if it.id() == id && (!is_retry_due || it.filter_error().is_none()) => {
+                    Ok(Arc::clone(it))
+                }
+                _ => with_timeout(LOAD_TIMEOUT, self.load(index_kind, id, reservation))
+                    .await
+                    .map(Arc::new),
+            };
         let dropped_id = match &record.dropped {
             Some(dropped) if now.0 / 1000 < dropped.until => Some(&dropped.id),
             _ => None,
@@ -112,9 +117,10 @@ impl SiteLoader<'_> {
         let load_dropped = async {
             let Some(id) = dropped_id else { return Ok(None) };
             let loaded = before.and_then(|active| active.dropped.as_ref());
-            self.unless_damaged(reuse_or_load(Shelf::Dropped, id, loaded).await)
+            self.unless_damaged(reuse_or_load(IndexKind::Dropped, id, loaded).await)
         };
-        let load_live = reuse_or_load(Shelf::Deployments, &record.live, before.map(|it| &it.live));
+        let load_live =
+            reuse_or_load(IndexKind::Deployments, &record.live, before.map(|it| &it.live));
         let (live, dropped) = tokio::try_join!(load_live, load_dropped)?;
 
         let is_dropped_unreadable = dropped_id.is_some() && dropped.is_none();
@@ -134,7 +140,7 @@ impl SiteLoader<'_> {
 
     async fn load(
         self,
-        shelf: Shelf,
+        index_kind: IndexKind,
         id: &Id,
         reservation: &Reservation<'_>,
     ) -> Result<Deployment, StorageError> {
@@ -142,14 +148,14 @@ impl SiteLoader<'_> {
         self.deployments.counts.loads.fetch_add(1, Relaxed);
         let filter_bytes_max =
             if self.edge.filters { Some(self.deployments.site_bytes_max()) } else { None };
-        let mut loading = Loading::begin(store, shelf, id, filter_bytes_max).await?;
-        if !reservation.try_reserve_filter(loading.filter_bytes()) {
-            loading.forgo_filter("other loads leave no room for it in deployments.memory");
+        let mut loader = DeploymentLoader::begin(store, index_kind, id, filter_bytes_max).await?;
+        if !reservation.try_reserve_filter(loader.filter_bytes()) {
+            loader.skip_filter("other loads leave no room for it in deployments.memory");
         }
-        reservation.reserve_rules(loading.rules_bytes()).await;
+        reservation.reserve_rules(loader.rules_bytes()).await;
         self.deployments.make_room();
-        let (mut deployment, mut outline) = loading.finish().await?;
-        if shelf == Shelf::Deployments {
+        let (mut deployment, mut outline) = loader.finish().await?;
+        if index_kind == IndexKind::Deployments {
             let page = self.load_not_found_page(&deployment, reservation).await;
             if let Some(page) = self.unless_damaged(page)?.flatten() {
                 outline = page.append_to_outline(&outline);
@@ -192,7 +198,7 @@ impl SiteLoader<'_> {
 
     /// Counts a failed poll, and logs what has changed.
     fn report(self, before: &SiteState, after: &SiteState) {
-        let place = self.site.store.place();
+        let place = self.site.store.location();
         if let Some(why) = &after.poll_error {
             self.deployments.counts.failed_polls.fetch_add(1, Relaxed);
             if before.poll_error.is_none() {
@@ -205,7 +211,8 @@ impl SiteLoader<'_> {
         }
         match &after.active {
             Some(active) if after.live_id() != before.live_id() => {
-                // Sites that are chosen by host are loaded and evicted often, and would fill the log.
+                // Sites that are chosen by host are loaded and evicted often, and would fill the
+                // log.
                 if self.site.is_configured || before.active.is_some() {
                     tracing::info!("{place} is served from deployment {}", active.live.id());
                 }

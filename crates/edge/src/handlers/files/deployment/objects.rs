@@ -231,7 +231,7 @@ impl ObjectRef {
             ObjectRef::PartHashes(_) => key.extend_from_slice(b"parts"),
         }
         key.push(b' ');
-        key.extend_from_slice(site.store.place().as_bytes());
+        key.extend_from_slice(site.store.location().as_bytes());
         Key::new(key)
     }
 }

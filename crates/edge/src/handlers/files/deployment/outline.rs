@@ -43,5 +43,5 @@ pub(super) async fn find(cache: &Arc<Cache>, site: &SiteStore) -> Option<Bytes> 
 
 /// That deployment, without its filter.
 pub(super) async fn restore(cache: &Arc<Cache>, site: &SiteStore) -> Option<Deployment> {
-    Deployment::of_outline(site, find(cache, site).await?).await
+    Deployment::from_outline(site, find(cache, site).await?).await
 }

@@ -78,7 +78,8 @@ impl Site {
 
     /// The memory that it holds.
     pub(super) fn bytes(&self) -> u64 {
-        let own = size_of::<Site>() + size_of::<SiteState>() + 2 * self.store.place().len() + 512;
+        let own =
+            size_of::<Site>() + size_of::<SiteState>() + 2 * self.store.location().len() + 512;
         let state = self.state.load();
         own as u64 + state.deployments().map(|deployment| deployment.bytes()).sum::<u64>()
     }

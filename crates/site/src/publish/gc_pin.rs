@@ -18,22 +18,23 @@ pub(super) const UNFINISHED: &str = "unfinished";
 pub(super) const PRUNING: &str = "pruning";
 /// A prune that has not renewed its mark for this long has ended.
 pub(super) const PRUNE_LEASE: Duration = Duration::from_secs(60);
-const NEEDS_BYTES_MAX: u64 = 1 << 30;
+const PIN_BYTES_MAX: u64 = 1 << 30;
 
-/// One command's hold on objects.
+/// Pins the objects that one command needs, so that a prune does not collect them.
+/// `spec/deployments.md` calls it a claim.
 #[derive(Debug)]
-pub(super) struct Claim<'a> {
+pub(super) struct GcPin<'a> {
     site: &'a SiteStore,
     pub(super) id: Id,
-    /// The same for two commands that do the same.
+    /// Equal for two runs of the same deploy, so that one can clean up after the other.
     pub(super) purpose: String,
     serial: u64,
     keys: Vec<String>,
 }
 
-/// One part of a claim, as it is stored.
+/// One part of a pin, as it is stored.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Needs {
+pub(super) struct PinRecord {
     version: u64,
     /// The `serial` of `live.json` that the command began from. Once that has moved on, the
     /// command can no longer go live.
@@ -42,32 +43,32 @@ pub(super) struct Needs {
     pub(super) objects: Vec<String>,
 }
 
-/// Enough of a hash for a claim. A chance match keeps one object too many.
-pub(super) fn shortened(hash: Hash) -> String {
+/// The prefix of a hash that a pin stores. A collision only keeps an extra object.
+pub(super) fn hash_prefix(hash: Hash) -> String {
     hash.to_hex()[..16].to_owned()
 }
 
-impl<'a> Claim<'a> {
-    pub(super) fn new(site: &'a SiteStore, serial: u64, purpose: String) -> Claim<'a> {
-        Claim { site, id: Id::new(), purpose, serial, keys: Vec::new() }
+impl<'a> GcPin<'a> {
+    pub(super) fn new(site: &'a SiteStore, serial: u64, purpose: String) -> GcPin<'a> {
+        GcPin { site, id: Id::new(), purpose, serial, keys: Vec::new() }
     }
 
-    /// Once this returns, whichever of these exists, or comes to exist, stays.
+    /// Pins these. Once this returns, no prune deletes them, even if they are uploaded later.
     pub(super) async fn add(
         &mut self,
         deployment: Option<Id>,
         objects: impl Iterator<Item = Hash>,
         report: &Report,
     ) -> Result<(), StorageError> {
-        let objects = objects.map(shortened).collect();
-        let needs = Needs { version: VERSION, serial: self.serial, deployment, objects };
+        let objects = objects.map(hash_prefix).collect();
+        let pinned = PinRecord { version: VERSION, serial: self.serial, deployment, objects };
         let key = format!("{UNFINISHED}/{}.{}.{}", self.id, self.purpose, self.keys.len());
-        self.site.put(&key, to_json(&needs)).await?;
+        self.site.put(&key, to_json(&pinned)).await?;
         self.keys.push(key.clone());
-        self.outwait_prunes(&key, report).await
+        self.wait_for_prunes(&key, report).await
     }
 
-    async fn outwait_prunes(&self, key: &str, report: &Report) -> Result<(), StorageError> {
+    async fn wait_for_prunes(&self, key: &str, report: &Report) -> Result<(), StorageError> {
         let mut marks = self.site.list(PRUNING).await?;
         if marks.is_empty() {
             return Ok(());
@@ -76,9 +77,12 @@ impl<'a> Claim<'a> {
         let written = self.site.head(key).await?;
         let written =
             written.ok_or_else(|| StorageError::Missing(self.site.describe(key)))?.modified;
-        let (began, mut now, mut has_told) = (Instant::now(), written, false);
+        let began = Instant::now();
+        let mut now = written;
+        let mut has_warned = false;
         while marks.iter().any(|mark| now < mark.modified + PRUNE_LEASE) {
-            if !std::mem::replace(&mut has_told, true) {
+            if !has_warned {
+                has_warned = true;
                 report(Event::Warning("waiting for a prune of this site to end".to_owned()));
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -93,16 +97,16 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// Every part of every claim.
-pub(super) async fn all(site: &SiteStore) -> Result<Vec<(Id, Listed, Needs)>, StorageError> {
+/// Every part of every pin.
+pub(super) async fn all(site: &SiteStore) -> Result<Vec<(Id, Listed, PinRecord)>, StorageError> {
     let read = async |listed: Listed| {
         let Some(id) = Id::of_key(&listed.key) else { return Ok(None) };
         // Its command may have just finished.
-        let Some(text) = optional(site.get(&listed.key, NEEDS_BYTES_MAX).await)? else {
+        let Some(text) = optional(site.get(&listed.key, PIN_BYTES_MAX).await)? else {
             return Ok(None);
         };
-        let needs = site.read_json(&listed.key, &text)?;
-        Ok(Some((id, listed, needs)))
+        let pinned = site.read_json(&listed.key, &text)?;
+        Ok(Some((id, listed, pinned)))
     };
     let parts = stream::iter(site.list(UNFINISHED).await?).map(read).buffer_unordered(PARALLEL);
     parts.try_filter_map(async |part| Ok(part)).try_collect().await
