@@ -18,7 +18,7 @@ use crate::client::{Client, Protocol};
 use crate::process::Process;
 use crate::testbed::Testbed;
 
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) struct Server {
     pub(crate) process: Process,
@@ -98,7 +98,7 @@ impl Server {
             if self.metric(name).await.is_ok_and(|value| value >= least) {
                 return Ok(());
             }
-            ensure!(start.elapsed() < PATIENCE, "{name} did not reach {least}");
+            ensure!(start.elapsed() < TIMEOUT, "{name} did not reach {least}");
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }

@@ -23,8 +23,8 @@ use tokio_rustls::TlsConnector;
 use crate::clock;
 use crate::exchange::{Answer, Ask, End, Manner};
 
-/// Longer than any fault, and than all of the edge's time-outs in a row.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Longer than any fault, and than all of the edge's timeouts in a row.
+const TIMEOUT: Duration = Duration::from_secs(90);
 const KEPT_MAX: usize = 4;
 /// So that connections come and go all the time.
 const USES_MAX: u32 = 60;
@@ -84,7 +84,7 @@ impl Client {
                 let limit = Duration::from_millis(millis);
                 tokio::time::timeout(limit, exchange).await.ok().or(Some(Ok(End::Left)))
             }
-            _ => clock::within(PATIENCE, exchange).await,
+            _ => clock::within(TIMEOUT, exchange).await,
         };
         if let Some(end) = end {
             answer.end = end.unwrap_or_else(|error| End::Broken(format!("{error:#}")));

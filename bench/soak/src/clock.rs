@@ -14,7 +14,7 @@ pub(crate) type Time = Duration;
 const TICK: Duration = Duration::from_millis(20);
 /// The most that one tick counts for.
 const STEP_MAX: Duration = Duration::from_millis(150);
-/// A tick this late means that the edge's own time-outs may have passed.
+/// A tick this late means that the edge's own timeouts may have passed.
 const STALL: Duration = Duration::from_millis(400);
 
 static NANOS: AtomicU64 = AtomicU64::new(0);

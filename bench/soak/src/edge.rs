@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::client::{self, Client, Protocol};
 use crate::clock;
 use crate::exchange::{Answer, Ask};
-use crate::process::{Launcher, PATIENCE, Process, TOKEN};
+use crate::process::{Launcher, TIMEOUT, Process, TOKEN};
 
 /// It runs throughout, so a leak shows.
 pub(crate) const STEADY: usize = 0;
@@ -96,6 +96,6 @@ impl Edge {
             .header("host", address.to_string())
             .header("authorization", format!("Bearer {TOKEN}"))
             .body(body.to_owned().into())?;
-        clock::within(PATIENCE, client::call(address, request)).await.context("no answer came")?
+        clock::within(TIMEOUT, client::call(address, request)).await.context("no answer came")?
     }
 }

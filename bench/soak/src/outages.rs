@@ -12,7 +12,7 @@ use crate::rig::Rig;
 use crate::{clock, disks, origin, relay};
 
 const BETWEEN: std::ops::Range<u64> = 15..35;
-/// Some outlast the origin's `response_timeout` and a look's time-out, and most a lease.
+/// Some outlast the origin's `response_timeout` and a look's timeout, and most a lease.
 const LASTING: std::ops::Range<u64> = 1..7;
 
 #[derive(Clone, Copy, Debug)]

@@ -20,7 +20,7 @@ use crate::tally::{Finding, Tally};
 
 pub(crate) const TOKEN: &str = "only-for-the-soak-0123456789abcdef";
 /// For a start, a stop or a command, on a machine that may be very busy.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Starts the binary under test.
 pub(crate) struct Launcher {
@@ -83,7 +83,7 @@ impl Process {
     ) -> Result<[SocketAddr; N]> {
         let mut found = [None; N];
         while found.contains(&None) {
-            let line = clock::within(PATIENCE, self.said.recv()).await.flatten();
+            let line = clock::within(TIMEOUT, self.said.recv()).await.flatten();
             let line = line.context("it did not start; see its log")?;
             let after = |(at, text)| Some((at, line.split_once::<&str>(text)?.1));
             if let Some((at, rest)) = texts.into_iter().enumerate().find_map(after) {
@@ -108,7 +108,7 @@ impl Process {
     }
 
     pub(crate) async fn wait(mut self) -> Result<ExitStatus> {
-        Ok(clock::within(PATIENCE, self.child.wait()).await.context("it did not end")??)
+        Ok(clock::within(TIMEOUT, self.child.wait()).await.context("it did not end")??)
     }
 
     pub(crate) async fn stop(self, signal: Signal) -> Result<ExitStatus> {

@@ -37,7 +37,7 @@ pub enum Error {
     #[error("the filter is damaged: {0}; build or fetch it again")]
     Damaged(String),
 
-    /// The bytes carry a version whose hashing this release cannot vouch for.
+    /// The bytes carry a version whose hashing this release does not know.
     #[error("filter version {0:?} is unknown; build the filter again, or upgrade to read it")]
     UnknownVersion(String),
 

@@ -1,4 +1,4 @@
-//! Why a name was refused, and how to mend it.
+//! Why a name was refused, and how to fix it.
 
 /// A name that cannot go into a [`NameSet`](crate::NameSet).
 ///

@@ -76,7 +76,7 @@ statistics! {
         stalls, Stalls: "Times that writes had to wait for a flush or a merge.",
         stall_micros, StallMicros: "Microseconds of those waits.",
         background_errors, BackgroundErrors: "Flushes and merges that failed, to be tried again.",
-        background_damage, BackgroundDamage: "Flushes and merges that met a damaged file, which no retry mends.",
+        background_damage, BackgroundDamage: "Flushes and merges that met a damaged file, which no retry fixes.",
     }
 }
 

@@ -47,7 +47,7 @@ pub enum FolderError {
     )]
     Foreign { path: PathBuf, name: String },
     #[error(
-        "cannot write to the cache folder {}: {error}; mend that, choose another with \
+        "cannot write to the cache folder {}: {error}; fix that, choose another with \
          --cache-dir, or pass --disk 0", path.display()
     )]
     Unusable { path: PathBuf, error: io::Error },

@@ -77,7 +77,7 @@ impl Replacement {
             Ok(()) => self.has_warned = false,
             Err(fault) if !std::mem::replace(&mut self.has_warned, true) => {
                 let folder = disk.folder.path().display();
-                tracing::warn!("{folder}: {fault}; caching in memory alone until that is mended");
+                tracing::warn!("{folder}: {fault}; caching in memory alone until that is fixed");
             }
             Err(_) => {}
         }

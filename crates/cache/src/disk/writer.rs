@@ -204,9 +204,7 @@ impl<'a> Writer<'a> {
         self.state.free_bytes = 0;
         if !std::mem::replace(&mut self.state.is_failing, true) {
             let folder = self.disk.folder.path().display();
-            tracing::warn!(
-                "{folder}: {why}; serving goes on, and writing will when that is mended"
-            );
+            tracing::warn!("{folder}: {why}; serving goes on, and writing will when that is fixed");
         }
         None
     }

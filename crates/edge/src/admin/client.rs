@@ -38,7 +38,7 @@ pub enum AdminError {
     #[error("{0} gave no whole answer: {1}; check that it is an admin port, and try again")]
     Unanswered(SocketAddr, String),
     #[error("what answers at {0} is not an edge's admin port; name that with --admin")]
-    Stranger(SocketAddr),
+    NotForestall(SocketAddr),
     #[error("{0}")]
     Token(String),
     #[error("the edge at {0} answered {1}")]
@@ -119,17 +119,17 @@ impl Call {
         let response = result.map_err(|error| AdminError::Unanswered(admin, error.to_string()))?;
         // Only an edge's public port sends this.
         if response.headers().contains_key("cache-status") {
-            return Err(AdminError::Stranger(admin));
+            return Err(AdminError::NotForestall(admin));
         }
         let status = response.status();
         let text = String::from_utf8_lossy(response.body());
         match status.as_u16() {
             // A 504 names the edges that did not answer.
-            200 | 504 => serde_json::from_str(&text).map_err(|_| AdminError::Stranger(admin)),
+            200 | 504 => serde_json::from_str(&text).map_err(|_| AdminError::NotForestall(admin)),
             _ if text.starts_with(status.as_str()) => {
                 Err(AdminError::Refused(admin, text.trim().to_owned()))
             }
-            _ => Err(AdminError::Stranger(admin)),
+            _ => Err(AdminError::NotForestall(admin)),
         }
     }
 

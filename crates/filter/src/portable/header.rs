@@ -32,7 +32,7 @@ impl PortableHeader {
         &self.version
     }
 
-    /// Whether this release knows the tag, and so can vouch for the hashing.
+    /// Whether this release knows the tag, and so knows how the keys were hashed.
     pub fn is_known_version(&self) -> bool {
         self.version == VERSION
     }

@@ -212,7 +212,7 @@ impl<'a> Node<'a> {
     /// The node must be taller than `level`.
     #[inline]
     unsafe fn link(self, level: usize) -> &'a Link {
-        // SAFETY: the tower lies just below the header, and the caller vouches for its height.
+        // SAFETY: the tower lies just below the header, and the caller guarantees its height.
         unsafe { self.header.cast::<Link>().sub(level + 1).as_ref() }
     }
 

@@ -7,13 +7,13 @@ import { showTraffic } from './traffic.js'
 
 const METRICS_PAUSE_MS = 1000
 const FLEET_PAUSE_MS = 5000
-const PATIENCE_MS = 10_000
+const TIMEOUT_MS = 10_000
 
 let followsFleet = false
 
 /** @param {string} path */
 async function get (path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) })
+  const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) })
   if (!response.ok) throw new Error(response.statusText)
   return response
 }
