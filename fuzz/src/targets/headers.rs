@@ -11,7 +11,7 @@ use forestall_headers::NameSet;
 use forestall_http1::name::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, IF_NONE_MATCH, IF_RANGE, RANGE};
 use forestall_http1::{Headers, Name};
 use forestall_policy::coding::{self, AcceptEncoding, Coding};
-use forestall_policy::conditional::{Precondition, Role, Validators, restore_origin_tags};
+use forestall_policy::conditional::{Precondition, Role, Validators, strip_etag_coding_suffixes};
 use forestall_policy::fields::remove_hop_by_hop;
 use forestall_policy::range::{self, Part};
 use forestall_policy::{
@@ -101,7 +101,7 @@ fn storing(request: &Headers, response: &Headers) {
     let says = |word: &str| directives.iter().any(|directive| directive == word);
     let mentions = |word: &str| directives.iter().any(|directive| directive.contains(word));
     assert!(!says("private") && (!says("no-store") || mentions("must-understand")));
-    assert!(!says("no-cache") || freshness.reuse(&asked, &rules, None, NOW) == Reuse::Validate);
+    assert!(!says("no-cache") || freshness.reuse(&asked, &rules, None, NOW) == Reuse::Revalidate);
     let first = directives.iter().find(|directive| directive.starts_with("max-age"));
     let seconds = first.and_then(|directive| directive.strip_prefix("max-age=")?.parse().ok());
     if let Some(seconds) = seconds.filter(|_| !mentions("s-maxage")) {
@@ -174,7 +174,7 @@ fn codings(request: &Headers, response: &Headers) {
     let mut asking = Headers::from_iter([(IF_NONE_MATCH, tag)]);
     if asking.members(IF_NONE_MATCH).eq([tag]) {
         assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Precondition::Proceed);
-        restore_origin_tags(&mut asking);
+        strip_etag_coding_suffixes(&mut asking);
         assert_eq!(asking.get(IF_NONE_MATCH), response.get(ETAG));
     }
 }
@@ -187,8 +187,8 @@ fn keys(request: &Headers, target: &str) {
         bypass_cookies: ["session"].into_iter().collect(),
         ..Rules::default()
     };
-    let kept = rules.target(target);
-    assert_eq!(rules.target(&kept), kept);
+    let kept = rules.without_ignored_parameters(target);
+    assert_eq!(rules.without_ignored_parameters(&kept), kept);
     assert_eq!(kept.split('?').next(), target.split('?').next());
     let mut filtered = request.clone();
     rules.filter_cookies(&mut filtered);
