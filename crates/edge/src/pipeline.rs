@@ -45,11 +45,11 @@ impl Pipeline {
     pub(crate) async fn handle(
         &self,
         cx: &mut Context,
-        mut request: Request,
-        body: Body,
+        request: &mut Request,
+        body: &mut Body,
     ) -> Response {
         let is_head = request.method == Method::HEAD;
-        let mut response = match self.before_handler(cx, &mut request, &body).await {
+        let mut response = match self.before_handler(cx, request, body).await {
             Ok(()) => self.run_handler(cx, request, body).await,
             Err(early) => *early,
         };
@@ -109,23 +109,23 @@ impl Pipeline {
         Ok(route_match.route)
     }
 
-    async fn run_handler(&self, cx: &Context, mut request: Request, body: Body) -> Response {
+    async fn run_handler(&self, cx: &Context, request: &mut Request, body: &mut Body) -> Response {
         let route = cx.route();
         let files = &self.services.files;
         let proxy = match route.backend {
-            Backend::Fixed(index) => return fixed::respond(cx, &cx.edge().fixed[index], &request),
-            Backend::Files(source) => return files.serve(cx, source, &request).await,
+            Backend::Fixed(index) => return fixed::respond(cx, &cx.edge().fixed[index], request),
+            Backend::Files(source) => return files.serve(cx, source, request).await,
             Backend::Origin(index) => &self.proxies[index],
         };
         if let Some(source) = route.files_first
-            && let Some(response) = files.serve_if_found(cx, source, &request).await
+            && let Some(response) = files.serve_if_found(cx, source, request).await
         {
             return response;
         }
-        if let Some(response) = fixed::apply_max_forwards(&mut request) {
+        if let Some(response) = fixed::apply_max_forwards(request) {
             return response;
         }
-        if id_gate::applies(route, &request) {
+        if id_gate::applies(route, request) {
             return id_gate::handle(&self.services.id_sets, proxy, cx, request, body).await;
         }
         proxy.handle(cx, request, body).await
@@ -158,10 +158,10 @@ impl Subrequests for Pipeline {
     fn run(
         self: Rc<Self>,
         mut cx: Context,
-        request: Request,
-        body: Body,
+        mut request: Request,
+        mut body: Body,
     ) -> LocalBoxFuture<'static, Response> {
-        Box::pin(async move { self.handle(&mut cx, request, body).await })
+        Box::pin(async move { self.handle(&mut cx, &mut request, &mut body).await })
     }
 }
 

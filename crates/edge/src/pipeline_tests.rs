@@ -83,7 +83,7 @@ fn get(target: &str) -> Request {
 async fn a_subrequest_is_routed_by_itself() {
     let (pipeline, client) = pipeline_and_client();
     let mut cx = Context::new(client, Rc::clone(&pipeline) as _, None);
-    let outer = pipeline.handle(&mut cx, get("/outer"), Body::EMPTY).await;
+    let outer = pipeline.handle(&mut cx, &mut get("/outer"), &mut { Body::EMPTY }).await;
     assert_eq!(outer.text(), "outer");
     assert!(cx.route_index.is_some());
 

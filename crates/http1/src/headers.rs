@@ -1,7 +1,7 @@
 //! A message's header fields, in their order and with their names as they were spelled.
 
 use std::collections::HashSet;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use crate::known::UNKNOWN;
 use crate::lines::{Field, Lines, StaticField, may_have_controls, without_controls};
@@ -127,15 +127,33 @@ impl Headers {
     #[inline(always)]
     pub fn get_all<'n>(&self, name: impl Into<Name<'n>>) -> impl Iterator<Item = &[u8]> {
         let name = name.into();
-        let fields =
-            self.candidates(name.bit()).filter(move |field| field.is(name, &self.lines().text));
-        fields.map(|field| field.value(&self.lines().text))
+        let mut fields = self.candidates(name.bit());
+        iter::from_fn(
+            #[inline(always)]
+            move || loop {
+                let field = fields.next()?;
+                if field.is(name, &self.lines().text) {
+                    return Some(field.value(&self.lines().text));
+                }
+            },
+        )
     }
 
     /// The members of a comma-separated list, over all fields with this name.
-    #[inline]
+    #[inline(always)]
     pub fn members<'n>(&self, name: impl Into<Name<'n>>) -> impl Iterator<Item = &[u8]> {
-        self.get_all(name).flat_map(split_list)
+        let mut values = self.get_all(name);
+        let mut members = split_list(b"");
+        // `flat_map` would cost fifty instructions even where there is no such field.
+        iter::from_fn(
+            #[inline(always)]
+            move || loop {
+                if let Some(member) = members.next() {
+                    return Some(member);
+                }
+                members = split_list(values.next()?);
+            },
+        )
     }
 
     /// Whether such a list has `token`, in any letter case.

@@ -3,6 +3,7 @@
 /// Splits at commas outside quoted strings, and drops empty members.
 ///
 /// A quote that never closes hides nothing, so `x="oops, private` is still private.
+#[inline]
 pub fn split_list(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut quotes_close = true;
     let next = move || {

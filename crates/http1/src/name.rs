@@ -1,6 +1,7 @@
 //! Header names, and a constant for each that is known.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use http::HeaderName;
 use smallvec::SmallVec;
@@ -91,6 +92,11 @@ impl<'a> Name<'a> {
 
     /// An owned name, in lower case.
     pub fn to_header_name(self) -> HeaderName {
+        static KNOWN: LazyLock<Vec<HeaderName>> =
+            LazyLock::new(|| known::texts().map(HeaderName::from_static).collect());
+        if let Some(known) = KNOWN.get(usize::from(self.number)) {
+            return known.clone();
+        }
         HeaderName::from_bytes(self.text).expect("it is a token, and not too long")
     }
 

@@ -65,6 +65,14 @@ impl Tcp {
         })
     }
 
+    /// Holds back the last, partial packet of each small write until the close, so that one packet
+    /// carries both. It does nothing on epoll.
+    pub fn cork(&mut self) {
+        if let Driver::Ring(stream) = &mut self.0 {
+            stream.cork();
+        }
+    }
+
     /// Ready once the kernel has all that was written, so that it can be dropped.
     pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.0 {

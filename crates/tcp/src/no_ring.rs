@@ -62,6 +62,10 @@ impl Stream {
         match *self {}
     }
 
+    pub(crate) fn cork(&mut self) {
+        match *self {}
+    }
+
     pub(crate) fn with_socket(&self, _: impl FnOnce(BorrowedFd<'_>)) {
         match *self {}
     }

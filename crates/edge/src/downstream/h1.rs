@@ -59,8 +59,8 @@ pub(super) async fn serve(
         let mut parser = HeadParser::new(session.client.edge.limits.header_bytes);
         let next = match poll_fn(|task| poll_request(task, session, connection, &mut parser)).await
         {
-            Received::Request(request, framing) => {
-                respond(session, connection, &interim, request, framing).await
+            Received::Request(mut request, framing) => {
+                respond(session, connection, &interim, &mut request, framing).await
             }
             Received::Malformed(request, error) => {
                 Box::pin(refuse(session, connection, *request, error)).await
@@ -142,7 +142,7 @@ async fn respond(
     session: &mut Session,
     connection: &Rc<Connection>,
     interim: &Rc<InterimQueue>,
-    request: Request,
+    request: &mut Request,
     framing: Framing,
 ) -> Next {
     let mut recipient = Recipient {
@@ -155,7 +155,7 @@ async fn respond(
     let accepts_trailers = request.headers.has_token(TE, "trailers");
     // RFC 9110 §15.2: an HTTP/1.0 client knows no 1xx responses.
     let accepts_interim = request.version == Version::HTTP_11;
-    let (body, request_body_progress) =
+    let (mut body, request_body_progress) =
         match framing.length().and_then(|it| connection.take_buffered(it)) {
             Some(bytes) => (Body::Full(bytes), None),
             None => {
@@ -168,9 +168,9 @@ async fn respond(
     interim.clear();
     let queue = if accepts_interim { Some(Rc::clone(interim)) } else { None };
     let mut cx = session.context(&request.headers, queue);
-    let mut accounting = RequestAccounting::begin(&cx, &request);
+    let mut accounting = RequestAccounting::begin(&cx, request);
     let mut response = {
-        let mut handling = pin!(session.pipeline.handle(&mut cx, request, body));
+        let mut handling = pin!(session.pipeline.handle(&mut cx, request, &mut body));
         loop {
             let response =
                 poll_fn(|task| poll_response(task, handling.as_mut(), interim, &mut accounting))
@@ -186,6 +186,8 @@ async fn respond(
             }
         }
     };
+    // If no step has taken the body, this skips what has arrived of it.
+    drop(body);
     accounting.record_response(&response);
     if response.closes_without_responding() {
         return Next::Abort;
@@ -197,6 +199,12 @@ async fn respond(
             .is_none_or(|body| body.can_be_fully_read(response.status));
     if !accepts_trailers && matches!(response.body, Body::Stream(_, None)) {
         drop_trailers(&mut response.body);
+    }
+    if !recipient.keep_alive
+        && request_body_progress.is_none()
+        && response.body.is_small_and_complete()
+    {
+        connection.socket().send_last_write_with_close();
     }
     let next = send_response(connection, &mut response, recipient, &mut accounting).await;
     drop((accounting, response));
@@ -252,7 +260,7 @@ async fn send_response(
     if connection.write_message(&mut output, body, encoded.framing, accounting).await.is_err() {
         return Next::Abort;
     }
-    match std::mem::replace(body, Body::EMPTY) {
+    match body.take() {
         Body::Tunnel(tunnel) if *status == StatusCode::SWITCHING_PROTOCOLS => Next::Tunnel(tunnel),
         _ if encoded.keep_alive => Next::KeepAlive,
         _ => Next::Close,
@@ -261,7 +269,7 @@ async fn send_response(
 
 /// Trailers go only to a client that has said that it takes them (RFC 9110 §10.1.4).
 fn drop_trailers(body: &mut Body) {
-    let data = std::mem::replace(body, Body::EMPTY).into_data();
+    let data = body.take().into_data();
     *body = Body::from_data(data, None);
 }
 

@@ -1,4 +1,4 @@
-//! Serves HTTP/2 on a client's connection, with the `h2` crate. Each stream gets a task.
+//! Serves HTTP/2 on a client's connection, with the `h2` crate.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use forestall_http1::name::{CONTENT_LENGTH, EXPECT};
 use forestall_http1::{FIELDS_MAX, Headers, has_body, set_content_length};
 use forestall_policy::coding::content_length;
+use futures_util::future::LocalBoxFuture;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode, Version};
@@ -60,18 +61,26 @@ async fn accept_streams(
     let mut server = handshake.await?;
     let activity = Rc::clone(&session.client.activity);
     let mut is_finishing = false;
-    let mut accept = |cx: &mut std::task::Context<'_>| {
+    let mut new_streams = Vec::new();
+    poll_fn(|cx| {
         if activity.is_draining() && !is_finishing {
             is_finishing = true;
             server.graceful_shutdown();
         }
-        server.poll_accept(cx)
-    };
-    while let Some(stream) = poll_fn(&mut accept).await {
-        let (request, responder) = stream?;
-        start_stream(session, request, responder);
-    }
-    Ok(())
+        // All that have arrived are taken first, so that their responses share one write.
+        while let Poll::Ready(next) = server.poll_accept(cx) {
+            let Some((request, responder)) = next.transpose()? else { return Poll::Ready(Ok(())) };
+            new_streams.push(prepare_stream(session, request, responder));
+        }
+        // A hit is answered right here. Only a stream that must wait goes on in a task of its own.
+        for mut stream in new_streams.drain(..) {
+            if stream.as_mut().poll(cx).is_pending() {
+                tokio::task::spawn_local(stream);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 fn builder(limits: &Limits) -> Builder {
@@ -87,11 +96,11 @@ fn builder(limits: &Limits) -> Builder {
     builder
 }
 
-fn start_stream(
+fn prepare_stream(
     session: &mut Session,
     request: http::Request<RecvStream>,
     responder: SendResponse<Bytes>,
-) {
+) -> LocalBoxFuture<'static, ()> {
     let (head, stream) = request.into_parts();
     let target = Target::new(head.uri.path_and_query().map_or("-", |target| target.as_str()));
     let headers = Headers::from_iter(&head.headers);
@@ -112,14 +121,14 @@ fn start_stream(
     let accounting = RequestAccounting::begin(&cx, &request);
     let task =
         StreamTask { pipeline: Rc::clone(&session.pipeline), cx, interim, accounting, responder };
-    tokio::task::spawn_local(task.run(request, body));
+    Box::pin(task.run(request, body))
 }
 
 impl StreamTask {
-    async fn run(mut self, request: Request, body: Body) {
+    async fn run(mut self, mut request: Request, mut body: Body) {
         let is_head = request.method == Method::HEAD;
         let response = match check_head_size(&self.cx, &request) {
-            Ok(()) => self.handle(request, body).await,
+            Ok(()) => self.handle(&mut request, &mut body).await,
             Err(mut refusal) => {
                 filters::apply(&self.cx, &mut refusal, is_head);
                 Some(*refusal)
@@ -141,7 +150,7 @@ impl StreamTask {
     }
 
     /// Runs the pipeline, and sends its 1xx responses. `None` if the client resets the stream.
-    async fn handle(&mut self, request: Request, body: Body) -> Option<Response> {
+    async fn handle(&mut self, request: &mut Request, body: &mut Body) -> Option<Response> {
         let mut handling = pin!(self.pipeline.handle(&mut self.cx, request, body));
         poll_fn(|task| {
             let response = handling.as_mut().poll(task);

@@ -1,7 +1,6 @@
 //! Strips a response's internal headers, and adds the route's and the edge's own.
 
 use std::cell::RefCell;
-use std::mem;
 
 use forestall_http1::name::DATE;
 use forestall_http1::{Headers, Name, StaticField};
@@ -45,7 +44,7 @@ pub(super) fn apply_route_rules(cx: &Context, response: &mut Response) {
 
 fn strip_trailers(cx: Context, body: &mut Body) {
     let length = body.remaining();
-    let frames = mem::replace(body, Body::EMPTY).map_ok(move |mut frame| {
+    let frames = body.take().map_ok(move |mut frame| {
         if let Frame::Trailers(trailers) = &mut frame {
             cx.route().response_strip_for(cx.client.trust).strip_headers(trailers);
         }

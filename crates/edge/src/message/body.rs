@@ -47,6 +47,12 @@ impl<T: AsyncRead + AsyncWrite> Duplex for T {}
 impl Body {
     pub(crate) const EMPTY: Body = Body::Full(Bytes::new());
 
+    /// Moves it out, and leaves an empty one.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Body {
+        mem::replace(self, Body::EMPTY)
+    }
+
     /// A body of data alone. `length` is its total, if that is known.
     pub(crate) fn from_data(
         data: impl Stream<Item = io::Result<Bytes>> + 'static,
@@ -70,6 +76,16 @@ impl Body {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.remaining() == Some(0)
+    }
+
+    /// Whether it is in memory, and small enough to be sent in one write.
+    pub(crate) fn is_small_and_complete(&self) -> bool {
+        let is_in_memory = match self {
+            Body::Full(_) => true,
+            Body::Stored(reader) => reader.is_complete(),
+            Body::Stream(..) | Body::Tunnel(_) => false,
+        };
+        is_in_memory && self.remaining() <= Some(4 << 10)
     }
 
     /// Its data, without any trailers.

@@ -49,6 +49,13 @@ impl Request {
         }
     }
 
+    /// Moves it out, and leaves an empty one.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Request {
+        let empty = Request::new(Method::GET, Target::default(), self.version, Headers::new());
+        std::mem::replace(self, empty)
+    }
+
     /// Whether its method is `GET` or `HEAD`.
     #[inline]
     pub(crate) fn is_read(&self) -> bool {

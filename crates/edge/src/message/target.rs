@@ -6,7 +6,7 @@ use forestall_http1::Text;
 use forestall_site::{BadPath, RequestPath};
 
 /// The path and query as they were sent, and the path decoded and normalised once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Target {
     /// Bytes that are not UTF-8 are percent-encoded here.
     text: Text,

@@ -151,7 +151,8 @@ impl WorkerLoop {
     fn serve(&self, accepted: Accepted) {
         let activity = Rc::<Activity>::default();
         self.connections.borrow_mut().push(Rc::downgrade(&activity));
-        spawn_local(serve_connection(Rc::clone(&self.pipelines), activity, accepted));
+        // Boxed, or tokio would copy the large future several times.
+        spawn_local(Box::pin(serve_connection(Rc::clone(&self.pipelines), activity, accepted)));
     }
 
     fn close_idle_everywhere(&self) {

@@ -66,6 +66,13 @@ impl Socket {
         self.traffic.count_write(write(tcp))
     }
 
+    /// Lets the next write share its packet with the close, which must follow at once.
+    pub(crate) fn send_last_write_with_close(&mut self) {
+        if let Stream::Plain(tcp) = &mut self.stream {
+            tcp.cork();
+        }
+    }
+
     /// Ready once it can be dropped without losing anything that was written.
     pub(super) fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.stream {

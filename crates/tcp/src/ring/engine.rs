@@ -179,7 +179,9 @@ impl Engine {
             let fd = Fd(socket.fd.as_raw_fd());
             let bytes = &self.send_buffer[range.clone()];
             // It never waits for room, so it is complete by the time that it has been submitted.
-            let flags = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL).bits().cast_signed();
+            let mut flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            flags.set(SendFlags::MORE, socket.is_corked);
+            let flags = flags.bits().cast_signed();
             let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32).flags(flags);
             socket.begin(Operation::Send);
             // SAFETY: the send buffer does not change until the loop below has seen every send complete.

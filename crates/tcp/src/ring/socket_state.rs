@@ -27,6 +27,8 @@ pub(super) struct SocketState {
     pub(super) reader: Waiter,
 
     pub(super) writing: WriteState,
+    /// Its sends say that more follows.
+    pub(super) is_corked: bool,
     pub(super) writer: Waiter,
 }
 
@@ -101,6 +103,7 @@ impl SocketState {
             accepted: VecDeque::new(),
             reader: Waiter::default(),
             writing: WriteState::Idle,
+            is_corked: false,
             writer: Waiter::default(),
         }
     }

@@ -148,6 +148,10 @@ impl Stream {
         })
     }
 
+    pub(crate) fn cork(&mut self) {
+        with_engine(|engine| engine.sockets[self.index].is_corked = true);
+    }
+
     pub(crate) fn with_socket(&self, act: impl FnOnce(BorrowedFd<'_>)) {
         with_engine(|engine| act(engine.sockets[self.index].fd.as_fd()));
     }

@@ -68,7 +68,7 @@ pub(super) async fn handle(
 }
 
 impl Create {
-    async fn run(&self, body: Body) -> Response {
+    async fn run(&self, mut body: Body) -> Response {
         let set = self.set();
         let ticket = Ticket::new();
         let is_announced = set.announce_before_write(&ticket, &self.url_ids).await;
@@ -80,8 +80,9 @@ impl Create {
             return response;
         }
 
-        let request = self.request.clone();
-        let response = self.proxy.bypass_cache(&self.cx, request, body, Reason::Method).await;
+        let mut request = self.request.clone();
+        let response =
+            self.proxy.bypass_cache(&self.cx, &mut request, &mut body, Reason::Method).await;
         if response.status.as_u16() < 400 {
             if !is_announced {
                 set.announce_committed(&self.url_ids).await;

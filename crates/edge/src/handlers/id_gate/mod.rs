@@ -44,8 +44,8 @@ pub(crate) async fn handle(
     sets: &Arc<Sets>,
     proxy: &Rc<Proxy>,
     cx: &Context,
-    request: Request,
-    body: Body,
+    request: &mut Request,
+    body: &mut Body,
 ) -> Response {
     if !request.method.is_safe() {
         return Box::pin(handle_write(sets, proxy, cx, request, body)).await;
@@ -57,7 +57,7 @@ pub(crate) async fn handle(
         // The origin may take the id from the body.
         Lookup::Skipped("the request has a body")
     } else {
-        filter.look_up(cx.edge(), &request)
+        filter.look_up(cx.edge(), request)
     };
     if let Some(trace) = cx.trace() {
         explain::lookup(trace, filter.set, lookup);
@@ -84,12 +84,12 @@ async fn forward_and_compare(
     filter: IdFilter<'_>,
     proxy: &Rc<Proxy>,
     cx: &Context,
-    request: Request,
-    body: Body,
+    request: &mut Request,
+    body: &mut Body,
 ) -> Response {
     filter.set.count(SetCounter::Compared);
-    let response = proxy.handle(cx, request.clone(), body).await;
-    filter.compare_with_origin(cx.edge(), &request, &response);
+    let response = proxy.handle(cx, &mut request.clone(), body).await;
+    filter.compare_with_origin(cx.edge(), request, &response);
     response
 }
 
@@ -99,11 +99,11 @@ async fn handle_write(
     sets: &Arc<Sets>,
     proxy: &Rc<Proxy>,
     cx: &Context,
-    request: Request,
-    body: Body,
+    request: &mut Request,
+    body: &mut Body,
 ) -> Response {
     let filter = IdFilter::of(sets, cx.route());
-    let is_create = filter.is_some_and(|filter| filter.is_create(&request));
+    let is_create = filter.is_some_and(|filter| filter.is_create(request));
     if let Some(trace) = cx.trace() {
         match filter {
             Some(filter) if is_create => explain::create(trace, filter.set),
@@ -114,7 +114,7 @@ async fn handle_write(
     }
 
     let response = if is_create {
-        create::handle(sets, proxy, cx, request, body).await
+        create::handle(sets, proxy, cx, request.take(), body.take()).await
     } else {
         proxy.handle(cx, request, body).await
     };

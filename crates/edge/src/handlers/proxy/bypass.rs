@@ -23,20 +23,27 @@ impl Proxy {
     pub(crate) async fn bypass_cache(
         self: &Rc<Self>,
         cx: &Context,
-        request: Request,
-        body: Body,
+        request: &mut Request,
+        body: &mut Body,
         reason: Reason,
     ) -> Response {
         if let Some(trace) = cx.trace() {
-            return match check_policy(cx, &request, &body) {
+            return match check_policy(cx, request, body) {
                 Some(why) => explain::bypass(cx, trace, self, why),
                 None => explain::bypass(cx, trace, self, "the request bypasses the cache"),
             };
         }
         if request.method.is_safe() {
-            return Box::pin(relay::forward(&self.upstream, cx, &request, body, reason)).await;
+            return Box::pin(relay::forward(&self.upstream, cx, request, body.take(), reason))
+                .await;
         }
-        let write = forward_write(Rc::clone(&self.upstream), cx.clone(), request, body, reason);
+        let write = forward_write(
+            Rc::clone(&self.upstream),
+            cx.clone(),
+            request.take(),
+            body.take(),
+            reason,
+        );
         Uncancellable { write: Some(Box::pin(write)), cx }.await
     }
 }

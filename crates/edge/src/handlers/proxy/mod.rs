@@ -59,16 +59,16 @@ impl Proxy {
     pub(crate) async fn handle(
         self: &Rc<Self>,
         cx: &Context,
-        mut request: Request,
-        body: Body,
+        request: &mut Request,
+        body: &mut Body,
     ) -> Response {
         if request.is_websocket {
-            return Box::pin(self.open_websocket(cx, &request)).await;
+            return Box::pin(self.open_websocket(cx, request)).await;
         }
-        if cx.client.trust == Trust::Child && !tier::catch_up_with_child(cx, &mut request).await {
+        if cx.client.trust == Trust::Child && !tier::catch_up_with_child(cx, request).await {
             return self.bypass_cache(cx, request, body, Reason::Bypass).await;
         }
-        if let Some(reason) = reason_to_bypass(cx, &request, &body) {
+        if let Some(reason) = reason_to_bypass(cx, request, body) {
             return self.bypass_cache(cx, request, body, reason).await;
         }
 
@@ -78,7 +78,7 @@ impl Proxy {
         if request.target.query().is_some() && rules.drops_parameters() {
             original_target = Some(request.target.clone());
         }
-        let cache_request = CacheRequest::new(self, cx, request);
+        let cache_request = CacheRequest::new(self, cx, request.take());
         let mut response = cache_request.serve().await;
         if let Some(original_target) = &original_target {
             let request = cache_request.http_request();
