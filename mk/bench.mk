@@ -4,9 +4,6 @@
 BENCH_WORKSPACE := --manifest-path bench/Cargo.toml
 BENCH_HTTP := cargo run --release $(BENCH_WORKSPACE) -p bench-http --
 STRIP_BENCHMARK := cargo bench $(BENCH_WORKSPACE) -p bench-headers --bench strip
-STRIP_STAND_IN := bench/headers/stand-in
-# A folder of its own, so that the slow build is never mistaken for the product.
-STRIP_STAND_IN_TARGET := bench/target/stand-in
 
 .PHONY: bench bench-crawl bench-stream bench-purge bench-headers bench-strip-share
 .PHONY: bench-latency bench-workers bench-mix bench-counts profile bench-binary bench-floor test-bench
@@ -42,11 +39,8 @@ bench-purge: bench-binary ## Purge a tag of a million objects; time hits after 1
 bench-headers: ## Time header stripping beside its peers
 	$(STRIP_BENCHMARK) -- $(ARGS)
 
-bench-strip-share: bench-binary ## Stripping's share of the edge's CPU, by three methods
-	cargo build --release -p forestall --target-dir $(STRIP_STAND_IN_TARGET) \
-	    --config 'paths = ["$(STRIP_STAND_IN)"]'
-	$(STRIP_BENCHMARK)
-	$(BENCH_HTTP) strip-share --stand-in $(STRIP_STAND_IN_TARGET)/release/forestall $(ARGS)
+bench-strip-share: bench-binary ## Stripping's share of a hit's CPU
+	$(BENCH_HTTP) strip-share $(ARGS)
 
 bench-binary:
 	cargo build --release -p forestall
@@ -56,7 +50,5 @@ bench-floor:
 
 test-bench: ## Lint and test the benchmarks' own code
 	cd bench && cargo fmt --check
-	cargo fmt --manifest-path $(STRIP_STAND_IN)/Cargo.toml --check
 	cargo clippy $(BENCH_WORKSPACE) --workspace --all-targets -- -D warnings
-	cargo clippy --manifest-path $(STRIP_STAND_IN)/Cargo.toml --target-dir bench/target -- -D warnings
 	cargo test $(BENCH_WORKSPACE) -p bench-headers -p bench-http

@@ -59,9 +59,6 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     };
 
-    // `bench-http strip-share` takes its predictions from here.
-    let medians: BTreeMap<_, _> = timings.iter().map(|(name, ns)| (name, median(ns))).collect();
-    fs::write(scratch.join("strip-nanoseconds.json"), serde_json::to_string(&medians)?)?;
     report(&timings)
 }
 
