@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use forestall_policy::Time;
 
@@ -27,7 +27,21 @@ impl Clock {
     pub fn now(&self) -> Time {
         match &self.0 {
             Some(millis) => Time(millis.load(SeqCst)),
-            None => Time(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
+            None => system_time(),
         }
     }
+}
+
+/// The time of the kernel's last tick, at most 10 ms ago. Lifetimes are in seconds, and reading the
+/// exact time four times would add 1% to a proxied request.
+#[cfg(target_os = "linux")]
+#[inline]
+fn system_time() -> Time {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    Time(u64::try_from(now.tv_sec * 1000 + now.tv_nsec / 1_000_000).unwrap_or(0))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn system_time() -> Time {
+    Time(0) + std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

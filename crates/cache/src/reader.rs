@@ -77,6 +77,14 @@ impl Reader {
         Some(range)
     }
 
+    /// All the bytes that are left, if they lie in memory in one piece. Unlike reading them, this
+    /// changes no reference count that other threads share.
+    #[inline]
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        let [only] = &self.body.complete.get()?[..] else { return None };
+        only.get(usize::try_from(self.position).ok()?..usize::try_from(self.end).ok()?)
+    }
+
     /// Whether all of the body's bytes have arrived.
     pub fn is_complete(&self) -> bool {
         self.body.complete.get().is_some() || self.body.on_disk.is_some()

@@ -17,7 +17,7 @@ const CLOSE: Name<'_> = Name::from_static("Close");
 
 /// Splits at the first `separator`, if there is one, and trims both parts.
 pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
-    match text.iter().position(|&byte| byte == separator) {
+    match memchr::memchr(separator, text) {
         Some(at) => (text[..at].trim_ascii(), Some(text[at + 1..].trim_ascii())),
         None => (text.trim_ascii(), None),
     }

@@ -202,7 +202,7 @@ async fn respond(
     }
     if !recipient.keep_alive
         && request_body_progress.is_none()
-        && response.body.is_small_and_complete()
+        && response.body.as_slice().is_some()
     {
         connection.socket().send_last_write_with_close();
     }

@@ -78,14 +78,14 @@ impl Body {
         self.remaining() == Some(0)
     }
 
-    /// Whether it is in memory, and small enough to be sent in one write.
-    pub(crate) fn is_small_and_complete(&self) -> bool {
-        let is_in_memory = match self {
-            Body::Full(_) => true,
-            Body::Stored(reader) => reader.is_complete(),
-            Body::Stream(..) | Body::Tunnel(_) => false,
-        };
-        is_in_memory && self.remaining() <= Some(4 << 10)
+    /// All that is left of it, if that lies in memory in one piece.
+    #[inline]
+    pub(crate) fn as_slice(&self) -> Option<&[u8]> {
+        match self {
+            Body::Full(bytes) => Some(bytes),
+            Body::Stored(reader) => reader.as_slice(),
+            Body::Stream(..) | Body::Tunnel(_) => None,
+        }
     }
 
     /// Its data, without any trailers.

@@ -59,6 +59,13 @@ impl Connection {
             return Ok(Box::pin(self.write_with_file(output, range, observer)).await?);
         }
 
+        if let Some(data) = body.as_slice()
+            && framing == Framing::Length(data.len() as u64)
+        {
+            observer.on_data(data.len());
+            return Ok(self.write_all([output, data]).await?);
+        }
+
         let is_chunked = framing == Framing::Chunked;
         let mut bytes_left = framing.length();
         let mut trailers = None;
