@@ -28,14 +28,14 @@ impl Cache {
         new_head: NewHead,
         length: Option<u64>,
     ) -> Result<(CachedResponse, Filler), NoCacheReason> {
-        self.insert_unsliced(key, new_head, length, None)
+        self.insert_whole(key, new_head, length, None)
     }
 
     /// Like [`Self::insert_in_memory`], but subject to admission, which may also have it written to
     /// disk.
     ///
     /// A body that is too large for memory goes to the disk only, and lookups find it once it has
-    /// all arrived. Open it before the filler runs.
+    /// all arrived. Open the client's reader before starting the filler, or early chunks are freed.
     pub fn insert_if_admitted(
         self: &Arc<Self>,
         key: &Key,
@@ -43,23 +43,25 @@ impl Cache {
         length: Option<u64>,
         hint: AdmissionHint,
     ) -> Result<(CachedResponse, Filler), NoCacheReason> {
-        let (hash, tiers) = self.check_admission(key, length.unwrap_or(0), hint);
-        let widest = if self.disk.is_some() { Tiers::Both } else { Tiers::Memory };
-        let is_admitted_to_every_tier = tiers == Tiers::Both || tiers == widest;
+        let (hash, tiers) = self.record_miss_and_choose_tiers(key, length.unwrap_or(0), hint);
+
+        let is_admitted_to_every_tier =
+            tiers == Tiers::Both || (tiers == Tiers::Memory && self.disk.is_none());
         self.counters.count_admission(is_admitted_to_every_tier, length.unwrap_or(0));
-        self.insert_unsliced(key, new_head, length, self.new_disk_state(hash, hint, tiers)?)
+        require_admission(tiers)?;
+        self.insert_whole(key, new_head, length, self.new_disk_state(hash, hint, tiers))
     }
 
     /// Records a request whose own response cannot be stored, and says whether its key was
     /// requested before.
     pub fn record_request_and_check_seen(&self, key: &Key, bytes: u64) -> bool {
         let hint = AdmissionHint { policy: Admit::SecondHit, is_repeat_request: false };
-        self.check_admission(key, bytes, hint).1 != Tiers::Neither
+        self.record_miss_and_choose_tiers(key, bytes, hint).1 != Tiers::Neither
     }
 
     /// Records a miss. Returns the key's hash in the admission filters, and the tiers that admit
     /// it.
-    pub(crate) fn check_admission(
+    pub(crate) fn record_miss_and_choose_tiers(
         &self,
         key: &Key,
         bytes: u64,
@@ -74,14 +76,11 @@ impl Cache {
         hash: u64,
         hint: AdmissionHint,
         tiers: Tiers,
-    ) -> Result<Option<DiskState>, NoCacheReason> {
-        if tiers == Tiers::Neither {
-            return Err(NoCacheReason::NotYetAdmitted);
-        }
-        Ok(self.disk.as_ref().map(|disk| DiskState::new(disk.clone(), hash, hint.policy, tiers)))
+    ) -> Option<DiskState> {
+        self.disk.as_ref().map(|disk| DiskState::new(disk.clone(), hash, hint.policy, tiers))
     }
 
-    fn insert_unsliced(
+    fn insert_whole(
         self: &Arc<Self>,
         key: &Key,
         new_head: NewHead,
@@ -92,7 +91,7 @@ impl Cache {
         if self.is_overcommitted() && !is_large {
             return Err(NoCacheReason::MemoryFull);
         }
-        let slot = BodySlot::Encoding(new_head.recodable.unwrap_or(Coding::Identity));
+        let slot = BodySlot::Encoding(new_head.transcode_from.unwrap_or(Coding::Identity));
         let head = Arc::new(Head::new(new_head));
         let entry =
             Entry::new(key.clone(), Arc::clone(&head), Content::Whole(Default::default()), length);
@@ -100,7 +99,7 @@ impl Cache {
         let body = Body::new(length, BodyKind::Original, &self.memory.allocated_body_bytes);
         entry.set_body(slot, Some(Arc::clone(&body)));
         let spool = if is_large {
-            body.stream_only();
+            body.set_stream_only();
             let spool = self.disk.as_ref().and_then(|disk| Spool::begin(disk, &entry));
             Some(spool.ok_or(NoCacheReason::TooLarge)?)
         } else {
@@ -110,4 +109,9 @@ impl Cache {
         let filler = Filler::new(self, &entry, slot, body, BodyKind::Original).spooling(spool);
         Ok((CachedResponse::in_memory(entry, head), filler))
     }
+}
+
+/// Fails if no tier admits the response.
+pub(crate) fn require_admission(tiers: Tiers) -> Result<(), NoCacheReason> {
+    if tiers == Tiers::Neither { Err(NoCacheReason::NotYetAdmitted) } else { Ok(()) }
 }

@@ -32,8 +32,8 @@ const LAG_BYTES_MAX: u64 = 16 << 20;
 pub(crate) struct Body {
     pub(crate) id: u64,
     pub(crate) hits: Hits,
-    /// We recoded it, so it is not what the origin sent.
-    pub(crate) recoded: bool,
+    /// We transcoded it, so it is not what the origin sent.
+    pub(crate) is_transcoded: bool,
     pub(crate) declared_length: Option<u64>,
     /// Set once every byte has arrived and is kept. From then on readers take no lock.
     pub(crate) complete: OnceLock<Box<[Bytes]>>,
@@ -56,7 +56,7 @@ pub(crate) enum BodyKind {
     /// The origin's response, as it is fetched.
     Original,
     /// Our conversion of it to another content coding.
-    Recoded,
+    Transcoded,
     /// The origin's bytes again, decompressed from our own copy or read from the disk.
     Restored,
     /// One piece of a large file.
@@ -132,16 +132,16 @@ impl Body {
         kind: BodyKind,
         allocated: &Arc<AtomicU64>,
     ) -> Arc<Body> {
-        let recoded = kind == BodyKind::Recoded;
+        let is_transcoded = kind == BodyKind::Transcoded;
         Arc::new(Body {
             fill: Mutex::new(Some(Box::default())),
-            ..Body::empty(length, recoded, allocated)
+            ..Body::empty(length, is_transcoded, allocated)
         })
     }
 
     /// A complete body of one chunk at most.
-    pub(crate) fn of(data: Bytes, recoded: bool, allocated: &Arc<AtomicU64>) -> Arc<Body> {
-        let body = Body::empty(Some(data.len() as u64), recoded, allocated);
+    pub(crate) fn of(data: Bytes, is_transcoded: bool, allocated: &Arc<AtomicU64>) -> Arc<Body> {
+        let body = Body::empty(Some(data.len() as u64), is_transcoded, allocated);
         body.allocated.set(data.len() as u64);
         Arc::new(Body { complete: OnceLock::from(Box::from([data])), ..body })
     }
@@ -149,17 +149,20 @@ impl Body {
     pub(crate) fn on_disk(
         chunks: Arc<dyn ChunkSource>,
         length: u64,
-        recoded: bool,
+        is_transcoded: bool,
         allocated: &Arc<AtomicU64>,
     ) -> Arc<Body> {
-        Arc::new(Body { on_disk: Some(chunks), ..Body::empty(Some(length), recoded, allocated) })
+        Arc::new(Body {
+            on_disk: Some(chunks),
+            ..Body::empty(Some(length), is_transcoded, allocated)
+        })
     }
 
-    fn empty(length: Option<u64>, recoded: bool, allocated: &Arc<AtomicU64>) -> Body {
+    fn empty(length: Option<u64>, is_transcoded: bool, allocated: &Arc<AtomicU64>) -> Body {
         Body {
             id: crate::id::next_id(),
             hits: Hits::default(),
-            recoded,
+            is_transcoded,
             declared_length: length,
             complete: OnceLock::new(),
             fill: Mutex::new(None),
@@ -173,7 +176,7 @@ impl Body {
 
     /// The same complete body, under the same id, with its bytes in `chunks` of a memory file.
     pub(crate) fn moved_to(&self, memfd: Arc<MemfdBody>, chunks: Box<[Bytes]>) -> Arc<Body> {
-        let body = Body::empty(self.declared_length, self.recoded, &self.allocated.all);
+        let body = Body::empty(self.declared_length, self.is_transcoded, &self.allocated.all);
         body.hits.record();
         body.allocated.set(self.written());
         Arc::new(Body { id: self.id, complete: chunks.into(), memfd: Some(memfd), ..body })
@@ -254,7 +257,7 @@ impl Body {
 
     /// Switches to a sliding window: the cache does not keep this body, so chunks are dropped once
     /// they are read.
-    pub(crate) fn stream_only(&self) {
+    pub(crate) fn set_stream_only(&self) {
         if let Some(fill) = self.fill.lock().as_mut() {
             fill.is_stream_only = true;
         }

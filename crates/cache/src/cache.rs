@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forestall_http1::Headers;
 use forestall_policy::admission::{self, Admission};
-use forestall_policy::{Comparison, NoCacheReason};
+use forestall_policy::{ComparisonResult, NoCacheReason};
 use parking_lot::Mutex;
 
 use crate::counters::Counters;
@@ -16,8 +16,8 @@ use crate::memfd_pool::MemfdPool;
 use crate::memory::{Bucket, MarkerKind, MarkerValue, Memory};
 use crate::purges::{PurgeHistory, PurgeLog};
 use crate::{
-    CachedResponse, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt, Recoder,
-    Scope, Sequence,
+    CachedResponse, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt, Scope,
+    Sequence, Transcoder,
 };
 
 /// Stored responses, shared by all workers.
@@ -28,7 +28,7 @@ pub struct Cache {
     pub(crate) admission: Arc<Admission>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) limits: Limits,
-    pub(crate) recoder: Recoder,
+    pub(crate) transcoder: Transcoder,
     pub(crate) memfd_pool: MemfdPool,
     purge_log: Arc<PurgeLog>,
     disk_threads: Mutex<Option<DiskThreads>>,
@@ -75,23 +75,23 @@ pub struct Usage {
 
 impl Cache {
     /// An empty cache with no disk tier.
-    pub fn new(limits: Limits, recoder: Recoder) -> Arc<Cache> {
-        Arc::new(Cache::without_disk(limits, recoder, 0))
+    pub fn new(limits: Limits, transcoder: Transcoder) -> Arc<Cache> {
+        Arc::new(Cache::without_disk(limits, transcoder, 0))
     }
 
     /// A cache with a disk tier, which keeps what its folder holds. Damage there is not an error.
     pub fn with_disk(
         limits: Limits,
-        recoder: Recoder,
+        transcoder: Transcoder,
         disk: DiskSettings,
     ) -> io::Result<Arc<Cache>> {
-        let mut cache = Cache::without_disk(limits, recoder, disk.bytes_max);
+        let mut cache = Cache::without_disk(limits, transcoder, disk.bytes_max);
         let disk_threads = DiskThreads::start(
             disk,
             &cache.memory,
             &cache.admission,
             &cache.counters,
-            &cache.recoder.runtime,
+            &cache.transcoder.runtime,
         )?;
         cache.purge_log = Arc::clone(&disk_threads.disk().purge_log);
         cache.disk = Some(Arc::clone(disk_threads.disk()));
@@ -99,14 +99,14 @@ impl Cache {
         Ok(Arc::new(cache))
     }
 
-    fn without_disk(limits: Limits, recoder: Recoder, disk_bytes: u64) -> Cache {
+    fn without_disk(limits: Limits, transcoder: Transcoder, disk_bytes: u64) -> Cache {
         Cache {
             memory: Arc::new(Memory::new(limits.memory_bytes)),
             disk: None,
             admission: Arc::new(Admission::new(limits.memory_bytes, disk_bytes)),
             counters: Arc::default(),
             limits,
-            recoder,
+            transcoder,
             memfd_pool: MemfdPool::new(limits.memory_bytes),
             purge_log: Arc::new(PurgeLog::resume(PurgeHistory::default())),
             disk_threads: Mutex::default(),
@@ -138,18 +138,18 @@ impl Cache {
         excess > 0 && excess > self.disk.as_ref().map_or(0, |disk| disk.queued_bytes())
     }
 
-    /// The recoder that compresses its bodies.
-    pub fn recoder(&self) -> &Recoder {
-        &self.recoder
+    /// The transcoder that compresses its bodies.
+    pub fn transcoder(&self) -> &Transcoder {
+        &self.transcoder
     }
 
-    /// The newest response in memory for `key` whose variant suits `request` (RFC 9111 §4).
-    pub fn lookup(&self, key: &Key, request: &Headers) -> Result<CachedResponse, Miss> {
+    /// The newest response in memory that matches `key` and `request_headers` (RFC 9111 §4).
+    pub fn lookup(&self, key: &Key, request_headers: &Headers) -> Result<CachedResponse, Miss> {
         let choose = |bucket: &Bucket| {
             let mut miss = Miss::NotFound;
             for entry in bucket.entries.iter().filter(|entry| entry.key == *key) {
                 let head = entry.head.load_full();
-                if head.variant.mismatch(request).is_some() {
+                if head.variant.mismatch(request_headers).is_some() {
                     if matches!(miss, Miss::NotFound) {
                         miss = Miss::OtherVariant(head);
                     }
@@ -165,10 +165,15 @@ impl Cache {
         self.memory.read(key.hash, choose).unwrap_or(Err(Miss::NotFound))
     }
 
-    /// Whether [`Self::lookup`] could return a response that another request fetched.
-    pub fn is_usable_for(&self, cached: &CachedResponse, key: &Key, request: &Headers) -> bool {
+    /// Whether `cached` matches this key and variant, and has not been purged.
+    pub fn is_usable_for(
+        &self,
+        cached: &CachedResponse,
+        key: &Key,
+        request_headers: &Headers,
+    ) -> bool {
         cached.entry.key == *key
-            && cached.head.variant.mismatch(request).is_none()
+            && cached.head.variant.mismatch(request_headers).is_none()
             && !self.purge_log.has_purged(key, &cached.head)
     }
 
@@ -217,18 +222,23 @@ impl Cache {
     pub fn hit_for_miss(
         &self,
         key: &Key,
-        credentials: bool,
+        is_credentialed: bool,
         record_hit: bool,
     ) -> Option<NoCacheReason> {
-        match self.memory.marker(key.hash, MarkerKind::hit_for_miss(credentials), record_hit)? {
+        match self.memory.marker(key.hash, MarkerKind::hit_for_miss(is_credentialed), record_hit)? {
             MarkerValue::HitForMiss(reason) => Some(reason),
             MarkerValue::Comparison(_) => None,
         }
     }
 
     /// Sets or clears what [`Self::hit_for_miss`] returns.
-    pub fn set_hit_for_miss(&self, key: &Key, credentials: bool, reason: Option<NoCacheReason>) {
-        let kind = MarkerKind::hit_for_miss(credentials);
+    pub fn set_hit_for_miss(
+        &self,
+        key: &Key,
+        is_credentialed: bool,
+        reason: Option<NoCacheReason>,
+    ) {
+        let kind = MarkerKind::hit_for_miss(is_credentialed);
         let value = reason.map(MarkerValue::HitForMiss);
         // Most calls change nothing, and need no lock.
         if self.memory.marker(key.hash, kind, false) != value {
@@ -236,8 +246,8 @@ impl Cache {
         }
     }
 
-    /// What is known of whether `key` gives clients with credentials what it gives anonymous ones.
-    pub fn comparison(&self, key: &Key) -> Option<Comparison> {
+    /// The result of comparing this key's credentialed and anonymous responses.
+    pub fn comparison(&self, key: &Key) -> Option<ComparisonResult> {
         self.memory.marker(key.hash, MarkerKind::Comparison, true).and_then(MarkerValue::comparison)
     }
 
@@ -245,7 +255,7 @@ impl Cache {
     pub fn update_comparison(
         &self,
         key: &Key,
-        change: impl FnOnce(Option<Comparison>) -> Option<Comparison>,
+        change: impl FnOnce(Option<ComparisonResult>) -> Option<ComparisonResult>,
     ) {
         self.memory.update_marker(key.hash, MarkerKind::Comparison, |before| {
             change(before.and_then(MarkerValue::comparison)).map(MarkerValue::Comparison)

@@ -40,7 +40,7 @@ pub enum Join<T> {
 pub struct Leader<T> {
     shard: Arc<Shard<T>>,
     id: u64,
-    result: watch::Sender<Option<T>>,
+    sender: watch::Sender<Option<T>>,
 }
 
 /// A request that waits for a leader's result.
@@ -65,9 +65,9 @@ impl<T> Coalescer<T> {
         match shard.lock().entry(id) {
             Entry::Occupied(fetch) => Join::Waiter(Waiter(fetch.get().clone())),
             Entry::Vacant(vacant) => {
-                let (result, waiters) = watch::channel(None);
-                vacant.insert(waiters);
-                Join::Leader(Leader { shard: Arc::clone(shard), id, result })
+                let (sender, receiver) = watch::channel(None);
+                vacant.insert(receiver);
+                Join::Leader(Leader { shard: Arc::clone(shard), id, sender })
             }
         }
     }
@@ -77,20 +77,20 @@ impl<T> Leader<T> {
     /// Whether another request has joined, and still waits.
     pub fn has_waiters(&self) -> bool {
         // The shard itself holds one receiver.
-        self.result.receiver_count() > 1
+        self.sender.receiver_count() > 1
     }
 
     /// A waiter, for a request that hands its fetch to another task.
     pub fn subscribe(&self) -> Waiter<T> {
-        Waiter(self.result.subscribe())
+        Waiter(self.sender.subscribe())
     }
 
     /// Gives every waiter `result`.
     pub fn finish(self, result: T) {
-        let waiters = self.result.clone();
+        let sender = self.sender.clone();
         // Leave the shard first, so that a waiter that retries cannot join this fetch again.
         drop(self);
-        waiters.send_replace(Some(result));
+        sender.send_replace(Some(result));
     }
 }
 

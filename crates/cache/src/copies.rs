@@ -20,8 +20,8 @@ const HITS_BEFORE_MEMFD: u8 = 4;
 pub struct OpenedBody {
     /// Its bytes.
     pub reader: Reader,
-    /// Its coding, if that is our work and not the origin's.
-    pub recoded: Option<Coding>,
+    /// The encoding we converted it to; `None` for the origin's bytes.
+    pub transcoded_to: Option<Coding>,
 }
 
 impl Cache {
@@ -33,7 +33,7 @@ impl Cache {
         access: Access,
     ) -> Option<OpenedBody> {
         let entry = &cached.entry;
-        let mut coding = match cached.head.recodable {
+        let mut coding = match cached.head.transcode_from {
             None => Coding::Identity,
             Some(Coding::Identity) if !is_worth_compressing(entry) => Coding::Identity,
             Some(origin_coding)
@@ -43,26 +43,27 @@ impl Cache {
             }
             Some(_) => accepted.best(Coding::ALL),
         };
-        let mut present = entry.body(BodySlot::Encoding(coding));
-        if present.is_none() && self.recoder.is_busy() {
-            let stored =
-                Coding::ALL.into_iter().filter(|&c| entry.body(BodySlot::Encoding(c)).is_some());
+        let mut stored_body = entry.body(BodySlot::Encoding(coding));
+        if stored_body.is_none() && self.transcoder.is_busy() {
+            let stored = Coding::ALL
+                .into_iter()
+                .filter(|&coding| entry.body(BodySlot::Encoding(coding)).is_some());
             coding = accepted.best(stored);
-            present = entry.body(BodySlot::Encoding(coding));
+            stored_body = entry.body(BodySlot::Encoding(coding));
         }
         if access == Access::Hit {
             entry.hits.record();
             cached.record_hit_for_disk_admission();
-            if let Some(body) = &present {
+            if let Some(body) = &stored_body {
                 body.hits.record();
                 self.consider_memfd(entry, BodySlot::Encoding(coding), body);
             }
         }
-        let (recoded, reader) = match present {
-            Some(body) => (body.recoded, Reader::new(body)?),
-            None => self.make_copy(entry, cached.head.recodable?, coding)?,
+        let (is_transcoded, reader) = match stored_body {
+            Some(body) => (body.is_transcoded, Reader::new(body)?),
+            None => self.make_copy(entry, cached.head.transcode_from?, coding)?,
         };
-        Some(OpenedBody { reader, recoded: if recoded { Some(coding) } else { None } })
+        Some(OpenedBody { reader, transcoded_to: if is_transcoded { Some(coding) } else { None } })
     }
 
     /// Counts a hit on `body`, and moves it to a memory file once it is popular enough. If that
@@ -73,7 +74,7 @@ impl Cache {
             && body.complete.get().is_some()
             && body.length().is_some_and(|length| length >= MEMFD_BYTES_MIN)
             && self.memfd_pool.has_room()
-            && !self.recoder.is_busy();
+            && !self.transcoder.is_busy();
         if !is_eligible {
             return;
         }
@@ -84,7 +85,7 @@ impl Cache {
         let cache = Arc::clone(self);
         let entry = Arc::clone(entry);
         let body = Arc::clone(body);
-        self.recoder.run(move || {
+        self.transcoder.run(move || {
             let Some(chunks) = body.complete.get() else { return };
             let Some(memfd) = cache.memfd_pool.store(chunks) else { return };
             let memfd = Arc::new(memfd);
@@ -94,62 +95,70 @@ impl Cache {
         });
     }
 
-    /// Starts a copy in `coding` from any other, and returns whether it counts as recoded.
+    /// Starts a copy in `coding` from any other. Returns whether its bytes differ from the
+    /// origin's, and its reader.
     fn make_copy(
         self: &Arc<Self>,
         entry: &Arc<Entry>,
         origin_coding: Coding,
         coding: Coding,
     ) -> Option<(bool, Reader)> {
-        let copies =
-            Coding::ALL.into_iter().filter_map(|c| Some((c, entry.body(BodySlot::Encoding(c))?)));
-        // Prefer a complete source, and then the origin's coding.
-        let (from, source) =
-            copies.min_by_key(|(c, b)| (b.complete.get().is_none(), *c != origin_coding))?;
+        let copies = Coding::ALL
+            .into_iter()
+            .filter_map(|coding| Some((coding, entry.body(BodySlot::Encoding(coding))?)));
+        // Prefer a complete source, and then the origin's coding. `rev` makes the first win a tie.
+        let (from, source) = copies.rev().max_by_key(|(coding, body)| {
+            (body.complete.get().is_some(), *coding == origin_coding)
+        })?;
         let source = Reader::new(source)?;
-        // Decoding gives the origin's plain bytes back exactly. Nothing else does.
-        let restored = coding == Coding::Identity && origin_coding == Coding::Identity;
-        let kind = if restored { BodyKind::Restored } else { BodyKind::Recoded };
-        let length = if restored { entry.length.get().copied() } else { None };
+        // Decompressing our own compressed copy reproduces the origin's bytes, so the result is not
+        // marked as transcoded.
+        let is_restored = coding == Coding::Identity && origin_coding == Coding::Identity;
+        let kind = if is_restored { BodyKind::Restored } else { BodyKind::Transcoded };
+        let length = if is_restored { entry.length.get().copied() } else { None };
         let body = Body::new(length, kind, &self.memory.allocated_body_bytes);
         let reader = Reader::new(Arc::clone(&body))?;
         if let Some(first) = self.memory.add_body(entry, BodySlot::Encoding(coding), &body) {
-            return Some((first.recoded, Reader::new(first)?));
+            return Some((first.is_transcoded, Reader::new(first)?));
         }
         let effort = if body.is_stream_only() { Effort::Streamed } else { Effort::Stored };
         let filler = Filler::new(self, entry, BodySlot::Encoding(coding), body, kind);
-        self.recoder.spawn(source, from, coding, effort, |output| filler.fill_from(output));
-        Some((!restored, reader))
+        self.transcoder
+            .spawn(source, from, coding, effort, |output| filler.fill_from_stream(output));
+        Some((!is_restored, reader))
     }
 
     /// Compresses fetched text even if no client has asked for that, so that memory holds more.
     pub(crate) fn compress_in_background(self: &Arc<Self>, entry: &Arc<Entry>) {
-        let only_plain = || entry.bodies().iter().all(|body| !body.recoded);
-        if entry.head.load().recodable == Some(Coding::Identity)
+        let has_only_uncompressed = || entry.bodies().iter().all(|body| !body.is_transcoded);
+        if entry.head.load().transcode_from == Some(Coding::Identity)
             && is_worth_compressing(entry)
-            && only_plain()
+            && has_only_uncompressed()
             && self.memory.has(entry)
-            && !self.recoder.is_busy()
+            && !self.transcoder.is_busy()
         {
             self.make_copy(entry, Coding::Identity, Coding::Brotli);
         }
     }
 
-    /// Once a plain and a compressed copy are complete, drops the compressed one if it saves too
-    /// little, or else the plain one if it has had no hit.
+    /// Once an uncompressed and a compressed copy are complete, drops the compressed one if it
+    /// saves too little, or else the uncompressed one if it has had no hit.
     pub(crate) fn drop_redundant_copy(&self, entry: &Entry) {
-        let complete =
-            |c| entry.body(BodySlot::Encoding(c)).filter(|body| body.complete.get().is_some());
-        let Some(plain) = complete(Coding::Identity) else { return };
-        if plain.recoded {
+        let complete = |coding| {
+            entry.body(BodySlot::Encoding(coding)).filter(|body| body.complete.get().is_some())
+        };
+        let Some(uncompressed) = complete(Coding::Identity) else { return };
+        if uncompressed.is_transcoded {
             return;
         }
-        let Some(compressed) = Coding::ALL[1..].iter().find_map(|&c| complete(c)) else { return };
-        if !is_worth_compressing(entry) || compressed.written() > plain.written() / 10 * 9 {
+        let Some(compressed) = Coding::ALL[1..].iter().find_map(|&coding| complete(coding)) else {
+            return;
+        };
+        if !is_worth_compressing(entry) || compressed.written() > uncompressed.written() / 10 * 9 {
             entry.incompressible.store(true, Relaxed);
             self.memory.remove(compressed.id);
-        } else if !plain.hits.any() {
-            self.memory.remove(plain.id);
+        } else if !uncompressed.hits.any() {
+            self.memory.remove(uncompressed.id);
         }
     }
 }

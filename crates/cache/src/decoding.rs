@@ -20,7 +20,7 @@ impl CachedResponse {
     /// Whether [`Cache::check_decoding`] must pass before this request is given the body.
     #[inline]
     pub fn needs_decoding_check(&self, request: &Headers) -> bool {
-        self.head.recodable.is_some_and(|coding| {
+        self.head.transcode_from.is_some_and(|coding| {
             coding != Coding::Identity
                 && !self.entry.was_decoded.initialized()
                 && !AcceptEncoding::read(request).allows(coding)
@@ -36,11 +36,12 @@ impl Cache {
 
     /// Checks a body that has just arrived, so that a broken one is removed early.
     pub(crate) fn check_decoding_in_background(self: &Arc<Self>, entry: &Arc<Entry>) {
-        let is_compressed = entry.head.load().recodable.is_some_and(|it| it != Coding::Identity);
-        if is_compressed && self.memory.has(entry) && !self.recoder.is_busy() {
+        let is_compressed =
+            entry.head.load().transcode_from.is_some_and(|it| it != Coding::Identity);
+        if is_compressed && self.memory.has(entry) && !self.transcoder.is_busy() {
             let cache = Arc::clone(self);
             let entry = Arc::clone(entry);
-            self.recoder.runtime.spawn(async move { cache.check(&entry).await });
+            self.transcoder.runtime.spawn(async move { cache.check(&entry).await });
         }
     }
 
@@ -49,12 +50,12 @@ impl Cache {
     }
 
     async fn decode(&self, entry: &Entry) -> Result<(), ()> {
-        let coding = entry.head.load().recodable.ok_or(())?;
+        let coding = entry.head.load().transcode_from.ok_or(())?;
         // If this copy was evicted, another is complete, which shows that it decodes.
         let Some(body) = entry.body(BodySlot::Encoding(coding)) else { return Ok(()) };
         let source = Reader::new(Arc::clone(&body)).ok_or(())?;
         let (mut sender, result) = oneshot::channel();
-        self.recoder.spawn(source, coding, Coding::Identity, Effort::Streamed, async |output| {
+        self.transcoder.spawn(source, coding, Coding::Identity, Effort::Streamed, async |output| {
             let read = pin!(output.try_for_each(async |_| Ok(())));
             // An endless body is read only while somebody waits.
             let decodes = match select(read, pin!(sender.closed())).await {
@@ -68,7 +69,8 @@ impl Cache {
         }
         // If the fetch itself broke, the body has gone already.
         if body.complete.get().is_some() || body.on_disk.is_some() {
-            self.set_hit_for_miss(&entry.key, false, Some(NoCacheReason::Undecodable));
+            let is_credentialed = false;
+            self.set_hit_for_miss(&entry.key, is_credentialed, Some(NoCacheReason::Undecodable));
             self.discard(entry);
         }
         Err(())

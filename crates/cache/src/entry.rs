@@ -40,9 +40,9 @@ pub(crate) struct Entry {
 
 #[derive(Debug)]
 pub(crate) enum Content {
-    /// A slot for each [`Coding`], of which at least one is filled. A body that we may not recode
-    /// is in the first, whatever its coding. A slot is created on first use, since dropping an
-    /// `ArcSwap` has to scan every thread.
+    /// One slot for each [`Coding`], of which at least one is filled. A body that cannot be
+    /// transcoded uses the `Identity` slot, even if compressed. Slots are lazy because dropping an
+    /// `ArcSwap` scans every thread's borrow list.
     Whole([OnceLock<ArcSwapOption<Body>>; 4]),
     /// Any number of the file's pieces, by index.
     Pieces(Mutex<HashMap<u64, Arc<Body>>>),

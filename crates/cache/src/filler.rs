@@ -31,7 +31,7 @@ pub struct Filler {
     entry: Arc<Entry>,
     slot: BodySlot,
     body: Arc<Body>,
-    /// This is the body that the origin sent, not a recoded copy or a piece.
+    /// This is the body that the origin sent, not a transcoded copy or a piece.
     is_original: bool,
     /// Writes the body to disk, if it is too large for memory.
     spool: Option<Box<Spool>>,
@@ -59,7 +59,7 @@ impl Filler {
     }
 
     /// Copies from `source` until it ends, or until nobody wants the rest.
-    pub async fn fill_from(mut self, source: impl Stream<Item = io::Result<Bytes>>) {
+    pub async fn fill_from_stream(mut self, source: impl Stream<Item = io::Result<Bytes>>) {
         let mut source = pin!(source);
         let mut written = 0;
         let mut last_wanted = Instant::now();
@@ -80,8 +80,9 @@ impl Filler {
                         Box::pin(self.spool(&data, length == Some(written))).await;
                     }
                     self.body.append(&data);
-                    if written / CHUNK_BYTES as u64 > chunks_before {
-                        Box::pin(self.spool_if_too_large(written)).await;
+                    let crossed_chunk_boundary = written / CHUNK_BYTES as u64 > chunks_before;
+                    if crossed_chunk_boundary {
+                        Box::pin(self.account_for_growth(written)).await;
                     }
                     if length.is_some() || self.body.has_readers() {
                         last_wanted = Instant::now();
@@ -90,7 +91,7 @@ impl Filler {
                     }
                 }
                 Some(Err(error)) => {
-                    if self.body.recoded && !is_lagged(&error) {
+                    if self.body.is_transcoded && !is_lagged(&error) {
                         // A body that cannot be decoded would fail every client that needs another
                         // coding.
                         self.cache.discard(&self.entry);
@@ -99,7 +100,7 @@ impl Filler {
                 }
                 None => {
                     if length.is_none() {
-                        Box::pin(self.spool_if_too_large(written)).await;
+                        Box::pin(self.account_for_growth(written)).await;
                     }
                     if self.spool.is_some() && length.is_none_or(|length| length == written) {
                         Box::pin(self.spool(&[], true)).await;
@@ -116,8 +117,8 @@ impl Filler {
         }
     }
 
-    /// Stores a body that is already here.
-    pub fn fill_with(self, data: &[u8]) {
+    /// Stores a body that has fully arrived.
+    pub fn fill_from_bytes(self, data: &[u8]) {
         self.body.append(data);
         if self.body.declared_length.is_none() {
             self.update_size_or_evict(data.len() as u64);
@@ -147,12 +148,12 @@ impl Filler {
         spool.finish().await;
     }
 
-    /// Accounts for a body that has grown. If its length is unknown and it outgrows memory, it is
-    /// spooled to the disk from here on.
-    async fn spool_if_too_large(&mut self, written: u64) {
-        let was_kept = self.is_original && !self.body.is_stream_only();
-        if was_kept
-            && self.has_outgrown(written)
+    /// Accounts for a body that has grown, which may evict it. If its length is unknown and it
+    /// passes the limit, it is spooled to the disk from here on.
+    async fn account_for_growth(&mut self, written: u64) {
+        let is_cached_in_memory = self.is_original && !self.body.is_stream_only();
+        if is_cached_in_memory
+            && self.exceeds_unknown_length_limit(written)
             && let Some(so_far) = self.body.so_far()
         {
             let spool = self.cache.disk.as_ref().and_then(|disk| Spool::begin(disk, &self.entry));
@@ -164,27 +165,34 @@ impl Filler {
         self.update_size_or_evict(written);
     }
 
-    fn has_outgrown(&self, written: u64) -> bool {
+    fn exceeds_unknown_length_limit(&self, written: u64) -> bool {
         let limit = self.cache.limits.object_bytes.min(UNKNOWN_LENGTH_BYTES_MAX);
         self.body.declared_length.is_none() && written > limit
     }
 
-    /// Records the size of a body of unknown length. Evicts a body that is too large, or if memory
-    /// is overcommitted. One that is too large for the disk too gets a hit-for-miss marker.
+    /// Updates the accounted size of a body of unknown length. Evicts the body if it passes the
+    /// limit or memory is overcommitted. If it passes the limit and is not being spooled, sets a
+    /// hit-for-miss marker.
     fn update_size_or_evict(&self, written: u64) {
         let memory = &self.cache.memory;
-        let has_outgrown = self.has_outgrown(written);
-        if self.body.declared_length.is_none() && !has_outgrown {
+        let exceeds_unknown_length_limit = self.exceeds_unknown_length_limit(written);
+        if self.body.declared_length.is_none() && !exceeds_unknown_length_limit {
             memory.resize_body(&self.body, written);
         }
-        if has_outgrown && self.is_original && self.spool.is_none() {
-            self.cache.set_hit_for_miss(&self.entry.key, false, Some(NoCacheReason::TooLarge));
+        if exceeds_unknown_length_limit && self.is_original && self.spool.is_none() {
+            let is_credentialed = false;
+            self.cache.set_hit_for_miss(
+                &self.entry.key,
+                is_credentialed,
+                Some(NoCacheReason::TooLarge),
+            );
         }
-        if has_outgrown || self.cache.is_overcommitted() {
+        if exceeds_unknown_length_limit || self.cache.is_overcommitted() {
             self.remove_from_memory();
         }
     }
 
+    /// Ends the body. Returns `false`, and fails it, if it does not have its declared length.
     fn finish(&self, written: u64) -> bool {
         if self.body.declared_length.is_some_and(|length| length != written) {
             self.fail(io::Error::other("the body does not have the length that was declared"));
@@ -203,7 +211,7 @@ impl Filler {
             }
         }
         self.body.end(Ok(()));
-        if self.is_original || self.body.recoded {
+        if self.is_original || self.body.is_transcoded {
             self.cache.drop_redundant_copy(&self.entry);
         }
         true

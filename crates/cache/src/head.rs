@@ -24,11 +24,11 @@ pub struct NewHead {
     /// What it can be purged by.
     pub tags: Tags,
     /// The coding that it arrives in, if it may be served in others.
-    pub recodable: Option<Coding>,
+    pub transcode_from: Option<Coding>,
     /// What produced it: a folder's change counter, or for a proxied response the hash of the
     /// route's settings.
-    pub generation: u64,
-    /// [`crate::Cache::sequence`] from before its fetch began.
+    pub source_version: u64,
+    /// [`crate::Cache::latest_purge_sequence`], read before the fetch began.
     pub purge_sequence: Sequence,
 }
 
@@ -40,8 +40,8 @@ pub struct Head {
     pub freshness: Freshness,
     pub variant: Variant,
     pub tags: Tags,
-    pub recodable: Option<Coding>,
-    pub generation: u64,
+    pub transcode_from: Option<Coding>,
+    pub source_version: u64,
     pub validators: Validators,
     /// Without `Content-Length`. It includes `Surrogate-Control`, which clients must not get.
     pub headers: Headers,
@@ -61,8 +61,8 @@ impl Head {
             freshness: new_head.freshness,
             variant: new_head.variant,
             tags: new_head.tags,
-            recodable: new_head.recodable,
-            generation: new_head.generation,
+            transcode_from: new_head.transcode_from,
+            source_version: new_head.source_version,
             validators: Validators::of(&new_head.headers),
             headers: new_head.headers.compact(),
             purge_state,
@@ -76,8 +76,8 @@ impl Head {
             freshness: self.freshness.clone().without_credentialed_use(),
             variant: self.variant.clone(),
             tags: self.tags.clone(),
-            recodable: self.recodable,
-            generation: self.generation,
+            transcode_from: self.transcode_from,
+            source_version: self.source_version,
             validators: self.validators.clone(),
             headers: self.headers.compact(),
             purge_state: PurgeState::resumed(

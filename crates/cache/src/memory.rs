@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use forestall_policy::coding::Coding;
 use forestall_policy::layout::RESIDENT_OVERHEAD_BYTES;
 use forestall_policy::queues::{Hits, Queues};
-use forestall_policy::{Comparison, NoCacheReason};
+use forestall_policy::{ComparisonResult, NoCacheReason};
 use parking_lot::Mutex;
 
 use crate::body::Body;
@@ -64,12 +64,12 @@ pub(crate) enum MarkerKind {
 pub(crate) enum MarkerValue {
     /// Why the last response was not stored.
     HitForMiss(NoCacheReason),
-    Comparison(Comparison),
+    Comparison(ComparisonResult),
 }
 
 impl MarkerKind {
-    pub(crate) fn hit_for_miss(credentials: bool) -> MarkerKind {
-        if credentials {
+    pub(crate) fn hit_for_miss(is_credentialed: bool) -> MarkerKind {
+        if is_credentialed {
             MarkerKind::CredentialedHitForMiss
         } else {
             MarkerKind::AnonymousHitForMiss
@@ -78,7 +78,7 @@ impl MarkerKind {
 }
 
 impl MarkerValue {
-    pub(crate) fn comparison(self) -> Option<Comparison> {
+    pub(crate) fn comparison(self) -> Option<ComparisonResult> {
         match self {
             MarkerValue::Comparison(comparison) => Some(comparison),
             MarkerValue::HitForMiss(_) => None,
@@ -159,7 +159,7 @@ impl Memory {
         if is_new {
             self.insert_locked(queues, entry);
         } else {
-            entry.bodies().iter().for_each(|body| body.stream_only());
+            entry.bodies().iter().for_each(|body| body.set_stream_only());
         }
         is_new
     }
@@ -204,7 +204,7 @@ impl Memory {
             enqueue_body(queues, entry, slot, body);
             self.make_room(queues);
         } else {
-            body.stream_only();
+            body.set_stream_only();
         }
         existing
     }
@@ -323,13 +323,13 @@ impl Memory {
                 // The bodies stay in the entry, for clients who have just found it.
                 for body in entry.bodies() {
                     queues.remove(&body.id);
-                    body.stream_only();
+                    body.set_stream_only();
                 }
                 self.change(entry.key.hash, |bucket| bucket.entries.retain(|e| e.id != entry.id));
                 self.entries.fetch_sub(1, Relaxed);
             }
             Resident::Body(entry, slot, body) => {
-                body.stream_only();
+                body.set_stream_only();
                 let is_other_copy = |b: &Arc<Body>| b.id != body.id && b.complete.get().is_some();
                 match entry.content {
                     Content::Whole(_) if !entry.bodies().iter().any(is_other_copy) => {

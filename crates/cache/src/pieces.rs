@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use forestall_policy::NoCacheReason;
 
+use crate::admit::require_admission;
 use crate::body::{Body, BodyKind};
 use crate::entry::{BodySlot, Content, Entry};
 use crate::sizes::{PIECE_BYTES, piece_range};
@@ -27,11 +28,12 @@ impl Cache {
         if self.is_overcommitted() {
             return Err(NoCacheReason::MemoryFull);
         }
-        let (hash, tiers) = self.check_admission(key, PIECE_BYTES, hint);
+        let (hash, tiers) = self.record_miss_and_choose_tiers(key, PIECE_BYTES, hint);
         // A file that is stored is counted piece by piece.
         let refused =
             |_: &NoCacheReason| self.counters.count_admission(false, length.min(PIECE_BYTES));
-        let disk_state = self.new_disk_state(hash, hint, tiers).inspect_err(refused)?;
+        require_admission(tiers).inspect_err(refused)?;
+        let disk_state = self.new_disk_state(hash, hint, tiers);
         let head = Arc::new(Head::new(new_head));
         let content = Content::Pieces(Default::default());
         let entry = Entry::new(key.clone(), Arc::clone(&head), content, Some(length));

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, Key, Limits, NewHead, Purge, Recoder, Scope};
+use forestall_cache::{Cache, Key, Limits, NewHead, Purge, Scope, Transcoder};
 use forestall_http1::Headers;
 use futures_util::StreamExt;
 use http::StatusCode;
@@ -13,9 +13,13 @@ const RECORDS_MAX: u64 = 131_072;
 
 fn cache_with(targets: &[&str]) -> Arc<Cache> {
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 10 };
-    let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
+    let cache = Cache::new(limits, Transcoder::new(tokio::runtime::Handle::current()));
     for target in targets {
-        cache.insert_in_memory(&key(target), new_head(&cache), Some(1)).unwrap().1.fill_with(b"x");
+        cache
+            .insert_in_memory(&key(target), new_head(&cache), Some(1))
+            .unwrap()
+            .1
+            .fill_from_bytes(b"x");
     }
     cache
 }
@@ -27,8 +31,8 @@ fn new_head(cache: &Cache) -> NewHead {
         freshness: Default::default(),
         variant: Default::default(),
         tags: Default::default(),
-        recodable: None,
-        generation: 0,
+        transcode_from: None,
+        source_version: 0,
         purge_sequence: cache.latest_purge_sequence(),
     }
 }
@@ -81,7 +85,8 @@ async fn an_endless_body_that_nobody_reads_is_given_up() {
         Ok("line".into())
     });
 
-    let filled = tokio::time::timeout(Duration::from_secs(70), filler.fill_from(trickle)).await;
+    let filled =
+        tokio::time::timeout(Duration::from_secs(70), filler.fill_from_stream(trickle)).await;
 
     assert!(filled.is_ok() && !has(&cache, "/feed"));
 }

@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 
-use forestall_cache::{Access, Cache, Key, Limits, NewHead, Recoder};
+use forestall_cache::{Access, Cache, Key, Limits, NewHead, Transcoder};
 use forestall_http1::Headers;
 use forestall_policy::coding::{self, AcceptEncoding, Coding};
 use forestall_policy::conditional::Role;
@@ -55,7 +55,7 @@ fn browser_request() -> Headers {
 
 fn cache_with(key: &Key, body: &[u8]) -> Arc<Cache> {
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 1 << 19 };
-    let cache = Cache::new(limits, Recoder::new(tokio::runtime::Handle::current()));
+    let cache = Cache::new(limits, Transcoder::new(tokio::runtime::Handle::current()));
     let headers = Headers::from_iter([("ETag", "\"v1\""), ("Vary", "Accept-Language, User-Agent")]);
     let head = NewHead {
         status: StatusCode::OK,
@@ -63,12 +63,12 @@ fn cache_with(key: &Key, body: &[u8]) -> Arc<Cache> {
         headers,
         freshness: Default::default(),
         tags: Default::default(),
-        recodable: None,
-        generation: 0,
+        transcode_from: None,
+        source_version: 0,
         purge_sequence: cache.latest_purge_sequence(),
     };
     let (_, filler) = cache.insert_in_memory(key, head, Some(body.len() as u64)).unwrap();
-    filler.fill_with(body);
+    filler.fill_from_bytes(body);
     cache
 }
 
@@ -92,7 +92,7 @@ async fn a_browsers_hit_allocates_nothing() {
         cached.head.validators.evaluate(&request, Role::Cache);
         assert_eq!(range::requested(&request), None);
         let mut response = cached.head.headers.clone();
-        coding::describe_recoded(&mut response, Coding::Brotli);
+        coding::set_transcoded_headers(&mut response, Coding::Brotli);
         coding::vary_by_coding(&mut response);
         let mut body = cache.open(&cached, AcceptEncoding::read(&request), Access::Hit).unwrap();
         assert_eq!(body.reader.next().now_or_never().flatten().unwrap().unwrap(), "body");

@@ -17,7 +17,8 @@ use crate::route::Trust;
 /// A name's 253 bytes, a final dot and a port.
 const AUTHORITY_BYTES_MAX: usize = 260;
 
-/// Fills in the request's authority, and what its hop-by-hop headers say.
+/// Validates the authority, and sets `accepts_trailers`, `expects_continue` and `is_websocket`
+/// before their headers are stripped.
 #[inline]
 pub(crate) fn normalise(
     cx: &Context,
@@ -53,10 +54,10 @@ pub(crate) fn normalise(
 
 /// Strips hop-by-hop headers, those that only a proxy may send, and the operator's internal ones.
 #[inline]
-pub(crate) fn strip_for_edge(cx: &Context, request: &mut Request) {
+pub(crate) fn strip_global_headers(cx: &Context, request: &mut Request) {
     let headers = &mut request.headers;
     let count_before = headers.len();
-    let traced = cx.trace().map(|trace| (trace, headers.clone()));
+    let traced = cx.dry_run().map(|trace| (trace, headers.clone()));
     // A child edge may say which purges it has applied.
     let mut purge_position = None;
     if cx.client.trust == Trust::Child {
@@ -75,12 +76,12 @@ pub(crate) fn strip_for_edge(cx: &Context, request: &mut Request) {
     }
 }
 
-/// Strips the names that the request's site and route add to the edge's.
+/// Strips the extra headers that this site or route lists.
 #[inline]
-pub(crate) fn strip_for_route(cx: &Context, request: &mut Request) {
+pub(crate) fn strip_route_headers(cx: &Context, request: &mut Request) {
     let route = cx.route();
     if route.has_own_strip {
-        let traced = cx.trace().map(|trace| (trace, request.headers.clone()));
+        let traced = cx.dry_run().map(|trace| (trace, request.headers.clone()));
         route.request_strip.strip_headers(&mut request.headers);
         if let Some((trace, before)) = traced {
             trace_stripped(trace, &before, &request.headers);
@@ -111,10 +112,10 @@ pub(crate) fn parse_authority(request: &Request, local: SocketAddr) -> Result<Te
         (None, _) if request.version == Version::HTTP_10 => local.to_string().into(),
         (None, _) => return Err("the request has no Host header"),
     };
-    if !is_plain_authority(authority.as_bytes()) {
+    if !is_valid_lowercase_authority(authority.as_bytes()) {
         // The key has the host in lower case, so send the origin the same.
         authority.make_ascii_lowercase();
-        if !is_plain_authority(authority.as_bytes()) {
+        if !is_valid_lowercase_authority(authority.as_bytes()) {
             return Err(INVALID);
         }
     }
@@ -124,7 +125,7 @@ pub(crate) fn parse_authority(request: &Request, local: SocketAddr) -> Result<Te
 /// Whether `text` is a name or an address in lower case, and perhaps a port. The authority is part
 /// of the cache key, so a slash in it could pass for another URL's path.
 #[inline]
-fn is_plain_authority(text: &[u8]) -> bool {
+fn is_valid_lowercase_authority(text: &[u8]) -> bool {
     const IS_IN_NAME: [bool; 256] = {
         let mut table = [false; 256];
         let mut byte = 0;

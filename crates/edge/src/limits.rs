@@ -13,7 +13,7 @@ pub(crate) fn check_url(cx: &Context, request: &Request) -> Result<(), Box<Respo
     if request.target.as_sent().len() <= bytes_max {
         return Ok(());
     }
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         trace.set_verdict("Refused with a 414: the URL is too long.");
     }
     let why = format!("the URL is longer than {}", ByteSize(bytes_max as u64));

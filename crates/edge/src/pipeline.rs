@@ -7,12 +7,13 @@
 //!       proxy: id filter → memory → disk → coalesce → upstream
 //! ```
 //!
-//! The path and id filters answer 404 for names known not to exist. Storage is where a site's files
-//! are kept. Response filters edit a response on its way out, as in nginx.
+//! The path and id filters are membership tests: they answer 404 for names known not to exist.
+//! Response filters are unrelated: they edit a response on its way out, as in nginx. Storage is
+//! where a site's files are kept.
 //!
 //! Steps are async. Those that finish without suspending do not allocate. The `explain` command
-//! runs the same steps as a dry run: see [`Context::trace`]. `downstream` logs the response once it
-//! is sent.
+//! runs the same steps as a dry run: see [`Context::dry_run`]. `downstream` logs the response once
+//! it is sent.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,17 +23,18 @@ use http::{Method, StatusCode};
 
 use crate::context::{Context, Subrequests};
 use crate::handlers::proxy::Proxy;
-use crate::handlers::{fixed, id_gate, purge};
+use crate::handlers::{fixed, id_filter, purge};
 use crate::message::{Body, Request, Response, Target};
 use crate::route::{Backend, Unrouted};
 use crate::services::Services;
 use crate::upstream::Upstream;
 use crate::{clean, filters, limits};
 
-/// One configuration, as one worker runs it.
+/// One worker's request handling. A reload replaces it, along with the `Services` and the `Edge`
+/// that all workers share.
 pub(crate) struct Pipeline {
     pub(crate) services: Arc<Services>,
-    /// One for each of the services' origins, with this worker's connections to it.
+    /// One proxy for each of `services.origins`, in the same order.
     proxies: Vec<Rc<Proxy>>,
 }
 
@@ -71,16 +73,16 @@ impl Pipeline {
             let response = Box::pin(purge::handle(cx, request)).await;
             return Err(Box::new(response));
         }
-        clean::strip_for_edge(cx, request);
+        clean::strip_global_headers(cx, request);
         // The health path, ACME challenges, and the redirect to HTTPS.
         if let Some(response) = fixed::before_routes(cx, request) {
             return Err(response.into());
         }
 
         cx.route_index = Some(self.choose_route(cx, request).await?);
-        self.services.trace_route(cx, request);
+        self.services.explain_route(cx, request);
         limits::check_route(cx, body)?;
-        clean::strip_for_route(cx, request);
+        clean::strip_route_headers(cx, request);
         Ok(())
     }
 
@@ -93,13 +95,16 @@ impl Pipeline {
             target = &root;
         }
         let path = target.normal_path();
-        let path = path.map_err(|bad| Response::message(StatusCode::BAD_REQUEST, bad))?;
+        let path = path.map_err(|why| Response::message(StatusCode::BAD_REQUEST, why))?;
         let chosen = cx.edge().router.choose(&request.authority, target.path(), &path);
-        let (site, route_match) = chosen.map_err(|why| unrouted(cx, request, why))?;
-        if let Some(trace) = cx.trace()
+        let (site, route_match) = chosen.map_err(|why| unrouted_response(cx, request, why))?;
+        if let Some(trace) = cx.dry_run()
             && !route_match.pattern.matches(path.as_bytes())
         {
-            trace.step("path", "it is another spelling of a path of the route below");
+            trace.step(
+                "path",
+                "the path matches the route below only under an alternative spelling",
+            );
         }
         // `/draft` may serve `draft.html`, so a route that matches `/draft.html` must apply too.
         if request.is_read() && site.depends_on_file(route_match, &path) {
@@ -125,13 +130,13 @@ impl Pipeline {
         if let Some(response) = fixed::apply_max_forwards(request) {
             return response;
         }
-        if id_gate::applies(route, request) {
-            return id_gate::handle(&self.services.id_sets, proxy, cx, request, body).await;
+        if id_filter::applies(route, request) {
+            return id_filter::handle(&self.services.id_sets, proxy, cx, request, body).await;
         }
         proxy.handle(cx, request, body).await
     }
 
-    /// An origin that the `previous` pipeline has too keeps its open connections.
+    /// Reuses the `previous` pipeline's connection pools for unchanged origins.
     pub(crate) fn new(
         services: Arc<Services>,
         worker: usize,
@@ -166,11 +171,11 @@ impl Subrequests for Pipeline {
 }
 
 #[cold]
-fn unrouted(cx: &Context, request: &Request, why: Unrouted) -> Response {
+fn unrouted_response(cx: &Context, request: &Request, why: Unrouted) -> Response {
     match why {
         Unrouted::Ambiguous => Response::message(StatusCode::BAD_REQUEST, why),
         Unrouted::NoMatch => {
-            if let Some(trace) = cx.trace() {
+            if let Some(trace) = cx.dry_run() {
                 let path = request.target.path();
                 trace.set_verdict(format!(
                     "A 404: no route matches {path} on {}.",

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use forestall_cache::{Clock, Recoder};
+use forestall_cache::{Clock, Transcoder};
 use forestall_http1::Headers;
 use forestall_http1::name::HOST;
 use futures_util::future::LocalBoxFuture;
@@ -63,7 +63,8 @@ fn pipeline_and_client() -> (Rc<Pipeline>, Rc<Client>) {
 
     let address = SocketAddr::from(([127, 0, 0, 1], 0));
     let clock = Clock::default();
-    let (cache, _) = tiers::open(&settings.cache, &clock, Recoder::new(Handle::current())).unwrap();
+    let (cache, _) =
+        tiers::open(&settings.cache, &clock, Transcoder::new(Handle::current())).unwrap();
     let folders = CacheFolders::new(&settings.cache, false);
     let process = ProcessState::new(&settings, address, cache, folders, clock).unwrap();
     let services = Arc::new(Services::new(settings, &process, None, None).unwrap());

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::edge::{Edge, ProcessState};
 use crate::error::StartError;
 use crate::handlers::files::FileHandlers;
-use crate::handlers::id_gate::Sets;
+use crate::handlers::id_filter::Sets;
 use crate::handlers::proxy::Fetches;
 use crate::message::Request;
 use crate::purge;
@@ -70,8 +70,8 @@ impl Services {
 
     /// In a dry run, records the request's route and where that leads.
     #[inline]
-    pub(crate) fn trace_route(&self, cx: &Context, request: &Request) {
-        let Some(trace) = cx.trace() else { return };
+    pub(crate) fn explain_route(&self, cx: &Context, request: &Request) {
+        let Some(trace) = cx.dry_run() else { return };
         let route = cx.route();
         let mut destination = match route.backend {
             Backend::Origin(index) => format!("the origin {}", self.origins[index]),

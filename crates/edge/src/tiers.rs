@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forestall_cache::{Cache, Clock, DiskSettings, Folder, FolderError, Now, Recoder};
+use forestall_cache::{Cache, Clock, DiskSettings, Folder, FolderError, Now, Transcoder};
 
 use crate::cache_folders;
 use crate::config::cache::{CacheDir, CacheSettings};
@@ -27,10 +27,10 @@ pub struct DiskTier {
 pub(crate) fn open(
     settings: &CacheSettings,
     clock: &Clock,
-    recoder: Recoder,
+    transcoder: Transcoder,
 ) -> Result<(Arc<Cache>, Option<DiskTier>), StartError> {
     let Some(folder) = lock_folder(settings)? else {
-        return Ok((Cache::new(settings.limits, recoder), None));
+        return Ok((Cache::new(settings.limits, transcoder), None));
     };
     cache_folders::apply_pending_mark(settings, &folder)?;
     let bytes_max = settings.disk_bytes;
@@ -38,7 +38,7 @@ pub(crate) fn open(
     let tier = DiskTier { dir: folder.path().to_owned(), bytes_max };
     let now = Now(Box::new(move || clock.now()));
     let disk = DiskSettings { folder, bytes_max, write_budget: settings.write_budget, now };
-    let cache = Cache::with_disk(settings.limits, recoder, disk).map_err(StartError::Thread)?;
+    let cache = Cache::with_disk(settings.limits, transcoder, disk).map_err(StartError::Thread)?;
     Ok((cache, Some(tier)))
 }
 

@@ -1,4 +1,4 @@
-//! Content codings: which a client accepts, and which responses we may recode.
+//! Content codings: which a client accepts, and which responses we may transcode.
 
 use forestall_http1::name::{
     ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
@@ -13,7 +13,7 @@ use crate::fields::{cut, number, weighted};
 /// Shorter text gains too little from compression.
 pub const COMPRESS_BYTES_MIN: u64 = 1024;
 
-/// Fields that hold a checksum of the body, which recoding makes wrong.
+/// Fields that hold a checksum of the body, which transcoding makes wrong.
 const DIGESTS: [&str; 4] = ["content-md5", "digest", "content-digest", "repr-digest"];
 
 /// A content coding that we can write and read.
@@ -146,7 +146,7 @@ pub fn is_text(response: &Headers) -> bool {
 }
 
 /// The coding of a response that we may serve in other codings; `None` if we must leave it alone.
-pub fn recodable(status: StatusCode, response: &Headers) -> Option<Coding> {
+pub fn transcodable_from(status: StatusCode, response: &Headers) -> Option<Coding> {
     if !is_text(response)
         || matches!(status.as_u16(), ..200 | 204..=206 | 304)
         || response.contains(CONTENT_RANGE) || content_length(response) == Some(0)
@@ -183,8 +183,8 @@ pub fn vary_by_coding(response: &mut Headers) {
     response.insert(VARY, line.as_slice());
 }
 
-/// Rewrites a response's fields for a body that we recoded to `coding`.
-pub fn describe_recoded(response: &mut Headers, coding: Coding) {
+/// Rewrites a response's fields for a body that we transcoded to `coding`.
+pub fn set_transcoded_headers(response: &mut Headers, coding: Coding) {
     response.remove_known(const { KnownNames::of(&[CONTENT_LENGTH, ACCEPT_RANGES]) });
     let is_digest = |name: Name<'_>| DIGESTS.iter().any(|digest| name.is(digest));
     if response.unknown_names().any(is_digest) {
@@ -228,8 +228,8 @@ mod tests {
     }
 
     #[test]
-    fn only_text_of_some_length_is_recoded() {
-        let coding = |lines| recodable(StatusCode::OK, &headers(lines));
+    fn only_text_of_some_length_is_transcoded() {
+        let coding = |lines| transcodable_from(StatusCode::OK, &headers(lines));
         assert_eq!(coding(&["content-type: image/svg+xml"]), Some(Coding::Identity));
         assert_eq!(coding(&["content-type: image/png"]), None);
         assert_eq!(coding(&["content-type: text/css", "content-length: 1023"]), None);

@@ -11,7 +11,7 @@ const PERSONAL_FOR: Duration = Duration::from_secs(120);
 
 /// The state of a URL's comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comparison {
+pub enum ComparisonResult {
     /// Its first anonymous response is being fetched, and may yet turn out to differ.
     Pending,
     /// The two had the same status and body.
@@ -30,21 +30,23 @@ pub enum Comparison {
     },
 }
 
-impl Comparison {
+impl ComparisonResult {
     /// The state after a difference was found at `now`.
-    pub fn personal(now: Time) -> Comparison {
-        Comparison::Personal { until: now + PERSONAL_FOR }
+    pub fn personal(now: Time) -> ComparisonResult {
+        ComparisonResult::Personal { until: now + PERSONAL_FOR }
     }
 
     /// The state after a match, where it was `before`.
     pub fn matched(
-        before: Option<Comparison>,
+        before: Option<ComparisonResult>,
         status: StatusCode,
         names: u64,
         expiry: Time,
-    ) -> Comparison {
+    ) -> ComparisonResult {
         let names = match before {
-            Some(Comparison::Matched { status: same, names: tried, .. }) if same == status => {
+            Some(ComparisonResult::Matched { status: same, names: tried, .. })
+                if same == status =>
+            {
                 if tried.contains(&names) {
                     tried
                 } else {
@@ -53,19 +55,19 @@ impl Comparison {
             }
             _ => [names; 4],
         };
-        Comparison::Matched { status, names, expiry }
+        ComparisonResult::Matched { status, names, expiry }
     }
 
     /// The status of a response that was found to be the same for credentials with these `names`.
     /// A visitor's consent cookie proves nothing about a member's session.
     pub fn matched_status(self, names: u64, now: Time) -> Option<StatusCode> {
-        let Comparison::Matched { status, names: tried, expiry } = self else { return None };
+        let ComparisonResult::Matched { status, names: tried, expiry } = self else { return None };
         let is_current = status.is_success() || now < expiry;
         if is_current && tried.contains(&names) { Some(status) } else { None }
     }
 
     /// Whether the URL must not be compared again yet.
     pub fn is_too_recent_to_repeat(self, now: Time) -> bool {
-        matches!(self, Comparison::Personal { until } if now < until)
+        matches!(self, ComparisonResult::Personal { until } if now < until)
     }
 }

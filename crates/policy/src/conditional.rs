@@ -14,7 +14,7 @@ use crate::Time;
 use crate::coding::Coding;
 use crate::fields::date;
 
-/// Marks the entity tag of a body that we recoded: `"abc"` becomes `"abc-forestall-br"`.
+/// Marks the entity tag of a body that we transcoded: `"abc"` becomes `"abc-forestall-br"`.
 const MARK: &str = "-forestall-";
 
 /// What identifies one version of a response.
@@ -39,7 +39,7 @@ pub enum Role {
 pub enum Precondition<'a> {
     /// Send the response.
     Proceed,
-    /// Send a 304, with this entity tag if there is one. For a body that we recoded it is the
+    /// Send a 304, with this entity tag if there is one. For a body that we transcoded it is the
     /// client's own.
     NotModified(Option<&'a [u8]>),
     /// Send a 412.
@@ -81,8 +81,8 @@ impl Validators {
             }
             let unmarked = without_mark(tag);
             if Some(opaque(&unmarked)) == ours.map(opaque) {
-                let is_recoded = unmarked.len() != tag.len();
-                return Precondition::NotModified(if is_recoded { Some(tag) } else { ours });
+                let is_transcoded = unmarked.len() != tag.len();
+                return Precondition::NotModified(if is_transcoded { Some(tag) } else { ours });
             }
         }
         Precondition::Proceed
@@ -159,7 +159,8 @@ impl Validators {
     }
 }
 
-/// The entity tag for a body that we recoded, since each coding needs its own (RFC 9110 §8.8.3.3).
+/// The entity tag for a body that we transcoded, since each coding needs its own (RFC 9110
+/// §8.8.3.3).
 pub(crate) fn tag_for_coding(tag: &[u8], coding: Coding) -> Buffer {
     let (stem, quote) = split_quote(tag);
     Buffer::concat([stem, MARK.as_bytes(), coding.name().as_bytes(), quote])
@@ -223,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_recoded_tag_validates_but_never_allows_a_range() {
+    fn a_transcoded_tag_validates_but_never_allows_a_range() {
         let tag = tag_for_coding(b"\"v1\"", Coding::Gzip);
         let tag = tag.as_slice();
         let mut request = Headers::from_iter([(IF_NONE_MATCH, tag), (IF_RANGE, tag)]);

@@ -42,16 +42,16 @@ pub struct Freshness {
     /// It was fresh when the origin sent it, and does not say `no-cache`.
     pub(crate) was_fresh_on_arrival: bool,
     /// No directive forbids stale use.
-    pub(crate) may_be_stale: bool,
+    pub(crate) may_serve_stale: bool,
     /// The origin's own windows. The route's are added at each use, so a reload can change them.
-    pub(crate) while_revalidating: Option<Duration>,
-    pub(crate) if_error: Option<Duration>,
+    pub(crate) stale_while_revalidate: Option<Duration>,
+    pub(crate) stale_if_error: Option<Duration>,
     /// It may be served to requests with cookies.
-    pub(crate) for_cookies: bool,
+    pub(crate) may_serve_with_cookies: bool,
     /// It may be served to requests with `Authorization` or another credential header (§3.5).
-    pub(crate) for_authorized: bool,
+    pub(crate) may_serve_with_authorization: bool,
     /// The route's lifetimes affected it. This is needed only when the response is stored.
-    pub(crate) has_route_lifetime: bool,
+    pub(crate) lifetime_depends_on_route_settings: bool,
     /// Release 0.1 stored it, under rules that let in responses to requests with credentials.
     pub(crate) is_from_release_0_1: bool,
 }
@@ -180,19 +180,19 @@ impl Freshness {
 
     /// The same, for anonymous clients alone.
     pub fn without_credentialed_use(self) -> Freshness {
-        Freshness { for_cookies: false, for_authorized: false, ..self }
+        Freshness { may_serve_with_cookies: false, may_serve_with_authorization: false, ..self }
     }
 
     /// Checks that a stored response with this `status` and `variant` may go to a client.
-    /// `has_matched` says whether a comparison found it to be the same for credentials like the
-    /// client's.
+    /// `comparison_allows_sharing` says whether a comparison found it to be the same for
+    /// credentials like the client's.
     #[inline]
-    pub fn check_client(
+    pub fn check_may_serve_to(
         &self,
         request: &RequestDirectives,
         status: StatusCode,
         variant: &Variant,
-        has_matched: impl FnOnce() -> bool,
+        comparison_allows_sharing: impl FnOnce() -> bool,
     ) -> Result<(), NotForClient> {
         if !request.has_credentials() {
             return Ok(());
@@ -206,7 +206,7 @@ impl Freshness {
             LifetimeSource::Override => NotForClient::Override,
             _ => return Ok(()),
         };
-        if can_be_compared(status) && has_matched() { Ok(()) } else { Err(reason) }
+        if can_be_compared(status) && comparison_allows_sharing() { Ok(()) } else { Err(reason) }
     }
 
     /// The one rule for storing and for reuse. `is_varied` says which headers `Vary` names.
@@ -218,26 +218,28 @@ impl Freshness {
         if request.share_credentialed {
             let kinds = request.credentials.ignoring_vary();
             return match kinds {
-                _ if kinds.header && !self.for_authorized => Err(NotForClient::Authorization),
-                _ if kinds.cookie && !self.for_cookies => Err(NotForClient::Cookie),
+                _ if kinds.header && !self.may_serve_with_authorization => {
+                    Err(NotForClient::Authorization)
+                }
+                _ if kinds.cookie && !self.may_serve_with_cookies => Err(NotForClient::Cookie),
                 _ => Ok(Sharing::Permitted),
             };
         }
         // Even one user's own variant needs an explicit lifetime.
-        if !self.for_cookies {
+        if !self.may_serve_with_cookies {
             return Err(NotForClient::Cookie);
         }
         let kinds = request.credentials.not_covered_by_vary(is_varied);
         if !kinds.any() || self.lifetime_source.is_targeted() {
             Ok(Sharing::Permitted)
-        } else if kinds.header && !self.for_authorized {
+        } else if kinds.header && !self.may_serve_with_authorization {
             Err(NotForClient::Authorization)
         } else {
             Ok(Sharing::AnonymousOnly)
         }
     }
 
-    /// Decides for a request that has passed [`Self::check_client`].
+    /// Decides for a request that has passed [`Self::check_may_serve_to`].
     #[inline]
     pub fn reuse(
         &self,
@@ -260,18 +262,18 @@ impl Freshness {
             return if request_wants_fresher { Reuse::RevalidateOnRequest } else { Reuse::Fresh };
         }
         let staleness = now.since(expiry);
-        let (while_revalidating, if_error) = self.windows(rules);
+        let (stale_while_revalidate, stale_if_error) = self.windows(rules);
         if request_wants_fresher {
             Reuse::Revalidate
-        } else if staleness < while_revalidating.unwrap_or_default()
+        } else if staleness < stale_while_revalidate.unwrap_or_default()
             && (request.max_age.is_none() || request.max_stale.is_some())
             && request.max_stale.is_none_or(|max| staleness <= max)
         {
             Reuse::StaleWhileRevalidate
-        } else if self.may_be_stale
+        } else if self.may_serve_stale
             && self.was_fresh_on_arrival
             && soft_purged.is_none()
-            && staleness < if_error.unwrap_or_default()
+            && staleness < stale_if_error.unwrap_or_default()
             && request.max_stale.is_some_and(|max| staleness <= max)
         {
             Reuse::StaleAccepted
@@ -292,31 +294,31 @@ impl Freshness {
         if self.no_cache || self.is_from_release_0_1 {
             return false;
         }
-        let (while_revalidating, if_error) = self.windows(rules);
+        let (stale_while_revalidate, stale_if_error) = self.windows(rules);
         let has_grace = failure == OriginFailure::Unreachable
             && self.takes_route_windows()
             && !request.no_cache;
         let grace = if has_grace { Some(UNREACHABLE_GRACE) } else { None };
-        let window = if_error.or(grace);
+        let window = stale_if_error.or(grace);
         // A client's `stale-if-error` counts only within a window that the origin or the route
         // gave.
-        let client_window = request.stale_if_error.min(while_revalidating);
+        let client_window = request.stale_if_error.min(stale_while_revalidate);
         window.max(client_window).is_some_and(|window| now < self.expiry(soft_purged) + window)
     }
 
     /// The windows while revalidating and on an error: the origin's, or else the route's.
     fn windows(&self, rules: &Rules) -> (Option<Duration>, Option<Duration>) {
         if !self.takes_route_windows() {
-            return (self.while_revalidating, self.if_error);
+            return (self.stale_while_revalidate, self.stale_if_error);
         }
         (
-            self.while_revalidating.or(rules.stale_while_revalidate),
-            self.if_error.or(rules.stale_if_error),
+            self.stale_while_revalidate.or(rules.stale_while_revalidate),
+            self.stale_if_error.or(rules.stale_if_error),
         )
     }
 
     fn takes_route_windows(&self) -> bool {
-        self.may_be_stale && self.was_fresh_on_arrival
+        self.may_serve_stale && self.was_fresh_on_arrival
     }
 }
 
@@ -334,12 +336,12 @@ impl Freshness {
         let flags = [
             self.no_cache,
             self.was_fresh_on_arrival,
-            self.may_be_stale,
-            self.for_cookies,
-            self.for_authorized,
+            self.may_serve_stale,
+            self.may_serve_with_cookies,
+            self.may_serve_with_authorization,
             !self.is_from_release_0_1,
-            self.while_revalidating.is_some(),
-            self.if_error.is_some(),
+            self.stale_while_revalidate.is_some(),
+            self.stale_if_error.is_some(),
         ];
         let lifetime_source = LIFETIME_SOURCES
             .iter()
@@ -352,8 +354,8 @@ impl Freshness {
             self.received.0,
             millis(self.lifetime),
             millis(self.initial_age),
-            millis(self.while_revalidating.unwrap_or_default()),
-            millis(self.if_error.unwrap_or_default()),
+            millis(self.stale_while_revalidate.unwrap_or_default()),
+            millis(self.stale_if_error.unwrap_or_default()),
             0,
         ]
     }
@@ -362,7 +364,7 @@ impl Freshness {
     pub fn from_numbers(
         [flags, lifetime_source, received, durations @ ..]: [u64; 8],
     ) -> Option<Freshness> {
-        let [lifetime, initial_age, while_revalidating, if_error, _] =
+        let [lifetime, initial_age, stale_while_revalidate, stale_if_error, _] =
             durations.map(Duration::from_millis);
         let flag = |bit: u32| flags >> bit & 1 == 1;
         Some(Freshness {
@@ -372,13 +374,13 @@ impl Freshness {
             received: Time(received),
             no_cache: flag(0),
             was_fresh_on_arrival: flag(1),
-            may_be_stale: flag(2),
-            for_cookies: flag(3),
-            for_authorized: flag(4),
+            may_serve_stale: flag(2),
+            may_serve_with_cookies: flag(3),
+            may_serve_with_authorization: flag(4),
             is_from_release_0_1: !flag(5),
-            while_revalidating: if flag(6) { Some(while_revalidating) } else { None },
-            if_error: if flag(7) { Some(if_error) } else { None },
-            has_route_lifetime: false,
+            stale_while_revalidate: if flag(6) { Some(stale_while_revalidate) } else { None },
+            stale_if_error: if flag(7) { Some(stale_if_error) } else { None },
+            lifetime_depends_on_route_settings: false,
         })
     }
 }

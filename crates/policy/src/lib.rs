@@ -26,14 +26,14 @@ mod time;
 pub mod update;
 mod vary;
 
-pub use comparison::Comparison;
+pub use comparison::ComparisonResult;
 pub use freshness::{
     Freshness, LifetimeSource, NotForClient, OriginFailure, Reuse, can_be_compared,
 };
 pub use patterns::Patterns;
 pub use request::{Bypass, RequestDirectives, bypass};
 pub use rules::{Rules, Statuses, TRACKING_PARAMETERS};
-pub use storing::{NoCacheReason, Timing, check_storable, is_about_the_request};
+pub use storing::{NoCacheReason, Timing, check_storable, is_request_specific_error};
 pub use time::Time;
 pub use vary::{Variant, vary_names};
 

@@ -67,7 +67,11 @@ pub enum Completeness {
 }
 
 /// `sent` is the `Range` that the origin saw, and `length` that of the response's body.
-pub fn extent(response: &Headers, sent: Option<&[Spec]>, length: Option<u64>) -> Completeness {
+pub fn completeness(
+    response: &Headers,
+    sent: Option<&[Spec]>,
+    length: Option<u64>,
+) -> Completeness {
     if let Some(stated) = response.get(CONTENT_RANGE) {
         let is_whole = Part::of(response).is_some_and(|part| part.range == (0..part.length));
         // PostgREST counts the rows of every response in this field.

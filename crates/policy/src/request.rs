@@ -102,7 +102,7 @@ impl RequestDirectives {
 
     /// Whether it has credentials that the cache must keep apart: it reaches the origin unchanged,
     /// and its response is not stored for others.
-    pub fn has_unshared_credentials(&self) -> bool {
+    pub fn has_credentials_that_prevent_sharing(&self) -> bool {
         self.has_credentials() && !self.share_credentialed
     }
 }

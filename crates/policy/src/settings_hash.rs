@@ -38,14 +38,14 @@ impl SettingsHashes {
     /// For a route with these settings. Those with no value do not count, so adding a key to a
     /// later release changes no hash.
     pub fn of(settings: &[Setting]) -> SettingsHashes {
-        let hash = |is_credentialed: bool, has_route_lifetime: bool| {
+        let hash = |is_credentialed: bool, lifetime_depends_on_route_settings: bool| {
             let applies = |setting: &&Setting| match setting.affects {
                 _ if setting.value.is_empty() => false,
                 Affects::All => true,
                 Affects::Credentialed => is_credentialed,
-                Affects::RouteLifetime => has_route_lifetime,
+                Affects::RouteLifetime => lifetime_depends_on_route_settings,
             };
-            let mut text = format!("{is_credentialed} {has_route_lifetime}\n");
+            let mut text = format!("{is_credentialed} {lifetime_depends_on_route_settings}\n");
             for Setting { key, value, .. } in settings.iter().filter(applies) {
                 text += &format!("{key}={value}\n");
             }
@@ -56,7 +56,8 @@ impl SettingsHashes {
 
     /// The hash for a response that is being stored.
     pub fn for_response(self, is_credentialed: bool, freshness: &Freshness) -> u64 {
-        self.0[usize::from(is_credentialed) * 2 + usize::from(freshness.has_route_lifetime)]
+        self.0[usize::from(is_credentialed) * 2
+            + usize::from(freshness.lifetime_depends_on_route_settings)]
     }
 
     /// Whether a response that was stored with the hash `settings_hash` may be used. One from

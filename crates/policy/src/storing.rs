@@ -102,7 +102,7 @@ pub enum NoCacheReason {
     NotStorableInPieces,
     #[error("the memory was held by responses that clients were still reading")]
     MemoryFull,
-    #[error("it was a first hit, and `second-hit` admission waits for another")]
+    #[error("this was the URL's first request, and `second-hit` admission stores it on the second")]
     NotYetAdmitted,
 }
 
@@ -114,21 +114,22 @@ pub fn check_storable(
     rules: &Rules,
     timing: Timing,
 ) -> Result<Freshness, NoCacheReason> {
-    let directives = Directives::of(headers);
-    check_prohibitions(status, headers, &directives, request, rules)?;
-    let freshness = freshness(status, headers, &directives, rules, timing)?;
+    let response_directives = Directives::of(headers);
+    check_prohibitions(status, headers, &response_directives, request, rules)?;
+    let freshness = freshness(status, headers, &response_directives, rules, timing)?;
 
     let has_validator = headers.contains(ETAG) || headers.contains(LAST_MODIFIED);
-    let windows = [freshness.while_revalidating, freshness.if_error];
-    let has_window = windows.iter().flatten().any(|window| !window.is_zero());
-    if !(freshness.was_fresh_on_arrival
-        || has_window
-        || (has_validator && status == StatusCode::OK))
-    {
+    let stale_windows = [freshness.stale_while_revalidate, freshness.stale_if_error];
+    let has_stale_window = stale_windows.iter().flatten().any(|window| !window.is_zero());
+    let is_worth_storing = freshness.was_fresh_on_arrival
+        || has_stale_window
+        || (has_validator && status == StatusCode::OK);
+    if !is_worth_storing {
         return Err(match freshness.lifetime_source {
-            _ if freshness.no_cache => {
-                NoCacheReason::Expired(LifetimeSource::Directive(directives.field, "no-cache"))
-            }
+            _ if freshness.no_cache => NoCacheReason::Expired(LifetimeSource::Directive(
+                response_directives.field,
+                "no-cache",
+            )),
             LifetimeSource::Nothing => NoCacheReason::NoLifetime(status.as_u16()),
             lifetime_source => NoCacheReason::Expired(lifetime_source),
         });
@@ -139,26 +140,26 @@ pub fn check_storable(
     Ok(freshness)
 }
 
-/// The prohibitions of §3, and ours.
+/// Checks the rules that forbid storing: those of §3, and our own.
 fn check_prohibitions(
     status: StatusCode,
     headers: &Headers,
-    directives: &Directives,
+    response_directives: &Directives,
     request: &RequestDirectives,
     rules: &Rules,
 ) -> Result<(), NoCacheReason> {
     let code = status.as_u16();
     let media_type = || headers.get(CONTENT_TYPE).unwrap_or_default();
-    // §5.2.2.3: a cache that knows the status may look past `no-store`.
-    let reason = if directives.must_understand && status.canonical_reason().is_none() {
+    // §5.2.2.3: a cache that knows the status may ignore `no-store`.
+    let reason = if response_directives.must_understand && status.canonical_reason().is_none() {
         NoCacheReason::NotUnderstood(code)
-    } else if directives.no_store && !directives.must_understand {
-        NoCacheReason::NoStore(directives.field)
-    } else if directives.private {
-        NoCacheReason::Private(directives.field)
+    } else if response_directives.no_store && !response_directives.must_understand {
+        NoCacheReason::NoStore(response_directives.field)
+    } else if response_directives.private {
+        NoCacheReason::Private(response_directives.field)
     } else if matches!(code, ..200 | 206 | 304 | 416) {
         NoCacheReason::UnstorableStatus(code)
-    } else if is_about_the_request(status) && !route_stores_error(status, rules) {
+    } else if is_request_specific_error(status) && !route_stores_error(status, rules) {
         NoCacheReason::ClientError(code)
     } else if request.no_store {
         NoCacheReason::RequestNoStore
@@ -175,11 +176,12 @@ fn check_prohibitions(
 }
 
 /// Whether an error says something of one request or its sender, and nothing of the URL.
-pub fn is_about_the_request(status: StatusCode) -> bool {
+pub fn is_request_specific_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 401 | 403 | 406..=409 | 411..=413 | 415..=417 | 421..=431 | 511)
 }
 
-/// The errors that any client can cause at will must be named one by one, not as `4xx` or `any`.
+/// Errors that any client can provoke are stored only if `status_ttl` lists their exact code, not
+/// `4xx` or `any`.
 fn route_stores_error(status: StatusCode, rules: &Rules) -> bool {
     match status.as_u16() {
         code @ (407 | 408 | 411..=413 | 417 | 421 | 431) => rules.names_status(code),
@@ -208,13 +210,14 @@ fn check_credentials(
 fn freshness(
     status: StatusCode,
     headers: &Headers,
-    directives: &Directives,
+    response_directives: &Directives,
     rules: &Rules,
     timing: Timing,
 ) -> Result<Freshness, NoCacheReason> {
     let generated = date(headers, DATE).unwrap_or(timing.received.floor());
-    let (mut lifetime, lifetime_source) = lifetime(status, headers, directives, rules, generated)?;
-    let is_error = status.is_server_error() || is_about_the_request(status);
+    let (mut lifetime, lifetime_source) =
+        lifetime(status, headers, response_directives, rules, generated)?;
+    let is_error = status.is_server_error() || is_request_specific_error(status);
     let error_max = rules.lifetime(status).unwrap_or(SERVER_ERROR_MAX);
     if is_error {
         lifetime = lifetime.min(error_max);
@@ -228,25 +231,28 @@ fn freshness(
     // A route's TTL ignores `Date`, but subtracts `Age`, so that a parent's TTL and a child's do
     // not add up. `override_ttl` trusts `Age` only from a Forestall parent.
     let is_from_edge = || headers.members(VIA).any(|hop| hop.ends_with(b" forestall"));
-    let lifetime_spent = match lifetime_source {
+    let age_charged_to_ttl = match lifetime_source {
         LifetimeSource::Route => age_value,
         LifetimeSource::Override if is_from_edge() => age_value,
         LifetimeSource::Override => Duration::ZERO,
         _ => apparent_age.max(age_value),
     };
-    let overridden = lifetime_source == LifetimeSource::Override;
-    let no_cache = directives.no_cache && !overridden;
-    let was_fresh_on_arrival = !no_cache && lifetime > lifetime_spent;
+    let is_overridden = lifetime_source == LifetimeSource::Override;
+    let no_cache = response_directives.no_cache && !is_overridden;
+    let was_fresh_on_arrival = !no_cache && lifetime > age_charged_to_ttl;
     if matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Override) {
-        lifetime = lifetime.saturating_add(initial_age).saturating_sub(lifetime_spent);
+        // Freshness checks count `initial_age`, so add it back, and charge only the age that this
+        // TTL honours.
+        lifetime = lifetime.saturating_add(initial_age).saturating_sub(age_charged_to_ttl);
     }
 
     // §4.2.4. `s-maxage` also forbids serving stale, unless the origin sends
     // `stale-while-revalidate` or `stale-if-error` (RFC 5861).
     let forbids_stale = no_cache
         || is_error
-        || (!overridden && (directives.must_revalidate || directives.proxy_revalidate));
-    let says_shared = directives.public || directives.s_maxage.is_some();
+        || (!is_overridden
+            && (response_directives.must_revalidate || response_directives.proxy_revalidate));
+    let says_shared = response_directives.public || response_directives.s_maxage.is_some();
     Ok(Freshness {
         lifetime_source,
         lifetime,
@@ -254,48 +260,54 @@ fn freshness(
         received: timing.received,
         no_cache,
         was_fresh_on_arrival,
-        may_be_stale: !forbids_stale && (overridden || directives.s_maxage.is_none()),
-        while_revalidating: if forbids_stale { None } else { directives.stale_while_revalidate },
-        if_error: if forbids_stale { None } else { directives.stale_if_error },
+        may_serve_stale: !forbids_stale
+            && (is_overridden || response_directives.s_maxage.is_none()),
+        stale_while_revalidate: if forbids_stale {
+            None
+        } else {
+            response_directives.stale_while_revalidate
+        },
+        stale_if_error: if forbids_stale { None } else { response_directives.stale_if_error },
         // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
-        for_cookies: lifetime_source.is_explicit() && (was_fresh_on_arrival || says_shared),
+        may_serve_with_cookies: lifetime_source.is_explicit()
+            && (was_fresh_on_arrival || says_shared),
         // §3.5
-        for_authorized: says_shared || directives.must_revalidate,
-        has_route_lifetime: is_error
+        may_serve_with_authorization: says_shared || response_directives.must_revalidate,
+        lifetime_depends_on_route_settings: is_error
             || matches!(lifetime_source, LifetimeSource::Route | LifetimeSource::Heuristic),
         is_from_release_0_1: false,
     })
 }
 
-/// §4.2.1, with the operator's lifetime before or after the origin's.
+/// §4.2.1. Precedence: `override_ttl`, the origin's headers, the route's `ttl`, the heuristic.
 fn lifetime(
     status: StatusCode,
     headers: &Headers,
-    directives: &Directives,
+    response_directives: &Directives,
     rules: &Rules,
     generated: Time,
 ) -> Result<(Duration, LifetimeSource), NoCacheReason> {
     let from_route = rules.lifetime(status);
-    let is_targeted = directives.field != CACHE_CONTROL_NAME;
+    let has_cdn_specific_header = response_directives.field != CACHE_CONTROL_NAME;
     let accel_lifetime = accel_expires(headers, generated);
     if accel_lifetime == Some(Duration::ZERO) {
         return Err(NoCacheReason::AccelExpires);
     }
     Ok(if let Some(lifetime) = rules.override_for(status) {
         (lifetime, LifetimeSource::Override)
-    } else if !is_targeted && let Some(lifetime) = accel_lifetime {
+    } else if !has_cdn_specific_header && let Some(lifetime) = accel_lifetime {
         (lifetime, LifetimeSource::AccelExpires)
-    } else if let Some(lifetime) = directives.s_maxage {
-        (lifetime, LifetimeSource::Directive(directives.field, "s-maxage"))
-    } else if let Some(lifetime) = directives.max_age {
-        (lifetime, LifetimeSource::Directive(directives.field, "max-age"))
-    } else if !is_targeted && headers.contains(EXPIRES) {
+    } else if let Some(lifetime) = response_directives.s_maxage {
+        (lifetime, LifetimeSource::Directive(response_directives.field, "s-maxage"))
+    } else if let Some(lifetime) = response_directives.max_age {
+        (lifetime, LifetimeSource::Directive(response_directives.field, "max-age"))
+    } else if !has_cdn_specific_header && headers.contains(EXPIRES) {
         // `CDN-Cache-Control` or `Surrogate-Control` overrides `Expires` (RFC 9213 §2.2). An
         // invalid date is in the past (§5.3).
         (date(headers, EXPIRES).unwrap_or_default().since(generated), LifetimeSource::Expires)
     } else if let Some(lifetime) = from_route {
         (lifetime, LifetimeSource::Route)
-    } else if !directives.public && !is_heuristically_cacheable(status) {
+    } else if !response_directives.public && !is_heuristically_cacheable(status) {
         return Err(NoCacheReason::NoLifetime(status.as_u16()));
     } else if rules.guess_ttl
         && let Some(modified) = date(headers, LAST_MODIFIED)

@@ -13,7 +13,7 @@ use crate::conditional::Validators;
 use crate::directives::Directives;
 
 /// Takes out the fields that are only for the client whose request fetched the response.
-pub fn take_unshared(response: &mut Headers) -> Headers {
+pub fn take_private_headers(response: &mut Headers) -> Headers {
     let named = Directives::of(response).unshared_fields;
     let named: HashSet<&[u8]> = named.iter().map(|name| name.as_str().as_bytes()).collect();
     let is_unshared = |name: Name<'_>| {
@@ -28,7 +28,7 @@ pub fn take_unshared(response: &mut Headers) -> Headers {
 }
 
 /// Makes `request` ask for the whole response, whatever its client already has.
-pub fn remove_conditions(request: &mut Headers) {
+pub fn remove_conditional_and_range_headers(request: &mut Headers) {
     const CONDITIONS: KnownNames =
         KnownNames::of(&[IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE]);
     request.remove_known(CONDITIONS);

@@ -2,9 +2,9 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 use forestall_http1::{Headers, Name};
-use forestall_policy::coding::{Coding, describe_recoded};
+use forestall_policy::coding::{Coding, set_transcoded_headers};
 use forestall_policy::fields::remove_hop_by_hop;
-use forestall_policy::update::{freshen, take_unshared};
+use forestall_policy::update::{freshen, take_private_headers};
 use forestall_policy::{Bypass, RequestDirectives, Rules, Variant, bypass, credentials};
 use http::{HeaderName, Method};
 
@@ -93,7 +93,7 @@ fn fields_for_one_client_are_not_stored_in_any_case() {
     let unshared = ["X-User: a", "SET-COOKIE: id=1", "x-user: b"];
     let mut response = headers(&[&shared[..], &unshared[..], &["Trailer: x"]].concat());
 
-    assert_eq!(take_unshared(&mut response), headers(&unshared));
+    assert_eq!(take_private_headers(&mut response), headers(&unshared));
     assert_eq!(response, headers(&shared));
 }
 
@@ -112,9 +112,9 @@ fn hop_by_hop_fields_go_in_any_case() {
 }
 
 #[test]
-fn a_recoded_body_loses_its_digests_in_any_case() {
+fn a_transcoded_body_loses_its_digests_in_any_case() {
     let mut response = headers(&["Content-MD5: a", "Repr-Digest: b", "ETAG: \"v\""]);
-    describe_recoded(&mut response, Coding::Gzip);
+    set_transcoded_headers(&mut response, Coding::Gzip);
     assert_eq!(response, headers(&["ETag: \"v-forestall-gzip\"", "Content-Encoding: gzip"]));
 }
 

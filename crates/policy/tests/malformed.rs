@@ -42,8 +42,8 @@ proptest! {
         let directives = RequestDirectives::read(&request, &rules);
         if let Ok(freshness) = check_storable(StatusCode::OK, &response, &directives, &rules, TIMING) {
             let variant = Variant::new(&response, &request, false);
-            let check_client = freshness.check_client(&directives, StatusCode::OK, &variant, || false);
-            prop_assert!(check_client.is_ok(), "it is not for its own client");
+            let served = freshness.check_may_serve_to(&directives, StatusCode::OK, &variant, || false);
+            prop_assert!(served.is_ok(), "it is not for its own client");
             for now in [Time(0), TIMING.received, Time(u64::MAX)] {
                 freshness.reuse(&directives, &rules, None, now);
                 freshness.can_serve_on_error(OriginFailure::Unreachable, &directives, &rules, Some(now), now);
@@ -59,10 +59,10 @@ proptest! {
         let validators = Validators::of(&response);
         validators.evaluate(&request, Role::Site);
         validators.allows_range(&request);
-        coding::recodable(StatusCode::OK, &response);
-        coding::describe_recoded(&mut response, Coding::Brotli);
+        coding::transcodable_from(StatusCode::OK, &response);
+        coding::set_transcoded_headers(&mut response, Coding::Brotli);
         strip_etag_coding_suffixes(&mut request);
-        update::take_unshared(&mut response);
+        update::take_private_headers(&mut response);
         fields::remove_hop_by_hop(&mut response);
     }
 

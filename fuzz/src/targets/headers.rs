@@ -87,7 +87,7 @@ fn storing(request: &Headers, response: &Headers) {
     };
     assert!(!response.contains("set-cookie"));
     assert!(!plain_list(response, "vary").contains(&"*".to_owned()));
-    assert_eq!(freshness.check_client(&asked, status, &variant, || false), Ok(()));
+    assert_eq!(freshness.check_may_serve_to(&asked, status, &variant, || false), Ok(()));
     let numbers = freshness.to_numbers();
     assert_eq!(Freshness::from_numbers(numbers).unwrap().to_numbers(), numbers);
     assert_ne!(freshness.reuse(&asked, &rules, None, freshness.expiry(None)), Reuse::Fresh);
@@ -108,7 +108,7 @@ fn storing(request: &Headers, response: &Headers) {
         assert!(freshness.expiry(None) <= NOW + Duration::from_secs(seconds));
     }
     let mut stored = response.clone();
-    assert_eq!(update::take_unshared(&mut stored).get("age"), response.get("age"));
+    assert_eq!(update::take_private_headers(&mut stored).get("age"), response.get("age"));
 }
 
 fn variants(request: &Headers, response: &Headers, other: &Headers) {
@@ -165,12 +165,12 @@ fn codings(request: &Headers, response: &Headers) {
     };
     assert!(best == Coding::Identity || request.get_all(ACCEPT_ENCODING).any(names));
 
-    let mut recoded = response.clone();
-    coding::recodable(StatusCode::OK, response);
-    coding::vary_by_coding(&mut recoded);
-    coding::describe_recoded(&mut recoded, best);
-    assert_eq!(Coding::of(&recoded), Some(best));
-    let Some(tag) = recoded.get(ETAG) else { return };
+    let mut transcoded = response.clone();
+    coding::transcodable_from(StatusCode::OK, response);
+    coding::vary_by_coding(&mut transcoded);
+    coding::set_transcoded_headers(&mut transcoded, best);
+    assert_eq!(Coding::of(&transcoded), Some(best));
+    let Some(tag) = transcoded.get(ETAG) else { return };
     let mut asking = Headers::from_iter([(IF_NONE_MATCH, tag)]);
     if asking.members(IF_NONE_MATCH).eq([tag]) {
         assert_ne!(Validators::of(response).evaluate(&asking, Role::Cache), Precondition::Proceed);

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::fault::ReadMode;
 use super::index::VariantHash;
-use super::object::{Completeness, Object};
+use super::object::{Extent, Object};
 use super::segments::Segment;
 use super::tier::{DiskTier, read_chunk};
 use super::{Disk, Fault};
@@ -27,7 +27,7 @@ pub(crate) struct Chunks {
     variant: VariantHash,
     object: u64,
     first: u32,
-    extents: Vec<(Completeness, Arc<Segment>)>,
+    extents: Vec<(Extent, Arc<Segment>)>,
 }
 
 impl Chunks {
@@ -85,7 +85,7 @@ pub(super) fn find_extents(
     tier: &DiskTier,
     object: &Object,
     wanted: &Range<u32>,
-) -> Option<Vec<(Completeness, Arc<Segment>)>> {
+) -> Option<Vec<(Extent, Arc<Segment>)>> {
     let mut next = wanted.start;
     let mut extents = Vec::new();
     for extent in object.covering(wanted) {

@@ -181,7 +181,8 @@ impl Disk {
 /// The copy that most clients can take as it is: the origin's if that is compressed, or else
 /// another compressed one. `None` while any copy is incomplete.
 fn best_copy(entry: &Entry) -> Option<(Coding, Arc<Body>)> {
-    let origin_coding = entry.head.load().recodable.filter(|&coding| coding != Coding::Identity);
+    let origin_coding =
+        entry.head.load().transcode_from.filter(|&coding| coding != Coding::Identity);
     let order = [Coding::Brotli, Coding::Gzip, Coding::Zstd, Coding::Identity];
     let mut best = None;
     for coding in origin_coding.into_iter().chain(order) {

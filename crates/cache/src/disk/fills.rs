@@ -185,9 +185,9 @@ impl Writer<'_> {
                     return Some(());
                 }
                 let bytes = body.length()?;
-                let recoded = body.recoded;
+                let is_transcoded = body.is_transcoded;
                 let incompressible = entry.incompressible.load(SeqCst);
-                let whole = Some(WholeBody { coding, bytes, recoded, incompressible });
+                let whole = Some(WholeBody { coding, bytes, is_transcoded, incompressible });
                 let mut object = Object { id, length, whole, extents: Vec::new() };
                 if object.is_small() {
                     let data = chunks.first().map_or(&[][..], |chunk| chunk);

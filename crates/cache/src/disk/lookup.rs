@@ -33,7 +33,7 @@ pub struct DiskLookup<'a> {
     /// The resource.
     pub key: &'a Key,
     /// The request's fields, which choose the variant.
-    pub request: &'a Headers,
+    pub request_headers: &'a Headers,
     /// The settings hashes that its route accepts.
     pub settings_hashes: SettingsHashes,
     /// The route's admission policy.
@@ -87,13 +87,13 @@ impl Cache {
         let version = hit.version;
         disk.admission.hit(hash);
         let is_wanted = hit.stored.object.whole.is_none_or(|whole| {
-            // Only in memory can a recoded copy be shared among clients.
-            let needs_recoding = hit.stored.head.recodable.is_some()
+            // Only in memory can a transcoded copy be shared among clients.
+            let needs_transcoding = hit.stored.head.transcode_from.is_some()
                 && !whole.incompressible
-                && AcceptEncoding::read(lookup.request).best(Coding::ALL) != whole.coding;
+                && AcceptEncoding::read(lookup.request_headers).best(Coding::ALL) != whole.coding;
             whole.bytes <= self.limits.object_bytes
-                && (hit.chunks.is_none() || !lookup.request.contains(RANGE))
-                && (needs_recoding
+                && (hit.chunks.is_none() || !lookup.request_headers.contains(RANGE))
+                && (needs_transcoding
                     || disk.admission.copies_to_memory(hash, whole.bytes, self.memory.is_full()))
         });
         let is_copied = is_wanted && !self.is_overcommitted();
@@ -107,9 +107,9 @@ impl Cache {
             self.memory.remove(cached.entry.id);
         }
         if let Some((slot, body, source)) = copying {
-            let kind = if body.recoded { BodyKind::Recoded } else { BodyKind::Restored };
+            let kind = if body.is_transcoded { BodyKind::Transcoded } else { BodyKind::Restored };
             let filler = Filler::new(self, &cached.entry, slot, body, kind);
-            tokio::spawn(filler.fill_from(source));
+            tokio::spawn(filler.fill_from_stream(source));
         }
         cached
     }
@@ -139,12 +139,14 @@ impl Cache {
         if let Some(whole) = whole {
             *entry.incompressible.get_mut() = whole.incompressible;
             let slot = BodySlot::Encoding(whole.coding);
-            let recoded = whole.recoded;
-            let on_disk = chunks
-                .map(|chunks| Body::on_disk(Arc::new(chunks), whole.bytes, recoded, allocated));
+            let is_transcoded = whole.is_transcoded;
+            let on_disk = chunks.map(|chunks| {
+                Body::on_disk(Arc::new(chunks), whole.bytes, is_transcoded, allocated)
+            });
             let body = match on_disk {
                 Some(on_disk) if is_copied => {
-                    let kind = if recoded { BodyKind::Recoded } else { BodyKind::Restored };
+                    let kind =
+                        if is_transcoded { BodyKind::Transcoded } else { BodyKind::Restored };
                     let body = Body::new(Some(whole.bytes), kind, allocated);
                     copying = Reader::new(on_disk).map(|source| (slot, Arc::clone(&body), source));
                     body
@@ -154,7 +156,7 @@ impl Cache {
                     let data = data.unwrap_or_default();
                     // Copy it, or it would keep the rest of its record in memory, uncounted.
                     let data = if is_copied { Bytes::copy_from_slice(&data) } else { data };
-                    Body::of(data, recoded, allocated)
+                    Body::of(data, is_transcoded, allocated)
                 }
             };
             entry.set_body(slot, Some(body));
@@ -167,14 +169,14 @@ impl Disk {
     async fn find_blocking(self: &Arc<Self>, lookup: DiskLookup<'_>) -> Option<DiskHit> {
         let disk = Arc::clone(self);
         let key = lookup.key.clone();
-        let request = lookup.request.clone();
+        let request = lookup.request_headers.clone();
         let DiskLookup { settings_hashes, admit, .. } = lookup;
         // If the disk has stalled, the origin is quicker.
         let permit = Arc::clone(&self.readers).try_acquire_owned().ok()?;
         let find = move || {
             let _permit = permit;
             disk.find(
-                DiskLookup { key: &key, request: &request, settings_hashes, admit },
+                DiskLookup { key: &key, request_headers: &request, settings_hashes, admit },
                 ReadMode::Blocking,
             )
         };
@@ -233,11 +235,13 @@ impl Disk {
             });
             let Some(mut stored) = stored? else { continue };
             self.counters.add(Counter::DiskReads, 1);
-            if stored.head.variant.mismatch(lookup.request).is_some() {
-                wanted = Some(VariantHash::of(&stored.head.variant.for_request(lookup.request)));
+            if stored.head.variant.mismatch(lookup.request_headers).is_some() {
+                wanted =
+                    Some(VariantHash::of(&stored.head.variant.for_request(lookup.request_headers)));
                 continue;
             }
-            let is_gone = !lookup.settings_hashes.accepts(stored.head.generation, &stored.head.freshness)
+            let head = &stored.head;
+            let is_gone = !lookup.settings_hashes.accepts(head.source_version, &head.freshness)
                 || self.is_purged(tier, lookup.key, &stored.head, mode)?
                 // Checked last, since its purges are dropped once it is evicted.
                 || tier.segments.containing(stored.location).is_none();

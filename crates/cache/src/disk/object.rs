@@ -26,7 +26,7 @@ pub(crate) struct Object {
     /// `None` for a file that is held in pieces, any of which may be missing.
     pub(super) whole: Option<WholeBody>,
     /// In the order of their chunks.
-    pub(super) extents: Vec<Completeness>,
+    pub(super) extents: Vec<Extent>,
 }
 
 /// The one copy of a body that the disk holds.
@@ -34,13 +34,13 @@ pub(crate) struct Object {
 pub(super) struct WholeBody {
     pub(super) coding: Coding,
     pub(super) bytes: u64,
-    pub(super) recoded: bool,
+    pub(super) is_transcoded: bool,
     pub(super) incompressible: bool,
 }
 
 /// Chunks that follow each other, in a body and in a segment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Completeness {
+pub(super) struct Extent {
     pub(super) first: u32,
     pub(super) count: u32,
     pub(super) location: RecordLocation,
@@ -59,12 +59,12 @@ pub(super) struct StoredHead {
 /// A record's head. The order and types of the fields are the format.
 #[derive(Default, Serialize, Deserialize)]
 struct HeadRecord<'a> {
-    generation: u64,
+    source_version: u64,
     checked: u64,
     soft_purged: Option<u64>,
     status: u16,
     freshness: [u64; 8],
-    recodable: Option<u8>,
+    transcode_from: Option<u8>,
     #[serde(borrow)]
     fields: Vec<(&'a [u8], &'a [u8])>,
     varies_by: Vec<(&'a [u8], Option<&'a [u8]>)>,
@@ -72,7 +72,7 @@ struct HeadRecord<'a> {
     tags: Vec<u64>,
     length: u64,
     whole: Option<(u8, u64, bool, bool)>,
-    extents: Vec<Completeness>,
+    extents: Vec<Extent>,
 }
 
 impl Object {
@@ -82,19 +82,19 @@ impl Object {
         let varies_by = head.variant.fields();
         let language = head.variant.language();
         let head_record = HeadRecord {
-            generation: head.generation,
+            source_version: head.source_version,
             // Read `checked` first, so that a soft purge between the two reads is not missed.
             checked: head.purge_state.checked(),
             soft_purged: head.purge_state.soft_purged().map(|time| time.0),
             status: head.status.as_u16(),
             freshness: head.freshness.to_numbers(),
-            recodable: head.recodable.map(code),
+            transcode_from: head.transcode_from.map(code),
             fields: head.headers.iter().map(|(name, value)| (name.as_bytes(), value)).collect(),
             varies_by: varies_by.map(|(name, value)| (name.as_ref(), value)).collect(),
             language,
             tags: head.tags.hashes().to_vec(),
             length: self.length,
-            whole: self.whole.map(|w| (code(w.coding), w.bytes, w.recoded, w.incompressible)),
+            whole: self.whole.map(|w| (code(w.coding), w.bytes, w.is_transcoded, w.incompressible)),
             extents: self.extents.clone(),
         };
         postcard::to_extend(&head_record, Vec::with_capacity(512)).expect("a vector has room")
@@ -124,19 +124,19 @@ impl Object {
             before.count += 1;
             before.location.bytes += location.bytes;
         } else {
-            self.extents.insert(at, Completeness { first: chunk, count: 1, location });
+            self.extents.insert(at, Extent { first: chunk, count: 1, location });
         }
     }
 
     /// The extents that hold any of `chunks`.
-    pub(super) fn covering(&self, chunks: &std::ops::Range<u32>) -> &[Completeness] {
+    pub(super) fn covering(&self, chunks: &std::ops::Range<u32>) -> &[Extent] {
         let start = self.extents.partition_point(|extent| extent.chunks().end <= chunks.start);
         let end = self.extents.partition_point(|extent| extent.first < chunks.end);
         self.extents.get(start..end).unwrap_or_default()
     }
 }
 
-impl Completeness {
+impl Extent {
     pub(super) fn chunks(&self) -> std::ops::Range<u32> {
         self.first..self.first.saturating_add(self.count)
     }
@@ -188,16 +188,16 @@ impl StoredHead {
             freshness: Freshness::from_numbers(stored.freshness)?,
             variant: Variant::from_parts(varies_by.collect::<Option<Vec<_>>>()?, stored.language),
             tags: Tags::from_hashes(stored.tags),
-            recodable: match stored.recodable {
+            transcode_from: match stored.transcode_from {
                 Some(code) => Some(coding(code)?),
                 None => None,
             },
-            generation: stored.generation,
+            source_version: stored.source_version,
             purge_sequence: crate::Sequence::default(),
         };
         let whole = match stored.whole {
-            Some((code, bytes, recoded, incompressible)) => {
-                Some(WholeBody { coding: coding(code)?, bytes, recoded, incompressible })
+            Some((code, bytes, is_transcoded, incompressible)) => {
+                Some(WholeBody { coding: coding(code)?, bytes, is_transcoded, incompressible })
             }
             None => None,
         };
@@ -234,7 +234,7 @@ mod tests {
 
     /// Each extent is its first chunk, its count, its offset and its bytes.
     fn opens(extents: &[[u32; 4]]) -> bool {
-        let extent = |&[first, count, offset, bytes]: &[u32; 4]| Completeness {
+        let extent = |&[first, count, offset, bytes]: &[u32; 4]| Extent {
             first,
             count,
             location: RecordLocation { segment: 1, offset, bytes },

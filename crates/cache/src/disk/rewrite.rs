@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::entries::piece_hash;
 use super::fault::ReadMode;
-use super::object::{Completeness, Object, PIECE_CHUNKS, StoredHead};
+use super::object::{Extent, Object, PIECE_CHUNKS, StoredHead};
 use super::record::{HEADER_BYTES, Header, Record};
 use super::segments::{PREAMBLE, Segment};
 use super::tier::read_chunk;
@@ -47,7 +47,7 @@ impl Writer<'_> {
         is_popular: bool,
     ) -> Option<()> {
         let StoredHead { head, object: old, location, .. } = self.find(hash, key, id)?;
-        let is_evicted = |extent: &Completeness| extent.location.segment == victim.id;
+        let is_evicted = |extent: &Extent| extent.location.segment == victim.id;
         let admission = &self.disk.admission;
         let evicted = old.extents.iter().filter(|extent| is_evicted(extent));
         let part_bytes = evicted.map(|extent| u64::from(extent.location.bytes)).sum();

@@ -55,8 +55,9 @@ impl Spool {
             disk.counters.add(Counter::DiskDroppedFills, 1);
             return None;
         }
-        let coding = entry.head.load().recodable.unwrap_or(Coding::Identity);
-        let whole = Some(WholeBody { coding, bytes: 0, recoded: false, incompressible: false });
+        let coding = entry.head.load().transcode_from.unwrap_or(Coding::Identity);
+        let whole =
+            Some(WholeBody { coding, bytes: 0, is_transcoded: false, incompressible: false });
         let object = Object { id: disk.next_object(), length: 0, whole, extents: Vec::new() };
         let shared = Arc::new(SpoolState::new(entry, object, &disk.counters));
         spools.insert(hash, Arc::clone(&shared));

@@ -17,14 +17,14 @@ use super::state::State;
 use super::tier::DiskTier;
 use super::{DiskLookup, DiskSettings, Fault, Folder, Now};
 use crate::counters::Counter;
-use crate::{Access, AdmissionHint, Cache, Key, Limits, NewHead, Purge, Recoder, Scope};
+use crate::{Access, AdmissionHint, Cache, Key, Limits, NewHead, Purge, Scope, Transcoder};
 
 fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
     let folder = Folder::lock(dir, Duration::ZERO).unwrap();
     let now = Now(Box::new(|| Time(0)));
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 256 << 10 };
     let disk = DiskSettings { folder, bytes_max, write_budget: None, now };
-    Cache::with_disk(limits, Recoder::new(tokio::runtime::Handle::current()), disk).unwrap()
+    Cache::with_disk(limits, Transcoder::new(tokio::runtime::Handle::current()), disk).unwrap()
 }
 
 fn key(target: &str) -> Key {
@@ -38,8 +38,8 @@ fn new_head(cache: &Cache) -> NewHead {
         freshness: Default::default(),
         variant: Default::default(),
         tags: Default::default(),
-        recodable: None,
-        generation: 0,
+        transcode_from: None,
+        source_version: 0,
         purge_sequence: cache.latest_purge_sequence(),
     }
 }
@@ -49,7 +49,7 @@ const ALWAYS: AdmissionHint = AdmissionHint { policy: Admit::Always, is_repeat_r
 fn put(cache: &Arc<Cache>, target: &str, body: &[u8]) {
     let stored =
         cache.insert_if_admitted(&key(target), new_head(cache), Some(body.len() as u64), ALWAYS);
-    stored.unwrap().1.fill_with(body);
+    stored.unwrap().1.fill_from_bytes(body);
 }
 
 async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
@@ -58,7 +58,7 @@ async fn on_disk(cache: &Arc<Cache>, target: &str) -> Option<Vec<u8>> {
     let cached = cache
         .peek_disk(DiskLookup {
             key,
-            request,
+            request_headers: request,
             settings_hashes: Default::default(),
             admit: Admit::Always,
         })
@@ -134,7 +134,7 @@ async fn behind_a_stalled_disk_a_large_body_still_reaches_its_client() {
         cache.insert_if_admitted(&key("/"), new_head(&cache), Some(40 << 20), ALWAYS).unwrap();
     let reader = cache.open(&cached, Default::default(), Access::Fill).unwrap().reader;
     let source = std::iter::repeat_n(bytes::Bytes::from(vec![1; 1 << 20]), 40).map(Ok);
-    tokio::spawn(filler.fill_from(futures_util::stream::iter(source)));
+    tokio::spawn(filler.fill_from_stream(futures_util::stream::iter(source)));
 
     let length = reader.try_fold(0, async |length, data| Ok(length + data.len())).await;
     assert_eq!((length.unwrap(), cache.counters.get(Counter::DiskDroppedFills)), (40 << 20, 1));
@@ -321,7 +321,7 @@ async fn after_a_power_cut_that_may_have_taken_a_writes_purge_nothing_is_fresh()
             let request = &Headers::new();
             let lookup = DiskLookup {
                 key,
-                request,
+                request_headers: request,
                 settings_hashes: Default::default(),
                 admit: Admit::Always,
             };

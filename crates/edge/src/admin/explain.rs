@@ -1,6 +1,6 @@
 //! Says what the edge would do with a request, and why, by a dry run of the real pipeline.
 //!
-//! Nothing is decided here. Each step records its own finding: see `Context::trace`.
+//! Nothing is decided here. Each step records its own finding: see `Context::dry_run`.
 
 use std::net::Ipv4Addr;
 use std::rc::Rc;

@@ -98,7 +98,7 @@ impl Activity {
 
     /// Whether the origin may know this connection's user, even in a request with no credentials.
     #[inline]
-    pub(crate) fn has_login(&self) -> bool {
+    pub(crate) fn has_connection_auth(&self) -> bool {
         self.logins.get().is_some()
     }
 

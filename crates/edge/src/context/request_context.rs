@@ -64,12 +64,14 @@ impl Context {
         Context { interim: None, ..self.clone() }
     }
 
+    /// The configuration that this request runs under. It also dereferences to the state that
+    /// outlives a reload, such as the cache.
     #[inline]
     pub(crate) fn edge(&self) -> &Arc<Edge> {
         &self.client.edge
     }
 
-    /// The request's route. Only the steps after routing may ask.
+    /// The request's route. Panics if called before routing.
     #[inline]
     pub(crate) fn route(&self) -> &Route {
         &self.edge().routes[self.route_index.expect("the request has been routed")]
@@ -95,7 +97,7 @@ impl Context {
     /// Present in a dry run, which `explain` makes. Each step then records what it finds, and stops
     /// before it would ask an origin or change anything.
     #[inline]
-    pub(crate) fn trace(&self) -> Option<&Trace> {
+    pub(crate) fn dry_run(&self) -> Option<&Trace> {
         self.trace.as_deref()
     }
 

@@ -40,16 +40,25 @@ impl RequestAccounting {
         RequestAccounting { client, record, is_waiting: false, wait_began: None }
     }
 
-    /// The pipeline has no response yet.
+    /// Records whether we are waiting for a handler or the origin, rather than for the client.
     #[inline]
-    pub(super) fn mark_waiting(&mut self) {
+    pub(super) fn set_waiting_for_upstream(&mut self, is_waiting: bool) {
+        if self.is_waiting != is_waiting {
+            self.is_waiting = is_waiting;
+            self.client.activity.count_waiting(is_waiting);
+        }
+    }
+
+    /// The pipeline has no response yet. The first call starts the response timer.
+    #[inline]
+    pub(super) fn start_handler_wait(&mut self) {
         self.wait_began.get_or_insert_with(Instant::now);
-        self.on_waiting(true);
+        self.set_waiting_for_upstream(true);
     }
 
     #[inline]
     pub(super) fn record_response(&mut self, response: &Response) {
-        self.on_waiting(false);
+        self.set_waiting_for_upstream(false);
         let counters = &self.client.worker.counters;
         counters.count_response(response.status, self.wait_began.map(|began| began.elapsed()));
         match response.outcome {
@@ -79,17 +88,14 @@ impl BodyObserver for RequestAccounting {
 
     #[inline]
     fn on_waiting(&mut self, is_waiting: bool) {
-        if self.is_waiting != is_waiting {
-            self.is_waiting = is_waiting;
-            self.client.activity.count_waiting(is_waiting);
-        }
+        self.set_waiting_for_upstream(is_waiting);
     }
 }
 
 impl Drop for RequestAccounting {
     #[inline]
     fn drop(&mut self) {
-        self.on_waiting(false);
+        self.set_waiting_for_upstream(false);
         self.client.activity.request_ended();
         let worker = &self.client.worker;
         if let Some(record) = &self.record

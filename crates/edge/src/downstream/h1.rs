@@ -23,7 +23,7 @@ use crate::context::InterimQueue;
 use crate::filters;
 use crate::message::{Body, Request, Response, Target, Tunnel};
 use crate::metrics::Limit;
-use crate::wire::{BodyObserver, Connection};
+use crate::wire::Connection;
 
 /// How much of a malformed request's first line is logged.
 const LOGGED_BYTES_MAX: usize = 1 << 10;
@@ -155,15 +155,16 @@ async fn respond(
     let accepts_trailers = request.headers.has_token(TE, "trailers");
     // RFC 9110 §15.2: an HTTP/1.0 client knows no 1xx responses.
     let accepts_interim = request.version == Version::HTTP_11;
-    let (mut body, request_body_progress) =
-        match framing.length().and_then(|it| connection.take_buffered(it)) {
-            Some(bytes) => (Body::Full(bytes), None),
-            None => {
-                let expects = accepts_interim && request.headers.has_token(EXPECT, "100-continue");
-                let (body, progress) = h1_body::stream(connection, framing, expects, interim);
-                (body, Some(progress))
-            }
-        };
+    let buffered_body = framing.length().and_then(|length| connection.take_buffered(length));
+    let (mut body, request_body_progress) = match buffered_body {
+        Some(bytes) => (Body::Full(bytes), None),
+        None => {
+            let expects_continue =
+                accepts_interim && request.headers.has_token(EXPECT, "100-continue");
+            let (body, progress) = h1_body::stream(connection, framing, expects_continue, interim);
+            (body, Some(progress))
+        }
+    };
 
     interim.clear();
     let queue = if accepts_interim { Some(Rc::clone(interim)) } else { None };
@@ -176,7 +177,7 @@ async fn respond(
                 poll_fn(|task| poll_response(task, handling.as_mut(), interim, &mut accounting))
                     .await;
             if !interim.is_empty() {
-                accounting.on_waiting(false);
+                accounting.set_waiting_for_upstream(false);
                 if Box::pin(send_interim(connection, interim)).await.is_err() {
                     return Next::Abort;
                 }
@@ -186,17 +187,17 @@ async fn respond(
             }
         }
     };
-    // If no step has taken the body, this skips what has arrived of it.
+    // If no handler took the request body, dropping it discards the bytes already received.
     drop(body);
     accounting.record_response(&response);
     if response.closes_without_responding() {
         return Next::Abort;
     }
 
-    recipient.keep_alive &= !session.client.activity.is_draining()
-        && request_body_progress
-            .as_deref()
-            .is_none_or(|body| body.can_be_fully_read(response.status));
+    let can_drain_request_body = request_body_progress
+        .as_deref()
+        .is_none_or(|progress| progress.can_be_fully_read(response.status));
+    recipient.keep_alive &= !session.client.activity.is_draining() && can_drain_request_body;
     if !accepts_trailers && matches!(response.body, Body::Stream(_, None)) {
         drop_trailers(&mut response.body);
     }
@@ -204,15 +205,15 @@ async fn respond(
         && request_body_progress.is_none()
         && response.body.is_small_and_complete()
     {
-        connection.socket().send_last_write_with_close();
+        connection.socket().cork_until_close();
     }
     let next = send_response(connection, &mut response, recipient, &mut accounting).await;
     drop((accounting, response));
-    if let Some(body) = request_body_progress
+    if let Some(progress) = request_body_progress
         && matches!(next, Next::KeepAlive | Next::Close)
     {
-        // The response may have ended while the origin still takes the upload.
-        let is_fully_read = Box::pin(body.ended(&session.client.activity)).await;
+        // The response may have ended while the origin is still reading the request body.
+        let is_fully_read = Box::pin(progress.ended(&session.client.activity)).await;
         if !is_fully_read {
             return Next::Linger;
         }
@@ -231,7 +232,7 @@ fn poll_response(
     if let Poll::Ready(response) = handling.poll(task) {
         return Poll::Ready(Some(response));
     }
-    accounting.mark_waiting();
+    accounting.start_handler_wait();
     interim.poll_ready(task).map(|()| None)
 }
 

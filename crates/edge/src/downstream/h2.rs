@@ -163,7 +163,7 @@ impl StreamTask {
             if response.is_ready() {
                 return response.map(Some);
             }
-            self.accounting.mark_waiting();
+            self.accounting.start_handler_wait();
             if self.responder.poll_reset(task).is_ready() {
                 Poll::Ready(None)
             } else {

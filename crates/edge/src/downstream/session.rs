@@ -20,7 +20,7 @@ pub(crate) struct WorkerPipeline {
 
 /// What one client connection's requests share.
 pub(super) struct Session {
-    source: Rc<WorkerPipeline>,
+    worker_pipeline: Rc<WorkerPipeline>,
     pub(super) pipeline: Rc<Pipeline>,
     pub(super) client: Rc<Client>,
 }
@@ -43,18 +43,18 @@ impl WorkerPipeline {
 
 impl Session {
     pub(super) fn new(
-        source: Rc<WorkerPipeline>,
+        worker_pipeline: Rc<WorkerPipeline>,
         pipeline: Rc<Pipeline>,
         client: Client,
     ) -> Session {
-        Session { source, pipeline, client: Rc::new(client) }
+        Session { worker_pipeline, pipeline, client: Rc::new(client) }
     }
 
     /// Switches to the newest configuration, if there has been a reload.
     #[inline]
     pub(super) fn refresh(&mut self) {
         if self.client.edge.is_retired() {
-            self.pipeline = self.source.latest();
+            self.pipeline = self.worker_pipeline.latest();
             let edge = Arc::clone(&self.pipeline.services.edge);
             self.client = Rc::new(self.client.after_reload(edge));
         }

@@ -12,7 +12,7 @@ use crate::message::{Body, Response};
 #[inline]
 pub(crate) fn apply(cx: &Context, response: &mut Response, is_head: bool) {
     // A dry run skips the filters, so that it reports the handler's response unchanged.
-    if cx.trace().is_some() {
+    if cx.dry_run().is_some() {
         return;
     }
     if cx.route_index.is_some() {

@@ -26,7 +26,7 @@ pub(crate) fn before_routes(cx: &Context, request: &Request) -> Option<Response>
 
 /// Answers for a route that is a redirect or a fixed text.
 pub(crate) fn respond(cx: &Context, fixed: &Fixed, request: &Request) -> Response {
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         trace.set_verdict("The edge answers by itself.");
     }
     match fixed {
@@ -107,7 +107,7 @@ fn respond_on_own_path(cx: &Context, text: Bytes) -> Response {
 }
 
 fn explain(cx: &Context, status: StatusCode, why: &str) {
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         trace.set_verdict(format_args!("A {}, from the edge itself: {why}.", status.as_u16()));
     }
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod files;
 pub(crate) mod fixed;
-pub(crate) mod id_gate;
-mod present;
+pub(crate) mod id_filter;
 pub(crate) mod proxy;
 pub(crate) mod purge;
+mod response_builder;

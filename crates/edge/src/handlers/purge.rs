@@ -73,7 +73,7 @@ pub(crate) fn is_purge(method: &Method) -> bool {
 
 /// `request` must not have been stripped, since its tags may be in an internal header.
 pub(crate) async fn handle(cx: &Context, request: &Request) -> Response {
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         // A dry run has no real client to check.
         let verdict = "A purge, if the client is in `allow` under [purge], and else a 405. It \
                        reaches no route.";
@@ -218,7 +218,8 @@ fn add_target(
     }
     check_purge_method(settings, request, has_wildcard)?;
 
-    // On the visitors' port, a proxy that adds no header may have sent it, with its address as Host.
+    // On the visitors' port, a proxy that adds no header may have sent it, with its address as
+    // Host.
     let is_for_every_host = settings.listen.is_some() && purge::is_address(&request.authority);
     let url = if is_for_every_host {
         target.to_owned()

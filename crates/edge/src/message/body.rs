@@ -25,7 +25,7 @@ pub(crate) enum Body {
     Tunnel(Box<Tunnel>),
 }
 
-/// A piece of a body.
+/// A chunk of a body.
 #[derive(Debug)]
 pub(crate) enum Frame {
     Data(Bytes),
@@ -95,11 +95,11 @@ impl Body {
 
     /// Reads all of its data. The caller must know that it is small.
     pub(crate) async fn read_all(self) -> io::Result<Bytes> {
-        let mut pieces: Vec<Bytes> = self.into_data().try_collect().await?;
-        Ok(if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() })
+        let mut chunks: Vec<Bytes> = self.into_data().try_collect().await?;
+        Ok(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
     }
 
-    /// Its data, for another thread to read. A task on this thread passes each piece on.
+    /// Its data, for another thread to read. A task on this thread passes each chunk on.
     pub(crate) fn into_sendable(self) -> impl Stream<Item = io::Result<Bytes>> + Send + Unpin {
         let (sender, mut receiver) = mpsc::channel(1);
         tokio::task::spawn_local(async move {

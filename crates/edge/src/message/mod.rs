@@ -8,7 +8,7 @@ mod strip;
 mod target;
 
 pub(crate) use body::{Body, Frame, Tunnel};
-pub(crate) use outcome::{Forward, Outcome, Reason, STALE_IF_ERROR};
+pub(crate) use outcome::{ForwardInfo, ForwardReason, Outcome, STALE_IF_ERROR};
 pub(crate) use request::{Request, without_port};
 pub(crate) use response::{CLOSE_CONNECTION, PLAIN_TEXT, Response};
 pub(crate) use strip::{HOP_BY_HOP, StripList};

@@ -17,11 +17,11 @@ macro_rules! cache_status {
 /// The only `detail` of a forwarded request that does not name a failure.
 pub(crate) const STALE_IF_ERROR: &str = "stale-if-error";
 
-/// How a response came about.
+/// Where a response came from, for `Cache-Status`, logs and counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Hit(Tier),
-    /// A hit, so many seconds past its lifetime.
+    /// A stale hit, with the number of seconds since it expired.
     StaleHit(Tier, u64),
     /// The path filter made this 404.
     Filtered,
@@ -29,13 +29,13 @@ pub(crate) enum Outcome {
     IdFiltered,
     /// The edge answered by itself, with neither cache nor origin.
     Local,
-    Forwarded(Forward),
+    Forwarded(ForwardInfo),
 }
 
 /// A request that went to the origin, or to storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Forward {
-    pub(crate) reason: Reason,
+pub(crate) struct ForwardInfo {
+    pub(crate) reason: ForwardReason,
     /// The origin's status, where it is not the response's.
     pub(crate) status: Option<StatusCode>,
     pub(crate) stored: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Forward {
 
 /// Why a request was forwarded (RFC 9211 §2.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub(crate) enum ForwardReason {
     Bypass,
     Method,
     UriMiss,
@@ -96,29 +96,33 @@ impl Outcome {
             Outcome::Filtered => cache_status!("detail=path-filter"),
             Outcome::IdFiltered => cache_status!("detail=id-filter"),
             Outcome::Local => cache_status!("detail=edge"),
-            Outcome::Forwarded(forward) if forward == forward.reason.into() => {
-                forward.reason.field()
-            }
+            Outcome::Forwarded(forward) if forward.has_only_reason() => forward.reason.field(),
             Outcome::Forwarded(_) | Outcome::StaleHit(..) => return None,
         })
     }
 }
 
-impl Reason {
+impl ForwardReason {
     fn field(self) -> &'static StaticField {
         match self {
-            Reason::Bypass => cache_status!("fwd=bypass"),
-            Reason::Method => cache_status!("fwd=method"),
-            Reason::UriMiss => cache_status!("fwd=uri-miss"),
-            Reason::VaryMiss => cache_status!("fwd=vary-miss"),
-            Reason::Request => cache_status!("fwd=request"),
-            Reason::Stale => cache_status!("fwd=stale"),
-            Reason::Partial => cache_status!("fwd=partial"),
+            ForwardReason::Bypass => cache_status!("fwd=bypass"),
+            ForwardReason::Method => cache_status!("fwd=method"),
+            ForwardReason::UriMiss => cache_status!("fwd=uri-miss"),
+            ForwardReason::VaryMiss => cache_status!("fwd=vary-miss"),
+            ForwardReason::Request => cache_status!("fwd=request"),
+            ForwardReason::Stale => cache_status!("fwd=stale"),
+            ForwardReason::Partial => cache_status!("fwd=partial"),
         }
     }
 }
 
-impl Forward {
+impl ForwardInfo {
+    /// Whether `Cache-Status` needs no parameter besides `fwd`.
+    #[inline]
+    fn has_only_reason(self) -> bool {
+        self == self.reason.into()
+    }
+
     fn cache_status(self) -> String {
         let mut text = String::with_capacity(96);
         text.push_str(self.reason.field().value());
@@ -138,20 +142,20 @@ impl Forward {
     }
 }
 
-impl From<Reason> for Forward {
-    fn from(reason: Reason) -> Forward {
-        Forward { reason, status: None, stored: false, collapsed: false, detail: None }
+impl From<ForwardReason> for ForwardInfo {
+    fn from(reason: ForwardReason) -> ForwardInfo {
+        ForwardInfo { reason, status: None, stored: false, collapsed: false, detail: None }
     }
 }
 
-impl From<Forward> for Outcome {
-    fn from(forward: Forward) -> Outcome {
+impl From<ForwardInfo> for Outcome {
+    fn from(forward: ForwardInfo) -> Outcome {
         Outcome::Forwarded(forward)
     }
 }
 
-impl From<Reason> for Outcome {
-    fn from(reason: Reason) -> Outcome {
+impl From<ForwardReason> for Outcome {
+    fn from(reason: ForwardReason) -> Outcome {
         Outcome::Forwarded(reason.into())
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Request {
     /// It asks to upgrade to a WebSocket.
     pub(crate) is_websocket: bool,
     /// It uses the cache, so other clients may get its response.
-    pub(crate) may_be_stored: bool,
+    pub(crate) is_cache_fetch: bool,
 }
 
 impl Request {
@@ -45,7 +45,7 @@ impl Request {
             accepts_trailers: false,
             expects_continue: false,
             is_websocket: false,
-            may_be_stored: false,
+            is_cache_fetch: false,
         }
     }
 

@@ -1,4 +1,4 @@
-//! A route's id gate, as configured. `handlers::id_gate` applies it.
+//! A route's id filter, as configured. `handlers::id_filter` applies it.
 
 use bytes::Bytes;
 use forestall_http1::Headers;

@@ -106,7 +106,11 @@ impl Route {
     /// Removes the client's headers that the origin could take for one that the edge sets, strips
     /// or keys on. `strip_on_arrival` is what every request is stripped of as it arrives.
     #[inline]
-    pub(crate) fn remove_forgeries(&self, strip_on_arrival: &StripList, headers: &mut Headers) {
+    pub(crate) fn remove_aliases_of_reserved_headers(
+        &self,
+        strip_on_arrival: &StripList,
+        headers: &mut Headers,
+    ) {
         self.reserved_names.remove_aliases([strip_on_arrival, &self.request_strip], headers);
         for (name, _) in &self.set_request_headers {
             headers.remove(Name::parse(name.as_bytes()).expect("it was checked as it was read"));
@@ -115,7 +119,7 @@ impl Route {
 
     /// Whether a response varies by a header that this route sets to the client's address. That
     /// header is set after the cache lookup, so all clients would get the same variant.
-    pub(crate) fn varies_by_client(&self, response: &Headers) -> bool {
+    pub(crate) fn varies_by_client_address(&self, response: &Headers) -> bool {
         self.set_request_headers
             .iter()
             .any(|(name, value)| value.has_client_address() && response.has_token(VARY, name))

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::runtimes::Task;
 use crate::edge::{Edge, ProcessState};
-use crate::handlers::id_gate;
+use crate::handlers::id_filter;
 use crate::purge;
 use crate::services::{Current, Services};
 
@@ -23,7 +23,7 @@ pub(super) fn start(services: &Services, control: &Handle) -> Vec<Task> {
         Task::spawn(control, watch_files(edge.certificate_files.clone(), certificates)),
         Task::spawn(
             control,
-            id_gate::run_maintenance(Arc::clone(&services.id_sets), Arc::clone(edge)),
+            id_filter::run_maintenance(Arc::clone(&services.id_sets), Arc::clone(edge)),
         ),
         Task::spawn(control, prune_rate_limits(Arc::clone(edge))),
     ];

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
-use forestall_cache::{Clock, Recoder};
+use forestall_cache::{Clock, Transcoder};
 use forestall_tls::server::{Acme, AcmeSettings};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Handle, Runtime};
@@ -45,7 +45,7 @@ pub struct Server {
     admin_task: Option<Task>,
     /// An order under way, and the pauses after failures, outlast a reload.
     acme: Option<(AcmeSettings, Task)>,
-    recoding: Option<Runtime>,
+    transcoding: Option<Runtime>,
     disk: Option<DiskTier>,
     /// Dropped last, so that it writes every line.
     log: AccessLog,
@@ -84,10 +84,11 @@ impl Server {
         let output = access_log::open(&settings.access_log)?;
         let start_only = settings.start_only();
         let acme = settings.tls.acme.clone().map(Acme::open).transpose()?;
-        let recoding = runtimes::for_recoding(settings.workers).map_err(StartError::Thread)?;
-        let recoder = Recoder::new(recoding.handle().clone());
+        let transcoding =
+            runtimes::for_transcoding(settings.workers).map_err(StartError::Thread)?;
+        let transcoder = Transcoder::new(transcoding.handle().clone());
         let start = || {
-            let (cache, disk) = tiers::open(&settings.cache, &clock, recoder)?;
+            let (cache, disk) = tiers::open(&settings.cache, &clock, transcoder)?;
             let folders = CacheFolders::new(&settings.cache, disk.is_some());
             folders.register(Service::of(&settings));
             let process =
@@ -102,7 +103,7 @@ impl Server {
             Ok(started) => started,
             Err(error) => {
                 // Dropping a runtime would wait for its threads.
-                recoding.shutdown_background();
+                transcoding.shutdown_background();
                 return Err(error);
             }
         };
@@ -117,7 +118,7 @@ impl Server {
             tasks: Vec::new(),
             admin_task: None,
             acme: None,
-            recoding: Some(recoding),
+            transcoding: Some(transcoding),
             disk,
             log,
         };
@@ -270,8 +271,8 @@ impl Drop for Server {
             _ = thread.join();
         }
         self.control.stop();
-        if let Some(recoding) = self.recoding.take() {
-            recoding.shutdown_background();
+        if let Some(transcoding) = self.transcoding.take() {
+            transcoding.shutdown_background();
         }
         self.current.load().edge.cache.close();
     }

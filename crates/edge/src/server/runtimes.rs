@@ -13,7 +13,7 @@ use crate::error::StartError;
 /// task that comes within this time. With tokio's ten seconds, a few reads a second keep them all.
 const IDLE_MAX: Duration = Duration::from_millis(250);
 
-pub(super) fn for_recoding(workers: usize) -> io::Result<Runtime> {
+pub(super) fn for_transcoding(workers: usize) -> io::Result<Runtime> {
     Builder::new_multi_thread()
         .worker_threads(workers)
         // The disk tier's reads wait on these.
@@ -31,7 +31,8 @@ fn for_one_thread() -> Builder {
     builder
 }
 
-/// Runs the future that `work` makes on a new thread, whose runtime takes tasks that are not `Send`.
+/// Runs the future that `work` makes on a new thread, whose runtime takes tasks that are not
+/// `Send`.
 pub(super) fn spawn_thread<F: Future<Output = ()>>(
     name: String,
     work: impl FnOnce() -> F + Send + 'static,
@@ -126,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_trickle_of_disk_reads_does_not_keep_a_bursts_threads() {
-        let kept = kept_after_a_burst(&for_recoding(1).unwrap());
+        let kept = kept_after_a_burst(&for_transcoding(1).unwrap());
 
         assert!(kept <= BURST / 2, "{kept}");
     }

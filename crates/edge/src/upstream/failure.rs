@@ -5,7 +5,7 @@ use std::io;
 use http::StatusCode;
 use rustix::io::Errno;
 
-use crate::message::{Forward, Response};
+use crate::message::{ForwardInfo, Response};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
@@ -39,7 +39,7 @@ impl Failure {
         matches!(self, Failure::Unreachable | Failure::ConnectTimeout)
     }
 
-    pub(crate) fn to_response(self, forward: impl Into<Forward>) -> Response {
+    pub(crate) fn to_response(self, forward: impl Into<ForwardInfo>) -> Response {
         let (status, detail) = match self {
             Failure::Unreachable => (StatusCode::BAD_GATEWAY, "origin-unreachable"),
             Failure::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "origin-connect-timeout"),
@@ -52,7 +52,7 @@ impl Failure {
             Failure::InternalRedirect => (StatusCode::BAD_GATEWAY, "internal-redirect"),
         };
         Response::message(status, self)
-            .with_outcome(Forward { detail: Some(detail), ..forward.into() })
+            .with_outcome(ForwardInfo { detail: Some(detail), ..forward.into() })
     }
 }
 

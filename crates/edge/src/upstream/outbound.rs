@@ -35,7 +35,7 @@ pub(super) fn encode_head(
         headers.insert(&PURGE_POSITION, purge_position);
     }
     route.request_strip.strip_headers(headers);
-    route.remove_forgeries(&cx.edge().strip_on_arrival, headers);
+    route.remove_aliases_of_reserved_headers(&cx.edge().strip_on_arrival, headers);
     headers.insert(HOST, route.origin_host.as_ref().unwrap_or(&request.authority));
     // After the stripping, so that only the edge can send an internal header.
     for (name, template) in &route.set_request_headers {

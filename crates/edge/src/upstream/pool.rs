@@ -115,7 +115,7 @@ impl Pool {
         let io = &connection.io;
         connection.generation == self.shared.generation.load(Relaxed)
             && (io.is_reusable.get() || connection.is_uploading())
-            && io.is_idle()
+            && io.is_open_with_no_input()
     }
 }
 

@@ -24,7 +24,8 @@ use crate::message::{Body, Request};
 use crate::metrics::{Counter, Limit};
 use crate::throttle::Throttle;
 
-/// With these an application leaves a download to its proxy, and sends no body itself.
+/// Response headers that ask the proxy to serve a file itself. We do not support them, so such a
+/// response is an error.
 const INTERNAL_REDIRECTS: [&str; 3] = ["x-accel-redirect", "x-sendfile", "x-lighttpd-send-file"];
 
 /// A request that has passed through this many edges is in a loop.
@@ -41,11 +42,22 @@ pub(crate) struct Upstream {
     pub(crate) origin: Arc<Origin>,
     /// One for each of the origin's servers.
     pools: Vec<Rc<Pool>>,
-    /// How many times this worker has chosen among them.
-    choices: Cell<u64>,
+    /// Counts server selections, and stamps `Pool::last_chosen` for round-robin.
+    selection_count: Cell<u64>,
 }
 
-/// A request, through however many attempts.
+/// How suitable a server is. Fields are compared in order, and the lowest rank wins.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_down: bool,
+    is_backup: bool,
+    /// Always 0 when balancing by affinity, which ignores load.
+    active_requests: u32,
+    /// The server's affinity rank, or else when it was last chosen.
+    tie_breaker: u64,
+}
+
+/// The state of one request across its attempts.
 struct RetryState<'a> {
     cx: &'a Context,
     request: &'a Request,
@@ -127,9 +139,9 @@ impl Upstream {
     /// server.
     fn choose_server(&self, state: &RetryState<'_>, tried: &[usize]) -> Option<usize> {
         let client = &state.cx.client;
-        let has_login = |pool| login::private_pool(client, pool).is_some();
+        let has_private_pool = |pool| login::private_pool(client, pool).is_some();
         if tried.is_empty()
-            && let Some(index) = self.pools.iter().position(has_login)
+            && let Some(index) = self.pools.iter().position(has_private_pool)
         {
             return Some(index);
         }
@@ -138,15 +150,20 @@ impl Upstream {
         let rank = |&index: &usize| {
             let server = &self.origin.servers[index];
             let pool = &self.pools[index];
-            let balance = match affinity {
+            let (active_requests, tie_breaker) = match affinity {
                 Some(affinity) => (0, server.rank_for(affinity)),
                 None => (pool.shared.active.load(Relaxed), pool.last_chosen.get()),
             };
-            (!server.health.is_available(now), server.is_backup, balance)
+            Rank {
+                is_down: !server.health.is_available(now),
+                is_backup: server.is_backup,
+                active_requests,
+                tie_breaker,
+            }
         };
         let index = (0..self.pools.len()).filter(|it| !tried.contains(it)).min_by_key(rank)?;
-        self.choices.update(|count| count + 1);
-        self.pools[index].last_chosen.set(self.choices.get());
+        self.selection_count.update(|count| count + 1);
+        self.pools[index].last_chosen.set(self.selection_count.get());
         self.origin.servers[index].health.was_chosen(now);
         Some(index)
     }
@@ -185,7 +202,11 @@ impl Upstream {
 
     pub(crate) fn new(origin: Arc<Origin>, worker: usize) -> Upstream {
         let pool = |server: &Server| Pool::new(Arc::clone(&server.pool_states[worker]));
-        Upstream { pools: origin.servers.iter().map(pool).collect(), origin, choices: Cell::new(0) }
+        Upstream {
+            pools: origin.servers.iter().map(pool).collect(),
+            origin,
+            selection_count: Cell::new(0),
+        }
     }
 
     /// Closes idle connections that are old or broken. Called once a second.
@@ -205,8 +226,12 @@ impl RetryState<'_> {
     /// If an earlier attempt sent an unsafe method, do not report a connect failure: callers take
     /// that to mean that the origin never got the request.
     fn final_failure(&self, failure: Failure) -> Failure {
-        let may_have_written = self.was_sent && !self.outbound.method.is_safe();
-        if may_have_written && failure.is_before_sending() { Failure::Aborted } else { failure }
+        let may_have_changed_origin_state = self.was_sent && !self.outbound.method.is_safe();
+        if may_have_changed_origin_state && failure.is_before_sending() {
+            Failure::Aborted
+        } else {
+            failure
+        }
     }
 
     /// The client's own connections to the server of `common_pool`, if it must use those.
@@ -214,8 +239,9 @@ impl RetryState<'_> {
     fn private_pool(&self, common_pool: &Rc<Pool>) -> Option<Rc<Pool>> {
         if has_connection_auth(&self.request.headers) {
             Some(login::private_pool_for_login(&self.cx.client, common_pool))
-        } else if self.request.may_be_stored {
-            // A fetch for the cache must not use a login that its client has made since.
+        } else if self.request.is_cache_fetch {
+            // A cache fetch must use the shared pool, even if this client has authenticated a
+            // connection since the request began.
             None
         } else {
             login::private_pool(&self.cx.client, common_pool)

@@ -130,7 +130,7 @@ impl Connection {
 
     /// Whether the peer has neither closed nor sent anything, as far as is known without waiting.
     #[inline]
-    pub(crate) fn is_idle(&self) -> bool {
+    pub(crate) fn is_open_with_no_input(&self) -> bool {
         let mut byte = [0];
         let mut cx = Context::from_waker(Waker::noop());
         self.input().is_empty()

@@ -53,11 +53,11 @@ impl Socket {
 
     /// Whether it is TCP without TLS.
     #[inline]
-    pub(super) fn is_plain(&self) -> bool {
+    pub(super) fn is_plaintext(&self) -> bool {
         matches!(self.stream, Stream::Plain(_))
     }
 
-    /// Writes by a method that only a [plain](Self::is_plain) socket has.
+    /// Writes with a system call that only a [plaintext](Self::is_plaintext) socket has.
     pub(super) fn poll_write_plain(
         &mut self,
         write: impl FnOnce(&mut Tcp) -> Poll<io::Result<usize>>,
@@ -67,7 +67,7 @@ impl Socket {
     }
 
     /// Lets the next write share its packet with the close, which must follow at once.
-    pub(crate) fn send_last_write_with_close(&mut self) {
+    pub(crate) fn cork_until_close(&mut self) {
         if let Stream::Plain(tcp) = &mut self.stream {
             tcp.cork();
         }

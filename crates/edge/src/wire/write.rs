@@ -15,9 +15,9 @@ use crate::message::{Body, Frame};
 /// Small frames that are ready are copied together, up to this size, and written at once.
 const BATCH_BYTES_MAX: usize = 4 << 10;
 
-/// Is told how the sending of a body goes.
+/// Receives progress callbacks while a body is written.
 pub(crate) trait BodyObserver {
-    /// So many bytes of the body are about to be written.
+    /// Called with the size of each data write, before it is made.
     fn on_data(&mut self, bytes: usize);
 
     /// The writer starts or stops waiting for the body's next frame.
@@ -53,7 +53,7 @@ impl Connection {
         #[cfg(target_os = "linux")]
         if let Body::Stored(reader) = body
             && framing.length().is_some_and(|length| reader.remaining() == Some(length))
-            && self.socket().is_plain()
+            && self.socket().is_plaintext()
             && let Some(range) = reader.take_file_range()
         {
             return Ok(Box::pin(self.write_with_file(output, range, observer)).await?);
@@ -132,7 +132,7 @@ impl Connection {
                 }
             }
             // Only TLS holds bytes back.
-            if socket.is_plain() {
+            if socket.is_plaintext() {
                 Poll::Ready(Ok(()))
             } else {
                 Pin::new(&mut *socket).poll_flush(cx)

@@ -54,7 +54,7 @@ impl FileHandlers {
             return response;
         }
         let response = Box::pin(self.serve_under_prefix(cx, source, request)).await;
-        if let Some(trace) = cx.trace()
+        if let Some(trace) = cx.dry_run()
             && response.status == StatusCode::NOT_FOUND
         {
             explain::not_found(trace, cx.route(), request);
@@ -79,7 +79,7 @@ impl FileHandlers {
         if response.status != StatusCode::NOT_FOUND {
             return Some(response);
         }
-        if let Some(trace) = cx.trace() {
+        if let Some(trace) = cx.dry_run() {
             explain::passed_to_origin(trace, cx.route(), request);
         }
         None
@@ -142,7 +142,7 @@ impl FileHandlers {
         match self.file_name(cx, entry, request).await {
             FileName::Found(file) => {
                 let route = site.route_of_file(entry, &file);
-                if let Some(trace) = cx.trace()
+                if let Some(trace) = cx.dry_run()
                     && route != entry.route
                 {
                     explain::routed_by_file(trace, &file);

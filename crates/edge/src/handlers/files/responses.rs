@@ -9,7 +9,7 @@ use forestall_policy::Time;
 use forestall_site::{Charset, content_coding, media_type};
 use http::{HeaderValue, StatusCode};
 
-use crate::message::{Body, Reason, Response};
+use crate::message::{Body, ForwardReason, Response};
 
 const REVALIDATE: &str = "public, max-age=0, must-revalidate";
 
@@ -65,5 +65,5 @@ pub(super) fn method_not_allowed() -> Response {
 /// The 503 for a file that storage has failed to deliver.
 pub(super) fn storage_error() -> Response {
     Response::message(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read")
-        .with_outcome(Reason::UriMiss)
+        .with_outcome(ForwardReason::UriMiss)
 }

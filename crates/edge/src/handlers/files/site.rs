@@ -71,7 +71,7 @@ pub(super) async fn serve(
     }
     let (matches, edits) = matching_rules(rules, input, file.as_deref());
     if let Some(why) = edits.limit_error() {
-        if let Some(trace) = cx.trace() {
+        if let Some(trace) = cx.dry_run() {
             explain::too_many_headers(trace, why);
         }
         return without_files(Response::message(StatusCode::INTERNAL_SERVER_ERROR, why));
@@ -104,7 +104,7 @@ async fn serve_read(
     }
     // If storage has failed, it is not known which rule applies.
     let has_failed = result.as_ref().is_ok_and(|response| response.status.is_server_error());
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         if let Some(rule) = &matches.if_missing
             && !is_file_missing
             && !has_failed
@@ -168,12 +168,12 @@ fn respond_to_write(cx: &Context, matches: RedirectMatches) -> Response {
     if let Some(rule) = matches.if_missing.or(matches.forced)
         && matches!(rule.status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
     {
-        if let Some(trace) = cx.trace() {
+        if let Some(trace) = cx.dry_run() {
             explain::rule_applies(trace, &rule);
         }
         return responses::redirect(rule.status, &rule.target);
     }
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         explain::method_not_allowed(trace);
     }
     responses::method_not_allowed()
@@ -186,7 +186,7 @@ async fn apply_rule(
     request: &Request,
     rule: &ResolvedRule,
 ) -> Result<Response, NotFound> {
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         return Ok(explain::rule_applies(trace, rule));
     }
     if rule.status.is_redirection() {
@@ -208,7 +208,7 @@ async fn apply_rule(
 
 /// It is a 404 even if the site's page cannot be read. A dry run does not read the page.
 async fn not_found(cx: &Context, files: &impl SiteFiles, request: &Request) -> Response {
-    if cx.trace().is_none()
+    if cx.dry_run().is_none()
         && let Some(page) = files.not_found_page(request).await
         && page.status == StatusCode::NOT_FOUND
     {

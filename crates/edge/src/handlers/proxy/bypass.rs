@@ -14,7 +14,7 @@ use super::invalidate::PendingWrite;
 use super::state::Proxy;
 use super::{explain, relay};
 use crate::context::Context;
-use crate::message::{Body, Reason, Request, Response};
+use crate::message::{Body, ForwardReason, Request, Response};
 use crate::upstream::Upstream;
 use crate::worker::ConnectionSlot;
 
@@ -25,17 +25,23 @@ impl Proxy {
         cx: &Context,
         request: &mut Request,
         body: &mut Body,
-        reason: Reason,
+        reason: ForwardReason,
     ) -> Response {
-        if let Some(trace) = cx.trace() {
+        if let Some(trace) = cx.dry_run() {
             return match check_policy(cx, request, body) {
                 Some(why) => explain::bypass(cx, trace, self, why),
                 None => explain::bypass(cx, trace, self, "the request bypasses the cache"),
             };
         }
         if request.method.is_safe() {
-            return Box::pin(relay::forward(&self.upstream, cx, request, body.take(), reason))
-                .await;
+            return Box::pin(relay::fetch_and_relay(
+                &self.upstream,
+                cx,
+                request,
+                body.take(),
+                reason,
+            ))
+            .await;
         }
         let write = forward_write(
             Rc::clone(&self.upstream),
@@ -62,7 +68,7 @@ async fn forward_write(
     cx: Context,
     request: Request,
     body: Body,
-    reason: Reason,
+    reason: ForwardReason,
 ) -> Response {
     let pending = PendingWrite::new(cx.edge(), &request);
     let sent =
@@ -73,7 +79,7 @@ async fn forward_write(
         Box::pin(invalidation.written(cx.edge())).await;
     }
     match sent {
-        Ok(fetched) => relay::to_client(&cx, &request, fetched, None).with_outcome(reason),
+        Ok(fetched) => relay::build_response(&cx, &request, fetched, None).with_outcome(reason),
         Err(failure) => failure.to_response(reason),
     }
 }

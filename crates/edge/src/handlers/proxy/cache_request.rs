@@ -21,14 +21,14 @@ use crate::upstream::{Failure, OriginResponse};
 pub(super) struct CacheRequest {
     pub(super) cx: Context,
     pub(super) proxy: Rc<Proxy>,
-    pub(super) lookup: KeyedRequest,
+    pub(super) keyed: KeyedRequest,
 }
 
 impl CacheRequest {
     #[inline]
     pub(super) fn new(proxy: &Rc<Proxy>, cx: &Context, request: Request) -> CacheRequest {
-        let lookup = KeyedRequest::new(request, &cx.route().rules);
-        CacheRequest { cx: cx.clone(), proxy: Rc::clone(proxy), lookup }
+        let keyed = KeyedRequest::new(request, &cx.route().rules);
+        CacheRequest { cx: cx.clone(), proxy: Rc::clone(proxy), keyed }
     }
 
     /// A copy for a fetch in the background. The origin's 1xx responses do not reach the client.
@@ -36,7 +36,7 @@ impl CacheRequest {
         CacheRequest {
             cx: self.cx.detached(),
             proxy: Rc::clone(&self.proxy),
-            lookup: self.lookup.clone(),
+            keyed: self.keyed.clone(),
         }
     }
 
@@ -45,18 +45,18 @@ impl CacheRequest {
     pub(super) fn anonymous<'a>(&self, vary: impl Iterator<Item = &'a HeaderName>) -> CacheRequest {
         let vary: Vec<HeaderName> = vary.cloned().collect();
         let mut copy = self.detached();
-        let request = &mut copy.lookup.request;
+        let request = &mut copy.keyed.request;
         request.method = Method::GET;
         request.accepts_trailers = false;
         request.headers = self.rules().anonymous_headers(self.headers(), &vary);
-        copy.lookup.directives = RequestDirectives::read(&request.headers, self.rules());
+        copy.keyed.directives = RequestDirectives::read(&request.headers, self.rules());
         copy
     }
 
     /// A detached copy whose response may be stored for all clients. It is anonymous, unless the
     /// route shares responses to credentialed requests.
     pub(super) fn for_shared_fetch(&self, variant: &Variant) -> CacheRequest {
-        if self.directives().has_unshared_credentials() {
+        if self.directives().has_credentials_that_prevent_sharing() {
             self.anonymous(variant.names())
         } else {
             self.detached()
@@ -90,7 +90,7 @@ impl CacheRequest {
     /// Whether the URL has a hit-for-miss marker, so that waiting for another fetch is pointless.
     /// The marker of a 5xx or a 429 does not count: we keep coalescing then, to protect the origin.
     pub(super) fn is_known_uncacheable(&self) -> bool {
-        match self.lookup.use_hit_for_miss(self.cache()) {
+        match self.keyed.touch_hit_for_miss(self.cache()) {
             None | Some(NoCacheReason::OriginError(_)) => false,
             Some(_) => true,
         }
@@ -115,27 +115,27 @@ impl CacheRequest {
 
     #[inline]
     pub(super) fn http_request(&self) -> &Request {
-        &self.lookup.request
+        &self.keyed.request
     }
 
     #[inline]
     pub(super) fn method(&self) -> &Method {
-        &self.lookup.request.method
+        &self.keyed.request.method
     }
 
     #[inline]
     pub(super) fn headers(&self) -> &Headers {
-        &self.lookup.request.headers
+        &self.keyed.request.headers
     }
 
     #[inline]
     pub(super) fn key(&self) -> &Key {
-        &self.lookup.key
+        &self.keyed.key
     }
 
     #[inline]
     pub(super) fn directives(&self) -> &RequestDirectives {
-        &self.lookup.directives
+        &self.keyed.directives
     }
 
     /// The route's caching rules.

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use forestall_cache::{CachedResponse, Coalescer, Effort, Join, Key, Leader, Recoder};
+use forestall_cache::{CachedResponse, Coalescer, Effort, Join, Key, Leader, Transcoder};
 use forestall_http1::Headers;
 use forestall_http1::name::{ACCEPT_ENCODING, RANGE};
 use forestall_policy::admission::Admit;
 use forestall_policy::coding::Coding;
 use forestall_policy::conditional::Validators;
 use forestall_policy::range::Part;
-use forestall_policy::{Comparison, NoCacheReason, Variant};
+use forestall_policy::{ComparisonResult, NoCacheReason, Variant};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::{HeaderName, StatusCode};
@@ -29,7 +29,7 @@ use super::cache_request::CacheRequest;
 use super::fetch::{Fetch, FetchMode};
 use super::relay::BodyCopy;
 use super::status::{is_origin_error, status_without_range};
-use crate::message::{Forward, Outcome, Reason, Response};
+use crate::message::{ForwardInfo, ForwardReason, Outcome, Response};
 use crate::metrics::Counter;
 use crate::upstream::OriginResponse;
 
@@ -93,7 +93,7 @@ pub(super) fn start(
     let cache = request.cache();
     let now = request.now();
     if cache.comparison(request.key()).is_some_and(|last| last.is_too_recent_to_repeat(now))
-        || request.lookup.peek_hit_for_miss(cache) == Some(NoCacheReason::TooLarge)
+        || request.keyed.peek_hit_for_miss(cache) == Some(NoCacheReason::TooLarge)
     {
         return None;
     }
@@ -105,7 +105,7 @@ pub(super) fn start(
     };
     let is_cached_usable = cached.as_ref().is_some_and(|cached| {
         now < cached.head.freshness.expiry(cached.soft_purged())
-            && request.lookup.check_credentials(&request.cx, cached, now).is_ok()
+            && request.keyed.check_credentials(&request.cx, cached, now).is_ok()
     });
     let cached_etag = cached.as_ref().and_then(|it| it.head.validators.origin_strong_etag());
     let has_same_etag = cached_etag.is_some() && cached_etag == credentialed.version.strong_etag;
@@ -150,21 +150,21 @@ impl ComparisonTask {
         // `Pending` keeps the anonymous response from credentialed clients until it has matched.
         // It is not set if they can already use what is stored, so that they keep getting hits.
         if !self.is_cached_usable {
-            self.update_comparison(|before| before.or(Some(Comparison::Pending)));
+            self.update_comparison(|before| before.or(Some(ComparisonResult::Pending)));
         }
 
         let response = self.fetch_anonymously().await;
         let status = status_without_range(response.status);
-        if !matches!(response.outcome, Outcome::Forwarded(Forward { stored: true, .. })) {
+        if !matches!(response.outcome, Outcome::Forwarded(ForwardInfo { stored: true, .. })) {
             self.handle_not_stored(&response, status);
             return None;
         }
         let is_same_status = status == self.credentialed.status;
         match compare_by {
             CompareBy::Hash(expected) if is_same_status => {
-                let recoder = self.anonymous.cache().recoder();
+                let transcoder = self.anonymous.cache().transcoder();
                 let coding = Coding::of(&response.headers);
-                let hash = hash_body(recoder, response.body.into_sendable(), coding).await?;
+                let hash = hash_body(transcoder, response.body.into_sendable(), coding).await?;
                 self.record_result(hash == expected);
                 return Some(());
             }
@@ -219,8 +219,8 @@ impl ComparisonTask {
             self.leader = None;
         }
         let whole_body = stream::iter(first_chunks).chain(body);
-        let recoder = self.anonymous.cache().recoder();
-        hash_body(recoder, whole_body, self.credentialed.coding).await.map(CompareBy::Hash)
+        let transcoder = self.anonymous.cache().transcoder();
+        hash_body(transcoder, whole_body, self.credentialed.coding).await.map(CompareBy::Hash)
     }
 
     /// Whether the route stores everything, or the URL has been requested more than once.
@@ -237,7 +237,7 @@ impl ComparisonTask {
         request.cx.count(Counter::AnonymousFetches);
         if self.credentialed.is_206 {
             let object_bytes_max = request.cache().limits().object_bytes;
-            let headers = &mut request.lookup.request.headers;
+            let headers = &mut request.keyed.request.headers;
             // A 206 has the `ETag` of the uncompressed body, so ask for that body.
             headers.insert(ACCEPT_ENCODING, "identity");
             if self.credentialed.version.length.is_some_and(|length| length > object_bytes_max) {
@@ -246,8 +246,8 @@ impl ComparisonTask {
             }
         }
         let fetch = Fetch {
-            request: &request,
-            reason: Reason::UriMiss,
+            cache_request: &request,
+            reason: ForwardReason::UriMiss,
             stale: self.cached.clone(),
             mode: FetchMode::Comparison,
             leader: try_lead(&request.fetches().coalescer, request.key(), &self.variant),
@@ -258,7 +258,7 @@ impl ComparisonTask {
     /// The anonymous response was not stored. That counts as a difference, unless the cause was its
     /// size or a failure of the origin.
     fn handle_not_stored(&mut self, response: &Response, status: StatusCode) {
-        let why = self.anonymous.lookup.peek_hit_for_miss(self.anonymous.cache());
+        let why = self.anonymous.keyed.peek_hit_for_miss(self.anonymous.cache());
         let was_too_large = status == self.credentialed.status
             && matches!(why, None | Some(NoCacheReason::TooLarge | NoCacheReason::MemoryFull));
         let has_origin_failed =
@@ -271,7 +271,7 @@ impl ComparisonTask {
             self.set_credentialed_hit_for_miss(why);
         }
         self.update_comparison(|before| match before {
-            Some(Comparison::Pending) => None,
+            Some(ComparisonResult::Pending) => None,
             other => other,
         });
     }
@@ -286,11 +286,11 @@ impl ComparisonTask {
                 stored.map(|stored| stored.head.freshness.expiry(None)).unwrap_or_default();
             let status = self.credentialed.status;
             self.update_comparison(|before| {
-                Some(Comparison::matched(before, status, self.credential_names, expiry))
+                Some(ComparisonResult::matched(before, status, self.credential_names, expiry))
             });
         } else {
             anonymous.cx.count(Counter::ComparisonsDiffered);
-            self.update_comparison(|_| Some(Comparison::personal(anonymous.now())));
+            self.update_comparison(|_| Some(ComparisonResult::personal(anonymous.now())));
             // Record it in the response too. The comparison's result can be evicted, or lost in a
             // restart, while the response is still stored.
             if let Some(stored) = &stored {
@@ -300,7 +300,10 @@ impl ComparisonTask {
         self.leader = None;
     }
 
-    fn update_comparison(&self, change: impl FnOnce(Option<Comparison>) -> Option<Comparison>) {
+    fn update_comparison(
+        &self,
+        change: impl FnOnce(Option<ComparisonResult>) -> Option<ComparisonResult>,
+    ) {
         self.anonymous.cache().update_comparison(self.anonymous.key(), change);
     }
 
@@ -363,16 +366,16 @@ fn receive_copy(
     chunks.fuse()
 }
 
-/// Decompresses and hashes a body on the recoder's threads. A body in an unknown coding is hashed
-/// as it is.
+/// Decompresses and hashes a body on the transcoder's threads. A body in an unknown coding is
+/// hashed as it is.
 async fn hash_body(
-    recoder: &Recoder,
+    transcoder: &Transcoder,
     body: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     coding: Option<Coding>,
 ) -> Option<blake3::Hash> {
     let (mut sender, receiver) = oneshot::channel();
     let coding = coding.unwrap_or(Coding::Identity);
-    recoder.spawn(body, coding, Coding::Identity, Effort::Streamed, async |decompressed| {
+    transcoder.spawn(body, coding, Coding::Identity, Effort::Streamed, async |decompressed| {
         let hashing = decompressed.try_fold(blake3::Hasher::new(), async |mut hasher, chunk| {
             hasher.update(&chunk);
             Ok(hasher)

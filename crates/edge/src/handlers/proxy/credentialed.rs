@@ -10,19 +10,19 @@ use forestall_cache::{CachedResponse, Join, Leader};
 use forestall_http1::name::{IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE};
 use forestall_policy::coding::Coding;
 use forestall_policy::range::Completeness;
-use forestall_policy::{Comparison, NoCacheReason, can_be_compared, vary_names};
+use forestall_policy::{ComparisonResult, NoCacheReason, can_be_compared, vary_names};
 use http::{Method, StatusCode};
 use tokio::time::timeout;
 
 use super::cache_request::CacheRequest;
-use super::fetch::{Fetch, FetchMode, FetchTime, NextStep};
+use super::fetch::{Fetch, FetchMode, FetchStamp, NextStep};
 use super::hit::HitOrMiss;
 use super::lookup::LookupResult;
 use super::miss::{CREDENTIALED_WAIT_TIMEOUT, FetchPlan, WAITS_MAX};
 use super::state::FetchResult;
 use super::status::{is_origin_error, status_without_range};
 use super::{comparison, relay};
-use crate::message::{Forward, Reason, Response};
+use crate::message::{ForwardInfo, ForwardReason, Response};
 use crate::upstream::{Failure, OriginResponse};
 
 impl CacheRequest {
@@ -52,23 +52,23 @@ impl CacheRequest {
                     return response;
                 }
                 HitOrMiss::Hit(response) | HitOrMiss::PartialHit(response) => {
-                    return response.with_outcome(Forward { collapsed: true, ..reason.into() });
+                    return response.with_outcome(ForwardInfo { collapsed: true, ..reason.into() });
                 }
                 HitOrMiss::Miss(new_result) => result = new_result,
             }
         }
 
-        let FetchPlan { mut reason, stale, is_body_unusable, .. } = self.plan_fetch(&result);
-        if is_body_unusable {
+        let FetchPlan { mut reason, stale, is_body_unavailable, .. } = self.plan_fetch(&result);
+        if is_body_unavailable {
             return Box::pin(self.fetch_uncached(reason)).await;
         }
-        if self.lookup.is_personal(self.cache()) {
-            reason = Reason::Bypass;
+        if self.keyed.is_personal(self.cache()) {
+            reason = ForwardReason::Bypass;
         }
         let is_leader = comparison_leader.is_some();
         let mode = FetchMode::Credentialed { cached: result.into_cached(), comparison_leader };
         if !is_leader {
-            return Fetch { request: self, reason, stale, mode, leader: None }.run().await;
+            return Fetch { cache_request: self, reason, stale, mode, leader: None }.run().await;
         }
         // In its own task, so that it goes on for the waiters if this client leaves.
         let task = self.clone().spawn_fetch(reason, stale, mode, None);
@@ -107,7 +107,7 @@ impl CacheRequest {
                     let waiter = leader.subscribe();
                     let mut anonymous = self.anonymous(variant.names());
                     if let Some(range) = self.headers().get(RANGE) {
-                        anonymous.lookup.request.headers.insert(RANGE, range);
+                        anonymous.keyed.request.headers.insert(RANGE, range);
                     }
                     let mode = FetchMode::ForCache;
                     our_task =
@@ -123,7 +123,7 @@ impl CacheRequest {
             };
             if let Some(fetch_result) = fetch_result {
                 let stored = is_our_fetch && matches!(fetch_result, FetchResult::Stored(_));
-                let forward = Forward { stored, collapsed: !is_our_fetch, ..reason.into() };
+                let forward = ForwardInfo { stored, collapsed: !is_our_fetch, ..reason.into() };
                 let response = self.use_leaders_result(fetch_result, stale.as_ref(), forward);
                 if let Some(response) = response {
                     return HitOrMiss::Hit(response);
@@ -141,7 +141,7 @@ impl CacheRequest {
         }
         // The anonymous response no longer serves credentialed clients, so forget the match.
         self.cache().update_comparison(self.key(), |before| match before {
-            Some(Comparison::Matched { .. }) => None,
+            Some(ComparisonResult::Matched { .. }) => None,
             other => other,
         });
         HitOrMiss::Miss(result)
@@ -162,7 +162,7 @@ impl CacheRequest {
             && !is_conditional
             && self.accepts_shared_fetch()
             && !self.is_known_uncacheable()
-            && !self.lookup.is_personal(self.cache())
+            && !self.keyed.is_personal(self.cache())
     }
 }
 
@@ -172,14 +172,14 @@ impl Fetch<'_> {
     pub(super) fn handle_credentialed_response(
         &mut self,
         fetched: OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
         cached: Option<CachedResponse>,
         comparison_leader: Option<Leader<()>>,
     ) -> NextStep {
-        let request = self.request;
+        let request = self.cache_request;
         let status = status_without_range(fetched.status);
         if matches!(status, StatusCode::NOT_MODIFIED | StatusCode::RANGE_NOT_SATISFIABLE) {
-            return NextStep::Respond(self.relay(fetched));
+            return NextStep::Respond(self.pass_through_response(fetched));
         }
         let is_get = request.method() == Method::GET;
         let is_206 = fetched.status == StatusCode::PARTIAL_CONTENT;
@@ -192,7 +192,7 @@ impl Fetch<'_> {
         let has_known_coding = Coding::of(&fetched.headers).is_some();
 
         // Why an anonymous fetch of the URL could not be stored either, if we can tell.
-        let why_uncacheable = match self.check_storable(status, &fetched.headers, time) {
+        let why_uncacheable = match self.check_storable(status, &fetched.headers, stamp) {
             Ok(_) | Err(NoCacheReason::NeedsAnonymousFetch) if may_be_partial_200 => {
                 Some(NoCacheReason::IncompleteBody)
             }
@@ -204,7 +204,7 @@ impl Fetch<'_> {
                     Some(recent) if recent.is_too_recent_to_repeat(now) => before,
                     _ => None,
                 });
-                let next_step = self.store_or_relay(fetched, time);
+                let next_step = self.store_or_relay(fetched, stamp);
                 drop(comparison_leader);
                 return next_step;
             }
@@ -222,7 +222,8 @@ impl Fetch<'_> {
             let copy =
                 comparison::start(request, &fetched, &vary, cached.clone(), comparison_leader);
             if copy.is_some() {
-                let response = relay::to_client(&request.cx, request.http_request(), fetched, copy);
+                let response =
+                    relay::build_response(&request.cx, request.http_request(), fetched, copy);
                 return NextStep::Respond(response.with_outcome(self.reason));
             }
         } else if is_get {
@@ -232,6 +233,6 @@ impl Fetch<'_> {
             );
         }
         request.recheck_if_different(cached, status, why_uncacheable);
-        NextStep::Respond(self.relay(fetched))
+        NextStep::Respond(self.pass_through_response(fetched))
     }
 }

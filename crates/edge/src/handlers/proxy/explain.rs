@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use forestall_cache::{CachedResponse, Tier};
 use forestall_policy::admission::Admit;
-use forestall_policy::{Comparison, LifetimeSource, NoCacheReason, NotForClient, Reuse, Time};
+use forestall_policy::{
+    ComparisonResult, LifetimeSource, NoCacheReason, NotForClient, Reuse, Time,
+};
 use http::{HeaderName, StatusCode};
 
 use super::cache_request::CacheRequest;
@@ -33,13 +35,13 @@ impl CacheRequest {
         if !credentials.is_empty() {
             trace.step("credentials", credentials.join(", "));
         }
-        if let Some(comparison) = self.lookup.comparison(self.cache()) {
+        if let Some(comparison) = self.keyed.comparison(self.cache()) {
             trace.step("compared", describe_comparison(comparison));
         }
 
         // A dry run skips the decoding check, and assumes that it passes. Nearly all do.
         if let LookupResult::NeedsDecodingCheck(cached) = result {
-            let reuse = self.lookup.check_freshness(&self.cx, &cached, now);
+            let reuse = self.keyed.check_freshness(&self.cx, &cached, now);
             result = LookupResult::Found(cached, reuse);
         }
         match &result {
@@ -66,10 +68,10 @@ impl CacheRequest {
         let because_of_credential = |why: &dyn Display| {
             format!("Not served from the cache: the request has {credential}, and {why}.")
         };
-        if self.lookup.is_personal(self.cache()) {
+        if self.keyed.is_personal(self.cache()) {
             return because_of_credential(&NotForClient::Personal);
         }
-        match (result, self.lookup.peek_hit_for_miss(self.cache())) {
+        match (result, self.keyed.peek_hit_for_miss(self.cache())) {
             (LookupResult::Found(cached, Reuse::Fresh), _) => {
                 format!("A hit: it is fresh {}.", cached.head.freshness.lifetime_source())
             }
@@ -115,11 +117,13 @@ impl CacheRequest {
                  for again. Request it twice and explain it again."
                     .to_owned()
             }
-            LookupResult::NotFound if self.directives().has_unshared_credentials() => format!(
-                "A miss: the request has {credential}, so its own response is not stored. If that \
+            LookupResult::NotFound if self.directives().has_credentials_that_prevent_sharing() => {
+                format!(
+                    "A miss: the request has {credential}, so its own response is not stored. If that \
                  claims to be shareable, the URL is fetched once more, anonymously, and that \
                  response is stored. `share_credentialed` on the route would store the first."
-            ),
+                )
+            }
             _ => "A miss: this key has not been asked for, or has been evicted or purged. Request \
                   it once and explain it again to see what the origin's response allows. The key \
                   has the host, so if clients use another, such as localhost, give the whole URL."
@@ -128,7 +132,7 @@ impl CacheRequest {
     }
 }
 
-/// A route with an id filter records this step in `id_gate`.
+/// A route with an id filter records this step in `id_filter`.
 fn trace_no_filters(cx: &Context, trace: &Trace) {
     if cx.route().gate.is_none() {
         trace.step("filters", "none on this route");
@@ -206,11 +210,11 @@ fn why_stale(cached: &CachedResponse, now: Time) -> String {
     }
 }
 
-fn describe_comparison(comparison: Comparison) -> &'static str {
+fn describe_comparison(comparison: ComparisonResult) -> &'static str {
     match comparison {
-        Comparison::Pending => "an anonymous fetch has begun",
-        Comparison::Matched { .. } => "an anonymous client got the same response",
-        Comparison::Personal { .. } => "an anonymous client got another response",
+        ComparisonResult::Pending => "an anonymous fetch has begun",
+        ComparisonResult::Matched { .. } => "an anonymous client got the same response",
+        ComparisonResult::Personal { .. } => "an anonymous client got another response",
     }
 }
 

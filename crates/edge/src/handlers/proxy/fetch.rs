@@ -17,16 +17,17 @@ use super::cache_request::CacheRequest;
 use super::state::FetchResult;
 use super::status::{allows_stale_if_error, is_origin_error};
 use super::{piece_ranges, relay};
-use crate::handlers::present::ResponseBuilder;
-use crate::message::{Body, Forward, Reason, Response};
+use crate::handlers::response_builder::ResponseBuilder;
+use crate::message::{Body, ForwardInfo, ForwardReason, Response};
 use crate::upstream::{Failure, OriginResponse};
 
 /// A request to the origin whose response may be stored.
 pub(super) struct Fetch<'a> {
-    pub(super) request: &'a CacheRequest,
+    pub(super) cache_request: &'a CacheRequest,
     /// Why the origin is asked, for `Cache-Status`.
-    pub(super) reason: Reason,
-    /// The stored response to revalidate, if there is one.
+    pub(super) reason: ForwardReason,
+    /// The stored response to revalidate, if there is one. It may be fresh, if the request demands
+    /// revalidation.
     pub(super) stale: Option<CachedResponse>,
     pub(super) mode: FetchMode,
     /// Present if other requests can wait for this fetch. Dropping it wakes them with no result.
@@ -38,8 +39,8 @@ pub(super) enum FetchMode {
     /// Ask for something that can be stored. The client's conditional headers are replaced with our
     /// own, and its range is widened to whole pieces.
     ForCache,
-    /// The same with no range at all. This is the second try, after an origin answered a range with
-    /// a 200 that might have held only that range.
+    /// Retry without `Range`: the origin answered a range request with a 200 whose body may be
+    /// partial.
     ForCacheWithoutRange,
     /// The URL has a hit-for-miss marker, so keep the client's conditional headers and range. The
     /// response is still stored if it turns out to be cacheable.
@@ -56,9 +57,9 @@ pub(super) enum FetchMode {
     Comparison,
 }
 
-/// When a fetch ran.
+/// When a fetch ran, by the clock and relative to purges.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct FetchTime {
+pub(super) struct FetchStamp {
     /// When the request left and the response arrived, from which its age is computed.
     pub(super) timing: Timing,
     /// The last purge before the request left. Any later purge also applies to the response.
@@ -84,27 +85,27 @@ impl CacheRequest {
     /// Runs a [`Fetch`] in its own task, which goes on even if the handle is dropped.
     pub(super) fn spawn_fetch(
         self,
-        reason: Reason,
+        reason: ForwardReason,
         stale: Option<CachedResponse>,
         mode: FetchMode,
         leader: Option<Leader<FetchResult>>,
     ) -> JoinHandle<Response> {
-        spawn_local(
-            async move { Fetch { request: &self, reason, stale, mode, leader }.run().await },
-        )
+        spawn_local(async move {
+            Fetch { cache_request: &self, reason, stale, mode, leader }.run().await
+        })
     }
 
     /// Sends the client's request as it is, and stores nothing.
-    pub(super) async fn fetch_uncached(&self, reason: Reason) -> Response {
+    pub(super) async fn fetch_uncached(&self, reason: ForwardReason) -> Response {
         let upstream = &self.proxy.upstream;
-        relay::forward(upstream, &self.cx, self.http_request(), Body::EMPTY, reason).await
+        relay::fetch_and_relay(upstream, &self.cx, self.http_request(), Body::EMPTY, reason).await
     }
 }
 
 impl Fetch<'_> {
     /// Returns the response for the client whose request this is.
     pub(super) async fn run(mut self) -> Response {
-        let request = self.request;
+        let request = self.cache_request;
         loop {
             let method = self.method_to_send();
             let piece_range = self.piece_range_to_request();
@@ -117,8 +118,8 @@ impl Fetch<'_> {
                 Err(failure) => return self.handle_failure(failure),
             };
             let timing = Timing { requested, received: request.now() };
-            let time = FetchTime { timing, purge_sequence };
-            match self.handle_response(fetched, &method, piece_range, time) {
+            let stamp = FetchStamp { timing, purge_sequence };
+            match self.handle_response(fetched, &method, piece_range, stamp) {
                 NextStep::Respond(response) => return response,
                 NextStep::Retry => {}
                 NextStep::FetchUncached => break,
@@ -131,7 +132,7 @@ impl Fetch<'_> {
     /// A `HEAD` for something that is not stored is sent as a `GET`, so that it fills the cache.
     fn method_to_send(&self) -> Method {
         if self.forwards_conditional_and_range_headers() || self.stale.is_some() {
-            self.request.method().clone()
+            self.cache_request.method().clone()
         } else {
             Method::GET
         }
@@ -141,7 +142,7 @@ impl Fetch<'_> {
     fn piece_range_to_request(&self) -> Option<Range<u64>> {
         match self.mode {
             FetchMode::ForCache | FetchMode::Comparison => {
-                piece_ranges::covering_first_range(self.request.http_request())
+                piece_ranges::covering_first_range(self.cache_request.http_request())
             }
             _ => None,
         }
@@ -159,16 +160,16 @@ impl Fetch<'_> {
                 return;
             }
             FetchMode::HitForMiss => strip_etag_coding_suffixes(headers),
-            FetchMode::Comparison => update::remove_conditions(headers),
+            FetchMode::Comparison => update::remove_conditional_and_range_headers(headers),
             FetchMode::ForCache | FetchMode::ForCacheWithoutRange => {
-                update::remove_conditions(headers);
+                update::remove_conditional_and_range_headers(headers);
                 if let Some(stale) = &self.stale {
                     update::add_validators(headers, &stale.head.headers, &stale.head.freshness);
                 }
             }
         }
         if self.leader.is_some() {
-            headers.append(CDN_LOOP, self.request.cdn_loop_value());
+            headers.append(CDN_LOOP, self.cache_request.cdn_loop_value());
         }
         if let Some(piece_range) = piece_range {
             piece_ranges::set_range_headers(headers, piece_range);
@@ -181,7 +182,8 @@ impl Fetch<'_> {
     /// The origin sent no response. Serves a stale one if that is allowed, and otherwise an error.
     fn handle_failure(&mut self, failure: Failure) -> Response {
         // An origin may be slow for just one user. So the waiters try for themselves.
-        if failure == Failure::ResponseTimeout && self.request.directives().has_credentials() {
+        if failure == Failure::ResponseTimeout && self.cache_request.directives().has_credentials()
+        {
             self.send_to_waiters(FetchResult::RetryYourself);
         } else {
             self.send_to_waiters(FetchResult::Failed(failure));
@@ -196,11 +198,11 @@ impl Fetch<'_> {
         fetched: OriginResponse,
         method: &Method,
         piece_range: Option<Range<u64>>,
-        time: FetchTime,
+        stamp: FetchStamp,
     ) -> NextStep {
         let status = fetched.status;
         if allows_stale_if_error(status) {
-            let forward = Forward { status: Some(status), ..self.reason.into() };
+            let forward = ForwardInfo { status: Some(status), ..self.reason.into() };
             if let Some(response) = self.serve_stale_on_error(OriginFailure::ServerError, forward) {
                 self.send_to_waiters(FetchResult::ServerError(status));
                 return NextStep::Respond(response);
@@ -209,13 +211,13 @@ impl Fetch<'_> {
         if let FetchMode::Credentialed { cached, comparison_leader } = &mut self.mode {
             let cached = cached.take();
             let comparison_leader = comparison_leader.take();
-            return self.handle_credentialed_response(fetched, time, cached, comparison_leader);
+            return self.handle_credentialed_response(fetched, stamp, cached, comparison_leader);
         }
         if matches!(self.mode, FetchMode::Comparison) && is_origin_error(status) {
-            return NextStep::Respond(self.relay(fetched));
+            return NextStep::Respond(self.pass_through_response(fetched));
         }
         if let Some(stale) = &self.stale {
-            self.request.purge_variants_if_gone(stale, status);
+            self.cache_request.purge_variants_if_gone(stale, status);
         }
 
         // Some origins answer a range with a 200 that holds only that range. It must not be stored.
@@ -223,45 +225,49 @@ impl Fetch<'_> {
             Completeness::Whole | Completeness::NotApplicable => {}
             Completeness::Unknown if piece_range.is_some() => {
                 // Do not repeat an uncacheable request: it may be a single-use download link.
-                if self.check_storable(status, &fetched.headers, time).is_ok() {
+                if self.check_storable(status, &fetched.headers, stamp).is_ok() {
                     self.mode = FetchMode::ForCacheWithoutRange;
                     return NextStep::Retry;
                 }
             }
             Completeness::Part | Completeness::Unknown => {
-                self.record_not_stored(NoCacheReason::IncompleteBody, status);
+                self.handle_not_stored(NoCacheReason::IncompleteBody, status);
                 return match piece_range {
                     // We widened the range, so these are not the bytes that the client asked for.
                     Some(_) => NextStep::FetchUncached,
-                    None => NextStep::Respond(self.relay(fetched)),
+                    None => NextStep::Respond(self.pass_through_response(fetched)),
                 };
             }
         }
 
         let is_head = method == Method::HEAD;
         match (status.as_u16(), self.stale.clone(), piece_range) {
-            (304, Some(stale), _) => self.revalidate(&stale, &fetched, time),
-            (200, Some(stale), _) if is_head => self.revalidate_from_head(&stale, fetched, time),
-            (206 | 416, _, Some(range)) => self.handle_range_response(&range, fetched, time),
+            (304, Some(stale), _) => self.revalidate(&stale, &fetched, stamp),
+            (200, Some(stale), _) if is_head => self.revalidate_from_head(&stale, fetched, stamp),
+            (206 | 416, _, Some(range)) => self.handle_range_response(&range, fetched, stamp),
             (206, ..) => {
-                self.clear_hit_for_miss_if_cacheable(&fetched, time);
-                NextStep::Respond(self.relay(fetched))
+                self.clear_hit_for_miss_if_cacheable(&fetched, stamp);
+                NextStep::Respond(self.pass_through_response(fetched))
             }
-            (304, ..) => NextStep::Respond(self.relay(fetched)),
+            (304, ..) => NextStep::Respond(self.pass_through_response(fetched)),
             _ if is_head => {
                 self.remove_stale_if_outdated(status);
-                NextStep::Respond(self.relay(fetched))
+                NextStep::Respond(self.pass_through_response(fetched))
             }
-            _ => self.store_or_relay(fetched, time),
+            _ => self.store_or_relay(fetched, stamp),
         }
     }
 
-    fn serve_stale_on_error(&self, failure: OriginFailure, forward: Forward) -> Option<Response> {
+    fn serve_stale_on_error(
+        &self,
+        failure: OriginFailure,
+        forward: ForwardInfo,
+    ) -> Option<Response> {
         if matches!(self.mode, FetchMode::Comparison) {
             // A comparison has no client to serve, and needs the origin's real response.
             return None;
         }
-        self.request.serve_stale_on_error(self.stale.as_ref(), failure, forward)
+        self.cache_request.serve_stale_on_error(self.stale.as_ref(), failure, forward)
     }
 
     /// Whether a response that claims to be complete, a 2xx other than 206, really is.
@@ -276,16 +282,16 @@ impl Fetch<'_> {
         let ranges_sent = match piece_range {
             Some(range) => Some(vec![range::Spec::Span(range.start, range.end - 1)]),
             None if self.forwards_conditional_and_range_headers() => {
-                range::requested(self.request.headers())
+                range::requested(self.cache_request.headers())
             }
             None => None,
         };
-        range::extent(&fetched.headers, ranges_sent.as_deref(), fetched.body.remaining())
+        range::completeness(&fetched.headers, ranges_sent.as_deref(), fetched.body.remaining())
     }
 
-    /// Passes the origin's response to this client without storing it.
-    pub(super) fn relay(&self, fetched: OriginResponse) -> Response {
-        let request = self.request.http_request();
+    /// Builds this client's response from the origin's, without storing it.
+    pub(super) fn pass_through_response(&self, fetched: OriginResponse) -> Response {
+        let request = self.cache_request.http_request();
         if !self.forwards_conditional_and_range_headers() {
             // The origin never saw the client's conditional headers, so we evaluate them.
             let status = fetched.status;
@@ -293,10 +299,11 @@ impl Fetch<'_> {
             let builder = ResponseBuilder { request, status, validators, role: Role::Cache };
             if let Some(response) = builder.check_preconditions(|| fetched.headers.clone()) {
                 return response
-                    .with_outcome(Forward { status: Some(status), ..self.reason.into() });
+                    .with_outcome(ForwardInfo { status: Some(status), ..self.reason.into() });
             }
         }
-        relay::to_client(&self.request.cx, request, fetched, None).with_outcome(self.reason)
+        relay::build_response(&self.cache_request.cx, request, fetched, None)
+            .with_outcome(self.reason)
     }
 
     /// Wakes the waiters with the result of this fetch.

@@ -1,4 +1,5 @@
-//! Looks for a response in memory and then on disk, and serves it if it is fresh enough.
+//! Entry point for a request that may use the cache: looks in memory, then on disk, and serves a
+//! hit or calls `handle_miss`.
 //!
 //! A fresh hit in memory neither waits nor allocates. Every slower path is boxed, which keeps the
 //! pipeline's future small.
@@ -30,18 +31,18 @@ impl CacheRequest {
     /// Serves the request from the cache if possible, and otherwise from the origin.
     pub(super) async fn serve(&self) -> Response {
         let mut now = self.now();
-        let mut result = self.lookup.find_in_memory(&self.cx, now);
+        let mut result = self.keyed.find_in_memory(&self.cx, now);
         if result.is_absent() {
             match self.try_read_disk() {
                 Ok(None) => {}
-                Ok(Some(cached)) => result = self.lookup.classify(&self.cx, cached, now),
+                Ok(Some(cached)) => result = self.keyed.classify(&self.cx, cached, now),
                 Err(WouldBlock) => {
                     result = Box::pin(self.read_disk()).await;
                     now = self.now();
                 }
             }
         }
-        if let Some(trace) = self.cx.trace() {
+        if let Some(trace) = self.cx.dry_run() {
             return self.explain(trace, result, now);
         }
 
@@ -62,24 +63,25 @@ impl CacheRequest {
 
     /// Looks on disk, if the kernel's page cache can answer without blocking this worker.
     fn try_read_disk(&self) -> Result<Option<CachedResponse>, WouldBlock> {
-        if self.cx.trace().is_some() {
-            // It would count a hit. `read_disk` can look without doing so.
+        if self.cx.dry_run().is_some() {
+            // A dry run must not count a hit. Return `WouldBlock` to send it to `read_disk`, which
+            // only peeks.
             return Err(WouldBlock);
         }
-        self.cache().try_disk(self.lookup.for_disk(self.cx.route()))
+        self.cache().try_disk(self.keyed.for_disk(self.cx.route()))
     }
 
     /// Looks on disk, on a thread that may block.
     async fn read_disk(&self) -> LookupResult {
-        let disk_lookup = self.lookup.for_disk(self.cx.route());
-        let on_disk = match self.cx.trace() {
+        let disk_lookup = self.keyed.for_disk(self.cx.route());
+        let on_disk = match self.cx.dry_run() {
             None => self.cache().read_disk(disk_lookup).await,
             Some(_) => self.cache().peek_disk(disk_lookup).await,
         };
         match on_disk {
-            Some(cached) => self.lookup.classify(&self.cx, cached, self.now()),
+            Some(cached) => self.keyed.classify(&self.cx, cached, self.now()),
             // Another request may have fetched it while we waited.
-            None => self.lookup.find_in_memory(&self.cx, self.now()),
+            None => self.keyed.find_in_memory(&self.cx, self.now()),
         }
     }
 
@@ -100,8 +102,9 @@ impl CacheRequest {
             self.refresh_in_background(Some(cached.clone()));
         }
         set_age(&mut response, cached, now);
-        response.outcome = hit_outcome(&response, cached, *reuse, now);
+        response.outcome = outcome_of_cached_response(&response, cached, *reuse, now);
         match response.outcome {
+            // Only a file with missing pieces is `Forwarded` here.
             Outcome::Forwarded(_) => HitOrMiss::PartialHit(response),
             _ => HitOrMiss::Hit(response),
         }
@@ -110,7 +113,7 @@ impl CacheRequest {
     /// Repeats the lookup in memory, since another request's fetch may have stored a response.
     pub(super) fn retry_lookup(&self) -> HitOrMiss {
         let now = self.now();
-        self.try_hit(self.lookup.find_in_memory(&self.cx, now), now)
+        self.try_hit(self.keyed.find_in_memory(&self.cx, now), now)
     }
 
     /// The same, but it also waits for the decoding check if one is needed.
@@ -130,18 +133,24 @@ impl CacheRequest {
             return HitOrMiss::Miss(LookupResult::BodyUnavailable);
         }
         let now = self.now();
-        self.try_hit(self.lookup.classify(&self.cx, cached, now), now)
+        self.try_hit(self.keyed.classify(&self.cx, cached, now), now)
     }
 }
 
 /// What `Cache-Status` will say about a response from the cache.
 #[inline]
-fn hit_outcome(response: &Response, cached: &CachedResponse, reuse: Reuse, now: Time) -> Outcome {
+fn outcome_of_cached_response(
+    response: &Response,
+    cached: &CachedResponse,
+    reuse: Reuse,
+    now: Time,
+) -> Outcome {
     // For a file in pieces, `respond_from_pieces` has already set the outcome, since pieces may be
     // missing or in a slower tier. For other responses we set it here.
     let tier = match response.outcome {
         Outcome::Forwarded(_) => return response.outcome,
         Outcome::Hit(tier_of_pieces) => tier_of_pieces,
+        // The body is stored whole, so no outcome has been set yet.
         _ => cached.tier,
     };
     if reuse == Reuse::Fresh {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use forestall_cache::{Cache, CachedResponse, DiskLookup, Head, Key, Miss};
 use forestall_http1::name::RANGE;
 use forestall_policy::{
-    Comparison, NoCacheReason, NotForClient, RequestDirectives, Reuse, Rules, Time,
+    ComparisonResult, NoCacheReason, NotForClient, RequestDirectives, Reuse, Rules, Time,
 };
 
 use crate::context::Context;
@@ -49,10 +49,11 @@ pub(super) enum LookupResult {
 impl KeyedRequest {
     #[inline]
     pub(super) fn new(mut request: Request, rules: &Rules) -> KeyedRequest {
-        request.may_be_stored = true;
+        request.is_cache_fetch = true;
         rules.filter_cookies(&mut request.headers);
         let client_target = request.target.as_str();
         match rules.without_ignored_parameters(client_target) {
+            // A borrowed result may still be shorter than the original, so compare lengths.
             Cow::Borrowed(target) if target.len() == client_target.len() => {}
             shortened => request.target = Target::new(&shortened),
         }
@@ -70,7 +71,7 @@ impl KeyedRequest {
             Err(Miss::Purged) => return LookupResult::Purged,
             Err(Miss::NotFound) => return LookupResult::NotFound,
         };
-        if !cx.route().settings_hashes.accepts(cached.head.generation, &cached.head.freshness) {
+        if !cx.route().settings_hashes.accepts(cached.head.source_version, &cached.head.freshness) {
             // It was stored before a reload changed settings that affect this route's responses.
             return LookupResult::NotFound;
         }
@@ -81,7 +82,7 @@ impl KeyedRequest {
     pub(super) fn for_disk(&self, route: &Route) -> DiskLookup<'_> {
         DiskLookup {
             key: &self.key,
-            request: &self.request.headers,
+            request_headers: &self.request.headers,
             settings_hashes: route.settings_hashes,
             admit: route.admit,
         }
@@ -126,29 +127,38 @@ impl KeyedRequest {
         // after the response, or we could see the new response without the mark.
         let comparison = self.comparison(&cx.edge().cache);
         match comparison {
-            Some(Comparison::Personal { .. }) => return Err(NotForClient::Personal),
-            Some(Comparison::Pending) => return Err(NotForClient::Pending),
-            Some(Comparison::Matched { .. }) | None => {}
+            Some(ComparisonResult::Personal { .. }) => return Err(NotForClient::Personal),
+            Some(ComparisonResult::Pending) => return Err(NotForClient::Pending),
+            Some(ComparisonResult::Matched { .. }) | None => {}
         }
         let head = &cached.head;
-        let has_matched = || {
+        let comparison_allows_sharing = || {
             let Some(comparison) = comparison else { return false };
-            let names = cx.route().rules.credential_names(&self.request.headers);
-            comparison.matched_status(names, now) == Some(head.status)
+            let credential_names = cx.route().rules.credential_names(&self.request.headers);
+            comparison.matched_status(credential_names, now) == Some(head.status)
         };
-        head.freshness.check_client(&self.directives, head.status, &head.variant, has_matched)
+        head.freshness.check_may_serve_to(
+            &self.directives,
+            head.status,
+            &head.variant,
+            comparison_allows_sharing,
+        )
     }
 
     /// The result of comparing this URL's credentialed and anonymous responses. `None` if there is
     /// none, or if this request has no credentials that it would apply to.
     #[inline]
-    pub(super) fn comparison(&self, cache: &Cache) -> Option<Comparison> {
-        if self.directives.has_unshared_credentials() { cache.comparison(&self.key) } else { None }
+    pub(super) fn comparison(&self, cache: &Cache) -> Option<ComparisonResult> {
+        if self.directives.has_credentials_that_prevent_sharing() {
+            cache.comparison(&self.key)
+        } else {
+            None
+        }
     }
 
     /// Whether this request is credentialed, and the URL's response is known to differ by user.
     pub(super) fn is_personal(&self, cache: &Cache) -> bool {
-        matches!(self.comparison(cache), Some(Comparison::Personal { .. }))
+        matches!(self.comparison(cache), Some(ComparisonResult::Personal { .. }))
     }
 
     /// Reads the hit-for-miss marker: why the last response to such a request was not stored.
@@ -157,7 +167,7 @@ impl KeyedRequest {
     }
 
     /// The same, but it counts as a use of the marker, which delays the marker's eviction.
-    pub(super) fn use_hit_for_miss(&self, cache: &Cache) -> Option<NoCacheReason> {
+    pub(super) fn touch_hit_for_miss(&self, cache: &Cache) -> Option<NoCacheReason> {
         self.read_hit_for_miss(cache, true)
     }
 
@@ -175,7 +185,7 @@ impl KeyedRequest {
 }
 
 impl LookupResult {
-    /// Whether this tier has no response for the request, so that the next tier is worth a look.
+    /// Whether this tier has no response for the request, so that the next tier should be searched.
     #[inline]
     pub(super) fn is_absent(&self) -> bool {
         matches!(self, Self::NotFound | Self::Purged | Self::OtherVariant(_))

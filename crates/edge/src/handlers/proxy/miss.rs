@@ -17,7 +17,7 @@ use super::hit::HitOrMiss;
 use super::lookup::LookupResult;
 use super::respond::set_age;
 use super::state::FetchResult;
-use crate::message::{Forward, Reason, Response};
+use crate::message::{ForwardInfo, ForwardReason, Response};
 use crate::upstream::Failure;
 
 /// How many fetches a request may wait for: one that reveals the URL's `Vary`, and one for its own
@@ -31,13 +31,14 @@ pub(super) const CREDENTIALED_WAIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a miss needs from the origin.
 pub(super) struct FetchPlan {
     /// Why the origin is asked, for `Cache-Status`.
-    pub(super) reason: Reason,
-    /// The stored response to revalidate, if there is one.
+    pub(super) reason: ForwardReason,
+    /// The stored response to revalidate, if there is one. It may be fresh, if the request demands
+    /// revalidation.
     pub(super) stale: Option<CachedResponse>,
     /// The variant that this request needs. Only requests for the same variant are coalesced.
     pub(super) variant: Variant,
     /// The head is stored, but its body cannot be read now. Fetch without storing.
-    pub(super) is_body_unusable: bool,
+    pub(super) is_body_unavailable: bool,
 }
 
 impl CacheRequest {
@@ -50,9 +51,9 @@ impl CacheRequest {
             return Response::message(StatusCode::GATEWAY_TIMEOUT, why);
         }
         if self.is_loop() {
-            return Failure::Loop.to_response(Reason::UriMiss);
+            return Failure::Loop.to_response(ForwardReason::UriMiss);
         }
-        if directives.has_unshared_credentials() {
+        if directives.has_credentials_that_prevent_sharing() {
             return self.handle_credentialed_miss(result).await;
         }
         if self.is_signed_url() {
@@ -61,8 +62,9 @@ impl CacheRequest {
 
         let mut waits_left = WAITS_MAX;
         loop {
-            let FetchPlan { reason, stale, variant, is_body_unusable } = self.plan_fetch(&result);
-            if is_body_unusable || directives.no_store {
+            let FetchPlan { reason, stale, variant, is_body_unavailable } =
+                self.plan_fetch(&result);
+            if is_body_unavailable || directives.no_store {
                 return Box::pin(self.fetch_uncached(reason)).await;
             }
             let is_uncacheable = self.is_known_uncacheable();
@@ -72,7 +74,9 @@ impl CacheRequest {
                 } else {
                     FetchMode::ForCache
                 };
-                return Fetch { request: self, reason, stale, mode, leader: None }.run().await;
+                return Fetch { cache_request: self, reason, stale, mode, leader: None }
+                    .run()
+                    .await;
             }
 
             let waiter = match self.fetches().coalescer.join(self.key(), &variant) {
@@ -93,13 +97,13 @@ impl CacheRequest {
             waits_left -= 1;
             match timeout(self.wait_timeout(), waiter.result()).await {
                 Ok(Some(fetch_result)) => {
-                    let forward = Forward { collapsed: true, ..reason.into() };
+                    let forward = ForwardInfo { collapsed: true, ..reason.into() };
                     let response = self.use_leaders_result(fetch_result, stale.as_ref(), forward);
                     if let Some(response) = response {
                         return response;
                     }
                 }
-                // The leader's response was uncacheable.
+                // The leader stored nothing.
                 Ok(None) => {}
                 Err(_timed_out) => waits_left = 0,
             }
@@ -114,12 +118,15 @@ impl CacheRequest {
     pub(super) fn plan_fetch(&self, result: &LookupResult) -> FetchPlan {
         let reason = match result {
             // It is fresh, but the request's `Cache-Control` demands revalidation.
-            LookupResult::Found(_, Reuse::RevalidateOnRequest) => Reason::Request,
-            LookupResult::Found(..) => Reason::Stale,
-            LookupResult::NotForClient(..) => Reason::Request,
-            LookupResult::OtherVariant(_) => Reason::VaryMiss,
-            LookupResult::Purged | LookupResult::NotFound => Reason::UriMiss,
-            LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_) => Reason::Partial,
+            LookupResult::Found(_, Reuse::RevalidateOnRequest) => ForwardReason::Request,
+            LookupResult::Found(..) => ForwardReason::Stale,
+            LookupResult::NotForClient(..) => ForwardReason::Request,
+            LookupResult::OtherVariant(_) => ForwardReason::VaryMiss,
+            LookupResult::Purged | LookupResult::NotFound => ForwardReason::UriMiss,
+            // RFC 9211 has no reason for an unreadable body; `partial` is the nearest.
+            LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_) => {
+                ForwardReason::Partial
+            }
         };
         let stale = match result {
             LookupResult::Found(cached, _) => Some(cached.clone()),
@@ -133,9 +140,9 @@ impl CacheRequest {
             LookupResult::OtherVariant(head) => head.variant.for_request(self.headers()),
             _ => Variant::default(),
         };
-        let is_body_unusable =
+        let is_body_unavailable =
             matches!(result, LookupResult::BodyUnavailable | LookupResult::NeedsDecodingCheck(_));
-        FetchPlan { reason, stale, variant, is_body_unusable }
+        FetchPlan { reason, stale, variant, is_body_unavailable }
     }
 
     /// Whether the query holds a signature that covers the request, so that we must not change it.
@@ -168,7 +175,7 @@ impl CacheRequest {
         &self,
         fetch_result: FetchResult,
         stale: Option<&CachedResponse>,
-        forward: Forward,
+        forward: ForwardInfo,
     ) -> Option<Response> {
         match fetch_result {
             FetchResult::Stored(cached) => {
@@ -180,7 +187,7 @@ impl CacheRequest {
                 Some(response.with_outcome(forward))
             }
             FetchResult::ServerError(status) => {
-                let forward = Forward { status: Some(status), ..forward };
+                let forward = ForwardInfo { status: Some(status), ..forward };
                 self.serve_stale_on_error(stale, OriginFailure::ServerError, forward)
             }
             FetchResult::RetryYourself => {
@@ -192,7 +199,8 @@ impl CacheRequest {
                 if response.is_some() {
                     return response;
                 }
-                // The leader's own request may have caused any other failure, so we try ourselves.
+                // Share a connect failure, or a timeout if we are anonymous. Anything else may be
+                // specific to the leader's request, so fetch again.
                 let would_fail_too = failure.is_before_sending()
                     || (failure == Failure::ResponseTimeout
                         && !self.directives().has_credentials());
@@ -209,7 +217,7 @@ impl CacheRequest {
         self.still_matches(cached)
             && !self.cx.edge().may_have_missed_purge(cached, now)
             && freshness.was_fresh_on_arrival()
-            && self.lookup.check_credentials(&self.cx, cached, now).is_ok()
+            && self.keyed.check_credentials(&self.cx, cached, now).is_ok()
             && !cached.needs_decoding_check(self.headers())
             && cached.soft_purged().is_none()
             && (!self.directives().limits_age()

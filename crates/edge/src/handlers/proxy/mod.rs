@@ -5,7 +5,8 @@
 //! | Hit | A stored response is sent | `hit`, `lookup`, `respond` |
 //! | Miss | The origin's response is stored and sent | `miss`, `fetch`, `store`, `respond` |
 //! | Pass-through | The origin's response is uncacheable | `miss`, `fetch`, `store`, `relay` |
-//! | Bypass | The request may not use the cache at all | `bypass`, `relay` |
+//! | Bypass | The request may not use the cache (Varnish's `pass`) | `bypass`, `relay` |
+//!
 //! The first pass-through for a URL is fetched like any miss. Later ones find its hit-for-miss
 //! marker, and use `FetchMode::HitForMiss`.
 //!
@@ -17,7 +18,10 @@
 //!   Requests for such a URL are not coalesced. The next cacheable response clears the marker.
 //! - A request is **credentialed** if it has a cookie or a header that may identify a user, and
 //!   **anonymous** otherwise. `credentialed` and `comparison` keep one user's page from another.
-//! - A large file that clients ask for in ranges is stored in fixed-size **pieces**.
+//! - A **comparison** fetches a URL anonymously, and checks whether the credentialed response was
+//!   the same. Its result decides whether credentialed clients get the stored copy.
+//! - A large file that clients ask for in ranges is stored in fixed-size **pieces** (nginx's
+//!   slices).
 
 mod bypass;
 mod cache_request;
@@ -25,22 +29,22 @@ mod comparison;
 mod credentialed;
 mod explain;
 mod fetch;
+mod hierarchy;
 mod hit;
 mod invalidate;
 mod lookup;
 mod miss;
 mod piece_ranges;
 mod pieces;
-mod read_ahead;
 mod recheck;
 mod relay;
 mod respond;
+mod response_buffer;
 mod revalidate;
 mod stale;
 mod state;
 mod status;
 mod store;
-mod tier;
 mod websocket;
 
 use std::rc::Rc;
@@ -49,7 +53,7 @@ use forestall_http1::name::LOCATION;
 use forestall_policy::{Bypass, Rules};
 
 use crate::context::Context;
-use crate::message::{Body, Reason, Request, Response, Target};
+use crate::message::{Body, ForwardReason, Request, Response, Target};
 use crate::route::Trust;
 use cache_request::CacheRequest;
 pub(crate) use state::{Fetches, Proxy};
@@ -65,8 +69,8 @@ impl Proxy {
         if request.is_websocket {
             return Box::pin(self.open_websocket(cx, request)).await;
         }
-        if cx.client.trust == Trust::Child && !tier::catch_up_with_child(cx, request).await {
-            return self.bypass_cache(cx, request, body, Reason::Bypass).await;
+        if cx.client.trust == Trust::Child && !hierarchy::wait_for_child_purges(cx, request).await {
+            return self.bypass_cache(cx, request, body, ForwardReason::Bypass).await;
         }
         if let Some(reason) = reason_to_bypass(cx, request, body) {
             return self.bypass_cache(cx, request, body, reason).await;
@@ -90,14 +94,14 @@ impl Proxy {
 
 /// `Some` if the request must neither read from the cache nor write to it.
 #[inline]
-fn reason_to_bypass(cx: &Context, request: &Request, body: &Body) -> Option<Reason> {
+fn reason_to_bypass(cx: &Context, request: &Request, body: &Body) -> Option<ForwardReason> {
     match bypass::check_policy(cx, request, body) {
-        Some(Bypass::Method) => Some(Reason::Method),
-        Some(_) => Some(Reason::Bypass),
+        Some(Bypass::Method) => Some(ForwardReason::Method),
+        Some(_) => Some(ForwardReason::Bypass),
         // After an NTLM or Negotiate login, the connection itself identifies the user.
-        None if cx.client.activity.has_login() => Some(Reason::Bypass),
-        // Its cache key would be that of another URL, the percent-encoded one.
-        None if !request.target.is_utf8() => Some(Reason::Bypass),
+        None if cx.client.activity.has_connection_auth() => Some(ForwardReason::Bypass),
+        // A non-UTF-8 target would share a cache key with its percent-encoded form.
+        None if !request.target.is_utf8() => Some(ForwardReason::Bypass),
         None => None,
     }
 }

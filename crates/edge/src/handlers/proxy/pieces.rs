@@ -19,10 +19,10 @@ use http::{Method, StatusCode};
 use tokio::task::spawn_local;
 
 use super::cache_request::CacheRequest;
-use super::fetch::{Fetch, FetchTime, NextStep};
+use super::fetch::{Fetch, FetchStamp, NextStep};
 use super::piece_ranges::{matching_part, set_range_headers, slice_body};
-use crate::handlers::present::{ResponseBuilder, respond_with_ranges};
-use crate::message::{Body, Forward, Outcome, Reason, Response};
+use crate::handlers::response_builder::{ResponseBuilder, respond_with_ranges};
+use crate::message::{Body, ForwardInfo, ForwardReason, Outcome, Response};
 use crate::upstream::OriginResponse;
 
 impl Fetch<'_> {
@@ -31,11 +31,11 @@ impl Fetch<'_> {
         &mut self,
         requested: &Range<u64>,
         mut fetched: OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
     ) -> NextStep {
         let Some(part) = matching_part(requested, &fetched) else {
             if fetched.status == StatusCode::PARTIAL_CONTENT {
-                self.record_not_stored(NoCacheReason::NotStorableInPieces, fetched.status);
+                self.handle_not_stored(NoCacheReason::NotStorableInPieces, fetched.status);
             }
             return NextStep::FetchUncached;
         };
@@ -44,16 +44,16 @@ impl Fetch<'_> {
         fetched.headers.remove(CONTENT_RANGE);
         fetched.headers.remove(CONTENT_LENGTH);
 
-        let fits_in_memory = part.length <= self.request.cache().limits().object_bytes;
+        let fits_in_memory = part.length <= self.cache_request.cache().limits().object_bytes;
         let is_whole_file = fetched.body.remaining() == Some(part.length);
         if !(is_whole_file && fits_in_memory && part.length <= PIECE_BYTES) {
-            return self.store_first_piece(&part, fetched, time, fits_in_memory);
+            return self.store_first_piece(&part, fetched, stamp, fits_in_memory);
         }
         // The file is no larger than a piece, so it is stored like any other response.
-        match self.store_head(&fetched, time) {
+        match self.store_head(&fetched, stamp) {
             Ok(entry) => self.store_body_and_respond(entry, fetched.body),
             Err(why) => {
-                self.record_not_stored(why, fetched.status);
+                self.handle_not_stored(why, fetched.status);
                 NextStep::respond_or_fetch_uncached(self.relay_range(&part, fetched))
             }
         }
@@ -65,25 +65,25 @@ impl Fetch<'_> {
         &mut self,
         part: &Part,
         fetched: OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
         fits_in_memory: bool,
     ) -> NextStep {
-        let cache = self.request.cache();
-        match self.store_head_for_pieces(part.length, &fetched, time, fits_in_memory) {
+        let cache = self.cache_request.cache();
+        match self.store_head_for_pieces(part.length, &fetched, stamp, fits_in_memory) {
             Ok((cached, private_headers)) => {
                 let index = part.range.start / PIECE_BYTES;
                 if let Some((_, Some(filler))) = cache.open_piece(&cached, index, Access::Fill) {
                     let wanted = piece_range(index, part.length);
                     let piece = slice_body(fetched.body, part.range.start, wanted);
-                    spawn_local(filler.fill_from(piece.into_data()));
+                    spawn_local(filler.fill_from_stream(piece.into_data()));
                 }
                 self.respond_and_wake_waiters(&cached, private_headers, None)
             }
             Err(why) => {
-                self.record_not_stored(why, fetched.status);
+                self.handle_not_stored(why, fetched.status);
                 if why == NoCacheReason::NotStorableInPieces && fits_in_memory {
                     // It cannot be stored in pieces, but it can be stored whole.
-                    self.request.refresh_in_background(None);
+                    self.cache_request.refresh_in_background(None);
                 }
                 NextStep::respond_or_fetch_uncached(self.relay_range(part, fetched))
             }
@@ -95,11 +95,11 @@ impl Fetch<'_> {
         &self,
         file_length: u64,
         fetched: &OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
         fits_in_memory: bool,
     ) -> Result<(CachedResponse, Headers), NoCacheReason> {
-        let request = self.request;
-        let metadata = self.check_storable(fetched.status, &fetched.headers, time)?;
+        let request = self.cache_request;
+        let metadata = self.check_storable(fetched.status, &fetched.headers, stamp)?;
         // Without one, pieces of two versions of the file could be mixed.
         let has_strong_validator = Validators::of(&fetched.headers).for_if_range().is_some();
         // Text is better stored whole, since pieces cannot be compressed.
@@ -120,7 +120,7 @@ impl Fetch<'_> {
     /// single range inside `part`.
     fn relay_range(&self, part: &Part, fetched: OriginResponse) -> Option<Response> {
         let OriginResponse { status, headers, body } = fetched;
-        let request = self.request.http_request();
+        let request = self.cache_request.http_request();
         let validators = &Validators::of(&headers);
         let builder = ResponseBuilder { request, status, validators, role: Role::Cache };
         if let Some(response) = builder.check_preconditions(|| headers.clone()) {
@@ -157,7 +157,7 @@ impl CacheRequest {
         let outcome = match tier {
             Some(tier) => Outcome::Hit(tier),
             None if self.directives().only_if_cached || self.directives().no_store => return None,
-            None => Forward { stored: true, ..Reason::Partial.into() }.into(),
+            None => ForwardInfo { stored: true, ..ForwardReason::Partial.into() }.into(),
         };
 
         let fetcher = Rc::new(self.for_shared_fetch(&cached.head.variant));
@@ -179,7 +179,7 @@ impl CacheRequest {
         let mut chunks = response.body.into_data();
         let first = chunks.next().await;
         if let Some(Err(_)) = first {
-            return self.fetch_uncached(Reason::Partial).await;
+            return self.fetch_uncached(ForwardReason::Partial).await;
         }
         response.body = Body::from_data(stream::iter(first).chain(chunks), length);
         response
@@ -236,7 +236,7 @@ impl CacheRequest {
         let validator = cached.head.validators.for_if_range();
         let range = piece_range(index, u64::MAX);
         let adjust = |headers: &mut Headers| {
-            update::remove_conditions(headers);
+            update::remove_conditional_and_range_headers(headers);
             if let Some(validator) = &validator {
                 headers.insert(IF_RANGE, validator);
             }
@@ -256,7 +256,7 @@ impl CacheRequest {
             && check_storable(StatusCode::OK, headers, self.directives(), self.rules(), timing)
                 .is_ok()
         {
-            return filler.fill_from(fetched.body.into_data()).await;
+            return filler.fill_from_stream(fetched.body.into_data()).await;
         }
         if !fetched.status.is_server_error() {
             self.cache().remove(&cached);

@@ -4,7 +4,7 @@
 //! only triggers a recheck: an anonymous revalidation, which decides whether the stored page stays.
 
 use forestall_cache::{CachedResponse, Purge};
-use forestall_policy::{Comparison, NoCacheReason, is_about_the_request};
+use forestall_policy::{ComparisonResult, NoCacheReason, is_request_specific_error};
 use http::StatusCode;
 
 use super::cache_request::CacheRequest;
@@ -37,11 +37,11 @@ impl CacheRequest {
             self.cache().remove(&cached);
             return;
         }
-        if !status.is_client_error() && !is_about_the_request(status) {
+        if !status.is_client_error() && !is_request_specific_error(status) {
             let now = self.now();
             self.cache().update_comparison(self.key(), |before| match before {
                 Some(recent) if recent.is_too_recent_to_repeat(now) => before,
-                _ => Some(Comparison::personal(now)),
+                _ => Some(ComparisonResult::personal(now)),
             });
         }
         self.start_recheck(cached);

@@ -14,30 +14,30 @@ use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use http::{Method, StatusCode};
 use tokio::sync::mpsc;
 
-use super::read_ahead::{self, Frames};
+use super::response_buffer::{self, Frames};
 use crate::context::Context;
-use crate::message::{Body, Frame, Reason, Request, Response};
+use crate::message::{Body, ForwardReason, Frame, Request, Response};
 use crate::upstream::{OriginResponse, Upstream};
 
 /// Receives a copy of each chunk of a body as it passes, and then `None` at the body's end.
 pub(super) type BodyCopy = mpsc::Sender<Option<Bytes>>;
 
 /// Sends a request to the origin as it is, and relays the response.
-pub(super) async fn forward(
+pub(super) async fn fetch_and_relay(
     upstream: &Upstream,
     cx: &Context,
     request: &Request,
     body: Body,
-    reason: Reason,
+    reason: ForwardReason,
 ) -> Response {
     match upstream.send(cx, request, &request.method, strip_etag_coding_suffixes, body).await {
-        Ok(fetched) => to_client(cx, request, fetched, None).with_outcome(reason),
+        Ok(fetched) => build_response(cx, request, fetched, None).with_outcome(reason),
         Err(failure) => failure.to_response(reason),
     }
 }
 
 /// Turns the origin's response into the client's. A comparison can ask for a `copy` of the body.
-pub(super) fn to_client(
+pub(super) fn build_response(
     cx: &Context,
     request: &Request,
     fetched: OriginResponse,
@@ -59,8 +59,8 @@ pub(super) fn to_client(
     let length = body.remaining();
     let frames = match (body, copy) {
         (Body::Full(data), None) => stream::iter([Ok(Frame::Data(data))]).boxed(),
-        (body, None) => read_ahead::spawn(cx, request, body),
-        (body, Some(copy)) => read_ahead::spawn(cx, request, tee(body, copy)),
+        (body, None) => response_buffer::spawn(cx, request, body),
+        (body, Some(copy)) => response_buffer::spawn(cx, request, tee(body, copy)),
     };
     let body = match compression {
         None => Body::Stream(frames, length),
@@ -89,7 +89,7 @@ fn negotiate_compression(
 ) -> Option<Coding> {
     let route = cx.route();
     let is_compressible =
-        route.compress && coding::recodable(status, headers) == Some(Coding::Identity);
+        route.compress && coding::transcodable_from(status, headers) == Some(Coding::Identity);
     if !is_compressible {
         return None;
     }
@@ -100,11 +100,11 @@ fn negotiate_compression(
         || request.headers.contains(RANGE)
         || RequestDirectives::read(&request.headers, &route.rules).no_transform
         || risks_breach_attack(cx, request)
-        || cx.edge().cache.recoder().is_busy()
+        || cx.edge().cache.transcoder().is_busy()
     {
         return None;
     }
-    coding::describe_recoded(headers, coding);
+    coding::set_transcoded_headers(headers, coding);
     Some(coding)
 }
 
@@ -114,15 +114,21 @@ fn risks_breach_attack(cx: &Context, request: &Request) -> bool {
     let is_cross_origin_browser_request =
         matches!(request.headers.get(SEC_FETCH_SITE), Some(b"cross-site" | b"same-site"));
     is_cross_origin_browser_request
-        && (credentials::has_any(&request.headers) || cx.client.activity.has_login())
+        && (credentials::has_any(&request.headers) || cx.client.activity.has_connection_auth())
 }
 
-/// Compresses `frames` on the recoder's threads.
+/// Compresses `frames` on the transcoder's threads.
 fn compress(cx: &Context, request: &Request, frames: Frames, coding: Coding) -> Frames {
     let data = frames.try_filter_map(|frame| future::ok(frame.into_data()));
-    let (writer, compressed) = read_ahead::buffer(cx, request);
+    let (writer, compressed) = response_buffer::buffer(cx, request);
     let write_output = |output| writer.write_all(TryStreamExt::map_ok(output, Frame::Data));
-    cx.edge().cache.recoder().spawn(data, Coding::Identity, coding, Effort::Streamed, write_output);
+    cx.edge().cache.transcoder().spawn(
+        data,
+        Coding::Identity,
+        coding,
+        Effort::Streamed,
+        write_output,
+    );
     compressed
 }
 

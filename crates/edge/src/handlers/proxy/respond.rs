@@ -17,7 +17,7 @@ use http::{Method, StatusCode};
 use twox_hash::XxHash64;
 
 use super::cache_request::CacheRequest;
-use crate::handlers::present::{ReadOptions, ResponseBuilder};
+use crate::handlers::response_builder::{ReadOptions, ResponseBuilder};
 use crate::message::{Body, Response};
 
 /// If a range starts further than this beyond what has been downloaded, asking the origin for it is
@@ -39,15 +39,15 @@ impl CacheRequest {
         if cached.is_in_pieces() {
             return self.respond_from_pieces(&builder, cached, access);
         }
-        let read_whole = |OpenedBody { reader, recoded }| {
-            let is_origins_bytes = recoded.is_none();
-            if is_origins_bytes && !reader.is_complete() {
+        let whole_body = |OpenedBody { reader, transcoded_to }| {
+            let is_original_encoding = transcoded_to.is_none();
+            if is_original_encoding && !reader.is_complete() {
                 self.read_while_downloading(reader, cached.head.status)
             } else {
                 Body::Stored(reader)
             }
         };
-        let read_range = |reader: &Reader, range: Range<u64>| {
+        let range_reader = |reader: &Reader, range: Range<u64>| {
             let origin_is_quicker = access == Access::Hit
                 && !reader.is_complete()
                 && range.start > reader.arrived() + RANGE_WAIT_BYTES_MAX
@@ -55,7 +55,7 @@ impl CacheRequest {
             if origin_is_quicker { None } else { reader.slice(range) }
         };
         let options = ReadOptions { access, no_transform: self.directives().no_transform };
-        builder.respond_from_cache(self.cache(), cached, options, read_whole, read_range)
+        builder.build_from_stored_body(self.cache(), cached, options, whole_body, range_reader)
     }
 
     /// Reads a body that is still downloading. If this client falls too far behind the download,
@@ -92,7 +92,7 @@ impl CacheRequest {
         status: StatusCode,
     ) -> io::Result<impl Stream<Item = io::Result<Bytes>> + Unpin + use<>> {
         let adjust = |headers: &mut Headers| {
-            update::remove_conditions(headers);
+            update::remove_conditional_and_range_headers(headers);
             headers.insert(ACCEPT_ENCODING, AcceptEncoding::read(headers).to_header());
         };
         let fetched = self.send(&Method::GET, adjust).await.map_err(io::Error::other)?;

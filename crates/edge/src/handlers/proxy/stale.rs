@@ -10,7 +10,7 @@ use http::Method;
 use super::cache_request::CacheRequest;
 use super::fetch::FetchMode;
 use super::respond::set_age;
-use crate::message::{Forward, Reason, Response, STALE_IF_ERROR};
+use crate::message::{ForwardInfo, ForwardReason, Response, STALE_IF_ERROR};
 use crate::metrics::Counter;
 
 impl CacheRequest {
@@ -19,7 +19,7 @@ impl CacheRequest {
         &self,
         stale: Option<&CachedResponse>,
         failure: OriginFailure,
-        forward: Forward,
+        forward: ForwardInfo,
     ) -> Option<Response> {
         let stale = stale?;
         let now = self.now();
@@ -27,7 +27,7 @@ impl CacheRequest {
         let is_allowed = self.still_matches(stale)
             && !self.cx.edge().may_have_missed_purge(stale, now)
             && !self.is_soft_purged_for_child(stale)
-            && self.lookup.check_credentials(&self.cx, stale, now).is_ok()
+            && self.keyed.check_credentials(&self.cx, stale, now).is_ok()
             && stale.head.freshness.can_serve_on_error(
                 failure,
                 self.directives(),
@@ -41,7 +41,7 @@ impl CacheRequest {
         let mut response = self.respond_from_cache(stale, Access::Hit)?;
         set_age(&mut response, stale, now);
         self.cx.count(Counter::StaleOnError);
-        Some(response.with_outcome(Forward { detail: Some(STALE_IF_ERROR), ..forward }))
+        Some(response.with_outcome(ForwardInfo { detail: Some(STALE_IF_ERROR), ..forward }))
     }
 
     /// Starts a fetch that only updates the cache, unless one is in progress. It revalidates
@@ -66,7 +66,7 @@ impl CacheRequest {
         }
 
         let mut refresh = self.for_shared_fetch(&variant);
-        let request = &mut refresh.lookup.request;
+        let request = &mut refresh.keyed.request;
         request.method = Method::GET;
         // Only a file that is stored in pieces is refreshed with a range request.
         let is_in_pieces = stale.as_ref().is_some_and(CachedResponse::is_in_pieces);
@@ -74,6 +74,6 @@ impl CacheRequest {
             Some(range) if is_in_pieces => request.headers.insert(RANGE, range),
             _ => request.headers.remove(RANGE),
         }
-        refresh.spawn_fetch(Reason::Stale, stale, FetchMode::ForCache, Some(leader));
+        refresh.spawn_fetch(ForwardReason::Stale, stale, FetchMode::ForCache, Some(leader));
     }
 }

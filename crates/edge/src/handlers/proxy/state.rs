@@ -38,7 +38,7 @@ pub(crate) struct Fetches {
     pub(super) recheck_limit: RecheckLimit,
 }
 
-/// What a leader tells its waiters. If the response was uncacheable, they are told nothing.
+/// What a leader tells its waiters. If it stored nothing and did not fail, they get no result.
 #[derive(Clone, Debug)]
 pub(super) enum FetchResult {
     Stored(CachedResponse),

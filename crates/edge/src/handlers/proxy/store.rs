@@ -10,16 +10,16 @@ use forestall_http1::Headers;
 use forestall_policy::coding::{self, Coding};
 use forestall_policy::conditional::Validators;
 use forestall_policy::{
-    Comparison, Freshness, NoCacheReason, Variant, check_storable, credentials,
-    is_about_the_request, update,
+    ComparisonResult, Freshness, NoCacheReason, Variant, check_storable, credentials,
+    is_request_specific_error, update,
 };
 use http::{Method, StatusCode};
 use tokio::task::spawn_local;
 
-use super::fetch::{Fetch, FetchMode, FetchTime, NextStep};
+use super::fetch::{Fetch, FetchMode, FetchStamp, NextStep};
 use super::state::FetchResult;
 use super::status::{is_gone, is_origin_error};
-use crate::message::{Body, Forward, Response};
+use crate::message::{Body, ForwardInfo, Response};
 use crate::upstream::OriginResponse;
 
 /// What the cache keeps with a response, besides its status, headers and body.
@@ -38,13 +38,17 @@ pub(super) struct NewEntry {
 }
 
 impl Fetch<'_> {
-    /// Handles a complete response to a `GET`.
-    pub(super) fn store_or_relay(&mut self, fetched: OriginResponse, time: FetchTime) -> NextStep {
-        match self.store_head(&fetched, time) {
+    /// Handles a non-partial response to a `GET`. Its body may still be arriving.
+    pub(super) fn store_or_relay(
+        &mut self,
+        fetched: OriginResponse,
+        stamp: FetchStamp,
+    ) -> NextStep {
+        match self.store_head(&fetched, stamp) {
             Ok(entry) => self.store_body_and_respond(entry, fetched.body),
             Err(why) => {
-                self.record_not_stored(why, fetched.status);
-                NextStep::Respond(self.relay(fetched))
+                self.handle_not_stored(why, fetched.status);
+                NextStep::Respond(self.pass_through_response(fetched))
             }
         }
     }
@@ -53,11 +57,11 @@ impl Fetch<'_> {
     pub(super) fn store_head(
         &self,
         fetched: &OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
     ) -> Result<NewEntry, NoCacheReason> {
-        let request = self.request;
+        let request = self.cache_request;
         let cache = request.cache();
-        let metadata = self.check_storable(fetched.status, &fetched.headers, time)?;
+        let metadata = self.check_storable(fetched.status, &fetched.headers, stamp)?;
         let length = fetched.body.remaining();
         if request.method() == Method::HEAD
             && length.is_some_and(|length| length > cache.limits().object_bytes)
@@ -65,12 +69,12 @@ impl Fetch<'_> {
             // Do not download a large body that no client has asked for.
             return Err(NoCacheReason::TooLarge);
         }
-        let mut recodable = None;
+        let mut transcode_from = None;
         if request.cx.route().compress {
-            recodable = coding::recodable(fetched.status, &fetched.headers);
+            transcode_from = coding::transcodable_from(fetched.status, &fetched.headers);
         }
         let (head, private_headers) =
-            self.build_head(fetched.status, fetched.headers.clone(), metadata, recodable);
+            self.build_head(fetched.status, fetched.headers.clone(), metadata, transcode_from);
         let (cached, filler) =
             cache.insert_if_admitted(request.key(), head, length, self.admission_hint())?;
         Ok(NewEntry { cached, filler, private_headers })
@@ -79,19 +83,19 @@ impl Fetch<'_> {
     /// Writes `body` to the cache, and gives the client a response that reads it from there.
     pub(super) fn store_body_and_respond(&mut self, entry: NewEntry, body: Body) -> NextStep {
         let NewEntry { cached, filler, private_headers } = entry;
-        let bytes_max = self.request.cache().limits().object_bytes;
-        let fits_in_memory = body.remaining().is_none_or(|length| length <= bytes_max);
+        let bytes_max = self.cache_request.cache().limits().object_bytes;
+        let is_within_object_limit = body.remaining().is_none_or(|length| length <= bytes_max);
         match body {
-            // Most small bodies arrive with their head, and need no task. Text still gets one,
-            // because `fill_from` also starts its compression.
-            Body::Full(data) if fits_in_memory && cached.head.recodable.is_none() => {
-                filler.fill_with(&data);
+            // Most small bodies arrive with their head, and need no task. A compressible body still
+            // needs a task, because `fill_from_stream` starts its compression.
+            Body::Full(data) if is_within_object_limit && cached.head.transcode_from.is_none() => {
+                filler.fill_from_bytes(&data);
                 self.respond_and_wake_waiters(&cached, private_headers, None)
             }
             body => {
                 // Open this client's reader before the fill starts, or early chunks could be freed.
                 let next_step = self.respond_and_wake_waiters(&cached, private_headers, None);
-                spawn_local(filler.fill_from(body.into_data()));
+                spawn_local(filler.fill_from_stream(body.into_data()));
                 next_step
             }
         }
@@ -102,45 +106,46 @@ impl Fetch<'_> {
         &self,
         status: StatusCode,
         headers: &Headers,
-        time: FetchTime,
+        stamp: FetchStamp,
     ) -> Result<CacheMetadata, NoCacheReason> {
-        let request = self.request;
+        let request = self.cache_request;
         let mut freshness =
-            check_storable(status, headers, request.directives(), request.rules(), time.timing)?;
+            check_storable(status, headers, request.directives(), request.rules(), stamp.timing)?;
         // If the URL is known to differ by user, record that in the response too. The comparison's
         // result can be evicted, or lost in a restart, while the response is still stored.
         if !matches!(self.mode, FetchMode::Comparison)
             && !request.directives().has_credentials()
-            && let Some(Comparison::Personal { .. }) = request.cache().comparison(request.key())
+            && let Some(ComparisonResult::Personal { .. }) =
+                request.cache().comparison(request.key())
         {
             freshness = freshness.without_credentialed_use();
         }
-        if request.cx.route().varies_by_client(headers) {
+        if request.cx.route().varies_by_client_address(headers) {
             return Err(NoCacheReason::Vary);
         }
         let tags = Tags::read(headers, &request.cx.edge().purge.tag_headers)?;
-        Ok(CacheMetadata { freshness, tags, purge_sequence: time.purge_sequence })
+        Ok(CacheMetadata { freshness, tags, purge_sequence: stamp.purge_sequence })
     }
 
     /// Splits a response's head into what is stored, and the private headers, such as `Set-Cookie`,
-    /// which only this client gets. `recodable` is the body's coding, if we may convert it.
+    /// which only this client gets. `transcode_from` is the body's coding, if we may convert it.
     pub(super) fn build_head(
         &self,
         status: StatusCode,
         mut headers: Headers,
         metadata: CacheMetadata,
-        recodable: Option<Coding>,
+        transcode_from: Option<Coding>,
     ) -> (NewHead, Headers) {
-        let request = self.request;
+        let request = self.cache_request;
         let is_uncompressed = Coding::of(&headers) == Some(Coding::Identity);
         // A compressed body is only for clients that accept it, even if the origin sends no `Vary`.
-        if recodable.is_some() || !is_uncompressed {
+        if transcode_from.is_some() || !is_uncompressed {
             coding::vary_by_coding(&mut headers);
         }
         let suits_any_accept_encoding =
-            recodable.is_some() || (is_uncompressed && !coding::is_text(&headers));
+            transcode_from.is_some() || (is_uncompressed && !coding::is_text(&headers));
         let variant = Variant::new(&headers, request.headers(), suits_any_accept_encoding);
-        let private_headers = update::take_unshared(&mut headers);
+        let private_headers = update::take_private_headers(&mut headers);
 
         // Only child edges are sent the headers with the purge tags.
         let edge = request.cx.edge();
@@ -151,7 +156,7 @@ impl Fetch<'_> {
         }
         let CacheMetadata { freshness, tags, purge_sequence } = metadata;
         let is_credentialed = credentials::has_any(request.headers());
-        let generation =
+        let settings_hash =
             request.cx.route().settings_hashes.for_response(is_credentialed, &freshness);
         let head = NewHead {
             status,
@@ -159,8 +164,8 @@ impl Fetch<'_> {
             freshness,
             variant,
             tags: tags.unwrap_or_default(),
-            recodable,
-            generation,
+            transcode_from,
+            source_version: settings_hash,
             purge_sequence,
         };
         (head, private_headers)
@@ -170,7 +175,7 @@ impl Fetch<'_> {
     pub(super) fn admission_hint(&self) -> AdmissionHint {
         let has_waiters = self.leader.as_ref().is_some_and(Leader::has_waiters);
         AdmissionHint {
-            policy: self.request.cx.route().admit,
+            policy: self.cache_request.cx.route().admit,
             is_repeat_request: self.stale.is_some() || has_waiters,
         }
     }
@@ -183,20 +188,20 @@ impl Fetch<'_> {
         private_headers: Headers,
         origin_status: Option<StatusCode>,
     ) -> NextStep {
-        let response = self.request.respond_from_cache(cached, Access::Fill);
-        self.request.set_hit_for_miss(None);
+        let response = self.cache_request.respond_from_cache(cached, Access::Fill);
+        self.cache_request.set_hit_for_miss(None);
         self.send_to_waiters(FetchResult::Stored(cached.clone()));
 
         let Some(mut response) = response else { return NextStep::FetchUncached };
         add_private_headers(&mut response, &private_headers);
-        let forward = Forward { status: origin_status, stored: true, ..self.reason.into() };
+        let forward = ForwardInfo { status: origin_status, stored: true, ..self.reason.into() };
         NextStep::Respond(response.with_outcome(forward))
     }
 
     /// Sets the hit-for-miss marker, removes a stale copy that is now outdated, and releases the
     /// waiters.
-    pub(super) fn record_not_stored(&mut self, why: NoCacheReason, status: StatusCode) {
-        self.request.update_hit_for_miss(why, status);
+    pub(super) fn handle_not_stored(&mut self, why: NoCacheReason, status: StatusCode) {
+        self.cache_request.update_hit_for_miss(why, status);
         // A 206, 304, 416 or incomplete 200 says nothing about the stale copy.
         if !matches!(why, NoCacheReason::UnstorableStatus(_) | NoCacheReason::IncompleteBody) {
             self.remove_stale_if_outdated(status);
@@ -208,14 +213,14 @@ impl Fetch<'_> {
     /// unless the origin is failing, or its response was only about this user or this request.
     pub(super) fn remove_stale_if_outdated(&self, status: StatusCode) {
         let Some(stale) = &self.stale else { return };
-        let request = self.request;
-        let is_about_this_user = request.directives().has_credentials()
+        let request = self.cache_request;
+        let is_user_specific = request.directives().has_credentials()
             && !is_gone(status)
             && !request.varies_by_credentials(stale.head.variant.names());
         // A 401 or a 403 may mean that the page is no longer public.
-        let is_about_this_request = is_about_the_request(status)
+        let says_nothing_about_url = is_request_specific_error(status)
             && !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        if !is_origin_error(status) && !is_about_this_user && !is_about_this_request {
+        if !is_origin_error(status) && !is_user_specific && !says_nothing_about_url {
             request.cache().remove(stale);
         }
     }
@@ -225,12 +230,12 @@ impl Fetch<'_> {
     pub(super) fn clear_hit_for_miss_if_cacheable(
         &self,
         partial: &OriginResponse,
-        time: FetchTime,
+        stamp: FetchStamp,
     ) {
-        let request = self.request;
-        if self.check_storable(StatusCode::OK, &partial.headers, time).is_ok()
+        let request = self.cache_request;
+        if self.check_storable(StatusCode::OK, &partial.headers, stamp).is_ok()
             && Validators::of(&partial.headers).for_if_range().is_some()
-            && request.lookup.peek_hit_for_miss(request.cache())
+            && request.keyed.peek_hit_for_miss(request.cache())
                 != Some(NoCacheReason::NotStorableInPieces)
         {
             request.set_hit_for_miss(None);

@@ -24,7 +24,7 @@ use crate::upstream::failure::Failure;
 use crate::upstream::pool::Lease;
 use crate::wire::RawStream;
 
-/// Room for a great many cache tags.
+/// The largest response head. It is generous because tag headers can be long.
 pub(in crate::upstream) const HEAD_BYTES_MAX: usize = 256 << 10;
 
 /// Further 1xx responses to one request are dropped, since they wait in memory for a slow client.
@@ -51,7 +51,7 @@ pub(in crate::upstream) struct OutboundRequest<'a> {
 /// Why there is no response.
 #[derive(Debug, thiserror::Error)]
 pub(in crate::upstream) enum Error {
-    /// A server may do this to an idle connection just as it is reused.
+    /// The connection closed or failed, as when a server closes an idle one just as we reuse it.
     #[error("{0}")]
     Closed(io::Error),
     #[error("{0}")]
@@ -85,7 +85,7 @@ pub(in crate::upstream) async fn exchange(
                 Poll::Ready(result) => Poll::Ready(Ok(result)),
                 Poll::Pending => lease.connection.poll_deadline(task).map(|()| Err(Error::Timeout)),
             });
-            // Only the timeout returns here.
+            // `?` propagates only the timeout; a write error is handled below.
             let write_result = written.await?;
             // The origin may have answered, say with 413, and closed, so read on.
             if write_result.is_err() {

@@ -199,7 +199,7 @@ fn limit_and_strip(cx: Context, body: Body, progress: Rc<Progress>) -> Body {
             Frame::Trailers(trailers) => {
                 strip_on_arrival.strip_headers(trailers);
                 route.request_strip.strip_headers(trailers);
-                route.remove_forgeries(strip_on_arrival, trailers);
+                route.remove_aliases_of_reserved_headers(strip_on_arrival, trailers);
             }
         }
         if total_bytes > route.body_bytes_max {

@@ -100,19 +100,19 @@ pub(super) fn offer_to_cache(
         freshness: Freshness::default(),
         variant: Variant::default(),
         tags: Tags::default(),
-        recodable: None,
-        generation: 0,
+        transcode_from: None,
+        source_version: 0,
         purge_sequence,
     };
     let (cached, filler) =
         cache.insert_if_admitted(key, head, Some(bytes.len() as u64), hint).ok()?;
     if bytes.len() as u64 <= cache.limits().object_bytes {
-        filler.fill_with(bytes);
+        filler.fill_from_bytes(bytes);
         return Some(cached);
     }
     // A body that is too large for memory is written to disk only while it has a reader.
     let reader = cache.open(&cached, AcceptEncoding::default(), Access::Fill)?.reader;
-    tokio::spawn(filler.fill_from(stream::iter([Ok(bytes.clone())])));
+    tokio::spawn(filler.fill_from_stream(stream::iter([Ok(bytes.clone())])));
     tokio::spawn(reader.try_for_each(async |_| Ok(())));
     None
 }

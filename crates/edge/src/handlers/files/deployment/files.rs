@@ -23,7 +23,7 @@ use super::site::ActiveDeployment;
 use crate::handlers::files::explain::slash_redirect;
 use crate::handlers::files::responses;
 use crate::handlers::files::site::{self, FileName, NotFound, SiteFiles};
-use crate::handlers::present::{ResponseBuilder, respond_with_ranges};
+use crate::handlers::response_builder::{ResponseBuilder, respond_with_ranges};
 use crate::message::{Body, Outcome, Request, Response};
 use crate::metrics::Counter;
 use crate::route::Route;
@@ -58,7 +58,7 @@ struct EncodedFile {
 
 impl SiteFiles for DeploymentFiles<'_> {
     async fn get(&self, request: &Request, path: &RequestPath<'_>) -> Result<Response, NotFound> {
-        let trace = self.objects.cx.trace();
+        let trace = self.objects.cx.dry_run();
         let lookup = self.locate(path).await;
         if let Some(trace) = trace {
             let is_filtered = lookup.as_ref().is_ok_and(|it| it.outcome == Outcome::Filtered);
@@ -113,7 +113,7 @@ impl DeploymentFiles<'_> {
         }
         let lookup = self.search_indexes(path).await;
         if let Err(error) = &lookup
-            && let Some(trace) = self.objects.cx.trace()
+            && let Some(trace) = self.objects.cx.dry_run()
         {
             explain::index_error(trace, error);
         }
@@ -191,7 +191,7 @@ impl DeploymentFiles<'_> {
             None => Box::pin(self.any_cached_copy(file, accepted)).await?,
         };
         if coding != Coding::Identity {
-            coding::describe_recoded(&mut headers, coding);
+            coding::set_transcoded_headers(&mut headers, coding);
         }
         let length = content.length();
         let response = match builder.ranges(length) {

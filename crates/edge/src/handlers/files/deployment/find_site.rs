@@ -37,7 +37,7 @@ pub(super) async fn find_site(
         Naming::Subdomain => host.split('.').next().unwrap_or_default(),
     };
     if let Some(site) = store.sites.pin().get(name) {
-        if cx.trace().is_none() {
+        if cx.dry_run().is_none() {
             site.hits.record();
         }
         return Ok(Arc::clone(site));

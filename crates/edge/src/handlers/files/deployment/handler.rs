@@ -18,7 +18,7 @@ use super::refresh::{Refresher, Snapshot, WaitReason};
 use super::site::{ActiveDeployment, Site, SiteState};
 use crate::context::Context;
 use crate::handlers::files::site::{self, FileName, SiteFiles, SiteResponse};
-use crate::message::{Reason, Request, Response};
+use crate::message::{ForwardReason, Request, Response};
 
 /// One request for a deployed site.
 #[derive(Clone, Copy)]
@@ -53,11 +53,11 @@ impl<'a> DeploymentRequest<'a> {
             Err(NoSite::Unknown) => return self.refuse(store_unavailable()),
         };
         let snapshot = self.refresher(&site).current().await;
-        if let Some(trace) = self.cx.trace() {
+        if let Some(trace) = self.cx.dry_run() {
             explain::site_state(trace, &site, &snapshot.state);
         }
         let attempt = self.serve_from(&site, &snapshot).await;
-        if self.cx.trace().is_some() {
+        if self.cx.dry_run().is_some() {
             return attempt.response;
         }
         match self.reason_to_wait(&site, &snapshot, &attempt) {
@@ -98,7 +98,7 @@ impl<'a> DeploymentRequest<'a> {
             site::serve(self.cx, &files, active.live.rules(), self.request, self.path).await;
         let may_be_dropped = active.is_dropped_unreadable && is_asset(self.path.as_bytes());
         if response.status == StatusCode::NOT_FOUND && (!snapshot.is_confirmed || may_be_dropped) {
-            if let Some(trace) = self.cx.trace() {
+            if let Some(trace) = self.cx.dry_run() {
                 explain::unconfirmed_not_found(trace);
             }
             response = store_unavailable();
@@ -190,7 +190,7 @@ impl<'a> DeploymentRequest<'a> {
 
     /// Returns `response`, whose message is also a dry run's verdict.
     fn refuse(self, response: Response) -> Response {
-        if let Some(trace) = self.cx.trace() {
+        if let Some(trace) = self.cx.dry_run() {
             explain::refusal(trace, &response);
         }
         response
@@ -199,5 +199,5 @@ impl<'a> DeploymentRequest<'a> {
 
 fn store_unavailable() -> Response {
     Response::message(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read")
-        .with_outcome(Reason::UriMiss)
+        .with_outcome(ForwardReason::UriMiss)
 }

@@ -21,7 +21,7 @@ use super::deployments::Deployments;
 use super::site::Site;
 use super::timeout::with_timeout;
 use crate::context::Context;
-use crate::message::{Forward, Outcome, Reason};
+use crate::message::{ForwardInfo, ForwardReason, Outcome};
 use crate::metrics::Counter;
 
 /// It includes the wait for one of the site's read permits.
@@ -83,9 +83,9 @@ impl ObjectReader<'_> {
         self,
         wanted: ObjectRef,
     ) -> Result<(Bytes, Outcome), StorageError> {
-        if self.cx.trace().is_some() {
+        if self.cx.dry_run().is_some() {
             let bytes = Box::pin(self.fetch_without_caching(wanted)).await?;
-            return Ok((bytes, Reason::Bypass.into()));
+            return Ok((bytes, ForwardReason::Bypass.into()));
         }
         if let Some((content, outcome)) = self.get_cached(wanted).await
             && let Ok(bytes) = content.into_bytes().await
@@ -103,7 +103,7 @@ impl ObjectReader<'_> {
         let no_headers = Headers::new();
         let on_disk = DiskLookup {
             key: &key,
-            request: &no_headers,
+            request_headers: &no_headers,
             settings_hashes: Default::default(),
             admit: self.admit,
         };
@@ -125,9 +125,9 @@ impl ObjectReader<'_> {
     }
 
     /// Joins the read of storage that is under way, or starts one.
-    async fn fetch(self, wanted: ObjectRef) -> Result<(FetchedObject, Forward), StorageError> {
+    async fn fetch(self, wanted: ObjectRef) -> Result<(FetchedObject, ForwardInfo), StorageError> {
         let key = wanted.key(self.site);
-        let collapsed = Forward { collapsed: true, ..Reason::UriMiss.into() };
+        let collapsed = ForwardInfo { collapsed: true, ..ForwardReason::UriMiss.into() };
         let leader = match self.deployments.reads.join(&key, &Variant::default()) {
             Join::Leader(leader) => leader,
             Join::Waiter(waiter) => {
@@ -150,7 +150,7 @@ impl ObjectReader<'_> {
             self.deployments.warn(error);
         })?;
         let stored = fetched.cached.is_some();
-        Ok((fetched, Forward { stored, ..Reason::UriMiss.into() }))
+        Ok((fetched, ForwardInfo { stored, ..ForwardReason::UriMiss.into() }))
     }
 
     /// For a dry run, which must neither count a hit nor store anything.

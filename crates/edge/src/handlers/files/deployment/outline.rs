@@ -30,7 +30,7 @@ pub(super) async fn find(cache: &Arc<Cache>, site: &SiteStore) -> Option<Bytes> 
     let no_headers = Headers::new();
     let on_disk = DiskLookup {
         key: &key,
-        request: &no_headers,
+        request_headers: &no_headers,
         settings_hashes: Default::default(),
         admit: Admit::Always,
     };

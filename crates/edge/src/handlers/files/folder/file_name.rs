@@ -28,7 +28,7 @@ impl ServedFolder {
             Ok(Located::File(file)) => FileName::Found(file.name),
             Ok(Located::Redirect | Located::Nothing) => FileName::None,
             Err(error) => {
-                if let Some(trace) = cx.trace() {
+                if let Some(trace) = cx.dry_run() {
                     explain::storage_error(trace, &error);
                 }
                 FileName::Unknown
@@ -48,7 +48,7 @@ impl ServedFolder {
             return Some(FileName::None);
         }
         let head = edge.cache.lookup(&self.key(path), &request.headers).ok()?.head;
-        if !self.folder.is_current(head.generation) {
+        if !self.folder.is_current(head.source_version) {
             return None;
         }
         if !head.status.is_success() {

@@ -18,8 +18,8 @@ use crate::context::{Context, Trace};
 use crate::handlers::files::explain::slash_redirect;
 use crate::handlers::files::responses;
 use crate::handlers::files::site::{self, FileName, NotFound, SiteFiles};
-use crate::handlers::present::{ReadOptions, ResponseBuilder, respond_with_ranges};
-use crate::message::{Body, Forward, Outcome, Reason, Request, Response};
+use crate::handlers::response_builder::{ReadOptions, ResponseBuilder, respond_with_ranges};
+use crate::message::{Body, ForwardInfo, ForwardReason, Outcome, Request, Response};
 use crate::metrics::Counter;
 use crate::throttle::Throttle;
 
@@ -68,7 +68,7 @@ impl<'a> FolderFiles<'a> {
         request: &Request,
         path: &RequestPath<'_>,
     ) -> Option<Response> {
-        if !request.is_read() || self.cx.trace().is_some() {
+        if !request.is_read() || self.cx.dry_run().is_some() {
             return None;
         }
         let Some(rules) = self.served.folder.rules() else {
@@ -99,7 +99,7 @@ impl<'a> FolderFiles<'a> {
     #[inline]
     fn check_path(self, path: &RequestPath<'_>) -> Result<(), NotFound> {
         let may_exist = self.served.may_contain(self.cx.edge(), path);
-        if let Some(trace) = self.cx.trace() {
+        if let Some(trace) = self.cx.dry_run() {
             explain::path_filter(trace, self.cx.edge(), &self.served.folder, may_exist);
         }
         if !may_exist {
@@ -132,7 +132,7 @@ impl SiteFiles for FolderFiles<'_> {
         if self.cx.edge().filters && self.served.folder.filter_state() == FilterState::Ready {
             self.cx.count(Counter::FilterFalsePositives);
         }
-        Err(NotFound(Reason::UriMiss.into()))
+        Err(NotFound(ForwardReason::UriMiss.into()))
     }
 
     async fn file_name(&self, request: &Request, path: &RequestPath<'_>) -> FileName {
@@ -148,7 +148,7 @@ impl FileLookup<'_> {
     /// From memory, or else from storage. `None` if there is no such file.
     async fn run(self) -> Option<Response> {
         let cached = self.find_cached();
-        if let Some(trace) = self.cx.trace() {
+        if let Some(trace) = self.cx.dry_run() {
             return Box::pin(self.dry_run(trace, matches!(cached, Cached::Current(_)))).await;
         }
         let outdated = match cached {
@@ -180,7 +180,7 @@ impl FileLookup<'_> {
 
     #[inline]
     fn is_current(self, cached: &CachedResponse) -> bool {
-        self.served.folder.is_current(cached.head.generation)
+        self.served.folder.is_current(cached.head.source_version)
     }
 
     /// Finds the file in storage, but neither reads nor caches it.
@@ -202,7 +202,7 @@ impl FileLookup<'_> {
     async fn read_from_storage(self, outdated: Option<CachedResponse>) -> Option<Response> {
         let cache = &self.cx.edge().cache;
         let request_headers = &self.request.headers;
-        let reason = if outdated.is_some() { Reason::Stale } else { Reason::UriMiss };
+        let reason = if outdated.is_some() { ForwardReason::Stale } else { ForwardReason::UriMiss };
         let leader = match self.served.reads.join(self.key, &Variant::default()) {
             Join::Leader(leader) => Some(leader),
             Join::Waiter(waiter) => {
@@ -212,7 +212,7 @@ impl FileLookup<'_> {
                     && let Some(response) = self.respond_from_cache(&cached, Access::Hit)
                 {
                     return Some(
-                        response.with_outcome(Forward { collapsed: true, ..reason.into() }),
+                        response.with_outcome(ForwardInfo { collapsed: true, ..reason.into() }),
                     );
                 }
                 None
@@ -236,8 +236,8 @@ impl FileLookup<'_> {
                 freshness: Freshness::default(),
                 variant: Variant::new(&file.headers, request_headers, !file.has_siblings),
                 tags: Tags::default(),
-                recodable: file.recodable,
-                generation: if file.content.has_hard_links() { unwatched } else { watched },
+                transcode_from: file.transcode_from,
+                source_version: if file.content.has_hard_links() { unwatched } else { watched },
                 purge_sequence,
             };
             if let Some(cached) = self.store(head, bytes, outdated)
@@ -246,7 +246,7 @@ impl FileLookup<'_> {
                 if let Some(leader) = leader {
                     leader.finish(cached);
                 }
-                return Some(response.with_outcome(Forward { stored: true, ..reason.into() }));
+                return Some(response.with_outcome(ForwardInfo { stored: true, ..reason.into() }));
             }
         }
         let mut response = self.respond_uncached(file);
@@ -291,7 +291,7 @@ impl FileLookup<'_> {
         }
         let (cached, filler) =
             cache.insert_in_memory(self.key, head, Some(bytes.len() as u64)).ok()?;
-        filler.fill_with(bytes);
+        filler.fill_from_bytes(bytes);
         Some(cached)
     }
 
@@ -308,7 +308,7 @@ impl FileLookup<'_> {
         if let Some(response) = builder.check_stored_preconditions(cached, access) {
             return Some(response);
         }
-        let mut response = builder.respond_from_cache(
+        let mut response = builder.build_from_stored_body(
             &self.cx.edge().cache,
             cached,
             ReadOptions { access, no_transform: false },

@@ -37,8 +37,9 @@ pub(super) struct LoadedFile {
     pub(super) status: StatusCode,
     pub(super) headers: Headers,
     pub(super) content: Content,
-    pub(super) recodable: Option<Coding>,
-    /// It has precompressed copies beside it, so what a client gets depends on its `Accept-Encoding`.
+    pub(super) transcode_from: Option<Coding>,
+    /// It has precompressed copies beside it, so what a client gets depends on its
+    /// `Accept-Encoding`.
     pub(super) has_siblings: bool,
 }
 
@@ -95,8 +96,8 @@ impl Loader {
             coding::vary_by_coding(&mut headers);
         }
         responses::set_etag(&mut headers, &content.version_hash().to_hex());
-        let recodable = if is_compressible { Some(Coding::Identity) } else { None };
-        Ok(LoadedFile { status: StatusCode::OK, headers, content, recodable, has_siblings })
+        let transcode_from = if is_compressible { Some(Coding::Identity) } else { None };
+        Ok(LoadedFile { status: StatusCode::OK, headers, content, transcode_from, has_siblings })
     }
 }
 
@@ -107,7 +108,7 @@ impl LoadedFile {
             status: response.status,
             content: Content { bytes: Some(response.text()), file: None },
             headers: response.headers,
-            recodable: None,
+            transcode_from: None,
             has_siblings: false,
         }
     }
@@ -136,8 +137,8 @@ impl Content {
         self.file.as_ref().is_some_and(|file| file.metadata.nlink() > 1)
     }
 
-    /// The body of a response that is not cached. No limit counts its memory, so all but a short one
-    /// is streamed.
+    /// The body of a response that is not cached. No limit counts its memory, so all but a short
+    /// one is streamed.
     pub(super) fn read(&self, range: Range<u64>) -> Body {
         match (&self.bytes, &self.file) {
             (Some(bytes), file) if file.is_none() || bytes.len() <= UNCOUNTED_BYTES_MAX => {

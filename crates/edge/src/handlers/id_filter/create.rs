@@ -15,7 +15,7 @@ use super::sets::Sets;
 use super::upload::buffer_start;
 use crate::context::Context;
 use crate::handlers::proxy::Proxy;
-use crate::message::{Body, Outcome, Reason, Request, Response, resolve_reference};
+use crate::message::{Body, ForwardReason, Outcome, Request, Response, resolve_reference};
 use crate::route::{IdPlace, Parameter};
 
 /// One create, with all that it needs to outlive its client.
@@ -43,7 +43,7 @@ pub(super) async fn handle(
     if !url_ids.is_empty() {
         body = match buffer_start(body, cx.edge().limits.client_timeout).await {
             Ok(body) => body,
-            Err(failure) => return failure.to_response(Reason::Method),
+            Err(failure) => return failure.to_response(ForwardReason::Method),
         };
     }
 
@@ -82,7 +82,7 @@ impl Create {
 
         let mut request = self.request.clone();
         let response =
-            self.proxy.bypass_cache(&self.cx, &mut request, &mut body, Reason::Method).await;
+            self.proxy.bypass_cache(&self.cx, &mut request, &mut body, ForwardReason::Method).await;
         if response.status.as_u16() < 400 {
             if !is_announced {
                 set.announce_committed(&self.url_ids).await;

@@ -1,4 +1,5 @@
-//! A bounded buffer between the origin and a client, for a body that is not stored.
+//! A bounded buffer between the origin and a client, for a body that is not stored, like nginx's
+//! `proxy_buffering`.
 //!
 //! An ordinary page fits in the buffer, so a slow client does not tie up a connection to the
 //! origin. Once the buffer is full, the origin is read at the client's speed.
@@ -76,7 +77,7 @@ pub(super) fn buffer(cx: &Context, request: &Request) -> (BufferWriter, Frames) 
     };
     let writer = BufferWriter {
         sender,
-        worker_budget: Arc::clone(&cx.client.worker.read_ahead),
+        worker_budget: Arc::clone(&cx.client.worker.response_buffer_budget),
         client_timeout,
         process: Arc::clone(&cx.edge().process),
     };

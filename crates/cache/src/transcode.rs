@@ -23,9 +23,9 @@ const WINDOW_BITS: u8 = 19;
 
 type Output = ReaderStream<Pin<Box<dyn AsyncRead + Send>>>;
 
-/// Runs recoding jobs on a runtime of their own.
+/// Runs transcoding jobs on a runtime of their own.
 #[derive(Debug)]
-pub struct Recoder {
+pub struct Transcoder {
     pub(crate) runtime: Handle,
     /// Each running job holds a clone.
     jobs: Arc<()>,
@@ -40,10 +40,10 @@ pub enum Effort {
     Streamed,
 }
 
-impl Recoder {
+impl Transcoder {
     /// Jobs will run on `runtime`.
-    pub fn new(runtime: Handle) -> Recoder {
-        Recoder { runtime, jobs: Arc::default() }
+    pub fn new(runtime: Handle) -> Transcoder {
+        Transcoder { runtime, jobs: Arc::default() }
     }
 
     /// Whether so many jobs are running that optional work should be skipped.
@@ -60,7 +60,7 @@ impl Recoder {
         });
     }
 
-    /// Recodes `source`, and runs `consume` on the output. Whenever the source pauses the output
+    /// Transcodes `source`, and runs `consume` on the output. Whenever the source pauses the output
     /// is flushed, so each piece of a slow response can be read when it is sent.
     pub fn spawn<F: Future<Output = ()> + Send>(
         &self,

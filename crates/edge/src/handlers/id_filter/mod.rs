@@ -59,15 +59,15 @@ pub(crate) async fn handle(
     } else {
         filter.look_up(cx.edge(), request)
     };
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         explain::lookup(trace, filter.set, lookup);
     }
 
     if lookup == Lookup::Absent {
-        let is_dry_run = cx.trace().is_some();
+        let is_dry_run = cx.dry_run().is_some();
         let is_audit = !is_dry_run && filter.set.count_absent();
         if filter.set.mode == GateMode::Enforce && !is_audit {
-            if let Some(trace) = cx.trace() {
+            if let Some(trace) = cx.dry_run() {
                 trace.set_verdict(explain::NOT_FOUND);
             }
             return filter.not_found();
@@ -104,7 +104,7 @@ async fn handle_write(
 ) -> Response {
     let filter = IdFilter::of(sets, cx.route());
     let is_create = filter.is_some_and(|filter| filter.is_create(request));
-    if let Some(trace) = cx.trace() {
+    if let Some(trace) = cx.dry_run() {
         match filter {
             Some(filter) if is_create => explain::create(trace, filter.set),
             Some(filter) => explain::lookup(trace, filter.set, Lookup::NotGated),

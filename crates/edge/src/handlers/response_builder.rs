@@ -10,7 +10,7 @@ use forestall_http1::name::{
     CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE,
 };
 use forestall_http1::{Headers, KnownNames};
-use forestall_policy::coding::{AcceptEncoding, Coding, describe_recoded};
+use forestall_policy::coding::{AcceptEncoding, Coding, set_transcoded_headers};
 use forestall_policy::conditional::{Precondition, Role, Validators};
 use forestall_policy::range::{self, Part, Spec};
 use futures_util::{StreamExt, stream};
@@ -62,7 +62,7 @@ impl<'a> ResponseBuilder<'a> {
         match self.validators.evaluate(&self.request.headers, self.role) {
             Precondition::Proceed => None,
             Precondition::Failed => {
-                let why = "the file is another version";
+                let why = "If-Match or If-Unmodified-Since does not match the current version";
                 Some(Response::message(StatusCode::PRECONDITION_FAILED, why))
             }
             Precondition::NotModified(etag) => {
@@ -104,44 +104,44 @@ impl<'a> ResponseBuilder<'a> {
     }
 
     /// Responds with a stored body, in the best coding for the client. Returns `None` if the body
-    /// has just been evicted, or if `read_range` returns `None`.
+    /// has just been evicted, or if `range_reader` returns `None`.
     #[inline]
-    pub(crate) fn respond_from_cache(
+    pub(crate) fn build_from_stored_body(
         &self,
         cache: &Arc<Cache>,
         cached: &CachedResponse,
         ReadOptions { access, no_transform }: ReadOptions,
-        read_whole: impl FnOnce(OpenedBody) -> Body,
-        read_range: impl Fn(&Reader, Range<u64>) -> Option<Reader>,
+        whole_body: impl FnOnce(OpenedBody) -> Body,
+        range_reader: impl Fn(&Reader, Range<u64>) -> Option<Reader>,
     ) -> Option<Response> {
         let specs = self.range_specs();
-        let accepted = match cached.head.recodable {
+        let accepted = match cached.head.transcode_from {
             None => AcceptEncoding::default(),
             // A range's offsets refer to the origin's bytes, so those must not be compressed.
             Some(Coding::Identity) if no_transform || specs.is_some() => AcceptEncoding::default(),
             Some(_) => AcceptEncoding::read(&self.request.headers),
         };
-        let OpenedBody { reader, recoded } = cache.open(cached, accepted, access)?;
+        let OpenedBody { reader, transcoded_to } = cache.open(cached, accepted, access)?;
         let mut headers = cached.head.headers.clone();
-        if let Some(coding) = recoded {
-            describe_recoded(&mut headers, coding);
+        if let Some(coding) = transcoded_to {
+            set_transcoded_headers(&mut headers, coding);
         }
         if let Some(specs) = specs
             && let Some(length) = reader.remaining()
-            && self.can_send_ranges(recoded)
+            && self.can_send_ranges(transcoded_to)
             && let Some(ranges) = range::resolve(&specs, length)
         {
-            let read = |range| read_range(&reader, range).map(Body::Stored);
+            let read = |range| range_reader(&reader, range).map(Body::Stored);
             return respond_with_ranges(headers, length, ranges, read);
         }
-        let body = read_whole(OpenedBody { reader, recoded });
+        let body = whole_body(OpenedBody { reader, transcoded_to });
         Some(Response::new(self.status, headers, body))
     }
 
     /// A client joins ranges from several responses, so each must come from the same bytes.
-    /// `recoded` is the coding that we converted the body to, if we did.
-    fn can_send_ranges(&self, recoded: Option<Coding>) -> bool {
-        match recoded {
+    /// `transcoded_to` is the coding that we converted the body to, if we did.
+    fn can_send_ranges(&self, transcoded_to: Option<Coding>) -> bool {
+        match transcoded_to {
             None => true,
             // Decompressing always gives the same bytes, but `If-Range` names the origin's bytes.
             Some(Coding::Identity) => !self.request.headers.contains(IF_RANGE),
