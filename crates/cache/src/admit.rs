@@ -91,6 +91,7 @@ impl Cache {
         if self.is_overcommitted() && !is_large {
             return Err(NoCacheReason::MemoryFull);
         }
+        // A body that is never transcoded takes the `Identity` slot, whatever its encoding.
         let slot = BodySlot::Encoding(new_head.transcode_from.unwrap_or(Coding::Identity));
         let head = Arc::new(Head::new(new_head));
         let entry =

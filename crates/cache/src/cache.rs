@@ -39,7 +39,7 @@ pub struct Cache {
 pub struct Limits {
     /// Everything: bodies, heads, keys and bookkeeping.
     pub memory_bytes: u64,
-    /// One body that is fetched whole.
+    /// The largest whole body that is kept in memory. A larger one can only go to disk.
     pub object_bytes: u64,
 }
 
@@ -217,7 +217,8 @@ impl Cache {
     }
 
     /// The hit-for-miss marker of `key`: why its last response was not stored. Requests for such a
-    /// key are not coalesced. Clients with and without credentials have separate markers. With
+    /// key are not coalesced, unless it was a 5xx or a 429.
+    /// Clients with and without credentials have separate markers. With
     /// `record_hit`, this use delays the marker's eviction.
     pub fn hit_for_miss(
         &self,

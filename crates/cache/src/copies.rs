@@ -34,6 +34,7 @@ impl Cache {
     ) -> Option<OpenedBody> {
         let entry = &cached.entry;
         let mut coding = match cached.head.transcode_from {
+            // A body that is never transcoded is in this slot, whatever its `Content-Encoding`.
             None => Coding::Identity,
             Some(Coding::Identity) if !is_worth_compressing(entry) => Coding::Identity,
             Some(origin_coding)

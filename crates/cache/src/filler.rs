@@ -25,6 +25,7 @@ const UNKNOWN_LENGTH_BYTES_MAX: u64 = 32 << 20;
 const NO_READER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The one writer of a body. If it is dropped early, readers get an error and nothing is stored.
+/// Dropping it after a complete fill queues the write to disk.
 #[derive(Debug)]
 pub struct Filler {
     cache: Arc<Cache>,

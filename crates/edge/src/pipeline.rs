@@ -30,8 +30,8 @@ use crate::services::Services;
 use crate::upstream::Upstream;
 use crate::{clean, filters, limits};
 
-/// One worker's request handling. A reload replaces it, along with the `Services` and the `Edge`
-/// that all workers share.
+/// One worker's request handling. A reload replaces it, along with what all workers share: the
+/// `Edge` (one configuration) and the `Services` (its origins, files, id sets and fetches).
 pub(crate) struct Pipeline {
     pub(crate) services: Arc<Services>,
     /// One proxy for each of `services.origins`, in the same order.

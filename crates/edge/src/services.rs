@@ -20,6 +20,7 @@ use crate::purge;
 use crate::route::Backend;
 use crate::upstream::Origin;
 
+/// An [`Edge`], with the origins, files and id sets that its routes lead to.
 #[derive(Debug)]
 pub(crate) struct Services {
     pub(crate) origins: Vec<Arc<Origin>>,

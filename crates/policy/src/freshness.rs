@@ -46,8 +46,9 @@ pub struct Freshness {
     /// The origin's own windows. The route's are added at each use, so a reload can change them.
     pub(crate) stale_while_revalidate: Option<Duration>,
     pub(crate) stale_if_error: Option<Duration>,
-    /// It may be served to requests with cookies.
-    pub(crate) may_serve_with_cookies: bool,
+    /// It has an explicit lifetime, and is not known to be personal. Without `share_credentialed`,
+    /// a request with any kind of credential needs this.
+    pub(crate) may_serve_credentialed: bool,
     /// It may be served to requests with `Authorization` or another credential header (§3.5).
     pub(crate) may_serve_with_authorization: bool,
     /// The route's lifetimes affected it. This is needed only when the response is stored.
@@ -63,7 +64,7 @@ pub(crate) enum Sharing {
     Permitted,
     /// It claims to be the same for everyone, but only a copy fetched without credentials is
     /// trusted.
-    AnonymousOnly,
+    IfFetchedAnonymously,
 }
 
 /// What set a response's lifetime.
@@ -180,7 +181,7 @@ impl Freshness {
 
     /// The same, for anonymous clients alone.
     pub fn without_credentialed_use(self) -> Freshness {
-        Freshness { may_serve_with_cookies: false, may_serve_with_authorization: false, ..self }
+        Freshness { may_serve_credentialed: false, may_serve_with_authorization: false, ..self }
     }
 
     /// Checks that a stored response with this `status` and `variant` may go to a client.
@@ -204,6 +205,7 @@ impl Freshness {
         let reason = match self.lifetime_source {
             _ if !status.is_success() => NotForClient::Status(status.as_u16()),
             LifetimeSource::Override => NotForClient::Override,
+            // A 2xx that was fetched anonymously, with the origin's own lifetime, may go to anyone.
             _ => return Ok(()),
         };
         if can_be_compared(status) && comparison_allows_sharing() { Ok(()) } else { Err(reason) }
@@ -221,12 +223,12 @@ impl Freshness {
                 _ if kinds.header && !self.may_serve_with_authorization => {
                     Err(NotForClient::Authorization)
                 }
-                _ if kinds.cookie && !self.may_serve_with_cookies => Err(NotForClient::Cookie),
+                _ if kinds.cookie && !self.may_serve_credentialed => Err(NotForClient::Cookie),
                 _ => Ok(Sharing::Permitted),
             };
         }
         // Even one user's own variant needs an explicit lifetime.
-        if !self.may_serve_with_cookies {
+        if !self.may_serve_credentialed {
             return Err(NotForClient::Cookie);
         }
         let kinds = request.credentials.not_covered_by_vary(is_varied);
@@ -235,7 +237,7 @@ impl Freshness {
         } else if kinds.header && !self.may_serve_with_authorization {
             Err(NotForClient::Authorization)
         } else {
-            Ok(Sharing::AnonymousOnly)
+            Ok(Sharing::IfFetchedAnonymously)
         }
     }
 
@@ -337,7 +339,7 @@ impl Freshness {
             self.no_cache,
             self.was_fresh_on_arrival,
             self.may_serve_stale,
-            self.may_serve_with_cookies,
+            self.may_serve_credentialed,
             self.may_serve_with_authorization,
             !self.is_from_release_0_1,
             self.stale_while_revalidate.is_some(),
@@ -375,7 +377,7 @@ impl Freshness {
             no_cache: flag(0),
             was_fresh_on_arrival: flag(1),
             may_serve_stale: flag(2),
-            may_serve_with_cookies: flag(3),
+            may_serve_credentialed: flag(3),
             may_serve_with_authorization: flag(4),
             is_from_release_0_1: !flag(5),
             stale_while_revalidate: if flag(6) { Some(stale_while_revalidate) } else { None },

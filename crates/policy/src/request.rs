@@ -100,9 +100,9 @@ impl RequestDirectives {
         !self.credentials.is_empty()
     }
 
-    /// Whether it has credentials that the cache must keep apart: it reaches the origin unchanged,
-    /// and its response is not stored for others.
-    pub fn has_credentials_that_prevent_sharing(&self) -> bool {
+    /// Whether it has credentials, and its route does not say `share_credentialed`. It then reaches
+    /// the origin unchanged, and its response is stored only if the origin permits that explicitly.
+    pub fn needs_credentialed_handling(&self) -> bool {
         self.has_credentials() && !self.share_credentialed
     }
 }

@@ -18,8 +18,9 @@ use crate::{Freshness, LifetimeSource, NotForClient, RequestDirectives, Rules, T
 /// A guessed lifetime is a tenth of the time since the last change, up to this (§4.2.2).
 const HEURISTIC_MAX: Duration = Duration::from_secs(24 * 3600);
 
-/// A lifetime on a 5xx is usually a default that was meant for the page, so it is cut to this.
-const SERVER_ERROR_MAX: Duration = Duration::from_secs(10);
+/// A lifetime on a 5xx, or on an error about one request, is usually a default that was meant for
+/// the page. It is cut to this, unless the route gives that status a lifetime.
+const ERROR_LIFETIME_MAX: Duration = Duration::from_secs(10);
 
 /// When a request left and its response's head arrived.
 #[derive(Clone, Copy, Debug)]
@@ -180,8 +181,8 @@ pub fn is_request_specific_error(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 401 | 403 | 406..=409 | 411..=413 | 415..=417 | 421..=431 | 511)
 }
 
-/// Errors that any client can provoke are stored only if `status_ttl` lists their exact code, not
-/// `4xx` or `any`.
+/// Errors about the connection, or about a request's framing or size, are stored only if
+/// `status_ttl` lists their exact code. For the others, `4xx` or `any` is enough.
 fn route_stores_error(status: StatusCode, rules: &Rules) -> bool {
     match status.as_u16() {
         code @ (407 | 408 | 411..=413 | 417 | 421 | 431) => rules.names_status(code),
@@ -198,11 +199,11 @@ fn check_credentials(
     let vary = vary_names(headers);
     match freshness.sharing(request, |name| vary.contains(name)) {
         Ok(Sharing::Permitted) => Ok(()),
-        Ok(Sharing::AnonymousOnly) if freshness.was_fresh_on_arrival => {
+        Ok(Sharing::IfFetchedAnonymously) if freshness.was_fresh_on_arrival => {
             Err(NoCacheReason::NeedsAnonymousFetch)
         }
         Err(NotForClient::Authorization) => Err(NoCacheReason::AuthorizedButNotPublic),
-        Ok(Sharing::AnonymousOnly) | Err(_) => Err(NoCacheReason::CookieWithoutLifetime),
+        Ok(Sharing::IfFetchedAnonymously) | Err(_) => Err(NoCacheReason::CookieWithoutLifetime),
     }
 }
 
@@ -218,7 +219,7 @@ fn freshness(
     let (mut lifetime, lifetime_source) =
         lifetime(status, headers, response_directives, rules, generated)?;
     let is_error = status.is_server_error() || is_request_specific_error(status);
-    let error_max = rules.lifetime(status).unwrap_or(SERVER_ERROR_MAX);
+    let error_max = rules.lifetime(status).unwrap_or(ERROR_LIFETIME_MAX);
     if is_error {
         lifetime = lifetime.min(error_max);
     }
@@ -269,7 +270,7 @@ fn freshness(
         },
         stale_if_error: if forbids_stale { None } else { response_directives.stale_if_error },
         // `max-age=0` or `Expires: -1` is how many frameworks mark a user's own page.
-        may_serve_with_cookies: lifetime_source.is_explicit()
+        may_serve_credentialed: lifetime_source.is_explicit()
             && (was_fresh_on_arrival || says_shared),
         // §3.5
         may_serve_with_authorization: says_shared || response_directives.must_revalidate,

@@ -54,7 +54,7 @@ impl Context {
         Context { client, route_index: None, pipeline, interim, trace: None, depth: 0 }
     }
 
-    /// Makes this a dry run. See [`Self::trace`].
+    /// Makes this a dry run. See [`Self::dry_run`].
     pub(crate) fn with_trace(self, trace: Rc<Trace>) -> Context {
         Context { trace: Some(trace), ..self }
     }

@@ -49,7 +49,7 @@ impl RequestAccounting {
         }
     }
 
-    /// The pipeline has no response yet. The first call starts the response timer.
+    /// The pipeline has no response yet. The first call starts the clock for the latency metric.
     #[inline]
     pub(super) fn start_handler_wait(&mut self) {
         self.wait_began.get_or_insert_with(Instant::now);

@@ -22,12 +22,13 @@ pub(crate) struct Request {
     pub(crate) expects_continue: bool,
     /// It asks to upgrade to a WebSocket.
     pub(crate) is_websocket: bool,
-    /// It uses the cache, so other clients may get its response.
-    pub(crate) is_cache_fetch: bool,
+    /// Set by the proxy for a request that uses the cache. Other clients may get its response, so it
+    /// must not be sent on a connection that its own client has logged in.
+    pub(crate) uses_cache: bool,
 }
 
 impl Request {
-    /// A request as a client sent it. `clean` fills in the other fields.
+    /// A request as a client sent it. Later steps fill in the other fields.
     #[inline]
     pub(crate) fn new(
         method: Method,
@@ -45,7 +46,7 @@ impl Request {
             accepts_trailers: false,
             expects_continue: false,
             is_websocket: false,
-            is_cache_fetch: false,
+            uses_cache: false,
         }
     }
 

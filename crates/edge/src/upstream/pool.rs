@@ -30,7 +30,7 @@ pub(super) struct Pool {
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub(super) struct SharedState {
-    /// Requests under way.
+    /// This worker's requests under way at the server.
     pub(super) active: AtomicU32,
     /// Goes up when the server's addresses change. Older connections are then not reused.
     pub(super) generation: AtomicU32,

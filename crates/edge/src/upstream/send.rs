@@ -239,7 +239,7 @@ impl RetryState<'_> {
     fn private_pool(&self, common_pool: &Rc<Pool>) -> Option<Rc<Pool>> {
         if has_connection_auth(&self.request.headers) {
             Some(login::private_pool_for_login(&self.cx.client, common_pool))
-        } else if self.request.is_cache_fetch {
+        } else if self.request.uses_cache {
             // A cache fetch must use the shared pool, even if this client has authenticated a
             // connection since the request began.
             None

@@ -56,7 +56,7 @@ impl CacheRequest {
     /// A detached copy whose response may be stored for all clients. It is anonymous, unless the
     /// route shares responses to credentialed requests.
     pub(super) fn for_shared_fetch(&self, variant: &Variant) -> CacheRequest {
-        if self.directives().has_credentials_that_prevent_sharing() {
+        if self.directives().needs_credentialed_handling() {
             self.anonymous(variant.names())
         } else {
             self.detached()

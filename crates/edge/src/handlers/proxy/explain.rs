@@ -117,7 +117,7 @@ impl CacheRequest {
                  for again. Request it twice and explain it again."
                     .to_owned()
             }
-            LookupResult::NotFound if self.directives().has_credentials_that_prevent_sharing() => {
+            LookupResult::NotFound if self.directives().needs_credentialed_handling() => {
                 format!(
                     "A miss: the request has {credential}, so its own response is not stored. If that \
                  claims to be shareable, the URL is fetched once more, anonymously, and that \

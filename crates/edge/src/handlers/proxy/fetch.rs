@@ -95,7 +95,8 @@ impl CacheRequest {
         })
     }
 
-    /// Sends the client's request as it is, and stores nothing.
+    /// Sends the request with the client's own conditions and range, and stores nothing. The cookies
+    /// and query parameters that the route ignores have been removed already.
     pub(super) async fn fetch_uncached(&self, reason: ForwardReason) -> Response {
         let upstream = &self.proxy.upstream;
         relay::fetch_and_relay(upstream, &self.cx, self.http_request(), Body::EMPTY, reason).await

@@ -15,7 +15,7 @@ use crate::route::Trust;
 /// Waits until this edge has applied every purge that the child has, and removes the header in
 /// which the child names its last one. Returns `false` if that takes too long. Our cache must then
 /// be bypassed, or the child could get back a response that it has just purged.
-pub(super) async fn wait_for_child_purges(cx: &Context, request: &mut Request) -> bool {
+pub(super) async fn catch_up_with_child_edge(cx: &Context, request: &mut Request) -> bool {
     let Some(purge_position) = request.headers.get(&PURGE_POSITION) else { return true };
     let purge_position = Buffer::concat([purge_position]);
     request.headers.remove(&PURGE_POSITION);

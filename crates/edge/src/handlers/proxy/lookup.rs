@@ -49,7 +49,7 @@ pub(super) enum LookupResult {
 impl KeyedRequest {
     #[inline]
     pub(super) fn new(mut request: Request, rules: &Rules) -> KeyedRequest {
-        request.is_cache_fetch = true;
+        request.uses_cache = true;
         rules.filter_cookies(&mut request.headers);
         let client_target = request.target.as_str();
         match rules.without_ignored_parameters(client_target) {
@@ -71,7 +71,8 @@ impl KeyedRequest {
             Err(Miss::Purged) => return LookupResult::Purged,
             Err(Miss::NotFound) => return LookupResult::NotFound,
         };
-        if !cx.route().settings_hashes.accepts(cached.head.source_version, &cached.head.freshness) {
+        let settings_hash = cached.head.source_version;
+        if !cx.route().settings_hashes.accepts(settings_hash, &cached.head.freshness) {
             // It was stored before a reload changed settings that affect this route's responses.
             return LookupResult::NotFound;
         }
@@ -149,7 +150,7 @@ impl KeyedRequest {
     /// none, or if this request has no credentials that it would apply to.
     #[inline]
     pub(super) fn comparison(&self, cache: &Cache) -> Option<ComparisonResult> {
-        if self.directives.has_credentials_that_prevent_sharing() {
+        if self.directives.needs_credentialed_handling() {
             cache.comparison(&self.key)
         } else {
             None

@@ -1,7 +1,8 @@
 //! Handles a miss: the request leads a coalesced fetch, waits for one, or fetches by itself.
 //!
-//! Waiting helps only if the response can be shared. So a request never waits for a URL with a
-//! hit-for-miss marker, and each waiter checks for itself that it may have the leader's response.
+//! Waiting helps only if the response can be shared. So a request does not wait for a URL with a
+//! hit-for-miss marker, unless that is for a 5xx or a 429. Each waiter checks for itself that it
+//! may have the leader's response.
 
 use std::time::Duration;
 
@@ -53,7 +54,7 @@ impl CacheRequest {
         if self.is_loop() {
             return Failure::Loop.to_response(ForwardReason::UriMiss);
         }
-        if directives.has_credentials_that_prevent_sharing() {
+        if directives.needs_credentialed_handling() {
             return self.handle_credentialed_miss(result).await;
         }
         if self.is_signed_url() {

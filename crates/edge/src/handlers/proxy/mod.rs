@@ -15,11 +15,15 @@
 //! - Concurrent misses for one URL are **coalesced**: one request, the **leader**, fetches, and the
 //!   other requests, the **waiters**, wait for its result.
 //! - A **hit-for-miss marker** records, as in Varnish, that a URL's last response was uncacheable.
-//!   Requests for such a URL are not coalesced. The next cacheable response clears the marker.
+//!   Requests for such a URL are not coalesced, unless the marker is for a 5xx or a 429. The next
+//!   cacheable response clears the marker.
 //! - A request is **credentialed** if it has a cookie or a header that may identify a user, and
 //!   **anonymous** otherwise. `credentialed` and `comparison` keep one user's page from another.
 //! - A **comparison** fetches a URL anonymously, and checks whether the credentialed response was
 //!   the same. Its result decides whether credentialed clients get the stored copy.
+//! - A **recheck** is an anonymous revalidation, made when a credentialed response suggests that a
+//!   stored page is gone or private.
+//! - A **child** is another Forestall edge that uses this one, its **parent**, as its origin.
 //! - A large file that clients ask for in ranges is stored in fixed-size **pieces** (nginx's
 //!   slices).
 
@@ -69,7 +73,9 @@ impl Proxy {
         if request.is_websocket {
             return Box::pin(self.open_websocket(cx, request)).await;
         }
-        if cx.client.trust == Trust::Child && !hierarchy::wait_for_child_purges(cx, request).await {
+        if cx.client.trust == Trust::Child
+            && !hierarchy::catch_up_with_child_edge(cx, request).await
+        {
             return self.bypass_cache(cx, request, body, ForwardReason::Bypass).await;
         }
         if let Some(reason) = reason_to_bypass(cx, request, body) {

@@ -52,7 +52,7 @@ pub(super) fn build_response(
     }
     let compression = negotiate_compression(cx, request, status, &mut headers);
     if matches!(body, Body::Full(_)) && copy.is_none() && compression.is_none() {
-        // Most small bodies arrive with their head, and need no task.
+        // Most small bodies arrive with their head, and need no response buffer.
         return Response::new(status, headers, body);
     }
 

@@ -147,7 +147,7 @@ impl Fetch<'_> {
         let variant = Variant::new(&headers, request.headers(), suits_any_accept_encoding);
         let private_headers = update::take_private_headers(&mut headers);
 
-        // Only child edges are sent the headers with the purge tags.
+        // Keep the tag headers only if a child edge may need them. They are stripped for others.
         let edge = request.cx.edge();
         if !edge.clients.has_children() {
             for name in &edge.purge.tag_headers {
