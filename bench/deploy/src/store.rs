@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use forestall_site::publish::{self, DeployOptions, Deployed, Report, Source};
-use forestall_site::{TimeoutProfile, Storage};
+use forestall_site::{Storage, TimeoutProfile};
 use tokio::runtime::Runtime;
 
 pub(crate) struct Store {

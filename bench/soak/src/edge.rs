@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::client::{self, Client, Protocol};
 use crate::clock;
 use crate::exchange::{Answer, Ask};
-use crate::process::{Launcher, TIMEOUT, Process, TOKEN};
+use crate::process::{Launcher, Process, TIMEOUT, TOKEN};
 
 /// It runs throughout, so a leak shows.
 pub(crate) const STEADY: usize = 0;
