@@ -237,11 +237,12 @@ impl Scanner {
         let is_published = set.change(|feed, now| {
             let is_published = feed.publish(&start, built, now);
             *set.published_stamp.lock() = if is_published { stamp } else { None };
+            // Before any reader can see the scan, so that the metrics never lag behind it.
+            set.counters.scans.fetch_add(is_published.into(), Relaxed);
             is_published
         });
         if is_published {
             set.check_now();
-            set.counters.scans.fetch_add(1, Relaxed);
             self.log_published();
         }
         Ok(())
