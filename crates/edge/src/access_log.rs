@@ -21,6 +21,11 @@ use crate::error::StartError;
 use crate::message::{Outcome, Request};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
+/// While lines come fast, they are written this often. A large write would keep a worker that
+/// shares the core waiting for a millisecond.
+const BUSY_FLUSH_EVERY: Duration = Duration::from_millis(4);
+/// They come fast if a flush has this many bytes.
+const BUSY_BYTES: usize = 8 << 10;
 /// Past this much unwritten text for one worker, lines are dropped and counted.
 const BUFFER_BYTES_MAX: usize = 16 << 20;
 /// nginx's status for a client that left before it was answered.
@@ -103,8 +108,10 @@ fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
     let mut output = Output::None;
     let mut lines = Vec::new();
     let mut failing = false;
+    let mut pause = FLUSH_EVERY;
     loop {
-        let next = outputs.recv_timeout(if output.is_some() { FLUSH_EVERY } else { Duration::MAX });
+        let next = outputs.recv_timeout(if output.is_some() { pause } else { Duration::MAX });
+        pause = FLUSH_EVERY;
         let is_last = matches!(next, Err(RecvTimeoutError::Disconnected));
         let mut before = next.ok().and_then(|next| std::mem::replace(&mut output, next));
         for buffer in buffers {
@@ -118,6 +125,9 @@ fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
                     );
                 }
                 failing = result.is_err();
+            }
+            if lines.len() >= BUSY_BYTES {
+                pause = BUSY_FLUSH_EVERY;
             }
             lines.clear();
         }

@@ -14,7 +14,7 @@ const UNKNOWN_BIT: u64 = 1 << UNKNOWN;
 pub struct Headers {
     /// `None` until a field is added.
     lines: Option<Box<Lines>>,
-    /// A bit for the number of each name that it has.
+    /// A bit for the number of each name that it has. That of the unknown names means only "maybe".
     present: u64,
 }
 
@@ -281,8 +281,16 @@ impl Headers {
     /// Removes the fields with [unknown](Name::is_known) names for which `is_removed` holds.
     #[inline]
     pub fn remove_unknown(&mut self, mut is_removed: impl FnMut(Name<'_>) -> bool) {
-        if self.unknown_names().any(&mut is_removed) {
-            self.retain(|name| name.is_known() || !is_removed(name));
+        if self.present & UNKNOWN_BIT != 0
+            && let Some(lines) = &mut self.lines
+        {
+            let Lines { text, fields, has_gaps } = &mut **lines;
+            let count = fields.len();
+            fields.retain(
+                #[inline(always)]
+                |field| field.name_number != UNKNOWN || !is_removed(field.name(text)),
+            );
+            *has_gaps |= fields.len() != count;
         }
     }
 
