@@ -37,7 +37,10 @@ impl Clock {
 #[cfg(target_os = "linux")]
 #[inline]
 fn system_time() -> Time {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // Not rustix's, which finds the vDSO by itself and so crashes under Valgrind.
+    // SAFETY: `now` is valid for the one write that the call makes.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
     Time(u64::try_from(now.tv_sec * 1000 + now.tv_nsec / 1_000_000).unwrap_or(0))
 }
 
