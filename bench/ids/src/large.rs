@@ -15,7 +15,7 @@ use crate::load::{Expected, Load, browser_request, wire_form};
 use crate::pairs::{Comparison, Run, Schedule, Side};
 use crate::process::peak_megabytes;
 use crate::servers::{Server, origin};
-use crate::testbed::{Testbed, noise};
+use crate::testbed::{Testbed, random_bytes};
 use crate::verdicts::Verdicts;
 
 const HIT_BYTES: usize = 1024;
@@ -143,7 +143,7 @@ fn start_origin() -> Result<SocketAddr> {
         let response = match path.as_str() {
             "/hit" => Response::builder()
                 .header("cache-control", "max-age=86400")
-                .body(noise(HIT_BYTES).into()),
+                .body(random_bytes(HIT_BYTES).into()),
             _ => Response::builder()
                 .status(404)
                 .header("cache-control", "no-store")

@@ -85,7 +85,7 @@ impl Server {
     pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
         let answer = Client::connect(self.admin, Protocol::Http1).await?.metrics().await?;
         let opening = format!("forestall_{name}{{set=\"things\"}} ");
-        let mut lines = str::from_utf8(answer.response.body())?.lines();
+        let mut lines = str::from_utf8(answer.inner.body())?.lines();
         let value = lines.find_map(|line| line.strip_prefix(&opening)?.parse().ok());
         value.with_context(|| format!("/metrics has no {name}"))
     }
