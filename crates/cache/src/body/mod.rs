@@ -15,6 +15,6 @@ mod state;
 pub use buffer::BufferWriter;
 pub(crate) use lifecycle::{Body, BodyKind};
 pub use lifecycle::{is_lost, lost};
-pub(crate) use parts::ChunkSource;
+pub(crate) use parts::{BlockChecksums, ChunkRead, ChunkSource};
 pub use reader::Reader;
 pub(crate) use state::{DiskWrite, Retention, State};

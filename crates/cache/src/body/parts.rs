@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use crate::buffers::SpoolFile;
 use crate::file_io::{FileRange, ReadError, ReadMode};
 use crate::memfd::MemfdBody;
-use crate::sizes::CHUNK_BYTES;
+use crate::sizes::{CHUNK_BYTES, SMALL_READ_BYTES};
 
 /// A frame of this size is kept as it is. Smaller ones are copied together, since each may hold a
 /// much larger read buffer.
@@ -52,18 +52,27 @@ pub(super) enum Located {
     Dropped,
 }
 
-/// Reads a body that is in the disk tier. Each `range` lies within one chunk, whose checksum is
-/// verified first unless the caller says that it `was_verified`.
+/// A checksum for each block of a verified chunk. With them, a reader that takes the chunk in small
+/// parts can verify each part without reading the rest again.
+pub(crate) type BlockChecksums = [u32; CHUNK_BYTES / SMALL_READ_BYTES];
+
+/// Verified bytes of a body.
+#[derive(Debug)]
+pub(crate) struct ChunkRead {
+    pub(crate) data: Bytes,
+    /// To be passed to the next reads from the same chunk.
+    pub(crate) checksums: Option<BlockChecksums>,
+}
+
+/// Reads a body that is in the disk tier.
 pub(crate) trait ChunkSource: Debug + Send + Sync {
+    /// `range` lies within one chunk.
     fn read(
         &self,
         range: Range<u64>,
-        was_verified: bool,
+        checksums: Option<&BlockChecksums>,
         mode: ReadMode,
-    ) -> Result<Bytes, ReadError>;
-
-    /// `None` unless it is sound and in the page cache.
-    fn file_range(&self, range: Range<u64>, was_verified: bool) -> Option<FileRange>;
+    ) -> Result<ChunkRead, ReadError>;
 
     /// Where reads that block are made.
     fn runtime(&self) -> &Handle;

@@ -5,21 +5,17 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::parts::Located;
+use super::parts::{BlockChecksums, ChunkRead, Located};
 use super::small::Small;
 use super::{Body, BodyKind, DiskWrite, Retention, State, lost};
 use crate::file_io::{FileRange, ReadError, ReadMode, read_exact};
 use crate::sizes::{CHUNK_BYTES, SMALL_READ_BYTES};
-
-/// A chunk that takes longer to send is verified again, since it may have left the page cache.
-const VERIFIED_FOR: Duration = Duration::from_secs(1);
 
 /// A stream of some or all of a body's bytes.
 #[derive(Debug)]
@@ -37,9 +33,9 @@ pub struct Reader {
 #[derive(Debug, Default)]
 struct FileReads {
     /// The read of bytes that were not in the page cache, while it runs on another thread.
-    running: Option<JoinHandle<Result<Bytes, ReadError>>>,
-    /// The chunk on disk whose checksum was verified last, and when.
-    verified: Option<(u64, Instant)>,
+    running: Option<JoinHandle<Result<ChunkRead, ReadError>>>,
+    /// The chunk on disk that was verified last, if only a part of it was taken.
+    verified: Option<(u64, BlockChecksums)>,
 }
 
 impl Reader {
@@ -132,15 +128,8 @@ impl Reader {
             Located::Spool(file, range) => {
                 FileRange::if_cached(file, range.start, (range.end - range.start) as usize)
             }
-            Located::Disk(chunks, range) => {
-                let was_verified = self.was_verified();
-                let range = chunks.file_range(range, was_verified)?;
-                if !was_verified {
-                    self.set_verified();
-                }
-                Some(range)
-            }
-            Located::Memory(_) | Located::Dropped => None,
+            // Bytes from the disk tier are sent from the copy that was verified.
+            Located::Disk(..) | Located::Memory(_) | Located::Dropped => None,
         }
     }
 
@@ -165,7 +154,7 @@ impl Reader {
             {
                 let result = ready!(task.poll_unpin(cx));
                 files.running = None;
-                break result.unwrap_or(Err(ReadError::Lost));
+                break result.unwrap_or(Err(ReadError::Lost)).map(|read| self.keep_checksums(read));
             }
             let Some(located) = ready!(self.locate(bytes_max as u64, Some(cx))?) else {
                 return Poll::Ready(None);
@@ -225,18 +214,15 @@ impl Reader {
                 self.read_file(&runtime, move |mode| {
                     let mut buffer = vec![0; (range.end - range.start) as usize];
                     read_exact(file.file(), &mut buffer, range.start, mode)?;
-                    Ok(buffer.into())
+                    Ok(ChunkRead { data: buffer.into(), checksums: None })
                 })
             }
             Located::Disk(chunks, range) => {
                 let runtime = chunks.runtime().clone();
-                let was_verified = self.was_verified();
-                let read = move |mode| chunks.read(range.clone(), was_verified, mode);
-                // If the checksum is wrong, this reader ends.
-                if !was_verified {
-                    self.set_verified();
-                }
-                self.read_file(&runtime, read)
+                let checksums = self.checksums();
+                self.read_file(&runtime, move |mode| {
+                    chunks.read(range.clone(), checksums.as_ref(), mode)
+                })
             }
             Located::Dropped => Err(ReadError::Lost),
         }
@@ -245,24 +231,27 @@ impl Reader {
     fn read_file(
         &mut self,
         runtime: &Handle,
-        read: impl Fn(ReadMode) -> Result<Bytes, ReadError> + Send + 'static,
+        read: impl Fn(ReadMode) -> Result<ChunkRead, ReadError> + Send + 'static,
     ) -> Result<Bytes, ReadError> {
         let result = read(ReadMode::NonBlocking);
-        if result == Err(ReadError::WouldBlock) {
+        if matches!(result, Err(ReadError::WouldBlock)) {
             let task = runtime.spawn_blocking(move || read(ReadMode::Blocking));
             self.files.get_or_insert_default().running = Some(task);
         }
-        result
+        result.map(|read| self.keep_checksums(read))
     }
 
-    fn was_verified(&self) -> bool {
-        let verified = self.files.as_ref().and_then(|files| files.verified);
-        verified.is_some_and(|(chunk, at)| chunk == self.chunk() && at.elapsed() < VERIFIED_FOR)
+    /// Those of the chunk at this reader's position.
+    fn checksums(&self) -> Option<BlockChecksums> {
+        let (chunk, checksums) = self.files.as_ref()?.verified?;
+        if chunk == self.chunk() { Some(checksums) } else { None }
     }
 
-    fn set_verified(&mut self) {
-        let verified = Some((self.chunk(), Instant::now()));
-        self.files.get_or_insert_default().verified = verified;
+    fn keep_checksums(&mut self, read: ChunkRead) -> Bytes {
+        if let Some(checksums) = read.checksums {
+            self.files.get_or_insert_default().verified = Some((self.chunk(), checksums));
+        }
+        read.data
     }
 
     fn chunk(&self) -> u64 {

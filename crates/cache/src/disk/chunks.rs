@@ -1,30 +1,33 @@
 //! Reads a large body from the disk a chunk at a time, so that a range reads only the chunks it
 //! needs.
+//!
+//! Only bytes that were verified in our own memory are handed out. `sendfile` would send whatever
+//! the file holds when the client gets round to reading, which may be long after the check.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::runtime::Handle;
 
 use super::Disk;
 use super::index::VariantHash;
 use super::object::Object;
 use super::open_extents::OpenExtents;
-use super::record::{HEADER_BYTES, Record, RecordLocation};
+use super::record::{HEADER_BYTES, Record, RecordLocation, checksum};
 use super::segments::Segment;
 use super::tier::DiskTier;
 use crate::Key;
-use crate::body::ChunkSource;
+use crate::body::{BlockChecksums, ChunkRead, ChunkSource};
 use crate::counters::Counter;
-use crate::file_io::{FileRange, ReadError, ReadMode, read_exact};
-use crate::sizes::CHUNK_BYTES;
+use crate::file_io::{ReadError, ReadMode, read_exact};
+use crate::sizes::{CHUNK_BYTES, SMALL_READ_BYTES};
 
 thread_local! {
-    /// Where a chunk is verified when it is not sent from memory.
-    static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    /// The buffer of this thread's last read. It is used again once its client has let go of it.
+    static LAST_BUFFER: Cell<Bytes> = const { Cell::new(Bytes::new()) };
 }
 
 /// Some of an object's chunks. It holds their files open, so they outlast their eviction until
@@ -121,29 +124,48 @@ impl Chunks {
         result
     }
 
-    /// Verifies a chunk without keeping it, and returns where `range` begins in its segment.
-    fn locate(
+    /// Like [`Self::read_whole`], for bytes that are dropped once they have been sent.
+    fn read_to_send(&self, chunk: &Chunk, mode: ReadMode) -> Result<Bytes, ReadError> {
+        let record_bytes = chunk.location.bytes as usize;
+        let mut buffer = match LAST_BUFFER.take().try_into_mut() {
+            Ok(buffer) if buffer.capacity() >= record_bytes => buffer,
+            _ => BytesMut::zeroed(record_bytes),
+        };
+        buffer.resize(buffer.len().max(record_bytes), 0);
+        let length = self.verify(chunk, &mut buffer[..record_bytes], mode).map(<[u8]>::len);
+        let buffer = buffer.freeze();
+        let data = length.map(|length| buffer.slice(record_bytes - length..record_bytes));
+        LAST_BUFFER.set(buffer);
+        data
+    }
+
+    /// Reads the blocks that hold `wanted`, a range of the chunk's data. `None` if one of them has
+    /// changed since the chunk was verified.
+    fn read_blocks(
         &self,
         chunk: &Chunk,
-        range: &Range<u64>,
-        was_verified: bool,
+        wanted: &Range<usize>,
+        checksums: &BlockChecksums,
         mode: ReadMode,
-    ) -> Result<u64, ReadError> {
-        let record_bytes = chunk.location.bytes as usize;
-        if !was_verified {
-            SCRATCH.with_borrow_mut(|scratch| {
-                scratch.resize(scratch.len().max(record_bytes), 0);
-                self.verify(chunk, &mut scratch[..record_bytes], mode).map(drop)
-            })?;
-        }
+    ) -> Result<Option<Bytes>, ReadError> {
         // Only a small body shares a record with its head, and that is never read in ranges.
-        let data_start =
-            u64::from(chunk.location.offset) + (HEADER_BYTES + self.key.as_bytes().len()) as u64;
-        let start = data_start + range.start % CHUNK_BYTES as u64;
-        if start + (range.end - range.start) > chunk.location.end() {
+        let data_offset = HEADER_BYTES + self.key.as_bytes().len();
+        let data_bytes = (chunk.location.bytes as usize).saturating_sub(data_offset);
+        if wanted.end > data_bytes {
             return Err(ReadError::Lost);
         }
-        Ok(start)
+        let first_block = wanted.start / SMALL_READ_BYTES;
+        let start = first_block * SMALL_READ_BYTES;
+        let end = wanted.end.next_multiple_of(SMALL_READ_BYTES).min(data_bytes);
+        let mut buffer = vec![0; end - start];
+        let offset = u64::from(chunk.location.offset) + (data_offset + start) as u64;
+        read_exact(&chunk.segment.file, &mut buffer, offset, mode)?;
+
+        let mut blocks = buffer.chunks(SMALL_READ_BYTES).zip(&checksums[first_block..]);
+        if blocks.any(|(block, &expected)| checksum(block) != expected) {
+            return Ok(None);
+        }
+        Ok(Some(Bytes::from(buffer).slice(wanted.start - start..wanted.end - start)))
     }
 }
 
@@ -151,27 +173,31 @@ impl ChunkSource for Chunks {
     fn read(
         &self,
         range: Range<u64>,
-        was_verified: bool,
+        checksums: Option<&BlockChecksums>,
         mode: ReadMode,
-    ) -> Result<Bytes, ReadError> {
-        let length = (range.end - range.start) as usize;
-        if !was_verified && length > CHUNK_BYTES / 2 {
-            let data = self.read_whole(range.start, mode)?;
-            let start = (range.start % CHUNK_BYTES as u64) as usize;
-            let wanted = data.get(start..start + length).ok_or(ReadError::Lost)?;
-            return Ok(data.slice_ref(wanted));
-        }
+    ) -> Result<ChunkRead, ReadError> {
         let chunk = self.find(range.start)?;
-        let offset = self.locate(&chunk, &range, was_verified, mode)?;
-        let mut buffer = vec![0; length];
-        read_exact(&chunk.segment.file, &mut buffer, offset, mode)?;
-        Ok(buffer.into())
-    }
+        let start = (range.start % CHUNK_BYTES as u64) as usize;
+        let wanted = start..start + (range.end - range.start) as usize;
+        if let Some(checksums) = checksums
+            && let Some(data) = self.read_blocks(&chunk, &wanted, checksums, mode)?
+        {
+            return Ok(ChunkRead { data, checksums: None });
+        }
 
-    fn file_range(&self, range: Range<u64>, was_verified: bool) -> Option<FileRange> {
-        let chunk = self.find(range.start).ok()?;
-        let offset = self.locate(&chunk, &range, was_verified, ReadMode::NonBlocking).ok()?;
-        Some(FileRange::new(chunk.segment, offset, (range.end - range.start) as usize))
+        let whole = self.read_to_send(&chunk, mode)?;
+        let part = whole.get(wanted.clone()).ok_or(ReadError::Lost)?;
+        // A small slice would keep the whole buffer while its client stalls.
+        let is_small = part.len() <= CHUNK_BYTES / 2;
+        let data = if is_small { Bytes::copy_from_slice(part) } else { whole.slice_ref(part) };
+        let mut checksums = None;
+        if wanted.end < whole.len() {
+            let checksums = checksums.insert(BlockChecksums::default());
+            for (slot, block) in checksums.iter_mut().zip(whole.chunks(SMALL_READ_BYTES)) {
+                *slot = checksum(block);
+            }
+        }
+        Ok(ChunkRead { data, checksums })
     }
 
     fn runtime(&self) -> &Handle {

@@ -1,6 +1,7 @@
 //! Purges, replacements and damage: the disk may lose an object, but never brings one back.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::support::*;
@@ -177,6 +178,32 @@ async fn a_flipped_byte_in_a_large_object_is_never_sent_and_the_download_ends_wh
 
         let seen = edge.get("/").await;
         assert!(!seen.is_hit() && seen.body == noise(1, 3_000_000));
+    }
+}
+
+#[tokio::test]
+async fn bytes_that_are_overwritten_while_they_wait_for_a_slow_client_never_reach_it() {
+    const LENGTH: usize = 12 << 20;
+    let origin = Origin::new(|_| ok(&[FRESH], noise(1, LENGTH)));
+    // With little memory, a chunk is read in small parts.
+    for memory in ["256KiB", "16MiB"] {
+        let edge = Edge::always(&origin, &format!("memory = '{memory}'"));
+        edge.get("/").await;
+        edge.has_written(1).await;
+        let mut client = edge.ask("/", &[]).await;
+        assert!(client.read_head().await.contains("hit; detail=disk"));
+        let mut body = client.read_bytes(100_000).await;
+
+        for segment in files_named(&edge, ".segment") {
+            let file = fs::File::options().write(true).open(segment).unwrap();
+            for offset in (4096..file.metadata().unwrap().len()).step_by(4096) {
+                file.write_all_at(b"!", offset).unwrap();
+            }
+        }
+        body.extend(client.read_bytes(LENGTH - body.len()).await);
+
+        assert!(body == noise(1, LENGTH), "{memory}");
+        assert_eq!(edge.metric("resumed_downloads_total").await, 1);
     }
 }
 
