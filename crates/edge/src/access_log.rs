@@ -16,6 +16,7 @@ use http::{StatusCode, Version};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use crate::config::log::LogSettings;
 use crate::config::{LogFormat, LogTarget};
 use crate::error::StartError;
 use crate::message::{Outcome, Request};
@@ -61,8 +62,8 @@ pub(crate) struct Record {
     body_bytes: u64,
 }
 
-pub(crate) fn open(target: &LogTarget) -> Result<Output, StartError> {
-    Ok(match target {
+pub(crate) fn open(settings: &LogSettings) -> Result<Output, StartError> {
+    Ok(match &settings.access {
         LogTarget::Off => None,
         LogTarget::Stdout => Some(Box::new(io::stdout())),
         LogTarget::File(path) => {

@@ -16,10 +16,13 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::cache_folders::CacheFolders;
 use crate::config::clients::Clients;
+use crate::config::drain::DrainSettings;
 use crate::config::limits::Limits;
+use crate::config::log::LogSettings;
 use crate::config::origins::QueueSettings;
-use crate::config::{LogFormat, LogTarget, PurgeSettings, Settings};
+use crate::config::{PurgeSettings, Settings};
 use crate::error::StartError;
+use crate::lifecycle::Lifecycle;
 use crate::message::StripList;
 use crate::metrics::LimitCounts;
 use crate::queue::Queue;
@@ -50,8 +53,8 @@ pub(crate) struct Edge {
     pub(crate) has_parents: bool,
     /// The port that requests without TLS are redirected to, if they are.
     pub(crate) redirect_port: Option<u16>,
-    pub(crate) access_log: LogTarget,
-    pub(crate) log_format: LogFormat,
+    pub(crate) log: LogSettings,
+    pub(crate) drain: DrainSettings,
     is_retired: AtomicBool,
     pub(crate) process: Arc<ProcessState>,
 }
@@ -81,6 +84,7 @@ pub(crate) struct ProcessState {
     /// Clients take turns at this slow work.
     pub(crate) password_queue: Arc<Queue>,
     pub(crate) listing_queue: Arc<Queue>,
+    pub(crate) lifecycle: Lifecycle,
     reloads: AtomicU64,
     reload_failures: AtomicU64,
     last_reload_failed: AtomicBool,
@@ -115,8 +119,8 @@ impl Edge {
             asks_for_certificates: router.sites.iter().any(|it| it.certificate_request.is_some()),
             has_parents,
             redirect_port: if tls.redirects { tls.redirect_port.or(tls_port) } else { None },
-            access_log: settings.access_log,
-            log_format: settings.log_format,
+            log: settings.log,
+            drain: settings.drain,
             is_retired: false.into(),
             process: Arc::clone(process),
         })
@@ -188,6 +192,7 @@ impl ProcessState {
             client_connections: Arc::default(),
             password_queue: slow_work_queue(settings.workers),
             listing_queue: slow_work_queue(settings.workers),
+            lifecycle: Lifecycle::default(),
             reloads: 0.into(),
             reload_failures: 0.into(),
             last_reload_failed: false.into(),

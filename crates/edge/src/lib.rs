@@ -18,6 +18,7 @@ pub mod config;
 mod access_log;
 mod cache_effects;
 mod cache_folders;
+mod lifecycle;
 mod queue;
 mod unanswered_writes;
 

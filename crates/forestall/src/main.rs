@@ -15,6 +15,8 @@ mod manual;
 mod messages;
 #[cfg(test)]
 mod reference;
+mod reload;
+mod schema;
 mod serve;
 mod sign;
 mod store;
@@ -40,6 +42,10 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Check a configuration file
     Check(check::Check),
+    /// Print the configuration file's JSON Schema, for editors
+    Schema(schema::Schema),
+    /// Make the running edge read its configuration again, and report the result
+    Reload(reload::Reload),
     /// Turn another server's configuration into Forestall's
     #[command(subcommand)]
     Import(import::Command),
@@ -82,6 +88,8 @@ fn main() -> ExitCode {
             command.run()
         }
         Command::Check(command) => block_on(command.run()),
+        Command::Schema(command) => command.run(),
+        Command::Reload(command) => command.run(),
         Command::Import(command) => import::run(command),
         Command::Explain(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),

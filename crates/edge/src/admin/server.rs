@@ -117,7 +117,12 @@ impl Admin {
             return if is_read { Ok(ok(media_type, text)) } else { Err(wrong_method("GET, HEAD")) };
         }
         match path {
-            "/healthz" if is_read => Ok(ok(PLAIN_TEXT, "ok\n")),
+            "/healthz" if is_read => {
+                let (status, text) = edge.lifecycle.health();
+                let mut response = ok(PLAIN_TEXT, text);
+                response.status = status;
+                Ok(response)
+            }
             "/metrics" if is_read => {
                 self.probe_origins(&services).await;
                 let text = metrics::render(&services, &self.workers, self.started);

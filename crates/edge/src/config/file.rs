@@ -18,19 +18,22 @@ use super::fleet::FleetTable;
 use super::headers::HeadersTable;
 use super::ids::SetTable;
 use super::limits::LimitsTable;
+use super::log::LogTable;
 use super::origins::OriginTable;
 use super::parse::List;
 use super::purge::PurgeTable;
 use super::response::ResponseTable;
 use super::route_table::{RouteTable, unspanned};
 use super::tls::TlsTable;
-use super::values::{
-    Address, AdminPort, LogFormat, LogTarget, SiteHost, SitePort, Switch, Timeout, UrlPath,
-};
+use super::values::{Address, AdminPort, SiteHost, SitePort, Switch, Timeout, UrlPath};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
+    /// More files to read, such as `"sites/*.toml"`: see
+    /// [includes](../configuration.md#includes).
+    #[expect(dead_code, reason = "the files are merged before this table is read")]
+    pub(super) include: List<PathBuf>,
     /// Addresses to serve on. A bare port is on loopback, and port 0 takes a free one. `[::]` is
     /// IPv6 only. [default: `127.0.0.1:8080`] [flag: --listen]
     pub(super) listen: List<Address>,
@@ -53,10 +56,16 @@ pub(super) struct File {
     /// How long a client may take to send a request's head or to make room for a response, and how
     /// long its connection may idle. [default: `60s`]
     pub(super) client_timeout: Option<Timeout>,
-    /// How long [a stop](../operations.md#signals) waits for the requests under way. [default:
+    /// How long [a stop](../operations.md#stopping) waits for the requests under way. [default:
     /// `10s`]
     pub(super) drain_timeout: Option<Timeout>,
-    /// A path that answers `ok` on the public ports, for any host.
+    /// How long [a stop](../operations.md#stopping) goes on serving, with failing health checks,
+    /// before it closes the ports. [default: no delay]
+    pub(super) drain_delay: Option<Timeout>,
+    /// How long the old process of [a takeover](../upgrades.md) waits for its downloads and
+    /// WebSockets. [default: `24h`]
+    pub(super) takeover_drain_timeout: Option<Timeout>,
+    /// A path that answers `ok` on the public ports, for any host, and 503 once the edge is stopping.
     pub(super) health_path: Option<UrlPath>,
     /// [Error pages](../responses.md#error-pages) for every route.
     pub(super) error_pages: PagesTable,
@@ -86,16 +95,6 @@ pub(super) struct File {
     pub(super) ids: BTreeMap<String, Spanned<SetTable>>,
     /// Purges for many edges.
     pub(super) fleet: Option<Spanned<FleetTable>>,
-}
-
-/// See [the access log](../operations.md#the-access-log).
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [log] table")]
-pub(super) struct LogTable {
-    /// A file, `-` for standard output, or `off`. [default: `off`] [flag: --access-log]
-    pub(super) access: Option<LogTarget>,
-    /// `combined` or `json`. [default: `combined`] [flag: --log-format]
-    pub(super) format: Option<LogFormat>,
 }
 
 /// A file has at least one site. A site may also have any key of a route but those that match

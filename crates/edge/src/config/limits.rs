@@ -66,7 +66,6 @@ pub(crate) struct Limits {
     /// Shared by the routes that have none of their own.
     pub(super) rate: Option<Arc<RateLimit>>,
     pub(crate) client_timeout: Duration,
-    pub(crate) drain_timeout: Duration,
 }
 
 /// A number of requests in a period, or `None` for no limit.
@@ -93,7 +92,6 @@ impl Limits {
     pub(super) fn new(
         table: &LimitsTable,
         client_timeout: Option<Timeout>,
-        drain_timeout: Option<Timeout>,
     ) -> Result<Limits, Problem> {
         let size = |set: &Option<Spanned<Size>>, range: RangeInclusive<u64>, default| match set {
             None => Ok(default),
@@ -120,7 +118,6 @@ impl Limits {
             resets: table.resets.map_or(1000, u32::from),
             rate: rate_limit("", table.rate, &table.burst)?,
             client_timeout: Timeout::or_seconds(client_timeout, 60),
-            drain_timeout: Timeout::or_seconds(drain_timeout, 10),
         })
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod cache;
 pub(crate) mod clients;
 mod conditions;
 pub(crate) mod deployment;
+pub(crate) mod drain;
 mod error_pages;
 mod file;
 mod fixed;
@@ -19,6 +20,8 @@ pub(crate) mod ids;
 mod intern;
 pub(crate) mod limits;
 mod lint;
+mod load;
+pub(crate) mod log;
 mod machine;
 mod origin_url;
 pub(crate) mod origins;
@@ -32,10 +35,12 @@ mod rules;
 mod settings;
 mod site_defaults;
 mod sites;
+mod sources;
 mod start_only;
 pub(crate) mod tls;
 mod values;
 mod warnings;
+mod watch;
 
 pub(crate) use access::read_password_file;
 pub use access::read_signing_secrets;
@@ -53,3 +58,4 @@ pub use values::{
     Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,
     Timeout, WriteBudget,
 };
+pub use watch::ConfigWatch;

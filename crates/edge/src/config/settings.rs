@@ -1,29 +1,29 @@
 //! Builds the validated [`Settings`] from the flags and the configuration file.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::mem::take;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use forestall_setup::{ConfigError, Problem, Token, decode_text};
+use forestall_setup::{Problem, Token};
 use indexmap::IndexSet;
-use serde::Deserialize;
 
 use super::cache::CacheSettings;
 use super::clients::Clients;
 use super::deployment::Deployments;
-use super::file::{File, SiteTable};
-use super::flags::{Flags, Source};
+use super::drain::DrainSettings;
+use super::file::File;
+use super::flags::Flags;
 use super::ids::SetSettings;
 use super::limits::Limits;
+use super::log::LogSettings;
 use super::origins::OriginSettings;
 use super::purge::PurgeSettings;
-use super::route_table::RouteTable;
+use super::sources::Sources;
 use super::tls::TlsSettings;
-use super::values::{AdminPort, LogFormat, LogTarget};
-use super::{fleet, ids, lint, machine, site_defaults};
+use super::values::AdminPort;
+use super::{fleet, ids, machine};
 use crate::route::{PasswordFile, Router};
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
@@ -40,18 +40,20 @@ pub struct Settings {
     pub(crate) io_uring: bool,
     pub(crate) cache: CacheSettings,
     pub(crate) strip: Vec<String>,
-    pub(crate) access_log: LogTarget,
-    pub(crate) log_format: LogFormat,
+    pub(crate) log: LogSettings,
     pub(crate) filters: bool,
     pub(crate) tls: TlsSettings,
     pub(crate) clients: Clients,
     pub(crate) limits: Limits,
+    pub(crate) drain: DrainSettings,
     pub(crate) health_path: Option<String>,
     pub(crate) token: Token,
     pub(crate) purge: PurgeSettings,
     pub(crate) router: Router,
-    /// Each route's line in the file. While the file is being read, these are byte offsets.
+    /// Where each route begins in the configuration's text.
     pub(super) route_lines: Vec<usize>,
+    /// What the configuration was read from.
+    pub(super) sources: Sources,
     /// The request headers in which the edge names a user, and which no client may send.
     pub(crate) identity_headers: Vec<String>,
     pub(crate) password_files: Vec<Arc<PasswordFile>>,
@@ -74,33 +76,7 @@ pub(crate) struct FolderSettings {
 }
 
 impl Settings {
-    /// Reads and validates. Paths in a file are relative to that file, and paths in flags to the
-    /// working directory.
-    pub fn new(source: &Source, flags: &Flags) -> Result<Settings, ConfigError> {
-        let route = match source {
-            Source::Folder(root) => RouteTable::for_folder(root),
-            Source::Php(root, address) => RouteTable::for_php(root, address),
-            Source::Origin(url) => RouteTable::for_origin(url),
-            Source::Deployment { store, site } => {
-                RouteTable::for_deployment(store, site.as_deref())
-            }
-            Source::File(path) => {
-                let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
-                let base = path.parent().unwrap_or(Path::new(""));
-                let settings = read_file(&text).and_then(|file| Settings::build(file, base, flags));
-                let mut settings = settings.map_err(|problem| problem.in_file(path, &text))?;
-                let line_ends: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-                for offset in &mut settings.route_lines {
-                    *offset = line_ends.partition_point(|end| end < offset) + 1;
-                }
-                return Ok(settings);
-            }
-        };
-        let file = File { site: vec![SiteTable::with(route)], ..File::default() };
-        Ok(Settings::build(file, Path::new(""), flags)?)
-    }
-
-    fn build(mut file: File, base: &Path, flags: &Flags) -> Result<Settings, Problem> {
+    pub(super) fn build(mut file: File, base: &Path, flags: &Flags) -> Result<Settings, Problem> {
         let listen = if flags.listen.is_empty() { &file.listen.0 } else { &flags.listen };
         let mut listen: Vec<_> = listen.iter().map(|address| address.0).collect();
         let has_plain_port = !listen.is_empty();
@@ -116,14 +92,7 @@ impl Settings {
         }
         let cache = CacheSettings::new(take(&mut file.cache), base, flags);
         let memory_bytes = cache.limits.memory_bytes;
-        let file_log = file.log.access.take().map(|log| match log {
-            LogTarget::File(path) => LogTarget::File(base.join(path)),
-            other => other,
-        });
-        let access_log = flags.access_log.clone().or(file_log);
-        if let Some(LogTarget::File(path)) = &access_log {
-            check_log_path(path)?;
-        }
+        let log = LogSettings::new(take(&mut file.log), base, flags)?;
         let token_file =
             flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
         let token = Token::find(token_file.as_deref()).map_err(Problem::new)?;
@@ -143,17 +112,18 @@ impl Settings {
                 .chain(&flags.strip)
                 .map(|name| name.0.clone())
                 .collect(),
-            access_log: access_log.unwrap_or(LogTarget::Off),
-            log_format: flags.log_format.or(file.log.format).unwrap_or(LogFormat::Combined),
+            log,
             filters: flags.filters.or(file.filters).is_none_or(|switch| switch.0),
             tls,
             clients: Clients::new(take(&mut file.clients))?,
-            limits: Limits::new(&file.limits, file.client_timeout, file.drain_timeout)?,
+            limits: Limits::new(&file.limits, file.client_timeout)?,
+            drain: DrainSettings::new(&file),
             health_path: file.health_path.as_ref().map(|path| path.0.path().to_owned()),
             token: token.clone(),
             purge: PurgeSettings::new(take(&mut file.purge)),
             router: Router::default(),
             route_lines: Vec::new(),
+            sources: Sources::default(),
             identity_headers: Vec::new(),
             password_files: Vec::new(),
             empty_lists: BTreeSet::new(),
@@ -188,23 +158,4 @@ impl Settings {
             futures_util::future::join_all(self.sets.iter().map(SetSettings::advice)).await;
         advice.into_iter().flatten().collect()
     }
-}
-
-fn read_file(text: &str) -> Result<File, Problem> {
-    let mut document = toml::de::DeTable::parse(text)?;
-    site_defaults::apply(document.get_mut())?;
-    lint::check(document.get_ref())?;
-    Ok(File::deserialize(toml::de::Deserializer::from(document))?)
-}
-
-/// Creates no file, since `check` may run as another user than the edge.
-fn check_log_path(path: &Path) -> Result<(), Problem> {
-    let folder = path.parent().unwrap_or(Path::new("")).join(".");
-    let why = match folder.metadata() {
-        Ok(_) if path.is_dir() => "it is a folder; name a file in it".to_owned(),
-        Ok(_) => return Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
-        Err(error) => format!("{error}; make its folder, or correct the path"),
-    };
-    Err(Problem::new(format!("cannot open the access log {}: {why}", path.display())))
 }

@@ -33,9 +33,9 @@ impl RequestAccounting {
         if client.activity.is_http2.get() && open_requests == edge.limits.streams {
             cx.count_limit(Limit::Streams);
         }
-        let record = match edge.access_log {
+        let record = match edge.log.access {
             LogTarget::Off => None,
-            _ => Some(Record::new(edge.log_format, request, &client.address_text, cx.now())),
+            _ => Some(Record::new(edge.log.format, request, &client.address_text, cx.now())),
         };
         RequestAccounting { client, record, is_waiting: false, wait_began: None }
     }

@@ -17,7 +17,10 @@ const MAX_FORWARDS: Name<'static> = Name::from_static("max-forwards");
 pub(crate) fn before_routes(cx: &Context, request: &Request) -> Option<Response> {
     let edge = cx.edge();
     if edge.health_path.as_deref() == Some(request.target.path()) {
-        return Some(respond_on_own_path(cx, Bytes::from_static(b"ok\n")));
+        let (status, text) = edge.lifecycle.health();
+        let mut response = respond_on_own_path(cx, text);
+        response.status = status;
+        return Some(response);
     }
     if edge.has_tls && !request.is_secure {
         return respond_without_tls(cx, request);

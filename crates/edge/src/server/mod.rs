@@ -82,7 +82,7 @@ impl Server {
                 .ok(),
         };
         let token = admin.as_ref().and_then(|_| settings.token.for_server());
-        let output = access_log::open(&settings.access_log)?;
+        let output = access_log::open(&settings.log)?;
         let start_only = settings.start_only();
         let acme = settings.tls.acme.clone().map(Acme::open).transpose()?;
         let transcoding =
@@ -149,7 +149,7 @@ impl Server {
         let old = self.current.load();
         let start_only = settings.start_only();
         let ports = listeners::plan(&settings, &self.ports.borrow(), &mut Vec::new())?;
-        let output = access_log::open(&settings.access_log)?;
+        let output = access_log::open(&settings.log)?;
         let is_new = |new: &AcmeSettings| self.acme.as_ref().is_none_or(|(old, _)| old != new);
         let acme = settings.tls.acme.clone().filter(is_new).map(Acme::open).transpose()?;
         let service = Service::of(&settings);
@@ -173,7 +173,7 @@ impl Server {
 
     /// Opens the access log's file again, after it has been moved away.
     pub fn reopen_log(&self) -> Result<(), StartError> {
-        self.log.switch_to(access_log::open(&self.current.load().edge.access_log)?);
+        self.log.switch_to(access_log::open(&self.current.load().edge.log)?);
         Ok(())
     }
 

@@ -201,7 +201,7 @@ impl WorkerLoop {
     /// Closes each connection once it is idle, for at most `drain_timeout`.
     async fn drain(&self) {
         let began = Instant::now();
-        let timeout = self.pipelines.latest().services.edge.limits.drain_timeout;
+        let timeout = self.pipelines.latest().services.edge.drain.timeout;
         // First, so that the aborted accepting tasks close their listeners.
         tokio::task::yield_now().await;
         while self.pipelines.worker.connections.load(Relaxed) > 0 && began.elapsed() < timeout {

@@ -1,22 +1,19 @@
 //! `forestall serve`.
 
-use std::net::TcpListener;
+mod process;
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::str::FromStr;
 
 use forestall_edge::config::{
     Address, AdminPort, Admission, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl,
-    PhpAddress, Settings, Size, Source, StripName, Switch, WriteBudget,
+    PhpAddress, Size, Source, StripName, Switch, WriteBudget,
 };
-use forestall_edge::{Clock, Server};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::choices::one_of;
-use crate::daemon::{StopSignals, start_logging};
+use crate::daemon::start_logging;
 use crate::exit::{CommandResult, UsageError};
-use crate::messages::print_status;
 use crate::systemd;
 
 const PORTS: &str = "Ports";
@@ -107,6 +104,9 @@ pub(crate) struct Serve {
     #[arg(long, help_heading = PROCESS, value_name = "FORMAT")]
     #[arg(value_parser = one_of(&["combined", "json"], LogFormat::from_str))]
     log_format: Option<LogFormat>,
+
+    #[command(flatten)]
+    takeover: process::TakeoverFlags,
 }
 
 impl Serve {
@@ -134,7 +134,7 @@ impl Serve {
         };
         let sockets = systemd::inherit_sockets(&mut flags)?;
         start_logging();
-        crate::block_on(serve(&source, &flags, &name, sockets))
+        crate::block_on(process::serve(&source, &flags, &name, sockets, self.takeover))
     }
 
     fn source(&self) -> Result<(Source, String), UsageError> {
@@ -180,73 +180,4 @@ pub(crate) fn with_hints(command: clap::Command) -> clap::Command {
         let hint = clap::builder::UnknownArgumentValueParser::suggest_arg(ours);
         clap::Arg::new(theirs).long(theirs).hide(true).value_parser(hint)
     }))
-}
-
-async fn serve(
-    source: &Source,
-    flags: &Flags,
-    name: &str,
-    sockets: Vec<TcpListener>,
-) -> CommandResult {
-    let mut stop = StopSignals::catch()?;
-    let mut reload = signal(SignalKind::hangup())?;
-    let mut reopen = signal(SignalKind::user_defined1())?;
-    let settings = Settings::new(source, flags)?.with_state_dir(forestall_setup::state_folder());
-    let mut server = Server::start_on(settings, Clock::default(), sockets)?;
-    let mut urls = print_urls(&server, name, &[]);
-    if let Some(address) = server.admin() {
-        print_status(format!("forestall: admin on http://{address}"));
-    }
-    if let Some(disk) = server.disk() {
-        let size = bytesize::ByteSize(disk.bytes_max);
-        print_status(format!("forestall: caching up to {size} on disk in {}", disk.dir.display()));
-    }
-    systemd::ready("serving");
-    tokio::spawn(crate::allocator::release_memory_periodically());
-    loop {
-        tokio::select! {
-            () = stop.next() => break,
-            _ = reopen.recv() => reopen_log(&server),
-            _ = reload.recv() => {
-                systemd::reloading();
-                let status = reload_settings(&mut server, source, flags);
-                urls = print_urls(&server, name, &urls);
-                print_status(format!("forestall: {status}"));
-                systemd::ready(&status);
-            }
-        }
-    }
-    systemd::stopping();
-    print_status("forestall: finishing the requests under way; signal again to stop at once");
-    Ok(if stop.wait_for_drop(server).await { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// Returns the server's URLs, and prints those that are not `known`.
-fn print_urls(server: &Server, name: &str, known: &[String]) -> Vec<String> {
-    let plain = server.addresses().into_iter().map(|address| format!("http://{address}"));
-    let secure = server.tls_addresses().into_iter().map(|address| format!("https://{address}"));
-    let urls: Vec<_> = plain.chain(secure).collect();
-    for url in urls.iter().filter(|url| !known.contains(url)) {
-        print_status(format!("forestall: serving {name} on {url}"));
-    }
-    urls
-}
-
-/// Returns a status message.
-fn reload_settings(server: &mut Server, source: &Source, flags: &Flags) -> String {
-    match server.reload(Settings::new(source, flags)).as_deref() {
-        Ok([]) => "reloaded".to_owned(),
-        Ok(rest) => format!("reloaded; a change to {} needs a restart", rest.join(", ")),
-        Err(error) => {
-            // The signal may have come from a log rotation.
-            reopen_log(server);
-            format!("not reloaded, so the old settings go on: {error}")
-        }
-    }
-}
-
-fn reopen_log(server: &Server) {
-    if let Err(error) = server.reopen_log() {
-        tracing::warn!("{error}; its lines go on to the old file");
-    }
 }
