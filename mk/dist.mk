@@ -2,7 +2,7 @@
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release/forestall
 
-.PHONY: dist test-dist test-install test-install-deb test-install-cargo need-packaging
+.PHONY: dist test-dist test-install test-install-deb test-install-cargo test-systemd need-packaging
 
 test: test-dist
 
@@ -13,8 +13,8 @@ dist: ## Build a tarball and a Debian package, in dist/
 
 test-dist: need-packaging ## Pack the debug binary, and use it outside the checkout
 	scripts/need shellcheck shellcheck
-	shellcheck --shell=sh packaging/build packaging/debian/prerm packaging/debian/postrm
-	shellcheck --shell=bash tests/manual/complete/tab.bash
+	shellcheck --shell=sh packaging/build packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm
+	shellcheck --shell=bash tests/manual/complete/tab.bash tests/systemd/*
 	cargo build --locked -p forestall
 	FORESTALL="$${CARGO_TARGET_DIR:-target}/debug/forestall" $(MANUAL_TESTS) tests/manual/test_packages.py
 
@@ -27,6 +27,11 @@ test-install-deb: need-packaging dist ## The packages' tests on the release buil
 
 test-install-cargo: need-reader ## `cargo install --git` of the last commit, used outside the checkout
 	$(MANUAL_TESTS) -m cargo_install tests/manual/test_packages.py
+
+test-systemd: dist ## Install, reload and upgrade the package under load, in a container that runs systemd. Needs root
+	scripts/need systemd-nspawn systemd-container
+	scripts/need curl curl
+	tests/systemd/boot dist/forestall_*.deb
 
 need-packaging: need-reader
 	scripts/need dh debhelper

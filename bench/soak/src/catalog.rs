@@ -27,7 +27,7 @@ pub(crate) enum Page {
     /// Never served stale, so a soft purge ends it at once.
     Strict,
     Brief,
-    /// Mostly served stale, while it is refreshed.
+    /// Mostly served stale while it is refreshed, and for longer while the origin fails.
     Refreshed,
     Translated,
     Private,
@@ -65,7 +65,7 @@ impl Page {
             Page::Lasting | Page::Translated => "max-age=86400",
             Page::Strict => "max-age=86400, must-revalidate",
             Page::Brief => "max-age=1, must-revalidate",
-            Page::Refreshed => "max-age=1, stale-while-revalidate=60, stale-if-error=60",
+            Page::Refreshed => "max-age=1, stale-while-revalidate=5, stale-if-error=60",
             Page::Private => "private, max-age=60",
             Page::Item => "no-store",
         }

@@ -1,9 +1,9 @@
 //! The cache's main operations: look up, freshen, remove and purge.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use forestall_http1::Headers;
 use forestall_policy::admission::{self, Admission, Sizing};
@@ -17,10 +17,10 @@ use crate::entry::Entry;
 use crate::marker::{MarkerKind, MarkerValue};
 use crate::memfd_pool::MemfdPool;
 use crate::memory::Memory;
-use crate::purges::{PurgeHistory, PurgeLog};
+use crate::purges::PurgeLog;
 use crate::{
-    CachedResponse, Coalescer, DiskSettings, DiskUsage, Head, Key, NewHead, Purge, PurgeReceipt,
-    Scope, Sequence, Transcoder,
+    CachedResponse, Coalescer, DiskSettings, DiskUsage, FolderError, Head, Key, NewHead, Purge,
+    PurgePeer, PurgeReceipt, Scope, Sequence, Transcoder,
 };
 
 /// Stored responses, shared by all workers.
@@ -36,7 +36,8 @@ pub struct Cache {
     /// The checks under way that a body can be decoded.
     pub(crate) decoding_checks: Coalescer<()>,
     budget: Arc<Budget>,
-    purge_log: Arc<PurgeLog>,
+    pub(crate) purge_log: Arc<PurgeLog>,
+    purge_peer: Mutex<Option<Arc<dyn PurgePeer>>>,
     disk_threads: Mutex<Option<DiskThreads>>,
 }
 
@@ -90,18 +91,22 @@ impl Cache {
         limits: Limits,
         transcoder: Transcoder,
         disk: DiskSettings,
-    ) -> io::Result<Arc<Cache>> {
-        let mut cache = Cache::without_disk(limits, transcoder, Some(&disk));
-        let disk_threads = DiskThreads::start(
-            disk,
-            &cache.memory,
-            &cache.admission,
-            &cache.counters,
-            &cache.transcoder.runtime,
-        )?;
-        cache.purge_log = Arc::clone(&disk_threads.disk().purge_log);
-        cache.disk = Some(Arc::clone(disk_threads.disk()));
-        cache.disk_threads = Mutex::new(Some(disk_threads));
+    ) -> Result<Arc<Cache>, FolderError> {
+        let cache = Cache::with_unopened_disk(limits, transcoder, disk)?;
+        cache.open_disk(Duration::ZERO)?;
+        Ok(cache)
+    }
+
+    /// The same, for a folder that another process still has. See [`Self::open_disk`].
+    pub fn with_unopened_disk(
+        limits: Limits,
+        transcoder: Transcoder,
+        settings: DiskSettings,
+    ) -> Result<Arc<Cache>, FolderError> {
+        let mut cache = Cache::without_disk(limits, transcoder, Some(&settings));
+        let path = settings.folder.path().to_owned();
+        let disk = Disk::new(settings, &cache);
+        cache.disk = Some(Arc::new(disk.map_err(|error| FolderError::Unusable { path, error })?));
         Ok(Arc::new(cache))
     }
 
@@ -122,14 +127,44 @@ impl Cache {
             transcoder,
             memfd_pool: MemfdPool::new(limits.memory_bytes),
             decoding_checks: Coalescer::default(),
-            purge_log: Arc::new(PurgeLog::resume(PurgeHistory::default())),
+            purge_log: Arc::default(),
+            purge_peer: Mutex::default(),
             disk_threads: Mutex::default(),
         }
     }
 
-    /// Finishes the queued disk writes, and unlocks the folder.
-    pub fn close(&self) {
+    /// Opens the disk tier, unless it is open. Waits up to `timeout` for the folder's lock.
+    pub fn open_disk(&self, timeout: Duration) -> Result<(), FolderError> {
+        let mut threads = self.disk_threads.lock();
+        if let Some(disk) = &self.disk
+            && threads.is_none()
+        {
+            *threads = Some(DiskThreads::start(disk, timeout)?);
+        }
+        Ok(())
+    }
+
+    /// Finishes the queued disk writes, and unlocks the folder for another process. What the tier
+    /// holds now can still be read, and [`Self::open_disk`] takes it back.
+    pub fn release_disk(&self) {
         self.disk_threads.lock().take();
+    }
+
+    /// Releases the disk tier, and closes its files.
+    pub fn close(&self) {
+        self.release_disk();
+        if let Some(disk) = &self.disk {
+            disk.close_tier();
+        }
+    }
+
+    /// Closes and empties the cache of a process that will hear of no more purges. It never reuses
+    /// an origin's response again. The bodies that are being read stay whole.
+    pub fn retire(&self) {
+        self.close();
+        self.purge_here(&[Scope::All], Purge::Hard);
+        self.purge_log.freeze_fetch_sequence();
+        self.purge_here(&[Scope::Prefix { authority: None, target: "/".into() }], Purge::Hard);
     }
 
     /// The folder that holds the disk tier's files. It is deleted when the tier is discarded.
@@ -300,15 +335,32 @@ impl Cache {
         self.purge_log.sequence()
     }
 
-    /// Purges. Once this returns, no lookup finds what it covered.
+    /// Purges, and sends the purge to the [peer](Self::set_purge_peer). Once this returns, no lookup
+    /// in this process finds what it covered.
     pub fn purge(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
+        // In this order, a purge that misses a new peer comes before whatever is exported to it.
+        let receipt = self.purge_here(scopes, purge);
+        let peer = self.purge_peer.lock().clone();
+        match peer {
+            Some(peer) => receipt.sent_to(peer, scopes, purge),
+            None => receipt,
+        }
+    }
+
+    /// The same, for a purge that the peer has sent or gets from elsewhere.
+    pub fn purge_here(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
         let archive = |records| {
             if let Some(disk) = &self.disk {
                 disk.archive_purges(records);
             }
         };
         let sequence = self.purge_log.record(scopes, purge, archive);
-        PurgeReceipt(self.disk.clone().map(|disk| (disk, sequence)))
+        PurgeReceipt::new(self.disk.clone(), sequence)
+    }
+
+    /// Names the other process that serves the same clients during a takeover.
+    pub fn set_purge_peer(&self, peer: Option<Arc<dyn PurgePeer>>) {
+        *self.purge_peer.lock() = peer;
     }
 
     /// Whether [`Self::sweep`] has work to do, and whether that is urgent.
@@ -321,9 +373,11 @@ impl Cache {
     pub fn sweep(&self) {
         self.purge_log.begin_sweep();
         let mut purged = Vec::new();
-        self.memory.for_each_entry(|entry| {
-            if self.purge_log.has_purged(&entry.key, &entry.head.load()) {
-                purged.push(entry.id);
+        self.memory.for_each_key(|entries| {
+            for entry in entries {
+                if self.purge_log.has_purged(&entry.key, &entry.head.load()) {
+                    purged.push(entry.id);
+                }
             }
         });
         for id in purged {

@@ -143,6 +143,14 @@ impl Entry {
         state.was_disk_write_dropped.store(false, SeqCst);
     }
 
+    /// Records that the disk has a whole body, as another process has said.
+    pub(crate) fn set_stored_elsewhere(&self, object_id: u64, oldest_segment: u64) {
+        let Some(state) = &self.disk_state else { return };
+        state.oldest_segment.store(oldest_segment, SeqCst);
+        state.object_id.store(object_id, SeqCst);
+        state.has_object.store(true, SeqCst);
+    }
+
     /// Records that its object has been removed from the disk.
     pub(crate) fn set_not_stored(&self) {
         let Some(state) = &self.disk_state else { return };

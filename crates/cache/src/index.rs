@@ -44,9 +44,9 @@ impl Index {
         }
     }
 
-    pub(crate) fn for_each(&self, mut action: impl FnMut(&Entry)) {
+    pub(crate) fn for_each(&self, mut action: impl FnMut(&[Arc<Entry>])) {
         for &hash in self.only.pin().keys() {
-            self.read(hash, |entries| entries.iter().for_each(|entry| action(entry)));
+            self.read(hash, &mut action);
         }
     }
 

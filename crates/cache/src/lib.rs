@@ -31,6 +31,7 @@ mod memfd;
 mod memfd_pool;
 mod memory;
 mod pieces;
+mod purge_receipt;
 mod purge_state;
 mod purges;
 mod response;
@@ -39,6 +40,7 @@ mod sizes;
 mod slices;
 mod tags;
 mod transcode;
+mod transfer;
 
 pub use admit::AdmissionHint;
 pub use body::{BufferWriter, Reader, is_lost, lost};
@@ -50,16 +52,17 @@ pub use copies::OpenedBody;
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
 pub use disk::{
-    DiskLookup, DiskSettings, DiskUsage, Folder, FolderError, IfInUse, NotDurable, Now,
-    PurgeReceipt, WouldBlock,
+    DiskLookup, DiskSettings, DiskUsage, Folder, FolderError, IfInUse, Now, WouldBlock,
 };
 pub use file_io::{FileRange, read_cached};
 pub use filler::Filler;
 pub use head::{Head, NewHead};
 pub use key::{Key, canonical_host};
+pub use purge_receipt::{NotDurable, PurgePeer, PurgeReceipt};
 pub use purge_state::{Purge, Sequence};
 pub use purges::Scope;
 pub use response::{Access, CachedResponse, Tier};
 pub use sizes::{PIECE_BYTES, piece_range};
 pub use tags::{TAGS_MAX, Tags};
 pub use transcode::{Effort, Transcoder};
+pub use transfer::{Export, InvalidObjects};

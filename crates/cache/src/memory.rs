@@ -106,7 +106,8 @@ impl Memory {
         self.index.read(hash, read)
     }
 
-    pub(crate) fn for_each_entry(&self, action: impl FnMut(&Entry)) {
+    /// Calls `action` with each key's entries, the newest first.
+    pub(crate) fn for_each_key(&self, action: impl FnMut(&[Arc<Entry>])) {
         self.index.for_each(action);
     }
 

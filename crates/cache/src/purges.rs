@@ -15,10 +15,11 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use percent_encoding::percent_decode;
 
 use crate::purge_state::{ALL, LatestPurges, PREFIX, Purge, Sequence, TAG, URL, hash};
@@ -55,12 +56,16 @@ pub enum Scope {
     All,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct PurgeLog {
-    run: u64,
+    run: AtomicU64,
     sequence: AtomicU64,
     /// The newest purge that has been forgotten.
     floor: AtomicU64,
+    /// The newest purge that the archive had when it was opened. Those concern only the disk.
+    archive_floor: AtomicU64,
+    /// Once it is set, every fetch counts as having begun at this sequence.
+    frozen: OnceLock<u64>,
     records: papaya::HashMap<u64, LatestPurges, foldhash::fast::RandomState>,
     /// The lengths of all prefixes ever purged, in order. There are no more than a URL has bytes.
     prefix_lengths: ArcSwap<Vec<usize>>,
@@ -80,6 +85,8 @@ pub(crate) struct PurgeRecord {
     pub(crate) sequence: u64,
     pub(crate) purge: Purge,
     pub(crate) prefix_length: Option<usize>,
+    /// It names something other than a URL.
+    pub(crate) is_broad: bool,
 }
 
 /// What the purge log carries over a restart, apart from the archived records.
@@ -104,28 +111,34 @@ impl PurgeHistory {
 }
 
 impl PurgeLog {
-    pub(crate) fn resume(history: PurgeHistory) -> PurgeLog {
-        PurgeLog {
-            run: history.run,
-            sequence: history.sequence.into(),
-            floor: history.sequence.into(),
-            records: papaya::HashMap::default(),
-            prefix_lengths: ArcSwap::from_pointee(history.prefix_lengths),
-            newest_broad: history.newest_broad.into(),
-            unswept: AtomicU64::new(0),
-            order: Mutex::default(),
+    /// Carries on from an archive that has just been opened: later purges are newer than anything
+    /// that its heads have seen.
+    pub(crate) fn resume(&self, history: PurgeHistory) {
+        let _order = self.order.lock();
+        for length in history.prefix_lengths {
+            self.add_prefix_length(length);
         }
+        self.run.fetch_max(history.run, SeqCst);
+        self.newest_broad.fetch_max(history.newest_broad, SeqCst);
+        self.archive_floor.fetch_max(history.sequence, SeqCst);
+        self.sequence.fetch_max(history.sequence, SeqCst);
     }
 
     /// Without the prefixes' lengths, which the archive keeps as they come.
     pub(crate) fn history(&self) -> PurgeHistory {
         let sequence = self.newest();
         let newest_broad = self.newest_broad.load(SeqCst);
-        PurgeHistory { run: self.run, sequence, newest_broad, prefix_lengths: Vec::new() }
+        let run = self.run.load(SeqCst);
+        PurgeHistory { run, sequence, newest_broad, prefix_lengths: Vec::new() }
     }
 
     pub(crate) fn sequence(&self) -> Sequence {
-        Sequence(self.newest())
+        Sequence(self.frozen.get().copied().unwrap_or_else(|| self.newest()))
+    }
+
+    /// Makes each later purge cover the responses that are fetched after it, too.
+    pub(crate) fn freeze_fetch_sequence(&self) {
+        self.frozen.get_or_init(|| self.newest());
     }
 
     pub(crate) fn newest(&self) -> u64 {
@@ -143,17 +156,39 @@ impl PurgeLog {
         purge: Purge,
         archive: impl FnOnce(Vec<PurgeRecord>),
     ) -> u64 {
-        let mut order = self.order.lock();
+        let order = self.order.lock();
+        let to_record = |scope: &Scope| {
+            let (name, prefix_length) = self.name(scope);
+            let is_broad = !matches!(scope, Scope::Url { .. });
+            PurgeRecord { name, sequence: 0, purge, prefix_length, is_broad }
+        };
+        self.number_and_apply(order, scopes.iter().map(to_record).collect(), archive)
+    }
+
+    /// Applies purges once more, under new sequences.
+    pub(crate) fn record_again(
+        &self,
+        new_records: Vec<PurgeRecord>,
+        archive: impl FnOnce(Vec<PurgeRecord>),
+    ) {
+        self.number_and_apply(self.order.lock(), new_records, archive);
+    }
+
+    fn number_and_apply(
+        &self,
+        mut order: MutexGuard<'_, VecDeque<(u64, u64)>>,
+        mut new_records: Vec<PurgeRecord>,
+        archive: impl FnOnce(Vec<PurgeRecord>),
+    ) -> u64 {
         let records = self.records.pin();
         let mut sequence = self.newest();
-        let mut new_records = Vec::with_capacity(scopes.len());
-        for scope in scopes {
-            sequence = (sequence + 1).max(self.run * RUN_SEQUENCES);
-            let (name, prefix_length) = self.name(scope);
+        for record in &mut new_records {
+            sequence = (sequence + 1).max(self.run.load(SeqCst) * RUN_SEQUENCES);
+            record.sequence = sequence;
+            let name = record.name;
             let before = records.get(&name).copied().unwrap_or_default();
-            records.insert(name, before.after(purge, sequence));
-            new_records.push(PurgeRecord { name, sequence, purge, prefix_length });
-            if !matches!(scope, Scope::Url { .. }) {
+            records.insert(name, before.after(record.purge, sequence));
+            if record.is_broad {
                 self.newest_broad.store(sequence, SeqCst);
             }
             order.push_back((sequence, name));
@@ -183,15 +218,20 @@ impl PurgeLog {
             }
             Scope::Prefix { authority, target } => {
                 let prefix = decode(target.as_bytes());
-                if let Err(at) = self.prefix_lengths.load().binary_search(&prefix.len()) {
-                    let mut lengths = Vec::clone(&self.prefix_lengths.load());
-                    lengths.insert(at, prefix.len());
-                    self.prefix_lengths.store(lengths.into());
-                }
+                self.add_prefix_length(prefix.len());
                 (hash(seed(PREFIX, authority), &prefix), Some(prefix.len()))
             }
             Scope::Tag(tag) => (hash(TAG, tag.as_bytes()), None),
             Scope::All => (ALL, None),
+        }
+    }
+
+    /// The caller holds the lock on `order`.
+    fn add_prefix_length(&self, length: usize) {
+        if let Err(at) = self.prefix_lengths.load().binary_search(&length) {
+            let mut lengths = Vec::clone(&self.prefix_lengths.load());
+            lengths.insert(at, length);
+            self.prefix_lengths.store(lengths.into());
         }
     }
 
@@ -218,7 +258,10 @@ impl PurgeLog {
     ) -> Result<bool, E> {
         let sequence = self.newest();
         let checked = head.purge_state.checked();
-        let floor = if checked < sequence { self.apply(key, head, checked) } else { 0 };
+        let mut floor = 0;
+        if checked < sequence {
+            floor = self.apply(key, head, checked).max(self.archive_floor.load(SeqCst));
+        }
         if floor > checked.max(archived) {
             return Ok(true);
         }

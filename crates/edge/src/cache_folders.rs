@@ -48,6 +48,9 @@ pub(crate) struct CacheFolders {
     has_disk: bool,
     /// Locked throughout a pass, so that none returns while another is half done.
     service: Mutex<Service>,
+    /// The process that takes over gets our purges, and does the marking. We would mark its folder.
+    is_handed_over: AtomicBool,
+    has_skipped_marking: AtomicBool,
     is_due: AtomicBool,
     became_due: Notify,
     has_marked: watch::Sender<bool>,
@@ -79,6 +82,8 @@ impl CacheFolders {
             own: settings.folder().map(canonical),
             has_disk,
             service: Mutex::default(),
+            is_handed_over: false.into(),
+            has_skipped_marking: false.into(),
             is_due: false.into(),
             became_due: Notify::new(),
             has_marked: watch::Sender::new(false),
@@ -133,7 +138,26 @@ impl CacheFolders {
         }
     }
 
-    /// The same within a second, without waiting.
+    /// Marks the folder that this process has handed over, after a purge that did not follow it.
+    pub(crate) async fn mark_own_as_missed(&self) {
+        let Some(own) = self.own.clone().filter(|_| self.has_disk) else { return };
+        let mark = move || {
+            if let Err(error) = Folder::mark_missed_purges(&own, IfInUse::Mark) {
+                tracing::error!("{}", cannot_mark(&own, &error));
+            }
+        };
+        let _ = timeout(MARK_TIMEOUT, spawn_blocking(mark)).await;
+    }
+
+    /// Leaves the marking to the process that takes over, or takes it back.
+    pub(crate) fn set_handed_over(&self, is_handed_over: bool) {
+        self.is_handed_over.store(is_handed_over, SeqCst);
+        if self.has_skipped_marking.swap(false, SeqCst) {
+            self.mark_soon();
+        }
+    }
+
+    /// The same as [`Self::mark`] within a second, without waiting.
     pub(crate) fn mark_soon(&self) {
         if !self.is_due.swap(true, SeqCst) {
             self.became_due.notify_one();
@@ -168,6 +192,10 @@ impl CacheFolders {
 
     fn mark_now(&self) -> Result<(), String> {
         let service = self.service.lock();
+        if self.is_handed_over.load(SeqCst) {
+            self.has_skipped_marking.store(true, SeqCst);
+            return Ok(());
+        }
         let mut result = Ok(());
         let mut is_own_registered = false;
         for (file, entry) in self.entries() {

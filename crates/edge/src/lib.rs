@@ -68,5 +68,5 @@ pub mod fuzzing;
 
 pub use error::StartError;
 pub use forestall_cache::Clock;
-pub use server::Server;
+pub use server::{Server, takeover};
 pub use tiers::DiskTier;

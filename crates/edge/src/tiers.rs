@@ -1,6 +1,6 @@
 //! Opens the cache, with its disk tier if it can have one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::error::StartError;
 /// How long to wait for a folder's lock, which an edge that was just killed may still hold.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same if the lock's holder must be an edge that is draining its connections.
-const DRAINING_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const DRAINING_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Where a running edge's disk tier is.
 #[derive(Clone, Debug)]
@@ -24,12 +24,21 @@ pub struct DiskTier {
     pub bytes_max: u64,
 }
 
+/// When the disk tier is opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpenDisk {
+    Now,
+    /// Once the process that is being taken over has released it.
+    Later,
+}
+
 pub(crate) fn open(
     settings: &CacheSettings,
     clock: &Clock,
     transcoder: Transcoder,
+    when: OpenDisk,
 ) -> Result<(Arc<Cache>, Option<DiskTier>), StartError> {
-    let Some(folder) = lock_folder(settings)? else {
+    let Some(folder) = open_folder(settings, when)? else {
         return Ok((Cache::new(settings.limits, transcoder), None));
     };
     cache_folders::apply_pending_mark(settings, &folder)?;
@@ -38,23 +47,30 @@ pub(crate) fn open(
     let tier = DiskTier { dir: folder.path().to_owned(), bytes_max };
     let now = Now(Box::new(move || clock.now()));
     let disk = DiskSettings { folder, bytes_max, write_budget: settings.write_budget, now };
-    let cache = Cache::with_disk(settings.limits, transcoder, disk).map_err(StartError::Thread)?;
+    let cache = match when {
+        OpenDisk::Now => Cache::with_disk(settings.limits, transcoder, disk)?,
+        OpenDisk::Later => Cache::with_unopened_disk(settings.limits, transcoder, disk)?,
+    };
     Ok((cache, Some(tier)))
 }
 
 /// `None` if the cache is to use memory alone. A configured folder must work, but the default one
 /// need not.
-fn lock_folder(settings: &CacheSettings) -> Result<Option<Folder>, FolderError> {
+fn open_folder(settings: &CacheSettings, when: OpenDisk) -> Result<Option<Folder>, FolderError> {
     if settings.disk_bytes == 0 {
         return Ok(None);
     }
+    let open = |dir: &Path, timeout| match when {
+        OpenDisk::Now => Folder::lock(dir, timeout),
+        OpenDisk::Later => Folder::open_unlocked(dir),
+    };
     let why = match (&settings.dir, settings.folder()) {
-        (CacheDir::Configured(dir), _) => return Folder::lock(dir, LOCK_TIMEOUT).map(Some),
+        (CacheDir::Configured(dir), _) => return open(dir, LOCK_TIMEOUT).map(Some),
         (&CacheDir::Default { has_fixed_port, .. }, Some(dir)) => {
             // We have bound the port, so the edge that holds the folder is stopping. If we went on
             // without the folder, it would keep the responses that we purge.
             let timeout = if has_fixed_port { DRAINING_LOCK_TIMEOUT } else { LOCK_TIMEOUT };
-            match Folder::lock(&dir, timeout) {
+            match open(&dir, timeout) {
                 Ok(folder) => return Ok(Some(folder)),
                 Err(error @ FolderError::InUse(_)) if has_fixed_port => return Err(error),
                 Err(error) => error.to_string(),

@@ -56,6 +56,11 @@ impl UnansweredWrites {
         }
     }
 
+    /// The hosts and targets that have repeats left.
+    pub(crate) fn all(&self) -> Vec<Url> {
+        self.0.lock().repeats.keys().cloned().collect()
+    }
+
     /// The hosts and targets to purge now. Each is scheduled again, until its last repeat.
     pub(crate) fn take_due(&self, now: Time) -> Vec<Url> {
         let Schedule { repeats, bytes } = &mut *self.0.lock();

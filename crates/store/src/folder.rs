@@ -26,7 +26,7 @@ pub(crate) struct Folder {
     /// Held during `remove_unused`, so that when a call returns, every file that was unused at its
     /// start is gone.
     removal_lock: Mutex<()>,
-    _lock: Box<dyn Debug + Send + Sync>,
+    lock: Mutex<Option<Box<dyn Debug + Send + Sync>>>,
 }
 
 /// The count of bytes that all of a folder's files share.
@@ -40,6 +40,11 @@ struct DiskUsage {
 }
 
 impl Folder {
+    /// Its open files can still be read. Nothing in it may be changed afterwards.
+    pub(crate) fn unlock(&self) {
+        self.lock.lock().take();
+    }
+
     pub(crate) fn open(dir: &Path, options: &Options, counters: Arc<Counters>) -> Result<Self> {
         let disk = Arc::clone(&options.disk);
         if !options.read_only {
@@ -58,7 +63,7 @@ impl Folder {
             usage,
             files: Mutex::default(),
             removal_lock: Mutex::new(()),
-            _lock: lock,
+            lock: Mutex::new(Some(lock)),
         };
 
         let names = folder.disk.list(dir).map_err(|e| Error::io(dir, "list the folder", e))?;

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
+
 use crate::engine::Engine;
 use crate::lookup::ReadMode;
 use crate::{Batch, Durability, Error, Options, Result, Scan, Snapshot, Stats, TryGet};
@@ -22,7 +24,7 @@ const MERGE_THREADS: usize = 2;
 pub struct Store {
     engine: Arc<Engine>,
     /// Empty in a store that is read-only or closed.
-    threads: Vec<JoinHandle<()>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Store {
@@ -126,7 +128,7 @@ impl Store {
     /// Closing does not wait for compaction, so a program that opens the store only briefly should
     /// call this now and then.
     pub fn wait_for_compaction(&self) -> Result<()> {
-        if self.engine.options.read_only { Ok(()) } else { self.engine.wait_for_compaction() }
+        if self.threads.lock().is_empty() { Ok(()) } else { self.engine.wait_for_compaction() }
     }
 
     /// Reads every file again, past the cache, and checks checksums, order, indexes and filters.
@@ -154,12 +156,23 @@ impl Store {
 
     /// Syncs, stops background work and unlocks the folder. Dropping the store does the same, but
     /// can only log an error. Snapshots and scans go on working.
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
         self.shut_down()
     }
 
+    /// Like [`close`](Self::close), but reads go on working. They see the store as it is now, even
+    /// after another process has opened the folder and changed it. Later writes fail with
+    /// [`Error::ReadOnly`]. No other thread may be writing or compacting.
+    pub fn release(&self) -> Result<()> {
+        let outcome = self.shut_down();
+        self.engine.refuse_writes();
+        self.engine.folder.unlock();
+        outcome
+    }
+
     pub(crate) fn start(dir: &Path, options: Options) -> Result<Self> {
-        let mut store = Self { engine: Arc::new(Engine::open(dir, options)?), threads: Vec::new() };
+        let engine = Arc::new(Engine::open(dir, options)?);
+        let store = Self { engine, threads: Mutex::default() };
         let Options { read_only, auto_compaction, .. } = store.engine.options;
         if !read_only {
             store.spawn("store-flush", Engine::flush_until_stopped)?;
@@ -170,11 +183,11 @@ impl Store {
         Ok(store)
     }
 
-    fn spawn(&mut self, name: &str, work: fn(&Engine)) -> Result<()> {
+    fn spawn(&self, name: &str, work: fn(&Engine)) -> Result<()> {
         let engine = Arc::clone(&self.engine);
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || work(&engine));
         let dir = self.engine.folder.dir();
-        self.threads.push(thread.map_err(|e| Error::io(dir, "start a thread", e))?);
+        self.threads.lock().push(thread.map_err(|e| Error::io(dir, "start a thread", e))?);
         Ok(())
     }
 
@@ -183,15 +196,16 @@ impl Store {
         view.get(key, view.active.sequence(), mode)
     }
 
-    fn shut_down(&mut self) -> Result<()> {
-        if self.threads.is_empty() {
+    fn shut_down(&self) -> Result<()> {
+        let threads = std::mem::take(&mut *self.threads.lock());
+        if threads.is_empty() {
             return Ok(());
         }
         let outcome = self.engine.seal_log();
         self.engine.stop();
         // A hook that holds the last handle drops the store on a merge thread. The folder then
         // stays locked until that thread lets go of the engine.
-        for thread in self.threads.drain(..) {
+        for thread in threads {
             if thread.thread().id() != thread::current().id() {
                 // A panic there has been reported by its own thread.
                 let _ = thread.join();

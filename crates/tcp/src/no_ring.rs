@@ -26,6 +26,10 @@ impl Listener {
         Err(socket)
     }
 
+    pub(crate) fn close(self) -> Vec<TcpStream> {
+        match self {}
+    }
+
     pub(crate) fn poll_accept(&mut self, _: &mut Context<'_>) -> Polled<TcpStream> {
         match *self {}
     }

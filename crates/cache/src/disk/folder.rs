@@ -51,6 +51,8 @@ pub enum FolderError {
          --cache-dir, or pass --disk 0", path.display()
     )]
     Unusable { path: PathBuf, error: io::Error },
+    #[error("cannot start the disk tier's threads: {0}; raise the system's limits")]
+    Threads(io::Error),
 }
 
 /// What [`Folder::mark_missed_purges`] does with a folder that an edge has locked.
@@ -79,22 +81,19 @@ impl Folder {
     /// Creates the folder if it is missing, and locks it. Waits up to `timeout` for an edge that is
     /// stopping, or was just killed, to unlock it.
     pub fn lock(path: &Path, timeout: Duration) -> Result<Folder, FolderError> {
+        let folder = Folder::open_unlocked(path)?;
+        folder.acquire(timeout)?;
+        Ok(folder)
+    }
+
+    /// Creates the folder if it is missing, and checks it. It is locked when its tier is opened.
+    pub fn open_unlocked(path: &Path) -> Result<Folder, FolderError> {
         let unusable = |error| FolderError::Unusable { path: path.to_owned(), error };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         access(path, Access::WRITE_OK).map_err(|errno| unusable(errno.into()))?;
-        let handle = File::open(path).map_err(unusable)?;
-        let began = Instant::now();
-        loop {
-            match handle.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if began.elapsed() < timeout => sleep(LOCK_PAUSE),
-                Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(path.to_owned())),
-                Err(TryLockError::Error(error)) => return Err(unusable(error)),
-            }
-        }
         let folder = Folder {
             path: std::path::absolute(path).map_err(unusable)?,
-            handle: Mutex::new(handle),
+            handle: Mutex::new(File::open(path).map_err(unusable)?),
         };
         let names = folder.names().map_err(unusable)?;
         if let Some(name) = names.iter().find(|n| !is_tier(n) && !HARMLESS.contains(&n.as_str())) {
@@ -105,6 +104,22 @@ impl Folder {
             let _ = fs::write(path.join(TAG_FILE), TAG_TEXT);
         }
         Ok(folder)
+    }
+
+    /// Locks it, unless we have the lock already.
+    pub(super) fn acquire(&self, timeout: Duration) -> Result<(), FolderError> {
+        let began = Instant::now();
+        loop {
+            let locked = self.handle.lock().try_lock();
+            match locked {
+                Ok(()) => return Ok(()),
+                Err(TryLockError::WouldBlock) if began.elapsed() < timeout => sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(self.path.clone())),
+                Err(TryLockError::Error(error)) => {
+                    return Err(FolderError::Unusable { path: self.path.clone(), error });
+                }
+            }
+        }
     }
 
     /// Where it is.

@@ -77,7 +77,8 @@ impl Rows {
         let _ = (index.purge(0, ReadMode::Blocking), index.progress());
         if let Ok(history) = index.history() {
             let before = history.sequence;
-            let purge_log = PurgeLog::resume(history.next_run());
+            let purge_log = PurgeLog::default();
+            purge_log.resume(history.next_run());
             assert!(purge_log.record(&[Scope::All], Purge::Hard, drop) > before);
         }
     }

@@ -15,7 +15,8 @@ use crate::{Head, Key, PIECE_BYTES, Tags};
 pub(super) const PIECE_CHUNKS: u32 = (PIECE_BYTES / CHUNK_BYTES as u64) as u32;
 
 /// A coding is stored as its index here.
-const CODINGS: [Coding; 4] = [Coding::Identity, Coding::Gzip, Coding::Zstd, Coding::Brotli];
+pub(crate) const CODINGS: [Coding; 4] =
+    [Coding::Identity, Coding::Gzip, Coding::Zstd, Coding::Brotli];
 
 /// A response's body on disk.
 #[derive(Clone, Debug)]
@@ -217,6 +218,19 @@ impl StoredHead {
             data,
         })
     }
+}
+
+/// A head in the disk's format, for a body of `length` that is kept elsewhere.
+pub(crate) fn encode_lone_head(head: &Head, length: u64) -> Vec<u8> {
+    Object { id: 0, length, whole: None, extents: Vec::new() }.encode_head(head)
+}
+
+/// The head and the length that [`encode_lone_head`] was given.
+pub(crate) fn decode_lone_head(head: &[u8]) -> Option<(Head, u64)> {
+    let record = Record { object: 0, chunk: 0, key: b"", head, data: b"" };
+    let location = RecordLocation { segment: 0, offset: 0, bytes: 0 };
+    let stored = StoredHead::read(&Bytes::new(), &record, location)?;
+    Some((stored.head, stored.object.length))
 }
 
 /// The length of the record of a full chunk.

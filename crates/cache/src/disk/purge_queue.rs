@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::purges::PurgeRecord;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Purger {
     pub(super) waiting: Mutex<PendingPurges>,
     arrived: Condvar,
@@ -28,20 +28,50 @@ pub(super) struct PendingPurges {
 
 /// The newest purge that would survive the death of the process, and the newest that would survive
 /// a power cut.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct PurgeProgress {
     pub(super) written: u64,
     pub(super) synced: u64,
+    pub(super) status: TierStatus,
+}
+
+/// Purges are recorded only while the tier is open. Otherwise they wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum TierStatus {
+    #[default]
+    NotOpened,
+    Open,
+    /// Another process may have it now.
+    Released,
 }
 
 impl Purger {
-    pub(super) fn new(newest: u64) -> Purger {
-        Purger {
-            waiting: Mutex::new(PendingPurges { newest, ..PendingPurges::default() }),
-            arrived: Condvar::new(),
-            progress: watch::Sender::new(PurgeProgress { written: newest, synced: newest }),
-            written: newest.into(),
-        }
+    pub(super) fn status(&self) -> TierStatus {
+        self.progress.borrow().status
+    }
+
+    /// The index that has just been opened has every purge up to `archived`. Returns the purges
+    /// that have waited for it.
+    pub(super) fn resume(&self, archived: u64) -> Vec<PurgeRecord> {
+        self.written.fetch_max(archived, SeqCst);
+        let mut waiting = self.waiting.lock();
+        waiting.newest = waiting.newest.max(archived);
+        std::mem::take(&mut waiting.records)
+    }
+
+    pub(super) fn open(&self) {
+        self.notify(|waiting| waiting.is_closed = false);
+        self.progress.send_modify(|progress| progress.status = TierStatus::Open);
+    }
+
+    /// With `is_synced`, all that was written would survive a power cut.
+    pub(super) fn release(&self, is_synced: bool) {
+        self.progress.send_modify(|progress| {
+            progress.status = TierStatus::Released;
+            if is_synced {
+                progress.synced = progress.written;
+            }
+        });
     }
 
     /// The index has every purge up to this one that any of its objects needs.

@@ -4,15 +4,12 @@
 //! the index has it, or once no restart would use the tier that lacks it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use forestall_store::{Batch, Durability};
-use tokio::time::timeout;
 
 use super::index::Row;
-use super::purge_queue::PendingPurges;
+use super::purge_queue::{PendingPurges, PurgeProgress, TierStatus};
 use super::replacement::Replacement;
 use super::shared::TICK;
 use super::state::Witness;
@@ -21,51 +18,49 @@ use super::writer::Writer;
 use super::{Disk, Fault};
 use crate::file_io::ReadMode;
 use crate::purge_state::LatestPurges;
-use crate::purges::PurgeRecord;
+use crate::purges::{PurgeHistory, PurgeRecord};
 
 /// If more purges than this are waiting, about 50 MB, the tier is discarded.
 const PENDING_MAX: usize = 1 << 20;
-/// How long a write's response waits for its invalidation to reach the kernel.
-const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
-const SYNC_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A purge that is in force, and on its way to the disk.
-#[derive(Debug)]
-pub struct PurgeReceipt(pub(crate) Option<(Arc<Disk>, u64)>);
-
-/// The disk did not confirm a purge.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the purge is in force, but the cache's disk has not recorded it, so a restart could undo it; \
-     purge again, or delete the cache folder before the next start"
-)]
-pub struct NotDurable;
-
-impl PurgeReceipt {
-    /// Waits, but not for long, until the purge would survive the death of the process.
-    pub async fn written(self) {
-        if let Some((disk, sequence)) = self.0 {
-            let mut progress = disk.purger.progress.subscribe();
-            let _ =
-                timeout(WRITE_TIMEOUT, progress.wait_for(|done| done.written >= sequence)).await;
-        }
+impl Disk {
+    /// Waits until the purge `sequence` would survive the death of the process, or for as long as
+    /// the tier is open.
+    pub(crate) async fn purge_written(&self, sequence: u64) {
+        let is_done = |it: &PurgeProgress| it.written >= sequence || it.status != TierStatus::Open;
+        let _ = self.purger.progress.subscribe().wait_for(is_done).await;
     }
 
     /// Waits until it would survive a power cut.
-    pub async fn synced(self) -> Result<(), NotDurable> {
-        let Some((disk, sequence)) = self.0 else { return Ok(()) };
-        let mut progress = disk.purger.progress.subscribe();
-        disk.purger.notify(|waiting| waiting.wants_sync = true);
-        let waited = timeout(SYNC_TIMEOUT, progress.wait_for(|done| done.synced >= sequence)).await;
-        if matches!(waited, Ok(Ok(_))) { Ok(()) } else { Err(NotDurable) }
+    pub(crate) async fn purge_synced(&self, sequence: u64) {
+        self.purger.notify(|waiting| waiting.wants_sync = true);
+        let _ = self.purger.progress.subscribe().wait_for(|it| it.synced >= sequence).await;
     }
-}
 
-impl Disk {
+    /// Waits until the tier has been released.
+    pub(crate) async fn released(&self) {
+        let is_released = |it: &PurgeProgress| it.status == TierStatus::Released;
+        let _ = self.purger.progress.subscribe().wait_for(is_released).await;
+    }
+
+    /// Carries on from the purges of a tier that has just been opened.
+    pub(super) fn resume_purges(&self, history: PurgeHistory) {
+        let archived = history.sequence;
+        self.purge_log.resume(history);
+        // Another process may have used the tier, and its heads carry that one's sequences.
+        let waiting = self.purger.resume(archived);
+        self.purge_log.record_again(waiting, |records| self.archive_purges(records));
+    }
+
+    /// Whether so many purges have waited that later ones were not kept.
+    pub(super) fn has_dropped_purges(&self) -> bool {
+        self.purger.waiting.lock().records.len() >= PENDING_MAX
+    }
+
     /// Queues purges for the disk. The caller holds the purge log's lock, so they come in order.
     pub(crate) fn archive_purges(&self, records: Vec<PurgeRecord>) {
         let Some(newest) = records.last().map(|record| record.sequence) else { return };
-        let is_overrun = self.purger.waiting.lock().records.len() >= PENDING_MAX;
+        let is_overrun = self.has_dropped_purges();
         if is_overrun && let Some(tier) = self.active_tier() {
             self.discard_tier(&tier, &Fault::Overrun);
         }

@@ -103,7 +103,7 @@ impl Queue {
             drained: Notify::new(),
             bytes: AtomicU64::new(0),
             bytes_max,
-            is_paused: AtomicBool::new(false),
+            is_paused: AtomicBool::new(true),
             pending_removals: papaya::HashMap::default(),
             versions: (0..STRIPES).map(|_| AtomicU32::new(0)).collect(),
         }
@@ -187,8 +187,9 @@ impl Queue {
         self.drained.notify_waiters();
     }
 
-    pub(super) fn close(&self) {
-        self.waiting.lock().is_closed = true;
+    /// While it is closed it takes only removals, which wait until it is opened again.
+    pub(super) fn set_closed(&self, is_closed: bool) {
+        self.waiting.lock().is_closed = is_closed;
         self.arrived.notify_all();
     }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use forestall_store::Error;
+
 use super::folder::Folder;
 use super::index::WriterProgress;
-use super::layout::DiskLayout;
 use super::segments::BLOCK_BYTES;
 use super::space::Rewrite;
 use super::state::State;
@@ -21,6 +22,8 @@ use crate::purges::PurgeHistory;
 
 /// A disk that keeps failing is not tried more often than this.
 const RETRY: Duration = Duration::from_secs(5);
+
+const INDEX_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The state of replacing a discarded tier.
 #[derive(Debug, Default)]
@@ -115,21 +118,38 @@ impl Disk {
     }
 }
 
-/// Opens the folder's tier. If it cannot be used it must be discarded, since it would miss later
-/// purges.
-pub(super) fn reopen(
-    folder: &Folder,
-    layout: &DiskLayout,
-    counters: &Counters,
-) -> Option<(DiskTier, PurgeHistory)> {
-    let dirs: Vec<PathBuf> = folder.tiers().ok()?;
-    let result = match &dirs[..] {
-        [] => return None,
-        [dir] if State::is_in(dir) => DiskTier::open(dir, layout),
-        [dir] if State::has_missed_purges(dir) => Err(Fault::MissedPurges),
-        _ => Err(Fault::State),
-    };
-    result.inspect_err(|fault| report_discard(folder, &fault.to_string(), counters)).ok()
+impl Disk {
+    /// Opens the folder's tier. If it cannot be used it must be discarded, since it would miss later
+    /// purges.
+    pub(super) fn reopen(&self) -> Option<(DiskTier, PurgeHistory)> {
+        let dirs: Vec<PathBuf> = self.folder.tiers().ok()?;
+        let released = self.tier.load_full();
+        let has_failed = released.is_some_and(|tier| tier.discard_reason.get().is_some());
+        let result = match &dirs[..] {
+            [] => return None,
+            _ if has_failed || self.has_dropped_purges() => Err(Fault::LostChanges),
+            [dir] if State::is_in(dir) => self.open_tier(dir),
+            [dir] if State::has_missed_purges(dir) => Err(Fault::MissedPurges),
+            _ => Err(Fault::State),
+        };
+        let report =
+            |fault: &Fault| report_discard(&self.folder, &fault.to_string(), &self.counters);
+        result.inspect_err(report).ok()
+    }
+
+    fn open_tier(&self, dir: &Path) -> Result<(DiskTier, PurgeHistory), Fault> {
+        let began = Instant::now();
+        loop {
+            match DiskTier::open(dir, &self.layout) {
+                // A process that dies lets go of its locks one by one.
+                Err(Fault::Index(Error::Locked { .. })) if began.elapsed() < INDEX_LOCK_TIMEOUT => {
+                    std::thread::sleep(INDEX_LOCK_TIMEOUT / 100);
+                }
+                Ok((tier, _)) if tier.state.secret() != self.secret => return Err(Fault::State),
+                result => return result,
+            }
+        }
+    }
 }
 
 fn report_discard(folder: &Folder, why: &str, counters: &Counters) {

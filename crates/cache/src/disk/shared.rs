@@ -1,5 +1,6 @@
 //! The state that the workers and the disk tier's threads share.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -13,21 +14,24 @@ use tokio::sync::Semaphore;
 use super::fault::Fault;
 use super::index::VariantHash;
 use super::layout::DiskLayout;
-use super::purge_queue::Purger;
+use super::purge_queue::{Purger, TierStatus};
 use super::queue::Queue;
-use super::state::Secret;
+use super::state::{Secret, State};
 use super::streaming_state::StreamingWrites;
 use super::tier::DiskTier;
-use super::{Folder, Now};
+use super::{DiskSettings, Folder, Now};
 use crate::counters::{Counter, Counters};
 use crate::entry::Entry;
 use crate::file_io::ReadMode;
 use crate::memory::Memory;
 use crate::purges::PurgeLog;
-use crate::{Head, Key};
+use crate::{Cache, Head, Key};
 
 /// How often the threads do their periodic work.
 pub(super) const TICK: Duration = Duration::from_secs(1);
+
+/// A lookup that would wait behind this many others is a miss.
+const READERS_MAX: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Disk {
@@ -35,7 +39,7 @@ pub(crate) struct Disk {
     pub(super) layout: DiskLayout,
     pub(super) now: Now,
     pub(super) secret: Secret,
-    /// `None` from a discard until another could be made.
+    /// `None` until it is opened, and from a discard until another could be made.
     pub(super) tier: ArcSwapOption<DiskTier>,
     /// The oldest segment, or the next if there is none.
     pub(super) oldest: AtomicU64,
@@ -55,6 +59,33 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
+    /// Its tier is not open yet: see [`super::DiskThreads::start`].
+    pub(crate) fn new(settings: DiskSettings, cache: &Cache) -> io::Result<Disk> {
+        let random = || getrandom::u64().map_err(io::Error::other);
+        let tiers = settings.folder.tiers().unwrap_or_default();
+        let stored_secret = tiers.first().and_then(|dir| State::peek_secret(dir));
+        let memory_bytes = cache.memory.bytes_max;
+        Ok(Disk {
+            layout: DiskLayout::new(&settings, memory_bytes),
+            secret: stored_secret.unwrap_or([random()?, random()?]),
+            tier: ArcSwapOption::empty(),
+            oldest: 1.into(),
+            last_object: random()?.into(),
+            index_needs_sync: false.into(),
+            queue: Queue::new((memory_bytes / 8).clamp(16 << 20, 128 << 20)),
+            purger: Purger::default(),
+            streaming_writes: Default::default(),
+            blocking: cache.transcoder.runtime.clone(),
+            readers: Arc::new(Semaphore::new(READERS_MAX)),
+            memory: Arc::downgrade(&cache.memory),
+            purge_log: Arc::clone(&cache.purge_log),
+            admission: Arc::clone(&cache.admission),
+            counters: Arc::clone(&cache.counters),
+            folder: settings.folder,
+            now: settings.now,
+        })
+    }
+
     /// A key's hash in the index and in the admission filters.
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         SipHasher13::new_with_keys(self.secret[0], self.secret[1]).hash(key)
@@ -80,6 +111,9 @@ impl Disk {
     }
 
     pub(crate) fn tier_dir(&self) -> Option<std::path::PathBuf> {
+        if self.purger.status() != TierStatus::Open {
+            return None;
+        }
         self.active_tier().map(|tier| tier.dir.clone())
     }
 

@@ -81,10 +81,7 @@ impl State {
 
     pub(super) fn open(dir: &Path) -> Result<State, Fault> {
         let file = File::options().read(true).write(true).open(dir.join(NAME))?;
-        let mut bytes = [[0; SLOT_BYTES]; SLOTS];
-        file.read_exact_at(bytes.as_flattened_mut(), 0).map_err(|_| Fault::State)?;
-        let slots =
-            bytes.map(|[a, b, c, d, e, f, g, h, ..]| u64::from_le_bytes([a, b, c, d, e, f, g, h]));
+        let (bytes, slots) = read_slots(&file).map_err(|_| Fault::State)?;
         match (slots[0] as u32, (slots[0] >> 32) as u32) {
             (MAGIC, version) if version > VERSION && seal(slots[0]) == bytes[0] => {
                 Err(Fault::TooNew(version))
@@ -100,6 +97,12 @@ impl State {
             }
             _ => Err(Fault::State),
         }
+    }
+
+    /// The secret in the state of a tier that another process may be using. It is not verified.
+    pub(super) fn peek_secret(dir: &Path) -> Option<Secret> {
+        let (_, slots) = read_slots(&File::open(dir.join(NAME)).ok()?).ok()?;
+        Some([slots[1], slots[2]])
     }
 
     /// From when this returns, no start will use the tier in `dir`.
@@ -156,6 +159,13 @@ impl State {
     pub(super) fn witness(&self, witness: Witness, count: u64) -> io::Result<()> {
         self.file.write_all_at(&seal(count), (witness as usize * SLOT_BYTES) as u64)
     }
+}
+
+/// The slots as they are stored, and their numbers.
+fn read_slots(file: &File) -> io::Result<([[u8; SLOT_BYTES]; SLOTS], [u64; SLOTS])> {
+    let mut bytes = [[0; SLOT_BYTES]; SLOTS];
+    file.read_exact_at(bytes.as_flattened_mut(), 0)?;
+    Ok((bytes, bytes.map(|slot| u128::from_le_bytes(slot) as u64)))
 }
 
 fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {

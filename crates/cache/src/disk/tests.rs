@@ -19,12 +19,21 @@ use super::{DiskLookup, DiskSettings, Fault, Folder, Now};
 use crate::counters::Counter;
 use crate::{Access, AdmissionHint, Cache, Key, Limits, NewHead, Purge, Scope, Transcoder};
 
+mod takeover;
+
 fn open(dir: &Path, bytes_max: u64) -> Arc<Cache> {
-    let folder = Folder::lock(dir, Duration::ZERO).unwrap();
+    let cache = unopened(dir, bytes_max);
+    cache.open_disk(Duration::ZERO).unwrap();
+    cache
+}
+
+fn unopened(dir: &Path, bytes_max: u64) -> Arc<Cache> {
+    let folder = Folder::open_unlocked(dir).unwrap();
     let now = Now(Box::new(|| Time(0)));
     let limits = Limits { memory_bytes: 1 << 20, object_bytes: 256 << 10 };
     let disk = DiskSettings { folder, bytes_max, write_budget: None, now };
-    Cache::with_disk(limits, Transcoder::new(tokio::runtime::Handle::current()), disk).unwrap()
+    Cache::with_unopened_disk(limits, Transcoder::new(tokio::runtime::Handle::current()), disk)
+        .unwrap()
 }
 
 fn key(target: &str) -> Key {
@@ -285,6 +294,7 @@ async fn purges_that_format_1_recorded_with_a_port_still_cover_what_they_did() {
         sequence: disk.purge_log.newest(),
         purge: Purge::Hard,
         prefix_length: Some(text.len()),
+        is_broad: true,
     };
     disk.archive_purges(vec![record(1, b"a:8080", b"/url"), record(2, b"a.", b"/prefix/")]);
     cache.close();

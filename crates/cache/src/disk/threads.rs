@@ -1,31 +1,23 @@
-//! Starts the tier and its threads, syncs it each second, and stops it.
+//! Opens the tier and starts its threads, syncs it each second, and releases it.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{fs, io};
 
-use arc_swap::ArcSwapOption;
 use forestall_policy::Time;
-use forestall_policy::admission::Admission;
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
-use super::layout::DiskLayout;
-use super::purge_queue::Purger;
-use super::queue::Queue;
+use super::purge_queue::TierStatus;
 use super::shared::TICK;
-use super::tier::ADMISSION_FILE;
-use super::{Disk, DiskSettings, replacement};
-use crate::counters::{Counter, Counters};
-use crate::memory::Memory;
-use crate::purges::{PurgeHistory, PurgeLog};
+use super::tier::{ADMISSION_FILE, DiskTier};
+use super::{Disk, FolderError};
+use crate::counters::Counter;
+use crate::purges::PurgeHistory;
 use crate::{Purge, Scope};
 
-/// A lookup that would wait behind this many others is a miss.
-const READERS_MAX: usize = 1024;
-
-/// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder.
+/// The tier's threads. Dropping it writes what is waiting, syncs, and unlocks the folder. The tier
+/// can still be read then, as it was at that moment.
 #[derive(Debug)]
 pub(crate) struct DiskThreads {
     disk: Arc<Disk>,
@@ -34,76 +26,42 @@ pub(crate) struct DiskThreads {
 }
 
 impl DiskThreads {
-    /// Opens the tier that the folder has, or makes one. Only a lack of threads is an error.
-    pub(crate) fn start(
-        settings: DiskSettings,
-        memory: &Arc<Memory>,
-        admission: &Arc<Admission>,
-        counters: &Arc<Counters>,
-        blocking: &Handle,
-    ) -> io::Result<DiskThreads> {
-        let layout = DiskLayout::new(&settings, memory.bytes_max);
-        let (tier, history) = replacement::reopen(&settings.folder, &layout, counters).unzip();
-        let history = history.unwrap_or_else(|| PurgeHistory::default().next_run());
-        let random = || getrandom::u64().map_err(io::Error::other);
-        let disk = Arc::new(Disk {
-            secret: tier.as_ref().map_or([random()?, random()?], |tier| tier.state.secret()),
-            tier: ArcSwapOption::empty(),
-            oldest: 1.into(),
-            last_object: random()?.into(),
-            index_needs_sync: false.into(),
-            queue: Queue::new((memory.bytes_max / 8).clamp(16 << 20, 128 << 20)),
-            purger: Purger::new(history.sequence),
-            streaming_writes: Default::default(),
-            blocking: blocking.clone(),
-            readers: Arc::new(Semaphore::new(READERS_MAX)),
-            memory: Arc::downgrade(memory),
-            purge_log: Arc::new(PurgeLog::resume(history)),
-            admission: Arc::clone(admission),
-            counters: Arc::clone(counters),
-            folder: settings.folder,
-            now: settings.now,
-            layout,
-        });
+    /// Locks the folder, and opens the tier that it has or makes one. Damage is not an error.
+    pub(crate) fn start(disk: &Arc<Disk>, lock_timeout: Duration) -> Result<Self, FolderError> {
+        disk.folder.acquire(lock_timeout)?;
+        let (tier, history) = disk.reopen().unzip();
+        disk.resume_purges(history.unwrap_or_else(|| PurgeHistory::default().next_run()));
+        disk.queue.set_closed(false);
         match tier {
             Some(tier) => {
-                let saved = fs::read(tier.dir.join(ADMISSION_FILE));
-                if saved.is_ok_and(|bytes| !admission.restore(&bytes)) {
-                    counters.add(Counter::DiskDamage, 1);
-                    tracing::warn!("the admission filters on disk are damaged, and start empty");
-                }
-                if tier.state.may_have_lost_purges() {
-                    tracing::warn!(
-                        "the system went down while the edge ran, and the last writes' purges may \
-                         be lost; each response on disk is revalidated before its next use"
-                    );
-                    // Time 0 is so long ago that every stale window has passed.
-                    let purge = Purge::Soft(Time(0));
-                    disk.purge_log
-                        .record(&[Scope::All], purge, |records| disk.archive_purges(records));
+                if disk.purger.status() == TierStatus::NotOpened {
+                    disk.restore(&tier);
                 }
                 disk.activate(tier);
             }
-            // If this fails the purger tries again, and says why.
-            None => drop(disk.create_tier(Default::default())),
+            None => {
+                disk.tier.store(None);
+                // If this fails the purger tries again, and says why.
+                drop(disk.create_tier(Default::default()));
+            }
         }
+        disk.purger.open();
+        DiskThreads::spawn_all(disk).map_err(FolderError::Threads)
+    }
 
+    fn spawn_all(disk: &Arc<Disk>) -> io::Result<DiskThreads> {
         let (stop_syncing, stopped) = mpsc::channel();
-        let mut disk_threads =
-            DiskThreads { disk, stop_syncing: Some(stop_syncing), threads: Vec::new() };
-        disk_threads.spawn("disk-fills", Disk::write_until_closed)?;
-        disk_threads.spawn("disk-purges", Disk::record_until_closed)?;
-        disk_threads.spawn("disk-sync", move |disk| {
+        let stop_syncing = Some(stop_syncing);
+        let mut this = DiskThreads { disk: Arc::clone(disk), stop_syncing, threads: Vec::new() };
+        this.spawn("disk-fills", Disk::write_until_closed)?;
+        this.spawn("disk-purges", Disk::record_until_closed)?;
+        this.spawn("disk-sync", move |disk| {
             while stopped.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
                 disk.sync();
             }
             disk.sync();
         })?;
-        Ok(disk_threads)
-    }
-
-    pub(crate) fn disk(&self) -> &Arc<Disk> {
-        &self.disk
+        Ok(this)
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce(&Disk) + Send + 'static) -> io::Result<()> {
@@ -118,26 +76,53 @@ impl Drop for DiskThreads {
         let mut threads = self.threads.drain(..);
         // A panic has been printed already.
         let mut join_next = || threads.next().map(JoinHandle::join);
-        self.disk.queue.close();
+        self.disk.queue.set_closed(true);
         join_next();
         self.disk.purger.close();
         join_next();
         self.stop_syncing = None;
         join_next();
-        if let Some(tier) = self.disk.active_tier()
-            && tier.index.store.sync().is_ok()
+        self.disk.queue.is_paused.store(true, SeqCst);
+        let mut is_synced = false;
+        if let Some(tier) = self.disk.tier.load_full()
+            && tier.index.store.release().is_ok()
+            && tier.discard_reason.get().is_none()
         {
+            is_synced = true;
             // If this fails, the price is revalidations.
             let _ = tier.state.note_clean_stop();
         }
-        if let Some(tier) = self.disk.tier.swap(None) {
-            tier.close();
-        }
+        self.disk.purger.release(is_synced);
         self.disk.folder.unlock();
     }
 }
 
 impl Disk {
+    /// Stops reading a tier that has been released, and closes its files.
+    pub(crate) fn close_tier(&self) {
+        if let Some(tier) = self.tier.swap(None) {
+            tier.close();
+        }
+    }
+
+    /// Takes up what the last process to use `tier` knew.
+    fn restore(&self, tier: &DiskTier) {
+        let saved = fs::read(tier.dir.join(ADMISSION_FILE));
+        if saved.is_ok_and(|bytes| !self.admission.restore(&bytes)) {
+            self.counters.add(Counter::DiskDamage, 1);
+            tracing::warn!("the admission filters on disk are damaged, and start empty");
+        }
+        if tier.state.may_have_lost_purges() {
+            tracing::warn!(
+                "the system went down while the edge ran, and the last writes' purges may be lost; \
+                 each response on disk is revalidated before its next use"
+            );
+            // Time 0 is so long ago that every stale window has passed.
+            let purge = Purge::Soft(Time(0));
+            self.purge_log.record(&[Scope::All], purge, |records| self.archive_purges(records));
+        }
+    }
+
     /// Limits what a power cut can lose. If a sync fails, checksums catch whatever is lost.
     fn sync(&self) {
         let Some(tier) = self.active_tier() else { return };

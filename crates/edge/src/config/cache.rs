@@ -73,6 +73,13 @@ impl CacheSettings {
         }
     }
 
+    /// How much of the old process's cache a takeover copies. Both hold it for a moment, and
+    /// together they must leave a quarter of the memory that there is.
+    pub(crate) fn takeover_bytes_max(&self, old_cache_bytes: u64) -> u64 {
+        let room = (machine::memory_bytes() / 4 * 3).saturating_sub(old_cache_bytes);
+        room.min(self.limits.memory_bytes)
+    }
+
     pub(super) fn new(table: CacheTable, base: &Path, flags: &Flags) -> CacheSettings {
         let memory = flags.memory.or(table.memory);
         let memory_bytes = memory.map_or_else(|| machine::memory_bytes() / 4, |size| size.0);

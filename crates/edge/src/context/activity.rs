@@ -46,8 +46,11 @@ pub(crate) struct Activity {
     stream_resets: Cell<u32>,
 
     is_draining: Cell<bool>,
+    /// The next response is the last. Closing an idle connection instead could lose a request that
+    /// is just being sent.
+    is_keep_alive_off: Cell<bool>,
     must_close_now: Cell<bool>,
-    /// The connection's task, which acts on those two.
+    /// The connection's task, which acts on those three.
     task: OnceCell<Waker>,
 
     pub(crate) is_tls: Cell<bool>,
@@ -159,6 +162,13 @@ impl Activity {
         self.wake();
     }
 
+    /// Without keep-alive, the client is asked to use another connection for later requests.
+    pub(crate) fn set_keep_alive(&self, is_allowed: bool) {
+        if self.is_keep_alive_off.replace(!is_allowed) == is_allowed {
+            self.wake();
+        }
+    }
+
     /// Closes the connection now.
     pub(crate) fn close(&self) {
         self.must_close_now.set(true);
@@ -170,9 +180,12 @@ impl Activity {
         self.must_close_now.set(true);
     }
 
+    /// Whether the connection takes no request after those that it has.
     #[inline]
     pub(crate) fn is_draining(&self) -> bool {
-        self.is_draining.get()
+        // HTTP/2 can say so at any time, and HTTP/1 only in a response.
+        let can_say_so = || self.is_http2.get() || self.open_requests.get() > 0;
+        self.is_draining.get() || (self.is_keep_alive_off.get() && can_say_so())
     }
 
     /// `task` is woken when this or [`Self::is_draining`] becomes true.

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::config::Settings;
+use crate::admin;
+use crate::config::{AdminPort, Settings};
 use crate::error::StartError;
 
 const PURGE_KEY: &str = "`listen` under [purge]";
@@ -19,14 +20,24 @@ const BACKLOG: i32 = 4096;
 /// The kernel closes a killed process's io_uring, and the ports on it, a moment after its exit.
 const IN_USE_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// A listening socket for clients. It closes when the last worker has let go of it.
+/// A listening socket. It closes when the last worker has let go of it.
 #[derive(Debug)]
 pub(super) struct Port {
     pub(super) socket: TcpListener,
     /// As the settings have it, perhaps with port 0.
-    configured: SocketAddr,
+    pub(super) configured: SocketAddr,
     pub(super) address: SocketAddr,
     pub(super) is_tls: AtomicBool,
+}
+
+/// The sockets that are open when an edge starts.
+#[derive(Debug, Default)]
+pub(super) struct Inherited {
+    /// From a service manager.
+    pub(super) activated: Vec<TcpListener>,
+    /// From the process that is being taken over.
+    pub(super) ports: Vec<Arc<Port>>,
+    pub(super) admin: Option<Port>,
 }
 
 /// A port that new settings ask for. Nothing has changed until it is applied.
@@ -80,8 +91,29 @@ pub(super) fn plan(
     Ok(planned)
 }
 
+/// The admin port's socket, if there is to be one.
+pub(super) fn admin_port(
+    setting: AdminPort,
+    inherited: &mut Inherited,
+) -> Result<Option<Port>, StartError> {
+    let mut open = |configured| {
+        if let Some(port) = inherited.admin.take_if(|port| port.configured == configured) {
+            return Ok(port);
+        }
+        let (socket, address) = bind(configured, "--admin", &mut inherited.activated)?;
+        Ok(Port { socket, configured, address, is_tls: false.into() })
+    };
+    match setting {
+        AdminPort::Off => Ok(None),
+        AdminPort::At(address) => open(address).map(Some),
+        AdminPort::Default => Ok(open(admin::DEFAULT_ADDRESS)
+            .inspect_err(|error| tracing::warn!("{error}; going on without an admin port"))
+            .ok()),
+    }
+}
+
 /// The `inherited` socket that has this address, or else a new one.
-pub(super) fn bind(
+fn bind(
     address: SocketAddr,
     flag: &'static str,
     inherited: &mut Vec<TcpListener>,

@@ -4,12 +4,14 @@ mod background;
 mod listeners;
 mod memory_pressure;
 mod runtimes;
+pub mod takeover;
 mod worker_loop;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use forestall_cache::{Clock, Transcoder};
 use forestall_tls::server::{Acme, AcmeSettings};
@@ -18,16 +20,16 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::access_log::{self, AccessLog};
-use crate::admin::{self, Admin};
+use crate::admin::Admin;
 use crate::cache_effects::Shaping;
 use crate::cache_folders::{CacheFolders, Service};
-use crate::config::{AdminPort, ConfigError, Settings, StartOnly};
+use crate::config::{ConfigError, Settings, StartOnly};
 use crate::edge::ProcessState;
 use crate::error::StartError;
 use crate::services::{Current, Services};
-use crate::tiers::{self, DiskTier};
+use crate::tiers::{self, DiskTier, OpenDisk};
 use crate::worker::Worker;
-use listeners::{PlannedPort, Port};
+use listeners::{Inherited, PlannedPort, Port};
 use runtimes::{Task, spawn_thread};
 use worker_loop::{WorkerSetup, Workers};
 
@@ -39,7 +41,9 @@ pub struct Server {
     /// The ports that the workers listen on. They stop when this is dropped.
     ports: watch::Sender<Vec<Arc<Port>>>,
     worker_threads: Vec<JoinHandle<()>>,
-    admin: Option<SocketAddr>,
+    workers: Vec<Arc<Worker>>,
+    admin: Option<Port>,
+    admin_token: Option<String>,
     control: Control,
     /// The background tasks of the current configuration.
     tasks: Vec<Task>,
@@ -50,6 +54,14 @@ pub struct Server {
     disk: Option<DiskTier>,
     /// Dropped last, so that it writes every line.
     log: AccessLog,
+}
+
+/// An edge that has all it needs, but accepts no connection yet.
+#[derive(Debug)]
+struct Prepared {
+    server: Server,
+    ports: Vec<PlannedPort>,
+    acme: Option<Acme>,
 }
 
 /// The thread that serves the admin port and runs the background tasks.
@@ -69,19 +81,27 @@ impl Server {
     pub fn start_on(
         settings: Settings,
         clock: Clock,
-        mut inherited: Vec<TcpListener>,
+        activated: Vec<TcpListener>,
     ) -> Result<Server, StartError> {
+        let inherited = Inherited { activated, ..Inherited::default() };
+        let Prepared { mut server, ports, acme } =
+            Server::prepare(settings, clock, inherited, OpenDisk::Now)?;
+        server.start_process_tasks();
+        server.apply_configuration(ports, acme);
+        server.start_admin();
+        Ok(server)
+    }
+
+    fn prepare(
+        settings: Settings,
+        clock: Clock,
+        mut inherited: Inherited,
+        open_disk: OpenDisk,
+    ) -> Result<Prepared, StartError> {
         raise_file_limit();
-        let ports = listeners::plan(&settings, &[], &mut inherited)?;
-        let mut bind_admin = |address| listeners::bind(address, "--admin", &mut inherited);
-        let admin = match settings.admin {
-            AdminPort::Off => None,
-            AdminPort::At(address) => Some(bind_admin(address)?),
-            AdminPort::Default => bind_admin(admin::DEFAULT_ADDRESS)
-                .inspect_err(|error| tracing::warn!("{error}; going on without an admin port"))
-                .ok(),
-        };
-        let token = admin.as_ref().and_then(|_| settings.token.for_server());
+        let ports = listeners::plan(&settings, &inherited.ports, &mut inherited.activated)?;
+        let admin = listeners::admin_port(settings.admin, &mut inherited)?;
+        let admin_token = admin.as_ref().and_then(|_| settings.token.for_server());
         let output = access_log::open(&settings.log)?;
         let start_only = settings.start_only();
         let acme = settings.tls.acme.clone().map(Acme::open).transpose()?;
@@ -89,7 +109,7 @@ impl Server {
             runtimes::for_transcoding(settings.workers).map_err(StartError::Thread)?;
         let transcoder = Transcoder::new(transcoding.handle().clone());
         let start = || {
-            let (cache, disk) = tiers::open(&settings.cache, &clock, transcoder)?;
+            let (cache, disk) = tiers::open(&settings.cache, &clock, transcoder, open_disk)?;
             let folders = CacheFolders::new(&settings.cache, disk.is_some());
             folders.register(Service::of(&settings));
             let process =
@@ -114,7 +134,9 @@ impl Server {
             start_only,
             ports: watch::Sender::default(),
             worker_threads: Vec::new(),
-            admin: admin.as_ref().map(|(_, address)| *address),
+            workers: Vec::new(),
+            admin,
+            admin_token,
             control,
             tasks: Vec::new(),
             admin_task: None,
@@ -123,15 +145,17 @@ impl Server {
             disk,
             log,
         };
-        let workers = server.start_workers()?;
-        if let Some((listener, _)) = admin {
-            let current = Arc::clone(&server.current);
-            let serve = move || Admin::new(current, workers, token).serve(listener);
-            server.admin_task = Some(Task::spawn_local(&server.control.handle, serve));
-        }
-        server.start_process_tasks();
-        server.apply_configuration(ports, acme);
-        Ok(server)
+        server.workers = server.start_workers()?;
+        Ok(Prepared { server, ports, acme })
+    }
+
+    /// Makes the health endpoints fail, and asks clients to reconnect. It goes on serving, and
+    /// returns for how long it should before it is dropped.
+    pub fn begin_draining(&self) -> Duration {
+        let edge = &self.current.load().edge;
+        edge.lifecycle.set_stopping();
+        self.ports.send_modify(|_| {});
+        edge.drain.delay
     }
 
     /// Takes new settings, and keeps every connection and the cache. After an error nothing has
@@ -195,7 +219,7 @@ impl Server {
 
     /// Where its admin port is, if it has one.
     pub fn admin(&self) -> Option<SocketAddr> {
-        self.admin
+        self.admin.as_ref().map(|port| port.address)
     }
 
     /// Its disk tier, if it has one.
@@ -224,6 +248,23 @@ impl Server {
             self.worker_threads.push(thread);
         }
         Ok(workers.iter().map(|(worker, _)| Arc::clone(worker)).collect())
+    }
+
+    fn start_admin(&mut self) {
+        let Some(port) = &self.admin else { return };
+        let listener = match port.socket.try_clone() {
+            Ok(listener) => listener,
+            Err(error) => return tracing::error!("cannot serve the admin port: {error}"),
+        };
+        let current = Arc::clone(&self.current);
+        let workers = self.workers.clone();
+        let token = self.admin_token.clone();
+        let serve = move || Admin::new(current, workers, token).serve(listener);
+        self.admin_task = Some(Task::spawn_local(&self.control.handle, serve));
+    }
+
+    fn process(&self) -> Arc<ProcessState> {
+        Arc::clone(&self.current.load().edge.process)
     }
 
     /// Starts the background tasks that no reload changes.
@@ -266,6 +307,10 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        let lifecycle = &self.process().lifecycle;
+        if !lifecycle.is_replaced() {
+            lifecycle.set_stopping();
+        }
         // The workers now close their ports, and drain.
         std::mem::take(&mut self.ports).send_replace(Vec::new());
         for thread in self.worker_threads.drain(..) {

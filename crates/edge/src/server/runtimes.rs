@@ -77,12 +77,6 @@ impl Task {
     }
 }
 
-impl From<tokio::task::JoinHandle<()>> for Task {
-    fn from(handle: tokio::task::JoinHandle<()>) -> Task {
-        Task(handle)
-    }
-}
-
 impl Drop for Task {
     fn drop(&mut self) {
         self.0.abort();

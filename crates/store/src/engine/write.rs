@@ -91,6 +91,10 @@ impl Engine {
         Ok(())
     }
 
+    pub(crate) fn refuse_writes(&self) {
+        self.writer.lock().take();
+    }
+
     /// Locks the writer, once every acknowledged write is in a good log or a table.
     fn healthy_writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
         let writer = MutexGuard::try_map(self.writer.lock(), Option::as_mut);

@@ -141,3 +141,25 @@ fn a_scan_outlives_its_store_and_the_files_that_it_reads() {
     let count = std::thread::spawn(|| scan.filter(|p| p.as_ref().unwrap().1 == b"old").count());
     assert_eq!(count.join().unwrap(), 1000);
 }
+
+#[test]
+fn a_released_store_is_read_as_it_was_while_another_changes_the_folder() {
+    let dir = tempdir().unwrap();
+    let old = Store::open(&dir).unwrap();
+    old.put("in a table", "old").unwrap();
+    old.flush().unwrap();
+    old.put("in the log", "old").unwrap();
+
+    old.release().unwrap();
+    let new = Store::open(&dir).unwrap();
+    new.put("in a table", "new").unwrap();
+    new.compact().unwrap();
+
+    assert!(matches!(old.put("a", "b"), Err(Error::ReadOnly)));
+    for key in ["in a table", "in the log"] {
+        assert_eq!(old.get(key).unwrap().unwrap(), b"old");
+    }
+    drop(old);
+    new.verify().unwrap();
+    assert_eq!(new.get("in the log").unwrap().unwrap(), b"old");
+}

@@ -3,6 +3,7 @@
 //! The kernel touches our memory in two places only. It reads the send buffer while [`Engine::submit_and_reap`]
 //! runs, and it fills the free receive buffers at any time.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -133,6 +134,17 @@ impl Engine {
         socket.must_cancel = true;
         self.buffers.release(std::mem::take(&mut socket.received).len());
         self.free_or_cancel(index);
+    }
+
+    /// Cancels a listener's accept, and takes what it has accepted.
+    pub(super) fn stop_accepting(&mut self, index: usize) -> VecDeque<Result<OwnedFd, Errno>> {
+        while self.sockets[index].has(Operation::Accept) {
+            if !self.sockets[index].has(Operation::Cancel) {
+                self.cancel(index, Operation::Accept);
+            }
+            self.submit_and_reap();
+        }
+        std::mem::take(&mut self.sockets[index].accepted)
     }
 
     /// Closes a listener now, so that its port is free even if the thread then ends.

@@ -25,6 +25,12 @@ impl Listener {
         Ok(Listener { index: index.expect("the thread has a ring"), not_send: PhantomData })
     }
 
+    /// Returns the connections that the kernel had accepted already.
+    pub(crate) fn close(self) -> Vec<TcpStream> {
+        let accepted = with_engine(|engine| engine.stop_accepting(self.index));
+        accepted.into_iter().flatten().flatten().map(TcpStream::from).collect()
+    }
+
     pub(crate) fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<TcpStream>> {
         let polled = with_engine(|engine| {
             let socket = &mut engine.sockets[self.index];
