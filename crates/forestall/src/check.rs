@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Result;
 use forestall_edge::admin;
-use forestall_edge::config::{AdminPort, Flags, Settings, Source};
+use forestall_edge::config::{AdminPort, Flags, Settings, read_options};
+use forestall_setup::config::Texts;
 use forestall_setup::decode_text;
 
 use crate::exit::CommandResult;
@@ -20,28 +22,61 @@ pub(crate) struct Check {
     /// the file's]
     #[arg(long, value_name = "ADDR")]
     admin: Option<AdminPort>,
+    /// Print it as one file, with its includes and variables filled in and its secrets hidden
+    #[arg(long)]
+    print: bool,
 }
 
 impl Check {
     pub(crate) async fn run(self) -> CommandResult {
         let contents = if is_publisher_config(&self.config) {
-            pluralize(crate::ids::load_settings(&self.config)?.sets.len() as u64, "set")
+            self.check_publisher()?
         } else {
-            let flags = Flags { admin: self.admin, ..Flags::default() };
-            let settings = Settings::new(&Source::File(self.config.clone()), &flags)?;
-            for warning in settings.warnings() {
-                writeln!(io::stderr(), "forestall: {warning}")?;
-            }
-            for loss in admin::cache_losses(&settings).await {
-                writeln!(io::stderr(), "forestall: at a reload, {loss}")?;
-            }
-            for advice in settings.id_advice().await {
-                writeln!(io::stderr(), "forestall: {advice}")?;
-            }
-            pluralize(settings.route_count() as u64, "route")
+            self.check_edge().await?
         };
-        writeln!(io::stdout(), "{} is valid: {contents}", self.config.display())?;
+        let verdict = format!("{} is valid: {contents}", self.config.display());
+        if self.print {
+            writeln!(io::stderr(), "forestall: {verdict}")?;
+        } else {
+            writeln!(io::stdout(), "{verdict}")?;
+        }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Returns what the file has.
+    fn check_publisher(&self) -> Result<String> {
+        let settings = crate::ids::load_settings(&self.config)?;
+        let texts = Texts::default();
+        let document = crate::ids::read_document(&self.config, &texts)?;
+        for warning in document.warnings() {
+            writeln!(io::stderr(), "forestall: {warning}")?;
+        }
+        if self.print {
+            write!(io::stdout(), "{}", document.to_toml())?;
+        }
+        Ok(pluralize(settings.sets.len() as u64, "set"))
+    }
+
+    /// Returns what the file has.
+    async fn check_edge(&self) -> Result<String> {
+        let flags = Flags { admin: self.admin, ..Flags::default() };
+        let mut merged = String::new();
+        let settings = Settings::from_file(&self.config, &flags, read_options(), |document| {
+            if self.print {
+                merged = document.to_toml();
+            }
+        })?;
+        for warning in settings.warnings() {
+            writeln!(io::stderr(), "forestall: {warning}")?;
+        }
+        for loss in admin::cache_losses(&settings).await {
+            writeln!(io::stderr(), "forestall: at a reload, {}", settings.hide_secrets(&loss))?;
+        }
+        for advice in settings.id_advice().await {
+            writeln!(io::stderr(), "forestall: {}", settings.hide_secrets(&advice))?;
+        }
+        write!(io::stdout(), "{merged}")?;
+        Ok(pluralize(settings.route_count() as u64, "route"))
     }
 }
 

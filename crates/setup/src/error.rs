@@ -1,5 +1,6 @@
 //! Says what is wrong with a configuration, on which line, and what to do.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
@@ -13,11 +14,12 @@ const QUOTED_CHARS_MAX: usize = 200;
 #[error("{0}")]
 pub struct ConfigError(String);
 
-/// What is wrong, and at which bytes of the file.
-#[derive(Debug)]
+/// What is wrong, and at which bytes of the configuration.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
-    span: Option<Range<usize>>,
-    message: String,
+    pub(crate) span: Option<Range<usize>>,
+    pub(crate) message: String,
 }
 
 impl ConfigError {
@@ -48,8 +50,13 @@ impl Problem {
         Problem::at(key, unknown_key_message(key.get_ref().as_ref(), known))
     }
 
-    /// Names the file, whose content is `text`, and quotes the line.
-    pub fn in_file(self, path: &Path, text: &str) -> ConfigError {
+    /// Names the file, whose content is `text`. It quotes the line if `may_quote` allows that.
+    pub(crate) fn in_file(
+        self,
+        path: &Path,
+        text: &str,
+        may_quote: impl Fn(Range<usize>) -> bool,
+    ) -> ConfigError {
         let Some((before, span)) = self.span.and_then(|s| Some((text.get(..s.start)?, s))) else {
             return ConfigError::about(path, self.message);
         };
@@ -61,7 +68,7 @@ impl Problem {
         if let Some(advice) = advice(line, &self.message) {
             message.extend(["; ", advice]);
         }
-        if line.chars().count() <= QUOTED_CHARS_MAX && !may_hold_secret(line) {
+        if line.chars().count() <= QUOTED_CHARS_MAX && may_quote(start..start + line.len()) {
             let marked =
                 text.get(span).and_then(|marked| marked.lines().next()).unwrap_or_default();
             let marks = "^".repeat(marked.chars().count().max(1));
@@ -72,13 +79,6 @@ impl Problem {
     }
 }
 
-/// Whether the line must not be quoted, since errors end up in logs.
-fn may_hold_secret(line: &str) -> bool {
-    let line = line.to_ascii_lowercase().replace("token_file", "").replace("password_file", "");
-    let has_user = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
-    has_user || line.contains("password") || line.contains("token")
-}
-
 /// Hints for causes that are hard to see, or that the parser's message does not name.
 fn advice(line: &str, message: &str) -> Option<&'static str> {
     if line.contains(['“', '”', '‘', '’', '„']) {
@@ -87,6 +87,8 @@ fn advice(line: &str, message: &str) -> Option<&'static str> {
         Some("this line has an invisible character or a no-break space, so retype it")
     } else if line.trim_start().starts_with("```") {
         Some("this is a Markdown fence, so remove it and the one at the end")
+    } else if line.contains("${") && !line.contains(['"', '\'']) {
+        Some("put a variable in quotes, also for a number: \"${NAME}\"")
     } else if message.contains("expected a sequence") {
         Some("write [[site]] and [[site.route]] with double brackets, and a [[site]] first")
     } else {
@@ -102,19 +104,24 @@ impl From<Problem> for ConfigError {
 
 impl From<toml::de::Error> for Problem {
     fn from(error: toml::de::Error) -> Problem {
-        let message = error.message().trim();
-        Problem { span: error.span(), message: unknown_key(message).unwrap_or(message.to_owned()) }
+        Problem { span: error.span(), message: error.message().trim().to_owned() }
     }
 }
 
-/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
-fn unknown_key(message: &str) -> Option<String> {
-    let (key, known) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected ")?;
-    let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
-    Some(unknown_key_message(key, &known))
+impl serde::de::Error for Problem {
+    fn custom<T: Display>(message: T) -> Problem {
+        Problem::new(message.to_string())
+    }
+
+    fn unknown_field(key: &str, known: &'static [&'static str]) -> Problem {
+        Problem::new(unknown_key_message(key, known))
+    }
 }
 
 fn unknown_key_message(key: &str, known: &[&str]) -> String {
+    if key == "include" {
+        return "`include` is for the top of an edge's file, above its first table".to_owned();
+    }
     let typed: String = key.to_ascii_lowercase().replace('-', "_").chars().take(64).collect();
     let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, name);
     match known.iter().min_by_key(distance) {
@@ -133,8 +140,9 @@ mod tests {
     fn no_message_steers_a_terminal() {
         let path = Path::new("edge.toml");
         let why = "unknown key `\u{1b}[2J`";
-        let placed = Problem::at(&Spanned::new(0..1, ()), why).in_file(path, "a = 1");
-        for error in [placed, Problem::new(why).in_file(path, ""), Problem::new(why).into()] {
+        let placed = Problem::at(&Spanned::new(0..1, ()), why).in_file(path, "a = 1", |_| true);
+        let unplaced = Problem::new(why).in_file(path, "", |_| true);
+        for error in [placed, unplaced, Problem::new(why).into()] {
             assert!(error.to_string().contains("unknown key ` [2J`"), "{error:?}");
         }
     }

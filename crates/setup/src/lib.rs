@@ -1,6 +1,7 @@
-//! What Forestall's servers read as they start: text files, certificates and tokens, and the errors
-//! that point into a configuration file. **Internal:** this API may change in any release.
+//! What Forestall's servers read as they start: configuration files, text files, certificates and
+//! tokens. **Internal:** this API may change in any release.
 
+pub mod config;
 mod decode;
 mod error;
 pub mod state_file;

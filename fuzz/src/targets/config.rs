@@ -12,8 +12,12 @@ use toml::Value;
 use super::{Check, Target, assert_printable};
 use crate::corpus;
 
-pub(super) const TARGET: Target =
-    Target { name: "config", sources: &["edge/src/config", "edge/src/route"], seeds, start };
+pub(super) const TARGET: Target = Target {
+    name: "config",
+    sources: &["edge/src/config", "edge/src/route", "setup/src/config"],
+    seeds,
+    start,
+};
 
 /// The keys whose text is neither a file's path nor an address to resolve.
 const INERT: &str = "path health_path strip_prefix redirect respond origin servers backups nats \
@@ -38,6 +42,9 @@ fn seeds() -> Vec<Vec<u8>> {
     }
     seeds.push(format!("\"\\u001b\" = 1\n{SITE}"));
     seeds.push(format!("{SITE}ids = \"\\u001b\""));
+    seeds.push(
+        "[[site]]\n[[site.route]]\nrespond = \"$${A} ${UNSET:-${ALSO:-a}}\"\npath = \"${UNSET[@]:-/a,/b}\"".into(),
+    );
     let utf16 = SITE.encode_utf16().flat_map(u16::to_le_bytes).collect();
     seeds.into_iter().map(String::into_bytes).chain([utf16]).collect()
 }
@@ -79,7 +86,9 @@ fn stays_inside(key: &str, value: &Value) -> bool {
             let has_port = text.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
             let is_name = has_port && text.parse::<SocketAddr>().is_err();
             let is_inert = INERT.split(' ').any(|inert| inert == key);
-            !text.contains("..") && (is_inert || !(is_name || text.starts_with('/')))
+            // A variable may come to anything.
+            let leads_outside = is_name || text.starts_with('/') || text.contains("${");
+            !text.contains("..") && (is_inert || !leads_outside)
         }
         _ => true,
     }

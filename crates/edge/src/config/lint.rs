@@ -3,6 +3,7 @@
 //! A route for `/admin/` or `/(a|b)/*` that was meant to deny those paths would leave them open.
 
 use forestall_setup::Problem;
+use forestall_setup::config::Document;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -48,13 +49,13 @@ const VARIABLE_PREFIXES: &[&str] = &[
 const VARIABLE_KEYS: [&str; 6] =
     ["set_request", "set_response", "redirect", "origin", "origin_host", "dir"];
 
-/// Checks every value in the file.
-pub(super) fn check(document: &DeTable<'_>) -> Result<(), Problem> {
-    check_table(document, "")
+/// Checks every value in `table`, which is made from `document`.
+pub(super) fn check(table: &DeTable<'_>, document: &Document<'_>) -> Result<(), Problem> {
+    check_table(table, "", document)
 }
 
 /// `name` is the table's own key.
-fn check_table(table: &DeTable<'_>, name: &str) -> Result<(), Problem> {
+fn check_table(table: &DeTable<'_>, name: &str, document: &Document<'_>) -> Result<(), Problem> {
     if name == "route" {
         check_route(table)?;
     }
@@ -65,17 +66,26 @@ fn check_table(table: &DeTable<'_>, name: &str) -> Result<(), Problem> {
             _ => key.get_ref(),
         };
         if !matches!(key, "path_regex" | "regex") {
-            check_value(value, key)?;
+            check_value(value, key, document)?;
         }
     }
     Ok(())
 }
 
-fn check_value(value: &Spanned<DeValue<'_>>, key: &str) -> Result<(), Problem> {
+fn check_value(
+    value: &Spanned<DeValue<'_>>,
+    key: &str,
+    document: &Document<'_>,
+) -> Result<(), Problem> {
     match value.get_ref() {
-        DeValue::Table(table) => check_table(table, key),
-        DeValue::Array(items) => items.iter().try_for_each(|item| check_value(item, key)),
-        DeValue::String(text) => check_text(text, key).map_err(|why| Problem::at(value, why)),
+        DeValue::Table(table) => check_table(table, key, document),
+        DeValue::Array(items) => items.iter().try_for_each(|item| check_value(item, key, document)),
+        DeValue::String(text) => {
+            // A password from the environment may well have a `$host` in it.
+            let written = document.literal_text(value.span().start).unwrap_or(text);
+            let checked = check_variables(written, key).and_then(|()| check_text(text, key));
+            checked.map_err(|why| Problem::at(value, why))
+        }
         _ => Ok(()),
     }
 }
@@ -164,7 +174,7 @@ fn check_path(path: &str, is_fixed: bool) -> Result<(), String> {
     }
 }
 
-fn check_text(text: &str, key: &str) -> Result<(), String> {
+fn check_variables(text: &str, key: &str) -> Result<(), String> {
     // JavaScript has names that begin with `$`.
     if key == "respond" && text.contains("<script") {
         return Ok(());
@@ -174,6 +184,10 @@ fn check_text(text: &str, key: &str) -> Result<(), String> {
         let name = rest.split(|c| !is_word_character(c)).next().unwrap_or_default();
         check_variable(name, key, text)?;
     }
+    Ok(())
+}
+
+fn check_text(text: &str, key: &str) -> Result<(), String> {
     if key == "redirect" && text.trim().contains(' ') {
         return Err("a target has no space; write %20, and set `status` on its own".to_owned());
     }
@@ -212,7 +226,9 @@ fn check_variable(name: &str, key: &str, text: &str) -> Result<(), String> {
     } else {
         "write the value out"
     };
-    Err(format!("${name} would be taken as plain text, since there are no variables; {advice}"))
+    Err(format!(
+        "${name} would be taken as plain text, since there are no variables but ${{CAPITALS}} from the environment; {advice}"
+    ))
 }
 
 fn is_word(text: &str) -> bool {

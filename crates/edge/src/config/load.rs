@@ -1,14 +1,17 @@
-//! Reads the configuration from a file, or makes one from the flags.
+//! Reads the configuration from its files, or makes one from the flags.
 
+use std::cell::RefCell;
 use std::path::Path;
 
-use forestall_setup::{ConfigError, Problem, decode_text};
-use serde::Deserialize;
+use forestall_setup::config::{Document, Options, Texts};
+use forestall_setup::{ConfigError, Problem};
 
 use super::file::{File, SiteTable};
 use super::flags::{Flags, Source};
+use super::mounts::Mounts;
 use super::route_table::RouteTable;
 use super::settings::Settings;
+use super::sources::{Sources, read_document, read_options};
 use super::{lint, site_defaults};
 
 impl Settings {
@@ -22,27 +25,43 @@ impl Settings {
             Source::Deployment { store, site } => {
                 RouteTable::for_deployment(store, site.as_deref())
             }
-            Source::File(path) => {
-                let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
-                let base = path.parent().unwrap_or(Path::new(""));
-                let settings = read_file(&text).and_then(|file| Settings::build(file, base, flags));
-                let mut settings = settings.map_err(|problem| problem.in_file(path, &text))?;
-                let line_ends: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-                for offset in &mut settings.route_lines {
-                    *offset = line_ends.partition_point(|end| end < offset) + 1;
-                }
-                settings.sources.files.push(path.clone());
-                return Ok(settings);
-            }
+            Source::File(path) => return Settings::from_file(path, flags, read_options(), |_| ()),
         };
         let file = File { site: vec![SiteTable::with(route)], ..File::default() };
         Ok(Settings::build(file, Path::new(""), flags)?)
     }
+
+    /// Reads and validates a file. If it is valid, `inspect` gets it with its includes merged.
+    pub fn from_file(
+        path: &Path,
+        flags: &Flags,
+        options: Options<'_>,
+        inspect: impl FnOnce(&Document<'_>),
+    ) -> Result<Settings, ConfigError> {
+        let mounts = RefCell::new(Mounts::default());
+        let on_path = |path: &Path| mounts.borrow_mut().add_around(path);
+        let texts = Texts::default();
+        let document = read_document(path, &texts, Options { on_path: &on_path, ..options })?;
+        let base = path.parent().unwrap_or(Path::new(""));
+        let settings = read_tables(&document).and_then(|file| Settings::build(file, base, flags));
+        let mut settings = settings.map_err(|problem| document.error(problem))?;
+        settings.sources = Sources::new(&document, &settings.route_lines, mounts.take());
+        for offset in &mut settings.route_lines {
+            *offset = document.position(*offset).line;
+        }
+        inspect(&document);
+        Ok(settings)
+    }
+
+    /// `message` without what may be secret in this configuration.
+    pub fn hide_secrets(&self, message: &str) -> String {
+        self.sources.redactor.hide(message)
+    }
 }
 
-fn read_file(text: &str) -> Result<File, Problem> {
-    let mut document = toml::de::DeTable::parse(text)?;
-    site_defaults::apply(document.get_mut())?;
-    lint::check(document.get_ref())?;
-    Ok(File::deserialize(toml::de::Deserializer::from(document))?)
+fn read_tables(document: &Document<'_>) -> Result<File, Problem> {
+    let mut table = document.table.clone();
+    site_defaults::apply(&mut table)?;
+    lint::check(&table, document)?;
+    document.deserialize(&table)
 }

@@ -23,9 +23,11 @@ mod lint;
 mod load;
 pub(crate) mod log;
 mod machine;
+mod mounts;
 mod origin_url;
 pub(crate) mod origins;
 mod parse;
+mod paths;
 mod purge;
 mod response;
 mod route_limits;
@@ -50,9 +52,12 @@ pub use ids::{is_plain, is_remote};
 pub use origin_url::{OriginUrl, PhpAddress};
 pub(crate) use origin_url::{Protocol, ServerAddress};
 pub use parse::List;
+pub use paths::is_path_key;
 pub(crate) use purge::PurgeSettings;
 pub(crate) use settings::FolderSettings;
 pub use settings::Settings;
+pub use site_defaults::all_site_keys;
+pub use sources::read_options;
 pub(crate) use start_only::StartOnly;
 pub use values::{
     Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,

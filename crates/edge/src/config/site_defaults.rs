@@ -65,17 +65,19 @@ const ALTERNATIVES: &[(&str, &str)] = &[
 
 type Entry<'a> = (Spanned<DeString<'a>>, Spanned<DeValue<'a>>);
 
+/// A site's own keys, and those that it may have for its routes.
+pub fn all_site_keys() -> Vec<&'static str> {
+    let own = keys_of::<SiteTable>();
+    let is_default = |key: &&&str| !MATCHING_KEYS.contains(key) && !own.contains(key);
+    own.iter().chain(keys_of::<RouteTable>().iter().filter(is_default)).copied().collect()
+}
+
 pub(super) fn apply(document: &mut DeTable<'_>) -> Result<(), Problem> {
     let Some(DeValue::Array(sites)) = document.get_mut("site").map(Spanned::get_mut) else {
         return Ok(());
     };
     let site_keys = keys_of::<SiteTable>();
-    let mut known = site_keys.to_vec();
-    known.extend(
-        keys_of::<RouteTable>()
-            .iter()
-            .filter(|key| !MATCHING_KEYS.contains(key) && !site_keys.contains(key)),
-    );
+    let known = all_site_keys();
     for site in sites.iter_mut() {
         let span = site.span();
         let DeValue::Table(site) = site.get_mut() else { continue };

@@ -6,19 +6,22 @@ use super::settings::Settings;
 use crate::route::RouteEntry;
 
 impl Settings {
-    /// A sentence for each file of networks that is empty. These take no time to find.
+    /// What was noticed as the files were read, such as a list of networks that is empty. These
+    /// take no time to find.
     pub(crate) fn file_warnings(&self) -> impl Iterator<Item = String> {
         let warning = |path: &PathBuf| format!("{} lists no address or network", path.display());
-        self.empty_lists.iter().map(warning)
+        self.sources.warnings.iter().cloned().chain(self.empty_lists.iter().map(warning))
     }
 
     /// Those, and a sentence for each route or site that no request can reach.
     pub fn warnings(&self) -> Vec<String> {
         let describe = |entry: &RouteEntry| {
-            format!(
-                "{} (line {})",
-                self.router.routes[entry.route].name, self.route_lines[entry.route]
-            )
+            let name = self.sources.redactor.hide(&self.router.routes[entry.route].name);
+            let line = self.route_lines[entry.route];
+            match self.sources.file_of_route(entry.route) {
+                Some(path) => format!("{name} ({}:{line})", path.display()),
+                None => format!("{name} (line {line})"),
+            }
         };
         let mut found = Vec::new();
         for site in &self.router.sites {

@@ -1,6 +1,13 @@
-//! What a wrong configuration is told.
+//! How a configuration is read, and what a wrong one is told.
 
-use forestall_edge::config::{Flags, Settings, Source};
+mod includes;
+mod mounts;
+mod secrets;
+mod variables;
+
+use forestall_edge::config::{Flags, Settings, Source, read_options};
+use forestall_setup::config::Options;
+use forestall_testing::Scratch;
 
 use crate::support::folder_with;
 
@@ -13,6 +20,43 @@ pub(crate) fn read(bytes: impl AsRef<[u8]>) -> Result<usize, String> {
     let settings = Settings::new(&Source::File(path), &Flags::default());
     let place = format!("{}/", folder.path().display());
     settings.map(|s| s.route_count()).map_err(|error| error.to_string().replace(&place, ""))
+}
+
+/// What `check --print` shows of a valid configuration.
+#[derive(Debug)]
+struct Checked {
+    printed: String,
+    merged: toml::Table,
+    warnings: String,
+    routes: usize,
+}
+
+fn folder_of(files: &[(&str, &str)]) -> Scratch {
+    let folder = Scratch::default();
+    files.iter().for_each(|(name, text)| folder.write(name, text));
+    folder
+}
+
+/// Checks the folder's `edge.toml`, with only these environment variables.
+fn check(folder: &Scratch, variables: &[(&str, &str)]) -> Result<Checked, String> {
+    let environment = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.into());
+    let options = Options { environment: &environment, ..read_options() };
+    let shorten = |text: String| text.replace(&format!("{}/", folder.root().display()), "");
+    let mut printed = String::new();
+    let path = folder.path("edge.toml");
+    let settings =
+        Settings::from_file(&path, &Flags::default(), options, |it| printed = it.to_toml());
+    let settings = settings.map_err(|error| shorten(error.to_string()))?;
+    Ok(Checked {
+        merged: printed.parse().unwrap(),
+        printed,
+        warnings: shorten(settings.warnings().join("\n")),
+        routes: settings.route_count(),
+    })
+}
+
+fn check_text(text: &str, variables: &[(&str, &str)]) -> Result<Checked, String> {
+    check(&folder_of(&[("edge.toml", text)]), variables)
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod publish;
 mod settings;
 
 use crate::exit::CommandResult;
-pub(crate) use publish::load_settings;
+pub(crate) use publish::{load_settings, read_document};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Ids {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Error, Result};
-use forestall_edge::config::{Address, List};
+use forestall_edge::config::{Address, List, read_options};
 use forestall_publisher::{Publisher, SetSettings, Settings, TlsFiles};
-use forestall_setup::{ConfigError, Problem, Token, decode_text};
+use forestall_setup::config::{Document, Options, Texts};
+use forestall_setup::{ConfigError, Problem, Token};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -158,10 +159,11 @@ pub(crate) fn load_settings(path: &Path) -> Result<Settings> {
 }
 
 fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), ConfigError> {
-    let text = decode_text(path).map_err(|why| ConfigError::about(path, why))?;
+    let texts = Texts::default();
+    let document = read_document(path, &texts)?;
     let base = path.parent().unwrap_or(Path::new(""));
     let read = || {
-        let file: File = toml::from_str(&text)?;
+        let file: File = document.deserialize(&document.table)?;
         if file.sets.is_empty() {
             return Err(Problem::new(
                 "there is nothing to publish; add a [sets.NAME] with a `source`",
@@ -174,5 +176,13 @@ fn read(path: &Path, flags: &SetOptions) -> Result<(File, Vec<SetSettings>), Con
         let sets = sets.collect::<Result<_, _>>()?;
         Ok((file, sets))
     };
-    read().map_err(|problem| problem.in_file(path, &text))
+    read().map_err(|problem| document.error(problem))
+}
+
+/// A publisher's file has variables, and no includes.
+pub(crate) fn read_document<'a>(
+    path: &Path,
+    texts: &'a Texts,
+) -> Result<Document<'a>, ConfigError> {
+    Document::read(path, texts, Options { has_includes: false, ..read_options() })
 }

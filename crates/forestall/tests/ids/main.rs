@@ -10,4 +10,5 @@ mod gate;
 mod remote;
 mod support;
 mod tickets;
+mod variables;
 mod writes;
