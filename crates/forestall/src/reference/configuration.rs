@@ -1,17 +1,14 @@
 //! The page of configuration keys, from the source of the structs that the files are read into.
-//!
-//! A field's comment is the key's meaning. It may end in `[default: …]` and then `[flag: …]`, and
-//! may begin with a `# Heading` for the keys from there on.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use clap::Command;
 use forestall_policy::TRACKING_PARAMETERS;
 use forestall_policy::credentials::{ANALYTICS_COOKIES, CREDENTIAL_MARKERS, CREDENTIAL_WORDS};
-use syn::{Attribute, Expr, Field, GenericArgument, Item, ItemStruct, Lit, PathArguments, Type};
+use syn::{ItemStruct, Type};
 
-use super::{in_repository, table, take_annotation};
+use super::definitions::{Definitions, Key, comment, split};
+use super::table;
 
 const OPENING: &str = "\
 # Configuration keys
@@ -56,16 +53,7 @@ struct TableUse {
 
 impl<'a> Tables<'a> {
     fn read(folder: &str, command: &'a Command) -> Tables<'a> {
-        let files = fs::read_dir(in_repository(folder)).unwrap();
-        let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
-        let items = texts.flat_map(|text| syn::parse_file(&text).unwrap().items);
-        let structs = items.filter_map(|item| match item {
-            Item::Struct(it) if has_serde(&it.attrs, "deny_unknown_fields") => {
-                Some((it.ident.to_string(), it))
-            }
-            _ => None,
-        });
-        Tables { structs: structs.collect(), command }
+        Tables { structs: Definitions::read(folder).structs, command }
     }
 
     /// A table that can stand in several places is described at the outermost.
@@ -96,17 +84,14 @@ impl<'a> Tables<'a> {
         let head = ["Key", "Value", "Default", "Meaning"];
         let mut rows = Vec::new();
         for field in &shape.fields {
-            let key = field.ident.as_ref().unwrap().to_string();
-            let mut meaning = comment(&field.attrs);
-            assert!(!meaning.is_empty(), "the key {outer}{key} needs a comment");
-            if let Some((heading, rest)) = meaning.clone().split_once("  ") {
+            let Key { name: key, heading, meaning, default, flag, is_required } =
+                Key::new(shape, field);
+            if let Some(heading) = heading {
                 text += &format!("{}\n##{heading}\n", table(head, rows.drain(..)));
-                meaning = rest.to_owned();
             }
-            let flag = take_annotation(&mut meaning, "flag").map(|flag| self.flag(&flag));
-            let default = take_annotation(&mut meaning, "default");
+            let flag = flag.map(|flag| self.flag(&flag));
             let default = match default {
-                None if is_required(shape, field) => Some("required".to_owned()),
+                None if is_required => Some("required".to_owned()),
                 default => default,
             };
             let value = self.value(&field.ty, format!("{outer}{key}"), false, tables);
@@ -189,40 +174,4 @@ fn scalar(name: &str) -> &'static str {
         _ if name.starts_with("NonZero") => "number",
         _ => "text",
     }
-}
-
-fn is_required(shape: &ItemStruct, field: &Field) -> bool {
-    split(&field.ty).0 != "Option"
-        && !has_serde(&shape.attrs, "default")
-        && !has_serde(&field.attrs, "default")
-}
-
-/// A type's name and its arguments.
-fn split(kind: &Type) -> (String, Vec<&Type>) {
-    let Type::Path(path) = kind else { panic!("a key's type is a path") };
-    let last = path.path.segments.last().unwrap();
-    let mut inner = Vec::new();
-    if let PathArguments::AngleBracketed(list) = &last.arguments {
-        inner.extend(list.args.iter().filter_map(|argument| match argument {
-            GenericArgument::Type(kind) => Some(kind),
-            _ => None,
-        }));
-    }
-    (last.ident.to_string(), inner)
-}
-
-fn has_serde(attributes: &[Attribute], word: &str) -> bool {
-    let serde = attributes.iter().filter(|it| it.path().is_ident("serde"));
-    let mut words = serde.flat_map(|it| it.meta.require_list().unwrap().tokens.clone());
-    words.any(|token| token.to_string() == word)
-}
-
-/// The doc comment on one line, where a blank line has become two spaces.
-fn comment(attributes: &[Attribute]) -> String {
-    let docs = attributes.iter().filter(|it| it.path().is_ident("doc"));
-    let lines = docs.filter_map(|it| match &it.meta.require_name_value().ok()?.value {
-        Expr::Lit(syn::ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
-        _ => None,
-    });
-    lines.collect::<Vec<_>>().join(" ")
 }

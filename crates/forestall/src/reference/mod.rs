@@ -1,10 +1,12 @@
-//! Generates `docs/reference` from the code, and fails if what is there differs.
+//! Generates `docs/reference` and the JSON Schema from the code, and fails if what is there differs.
 //!
-//! `make reference` writes the pages.
+//! `make reference` writes them.
 
 mod commands;
 mod configuration;
+mod definitions;
 mod metrics;
+mod schema;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,15 +26,24 @@ fn the_metrics_are_current() {
     compare("metrics.md", &metrics::page());
 }
 
+#[test]
+fn the_schema_is_current() {
+    compare_file("crates/forestall/src/schema.json", &schema::text());
+}
+
 fn compare(name: &str, page: &str) {
-    let path = in_repository("docs/reference").join(name);
     let page = format!("<!-- `make reference` writes this page from the code. -->\n\n{page}");
+    compare_file(&format!("docs/reference/{name}"), &page);
+}
+
+fn compare_file(name: &str, text: &str) {
+    let path = in_repository(name);
     if std::env::var_os("FORESTALL_REWRITE").is_some() {
-        fs::write(&path, &page).unwrap();
+        fs::write(&path, text).unwrap();
     }
     let kept = fs::read_to_string(path).unwrap();
-    let differs = kept.lines().zip(page.lines()).find(|(kept, made)| kept != made);
-    assert!(kept == page, "docs/reference/{name} is stale; run `make reference`: {differs:#?}");
+    let differs = kept.lines().zip(text.lines()).find(|(kept, made)| kept != made);
+    assert!(kept == text, "{name} is stale; run `make reference`: {differs:#?}");
 }
 
 fn in_repository(path: &str) -> PathBuf {
