@@ -106,7 +106,7 @@ fn split_path<'a>(key: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
     }
     let is_path = match key {
         "store" => !text.is_empty() && !text.contains(':'),
-        "access" => matches!(text.parse(), Ok(LogTarget::File(_))),
+        "access" | "log" => matches!(text.parse(), Ok(LogTarget::File(_))),
         _ => false,
     };
     if is_path { Some(("", text)) } else { None }

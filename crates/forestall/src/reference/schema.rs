@@ -10,7 +10,8 @@ use syn::Type;
 use super::definitions::{Definitions, Key, comment, split};
 
 /// The types of `parse_from_text!` that take one of some words.
-const CHOICES: &[&str] = &["Admission", "Balance", "Challenge", "GateMode", "Satisfy"];
+const CHOICES: &[&str] =
+    &["Admission", "Balance", "Challenge", "GateMode", "LogLevel", "MessageFormat", "Satisfy"];
 
 pub(super) fn text() -> String {
     let definitions = Definitions::read("crates/edge/src/config");
@@ -123,7 +124,9 @@ impl Schema<'_> {
             "AdminPort" | "ByteRate" | "FieldValue" => {
                 json!({ "type": ["string", "integer", "boolean"] })
             }
-            "LogTarget" | "Rate" => json!({ "anyOf": [{ "type": "string" }, { "const": false }] }),
+            "LogTarget" | "Rate" | "RequestIdHeader" => {
+                json!({ "anyOf": [{ "type": "string" }, { "const": false }] })
+            }
             "LogFormat" => {
                 json!({ "anyOf": [{ "enum": ["combined", "json"] }, { "type": "string" }] })
             }

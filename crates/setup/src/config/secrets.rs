@@ -193,12 +193,14 @@ impl<'a> Secrets<'a> {
         for scheme in ["Bearer ", "bearer ", "Basic "] {
             found.extend(text.split(scheme).skip(1).map(first_value));
         }
-        // Parameters of a URL or of a connection string, and cookies.
-        let pieces: Vec<_> = text.split('=').collect();
-        for pair in pieces.windows(2) {
-            let name = pair[0].rsplit(|c| !is_token_part(c)).next().unwrap_or_default();
-            if !name.is_empty() && self.is_secret_name(name) {
-                found.push(first_value(pair[1]));
+        // Parameters of a URL or of a connection string, cookies, and whole header lines.
+        for separator in ["=", ": "] {
+            let pieces: Vec<_> = text.split(separator).collect();
+            for pair in pieces.windows(2) {
+                let name = pair[0].rsplit(|c| !is_token_part(c)).next().unwrap_or_default();
+                if !name.is_empty() && self.is_secret_name(name) {
+                    found.push(first_value(pair[1]));
+                }
             }
         }
         found.retain(|part| !part.is_empty() && !is_placeholder(part));
