@@ -37,7 +37,8 @@ impl Toml {
 
 impl From<&str> for Toml {
     fn from(text: &str) -> Toml {
-        let builder = TomlStringBuilder::new(text);
+        let text = forestall_setup::config::escape_variables(text);
+        let builder = TomlStringBuilder::new(&text);
         let string = builder.as_basic_pretty().or_else(|| builder.as_literal());
         Toml(string.unwrap_or_else(|| builder.as_basic()).to_toml_value())
     }
@@ -112,7 +113,7 @@ impl Table {
 
 /// `table.name`, with `name` in quotes if it needs them.
 pub(crate) fn subkey(table: &str, name: &str) -> String {
-    format!("{table}.{}", name.to_toml_key())
+    format!("{table}.{}", forestall_setup::config::escape_variables(name).as_ref().to_toml_key())
 }
 
 impl Document {
