@@ -8,22 +8,20 @@ use std::time::{Duration, Instant};
 
 use async_nats::datetime::DateTime;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
-use async_nats::jetstream::stream::{Config, Stream};
-use async_nats::jetstream::{self, Context, ContextBuilder};
+use async_nats::jetstream::stream::{ConsumerError, ConsumerErrorKind, Stream};
+use async_nats::jetstream::{self, Context, ContextBuilder, ErrorCode};
 use async_nats::{Event, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::FleetSettings;
 use crate::position::{Position, StreamRange};
+use crate::{FleetSettings, streams};
 
 /// The timeout for any one reply from NATS.
 pub(crate) const NATS_TIMEOUT: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(2);
-const PURGES_BYTES_MAX: i64 = 256 << 20;
-const MEMBERSHIP_AGE_MAX: Duration = Duration::from_secs(86_400);
 
 /// Why a connection was abandoned, as a message for the operator.
 pub(crate) type ConnectionError = String;
@@ -59,7 +57,7 @@ pub(crate) struct Delivery {
 }
 
 impl Connection {
-    /// Connects, and creates any missing stream. An existing stream is never changed.
+    /// Connects, and creates any missing stream.
     pub(crate) async fn open(
         settings: &FleetSettings,
         edge: &str,
@@ -77,33 +75,18 @@ impl Connection {
         let client = options.connect(&settings.servers[..]).await.map_err(failed("connect"))?;
         let context = ContextBuilder::new().timeout(NATS_TIMEOUT).build(client);
 
-        let FleetSettings { name, keep, replicas, .. } = settings;
-        let purges_subject = format!("forestall.{name}.purges");
-        let common =
-            Config { num_replicas: (*replicas).into(), deny_delete: true, ..Config::default() };
-        let purges = Config {
-            name: format!("forestall_{name}_purges"),
-            subjects: vec![purges_subject.clone()],
-            max_messages: (*keep).into(),
-            max_bytes: PURGES_BYTES_MAX,
-            ..common.clone()
-        };
-        let membership = Config {
-            name: format!("forestall_{name}_edges"),
-            subjects: vec![format!("forestall.{name}.edges.*")],
-            max_messages_per_subject: 1,
-            max_age: MEMBERSHIP_AGE_MAX,
-            ..common
-        };
-        let action = "open the streams (is JetStream on, and may this user make them?)";
+        // The small stream comes first, since the other may take all the room that is left.
+        let membership = streams::open(&context, streams::membership(settings)).await?;
+        let purges = streams::open(&context, streams::purges(settings)).await?;
+        let name = &settings.name;
         let token = edge.replace(|c: char| !c.is_ascii_graphic() || ".*>".contains(c), "~");
         Ok(Connection {
-            purges: context.get_or_create_stream(purges).await.map_err(failed(action))?,
-            membership: context.get_or_create_stream(membership).await.map_err(failed(action))?,
+            purges,
+            membership,
             own_subject: format!("forestall.{name}.edges.{token}"),
             opened: Instant::now(),
             context,
-            purges_subject,
+            purges_subject: format!("forestall.{name}.purges"),
             last_error,
         })
     }
@@ -131,6 +114,20 @@ impl Connection {
         })
     }
 
+    /// Whether the stream has the very purge that `position` names.
+    pub(crate) async fn has_purge(
+        &self,
+        position: Position,
+        range: StreamRange,
+    ) -> Result<bool, ConnectionError> {
+        let is_in_range = (range.first..=range.last.sequence).contains(&position.sequence);
+        if position.stored == 0 || !is_in_range || range.has_holes {
+            return Ok(false);
+        }
+        let found = self.consume(&self.purges, position.sequence).await?.next().await?;
+        Ok(found.sequence == position.sequence && found.stored == position.stored)
+    }
+
     /// The number of entries in the membership stream, and the newest one's sequence number.
     pub(crate) async fn membership_size(&self) -> Result<(u64, u64), ConnectionError> {
         let state = self.membership.get_info().await.map_err(failed("count the edges"))?.state;
@@ -156,7 +153,18 @@ impl Connection {
             num_replicas: 1,
             ..push::Config::default()
         };
-        stream.create_consumer(consumer).await.map_err(failed("read a stream"))?;
+        let mut created = stream.create_consumer(consumer.clone()).await;
+        if created.as_ref().is_err_and(is_over_consumer_limit) {
+            let name = &stream.cached_info().config.name;
+            if !streams::raise_consumer_limit(&self.context, name).await {
+                return Err(format!(
+                    "NATS allows no more consumers on {name}, and each edge needs one; raise \
+                     `max_consumers` for the stream or its account"
+                ));
+            }
+            created = stream.create_consumer(consumer).await;
+        }
+        created.map_err(failed("read a stream"))?;
         Ok(Consumer { context: self.context.clone(), subscriber })
     }
 
@@ -211,8 +219,13 @@ impl Consumer {
     }
 }
 
-fn failed<E: Display>(action: &str) -> impl Fn(E) -> ConnectionError {
+pub(crate) fn failed<E: Display>(action: &str) -> impl Fn(E) -> ConnectionError {
     move |error| format!("NATS: cannot {action}: {error}")
+}
+
+fn is_over_consumer_limit(error: &ConsumerError) -> bool {
+    let ConsumerErrorKind::JetStream(error) = error.kind() else { return false };
+    error.error_code() == ErrorCode::MAXIMUM_CONSUMERS_LIMIT
 }
 
 fn nanos(time: DateTime) -> u64 {

@@ -53,7 +53,7 @@ impl Fleet {
         let connection = Arc::new(Connection::open(&self.settings, &self.edge_name).await?);
         let work = async {
             // Register first, so that `purge --wait` knows every edge that holds a lease.
-            self.send_heartbeat(&connection).await?;
+            let heartbeat_delay = self.send_heartbeat(&connection).await?;
             let position = self.resume(&connection).await?;
             // Start at the last applied purge, to check that its sequence number was not reused.
             let consumer = connection.consume(&connection.purges, position.sequence).await?;
@@ -61,8 +61,8 @@ impl Fleet {
             tokio::select! {
                 end = self.apply_purges(consumer, position, target) => end,
                 end = self.keep_renewing_lease(&connection) => end,
-                end = self.keep_sending_heartbeats(&connection) => end,
-                end = self.watch_for_duplicate_name(&connection) => end,
+                end = self.keep_sending_heartbeats(&connection, heartbeat_delay) => end,
+                end = self.watch_own_entry(&connection) => end,
                 end = self.outbox.send(&connection) => end,
                 end = self.outbox.keep_flushing(self.settings.max_lag / 2) => end,
             }
@@ -76,7 +76,20 @@ impl Fleet {
 
     /// The position to resume from. Purges the whole cache if there is none that can be used.
     async fn resume(&self, connection: &Connection) -> Result<Position, ConnectionError> {
-        let range = connection.range().await?;
+        let mut range = connection.range().await?;
+        if range.last.stored == 0 {
+            connection.store(&connection.purges_subject, Message::marker().encode()).await?;
+            range = connection.range().await?;
+        }
+        // NATS can change a stream's creation time when it restarts. No other stream has a purge
+        // with the same number and the same nanosecond.
+        if let Some(position) = self.applied()
+            && position.stream != range.last.stream
+            && connection.has_purge(position, range).await?
+        {
+            self.advance(Position { stream: range.last.stream, ..position }, &[], Purge::Hard);
+            self.must_confirm.notify_one();
+        }
         match self.applied() {
             Some(position) => match position.check_resumable(range) {
                 Ok(()) => return Ok(position),
@@ -192,6 +205,7 @@ impl Fleet {
                     continue;
                 }
                 *self.durable.lock() = Some(position);
+                self.with_run_file(move |file| file.set_position(position)).await;
             }
             if is_awaited && !self.has_left.load(SeqCst) {
                 self.heartbeat_due.notify_one();

@@ -2,9 +2,12 @@
 //!
 //! A thread appends each purge as it arrives. Once a second it syncs the file, or rewrites it
 //! without the purges that NATS has stored since. Sending a purge twice is harmless.
+//!
+//! The thread also takes over the files of processes that have ended, such as the one that an upgrade
+//! replaced. A running process keeps its file locked.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,11 +38,11 @@ pub(crate) struct Journal {
 }
 
 /// A file's first line, which identifies the edge that wrote it.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct FileHeader {
     version: u32,
     fleet: String,
-    edge: String,
+    pub(crate) edge: String,
     servers: Vec<String>,
 }
 
@@ -56,9 +59,9 @@ struct Writer {
     outbox: Arc<Outbox>,
     header: FileHeader,
     path: PathBuf,
-    /// Locked while it is open. `None` after an error, until the file has been rewritten.
+    /// Locked while it is open. It stays open after an error, so that nobody takes it over.
     file: Option<File>,
-    /// The files of earlier runs. They are deleted once this run's file holds their purges.
+    /// Other runs' files, locked. They are deleted once this run's file holds their purges.
     adopted: Vec<(PathBuf, File)>,
     progress: watch::Sender<Progress>,
 }
@@ -139,8 +142,16 @@ impl FileHeader {
     /// Whether this edge should send the purges in an earlier run's file. A container gets a new
     /// name at each start and NATS may move, but both rarely change together.
     fn may_adopt(&self, earlier: &FileHeader) -> bool {
-        let shares_a_server = self.servers.iter().any(|server| earlier.servers.contains(server));
-        self.fleet == earlier.fleet && (self.edge == earlier.edge || shares_a_server)
+        self.fleet == earlier.fleet && (self.edge == earlier.edge || self.shares_a_server(earlier))
+    }
+
+    /// Whether both write the same entry in the same membership stream.
+    pub(crate) fn is_same_edge(&self, other: &FileHeader) -> bool {
+        self.fleet == other.fleet && self.edge == other.edge && self.shares_a_server(other)
+    }
+
+    fn shares_a_server(&self, other: &FileHeader) -> bool {
+        self.servers.iter().any(|server| other.servers.contains(server))
     }
 }
 
@@ -155,11 +166,13 @@ impl Writer {
                 self.outbox.take_unsaved(SYNC_INTERVAL.saturating_sub(last_sync.elapsed()));
             has_shrunk |= unsaved.has_shrunk;
             let is_due = unsaved.is_closed || last_sync.elapsed() >= SYNC_INTERVAL;
-            if unsaved.has_overflowed || (is_due && (has_shrunk || self.file.is_none())) {
+            let has_adopted = is_due && !unsaved.is_closed && self.adopt_more();
+            let is_failing = self.progress.borrow().is_failing;
+            if unsaved.has_overflowed || has_adopted || (is_due && (has_shrunk || is_failing)) {
                 let outcome = self.rewrite();
                 self.report(outcome, unsaved.newest, true);
                 has_shrunk = false;
-            } else if self.file.is_some() {
+            } else if !is_failing {
                 let outcome = self.append(&unsaved, is_due);
                 self.report(outcome, unsaved.newest, is_due);
             }
@@ -173,6 +186,14 @@ impl Writer {
         if self.outbox.len() == 0 {
             let _ = fs::remove_file(&self.path);
         }
+    }
+
+    /// Returns whether another process had left a file.
+    fn adopt_more(&mut self) -> bool {
+        let found = adopt(&self.path.with_file_name(""), &self.header, &self.outbox);
+        let has_found = !found.is_empty();
+        self.adopted.extend(found);
+        has_found
     }
 
     fn append(&mut self, unsaved: &Unsaved, wants_sync: bool) -> io::Result<()> {
@@ -197,9 +218,8 @@ impl Writer {
             output.flush()
         })?;
         self.file = Some(file);
-        for (path, _lock) in self.adopted.drain(..) {
-            let _ = fs::remove_file(path);
-        }
+        // A file that cannot be deleted stays locked, or it would be sent again each second.
+        self.adopted.retain(|(path, file)| is_at(path, file) && fs::remove_file(path).is_err());
         Ok(())
     }
 
@@ -214,7 +234,6 @@ impl Writer {
                 if !before.is_failing {
                     warn_unsaved(&format!("cannot write {}: {error}", self.path.display()));
                 }
-                self.file = None;
                 Progress { is_failing: true, ..before }
             }
         };
@@ -234,19 +253,22 @@ fn adopt(dir: &Path, header: &FileHeader, outbox: &Outbox) -> Vec<(PathBuf, File
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION));
     let adopt_one = |path: PathBuf| {
-        let mut file = File::open(&path).ok()?;
+        let file = File::open(&path).ok()?;
         file.try_lock().ok()?;
         // A running edge may have replaced the file since we opened it.
-        if fs::metadata(&path).ok()?.ino() != file.metadata().ok()?.ino() {
+        if !is_at(&path, &file) {
             return None;
         }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).ok()?;
-        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-        let earlier = lines.next().and_then(|line| serde_json::from_slice::<FileHeader>(line).ok());
+        let mut input = BufReader::new(&file);
+        let mut first_line = Vec::new();
+        input.read_until(b'\n', &mut first_line).ok()?;
+        let earlier = serde_json::from_slice::<FileHeader>(&first_line).ok();
         if earlier.as_ref().is_some_and(|earlier| !header.may_adopt(earlier)) {
             return None;
         }
+        let mut bytes = Vec::new();
+        input.read_to_end(&mut bytes).ok()?;
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n');
         let is_supported = earlier.is_some_and(|earlier| earlier.version == VERSION);
         if !is_supported || !push_lines(lines, outbox) {
             tracing::error!("{} cannot be read; the fleet will purge everything", path.display());
@@ -255,6 +277,11 @@ fn adopt(dir: &Path, header: &FileHeader, outbox: &Outbox) -> Vec<(PathBuf, File
         Some((path, file))
     };
     paths.filter_map(adopt_one).collect()
+}
+
+fn is_at(path: &Path, file: &File) -> bool {
+    let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| it.ino());
+    inode(fs::metadata(path)) == inode(file.metadata())
 }
 
 /// Queues the purge on each line. Returns `false` if a line is damaged.
@@ -274,6 +301,8 @@ fn push_lines<'a>(lines: impl Iterator<Item = &'a [u8]>, outbox: &Outbox) -> boo
 
 #[cfg(test)]
 mod tests {
+    use forestall_testing::eventually;
+
     use super::*;
     use crate::VECTORS;
 
@@ -284,6 +313,12 @@ mod tests {
             edge: edge.into(),
             servers: vec![server.into()],
         }
+    }
+
+    fn start(dir: &Path, run: &str) -> (Journal, Arc<Outbox>) {
+        let outbox = Arc::new(Outbox::default());
+        let header = header("default", "a", "nats:4222");
+        (Journal::start(Some(dir.to_owned()), header, run, &outbox), outbox)
     }
 
     fn sample() -> String {
@@ -329,11 +364,7 @@ mod tests {
     #[tokio::test]
     async fn a_running_edges_file_is_left_alone_and_an_empty_outbox_leaves_none() {
         let dir = tempfile::tempdir().expect("a folder");
-        let start = |run| {
-            let outbox = Arc::new(Outbox::default());
-            let header = header("default", "a", "nats:4222");
-            (Journal::start(Some(dir.path().to_owned()), header, run, &outbox), outbox)
-        };
+        let start = |run| start(dir.path(), run);
         let (first, outbox) = start("first");
         let change = outbox.push_write(["http://a.test/".to_owned()].into_iter(), false);
         assert!(first.synced(change).await);
@@ -345,5 +376,22 @@ mod tests {
 
         assert_eq!(fs::read_dir(dir.path()).expect("the folder").count(), 1);
         assert_eq!(start("third").1.len(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_running_edge_takes_over_the_file_of_one_that_ends_later() {
+        let dir = tempfile::tempdir().expect("a folder");
+        let [(old, old_outbox), (new, new_outbox)] =
+            ["old", "new"].map(|run| start(dir.path(), run));
+        let change = old_outbox.push_write(["http://a.test/".to_owned()].into_iter(), false);
+        assert!(old.synced(change).await);
+
+        assert!(old.close().await);
+
+        eventually("the file is taken over", || !dir.path().join("old.jsonl").exists());
+        let saved = fs::read_to_string(dir.path().join("new.jsonl")).expect("the file");
+        assert!(saved.contains("http://a.test/"));
+        assert_eq!(new_outbox.len(), 1);
+        assert!(new.close().await);
     }
 }

@@ -21,6 +21,8 @@ mod outbox;
 mod position;
 mod report;
 mod settings;
+mod siblings;
+mod streams;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -45,6 +47,7 @@ pub use outbox::ChangeId;
 use outbox::Outbox;
 use position::Position;
 pub use settings::FleetSettings;
+use siblings::RunFile;
 
 /// The request header in which a child edge tells its parent which purges it has applied.
 pub const PURGE_POSITION: HeaderName = HeaderName::from_static("forestall-position");
@@ -67,6 +70,8 @@ pub struct Fleet {
     lease: Lease,
     outbox: Arc<Outbox>,
     journal: Journal,
+    /// `None` if the outbox folder cannot be written, which the journal reports.
+    run_file: Option<Arc<RunFile>>,
 
     /// A purge's position goes through these three in order: about to be applied, applied, and
     /// synced to disk.
@@ -111,13 +116,17 @@ impl Fleet {
         let run = format!("{:016x}", fastrand::u64(..));
         let outbox = Arc::new(Outbox::new(&edge_name));
         let dir = settings.outbox_dir.clone().or(state_dir.map(|dir| dir.join("outbox")));
-        let journal = Journal::start(dir, FileHeader::new(&settings, &edge_name), &run, &outbox);
+        let header = FileHeader::new(&settings, &edge_name);
+        let create = |dir: &Path| RunFile::create(dir, header.clone(), &run, saved).ok();
+        let run_file = dir.as_deref().and_then(create).map(Arc::new);
+        let journal = Journal::start(dir, header, &run, &outbox);
         Fleet {
             edge_name,
             run,
             lease: Lease::new(settings.max_lag, Timestamp::at(clock.now())),
             outbox,
             journal,
+            run_file,
             applying: ArcSwapOption::from_pointee(saved),
             applied: watch::Sender::new(saved),
             durable: Mutex::new(saved),
@@ -152,9 +161,11 @@ impl Fleet {
             .await;
     }
 
-    /// Publishes the remaining purges, and tells the other edges not to wait for this one. Call it
-    /// only after the edge has stopped serving.
+    /// Publishes the remaining purges, and tells the other edges not to wait for this one, unless
+    /// another process of it runs. Call it only after this process has stopped serving.
     pub async fn leave(&self) {
+        // First, so that of two processes that leave at once, at least one finds itself the last.
+        self.with_run_file(RunFile::remove).await;
         self.has_left.store(true, SeqCst);
         self.must_confirm.notify_one();
         self.outbox.flush_writes();
@@ -170,7 +181,7 @@ impl Fleet {
         match self.outbox.len() {
             0 => {}
             count if is_saved => {
-                tracing::warn!("{count} purges have not reached NATS; the next start sends them");
+                tracing::warn!("{count} purges have not reached NATS; the next process sends them");
             }
             count => {
                 tracing::error!("{count} purges never reached NATS; purge again on another edge");

@@ -10,15 +10,19 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::Confirmations;
 use crate::connection::{Connection, ConnectionError, Consumer, Delivery};
 use crate::message::VERSION;
 use crate::position::Position;
+use crate::siblings::{RunFile, common_position};
 use crate::{Fleet, RETRY_DELAY_MAX};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// The interval while another process of this edge is behind this one.
+const HELD_BACK_INTERVAL: Duration = Duration::from_millis(250);
 /// NATS may have lost the membership stream, or been down for longer than `forget_after`. Running
 /// edges rewrite their entries within this time.
 const REJOIN_TIME: Duration = RETRY_DELAY_MAX.saturating_mul(2);
@@ -29,8 +33,11 @@ struct Entry {
     edge: String,
     /// A random id for this process.
     run: String,
+    /// The ids of the edge's other processes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    siblings: Vec<String>,
     release: String,
-    /// The last purge that it has applied and synced to disk.
+    /// The last purge that all of those have applied and synced to disk.
     position: Option<Position>,
     /// It has stopped, and will catch up before it uses its cache again.
     left: bool,
@@ -51,43 +58,71 @@ pub(crate) struct Member {
 }
 
 impl Fleet {
+    /// Writes this edge's entry. Returns how soon to write it again.
     pub(crate) async fn send_heartbeat(
         &self,
         connection: &Connection,
-    ) -> Result<(), ConnectionError> {
+    ) -> Result<Duration, ConnectionError> {
+        let left = self.has_left.load(SeqCst);
+        let siblings = self.with_run_file(RunFile::siblings).await;
+        if left && !siblings.is_empty() {
+            // The edge is still there, and the entry is theirs now.
+            return Ok(HEARTBEAT_INTERVAL);
+        }
+        let ours = *self.durable.lock();
+        let position = common_position(ours, &siblings);
         let entry = Entry {
             version: VERSION,
             edge: self.edge_name.clone(),
             run: self.run.clone(),
+            siblings: siblings.into_iter().map(|sibling| sibling.run).collect(),
             release: env!("CARGO_PKG_VERSION").to_owned(),
-            position: *self.durable.lock(),
-            left: self.has_left.load(SeqCst),
+            position,
+            left,
         };
         let payload = serde_json::to_vec(&entry).expect("plain strings");
-        connection.store(&connection.own_subject, payload.into()).await
+        connection.store(&connection.own_subject, payload.into()).await?;
+        Ok(if position == ours { HEARTBEAT_INTERVAL } else { HELD_BACK_INTERVAL })
     }
 
+    /// `delay` is what the last [`Fleet::send_heartbeat`] returned.
     pub(crate) async fn keep_sending_heartbeats(
         &self,
         connection: &Connection,
+        mut delay: Duration,
     ) -> Result<Infallible, ConnectionError> {
         loop {
-            let _ = timeout(HEARTBEAT_INTERVAL, self.heartbeat_due.notified()).await;
-            self.send_heartbeat(connection).await?;
+            let _ = timeout(delay, self.heartbeat_due.notified()).await;
+            delay = self.send_heartbeat(connection).await?;
         }
     }
 
-    /// Logs an error if another edge has this one's name, since each would confirm the other's
-    /// purges.
-    pub(crate) async fn watch_for_duplicate_name(
+    /// Rewrites the entry if another process has signed this edge off, or has set it back. Logs an
+    /// error if that process is no sibling, since each would confirm the other's purges.
+    pub(crate) async fn watch_own_entry(
         &self,
         connection: &Connection,
     ) -> Result<Infallible, ConnectionError> {
         let mut entries = connection.subscribe(&connection.own_subject).await?;
         let mut has_warned = false;
         while let Some(message) = entries.next().await {
-            let entry = serde_json::from_slice::<Entry>(&message.payload);
-            if entry.is_ok_and(|entry| entry.run != self.run && !entry.left) && !has_warned {
+            let Ok(entry) = serde_json::from_slice::<Entry>(&message.payload) else { continue };
+            if entry.run == self.run || self.has_left.load(SeqCst) {
+                continue;
+            }
+            if entry.left {
+                self.heartbeat_due.notify_one();
+                continue;
+            }
+            let siblings = self.with_run_file(RunFile::siblings).await;
+            let is_sibling =
+                entry.siblings.contains(&self.run) || siblings.iter().any(|it| it.run == entry.run);
+            if is_sibling {
+                let common = common_position(*self.durable.lock(), &siblings);
+                if common.is_some_and(|common| !entry.covers(common)) {
+                    self.heartbeat_due.notify_one();
+                }
+            } else if !has_warned {
                 has_warned = true;
                 tracing::error!(
                     "another edge is also called {}, so `purge --wait` cannot tell them apart; \
@@ -97,6 +132,15 @@ impl Fleet {
             }
         }
         Err(connection.lost().await)
+    }
+
+    /// Runs `work` off this thread. Without a file, it returns the default.
+    pub(crate) async fn with_run_file<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&RunFile) -> T + Send + 'static,
+    ) -> T {
+        let Some(file) = self.run_file.clone() else { return T::default() };
+        spawn_blocking(move || work(&file)).await.unwrap_or_default()
     }
 
     /// Waits until every edge has confirmed `purge`, or until `deadline`. Returns `None` if the
@@ -185,6 +229,7 @@ impl Membership {
                 version: VERSION,
                 edge: subject.rsplit('.').next().unwrap_or_default().to_owned(),
                 run: String::new(),
+                siblings: Vec::new(),
                 release: "unknown".to_owned(),
                 position: None,
                 left: false,

@@ -10,6 +10,8 @@ pub(crate) const VERSION: u32 = 1;
 /// Far below the 1 MiB that NATS takes by default, and above the longest URL.
 pub(crate) const NAMES_BYTES_MAX: usize = 64 << 10;
 
+const MARKER_TAG: &str = "forestall-stream-marker";
+
 /// Unknown fields are ignored, so a later release can add fields that do not affect what is purged.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
@@ -67,6 +69,11 @@ impl Message {
     /// A write's URLs, as the journal keeps them until they are in a batch.
     pub(crate) fn of_urls(urls: Vec<String>, soft: bool) -> Message {
         Message { version: VERSION, urls, soft, ..Message::default() }
+    }
+
+    /// A purge that covers nothing. It gives an empty stream a message to be recognised by.
+    pub(crate) fn marker() -> Message {
+        Message { version: VERSION, tags: vec![MARKER_TAG.to_owned()], ..Message::default() }
     }
 
     /// A purge of everything, to replace a message that cannot be sent.

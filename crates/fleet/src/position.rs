@@ -18,7 +18,7 @@ const TEMP_FILE: &str = "fleet.new";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Position {
-    /// When the stream was created. Both times are by NATS's clock, in nanoseconds since 1970.
+    /// When the stream says it was created. Both times are by NATS's clock, in nanoseconds since 1970.
     pub(crate) stream: u64,
     pub(crate) sequence: u64,
     /// When the purge was stored, or 0 if the stream no longer had it.
@@ -76,7 +76,10 @@ impl Position {
 
     /// Reads the position saved in a disk tier's folder. A damaged file counts as missing.
     pub(crate) fn load(tier: &Path) -> Option<Position> {
-        let text = fs::read_to_string(tier.join(FILE)).ok()?;
+        Position::from_checksummed(&fs::read_to_string(tier.join(FILE)).ok()?)
+    }
+
+    pub(crate) fn from_checksummed(text: &str) -> Option<Position> {
         let position: Position = text.split(' ').next()?.parse().ok()?;
         if position.with_checksum() != text {
             return None;
@@ -91,7 +94,7 @@ impl Position {
         fs::rename(tier.join(TEMP_FILE), tier.join(FILE))
     }
 
-    fn with_checksum(self) -> String {
+    pub(crate) fn with_checksum(self) -> String {
         let text = self.to_string();
         format!("{text} {:016x}\n", XxHash64::oneshot(0, text.as_bytes()))
     }

@@ -36,4 +36,6 @@ pub use path::{
 };
 pub use rules::{HeaderEdits, RedirectMatches, ResolvedRule, RuleInput, Rules, RulesError};
 pub use server_side::{is_server_script, is_server_side};
-pub use storage::{SiteName, SiteStore, Storage, StorageError, StoreUrl, TimeoutProfile};
+pub use storage::{
+    PrivateStore, SiteName, SiteStore, Storage, StorageError, StoreUrl, TimeoutProfile,
+};

@@ -1,18 +1,22 @@
 //! The `[tls]` table and its flags: ports, certificates, and ACME.
 
+mod acme_store;
+
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use forestall_setup::{Problem, read_certificates, state_folder};
+use forestall_setup::{Problem, decode_text, read_certificates, state_folder};
 use forestall_tls::server::Challenge::{Http01, TlsAlpn01};
-use forestall_tls::server::{AcmeSettings, CertificateFiles, LETS_ENCRYPT};
+use forestall_tls::server::{AcmeSettings, CertificateFiles, ExternalAccount, LETS_ENCRYPT};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::flags::Flags;
 use super::parse::{List, choose, parse_from_text};
 use super::values::{Address, SiteHost, Switch};
+
+const EAB_KEY_VARIABLE: &str = "FORESTALL_ACME_EAB_KEY";
 
 /// See [HTTPS](../tls.md).
 #[derive(Debug, Default, Deserialize)]
@@ -61,6 +65,15 @@ struct AcmeTable {
     /// Where the account and the certificates are [kept](../../spec/acme.md). [default:
     /// `~/.local/state/forestall/acme`]
     dir: Option<PathBuf>,
+    /// A folder, `s3://…`, `gs://…` or `az://…`, through which [edges share their
+    /// certificates](../tls.md#several-edges). It holds private keys. [default: none]
+    store: Option<Spanned<String>>,
+    /// The key id for an authority that needs an [external account
+    /// binding](../tls.md#external-account-binding).
+    eab_key_id: Option<Spanned<String>>,
+    /// A file with that binding's HMAC key, in Base64. [default: the key is in
+    /// `FORESTALL_ACME_EAB_KEY`]
+    eab_key_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Debug)]
@@ -192,12 +205,46 @@ fn acme(
     };
     let dir = table.dir.as_ref().map(|dir| base.join(dir));
     let dir = dir.or_else(|| Some(state_folder()?.join("acme")));
+    let store = |url: &Spanned<String>| {
+        acme_store::open(url.get_ref(), base).map_err(|why| Problem::at(url, why))
+    };
     Ok(AcmeSettings {
         hosts,
         email: table.email.as_ref().map(|email| email.get_ref().trim().to_owned()),
+        external_account: external_account(table, base)?,
         challenge,
         directory: directory.to_owned(),
         directory_ca: table.directory_ca.as_ref().map(ca).transpose()?,
         dir: dir.ok_or_else(|| problem("this user has no home folder; set `dir`"))?,
+        store: table.store.as_ref().map(store).transpose()?,
     })
+}
+
+fn external_account(table: &AcmeTable, base: &Path) -> Result<Option<ExternalAccount>, Problem> {
+    let Some(id) = &table.eab_key_id else {
+        return match &table.eab_key_file {
+            Some(file) => Err(Problem::at(file, "this key needs its id; set `eab_key_id`")),
+            None => Ok(None),
+        };
+    };
+    let key_id = id.get_ref().trim();
+    if key_id.is_empty() {
+        return Err(Problem::at(id, "write the key id that the authority gave you"));
+    }
+    let parse = |key: &str, source: &str| match ExternalAccount::new(key_id, key) {
+        Some(account) => Ok(Some(account)),
+        None => Err(format!("{source} must hold only the authority's HMAC key, in Base64")),
+    };
+    if let Some(file) = &table.eab_key_file {
+        let path = base.join(file.get_ref());
+        let source = path.display().to_string();
+        let key =
+            decode_text(&path).map_err(|why| Problem::at(file, format!("{source}: {why}")))?;
+        return parse(&key, &source).map_err(|why| Problem::at(file, why));
+    }
+    let Some(key) = std::env::var_os(EAB_KEY_VARIABLE) else {
+        let why = format!("this id needs its HMAC key; set {EAB_KEY_VARIABLE} or `eab_key_file`");
+        return Err(Problem::at(id, why));
+    };
+    parse(&key.to_string_lossy(), EAB_KEY_VARIABLE).map_err(|why| Problem::at(id, why))
 }

@@ -1,76 +1,19 @@
 //! Certificates from Pebble, the ACME authority that Let's Encrypt makes for tests.
 
-use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
+mod pebble;
+mod shared;
 
-use forestall_testing::free_address;
-use rustls::pki_types::CertificateDer;
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::support::*;
+use pebble::Pebble;
 
 const DAY: u64 = 24 * 3600;
-
-struct Pebble {
-    child: Child,
-    authority: Authority,
-    address: SocketAddr,
-    /// Of the certificates that it issues.
-    root: CertificateDer<'static>,
-}
-
-impl Pebble {
-    /// It checks challenges on these ports of the host that is asked for.
-    async fn start(http: SocketAddr, tls: SocketAddr) -> Pebble {
-        let authority = Authority::new();
-        authority.issue("pebble", "localhost");
-        let address = free_address();
-        let management = free_address();
-        let config = serde_json::json!({ "pebble": {
-            "listenAddress": address, "managementListenAddress": management,
-            "certificate": "pebble.pem", "privateKey": "pebble.key",
-            "httpPort": http.port(), "tlsPort": tls.port(),
-        }});
-        std::fs::write(authority.folder().join("pebble.json"), config.to_string()).unwrap();
-        let mut command = Command::new("pebble");
-        command.args(["-config", "pebble.json"]).current_dir(authority.folder());
-        command.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]);
-        let child = command.env("PEBBLE_AUTHZREUSE", "0").stdout(Stdio::null()).spawn().unwrap();
-        let mut pebble = Pebble { child, root: authority.root().clone(), authority, address };
-        let reach = async |port| tls_handshake(port, &pebble.root, "localhost", &[]).await;
-        until(async || reach(address).await.is_ok() && reach(management).await.is_ok()).await;
-        let root = ClientConnection::over(reach(management).await.unwrap(), false)
-            .await
-            .get("/roots/0", &[])
-            .await;
-        pebble.root = CertificateDer::from_pem_slice(&root.body).unwrap();
-        pebble
-    }
-
-    fn table(&self, challenge: &str) -> String {
-        format!(
-            "[tls.acme]\naccept_terms = true\nemail = 'ops@example.com'\nhosts = 'localhost'\n\
-             challenge = '{challenge}'\ndir = 'acme'\ndirectory = 'https://localhost:{}/dir'\n\
-             directory_ca = {:?}\n",
-            self.address.port(),
-            self.authority.folder().join("root.pem")
-        )
-    }
-
-    /// What the edge shows, if that is a certificate of Pebble's.
-    async fn issued_to(&self, edge: &Edge) -> Option<CertificateDer<'static>> {
-        tls_handshake(edge.tls(), &self.root, "localhost", &[])
-            .await
-            .ok()
-            .map(|stream| peer_certificate(&stream))
-    }
-}
-
-impl Drop for Pebble {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
 
 /// An edge that has its ports, and another name's certificate to begin with.
 fn edge_with_ports(origin: &Origin, authority: &Authority) -> (Edge, String) {
@@ -97,7 +40,7 @@ async fn production_a_certificate_is_issued_kept_and_renewed_by_either_challenge
 
         // Past two thirds of its life.
         let expiry = edge.metric("certificate_expiry_seconds{name=\"localhost\"}").await;
-        edge.advance((expiry - edge.clock.now().0 / 1000) * 2 / 3 + DAY);
+        edge.advance((expiry - edge.clock.now().0 / 1000) * 2 / 3 + 2 * DAY);
         until(async || pebble.issued_to(&edge).await != first).await;
         let second = pebble.issued_to(&edge).await;
         assert!(second.is_some(), "{challenge}");
@@ -124,4 +67,81 @@ async fn production_a_failed_order_is_counted_and_tried_again_after_a_pause() {
     until(async || edge.metric("certificate_failures_total").await == 2).await;
 
     assert!(tls_handshake(edge.tls(), authority.root(), "other.test", &[]).await.is_ok());
+}
+
+/// An authority that refuses each new account with `Retry-After: 10800`.
+fn busy_authority(authority: &Authority) -> Origin {
+    let chain = vec![authority.issue("busy", "127.0.0.1")];
+    let key = PrivateKeyDer::from_pem_file(authority.folder().join("busy.key")).unwrap();
+    let config = ServerConfig::builder_with_provider(default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls = Arc::new(config.with_single_cert(chain, key).unwrap()).into();
+    Origin::start(Some(tls), async |request: OriginRequest| {
+        let base = format!("https://{}", request.header("host"));
+        let directory = serde_json::json!({
+            "newNonce": format!("{base}/nonce"),
+            "newAccount": format!("{base}/account"),
+            "newOrder": format!("{base}/order"),
+        });
+        let problem = r#"{"type": "urn:ietf:params:acme:error:rateLimited", "detail": "too many"}"#;
+        Some(match &*request.target {
+            "/dir" => ok(&[], directory.to_string()),
+            "/nonce" => ok(&["replay-nonce: bm9uY2U"], ""),
+            _ => status(429, &["retry-after: 10800"], problem),
+        })
+    })
+}
+
+#[tokio::test]
+async fn retry_after_holds_every_edge_back_even_after_a_restart() {
+    let authority = Authority::new();
+    let busy = busy_authority(&authority);
+    let tries = || busy.requests().iter().filter(|it| it.target == "/account").count();
+    let store = folder_with(&[]);
+    // The second host sorts last, and has no pause. Its try shows that the first was passed over.
+    let file = |hosts: &str| {
+        format!(
+            "[[site]]\n[[site.route]]\npath = '/*'\nrespond = 'hello'\n[tls]\nlisten = '127.0.0.1:0'\n\
+             [tls.acme]\naccept_terms = true\nhosts = [{hosts}]\ndir = 'acme'\nstore = {:?}\n\
+             directory = 'https://{}/dir'\ndirectory_ca = {:?}\n",
+            store.root(),
+            busy.address,
+            authority.folder().join("root.pem")
+        )
+    };
+    let mut first = Edge::configured(&file("'a.test'"));
+    first.reaches("certificate_failures_total", 1).await;
+    first.stop().await;
+
+    let mut second = Edge::configured(&file("'b.test'"));
+    second.reaches("certificate_failures_total", 1).await;
+    second.advance(10_799);
+    second.reload(&file("'a.test', 'c.test'")).unwrap();
+    second.reaches("certificate_failures_total", 2).await;
+    assert_eq!(tries(), 3);
+
+    second.advance(1);
+    second.reaches("certificate_failures_total", 3).await;
+    assert_eq!(tries(), 4);
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_store_or_the_binding_is_named_and_the_key_is_not() {
+    let origin = Origin::counting(&[]);
+    let mut edge = Edge::before(&origin);
+    std::fs::write(edge.file("wrong"), "my secret!").unwrap();
+    let table = "[tls]\nlisten = '127.0.0.1:0'\n[tls.acme]\naccept_terms = true\nhosts = 'a.test'\n\
+                 dir = 'acme'\ndirectory = 'https://127.0.0.1:9/dir'\n";
+
+    for (keys, advice) in [
+        ("store = 'ftp://certificates'", "not a kind of store"),
+        ("eab_key_id = 'id'", "set FORESTALL_ACME_EAB_KEY or `eab_key_file`"),
+        ("eab_key_id = ' '", "write the key id"),
+        ("eab_key_file = 'wrong'", "set `eab_key_id`"),
+        ("eab_key_id = 'id'\neab_key_file = 'missing'", "check the path"),
+        ("eab_key_id = 'id'\neab_key_file = 'wrong'", "in Base64"),
+    ] {
+        let error = edge.reload(&(route_to(&origin) + table + keys)).unwrap_err();
+        assert!(error.contains(advice) && !error.contains("my secret"), "{error}");
+    }
 }

@@ -8,7 +8,7 @@ use crate::scene::{Scene, current, get, send, stop};
 use crate::support::{Server, assert_says, eventually};
 
 /// Stops an edge once its disk has pages 0 and 1, and its position.
-fn stop_when_stored(scene: &Scene, at: usize, keys: &str) {
+pub(crate) fn stop_when_stored(scene: &Scene, at: usize, keys: &str) {
     let edge = scene.warm(at, keys);
     let sequence = format!("-{}-", edge.metric("fleet_sequence"));
     eventually("the position is saved", || {
@@ -86,6 +86,46 @@ fn a_stream_that_is_made_anew_drops_every_cache() {
     for edge in [a, scene.start(1, "")] {
         assert_dropped(&edge, "made anew");
         assert_eq!(get(&current(edge), 1), Fetched(0));
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_stream_that_is_made_anew_while_an_edge_is_away_is_noticed_though_its_numbers_fit() {
+    let scene = Scene::new();
+    stop_when_stored(&scene, 1, "");
+    scene.nats.ask("$JS.API.STREAM.DELETE.forestall_default_purges", "");
+    let a = scene.warm(0, "");
+    scene.change(&a, 2);
+
+    let b = current(scene.start(1, ""));
+
+    assert_dropped(&b, "made anew");
+    assert_eq!(get(&b, 1), Fetched(0));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_restart_an_edit_and_a_restart_of_nats_drop_no_cache() {
+    let mut scene = Scene::new();
+    let a = scene.warm(0, "");
+    // Before any purge, so it knows the stream only by its marker.
+    stop_when_stored(&scene, 1, "");
+    scene.change(&a, 0);
+
+    scene.nats.start();
+    let mut info = scene.nats.ask("$JS.API.STREAM.INFO.forestall_default_purges", "");
+    info["config"]["max_msgs"] = 5000.into();
+    scene.nats.ask("$JS.API.STREAM.UPDATE.forestall_default_purges", &info["config"].to_string());
+    scene.nats.start();
+
+    let now = scene.nats.ask("$JS.API.STREAM.INFO.forestall_default_purges", "");
+    println!("the stream was created at {}, and now at {}", info["created"], now["created"]);
+    let b = current(scene.start(1, ""));
+    eventually("both confirm", || scene.purge(&b, "--tag none --wait").1.contains("2 of 2"));
+    for edge in [a, b] {
+        assert_eq!([get(&edge, 0), get(&edge, 1)], [Fetched(1), Hit(0)]);
+        assert_eq!(edge.metric("fleet_cache_drops_total"), 0.0);
     }
 }
 
@@ -196,7 +236,7 @@ fn a_purge_and_a_write_while_nats_is_down_outlast_a_stop_and_a_kill() {
     }
 }
 
-fn saved_outboxes(scene: &Scene) -> String {
+pub(crate) fn saved_outboxes(scene: &Scene) -> String {
     let files = fs::read_dir(scene.home.path(".local/state/forestall/outbox")).unwrap().flatten();
     files.filter_map(|file| fs::read_to_string(file.path()).ok()).collect()
 }

@@ -124,8 +124,10 @@ fn two_edges_of_one_name_are_reported() {
     let scene = Scene::new();
     let a = scene.warm(0, "");
 
-    let line = "serve --config a.toml --listen 0 --admin 0 --workers 1 --disk 0";
-    let _twin = scene.home.start(line, 2).unwrap();
+    // As on another machine.
+    let settings = std::fs::read_to_string(scene.home.path("a.toml")).unwrap();
+    scene.home.write("a.toml", settings.replace("[fleet]", "[fleet]\noutbox_dir = 'elsewhere'"));
+    let _twin = scene.start_sibling();
 
     eventually("it is noticed", || a.log().contains("another edge is also called a"));
 }

@@ -64,9 +64,10 @@ impl Scene {
     pub(crate) fn start_before(&self, origin: &str, at: usize, keys: &str) -> Server {
         let name = NAMES[at];
         let nats = &self.links[at].address;
+        let replicas = self.nats.size();
         let settings = format!(
             "token_file = 'token'\n[purge]\nallow = ['127.0.0.1']\n\
-             [fleet]\nnats = '{nats}'\nedge = '{name}'\n{keys}\n\
+             [fleet]\nnats = '{nats}'\nreplicas = {replicas}\nedge = '{name}'\n{keys}\n\
              [[site]]\n[[site.route]]\npath = '/*'\norigin = '{origin}'\n"
         );
         self.home.write(&format!("{name}.toml"), settings);
@@ -74,6 +75,12 @@ impl Scene {
         self.home
             .start(&format!("serve --config {name}.toml --cache-dir {name} {flags}"), 2)
             .unwrap()
+    }
+
+    /// Another process with the first edge's file and outbox folder, as during an upgrade.
+    pub(crate) fn start_sibling(&self) -> Server {
+        let flags = "--listen 0 --admin 0 --workers 1 --memory 8MiB --disk 0";
+        self.home.start(&format!("serve --config a.toml {flags}"), 2).unwrap()
     }
 
     /// An edge that has caught up, and has pages 0 and 1 in its cache.

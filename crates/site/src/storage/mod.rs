@@ -1,8 +1,9 @@
-//! Object storage, as far as deployments need it.
+//! Object storage, as far as deployments and shared certificates need it.
 //!
 //! The difference between "it is not there" and "storage failed" matters: the first can become a
 //! 404, and the second never may.
 
+mod private;
 mod swap;
 mod url;
 
@@ -16,6 +17,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, WriteMultipart};
 
+pub use private::PrivateStore;
 pub(crate) use swap::Versioned;
 pub use url::{SiteName, StoreUrl, TimeoutProfile};
 

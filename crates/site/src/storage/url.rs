@@ -263,6 +263,12 @@ impl std::borrow::Borrow<str> for SiteName {
 }
 
 impl SiteName {
+    /// The name of a folder that no site can have.
+    pub(super) fn reserved(name: &str) -> SiteName {
+        debug_assert!(name.parse::<SiteName>().is_err());
+        SiteName(name.into())
+    }
+
     /// In lower case.
     pub fn as_str(&self) -> &str {
         &self.0

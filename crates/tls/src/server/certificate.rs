@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use forestall_setup::{read_certificates, read_private_key};
 use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
@@ -16,7 +17,9 @@ pub(super) struct Certificate {
     pub(super) key: Arc<CertifiedKey>,
     /// In lower case. Each may begin with `*.`.
     pub(super) names: Vec<String>,
-    not_before: SystemTime,
+    /// In hexadecimal.
+    pub(super) serial: String,
+    pub(super) not_before: SystemTime,
     pub(super) not_after: SystemTime,
 }
 
@@ -27,7 +30,15 @@ impl Certificate {
             .map_err(|why| format!("{} with {}: {why}", chain.display(), key.display()))
     }
 
-    pub(super) fn new(
+    /// Parses a key and its chain.
+    pub(super) fn from_pem(pem: &[u8]) -> Result<Certificate, String> {
+        let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>();
+        let chain = chain.map_err(|_| "a certificate in it is damaged")?;
+        let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "it has no whole private key")?;
+        Certificate::new(chain, key)
+    }
+
+    fn new(
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
     ) -> Result<Certificate, String> {
@@ -52,7 +63,8 @@ impl Certificate {
             |time: ASN1Time| UNIX_EPOCH + Duration::from_secs(time.timestamp().max(0) as u64);
         let not_before = time(leaf.validity().not_before);
         let not_after = time(leaf.validity().not_after);
-        Ok(Certificate { names, not_before, not_after, key: Arc::new(key) })
+        let serial = leaf.serial.to_str_radix(16);
+        Ok(Certificate { names, serial, not_before, not_after, key: Arc::new(key) })
     }
 
     /// Its first DNS name, for logs and metrics.
@@ -66,9 +78,14 @@ impl Certificate {
         self.names.iter().any(|name| name == host || is_wildcard_for(name))
     }
 
-    /// When two thirds of its lifetime have passed.
-    pub(super) fn renewal_time(&self) -> SystemTime {
-        let lifetime = self.not_after.duration_since(self.not_before).unwrap_or_default();
-        self.not_before + lifetime * 2 / 3
+    /// When this fraction of its lifetime has passed, in Unix seconds.
+    pub(super) fn time_at_fraction(&self, numerator: u64, denominator: u64) -> u64 {
+        let start = unix_seconds(self.not_before);
+        let lifetime = unix_seconds(self.not_after).saturating_sub(start);
+        start + lifetime * numerator / denominator
     }
+}
+
+pub(super) fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

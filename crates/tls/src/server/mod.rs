@@ -2,7 +2,6 @@
 //! Certificates come from the operator's files or from ACME.
 
 mod acme;
-mod acme_storage;
 mod certificate;
 mod client_certificates;
 mod files;
@@ -10,8 +9,7 @@ mod files;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::RwLock;
@@ -21,16 +19,22 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
-use tokio_rustls::{Accept, LazyConfigAcceptor, TlsAcceptor};
 
-pub use acme::{Acme, AcmeSettings, Challenge, LETS_ENCRYPT};
-use certificate::Certificate;
+use acme::Challenges;
+pub use acme::{
+    Acme, AcmeSettings, AcmeStore, Challenge, ExternalAccount, LETS_ENCRYPT, StoreFuture,
+};
+use certificate::{Certificate, unix_seconds};
 pub use client_certificates::{CertificateRequest, ClientAuthority, ClientIdentity};
 pub use files::{CertificateFiles, watch_files};
 
 /// The ALPN protocol of a `tls-alpn-01` challenge (RFC 8737 §6.2).
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+/// The path of an `http-01` challenge, up to its token (RFC 8555 §8.3).
+pub const ACME_PATH: &str = "/.well-known/acme-challenge/";
 
 /// Accepts TLS handshakes. Keep it across reloads, so that clients can resume their sessions.
 #[derive(Debug)]
@@ -45,10 +49,9 @@ pub struct Acceptor {
 pub struct CertStore {
     from_files: ArcSwap<FileCerts>,
     issued: RwLock<HashMap<String, Certificate>>,
-    /// For pending ACME challenges: `tls-alpn-01` certificates by host, and `http-01` responses by
-    /// token.
-    alpn_challenges: RwLock<HashMap<String, Arc<CertifiedKey>>>,
-    http_challenges: RwLock<HashMap<String, String>>,
+    challenges: Challenges,
+    /// What this process calls itself when it holds the lock on ACME orders.
+    lock_name: OnceLock<String>,
 }
 
 #[derive(Debug, Default)]
@@ -83,9 +86,12 @@ impl Acceptor {
         Ok(Acceptor { config, certificates })
     }
 
-    /// Starts the handshake with a client.
-    pub fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> Accept<S> {
-        TlsAcceptor::from(Arc::clone(&self.config)).accept(stream)
+    /// Makes the handshake with a client.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> io::Result<TlsStream<S>> {
+        Ok(self.accept_with_certificate(stream, |_| None).await?.0)
     }
 
     /// The same, but it asks for a client certificate if `request_for` has a request for the host
@@ -96,6 +102,9 @@ impl Acceptor {
         request_for: impl FnOnce(Option<&str>) -> Option<&'a CertificateRequest>,
     ) -> io::Result<(TlsStream<S>, bool)> {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
+        if is_acme_challenge(&start.client_hello()) {
+            Box::pin(self.certificates.refresh_challenge()).await;
+        }
         let request = request_for(start.client_hello().server_name());
         let config = match request {
             None => &self.config,
@@ -108,6 +117,10 @@ impl Acceptor {
         };
         Ok((start.into_stream(Arc::clone(config)).await?, request.is_some()))
     }
+}
+
+fn is_acme_challenge(hello: &ClientHello<'_>) -> bool {
+    hello.alpn().is_some_and(|mut offered| offered.any(|name| name == ACME_PROTOCOL))
 }
 
 /// Each has its own ticket keys, so a session that showed no certificate is never resumed where one
@@ -145,10 +158,15 @@ impl CertStore {
         self.issued.write().retain(|host, _| hosts.contains(host));
     }
 
+    /// Learns of a challenge that another edge has ordered. Call it before answering a request under
+    /// [`ACME_PATH`]. It takes a few seconds at most, and any number of calls share one read.
+    pub async fn refresh_challenge(&self) {
+        self.challenges.refresh().await;
+    }
+
     /// The response body for `path`, if that is a pending `http-01` challenge (RFC 8555 §8.3).
     pub fn http_challenge_response(&self, path: &str) -> Option<String> {
-        let token = path.strip_prefix("/.well-known/acme-challenge/")?;
-        self.http_challenges.read().get(token).cloned()
+        self.challenges.http_response(path.strip_prefix(ACME_PATH)?)
     }
 
     /// When the certificates expire, in Unix seconds, by their first DNS name. Of several with one
@@ -158,9 +176,8 @@ impl CertStore {
         let issued = self.issued.read();
         let mut times = BTreeMap::new();
         for certificate in files.all.iter().chain(issued.values()) {
-            let expiry = certificate.not_after.duration_since(UNIX_EPOCH).unwrap_or_default();
             let earliest = times.entry(certificate.name().to_owned()).or_insert(u64::MAX);
-            *earliest = expiry.as_secs().min(*earliest);
+            *earliest = unix_seconds(certificate.not_after).min(*earliest);
         }
         times
     }
@@ -169,8 +186,8 @@ impl CertStore {
 impl ResolvesServerCert for CertStore {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let host = hello.server_name().unwrap_or_default().trim_end_matches('.');
-        if hello.alpn().is_some_and(|mut offered| offered.any(|name| name == ACME_PROTOCOL)) {
-            return self.alpn_challenges.read().get(host).cloned();
+        if is_acme_challenge(&hello) {
+            return self.challenges.alpn_certificate(host);
         }
         let files = self.from_files.load();
         let issued = self.issued.read();
