@@ -94,8 +94,8 @@ impl Pebble {
     pub(super) async fn suggest(&self, certificate_pem: &str, start: &str, end: &str) {
         let answer = json!({ "suggestedWindow": { "start": start, "end": end } }).to_string();
         let body = json!({ "Certificate": certificate_pem, "ARIResponse": answer }).to_string();
-        let request =
-            format!("POST /set-renewal-info/ HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
+        let fields = format!("User-Agent: tests\r\nContent-Length: {}\r\n", body.len());
+        let request = format!("POST /set-renewal-info/ HTTP/1.0\r\n{fields}\r\n");
         let root = self.authority.root();
         let mut stream = tls_handshake(self.management, root, "localhost", &[]).await.unwrap();
         stream.write_all((request + &body).as_bytes()).await.unwrap();
