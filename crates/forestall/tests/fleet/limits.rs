@@ -27,7 +27,7 @@ fn account_with(limits: &str) -> Nats {
 #[ignore = "needs a current nats-server; `make test-fleet-cluster` runs it"]
 fn current_edge_1001_gets_a_lease_also_on_a_stream_that_names_no_limit() {
     for is_made_by_edge in [true, false] {
-        let scene = Scene::around(Nats::of_size(1, ""));
+        let scene = Scene::new();
         let _first = if is_made_by_edge {
             Some(current(scene.start(1, "")))
         } else {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use instant_acme::{
-    Account, AccountBuilder, AccountCredentials, AuthorizationStatus, CertificateIdentifier,
-    ChallengeType, Error, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    Account, AccountBuilder, AuthorizationStatus, CertificateIdentifier, ChallengeType, Error,
+    Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 
 use super::challenge::{Challenges, PendingChallenge};
@@ -132,7 +132,7 @@ impl<'a> Authority<'a> {
         };
         let binding = external_account.as_ref().map(ExternalAccount::key);
         let created = self.builder()?.create(&request, directory.clone(), binding.as_ref()).await;
-        let (account, credentials): (Account, AccountCredentials) = match created {
+        let (account, credentials) = match created {
             Err(error) if is_problem(&error, "externalAccountRequired") => {
                 return Err(format!("{error}; set `eab_key_id` under [tls.acme]").into());
             }

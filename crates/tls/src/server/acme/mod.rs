@@ -222,12 +222,8 @@ impl<N: Fn() -> SystemTime> Renewer<'_, N> {
         let now = self.now();
         host.schedule.record_failure(reason.clone(), retry_after, now);
         let pause = host.pause_end(now).saturating_sub(now);
-        let cause = if retry_after >= pause { ", as the authority's Retry-After asks" } else { "" };
-        tracing::error!(
-            "no certificate for {}: {reason}; the next try is in {}{cause}",
-            host.name,
-            format_seconds(pause)
-        );
+        let next_try = describe_pause(pause, retry_after);
+        tracing::error!("no certificate for {}: {reason}; {next_try}", host.name);
     }
 
     async fn check_renewal(&self, host: &mut Host) -> Outcome {
@@ -270,6 +266,25 @@ async fn within<T>(
     }
 }
 
+fn describe_pause(pause: u64, retry_after: u64) -> String {
+    let cause = if retry_after >= pause { ", as the authority's Retry-After asks" } else { "" };
+    format!("the next try is in {}{cause}", format_seconds(pause))
+}
+
 fn format_seconds(seconds: u64) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::from_secs(seconds))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_put_down_to_the_authority_only_if_it_asked_for_it() {
+        assert_eq!(describe_pause(120, 3), "the next try is in 2m");
+        assert_eq!(
+            describe_pause(10_800, 10_800),
+            "the next try is in 3h, as the authority's Retry-After asks"
+        );
+    }
 }
