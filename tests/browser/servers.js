@@ -87,6 +87,15 @@ export class Servers {
     return this.run(forestall, `serve ${flags} --admin ${adminPort} --workers 1 --memory 16MiB`, /serving .* on (http:\S+)\n[^]*admin.* on (http:\S+)\n/)
   }
 
+  forestall (line, ready) {
+    return this.run(forestall, line, ready)
+  }
+
+  /** Runs a command to its end, and gives its output. */
+  finish (line) {
+    return execFileSync(forestall, line.split(' '), { cwd: this.folder }).toString()
+  }
+
   async stop () {
     const running = this.#children.filter(child => child.kill('SIGKILL'))
     await Promise.all(running.map(child => once(child, 'exit')))
@@ -97,14 +106,16 @@ export class Servers {
   /** Starts a program, and waits until its log matches `ready`. */
   async run (program, line, ready) {
     const env = { PATH: process.env.PATH, HOME: this.folder, FORESTALL_TOKEN: TOKEN }
-    const child = spawn(program, line.split(' '), { cwd: this.folder, env, stdio: ['ignore', 'ignore', 'pipe'] })
+    const child = spawn(program, line.split(' '), { cwd: this.folder, env, stdio: ['ignore', 'pipe', 'pipe'] })
     this.#children.push(child)
     let log = ''
+    let output = ''
+    child.stdout.on('data', text => { output += text })
     child.stderr.on('data', text => { log += text })
     await until(`${program} has started`, () => {
       if (child.exitCode !== null) throw new Error(log)
       return ready.test(log)
     })
-    return { child, found: ready.exec(log), log: () => log }
+    return { child, found: ready.exec(log), log: () => log, output: () => output }
   }
 }

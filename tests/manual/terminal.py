@@ -16,6 +16,7 @@ PATIENCE_S = 120
 SERVERS = {
     "forestall serve": "forestall: admin on ",
     "forestall ids publish": ": published ",
+    "forestall tail": "forestall: watching ",
     "nats-server": "Server is ready",
     "python3 examples/api.py": "api: serving on ",
 }

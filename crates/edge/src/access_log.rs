@@ -1,25 +1,21 @@
-//! The access log. Workers add lines to buffers of their own, and one thread writes them out, so
-//! a slow disk or pipe never holds up a request.
+//! The access logs. Workers add lines to buffers of their own, and one thread writes them out, so
+//! a slow disk or pipe never holds up a request. The exporter of spans starts and stops with it.
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::os::fd::AsFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use forestall_http1::Buffer;
-use forestall_http1::name::{HOST, REFERER, USER_AGENT};
-use forestall_policy::Time;
-use http::{StatusCode, Version};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::config::log::LogSettings;
-use crate::config::{LogFormat, LogTarget};
 use crate::error::StartError;
-use crate::message::{Outcome, Request};
+use crate::log_format::{Entry, Log, LogDestination};
+use crate::spans::{Collector, Exporter, SpanQueue};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// While lines come fast, they are written this often. A large write would keep a worker that
@@ -29,66 +25,83 @@ const BUSY_FLUSH_EVERY: Duration = Duration::from_millis(4);
 const BUSY_BYTES: usize = 8 << 10;
 /// Past this much unwritten text for one worker, lines are dropped and counted.
 const BUFFER_BYTES_MAX: usize = 16 << 20;
-/// nginx's status for a client that left before it was answered.
-const CLIENT_LEFT: u16 = 499;
+/// A longer write to a pipe may be mixed with another process's.
+const PIPE_BUF: usize = 4096;
 
-/// Where lines go, if anywhere.
-pub(crate) type Output = Option<Box<dyn Write + Send>>;
+/// Where one configuration's lines and spans go.
+#[derive(Debug)]
+pub(crate) struct Output {
+    files: Vec<LogFile>,
+    collector: Option<Collector>,
+}
 
-/// The writing thread. Dropping it writes what is left.
+/// The threads that write lines and export spans. Dropping it sends out what is left.
 #[derive(Debug)]
 pub(crate) struct AccessLog {
     buffers: Vec<Arc<LogBuffer>>,
-    outputs: Option<mpsc::Sender<Output>>,
+    files: Option<mpsc::Sender<Vec<LogFile>>>,
     thread: Option<JoinHandle<()>>,
+    exporter: Mutex<Option<Exporter>>,
 }
 
-/// One worker's unwritten lines.
+/// One worker's unwritten lines and unsent spans.
 #[derive(Debug, Default)]
 pub(crate) struct LogBuffer {
-    lines: Mutex<Vec<u8>>,
+    lines: Mutex<Lines>,
+    pub(crate) spans: Arc<SpanQueue>,
 }
 
-/// One request's line. The request's parts are formatted as it arrives, before any is changed.
+#[derive(Debug, Default)]
+struct Lines {
+    text: Vec<u8>,
+    /// Each run of lines for one destination: its id, and where in `text` it starts.
+    runs: Vec<(u64, usize)>,
+}
+
 #[derive(Debug)]
-pub(crate) struct Record {
-    text: Buffer,
-    /// Where the status and the size belong in `text`.
-    gap: usize,
-    /// Only the JSON format has a duration.
-    json_began: Option<Instant>,
-    status: u16,
-    outcome: Option<Outcome>,
-    body_bytes: u64,
+struct LogFile {
+    id: u64,
+    name: String,
+    /// A request may outlast a reload that removes its log, so the file stays open while this lives.
+    destination: Weak<LogDestination>,
+    file: File,
+    is_regular: bool,
+    /// Lines that are gathered for one write.
+    pending: Vec<u8>,
+    is_failing: bool,
 }
 
 pub(crate) fn open(settings: &LogSettings) -> Result<Output, StartError> {
-    Ok(match &settings.access {
-        LogTarget::Off => None,
-        LogTarget::Stdout => Some(Box::new(io::stdout())),
-        LogTarget::File(path) => {
-            let file = File::options().create(true).append(true).open(path);
-            Some(Box::new(
-                file.map_err(|error| StartError::AccessLog { path: path.clone(), error })?,
-            ))
-        }
-    })
+    let files = settings.destinations.iter().map(LogFile::open).collect::<Result<_, _>>()?;
+    let collector = settings.tracing.as_ref().map(Collector::new).transpose()?;
+    Ok(Output { files, collector })
 }
 
 impl AccessLog {
     pub(crate) fn start(workers: usize) -> Result<AccessLog, StartError> {
         let buffers: Vec<_> = (0..workers).map(|_| Arc::default()).collect();
-        let (outputs, next) = mpsc::channel();
+        let (files, next) = mpsc::channel();
         let shared = buffers.clone();
         let thread = thread::Builder::new().name("access-log".to_owned());
         let thread = thread.spawn(move || write_out(&shared, &next));
         let thread = Some(thread.map_err(StartError::Thread)?);
-        Ok(AccessLog { buffers, outputs: Some(outputs), thread })
+        Ok(AccessLog { buffers, files: Some(files), thread, exporter: Mutex::default() })
     }
 
     /// No line is lost or cut in two: each goes to the output before, or to this one.
     pub(crate) fn switch_to(&self, output: Output) {
-        self.outputs.as_ref().map(|outputs| outputs.send(output));
+        self.files.as_ref().map(|files| files.send(output.files));
+        let mut exporter = self.exporter.lock();
+        match (&*exporter, output.collector) {
+            (Some(running), collector) => running.switch_to(collector),
+            (None, Some(collector)) => {
+                let queues = self.buffers.iter().map(|buffer| Arc::clone(&buffer.spans));
+                *exporter = Exporter::start(collector, queues.collect())
+                    .inspect_err(|error| tracing::error!("cannot export spans: {error}"))
+                    .ok();
+            }
+            (None, None) => {}
+        }
     }
 
     pub(crate) fn buffer(&self, worker: usize) -> Arc<LogBuffer> {
@@ -98,39 +111,38 @@ impl AccessLog {
 
 impl Drop for AccessLog {
     fn drop(&mut self) {
-        self.outputs.take();
+        self.files.take();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }
 }
 
-fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
-    let mut output = Output::None;
-    let mut lines = Vec::new();
-    let mut failing = false;
+fn write_out(buffers: &[Arc<LogBuffer>], opened: &mpsc::Receiver<Vec<LogFile>>) {
+    let mut files = HashMap::<u64, LogFile>::new();
+    let mut lines = Lines::default();
     let mut pause = FLUSH_EVERY;
     loop {
-        let next = outputs.recv_timeout(if output.is_some() { pause } else { Duration::MAX });
+        let next = opened.recv_timeout(if files.is_empty() { Duration::MAX } else { pause });
         pause = FLUSH_EVERY;
         let is_last = matches!(next, Err(RecvTimeoutError::Disconnected));
-        let mut before = next.ok().and_then(|next| std::mem::replace(&mut output, next));
+        files.extend(next.into_iter().flatten().map(|file| (file.id, file)));
+        // Noted first, so that their last lines are in the buffers.
+        let unused = files.values().filter(|file| file.destination.strong_count() == 0);
+        let unused: Vec<_> = unused.map(|file| file.id).collect();
         for buffer in buffers {
             std::mem::swap(&mut lines, &mut *buffer.lines.lock());
-            if let Some(output) = output.as_mut().or(before.as_mut()).filter(|_| !lines.is_empty())
-            {
-                let result = output.write_all(&lines).and_then(|()| output.flush());
-                if let (Err(error), false) = (&result, failing) {
-                    tracing::warn!(
-                        "cannot write the access log: {error}; its lines are being lost"
-                    );
-                }
-                failing = result.is_err();
-            }
-            if lines.len() >= BUSY_BYTES {
+            // These lines may be for a file that a reload has only just opened.
+            files.extend(opened.try_iter().flatten().map(|file| (file.id, file)));
+            if lines.text.len() >= BUSY_BYTES {
                 pause = BUSY_FLUSH_EVERY;
             }
-            lines.clear();
+            lines.drain_into(&mut files);
+        }
+        for id in unused {
+            if files.get(&id).is_some_and(|file| file.destination.strong_count() == 0) {
+                files.remove(&id);
+            }
         }
         if is_last {
             return;
@@ -140,146 +152,98 @@ fn write_out(buffers: &[Arc<LogBuffer>], outputs: &mpsc::Receiver<Output>) {
 
 impl LogBuffer {
     /// Adds a line. `false` if the buffer is full.
-    pub(crate) fn write(&self, record: &Record) -> bool {
-        let lines = &mut *self.lines.lock();
-        if lines.len() >= BUFFER_BYTES_MAX {
+    #[inline]
+    pub(crate) fn write(&self, log: &Log, entry: &Entry<'_>) -> bool {
+        let Lines { text, runs } = &mut *self.lines.lock();
+        if text.len() >= BUFFER_BYTES_MAX {
             return false;
         }
-        match record.json_began {
-            None => record.finish_combined(lines),
-            Some(began) => record.finish_json(began, lines).expect("a vector has room"),
+        if runs.last().is_none_or(|&(id, _)| id != log.destination.id) {
+            runs.push((log.destination.id, text.len()));
         }
+        log.format.write(entry, &log.redaction, text);
         true
     }
 }
 
-impl Record {
-    pub(crate) fn new(format: LogFormat, request: &Request, client: &str, time: Time) -> Record {
-        let mut text = Buffer::new();
-        let mut json_began = None;
-        let gap = match format {
-            LogFormat::Combined => start_combined(request, client, time, &mut text),
-            LogFormat::Json => {
-                json_began = Some(Instant::now());
-                start_json(request, client, time, &mut text).expect("a vector has room")
+impl Lines {
+    fn drain_into(&mut self, files: &mut HashMap<u64, LogFile>) {
+        if let [(id, _)] = self.runs[..] {
+            if let Some(file) = files.get_mut(&id) {
+                file.write(&self.text);
             }
-        };
-        Record { text, gap, json_began, status: CLIENT_LEFT, outcome: None, body_bytes: 0 }
-    }
-
-    pub(crate) fn set_response(&mut self, status: StatusCode, outcome: Outcome) {
-        self.status = status.as_u16();
-        self.outcome = Some(outcome);
-    }
-
-    pub(crate) fn add_body_bytes(&mut self, bytes: usize) {
-        self.body_bytes += bytes as u64;
-    }
-
-    fn finish_combined(&self, line: &mut Vec<u8>) {
-        let mut number = itoa::Buffer::new();
-        line.extend_from_slice(&self.text[..self.gap]);
-        line.extend_from_slice(number.format(self.status).as_bytes());
-        line.push(b' ');
-        line.extend_from_slice(number.format(self.body_bytes).as_bytes());
-        line.extend_from_slice(&self.text[self.gap..]);
-    }
-
-    fn finish_json(&self, began: Instant, line: &mut Vec<u8>) -> io::Result<()> {
-        let millis = began.elapsed().as_secs_f64() * 1000.0;
-        line.extend_from_slice(&self.text[..self.gap]);
-        write!(line, r#","status":{},"bytes":{}"#, self.status, self.body_bytes)?;
-        write!(line, r#","duration_ms":{millis:.3}"#)?;
-        line.extend_from_slice(&self.text[self.gap..]);
-        line.extend_from_slice(br#","cache_status":"#);
-        serde_json::to_writer(&mut *line, &self.outcome.map(Outcome::cache_status))?;
-        writeln!(line, "}}")
-    }
-}
-
-/// Writes all but the status and the size, and returns where those belong.
-fn start_combined(request: &Request, client: &str, time: Time, line: &mut Vec<u8>) -> usize {
-    thread_local! {
-        /// A second, and its text.
-        static LAST_TIME: RefCell<Option<(Time, String)>> = const { RefCell::new(None) };
-    }
-
-    line.extend_from_slice(client.as_bytes());
-    LAST_TIME.with_borrow_mut(|last| {
-        last.take_if(|(second, _)| *second != time.floor());
-        let format = || timestamp(time).strftime(" - - [%d/%b/%Y:%H:%M:%S +0000] \"").to_string();
-        let (_, text) = last.get_or_insert_with(|| (time.floor(), format()));
-        line.extend_from_slice(text.as_bytes());
-    });
-    line.extend_from_slice(request.method.as_str().as_bytes());
-    line.push(b' ');
-    escape(request.target.as_sent(), line);
-    line.push(b' ');
-    line.extend_from_slice(protocol(request.version).as_bytes());
-    line.extend_from_slice(b"\" ");
-    let gap = line.len();
-    for name in [REFERER, USER_AGENT] {
-        line.extend_from_slice(b" \"");
-        escape(request.headers.get(name).unwrap_or(b"-"), line);
-        line.push(b'"');
-    }
-    line.push(b'\n');
-    gap
-}
-
-/// The same for the JSON format.
-fn start_json(
-    request: &Request,
-    client: &str,
-    time: Time,
-    line: &mut Vec<u8>,
-) -> io::Result<usize> {
-    write!(line, r#"{{"time":"{:.3}","client":"{client}""#, timestamp(time))?;
-    write!(line, r#","protocol":"{}""#, protocol(request.version))?;
-    let gap = line.len();
-    let header = |name| request.headers.get(name).map(String::from_utf8_lossy);
-    let host = if request.authority.is_empty() {
-        header(HOST)
-    } else {
-        Some(request.authority[..].into())
-    };
-    for (name, value) in [
-        ("method", Some(request.method.as_str().into())),
-        ("host", host),
-        ("target", Some(request.target.as_str().into())),
-        ("referer", header(REFERER)),
-        ("user_agent", header(USER_AGENT)),
-    ] {
-        write!(line, r#","{name}":"#)?;
-        serde_json::to_writer(&mut *line, &value)?;
-    }
-    Ok(gap)
-}
-
-fn timestamp(time: Time) -> Timestamp {
-    Timestamp::from_millisecond(time.0 as i64).unwrap_or_default()
-}
-
-fn protocol(version: Version) -> &'static str {
-    match version {
-        Version::HTTP_10 => "HTTP/1.0",
-        Version::HTTP_2 => "HTTP/2.0",
-        _ => "HTTP/1.1",
-    }
-}
-
-/// Escapes as nginx does, so that no client can end a field or a line.
-fn escape(text: &[u8], line: &mut Vec<u8>) {
-    // Without branches, so that it runs on vector instructions.
-    let needs_escape = |byte: u8| (byte == b'"') | (byte == b'\\') | !(b' '..0x7f).contains(&byte);
-    if !text.iter().fold(false, |any, &byte| any | needs_escape(byte)) {
-        return line.extend_from_slice(text);
-    }
-    for &byte in text {
-        if needs_escape(byte) {
-            write!(line, "\\x{byte:02X}").expect("a vector has room");
         } else {
-            line.push(byte);
+            let ends = self.runs.iter().skip(1).map(|&(_, start)| start).chain([self.text.len()]);
+            for (&(id, start), end) in self.runs.iter().zip(ends) {
+                if let Some(file) = files.get_mut(&id) {
+                    file.pending.extend_from_slice(&self.text[start..end]);
+                }
+            }
+            for file in files.values_mut().filter(|file| !file.pending.is_empty()) {
+                let pending = std::mem::take(&mut file.pending);
+                file.write(&pending);
+            }
         }
+        self.text.clear();
+        self.runs.clear();
+    }
+}
+
+impl LogFile {
+    fn open(destination: &Arc<LogDestination>) -> Result<LogFile, StartError> {
+        let opened = match &destination.path {
+            Some(path) => File::options().create(true).append(true).open(path),
+            None => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        };
+        let path = destination.path.clone().unwrap_or_else(|| "-".into());
+        let name = path.display().to_string();
+        let file = opened.map_err(|error| StartError::AccessLog { path, error })?;
+        Ok(LogFile {
+            id: destination.id,
+            name,
+            destination: Arc::downgrade(destination),
+            is_regular: file.metadata().is_ok_and(|metadata| metadata.is_file()),
+            file,
+            pending: Vec::new(),
+            is_failing: false,
+        })
+    }
+
+    /// Each write holds whole lines, since during a takeover another process writes here too.
+    fn write(&mut self, lines: &[u8]) {
+        let result = if self.is_regular {
+            self.file.write_all(lines)
+        } else {
+            pipe_writes(lines).try_for_each(|lines| self.file.write_all(lines))
+        };
+        if let (Err(error), false) = (&result, self.is_failing) {
+            let name = &self.name;
+            tracing::warn!("cannot write the access log {name}: {error}; its lines are being lost");
+        }
+        self.is_failing = result.is_err();
+    }
+}
+
+/// Splits `lines` into writes that a pipe keeps whole. A longer line is a write of its own.
+fn pipe_writes(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let last_fitting = memchr::memrchr(b'\n', &lines[..lines.len().min(PIPE_BUF)]);
+        let end = last_fitting.or_else(|| memchr::memchr(b'\n', lines))?;
+        lines.split_off(..=end)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_written_in_whole_lines_that_it_cannot_mix_with_others() {
+        let line = |bytes: usize| "x".repeat(bytes - 1) + "\n";
+        let text = [2000, 2096, 10, 5000, 10].map(line).concat();
+
+        let lengths: Vec<_> = pipe_writes(text.as_bytes()).map(<[u8]>::len).collect();
+
+        assert_eq!(lengths, [4096, 10, 5000, 10]);
     }
 }

@@ -27,6 +27,7 @@ use crate::message::StripList;
 use crate::metrics::LimitCounts;
 use crate::queue::Queue;
 use crate::route::{ClientCounts, Router};
+use crate::tail::Tail;
 use crate::unanswered_writes::UnansweredWrites;
 
 const CONNECTIONS_MAX: u64 = 100_000;
@@ -85,6 +86,7 @@ pub(crate) struct ProcessState {
     pub(crate) password_queue: Arc<Queue>,
     pub(crate) listing_queue: Arc<Queue>,
     pub(crate) lifecycle: Lifecycle,
+    pub(crate) tail: Arc<Tail>,
     reloads: AtomicU64,
     reload_failures: AtomicU64,
     last_reload_failed: AtomicBool,
@@ -193,6 +195,7 @@ impl ProcessState {
             password_queue: slow_work_queue(settings.workers),
             listing_queue: slow_work_queue(settings.workers),
             lifecycle: Lifecycle::default(),
+            tail: Arc::default(),
             reloads: 0.into(),
             reload_failures: 0.into(),
             last_reload_failed: false.into(),

@@ -10,9 +10,13 @@ mod message;
 mod metrics;
 mod throttle;
 
+mod log_format;
+
 mod route;
 
 pub mod config;
+
+mod spans;
 
 // State that all workers share.
 mod access_log;
@@ -20,6 +24,7 @@ mod cache_effects;
 mod cache_folders;
 mod lifecycle;
 mod queue;
+mod tail;
 mod unanswered_writes;
 
 mod tiers;

@@ -38,6 +38,7 @@ use crate::{buffering, clean, filters, limits};
 /// `Edge` (one configuration) and the `Services` (its origins, files, id sets and fetches).
 pub(crate) struct Pipeline {
     pub(crate) services: Arc<Services>,
+    worker: usize,
     /// One proxy for each of `services.origins`, in the same order.
     proxies: Vec<Rc<Proxy>>,
     /// One for each of the router's routes, made at its first use.
@@ -62,7 +63,10 @@ impl Pipeline {
                 return Box::pin(self.handle_with_rules(cx, request, body)).await;
             }
             Ok(()) => self.run_handler(cx, request, body).await,
-            Err(early) => *early,
+            Err(early) => {
+                self.record_site(cx, request);
+                *early
+            }
         };
         filters::apply(cx, &mut response, is_head);
         response
@@ -150,13 +154,37 @@ impl Pipeline {
             proxies.push(Rc::new(Proxy::new(upstream, Arc::clone(&services.fetches))));
         }
         let routes = vec![OnceCell::new(); services.router.routes.len()];
-        Pipeline { services, proxies, routes }
+        Pipeline { services, worker, proxies, routes }
     }
 
     #[inline]
     pub(crate) fn local_route(&self, index: usize) -> Rc<LocalRoute> {
-        let new = || Rc::new(LocalRoute(Arc::clone(&self.services.router.routes[index])));
-        Rc::clone(self.routes[index].get_or_init(new))
+        Rc::clone(self.routes[index].get_or_init(|| self.new_local_route(index)))
+    }
+
+    #[cold]
+    fn new_local_route(&self, index: usize) -> Rc<LocalRoute> {
+        let router = &self.services.router;
+        let route = &router.routes[index];
+        Rc::new(LocalRoute {
+            route: Arc::clone(route),
+            site_log: Arc::clone(&router.sites[route.site].log),
+            label: router.label_of(route).to_owned(),
+            counters: self.services.route_metrics.counters(index, self.worker),
+        })
+    }
+
+    /// A request that is answered without a route still belongs in its site's log.
+    #[inline(never)]
+    fn record_site(&self, cx: &Context, request: &Request) {
+        if !cx.is_routed()
+            && !cx.is_side_request()
+            && let Some(details) = cx.telemetry().wanted_details()
+            && let Ok(authority) = clean::parse_authority(request, cx.client.local)
+            && let Some(site) = self.services.router.site(&authority, cx.client.local)
+        {
+            details.site.get_or_init(|| Arc::clone(&site.log));
+        }
     }
 
     pub(crate) fn upstreams(&self) -> impl Iterator<Item = &Rc<Upstream>> {

@@ -16,6 +16,7 @@ use crate::error::StartError;
 use crate::handlers::files::FileHandlers;
 use crate::handlers::id_filter::Sets;
 use crate::handlers::proxy::Fetches;
+use crate::metrics::RouteMetrics;
 use crate::purge;
 use crate::route::{PasswordFile, Router};
 use crate::upstream::Origin;
@@ -33,6 +34,7 @@ pub(crate) struct Services {
     /// What `sets` was made from.
     set_settings: Vec<SetSettings>,
     pub(crate) fetches: Arc<Fetches>,
+    pub(crate) route_metrics: RouteMetrics,
     pub(crate) edge: Arc<Edge>,
 }
 
@@ -79,6 +81,12 @@ impl Services {
             }
             _ => Arc::new(Sets::new(set_settings.clone(), process.workers)?),
         };
+        let labels = router
+            .routes
+            .iter()
+            .map(|route| (router.sites[route.site].log.label.as_str(), router.label_of(route)));
+        let old_metrics = previous.map(|previous| &previous.route_metrics);
+        let route_metrics = RouteMetrics::new(labels, process.workers, old_metrics);
         Ok(Services {
             router,
             certificate_files,
@@ -89,6 +97,7 @@ impl Services {
             id_sets,
             set_settings,
             fetches: Arc::default(),
+            route_metrics,
             edge,
         })
     }

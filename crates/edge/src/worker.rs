@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::access_log::LogBuffer;
-use crate::metrics::Counters;
+use crate::metrics::{Counters, OriginCosts, RouteCounters};
 
 #[derive(Debug)]
 pub(crate) struct Worker {
     pub(crate) index: usize,
     pub(crate) counters: Counters,
+    /// For the requests that get no route.
+    pub(crate) unrouted: RouteCounters,
+    pub(crate) origin_costs: OriginCosts,
     pub(crate) log: Arc<LogBuffer>,
     /// How many client connections it serves.
     pub(crate) connections: AtomicUsize,
@@ -24,6 +27,8 @@ impl Worker {
         Worker {
             index,
             counters: Counters::default(),
+            unrouted: RouteCounters::default(),
+            origin_costs: OriginCosts::default(),
             log,
             connections: AtomicUsize::new(0),
             must_close_idle: AtomicBool::new(false),

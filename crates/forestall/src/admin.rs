@@ -68,14 +68,14 @@ pub(crate) struct Purge {
 }
 
 #[derive(Debug, clap::Args)]
-struct AdminFlag {
+pub(crate) struct AdminFlag {
     /// The edge's admin port [default: 127.0.0.1:8790]
     #[arg(long, value_name = "ADDR")]
     admin: Option<Address>,
 }
 
 impl AdminFlag {
-    fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         self.admin.map_or(admin::DEFAULT_ADDRESS, |address| address.0)
     }
 }
@@ -141,6 +141,6 @@ fn describe(purged: &Purged, is_soft: bool) -> String {
 }
 
 /// The name of a file or an edge may hold anything, and must not drive the terminal.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,25 +1,8 @@
-//! Logging and signal handling for long-running commands.
+//! Signal handling for long-running commands.
 
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
-
-/// Sends the libraries' messages to standard error.
-pub(crate) fn start_logging() {
-    // These clients log each retry, and the edge says the same once.
-    let quiet = ["async_nats", "object_store"].map(|client| (client, LevelFilter::OFF));
-    let wanted = Targets::new().with_default(Level::INFO).with_targets(quiet);
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        .with(wanted)
-        .init();
-}
 
 /// SIGINT and SIGTERM.
 #[derive(Debug)]

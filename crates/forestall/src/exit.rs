@@ -2,8 +2,12 @@
 //!
 //! Scripts depend on these: 0 for success, 1 for failure, 2 for a wrong call.
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
+
+use tracing::Level;
+
+use crate::messages::print_at;
 
 /// What every command returns.
 pub(crate) type CommandResult = anyhow::Result<ExitCode>;
@@ -14,8 +18,7 @@ pub(crate) fn report(result: CommandResult) -> ExitCode {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // With standard error gone too, there is nobody left to tell.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            print_at(Level::ERROR, format_args!("error: {error:#}"));
             if error.is::<UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }

@@ -11,6 +11,7 @@ mod filter;
 mod ids;
 mod import;
 mod lab;
+mod logging;
 mod manual;
 mod messages;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod serve;
 mod sign;
 mod store;
 mod systemd;
+mod tail;
 
 use std::process::ExitCode;
 
@@ -51,6 +53,8 @@ enum Command {
     Import(import::Command),
     /// Say what the running edge would do with a URL, and why
     Explain(admin::Explain),
+    /// Print the running edge's requests as they end
+    Tail(tail::Tail),
     /// Remove responses from the running edge's cache
     Purge(admin::Purge),
     /// Sign URLs, which then work until they expire
@@ -92,6 +96,7 @@ fn main() -> ExitCode {
         Command::Reload(command) => command.run(),
         Command::Import(command) => import::run(command),
         Command::Explain(command) => block_on(command.run()),
+        Command::Tail(command) => block_on(command.run()),
         Command::Purge(command) => block_on(command.run()),
         Command::Sign(command) => command.run(),
         Command::Deploy(command) => command.run(),

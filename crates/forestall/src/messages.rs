@@ -4,11 +4,21 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use forestall_logs::text::LineLocation;
+use tracing::Level;
+
+use crate::logging;
 
 /// Writes a line to standard error. If that is closed, the work is still worth finishing.
 pub(crate) fn print_status(message: impl Display) {
-    // In one write, so that no log line from another thread can split it.
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    print_at(Level::INFO, message);
+}
+
+/// The same with a level, by which a server filters its messages, and which their JSON form has.
+pub(crate) fn print_at(level: Level, message: impl Display) {
+    if let Some(line) = logging::format_line(level, message) {
+        // In one write, so that no log line from another thread can split it.
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
 }
 
 /// As in "1 file" and "2,000 files".
@@ -17,7 +27,7 @@ pub(crate) fn pluralize(count: u64, noun: &str) -> String {
 }
 
 pub(crate) fn warn(message: impl Display) {
-    print_status(format_args!("warning: {message}"));
+    print_at(Level::WARN, format_args!("warning: {message}"));
 }
 
 /// Counts the lines that deserve one warning, so that it is printed once.

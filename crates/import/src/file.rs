@@ -9,6 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use crate::Import;
 use crate::context::Context;
 use crate::listeners::{self, Server};
+use crate::logs;
 use crate::nginx::{Directive, FileSystem, Loaded, Scope, named, review};
 use crate::report::{ImportError, NoteKind};
 use crate::route::is_header_name;
@@ -60,7 +61,7 @@ pub(crate) fn translate(
     let scopes: Vec<_> = servers.iter().map(|it| scope.inside(it.directive.children())).collect();
     let has_every_port = write_listeners(&mut document, &context, &addresses, &servers, &scopes);
     write_clients(&mut document, &context, &servers, &scopes);
-    write_log(&mut document, &context, &scopes);
+    let has_main_log = logs::write_main(&mut document, &context, &scope);
     document.blank_line();
     document.comment("nginx's default for `client_max_body_size`.");
     document.table("[limits]", &Table::of("body", "1MiB"));
@@ -80,6 +81,7 @@ pub(crate) fn translate(
             document.comments(&context.report.take_comments());
             continue;
         }
+        let log = logs::of_server(&context, &scope, server.directive, has_main_log);
         let site = Site::new(&context, server, &scope)?;
         for (index, (hosts, ports)) in sites.into_iter().enumerate() {
             let mut keys = Table::default();
@@ -93,6 +95,9 @@ pub(crate) fn translate(
                 let port =
                     |name: String| name.parse::<u64>().map_or_else(|_| name.into(), Toml::from);
                 keys.set("ports", Toml::list(ports.into_iter().map(port)));
+            }
+            if let Some(log) = &log {
+                keys.set("log", log.clone());
             }
             if index > 0 {
                 document.blank_line();
@@ -236,36 +241,5 @@ fn write_clients(
         document.blank_line();
         document.comments(&comments);
         document.table("[clients]", &table);
-    }
-}
-
-fn write_log(document: &mut Document, context: &Context<'_>, scopes: &[Scope<'_>]) {
-    let logs = scopes.iter().flat_map(|scope| scope.all("access_log"));
-    let logs: Vec<_> = logs.filter(|it| it.arg(0) != "off").collect();
-    let Some(first) = logs.first() else { return };
-    for log in &logs {
-        if log.arg(0) != first.arg(0) {
-            context.report.differs(log, "Forestall has one access log for all sites");
-        } else if !matches!(log.arg(1), "" | "combined") {
-            context.report.differs(log, "the log has the combined format, and every request");
-        }
-    }
-    let path = context.path(first.arg(0));
-    let is_stream = matches!(first.arg(0), "/dev/stdout" | "/dev/stderr")
-        || first.arg(0).starts_with("syslog:");
-    let name = if is_stream { "-".to_owned() } else { path.display().to_string() };
-    let has_folder = path.parent().is_some_and(|folder| context.files.exists(folder));
-    document.blank_line();
-    if is_stream || has_folder && !name.contains(['$', ' ']) {
-        document.comments(&context.report.take_comments());
-        document.table("[log]", &Table::of("access", name));
-    } else {
-        context.report.add(
-            NoteKind::MissingFile,
-            first,
-            format!("{name} cannot be made, so the log is commented out"),
-        );
-        document.comments(&context.report.take_comments());
-        document.commented_table("[log]", &Table::of("access", name));
     }
 }

@@ -9,6 +9,7 @@ mod context;
 mod file;
 mod listeners;
 mod locations;
+mod logs;
 mod nginx;
 mod origins;
 mod pcre;

@@ -135,6 +135,9 @@ impl Value {
 
     /// A template for a path on the site, and perhaps a query.
     pub(crate) fn target_template(&self) -> Result<String, String> {
+        if self.placeholders().any(|name| name == "request_id") {
+            return Err("`$request_id` cannot be in a path, which the cache keys on".to_owned());
+        }
         let mut template = String::new();
         for part in &self.0 {
             match part {

@@ -24,7 +24,7 @@ pub struct Sample {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
-    label: Option<(&'static str, String)>,
+    labels: Vec<(&'static str, String)>,
     value: Option<f64>,
     /// Empty unless this is a histogram.
     buckets: Vec<(f64, u64)>,
@@ -48,7 +48,14 @@ impl Sample {
 
     /// A gauge that may have no value yet. Without one, only its description is encoded.
     pub fn optional_gauge(name: &'static str, help: &'static str, value: Option<f64>) -> Sample {
-        Sample { name, help, kind: MetricType::Gauge, label: None, value, buckets: Vec::new() }
+        Sample {
+            name,
+            help,
+            kind: MetricType::Gauge,
+            labels: Vec::new(),
+            value,
+            buckets: Vec::new(),
+        }
     }
 
     /// A histogram. Each bucket is an upper bound and its own count, not a cumulative one. The last
@@ -62,10 +69,11 @@ impl Sample {
         Sample { kind: MetricType::Histogram, buckets, ..Sample::float_gauge(name, help, sum) }
     }
 
-    /// Sets the sample's one label.
+    /// Adds a label.
     #[must_use]
-    pub fn labelled(self, name: &'static str, value: &str) -> Sample {
-        Sample { label: Some((name, value.to_owned())), ..self }
+    pub fn labelled(mut self, name: &'static str, value: &str) -> Sample {
+        self.labels.push((name, value.to_owned()));
+        self
     }
 
     /// The metric's name, without a prefix or suffix.
@@ -122,8 +130,7 @@ impl Collector for Families {
             let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
             for sample in family {
                 let Some(value) = sample.value else { continue };
-                let labels = Vec::from_iter(sample.label.clone());
-                sample.encode_value(value, encoder.encode_family(&labels)?)?;
+                sample.encode_value(value, encoder.encode_family(&sample.labels)?)?;
             }
         }
         Ok(())

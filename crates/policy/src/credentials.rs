@@ -262,7 +262,7 @@ fn is_credential_header(name: Name<'_>) -> bool {
 }
 
 /// Whether the name of a header or a parameter, in lower case, marks it as a credential.
-pub(crate) fn is_credential_name(name: &[u8]) -> bool {
+pub fn is_credential_name(name: &[u8]) -> bool {
     let name = name.strip_suffix(b"user-agent").unwrap_or(name);
     let starts_with_marker = |at: usize| {
         let rest = &name[at..];

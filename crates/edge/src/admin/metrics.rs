@@ -11,6 +11,7 @@ use super::admission_metrics;
 use crate::edge::Edge;
 use crate::metrics::Counters;
 use crate::services::Services;
+use crate::spans::SpanQueue;
 use crate::upstream;
 use crate::worker::Worker;
 
@@ -25,6 +26,11 @@ pub(super) fn render(services: &Services, workers: &[Arc<Worker>], started: Time
     samples.extend(services.id_sets.samples(edge));
     samples.extend(upstream::samples(&services.origins));
     samples.extend(edge.process.samples());
+    let unrouted: Vec<_> = workers.iter().map(|worker| &worker.unrouted).collect();
+    samples.extend(services.route_metrics.samples(&unrouted));
+    samples.extend(SpanQueue::samples(workers.iter().map(|worker| &*worker.log.spans)));
+    let help = "Those who watch live requests, by `tail` or the status page";
+    samples.push(Sample::gauge("tail_watchers", help, edge.tail.watcher_count() as u64));
 
     let unavailable =
         services.files.filters_unavailable() + services.id_sets.filters_unavailable(edge);

@@ -1,4 +1,4 @@
-//! The status page's files. The page reads `/metrics` and `/fleet`, as any other client could.
+//! The status page's files. The page uses the admin port as any other client could.
 
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -16,6 +16,8 @@ pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/page/traffic.js" => (SCRIPT, include_str!("page/traffic.js")),
         "/page/tables.js" => (SCRIPT, include_str!("page/tables.js")),
         "/page/admission.js" => (SCRIPT, include_str!("page/admission.js")),
+        "/page/live.js" => (SCRIPT, include_str!("page/live.js")),
+        "/page/rankings.js" => (SCRIPT, include_str!("page/rankings.js")),
         "/page/forms.js" => (SCRIPT, include_str!("page/forms.js")),
         _ => return None,
     })

@@ -13,25 +13,28 @@ use forestall_http1::Headers;
 use forestall_http1::name::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use forestall_policy::Time;
 use forestall_setup::{bearer, same_token};
+use futures_util::StreamExt;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::explain::Question;
 use super::json::read_json;
 use super::protocol::{JSON, TIMEOUT};
-use super::{guard, metrics, page};
+use super::{guard, metrics, page, rankings, tail};
 use crate::cache_effects::Shaping;
 use crate::downstream::accept_with_retry;
 use crate::message::{Body, PLAIN_TEXT, Response};
 use crate::purge;
 use crate::services::{Current, Services};
+use crate::tail::{Subscription, TailFilter, WATCHERS_MAX};
 use crate::upstream::Prober;
 use crate::worker::Worker;
 
@@ -41,7 +44,8 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 
 type AdminRequest = http::Request<Incoming>;
 /// A response, or an error response that ends the request early.
-type AdminResult = Result<Response, Box<Response>>;
+type AdminResult<T = Response> = Result<T, Box<Response>>;
+type AdminBody = UnsyncBoxBody<Bytes, Infallible>;
 
 #[derive(Debug)]
 pub(crate) struct Admin {
@@ -62,13 +66,15 @@ impl Admin {
         Admin { current, workers, token, started: Clock::default().now(), prober: Prober::new() }
     }
 
-    /// Serves until it is dropped. It spawns local tasks.
+    /// Serves until it is dropped. Its connections then close after the request under way, so that
+    /// their clients find the process that has taken over. It spawns local tasks.
     pub(crate) async fn serve(self, listener: TcpListener) {
         let listener = match tokio::net::TcpListener::from_std(listener) {
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot watch the admin port: {error}"),
         };
         let admin = Rc::new(self);
+        let (_serving, serving) = watch::channel(());
         let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
@@ -81,10 +87,20 @@ impl Admin {
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TIMEOUT));
             let admin = Rc::clone(&admin);
-            let service = service_fn(move |request| Rc::clone(&admin).respond(request));
+            let mut ended = serving.clone();
+            let serving = serving.clone();
+            let service =
+                service_fn(move |request| Rc::clone(&admin).respond(request, serving.clone()));
             let connection = builder.serve_connection(TokioIo::new(stream), service);
             tokio::task::spawn_local(async move {
-                let _ = connection.await;
+                let mut connection = std::pin::pin!(connection);
+                tokio::select! {
+                    _ = connection.as_mut() => {}
+                    _ = ended.changed() => {
+                        connection.as_mut().graceful_shutdown();
+                        let _ = connection.await;
+                    }
+                }
                 drop(permit);
             });
         }
@@ -93,24 +109,49 @@ impl Admin {
     async fn respond(
         self: Rc<Self>,
         request: AdminRequest,
-    ) -> Result<http::Response<Full<Bytes>>, Infallible> {
-        let response = self.handle(request).await.unwrap_or_else(|error| *error);
-        let mut response = to_hyper(&response);
+        serving: watch::Receiver<()>,
+    ) -> Result<http::Response<AdminBody>, Infallible> {
+        let result = match self.check_caller(&request) {
+            Err(refusal) => Err(refusal),
+            Ok(()) if request.uri().path() == "/tail" => self.subscribe(&request).map(|it| {
+                let frames = tail::lines(it, serving).map(|lines| Ok(Frame::data(lines)));
+                to_hyper(&ok(tail::JSON_LINES, ""))
+                    .map(|_| BodyExt::boxed_unsync(StreamBody::new(frames)))
+            }),
+            Ok(()) => self.handle(request).await.map(|response| to_hyper(&response)),
+        };
+        let mut response = result.unwrap_or_else(|error| to_hyper(&error));
         guard::add_security_headers(response.headers_mut());
         Ok(response)
+    }
+
+    fn check_caller(&self, request: &AdminRequest) -> AdminResult<()> {
+        // A load balancer checks health under any name, and no other site has the token.
+        if request.uri().path() != "/healthz" && self.authorise(request.headers()).is_err() {
+            guard::check_host(request.headers(), &self.current.load().edge.admin_hosts)
+                .map_err(|why| error(StatusCode::FORBIDDEN, why))?;
+        }
+        guard::check_same_site(request).map_err(|why| error(StatusCode::FORBIDDEN, why))
+    }
+
+    fn subscribe(&self, request: &AdminRequest) -> AdminResult<Subscription> {
+        if request.method() != Method::GET {
+            return Err(wrong_method("GET"));
+        }
+        self.authorise(request.headers())?;
+        let query = request.uri().query().unwrap_or_default();
+        let pairs: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+        let filter = TailFilter::new(&pairs).map_err(|why| error(StatusCode::BAD_REQUEST, why))?;
+        self.current.load().edge.tail.subscribe(filter, self.workers.len()).ok_or_else(|| {
+            let why = format!("{WATCHERS_MAX} are watching already; stop one of them");
+            error(StatusCode::TOO_MANY_REQUESTS, why)
+        })
     }
 
     async fn handle(&self, request: AdminRequest) -> AdminResult {
         let services = self.current.load();
         let edge = &services.edge;
         let path = request.uri().path();
-        // A load balancer checks health under any name, and no other site has the token.
-        if path != "/healthz" && self.authorise(request.headers()).is_err() {
-            guard::check_host(request.headers(), &edge.admin_hosts)
-                .map_err(|why| error(StatusCode::FORBIDDEN, why))?;
-        }
-        guard::check_same_site(&request).map_err(|why| error(StatusCode::FORBIDDEN, why))?;
-
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let is_post = request.method() == Method::POST;
         if let Some((media_type, text)) = page::file(path) {
@@ -134,12 +175,20 @@ impl Admin {
                 Some(fleet) => Ok(json(&fleet.report().await)),
                 None => Err(error(StatusCode::NOT_FOUND, "this edge has no [fleet]")),
             },
+            "/misses" if is_read => Ok(json(&rankings::miss_reasons(&self.workers))),
+            "/costs" if is_read => {
+                self.authorise(request.headers())?;
+                Ok(json(&rankings::costly_urls(&self.workers, edge)))
+            }
             "/purge" if is_post => self.purge(request).await,
             "/explain" if is_post => self.explain(services, request).await,
-            "/healthz" | "/metrics" | "/ids" | "/fleet" => Err(wrong_method("GET, HEAD")),
+            "/healthz" | "/metrics" | "/ids" | "/fleet" | "/misses" | "/costs" => {
+                Err(wrong_method("GET, HEAD"))
+            }
             "/purge" | "/explain" => Err(wrong_method("POST")),
             _ => {
-                let why = "this port has /, /healthz, /metrics, /ids, /fleet, /purge and /explain";
+                let why = "this port has /, /healthz, /metrics, /ids, /fleet, /tail, /misses, /costs, \
+                           /purge and /explain";
                 Err(error(StatusCode::NOT_FOUND, why))
             }
         }
@@ -207,9 +256,9 @@ fn wrong_method(allowed: &'static str) -> Box<Response> {
     response
 }
 
-/// Every body on this port is in memory.
-fn to_hyper(response: &Response) -> http::Response<Full<Bytes>> {
-    let mut converted = http::Response::new(Full::new(response.text()));
+/// The body must be in memory.
+fn to_hyper(response: &Response) -> http::Response<AdminBody> {
+    let mut converted = http::Response::new(Full::new(response.text()).boxed_unsync());
     *converted.status_mut() = response.status;
     for (name, value) in response.headers.iter() {
         let value = HeaderValue::from_bytes(value).expect("`Headers` holds no control characters");

@@ -18,13 +18,14 @@ use super::fleet::FleetTable;
 use super::headers::HeadersTable;
 use super::ids::SetTable;
 use super::limits::LimitsTable;
-use super::log::LogTable;
+use super::log::{LogTable, SiteLogTable};
 use super::origins::OriginTable;
-use super::parse::List;
+use super::parse::{List, TextOr};
 use super::purge::PurgeTable;
 use super::response::ResponseTable;
 use super::route_table::{RouteTable, unspanned};
 use super::tls::TlsTable;
+use super::traces::TracingTable;
 use super::values::{Address, AdminPort, SiteHost, SitePort, Switch, Timeout, UrlPath};
 
 #[derive(Debug, Default, Deserialize)]
@@ -85,8 +86,10 @@ pub(super) struct File {
     pub(super) clients: ClientsTable,
     /// How much clients may ask.
     pub(super) limits: LimitsTable,
-    /// The access log.
+    /// The access log, request ids and the edge's own messages.
     pub(super) log: LogTable,
+    /// OpenTelemetry spans.
+    pub(super) tracing: Option<TracingTable>,
     /// Purges from applications.
     pub(super) purge: PurgeTable,
     /// What deployed sites may take.
@@ -110,6 +113,8 @@ pub(super) struct SiteTable {
     pub(super) ports: List<SitePort>,
     /// [Error pages](../responses.md#error-pages) for this site.
     pub(super) error_pages: PagesTable,
+    /// Its own access log.
+    pub(super) log: Option<Spanned<TextOr<SiteLogTable>>>,
     /// Its routes.
     pub(super) route: Vec<Spanned<RouteTable>>,
     /// Header rules for this site.

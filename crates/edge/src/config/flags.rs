@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::origin_url::{OriginUrl, PhpAddress};
 use super::values::{
-    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,
-    WriteBudget,
+    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogLevel, LogTarget, MessageFormat,
+    Size, StripName, Switch, WriteBudget,
 };
 
 /// What to serve.
@@ -47,6 +47,8 @@ pub struct Flags {
     pub write_budget: Option<WriteBudget>,
     pub access_log: Option<LogTarget>,
     pub log_format: Option<LogFormat>,
+    pub log_level: Option<LogLevel>,
+    pub log_messages: Option<MessageFormat>,
     pub origin_host: Option<HostName>,
     pub allow_link: Vec<PathBuf>,
     pub filters: Option<Switch>,

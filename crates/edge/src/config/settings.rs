@@ -17,11 +17,12 @@ use super::file::File;
 use super::flags::Flags;
 use super::ids::SetSettings;
 use super::limits::Limits;
-use super::log::LogSettings;
+use super::log::{LogSettings, MessageSettings};
 use super::origins::OriginSettings;
 use super::purge::PurgeSettings;
 use super::sources::Sources;
 use super::tls::TlsSettings;
+use super::traces::TracingSettings;
 use super::values::AdminPort;
 use super::{fleet, ids, machine};
 use crate::route::{PasswordFile, Router};
@@ -92,7 +93,10 @@ impl Settings {
         }
         let cache = CacheSettings::new(take(&mut file.cache), base, flags);
         let memory_bytes = cache.limits.memory_bytes;
-        let log = LogSettings::new(take(&mut file.log), base, flags)?;
+        let tracing = file.tracing.as_ref().map(|it| TracingSettings::new(it, base)).transpose()?;
+        let site_logs = file.site.iter().filter_map(|site| site.get_ref().log.as_ref());
+        let site_logs = site_logs.map(|table| &table.get_ref().0);
+        let log = LogSettings::new(&file.log, site_logs, tracing, base, flags)?;
         let token_file =
             flags.token_file.clone().or(take(&mut file.token_file).map(|path| base.join(path)));
         let token = Token::find(token_file.as_deref()).map_err(Problem::new)?;
@@ -138,6 +142,11 @@ impl Settings {
         let address = settings.listen.first().unwrap_or_else(|| &settings.tls.listen[0]);
         settings.cache.name_default_dir(first_source, *address);
         Ok(settings)
+    }
+
+    /// How the edge's own messages are to be printed.
+    pub fn messages(&self) -> MessageSettings {
+        self.log.messages
     }
 
     /// How many routes there are.

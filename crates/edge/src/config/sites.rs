@@ -19,7 +19,7 @@ use super::route_table::{RouteTable, unspanned};
 use super::routes::{Shared, SiteContext, SiteDraft};
 use super::settings::Settings;
 use crate::message::StripList;
-use crate::route::{Backend, Guards, Route, RouteList, Site};
+use crate::route::{Backend, Guards, Route, RouteList, Site, SiteLog, Template};
 
 const ROUTES_MAX: usize = 100_000;
 /// How many hosts a site's name lists, since every route's name repeats it.
@@ -72,10 +72,21 @@ impl Settings {
             };
             let mut draft = SiteDraft::default();
             for route in &site.route {
+                let count_before = draft.routes.len();
                 self.add_route(route, &context, &mut draft, &mut shared)?;
+                if draft.routes[count_before..].iter().any(has_request_id_in_target) {
+                    let why = "{request_id} cannot be in a path or a query, which the cache keys \
+                               on; send it in a header";
+                    return Err(Problem::at(route, why));
+                }
             }
             self.add_auth_routes(&context, &mut draft, &mut shared)?;
-            self.finish_site(draft);
+            let first_host = site.hosts.as_ref().and_then(|hosts| hosts.get_ref().0.first());
+            let log = SiteLog {
+                label: first_host.map_or("default", |host| &host.0).to_owned(),
+                log: self.log.for_site(site.log.as_ref(), base)?,
+            };
+            self.finish_site(draft, context.site_name, log);
         }
         self.empty_lists = std::mem::take(&mut shared.access_files.empty_lists);
         self.password_files = shared.access_files.into_password_files();
@@ -145,7 +156,7 @@ impl Settings {
     }
 
     /// Tells each route what it needs to know of the others, and adds the site to the router.
-    fn finish_site(&mut self, mut draft: SiteDraft) {
+    fn finish_site(&mut self, mut draft: SiteDraft, name: String, log: SiteLog) {
         let identity_headers = identity_headers(&draft);
         let gates = draft.routes.iter().filter_map(|route| route.gate.as_ref());
         let site_sets: Arc<[usize]> =
@@ -181,8 +192,22 @@ impl Settings {
         let is_stripped = |name: &String| !matches!(name.as_str(), "authorization" | "cookie");
         self.identity_headers.extend(identity_headers.into_iter().filter(is_stripped));
         let guards = Guards::new(draft.guards);
-        self.router.sites.push(Site { routes, named, guards, certificate_request, distinct_keys });
+        self.router.sites.push(Site {
+            routes,
+            named,
+            guards,
+            certificate_request,
+            distinct_keys,
+            name,
+            log: Arc::new(log),
+        });
     }
+}
+
+fn has_request_id_in_target(route: &Route) -> bool {
+    let reroute = if let Backend::Reroute(reroute) = &route.backend { Some(reroute) } else { None };
+    let reroutes = route.error_routes.iter().map(|it| &it.reroute).chain(reroute);
+    reroutes.flat_map(|it| &it.target).chain(&route.rewrite).any(Template::has_request_id)
 }
 
 fn check_route_count(file: &File) -> Result<(), Problem> {

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use forestall_headers::NameSet;
@@ -12,8 +13,10 @@ use forestall_policy::layout::DISK_BYTES_MIN;
 use http::HeaderName;
 use http::uri::{Authority, PathAndQuery};
 use ipnet::IpNet;
+use tracing::Level;
 
 use super::parse::{List, choose, parse_from_text};
+use crate::log_format::Format;
 use crate::route::Port;
 
 /// An address to listen on or connect to. A bare port is on loopback.
@@ -60,11 +63,19 @@ pub enum LogTarget {
     File(PathBuf),
 }
 
-/// How the access log's lines look.
+/// How the access log's lines look: `combined`, `json`, or text with fields.
+#[derive(Clone, Debug)]
+pub struct LogFormat(pub(super) Arc<Format>);
+
+/// The least important of the edge's own messages to print.
 #[derive(Clone, Copy, Debug)]
+pub struct LogLevel(pub(super) Level);
+
+/// How the edge's own messages look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
-pub enum LogFormat {
-    Combined,
+pub enum MessageFormat {
+    Text,
     Json,
 }
 
@@ -174,7 +185,19 @@ parse_from_text! {
         choose(text, &[("on", true), ("off", false), ("true", true), ("false", false)]).map(Switch)
     }
     LogFormat(text) {
-        choose(text, &[("combined", LogFormat::Combined), ("json", LogFormat::Json)])
+        text.parse().map(|format| LogFormat(Arc::new(format)))
+    }
+    LogLevel(text) {
+        let levels = [
+            ("debug", Level::DEBUG),
+            ("info", Level::INFO),
+            ("warn", Level::WARN),
+            ("error", Level::ERROR),
+        ];
+        choose(text, &levels).map(LogLevel)
+    }
+    MessageFormat(text) {
+        choose(text, &[("text", MessageFormat::Text), ("json", MessageFormat::Json)])
     }
     LogTarget(text) {
         match text {

@@ -11,9 +11,11 @@ use http::StatusCode;
 
 use super::client::Client;
 use super::interim::InterimQueue;
+use super::local_route::LocalRoute;
+use super::telemetry::Telemetry;
 use super::trace::Trace;
 use crate::edge::Edge;
-use crate::message::{Body, Request, Response};
+use crate::message::{Body, MissReason, Request, Response};
 use crate::metrics::{Counter, Limit};
 use crate::route::{Backend, Inputs, RequestInfo, Route, Trust};
 
@@ -30,13 +32,11 @@ pub(crate) struct Context {
     /// Where 1xx responses go, if the client can take them.
     interim: Option<Rc<InterimQueue>>,
     trace: Option<Rc<Trace>>,
+    telemetry: Rc<Telemetry>,
+    is_side_request: bool,
     /// 0 for a client's own request, 1 for a subrequest of that, and so on.
     depth: u8,
 }
-
-/// One worker's handle on a route. Unlike the `Arc` inside, it is cloned without an atomic operation.
-#[derive(Debug)]
-pub(crate) struct LocalRoute(pub(crate) Arc<Route>);
 
 /// Lets a handler run a subrequest without depending on `Pipeline`.
 pub(crate) trait Subrequests {
@@ -49,13 +49,32 @@ pub(crate) trait Subrequests {
 }
 
 impl Context {
-    #[inline]
+    /// For a request of the edge's own, which nothing logs or counts.
     pub(crate) fn new(
         client: Rc<Client>,
         pipeline: Rc<dyn Subrequests>,
         interim: Option<Rc<InterimQueue>>,
     ) -> Context {
-        Context { client, route: None, pipeline, interim, trace: None, depth: 0 }
+        Context::for_client(client, pipeline, interim, Rc::default())
+    }
+
+    #[inline]
+    pub(crate) fn for_client(
+        client: Rc<Client>,
+        pipeline: Rc<dyn Subrequests>,
+        interim: Option<Rc<InterimQueue>>,
+        telemetry: Rc<Telemetry>,
+    ) -> Context {
+        Context {
+            client,
+            route: None,
+            pipeline,
+            interim,
+            trace: None,
+            telemetry,
+            is_side_request: false,
+            depth: 0,
+        }
     }
 
     /// Makes this a dry run. See [`Self::dry_run`].
@@ -65,7 +84,32 @@ impl Context {
 
     /// The same context for work that no client waits for, such as a background fetch.
     pub(crate) fn detached(&self) -> Context {
-        Context { interim: None, ..self.clone() }
+        Context { interim: None, is_side_request: true, ..self.clone() }
+    }
+
+    /// Makes a detached context's request to the origin count as the client's own, since the client
+    /// waits for its response.
+    pub(crate) fn log_as_clients_own(&mut self) {
+        self.is_side_request = false;
+    }
+
+    /// Whether this is a background fetch, a subrequest or the like. It has the id and the trace of
+    /// the client's request, but adds nothing to its log line.
+    #[inline]
+    pub(crate) fn is_side_request(&self) -> bool {
+        self.is_side_request
+    }
+
+    #[inline]
+    pub(crate) fn telemetry(&self) -> &Rc<Telemetry> {
+        &self.telemetry
+    }
+
+    /// Records why the request is no hit. A later step may know better.
+    pub(crate) fn set_miss_reason(&self, reason: impl Into<MissReason>) {
+        if !self.is_side_request {
+            self.telemetry.miss_reason.set(Some(reason.into()));
+        }
     }
 
     /// The configuration that this request runs under. It also dereferences to the state that
@@ -88,6 +132,9 @@ impl Context {
 
     #[inline]
     pub(crate) fn set_route(&mut self, route: Rc<LocalRoute>) {
+        if !self.is_side_request {
+            self.telemetry.route.replace(Some(Rc::clone(&route)));
+        }
         self.route = Some(route);
     }
 
@@ -115,7 +162,12 @@ impl Context {
 
     /// What placeholders are filled from.
     pub(crate) fn inputs<'a>(&'a self, request: &'a Request) -> Inputs<'a> {
-        Inputs { info: self.info(request), now: self.now(), outcome: None }
+        Inputs {
+            info: self.info(request),
+            now: self.now(),
+            outcome: None,
+            request_id: Some(&self.telemetry.id),
+        }
     }
 
     #[inline]
@@ -164,15 +216,6 @@ impl Context {
             self.route().response_strip_for(self.client.trust).strip_headers(&mut headers);
             queue.push(status, headers);
         }
-    }
-}
-
-impl std::ops::Deref for LocalRoute {
-    type Target = Route;
-
-    #[inline]
-    fn deref(&self) -> &Route {
-        &self.0
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use forestall_http1::Headers;
 use futures_util::future::LocalBoxFuture;
 
-use crate::context::{Client, Context, InterimQueue, Subrequests};
+use crate::context::{Client, Context, InterimQueue, Subrequests, Telemetry};
 use crate::message::{Body, Request, Response};
 use crate::pipeline::Pipeline;
 use crate::services::Current;
@@ -25,6 +25,8 @@ pub(crate) struct WorkerPipeline {
 pub(super) struct Session {
     worker_pipeline: Rc<WorkerPipeline>,
     pub(super) client: Rc<Client>,
+    /// The last request's, which the next one reuses unless something still holds it.
+    telemetry: Rc<Telemetry>,
 }
 
 impl WorkerPipeline {
@@ -57,7 +59,7 @@ impl Subrequests for WorkerPipeline {
 
 impl Session {
     pub(super) fn new(worker_pipeline: Rc<WorkerPipeline>, client: Client) -> Session {
-        Session { worker_pipeline, client: Rc::new(client) }
+        Session { worker_pipeline, client: Rc::new(client), telemetry: Rc::default() }
     }
 
     /// The newest pipeline, and the context for a request with these headers. Drop the pipeline as
@@ -74,6 +76,11 @@ impl Session {
         }
         Client::apply_forwarded_headers(&mut self.client, headers);
         let subrequests = Rc::clone(&self.worker_pipeline);
-        (pipeline, Context::new(Rc::clone(&self.client), subrequests, interim))
+        match Rc::get_mut(&mut self.telemetry) {
+            Some(telemetry) => *telemetry = Telemetry::default(),
+            None => self.telemetry = Rc::default(),
+        }
+        let telemetry = Rc::clone(&self.telemetry);
+        (pipeline, Context::for_client(Rc::clone(&self.client), subrequests, interim, telemetry))
     }
 }

@@ -32,6 +32,31 @@ pub(crate) enum Outcome {
     Forwarded(ForwardInfo),
 }
 
+/// What the cache did, in nginx's terms. Each is an index into [`CACHE_RESULTS`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum CacheResult {
+    None,
+    Hit,
+    Updating,
+    Stale,
+    Revalidated,
+    Bypass,
+    Expired,
+    Miss,
+}
+
+/// The name of each [`CacheResult`] in metrics and filters, and its word in logs and headers.
+pub(crate) const CACHE_RESULTS: [(&str, &str); 8] = [
+    ("none", ""),
+    ("hit", "HIT"),
+    ("updating", "UPDATING"),
+    ("stale", "STALE"),
+    ("revalidated", "REVALIDATED"),
+    ("bypass", "BYPASS"),
+    ("expired", "EXPIRED"),
+    ("miss", "MISS"),
+];
+
 /// A request that went to the origin, or to storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ForwardInfo {
@@ -68,16 +93,25 @@ impl Outcome {
 
     /// The word that nginx has in `$upstream_cache_status`.
     pub(crate) fn in_a_word(self) -> &'static str {
+        CACHE_RESULTS[self.result() as usize].1
+    }
+
+    #[inline]
+    pub(crate) fn result(self) -> CacheResult {
         match self {
-            Outcome::Hit(_) => "HIT",
-            Outcome::StaleHit(..) => "UPDATING",
-            Outcome::Filtered | Outcome::IdFiltered | Outcome::Local => "",
+            Outcome::Hit(_) => CacheResult::Hit,
+            Outcome::StaleHit(..) => CacheResult::Updating,
+            Outcome::Filtered | Outcome::IdFiltered | Outcome::Local => CacheResult::None,
             Outcome::Forwarded(forward) => match forward.reason {
-                _ if forward.detail == Some(STALE_IF_ERROR) => "STALE",
-                _ if forward.status == Some(StatusCode::NOT_MODIFIED) => "REVALIDATED",
-                ForwardReason::Bypass | ForwardReason::Method | ForwardReason::Request => "BYPASS",
-                ForwardReason::Stale => "EXPIRED",
-                ForwardReason::UriMiss | ForwardReason::VaryMiss | ForwardReason::Partial => "MISS",
+                _ if forward.detail == Some(STALE_IF_ERROR) => CacheResult::Stale,
+                _ if forward.status == Some(StatusCode::NOT_MODIFIED) => CacheResult::Revalidated,
+                ForwardReason::Bypass | ForwardReason::Method | ForwardReason::Request => {
+                    CacheResult::Bypass
+                }
+                ForwardReason::Stale => CacheResult::Expired,
+                ForwardReason::UriMiss | ForwardReason::VaryMiss | ForwardReason::Partial => {
+                    CacheResult::Miss
+                }
             },
         }
     }

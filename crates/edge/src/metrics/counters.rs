@@ -1,10 +1,13 @@
 //! The counters that workers keep, each defined once with its description.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use forestall_metrics::Sample;
 use http::StatusCode;
+
+use super::histogram::{Histogram, add, sum};
+use crate::message::MissReason;
 
 macro_rules! counters {
     ($($variant:ident $name:literal $help:literal,)*) => {
@@ -62,25 +65,26 @@ const BOUNDS: [u64; 72] = [
     10_000_000, 12_000_000, 14_000_000, 16_000_000, 18_000_000, 21_000_000, 25_000_000,
     30_000_000, 35_000_000, 42_000_000, 50_000_000, 60_000_000,
 ];
-const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+pub(super) const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 
 /// One worker's counters, on cache lines of their own.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[repr(align(128))]
 pub(crate) struct Counters {
     named: [AtomicU64; COUNTERS.len()],
     classes: [AtomicU64; CLASSES.len()],
-    durations: Durations,
-    micros: AtomicU64,
+    misses: [AtomicU64; MissReason::ALL.len()],
+    durations: Histogram<{ BOUNDS.len() }>,
 }
 
-/// A count for each of the bounds, and one for times beyond the last.
-#[derive(Debug)]
-struct Durations([AtomicU64; BOUNDS.len() + 1]);
-
-impl Default for Durations {
-    fn default() -> Durations {
-        Durations([const { AtomicU64::new(0) }; BOUNDS.len() + 1])
+impl Default for Counters {
+    fn default() -> Counters {
+        Counters {
+            named: [const { AtomicU64::new(0) }; _],
+            classes: [const { AtomicU64::new(0) }; _],
+            misses: [const { AtomicU64::new(0) }; _],
+            durations: Histogram::new(&BOUNDS),
+        }
     }
 }
 
@@ -94,47 +98,47 @@ impl Counters {
     }
 
     /// `wait` is `None` if there was none. Such a response takes microseconds, and is not timed.
+    #[inline]
     pub(crate) fn count_response(&self, status: StatusCode, wait: Option<Duration>) {
-        add(&self.classes[usize::from(status.as_u16() / 100).min(CLASSES.len()) - 1], 1);
-        let Some(micros) = wait.map(|wait| wait.as_micros() as u64) else {
-            return add(&self.durations.0[0], 1);
-        };
-        add(&self.durations.0[BOUNDS.partition_point(|&bound| bound < micros)], 1);
-        add(&self.micros, micros);
+        add(&self.classes[class_index(status)], 1);
+        self.durations.record(wait);
     }
-}
 
-/// Only the worker's own thread counts, so the two steps need not be one.
-fn add(cell: &AtomicU64, count: u64) {
-    cell.store(cell.load(Relaxed) + count, Relaxed);
-}
+    pub(crate) fn count_miss(&self, reason: MissReason) {
+        add(&self.misses[reason as usize], 1);
+    }
 
-impl Counters {
+    /// The sum over all `workers`.
+    pub(crate) fn misses(workers: &[&Counters], reason: MissReason) -> u64 {
+        sum(workers, |one| &one.misses[reason as usize])
+    }
+
     /// The sums over all `workers`.
     pub(crate) fn samples(workers: &[&Counters]) -> Vec<Sample> {
-        let sum = |cell: &dyn Fn(&Counters) -> &AtomicU64| {
-            workers.iter().map(|counters| cell(counters).load(Relaxed)).sum::<u64>()
-        };
         let mut samples = Vec::new();
         for (at, &(name, help)) in COUNTERS.iter().enumerate() {
-            samples.push(Sample::counter(name, help, sum(&|all| &all.named[at])));
+            samples.push(Sample::counter(name, help, sum(workers, |one| &one.named[at])));
         }
         for (at, class) in CLASSES.iter().enumerate() {
-            let count = sum(&|all| &all.classes[at]);
+            let count = sum(workers, |one| &one.classes[at]);
             let sample = Sample::counter("responses", "Responses by status", count);
             samples.push(sample.labelled("class", class));
         }
-        // Without the `+Inf` bucket, Prometheus gives NaN for every quantile.
-        let bounds = BOUNDS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
-        let bucket = |(at, bound): (usize, f64)| (bound, sum(&|all| &all.durations.0[at]));
-        samples.push(Sample::histogram(
-            "request_duration_seconds",
-            "The time to a response's head; 0 if it needed no wait",
-            sum(&|all| &all.micros) as f64 / 1e6,
-            bounds.enumerate().map(bucket).collect(),
-        ));
+        for &reason in MissReason::ALL {
+            let help = "Requests that needed an origin or storage, by why";
+            let sample = Sample::counter("cache_misses", help, Counters::misses(workers, reason));
+            samples.push(sample.labelled("reason", reason.name()));
+        }
+        let durations: Vec<_> = workers.iter().map(|one| &one.durations).collect();
+        let help = "The time to a response's head; 0 if it needed no wait";
+        samples.push(Histogram::sample("request_duration_seconds", help, &durations));
         samples
     }
+}
+
+#[inline]
+pub(super) fn class_index(status: StatusCode) -> usize {
+    usize::from(status.as_u16() / 100).min(CLASSES.len()) - 1
 }
 
 #[cfg(test)]
@@ -146,20 +150,5 @@ mod tests {
         for pair in BOUNDS.windows(2) {
             assert!(pair[0] < pair[1] && pair[1] * 5 <= pair[0] * 6, "{pair:?}");
         }
-    }
-
-    #[test]
-    fn a_time_is_counted_under_the_first_bound_that_it_does_not_pass() {
-        let bound_of = |millis| {
-            let counters = Counters::default();
-            counters.count_response(StatusCode::OK, Some(Duration::from_millis(millis)));
-            let at = counters.durations.0.iter().position(|count| count.load(Relaxed) == 1);
-            BOUNDS.get(at.expect("it is counted")).map(|micros| micros / 1000)
-        };
-
-        assert_eq!(bound_of(120), Some(120));
-        assert_eq!(bound_of(123), Some(140));
-        assert_eq!(bound_of(11_000), Some(12_000));
-        assert_eq!(bound_of(3_600_000), None);
     }
 }

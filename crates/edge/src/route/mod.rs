@@ -57,7 +57,7 @@ pub(crate) use response_headers::{
 };
 pub(crate) use response_rule::{CookieEdits, ResponseRule, matching_rules};
 pub(crate) use route_list::{Precedence, RouteEntry, RouteKind, RouteList, RouteSearch, Unrouted};
-pub(crate) use router::{Port, Router, Site};
+pub(crate) use router::{Port, Router, Site, SiteLog};
 pub(crate) use settings::{Bandwidth, RequestLimit, Route, StripLists, Timeouts, Withheld};
 pub(crate) use template::{Template, check_header_value, with_plain_slashes};
 pub(crate) use text_match::{TextMatch, compile_regex};

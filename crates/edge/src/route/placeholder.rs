@@ -11,7 +11,7 @@ use super::field::{Field, RequestInfo, decode_value};
 use super::path::{script_splits, segments};
 use super::path_matcher::PathMatcher;
 use super::pattern::Parameter;
-use crate::message::{Outcome, without_port};
+use crate::message::{Outcome, RequestId, without_port};
 
 /// What a route's placeholders can refer to.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,14 @@ pub(crate) struct Inputs<'a> {
     pub(crate) now: Time,
     /// There is one once there is a response.
     pub(crate) outcome: Option<Outcome>,
+    pub(crate) request_id: Option<&'a RequestId>,
+}
+
+impl Inputs<'_> {
+    /// For text that becomes part of a cache key. There `{request_id}` is empty.
+    pub(crate) fn for_key(self) -> Self {
+        Inputs { request_id: None, ..self }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +54,7 @@ pub(super) enum Placeholder {
     Script,
     PathInfo,
     CacheStatus,
+    RequestId,
     /// What a final `*` matches: all that follows this many segments.
     Rest(usize),
     Parameter(Parameter),
@@ -107,6 +116,7 @@ impl Placeholder {
             "script" => Placeholder::Script,
             "path_info" => Placeholder::PathInfo,
             "cache_status" => Placeholder::CacheStatus,
+            "request_id" => Placeholder::RequestId,
             "rest" => {
                 let mut segments = segments(scope.path_text.as_bytes());
                 match (scope.path.pattern(), segments.next_back()) {
@@ -200,6 +210,9 @@ impl Placeholder {
             }
             Placeholder::CacheStatus => {
                 value(ValueKind::Safe, inputs.outcome.map_or("", Outcome::in_a_word).as_bytes())
+            }
+            Placeholder::RequestId => {
+                value(ValueKind::Text, inputs.request_id.map_or(b"", RequestId::get))
             }
             Placeholder::Rest(count) => {
                 let start = memchr::memchr_iter(b'/', path).nth(*count);

@@ -13,6 +13,7 @@ use forestall_tls::server::CertificateRequest;
 use super::access::Guards;
 use super::route_list::RouteList;
 use super::settings::Route;
+use crate::log_format::Log;
 use crate::message::without_port;
 
 /// All sites and routes of one configuration.
@@ -34,6 +35,17 @@ pub(crate) struct Site {
     pub(crate) certificate_request: Option<CertificateRequest>,
     /// One route for each way in which the site's routes turn a URL into a cache key.
     pub(crate) distinct_keys: Vec<usize>,
+    /// How its routes' names end.
+    pub(crate) name: String,
+    pub(crate) log: Arc<SiteLog>,
+}
+
+/// How a site's requests are logged.
+#[derive(Debug, Default)]
+pub(crate) struct SiteLog {
+    /// Its name in logs and metrics: its first host, or `default`.
+    pub(crate) label: String,
+    pub(crate) log: Option<Arc<Log>>,
 }
 
 /// One item of a site's `ports`.
@@ -95,6 +107,12 @@ impl Router {
             None => hosts.default.replace(site),
         };
         previous.is_none_or(|other| other == site)
+    }
+
+    /// A route's name in logs and metrics, which give its site separately.
+    pub(crate) fn label_of<'a>(&self, route: &'a Route) -> &'a str {
+        let name = route.name.strip_suffix(&self.sites[route.site].name);
+        name.and_then(|name| name.strip_suffix(" on ")).unwrap_or(&route.name)
     }
 
     /// The ports that sites name.

@@ -129,7 +129,7 @@ impl Template {
     /// The target of a rewrite. The request's query follows the template's own, without the
     /// parameters that this sets, unless the template places it or ends in `?`.
     pub(crate) fn render_target(&self, inputs: &Inputs<'_>) -> Result<Target, BadRewrite> {
-        let mut url = self.render_url(inputs);
+        let mut url = self.render_url(&inputs.for_key());
         if self.text.ends_with('?') {
             url.pop();
         } else if let Some(query) = inputs.info.request.target.query()
@@ -225,6 +225,11 @@ impl Template {
     /// Whether it has `{client}`.
     pub(crate) fn has_client_address(&self) -> bool {
         self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Client))
+    }
+
+    /// Whether it has `{request_id}`.
+    pub(crate) fn has_request_id(&self) -> bool {
+        self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::RequestId))
     }
 
     /// Whether it has `{user}` or `{subject}`.

@@ -127,6 +127,11 @@ impl Pipeline {
         }
         progress.vary.extend_from_slice(&route.vary);
         self.guard_request(cx, request, progress).await?;
+        if let Some(user) = &request.annotations().user
+            && let Some(details) = cx.telemetry().wanted_details()
+        {
+            details.user.get_or_init(|| user.clone());
+        }
         if route.rewrite.is_some() || route.prefix.is_some() {
             rewrite(cx, request)?;
             Box::pin(self.guard_rewritten(cx, request, progress)).await?;

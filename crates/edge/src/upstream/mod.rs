@@ -1,6 +1,7 @@
 //! Sends requests to origins. Start reading at `send.rs`.
 
 mod balance;
+mod call;
 mod cgi;
 mod failure;
 mod health;

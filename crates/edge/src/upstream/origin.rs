@@ -18,7 +18,11 @@ use crate::config::OriginUrl;
 use crate::config::origins::{Balance, OriginSettings};
 use crate::error::StartError;
 use crate::message::Request;
+use crate::metrics::CoarseHistogram;
 use crate::queue::Queue;
+
+/// Later servers share one histogram of latency, whose `origin` is `other`.
+const SERVERS_TIMED_MAX: usize = 200;
 
 /// Kept through a reload that leaves its settings as they are.
 #[derive(Debug)]
@@ -157,6 +161,16 @@ pub(crate) fn samples(origins: &[Arc<Origin>]) -> Vec<Sample> {
         by_url.entry(server.url.to_string()).or_default().push(server);
     }
     let mut samples = Vec::new();
+    let mut latencies = BTreeMap::<_, Vec<_>>::new();
+    for (index, (url, servers)) in by_url.iter().enumerate() {
+        let label = if index < SERVERS_TIMED_MAX { url } else { "other" };
+        latencies.entry(label).or_default().extend(servers.iter().flat_map(|it| &it.latencies));
+    }
+    for (label, histograms) in latencies {
+        let help = "The time from the start of an attempt to a server's response head, or timeout";
+        let sample = CoarseHistogram::sample("origin_duration_seconds", help, &histograms);
+        samples.push(sample.labelled("origin", label));
+    }
     for (url, servers) in by_url {
         let is_up = servers.iter().all(|server| server.status.is_up());
         let pools = servers.iter().flat_map(|server| &server.pool_states);

@@ -13,14 +13,14 @@ use forestall_http1::{Buffer, Headers, KnownNames, encode_request};
 use http::{Method, StatusCode};
 use url::{Position, Url};
 
+use super::call::OriginCall;
 use super::failure::Failure;
 use super::outbound;
-use super::send::{Turn, Upstream};
+use super::send::Upstream;
 use super::transport::Upload;
 use super::transport::exchange::{OriginResponse, OutboundRequest};
 use crate::config::{OriginUrl, Protocol, ServerAddress};
-use crate::context::Context;
-use crate::message::{Request, X_ACCEL_REDIRECT, without_port};
+use crate::message::{X_ACCEL_REDIRECT, without_port};
 use crate::metrics::Counter;
 
 const REDIRECTS_MAX: usize = 5;
@@ -41,13 +41,11 @@ const LIFETIME: KnownNames =
 impl Upstream {
     pub(super) async fn send_to_other_hosts(
         &self,
-        cx: &Context,
-        request: &Request,
-        method: &Method,
+        call: &OriginCall<'_>,
         mut headers: Headers,
         mut upload: Upload,
-        turn: Turn,
     ) -> Result<OriginResponse, Failure> {
+        let OriginCall { cx, request, method, .. } = *call;
         let settings = &self.origin.settings;
         let head = outbound::encode(cx, request, method, &mut headers, &mut upload, settings)?;
         let outbound = OutboundRequest::new(&head, method, upload, request, settings.protocol());
@@ -55,29 +53,25 @@ impl Upstream {
         let response = if first.is_request_host() {
             // The router has matched this host with one of the site's.
             let host = without_port(&request.authority).trim_matches(['.', '[', ']']);
-            self.other_host(first.with_host(host))?
-                .transmit(cx, request, outbound, turn.clone())
-                .await?
+            self.other_host(first.with_host(host))?.transmit(call, outbound).await?
         } else {
-            self.transmit(cx, request, outbound, turn.clone()).await?
+            self.transmit(call, outbound).await?
         };
         if !matches!(*method, Method::GET | Method::HEAD) {
             return Ok(response);
         }
         headers.retain(|name| name.is_known() && SENT_TO_OTHER_HOSTS.contains(name));
-        self.follow_redirects(cx, request, method, headers, response, turn).await
+        self.follow_redirects(call, headers, response).await
     }
 
     /// A redirect to a host that is not listed goes to the client.
     async fn follow_redirects(
         &self,
-        cx: &Context,
-        request: &Request,
-        method: &Method,
+        call: &OriginCall<'_>,
         mut headers: Headers,
         mut response: OriginResponse,
-        turn: Turn,
     ) -> Result<OriginResponse, Failure> {
+        let OriginCall { cx, request, method, .. } = *call;
         let mut current: Option<Url> = None;
         let mut inherited = Inherited::default();
         for redirects in 0.. {
@@ -97,8 +91,7 @@ impl Upstream {
             // Its body is dropped first, which frees its connection.
             let OriginResponse { status, headers: redirect_headers, body } = response;
             drop(body);
-            response =
-                self.other_host(server)?.transmit(cx, request, outbound, turn.clone()).await?;
+            response = self.other_host(server)?.transmit(call, outbound).await?;
             inherited.add(status, redirect_headers);
             current = Some(url);
             // Another host sets no cookie for this one, and names no file of this edge.

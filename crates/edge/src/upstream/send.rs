@@ -13,6 +13,7 @@ use hashlink::LruCache;
 use http::Method;
 use tokio::time::timeout;
 
+use super::call::OriginCall;
 use super::failure::{Failure, is_out_of_descriptors};
 use super::origin::Origin;
 use super::pool::{Lease, Pool};
@@ -49,6 +50,9 @@ pub(crate) struct Upstream {
     pub(crate) origin: Arc<Origin>,
     /// One for each of the origin's servers.
     pub(super) pools: Vec<Rc<Pool>>,
+    /// The URL of each, for logs.
+    server_names: Vec<Rc<str>>,
+    worker: usize,
     /// Just after the turn that was taken last. No server's next turn comes before it.
     pub(super) current_turn: Cell<u64>,
     /// The hosts that it has redirected to, or that requests have named.
@@ -59,10 +63,10 @@ pub(crate) struct Upstream {
 struct RetryState<'a> {
     cx: &'a Context,
     request: &'a Request,
+    call: &'a OriginCall<'a>,
     outbound: OutboundRequest<'a>,
     /// Some server may have received it.
     was_sent: bool,
-    turn: Turn,
 }
 
 /// Shows that a request has waited for the origin's `max_connections`, if that is set.
@@ -122,26 +126,30 @@ impl Upstream {
         let settings = &self.origin.settings;
         let mut headers = request.headers.clone();
         adjust(&mut headers);
-        if self.origin.reaches_other_hosts {
-            return Box::pin(self.send_to_other_hosts(cx, request, method, headers, upload, turn))
-                .await;
-        }
-        let head = outbound::encode(cx, request, method, &mut headers, &mut upload, settings)?;
-        drop(headers);
-        let outbound = OutboundRequest::new(&head, method, upload, request, settings.protocol());
-        self.transmit(cx, request, outbound, turn).await
+        let call = OriginCall::new(cx, request, method, turn.0);
+        call.add_ids(&mut headers);
+        let mut result = if self.origin.reaches_other_hosts {
+            Box::pin(self.send_to_other_hosts(&call, headers, upload)).await
+        } else {
+            let head = outbound::encode(cx, request, method, &mut headers, &mut upload, settings)?;
+            drop(headers);
+            let outbound =
+                OutboundRequest::new(&head, method, upload, request, settings.protocol());
+            self.transmit(&call, outbound).await
+        };
+        call.finish(&mut result);
+        result
     }
 
     /// Sends an encoded request to one of the origin's own servers.
     #[inline]
     pub(super) async fn transmit<'a>(
         &self,
-        cx: &'a Context,
-        request: &'a Request,
+        call: &'a OriginCall<'a>,
         outbound: OutboundRequest<'a>,
-        turn: Turn,
     ) -> Result<OriginResponse, Failure> {
-        let mut state = RetryState { cx, request, outbound, was_sent: false, turn };
+        let OriginCall { cx, request, .. } = *call;
+        let mut state = RetryState { cx, request, call, outbound, was_sent: false };
         if self.pools.len() == 1 {
             self.try_server(0, &mut state).await
         } else {
@@ -183,10 +191,27 @@ impl Upstream {
         best
     }
 
+    /// Makes one attempt, and times it.
+    #[inline]
+    async fn try_server(
+        &self,
+        index: usize,
+        state: &mut RetryState<'_>,
+    ) -> Result<OriginResponse, Failure> {
+        state.call.begin_attempt(&self.server_names[index]);
+        let result = self.exchange_with(index, state).await;
+        let time = state.call.end_attempt(&result);
+        // A refused connection is quick, and would make a dead server look fast.
+        if matches!(result, Ok(_) | Err(Failure::ResponseTimeout)) {
+            self.origin.servers[index].latencies[self.worker].record(Some(time));
+        }
+        result
+    }
+
     /// A server may close an idle connection just as it is reused. A request that is safe to repeat
     /// is then sent again, on a new connection (RFC 9112 §9.3.1).
     #[inline]
-    async fn try_server(
+    async fn exchange_with(
         &self,
         index: usize,
         state: &mut RetryState<'_>,
@@ -206,9 +231,13 @@ impl Upstream {
             let idle = if may_reuse { pool.take_idle() } else { None };
             let mut lease = match idle {
                 Some(lease) => lease,
-                None => Box::pin(connect(cx, server, pool)).await?,
+                None => {
+                    let connected = Box::pin(connect(cx, server, pool)).await;
+                    state.call.end_connect();
+                    connected?
+                }
             };
-            lease.slot.clone_from(&state.turn.0);
+            lease.slot.clone_from(&state.call.slot);
             let is_reused = lease.is_reused;
             cx.count(Counter::OriginRequests);
             state.was_sent = true;
@@ -247,6 +276,8 @@ impl Upstream {
         };
         Upstream {
             pools: origin.servers.iter().map(pool).collect(),
+            server_names: origin.servers.iter().map(|it| it.url.to_string().into()).collect(),
+            worker,
             origin,
             current_turn: Cell::new(0),
             others: RefCell::new(LruCache::new(OTHER_HOSTS_MAX)),

@@ -27,7 +27,7 @@ use super::status::{ProblemKind, Status};
 use crate::config::origins::OriginSettings;
 use crate::config::{OriginUrl, Protocol, ServerAddress};
 use crate::error::StartError;
-use crate::metrics::Counters;
+use crate::metrics::{CoarseHistogram, Counters};
 use crate::wire::{Socket, Stream};
 
 /// So many bad or late responses in a row mark a server as down. One refused connection does too.
@@ -46,6 +46,8 @@ pub(super) struct Server {
     pub(super) status: Status,
     /// One for each worker.
     pub(super) pool_states: Box<[Arc<SharedState>]>,
+    /// The times to its responses' heads, also one for each worker.
+    pub(super) latencies: Box<[CoarseHistogram]>,
     pub(super) tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     /// What its name last resolved to. These are used while it cannot be resolved.
     pub(super) addresses: Mutex<Vec<SocketAddr>>,
@@ -86,6 +88,7 @@ impl Server {
             health: Health::new(settings.health.is_some()),
             status: Status::new(url.to_string()),
             pool_states: (0..workers).map(|_| Arc::default()).collect(),
+            latencies: (0..workers).map(|_| CoarseHistogram::default()).collect(),
             tls,
             addresses: Mutex::default(),
         })

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::settings::SetOptions;
-use crate::daemon::{StopSignals, start_logging};
+use crate::daemon::StopSignals;
 use crate::exit::{CommandResult, UsageError};
 use crate::messages::print_status;
 
@@ -93,7 +93,7 @@ impl Publish {
         let settings = self.settings()?;
         let names: Vec<_> = settings.sets.iter().map(|set| set.name.clone()).collect();
         let scheme = if settings.tls.is_some() { "https" } else { "http" };
-        start_logging();
+        crate::logging::start();
         let mut signals = StopSignals::catch()?;
         let mut publisher = Publisher::start(settings)?;
         for name in names {

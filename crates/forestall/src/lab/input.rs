@@ -16,7 +16,7 @@ pub(super) struct LogFlags {
     #[arg(value_name = "LOG", required = true)]
     pub(super) paths: Vec<PathBuf>,
 
-    /// An nginx log_format string, or a format's name, where detection is not enough
+    /// An edge's log format, an nginx log_format string or a format's name, where detection is not enough
     #[arg(long, value_name = "FORMAT", help_heading = HEADING)]
     log_format: Option<LogFormat>,
 

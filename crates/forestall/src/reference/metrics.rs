@@ -88,15 +88,17 @@ fn describe(metrics: &str, prefix: &str) -> String {
         let mut lines = family.lines();
         let (name, help) = lines.next().unwrap().split_once(' ').unwrap();
         let kind = lines.next().unwrap().rsplit(' ').next().unwrap();
-        let labels = lines.next().and_then(|line| line.split_once('{')?.1.split_once('='));
+        let labels = lines.next().and_then(|line| line.split_once('{')).map_or("", |(_, it)| it);
+        let labels = labels.split(',').filter_map(|label| Some(label.split_once('=')?.0));
+        let labels: Vec<_> = labels.map(|label| format!("`{label}`")).collect();
         [
             format!("`{name}`"),
             kind.to_owned(),
-            labels.map(|(label, _)| format!("`{label}`")).unwrap_or_default(),
+            labels.join(", "),
             help.trim_end_matches('.').to_owned(),
         ]
     };
     let mut rows: Vec<_> = metrics.split(&format!("# HELP {prefix}")).skip(1).map(row).collect();
     rows.sort_by_key(|[name, ..]| name.replace('`', ""));
-    table(["Metric", "Type", "Label", "Meaning"], rows)
+    table(["Metric", "Type", "Labels", "Meaning"], rows)
 }

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use forestall_edge::config::{
-    Address, AdminPort, Admission, Disk, Flags, HostName, LogFormat, LogTarget, OriginUrl,
-    PhpAddress, Size, Source, StripName, Switch, WriteBudget,
+    Address, AdminPort, Admission, Disk, Flags, HostName, LogFormat, LogLevel, LogTarget,
+    MessageFormat, MessageSettings, OriginUrl, PhpAddress, Size, Source, StripName, Switch,
+    WriteBudget,
 };
 
 use crate::choices::one_of;
-use crate::daemon::start_logging;
 use crate::exit::{CommandResult, UsageError};
-use crate::systemd;
+use crate::{logging, systemd};
 
 const PORTS: &str = "Ports";
 const CACHE: &str = "The cache";
@@ -100,10 +100,17 @@ pub(crate) struct Serve {
     /// Log requests to this file, to standard output with -, or not at all with off [default: off]
     #[arg(long, help_heading = PROCESS, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     access_log: Option<LogTarget>,
-    /// The access log's format [default: combined]
+    /// The access log's format: combined, json, or fields as in '{status} {target}' [default: combined]
     #[arg(long, help_heading = PROCESS, value_name = "FORMAT")]
-    #[arg(value_parser = one_of(&["combined", "json"], LogFormat::from_str))]
     log_format: Option<LogFormat>,
+    /// The least of the edge's own messages to print [default: info]
+    #[arg(long, help_heading = PROCESS, value_name = "LEVEL")]
+    #[arg(value_parser = one_of(&["debug", "info", "warn", "error"], LogLevel::from_str))]
+    log_level: Option<LogLevel>,
+    /// The form of those messages [default: text]
+    #[arg(long, help_heading = PROCESS, value_name = "FORM")]
+    #[arg(value_parser = one_of(&["text", "json"], MessageFormat::from_str))]
+    log_messages: Option<MessageFormat>,
 
     #[command(flatten)]
     takeover: process::TakeoverFlags,
@@ -127,13 +134,16 @@ impl Serve {
             write_budget: self.write_budget,
             access_log: self.access_log,
             log_format: self.log_format,
+            log_level: self.log_level,
+            log_messages: self.log_messages,
             origin_host: self.origin_host,
             allow_link: self.allow_link,
             filters: self.filters,
             token_file: self.token_file,
         };
+        logging::start();
+        logging::configure(MessageSettings::of_flags(&flags));
         let sockets = systemd::inherit_sockets(&mut flags)?;
-        start_logging();
         crate::block_on(process::serve(&source, &flags, &name, sockets, self.takeover))
     }
 

@@ -161,6 +161,16 @@ fn log_format_takes_a_string_or_a_whole_directive() {
 }
 
 #[test]
+fn log_format_takes_an_edges_format() {
+    let format = "{cache_detail} {time_local} {method} {hostname}{path}{query} {status} {bytes}";
+    let row = "forestall; hit; detail=memory <clf> <method> shop.test<target> <status> <bytes>";
+    reads("shop.test", log("", row), &["--log-format", format]);
+    let format = r#"{"t":{time_iso8601},"m":"{method}","s":{status},"b":{bytes},"u":{target}}"#;
+    let row = r#"{"t":"<iso>","m":"<method>","s":<status>,"b":<bytes>,"u":"<target>"}"#;
+    reads("", log("", row), &["--log-format", format]);
+}
+
+#[test]
 fn a_trace_reads_the_same_as_text_and_as_oracle_general() {
     // Enough records to straddle chunks. The first time starts with a UTF-16 byte-order mark.
     let requests = || (0..30_000u32).map(|at| (0xfeff + at, u64::from(at % 20_000), at % 20_000));

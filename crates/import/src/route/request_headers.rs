@@ -62,6 +62,7 @@ fn add_header(
     match (lowercase.as_str(), template.as_str()) {
         ("x-forwarded-for", "{client}") | ("x-forwarded-host", "{host}") => {}
         ("x-forwarded-proto", "{scheme}") | ("proxy", "") => {}
+        ("x-request-id", "{request_id}") => {}
         ("x-forwarded-proto", "https") if is_https == Some(true) => {}
         ("x-forwarded-proto", "http") if is_https == Some(false) => {}
         _ if name.contains(['_', '.'])

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 pub(crate) use branches::{Branch, Facts, explore};
 pub(crate) use maps::{MapEntries, MapKey, map_entries};
 pub(crate) use steps::{Script, Step};
-pub(crate) use variables::is_stripped;
+pub(crate) use variables::{is_stripped, split_name};
 
 use crate::condition::Test;
 use crate::context::Context;

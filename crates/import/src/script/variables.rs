@@ -27,6 +27,7 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
     ("remote_user", "user"),
     ("server_port", "port"),
     ("msec", "time"),
+    ("request_id", "request_id"),
     ("content_type", "header.content-type"),
     ("ssl_client_s_dn", "subject"),
     ("upstream_cache_status", "cache_status"),
@@ -250,7 +251,7 @@ fn names(written: &str, name: &str) -> bool {
 }
 
 /// Splits what follows a `$` into a variable's name and the rest.
-fn split_name(text: &str) -> Result<(&str, &str), String> {
+pub(crate) fn split_name(text: &str) -> Result<(&str, &str), String> {
     let is_in_name = |it: char| it.is_ascii_alphanumeric() || it == '_';
     let (name, rest) = match text.strip_prefix('{') {
         Some(braced) => braced.split_once('}').unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! What the importer writes and reports. `tests/import` at the root compares answers with nginx's.
 
+mod logs;
 mod reading;
 mod refusals;
 mod routes;

@@ -11,10 +11,10 @@ use super::table::{TableFormat, W3cFormat};
 use super::template::Template;
 use super::{Format, Layout, Mapping, ParsedLine, Parser, lines, trim_line};
 use crate::envelopes::Envelope;
-use crate::{Options, excerpt};
+use crate::{FormatText, Options, excerpt};
 
 pub(crate) const ADVICE: &str = "A request needs a method such as GET, a URL, a status of three digits \
-     and a size in plain digits.\nPass --log-format with the nginx log_format string, \
+     and a size in plain digits.\nPass --log-format with the nginx log_format string or the edge's format, \
      or --field to name unusual keys or columns, as in --field url=resource.";
 
 const NOT_TEXT: &str = "every line has NUL characters, as UTF-16 with no byte-order mark and \
@@ -46,7 +46,7 @@ const TEXT_KINDS: [(FormatKind, &str); 19] = [
     (FormatKind::Fixed(Layout::Trace), "trace"),
 ];
 
-/// The value of `--log-format`: a format's name, or an nginx `log_format` string.
+/// The value of `--log-format`: a format's name, an edge's format, or an nginx `log_format` string.
 #[derive(Debug, Clone)]
 pub struct LogFormat(Vec<FormatKind>);
 
@@ -81,7 +81,7 @@ impl FromStr for LogFormat {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.contains('$') {
+        if text.contains('$') || !FormatText::new(text).fields.is_empty() {
             Template::new(text, &[])?;
             return Ok(Self(vec![FormatKind::Template(text.to_owned())]));
         }
@@ -99,7 +99,7 @@ impl FromStr for LogFormat {
             names.dedup();
             return Err(format!(
                 "give an nginx log_format string, in single quotes so that the shell leaves its \
-                 $variables alone, or one of {}",
+                 $variables alone; an edge's format, such as '{{status}} {{target}}'; or one of {}",
                 names.join(", "),
             ));
         }

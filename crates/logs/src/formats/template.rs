@@ -1,12 +1,12 @@
-//! Reads lines by an nginx `log_format` string.
+//! Reads lines by an edge's log format, or by an nginx `log_format` string.
 
 use memchr::memmem;
 
 use super::names::{self, Field, FieldMatch, FieldSet, Mapping};
 use super::values::FieldValues;
 use super::words::ends_in_escape;
-use crate::Request;
 use crate::time::TimeParser;
+use crate::{FormatText, Request};
 
 /// Literal text, then captures that each run up to more literal text.
 #[derive(Debug)]
@@ -27,25 +27,25 @@ struct Capture {
 }
 
 impl Template {
-    /// Takes the string, or the whole directive as it stands in nginx.conf.
+    /// Takes an edge's format, nginx's string, or the whole directive as it stands in nginx.conf.
     pub(super) fn new(format: &str, mappings: &[Mapping]) -> Result<Self, String> {
-        let format = unquote(format.trim());
-        let mut pieces = format.split('$');
-        let start = pieces.next().unwrap_or_default().into();
+        let mut text = FormatText::new(format);
+        let is_from_edge = !text.fields.is_empty();
+        if !is_from_edge {
+            text = split_nginx_format(format)?;
+        }
+        let (mut literals, names): (Vec<_>, Vec<_>) = text.fields.into_iter().unzip();
+        literals.push(text.end);
+        let start = literals.remove(0);
         let mut captures: Vec<Capture> = Vec::new();
-        for piece in pieces {
-            let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-            let (name, until) = match piece.strip_prefix('{') {
-                Some(braced) => braced.split_once('}').ok_or("a `${` is never closed")?,
-                None => piece.split_at(piece.find(|c| !is_in_name(c)).unwrap_or(piece.len())),
-            };
+        for (name, until) in names.iter().zip(literals) {
             let mut capture = captures.pop_if(|last| last.until.is_empty()).unwrap_or_default();
-            capture.add(name, mappings)?;
+            capture.add(if is_from_edge { known_as(name) } else { name }, mappings)?;
             captures.push(Capture { until: until.into(), ..capture });
         }
         let meanings = captures.iter().flat_map(|capture| [capture.field_match, capture.host]);
         let fields = meanings.flatten().map(|field_match| field_match.field).collect();
-        Ok(Self { start, captures, fields })
+        Ok(Self { start: start.into(), captures, fields })
     }
 
     pub(super) fn parse<'a>(
@@ -103,13 +103,19 @@ impl Capture {
             _ => 0,
         };
         let spaces = memchr::memchr_iter(b' ', rest).take(own_spaces);
-        let from = spaces.last().map_or(0, |at| at + 1);
+        let mut from = spaces.last().map_or(0, |at| at + 1);
+        // An edge's JSON format may leave it to a field to write its quotes.
+        if self.until[0] != b'"' {
+            from = quoted_len(rest).unwrap_or(from);
+        }
         memmem::find_iter(&rest[from..], &self.until).map(|at| from + at).find(|&at| {
             match self.until[0] {
                 b'"' => !ends_in_escape(&rest[..at]),
                 // `$upstream_addr` and `$http_x_forwarded_for` are lists.
                 b' ' if self.field_match.is_none() => {
-                    let is_inside = rest[..at].ends_with(b",") || rest[..at].ends_with(b" :");
+                    let is_inside = rest[..at].ends_with(b",")
+                        || rest[..at].ends_with(b" :")
+                        || self.variables[0] == "cache_detail" && rest[..at].ends_with(b";");
                     self.until != b" " || !(is_inside || rest[at..].starts_with(b" : "))
                 }
                 _ => true,
@@ -118,6 +124,9 @@ impl Capture {
     }
 
     fn offer(&self, mut text: &[u8], values: &mut FieldValues) {
+        if self.until.first() != Some(&b'"') && quoted_len(text) == Some(text.len()) {
+            text = &text[1..text.len() - 1];
+        }
         if let Some(field_match) = self.host {
             let host;
             (host, text) = text.split_at(memchr::memchr(b'/', text).unwrap_or(text.len()));
@@ -127,6 +136,38 @@ impl Capture {
             values.offer(field_match, text);
         }
     }
+}
+
+/// The name under which other logs have an edge's field. Most fields have such a name already.
+fn known_as(name: &str) -> &str {
+    match name {
+        "hostname" | "header.host" => "host",
+        "site" => "server_name",
+        _ => name,
+    }
+}
+
+/// The length of the JSON string at the start of `text`, with its quotes.
+fn quoted_len(text: &[u8]) -> Option<usize> {
+    let inside = text.strip_prefix(b"\"")?;
+    memchr::memchr_iter(b'"', inside).find(|&at| !ends_in_escape(&inside[..at])).map(|at| at + 2)
+}
+
+fn split_nginx_format(format: &str) -> Result<FormatText, String> {
+    let format = unquote(format.trim());
+    let mut pieces = format.split('$');
+    let mut before = pieces.next().unwrap_or_default();
+    let mut fields = Vec::new();
+    for piece in pieces {
+        let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        let (name, until) = match piece.strip_prefix('{') {
+            Some(braced) => braced.split_once('}').ok_or("a `${` is never closed")?,
+            None => piece.split_at(piece.find(|c| !is_in_name(c)).unwrap_or(piece.len())),
+        };
+        fields.push((before.to_owned(), name.to_owned()));
+        before = until;
+    }
+    Ok(FormatText { fields, end: before.to_owned(), is_json: false })
 }
 
 /// Joins the quoted strings of a directive, and reads the escapes that nginx does.

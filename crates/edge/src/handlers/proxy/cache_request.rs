@@ -105,15 +105,20 @@ impl CacheRequest {
 
     /// Whether the URL has a hit-for-miss marker, so that waiting for another fetch is pointless.
     /// The marker of a 5xx or a 429 does not count: we keep coalescing then, to protect the origin.
+    /// The marker's reason becomes the request's reason for a miss.
     pub(super) fn is_known_uncacheable(&self) -> bool {
         match self.keyed.touch_hit_for_miss(self.cache()) {
             None | Some(NoCacheReason::OriginError(_)) => false,
-            Some(_) => true,
+            Some(why) => {
+                self.cx.set_miss_reason(why);
+                true
+            }
         }
     }
 
     /// Updates the hit-for-miss marker after a response with `status` was not stored.
     pub(super) fn update_hit_for_miss(&self, why: NoCacheReason, status: StatusCode) {
+        self.cx.set_miss_reason(why);
         if why == NoCacheReason::NotYetAdmitted {
             // Second-hit admission will store the next response, so that one is worth waiting for.
             self.set_hit_for_miss(None);

@@ -22,7 +22,7 @@ use super::miss::{CREDENTIALED_WAIT_TIMEOUT, FetchPlan, WAITS_MAX};
 use super::state::FetchResult;
 use super::status::{is_origin_error, status_without_range};
 use super::{comparison, relay};
-use crate::message::{ForwardInfo, ForwardReason, Response};
+use crate::message::{ForwardInfo, ForwardReason, MissReason, Response};
 use crate::upstream::OriginResponse;
 
 impl CacheRequest {
@@ -64,6 +64,7 @@ impl CacheRequest {
         }
         if self.keyed.is_personal(self.cache()) {
             reason = ForwardReason::Bypass;
+            self.cx.set_miss_reason(MissReason::Personal);
         }
         let is_leader = comparison_leader.is_some();
         let mode = FetchMode::Credentialed { cached: result.into_cached(), comparison_leader };
@@ -105,6 +106,7 @@ impl CacheRequest {
                 Join::Leader(leader) => {
                     let waiter = leader.subscribe();
                     let mut anonymous = self.anonymous(variant.names());
+                    anonymous.cx.log_as_clients_own();
                     if let Some(range) = self.headers().get(RANGE) {
                         anonymous.keyed.request.headers.insert(RANGE, range);
                     }

@@ -75,6 +75,6 @@ fn append_what_rules_change(cx: &Context, request: &Request, key: &mut Vec<u8>) 
         append("user ", user.as_bytes());
     }
     for template in &route.keyed_values {
-        append("value ", &template.render(&cx.inputs(request)));
+        append("value ", &template.render(&cx.inputs(request).for_key()));
     }
 }

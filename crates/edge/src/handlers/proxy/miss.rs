@@ -18,7 +18,7 @@ use super::hit::HitOrMiss;
 use super::lookup::LookupResult;
 use super::respond::set_age;
 use super::state::FetchResult;
-use crate::message::{ForwardInfo, ForwardReason, Response};
+use crate::message::{ForwardInfo, ForwardReason, MissReason, Response};
 use crate::upstream::Failure;
 
 /// How many fetches a request may wait for: one that reveals the URL's `Vary`, and one for its own
@@ -54,10 +54,17 @@ impl CacheRequest {
         if self.is_loop() {
             return Failure::Loop.to_response(ForwardReason::UriMiss);
         }
+        match result {
+            LookupResult::Purged => self.cx.set_miss_reason(MissReason::Purged),
+            LookupResult::NotForClient(..) => self.cx.set_miss_reason(MissReason::Credentials),
+            _ if directives.no_store => self.cx.set_miss_reason(MissReason::ClientNoCache),
+            _ => {}
+        }
         if directives.needs_credentialed_handling() {
             return self.handle_credentialed_miss(result).await;
         }
         if self.is_signed_url() {
+            self.cx.set_miss_reason(MissReason::Credentials);
             return Box::pin(self.fetch_uncached(self.plan_fetch(&result).reason)).await;
         }
 

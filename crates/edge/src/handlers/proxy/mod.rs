@@ -46,6 +46,7 @@ mod piece_run;
 mod pieces;
 mod recheck;
 mod relay;
+mod request_ids;
 mod respond;
 mod resume;
 mod revalidate;
@@ -62,7 +63,7 @@ use forestall_http1::name::LOCATION;
 use forestall_policy::{Bypass, Rules};
 
 use crate::context::Context;
-use crate::message::{Body, ForwardReason, Request, Response, Target};
+use crate::message::{Body, ForwardReason, MissReason, Request, Response, Target};
 use crate::route::Trust;
 use cache_request::CacheRequest;
 pub(crate) use state::{Fetches, Proxy};
@@ -76,6 +77,7 @@ impl Proxy {
         body: &mut Body,
     ) -> Response {
         if let Some(protocol) = request.upgrade() {
+            cx.set_miss_reason(MissReason::Upgrade);
             return Box::pin(self.open_tunnel(cx, request, protocol)).await;
         }
         if cx.client.trust == Trust::Child
@@ -107,10 +109,19 @@ impl Proxy {
 #[inline]
 fn reason_to_bypass(cx: &Context, request: &Request, body: &Body) -> Option<ForwardReason> {
     match bypass::check_policy(cx, request, body) {
-        Some(Bypass::Method) => Some(ForwardReason::Method),
-        Some(_) => Some(ForwardReason::Bypass),
+        Some(why) => {
+            cx.set_miss_reason(&why);
+            Some(if matches!(why, Bypass::Method) {
+                ForwardReason::Method
+            } else {
+                ForwardReason::Bypass
+            })
+        }
         // After an NTLM or Negotiate login, the connection itself identifies the user.
-        None if cx.client.activity.has_connection_auth() => Some(ForwardReason::Bypass),
+        None if cx.client.activity.has_connection_auth() => {
+            cx.set_miss_reason(MissReason::Credentials);
+            Some(ForwardReason::Bypass)
+        }
         // The service may decide by anything: the method, the client's address, the time.
         None if request.annotations().is_for_auth => Some(ForwardReason::Bypass),
         // A non-UTF-8 target would share a cache key with its percent-encoded form.

@@ -17,6 +17,7 @@ use http::{Method, StatusCode};
 use tokio::task::spawn_local;
 
 use super::fetch::{Fetch, FetchMode, FetchStamp, NextStep};
+use super::request_ids;
 use super::state::FetchResult;
 use super::status::{is_gone, is_origin_error};
 use crate::message::{Body, ForwardInfo, Response, X_ACCEL_REDIRECT};
@@ -131,7 +132,7 @@ impl Fetch<'_> {
         {
             freshness = freshness.without_credentialed_use();
         }
-        if route.varies_by_client_address(headers) {
+        if route.varies_by_client_address(headers) || request_ids::is_varied(&request.cx, headers) {
             return Err(NoCacheReason::Vary);
         }
         let tags = Tags::read(headers, &request.cx.edge().purge.tag_headers)?;
@@ -156,7 +157,8 @@ impl Fetch<'_> {
         let suits_any_accept_encoding =
             transcode_from.is_some() || (is_uncompressed && !coding::is_text(&headers));
         let variant = Variant::new(&headers, request.headers(), suits_any_accept_encoding);
-        let private_headers = update::take_private_headers(&mut headers);
+        let mut private_headers = update::take_private_headers(&mut headers);
+        request_ids::move_echoes(&request.cx, &mut headers, &mut private_headers);
 
         // Keep the tag headers only if a child edge may need them. They are stripped for others.
         let edge = request.cx.edge();

@@ -184,6 +184,15 @@ impl Edge {
         admin::purge(self.admin.0, &token, &order).await.unwrap();
     }
 
+    /// Waits until the file `name` has `count` lines, and returns them.
+    pub(crate) async fn logged(&self, name: &str, count: usize) -> Vec<String> {
+        let read = || std::fs::read_to_string(self.file(name)).unwrap_or_default();
+        until(async || read().matches('\n').count() >= count).await;
+        let lines: Vec<_> = read().lines().map(str::to_owned).collect();
+        assert_eq!(lines.len(), count, "{lines:?}");
+        lines
+    }
+
     /// The steps, a line each, and then the verdict.
     pub(crate) async fn explain(&self, target: &str, headers: &[&str]) -> String {
         let headers = headers.iter().map(|&line| line.to_owned()).collect();
