@@ -87,6 +87,9 @@ impl Pipeline {
             return Err(Box::new(response));
         }
         clean::strip_global_headers(cx, request);
+        if request.target.path().starts_with(forestall_tls::server::ACME_PATH) {
+            Box::pin(cx.edge().tls.certificates.refresh_challenge()).await;
+        }
         // The health path, ACME challenges, and the redirect to HTTPS.
         if let Some(response) = fixed::before_routes(cx, request) {
             return Err(response.into());

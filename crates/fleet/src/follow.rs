@@ -157,7 +157,7 @@ impl Fleet {
     /// parent, and a child must not be told that the purge is applied before it is.
     fn advance(&self, position: Position, scopes: &[Scope], purge: Purge) {
         self.set_applying(position);
-        self.cache.purge(scopes, purge);
+        self.cache.purge_here(scopes, purge);
         self.applied.send_replace(Some(position));
     }
 
@@ -201,7 +201,7 @@ impl Fleet {
             let Some(position) = self.applied() else { continue };
             if *self.durable.lock() != Some(position) {
                 // Syncing an empty purge also syncs all earlier ones.
-                if self.cache.purge(&[], Purge::Hard).synced().await.is_err() {
+                if self.cache.purge_here(&[], Purge::Hard).synced().await.is_err() {
                     continue;
                 }
                 *self.durable.lock() = Some(position);

@@ -146,6 +146,23 @@ impl Fleet {
         }
     }
 
+    /// The newest purge that this process has applied, for [`Self::take_over_from`].
+    pub fn applied_position(&self) -> Option<String> {
+        self.applied().map(String::from)
+    }
+
+    /// Resumes from where both the disk tier, which is open now, and the objects from another
+    /// process's memory stand. Call it before [`Self::run`].
+    pub fn take_over_from(&self, position: Option<&str>) {
+        let mut position: Option<Position> = position.and_then(|text| text.parse().ok());
+        if self.cache.has_disk() {
+            let saved = self.cache.tier_dir().and_then(|tier| Position::load(&tier));
+            position = position.zip(saved).and_then(|(ours, saved)| ours.earlier(saved));
+        }
+        self.applying.store(position.map(Arc::new));
+        self.applied.send_replace(position);
+    }
+
     /// Whether a stored response can be served without breaking the `max_lag` guarantee. Its age
     /// includes the time that its fetch took, and any time in a parent's cache.
     pub fn may_serve(&self, freshness: &Freshness, now: Time) -> bool {

@@ -53,6 +53,17 @@ impl Position {
             && (self.stored >= other.stored || self.stored == 0)
     }
 
+    /// The one that the other covers, if either does.
+    pub(crate) fn earlier(self, other: Position) -> Option<Position> {
+        if self.covers(other) {
+            Some(other)
+        } else if other.covers(self) {
+            Some(self)
+        } else {
+            None
+        }
+    }
+
     /// Whether these are different purges with the same sequence number.
     pub(crate) fn contradicts(self, other: Position) -> bool {
         self.sequence == other.sequence

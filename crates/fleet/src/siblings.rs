@@ -115,16 +115,7 @@ fn position_line(position: Option<Position>) -> String {
 
 /// The position that this process and all its siblings have reached.
 pub(crate) fn common_position(ours: Option<Position>, siblings: &[Sibling]) -> Option<Position> {
-    let mut common = ours?;
-    for sibling in siblings {
-        let theirs = sibling.position?;
-        if common.covers(theirs) {
-            common = theirs;
-        } else if !theirs.covers(common) {
-            return None;
-        }
-    }
-    Some(common)
+    siblings.iter().try_fold(ours?, |common, sibling| common.earlier(sibling.position?))
 }
 
 #[cfg(test)]

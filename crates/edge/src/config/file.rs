@@ -33,7 +33,6 @@ use super::values::{Address, AdminPort, SiteHost, SitePort, Switch, Timeout, Url
 pub(super) struct File {
     /// More files to read, such as `"sites/*.toml"`: see
     /// [includes](../configuration.md#includes).
-    #[expect(dead_code, reason = "the files are merged before this table is read")]
     pub(super) include: List<PathBuf>,
     /// Addresses to serve on. A bare port is on loopback, and port 0 takes a free one. `[::]` is
     /// IPv6 only. [default: `127.0.0.1:8080`] [flag: --listen]

@@ -40,6 +40,7 @@ mod sites;
 mod sources;
 mod start_only;
 pub(crate) mod tls;
+pub(crate) mod traces;
 mod values;
 mod warnings;
 mod watch;
@@ -49,6 +50,7 @@ pub use access::read_signing_secrets;
 pub use flags::{Flags, Source};
 pub use forestall_setup::ConfigError;
 pub use ids::{is_plain, is_remote};
+pub use log::MessageSettings;
 pub use origin_url::{OriginUrl, PhpAddress};
 pub(crate) use origin_url::{Protocol, ServerAddress};
 pub use parse::List;
@@ -60,7 +62,7 @@ pub use site_defaults::all_site_keys;
 pub use sources::read_options;
 pub(crate) use start_only::StartOnly;
 pub use values::{
-    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogTarget, Size, StripName, Switch,
-    Timeout, WriteBudget,
+    Address, AdminPort, Admission, Disk, HostName, LogFormat, LogLevel, LogTarget, MessageFormat,
+    Size, StripName, Switch, Timeout, WriteBudget,
 };
 pub use watch::ConfigWatch;

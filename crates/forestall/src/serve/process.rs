@@ -10,10 +10,11 @@ use forestall_edge::Server;
 use forestall_edge::config::{ConfigWatch, Flags, Settings, Source};
 use forestall_edge::takeover::{ControlSocket, NewProcess, Replaced, Request, TakeoverMode};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
 
 use crate::daemon::StopSignals;
 use crate::exit::CommandResult;
-use crate::messages::{pluralize, print_status};
+use crate::messages::{pluralize, print_at, print_status};
 use crate::systemd::{self, Activated};
 use start::Started;
 pub(super) use start::TakeoverFlags;
@@ -148,10 +149,13 @@ impl Process<'_> {
     /// Returns the changes that need a new process.
     fn reload_settings(&mut self) -> Result<Vec<&'static str>, String> {
         let settings = Settings::new(self.source, &self.flags);
-        let watch = settings.as_ref().ok().map(ConfigWatch::new);
+        let for_process = settings.as_ref().ok().map(|it| (ConfigWatch::new(it), it.messages()));
         let reloaded = self.server.reload(settings).map_err(|error| error.to_string());
-        match (&reloaded, watch) {
-            (Ok(_), Some(watch)) => self.watch = watch,
+        match (&reloaded, for_process) {
+            (Ok(_), Some((watch, messages))) => {
+                self.watch = watch;
+                crate::logging::configure(messages);
+            }
             // The signal may have come from a log rotation.
             _ => self.reopen_log(),
         }
@@ -183,7 +187,8 @@ impl Process<'_> {
 
     fn report(&self, status: &Status) {
         let (Ok(text) | Err(text)) = status;
-        print_status(format!("forestall: {text}"));
+        let level = if status.is_ok() { Level::INFO } else { Level::ERROR };
+        print_at(level, format!("forestall: {text}"));
         match &self.replaced {
             Some(replaced) => systemd::replaced_by(replaced.new_pid),
             None => systemd::ready(text),

@@ -129,24 +129,31 @@ impl OldProcess {
         process: &ProcessState,
         bytes_max: u64,
     ) -> Result<(), ControlError> {
-        self.take_objects(process, bytes_max).await?;
+        let fleet_position = self.take_objects(process, bytes_max).await?;
         self.link.send(Message::ReleaseDisk);
         self.next_message().await?;
         let cache = Arc::clone(&process.cache);
         let opened = spawn_blocking(move || cache.open_disk(DRAINING_LOCK_TIMEOUT)).await;
         opened.map_err(std::io::Error::from)?.map_err(StartError::from)?;
+        if let Some(fleet) = &process.fleet {
+            fleet.take_over_from(fleet_position.as_deref());
+        }
         // What it has fetched meanwhile is newer than what we have, and may push that out.
-        self.take_objects(process, bytes_max / 8).await
+        self.take_objects(process, bytes_max / 8).await.map(drop)
     }
 
+    /// Returns the newest of the fleet's purges that they have been checked against.
     async fn take_objects(
         &mut self,
         process: &ProcessState,
         bytes_max: u64,
-    ) -> Result<(), ControlError> {
+    ) -> Result<Option<String>, ControlError> {
         *self.link.import_sequence.lock() = process.cache.latest_purge_sequence();
         self.link.send(Message::SendCache { format: OBJECT_FORMAT, bytes_max });
-        self.next_message().await.map(drop)
+        Ok(match self.next_message().await? {
+            Some(Message::CacheSent { fleet_position }) => fleet_position,
+            _ => None,
+        })
     }
 
     /// `None` if the old process has died.

@@ -153,7 +153,7 @@ impl Handover {
     async fn send_cache(&mut self, format: u32, bytes_max: u64) -> Result<(), String> {
         let cache = &self.process.cache;
         cache.set_purge_peer(Some(Arc::clone(&self.link) as _));
-        let fleet_position = None;
+        let fleet_position = self.process.fleet.as_ref().and_then(|it| it.applied_position());
         if format == OBJECT_FORMAT {
             let export =
                 self.export.take().unwrap_or_else(|| cache.export(is_valid_in_any_process));

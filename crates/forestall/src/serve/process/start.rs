@@ -78,7 +78,9 @@ pub(super) async fn start(
 }
 
 fn read_settings(source: &Source, flags: &Flags) -> Result<Settings, ConfigError> {
-    Ok(Settings::new(source, flags)?.with_state_dir(forestall_setup::state_folder()))
+    let settings = Settings::new(source, flags)?;
+    crate::logging::configure(settings.messages());
+    Ok(settings.with_state_dir(forestall_setup::state_folder()))
 }
 
 /// The edge that has one of our ports. A file does not name those that a service manager opens, so
