@@ -155,9 +155,11 @@ def test_credentials_for_nats_at_the_next_connection(container: Container, tmp_p
         eventually("it connects", is_connected)
 
 
-def test_the_admin_token_needs_a_restart_and_the_edge_says_so(container: Container) -> None:
+def test_the_admin_token(container: Container) -> None:
     secret = start(container, f"token_file = '../secrets/token'\n{SITE}", {"token": "old"})
 
     secret.update({"token": "new"})
 
-    eventually("it says so", lambda: "the token needs a restart" in container.log())
+    eventually("it reloads", lambda: "reloaded" in container.log())
+    purge = ["purge", "--all", "--token-file", "/etc/secrets/token"]
+    assert container.run(*purge) == "purged\n"

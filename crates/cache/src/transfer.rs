@@ -32,6 +32,8 @@ const POLICIES: [Admit; 3] = [Admit::Probation, Admit::SecondHit, Admit::Always]
 pub struct Export {
     cache: Arc<Cache>,
     is_wanted: fn(&[u8]) -> bool,
+    /// Entries with lower ids were there when the export began.
+    began_id: u64,
     /// Entries with lower ids were there for the last pass.
     first_id: u64,
     /// Those of them whose bodies had not arrived yet.
@@ -100,6 +102,7 @@ impl Cache {
             cache: Arc::clone(self),
             is_wanted,
             incomplete: Vec::new(),
+            began_id: next_id(),
             first_id: 0,
             chosen: Vec::new(),
         }
@@ -149,10 +152,12 @@ impl Cache {
         for (slot, body) in bodies.iter().skip(usize::from(!is_in_pieces)) {
             self.memory.add_body(&entry, *slot, body);
         }
-        if entry.object_id().is_some() {
-            self.memory.supersede(&entry);
-        } else {
-            self.supersede(&entry);
+        match &self.disk {
+            Some(disk) if entry.object_id().is_none() => {
+                self.supersede(&entry);
+                disk.write_if_admitted(&entry);
+            }
+            _ => self.memory.supersede(&entry),
         }
         Some(())
     }
@@ -237,11 +242,13 @@ impl Export {
         };
         let admission = entry.disk_state.as_ref().map(|state| {
             let segment = state.oldest_segment.load(SeqCst);
+            // The receiver applies the takeover's purges to all that the disk has, however new.
+            let is_usable = segment != QUEUED && (entry.id < self.began_id || state.is_from_disk);
             ObjectAdmission {
                 policy: index_in(&POLICIES, &state.admit),
                 is_admitted: state.is_admitted.load(SeqCst),
                 hash: state.hash,
-                on_disk: entry.object_id().filter(|_| segment != QUEUED).map(|id| (id, segment)),
+                on_disk: entry.object_id().filter(|_| is_usable).map(|id| (id, segment)),
             }
         });
         let object = Object {

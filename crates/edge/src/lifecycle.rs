@@ -4,11 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use bytes::Bytes;
 use http::StatusCode;
+use tokio::sync::watch;
 
 #[derive(Debug, Default)]
 pub(crate) struct Lifecycle {
     is_stopping: AtomicBool,
     is_replaced: AtomicBool,
+    /// Each request to the admin port holds a receiver.
+    admin_requests: watch::Sender<()>,
 }
 
 impl Lifecycle {
@@ -37,6 +40,15 @@ impl Lifecycle {
 
     pub(crate) fn set_replaced(&self, is_replaced: bool) {
         self.is_replaced.store(is_replaced, SeqCst);
+    }
+
+    /// Counts a request to the admin port until the result is dropped.
+    pub(crate) fn begin_admin_request(&self) -> watch::Receiver<()> {
+        self.admin_requests.subscribe()
+    }
+
+    pub(crate) async fn admin_requests_have_ended(&self) {
+        self.admin_requests.closed().await;
     }
 
     /// Whether a connection may stay open after a response.

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use forestall_cache::Clock;
@@ -14,7 +15,7 @@ use forestall_http1::name::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use forestall_policy::Time;
 use forestall_setup::{bearer, same_token};
 use futures_util::StreamExt;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONNECTION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -40,6 +41,7 @@ use crate::worker::Worker;
 
 /// The port shares its process's descriptors and memory with the visitors.
 const CONNECTIONS_MAX: usize = 256;
+const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
 type AdminRequest = http::Request<Incoming>;
@@ -94,9 +96,14 @@ impl Admin {
             let connection = builder.serve_connection(TokioIo::new(stream), service);
             tokio::task::spawn_local(async move {
                 let mut connection = std::pin::pin!(connection);
+                // A request may be on its way, and would be lost if the connection closed at once.
+                let has_been_idle = async {
+                    _ = ended.changed().await;
+                    tokio::time::sleep(LAST_REQUEST_TIMEOUT).await;
+                };
                 tokio::select! {
                     _ = connection.as_mut() => {}
-                    _ = ended.changed() => {
+                    () = has_been_idle => {
                         connection.as_mut().graceful_shutdown();
                         let _ = connection.await;
                     }
@@ -111,10 +118,11 @@ impl Admin {
         request: AdminRequest,
         serving: watch::Receiver<()>,
     ) -> Result<http::Response<AdminBody>, Infallible> {
+        let _under_way = self.current.load().edge.lifecycle.begin_admin_request();
         let result = match self.check_caller(&request) {
             Err(refusal) => Err(refusal),
             Ok(()) if request.uri().path() == "/tail" => self.subscribe(&request).map(|it| {
-                let frames = tail::lines(it, serving).map(|lines| Ok(Frame::data(lines)));
+                let frames = tail::lines(it, serving.clone()).map(|lines| Ok(Frame::data(lines)));
                 to_hyper(&ok(tail::JSON_LINES, ""))
                     .map(|_| BodyExt::boxed_unsync(StreamBody::new(frames)))
             }),
@@ -122,6 +130,9 @@ impl Admin {
         };
         let mut response = result.unwrap_or_else(|error| to_hyper(&error));
         guard::add_security_headers(response.headers_mut());
+        if serving.has_changed().is_err() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         Ok(response)
     }
 

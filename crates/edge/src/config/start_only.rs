@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use forestall_fleet::FleetSettings;
-use forestall_setup::Token;
 
 use super::cache::CacheDir;
 use super::settings::Settings;
@@ -14,7 +13,6 @@ pub(crate) struct StartOnly {
     workers: usize,
     io_uring: bool,
     admin: AdminPort,
-    token: Token,
     /// The total, and the largest object.
     memory: (u64, u64),
     /// The size, the configured folder and the write budget.
@@ -30,7 +28,6 @@ impl Settings {
             workers: self.workers,
             io_uring: self.io_uring,
             admin: self.admin,
-            token: self.token.clone(),
             memory: (cache.limits.memory_bytes, cache.limits.object_bytes),
             disk: (cache.disk_bytes, dir, cache.write_budget),
             fleet: self.fleet.clone(),
@@ -45,7 +42,6 @@ impl StartOnly {
             ("`workers`", self.workers != new.workers),
             ("`io_uring`", self.io_uring != new.io_uring),
             ("`admin`", self.admin != new.admin),
-            ("the token", self.token != new.token),
             ("the cache's memory", self.memory != new.memory),
             ("the disk tier", self.disk != new.disk),
             ("[fleet]", self.fleet != new.fleet),

@@ -50,6 +50,10 @@ pub(super) struct PlannedPort {
 }
 
 impl Port {
+    fn is_at(&self, configured: SocketAddr) -> bool {
+        self.configured == configured || self.address == configured
+    }
+
     /// The address that a client of this port connected to.
     pub(super) fn local_address(&self, stream: &TcpStream) -> io::Result<SocketAddr> {
         if self.address.ip().is_unspecified() { stream.local_addr() } else { Ok(self.address) }
@@ -76,7 +80,7 @@ pub(super) fn plan(
     let mut planned = Vec::new();
     for (configured, is_tls, flag) in plain.chain(secure).chain(for_purges) {
         let is_same = |port: &Arc<Port>| {
-            port.configured == configured
+            port.is_at(configured)
                 && (configured.port() != 0 || port.is_tls.load(Relaxed) == is_tls)
         };
         let port = match unused.iter().position(is_same) {
@@ -97,7 +101,7 @@ pub(super) fn admin_port(
     inherited: &mut Inherited,
 ) -> Result<Option<Port>, StartError> {
     let mut open = |configured| {
-        if let Some(port) = inherited.admin.take_if(|port| port.configured == configured) {
+        if let Some(port) = inherited.admin.take_if(|port| port.is_at(configured)) {
             return Ok(port);
         }
         let (socket, address) = bind(configured, "--admin", &mut inherited.activated)?;

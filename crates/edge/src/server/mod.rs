@@ -177,6 +177,7 @@ impl Server {
         let is_new = |new: &AcmeSettings| self.acme.as_ref().is_none_or(|(old, _)| old != new);
         let acme = settings.tls.acme.clone().filter(is_new).map(Acme::open).transpose()?;
         let service = Service::of(&settings);
+        let admin_token = self.admin.as_ref().and_then(|_| settings.token.for_server());
         let settings = with_bound_purge_port(settings, &ports);
         let new = Services::new(settings, &old.edge.process, tls_port(&ports), Some(&old))?;
 
@@ -188,6 +189,11 @@ impl Server {
         self.log.switch_to(output);
         self.current.replace(new);
         self.apply_configuration(ports, acme);
+        if admin_token != self.admin_token {
+            // This also ends each `tail` that the old token opened.
+            self.admin_token = admin_token;
+            self.start_admin();
+        }
         if !Arc::ptr_eq(&old.id_sets, &self.current.load().id_sets) {
             self.control.handle.spawn(Arc::clone(&old.id_sets).wind_down());
         }
@@ -330,6 +336,10 @@ impl Control {
         let (stop, stopped) = oneshot::channel();
         let (handle, thread) = spawn_thread("control".to_owned(), || async move {
             let _ = stopped.await;
+            if process.lifecycle.is_replaced() {
+                // Such as a purge that waits for its fleet. Each has a timeout of its own.
+                process.lifecycle.admin_requests_have_ended().await;
+            }
             if let Some(fleet) = &process.fleet {
                 fleet.leave().await;
             }

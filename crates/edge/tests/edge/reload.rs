@@ -172,3 +172,20 @@ async fn a_new_stale_window_holds_for_what_is_stored_already() {
 
     assert_eq!(edge.get("/").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_new_token_replaces_the_old_one() {
+    let origin = Origin::counting(&[]);
+    let mut edge = Edge::before(&origin);
+    let admin = edge.admin;
+    let purge = async |token: &str| {
+        let bearer = format!("authorization: Bearer {token}");
+        admin.send("POST", "/purge", &["host: localhost", &bearer], r#"{"all": true}"#).await.status
+    };
+
+    std::fs::write(edge.file("token"), "another-token").unwrap();
+    assert_eq!(edge.reload(&route_to(&origin)), Ok(vec![]));
+
+    until(async || purge("another-token").await == 200).await;
+    assert_eq!(purge(TOKEN).await, 401);
+}

@@ -33,8 +33,9 @@ pub(super) struct Key {
 impl Definitions {
     pub(super) fn read(folder: &str) -> Definitions {
         let mut definitions = Definitions::default();
-        for file in fs::read_dir(in_repository(folder)).unwrap() {
-            let text = fs::read_to_string(file.unwrap().path()).unwrap();
+        let paths = fs::read_dir(in_repository(folder)).unwrap().map(|it| it.unwrap().path());
+        for file in paths.filter(|path| path.is_file()) {
+            let text = fs::read_to_string(file).unwrap();
             for item in syn::parse_file(&text).unwrap().items {
                 match item {
                     Item::Struct(it) if has_serde(&it.attrs, "deny_unknown_fields") => {

@@ -83,6 +83,15 @@ impl Scene {
         self.home.start(&format!("serve --config a.toml {flags}"), 2).unwrap()
     }
 
+    /// A process that takes the first edge over, with `flags` for its disk.
+    pub(crate) fn take_over(&self, old: &Server, flags: &str) -> Server {
+        let ports = format!("--listen {} --admin {}", old.address(), old.admin());
+        let command = format!("serve --config a.toml --takeover {ports} --memory 8MiB {flags}");
+        let new = self.home.start(&command, 2).unwrap();
+        eventually("the old process has let go", || new.log().contains("took over"));
+        new
+    }
+
     /// An edge that has caught up, and has pages 0 and 1 in its cache.
     pub(crate) fn warm(&self, at: usize, keys: &str) -> Server {
         let edge = current(self.start(at, keys));

@@ -86,3 +86,23 @@ fn the_running_process_sends_what_the_other_leaves_unsent_and_its_own() {
         eventually("they are struck off", || !saved_outboxes(&scene).contains("localhost/"));
     }
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_takeover_keeps_the_cache_and_applies_the_purges_that_the_old_process_missed() {
+    for flags in ["--cache-dir a --disk 32MiB", "--disk 0"] {
+        let scene = Scene::new();
+        let old = scene.warm(0, "max_lag = '1h'");
+        let other = scene.warm(1, "max_lag = '1h'");
+        assert_eq!(scene.purge(&other, "--tag none --wait 1m").1, "purged on 2 of 2 edges\n");
+        scene.links[0].cut(true);
+        scene.change(&other, 0);
+
+        let new = scene.take_over(&old, flags);
+        scene.links[0].cut(false);
+
+        assert_eq!(scene.purge(&other, "--tag none --wait 1m").1, "purged on 2 of 2 edges\n");
+        let new = current(new);
+        assert_eq!([get(&new, 0), get(&new, 1)], [Fetched(1), Hit(0)], "{flags}");
+    }
+}

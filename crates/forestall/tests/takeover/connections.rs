@@ -2,7 +2,7 @@
 
 use forestall_testing::{Signal, eventually};
 
-use crate::client::Connection;
+use crate::client::{Connection, TOKEN};
 use crate::origin::file;
 use crate::scene::Scene;
 
@@ -92,4 +92,28 @@ fn a_draining_edge_fails_its_health_checks_and_serves_until_the_delay_ends() {
     assert!(answer.status() == 200 && answer.is_last(), "{}", answer.head);
     edge.signal(Signal::TERM);
     edge.exits(0);
+}
+
+#[test]
+fn a_purge_that_the_old_process_has_accepted_is_finished_there_and_holds_in_the_new() {
+    let scene = Scene::new("");
+    let mut old = scene.start();
+    scene.get("/page/a");
+    let order = r#"{"urls": ["/page/a"]}"#;
+    let mut admin = Connection::open(scene.admin).unwrap();
+    admin.get("/healthz").unwrap();
+    let fields = format!(
+        "Authorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n",
+        order.len()
+    );
+    admin.begin("POST", "/purge", &fields).unwrap();
+
+    let _new = scene.take_over();
+    scene.origin.edit("/page/a");
+    admin.send(order).unwrap();
+
+    let answer = admin.answer().unwrap();
+    assert!(answer.status() == 200 && answer.is_last(), "{}", answer.head);
+    assert_eq!(scene.get("/page/a").version(), 1);
+    old.exits(0);
 }

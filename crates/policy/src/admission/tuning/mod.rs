@@ -72,6 +72,7 @@ pub(super) struct Tuner {
     /// The floor is lowered whenever small objects make the simulations outgrow their memory.
     floor_shift: AtomicU32,
     /// The mean size of recent misses, and how many it covers. A race loses a miss, which is harmless.
+    /// It is the bits of an `f64`, since one miss moves a small mean by less than a byte.
     mean_bytes: AtomicU64,
     mean_misses: AtomicU64,
     /// Popular keys that were just hits in every simulation, each mixed with the count of misses.
@@ -138,7 +139,7 @@ impl Tuner {
             chance_per_byte: SAMPLED_OBJECTS as f64 / sizing.largest_tier_bytes() as f64,
             floor_bytes: 1.into(),
             floor_shift: 0.into(),
-            mean_bytes: 1.into(),
+            mean_bytes: 1_f64.to_bits().into(),
             mean_misses: 0.into(),
             popular: (0..POPULAR_SLOTS).map(|_| AtomicU64::new(0)).collect(),
             misses: 0.into(),
@@ -151,7 +152,7 @@ impl Tuner {
     }
 
     pub(super) fn mean_bytes(&self) -> u64 {
-        self.mean_bytes.load(Relaxed)
+        f64::from_bits(self.mean_bytes.load(Relaxed)).round() as u64
     }
 
     /// Starts from the nearest setting to one that was saved.
@@ -164,7 +165,7 @@ impl Tuner {
         *self.trials.lock() = trials;
         if mean_bytes > 1 {
             self.mean_misses.store(MEAN_MISSES, Relaxed);
-            self.set_mean(mean_bytes);
+            self.set_mean(mean_bytes as f64);
         }
     }
 
@@ -173,8 +174,8 @@ impl Tuner {
         let misses = (self.mean_misses.load(Relaxed) + 1).min(MEAN_MISSES);
         self.mean_misses.store(misses, Relaxed);
         let bytes = bytes.min(self.sizing.counted_bytes_max()) as f64;
-        let mean = self.mean_bytes() as f64;
-        self.set_mean((mean + (bytes - mean) / misses as f64).round() as u64);
+        let mean = f64::from_bits(self.mean_bytes.load(Relaxed));
+        self.set_mean(mean + (bytes - mean) / misses as f64);
     }
 
     /// `None` unless the object is in the sample.
@@ -246,9 +247,9 @@ impl Tuner {
     }
 
     /// A new floor changes the sample, so it waits until the mean has moved by a third.
-    fn set_mean(&self, mean_bytes: u64) {
-        let mean_bytes = mean_bytes.max(1);
-        self.mean_bytes.store(mean_bytes, Relaxed);
+    fn set_mean(&self, mean: f64) {
+        self.mean_bytes.store(mean.max(1.0).to_bits(), Relaxed);
+        let mean_bytes = self.mean_bytes();
         let floor_bytes = self.floor_bytes.load(Relaxed);
         if mean_bytes.abs_diff(floor_bytes) > mean_bytes.max(floor_bytes) / 3 {
             self.floor_bytes.store(mean_bytes, Relaxed);
@@ -312,5 +313,20 @@ impl Sizing {
             layout::memory_object_bytes_max(self.memory_bytes)
         };
         Lru::new(self.tier_bytes(), object_bytes_max, self.overhead_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mean_size_follows_objects_of_a_few_hundred_bytes() {
+        let tuner = Tuner::new(Sizing::new(64 << 20, 1 << 30));
+
+        for bytes in [1500, 200] {
+            (0..10 * MEAN_MISSES).for_each(|_| tuner.record_size(bytes));
+            assert_eq!(tuner.mean_bytes(), bytes);
+        }
     }
 }
