@@ -60,9 +60,8 @@ pub(crate) struct Purge {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Read the admin port's token from this file, not from FORESTALL_TOKEN
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    token: TokenFlag,
     #[command(flatten)]
     edge: AdminFlag,
 }
@@ -72,6 +71,19 @@ pub(crate) struct AdminFlag {
     /// The edge's admin port [default: 127.0.0.1:8790]
     #[arg(long, value_name = "ADDR")]
     admin: Option<Address>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct TokenFlag {
+    /// Read the admin port's token from this file, not from FORESTALL_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl TokenFlag {
+    pub(crate) fn find(&self) -> anyhow::Result<Token> {
+        Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)
+    }
 }
 
 impl AdminFlag {
@@ -105,7 +117,7 @@ impl Explain {
 
 impl Purge {
     pub(crate) async fn run(self) -> CommandResult {
-        let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
+        let token = self.token.find()?;
         let Purge { url: urls, prefix: prefixes, tag: tags, all, soft, literal, local, .. } = self;
         let wait = self.wait.map(|wait| humantime::format_duration(wait.0).to_string());
         let order = PurgeOrder { urls, prefixes, tags, all, soft, literal, local, wait };

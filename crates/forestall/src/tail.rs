@@ -2,14 +2,13 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use forestall_edge::admin::{self, AdminError, LiveRequests, TailFilter, Token};
+use forestall_edge::admin::{self, AdminError, LiveRequests, TailFilter};
 use serde::Deserialize;
 
-use crate::admin::{AdminFlag, printable};
+use crate::admin::{AdminFlag, TokenFlag, printable};
 use crate::exit::{CommandResult, UsageError};
 use crate::messages::{pluralize, print_status, warn};
 
@@ -39,9 +38,8 @@ pub(crate) struct Tail {
     /// Print a JSON object for each request
     #[arg(long)]
     json: bool,
-    /// Read the admin port's token from this file, not from FORESTALL_TOKEN
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    token: TokenFlag,
     #[command(flatten)]
     edge: AdminFlag,
 }
@@ -74,7 +72,7 @@ impl Tail {
     /// Runs until it is interrupted, or the edge refuses it.
     pub(crate) async fn run(self) -> CommandResult {
         let filter = self.filter()?;
-        let token = Token::find(self.token_file.as_deref()).map_err(anyhow::Error::msg)?;
+        let token = self.token.find()?;
         let address = self.edge.address();
         let mut requests = admin::tail(address, &token, &filter).await?;
         loop {

@@ -15,7 +15,7 @@ use super::local_route::LocalRoute;
 use super::telemetry::Telemetry;
 use super::trace::Trace;
 use crate::edge::Edge;
-use crate::message::{Body, MissReason, Request, Response};
+use crate::message::{Body, MissReason, Request, RequestId, Response};
 use crate::metrics::{Counter, Limit};
 use crate::route::{Backend, Inputs, RequestInfo, Route, Trust};
 
@@ -33,6 +33,8 @@ pub(crate) struct Context {
     interim: Option<Rc<InterimQueue>>,
     trace: Option<Rc<Trace>>,
     telemetry: Rc<Telemetry>,
+    /// It is sent with this id, and not with that of the client's request.
+    own_id: Option<Rc<RequestId>>,
     is_side_request: bool,
     /// 0 for a client's own request, 1 for a subrequest of that, and so on.
     depth: u8,
@@ -72,6 +74,7 @@ impl Context {
             interim,
             trace: None,
             telemetry,
+            own_id: None,
             is_side_request: false,
             depth: 0,
         }
@@ -93,8 +96,8 @@ impl Context {
         self.is_side_request = false;
     }
 
-    /// Whether this is a background fetch, a subrequest or the like. It has the id and the trace of
-    /// the client's request, but adds nothing to its log line.
+    /// Whether this is a background fetch, a subrequest or the like. It is in the trace of the
+    /// client's request, but adds nothing to its log line.
     #[inline]
     pub(crate) fn is_side_request(&self) -> bool {
         self.is_side_request
@@ -103,6 +106,15 @@ impl Context {
     #[inline]
     pub(crate) fn telemetry(&self) -> &Rc<Telemetry> {
         &self.telemetry
+    }
+
+    pub(crate) fn request_id(&self) -> &RequestId {
+        self.own_id.as_deref().unwrap_or(&self.telemetry.id)
+    }
+
+    /// Gives the request an id that no other has.
+    pub(crate) fn renew_request_id(&mut self) {
+        self.own_id = Some(Rc::default());
     }
 
     /// Records why the request is no hit. A later step may know better.
@@ -166,7 +178,7 @@ impl Context {
             info: self.info(request),
             now: self.now(),
             outcome: None,
-            request_id: Some(&self.telemetry.id),
+            request_id: Some(self.request_id()),
         }
     }
 

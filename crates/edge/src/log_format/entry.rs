@@ -57,13 +57,13 @@ pub(crate) struct UpstreamAttempt {
 }
 
 impl Entry<'_> {
-    /// The host and port that the client named.
+    /// The host and port that the client named, without any `user:password@` before them.
     pub(crate) fn host(&self) -> Option<&[u8]> {
-        if self.request.authority.is_empty() {
-            self.request.headers.get(HOST)
-        } else {
-            Some(self.request.authority.as_bytes())
-        }
+        let authority = match self.request.authority.as_bytes() {
+            b"" => self.request.headers.get(HOST)?,
+            authority => authority,
+        };
+        authority.rsplit(|&byte| byte == b'@').next()
     }
 
     pub(crate) fn scheme(&self) -> &'static str {

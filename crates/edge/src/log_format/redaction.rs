@@ -4,6 +4,7 @@
 //! encoding, and a URL inside a parameter is searched too.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use forestall_http1::Name;
 use forestall_http1::name::{COOKIE, SET_COOKIE};
@@ -57,7 +58,16 @@ impl Redaction {
     /// A URL, or a part of one, without its secret parameters' values.
     #[inline]
     pub(crate) fn url<'a>(&self, url: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.is_off() { url.into() } else { self.redact_pairs(url, b'&', DECODINGS_MAX) }
+        if self.is_off() {
+            return url.into();
+        }
+        let mut url = self.redact_pairs(url, b'&', DECODINGS_MAX);
+        if self.hides_credentials
+            && let Some(range) = user_and_password(&url)
+        {
+            url.to_mut().splice(range, REDACTED.iter().copied());
+        }
+        url
     }
 
     /// A header's value. Any header may hold a URL, as `Referer` and `Location` do.
@@ -121,6 +131,13 @@ impl Redaction {
     }
 }
 
+/// Where `user:password` is in `https://user:password@host/`.
+fn user_and_password(url: &[u8]) -> Option<Range<usize>> {
+    let start = memchr::memmem::find(url, b"://")? + 3;
+    let authority = url[start..].split(|byte| b"/?#".contains(byte)).next()?;
+    Some(start..start + memchr::memrchr(b'@', authority)?)
+}
+
 /// Applications read `API-Key`, `api.key` and `api%5Fkey` as `api_key`.
 fn normalise(name: &[u8]) -> smallvec::SmallVec<[u8; 64]> {
     let normal = |byte: u8| if b"-.+ ".contains(&byte) { b'_' } else { byte.to_ascii_lowercase() };
@@ -149,6 +166,8 @@ mod tests {
         ] {
             assert_eq!(String::from_utf8_lossy(&redaction.url(url.as_bytes())), expected);
         }
+        let with_login = Redaction::default().with_credentials().url(b"/?u=ftp://a:s@h/b@c");
+        assert_eq!(&*with_login, b"/?u=ftp://REDACTED@h/b@c");
         let cookies = redaction.header(COOKIE, b"a=1; api_key=s&s; b=2");
         assert_eq!(&*cookies, b"a=1; api_key=REDACTED; b=2");
     }

@@ -66,14 +66,13 @@ impl<'a> OriginCall<'a> {
     /// Sets the request's id and its `traceparent`, in place of whatever the client sent. The cache
     /// has made its key by now, and has looked for credentials.
     pub(super) fn add_ids(&self, headers: &mut Headers) {
-        let telemetry = self.cx.telemetry();
         if let Some(name) = &self.cx.edge().log.request_id_header {
             let name = Name::from(name);
             headers.remove_unknown(|other| is_alias(other, name));
-            headers.append(name, telemetry.id.get());
+            headers.append(name, self.cx.request_id().get());
         }
         if self.span_id != 0 {
-            let trace = telemetry.trace();
+            let trace = self.cx.telemetry().trace();
             if !trace.is_some_and(|trace| trace.is_joined()) {
                 headers.remove(TRACESTATE);
             }

@@ -155,7 +155,7 @@ async fn wrong_settings_are_refused_with_their_line_and_advice() {
 
     for (keys, advice) in [
         ("log.format = '{stauts}'", "{stauts} is not a field; write one of time,"),
-        ("log.format = '$status'", "has no field"),
+        ("log.format = 'plain'", "has no field"),
         ("log.format = \"{status}\\n{target}\"", "a format is one line"),
         ("log.format = '{\"a\": {status},}'", "would not be valid"),
         (&too_many, "128 fields at most"),

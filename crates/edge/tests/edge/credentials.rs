@@ -97,7 +97,7 @@ async fn a_public_file_is_fetched_once_more_with_nothing_of_its_first_client() {
     let anonymous = origin.last();
     let is_ours = |name: &&str| {
         name.starts_with("x-forwarded-")
-            || ["via", "cdn-loop", "surrogate-capability"].contains(name)
+            || ["via", "cdn-loop", "surrogate-capability", "x-request-id"].contains(name)
     };
     let mut names: Vec<_> =
         anonymous.headers.keys().map(|it| it.as_str()).filter(|it| !is_ours(it)).collect();

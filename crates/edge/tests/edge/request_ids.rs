@@ -64,6 +64,18 @@ async fn an_echoed_id_goes_to_its_own_client_and_is_never_replayed() {
 }
 
 #[tokio::test]
+async fn an_anonymous_fetch_does_not_have_the_members_id() {
+    let origin = echoing("x-other: 1");
+    let edge = Edge::before(&origin);
+
+    let members = edge.get_with("/", &["cookie: session=alice"]).await.text();
+    until(async || origin.count() == 2).await;
+
+    let anonymous = origin.last().header("x-request-id");
+    assert!(is_generated(&anonymous) && anonymous != members, "{anonymous}");
+}
+
+#[tokio::test]
 async fn a_response_that_varies_by_the_id_is_not_stored() {
     let origin = echoing("vary: X-Request-Id");
     let edge = Edge::before(&origin);

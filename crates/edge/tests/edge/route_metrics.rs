@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_routes_series_add_up_to_the_totals_and_outlast_a_reload() {
     let origin = Origin::counting(&[FRESH]);
-    let routes = ["path = '/api/*'\nORIGIN", "path_regex = '\\.php$'\nstatus = 403"];
+    let routes = ["path = '/api/*'\nORIGIN", "path_regex = '\\.php$'\nstatus = 403\nrespond = ''"];
     let config = site_with(&origin, &routes);
     let mut edge = Edge::configured(&config);
 

@@ -12,7 +12,7 @@ use super::lookup::KeyedRequest;
 use super::state::{Fetches, Proxy};
 use super::status::is_origin_error;
 use crate::context::Context;
-use crate::message::{Body, Request};
+use crate::message::{Body, MissReason, Request};
 use crate::upstream::{Failure, OriginResponse, Turn};
 
 /// A `GET` or `HEAD` request that may use the cache. It owns everything that a fetch needs, so a
@@ -45,6 +45,8 @@ impl CacheRequest {
     pub(super) fn anonymous<'a>(&self, vary: impl Iterator<Item = &'a HeaderName>) -> CacheRequest {
         let vary: Vec<HeaderName> = vary.cloned().collect();
         let mut copy = self.detached();
+        // An origin that repeats its answer for a repeated id would give this one the user's page.
+        copy.cx.renew_request_id();
         let request = &mut copy.keyed.request;
         request.method = Method::GET;
         request.accepts_trailers = false;
@@ -118,7 +120,11 @@ impl CacheRequest {
 
     /// Updates the hit-for-miss marker after a response with `status` was not stored.
     pub(super) fn update_hit_for_miss(&self, why: NoCacheReason, status: StatusCode) {
-        self.cx.set_miss_reason(why);
+        self.cx.set_miss_reason(if is_origin_error(status) {
+            MissReason::Status
+        } else {
+            why.into()
+        });
         if why == NoCacheReason::NotYetAdmitted {
             // Second-hit admission will store the next response, so that one is worth waiting for.
             self.set_hit_for_miss(None);

@@ -20,7 +20,7 @@ pub(super) fn is_varied(cx: &Context, response: &Headers) -> bool {
 
 /// Moves the headers that repeat the request's ids from `stored` to `private`.
 pub(super) fn move_echoes(cx: &Context, stored: &mut Headers, private: &mut Headers) {
-    let id = &cx.telemetry().id;
+    let id = cx.request_id();
     let is_echo = |&(name, value): &(Name<'_>, &[u8])| {
         // A proxy's id may be its client's choice, such as `nosniff`. That must not take a header of
         // any other purpose out of the stored response.
