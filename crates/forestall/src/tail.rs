@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -9,6 +10,7 @@ use forestall_edge::admin::{self, AdminError, LiveRequests, TailFilter};
 use serde::Deserialize;
 
 use crate::admin::{AdminFlag, TokenFlag, printable};
+use crate::daemon::StopSignals;
 use crate::exit::{CommandResult, UsageError};
 use crate::messages::{pluralize, print_status, warn};
 
@@ -71,6 +73,14 @@ struct Line {
 impl Tail {
     /// Runs until it is interrupted, or the edge refuses it.
     pub(crate) async fn run(self) -> CommandResult {
+        let mut stop = StopSignals::catch()?;
+        tokio::select! {
+            () = stop.next() => Ok(ExitCode::SUCCESS),
+            result = self.watch() => result,
+        }
+    }
+
+    async fn watch(&self) -> CommandResult {
         let filter = self.filter()?;
         let token = self.token.find()?;
         let address = self.edge.address();

@@ -125,6 +125,7 @@ impl Redaction {
         match Cow::from(percent_decode(value)) {
             Cow::Owned(decoded) if decodings > 0 => {
                 matches!(self.redact_pairs(&decoded, b'&', decodings - 1), Cow::Owned(_))
+                    || self.encodes_secret(&decoded, decodings - 1)
             }
             _ => false,
         }

@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use crate::support::*;
 
-async fn watch(edge: &Edge, pairs: &[(&str, &str)]) -> Result<LiveRequests, AdminError> {
+type Filter = &'static [(&'static str, &'static str)];
+
+async fn watch(edge: &Edge, pairs: Filter) -> Result<LiveRequests, AdminError> {
     let token = Token::find(Some(&edge.file("token"))).unwrap();
     admin::tail(edge.admin.0, &token, &TailFilter::new(pairs).unwrap()).await
 }
@@ -40,7 +42,7 @@ async fn each_filter_lets_only_its_own_requests_through() {
     });
     let config = route_to(&origin) + "[clients]\ntrusted_proxies = ['127.0.0.1']";
     let mut edge = Edge::with_one_worker(&config);
-    let cases: [(&[(&str, &str)], &[&str]); 7] = [
+    let cases: [(Filter, &[&str]); 7] = [
         (&[("status", "404, 5xx")], &["/api/broken"]),
         (&[("path", "/api/*")], &["/api/broken", "/%61pi/b"]),
         (&[("path", "/api/*"), ("status", "200")], &["/%61pi/b"]),

@@ -90,7 +90,8 @@ fn describe(metrics: &str, prefix: &str) -> String {
         let kind = lines.next().unwrap().rsplit(' ').next().unwrap();
         let labels = lines.next().and_then(|line| line.split_once('{')).map_or("", |(_, it)| it);
         let labels = labels.split(',').filter_map(|label| Some(label.split_once('=')?.0));
-        let labels: Vec<_> = labels.map(|label| format!("`{label}`")).collect();
+        let labels: Vec<_> =
+            labels.filter(|&label| label != "le").map(|label| format!("`{label}`")).collect();
         [
             format!("`{name}`"),
             kind.to_owned(),
