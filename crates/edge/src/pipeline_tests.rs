@@ -63,8 +63,13 @@ fn pipeline_and_client() -> (Rc<Pipeline>, Rc<Client>) {
 
     let address = SocketAddr::from(([127, 0, 0, 1], 0));
     let clock = Clock::default();
-    let (cache, _) =
-        tiers::open(&settings.cache, &clock, Transcoder::new(Handle::current())).unwrap();
+    let (cache, _) = tiers::open(
+        &settings.cache,
+        &clock,
+        Transcoder::new(Handle::current()),
+        tiers::OpenDisk::Now,
+    )
+    .unwrap();
     let folders = CacheFolders::new(&settings.cache, false);
     let process = ProcessState::new(&settings, address, cache, folders, clock).unwrap();
     let services = Arc::new(Services::new(settings, &process, None, None).unwrap());
