@@ -19,7 +19,7 @@ test-production: $(H2SPEC) ## Pebble, h2spec, systemd's socket activation, and 1
 test-takeovers: ## 50 takeovers under load, and 50 whose new process is killed, on the release build or on FORESTALL_BIN
 	test -n "$$FORESTALL_BIN" || cargo build --locked --release -p forestall
 	FORESTALL_ROUNDS=50 FORESTALL_BIN="$$(realpath "$${FORESTALL_BIN:-$${CARGO_TARGET_DIR:-target}/release/forestall}")" \
-	    cargo test --locked --workspace --test takeover -- --nocapture --test-threads 1 load::
+	    cargo test --locked --workspace --test takeover -- --include-ignored --nocapture --test-threads 1 load:: failures::
 
 $(H2SPEC):
 	scripts/need go golang-go

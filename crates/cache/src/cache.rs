@@ -105,7 +105,8 @@ impl Cache {
     ) -> Result<Arc<Cache>, FolderError> {
         let mut cache = Cache::without_disk(limits, transcoder, Some(&settings));
         let path = settings.folder.path().to_owned();
-        let disk = Disk::new(settings, &cache);
+        let Cache { memory, purge_log, admission, counters, transcoder, .. } = &cache;
+        let disk = Disk::new(settings, memory, purge_log, admission, counters, &transcoder.runtime);
         cache.disk = Some(Arc::new(disk.map_err(|error| FolderError::Unusable { path, error })?));
         Ok(Arc::new(cache))
     }
@@ -338,16 +339,22 @@ impl Cache {
     /// Purges, and sends the purge to the [peer](Self::set_purge_peer). Once this returns, no lookup
     /// in this process finds what it covered.
     pub fn purge(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
+        self.purge_by_name(scopes, scopes, purge)
+    }
+
+    /// The same for `names` that this process's routes key as `scopes`. The peer gets the names,
+    /// since its routes may key them in another way.
+    pub fn purge_by_name(&self, names: &[Scope], scopes: &[Scope], purge: Purge) -> PurgeReceipt {
         // In this order, a purge that misses a new peer comes before whatever is exported to it.
         let receipt = self.purge_here(scopes, purge);
         let peer = self.purge_peer.lock().clone();
         match peer {
-            Some(peer) => receipt.sent_to(peer, scopes, purge),
+            Some(peer) => receipt.sent_to(peer, names, purge),
             None => receipt,
         }
     }
 
-    /// The same, for a purge that the peer has sent or gets from elsewhere.
+    /// Purges only here: for a purge that the peer has sent or gets from elsewhere.
     pub fn purge_here(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
         let archive = |records| {
             if let Some(disk) = &self.disk {

@@ -25,7 +25,7 @@ use crate::entry::Entry;
 use crate::file_io::ReadMode;
 use crate::memory::Memory;
 use crate::purges::PurgeLog;
-use crate::{Cache, Head, Key};
+use crate::{Head, Key};
 
 /// How often the threads do their periodic work.
 pub(super) const TICK: Duration = Duration::from_secs(1);
@@ -60,11 +60,18 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// Its tier is not open yet: see [`super::DiskThreads::start`].
-    pub(crate) fn new(settings: DiskSettings, cache: &Cache) -> io::Result<Disk> {
+    pub(crate) fn new(
+        settings: DiskSettings,
+        memory: &Arc<Memory>,
+        purge_log: &Arc<PurgeLog>,
+        admission: &Arc<Admission>,
+        counters: &Arc<Counters>,
+        blocking: &Handle,
+    ) -> io::Result<Disk> {
         let random = || getrandom::u64().map_err(io::Error::other);
         let tiers = settings.folder.tiers().unwrap_or_default();
         let stored_secret = tiers.first().and_then(|dir| State::peek_secret(dir));
-        let memory_bytes = cache.memory.bytes_max;
+        let memory_bytes = memory.bytes_max;
         Ok(Disk {
             layout: DiskLayout::new(&settings, memory_bytes),
             secret: stored_secret.unwrap_or([random()?, random()?]),
@@ -75,12 +82,12 @@ impl Disk {
             queue: Queue::new((memory_bytes / 8).clamp(16 << 20, 128 << 20)),
             purger: Purger::default(),
             streaming_writes: Default::default(),
-            blocking: cache.transcoder.runtime.clone(),
+            blocking: blocking.clone(),
             readers: Arc::new(Semaphore::new(READERS_MAX)),
-            memory: Arc::downgrade(&cache.memory),
-            purge_log: Arc::clone(&cache.purge_log),
-            admission: Arc::clone(&cache.admission),
-            counters: Arc::clone(&cache.counters),
+            memory: Arc::downgrade(memory),
+            purge_log: Arc::clone(purge_log),
+            admission: Arc::clone(admission),
+            counters: Arc::clone(counters),
             folder: settings.folder,
             now: settings.now,
         })

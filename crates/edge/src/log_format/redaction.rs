@@ -52,7 +52,7 @@ impl Redaction {
                 || self.hides_credentials
                     && (is_credential_name(name) || SECRET_PARAMETERS.contains(&name))
         };
-        is_secret(&name) || name.split(|byte| b"[]".contains(byte)).any(is_secret)
+        is_secret(&name) || name.split(|byte| b"[]?&;/".contains(byte)).any(is_secret)
     }
 
     /// A URL, or a part of one, without its secret parameters' values.
@@ -99,11 +99,7 @@ impl Redaction {
         let mut start = 0;
         for piece in text.split(|byte| b"?&;#".contains(byte)) {
             if start >= copied
-                && let Some(equals) = memchr::memchr(b'=', piece)
-                // In a path such as `/users/a=1`, the name begins after the last slash.
-                && let Some(name) = piece[..equals].rsplit(|&byte| byte == b'/').next()
-                && (self.covers(name.trim_ascii())
-                    || self.encodes_secret(&piece[equals + 1..], decodings))
+                && let Some(equals) = self.find_secret(piece, decodings)
             {
                 let value = start + equals + 1;
                 redacted.extend_from_slice(&text[copied..value]);
@@ -118,6 +114,17 @@ impl Redaction {
         }
         redacted.extend_from_slice(&text[copied..]);
         redacted.into()
+    }
+
+    /// The first `=` in `piece` after which a secret stands.
+    fn find_secret(&self, piece: &[u8], decodings: usize) -> Option<usize> {
+        let first = memchr::memchr(b'=', piece)?;
+        memchr::memchr_iter(b'=', piece).find(|&equals| {
+            // In `/users/a=1` or `next=/b=2`, a name begins after a slash or another `=`.
+            let name = piece[..equals].rsplit(|byte| b"/=".contains(byte)).next();
+            self.covers(name.unwrap_or_default().trim_ascii())
+                || (equals == first && self.encodes_secret(&piece[first + 1..], decodings))
+        })
     }
 
     /// Whether a value is an encoded URL with a secret, as in `next=%2Fa%3Fapi_key%3D1`.
@@ -163,6 +170,9 @@ mod tests {
             ("/a?next=%2Fb%3Fapi_key%3Ds&c=%20", "/a?next=REDACTED&c=%20"),
             ("/a?next=%252Fb%253Fapi_key%253Ds", "/a?next=REDACTED"),
             ("/a?X-Amz-Signature=s&api_keys=1", "/a?X-Amz-Signature=REDACTED&api_keys=1"),
+            ("/v=1/api_key=s", "/v=1/api_key=REDACTED"),
+            ("/a?q=api_key=s&next=/b/api_key=s", "/a?q=api_key=REDACTED&next=/b/api_key=REDACTED"),
+            ("/a%3Fapi_key=s", "/a%3Fapi_key=REDACTED"),
             ("/a?api_key=&=", "/a?api_key=REDACTED&="),
         ] {
             assert_eq!(String::from_utf8_lossy(&redaction.url(url.as_bytes())), expected);

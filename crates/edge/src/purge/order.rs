@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::names;
-use super::urls::{scopes_of_prefix, scopes_of_url};
+use super::urls::scopes_of;
 use crate::config::Timeout;
 use crate::edge::Edge;
 use crate::message::Response;
@@ -74,12 +74,13 @@ impl PurgeError {
 
 /// Purges here, and then in the fleet. If any part of the order is wrong, it purges nothing.
 pub(crate) async fn execute(order: &PurgeOrder, edge: &Edge) -> Result<Purged, PurgeError> {
-    let scopes = scopes(order, edge).map_err(PurgeError::Invalid)?;
+    let names = parse_names(order).map_err(PurgeError::Invalid)?;
+    let scopes = scopes_of(edge, &names);
     let wait = confirmation_timeout(order, edge).map_err(PurgeError::Invalid)?;
     check_names(order).map_err(PurgeError::Invalid)?;
     check_hosts(edge, &scopes).map_err(PurgeError::Invalid)?;
 
-    let receipt = edge.cache.purge(&scopes, order.purge_at(edge.clock.now()));
+    let receipt = edge.cache.purge_by_name(&names, &scopes, order.purge_at(edge.clock.now()));
     let fleet = if order.local { None } else { edge.fleet.as_ref() };
     let publish = async {
         match fleet {
@@ -152,23 +153,27 @@ fn accepted(order: &PurgeOrder, scopes: Vec<Scope>) -> Accepted {
 
 /// What an order covers, as this edge's routes key it.
 pub(crate) fn scopes(order: &PurgeOrder, edge: &Edge) -> Result<Vec<Scope>, String> {
-    let mut scopes = Vec::new();
+    Ok(scopes_of(edge, &parse_names(order)?))
+}
+
+fn parse_names(order: &PurgeOrder) -> Result<Vec<Scope>, String> {
+    let mut names = Vec::new();
     if order.all {
-        scopes.push(Scope::All);
+        names.push(Scope::All);
     }
     for url in &order.urls {
         let (authority, target) = split_url(url)?;
-        scopes.extend(scopes_of_url(edge, authority, &target));
+        names.push(Scope::Url { authority: authority.map(str::to_owned), target });
     }
     for prefix in &order.prefixes {
         let (authority, target) = split_url(prefix.trim().strip_suffix('*').unwrap_or(prefix))?;
-        scopes.extend(scopes_of_prefix(edge, authority, &target));
+        names.push(Scope::Prefix { authority: authority.map(str::to_owned), target });
     }
-    scopes.extend(order.each_tag().map(|tag| Scope::Tag(tag.to_owned())));
-    if scopes.is_empty() {
+    names.extend(order.each_tag().map(|tag| Scope::Tag(tag.to_owned())));
+    if names.is_empty() {
         return Err("nothing is named; give `urls`, `prefixes`, `tags` or `all`".to_owned());
     }
-    Ok(scopes)
+    Ok(names)
 }
 
 /// How long an order waits for the fleet.

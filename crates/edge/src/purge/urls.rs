@@ -6,6 +6,16 @@ use crate::edge::Edge;
 use crate::message::Target;
 use crate::route::{Backend, Route, Router};
 
+/// What to purge for `names`, in which each URL is as a client would write it.
+pub(crate) fn scopes_of(edge: &Edge, names: &[Scope]) -> Vec<Scope> {
+    let scopes = |name: &Scope| match name {
+        Scope::Url { authority, target } => scopes_of_url(edge, authority.as_deref(), target),
+        Scope::Prefix { authority, target } => scopes_of_prefix(edge, authority.as_deref(), target),
+        Scope::Tag(_) | Scope::All => vec![name.clone()],
+    };
+    names.iter().flat_map(scopes).collect()
+}
+
 /// What to purge for one URL: its host and target as each route that could serve it would key them.
 pub(crate) fn scopes_of_url(edge: &Edge, authority: Option<&str>, target: &str) -> Vec<Scope> {
     let router = edge.router();
@@ -27,7 +37,7 @@ pub(crate) fn scopes_of_url(edge: &Edge, authority: Option<&str>, target: &str) 
 }
 
 /// The same for all URLs that begin so.
-pub(super) fn scopes_of_prefix(edge: &Edge, authority: Option<&str>, target: &str) -> Vec<Scope> {
+fn scopes_of_prefix(edge: &Edge, authority: Option<&str>, target: &str) -> Vec<Scope> {
     let router = edge.router();
     let mut hosts = vec![authority];
     if authority.is_some() {

@@ -3,10 +3,10 @@
 //! If the origin never answered, nobody knows when the write is committed. A fetch in between would
 //! store the old page again, so that purge is repeated for some minutes.
 
-use forestall_cache::{Purge, PurgeReceipt};
+use forestall_cache::{Purge, PurgeReceipt, Scope};
 use forestall_fleet::ChangeId;
 
-use super::urls::scopes_of_url;
+use super::urls::scopes_of;
 use crate::edge::Edge;
 
 /// A write's purge, which is in force here and on its way to the disk.
@@ -23,9 +23,10 @@ pub(crate) fn invalidate(
     targets: &[String],
     purge: Purge,
 ) -> Invalidation {
-    let scopes: Vec<_> =
-        targets.iter().flat_map(|target| scopes_of_url(edge, Some(host), target)).collect();
-    let receipt = edge.cache.purge(&scopes, purge);
+    let name =
+        |target: &String| Scope::Url { authority: Some(host.into()), target: target.clone() };
+    let names: Vec<_> = targets.iter().map(name).collect();
+    let receipt = edge.cache.purge_by_name(&names, &scopes_of(edge, &names), purge);
     edge.cache_folders.mark_soon();
     let is_soft = matches!(purge, Purge::Soft(_));
     let fleet_change =

@@ -29,9 +29,11 @@ async fn each_response_of_a_pipeline_has_its_own_head_and_body() {
             requests += &format!("{method} /{length} HTTP/1.1\r\nHost: a\r\n{more}");
             expected.push((length, if method == "HEAD" { 0 } else { *length }));
         }
+        // A client that shut its sending side would count as gone, if a fetch took long.
+        requests += "GET /10 HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+        expected.push((&10, 10));
         let mut stream = TcpStream::connect(edge.0).await.unwrap();
         stream.write_all(requests.as_bytes()).await.unwrap();
-        stream.shutdown().await.unwrap();
         let mut received = Vec::new();
         with_timeout(stream.read_to_end(&mut received)).await.unwrap();
 

@@ -45,12 +45,16 @@ pub(super) async fn serve(
     activated: Activated,
     takeover: TakeoverFlags,
 ) -> CommandResult {
-    let stop = StopSignals::catch()?;
+    let mut stop = StopSignals::catch()?;
     let mut reload = signal(SignalKind::hangup())?;
     let mut reopen = signal(SignalKind::user_defined1())?;
     let mut flags = flags.clone();
-    let Started { server, control, watch, trial } =
-        start::start(source, &mut flags, name, activated, takeover).await?;
+    // An ordinary start never waits here, so only a takeover is cut short.
+    let Started { server, control, watch, trial } = tokio::select! {
+        biased;
+        started = start::start(source, &mut flags, name, activated, takeover) => started?,
+        () = stop.next() => anyhow::bail!(CALLED_OFF),
+    };
     let mut process = Process {
         server,
         control,
@@ -64,13 +68,21 @@ pub(super) async fn serve(
         replaced: None,
     };
     process.print_start();
-    if let Some(trial) = trial {
+    if let Some(mut trial) = trial {
         let objects = pluralize(trial.objects, "object");
         let status = format!("took over from process {}, with {objects} in memory", trial.old_pid);
-        if let Err(error) = trial.commit().await {
+        let committed = async {
+            tokio::select! {
+                biased;
+                () = process.stop.next() => anyhow::bail!(CALLED_OFF),
+                waited = trial.wait() => waited?,
+            }
+            Ok(trial.commit().await?)
+        };
+        if let Err(error) = committed.await {
             // Draining would serve responses that the old process may purge meanwhile.
             std::mem::forget(process);
-            return Err(error.into());
+            return Err(error);
         }
         print_status(format!("forestall: {status}"));
     }
@@ -230,6 +242,7 @@ impl Process<'_> {
     }
 }
 
+const CALLED_OFF: &str = "the takeover was called off by a signal, so the old process goes on";
 const FINISHING: &str = "forestall: finishing the requests under way; signal again to stop at once";
 
 fn not_taken_over(why: &str) -> String {

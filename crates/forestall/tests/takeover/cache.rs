@@ -2,7 +2,7 @@
 
 use forestall_testing::{Signal, eventually};
 
-use crate::client::header;
+use crate::client::{Connection, header};
 use crate::origin::file;
 use crate::scene::{Scene, program};
 
@@ -106,20 +106,12 @@ fn a_connection_that_the_old_process_still_has_sees_the_new_one_s_purges() {
 fn a_write_that_ends_two_takeovers_later_purges_in_the_process_that_serves_then() {
     let scene = Scene::new("");
     let mut first = scene.start();
-    let mut writer = scene.connect();
-    writer.begin("POST", "/page/a", "Content-Length: 2\r\n").unwrap();
-    writer.send("x").unwrap();
-    eventually("the origin has the head", || scene.origin.writes_begun() == 1);
+    let writer = begin_slow_write(&scene, "/page/a");
     let mut second = scene.take_over();
     let _third = scene.take_over();
     second.exits(0);
-    scene.get("/page/a");
-    assert_eq!(scene.get("/page/a").outcome(), "hit; detail=memory");
 
-    writer.send("x").unwrap();
-
-    assert_eq!(writer.answer().unwrap().text(), "1");
-    assert_eq!(scene.get("/page/a").version(), 1);
+    assert_its_end_purges(&scene, writer, "/page/a");
     first.exits(0);
 }
 
@@ -174,4 +166,46 @@ fn responses_that_new_settings_would_have_made_different_are_not_reused() {
 
     let answer = scene.get("/page/a");
     assert!(header(&answer.head, "cache-status").contains("fwd=uri-miss"), "{}", answer.head);
+}
+
+/// A write whose body has begun, and that the origin is waiting for.
+fn begin_slow_write(scene: &Scene, target: &str) -> Connection {
+    let mut writer = scene.connect();
+    writer.begin("POST", target, "Content-Length: 2\r\n").unwrap();
+    writer.send("x").unwrap();
+    eventually("the origin has the head", || scene.origin.writes_begun() == 1);
+    writer
+}
+
+fn assert_its_end_purges(scene: &Scene, mut writer: Connection, target: &str) {
+    scene.get(target);
+    assert_eq!(scene.get(target).outcome(), "hit; detail=memory");
+    writer.send("x").unwrap();
+    assert_eq!(writer.answer().unwrap().text(), "1");
+    assert!(!scene.get(target).outcome().starts_with("hit"));
+}
+
+#[test]
+fn a_slow_write_purges_in_an_edge_that_was_restarted_after_the_takeover() {
+    let scene = Scene::new("");
+    let _first = scene.start();
+    let writer = begin_slow_write(&scene, "/page/a");
+
+    scene.take_over().kill();
+    let _restarted = scene.start();
+
+    assert_its_end_purges(&scene, writer, "/page/a");
+}
+
+#[test]
+fn a_slow_write_purges_its_url_as_the_new_routes_key_it() {
+    let scene = Scene::new("");
+    let _old = scene.start();
+    let writer = begin_slow_write(&scene, "/page/a?z=1&b=2");
+
+    let text = String::from_utf8(scene.home.read("edge.toml")).unwrap();
+    scene.home.write("edge.toml", text + "sort_query = true");
+    let _new = scene.take_over();
+
+    assert_its_end_purges(&scene, writer, "/page/a?z=1&b=2");
 }

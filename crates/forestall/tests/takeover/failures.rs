@@ -2,12 +2,14 @@
 
 use std::io::{Read, Write};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::process::CommandExt;
 
-use forestall_testing::eventually;
+use forestall_testing::{Signal, eventually};
 use serde_json::{Value, json};
 
-use crate::scene::{Process, Scene};
+use crate::scene::{Process, Scene, program};
 
 /// A new process that is written from `spec/takeover.md`, and that does only what the test says.
 struct Impostor(UnixStream);
@@ -176,4 +178,67 @@ fn two_takeovers_at_once_happen_one_after_the_other() {
     first.exits(0);
     eventually("one of them leaves", || both.iter_mut().any(Process::has_exited));
     assert_eq!(scene.get("/page/a").outcome(), "hit; detail=memory");
+}
+
+#[test]
+fn a_signal_to_a_process_that_is_taking_over_calls_that_off() {
+    let scene = Scene::new("");
+    let old = scene.start();
+    // It waits for its turn behind the impostor.
+    let mut impostor = Impostor::connect(&old);
+    impostor.send(&json!({"type": "takeover", "version": 1, "pid": 0}));
+    impostor.receive("sockets");
+    let mut new = scene.begin_takeover();
+    let status = format!("/proc/{}/status", new.child.id());
+    eventually("it catches SIGTERM", || {
+        let text = std::fs::read_to_string(&status).unwrap();
+        let caught = text.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap();
+        u64::from_str_radix(caught, 16).unwrap() & 1 << (Signal::TERM.as_raw() - 1) != 0
+    });
+
+    new.signal(Signal::TERM);
+
+    new.exits(1);
+    new.says("called off");
+    drop(impostor);
+    assert_eq!(scene.reload(&[]).1, "reloaded\n");
+}
+
+#[test]
+#[ignore = "it needs root; `make test-takeovers` runs it"]
+fn root_does_not_take_over_from_another_user() {
+    let scene = Scene::new("cache.disk = 0");
+    std::fs::set_permissions(scene.home.root(), PermissionsExt::from_mode(0o777)).unwrap();
+    std::fs::copy(program(), scene.home.path("forestall")).unwrap();
+    let mut command =
+        scene.command_of(scene.home.path("forestall"), &["serve", "--config", "edge.toml"]);
+    let theirs = scene.spawn(command.uid(65534));
+    theirs.says("admin on");
+
+    let mut ours = scene.begin_takeover();
+
+    ours.exits(1);
+    ours.says("no edge of this user");
+    assert_eq!(scene.reload(&[]).1, "reloaded\n");
+}
+
+#[test]
+#[ignore = "it waits for two timeouts; `make test-takeovers` runs it"]
+fn an_old_process_that_wakes_from_a_stall_leaves_and_undoes_no_purge() {
+    let scene = Scene::new("");
+    let mut old = scene.start();
+    scene.get("/page/a");
+    let mut client = scene.connect();
+    client.send("GET").unwrap();
+    let new = scene.begin_takeover();
+    new.says("admin on");
+
+    old.signal(Signal::STOP);
+    new.says("took over");
+    scene.publish("/page/a");
+    drop(client);
+    old.signal(Signal::CONT);
+
+    old.exits(0);
+    assert_eq!(scene.get("/page/a").version(), 1);
 }

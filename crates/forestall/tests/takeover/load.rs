@@ -165,7 +165,11 @@ impl Load<'_> {
     /// Uses one connection for as long as the edge allows.
     fn browse(&self, random: &mut Rng) -> io::Result<()> {
         let mut client = Connection::open(self.scene.address)?;
-        while !self.is_over.load(SeqCst) && !self.ask(&mut client, random)?.is_last() {}
+        while !self.is_over.load(SeqCst) {
+            if self.ask(&mut client, random)?.is_last() {
+                break;
+            }
+        }
         Ok(())
     }
 

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::ready;
+use futures_util::{StreamExt, stream};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,6 +22,15 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for another reload or takeover to end.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
+/// Any user can make sockets with our names, which must not use up our descriptors.
+const CONNECTIONS_MAX: usize = 256;
+
+/// Whose edges to talk to. Nothing that another user sends may be served, even by root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Users {
+    Own,
+    AnyForRoot,
+}
 
 /// An edge that has answered on its control socket.
 #[derive(Clone, Debug)]
@@ -55,9 +65,24 @@ pub enum ControlError {
 impl RunningEdge {
     /// The edges of this user, or for root those of every user.
     pub async fn all() -> Result<Vec<RunningEdge>, ControlError> {
+        RunningEdge::find(Users::AnyForRoot).await
+    }
+
+    /// The edges that this process may take over.
+    pub async fn of_this_user() -> Result<Vec<RunningEdge>, ControlError> {
+        RunningEdge::find(Users::Own).await
+    }
+
+    async fn find(users: Users) -> Result<Vec<RunningEdge>, ControlError> {
         let names = socket::names().map_err(ControlError::List)?;
-        let answers = join_all(names.iter().map(|name| connect(name))).await;
-        Ok(answers.into_iter().flatten().map(|(_, hello)| RunningEdge(hello)).collect())
+        let greet =
+            |name: String| async move { Some(RunningEdge(connect(&name, users).await.ok()?.1)) };
+        let answers = stream::iter(names).map(greet).buffer_unordered(CONNECTIONS_MAX);
+        Ok(answers.filter_map(ready).collect().await)
+    }
+
+    pub(super) fn socket(&self) -> &str {
+        &self.0.socket
     }
 
     /// Its process id.
@@ -82,7 +107,7 @@ impl RunningEdge {
 
     /// Has it reload, and returns what it says of that.
     pub async fn reload(&self, takeover: TakeoverMode) -> Result<String, ControlError> {
-        match self.ask(&Message::Reload { takeover }).await?.2 {
+        match self.ask(&Message::Reload { takeover }, Users::AnyForRoot).await?.2 {
             Message::Reloaded { ok: true, status } => Ok(status),
             Message::Reloaded { status, .. } => Err(ControlError::Refused(status)),
             other => Err(refusal(other)),
@@ -91,16 +116,20 @@ impl RunningEdge {
 
     /// Asks for its sockets. It goes on serving until [`crate::Server::take_over`].
     pub async fn begin_takeover(&self) -> Result<Predecessor, ControlError> {
-        let (stream, hello, answer) = self.ask(&takeover_request()).await?;
+        let (stream, hello, answer) = self.ask(&takeover_request(), Users::Own).await?;
         Predecessor::receive(stream, hello, answer).await
     }
 
     /// Sends `request` until the edge takes it, and returns the answer.
-    async fn ask(&self, request: &Message) -> Result<(UnixStream, Hello, Message), ControlError> {
+    async fn ask(
+        &self,
+        request: &Message,
+        users: Users,
+    ) -> Result<(UnixStream, Hello, Message), ControlError> {
         let deadline = Instant::now() + BUSY_TIMEOUT;
         while Instant::now() < deadline {
             let attempt = async {
-                let (mut stream, hello) = connect(&self.0.socket).await?;
+                let (mut stream, hello) = connect(&self.0.socket, users).await?;
                 request.write(&mut stream).await?;
                 let answer = Message::read(&mut stream).await?;
                 io::Result::Ok((stream, hello, answer))
@@ -160,10 +189,14 @@ impl Predecessor {
     }
 }
 
-/// Connects to an edge of this user, or if this is root, of any user.
-pub(super) async fn connect(name: &str) -> io::Result<(UnixStream, Hello)> {
+pub(super) async fn connect_to_own_user(name: &str) -> io::Result<UnixStream> {
+    Ok(connect(name, Users::Own).await?.0)
+}
+
+async fn connect(name: &str, users: Users) -> io::Result<(UnixStream, Hello)> {
     let mut stream = socket::connect(name).await?;
-    if ![0, stream.peer_cred()?.uid()].contains(&socket::own_user()) {
+    let takes_any = users == Users::AnyForRoot && socket::own_user() == 0;
+    if !takes_any && stream.peer_cred()?.uid() != socket::own_user() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     let hello = timeout(HELLO_TIMEOUT, read_hello(&mut stream)).await??;

@@ -15,9 +15,9 @@ use tokio::time::{sleep, timeout};
 use super::link::Link;
 use super::message::{Hello, Identity, Message, TakeoverMode, VERSION};
 use super::socket;
-use crate::edge::ProcessState;
 use crate::server::Server;
 use crate::server::runtimes::Task;
+use crate::services::Current;
 
 /// How long a client has to say what it wants.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ pub struct ControlSocket {
 struct Shared {
     name: String,
     identity: Identity,
-    process: Arc<ProcessState>,
+    current: Arc<Current>,
     /// One request is handled at a time. Other clients are told to try again.
     turn: Arc<Semaphore>,
     requests: mpsc::UnboundedSender<Request>,
@@ -77,18 +77,18 @@ impl ControlSocket {
     /// Listens under a new name. Call it inside a runtime that outlives `server`.
     pub fn open(server: &Server, identity: Identity) -> io::Result<ControlSocket> {
         let (name, listener) = socket::listen()?;
-        ControlSocket::on(name, listener, server.process(), identity)
+        ControlSocket::on(name, listener, Arc::clone(&server.current), identity)
     }
 
     pub(super) fn on(
         name: String,
         listener: UnixListener,
-        process: Arc<ProcessState>,
+        current: Arc<Current>,
         identity: Identity,
     ) -> io::Result<ControlSocket> {
         let (sender, requests) = mpsc::unbounded_channel();
         let turn = Arc::new(Semaphore::new(1));
-        let shared = Arc::new(Shared { name, identity, process, turn, requests: sender });
+        let shared = Arc::new(Shared { name, identity, current, turn, requests: sender });
         let watched = tokio::net::UnixListener::from_std(listener.try_clone()?)?;
         let _accepting = Task::spawn(&Handle::current(), Arc::clone(&shared).accept(watched));
         Ok(ControlSocket { listener, shared, requests, _accepting })
@@ -109,6 +109,9 @@ impl ControlSocket {
             }
             Ok(Message::Abort { why }) => Err(why),
             Ok(_) => Err("the new program cannot take over from this release".to_owned()),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                Err("the new process did not answer; end it, if it still runs".to_owned())
+            }
             Err(_) => Err("the new process ended at once; the edge's log may say why".to_owned()),
         }
     }
@@ -145,7 +148,7 @@ impl Shared {
             version: VERSION,
             pid: std::process::id(),
             socket: self.name.clone(),
-            addresses: self.process.listeners.load().concat(),
+            addresses: self.current.load().edge.listeners.load().concat(),
             identity: self.identity.clone(),
         };
         Message::Hello(hello).write(stream).await?;
@@ -155,7 +158,7 @@ impl Shared {
     async fn serve(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let message = self.greet(&mut stream).await?;
         if let Message::Rejoin = message {
-            Link::start(stream, Arc::clone(&self.process)).0.relay_purges();
+            Link::start(stream, Arc::clone(&self.current)).0.relay_purges();
             return Ok(());
         }
         let Some(turn) = self.take_turn() else { return Message::Busy.write(&mut stream).await };

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -18,17 +19,19 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use super::message::{Message, read_bytes};
-use crate::edge::ProcessState;
+use crate::purge::scopes_of;
+use crate::services::Current;
 
 /// How long a purge waits for the other process.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Link {
-    process: Arc<ProcessState>,
+    current: Arc<Current>,
     runtime: Handle,
     /// Whoever adds to it waits for a confirmation, which bounds it.
     outgoing: mpsc::UnboundedSender<Outgoing>,
@@ -62,13 +65,13 @@ struct Outgoing {
 impl Link {
     pub(super) fn start(
         stream: UnixStream,
-        process: Arc<ProcessState>,
+        current: Arc<Current>,
     ) -> (Arc<Link>, mpsc::UnboundedReceiver<Event>) {
         let (input, output) = stream.into_split();
         let (outgoing, to_write) = mpsc::unbounded_channel();
         let (events, received) = mpsc::unbounded_channel();
         let link = Arc::new(Link {
-            process,
+            current,
             runtime: Handle::current(),
             outgoing,
             events,
@@ -115,7 +118,7 @@ impl Link {
             None => return false,
         };
         self.send(message.with_id(id));
-        let result = timeout(CONFIRM_TIMEOUT, confirmed).await;
+        let result = peer_timeout(CONFIRM_TIMEOUT, confirmed).await;
         if result.is_err() {
             self.take_waiter(id);
             let _ = self.events.send(Event::Unresponsive);
@@ -145,8 +148,9 @@ impl Link {
     }
 
     async fn read_one(self: &Arc<Self>, input: &mut OwnedReadHalf) -> io::Result<()> {
-        let process = &self.process;
-        match Message::read(input).await? {
+        let message = Message::read(input).await?;
+        let process = Arc::clone(&self.current.load().edge.process);
+        match message {
             Message::Purge { id, scopes, stale_from } => {
                 let scopes: Vec<_> = scopes.into_iter().map(Scope::from).collect();
                 let purge = stale_from.map_or(Purge::Hard, |millis| Purge::Soft(Time(millis)));
@@ -189,12 +193,13 @@ impl Link {
         Ok(())
     }
 
-    fn apply(&self, scopes: &[Scope], purge: Purge) -> PurgeReceipt {
-        let cache = &self.process.cache;
+    fn apply(&self, names: &[Scope], purge: Purge) -> PurgeReceipt {
+        let edge = &self.current.load().edge;
+        let scopes = scopes_of(edge, names);
         if self.relays_purges.load(SeqCst) {
-            cache.purge(scopes, purge)
+            edge.cache.purge_by_name(names, &scopes, purge)
         } else {
-            cache.purge_here(scopes, purge)
+            edge.cache.purge_here(&scopes, purge)
         }
     }
 
@@ -215,6 +220,20 @@ impl PurgePeer for Link {
 
     fn sync(self: Arc<Self>) -> JoinHandle<bool> {
         self.runtime.clone().spawn(self.request(Message::Sync { id: 0 }))
+    }
+}
+
+/// A timeout for the other process. If it is this one that has stalled, the timer is due as it
+/// wakes, before it has read what arrived meanwhile. So the last second is timed afresh.
+pub(super) async fn peer_timeout<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, Elapsed> {
+    const LAST_CHANCE: Duration = Duration::from_secs(1);
+    let mut work = pin!(work);
+    match timeout(limit.saturating_sub(LAST_CHANCE), &mut work).await {
+        Err(_) => timeout(LAST_CHANCE, work).await,
+        done => done,
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{ControlError, Predecessor, refusal};
 use super::control::ControlSocket;
-use super::link::{Event, Link};
+use super::link::{Event, Link, peer_timeout};
 use super::message::{Identity, Message, OBJECT_FORMAT};
 use crate::config::Settings;
 use crate::edge::ProcessState;
@@ -64,7 +64,7 @@ impl Server {
 
         let Predecessor { stream, hello, control_socket, .. } = predecessor;
         let process = server.process();
-        let (link, events) = Link::start(stream, Arc::clone(&process));
+        let (link, events) = Link::start(stream, Arc::clone(&server.current));
         let mut old = OldProcess { link, events };
         let taken = async {
             old.take_cache(&process, bytes_max).await?;
@@ -73,7 +73,12 @@ impl Server {
             if let Some(fleet) = &process.fleet {
                 fleet.ready().await;
             }
-            Ok(ControlSocket::on(hello.socket, control_socket, Arc::clone(&process), identity)?)
+            Ok(ControlSocket::on(
+                hello.socket,
+                control_socket,
+                Arc::clone(&server.current),
+                identity,
+            )?)
         };
         let control = match taken.await {
             Ok(control) => control,
@@ -105,15 +110,17 @@ impl Server {
 }
 
 impl Trial {
-    /// Serves beside the old process for a moment, and then tells it to leave. After an error the
-    /// old process has taken the edge back, and this one must end at once.
+    /// Serves beside the old process for a moment. Until [`Self::commit`], that one takes the edge
+    /// back if this one ends. After an error from either, this one must end at once.
+    pub async fn wait(&mut self) -> Result<(), ControlError> {
+        timeout(TRIAL, self.old.next_message()).await.unwrap_or(Ok(None)).map(drop)
+    }
+
+    /// Tells the old process to leave.
     pub async fn commit(mut self) -> Result<(), ControlError> {
-        if let Ok(ended) = timeout(TRIAL, self.old.next_message()).await {
-            ended?;
-        }
         self.old.link.send(Message::Commit);
         // If the old process hangs, it finds the message when it wakes.
-        if let Ok(committed) = timeout(COMMIT_TIMEOUT, self.old.next_message()).await {
+        if let Ok(committed) = peer_timeout(COMMIT_TIMEOUT, self.old.next_message()).await {
             committed?;
         }
         self.process.cache.set_purge_peer(None);

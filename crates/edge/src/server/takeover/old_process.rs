@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use forestall_cache::Export;
+use forestall_cache::{Export, Purge, Scope};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::control::{ControlSocket, NewProcess, ProcessId};
-use super::link::{Event, Link};
+use super::link::{Event, Link, peer_timeout};
 use super::message::{Message, OBJECT_FORMAT, PortInfo, PortKind};
 use super::socket::send_descriptor;
 use super::successor::Successor;
@@ -73,7 +73,7 @@ impl Server {
             Err(_) => return Err(TOO_SLOW.to_owned()),
         }
         let process = self.process();
-        let (link, events) = Link::start(stream, Arc::clone(&process));
+        let (link, events) = Link::start(stream, Arc::clone(&self.current));
         let mut handover =
             Handover { process, link, events, export: None, paused_ports: None, has_left: false };
         match handover.run(self, cancel).await {
@@ -184,7 +184,7 @@ impl Handover {
     }
 
     async fn next_message(&mut self, limit: Duration) -> Result<Message, String> {
-        let why = match timeout(limit, self.events.recv()).await {
+        let why = match peer_timeout(limit, self.events.recv()).await {
             Ok(Some(Event::Message(Message::Abort { why }))) => why,
             Ok(Some(Event::Message(message))) => return Ok(message),
             Ok(Some(Event::Ended) | None) => ENDED.to_owned(),
@@ -200,7 +200,8 @@ impl Handover {
         server.admin = None;
         server.acme = None;
         let socket = control.name().to_owned();
-        let successor = Arc::new(Successor::new(Arc::clone(&process), socket, Arc::clone(&link)));
+        let successor =
+            Arc::new(Successor::new(Arc::clone(&server.current), socket, Arc::clone(&link)));
         process.cache.set_purge_peer(Some(Arc::clone(&successor) as _));
         // The new process stops sending us purges once we have answered.
         let cache = Arc::clone(&process.cache);
@@ -222,6 +223,10 @@ impl Handover {
         }
         process.cache.set_purge_peer(None);
         if let Some(ports) = paused_ports {
+            if !has_left {
+                // It may have stopped waiting for us, and confirmed purges that we never got.
+                process.cache.purge_here(&[Scope::All], Purge::Hard);
+            }
             process.lifecycle.set_replaced(false);
             server.ports.send_replace(ports);
             server.start_admin();
@@ -272,7 +277,7 @@ async fn send_objects(
         let (batch, rest) = spawn_blocking(make_batch).await.map_err(|error| error.to_string())?;
         export = rest;
         if let Some(written) = last_written {
-            let _ = timeout(STEP_TIMEOUT, written).await.map_err(|_| TOO_SLOW)?;
+            let _ = peer_timeout(STEP_TIMEOUT, written).await.map_err(|_| TOO_SLOW)?;
         }
         let Some(batch) = batch else { return Ok(export) };
         last_written = Some(link.send_objects(batch));

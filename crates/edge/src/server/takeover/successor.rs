@@ -5,14 +5,15 @@
 use std::sync::Arc;
 
 use forestall_cache::{Purge, PurgePeer, Scope};
+use tokio::net::UnixStream;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 
-use super::client;
+use super::client::{self, RunningEdge};
 use super::link::Link;
 use super::message::Message;
-use crate::edge::ProcessState;
+use crate::services::Current;
 use crate::throttle::Throttle;
 
 /// The process at the other end may be about to leave too.
@@ -20,7 +21,7 @@ const ATTEMPTS: usize = 3;
 
 #[derive(Debug)]
 pub(super) struct Successor {
-    process: Arc<ProcessState>,
+    current: Arc<Current>,
     runtime: Handle,
     /// The control socket, which each takeover passes on.
     socket: String,
@@ -30,9 +31,9 @@ pub(super) struct Successor {
 }
 
 impl Successor {
-    pub(super) fn new(process: Arc<ProcessState>, socket: String, link: Arc<Link>) -> Successor {
+    pub(super) fn new(current: Arc<Current>, socket: String, link: Arc<Link>) -> Successor {
         Successor {
-            process,
+            current,
             runtime: Handle::current(),
             socket,
             link: Mutex::new(link),
@@ -59,7 +60,7 @@ impl Successor {
                 tracing::warn!("the process that took over is gone, or has not confirmed a purge");
             }
             // Whoever opens its cache folder next must not trust it.
-            self.process.cache_folders.mark_own_as_missed().await;
+            self.current.load().edge.cache_folders.mark_own_as_missed().await;
             false
         })
     }
@@ -71,11 +72,22 @@ impl Successor {
     async fn link(&self) -> Option<Arc<Link>> {
         let mut link = self.link.lock().await;
         if link.has_ended() {
-            let (mut stream, _) = client::connect(&self.socket).await.ok()?;
+            let mut stream = self.connect().await?;
             Message::Rejoin.write(&mut stream).await.ok()?;
-            (*link, _) = Link::start(stream, Arc::clone(&self.process));
+            (*link, _) = Link::start(stream, Arc::clone(&self.current));
         }
         Some(Arc::clone(&link))
+    }
+
+    async fn connect(&self) -> Option<UnixStream> {
+        if let Ok(stream) = client::connect_to_own_user(&self.socket).await {
+            return Some(stream);
+        }
+        // The edge has been stopped, and may have been started again under another name.
+        let ours = self.current.load().edge.listeners.load().concat();
+        let has_our_port = |edge: &RunningEdge| edge.addresses().iter().any(|it| ours.contains(it));
+        let edge = RunningEdge::of_this_user().await.ok()?.into_iter().find(has_our_port)?;
+        client::connect_to_own_user(edge.socket()).await.ok()
     }
 }
 

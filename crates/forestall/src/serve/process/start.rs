@@ -90,7 +90,7 @@ async fn find_running_edge(
     flags: &Flags,
     ours: &Identity,
 ) -> anyhow::Result<Option<RunningEdge>> {
-    let edges = RunningEdge::all().await?;
+    let edges = RunningEdge::of_this_user().await?;
     let names_no_port = flags.listen.is_empty() && flags.tls_listen.is_empty();
     let is_activated_with_our_file = |edge: &&RunningEdge| {
         let theirs = edge.identity();
