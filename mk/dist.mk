@@ -1,5 +1,6 @@
 # The tarball and the Debian package. To pack a binary that is built already: make dist BINARY=FILE
 
+DEBIAN_SYSTEM := .tools/debian-system
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release/forestall
 
 .PHONY: dist test-dist test-install test-install-deb test-install-cargo test-systemd need-packaging
@@ -28,10 +29,18 @@ test-install-deb: need-packaging dist ## The packages' tests on the release buil
 test-install-cargo: need-reader ## `cargo install --git` of the last commit, used outside the checkout
 	$(MANUAL_TESTS) -m cargo_install tests/manual/test_packages.py
 
-test-systemd: dist ## Install, reload and upgrade the package under load, in a container that runs systemd. Needs root
+test-systemd: dist $(DEBIAN_SYSTEM)/installed ## Install, reload and upgrade the package under load, in a container that runs systemd. Needs root
 	scripts/need systemd-nspawn systemd-container
-	scripts/need curl curl
-	tests/systemd/boot dist/forestall_*.deb
+	tests/systemd/boot $(DEBIAN_SYSTEM) dist/forestall_*.deb
+
+# The release and the mirror are this machine's.
+$(DEBIAN_SYSTEM)/installed:
+	scripts/need debootstrap debootstrap
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	debootstrap --variant=minbase --include=ca-certificates,curl,systemd \
+	    $$(apt-get indextargets --format '$$(CODENAME) $(@D) $$(REPO_URI)' 'Label: Debian' | head -n 1)
+	touch $@
 
 need-packaging: need-reader
 	scripts/need dh debhelper
