@@ -1,5 +1,6 @@
 //! A served folder.
 
+mod changes;
 #[path = "path_cases.rs"]
 mod path_cases;
 

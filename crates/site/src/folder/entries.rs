@@ -37,7 +37,8 @@ impl Folder {
     /// `false` means that [`Self::entry`] would find nothing. Touches no storage.
     pub fn may_have_entry(&self, name: &[u8]) -> bool {
         let scanned = self.state.scanned.load();
-        name.is_empty() || self.state.current(&scanned).is_none_or(|it| it.may_have_entry(name))
+        let filter = self.state.filter_for(&scanned, name);
+        name.is_empty() || filter.is_none_or(|filter| filter.may_have_entry(name))
     }
 
     /// What has the site path `name`, which is empty for the root. May wait for storage.

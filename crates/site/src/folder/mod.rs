@@ -1,23 +1,31 @@
 //! A folder on disk, behind a Bloom filter of its paths.
 //!
-//! The filter is used only while it is known to be complete. From the moment a name may have
-//! appeared until a new scan has finished, and wherever a watch could miss that, it says "maybe".
+//! The filter is used only where it is known to be complete. From the moment a name may have
+//! appeared until it has been examined, and wherever a watch could miss that, it says "maybe".
 
+mod changes;
 mod entries;
 mod filter;
 mod list;
+#[cfg(target_os = "linux")]
+mod mounts;
+mod pool;
 mod rules;
 mod scan;
 mod siblings;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 mod tree;
-mod watch;
+mod updates;
+#[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
+mod watcher;
 
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -27,15 +35,19 @@ use crate::media_type::has_charset;
 use crate::names::SIBLINGS;
 use crate::unpublished::Unpublished;
 use crate::{Action, Charset, RequestPath, Rules, RulesError};
+use changes::{ChangeTimes, Pending};
 pub use entries::{Entry, ListedEntry};
 use filter::PathFilter;
 pub(crate) use list::Listing;
 use rules::FolderRules;
 use siblings::VerifiedSiblings;
 use tree::Tree;
+use updates::Updates;
 
 /// How long a file that was read is trusted, where a watch would not report a change.
-const UNWATCHED_MILLIS: u64 = 250;
+const UNWATCHED_NANOS: u64 = 250_000_000;
+/// Marks the generation of such a file. The other bits are the time at which it was read.
+const UNWATCHED: u64 = 1 << 63;
 /// Most sites then have their filter from the first request. Larger ones start without.
 const FIRST_SCAN_WAIT: Duration = Duration::from_millis(250);
 
@@ -46,7 +58,7 @@ pub struct Folder {
     siblings: VerifiedSiblings,
 }
 
-/// What the watching thread shares with the workers.
+/// What the watching threads share with the workers.
 #[derive(Debug)]
 struct State {
     root: PathBuf,
@@ -54,20 +66,24 @@ struct State {
     is_optional: bool,
     allowed: Vec<PathBuf>,
     opened: Instant,
-    /// Counts the events after which a new name may exist.
-    names: AtomicU64,
-    /// Counts all events.
-    changes: AtomicU64,
+    /// Counts the events after which the whole folder must be scanned.
+    resets: AtomicU64,
+    /// When all of its files may last have changed.
+    all_changed: AtomicU64,
+    pending: Pending,
     scanned: ArcSwap<Scanned>,
     rules: FolderRules,
+    updates: Updates,
 }
 
 #[derive(Debug)]
 struct Scanned {
-    /// `State::names` when the scan began.
-    names: u64,
+    /// `State::resets` when the scan began.
+    resets: u64,
     /// The filter, or the reason that there is none.
     filter: Result<PathFilter, String>,
+    changes: ChangeTimes,
+    has_nested_404_page: AtomicBool,
 }
 
 /// Whether a folder's filter is in use.
@@ -99,6 +115,8 @@ pub struct SiteFile {
     pub file: File,
     /// Its size and times when it was opened.
     pub metadata: Metadata,
+    /// `false` if it can be written through another hard link or a mount, which no watch reports.
+    pub is_watched: bool,
 }
 
 /// A folder that cannot be served.
@@ -154,19 +172,26 @@ impl Folder {
             root: root.to_owned(),
             allowed: allowed.to_vec(),
             opened: Instant::now(),
-            names: AtomicU64::new(1),
-            changes: AtomicU64::new(0),
-            scanned: ArcSwap::from_pointee(Scanned { names: 0, filter: Err(String::new()) }),
+            resets: AtomicU64::new(1),
+            all_changed: AtomicU64::new(0),
+            pending: Pending::new(),
+            scanned: ArcSwap::from_pointee(Scanned {
+                resets: 0,
+                filter: Err(String::new()),
+                changes: ChangeTimes::for_files(0),
+                has_nested_404_page: AtomicBool::new(false),
+            }),
             rules: FolderRules::default(),
+            updates: Updates::new(),
         });
         state.rules.refresh(root).map_err(|error| FolderError::Rules(root.to_owned(), error))?;
-        watch::start(&state).map_err(|error| FolderError::Open {
+        updates::start(&state).map_err(|error| FolderError::Open {
             path: root.to_owned(),
             error,
             advice: "no thread could be started to watch it; raise the limit on processes",
         })?;
-        while state.scanned.load().names == 0 && state.opened.elapsed() < FIRST_SCAN_WAIT {
-            std::thread::sleep(Duration::from_millis(1));
+        while state.scanned.load().resets == 0 && state.opened.elapsed() < FIRST_SCAN_WAIT {
+            std::thread::sleep(Duration::from_micros(200));
         }
         Ok(Folder { state, siblings: VerifiedSiblings::default() })
     }
@@ -174,8 +199,17 @@ impl Folder {
     /// `false` means that [`Self::locate`] would find nothing. Touches no storage.
     pub fn may_contain(&self, path: &RequestPath<'_>) -> bool {
         let scanned = self.state.scanned.load();
-        let filter = self.state.current(&scanned);
+        let filter = self.state.filter_for(&scanned, path.as_bytes());
         filter.is_none_or(|filter| filter.may_contain(path))
+    }
+
+    /// `false` means that no subfolder has a `404.html`. Touches no storage.
+    #[inline]
+    pub fn may_have_nested_404_page(&self) -> bool {
+        let scanned = self.state.scanned.load();
+        !self.state.pending.is_empty()
+            || self.state.current(&scanned).is_none()
+            || scanned.has_nested_404_page.load(SeqCst)
     }
 
     /// Its `_redirects` and `_headers`, if it has any.
@@ -188,7 +222,7 @@ impl Folder {
     pub fn filter_state(&self) -> FilterState {
         let scanned = self.state.scanned.load();
         match &scanned.filter {
-            _ if scanned.names != self.state.names.load(SeqCst) => {
+            _ if scanned.resets != self.state.resets.load(SeqCst) => {
                 FilterState::Maybe("it is being built".to_owned())
             }
             Ok(_) => FilterState::Ready,
@@ -196,27 +230,29 @@ impl Folder {
         }
     }
 
-    /// A number that changes whenever any file may have. Take it before reading a file; what was
-    /// read is good for as long as the number stays.
-    pub fn generation(&self) -> u64 {
-        let changes = self.state.changes.load(SeqCst) << 24;
-        if self.state.current(&self.state.scanned.load()).is_some() {
-            changes
-        } else {
-            self.unwatched_generation()
+    /// Take it before reading what `path` stands for, and ask [`Self::is_current`] later. `path` is
+    /// a site path, without a trailing slash.
+    pub fn generation(&self, path: &[u8]) -> u64 {
+        // The time comes first. A change that the check below misses then has a later one.
+        let now = self.state.now();
+        let is_watched = self.state.filter_for(&self.state.scanned.load(), path).is_some();
+        if is_watched { now } else { Folder::unwatched(now) }
+    }
+
+    /// The same generation for a file whose changes a watch could miss. It soon expires.
+    pub fn unwatched(generation: u64) -> u64 {
+        generation | UNWATCHED
+    }
+
+    /// Whether what was read for `path` at `generation` is still good.
+    #[inline]
+    pub fn is_current(&self, path: &[u8], generation: u64) -> bool {
+        let read = generation & !UNWATCHED;
+        if generation != read && self.state.now() > read + UNWATCHED_NANOS {
+            return false;
         }
-    }
-
-    /// The generation for a file whose changes a watch could miss. Time alone changes it too.
-    pub fn unwatched_generation(&self) -> u64 {
-        let changes = self.state.changes.load(SeqCst) << 24;
-        let period = self.state.opened.elapsed().as_millis() as u64 / UNWATCHED_MILLIS;
-        changes.wrapping_add(1 << 63).wrapping_add(period)
-    }
-
-    /// Whether what was read at `generation` is still good.
-    pub fn is_current(&self, generation: u64) -> bool {
-        generation == self.generation() || generation == self.unwatched_generation()
+        !self.state.scanned.load().changes.has_changed_since(path, read)
+            && self.state.all_changed.load(SeqCst) < read
     }
 
     /// Searches storage, and may wait for it.
@@ -269,7 +305,13 @@ impl SiteFile {
 impl State {
     fn current<'a>(&self, scanned: &'a Scanned) -> Option<&'a PathFilter> {
         let filter = scanned.filter.as_ref().ok()?;
-        if scanned.names == self.names.load(SeqCst) { Some(filter) } else { None }
+        if scanned.resets == self.resets.load(SeqCst) { Some(filter) } else { None }
+    }
+
+    /// The filter, if it is complete for `path` and a watch would report a change there.
+    #[inline]
+    fn filter_for<'a>(&self, scanned: &'a Scanned, path: &[u8]) -> Option<&'a PathFilter> {
+        if self.pending.covers(path) { None } else { self.current(scanned) }
     }
 
     fn tree(&self) -> io::Result<Tree> {
@@ -283,9 +325,12 @@ impl State {
         Ok(Tree::new(root, allowed.collect()))
     }
 
-    /// Records that a file changed or, with `new_names`, that one may have appeared.
-    fn changed(&self, new_names: bool) {
-        self.names.fetch_add(u64::from(new_names), SeqCst);
-        self.changes.fetch_add(1, SeqCst);
+    /// In nanoseconds since the folder was opened.
+    fn now(&self) -> u64 {
+        self.opened.elapsed().as_nanos() as u64
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

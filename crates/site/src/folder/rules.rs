@@ -1,15 +1,20 @@
-//! Keeps a served folder's `_redirects`, `_headers` and `.assetsignore` current.
+//! Keeps a served folder's rules files current.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
+use super::lock;
 use super::scan::FileStamp;
+use super::watcher::is_mount_point;
 use crate::rules::{HEADERS, REDIRECTS, RuleFiles};
 use crate::unpublished::{ASSETS_IGNORE, Unpublished};
 use crate::{Rules, RulesError};
+
+const FILES: [&str; 3] = [REDIRECTS, HEADERS, ASSETS_IGNORE];
 
 #[derive(Debug, Default)]
 pub(super) struct FolderRules {
@@ -18,7 +23,11 @@ pub(super) struct FolderRules {
     rules: ArcSwapOption<Rules>,
     pub(super) unpublished: ArcSwap<Unpublished>,
     /// The files' metadata when they were last read.
-    read: Mutex<Option<[Option<FileStamp>; 3]>>,
+    read: Mutex<[Option<FileStamp>; FILES.len()]>,
+    /// An event has named one of them since.
+    is_outdated: AtomicBool,
+    /// One of them can change without an event.
+    is_polled: AtomicBool,
 }
 
 impl FolderRules {
@@ -27,12 +36,25 @@ impl FolderRules {
         if self.has_any.load(SeqCst) { self.rules.load_full() } else { None }
     }
 
+    /// Records an event for the site path `name`.
+    pub(super) fn changed(&self, name: &[u8]) {
+        if FILES.iter().any(|file| name.strip_prefix(b"/") == Some(file.as_bytes())) {
+            self.is_outdated.store(true, SeqCst);
+        }
+    }
+
+    pub(super) fn needs_refresh(&self) -> bool {
+        self.is_outdated.load(SeqCst) || self.is_polled.load(SeqCst)
+    }
+
     /// Reads the files if they have changed, and says whether they had. If they are bad, the rules
     /// stay as they were.
     pub(super) fn refresh(&self, root: &Path) -> Result<bool, RulesError> {
-        let files = [REDIRECTS, HEADERS, ASSETS_IGNORE];
-        let now = Some(files.map(|name| FileStamp::of(&root.join(name))));
-        if self.read.lock().is_ok_and(|mut read| std::mem::replace(&mut *read, now) == now) {
+        let mut read = lock(&self.read);
+        let is_outdated = self.is_outdated.swap(false, SeqCst);
+        let stamps = FILES.map(|name| FileStamp::of(&root.join(name)));
+        self.is_polled.store(FILES.iter().any(|name| is_unwatched(root, name)), SeqCst);
+        if std::mem::replace(&mut *read, stamps) == stamps && !is_outdated {
             return Ok(false);
         }
         let unpublished = Unpublished::read(root)?;
@@ -44,4 +66,13 @@ impl FolderRules {
         self.has_any.store(has_any, SeqCst);
         Ok(true)
     }
+}
+
+/// Whether the file can be written from outside the root.
+fn is_unwatched(root: &Path, name: &str) -> bool {
+    let path = root.join(name);
+    let Ok(metadata) = path.symlink_metadata() else { return false };
+    metadata.is_symlink()
+        || metadata.nlink() > 1
+        || path.canonicalize().is_ok_and(|real| is_mount_point(&real))
 }

@@ -1,34 +1,45 @@
-//! Walks a folder, puts its paths into a filter, and sets the watches that detect when it is
-//! outdated.
+//! Walks a folder or a part of it, reports its paths, and sets the watches that detect changes.
+//!
+//! Each watch is set before what it covers is read, so that no change can slip in between.
 
-use std::collections::HashSet;
-use std::fs;
-use std::io;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, FileType};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use notify::{RecursiveMode, Watcher};
-
-use super::filter::{PathFilter, PathFilterBuilder};
+use super::State;
+use super::filter::Names;
 use super::tree::{EntryKind, Tree, if_exists};
+use super::watcher::{Interest, Subscription, subscribe};
+use crate::NOT_FOUND_PAGE;
 use crate::path::is_servable;
 
 /// Links can make a small folder look endless. Past this, the site is served without a filter.
 pub(super) const NAMES_MAX: u64 = 20_000_000;
-/// Each polled link is checked four times a second.
-const POLLED_MAX: usize = 4096;
+/// As many as the kernel follows in one path.
+const LINKS_MAX: usize = 40;
 
-/// What a scan found.
-#[derive(Debug)]
-pub(super) struct Scan {
-    /// The filter, or the reason that one could not be trusted.
-    pub(super) filter: Result<PathFilter, String>,
+/// What a walk found, beside the names. Watches and polls are listed by the site path they are for.
+#[derive(Debug, Default)]
+pub(super) struct Findings {
     pub(super) files: u64,
     /// Links that are not followed, and why.
     pub(super) skipped: Vec<(PathBuf, String)>,
-    /// Links whose targets can change without an event, with what they led to.
-    pub(super) polled: Vec<(PathBuf, Option<FileStamp>)>,
+    pub(super) watches: Vec<(Vec<u8>, Subscription)>,
+    pub(super) polled: Vec<(Vec<u8>, Polled)>,
+    pub(super) has_nested_404_page: bool,
+    /// A file that was examined on its own has other hard links.
+    pub(super) has_hard_link: bool,
+}
+
+/// A path that can change without an event, with what it led to.
+#[derive(Clone, Debug)]
+pub(super) struct Polled {
+    pub(super) path: PathBuf,
+    pub(super) stamp: Option<FileStamp>,
 }
 
 /// Enough of a file's metadata to tell that it was replaced or written to.
@@ -54,187 +65,204 @@ impl FileStamp {
     }
 }
 
-struct Walk<'a> {
+/// Its errors say why a filter could not be trusted.
+pub(super) struct Walk<'a> {
+    state: &'a Arc<State>,
     tree: &'a Tree,
-    watcher: &'a mut dyn Watcher,
-    watched: HashSet<PathBuf>,
-    keys: PathFilterBuilder,
-    names: u64,
-    scan: Scan,
+    names: &'a mut dyn Names,
+    found: &'a mut Findings,
+    count: u64,
 }
 
-pub(super) fn scan(tree: &Tree, watcher: &mut dyn Watcher) -> Scan {
-    let keys = PathFilter::builder();
-    let scan = Scan::failed(String::new());
-    let mut walk = Walk { tree, watcher, watched: HashSet::new(), keys, names: 0, scan };
-    let walked = walk.folder(&mut vec![tree.root.clone()], &mut Vec::new());
-    let filter = walked.and_then(|()| walk.keys.build().map_err(|error| error.to_string()));
-    Scan { filter, ..walk.scan }
-}
-
-impl Scan {
-    pub(super) fn failed(reason: String) -> Scan {
-        Scan { filter: Err(reason), files: 0, skipped: Vec::new(), polled: Vec::new() }
+impl<'a> Walk<'a> {
+    pub(super) fn new(
+        state: &'a Arc<State>,
+        tree: &'a Tree,
+        names: &'a mut dyn Names,
+        found: &'a mut Findings,
+    ) -> Walk<'a> {
+        Walk { state, tree, names, found, count: 0 }
     }
-}
 
-impl Walk<'_> {
+    pub(super) fn everything(mut self) -> Result<(), String> {
+        self.folder(&mut vec![self.tree.root.clone()], &mut Vec::new())
+    }
+
+    /// Walks what has exactly the site path `name`, if anything does.
+    pub(super) fn only(mut self, name: &[u8]) -> Result<(), String> {
+        let mut ancestors = vec![self.tree.root.clone()];
+        let mut segments = name.split(|&byte| byte == b'/').skip(1).peekable();
+        while let Some(segment) = segments.next() {
+            let path = ancestors[ancestors.len() - 1].join(OsStr::from_bytes(segment));
+            let metadata = if_exists(path.symlink_metadata()).map_err(unreadable(&path))?;
+            let Some(metadata) = metadata else { break };
+            if segments.peek().is_none() {
+                self.found.has_hard_link |= metadata.is_file() && metadata.nlink() > 1;
+                return self.entry(&mut ancestors, &mut name.to_vec(), path, metadata.file_type());
+            }
+            let kind = self.tree.classify(&ancestors, path.clone(), metadata.file_type());
+            let EntryKind::Folder(real) = kind.map_err(unreadable(&path))? else { break };
+            ancestors.push(real);
+        }
+        Ok(())
+    }
+
     /// Walks the last folder of `ancestors`, whose site path is `name`.
     fn folder(&mut self, ancestors: &mut Vec<PathBuf>, name: &mut Vec<u8>) -> Result<(), String> {
         let folder = ancestors.last().cloned().unwrap_or_default();
-        let unreadable = |error: io::Error| format!("{} cannot be read: {error}", folder.display());
         // What cannot be entered serves nothing. What can be entered but not listed is an error.
-        if if_exists(folder.join(".").metadata()).map_err(unreadable)?.is_none() {
+        if if_exists(folder.join(".").metadata()).map_err(unreadable(&folder))?.is_none() {
             return Ok(());
         }
-        // The watch comes first, so that no name can slip in between the listing and it.
-        self.watch(&folder)?;
-        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = entries.map_err(unreadable)?;
+        let watched = self.found.watch(self.state, &folder, Interest::Everything, name);
+        watched.map_err(|error| format!("{} cannot be watched: {error}", folder.display()))?;
         // Only names and kinds are kept, so that a deep tree does not hold a descriptor per level.
-        let entries: Vec<_> = entries.into_iter().map(|e| (e.file_name(), e.file_type())).collect();
+        let entries = fs::read_dir(&folder).and_then(|entries| {
+            let named = entries.map(|entry| entry.map(|it| (it.file_name(), it.file_type())));
+            named.collect::<io::Result<Vec<_>>>()
+        });
+        let entries = match entries {
+            Err(error) if is_gone(&error) => return Ok(()),
+            entries => entries.map_err(unreadable(&folder))?,
+        };
         for (file_name, kind) in entries {
-            let Some(kind) = if_exists(kind).map_err(unreadable)? else { continue };
+            let Some(kind) = if_exists(kind).map_err(unreadable(&folder))? else { continue };
             if !is_servable(file_name.as_bytes()) {
                 continue;
-            }
-            self.names += 1;
-            if self.names > NAMES_MAX {
-                return Err(format!("the folder has more than {NAMES_MAX} paths"));
-            }
-            let path = folder.join(&file_name);
-            let before = if kind.is_symlink() { Some(FileStamp::of(&path)) } else { None };
-            let entry_kind =
-                self.tree.classify(ancestors, path.clone(), kind).map_err(unreadable)?;
-            if let Some(stamp) = before {
-                self.link(path.clone(), stamp, &entry_kind)?;
             }
             let parent_length = name.len();
             name.push(b'/');
             name.extend_from_slice(file_name.as_bytes());
-            match entry_kind {
-                EntryKind::File(_) => {
-                    self.keys.insert(name);
-                    self.scan.files += 1;
-                }
-                EntryKind::Folder(real) => {
-                    self.keys.insert_folder(name);
-                    ancestors.push(real);
-                    self.folder(ancestors, name)?;
-                    ancestors.pop();
-                }
-                EntryKind::Skipped(why) if !kind.is_symlink() => {
-                    self.scan.skipped.push((path, why))
-                }
-                EntryKind::Skipped(_) | EntryKind::Special => {}
-            }
+            self.entry(ancestors, name, folder.join(&file_name), kind)?;
             name.truncate(parent_length);
         }
         Ok(())
     }
 
-    fn watch(&mut self, folder: &Path) -> Result<(), String> {
-        if !self.watched.insert(folder.to_owned()) {
-            return Ok(());
-        }
-        if !reports_changes(folder) {
-            return Err(format!(
-                "{} is on a file system, such as a network one, where a watch can miss changes",
-                folder.display()
-            ));
-        }
-        self.watcher.watch(folder, RecursiveMode::NonRecursive).map_err(|error| match error.kind {
-            notify::ErrorKind::MaxFilesWatch => {
-                "there are no watches left; raise the sysctl fs.inotify.max_user_watches".to_owned()
-            }
-            _ => format!("{} cannot be watched: {error}", folder.display()),
-        })
-    }
-
-    /// Watches see all that can happen to a link which leads straight to a servable name inside
-    /// the root. Any other is polled, since dot folders are not watched.
-    fn link(
+    /// `path` is in the last folder of `ancestors`, and its site path is `name`.
+    fn entry(
         &mut self,
+        ancestors: &mut Vec<PathBuf>,
+        name: &mut Vec<u8>,
         path: PathBuf,
-        stamp: Option<FileStamp>,
-        entry_kind: &EntryKind,
+        kind: FileType,
     ) -> Result<(), String> {
-        let is_watched = |real: &Path| {
-            let inside = real.strip_prefix(&self.tree.root);
-            inside.is_ok_and(|rest| rest.iter().all(|name| is_servable(name.as_bytes())))
-        };
-        match entry_kind {
-            EntryKind::File(real) | EntryKind::Folder(real)
-                if is_watched(real) && leads_straight_to(&path, real) =>
-            {
-                return Ok(());
-            }
-            EntryKind::Skipped(why) => self.scan.skipped.push((path.clone(), why.clone())),
-            _ => {}
+        self.count += 1;
+        if self.count > NAMES_MAX {
+            return Err(format!("the folder has more than {NAMES_MAX} paths"));
         }
-        self.scan.polled.push((path, stamp));
-        if self.scan.polled.len() > POLLED_MAX {
-            return Err(format!("more than {POLLED_MAX} links lead to where no watch can follow"));
+        if kind.is_symlink() {
+            self.found.watch_link(self.state, &path, name);
+        }
+        match self.tree.classify(ancestors, path.clone(), kind).map_err(unreadable(&path))? {
+            EntryKind::File(real) => {
+                if kind.is_symlink() {
+                    self.found.watch_file(self.state, &real, name);
+                }
+                let folder = name.strip_suffix(NOT_FOUND_PAGE.as_bytes());
+                self.found.has_nested_404_page |= folder.is_some_and(|it| !it.is_empty());
+                self.found.files += 1;
+                self.names.insert_file(name);
+            }
+            EntryKind::Folder(real) => {
+                self.names.insert_folder(name);
+                ancestors.push(real);
+                self.folder(ancestors, name)?;
+                ancestors.pop();
+            }
+            EntryKind::Skipped(why) => self.found.skipped.push((path, why)),
+            EntryKind::Special => {}
         }
         Ok(())
     }
 }
 
-fn leads_straight_to(link: &Path, real: &Path) -> bool {
-    let (Ok(target), Some(folder)) = (link.read_link(), link.parent()) else { return false };
-    let mut resolved = PathBuf::new();
-    for component in folder.join(target).components() {
-        if component == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(component);
+impl Findings {
+    /// Watches the way to the site's root, or to another folder that its links may lead into.
+    pub(super) fn watch_root(&mut self, state: &Arc<State>, root: &Path) {
+        let absolute = std::path::absolute(root);
+        if absolute.and_then(|path| self.watch_way(state, Path::new("/"), &path, b"")).is_err() {
+            self.poll(root, b"");
         }
     }
-    resolved == real
-}
 
-/// Whether every change under `folder` passes through this kernel. An unknown kind is a "no".
-#[cfg(target_os = "linux")]
-fn reports_changes(folder: &Path) -> bool {
-    rustix::fs::statfs(folder).is_ok_and(|file_system| is_local(file_system.f_type as u32))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn reports_changes(_folder: &Path) -> bool {
-    false
-}
-
-/// By the magic numbers of `statfs(2)`.
-#[cfg(target_os = "linux")]
-fn is_local(magic: u32) -> bool {
-    const LOCAL: [u32; 12] = [
-        0xEF53,      // ext2, ext3, ext4
-        0x5846_5342, // XFS
-        0x9123_683E, // Btrfs
-        0x2FC1_2FC1, // ZFS
-        0xF2F5_2010, // F2FS
-        0xCA45_1A4E, // bcachefs
-        0x0102_1994, // tmpfs
-        0x8584_58F6, // ramfs
-        0x794C_7630, // overlayfs
-        0x7371_7368, // SquashFS
-        0xE0F5_E1E2, // EROFS
-        0x9660,      // ISO 9660
-    ];
-    LOCAL.contains(&magic)
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn network_file_systems_are_not_trusted() {
-        let nfs = 0x6969;
-        let smb2 = 0xFE53_4D42;
-        let fuse = 0x6573_5546;
-        let ceph = 0xC3_6400;
-        let plan9 = 0x102_1997;
-        assert!([nfs, smb2, fuse, ceph, plan9].into_iter().all(|magic| !is_local(magic)));
+    fn watch_link(&mut self, state: &Arc<State>, link: &Path, name: &[u8]) {
+        // If it is no link any more, an event is on its way.
+        let (Ok(target), Some(folder)) = (link.read_link(), link.parent()) else { return };
+        if self.watch_way(state, folder, &target, name).is_err() {
+            self.poll(link, name);
+        }
     }
+
+    fn watch_file(&mut self, state: &Arc<State>, real: &Path, name: &[u8]) {
+        if let (Some(folder), Some(file)) = (real.parent(), real.file_name())
+            && self.watch(state, folder, Interest::File(file), name).is_err()
+        {
+            self.poll(real, name);
+        }
+    }
+
+    /// Resolves `path` from the real folder `start` as the kernel does, and watches each name.
+    fn watch_way(
+        &mut self,
+        state: &Arc<State>,
+        start: &Path,
+        path: &Path,
+        name: &[u8],
+    ) -> io::Result<()> {
+        let mut folder = start.to_owned();
+        let mut parts: Vec<OsString> = path.iter().rev().map(OsStr::to_owned).collect();
+        let mut links = 0;
+        while let Some(part) = parts.pop() {
+            if part == "/" {
+                folder = part.into();
+            } else if part == ".." {
+                folder.pop();
+            } else if part != "." {
+                self.watch(state, &folder, Interest::Name(&part), name)?;
+                let next = folder.join(part);
+                match next.read_link() {
+                    Ok(target) if links < LINKS_MAX => {
+                        links += 1;
+                        parts.extend(target.iter().rev().map(OsStr::to_owned));
+                    }
+                    Ok(_) => break,
+                    Err(error) if is_gone(&error) => break,
+                    // It is not a link.
+                    Err(error) if error.kind() == ErrorKind::InvalidInput => folder = next,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn watch(
+        &mut self,
+        state: &Arc<State>,
+        folder: &Path,
+        interest: Interest<'_>,
+        name: &[u8],
+    ) -> io::Result<()> {
+        match subscribe(folder, interest, state, name) {
+            Ok(subscription) => self.watches.push((name.to_vec(), subscription)),
+            // The watch on its parent reports that.
+            Err(error) if is_gone(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, path: &Path, name: &[u8]) {
+        let polled = Polled { path: path.to_owned(), stamp: FileStamp::of(path) };
+        self.polled.push((name.to_vec(), polled));
+    }
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> String {
+    move |error| format!("{} cannot be read: {error}", path.display())
 }

@@ -22,7 +22,7 @@ const ZSTD_WINDOW_BITS_MAX: u32 = 23;
 /// File times move in steps of up to this.
 const TIME_STEP_SECONDS: i64 = 2;
 
-/// Remembers results, since a file is opened again after any change in its folder.
+/// Remembers results, since a file is opened again after a change to any of its siblings.
 #[derive(Debug, Default)]
 pub(super) struct VerifiedSiblings(Mutex<HashMap<[Version; 2], Arc<OnceLock<bool>>>>);
 

@@ -7,12 +7,14 @@ use std::ffi::OsStr;
 use std::fs::{self, File, FileType};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::SiteFile;
+use super::watcher::is_mount_point;
 use crate::path::{has_other_spellings, is_servable, nfc};
 
 /// Each level of folders uses stack, and links can nest without end.
@@ -106,8 +108,9 @@ impl Tree {
         let opened = rustix::fs::open(&path, flags, Mode::empty()).map_err(io::Error::from);
         let Some(file) = if_exists(opened)?.map(File::from) else { return Ok(None) };
         let metadata = file.metadata()?;
+        let is_watched = metadata.nlink() == 1 && !is_mount_point(&path);
         Ok(if metadata.is_file() {
-            Some(SiteFile { name: name.to_vec(), file, metadata })
+            Some(SiteFile { name: name.to_vec(), file, metadata, is_watched })
         } else {
             None
         })

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use forestall_site::Entry;
+use forestall_site::{Entry, Folder};
 
 use super::served::ServedFolder;
 use crate::context::Context;
@@ -29,7 +29,7 @@ impl ServedFolder {
             return Ok(Entry::Nothing);
         }
         if let Some((generation, entry)) = self.entries.lock().get(name)
-            && self.folder.is_current(*generation)
+            && self.folder.is_current(name, *generation)
         {
             return Ok(entry.clone());
         }
@@ -39,14 +39,14 @@ impl ServedFolder {
     async fn read_entry(self: &Arc<Self>, cx: &Context, name: &[u8]) -> io::Result<Entry> {
         static LOG: Throttle = Throttle::new();
         // It is taken before the read, so that a change during it is not missed.
-        let generation = self.folder.generation();
+        let generation = self.folder.generation(name);
         let served = Arc::clone(self);
         let owned = name.to_vec();
         cx.count(Counter::StorageReads);
         let read = tokio::task::spawn_blocking(move || served.folder.entry(&owned)).await?;
         match &read {
             // Without a filter, a missing name may be a file that has just been written.
-            Ok(Entry::Nothing) if generation == self.folder.unwatched_generation() => {}
+            Ok(Entry::Nothing) if generation == Folder::unwatched(generation) => {}
             Ok(entry) if name.len() <= NAME_BYTES_MAX => {
                 self.entries.lock().insert(name.to_vec(), (generation, entry.clone()));
             }

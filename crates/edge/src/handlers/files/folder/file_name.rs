@@ -48,7 +48,7 @@ impl ServedFolder {
             return Some(FileName::None);
         }
         let head = edge.cache.lookup(&self.key(path), &request.headers).ok()?.head;
-        if !self.folder.is_current(head.source_version) {
+        if !self.folder.is_current(path.as_bytes(), head.source_version) {
             return None;
         }
         if !head.status.is_success() {

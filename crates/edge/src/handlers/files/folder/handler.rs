@@ -9,7 +9,7 @@ use forestall_http1::name::LOCATION;
 use forestall_policy::coding::AcceptEncoding;
 use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::{Freshness, Variant};
-use forestall_site::{FilterState, Located, RequestPath};
+use forestall_site::{FilterState, Folder, Located, NOT_FOUND_PAGE, RequestPath};
 use http::StatusCode;
 
 use super::load::{LoadedFile, Loader, POPULAR_BYTES_MAX};
@@ -45,7 +45,7 @@ struct FileLookup<'a> {
 /// What the memory cache has for a file.
 enum Cached {
     Current(CachedResponse),
-    /// The folder has changed since it was read.
+    /// The file may have changed since it was read.
     Outdated(CachedResponse),
     Nothing,
 }
@@ -189,7 +189,12 @@ impl FileLookup<'_> {
 
     #[inline]
     fn is_current(self, cached: &CachedResponse) -> bool {
-        self.served.folder.is_current(cached.head.source_version)
+        self.served.folder.is_current(self.site_path(), cached.head.source_version)
+    }
+
+    #[inline]
+    fn site_path(&self) -> &[u8] {
+        self.path.map_or(NOT_FOUND_PAGE.as_bytes(), RequestPath::as_bytes)
     }
 
     /// Finds the file in storage, but neither reads nor caches it.
@@ -213,7 +218,9 @@ impl FileLookup<'_> {
         let request_headers = &self.request.headers;
         let reason = if outdated.is_some() { ForwardReason::Stale } else { ForwardReason::UriMiss };
         let mut is_popular = false;
-        if let Some(open) = open_files::get(&self.served.folder, self.key, request_headers) {
+        if let Some(open) =
+            open_files::get(&self.served.folder, self.site_path(), self.key, request_headers)
+        {
             // From memory it needs no checks, and no reads for TLS.
             let length = open.file.content.length();
             is_popular = open.has_become_popular
@@ -240,8 +247,7 @@ impl FileLookup<'_> {
         };
         // These are taken before the read, so that a purge or a change during it is not missed.
         let purge_sequence = cache.latest_purge_sequence();
-        let watched = self.served.folder.generation();
-        let unwatched = self.served.folder.unwatched_generation();
+        let generation = self.served.folder.generation(self.site_path());
         let file = match self.load(is_popular).await {
             Ok(file) => Rc::new(file?),
             Err(error) => {
@@ -249,6 +255,7 @@ impl FileLookup<'_> {
                 return Some(responses::storage_error().with_outcome(reason));
             }
         };
+        let generation = if file.is_watched { generation } else { Folder::unwatched(generation) };
         if let Some(bytes) = &file.content.bytes {
             let head = NewHead {
                 status: file.status,
@@ -257,7 +264,7 @@ impl FileLookup<'_> {
                 variant: Variant::new(&file.headers, request_headers, !file.has_siblings),
                 tags: Tags::default(),
                 transcode_from: file.transcode_from,
-                source_version: if file.content.has_hard_links() { unwatched } else { watched },
+                source_version: generation,
                 purge_sequence,
             };
             if let Some(cached) = self.store(head, bytes, outdated)
@@ -269,7 +276,7 @@ impl FileLookup<'_> {
                 return Some(response.with_outcome(ForwardInfo { stored: true, ..reason.into() }));
             }
         } else {
-            open_files::keep(self.key, &file, watched, request_headers);
+            open_files::keep(self.key, &file, generation, request_headers);
         }
         let mut response = self.respond_uncached(&file);
         self.set_location(&mut response);

@@ -46,6 +46,8 @@ pub(super) struct LoadedFile {
     /// It has precompressed copies beside it, so what a client gets depends on its
     /// `Accept-Encoding`.
     pub(super) has_siblings: bool,
+    /// The folder's watch would report a write to it, and to each of those copies.
+    pub(super) is_watched: bool,
 }
 
 #[derive(Debug)]
@@ -86,6 +88,7 @@ impl Loader {
         let is_compressed = headers.contains(CONTENT_ENCODING);
         let siblings = if is_compressed { Vec::new() } else { folder.siblings(&file)? };
         let has_siblings = !siblings.is_empty();
+        let is_watched = file.is_watched && siblings.iter().all(|(_, it)| it.is_watched);
         let best = self.accepted.best(siblings.iter().map(|&(coding, _)| coding));
         if let Some((coding, sibling)) = siblings.into_iter().find(|&(coding, _)| coding == best) {
             headers.insert(CONTENT_ENCODING, coding.name());
@@ -106,7 +109,14 @@ impl Loader {
             content.read_if_untouched()?;
         }
         let transcode_from = if is_compressible { Some(Coding::Identity) } else { None };
-        Ok(LoadedFile { status: StatusCode::OK, headers, content, transcode_from, has_siblings })
+        Ok(LoadedFile {
+            status: StatusCode::OK,
+            headers,
+            content,
+            transcode_from,
+            has_siblings,
+            is_watched,
+        })
     }
 }
 
@@ -119,6 +129,7 @@ impl LoadedFile {
             headers: response.headers,
             transcode_from: None,
             has_siblings: false,
+            is_watched: true,
         }
     }
 }
@@ -154,11 +165,6 @@ impl Content {
         self.file.as_ref().is_some_and(|file| {
             file.file.metadata().is_ok_and(|now| facts(&now) == facts(&file.metadata))
         })
-    }
-
-    /// The folder's watch does not see a write through another hard link.
-    pub(super) fn has_hard_links(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| file.metadata.nlink() > 1)
     }
 
     /// The body of a response that is not cached. No limit counts its memory, so all but a short

@@ -42,11 +42,16 @@ pub(super) struct Found {
     pub(super) has_become_popular: bool,
 }
 
-/// The file for `key`, unless it or its folder has changed.
-pub(super) fn get(folder: &Folder, key: &Key, request_headers: &Headers) -> Option<Found> {
+/// The file for `key`, unless it has changed or `path` may stand for another.
+pub(super) fn get(
+    folder: &Folder,
+    path: &[u8],
+    key: &Key,
+    request_headers: &Headers,
+) -> Option<Found> {
     OPEN_FILES.with_borrow_mut(|files| {
         let open = files.get_mut(key.as_bytes())?;
-        let is_usable = folder.is_current(open.generation)
+        let is_usable = folder.is_current(path, open.generation)
             && (!open.file.has_siblings || open.accepted == AcceptEncoding::read(request_headers))
             && open.file.content.is_untouched();
         if !is_usable {
