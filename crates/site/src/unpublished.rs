@@ -1,4 +1,4 @@
-//! What a build leaves in its output folder for Cloudflare's servers, and not for visitors.
+//! What a build leaves in its output folder for a hosting platform, and not for visitors.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::RulesError;
 use crate::path::nfc;
-use crate::rules::read_rules_file;
+use crate::rules::{NETLIFY_TOML, VERCEL_JSON, read_rules_file};
 
 pub(crate) const ASSETS_IGNORE: &str = ".assetsignore";
 
@@ -44,7 +44,7 @@ impl Unpublished {
 
     /// `name` is a file's path in the site. As in Git, nothing in a listed folder can be let back in.
     pub(crate) fn contains(&self, name: &[u8]) -> bool {
-        if is_worker_file(name) {
+        if is_worker_file(name) || is_platform_settings(name) {
             return true;
         }
         let Some(listed) = &self.listed else { return false };
@@ -54,6 +54,13 @@ impl Unpublished {
         listed.matched(file, false).is_ignore()
             || folders.any(|folder| listed.matched(folder, true).is_ignore())
     }
+}
+
+/// These files may hold a build's secrets.
+fn is_platform_settings(name: &[u8]) -> bool {
+    let name = name.strip_prefix(b"/").unwrap_or(name);
+    let name = crate::uncompressed_name(name).unwrap_or(name);
+    [NETLIFY_TOML, VERCEL_JSON].iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Whether `name` is `/_routes.json`, or `/_worker.js` as a file or a folder, or its source map.

@@ -19,7 +19,7 @@ use super::headers::HeadersTable;
 use super::ids::SetTable;
 use super::limits::LimitsTable;
 use super::log::{LogTable, SiteLogTable};
-use super::origins::OriginTable;
+use super::origins::{OriginItem, OriginTable};
 use super::parse::{List, TextOr};
 use super::purge::PurgeTable;
 use super::response::ResponseTable;
@@ -112,6 +112,9 @@ pub(super) struct SiteTable {
     pub(super) ports: List<SitePort>,
     /// [Error pages](../responses.md#error-pages) for this site.
     pub(super) error_pages: PagesTable,
+    /// The origins that its [rules files may proxy to](../rules.md#proxying): URLs, or names of
+    /// `[origins.NAME]` tables. [default: none]
+    pub(super) allow_proxy: Option<Spanned<List<OriginItem>>>,
     /// Its own access log.
     pub(super) log: Option<Spanned<TextOr<SiteLogTable>>>,
     /// Its routes.

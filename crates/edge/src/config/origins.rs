@@ -22,7 +22,7 @@ const SOCKET_PATH_BYTES_MAX: usize = 103;
 const DEFAULT_RESOLVE_EVERY: Duration = Duration::from_secs(10);
 
 /// One item of a route's `origin`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum OriginItem {
     Url(OriginUrl),
     Name(String),

@@ -1,5 +1,7 @@
 //! Validates a route's table, and builds a route for each of its paths.
 
+mod proxy;
+
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -134,6 +136,9 @@ impl Settings {
             draft.routes.push(route);
             self.route_lines.push(path_text.span().start);
         }
+        if table.dir.is_some() || table.deployment.is_some() {
+            self.add_proxy_routes(table, context, draft, shared)?;
+        }
         Ok(())
     }
 
@@ -179,6 +184,8 @@ impl Settings {
         }
         let error_routes = context.error_routes(table, scope)?;
         let follows_internal_redirects = origin.is_some() && context.has_internal_route;
+        let has_files = table.dir.is_some() || table.deployment.is_some();
+        let may_proxy = has_files && context.site.allow_proxy.is_some();
         let sent_values =
             headers.set_request.iter().chain(&handler.cgi_params).map(|(_, value)| value);
         let is_keyed = |value: &&Template| value.headers().next().is_some() || value.has_identity();
@@ -198,7 +205,9 @@ impl Settings {
             path: scope.path.clone(),
             shares_urls: !scope.conditions.is_empty() || !context.site.ports.0.is_empty(),
             has_rules: false,
+            may_proxy,
             keeps_request: follows_internal_redirects
+                || may_proxy
                 || !error_routes.is_empty()
                 || response_rules.iter().any(ResponseRule::has_placeholders),
             is_internal: table.is_internal(),

@@ -59,6 +59,8 @@ pub(crate) struct Route {
     pub(crate) files_first: Option<Files>,
     pub(crate) search: Option<FileSearch>,
     pub(crate) withheld: Withheld,
+    /// Its site has `allow_proxy`, so the rules of its files may send a request to an origin.
+    pub(crate) may_proxy: bool,
     /// Its `strip_prefix`.
     pub(crate) prefix: Option<Prefix>,
     pub(crate) rewrite: Option<Template>,

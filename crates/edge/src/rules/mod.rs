@@ -3,6 +3,7 @@
 
 mod guards;
 mod progress;
+mod proxy_rule;
 mod reroute;
 mod steps;
 mod sticky;

@@ -41,11 +41,17 @@ const KEPT_FROM_ERROR: [Name<'static>; 3] =
 pub(super) struct Destination {
     route_name: Option<String>,
     target: Option<Target>,
+    /// What the new route's origin gets, in place of the request's target.
+    rewritten: Option<Target>,
 }
 
 impl Destination {
     pub(super) fn to(target: Target) -> Destination {
-        Destination { route_name: None, target: Some(target) }
+        Destination { route_name: None, target: Some(target), rewritten: None }
+    }
+
+    pub(super) fn of_proxy_rule(route_name: String, rewritten: Target) -> Destination {
+        Destination { route_name: Some(route_name), target: None, rewritten: Some(rewritten) }
     }
 
     pub(super) fn of(
@@ -56,7 +62,7 @@ impl Destination {
         let target = reroute.target.as_ref().map(|it| it.render_target(&cx.inputs(request)));
         let target =
             target.transpose().map_err(|why| Response::message(StatusCode::BAD_REQUEST, why))?;
-        Ok(Destination { route_name: reroute.name.clone(), target })
+        Ok(Destination { route_name: reroute.name.clone(), target, rewritten: None })
     }
 
     /// `None` unless the header's value is a path without `..`, or the name of a route.
@@ -72,7 +78,7 @@ impl Destination {
             }
             target = Some(new);
         }
-        Some(Destination { route_name: name.map(str::to_owned), target })
+        Some(Destination { route_name: name.map(str::to_owned), target, rewritten: None })
     }
 }
 
@@ -106,7 +112,7 @@ impl Pipeline {
         }
         let annotations = request.annotate();
         annotations.is_rerouted = true;
-        annotations.rewritten = None;
+        annotations.rewritten = destination.rewritten;
         annotations.script = None;
         progress.record_choice(cx, routes, request)?;
         cx.set_route(Box::pin(self.choose_among(routes, cx, request)).await?);

@@ -4,7 +4,7 @@
 //! limits → access → rewrite → access → find a file → access → handler
 //!    ↑                                       │                   │
 //!    └── reroute, index ─────────────────────┘                   │
-//!    └── X-Accel-Redirect, on_error ─────────────────────────────┘
+//!    └── X-Accel-Redirect, on_error, a rule that proxies ────────┘
 //! ```
 
 use forestall_http1::Name;
@@ -149,11 +149,10 @@ impl Pipeline {
         }
         if let Backend::Reroute(reroute) = &route.backend {
             if let Some(source) = route.files_first
-                && let Some(mut response) =
+                && let Some(response) =
                     self.services.files.serve_if_found(cx, source, request).await
             {
-                self.guard_rule_target(cx, &mut response, request, progress).await?;
-                return Ok(Next::Respond(response));
+                return self.after_files(cx, response, request, progress).await;
             }
             return Ok(Next::Reroute(Destination::of(reroute, cx, request)?));
         }
@@ -165,7 +164,7 @@ impl Pipeline {
         prepare_for_handler(cx, request, progress);
         let sticky = route.sticky_cookie.as_deref().map(|name| StickyCookie::take(name, request));
         progress.was_sent |= matches!(route.backend, Backend::Origin(_));
-        let mut response = self.run_handler(cx, request, body).await;
+        let response = self.run_handler(cx, request, body).await;
         if let Some(sticky) = sticky {
             sticky.renew(cx, &mut progress.cookies);
         }
@@ -173,8 +172,23 @@ impl Pipeline {
             *request = kept;
         }
         if route.files().is_some() {
-            self.guard_rule_target(cx, &mut response, request, progress).await?;
+            return self.after_files(cx, response, request, progress).await;
         }
+        Ok(Next::Respond(response))
+    }
+
+    /// Does what a line of `_redirects` has left to do: to proxy, or to check its file's access rules.
+    async fn after_files(
+        &self,
+        cx: &Context,
+        mut response: Response,
+        request: &mut Request,
+        progress: &mut Progress,
+    ) -> Step<Next> {
+        if let Some(destination) = self.proxy_destination(cx, &mut response) {
+            return Ok(Next::Reroute(destination));
+        }
+        self.guard_rule_target(cx, &mut response, request, progress).await?;
         Ok(Next::Respond(response))
     }
 
@@ -207,9 +221,8 @@ impl Pipeline {
             Found::Index(target) => Some(Next::Reroute(Destination::to(target))),
             Found::Nothing if falls_through => None,
             found => {
-                let mut response = Box::pin(files.respond(cx, search, found, request)).await;
-                self.guard_rule_target(cx, &mut response, request, progress).await?;
-                Some(Next::Respond(response))
+                let response = Box::pin(files.respond(cx, search, found, request)).await;
+                Some(self.after_files(cx, response, request, progress).await?)
             }
         })
     }

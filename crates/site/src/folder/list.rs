@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::scan::NAMES_MAX;
-use super::tree::{EntryKind, Tree};
+use super::tree::{EntryKind, Tree, hidden_asset_warning};
 use super::{Folder, FolderError};
 use crate::path::is_servable;
 
@@ -16,7 +16,7 @@ use crate::path::is_servable;
 pub(crate) struct Listing {
     /// Each file's path in the site, and its real path.
     pub(crate) files: Vec<(Vec<u8>, PathBuf)>,
-    /// Links that are not followed, and why.
+    /// Links that are not followed and hidden assets, and why.
     pub(crate) skipped: Vec<(PathBuf, String)>,
     names: u64,
 }
@@ -48,6 +48,8 @@ impl Listing {
         });
         for (file_name, kind) in entries.map_err(unreadable)? {
             if !is_servable(file_name.as_bytes()) {
+                let why = hidden_asset_warning(file_name.as_bytes(), kind);
+                self.skipped.extend(why.map(|why| (folder.join(&file_name), why)));
                 continue;
             }
             self.names += 1;

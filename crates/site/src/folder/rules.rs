@@ -10,11 +10,11 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use super::lock;
 use super::scan::FileStamp;
 use super::watcher::is_mount_point;
-use crate::rules::{HEADERS, REDIRECTS, RuleFiles};
+use crate::rules::{HEADERS, NETLIFY_TOML, REDIRECTS, RuleFiles, VERCEL_JSON};
 use crate::unpublished::{ASSETS_IGNORE, Unpublished};
 use crate::{Rules, RulesError};
 
-const FILES: [&str; 3] = [REDIRECTS, HEADERS, ASSETS_IGNORE];
+const FILES: [&str; 5] = [REDIRECTS, HEADERS, NETLIFY_TOML, VERCEL_JSON, ASSETS_IGNORE];
 
 #[derive(Debug, Default)]
 pub(super) struct FolderRules {

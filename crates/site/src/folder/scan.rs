@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::State;
 use super::filter::Names;
-use super::tree::{EntryKind, Tree, if_exists};
+use super::tree::{EntryKind, Tree, hidden_asset_warning, if_exists};
 use super::watcher::{Interest, Subscription, subscribe};
 use crate::NOT_FOUND_PAGE;
 use crate::path::is_servable;
@@ -26,12 +26,12 @@ const LINKS_MAX: usize = 40;
 #[derive(Debug, Default)]
 pub(super) struct Findings {
     pub(super) files: u64,
-    /// Links that are not followed, and why.
+    /// Links that are not followed and hidden assets, and why.
     pub(super) skipped: Vec<(PathBuf, String)>,
     pub(super) watches: Vec<(Vec<u8>, Subscription)>,
     pub(super) polled: Vec<(Vec<u8>, Polled)>,
     pub(super) has_nested_404_page: bool,
-    /// A file that was examined on its own has other hard links.
+    /// A file has other hard links. Only a walk of a part looks for those.
     pub(super) has_hard_link: bool,
 }
 
@@ -72,6 +72,7 @@ pub(super) struct Walk<'a> {
     names: &'a mut dyn Names,
     found: &'a mut Findings,
     count: u64,
+    is_partial: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -81,7 +82,7 @@ impl<'a> Walk<'a> {
         names: &'a mut dyn Names,
         found: &'a mut Findings,
     ) -> Walk<'a> {
-        Walk { state, tree, names, found, count: 0 }
+        Walk { state, tree, names, found, count: 0, is_partial: false }
     }
 
     pub(super) fn everything(mut self) -> Result<(), String> {
@@ -90,6 +91,7 @@ impl<'a> Walk<'a> {
 
     /// Walks what has exactly the site path `name`, if anything does.
     pub(super) fn only(mut self, name: &[u8]) -> Result<(), String> {
+        self.is_partial = true;
         let mut ancestors = vec![self.tree.root.clone()];
         let mut segments = name.split(|&byte| byte == b'/').skip(1).peekable();
         while let Some(segment) = segments.next() {
@@ -97,7 +99,6 @@ impl<'a> Walk<'a> {
             let metadata = if_exists(path.symlink_metadata()).map_err(unreadable(&path))?;
             let Some(metadata) = metadata else { break };
             if segments.peek().is_none() {
-                self.found.has_hard_link |= metadata.is_file() && metadata.nlink() > 1;
                 return self.entry(&mut ancestors, &mut name.to_vec(), path, metadata.file_type());
             }
             let kind = self.tree.classify(&ancestors, path.clone(), metadata.file_type());
@@ -128,6 +129,8 @@ impl<'a> Walk<'a> {
         for (file_name, kind) in entries {
             let Some(kind) = if_exists(kind).map_err(unreadable(&folder))? else { continue };
             if !is_servable(file_name.as_bytes()) {
+                let why = hidden_asset_warning(file_name.as_bytes(), kind);
+                self.found.skipped.extend(why.map(|why| (folder.join(&file_name), why)));
                 continue;
             }
             let parent_length = name.len();
@@ -158,6 +161,8 @@ impl<'a> Walk<'a> {
             EntryKind::File(real) => {
                 if kind.is_symlink() {
                     self.found.watch_file(self.state, &real, name);
+                } else if self.is_partial {
+                    self.found.has_hard_link |= real.metadata().is_ok_and(|it| it.nlink() > 1);
                 }
                 let folder = name.strip_suffix(NOT_FOUND_PAGE.as_bytes());
                 self.found.has_nested_404_page |= folder.is_some_and(|it| !it.is_empty());

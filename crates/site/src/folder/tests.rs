@@ -205,7 +205,9 @@ fn a_new_hard_link_ends_the_trust_in_its_file() {
     let site = Site::with_files(&["a.txt"]);
     let generation = site.folder.generation(b"/a.txt");
 
-    fs::hard_link(site.root.join("a.txt"), site.root.join("b.txt")).unwrap();
+    fs::create_dir(site.root.join(".new")).unwrap();
+    fs::hard_link(site.root.join("a.txt"), site.root.join(".new/b.txt")).unwrap();
+    fs::rename(site.root.join(".new"), site.root.join("new")).unwrap();
     site.settle();
 
     assert!(!site.folder.is_current(b"/a.txt", generation));
@@ -225,4 +227,27 @@ fn a_folder_keeps_its_watches_when_another_with_the_same_root_is_closed() {
     site.settle();
 
     assert!(site.may_contain("/a/c.txt"));
+}
+
+#[test]
+fn while_a_busy_folder_is_scanned_its_new_files_pass_and_another_folder_is_updated() {
+    let _alone = Site::alone();
+    let busy = Site::with_files(&[]);
+    let other = Site::with_files(&[]);
+    let resets = busy.resets();
+
+    // Its next job stops at this lock, so its names pile up.
+    let stopped = busy.folder.state.updates.stop();
+    for n in 0..2 * updates::PENDING_MAX + 1 {
+        busy.folder.state.changed(format!("/{n}").as_bytes(), updates::Change::Entry);
+    }
+    busy.write("new.txt", "");
+    other.write("new.txt", "");
+    other.settle();
+
+    assert!(busy.resets() > resets && busy.may_contain("/new.txt"));
+    assert!(other.may_contain("/new.txt") && !other.may_contain("/other.txt"));
+    drop(stopped);
+    busy.settle();
+    assert!(busy.may_contain("/new.txt") && !busy.may_contain("/other.txt"));
 }

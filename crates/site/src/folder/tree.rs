@@ -169,6 +169,17 @@ impl Tree {
     }
 }
 
+/// Why a name that is not served is left out, if a page may well refer to it.
+pub(super) fn hidden_asset_warning(name: &[u8], kind: FileType) -> Option<String> {
+    // Kubernetes keeps a ConfigMap's files in folders that begin with two dots.
+    let is_expected =
+        name.starts_with(b"..") || SECRET_FOLDERS.iter().any(|it| it.as_bytes() == name);
+    if name.starts_with(b".") && !is_expected && (kind.is_dir() || crate::is_asset(name)) {
+        return Some("its name begins with a dot; rename it if the site needs it".to_owned());
+    }
+    None
+}
+
 /// A link may lead through dot folders, as in a Kubernetes ConfigMap, but not to a hidden file.
 fn may_link_to(target: &Path, is_folder: bool) -> bool {
     let is_secret = |name: &OsStr| SECRET_FOLDERS.iter().any(|it| name.eq_ignore_ascii_case(it));

@@ -25,7 +25,7 @@ const TICK: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(30);
 const SKIPPED_LINKS_NAMED_MAX: usize = 100;
 /// With more names waiting to be examined, the folder is scanned instead.
-const PENDING_MAX: usize = 16_384;
+pub(super) const PENDING_MAX: usize = 16_384;
 /// Each polled link is checked at every tick.
 const POLLED_MAX: usize = 4096;
 
@@ -78,6 +78,12 @@ struct Reported {
 }
 
 impl Updates {
+    /// No scan or update of this folder ends while the result is held.
+    #[cfg(all(test, target_os = "linux"))]
+    pub(super) fn stop(&self) -> impl Drop {
+        lock(&self.watches)
+    }
+
     pub(super) fn new() -> Updates {
         Updates {
             queue: Mutex::new(Queue {

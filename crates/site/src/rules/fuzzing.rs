@@ -42,7 +42,7 @@ fn stays_put(to: &str, ResolvedRule { target, status, .. }: &ResolvedRule) {
     // As the edge makes it: a query is passed on as it came, which need not be in ASCII.
     assert!(HeaderValue::from_bytes(target.as_bytes()).is_ok(), "{target:?}");
     if let Some((Some(ours), _)) = split_url(to)
-        && status.is_redirection()
+        && status.as_u16() < 400
     {
         let theirs = split_url(target).and_then(|(host, _)| host).unwrap_or_default();
         let shape = |host: &str| host.matches(['.', '@', '%']).count();

@@ -107,7 +107,7 @@ pub(super) fn parse(
     table
 }
 
-fn parse_path(line: &str) -> Result<Pattern, String> {
+pub(super) fn parse_path(line: &str) -> Result<Pattern, String> {
     let mut words = line.split_whitespace();
     let path = words.next().unwrap_or_default();
     match words.next().filter(|word| !word.starts_with('#')) {
@@ -142,6 +142,20 @@ impl Block {
         join(&mut self.set, name, value);
         Ok(())
     }
+}
+
+/// Whether a block could have this header.
+pub(super) fn check_field(name: &str, value: &str) -> Result<(), String> {
+    if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return Err("this is not a header's name".to_owned());
+    }
+    field_name(name)?;
+    let line = format!("{name}: {value}");
+    lines(&line).try_for_each(|(_, line)| Block::default().add(line?, None))
+}
+
+pub(super) fn is_list(name: &str) -> bool {
+    LISTS.contains(&name)
 }
 
 fn field_name(text: &str) -> Result<HeaderName, String> {
@@ -211,7 +225,7 @@ pub(super) fn edits<'s>(
         }
         edits.set.retain(|(name, _)| {
             let is_replaced = || block.set.iter().any(|(other, _)| other == name);
-            !block.removed.contains(name) && (!is_replaced() || LISTS.contains(&name.as_str()))
+            !block.removed.contains(name) && (!is_replaced() || is_list(name.as_str()))
         });
         edits.removed.extend_from_slice(&block.removed);
         for (name, value) in &block.set {

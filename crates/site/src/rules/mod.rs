@@ -7,6 +7,7 @@
 pub(crate) mod fuzzing;
 mod headers;
 mod pattern;
+mod platform;
 mod redirects;
 mod table;
 mod template;
@@ -22,6 +23,7 @@ use forestall_setup::decode_text;
 use crate::{RequestPath, names_of_file, uncompressed_name};
 pub use headers::HeaderEdits;
 use pattern::NormalisedRequest;
+pub(crate) use platform::{NETLIFY_TOML, VERCEL_JSON};
 pub use redirects::{RedirectMatches, ResolvedRule};
 use table::Table;
 
@@ -74,7 +76,8 @@ impl Rules {
     /// `None` if the files hold no rule.
     pub(crate) fn parse(files: &RuleFiles) -> Result<Option<Rules>, RulesError> {
         let mut problems = RulesError::default();
-        let mut warnings = Vec::new();
+        let converted = files.redirects.lines().filter_map(|it| it.strip_prefix(platform::WARNING));
+        let mut warnings: Vec<_> = converted.map(str::to_owned).collect();
         let redirects = redirects::parse(&files.redirects, &mut problems, &mut warnings);
         let headers = headers::parse(&files.headers, &mut problems, &mut warnings);
         if problems.count > 0 {
@@ -171,10 +174,13 @@ fn other_paths<'a>(input: RuleInput<'a>, file: &'a [u8]) -> impl Iterator<Item =
 }
 
 impl RuleFiles {
-    /// Reads them from a site's folder.
+    /// Reads them from a site's folder, and adds the rules of its `netlify.toml` and `vercel.json`.
     pub(crate) fn read(root: &Path) -> Result<RuleFiles, RulesError> {
         let redirects = read_rules_file(root, REDIRECTS)?;
-        Ok(RuleFiles { redirects, headers: read_rules_file(root, HEADERS)? })
+        let mut files = RuleFiles { redirects, headers: read_rules_file(root, HEADERS)? };
+        let netlify = read_rules_file(root, NETLIFY_TOML)?;
+        platform::add(&mut files, &netlify, &read_rules_file(root, VERCEL_JSON)?)?;
+        Ok(files)
     }
 }
 
@@ -200,9 +206,13 @@ impl RulesError {
     }
 
     pub(crate) fn add(&mut self, file: &str, line: u32, why: impl fmt::Display) {
+        self.push(format!("{file}, line {line}: {why}"));
+    }
+
+    fn push(&mut self, problem: String) {
         self.count += 1;
         if self.shown.len() < PROBLEMS_SHOWN_MAX {
-            self.shown.push(format!("{file}, line {line}: {why}"));
+            self.shown.push(problem);
         }
     }
 }
@@ -234,7 +244,7 @@ fn lines(text: &str) -> impl Iterator<Item = (u32, Result<&str, &'static str>)> 
         } else if line.starts_with("```") {
             Err("this is a Markdown fence; remove it")
         } else if line.starts_with("[[") {
-            Err("this is the syntax of netlify.toml, which this file does not take")
+            Err("this is the syntax of netlify.toml, which this file does not take; move the rule there")
         } else {
             Ok(line)
         };

@@ -1,11 +1,13 @@
 //! `_redirects`: reads its lines, and chooses the rule for a request.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::pattern::{Captures, NormalisedRequest, Pattern, split_url};
 use super::table::{Row, Table};
-use super::{REDIRECTS, RuleInput, RulesError, lines, quoted, template};
+use super::{REDIRECTS, RuleInput, RulesError, lines, platform, quoted, template};
 use crate::RequestPath;
 use crate::asset::{expects_non_html, is_asset, is_page};
 use crate::path::nfc;
@@ -20,6 +22,8 @@ pub(super) struct Redirect {
     is_forced: bool,
     /// It gives one page for a whole tree of paths, as a single-page application needs.
     is_fallback: bool,
+    /// Where it was converted from.
+    source: Option<Arc<str>>,
 }
 
 impl Redirect {
@@ -44,10 +48,33 @@ pub struct ResolvedRule {
     pub line: u32,
     /// The response's status.
     pub status: StatusCode,
-    /// For a 3xx, the `Location`. Otherwise, the path whose file is served.
+    /// For a 3xx, the `Location`. For a proxy, the URL. Otherwise, the path whose file is served.
     pub target: String,
     /// A page is served for what looks like an asset, so no cache may keep it under that name.
     pub is_page_for_asset_path: bool,
+    /// Such as "vercel.json, redirect 2", if it was converted from another file.
+    pub source: Option<Arc<str>>,
+}
+
+impl ResolvedRule {
+    /// Such as "line 3 of _redirects", or "vercel.json, redirect 2".
+    pub fn place(&self) -> String {
+        match &self.source {
+            Some(source) => source.to_string(),
+            None => format!("line {} of {REDIRECTS}", self.line),
+        }
+    }
+
+    /// Whether another server is to answer.
+    pub fn is_proxy(&self) -> bool {
+        self.status == StatusCode::OK && !self.target.starts_with('/')
+    }
+
+    /// Splits a proxy's target into its scheme and host, and its path and query.
+    pub fn split_origin(target: &str) -> Option<(&str, &str)> {
+        let (Some(_), rest) = split_url(target)? else { return None };
+        Some(target.split_at(target.len() - rest.len()))
+    }
 }
 
 pub(super) fn parse(
@@ -73,7 +100,7 @@ pub(super) fn parse(
 }
 
 /// `None` for a rule that changes nothing but the scheme.
-fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
+pub(super) fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
     let words: Vec<_> = line.split_whitespace().take_while(|w| !w.starts_with('#')).collect();
     let (from, words) = words.split_first().ok_or("the line is empty")?;
     let is_condition = |word: &&&str| word.contains('=') && !is_target(word);
@@ -92,10 +119,9 @@ fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
         ));
     }
     let is_local = to.starts_with('/') && !to.starts_with("//");
-    if !status.is_redirection() && !is_local {
-        return Err("proxying to a URL is not supported here; for a file of the site write its \
-                    path, and for another server give the edge a route with an `origin`"
-            .to_owned());
+    let is_proxy = !status.is_redirection() && !is_local;
+    if is_proxy {
+        check_proxy(to, status)?;
     }
     let is_fixed = template::count_used(to, &pattern)? == 0;
     for (name, looks_intended) in template::placeholders(to) {
@@ -106,17 +132,33 @@ fn parse_line(line: &str) -> Result<Option<(Pattern, Redirect)>, String> {
     }
     if let (Some((_, from)), Some((_, to))) = (from.split_once("://"), to.split_once("://"))
         && from.replace('*', ":splat") == to
+        && !is_proxy
     {
         return Ok(None);
     }
     let to = utf8_percent_encode(to, UNSAFE).to_string();
     let page = without_query(&to);
-    if !status.is_redirection() {
+    if !status.is_redirection() && !is_proxy {
         RequestPath::parse(page).map_err(|bad| format!("in the target, {bad}"))?;
     }
     let is_a_page = is_page(page.as_bytes()) || !page.rsplit('/').take(1).any(|n| n.contains('.'));
-    let is_fallback = status == StatusCode::OK && pattern.has_splat() && is_fixed && is_a_page;
-    Ok(Some((pattern, Redirect { to: to.into(), status, is_forced, is_fallback })))
+    let is_fallback =
+        status == StatusCode::OK && !is_proxy && pattern.has_splat() && is_fixed && is_a_page;
+    let source = platform::source_of(line).map(Arc::from);
+    Ok(Some((pattern, Redirect { to: to.into(), status, is_forced, is_fallback, source })))
+}
+
+fn check_proxy(to: &str, status: StatusCode) -> Result<(), &'static str> {
+    match split_url(to) {
+        _ if status != StatusCode::OK => {
+            Err("an error's page is a file of the site; write its path, or 200 to proxy")
+        }
+        Some((Some(host), _)) if host.contains('@') => {
+            Err("a password in a URL is not supported; set the header on the edge")
+        }
+        Some((Some(_), _)) => Ok(()),
+        _ => Err("a rule proxies only to a URL that begins with https:// or http://"),
+    }
 }
 
 fn is_target(word: &str) -> bool {
@@ -212,7 +254,14 @@ fn apply(
     if target.starts_with("//") && !rule.to.starts_with("//") {
         target = format!("/{}", target.trim_start_matches('/'));
     }
-    if rule.status.is_redirection() {
+    let is_proxy = rule.status == StatusCode::OK && !rule.to.starts_with('/');
+    if is_proxy {
+        target.truncate(target.find('#').unwrap_or(target.len()));
+        if let Some(query) = input.query.filter(|query| !query.is_empty()) {
+            target.push(if target.contains('?') { '&' } else { '?' });
+            target.push_str(query);
+        }
+    } else if rule.status.is_redirection() {
         let end = target.find('#').unwrap_or(target.len());
         let passed_on = input.query.filter(|query| !query.is_empty() && !row.pattern.has_query());
         if let Some(query) = passed_on
@@ -227,7 +276,14 @@ fn apply(
         target.truncate(without_query(&target).len());
     }
     let is_page_for_asset_path = rule.is_fallback && is_asset(name);
-    Some(ResolvedRule { line: row.line, status: rule.status, target, is_page_for_asset_path })
+    let source = rule.source.clone();
+    Some(ResolvedRule {
+        line: row.line,
+        status: rule.status,
+        target,
+        is_page_for_asset_path,
+        source,
+    })
 }
 
 /// The `..` segments in a target's path, percent-encoded or not.
@@ -269,6 +325,10 @@ pub(super) fn check_against_files(
                 "a file has this path, and wins; write {}! to force the rule",
                 rule.status.as_str()
             )
+        } else if let Some((origin, _)) = ResolvedRule::split_origin(&rule.to)
+            && rule.status == StatusCode::OK
+        {
+            format!("this is a 502 unless the edge's `allow_proxy` has {}", quoted(origin))
         } else if is_fixed
             && !rule.status.is_client_error()
             && !target.is_some_and(|to| exists(&to))
@@ -277,7 +337,10 @@ pub(super) fn check_against_files(
         } else {
             return None;
         };
-        Some(format!("{REDIRECTS}, line {line}: {why}"))
+        Some(match &rule.source {
+            Some(source) => format!("{source}: {why}"),
+            None => format!("{REDIRECTS}, line {line}: {why}"),
+        })
     };
     table.rows().iter().filter_map(warning_for).collect()
 }

@@ -34,7 +34,9 @@ fn is_withheld(route: &Route, request: &Request) -> bool {
 }
 
 pub(super) fn file_wins(trace: &Trace, rule: &ResolvedRule) {
-    trace.step("_redirects", format_args!("line {} matches, but a file wins", rule.line));
+    let line = format!("line {}", rule.line);
+    let place = rule.source.as_deref().unwrap_or(&line);
+    trace.step("_redirects", format_args!("{place} matches, but a file wins"));
 }
 
 pub(super) fn header_edits(trace: &Trace, edits: &HeaderEdits) {
@@ -53,10 +55,18 @@ pub(super) fn method_not_allowed(trace: &Trace) {
 }
 
 pub(super) fn rule_applies(trace: &Trace, rule: &ResolvedRule) -> Response {
-    let ResolvedRule { line, status, target, .. } = rule;
+    let ResolvedRule { status, target, .. } = rule;
     let what = if status.is_redirection() { "to" } else { "with the file at" };
-    let verdict = format!("A {} {what} {target}, by line {line} of _redirects.", status.as_str());
+    let verdict = format!("A {} {what} {target}, by {}.", status.as_str(), rule.place());
     trace.conclude(*status, verdict)
+}
+
+pub(super) fn proxy_rule(trace: &Trace, rule: &ResolvedRule) {
+    trace.step("_redirects", format_args!("{} proxies to {}", rule.place(), rule.target));
+}
+
+pub(super) fn refused_proxy(trace: &Trace, origin: &str) {
+    trace.set_verdict(format_args!("A 502: the site's `allow_proxy` does not have {origin}."));
 }
 
 /// The path lacks its trailing slash, or has one too many.

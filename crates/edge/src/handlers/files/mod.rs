@@ -14,4 +14,4 @@ mod site;
 
 pub(crate) use dispatch::FileHandlers;
 pub(crate) use search::Found;
-pub(crate) use site::{FileName, RULE_TARGET};
+pub(crate) use site::{FileName, RULE_PROXY, RULE_TARGET, report_refused_proxy};

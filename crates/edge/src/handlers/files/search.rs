@@ -130,7 +130,10 @@ impl FileHandlers {
                         .normal_path()
                         .is_ok_and(|path| !folder.may_have(cx.edge(), path.as_bytes()));
                 let outcome = if is_filtered { Outcome::Filtered } else { Outcome::Local };
-                files.not_found(request).await.with_outcome(outcome)
+                files
+                    .not_found(request, &target.normal_path().unwrap_or(RequestPath::of_name(b"")))
+                    .await
+                    .with_outcome(outcome)
             }
         }
     }

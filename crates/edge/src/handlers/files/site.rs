@@ -10,12 +10,18 @@ use forestall_http1::name::{
     LAST_MODIFIED, RANGE,
 };
 use forestall_http1::{KnownNames, Name};
-use forestall_site::{HeaderEdits, RedirectMatches, RequestPath, ResolvedRule, RuleInput, Rules};
+use forestall_site::{
+    HeaderEdits, NOT_FOUND_PAGE, RedirectMatches, RequestPath, ResolvedRule, RuleInput, Rules,
+};
 use http::StatusCode;
 
 use super::{explain, responses};
 use crate::context::Context;
 use crate::message::{Outcome, Request, Response, without_port};
+use crate::throttle::Throttle;
+
+/// Deeper folders are not searched for a `404.html`, since each look may cost a read.
+const NOT_FOUND_DEPTH_MAX: usize = 8;
 
 const CONDITIONS: KnownNames =
     KnownNames::of(&[IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE]);
@@ -30,11 +36,19 @@ pub(super) trait SiteFiles {
 
     /// The site's 404 page, if it has one and that can be read.
     async fn not_found_page(&self, request: &Request) -> Option<Response>;
+
+    /// `false` saves looking for a `404.html` in subfolders.
+    fn may_have_nested_404_page(&self) -> bool {
+        true
+    }
 }
 
 /// Tells the steps in `rules` whose file a line of `_redirects` has served, so that they check its
 /// access rules. They remove it.
 pub(crate) const RULE_TARGET: Name<'static> = Name::from_static("x-forestall-rule-target");
+
+/// Tells those steps the URL that a line proxies to. They remove it too.
+pub(crate) const RULE_PROXY: Name<'static> = Name::from_static("x-forestall-rule-proxy");
 
 /// A path has no file. The outcome says how that was found out.
 #[derive(Clone, Copy, Debug)]
@@ -122,12 +136,16 @@ async fn serve_read(
     let is_own_file = rule.as_ref().is_none_or(|rule| !rule.is_page_for_asset_path);
     let rule = rule.filter(|_| !has_failed);
     if let Some(rule) = &rule {
+        // `_headers` is for the site's own files. Its `Cache-Control` could share a private answer.
+        if rule.is_proxy() {
+            return SiteResponse { response: proxy(cx, rule), is_file_missing: false };
+        }
         result = apply_rule(cx, files, request, rule).await;
         is_file_missing |= result.is_err();
     }
     let mut response = match result {
         Ok(response) => response,
-        Err(NotFound(outcome)) => not_found(cx, files, request).await.with_outcome(outcome),
+        Err(NotFound(outcome)) => not_found(cx, files, request, path).await.with_outcome(outcome),
     };
     edits.apply(response.status, &mut response.headers, is_own_file);
     if let Some(rule) = rule
@@ -172,9 +190,14 @@ pub(super) fn only_header_edits(
     if edits.limit_error().is_some() || edits.sets_coding() { None } else { Some(edits) }
 }
 
-/// A method other than `GET` or `HEAD` gets a redirect that keeps the method, or else a 405.
+/// A method other than `GET` or `HEAD` is proxied or gets a redirect that keeps the method, or else
+/// a 405.
 fn respond_to_write(cx: &Context, matches: RedirectMatches) -> Response {
-    if let Some(rule) = matches.if_missing.or(matches.forced)
+    let rule = matches.if_missing.or(matches.forced);
+    if let Some(rule) = rule.as_ref().filter(|rule| rule.is_proxy()) {
+        return proxy(cx, rule);
+    }
+    if let Some(rule) = rule
         && matches!(rule.status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
     {
         if let Some(trace) = cx.dry_run() {
@@ -186,6 +209,33 @@ fn respond_to_write(cx: &Context, matches: RedirectMatches) -> Response {
         explain::method_not_allowed(trace);
     }
     responses::method_not_allowed()
+}
+
+/// A 502, which the steps in `rules` replace with the origin's response if that is allowed.
+fn proxy(cx: &Context, rule: &ResolvedRule) -> Response {
+    if let Some(trace) = cx.dry_run() {
+        explain::proxy_rule(trace, rule);
+    }
+    let why = "the site's rules proxy this path to an origin that the edge does not allow";
+    let mut response = Response::message(StatusCode::BAD_GATEWAY, why);
+    if cx.route().may_proxy {
+        response.headers.insert(RULE_PROXY, rule.target.as_str());
+    } else if let Some((origin, _)) = ResolvedRule::split_origin(&rule.target) {
+        report_refused_proxy(cx, origin);
+    }
+    response
+}
+
+pub(crate) fn report_refused_proxy(cx: &Context, origin: &str) {
+    static LOG: Throttle = Throttle::new();
+    if let Some(trace) = cx.dry_run() {
+        explain::refused_proxy(trace, origin);
+    } else if LOG.allows() {
+        let route = &cx.route().name;
+        tracing::warn!(
+            "{route}: a rule proxies to {origin:?}; add that to the site's `allow_proxy`"
+        );
+    }
 }
 
 /// Carries out a line of `_redirects`: a redirect, an error page or a rewrite.
@@ -215,10 +265,27 @@ async fn apply_rule(
     Ok(response)
 }
 
-/// It is a 404 even if the site's page cannot be read. A dry run does not read the page.
-pub(super) async fn not_found(cx: &Context, files: &impl SiteFiles, request: &Request) -> Response {
-    if cx.dry_run().is_none()
-        && let Some(page) = files.not_found_page(request).await
+/// The nearest `404.html` above `path`. It is a 404 even if no page can be read. A dry run reads none.
+pub(super) async fn not_found(
+    cx: &Context,
+    files: &impl SiteFiles,
+    request: &Request,
+    path: &RequestPath<'_>,
+) -> Response {
+    if cx.dry_run().is_some() {
+        return responses::default_not_found();
+    }
+    if files.may_have_nested_404_page() {
+        let encoded = path.encode();
+        let ends = encoded.match_indices('/').skip(1).take(NOT_FOUND_DEPTH_MAX);
+        for (end, _) in ends.collect::<Vec<_>>().into_iter().rev() {
+            let target = [&encoded[..end], NOT_FOUND_PAGE].concat();
+            if let Some(page) = error_page(files, request, &target, StatusCode::NOT_FOUND).await {
+                return page;
+            }
+        }
+    }
+    if let Some(page) = files.not_found_page(request).await
         && page.status == StatusCode::NOT_FOUND
     {
         return page;

@@ -61,12 +61,21 @@ impl<'a> FolderFiles<'a> {
         site::serve(self.cx, &self, rules.as_deref(), request, path).await.response
     }
 
-    /// The folder's 404 page.
-    pub(crate) async fn not_found(self, request: &Request) -> Response {
-        match self.lookup(request, &self.served.not_found_key, None).try_memory() {
+    /// The folder's 404 page for `path`.
+    pub(crate) async fn not_found(self, request: &Request, path: &RequestPath<'_>) -> Response {
+        match self.not_found_from_memory(request) {
             Some(page) if self.cx.dry_run().is_none() => page,
-            _ => site::not_found(self.cx, &self, request).await,
+            _ => site::not_found(self.cx, &self, request, path).await,
         }
+    }
+
+    /// The root's 404 page, if no other can be nearer.
+    #[inline]
+    fn not_found_from_memory(self, request: &Request) -> Option<Response> {
+        if self.may_have_nested_404_page() {
+            return None;
+        }
+        self.lookup(request, &self.served.not_found_key, None).try_memory()
     }
 
     /// What [`Self::serve`] would answer, if no line of `_redirects` matches and memory has the
@@ -98,8 +107,7 @@ impl<'a> FolderFiles<'a> {
         match self.check_path(path) {
             Ok(()) => self.lookup(request, &self.served.key(path), Some(path)).try_memory(),
             Err(NotFound(outcome)) => {
-                let page = self.lookup(request, &self.served.not_found_key, None).try_memory()?;
-                Some(page.with_outcome(outcome))
+                Some(self.not_found_from_memory(request)?.with_outcome(outcome))
             }
         }
     }
@@ -150,6 +158,11 @@ impl SiteFiles for FolderFiles<'_> {
 
     async fn not_found_page(&self, request: &Request) -> Option<Response> {
         self.lookup(request, &self.served.not_found_key, None).run().await
+    }
+
+    #[inline]
+    fn may_have_nested_404_page(&self) -> bool {
+        self.served.folder.may_have_nested_404_page()
     }
 }
 
