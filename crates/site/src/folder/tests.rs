@@ -151,7 +151,7 @@ fn after_random_changes_no_file_is_refused_and_no_old_bytes_are_current() {
             assert!(stored.is_none() || site.may_contain(target), "{target} in round {round}");
             match memory.get(target) {
                 Some((read, kept)) if site.folder.is_current(path.as_bytes(), *read) => {
-                    assert_eq!(*kept, stored, "{target} in round {round}");
+                    assert_eq!(*kept, stored, "{target} in round {round}, read at {read:x}");
                     hits += 1;
                 }
                 _ => drop(memory.insert(target, (generation, stored))),

@@ -313,6 +313,8 @@ impl State {
                     self.reset();
                 }
             }
+            // What is below it may have changed again while it had no watch.
+            scanned.changes.record_tree(&name, self.now());
             self.pending.remove(&name);
         }
     }
