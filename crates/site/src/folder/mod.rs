@@ -13,7 +13,8 @@ mod pool;
 mod rules;
 mod scan;
 mod siblings;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 mod tree;
 mod updates;

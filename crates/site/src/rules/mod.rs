@@ -76,8 +76,7 @@ impl Rules {
     /// `None` if the files hold no rule.
     pub(crate) fn parse(files: &RuleFiles) -> Result<Option<Rules>, RulesError> {
         let mut problems = RulesError::default();
-        let converted = files.redirects.lines().filter_map(|it| it.strip_prefix(platform::WARNING));
-        let mut warnings: Vec<_> = converted.map(str::to_owned).collect();
+        let mut warnings = platform::warnings(&files.redirects);
         let redirects = redirects::parse(&files.redirects, &mut problems, &mut warnings);
         let headers = headers::parse(&files.headers, &mut problems, &mut warnings);
         if problems.count > 0 {

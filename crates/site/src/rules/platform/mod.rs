@@ -20,7 +20,7 @@ use super::{RuleFiles, RulesError, headers, lines, quoted, redirects};
 pub(crate) const NETLIFY_TOML: &str = "netlify.toml";
 pub(crate) const VERCEL_JSON: &str = "vercel.json";
 /// Begins a comment that is reported as a warning. A deployment keeps only the converted text.
-pub(super) const WARNING: &str = "#!warning ";
+const WARNING: &str = "#!warning ";
 
 /// The lines for one file.
 struct Conversion {
@@ -68,7 +68,14 @@ pub(super) fn add(files: &mut RuleFiles, netlify: &str, vercel: &str) -> Result<
 pub(super) fn source_of(line: &str) -> Option<&str> {
     let (_, comment) = line.rsplit_once(" # ")?;
     let (file, _) = comment.split_once(", ")?;
-    if [NETLIFY_TOML, VERCEL_JSON].contains(&file) { Some(comment) } else { None }
+    let is_plain = comment.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    if is_plain && [NETLIFY_TOML, VERCEL_JSON].contains(&file) { Some(comment) } else { None }
+}
+
+/// The warnings that a conversion has left in the text of `_redirects`.
+pub(super) fn warnings(redirects: &str) -> Vec<String> {
+    let texts = redirects.lines().filter_map(|line| line.strip_prefix(WARNING));
+    texts.map(|text| text.replace(char::is_control, " ")).collect()
 }
 
 impl Conversion {
