@@ -61,10 +61,15 @@ enum Command {
     Sign(sign::Sign),
     /// Upload a folder to storage, and make it a site's live deployment
     Deploy(deploy::Deploy),
+    /// Make a preview live, or another site's deployment
+    Promote(deploy::Promote),
     /// Make an earlier deployment live again
     Rollback(deploy::Rollback),
     /// List and prune a site's deployments
     Deployments(deploy::Deployments),
+    /// List and remove the sites of a store
+    #[command(subcommand)]
+    Sites(deploy::Sites),
     /// Publish a filter of a database's ids, or announce new ones
     Ids(Box<ids::Ids>),
     /// Count how much of the traffic in access logs is useless work
@@ -100,8 +105,10 @@ fn main() -> ExitCode {
         Command::Purge(command) => block_on(command.run()),
         Command::Sign(command) => command.run(),
         Command::Deploy(command) => command.run(),
+        Command::Promote(command) => command.run(),
         Command::Rollback(command) => command.run(),
         Command::Deployments(command) => command.run(),
+        Command::Sites(command) => command.run(),
         Command::Ids(command) => command.run(),
         Command::Analyze(command) => command.run(),
         Command::Simulate(command) => command.run(),

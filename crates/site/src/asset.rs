@@ -41,6 +41,11 @@ pub(crate) fn is_page(name: &[u8]) -> bool {
     kind(name).0 == Kind::Page
 }
 
+/// Whether it is a script, a style or a font.
+pub(crate) fn is_code(name: &[u8]) -> bool {
+    kind(name).0 == Kind::Code
+}
+
 /// Whether its extension is that of a subresource, such as a script or an image.
 pub fn is_asset(name: &[u8]) -> bool {
     matches!(kind(name).0, Kind::Code | Kind::Media)
@@ -61,6 +66,38 @@ pub(crate) fn is_hashed_code(name: &[u8]) -> bool {
             .any(|part| part.len() > 8 && character_class_changes(part) >= 5)
         || hash_suffix(file_name).is_some_and(|tail| {
             tail.iter().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        })
+}
+
+/// Whether a build tool has certainly named it by its hash, so that its bytes never change. A wrong
+/// `true` leaves browsers with an old file for a year, so this is far stricter than the guess above.
+pub fn is_certainly_hashed(name: &[u8]) -> bool {
+    // Next.js and SvelteKit put nothing else into these folders, and say so in their own headers.
+    const HASHED_FOLDERS: [&[u8]; 2] = [b"/_next/static/", b"/_app/immutable/"];
+    // Astro and Nuxt end each script's and style's name in these with a hash.
+    const BUNDLE_FOLDERS: [&[u8]; 2] = [b"/_astro/", b"/_nuxt/"];
+    let is_in = |folder: &&[u8]| memchr::memmem::find(name, folder).is_some();
+    let (kind, stem) = kind(name);
+    if !matches!(kind, Kind::Code | Kind::Media) {
+        return false;
+    }
+    if HASHED_FOLDERS.iter().any(is_in) {
+        return true;
+    }
+    if kind != Kind::Code {
+        return false;
+    }
+    let file_name = stem.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    // Neither a date nor a version changes between letters and digits so often.
+    let is_hex_hash = |word: &[u8]| {
+        word.len() >= 8
+            && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+            && character_class_changes(word) >= 3
+    };
+    file_name.split(|byte| b".-".contains(byte)).skip(1).any(is_hex_hash)
+        || hash_suffix(file_name).is_some_and(|tail| {
+            BUNDLE_FOLDERS.iter().any(is_in)
+                || is_in(&&b"/assets/"[..]) && character_class_changes(tail) >= 4
         })
 }
 
@@ -129,6 +166,28 @@ mod tests {
             "/fonts/inter-Cq8zLm0p.woff2",
         ] {
             assert!(is_hashed_code(name.as_bytes()), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_hash_is_certain_only_where_no_person_would_have_chosen_the_name() {
+        for (name, is_certain) in [
+            ("/static/js/main.3f9a1c2e.chunk.js", true),
+            ("/assets/index-Cq8zLm0p.css", true),
+            ("/_astro/index.DiwrgTda.css", true),
+            ("/shop/_next/static/media/logo.1a2b3c4d.png", true),
+            ("/_app/immutable/chunks/DiwrgTda.js", true),
+            ("/_nuxt/builds/latest.json", false),
+            ("/assets/app-I18nUtil.js", false),
+            ("/assets/app-MyWidget.js", false),
+            ("/app.20240101.js", false),
+            ("/app-20240101a.js", false),
+            ("/3f9a1c2e/app.js", false),
+            ("/widgets/3f9a1c2e.js", false),
+            ("/avatar-3f9a1c2e.png", false),
+            ("/post-3f9a1c2e.html", false),
+        ] {
+            assert_eq!(is_certainly_hashed(name.as_bytes()), is_certain, "{name}");
         }
     }
 

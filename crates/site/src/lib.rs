@@ -18,7 +18,7 @@ mod server_side;
 mod storage;
 mod unpublished;
 
-pub use asset::{is_asset, is_subresource_request};
+pub use asset::{is_asset, is_certainly_hashed, is_subresource_request};
 pub use deployment::Deployment;
 pub use deployment::id::{Id, IndexKind};
 pub use deployment::index::{BadPiece, File, Indexed, Piece};

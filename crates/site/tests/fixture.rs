@@ -1,5 +1,5 @@
-//! A store that release 0.1 wrote, which every later release must read. `spec/deployments.md`
-//! describes it.
+//! A store in each released format, which every later release must read. `spec/deployments.md`
+//! describes them.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 use forestall_policy::coding::Coding;
@@ -10,7 +10,11 @@ use forestall_site::{
 };
 
 fn site() -> SiteStore {
-    let url = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1").parse().unwrap();
+    site_in("v1")
+}
+
+fn site_in(format: &str) -> SiteStore {
+    let url = format!("{}/tests/fixtures/{format}", env!("CARGO_MANIFEST_DIR")).parse().unwrap();
     Storage::open(&url, TimeoutProfile::Serving).unwrap().site("shop".parse().unwrap())
 }
 
@@ -85,4 +89,23 @@ async fn an_outline_of_release_0_1_still_opens() {
         assert!(deployment.rules().is_some());
         assert!(deployment.not_found_page().is_none());
     }
+}
+
+#[tokio::test]
+async fn the_second_format_still_opens() {
+    let site = site_in("v2");
+    let id = site.live().await.unwrap().unwrap().live;
+    let loading = DeploymentLoader::begin(&site, IndexKind::Deployments, &id, Some(1 << 20));
+    let (deployment, _) = loading.await.unwrap().finish().await.unwrap();
+
+    let path = RequestPath::parse("/").unwrap();
+    let piece = site.object(deployment.piece(&path), Coding::Identity).await.unwrap();
+    let page = Piece::new(&piece).unwrap().locate(&path).unwrap().unwrap().file;
+    assert_eq!(site.file(page, Coding::Identity).await.unwrap(), "<p>two</p>\n".repeat(100));
+    for coding in [Coding::Brotli, Coding::Gzip] {
+        site.file(page, coding).await.unwrap();
+    }
+    let has = |raw| deployment.application_may_have(&RequestPath::parse(raw).unwrap(), raw);
+    assert_eq!(["/about", "/api/a", "/api/docs", "/other"].map(has), [true, true, false, false]);
+    assert_eq!(publish::list(&site).await.unwrap()[0].message.as_deref(), Some("Packed"));
 }

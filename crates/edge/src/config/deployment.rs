@@ -1,5 +1,6 @@
 //! A route's `deployment`, and the `[deployments]` table.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use forestall_setup::Problem;
@@ -9,6 +10,7 @@ use toml::Spanned;
 
 use super::Size;
 use super::intern::index_of;
+use crate::route::{Backend, Files, Route};
 
 /// Enough for the filter of a hundred thousand paths, however small the cache is.
 const DEFAULT_MEMORY_BYTES_MIN: u64 = 16 << 20;
@@ -25,6 +27,9 @@ pub(super) struct DeploymentTable {
     /// A site's name; `{host}` for the request's host, or `{subdomain}` for its first label.
     /// [default: `{host}`] [flag: --site]
     site: Option<String>,
+    /// Serves [previews](../deployments.md#previews) in place of what is live: each deployment at
+    /// `ID--SITE.DOMAIN`, and with a `site` also at `ID.DOMAIN`.
+    preview_domain: Option<String>,
 }
 
 /// See [many sites](../deployments.md#many-sites).
@@ -40,6 +45,9 @@ pub(super) struct DeploymentsTable {
 pub(crate) struct Deployments {
     pub(crate) stores: Vec<StoreUrl>,
     pub(crate) sources: Vec<Source>,
+    /// By a route's index, the source that stands before its origin, on that route or on another of
+    /// its site. It ends with the last route that has one.
+    pub(crate) source_of_route: Vec<Option<usize>>,
     /// For the filters, rules and 404 pages of all sites together.
     pub(crate) memory_bytes: u64,
 }
@@ -50,6 +58,8 @@ pub(crate) struct Source {
     /// An index into the stores.
     pub(crate) store: usize,
     pub(crate) naming: Naming,
+    /// In lower case. With one, the host names a deployment, and what is live does not matter.
+    pub(crate) preview_domain: Option<String>,
 }
 
 /// Which site a request is for.
@@ -64,7 +74,11 @@ pub(crate) enum Naming {
 
 impl DeploymentTable {
     pub(super) fn from_flags(store: &str, site: Option<&str>) -> DeploymentTable {
-        DeploymentTable { store: store.to_owned(), site: site.map(str::to_owned) }
+        DeploymentTable {
+            store: store.to_owned(),
+            site: site.map(str::to_owned),
+            preview_domain: None,
+        }
     }
 }
 
@@ -77,7 +91,12 @@ impl Deployments {
                 "`memory` in [deployments] holds no site; give it at least 64KiB",
             ));
         }
-        Ok(Deployments { stores: Vec::new(), sources: Vec::new(), memory_bytes })
+        Ok(Deployments {
+            stores: Vec::new(),
+            sources: Vec::new(),
+            source_of_route: Vec::new(),
+            memory_bytes,
+        })
     }
 
     /// Returns the index for `Backend::Deployment`.
@@ -86,7 +105,7 @@ impl Deployments {
         table: &Spanned<DeploymentTable>,
         base: &Path,
     ) -> Result<usize, Problem> {
-        let DeploymentTable { store, site } = table.get_ref();
+        let DeploymentTable { store, site, preview_domain } = table.get_ref();
         let at = |why: String| Problem::at(table, why);
         let url = store.parse::<StoreUrl>().map_err(at)?.relative_to(base);
         let naming = match site.as_deref().map(str::trim) {
@@ -99,8 +118,32 @@ impl Deployments {
             }
             Some(name) => Naming::Fixed(name.parse().map_err(at)?),
         };
+        let preview_domain = preview_domain.as_deref().map(parse_domain).transpose().map_err(at)?;
         let store = index_of(url, &mut self.stores);
-        Ok(index_of(Source { store, naming }, &mut self.sources))
+        Ok(index_of(Source { store, naming, preview_domain }, &mut self.sources))
+    }
+
+    /// Records which of one site's `routes` lead to an origin that stands behind a deployment.
+    pub(super) fn add_applications(&mut self, routes: &[Route]) {
+        let own_source = |route: &Route| match route.files_first {
+            Some(Files::Deployment(source)) => Some(source),
+            _ => None,
+        };
+        let mut source_of_origin = HashMap::new();
+        for route in routes {
+            if let (Backend::Origin(origin), Some(source)) = (&route.backend, own_source(route)) {
+                source_of_origin.entry(*origin).or_insert(source);
+            }
+        }
+        for route in routes {
+            if let Backend::Origin(origin) = &route.backend
+                && let Some(&shared) = source_of_origin.get(origin)
+            {
+                let length = self.source_of_route.len().max(route.index + 1);
+                self.source_of_route.resize(length, None);
+                self.source_of_route[route.index] = Some(own_source(route).unwrap_or(shared));
+            }
+        }
     }
 
     /// What tells this edge's deployments from another's, for the name of its cache folder.
@@ -110,5 +153,15 @@ impl Deployments {
             Naming::Host | Naming::Subdomain => self.stores[source.store].to_string(),
         };
         self.sources.iter().map(name).collect()
+    }
+}
+
+fn parse_domain(text: &str) -> Result<String, String> {
+    let domain = text.trim().trim_start_matches('*').trim_matches('.');
+    match domain.parse::<SiteName>() {
+        Ok(name) => Ok(name.to_string()),
+        Err(_) => Err(format!(
+            "{text:?} is not a domain; write one such as preview.example, without a scheme or a port"
+        )),
     }
 }

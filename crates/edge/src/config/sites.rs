@@ -172,6 +172,7 @@ impl Settings {
             .filter_map(|(name, entries)| Some((name?, RouteList::new(entries))));
         let named: HashMap<_, _> = named.collect();
 
+        self.deployments.add_applications(&draft.routes);
         let mut keys = HashSet::new();
         let mut distinct_keys = Vec::new();
         for mut route in draft.routes {

@@ -309,7 +309,7 @@ async fn an_edge_that_cannot_read_the_new_deployment_keeps_the_old_and_sends_no_
     let key =
         format!("shop/deployments/{}.manifest", store.deploy(&[("new.html", "two")]).await.id);
     let sound = store.read(&key).await;
-    let changed = |at: usize| [&sound[..at], b"2", &sound[at + 1..]].concat();
+    let changed = |at: usize| [&sound[..at], b"9", &sound[at + 1..]].concat();
 
     for (manifest, why) in [
         (changed("{\"version\":".len()), "upgrade"),

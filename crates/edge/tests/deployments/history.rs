@@ -2,20 +2,31 @@
 
 use std::sync::{Arc, Mutex, mpsc};
 
-use forestall_site::publish::{self, Deployed, Event, PruneOptions, PublishError, Report, State};
+use forestall_site::publish::{
+    self, DeployOptions, Deployed, Event, PruneOptions, PublishError, Report, State,
+};
 use tempfile::TempDir;
 
 use crate::store::*;
 use crate::support::*;
 
 /// A deploy on a thread of its own, held at the first event that `is_stop` accepts.
-struct Held {
+pub(crate) struct Held {
     resume: mpsc::Sender<()>,
     done: tokio::task::JoinHandle<Result<Deployed, PublishError>>,
 }
 
 impl Held {
-    async fn start(store: &Store, root: TempDir, is_stop: fn(&Event) -> bool) -> Held {
+    pub(crate) async fn start(store: &Store, root: TempDir, is_stop: fn(&Event) -> bool) -> Held {
+        Held::with_options(store, root, options(), is_stop).await
+    }
+
+    pub(crate) async fn with_options(
+        store: &Store,
+        root: TempDir,
+        options: DeployOptions,
+        is_stop: fn(&Event) -> bool,
+    ) -> Held {
         let ((reached, stopped), (resume, resumed)) =
             (tokio::sync::oneshot::channel(), mpsc::channel());
         let stop = Mutex::new(Some((reached, resumed)));
@@ -29,24 +40,25 @@ impl Held {
         let done = tokio::task::spawn_blocking(move || {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(deploy(&site, root.path(), options(), &report))
+            runtime.block_on(deploy(&site, root.path(), options, &report))
         });
         with_timeout(stopped).await.unwrap();
         Held { resume, done }
     }
 
-    async fn finish(self) -> Result<Deployed, PublishError> {
+    pub(crate) async fn finish(self) -> Result<Deployed, PublishError> {
         self.resume.send(()).unwrap();
         with_timeout(self.done).await.unwrap()
     }
 }
 
-fn is_upload(event: &Event) -> bool {
+pub(crate) fn is_upload(event: &Event) -> bool {
     matches!(event, Event::Uploading(_))
 }
 
-async fn prune(store: &Store, keep: usize) -> Result<publish::Pruned, PublishError> {
-    publish::prune(&store.site("shop"), PruneOptions { keep, dry_run: false }).await
+pub(crate) async fn prune(store: &Store, keep: usize) -> Result<publish::Pruned, PublishError> {
+    publish::prune(&store.site("shop"), PruneOptions { keep, keep_previews: 10, dry_run: false })
+        .await
 }
 
 async fn states(store: &Store) -> Vec<State> {
@@ -97,7 +109,7 @@ async fn of_two_deploys_at_once_one_wins_whole_and_the_other_says_so() {
         let slow =
             Held::start(&store, folder(&[("index.html", "slow"), ("slow.txt", "")]), is_upload)
                 .await;
-        let quick = store.deploy(&[("index.html", "quick")]).await;
+        let quick = store.deploy(&[("index.html", "quick"), ("round", &round.to_string())]).await;
 
         let error = slow.finish().await.unwrap_err().to_string();
 

@@ -10,11 +10,14 @@ mod path_cases;
 mod server;
 mod store;
 
+mod application;
 mod failures;
 mod files;
 mod history;
 mod many_sites;
 mod names;
+mod packs;
+mod previews;
 mod published;
 mod rules;
 mod switching;

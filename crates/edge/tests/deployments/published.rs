@@ -1,7 +1,6 @@
 //! What a deploy publishes, and what it keeps of the deployment before.
 
 use std::io::Write;
-use std::path::Path;
 
 use forestall_edge::config::Flags;
 
@@ -51,11 +50,7 @@ const OF_RELEASE_0_1: [&str; 7] = [
 #[tokio::test]
 async fn that_holds_for_a_store_that_release_0_1_wrote() {
     let store = Store::new().await;
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/deployments-0.1");
-    for (path, _) in files(&fixture) {
-        let key = path.strip_prefix(&fixture).unwrap().to_str().unwrap();
-        store.write(key, std::fs::read(&path).unwrap()).await;
-    }
+    store.copy_fixture("tests/fixtures/deployments-0.1").await;
 
     assert_eq!(served(&store.edge(), &OF_RELEASE_0_1).await, OF_RELEASE_0_1[1..5]);
 
@@ -105,4 +100,29 @@ async fn svgz_is_sent_as_gzip_and_only_utf8_is_called_so() {
         assert_eq!(edge.get("/old").await.header("content-type"), "text/html");
         assert_eq!(edge.get("/new").await.header("content-type"), "text/html; charset=utf-8");
     }
+}
+
+#[tokio::test]
+async fn a_certainly_hashed_asset_is_immutable_only_under_its_own_name() {
+    let store = Store::new().await;
+    store
+        .deploy(&[
+            ("main.3f9a1c2e.js", "a"),
+            ("short.3f9a1c2e.js", "b"),
+            ("app.20240101.js", "c"),
+            ("_redirects", "/latest.js /main.3f9a1c2e.js 200"),
+            ("_headers", "/short.3f9a1c2e.js\n  Cache-Control: max-age=5"),
+        ])
+        .await;
+    let edge = store.edge();
+
+    for (target, expected) in [
+        ("/main.3f9a1c2e.js", "public, max-age=31536000, immutable"),
+        ("/short.3f9a1c2e.js", "max-age=5"),
+        ("/app.20240101.js", "public, max-age=0, must-revalidate"),
+        ("/latest.js", "public, max-age=0, must-revalidate"),
+    ] {
+        assert_eq!(edge.get(target).await.header("cache-control"), expected, "{target}");
+    }
+    assert!(!edge.get("/gone.3f9a1c2e.js").await.header("cache-control").contains("immutable"));
 }

@@ -78,6 +78,26 @@ impl Store {
         deploy(&self.site(site), root, options(), &silent()).await.unwrap()
     }
 
+    /// Stores a preview on the site `shop`.
+    pub(crate) async fn preview(&self, files: Files<'_>) -> Deployed {
+        let options = DeployOptions { preview: true, ..options() };
+        deploy(&self.site("shop"), folder(files).path(), options, &silent()).await.unwrap()
+    }
+
+    pub(crate) async fn promote(&self, id: &Id, site: &str) -> Result<Id, PublishError> {
+        let site = self.site(site);
+        Ok(publish::promote(&site, id.clone(), None, options().keep_assets, &silent()).await?.id)
+    }
+
+    /// Copies a store from the crate's fixtures into this one.
+    pub(crate) async fn copy_fixture(&self, name: &str) {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+        for (path, _) in crate::support::files(&fixture) {
+            let key = path.strip_prefix(&fixture).unwrap().to_str().unwrap();
+            self.write(key, fs::read(&path).unwrap()).await;
+        }
+    }
+
     pub(crate) async fn rollback(&self, to: Option<&Id>) -> Result<Id, PublishError> {
         let done =
             publish::rollback(&self.site("shop"), to.cloned(), options().keep_assets, &silent())

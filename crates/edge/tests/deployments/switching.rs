@@ -215,7 +215,9 @@ async fn an_edge_whose_deployment_is_pruned_under_it_waits_for_the_next() {
     let edge = store.edge();
     edge.get("/").await;
     let id = store.deploy(&[("index.html", "two"), ("cold.txt", "new")]).await.id;
-    publish::prune(&store.site("shop"), PruneOptions { keep: 1, dry_run: false }).await.unwrap();
+    publish::prune(&store.site("shop"), PruneOptions { keep: 1, keep_previews: 0, dry_run: false })
+        .await
+        .unwrap();
     let filter = format!("shop/deployments/{id}.filter");
     store.stall(&filter);
 

@@ -1,32 +1,41 @@
-//! `forestall deploy`, `rollback` and `deployments`.
+//! `forestall deploy`, `promote`, `rollback`, `deployments` and `sites`.
 
+mod labels;
 mod progress;
+mod sites;
+mod text;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::Duration;
 
-use bytesize::ByteSize;
-use forestall_site::publish::{self, DeployOptions, PruneOptions, Record, RolledBack, Source};
+use forestall_site::publish::{self, DeployOptions, PruneOptions, Source};
 use forestall_site::{Id, SiteName, SiteStore, Storage, StoreUrl, TimeoutProfile};
 
 use crate::exit::CommandResult;
-use crate::messages::pluralize;
 use progress::Progress;
+pub(crate) use sites::Sites;
 
 #[derive(Debug, clap::Args)]
-struct SiteFlags {
+struct StoreFlags {
     /// Where sites are stored: a folder, s3://…, gs://… or az://…
     #[arg(long, value_name = "URL", value_parser = StoreParser)]
     store: StoreUrl,
-    /// The site's name. An edge without --site serves it to the host of that name
-    #[arg(long, value_name = "NAME")]
-    site: SiteName,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct SiteFlags {
+    #[command(flatten)]
+    store_flags: StoreFlags,
+    /// The site's name. An edge without --site serves it to the host of that name
+    #[arg(long, value_name = "NAME")]
+    site: SiteName,
 }
 
 #[derive(Debug, clap::Args)]
@@ -38,12 +47,27 @@ struct RetentionFlags {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Deploy {
-    /// The folder that the site's build made
+    /// The folder that the site's build made, or a built Next.js project
     dir: PathBuf,
     #[command(flatten)]
     site_flags: SiteFlags,
     #[command(flatten)]
     retention: RetentionFlags,
+    /// Store the deployment without making it live; `forestall promote` does that
+    #[arg(long)]
+    preview: bool,
+    /// What to show beside it in `forestall deployments list`
+    #[arg(long, short, value_name = "TEXT", value_parser = labels::parse)]
+    message: Option<String>,
+    /// The commit that it was built from [default: Git's HEAD in the folder, if it has one]
+    #[arg(long, value_name = "TEXT", value_parser = labels::parse)]
+    commit: Option<String>,
+    /// Leave out the files that match, as a line of .gitignore does; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<String>,
+    /// Say how the folder differs from the live deployment, and store nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Follow links that lead into this folder; repeatable
     #[arg(long, value_name = "DIR")]
     allow_link: Vec<PathBuf>,
@@ -53,6 +77,19 @@ pub(crate) struct Deploy {
     /// Upload everything again, to mend a store that has lost or damaged files
     #[arg(long)]
     repair: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Promote {
+    /// The deployment to make live on --site
+    id: Id,
+    #[command(flatten)]
+    site_flags: SiteFlags,
+    /// The site that has it, if --site does not [default: any site of the store]
+    #[arg(long, value_name = "NAME")]
+    from: Option<SiteName>,
+    #[command(flatten)]
+    retention: RetentionFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -83,6 +120,9 @@ enum Command {
         /// How many deployments to keep, the live one among them
         #[arg(long, value_name = "N", default_value = "10", value_parser = parse_keep)]
         keep: NonZeroUsize,
+        /// How many of the newest previews to keep beside those
+        #[arg(long, value_name = "N", default_value = "10")]
+        keep_previews: usize,
         /// Say what would go, and remove nothing
         #[arg(long)]
         dry_run: bool,
@@ -93,21 +133,37 @@ impl Deploy {
     pub(crate) fn run(self) -> CommandResult {
         let site = self.site_flags.open()?;
         let progress = Progress::new();
-        let source = Source::read(&self.dir, &self.allow_link, &progress.report)?;
-        let keep_assets = self.retention.keep_assets;
-        let options = DeployOptions { allow_empty: self.force, repair: self.repair, keep_assets };
-        let done = block_on(publish::deploy(&site, source, options, &progress.report))?;
+        let report = &progress.report;
+        let mut source = Source::read(&self.dir, &self.allow_link, report)?;
+        source.ignore(&self.ignore)?;
+        let options = DeployOptions {
+            allow_empty: self.force,
+            repair: self.repair,
+            preview: self.preview,
+            keep_assets: self.retention.keep_assets,
+        };
+        if self.dry_run {
+            let changes = block_on(publish::dry_run(&site, source, options, report))?;
+            drop(progress);
+            return self.site_flags.print(&changes, || text::changes(&changes));
+        }
+        source.message = self.message;
+        source.commit = self.commit.or_else(|| labels::git_commit(&self.dir));
+        let done = block_on(publish::deploy(&site, source, options, report))?;
         drop(progress);
-        self.site_flags.print(&done, || {
-            format!(
-                "{} is live on {}: {}, {} new, {} uploaded",
-                done.id,
-                site.name(),
-                pluralize(done.files, "file"),
-                indicatif::HumanCount(done.uploaded_files),
-                ByteSize(done.uploaded_bytes)
-            )
-        })
+        self.site_flags.print(&done, || text::deployed(&done, site.name(), options.preview))
+    }
+}
+
+impl Promote {
+    pub(crate) fn run(self) -> CommandResult {
+        let site = self.site_flags.open()?;
+        let progress = Progress::new();
+        let keep_assets = self.retention.keep_assets;
+        let done =
+            block_on(publish::promote(&site, self.id, self.from, keep_assets, &progress.report))?;
+        drop(progress);
+        self.site_flags.print(&done, || text::switched(&done, site.name()))
     }
 }
 
@@ -117,12 +173,7 @@ impl Rollback {
         let progress = Progress::new();
         let keep_assets = self.retention.keep_assets;
         let done = block_on(publish::rollback(&site, self.to, keep_assets, &progress.report))?;
-        self.site_flags.print(&done, || match &done {
-            RolledBack { id, replaced: None } => format!("{id} is live on {} already", site.name()),
-            RolledBack { id, replaced: Some(old) } => {
-                format!("{id} is live on {}, in place of {old}", site.name())
-            }
-        })
+        self.site_flags.print(&done, || text::switched(&done, site.name()))
     }
 }
 
@@ -131,20 +182,12 @@ impl Deployments {
         match self.command {
             Command::List(site_flags) => {
                 let records = block_on(publish::list(&site_flags.open()?))?;
-                site_flags.print(&records, || table(&records))
+                site_flags.print(&records, || text::deployments(&records))
             }
-            Command::Prune { site_flags, keep, dry_run } => {
-                let options = PruneOptions { keep: keep.get(), dry_run };
+            Command::Prune { site_flags, keep, keep_previews, dry_run } => {
+                let options = PruneOptions { keep: keep.get(), keep_previews, dry_run };
                 let done = block_on(publish::prune(&site_flags.open()?, options))?;
-                site_flags.print(&done, || {
-                    format!(
-                        "{} {} and {}, {}",
-                        if dry_run { "would remove" } else { "removed" },
-                        pluralize(done.deployments.len() as u64, "deployment"),
-                        pluralize(done.objects, "object"),
-                        ByteSize(done.bytes)
-                    )
-                })
+                site_flags.print(&done, || text::pruned(&done, dry_run))
             }
         }
     }
@@ -152,7 +195,21 @@ impl Deployments {
 
 impl SiteFlags {
     fn open(&self) -> anyhow::Result<SiteStore> {
-        Ok(Storage::open(&self.store, TimeoutProfile::Deploying)?.site(self.site.clone()))
+        Ok(self.store_flags.open()?.site(self.site.clone()))
+    }
+
+    fn print(
+        &self,
+        result: &impl serde::Serialize,
+        text: impl FnOnce() -> String,
+    ) -> CommandResult {
+        self.store_flags.print(result, text)
+    }
+}
+
+impl StoreFlags {
+    fn open(&self) -> anyhow::Result<Arc<Storage>> {
+        Ok(Storage::open(&self.store, TimeoutProfile::Deploying)?)
     }
 
     fn print(
@@ -188,28 +245,6 @@ impl clap::builder::TypedValueParser for StoreParser {
 
 fn parse_keep(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.trim().parse().map_err(|_| "write a number from 1 up, since the live one always stays")
-}
-
-fn table(records: &[Record]) -> String {
-    let row = |[id, state, created, files, size]: [&str; 5]| {
-        format!("{id:<12}  {state:<10}  {created:<20}  {files:>9}  {size:>10}")
-            .trim_end()
-            .to_owned()
-    };
-    let rows = records.iter().map(|record| {
-        // The last second that RFC 3339 can spell.
-        let created = UNIX_EPOCH + Duration::from_secs(record.created.min(253_402_300_799));
-        row([
-            &record.id.to_string(),
-            &format!("{:?}", record.state).to_lowercase(),
-            &humantime::format_rfc3339_seconds(created).to_string(),
-            &record.files.map(|files| files.to_string()).unwrap_or_default(),
-            &record.bytes.map(|bytes| ByteSize(bytes).to_string()).unwrap_or_default(),
-        ])
-    });
-    let lines: Vec<_> =
-        [row(["ID", "STATE", "CREATED", "FILES", "SIZE"])].into_iter().chain(rows).collect();
-    lines.join("\n")
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, publish::PublishError>>) -> anyhow::Result<T> {

@@ -9,6 +9,7 @@ use crate::messages::warn;
 
 const HASHING: &str = "hashing   {wide_bar} {human_pos}/{human_len} files";
 const UPLOADING: &str = "uploading {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+const COPYING: &str = "copying   {wide_bar} {human_pos}/{human_len} objects";
 
 /// Dropping it clears the bar.
 pub(super) struct Progress {
@@ -24,13 +25,14 @@ impl Progress {
             let (template, length) = match event {
                 Event::Hashing(files) => (HASHING, files),
                 Event::Uploading(bytes) => (UPLOADING, bytes),
+                Event::Copying(objects) => (COPYING, objects),
                 Event::Advanced(count) => return shown.inc(count),
                 Event::Warning(text) => return shown.suspend(|| warn(text)),
             };
             shown.set_style(ProgressStyle::with_template(template).expect("our own template"));
             shown.set_length(length);
             shown.reset();
-            if matches!(template, HASHING) {
+            if matches!(template, HASHING | COPYING) {
                 shown.set_draw_target(ProgressDrawTarget::stderr());
             }
         };

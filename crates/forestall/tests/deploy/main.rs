@@ -10,4 +10,6 @@ mod support;
 
 mod commands;
 mod interruptions;
+mod previews;
+mod stores;
 mod under_load;

@@ -45,9 +45,29 @@ impl Project {
 
     /// `words`, for the site `shop`.
     pub(crate) fn command(&self, words: &str) -> Command {
-        let mut command = forestall(self.home(), &words.split(' ').collect::<Vec<_>>());
-        command.args(["--store", &self.store, "--site", "shop"]);
+        let mut command = self.store_command(words);
+        command.args(["--site", "shop"]);
         command
+    }
+
+    /// `words`, for the store.
+    pub(crate) fn store_command(&self, words: &str) -> Command {
+        let mut command = forestall(self.home(), &words.split(' ').collect::<Vec<_>>());
+        command.args(["--store", &self.store]);
+        command
+    }
+
+    /// An edge for the site `shop`, with its previews under `preview.test`.
+    pub(crate) fn edge_with_previews(&self) -> Running {
+        let keys = format!("store = '{}', site = 'shop'", self.store);
+        let config = format!(
+            "[[site]]\ndeployment = {{ {keys} }}\n\
+             [[site]]\nhosts = ['*.preview.test']\n\
+             deployment = {{ {keys}, preview_domain = 'preview.test' }}"
+        );
+        fs::write(self.home().join("edge.toml"), config).unwrap();
+        let words = ["serve", "--config", "edge.toml", "--disk", "0", "--workers", "1"];
+        Running::start(&mut forestall(self.home(), &words))
     }
 
     /// The standard output of a command that succeeds.

@@ -1,4 +1,4 @@
-//! Deploys and rollbacks while two edges are busy.
+//! Deploys, previews, promotions and rollbacks while two edges are busy.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -49,6 +49,25 @@ fn visit(first: &Running, second: &Running) -> String {
     version.to_owned()
 }
 
+/// Each edge serves the preview at once, and no visitor gets it before it is promoted.
+fn preview_and_promote(
+    project: &Project,
+    edges: &[Running],
+    version: usize,
+    visited: &Mutex<HashSet<String>>,
+) {
+    let preview = project.json("deploy dist --preview");
+    let id = preview["id"].as_str().unwrap();
+    for edge in edges {
+        let mut stream = TcpStream::connect(&edge.address).unwrap();
+        write!(stream, "GET / HTTP/1.0\r\nHost: {id}.preview.test\r\n\r\n").unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        assert!(answer.contains(&format!("\r\n\r\n{version} /assets/")), "{answer}");
+    }
+    assert!(!visited.lock().unwrap().contains(&version.to_string()));
+    project.succeeds(&format!("promote {id}"));
+}
+
 /// Stops the clients however the test ends.
 struct Stop<'a>(&'a AtomicBool);
 
@@ -59,12 +78,12 @@ impl Drop for Stop<'_> {
 }
 
 #[test]
-fn fifty_deploys_and_rollbacks_under_load_on_two_edges_fail_no_request() {
+fn fifty_deploys_promotions_and_rollbacks_under_load_on_two_edges_fail_no_request() {
     let project = Project::new();
     let mut random = random();
     build(&project, 0);
     project.succeeds("deploy dist");
-    let edges = [project.edge(), project.edge()];
+    let edges = [project.edge_with_previews(), project.edge_with_previews()];
     let is_over = AtomicBool::new(false);
     let visits = AtomicUsize::new(0);
     let versions = Mutex::new(HashSet::new());
@@ -94,7 +113,11 @@ fn fifty_deploys_and_rollbacks_under_load_on_two_edges_fail_no_request() {
                 trail.pop();
             } else {
                 build(&project, version);
-                project.succeeds("deploy dist");
+                if random.bool() {
+                    project.succeeds("deploy dist");
+                } else {
+                    preview_and_promote(&project, &edges, version, &versions);
+                }
                 trail.push(version);
             }
             sleep(Duration::from_millis(random.u64(..250)));

@@ -7,6 +7,7 @@ use forestall_policy::coding::Coding;
 use twox_hash::XxHash64;
 
 use super::object::{Hash, Object};
+use super::pack::PackLocation;
 use crate::asset::is_hashed_code;
 use crate::path::nfc;
 use crate::unpublished::is_worker_file;
@@ -27,6 +28,8 @@ pub(crate) const PARTS: u8 = 16;
 pub(crate) const IMMUTABLE: u8 = 32;
 /// It has a text type, but is not UTF-8.
 pub(crate) const NOT_UTF8: u8 = 64;
+/// A [`PackLocation`] follows the flags. Only stored entries have this flag.
+const PACKED: u8 = 128;
 
 /// A file's metadata in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,8 @@ pub struct File {
     /// For an asset that has been dropped, the second from which it is gone. Otherwise 0.
     pub until: u64,
     pub(crate) flags: u8,
+    /// `None` if it is an object of its own.
+    pub(crate) packed: Option<PackLocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +85,23 @@ impl File {
             && (self.flags & IMMUTABLE != 0
                 || is_hashed_code(name)
                 || rules.is_some_and(|rules| rules.edits_of(name).is_immutable()))
+    }
+
+    /// The hash under which its bytes are stored: its pack's, or its own.
+    pub(crate) fn stored_as(&self) -> Hash {
+        self.packed.map_or(self.object.hash, |location| location.pack)
+    }
+
+    /// The keys of all objects that it needs.
+    pub(crate) fn keys(&self) -> Vec<String> {
+        let mut keys = vec![self.stored_as().key(Coding::Identity)];
+        if self.packed.is_none() {
+            keys.extend(self.codings().map(|coding| self.object.hash.key(coding)));
+        }
+        if self.has_part_hashes() {
+            keys.push(self.object.parts_key());
+        }
+        keys
     }
 
     /// Its character encoding, if it is text.
@@ -143,7 +165,13 @@ pub(crate) fn encode<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>) -> V
         body.extend(
             [file.object.length, file.modified, file.until].map(u64::to_le_bytes).as_flattened(),
         );
-        body.push(file.flags);
+        match file.packed {
+            Some(location) => {
+                body.push(file.flags | PACKED);
+                location.encode(&mut body);
+            }
+            None => body.push(file.flags),
+        }
         body.extend(name);
         piece.extend((body.len() as u32).to_le_bytes());
     }
@@ -209,11 +237,18 @@ impl<'a> Piece<'a> {
     fn entry(self, at: usize) -> Result<(&'a [u8], File), BadPiece> {
         let end = |at: usize| u32::from_le_bytes(self.ends[at]) as usize;
         let bytes = self.entries.get(at.checked_sub(1).map_or(0, end)..end(at)).ok_or(BadPiece)?;
-        let (fixed, name) = bytes.split_first_chunk::<FIXED_BYTES>().ok_or(BadPiece)?;
+        let (fixed, mut name) = bytes.split_first_chunk::<FIXED_BYTES>().ok_or(BadPiece)?;
         let (hash, rest) = fixed.split_first_chunk().ok_or(BadPiece)?;
         let (&[length, modified, until], &[flags]) = rest.as_chunks() else { return Err(BadPiece) };
         let [length, modified, until] = [length, modified, until].map(u64::from_le_bytes);
-        Ok((name, File { object: Object { hash: Hash(*hash), length }, modified, until, flags }))
+        let mut packed = None;
+        if flags & PACKED != 0 {
+            let (location, rest) = PackLocation::decode(name).ok_or(BadPiece)?;
+            packed = Some(location);
+            name = rest;
+        }
+        let object = Object { hash: Hash(*hash), length };
+        Ok((name, File { object, modified, until, flags: flags & !PACKED, packed }))
     }
 }
 
@@ -236,9 +271,11 @@ mod tests {
         }
 
         #[test]
-        fn a_changed_piece_never_panics(at in 0..140_usize, byte: u8, length in 0..200_usize) {
-            let file = File { object: Object::of(b""), modified: 1, until: 0, flags: 0 };
-            let entries = ["/a", "/b"].map(|name| Entry { name: name.into(), file });
+        fn a_changed_piece_never_panics(at in 0..180_usize, byte: u8, length in 0..240_usize) {
+            let file = File { object: Object::of(b""), modified: 1, until: 0, flags: 0, packed: None };
+            let location = PackLocation { pack: file.object.hash, offset: 1, brotli_length: 2, gzip_length: 3 };
+            let entries = [("/a", None), ("/b", Some(location))]
+                .map(|(name, packed)| Entry { name: name.into(), file: File { packed, ..file } });
             let mut bytes = encode(entries.iter());
             prop_assert_eq!(Piece::new(&bytes).unwrap().entries().unwrap(), entries);
 

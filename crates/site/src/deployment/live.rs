@@ -14,7 +14,7 @@ pub struct Live {
     /// Goes up by one with each deploy or rollback.
     pub(crate) serial: u64,
     /// The deploy or rollback that wrote this.
-    pub(crate) by: Id,
+    pub by: Id,
     /// When, in Unix seconds. Each switch has a later one, so no two versions of a file share a
     /// date.
     pub(crate) switched: u64,
@@ -24,6 +24,9 @@ pub struct Live {
     pub dropped: Option<Dropped>,
     /// The deployments that rollbacks go back to, the next one first.
     pub(crate) earlier: Vec<Id>,
+    /// The store has been found to honour conditional writes.
+    #[serde(default)]
+    pub(crate) store_checked: bool,
 }
 
 /// Names an index of dropped assets.

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::application::Application;
 use super::id::{Id, IndexKind};
 use super::object::{Hash, Object};
-use super::record::to_json;
+use super::record::{MANIFEST_VERSION, to_json};
 use crate::storage::{SiteStore, StorageError};
 
 const ROW_BYTES: usize = 32 + 4 + 16;
@@ -30,6 +31,19 @@ pub(crate) struct Header {
     pub(crate) seed: u64,
     pub(crate) redirects: Option<Object>,
     pub(crate) headers: Option<Object>,
+    /// It was stored without going live.
+    #[serde(default)]
+    pub(crate) preview: bool,
+    pub(crate) message: Option<String>,
+    pub(crate) commit: Option<String>,
+    pub(crate) application: Option<Application>,
+}
+
+impl Header {
+    pub(super) fn bytes_on_heap(&self) -> u64 {
+        let texts: usize = self.message.iter().chain(&self.commit).map(String::len).sum();
+        texts as u64 + self.application.as_ref().map_or(0, Application::bytes)
+    }
 }
 
 /// One piece of the index.
@@ -70,6 +84,21 @@ impl Row {
 }
 
 impl SiteStore {
+    /// The deployments whose manifests are stored.
+    pub async fn deployment_ids(&self) -> Result<Vec<Id>, StorageError> {
+        let listed = self.list(IndexKind::Deployments.folder()).await?;
+        if listed.is_empty() {
+            self.storage().check_folder().await?;
+        }
+        let manifests = listed.iter().filter(|listed| listed.key.ends_with(".manifest"));
+        Ok(manifests.filter_map(|listed| Id::of_key(&listed.key)).collect())
+    }
+
+    /// Whether the manifest of this deployment is stored.
+    pub async fn has_deployment(&self, id: &Id) -> Result<bool, StorageError> {
+        Ok(self.head(&IndexKind::Deployments.manifest_key(id)).await?.is_some())
+    }
+
     pub(crate) async fn manifest(
         &self,
         index_kind: IndexKind,
@@ -85,7 +114,7 @@ impl SiteStore {
 
     pub(crate) fn read_manifest(&self, key: &str, bytes: &[u8]) -> Result<Manifest, StorageError> {
         let line = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        let header = self.read_json(key, line)?;
+        let header = self.read_json_up_to(key, line, MANIFEST_VERSION)?;
         let pieces = bytes.split_last_chunk::<32>().and_then(|(body, checksum)| {
             let (rows, rest) = body.get(line.len()..)?.as_chunks();
             let is_valid = blake3::hash(body) == *checksum && rest.is_empty() && !rows.is_empty();

@@ -4,6 +4,7 @@
 //! Only the index may say that a file exists, and only a filter that is proven to be this
 //! deployment's own may say that none does.
 
+pub(crate) mod application;
 pub(crate) mod id;
 pub(crate) mod index;
 pub(crate) mod live;
@@ -11,6 +12,7 @@ pub(crate) mod load;
 pub(crate) mod manifest;
 pub(crate) mod not_found;
 pub(crate) mod object;
+pub(crate) mod pack;
 pub(crate) mod parts;
 pub(crate) mod record;
 
@@ -103,6 +105,7 @@ impl Deployment {
     pub fn bytes(&self) -> u64 {
         (size_of::<Deployment>() + size_of_val(&*self.manifest.pieces)) as u64
             + self.filter.as_ref().map_or(0, |filter| filter.borrow_owner().len() as u64)
+            + self.manifest.header.bytes_on_heap()
             + self.rules.as_ref().map_or(0, Rules::bytes)
             + self.not_found_page.as_ref().map_or(0, NotFoundPage::bytes)
     }

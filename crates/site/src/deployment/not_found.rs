@@ -110,8 +110,7 @@ impl UnreadPage {
     /// Reads all copies, and checks them against the page's hash.
     pub async fn read(self, site: &SiteStore) -> Result<NotFoundPage, StorageError> {
         let file = self.0.file;
-        let read =
-            try_join_all(codings(file).map(|coding| site.object(file.object, coding))).await?;
+        let read = try_join_all(codings(file).map(|coding| site.file(file, coding))).await?;
         // What storage returns may be a slice of a larger buffer, which no limit would count.
         let copies = read.iter().map(|copy| Bytes::copy_from_slice(copy)).collect();
         Ok(NotFoundPage { indexed: self.0, copies })

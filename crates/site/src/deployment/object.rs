@@ -1,9 +1,11 @@
 //! Objects: bytes that are stored under their hash, and compressed copies beside them.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::io::{Read, Write};
 
 use bytes::Bytes;
+use flate2::{Compress, Compression, FlushCompress, Status};
 use forestall_policy::coding::Coding;
 use serde::{Deserialize, Serialize};
 
@@ -92,11 +94,27 @@ impl Object {
     }
 }
 
-pub(crate) fn compress(plain: &[u8], coding: Coding) -> Vec<u8> {
+/// How much time compression may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    Best,
+    /// Only gzip, at a low level. At that speed Brotli would be no smaller.
+    Fast,
+}
+
+/// `None` if `effort` does not allow for that coding.
+pub(crate) fn compress(plain: &[u8], coding: Coding, effort: Effort) -> Option<Vec<u8>> {
     const TO_MEMORY: &str = "writing to memory cannot fail";
-    if coding == Coding::Gzip {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-        return encoder.write_all(plain).and_then(|()| encoder.finish()).expect(TO_MEMORY);
+    match (effort, coding) {
+        (Effort::Fast, Coding::Gzip) => return fast_gzip(plain),
+        (Effort::Fast, _) => return None,
+        (Effort::Best, Coding::Gzip) => {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Compression::best());
+            return Some(
+                encoder.write_all(plain).and_then(|()| encoder.finish()).expect(TO_MEMORY),
+            );
+        }
+        (Effort::Best, _) => {}
     }
     // Level 9 clears 32 MB of tables for each file, which pays only for large ones.
     let quality = if plain.len() < 128 << 10 { 6 } else { 9 };
@@ -109,7 +127,21 @@ pub(crate) fn compress(plain: &[u8], coding: Coding) -> Vec<u8> {
     };
     let mut copy = Vec::new();
     brotli::BrotliCompress(&mut &*plain, &mut copy, &parameters).expect(TO_MEMORY);
-    copy
+    Some(copy)
+}
+
+/// `None` if the copy would be longer than `plain`.
+fn fast_gzip(plain: &[u8]) -> Option<Vec<u8>> {
+    thread_local! {
+        /// A new one allocates and clears some 300 KB, which is far more than a small file has.
+        static ENCODER: RefCell<Compress> = RefCell::new(Compress::new_gzip(Compression::new(2), 15));
+    }
+    let mut copy = Vec::with_capacity(plain.len());
+    let status = ENCODER.with_borrow_mut(|encoder| {
+        encoder.reset();
+        encoder.compress_vec(plain, &mut copy, FlushCompress::Finish)
+    });
+    if matches!(status, Ok(Status::StreamEnd)) { Some(copy) } else { None }
 }
 
 impl SiteStore {
@@ -126,13 +158,41 @@ impl SiteStore {
         bytes_max: u64,
         is_valid: impl FnOnce(&Bytes) -> bool + Send + 'static,
     ) -> Result<Bytes, StorageError> {
-        let damaged = || self.damaged(key, MISMATCH);
         let bytes = self.get(key, bytes_max).await.map_err(|error| match error {
-            StorageError::TooLarge(..) => damaged(),
+            StorageError::TooLarge(..) => self.damaged(key, MISMATCH),
             other => other,
         })?;
+        self.check(key, bytes, bytes_max, is_valid).await
+    }
+
+    /// Returns `bytes` if they are valid. `plain_length` says how much work that is to find out.
+    pub(super) async fn check(
+        &self,
+        key: &str,
+        bytes: Bytes,
+        plain_length: u64,
+        is_valid: impl FnOnce(&Bytes) -> bool + Send + 'static,
+    ) -> Result<Bytes, StorageError> {
         let check = move || if is_valid(&bytes) { Some(bytes) } else { None };
-        let checked = if bytes_max > INLINE_BYTES_MAX { blocking(check).await } else { check() };
-        checked.ok_or_else(damaged)
+        let checked = if plain_length > INLINE_BYTES_MAX { blocking(check).await } else { check() };
+        checked.ok_or_else(|| self.damaged(key, MISMATCH))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_does_not_compress_leaves_the_encoder_fit_for_the_next() {
+        let text = "some words ".repeat(500).into_bytes();
+        let mut noise = vec![0; 100_000];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+
+        for _ in 0..2 {
+            let copy = fast_gzip(&text).unwrap().into();
+            assert!(Object::of(&text).decode(&copy, Coding::Gzip).is_some());
+            assert_eq!(fast_gzip(&noise), None);
+        }
     }
 }

@@ -6,10 +6,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
 use super::pieces::fingerprint;
+use super::routes::Routes;
 use super::upload::UploadCounters;
 use crate::deployment::index::{self, Entry};
 use crate::deployment::manifest::{Header, Manifest, Row};
-use crate::deployment::record::VERSION;
+use crate::deployment::record::MANIFEST_VERSION;
 use crate::path::{FALSE_POSITIVE_RATE, nfc};
 use crate::rules::RuleFiles;
 use crate::{Id, IndexKind, Object, SiteStore, StorageError};
@@ -32,6 +33,7 @@ impl Draft {
         created: u64,
         pieces: &[Vec<Entry>],
         kept: &[Option<Row>],
+        routes: Option<&Routes>,
     ) -> Draft {
         let mut rows = Vec::new();
         let mut objects = Vec::new();
@@ -47,11 +49,13 @@ impl Draft {
         let bytes = pieces.iter().flatten().map(|entry| entry.file.object.length).sum();
         // A seed that nobody knows, so that nobody can work out the false positives.
         let seed = fastrand::u64(..1 << 52);
-        let filter = PortableFilter::with_capacity(files, FALSE_POSITIVE_RATE, seed)
+        let keys = files + routes.map_or(0, |routes| routes.filter_keys().len() as u64);
+        let filter = PortableFilter::with_capacity(keys, FALSE_POSITIVE_RATE, seed)
             .expect("the filter is smaller than the names, which are in memory");
         pieces.iter().flatten().for_each(|entry| filter.insert(&nfc(&entry.name)));
+        routes.iter().flat_map(|routes| routes.filter_keys()).for_each(|key| filter.insert(&key));
         let header = Header {
-            version: VERSION,
+            version: MANIFEST_VERSION,
             id,
             created,
             files,
@@ -59,6 +63,10 @@ impl Draft {
             seed,
             redirects: None,
             headers: None,
+            preview: false,
+            message: None,
+            commit: None,
+            application: routes.map(Routes::for_manifest),
         };
         Draft {
             index_kind,
@@ -73,10 +81,7 @@ impl Draft {
         let stored =
             base.map(|base| [base.header.redirects, base.header.headers]).unwrap_or_default();
         let mut add = |text: String| {
-            if text.is_empty() {
-                return None;
-            }
-            let object = Object::of(text.as_bytes());
+            let object = rules_object(&text)?;
             if !stored.contains(&Some(object)) {
                 self.objects.push((object, text.into_bytes()));
             }
@@ -103,4 +108,9 @@ impl Draft {
             .await?;
         counters.put(site, &self.index_kind.manifest_key(id), self.manifest.encode()).await
     }
+}
+
+/// `None` for a rules file that the site does not have.
+pub(super) fn rules_object(text: &str) -> Option<Object> {
+    if text.is_empty() { None } else { Some(Object::of(text.as_bytes())) }
 }

@@ -9,13 +9,18 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, PARALLEL, Report};
+use super::{Event, PARALLEL, PublishError, Report};
 use crate::deployment::record::{VERSION, to_json};
 use crate::storage::{Listed, optional};
 use crate::{Hash, Id, SiteStore, StorageError};
 
 pub(super) const UNFINISHED: &str = "unfinished";
 pub(super) const PRUNING: &str = "pruning";
+/// The purposes of pins whose commands store no deployment under the pin's id.
+pub(super) const ROLLBACK: &str = "rollback";
+pub(super) const READING: &str = "reading";
+/// The purpose of a preview's pin. No other command cleans up after a preview, which may be running.
+pub(super) const PREVIEW: &str = "preview";
 /// A prune that has not renewed its mark for this long has ended.
 pub(super) const PRUNE_LEASE: Duration = Duration::from_secs(60);
 const PIN_BYTES_MAX: u64 = 1 << 30;
@@ -94,6 +99,17 @@ impl<'a> GcPin<'a> {
 
     pub(super) async fn release(self) -> Result<(), StorageError> {
         self.site.delete(&self.keys).await
+    }
+
+    /// Releases it however the work that needed it has ended, and returns the first error.
+    pub(super) async fn release_after<T>(
+        self,
+        result: Result<T, PublishError>,
+    ) -> Result<T, PublishError> {
+        let released = self.release().await;
+        let value = result?;
+        released?;
+        Ok(value)
     }
 }
 

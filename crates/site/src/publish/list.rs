@@ -5,8 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::gc_pin::UNFINISHED;
-use super::rollback::ROLLBACK;
+use super::gc_pin::{READING, ROLLBACK, UNFINISHED};
 use super::{PARALLEL, PublishError};
 use crate::deployment::manifest::Manifest;
 use crate::{Id, IndexKind, Live, SiteStore, StorageError};
@@ -24,6 +23,10 @@ pub struct Record {
     pub files: Option<u64>,
     /// Their size.
     pub bytes: Option<u64>,
+    /// What its author said of it.
+    pub message: Option<String>,
+    /// The commit that it was built from.
+    pub commit: Option<String>,
 }
 
 /// A deployment's state.
@@ -34,6 +37,8 @@ pub enum State {
     Live,
     /// A rollback can make it live.
     Ready,
+    /// It was stored without going live. A promotion can make it live.
+    Preview,
     /// Its deploy is running, or was interrupted.
     Unfinished,
     /// Its manifest cannot be read.
@@ -61,7 +66,7 @@ pub(super) async fn records(
         for listed in site.list(folder).await? {
             let is_deployment = match state {
                 State::Ready => listed.key.ends_with(".manifest"),
-                _ => !listed.key.contains(ROLLBACK),
+                _ => !listed.key.contains(ROLLBACK) && !listed.key.contains(READING),
             };
             if !is_deployment {
                 continue;
@@ -74,12 +79,28 @@ pub(super) async fn records(
                 _ => state,
             };
             let created = listed.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-            found.insert(id.clone(), Record { id, state, created, files: None, bytes: None });
+            let record = Record {
+                id: id.clone(),
+                state,
+                created,
+                files: None,
+                bytes: None,
+                message: None,
+                commit: None,
+            };
+            found.insert(id, record);
         }
     }
+    let has_been_live = |id| live.is_some_and(|live| live.earlier.contains(&id));
     let describe =
         async |record: Record| match site.manifest(IndexKind::Deployments, &record.id).await {
             Ok(Manifest { header, .. }) => Ok(Record {
+                state: match record.state {
+                    State::Ready if header.preview && !has_been_live(header.id) => State::Preview,
+                    state => state,
+                },
+                message: header.message,
+                commit: header.commit,
                 created: header.created,
                 files: Some(header.files),
                 bytes: Some(header.bytes),

@@ -1,4 +1,4 @@
-//! The build side: deploy, roll back, list and prune.
+//! The build side: deploy, promote, roll back, list, prune and remove.
 //!
 //! Everything that a deployment needs is stored before one conditional write makes it live, so a
 //! command that stops at any point has changed nothing that an edge can see.
@@ -6,10 +6,16 @@
 mod deploy;
 mod draft;
 mod gc_pin;
+mod ignore_list;
 mod list;
+mod packs;
 mod pieces;
+mod plan;
+mod promote;
 mod prune;
 mod rollback;
+mod routes;
+mod sites;
 mod source;
 mod switch;
 mod upload;
@@ -19,10 +25,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::{FolderError, Id, StorageError};
-pub use deploy::{DeployOptions, Deployed, deploy};
+pub use deploy::{DeployOptions, Deployed, deploy, dry_run};
 pub use list::{Record, State, list};
+pub use plan::Changes;
+pub use promote::promote;
 pub use prune::{PruneOptions, Pruned, prune};
-pub use rollback::{RolledBack, rollback};
+pub use rollback::{Switched, rollback};
+pub use sites::{SiteRecord, list_sites, remove_site};
 pub use source::Source;
 
 /// How long a dropped asset stays reachable, unless a command is told otherwise.
@@ -40,7 +49,9 @@ pub enum Event {
     Hashing(u64),
     /// Files of this many bytes are about to be stored.
     Uploading(u64),
-    /// This many more of those files or bytes are done.
+    /// This many objects are about to be copied from another site.
+    Copying(u64),
+    /// This many more of those files, bytes or objects are done.
     Advanced(u64),
     /// The command goes on, but something is wrong or delays it.
     Warning(String),
@@ -60,6 +71,14 @@ pub enum PublishError {
     Changed(PathBuf),
     #[error("{0:?} has no file to serve; build the site first, or pass --force to empty it")]
     Empty(PathBuf),
+    #[error("{0:?} is not a finished Next.js build; run `next build` first")]
+    NotBuilt(PathBuf),
+    #[error("--ignore: {0}; correct the pattern")]
+    BadPattern(String),
+    #[error(
+        "a command is running on {0}, or was interrupted in the last day; wait for it, or pass --force"
+    )]
+    InUse(String),
     #[error("the store lies inside the folder that is deployed; move it out")]
     StoreInside,
     #[error(

@@ -20,7 +20,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(10);
 const HELD_SECONDS_MAX: u64 = PRUNE_LEASE.as_secs() / 2;
 const DELETED_AT_ONCE: usize = 500;
 /// How long the uploads of a deploy that can no longer go live are kept for its next run.
-const RESUMABLE: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const RESUMABLE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Edges serve the earlier deployment for two seconds after a switch. A store's times are whole
 /// seconds.
 const EDGES_LAG: Duration = Duration::from_secs(4);
@@ -30,6 +30,8 @@ const EDGES_LAG: Duration = Duration::from_secs(4);
 pub struct PruneOptions {
     /// How many deployments to keep, the live one among them.
     pub keep: usize,
+    /// How many previews to keep beside those.
+    pub keep_previews: usize,
     /// Only report what would be removed.
     pub dry_run: bool,
 }
@@ -55,9 +57,10 @@ struct Needed {
     objects: HashSet<String>,
 }
 
-struct Prune<'a> {
+/// The right to delete from a site. Commands that begin meanwhile wait for it to end.
+pub(super) struct Prune<'a> {
     site: &'a SiteStore,
-    options: PruneOptions,
+    dry_run: bool,
     mark: String,
     /// When the last renewal of the mark began. The wall clock runs on while a machine sleeps.
     renewed: AtomicU64,
@@ -66,26 +69,39 @@ struct Prune<'a> {
 /// Removes all but the newest deployments.
 pub async fn prune(site: &SiteStore, options: PruneOptions) -> Result<Pruned, PublishError> {
     super::list(site).await?;
-    let mark = format!("{PRUNING}/{}", Id::new());
-    let prune = Prune { site, options, mark, renewed: unix_seconds().into() };
-    prune.renew().await?;
-    let result = tokio::select! {
-        result = prune.run() => result,
-        error = prune.keep_renewing() => Err(error),
-    };
-    let released = site.delete(std::slice::from_ref(&prune.mark)).await;
-    result.and_then(|pruned| Ok(released.map(|()| pruned)?))
+    Prune::with_mark(site, options.dry_run, async |prune| prune.run(options).await).await
 }
 
 impl Prune<'_> {
-    async fn run(&self) -> Result<Pruned, PublishError> {
-        let marks = self.site.list(PRUNING).await?;
-        let now = marks
-            .iter()
-            .find(|mark| mark.key == self.mark)
-            .ok_or(PublishError::LeaseExpired)?
-            .modified;
-        let (needed, mut pruned) = self.needed(now).await?;
+    /// Holds a mark in the store while `work` runs.
+    pub(super) async fn with_mark(
+        site: &SiteStore,
+        dry_run: bool,
+        work: impl AsyncFnOnce(&Prune<'_>) -> Result<Pruned, PublishError>,
+    ) -> Result<Pruned, PublishError> {
+        let mark = format!("{PRUNING}/{}", Id::new());
+        let prune = Prune { site, dry_run, mark, renewed: unix_seconds().into() };
+        prune.renew().await?;
+        let result = tokio::select! {
+            result = work(&prune) => result,
+            error = prune.keep_renewing() => Err(error),
+        };
+        let released = site.delete(std::slice::from_ref(&prune.mark)).await;
+        result.and_then(|pruned| Ok(released.map(|()| pruned)?))
+    }
+
+    /// The time by the store's clock, and the marks that killed prunes have left.
+    pub(super) async fn store_time(&self) -> Result<(SystemTime, Vec<Listed>), PublishError> {
+        let mut marks = self.site.list(PRUNING).await?;
+        let own = marks.iter().find(|mark| mark.key == self.mark);
+        let now = own.ok_or(PublishError::LeaseExpired)?.modified;
+        marks.retain(|mark| mark.modified + PRUNE_LEASE < now);
+        Ok((now, marks))
+    }
+
+    async fn run(&self, options: PruneOptions) -> Result<Pruned, PublishError> {
+        let (now, expired_marks) = self.store_time().await?;
+        let (needed, mut pruned) = self.needed(options, now).await?;
 
         // Manifests go first, so that a prune which is stopped leaves no deployment with holes.
         let mut records = Vec::new();
@@ -104,14 +120,18 @@ impl Prune<'_> {
         rest.retain(|o| {
             Hash::of_key(&o.key).is_some_and(|h| !needed.objects.contains(&hash_prefix(h)))
         });
-        rest.extend(marks.into_iter().filter(|mark| mark.modified + PRUNE_LEASE < now));
+        rest.extend(expired_marks);
         rest.extend(expired_pins(self.site, &needed, now).await?);
         self.delete(rest, &mut pruned).await?;
         Ok(pruned)
     }
 
     /// `now` is the store's.
-    async fn needed(&self, now: SystemTime) -> Result<(Needed, Pruned), PublishError> {
+    async fn needed(
+        &self,
+        options: PruneOptions,
+        now: SystemTime,
+    ) -> Result<(Needed, Pruned), PublishError> {
         // Read pins first: a command releases its pin only after it has gone live.
         let pins = gc_pin::all(self.site).await?;
         let found = self.site.live_versioned().await?;
@@ -122,9 +142,7 @@ impl Prune<'_> {
             if can_go_live || now < listed.modified + RESUMABLE {
                 needed.pin_owners.insert(id);
                 needed.objects.extend(pinned.objects);
-                if can_go_live {
-                    needed.deployments.extend(pinned.deployment);
-                }
+                needed.deployments.extend(pinned.deployment);
             }
         }
         needed.dropped = live.and_then(|live| live.dropped.clone()).map(|dropped| dropped.id);
@@ -136,11 +154,13 @@ impl Prune<'_> {
         let earlier = earlier.filter(|&id| ready.clone().any(|ready| ready == id));
         let mut kept: HashSet<_> = live.iter().map(|live| live.live.clone()).collect();
         for id in earlier.chain(ready.clone()) {
-            if kept.len() < self.options.keep {
+            if kept.len() < options.keep {
                 kept.insert(id.clone());
             }
         }
         needed.deployments.extend(kept);
+        let previews = records.iter().filter(|record| record.state == State::Preview);
+        needed.deployments.extend(previews.take(options.keep_previews).map(|it| it.id.clone()));
         self.add_objects(&mut needed, live.map(|live| &live.live)).await?;
 
         let gone = records.into_iter().map(|record| record.id);
@@ -148,7 +168,7 @@ impl Prune<'_> {
             gone.filter(|id| !needed.deployments.contains(id) && !needed.pin_owners.contains(id));
         let pruned = Pruned { deployments: gone.collect(), ..Pruned::default() };
         if let Some((_, version)) = found
-            && !self.options.dry_run
+            && !self.dry_run
         {
             let lag = (version.modified() + EDGES_LAG).duration_since(now).unwrap_or_default();
             tokio::time::sleep(lag.min(EDGES_LAG)).await;
@@ -177,15 +197,19 @@ impl Prune<'_> {
             pieces.extend(manifest.pieces.iter().map(|row| (row.object.hash, row.object)));
         }
         pieces::read_each(self.site, pieces.into_values().collect(), |entries| {
-            needed.objects.extend(entries.iter().map(|entry| hash_prefix(entry.file.object.hash)));
+            needed.objects.extend(entries.iter().map(|entry| hash_prefix(entry.file.stored_as())));
         })
         .await
     }
 
-    async fn delete(&self, objects: Vec<Listed>, pruned: &mut Pruned) -> Result<(), PublishError> {
+    pub(super) async fn delete(
+        &self,
+        objects: Vec<Listed>,
+        pruned: &mut Pruned,
+    ) -> Result<(), PublishError> {
         pruned.objects += objects.len() as u64;
         pruned.bytes += objects.iter().map(|object| object.length).sum::<u64>();
-        if self.options.dry_run {
+        if self.dry_run {
             return Ok(());
         }
         let keys: Vec<_> = objects.into_iter().map(|object| object.key).collect();

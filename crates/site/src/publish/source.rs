@@ -11,6 +11,8 @@ use forestall_http1::Headers;
 use forestall_http1::name::CONTENT_TYPE;
 use forestall_policy::coding::{self, COMPRESS_BYTES_MIN};
 
+use super::ignore_list::IgnoreList;
+use super::routes::{NextBuild, Routes, read_routes_json};
 use super::{Event, PublishError, Report};
 use crate::asset::{is_hashed_code, is_page};
 use crate::deployment::index::{Entry, IMMUTABLE, KEEP_WHEN_DROPPED, NOT_UTF8, TEXT};
@@ -35,7 +37,13 @@ pub struct Source {
     pub(super) files: Vec<(Vec<u8>, PathBuf)>,
     pub(super) rule_files: RuleFiles,
     rules: Option<Rules>,
-    pub(super) unpublished: Unpublished,
+    pub(super) unpublished: IgnoreList,
+    /// Its application's routes, if the build lists them.
+    pub(super) routes: Option<Routes>,
+    /// What its author says of it.
+    pub message: Option<String>,
+    /// The commit that it was built from.
+    pub commit: Option<String>,
 }
 
 /// A file that has been hashed.
@@ -46,9 +54,28 @@ pub(super) struct Hashed {
 }
 
 impl Source {
-    /// Lists a folder by the path rules, and checks its `_redirects` and `_headers`.
+    /// Lists a folder by the path rules, and checks its `_redirects` and `_headers`. Of a Next.js
+    /// build, it takes only the files that are public.
     pub fn read(root: &Path, allowed: &[PathBuf], report: &Report) -> Result<Source, PublishError> {
-        let Listing { mut files, skipped, .. } = Listing::of(root, allowed)?;
+        if let Some(build) = NextBuild::find(root)? {
+            let (listing, routes) = build.read(allowed, report)?;
+            let source = Source::of_listing(&build.public, listing, report)?;
+            return Ok(Source { routes: Some(routes), ..source });
+        }
+        let source = Source::of_listing(root, Listing::of(root, allowed)?, report)?;
+        Ok(Source { routes: read_routes_json(root, report), ..source })
+    }
+
+    /// Leaves out the files that these patterns match. Each is like a line of `.gitignore`.
+    pub fn ignore(&mut self, patterns: &[String]) -> Result<(), PublishError> {
+        self.unpublished.set_patterns(patterns)?;
+        self.files.retain(|(name, _)| !self.unpublished.matches_pattern(name));
+        Ok(())
+    }
+
+    /// `root` holds the site's rules.
+    fn of_listing(root: &Path, listing: Listing, report: &Report) -> Result<Source, PublishError> {
+        let Listing { mut files, skipped, .. } = listing;
         let bad = |error| FolderError::Rules(root.to_owned(), error);
         let unpublished = Unpublished::read(root).map_err(bad)?;
         if files.iter().any(|(name, _)| name.starts_with(b"/_worker.js")) {
@@ -69,7 +96,15 @@ impl Source {
                 report,
             );
         }
-        Ok(Source { root: root.to_owned(), files, rule_files, rules, unpublished })
+        let unpublished = IgnoreList::new(unpublished);
+        Ok(Source {
+            root: root.to_owned(),
+            files,
+            rule_files,
+            rules,
+            unpublished,
+            ..Source::default()
+        })
     }
 
     /// A site without rules, of files at any paths. Each name begins with a slash.
@@ -97,7 +132,7 @@ impl Source {
                     let (object, charset) = hash_file(&path, &mut buffer)
                         .map_err(|error| PublishError::File(path.clone(), error))?;
                     let flags = self.flags(&name, object, charset);
-                    let file = File { object, modified: 0, until: 0, flags };
+                    let file = File { object, modified: 0, until: 0, flags, packed: None };
                     done.push(Hashed { entry: Entry { name, file }, path });
                 }
                 report(Event::Advanced(count));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::draft::Draft;
 use super::gc_pin::{GcPin, UNFINISHED};
+use super::ignore_list::IgnoreList;
 use super::pieces;
 use super::upload::UploadCounters;
 use super::{Event, PublishError, Report, unix_seconds};
@@ -12,7 +13,6 @@ use crate::deployment::index::{Entry, IMMUTABLE, KEEP_WHEN_DROPPED};
 use crate::deployment::live::LIVE;
 use crate::deployment::record::{VERSION, to_json};
 use crate::storage::Versioned;
-use crate::unpublished::Unpublished;
 use crate::{
     Deployment, DeploymentLoader, Dropped, File, Id, IndexKind, Live, SiteStore, StorageError,
 };
@@ -36,7 +36,7 @@ pub(super) struct Change<'a> {
     /// The next one's names, of the pieces that differ.
     pub(super) after: HashSet<&'a [u8]>,
     /// What the next one withholds on purpose, which is not kept either.
-    pub(super) unpublished: Unpublished,
+    pub(super) unpublished: &'a IgnoreList,
     pub(super) keep_assets: Duration,
 }
 
@@ -45,12 +45,32 @@ impl<'a> Switch<'a> {
         site: &'a SiteStore,
         report: &'a Report,
     ) -> Result<Switch<'a>, StorageError> {
-        Ok(Switch {
-            site,
-            report,
-            base: site.live_versioned().await?,
-            counters: UploadCounters::default(),
-        })
+        Ok(Switch { base: site.live_versioned().await?, ..Switch::first(site, report) })
+    }
+
+    /// For a site that is known to have nothing live.
+    pub(super) fn first(site: &'a SiteStore, report: &'a Report) -> Switch<'a> {
+        Switch { site, report, base: None, counters: UploadCounters::default() }
+    }
+
+    /// Refuses a store that ignores conditional writes. `live.json` remembers that it has passed,
+    /// so this must come before [`Self::finish`].
+    pub(super) async fn check_store(&self) -> Result<(), StorageError> {
+        if self.live().is_some_and(|live| live.store_checked) {
+            return Ok(());
+        }
+        self.site.check_conditional_writes(&format!("probes/{}", Id::new())).await
+    }
+
+    /// Where rollbacks lead once another deployment has replaced the live one.
+    pub(super) fn history(&self) -> Vec<Id> {
+        let Some(live) = self.live() else { return Vec::new() };
+        [&live.live].into_iter().chain(&live.earlier).cloned().collect()
+    }
+
+    /// The dropped assets, unless all of them have gone by now.
+    pub(super) fn current_dropped(&self) -> Option<Dropped> {
+        self.live()?.dropped.clone().filter(|dropped| dropped.until > unix_seconds())
     }
 
     pub(super) fn live(&self) -> Option<&Live> {
@@ -88,7 +108,7 @@ impl<'a> Switch<'a> {
         change: Change<'_>,
     ) -> Result<(Option<Dropped>, Option<Draft>), StorageError> {
         let now = unix_seconds();
-        let current = self.live().and_then(|live| live.dropped.clone()).filter(|d| d.until > now);
+        let current = self.current_dropped();
         let mut carried = None;
         if let Some(Dropped { id, .. }) = &current {
             let read = async {
@@ -122,7 +142,7 @@ impl<'a> Switch<'a> {
         };
         let entries = files.into_iter().map(|(name, file)| Entry { name: name.clone(), file });
         let pieces = pieces::partition(entries.collect(), None, |entry| &entry.name);
-        let draft = Draft::new(IndexKind::Dropped, id.clone(), now, &pieces, &[]);
+        let draft = Draft::new(IndexKind::Dropped, id.clone(), now, &pieces, &[], None);
         Ok((Some(Dropped { id: id.clone(), until }), Some(draft)))
     }
 
@@ -151,6 +171,22 @@ impl<'a> Switch<'a> {
         Ok(())
     }
 
+    /// Pins and stores indexes.
+    pub(super) async fn store(
+        &self,
+        pin: &mut GcPin<'_>,
+        drafts: Vec<Draft>,
+    ) -> Result<(), StorageError> {
+        if !drafts.is_empty() {
+            let objects = drafts.iter().flat_map(|draft| &draft.objects);
+            pin.add(None, objects.map(|(object, _)| object.hash), self.report).await?;
+        }
+        for draft in drafts {
+            draft.store(self.site, &self.counters).await?;
+        }
+        Ok(())
+    }
+
     /// Stores what is left to store, and then makes the one conditional write.
     pub(super) async fn finish(
         &self,
@@ -160,22 +196,23 @@ impl<'a> Switch<'a> {
         dropped: Option<Dropped>,
         mut earlier: Vec<Id>,
     ) -> Result<(), PublishError> {
-        if !drafts.is_empty() {
-            let objects = drafts.iter().flat_map(|draft| &draft.objects);
-            pin.add(None, objects.map(|(object, _)| object.hash), self.report).await?;
-        }
-        for draft in drafts {
-            draft.store(self.site, &self.counters).await?;
-        }
+        self.store(&mut pin, drafts).await?;
         earlier.truncate(EARLIER_MAX);
         let serial = self.live().map_or(0, |live| live.serial).wrapping_add(1);
         let by = pin.id.clone();
-        let next = Live { version: VERSION, serial, by, switched, live, dropped, earlier };
+        let next = Live {
+            version: VERSION,
+            serial,
+            by,
+            switched,
+            live,
+            dropped,
+            earlier,
+            store_checked: true,
+        };
         let old = self.base.as_ref().map(|(_, version)| version);
         if self.site.swap(LIVE, old, to_json(&next).into()).await? {
-            if let Err(error) = self.clean_up(&pin.purpose, &next).await {
-                (self.report)(Event::Warning(format!("{error}; a later prune will tidy up")));
-            }
+            self.clean_up(&pin.purpose, &next).await;
             return Ok(());
         }
         let winner = self.site.live().await?;
@@ -189,7 +226,13 @@ impl<'a> Switch<'a> {
     }
 
     /// Removes its own pin, and what the interrupted runs that it resumed have left behind.
-    async fn clean_up(&self, purpose: &str, live: &Live) -> Result<(), StorageError> {
+    pub(super) async fn clean_up(&self, purpose: &str, live: &Live) {
+        if let Err(error) = self.remove_pins(purpose, live).await {
+            (self.report)(Event::Warning(format!("{error}; a later prune will tidy up")));
+        }
+    }
+
+    async fn remove_pins(&self, purpose: &str, live: &Live) -> Result<(), StorageError> {
         let mut records = Vec::new();
         let mut pins = Vec::new();
         for (id, listed, pinned) in super::gc_pin::all(self.site).await? {

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::{Event, PARALLEL, PublishError, Report};
 use crate::deployment::index::{PARTS, flag_of};
-use crate::deployment::object::{COPIES, OBJECTS, compress};
+use crate::deployment::object::{COPIES, Effort, OBJECTS, compress};
 use crate::storage::blocking;
 use crate::{Hash, Object, PART_BYTES, SiteStore, StorageError, TEXT_BYTES_MAX};
 
@@ -102,7 +102,6 @@ pub(super) async fn upload(
     counters: &UploadCounters,
     report: &Report,
 ) -> Result<HashMap<Hash, u8>, PublishError> {
-    report(Event::Uploading(jobs.iter().map(|job| job.object.length).sum()));
     let memory = Semaphore::new(BUFFERED_KIBIBYTES_MAX as usize);
     let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
     let uploader = &Uploader { site, existing, counters, report, memory, cores };
@@ -136,7 +135,7 @@ impl Uploader<'_> {
         }
         if !is_stored || !wanted.is_empty() {
             let core = self.cores.acquire().await;
-            let mut copies = blocking(move || prepare(&job, &wanted)).await?;
+            let mut copies = blocking(move || prepare(&job, &wanted, Effort::Best)).await?;
             drop(core);
             copies.retain(|&(coding, _)| coding != Coding::Identity || !is_stored);
             for (coding, bytes) in copies {
@@ -215,7 +214,11 @@ impl Uploader<'_> {
 
 /// The file's bytes, and those of its `wanted` copies that save a tenth. A copy that the build
 /// left beside the file is taken if it decodes to the file.
-fn prepare(job: &Job, wanted: &[(Coding, &str)]) -> Result<Vec<(Coding, Bytes)>, PublishError> {
+pub(super) fn prepare(
+    job: &Job,
+    wanted: &[(Coding, &str)],
+    effort: Effort,
+) -> Result<Vec<(Coding, Bytes)>, PublishError> {
     let plain = read(&job.path, job.object.length + 1);
     let plain = plain.map_err(|error| PublishError::File(job.path.clone(), error))?;
     if Object::of(&plain) != job.object {
@@ -227,10 +230,10 @@ fn prepare(job: &Job, wanted: &[(Coding, &str)]) -> Result<Vec<(Coding, Bytes)>,
         let beside = Some(Path::new(&path)).filter(|path| path.is_file());
         let beside = beside.and_then(|path| read(path, job.object.length).ok());
         let beside = beside.filter(|copy| job.object.decode(copy, coding).is_some());
-        (coding, beside.unwrap_or_else(|| compress(&plain, coding).into()))
+        Some((coding, beside.or_else(|| compress(&plain, coding, effort).map(Bytes::from))?))
     };
     let saves_enough = |(_, copy): &(Coding, Bytes)| copy.len() <= plain.len() / 10 * 9;
-    let mut copies: Vec<_> = wanted.iter().map(copy).filter(saves_enough).collect();
+    let mut copies: Vec<_> = wanted.iter().filter_map(copy).filter(saves_enough).collect();
     copies.push((Coding::Identity, plain));
     Ok(copies)
 }

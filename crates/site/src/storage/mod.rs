@@ -3,7 +3,10 @@
 //! The difference between "it is not there" and "storage failed" matters: the first can become a
 //! 404, and the second never may.
 
+mod aws_profile;
+mod copy;
 mod private;
+mod site_names;
 mod swap;
 mod url;
 
@@ -14,6 +17,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::list::PaginatedListStore;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, WriteMultipart};
 
@@ -25,10 +29,17 @@ pub use url::{SiteName, StoreUrl, TimeoutProfile};
 #[derive(Debug)]
 pub struct Storage {
     client: Arc<dyn ObjectStore>,
+    /// The same client, if the store is a bucket.
+    pager: Option<Arc<dyn BucketClient>>,
     prefix: Key,
     url: StoreUrl,
     folder: Option<PathBuf>,
 }
+
+/// A bucket's client, which can also list the keys that begin with any text.
+trait BucketClient: ObjectStore + PaginatedListStore {}
+
+impl<T: ObjectStore + PaginatedListStore> BucketClient for T {}
 
 /// One site's part of a store.
 #[derive(Clone, Debug)]
@@ -78,8 +89,7 @@ impl OpenedObject {
 impl Storage {
     /// Makes a client. Nothing is asked of the store yet.
     pub fn open(url: &StoreUrl, timeouts: TimeoutProfile) -> Result<Arc<Storage>, StorageError> {
-        let (client, prefix) = url.connect(timeouts).map_err(|why| failed(url, &why))?;
-        Ok(Arc::new(Storage { client, prefix, url: url.clone(), folder: url.folder() }))
+        url.connect(timeouts).map(Arc::new).map_err(|why| failed(url, &why))
     }
 
     /// Where it is.
@@ -93,18 +103,8 @@ impl Storage {
         SiteStore { storage: Arc::clone(self), name, location }
     }
 
-    /// The sites that it holds.
-    pub async fn site_names(&self) -> Result<Vec<SiteName>, StorageError> {
-        let listing = self.client.list_with_delimiter(Some(&self.prefix)).await;
-        let folders = listing.map_err(|error| self.failure(&error))?.common_prefixes;
-        if folders.is_empty() {
-            self.check_folder().await?;
-        }
-        Ok(folders.iter().filter_map(|folder| folder.filename()?.parse().ok()).collect())
-    }
-
     /// A folder that has gone, as when its disk is not mounted, is a store that is down.
-    async fn check_folder(&self) -> Result<(), StorageError> {
+    pub(crate) async fn check_folder(&self) -> Result<(), StorageError> {
         let Some(folder) = self.folder.clone() else { return Ok(()) };
         let found = blocking(move || folder.join(".").metadata()).await;
         found.map(drop).map_err(|error| self.failure(&error))
@@ -158,6 +158,27 @@ impl SiteStore {
                 format!("{} {}", self.location, self.storage.url.endpoint().unwrap_or_default())
             }
         }
+    }
+
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
+    /// In a folder store, removes what is left of a site whose objects are gone: these folders, the
+    /// lock of `swapped_key`, and its own folder. Any folder that is not empty stays.
+    pub(crate) fn remove_empty_folders(&self, folders: &[&str], swapped_key: &str) {
+        let Some(store) = self.store_folder() else { return };
+        let own = store.join(self.name.as_str());
+        for folder in folders.iter().map(|folder| own.join(folder)) {
+            for entry in folder.read_dir().into_iter().flatten().flatten() {
+                let _ = std::fs::remove_dir(entry.path());
+            }
+            let _ = std::fs::remove_dir(folder);
+        }
+        if own.read_dir().is_ok_and(|entries| entries.count() == 1) {
+            let _ = std::fs::remove_file(own.join(swapped_key).with_extension("lock"));
+        }
+        let _ = std::fs::remove_dir(own);
     }
 
     /// The real path of the store, if it is a folder.

@@ -1,14 +1,17 @@
 //! The conditional write by which a deployment goes live.
 
 use std::fs::File;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use object_store::Error::{AlreadyExists, Precondition};
 use object_store::{ObjectMeta, PutMode, UpdateVersion};
 
 use super::{SiteStore, StorageError, blocking, optional};
 
 const SWAPPED_BYTES_MAX: u64 = 1 << 20;
+const RETRIES_MAX: u32 = 6;
+const FIRST_RETRY_AFTER: Duration = Duration::from_millis(50);
 
 /// An object, and which version of it this is.
 #[derive(Clone, Debug)]
@@ -55,18 +58,76 @@ impl SiteStore {
             }
             None => PutMode::Create,
         };
-        let put =
-            self.storage.client.put_opts(&self.key(key), new.clone().into(), mode.into()).await;
-        match put {
-            Ok(_) => Ok(true),
+        let mut retries = 0;
+        loop {
+            let Err(error) = self.put_in_mode(key, new.clone(), mode.clone()).await else {
+                return Ok(true);
+            };
+            let found = current().await?;
             // A write whose answer was lost is repeated, and then fails against itself.
-            Err(_) if current().await? == Some(new) => Ok(true),
-            Err(
-                object_store::Error::Precondition { .. }
-                | object_store::Error::AlreadyExists { .. },
-            ) => Ok(false),
-            Err(error) => Err(self.failure(&error)),
+            if found.as_ref() == Some(&new) {
+                return Ok(true);
+            }
+            let is_refusal = matches!(error, Precondition { .. } | AlreadyExists { .. });
+            if is_refusal && found.as_ref() != old.map(|old| &old.bytes) {
+                return Ok(false);
+            }
+            if !is_refusal || retries == RETRIES_MAX {
+                return Err(self.failure(&error));
+            }
+            // Nothing has replaced it. S3 answers 409 while another request for the key is under way.
+            tokio::time::sleep(FIRST_RETRY_AFTER * (1 << retries)).await;
+            retries += 1;
         }
+    }
+
+    /// Tests that the store refuses the writes that it must, on a `key` that nothing else uses.
+    pub(crate) async fn check_conditional_writes(&self, key: &str) -> Result<(), StorageError> {
+        if self.store_folder().is_some() {
+            return Ok(());
+        }
+        let ignored = self.find_ignored_condition(key).await;
+        let deleted = self.delete(&[key.to_owned()]).await;
+        let Some(header) = ignored.map_err(|error| self.failure(&error))? else { return deleted };
+        Err(StorageError::Failed(format!(
+            "the store {} ignores {header} on writes, so two deploys at once could both go live; \
+             upgrade its server, or use one that honours conditional writes",
+            self.storage.url
+        )))
+    }
+
+    async fn find_ignored_condition(
+        &self,
+        key: &str,
+    ) -> object_store::Result<Option<&'static str>> {
+        let outdated = self.put_in_mode(key, "first".into(), PutMode::Overwrite).await?;
+        self.put_in_mode(key, "second".into(), PutMode::Overwrite).await?;
+        for (header, mode) in
+            [("If-Match", PutMode::Update(outdated)), ("If-None-Match", PutMode::Create)]
+        {
+            // MinIO closes the connection when it refuses a write that has a body. The library does
+            // not repeat a conditional write that meets a closed connection.
+            let mut put = self.put_in_mode(key, Bytes::new(), mode.clone()).await;
+            if matches!(put, Err(object_store::Error::Generic { .. })) {
+                put = self.put_in_mode(key, Bytes::new(), mode).await;
+            }
+            match put {
+                Ok(_) => return Ok(Some(header)),
+                Err(Precondition { .. } | AlreadyExists { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn put_in_mode(
+        &self,
+        key: &str,
+        bytes: Bytes,
+        mode: PutMode,
+    ) -> object_store::Result<UpdateVersion> {
+        let put = self.storage.client.put_opts(&self.key(key), bytes.into(), mode.into()).await;
+        put.map(UpdateVersion::from)
     }
 
     /// A file system has no conditional write. This lock ends with its process, however that ends.

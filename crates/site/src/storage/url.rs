@@ -11,8 +11,10 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, RetryConfig};
 use percent_encoding::percent_decode_str;
+
+use super::{BucketClient, Storage, aws_profile};
 
 const SITE_NAME_BYTES_MAX: usize = 253;
 
@@ -34,6 +36,7 @@ struct Bucket {
     prefix: Key,
     endpoint: Option<String>,
     region: Option<String>,
+    profile: Option<String>,
 }
 
 /// A site's name, which is also its folder in the store. Any host name is one.
@@ -98,24 +101,33 @@ impl Bucket {
         let prefix = Key::parse(prefix).map_err(|error| format!("the prefix is bad: {error}"))?;
         let mut endpoint = None;
         let mut region = None;
+        let mut profile = None;
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
             match name {
                 "endpoint" => endpoint = Some(check_endpoint(value)?),
                 "region" if scheme == "s3" => region = Some(value),
+                "profile" if scheme == "s3" => profile = Some(value),
                 _ => {
                     return Err(format!(
-                        "{name:?} is not an option; there are endpoint and, for S3, region"
+                        "{name:?} is not an option; there are endpoint and, for S3, region and profile"
                     ));
                 }
             }
         }
-        Ok(Bucket { scheme: scheme.to_owned(), name: name.to_owned(), prefix, endpoint, region })
+        Ok(Bucket {
+            scheme: scheme.to_owned(),
+            name: name.to_owned(),
+            prefix,
+            endpoint,
+            region,
+            profile,
+        })
     }
 
     /// Credentials come from the environment, as each provider's own tools take them.
-    fn connect(&self, timeouts: TimeoutProfile) -> Result<Arc<dyn ObjectStore>, String> {
+    fn connect(&self, timeouts: TimeoutProfile) -> Result<Arc<dyn BucketClient>, String> {
         let (max_retries, seconds, timeout) = match timeouts {
             TimeoutProfile::Serving => (2, 3, "30s"),
             TimeoutProfile::Deploying => (6, 60, "15m"),
@@ -136,12 +148,14 @@ impl Bucket {
                     }
                 }
                 let builder = builder.with_config($key::Client(ClientConfigKey::Timeout), timeout);
-                Ok(Arc::new(builder.build().map_err(|error| error.to_string())?))
+                Ok(Arc::new(builder.build().map_err(explain_build_error)?))
             }};
         }
         match &*self.scheme {
             "s3" => {
-                let mut builder = AmazonS3Builder::from_env().with_bucket_name(&self.name);
+                let builder =
+                    aws_profile::apply(AmazonS3Builder::from_env(), self.profile.as_deref())?;
+                let mut builder = builder.with_bucket_name(&self.name);
                 if let Some(region) = &self.region {
                     builder = builder.with_region(region);
                 }
@@ -157,6 +171,16 @@ impl Bucket {
             }
         }
     }
+}
+
+fn explain_build_error(error: object_store::Error) -> String {
+    let text = error.to_string();
+    let kind = text.split_once("unknown variant `").and_then(|(_, rest)| rest.split_once('`'));
+    let Some((kind, _)) = kind else { return text };
+    format!(
+        "Google credentials of the type {kind:?} are not supported. These are: a service account's \
+         key file, the file of `gcloud auth application-default login`, and the machine's account"
+    )
 }
 
 fn check_endpoint(text: String) -> Result<String, String> {
@@ -191,17 +215,17 @@ impl StoreUrl {
         Some(real)
     }
 
-    /// The client, and the prefix of every key.
-    pub(super) fn connect(
-        &self,
-        timeouts: TimeoutProfile,
-    ) -> Result<(Arc<dyn ObjectStore>, Key), String> {
+    pub(super) fn connect(&self, timeouts: TimeoutProfile) -> Result<Storage, String> {
+        let url = self.clone();
         if let Backend::Bucket(bucket) = &self.0 {
-            return Ok((bucket.connect(timeouts)?, bucket.prefix.clone()));
+            let client = bucket.connect(timeouts)?;
+            let pager = Some(Arc::clone(&client));
+            return Ok(Storage { client, pager, prefix: bucket.prefix.clone(), url, folder: None });
         }
         let folder = self.folder().unwrap_or_default();
-        let prefix = Key::from_absolute_path(folder).map_err(|error| error.to_string())?;
-        Ok((Arc::new(LocalFileSystem::new().with_fsync(true)), prefix))
+        let prefix = Key::from_absolute_path(&folder).map_err(|error| error.to_string())?;
+        let client = Arc::new(LocalFileSystem::new().with_fsync(true));
+        Ok(Storage { client, pager: None, prefix, url, folder: Some(folder) })
     }
 
     pub(super) fn endpoint(&self) -> Option<&str> {

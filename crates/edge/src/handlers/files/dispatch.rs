@@ -9,7 +9,7 @@ use forestall_site::{FilterState, RequestPath};
 use http::StatusCode;
 use indexmap::IndexSet;
 
-use super::deployment::{DeploymentRequest, Deployments};
+use super::deployment::{ApplicationRequest, DeploymentRequest, Deployments};
 use super::folder::{FolderFiles, ServedFolder};
 use super::site::FileName;
 use super::{explain, responses};
@@ -25,6 +25,8 @@ use crate::route::{Files, Route, RouteEntry, RouteSearch};
 pub(crate) struct FileHandlers {
     folders: Vec<Arc<ServedFolder>>,
     deployments: Arc<Deployments>,
+    /// See [`config::deployment::Deployments::source_of_route`].
+    source_of_route: Vec<Option<usize>>,
     are_filters_on: bool,
 }
 
@@ -32,7 +34,7 @@ impl FileHandlers {
     /// Keeps whatever has the same settings in `previous`, with its filters and cached files.
     pub(crate) fn new(
         folders: IndexSet<FolderSettings>,
-        deployments: config::deployment::Deployments,
+        mut deployments: config::deployment::Deployments,
         edge: &Arc<Edge>,
         previous: Option<&FileHandlers>,
     ) -> Result<FileHandlers, StartError> {
@@ -45,11 +47,18 @@ impl FileHandlers {
                 None => Arc::new(ServedFolder::open(settings)?),
             });
         }
+        // A change to the routes alone must not unload the sites.
+        let source_of_route = std::mem::take(&mut deployments.source_of_route);
         let deployments = match previous {
             Some(old) if old.deployments.settings == deployments => Arc::clone(&old.deployments),
             _ => Arc::new(Deployments::new(deployments)?),
         };
-        Ok(FileHandlers { folders: served, deployments, are_filters_on: edge.filters })
+        Ok(FileHandlers {
+            folders: served,
+            deployments,
+            source_of_route,
+            are_filters_on: edge.filters,
+        })
     }
 
     /// Answers a request whose route leads to files.
@@ -87,6 +96,13 @@ impl FileHandlers {
             explain::passed_to_origin(trace, cx.route(), request);
         }
         None
+    }
+
+    /// `Some` if the origin of the request's route stands behind a deployment.
+    #[inline]
+    pub(crate) fn application<'a>(&'a self, cx: &'a Context) -> Option<ApplicationRequest<'a>> {
+        let source_index = (*self.source_of_route.get(cx.route().index)?)?;
+        Some(ApplicationRequest { cx, deployments: &self.deployments, source_index })
     }
 
     /// The fast path, which allocates nothing: a folder's hit, or its filtered 404.

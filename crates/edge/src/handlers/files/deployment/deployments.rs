@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use forestall_cache::Coalescer;
 use forestall_metrics::Sample;
 use forestall_policy::queues::{Hits, Queues};
-use forestall_site::{SiteName, Storage, TimeoutProfile};
+use forestall_site::{Id, SiteName, Storage, TimeoutProfile};
 use papaya::Guard;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 
 use super::content::FetchResult;
 use super::memory_budget::{MemoryBudget, Reservation};
-use super::site::Site;
+use super::site::{Site, site_key};
 use super::store::Store;
 use crate::config::deployment::{self, Naming};
 use crate::edge::Edge;
@@ -47,8 +47,8 @@ pub(super) struct Counts {
     pub(super) loads: AtomicU64,
 }
 
-/// The loaded sites, by their store's index and their name.
-type EvictionOrder = Queues<(usize, SiteName), QueuedSite>;
+/// The loaded sites, by their store's index and their key.
+type EvictionOrder = Queues<(usize, Box<str>), QueuedSite>;
 
 #[derive(Debug)]
 struct QueuedSite(Arc<Site>);
@@ -83,6 +83,9 @@ impl Deployments {
     pub(crate) fn describe(&self, source_index: usize) -> String {
         let source = &self.settings.sources[source_index];
         let store = self.stores[source.store].storage.url();
+        if let Some(domain) = &source.preview_domain {
+            return format!("the deployment in {store} that a host under {domain} names");
+        }
         match &source.naming {
             Naming::Fixed(name) => format!("the site {name} in {store}"),
             Naming::Host => format!("the site in {store} that has the host's name"),
@@ -99,7 +102,11 @@ impl Deployments {
             counter("deployment_looks", "Looks at which deployment is live", polls),
             counter("deployment_look_errors", "Looks at a store that failed", failed_polls),
             counter("deployment_loads", "Times that a filter and rules were loaded", loads),
-            counter("site_listings", "Times that a store's sites were listed", listings),
+            counter(
+                "site_listings",
+                "Times that a store's sites, or a site's previews, were listed",
+                listings,
+            ),
             Sample::gauge("sites", "Deployed sites that are loaded", sites),
             Sample::gauge(
                 "sites_bytes",
@@ -127,17 +134,18 @@ impl Deployments {
         store_index: usize,
         name: SiteName,
         is_configured: bool,
+        preview: Option<Id>,
     ) -> Arc<Site> {
         let store = &self.stores[store_index];
-        let key = (store_index, name.clone());
+        let key = (store_index, site_key(name.as_str(), preview.as_ref()));
         let mut order = self.eviction_order.lock();
         if let Some(QueuedSite(site)) = order.get_mut(&key) {
             return Arc::clone(site);
         }
         let site =
-            Arc::new(Site::new(store.storage.site(name.clone()), store_index, is_configured));
+            Arc::new(Site::new(store.storage.site(name), store_index, is_configured, preview));
         order.insert(key, QueuedSite(Arc::clone(&site)), site.bytes());
-        store.sites.pin().insert(name, Arc::clone(&site));
+        store.sites.pin().insert(site.key(), Arc::clone(&site));
         self.evict(&mut order);
         site
     }
@@ -145,7 +153,7 @@ impl Deployments {
     /// Counts a site's new size in place of its load's reservation. A site whose rules alone exceed
     /// [`Self::site_bytes_max`] counts as that much, since it must still be served.
     pub(super) fn resize(&self, site: &Site, reservation: Reservation<'_>) {
-        let key = (site.store_index, site.store.name().clone());
+        let key = (site.store_index, site.key());
         let mut order = self.eviction_order.lock();
         drop(reservation);
         if order.get_mut(&key).is_some_and(|QueuedSite(queued)| std::ptr::eq(&**queued, site)) {
@@ -164,7 +172,7 @@ impl Deployments {
         while let Some(QueuedSite(site)) = order.evict() {
             let sites = &self.stores[site.store_index].sites;
             let guard = sites.guard();
-            sites.remove(site.store.name(), &guard);
+            sites.remove(&site.key(), &guard);
             // The map would free it only with a batch of others, and a filter is too large to wait.
             guard.flush();
         }

@@ -6,11 +6,12 @@ use std::ops::Range;
 
 use forestall_cache::{PIECE_BYTES, Tier, piece_range};
 use forestall_http1::Headers;
-use forestall_http1::name::CONTENT_ENCODING;
+use forestall_http1::name::{CACHE_CONTROL, CONTENT_ENCODING};
 use forestall_policy::coding::{self, AcceptEncoding, Coding};
 use forestall_policy::conditional::{Role, Validators};
 use forestall_site::{
     Action, File, Indexed, NOT_FOUND_PAGE, PART_BYTES, Piece, RequestPath, StorageError,
+    is_certainly_hashed,
 };
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
@@ -29,6 +30,8 @@ use crate::route::Route;
 
 /// How many parts of a large file are fetched ahead of its client.
 const PARTS_AHEAD: usize = 4;
+
+const IMMUTABLE: &str = "public, max-age=31536000, immutable";
 
 const _: () = assert!(PART_BYTES == PIECE_BYTES, "a stored part is one piece in the cache");
 
@@ -154,6 +157,9 @@ impl DeploymentFiles<'_> {
         let file = found.file;
         let mut headers = responses::file_headers(&found.name, file.charset(), Some(file.modified));
         responses::set_etag(&mut headers, &file.object.hash.to_hex());
+        if is_certainly_hashed(&found.name) && self.is_named_by_client(request, &found.name) {
+            headers.insert(CACHE_CONTROL, IMMUTABLE);
+        }
         let may_compress = self.route.compress
             && file.codings().next().is_some()
             && !headers.contains(CONTENT_ENCODING);
@@ -200,7 +206,7 @@ impl DeploymentFiles<'_> {
             if !is_resumable {
                 return content.slice(range);
             }
-            let whole = ObjectRef::Whole(file.object, coding);
+            let whole = ObjectRef::Whole(file, coding);
             content.slice_or_reread(range, self.objects.owned().get(whole))
         };
         let response = match ranges {
@@ -211,6 +217,13 @@ impl DeploymentFiles<'_> {
         Some(response.with_outcome(outcome))
     }
 
+    /// `false` if a rule or a route has led to this file from another path, which may lead to
+    /// another file tomorrow.
+    fn is_named_by_client(&self, request: &Request, name: &[u8]) -> bool {
+        self.route.rewrite.is_none()
+            && request.client_target().normal_path().is_ok_and(|path| path.as_bytes() == name)
+    }
+
     async fn read_whole(&self, found: &Indexed, coding: Coding) -> Option<EncodedFile> {
         if let Some(page) = self.active.live.not_found_page()
             && page.indexed().name == found.name
@@ -219,7 +232,7 @@ impl DeploymentFiles<'_> {
             let content = Content::Uncached(bytes.clone());
             return Some(EncodedFile { coding, content, outcome: Outcome::Hit(Tier::Memory) });
         }
-        let read = self.objects.get(ObjectRef::Whole(found.file.object, coding)).await;
+        let read = self.objects.get(ObjectRef::Whole(found.file, coding)).await;
         let (content, outcome) = read.inspect_err(|error| self.note_failure(error)).ok()?;
         Some(EncodedFile { coding, content, outcome })
     }
@@ -233,7 +246,7 @@ impl DeploymentFiles<'_> {
     /// The fallback when the best copy cannot be read. It is decoded if the client needs that.
     async fn any_cached_copy(&self, file: File, accepted: AcceptEncoding) -> Option<EncodedFile> {
         for coding in file.codings().chain([Coding::Identity]) {
-            let cached = self.objects.get_cached(ObjectRef::Whole(file.object, coding)).await;
+            let cached = self.objects.get_cached(ObjectRef::Whole(file, coding)).await;
             let Some((content, outcome)) = cached else { continue };
             if accepted.allows(coding) {
                 return Some(EncodedFile { coding, content, outcome });

@@ -8,9 +8,10 @@ use forestall_site::SiteName;
 use super::deployments::Deployments;
 use super::outline;
 use super::poller::PollRequest;
-use super::site::Site;
+use super::previews;
+use super::site::{Site, site_key};
 use super::store::{Presence, Store};
-use crate::config::deployment::Naming;
+use crate::config::deployment::{Naming, Source};
 use crate::context::Context;
 use crate::edge::Edge;
 
@@ -30,23 +31,58 @@ pub(super) async fn find_site(
     host: &str,
 ) -> Result<Arc<Site>, NoSite> {
     let source = &deployments.settings.sources[source_index];
-    let store = &deployments.stores[source.store];
+    if let Some(domain) = &source.preview_domain {
+        return Box::pin(find_preview(cx, deployments, source, domain, host)).await;
+    }
     let name = match &source.naming {
         Naming::Fixed(name) => name.as_str(),
         Naming::Host => host,
         Naming::Subdomain => host.split('.').next().unwrap_or_default(),
     };
-    if let Some(site) = store.sites.pin().get(name) {
-        if cx.dry_run().is_none() {
-            site.hits.record();
-        }
-        return Ok(Arc::clone(site));
+    find_named(cx, deployments, source, name).await
+}
+
+async fn find_named(
+    cx: &Context,
+    deployments: &Arc<Deployments>,
+    source: &Source,
+    name: &str,
+) -> Result<Arc<Site>, NoSite> {
+    let store = &deployments.stores[source.store];
+    if let Some(site) = find_loaded(cx, store, name) {
+        // Only a route for previews may reach one, since only its access rules guard them.
+        return if site.preview.is_none() { Ok(site) } else { Err(NoSite::Absent) };
     }
     if let Naming::Fixed(name) = &source.naming {
-        return Ok(deployments.add_site(source.store, name.clone(), true));
+        return Ok(deployments.add_site(source.store, name.clone(), true, None));
     }
     let name = Box::pin(check_name(cx.edge(), deployments, store, name)).await?;
-    Ok(deployments.add_site(source.store, name, false))
+    Ok(deployments.add_site(source.store, name, false, None))
+}
+
+async fn find_preview(
+    cx: &Context,
+    deployments: &Arc<Deployments>,
+    source: &Source,
+    domain: &str,
+    host: &str,
+) -> Result<Arc<Site>, NoSite> {
+    let (name, id) = previews::parse_host(host, domain, &source.naming).ok_or(NoSite::Absent)?;
+    let store = &deployments.stores[source.store];
+    if let Some(preview) = find_loaded(cx, store, &site_key(name, Some(&id))) {
+        return Ok(preview);
+    }
+    let site = find_named(cx, deployments, source, name).await?;
+    previews::check_id(cx.edge(), deployments, &site, &id).await?;
+    Ok(deployments.add_site(source.store, site.store.name().clone(), false, Some(id)))
+}
+
+fn find_loaded(cx: &Context, store: &Store, key: &str) -> Option<Arc<Site>> {
+    let site = Arc::clone(store.sites.pin().get(key)?);
+    if cx.dry_run().is_none() {
+        site.hits.record();
+    }
+    Some(site)
 }
 
 /// Checks that the store has a site of this name, which a client has chosen.

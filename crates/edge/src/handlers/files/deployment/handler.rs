@@ -14,12 +14,13 @@ use super::explain;
 use super::files::DeploymentFiles;
 use super::find_site::{NoSite, find_site};
 use super::objects::ObjectReader;
+use super::previews::mark_noindex;
 use super::refresh::{Refresher, Snapshot, WaitReason};
 use super::site::{ActiveDeployment, Site, SiteState};
 use crate::context::Context;
 use crate::handlers::files::site::{self, FileName, SiteFiles, SiteResponse};
 use crate::message::{ForwardReason, Request, Response};
-use crate::route::Route;
+use crate::route::{Backend, Route};
 
 /// One request for a deployed site.
 #[derive(Clone, Copy)]
@@ -45,6 +46,14 @@ struct Attempt {
 
 impl<'a> DeploymentRequest<'a> {
     pub(crate) async fn serve(self) -> Response {
+        let mut response = self.serve_site().await;
+        if self.deployments.settings.sources[self.source_index].preview_domain.is_some() {
+            mark_noindex(&mut response);
+        }
+        response
+    }
+
+    async fn serve_site(self) -> Response {
         let site = match self.find_site().await {
             Ok(site) => site,
             Err(NoSite::Absent) => {
@@ -97,6 +106,9 @@ impl<'a> DeploymentRequest<'a> {
         let files = self.files(site, active);
         let SiteResponse { mut response, is_file_missing } =
             site::serve(self.cx, &files, active.live.rules(), self.request, self.path).await;
+        if response.status == StatusCode::NOT_FOUND && self.is_for_application(active, snapshot) {
+            return Attempt { response, is_file_missing: false, is_object_missing: false };
+        }
         let may_be_dropped = active.is_dropped_unreadable && is_asset(self.path.as_bytes());
         if response.status == StatusCode::NOT_FOUND && (!snapshot.is_confirmed || may_be_dropped) {
             if let Some(trace) = self.cx.dry_run() {
@@ -107,6 +119,16 @@ impl<'a> DeploymentRequest<'a> {
         let is_object_missing =
             files.is_object_missing.get() && response.status == StatusCode::SERVICE_UNAVAILABLE;
         Attempt { response, is_file_missing, is_object_missing }
+    }
+
+    /// Whether a path without a file goes straight on to the route's origin, with no wait for a
+    /// newer deployment, and also while storage is down.
+    fn is_for_application(self, active: &ActiveDeployment, snapshot: &Snapshot) -> bool {
+        matches!(self.route.backend, Backend::Origin(_))
+            && active.live.has_routes()
+            && !is_asset(self.path.as_bytes())
+            && (!snapshot.is_confirmed
+                || active.application_may_have(self.path, self.request.target.path()))
     }
 
     /// Why the request must wait for a poll of `live.json` and try again, if it must.
@@ -180,7 +202,11 @@ impl<'a> DeploymentRequest<'a> {
         self.files(site, active).file_name(self.request, self.path).await
     }
 
-    fn files(self, site: &'a Arc<Site>, active: &'a ActiveDeployment) -> DeploymentFiles<'a> {
+    pub(super) fn files(
+        self,
+        site: &'a Arc<Site>,
+        active: &'a ActiveDeployment,
+    ) -> DeploymentFiles<'a> {
         let route = self.route;
         let objects =
             ObjectReader { cx: self.cx, deployments: self.deployments, site, admit: route.admit };

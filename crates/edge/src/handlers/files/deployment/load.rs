@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use forestall_policy::Time;
 use forestall_site::{
-    Deployment, DeploymentLoader, Id, IndexKind, Live, NotFoundPage, StorageError,
+    Deployment, DeploymentLoader, Dropped, Id, IndexKind, NotFoundPage, StorageError,
 };
 
 use super::deployments::Deployments;
@@ -30,6 +30,13 @@ pub(super) struct SiteLoader<'a> {
     pub(super) edge: &'a Edge,
     pub(super) deployments: &'a Deployments,
     pub(super) site: &'a Site,
+}
+
+/// What a site is to be served from.
+struct Wanted<'a> {
+    live: &'a Id,
+    dropped: Option<&'a Dropped>,
+    switch: &'a Id,
 }
 
 impl SiteLoader<'_> {
@@ -69,8 +76,17 @@ impl SiteLoader<'_> {
         reservation: &Reservation<'_>,
     ) -> Result<Option<ActiveDeployment>, StorageError> {
         let store = &self.site.store;
+        if let Some(id) = &self.site.preview {
+            if !with_timeout(POLL_TIMEOUT, store.has_deployment(id)).await? {
+                return Ok(None);
+            }
+            let wanted = Wanted { live: id, dropped: None, switch: id };
+            return self.load_active(wanted, before, reservation).await.map(Some);
+        }
         if let Some(record) = with_timeout(POLL_TIMEOUT, store.live()).await? {
-            return self.load_active(&record, before, reservation).await.map(Some);
+            let dropped = record.dropped.as_ref();
+            let wanted = Wanted { live: &record.live, dropped, switch: &record.by };
+            return self.load_active(wanted, before, reservation).await.map(Some);
         }
         if before.is_some() {
             if self.site.is_configured {
@@ -82,8 +98,14 @@ impl SiteLoader<'_> {
     }
 
     async fn restore_from_outline(self, now: Time) -> Option<ActiveDeployment> {
+        // The outline is the live deployment's.
+        if self.site.preview.is_some() {
+            return None;
+        }
         let live = outline::restore(&self.edge.cache, &self.site.store).await?;
         Some(ActiveDeployment {
+            switch: live.id().clone(),
+            audit: Arc::default(),
             live: Arc::new(live),
             dropped: None,
             is_dropped_unreadable: false,
@@ -91,10 +113,10 @@ impl SiteLoader<'_> {
         })
     }
 
-    /// Loads the deployments that `record` names, unless they were loaded `before`.
+    /// Loads the deployments that are `wanted`, unless they were loaded `before`.
     async fn load_active(
         self,
-        record: &Live,
+        wanted: Wanted<'_>,
         before: Option<&ActiveDeployment>,
         reservation: &Reservation<'_>,
     ) -> Result<ActiveDeployment, StorageError> {
@@ -110,7 +132,7 @@ impl SiteLoader<'_> {
                     .await
                     .map(Arc::new),
             };
-        let dropped_id = match &record.dropped {
+        let dropped_id = match wanted.dropped {
             Some(dropped) if now.0 / 1000 < dropped.until => Some(&dropped.id),
             _ => None,
         };
@@ -120,12 +142,23 @@ impl SiteLoader<'_> {
             self.unless_damaged(reuse_or_load(IndexKind::Dropped, id, loaded).await)
         };
         let load_live =
-            reuse_or_load(IndexKind::Deployments, &record.live, before.map(|it| &it.live));
+            reuse_or_load(IndexKind::Deployments, wanted.live, before.map(|it| &it.live));
         let (live, dropped) = tokio::try_join!(load_live, load_dropped)?;
 
         let is_dropped_unreadable = dropped_id.is_some() && dropped.is_none();
-        let mut active =
-            ActiveDeployment { live, dropped, is_dropped_unreadable, filter_retry_at: None };
+        let switch = wanted.switch.clone();
+        let audit = match before {
+            Some(before) if before.switch == switch => Arc::clone(&before.audit),
+            _ => Arc::default(),
+        };
+        let mut active = ActiveDeployment {
+            live,
+            switch,
+            audit,
+            dropped,
+            is_dropped_unreadable,
+            filter_retry_at: None,
+        };
         let lacks_filter = active.deployments().any(|it| it.filter_error().is_some());
         if reservation.was_filter_refused() {
             active.filter_retry_at = Some(now + BUDGET_RETRY);
@@ -161,7 +194,9 @@ impl SiteLoader<'_> {
                 outline = page.append_to_outline(&outline);
                 deployment.set_not_found_page(page);
             }
-            outline::save(&self.edge.cache, store, &outline);
+            if self.site.preview.is_none() {
+                outline::save(&self.edge.cache, store, &outline);
+            }
         }
         Ok(deployment)
     }

@@ -2,6 +2,7 @@
 //!
 //! Start reading at `handler.rs`.
 
+mod application;
 mod content;
 mod deployments;
 mod explain;
@@ -13,10 +14,12 @@ mod memory_budget;
 mod objects;
 mod outline;
 mod poller;
+mod previews;
 mod refresh;
 mod site;
 mod store;
 mod timeout;
 
+pub(super) use application::ApplicationRequest;
 pub(super) use deployments::Deployments;
 pub(super) use handler::DeploymentRequest;

@@ -48,7 +48,7 @@ pub(super) struct OwnedObjectReader {
 /// Names what to read: an object, or a part of one.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ObjectRef {
-    Whole(Object, Coding),
+    Whole(File, Coding),
     IndexPiece(Object),
     /// One mebibyte of a large file, uncompressed, and what that must hash to.
     Part {
@@ -240,7 +240,7 @@ impl ObjectRef {
         let read = async {
             let _permit = site.read_permits.acquire().await;
             match self {
-                ObjectRef::Whole(object, coding) => site.store.object(object, coding).await,
+                ObjectRef::Whole(file, coding) => site.store.file(file, coding).await,
                 ObjectRef::IndexPiece(object) => site.store.object(object, Coding::Identity).await,
                 ObjectRef::Part { object, index, hash } => {
                     site.store.part(object, index, hash).await
@@ -253,7 +253,7 @@ impl ObjectRef {
 
     /// The key includes the site, so that no site can detect or change what another has cached.
     fn key(self, site: &Site) -> Key {
-        let (ObjectRef::Whole(object, _)
+        let (ObjectRef::Whole(File { object, .. }, _)
         | ObjectRef::IndexPiece(object)
         | ObjectRef::Part { object, .. }
         | ObjectRef::PartHashes(object)) = self;

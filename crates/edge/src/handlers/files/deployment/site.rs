@@ -12,7 +12,9 @@ use forestall_policy::queues::Hits;
 use forestall_site::{Deployment, Id, SiteStore};
 use tokio::sync::Semaphore;
 
+use super::application::RouteAudit;
 use super::poller::{Poller, time_between};
+use super::previews::DeploymentListing;
 
 /// So that one site cannot take all connections to the store.
 const CONCURRENT_READS_MAX: usize = 64;
@@ -25,6 +27,9 @@ pub(super) struct Site {
     pub(super) store_index: usize,
     /// The configuration names it, so it cannot have been deleted on purpose.
     pub(super) is_configured: bool,
+    /// It is a preview, which always has this deployment, whichever is live.
+    pub(super) preview: Option<Id>,
+    pub(super) deployment_listing: DeploymentListing,
     pub(super) state: ArcSwap<SiteState>,
     /// For the choice of which site to evict.
     pub(super) hits: Hits,
@@ -47,6 +52,9 @@ pub(super) struct SiteState {
 #[derive(Clone, Debug)]
 pub(super) struct ActiveDeployment {
     pub(super) live: Arc<Deployment>,
+    /// Names the deploy, promotion or rollback that made it live.
+    pub(super) switch: Id,
+    pub(super) audit: Arc<RouteAudit>,
     /// The assets that recent deploys dropped, which open pages may still need.
     pub(super) dropped: Option<Arc<Deployment>>,
     /// There are such assets, but their manifest cannot be read.
@@ -63,11 +71,18 @@ pub(super) struct GuessLimiter {
 }
 
 impl Site {
-    pub(super) fn new(store: SiteStore, store_index: usize, is_configured: bool) -> Site {
+    pub(super) fn new(
+        store: SiteStore,
+        store_index: usize,
+        is_configured: bool,
+        preview: Option<Id>,
+    ) -> Site {
         Site {
             store,
             store_index,
             is_configured,
+            preview,
+            deployment_listing: DeploymentListing::default(),
             state: ArcSwap::default(),
             hits: Hits::default(),
             read_permits: Semaphore::new(CONCURRENT_READS_MAX),
@@ -76,12 +91,25 @@ impl Site {
         }
     }
 
+    /// What tells it from the other loaded sites of its store.
+    pub(super) fn key(&self) -> Box<str> {
+        site_key(self.store.name().as_str(), self.preview.as_ref())
+    }
+
     /// The memory that it holds.
     pub(super) fn bytes(&self) -> u64 {
         let own =
             size_of::<Site>() + size_of::<SiteState>() + 2 * self.store.location().len() + 512;
         let state = self.state.load();
         own as u64 + state.deployments().map(|deployment| deployment.bytes()).sum::<u64>()
+    }
+}
+
+/// A site's name, with a slash and an id for a preview.
+pub(super) fn site_key(name: &str, preview: Option<&Id>) -> Box<str> {
+    match preview {
+        Some(id) => format!("{name}/{id}").into(),
+        None => name.into(),
     }
 }
 

@@ -25,7 +25,8 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub(super) struct Store {
     pub(super) storage: Arc<Storage>,
-    pub(super) sites: papaya::HashMap<SiteName, Arc<Site>>,
+    /// By [`Site::key`].
+    pub(super) sites: papaya::HashMap<Box<str>, Arc<Site>>,
     /// Runs [`Self::list`].
     pub(super) poller: Poller,
     listing: ArcSwap<Listing>,
