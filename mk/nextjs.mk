@@ -3,7 +3,7 @@
 NEXTJS := tests/nextjs
 NEXTJS_MODULES := $(NEXTJS)/node_modules/.package-lock.json
 
-.PHONY: test-nextjs lint-nextjs
+.PHONY: test-nextjs test-nextjs-deployment lint-nextjs
 
 lint: lint-nextjs
 
@@ -15,6 +15,11 @@ test-nextjs: $(NEXTJS_MODULES) ## Next.js with login middleware: nothing leaks, 
 	cargo build --locked -p forestall
 	cd $(NEXTJS) && NEXT_TELEMETRY_DISABLED=1 npx --no-install next build --no-lint
 	FORESTALL="$${FORESTALL:-$${CARGO_TARGET_DIR:-target}/debug/forestall}" node --test $(NEXTJS)/edge.test.js
+
+# It builds the application twice. With FORESTALL set, it tests that binary and builds none.
+test-nextjs-deployment: $(NEXTJS_MODULES) ## Next.js deployed with its routes: same answers, no guesses, nothing stale
+	$(BUILD_FORESTALL)
+	FORESTALL='$(FORESTALL)' node --test $(NEXTJS)/deployment.test.js
 
 $(NEXTJS_MODULES): $(NEXTJS)/package-lock.json
 	scripts/need node nodejs

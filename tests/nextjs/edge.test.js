@@ -1,35 +1,12 @@
 // A built Next.js application behind `forestall serve --origin`, with no other setting.
 import assert from 'node:assert/strict'
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
-import { mkdtempSync, rmSync } from 'node:fs'
-import { tmpdir } from 'node:os'
-import { join, resolve } from 'node:path'
+import { resolve } from 'node:path'
 import { after, before, test } from 'node:test'
-import { fileURLToPath } from 'node:url'
 
-const here = fileURLToPath(new URL('.', import.meta.url))
-const scratch = mkdtempSync(join(tmpdir(), 'forestall-nextjs-'))
-const children = []
+import { start, startNext, stopAll } from './servers.js'
+
 let edge
 let sessions = 0
-
-/** Starts a server, and waits for it to print its URL. */
-function start (command, line, ready) {
-  const env = { PATH: process.env.PATH, HOME: scratch, NEXT_TELEMETRY_DISABLED: '1' }
-  const child = spawn(command, line.split(' '), { cwd: here, env })
-  children.push(child)
-  return new Promise((resolve, reject) => {
-    let said = ''
-    for (const stream of [child.stdout, child.stderr]) {
-      stream.on('data', text => {
-        said += text
-        if (ready.test(said)) resolve(ready.exec(said)[1])
-      })
-    }
-    child.on('exit', () => reject(new Error(`${command} ended early:\n${said}`)))
-  })
-}
 
 async function get (path, headers = {}) {
   const response = await fetch(edge + path, { headers, redirect: 'manual' })
@@ -42,17 +19,12 @@ function asNewMember (path, headers = {}) {
 }
 
 before(async () => {
-  const next = 'node_modules/next/dist/bin/next start --hostname 127.0.0.1 --port 0'
-  const origin = await start(process.execPath, next, /Local: +(http:\S+)[^]*Ready/)
+  const origin = await startNext()
   const serve = `serve --origin ${origin} --listen 127.0.0.1:0 --admin off --access-log off`
   edge = await start(resolve(process.env.FORESTALL), serve, / on (http:\S+)\n/)
 })
 
-after(async () => {
-  const running = children.filter(child => child.kill('SIGKILL'))
-  await Promise.all(running.map(child => once(child, 'exit')))
-  rmSync(scratch, { recursive: true })
-})
+after(stopAll)
 
 test('no member\'s page reaches a stranger, and no member is sent to the login', async () => {
   // The router asks for the same URLs with RSC, and gets another format.

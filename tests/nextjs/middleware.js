@@ -5,4 +5,4 @@ export function middleware (request) {
   if (!request.cookies.has('session')) return NextResponse.redirect(new URL('/login', request.url))
 }
 
-export const config = { matcher: ['/members', '/account'] }
+export const config = { matcher: ['/members/:path*', '/account', '/vault'] }
