@@ -9,7 +9,7 @@ use forestall_http1::name::LOCATION;
 use forestall_policy::coding::AcceptEncoding;
 use forestall_policy::conditional::{Role, Validators};
 use forestall_policy::{Freshness, Variant};
-use forestall_site::{FilterState, Located, RequestPath};
+use forestall_site::{FilterState, Folder, Located, NOT_FOUND_PAGE, RequestPath};
 use http::StatusCode;
 
 use super::load::{LoadedFile, Loader, POPULAR_BYTES_MAX};
@@ -45,7 +45,7 @@ struct FileLookup<'a> {
 /// What the memory cache has for a file.
 enum Cached {
     Current(CachedResponse),
-    /// The folder has changed since it was read.
+    /// The file may have changed since it was read.
     Outdated(CachedResponse),
     Nothing,
 }
@@ -61,12 +61,21 @@ impl<'a> FolderFiles<'a> {
         site::serve(self.cx, &self, rules.as_deref(), request, path).await.response
     }
 
-    /// The folder's 404 page.
-    pub(crate) async fn not_found(self, request: &Request) -> Response {
-        match self.lookup(request, &self.served.not_found_key, None).try_memory() {
+    /// The folder's 404 page for `path`.
+    pub(crate) async fn not_found(self, request: &Request, path: &RequestPath<'_>) -> Response {
+        match self.not_found_from_memory(request) {
             Some(page) if self.cx.dry_run().is_none() => page,
-            _ => site::not_found(self.cx, &self, request).await,
+            _ => site::not_found(self.cx, &self, request, path).await,
         }
+    }
+
+    /// The root's 404 page, if no other can be nearer.
+    #[inline]
+    fn not_found_from_memory(self, request: &Request) -> Option<Response> {
+        if self.may_have_nested_404_page() {
+            return None;
+        }
+        self.lookup(request, &self.served.not_found_key, None).try_memory()
     }
 
     /// What [`Self::serve`] would answer, if no line of `_redirects` matches and memory has the
@@ -98,8 +107,7 @@ impl<'a> FolderFiles<'a> {
         match self.check_path(path) {
             Ok(()) => self.lookup(request, &self.served.key(path), Some(path)).try_memory(),
             Err(NotFound(outcome)) => {
-                let page = self.lookup(request, &self.served.not_found_key, None).try_memory()?;
-                Some(page.with_outcome(outcome))
+                Some(self.not_found_from_memory(request)?.with_outcome(outcome))
             }
         }
     }
@@ -151,6 +159,11 @@ impl SiteFiles for FolderFiles<'_> {
     async fn not_found_page(&self, request: &Request) -> Option<Response> {
         self.lookup(request, &self.served.not_found_key, None).run().await
     }
+
+    #[inline]
+    fn may_have_nested_404_page(&self) -> bool {
+        self.served.folder.may_have_nested_404_page()
+    }
 }
 
 impl FileLookup<'_> {
@@ -189,7 +202,12 @@ impl FileLookup<'_> {
 
     #[inline]
     fn is_current(self, cached: &CachedResponse) -> bool {
-        self.served.folder.is_current(cached.head.source_version)
+        self.served.folder.is_current(self.site_path(), cached.head.source_version)
+    }
+
+    #[inline]
+    fn site_path(&self) -> &[u8] {
+        self.path.map_or(NOT_FOUND_PAGE.as_bytes(), RequestPath::as_bytes)
     }
 
     /// Finds the file in storage, but neither reads nor caches it.
@@ -213,7 +231,9 @@ impl FileLookup<'_> {
         let request_headers = &self.request.headers;
         let reason = if outdated.is_some() { ForwardReason::Stale } else { ForwardReason::UriMiss };
         let mut is_popular = false;
-        if let Some(open) = open_files::get(&self.served.folder, self.key, request_headers) {
+        if let Some(open) =
+            open_files::get(&self.served.folder, self.site_path(), self.key, request_headers)
+        {
             // From memory it needs no checks, and no reads for TLS.
             let length = open.file.content.length();
             is_popular = open.has_become_popular
@@ -240,8 +260,7 @@ impl FileLookup<'_> {
         };
         // These are taken before the read, so that a purge or a change during it is not missed.
         let purge_sequence = cache.latest_purge_sequence();
-        let watched = self.served.folder.generation();
-        let unwatched = self.served.folder.unwatched_generation();
+        let generation = self.served.folder.generation(self.site_path());
         let file = match self.load(is_popular).await {
             Ok(file) => Rc::new(file?),
             Err(error) => {
@@ -249,6 +268,7 @@ impl FileLookup<'_> {
                 return Some(responses::storage_error().with_outcome(reason));
             }
         };
+        let generation = if file.is_watched { generation } else { Folder::unwatched(generation) };
         if let Some(bytes) = &file.content.bytes {
             let head = NewHead {
                 status: file.status,
@@ -257,7 +277,7 @@ impl FileLookup<'_> {
                 variant: Variant::new(&file.headers, request_headers, !file.has_siblings),
                 tags: Tags::default(),
                 transcode_from: file.transcode_from,
-                source_version: if file.content.has_hard_links() { unwatched } else { watched },
+                source_version: generation,
                 purge_sequence,
             };
             if let Some(cached) = self.store(head, bytes, outdated)
@@ -269,7 +289,7 @@ impl FileLookup<'_> {
                 return Some(response.with_outcome(ForwardInfo { stored: true, ..reason.into() }));
             }
         } else {
-            open_files::keep(self.key, &file, watched, request_headers);
+            open_files::keep(self.key, &file, generation, request_headers);
         }
         let mut response = self.respond_uncached(&file);
         self.set_location(&mut response);
