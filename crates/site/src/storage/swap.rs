@@ -7,7 +7,7 @@ use bytes::Bytes;
 use object_store::Error::{AlreadyExists, Precondition};
 use object_store::{ObjectMeta, PutMode, UpdateVersion};
 
-use super::{SiteStore, StorageError, blocking, optional};
+use super::{SiteStore, Storage, StorageError, TimeoutProfile, blocking, optional};
 
 const SWAPPED_BYTES_MAX: u64 = 1 << 20;
 const RETRIES_MAX: u32 = 6;
@@ -88,7 +88,7 @@ impl SiteStore {
         }
         let ignored = self.find_ignored_condition(key).await;
         let deleted = self.delete(&[key.to_owned()]).await;
-        let Some(header) = ignored.map_err(|error| self.failure(&error))? else { return deleted };
+        let Some(header) = ignored? else { return deleted };
         Err(StorageError::Failed(format!(
             "the store {} ignores {header} on writes, so two deploys at once could both go live; \
              upgrade its server, or use one that honours conditional writes",
@@ -99,22 +99,20 @@ impl SiteStore {
     async fn find_ignored_condition(
         &self,
         key: &str,
-    ) -> object_store::Result<Option<&'static str>> {
-        let outdated = self.put_in_mode(key, "first".into(), PutMode::Overwrite).await?;
-        self.put_in_mode(key, "second".into(), PutMode::Overwrite).await?;
+    ) -> Result<Option<&'static str>, StorageError> {
+        let outdated = self.put_in_mode(key, "first".into(), PutMode::Overwrite).await;
+        let outdated = outdated.map_err(|error| self.failure(&error))?;
+        self.put(key, "second").await?;
         for (header, mode) in
             [("If-Match", PutMode::Update(outdated)), ("If-None-Match", PutMode::Create)]
         {
-            // MinIO closes the connection when it refuses a write that has a body. The library does
-            // not repeat a conditional write that meets a closed connection.
-            let mut put = self.put_in_mode(key, Bytes::new(), mode.clone()).await;
-            if matches!(put, Err(object_store::Error::Generic { .. })) {
-                put = self.put_in_mode(key, Bytes::new(), mode).await;
-            }
-            match put {
+            // MinIO closes the connection after a refusal, unannounced. That could fail the next
+            // request, so each of these has a client of its own.
+            let storage = Storage::open(&self.storage.url, TimeoutProfile::Deploying)?;
+            match storage.site(self.name.clone()).put_in_mode(key, "third".into(), mode).await {
                 Ok(_) => return Ok(Some(header)),
                 Err(Precondition { .. } | AlreadyExists { .. }) => {}
-                Err(error) => return Err(error),
+                Err(error) => return Err(self.failure(&error)),
             }
         }
         Ok(None)
