@@ -123,6 +123,23 @@ impl Pipeline {
         {
             return response;
         }
+        if let Some(application) = files.application(cx) {
+            let forward =
+                async |request: &mut Request| self.forward(proxy, cx, request, body).await;
+            return Box::pin(application.serve(request, forward)).await;
+        }
+        self.forward(proxy, cx, request, body).await
+    }
+
+    /// Answers from the cache or the origin.
+    #[inline]
+    async fn forward(
+        &self,
+        proxy: &Rc<Proxy>,
+        cx: &Context,
+        request: &mut Request,
+        body: &mut Body,
+    ) -> Response {
         if let Some(response) = fixed::apply_max_forwards(request) {
             return response;
         }
@@ -133,7 +150,7 @@ impl Pipeline {
                 if request.is_read() { ForwardReason::Bypass } else { ForwardReason::Method };
             return failure.to_response(reason);
         }
-        if id_filter::applies(route, request) {
+        if id_filter::applies(cx.route(), request) {
             return id_filter::handle(&self.services.id_sets, proxy, cx, request, body).await;
         }
         proxy.handle(cx, request, body).await

@@ -32,7 +32,7 @@ pub fn piece(bytes: &[u8], path: &RequestPath<'_>) {
 /// An index of these names has a file for the path just if a search of them all finds one.
 pub fn index(names: &[&[u8]], path: &RequestPath<'_>) {
     const PIECES: usize = 7;
-    let file = File { object: Object::of(b""), modified: 0, until: 0, flags: 0 };
+    let file = File { object: Object::of(b""), modified: 0, until: 0, flags: 0, packed: None };
     let wanted = index::piece_of(path.as_bytes(), PIECES);
     let inside = names.iter().filter(|name| index::piece_of(name, PIECES) == wanted);
     let mut entries: Vec<_> = inside.map(|name| Entry { name: name.to_vec(), file }).collect();

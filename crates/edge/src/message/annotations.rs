@@ -31,6 +31,8 @@ pub(crate) struct Annotations {
     pub(crate) subject: Option<String>,
     /// The script that a `php` route found for it.
     pub(crate) script: Option<Script>,
+    /// The last switch of the deployment that stands before its origin. The cache key has it.
+    pub(crate) deployment_switch: Option<forestall_site::Id>,
     /// The id of the server that its sticky cookie names, or 0. Sending it sets the one that
     /// answered.
     pub(crate) sticky_server: Option<Arc<AtomicU64>>,
@@ -58,6 +60,7 @@ impl Annotations {
         user: None,
         subject: None,
         script: None,
+        deployment_switch: None,
         sticky_server: None,
     };
 }

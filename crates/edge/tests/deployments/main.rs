@@ -17,6 +17,7 @@ mod history;
 mod many_sites;
 mod names;
 mod packs;
+mod platforms;
 mod previews;
 mod published;
 mod rules;

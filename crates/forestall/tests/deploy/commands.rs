@@ -60,7 +60,7 @@ fn an_empty_folder_is_refused_unless_forced() {
 #[test]
 fn bad_and_unsupported_rules_fail_a_deploy_and_a_serve_with_their_lines() {
     let project = Project::new();
-    let redirects = "/a /b\n\n/c\n/ /anz 302 Country=au,nz\n/api/* https://api.test/:splat 200\n";
+    let redirects = "/a /b\n\n/c\n/ /anz 302 Country=au,nz\n/api/* ftp://api.test/:splat 200\n";
     project.build(
         "dist",
         [("index.html", ""), ("_redirects", redirects), ("_headers", "/*\n  Basic-Auth: a:b\n")],
@@ -72,7 +72,7 @@ fn bad_and_unsupported_rules_fail_a_deploy_and_a_serve_with_their_lines() {
         for named in [
             "_redirects, line 3: the rule has no target",
             "_redirects, line 4: the condition \"Country\" is not supported",
-            "_redirects, line 5: proxying to a URL is not supported",
+            "_redirects, line 5: a rule proxies only to a URL that begins with https://",
             "_headers, line 2: Basic-Auth is not supported",
         ] {
             assert!(errors.contains(named), "{errors}");

@@ -74,6 +74,9 @@ fn append_what_rules_change(cx: &Context, request: &Request, key: &mut Vec<u8>) 
     if let (Some(user), true) = (&annotations.user, route.is_cgi) {
         append("user ", user.as_bytes());
     }
+    if let Some(switch) = &annotations.deployment_switch {
+        append("switch ", switch.to_string().as_bytes());
+    }
     for template in &route.keyed_values {
         append("value ", &template.render(&cx.inputs(request).for_key()));
     }

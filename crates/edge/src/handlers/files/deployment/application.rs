@@ -112,7 +112,7 @@ impl ApplicationRequest<'_> {
         }
         let path = &path;
         let refused = DeploymentRequest { cx, deployments, route, source_index, request, path };
-        let page = site::not_found(cx, &refused.files(site, active), request).await;
+        let page = site::not_found(cx, &refused.files(site, active), request, refused.path).await;
         page.with_outcome(Outcome::Filtered)
     }
 }

@@ -313,7 +313,8 @@ impl FileLookup<'_> {
         static LOG: Throttle = Throttle::new();
         self.cx.count(Counter::StorageErrors);
         if LOG.allows() {
-            tracing::warn!("{}: cannot read {}: {error}", self.served.name, self.request.target);
+            let path = self.request.target.path();
+            tracing::warn!("{}: cannot read {path}: {error}", self.served.name);
         }
     }
 
