@@ -94,10 +94,19 @@ pub fn is_certainly_hashed(name: &[u8]) -> bool {
             && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
             && character_class_changes(word) >= 3
     };
-    file_name.split(|byte| b".-".contains(byte)).skip(1).any(is_hex_hash)
+    let words = Vec::from_iter(file_name.split(|byte| b".-".contains(byte)));
+    let is_uuid_group = |word: &&[u8]| word.len() == 4 && word.iter().all(u8::is_ascii_hexdigit);
+    if words.windows(2).any(|pair| pair.iter().all(is_uuid_group)) {
+        return false;
+    }
+    words.iter().skip(1).any(|word| is_hex_hash(word))
         || hash_suffix(file_name).is_some_and(|tail| {
-            BUNDLE_FOLDERS.iter().any(is_in)
-                || is_in(&&b"/assets/"[..]) && character_class_changes(tail) >= 4
+            let is_word = tail[1..].iter().all(u8::is_ascii_lowercase);
+            let has_both_cases =
+                tail.iter().any(u8::is_ascii_uppercase) && tail.iter().any(u8::is_ascii_lowercase);
+            let is_random = has_both_cases && character_class_changes(tail) >= 4;
+            BUNDLE_FOLDERS.iter().any(is_in) && !is_word
+                || is_in(&&b"/assets/"[..]) && file_name.len() > tail.len() && is_random
         })
 }
 
@@ -180,6 +189,11 @@ mod tests {
             ("/_nuxt/builds/latest.json", false),
             ("/assets/app-I18nUtil.js", false),
             ("/assets/app-MyWidget.js", false),
+            ("/assets/b2b-i18n.js", false),
+            ("/assets/app-es6-i18n.js", false),
+            ("/assets/mp3toMP4.js", false),
+            ("/_nuxt/manifest.js", false),
+            ("/widget-9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d.js", false),
             ("/app.20240101.js", false),
             ("/app-20240101a.js", false),
             ("/3f9a1c2e/app.js", false),

@@ -21,7 +21,11 @@ pub(crate) struct Unpublished {
 
 impl Unpublished {
     pub(crate) fn read(root: &Path) -> Result<Unpublished, RulesError> {
-        let text = read_rules_file(root, ASSETS_IGNORE)?;
+        Unpublished::parse(&read_rules_file(root, ASSETS_IGNORE)?)
+    }
+
+    /// `text` is that of `.assetsignore`.
+    pub(crate) fn parse(text: &str) -> Result<Unpublished, RulesError> {
         if text.is_empty() {
             return Ok(Unpublished::default());
         }

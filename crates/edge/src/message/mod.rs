@@ -19,6 +19,6 @@ pub(crate) use outcome::{
 };
 pub(crate) use request::{Request, without_port};
 pub(crate) use request_id::{RequestId, to_hex};
-pub(crate) use response::{CLOSE_CONNECTION, PLAIN_TEXT, Response, X_ACCEL_REDIRECT};
+pub(crate) use response::{CLOSE_CONNECTION, PLAIN_TEXT, Response, X_ACCEL_REDIRECT, X_ROBOTS_TAG};
 pub(crate) use strip::{HOP_BY_HOP, StripList};
 pub(crate) use target::{Target, ascii_str, resolve_reference};

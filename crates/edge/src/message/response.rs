@@ -15,6 +15,8 @@ pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// With this header, an origin asks for another route's response to be sent in place of its own.
 pub(crate) const X_ACCEL_REDIRECT: Name<'static> = Name::from_static("x-accel-redirect");
 
+pub(crate) const X_ROBOTS_TAG: Name<'static> = Name::from_static("x-robots-tag");
+
 /// nginx's status for closing the connection without a response.
 pub(crate) const CLOSE_CONNECTION: u16 = 444;
 

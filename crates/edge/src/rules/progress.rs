@@ -32,6 +32,8 @@ pub(super) struct Progress {
     pub(super) bandwidth: Option<Bandwidth>,
     /// Another route has supplied the body of its error, which no error page may replace.
     pub(super) has_error_page: bool,
+    /// The `X-Robots-Tag` of a preview whose rule has proxied it.
+    pub(super) robots_tag: Option<Box<[u8]>>,
     /// An origin has had it, and its body is gone.
     pub(super) was_sent: bool,
 }

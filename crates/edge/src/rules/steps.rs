@@ -17,7 +17,7 @@ use super::sticky::StickyCookie;
 use crate::access::AuthService;
 use crate::context::Context;
 use crate::handlers::files::Found;
-use crate::message::{Body, Request, Response, X_ACCEL_REDIRECT};
+use crate::message::{Body, Request, Response, X_ACCEL_REDIRECT, X_ROBOTS_TAG};
 use crate::pipeline::Pipeline;
 use crate::route::{Backend, FileSearch, Unrouted};
 use crate::routing::unrouted_response;
@@ -60,6 +60,9 @@ impl Pipeline {
 
         if !progress.has_error_page {
             filters::apply_error_pages(cx.route(), &mut response);
+        }
+        if let Some(tag) = &progress.robots_tag {
+            response.headers.insert(X_ROBOTS_TAG, &tag[..]);
         }
         filters::apply_header_rules(cx, &mut response);
         filters::response_rules::apply(cx, request, &mut response);
@@ -186,6 +189,7 @@ impl Pipeline {
         progress: &mut Progress,
     ) -> Step<Next> {
         if let Some(destination) = self.proxy_destination(cx, &mut response) {
+            progress.robots_tag = response.headers.get(X_ROBOTS_TAG).map(Box::from);
             return Ok(Next::Reroute(destination));
         }
         self.guard_rule_target(cx, &mut response, request, progress).await?;

@@ -1,10 +1,14 @@
 //! The path filter in front of an application.
 
+use forestall_site::publish::PublishError;
+
 use crate::store::*;
 use crate::support::*;
 
 const ROUTES: &str =
     r#"{"version": 1, "include": ["/about", "/api/*", "/feed*"], "exclude": ["/api/docs/*"]}"#;
+const NEXT_ROUTES: &str = r#"{"version": 3, "basePath": "", "redirects": [], "headers": [],
+    "rewrites": [], "staticRoutes": [], "dynamicRoutes": []}"#;
 
 /// It has `/new`, and all paths that begin as those of [`ROUTES`] do. Like Next.js, it redirects any
 /// path with a trailing slash.
@@ -100,6 +104,7 @@ async fn without_a_readable_list_a_filter_or_storage_every_path_reaches_the_appl
     store.set_down(true);
     loaded.advance(2);
     reaches(&loaded).await;
+    assert_eq!(loaded.get("/api/data.json").await.status, 200);
 }
 
 #[tokio::test]
@@ -142,14 +147,12 @@ async fn each_switch_invalidates_what_the_site_cached_from_that_origin() {
 
 #[tokio::test]
 async fn a_next_js_file_that_middleware_may_guard_is_left_to_the_application() {
-    let routes = r#"{"version": 3, "basePath": "", "redirects": [], "headers": [], "rewrites": [],
-        "staticRoutes": [], "dynamicRoutes": []}"#;
     let middleware = |source: &str| {
         let matchers = serde_json::json!({ "matchers": [{ "originalSource": source }] });
         serde_json::json!({ "middleware": { "/": matchers } }).to_string()
     };
     let targets = ["/api/a.3f9a1c2e.js", "/robots.txt", "/_next/static/a.js", "/server.js"];
-    let store = Store::new().await;
+    let (deployed, promoted) = (Store::new().await, Store::new().await);
     let origin = application();
 
     for (manifest, expected) in [
@@ -158,21 +161,76 @@ async fn a_next_js_file_that_middleware_may_guard_is_left_to_the_application() {
         (middleware("/((?!_next/static|login).*)"), [false, false, true, false]),
         ("unreadable".to_owned(), [false; 4]),
     ] {
-        store
-            .deploy(&[
-                (".next/BUILD_ID", "build"),
-                (".next/routes-manifest.json", routes),
-                (".next/server/pages-manifest.json", "{}"),
-                (".next/server/middleware-manifest.json", &manifest),
-                (".next/static/a.js", "file"),
-                ("public/api/a.3f9a1c2e.js", "file"),
-                ("public/robots.txt", "file"),
-                ("server.js", "file"),
-            ])
-            .await;
-        let edge = edge(&store, &origin);
-        for (target, is_served) in targets.into_iter().zip(expected) {
-            assert_eq!(edge.get(target).await.text() == "file", is_served, "{manifest}: {target}");
+        let files = [
+            (".next/BUILD_ID", "build"),
+            (".next/routes-manifest.json", NEXT_ROUTES),
+            (".next/server/pages-manifest.json", "{}"),
+            (".next/server/middleware-manifest.json", &manifest),
+            (".next/static/a.js", "file"),
+            ("public/api/a.3f9a1c2e.js", "file"),
+            ("public/robots.txt", "file"),
+            ("server.js", "file"),
+        ];
+        deployed.deploy(&files).await;
+        promoted.promote(&promoted.preview(&files).await.id, "shop").await.unwrap();
+        for edge in [edge(&deployed, &origin), edge(&promoted, &origin)] {
+            for (target, is_served) in targets.into_iter().zip(expected) {
+                let text = edge.get(target).await.text();
+                assert_eq!(text == "file", is_served, "{manifest}: {target}");
+            }
         }
+    }
+}
+
+#[tokio::test]
+async fn a_next_js_project_whose_build_is_not_in_dot_next_is_refused() {
+    let store = Store::new().await;
+    let root = folder(&[("next.config.mjs", ""), ("build/prerender-manifest.json", "secret")]);
+
+    let result = deploy(&store.site("shop"), root.path(), options(), &silent()).await;
+
+    assert!(matches!(result, Err(PublishError::NotBuilt(_))));
+}
+
+#[tokio::test]
+async fn a_next_js_build_without_its_project_refuses_nothing() {
+    let store = Store::new().await;
+    store
+        .deploy(&[
+            (".next/BUILD_ID", "build"),
+            (".next/routes-manifest.json", NEXT_ROUTES),
+            (".next/server/pages-manifest.json", "{}"),
+            (".next/server/middleware-manifest.json", r#"{"middleware": {}}"#),
+        ])
+        .await;
+    let origin = application();
+    let edge = edge(&store, &origin);
+
+    edge.get("/guess").await;
+
+    assert_eq!(edge.get("/new").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_release_of_the_server_alone_is_a_switch() {
+    let store = Store::new().await;
+    let release =
+        async |code| store.deploy(&[("_routes.json", ROUTES), ("_worker.js", code)]).await;
+
+    release("one").await;
+
+    assert!(release("one").await.unchanged);
+    assert!(!release("two").await.unchanged);
+}
+
+#[tokio::test]
+async fn a_write_that_the_origin_answers_opens_the_filter_too() {
+    let store = Store::new().await;
+    store.deploy(&[("_routes.json", ROUTES)]).await;
+    let origin = application();
+    let edge = edge(&store, &origin);
+
+    for _ in 0..3 {
+        assert_eq!(edge.send("POST", "/new/hook", &[], "a").await.status, 200);
     }
 }

@@ -47,6 +47,34 @@ async fn a_preview_has_its_own_host_marked_noindex_and_goes_live_only_when_promo
 }
 
 #[tokio::test]
+async fn what_a_previews_rule_proxies_is_marked_noindex() {
+    let store = Store::new().await;
+    let origin = Origin::counting(&[]);
+    let rules = format!("/blog/* {}/:splat 200", origin.url());
+    let id = store.preview(&[("_redirects", &rules), ("a", "")]).await.id;
+    let edge = edge(&store, "site = 'shop'", &format!("allow_proxy = '{}'", origin.url()));
+
+    let seen = edge.get_with("/blog/a", &[&format!("host: {id}.preview.test")]).await;
+
+    assert_eq!(seen.status, 200);
+    assert_eq!(seen.header("x-robots-tag"), "noindex");
+}
+
+#[tokio::test]
+async fn a_promotion_withdraws_the_assets_that_its_deployment_ignores() {
+    let store = Store::new().await;
+    store.deploy(&[("kept.3f9a1c2e.js", "kept"), ("paid.3f9a1c2e.js", "paid")]).await;
+    let id = store.preview(&[("index.html", "next"), (".assetsignore", "paid*")]).await.id;
+    prune(&store, 1).await.unwrap();
+
+    store.promote(&id, "shop").await.unwrap();
+
+    let edge = store.edge();
+    assert_eq!(seen(&edge, "/kept.3f9a1c2e.js", &[]).await, "200 kept");
+    assert_eq!(edge.get("/paid.3f9a1c2e.js").await.status, 404);
+}
+
+#[tokio::test]
 async fn a_guarded_preview_cannot_be_reached_through_another_host() {
     let store = Store::new().await;
     store.deploy(&[("index.html", "live")]).await;

@@ -31,6 +31,8 @@ pub(crate) struct Header {
     pub(crate) seed: u64,
     pub(crate) redirects: Option<Object>,
     pub(crate) headers: Option<Object>,
+    /// The list of what it leaves out on purpose, which edges do not read.
+    pub(crate) ignored: Option<Object>,
     /// It was stored without going live.
     #[serde(default)]
     pub(crate) preview: bool,
@@ -40,6 +42,10 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    pub(crate) fn rule_objects(&self) -> [Option<Object>; 3] {
+        [self.redirects, self.headers, self.ignored]
+    }
+
     pub(super) fn bytes_on_heap(&self) -> u64 {
         let texts: usize = self.message.iter().chain(&self.commit).map(String::len).sum();
         texts as u64 + self.application.as_ref().map_or(0, Application::bytes)
@@ -69,7 +75,7 @@ impl Manifest {
 
     /// The objects that it references directly: index pieces and rules files.
     pub(crate) fn objects(&self) -> impl Iterator<Item = Hash> {
-        let rules = [self.header.redirects, self.header.headers].into_iter().flatten();
+        let rules = self.header.rule_objects().into_iter().flatten();
         self.pieces.iter().map(|row| row.object).chain(rules).map(|object| object.hash)
     }
 }

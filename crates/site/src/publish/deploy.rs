@@ -125,9 +125,7 @@ async fn deploy_live(
     let (draft, pieces) = store_files(switch, &mut pin, &mut plan, options, created).await?;
     let changed = pieces.iter().zip(&plan.kept).filter(|(_, row)| row.is_none());
     let names = changed.flat_map(|(piece, _)| piece).map(|entry| &entry.name);
-    // A file that middleware has come to guard must not stay reachable as a dropped asset.
-    let guarded = plan.source.routes.iter().flat_map(|routes| &routes.own_files);
-    let after = names.chain(guarded).map(Vec::as_slice).collect();
+    let after = names.map(Vec::as_slice).collect();
     let unpublished = &plan.source.unpublished;
     let change = Change { before: &plan.before, after, unpublished, keep_assets };
     let (dropped, dropped_draft) = switch.dropped(&id, change).await?;
@@ -209,7 +207,8 @@ async fn store_files(
     let routes = source.routes.as_ref();
     let id = pin.id.clone();
     let mut draft = Draft::new(IndexKind::Deployments, id, created, &pieces, &plan.kept, routes);
-    draft.add_rules(std::mem::take(&mut source.rule_files), plan.base.as_ref());
+    let rule_files = std::mem::take(&mut source.rule_files);
+    draft.add_rules(rule_files, &source.unpublished, plan.base.as_ref());
     let header = &mut draft.manifest.header;
     header.preview = options.preview;
     header.message = source.message.take();

@@ -5,6 +5,7 @@ use forestall_policy::coding::Coding;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL;
+use super::ignore_list::IgnoreList;
 use super::pieces::fingerprint;
 use super::routes::Routes;
 use super::upload::UploadCounters;
@@ -63,6 +64,7 @@ impl Draft {
             seed,
             redirects: None,
             headers: None,
+            ignored: None,
             preview: false,
             message: None,
             commit: None,
@@ -76,10 +78,14 @@ impl Draft {
         }
     }
 
-    /// Adds the rules files. Those that `base` has are not stored again.
-    pub(super) fn add_rules(&mut self, files: RuleFiles, base: Option<&Manifest>) {
-        let stored =
-            base.map(|base| [base.header.redirects, base.header.headers]).unwrap_or_default();
+    /// Adds the rules files and the ignore list. Those that `base` has are not stored again.
+    pub(super) fn add_rules(
+        &mut self,
+        files: RuleFiles,
+        ignored: &IgnoreList,
+        base: Option<&Manifest>,
+    ) {
+        let stored = base.map(|base| base.header.rule_objects()).unwrap_or_default();
         let mut add = |text: String| {
             let object = rules_object(&text)?;
             if !stored.contains(&Some(object)) {
@@ -90,6 +96,7 @@ impl Draft {
         let header = &mut self.manifest.header;
         header.redirects = add(files.redirects);
         header.headers = add(files.headers);
+        header.ignored = add(ignored.encode());
     }
 
     /// Stores it. The manifest comes last, so one that exists is whole.

@@ -71,7 +71,9 @@ pub enum PublishError {
     Changed(PathBuf),
     #[error("{0:?} has no file to serve; build the site first, or pass --force to empty it")]
     Empty(PathBuf),
-    #[error("{0:?} is not a finished Next.js build; run `next build` first")]
+    #[error(
+        "{0:?} is not a finished Next.js build; run `next build` first, and name its output folder if that is not .next"
+    )]
     NotBuilt(PathBuf),
     #[error("--ignore: {0}; correct the pattern")]
     BadPattern(String),

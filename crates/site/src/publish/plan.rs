@@ -35,7 +35,7 @@ pub struct Changes {
     pub changed: Vec<String>,
     /// Those of files that would go.
     pub removed: Vec<String>,
-    /// Whether the redirects, the headers or the application differ.
+    /// Whether the redirects, the headers, the ignore list or the application differ.
     pub rules_changed: bool,
 }
 
@@ -109,6 +109,7 @@ impl Plan {
         let application = self.source.routes.as_ref().map(|routes| routes.for_manifest());
         header.and_then(|it| it.redirects) == rules_object(&files.redirects)
             && header.and_then(|it| it.headers) == rules_object(&files.headers)
+            && header.and_then(|it| it.ignored) == rules_object(&self.source.unpublished.encode())
             && header.and_then(|it| it.application.as_ref()) == application.as_ref()
     }
 }

@@ -73,7 +73,10 @@ pub(super) async fn make_live(
         switch.unless_damaged(only_in(&current, &target.pieces).await)?.unwrap_or_default();
     let after = only_in(&target.pieces, &current).await?;
     let after = after.iter().map(|entry| &entry.name[..]).collect();
-    let unpublished = &IgnoreList::default();
+    let ignored = switch.unless_damaged(IgnoreList::load(site, target.header.ignored).await)?;
+    // Without its list, any asset may be one that it withholds.
+    let keep_assets = if ignored.is_some() { keep_assets } else { Duration::ZERO };
+    let unpublished = &ignored.unwrap_or_default();
     let change = Change { before: &before, after, unpublished, keep_assets };
     let (dropped, draft) = switch.dropped(&pin.id, change).await?;
     let switched = switch.time().max(target.header.created);

@@ -20,7 +20,7 @@ use crate::folder::Listing;
 use crate::media_type::has_charset;
 use crate::path::nfc;
 use crate::rules::RuleFiles;
-use crate::unpublished::Unpublished;
+use crate::unpublished::is_worker_file;
 use crate::{
     Charset, File, FolderError, Object, Rules, TEXT_BYTES_MAX, content_coding, media_type,
 };
@@ -59,11 +59,16 @@ impl Source {
     pub fn read(root: &Path, allowed: &[PathBuf], report: &Report) -> Result<Source, PublishError> {
         if let Some(build) = NextBuild::find(root)? {
             let (listing, routes) = build.read(allowed, report)?;
-            let source = Source::of_listing(&build.public, listing, report)?;
+            let mut source = Source::of_listing(&build.public, listing, report)?;
+            source.unpublished.add_guarded(&routes.own_files);
             return Ok(Source { routes: Some(routes), ..source });
         }
-        let source = Source::of_listing(root, Listing::of(root, allowed)?, report)?;
-        Ok(Source { routes: read_routes_json(root, report), ..source })
+        let listing = Listing::of(root, allowed)?;
+        let mut routes = read_routes_json(root, report);
+        if let Some(routes) = &mut routes {
+            routes.build_id = hash_worker(&listing)?;
+        }
+        Ok(Source { routes, ..Source::of_listing(root, listing, report)? })
     }
 
     /// Leaves out the files that these patterns match. Each is like a line of `.gitignore`.
@@ -77,7 +82,7 @@ impl Source {
     fn of_listing(root: &Path, listing: Listing, report: &Report) -> Result<Source, PublishError> {
         let Listing { mut files, skipped, .. } = listing;
         let bad = |error| FolderError::Rules(root.to_owned(), error);
-        let unpublished = Unpublished::read(root).map_err(bad)?;
+        let unpublished = IgnoreList::read(root).map_err(bad)?;
         if files.iter().any(|(name, _)| name.starts_with(b"/_worker.js")) {
             let why =
                 "_worker.js is neither published nor run; give its paths a route to an origin";
@@ -96,7 +101,6 @@ impl Source {
                 report,
             );
         }
-        let unpublished = IgnoreList::new(unpublished);
         Ok(Source {
             root: root.to_owned(),
             files,
@@ -174,6 +178,19 @@ impl Source {
         }
         flags
     }
+}
+
+/// Differs between two builds of `_worker.js`, so that a release of the server alone is a new
+/// deployment.
+fn hash_worker(listing: &Listing) -> Result<String, PublishError> {
+    let mut files = Vec::from_iter(listing.files.iter().filter(|(name, _)| is_worker_file(name)));
+    files.sort_unstable();
+    let mut hasher = blake3::Hasher::new();
+    for (name, path) in files {
+        let read = fs::File::open(path).and_then(|file| hasher.update(name).update_reader(file));
+        read.map_err(|error| PublishError::File(path.clone(), error))?;
+    }
+    Ok(hasher.finalize().to_string())
 }
 
 fn hash_file(path: &Path, buffer: &mut [u8]) -> io::Result<(Object, Charset)> {

@@ -18,7 +18,8 @@ const EVERY_PATH: &str = "/*";
 /// Paths, and patterns of paths.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Routes {
-    build_id: String,
+    /// Tells two builds of the application apart.
+    pub(super) build_id: String,
     exact: BTreeSet<Vec<u8>>,
     patterns: BTreeSet<String>,
     excluded: Vec<String>,

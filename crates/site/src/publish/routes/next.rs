@@ -16,6 +16,9 @@ use crate::names_of_file;
 use crate::publish::{Event, PublishError, Report};
 
 const ROUTES_MANIFEST: &str = "routes-manifest.json";
+/// A folder with one of these holds a project's source, wherever its build is.
+const CONFIG_FILES: [&str; 4] =
+    ["next.config.js", "next.config.mjs", "next.config.ts", "next.config.mts"];
 const STATIC: &str = "/_next/static";
 
 /// Where a build's parts are.
@@ -97,6 +100,7 @@ impl NextBuild {
             NextBuild { output: root.to_owned(), public: root.join("../public") }
         } else if root.join(".next/BUILD_ID").is_file()
             || root.join(".next").is_dir() && root.join("package.json").is_file()
+            || CONFIG_FILES.iter().any(|name| root.join(name).is_file())
         {
             NextBuild { output: root.join(".next"), public: root.join("public") }
         } else {
@@ -127,6 +131,10 @@ impl NextBuild {
                 "a catch-all page, a rewrite, a redirect or a middleware matcher is too wide"
                     .into(),
             );
+        }
+        if !self.public.exists() && !self.public.with_file_name("package.json").exists() {
+            warn("the project's `public` folder is not beside its build".to_owned());
+            manifests.routes.add(EVERY_PATH);
         }
         let Manifests { base_path, mut routes, before_files, before_static } = manifests;
         let id_path = self.output.join("BUILD_ID");

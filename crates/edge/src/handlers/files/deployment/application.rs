@@ -93,11 +93,12 @@ impl ApplicationRequest<'_> {
         if let Some(trace) = cx.dry_run() {
             trace.step("routes", "absent");
             trace.set_verdict("A 404 from the path filter: the application has no such route.");
-        } else if request.is_read() && active.audit.is_due(cx.now()) {
+        } else if active.audit.is_due(cx.now()) {
+            let is_read = request.is_read();
             let client_target = request.target.clone();
             let response = forward(request).await;
             let own = client_target.normal_path();
-            if own.is_ok_and(|own| shows_route(&response, &own))
+            if own.is_ok_and(|own| shows_route(&response, &own, is_read))
                 && !active.audit.is_open.swap(true, Relaxed)
             {
                 tracing::warn!(
@@ -143,7 +144,7 @@ impl RouteAudit {
 
 /// Whether the origin's response shows that it has a route for `path`. An error that any path can
 /// get does not, and neither does a redirect to another spelling of the same path.
-fn shows_route(response: &Response, path: &RequestPath<'_>) -> bool {
+fn shows_route(response: &Response, path: &RequestPath<'_>, is_read: bool) -> bool {
     let only_respells = || {
         let location = response.headers.get_str(LOCATION)?.parse::<Uri>().ok()?;
         let with_slashes = path.encode().replace("%5C", "/");
@@ -152,7 +153,9 @@ fn shows_route(response: &Response, path: &RequestPath<'_>) -> bool {
         Some([path.as_bytes(), respelled.as_bytes()].contains(&target.as_bytes()))
     };
     match response.status.as_u16() {
-        200..=299 | 401 | 403 | 405 => true,
+        101 | 200..=299 | 401 | 403 => true,
+        // Many servers refuse a write before they look at its path.
+        405 => is_read,
         300..=399 => only_respells() != Some(true),
         _ => false,
     }

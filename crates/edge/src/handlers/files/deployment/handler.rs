@@ -124,11 +124,16 @@ impl<'a> DeploymentRequest<'a> {
     /// Whether a path without a file goes straight on to the route's origin, with no wait for a
     /// newer deployment, and also while storage is down.
     fn is_for_application(self, active: &ActiveDeployment, snapshot: &Snapshot) -> bool {
-        matches!(self.route.backend, Backend::Origin(_))
-            && active.live.has_routes()
-            && !is_asset(self.path.as_bytes())
-            && (!snapshot.is_confirmed
-                || active.application_may_have(self.path, self.request.target.path()))
+        if !matches!(self.route.backend, Backend::Origin(_)) || !active.live.has_routes() {
+            return false;
+        }
+        let may_have = || active.application_may_have(self.path, self.request.target.path());
+        if is_asset(self.path.as_bytes()) {
+            // A newer deployment may have the file, so it waits for as long as there is hope of one.
+            !snapshot.is_confirmed && snapshot.state.poll_error.is_some() && may_have()
+        } else {
+            !snapshot.is_confirmed || may_have()
+        }
     }
 
     /// Why the request must wait for a poll of `live.json` and try again, if it must.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwapOption;
-use forestall_http1::Name;
 use forestall_site::Id;
 
 use super::deployments::Deployments;
@@ -19,9 +18,7 @@ use super::site::Site;
 use super::timeout::with_timeout;
 use crate::config::deployment::Naming;
 use crate::edge::Edge;
-use crate::message::Response;
-
-const X_ROBOTS_TAG: Name<'static> = Name::from_static("x-robots-tag");
+use crate::message::{Response, X_ROBOTS_TAG};
 
 /// The ids of one site's deployments.
 #[derive(Debug, Default)]
