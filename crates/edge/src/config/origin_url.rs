@@ -123,6 +123,11 @@ impl ServerAddress {
 }
 
 impl OriginUrl {
+    /// The name of the route that `allow_proxy` makes. It has a slash, so no `@name` can spell it.
+    pub(crate) fn proxy_route_name(&self) -> String {
+        format!("proxy to {self}")
+    }
+
     /// Whether its host must be resolved.
     pub(crate) fn has_name(&self) -> bool {
         matches!(&self.address, ServerAddress::Tcp { host, .. } if host.parse::<IpAddr>().is_err())

@@ -51,7 +51,7 @@ pub(crate) use pattern::{Parameter, Pattern};
 pub(crate) use placeholder::{Inputs, Scope};
 pub(crate) use prefix::Prefix;
 pub(crate) use rate::{RateLimit, network_of};
-pub(crate) use reroute::{ErrorRoute, Reroute, proxy_route_name, split_route_name};
+pub(crate) use reroute::{ErrorRoute, Reroute, split_route_name};
 pub(crate) use response_headers::{
     CACHEABILITY_HEADERS, LIFETIME_HEADERS, child_strip_list, proxied_strip_list,
 };

@@ -3,7 +3,6 @@
 use forestall_policy::Statuses;
 
 use super::template::Template;
-use crate::config::OriginUrl;
 
 /// It has a name, a target or both.
 #[derive(Clone, Debug)]
@@ -29,11 +28,6 @@ impl Reroute {
         let name = self.name.iter().map(|name| format!("@{name}"));
         name.chain(self.target.iter().map(|target| target.text.clone())).collect()
     }
-}
-
-/// The name of the route that `allow_proxy` makes. It has a slash, so no `@name` can spell it.
-pub(crate) fn proxy_route_name(origin: &OriginUrl) -> String {
-    format!("proxy to {origin}")
 }
 
 /// Splits `@name/path` into the name and the rest. Either may be missing.

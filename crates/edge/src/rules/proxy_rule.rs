@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::handlers::files::{RULE_PROXY, report_refused_proxy};
 use crate::message::{Outcome, Response, Target};
 use crate::pipeline::Pipeline;
-use crate::route::{may_have_dot_dot, proxy_route_name};
+use crate::route::may_have_dot_dot;
 
 impl Pipeline {
     /// `None` if the files' response stands. For an origin that is not allowed, that is a 502.
@@ -27,7 +27,7 @@ impl Pipeline {
         let url = response.headers.get_str(RULE_PROXY)?.to_owned();
         response.headers.remove(RULE_PROXY);
         let (origin, target) = ResolvedRule::split_origin(&url)?;
-        let name = origin.parse::<OriginUrl>().map(|url| proxy_route_name(&url));
+        let name = origin.parse::<OriginUrl>().map(|url| url.proxy_route_name());
         let Some(name) = name.ok().filter(|name| self.site_of(cx).list(Some(name)).is_some())
         else {
             report_refused_proxy(cx, origin);

@@ -9,7 +9,6 @@ use super::super::parse::List;
 use super::super::route_table::{RouteTable, unspanned};
 use super::super::settings::Settings;
 use super::{Shared, SiteContext, SiteDraft};
-use crate::route::proxy_route_name;
 
 impl Settings {
     /// Does nothing if the site has them already. `from` is the table of a route to files.
@@ -33,7 +32,7 @@ impl Settings {
                         format!("a rule cannot name {url}; list a URL such as https://api.example"),
                     )
                 })?;
-                let name = proxy_route_name(url);
+                let name = url.proxy_route_name();
                 if draft.entries.contains_key(&Some(name.clone())) {
                     continue;
                 }

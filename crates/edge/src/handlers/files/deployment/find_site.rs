@@ -73,7 +73,10 @@ async fn find_preview(
         return Ok(preview);
     }
     let site = find_named(cx, deployments, source, name).await?;
-    previews::check_id(cx.edge(), deployments, &site, &id).await?;
+    let has_it = previews::has_deployment(cx.edge(), deployments, &site, &id).await;
+    if !has_it.ok_or(NoSite::Unknown)? {
+        return Err(NoSite::Absent);
+    }
     Ok(deployments.add_site(source.store, site.store.name().clone(), false, Some(id)))
 }
 

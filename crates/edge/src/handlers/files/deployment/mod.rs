@@ -16,6 +16,7 @@ mod outline;
 mod poller;
 mod previews;
 mod refresh;
+mod route_audit;
 mod site;
 mod store;
 mod timeout;

@@ -7,26 +7,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwapOption;
 use forestall_site::Id;
 
 use super::deployments::Deployments;
-use super::find_site::NoSite;
 use super::load::POLL_TIMEOUT;
-use super::poller::{PollRequest, Poller};
+use super::poller::PollRequest;
 use super::site::Site;
 use super::timeout::with_timeout;
 use crate::config::deployment::Naming;
 use crate::edge::Edge;
 use crate::message::{Response, X_ROBOTS_TAG};
-
-/// The ids of one site's deployments.
-#[derive(Debug, Default)]
-pub(super) struct DeploymentListing {
-    poller: Poller,
-    /// `None` if the last listing failed.
-    ids: ArcSwapOption<HashSet<Id>>,
-}
 
 /// The site's name and the id in `ID--SITE.DOMAIN`, or in `ID.DOMAIN` if the route names the site.
 pub(super) fn parse_host<'a>(
@@ -43,20 +33,17 @@ pub(super) fn parse_host<'a>(
     Some((site, id.parse().ok()?))
 }
 
-/// Checks that `site` has this deployment. Unless the last listing has it, this waits for a new one.
-pub(super) async fn check_id(
+/// Whether `site` has this deployment, or `None` if the store cannot tell. Unless the last listing
+/// has it, this waits for a new one.
+pub(super) async fn has_deployment(
     edge: &Arc<Edge>,
     deployments: &Arc<Deployments>,
     site: &Arc<Site>,
     id: &Id,
-) -> Result<(), NoSite> {
+) -> Option<bool> {
     let listing = &site.deployment_listing;
-    let look_up = || match &*listing.ids.load() {
-        Some(ids) if ids.contains(id) => Ok(()),
-        Some(_) => Err(NoSite::Absent),
-        None => Err(NoSite::Unknown),
-    };
-    if look_up().is_err() {
+    let look_up = || listing.ids.load().as_ref().map(|ids| ids.contains(id));
+    if look_up() != Some(true) {
         let spawn = || spawn_listing(edge, deployments, Arc::clone(site));
         listing
             .poller

@@ -2,24 +2,32 @@
 //!
 //! Each request is answered from one [`SiteState`], which a poll replaces whole.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use forestall_policy::Time;
 use forestall_policy::queues::Hits;
 use forestall_site::{Deployment, Id, SiteStore};
 use tokio::sync::Semaphore;
 
-use super::application::RouteAudit;
 use super::poller::{Poller, time_between};
-use super::previews::DeploymentListing;
+use super::route_audit::RouteAudit;
 
 /// So that one site cannot take all connections to the store.
 const CONCURRENT_READS_MAX: usize = 64;
 const GUESS_BURST: u64 = 32;
 const GUESS_INTERVAL_MILLIS: u64 = 1000;
+
+/// The ids of one site's deployments.
+#[derive(Debug, Default)]
+pub(super) struct DeploymentListing {
+    pub(super) poller: Poller,
+    /// `None` if the last listing failed.
+    pub(super) ids: ArcSwapOption<HashSet<Id>>,
+}
 
 #[derive(Debug)]
 pub(super) struct Site {
